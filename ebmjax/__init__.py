@@ -1,0 +1,85 @@
+"""Fit discrete energy-based models without the partition function, with sandwich standard errors.
+
+Names are imported on first use, so that importing the package is quick and changes no JAX setting.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import os
+
+    from .data import Coding, read_table, rochdale
+    from .errors import FitWarning, InputError
+    from .estimators import (
+        Estimator,
+        Transfer,
+        criterion,
+        hessian,
+        log_odds,
+        loss,
+        neighborhoods,
+        ratio,
+        sandwich,
+        scores,
+    )
+    from .fitting import Estimates, Fit, fit
+    from .models import Ising, IsingParams, Model
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Coding",
+    "Estimates",
+    "Estimator",
+    "Fit",
+    "FitWarning",
+    "InputError",
+    "Ising",
+    "IsingParams",
+    "Model",
+    "Transfer",
+    "criterion",
+    "fit",
+    "hessian",
+    "load",
+    "log_odds",
+    "loss",
+    "neighborhoods",
+    "ratio",
+    "read_table",
+    "rochdale",
+    "sandwich",
+    "scores",
+]
+
+# In import order, so that a name costs no more than its own layer.
+_HOMES = ["errors", "data", "models", "estimators", "fitting"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _HOMES:
+            module = import_module(f".{home}", __name__)
+            if name in module.__all__:
+                globals()[name] = getattr(module, name)
+                return globals()[name]
+    raise AttributeError(f"module 'ebmjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load(
+    path: "str | os.PathLike[str]", model: "Model | None" = None, *, estimator: "Estimator | None" = None
+) -> "Fit":
+    """Open a result written by `save`.
+
+    A file holds no code. If the fit used your own model, pass it back in; your own estimator is needed only to score
+    new rows.
+    """
+    from .data.container import read_container
+    from .fitting.saving import restore_fit
+
+    return restore_fit(read_container(path, kinds=["fit"]), model, estimator)

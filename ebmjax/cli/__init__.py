@@ -1,0 +1,53 @@
+"""The `ebmjax` command. A command imports JAX only once it runs, so that help is quick."""
+
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from .. import __version__
+from ..errors import FitWarning, InputError, printable
+from . import demo, fit
+
+app = typer.Typer(
+    help="Fit discrete energy-based models, with sandwich standard errors.\n\n"
+    "Exit codes: 0 done, 2 bad input or usage, 3 no trustworthy optimum.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("fit")(fit.run)
+app.command("demo")(demo.run)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ebmjax {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings(action="ignore", category=FitWarning):  # the notes say the same
+            app(arguments, prog_name="ebmjax")
+    except InputError as error:
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"Error: cannot write the output: {error.strerror}.", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        sys.exit(2)

@@ -1,0 +1,104 @@
+"""`ebmjax fit`."""
+
+import math
+import os
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from ..errors import InputError
+from . import options
+from .options import option
+from .output import print_json, print_notes, strict
+
+# Up to this many parameters, standard errors take seconds and are computed unless --no-se says otherwise.
+_DEFAULT_SE_SIZE = 6_000
+
+
+def run(
+    file: options.File,
+    model: Annotated[str, typer.Option(help="The model: ising.", metavar="NAME")] = "ising",
+    estimator: Annotated[str, typer.Option(help="pl, ml, rm, gsm or mpf.", metavar="NAME")] = "pl",
+    columns: options.Columns = None,
+    ignore: options.Ignore = None,
+    counts: options.Counts = None,
+    weights: options.Weights = None,
+    na: options.Na = None,
+    levels: options.Levels = None,
+    missing: Annotated[str, typer.Option(help="What to do with incomplete rows.", metavar="HOW")] = "drop",
+    header: options.Header = None,
+    delimiter: options.Delimiter = None,
+    skip: options.Skip = 0,
+    sheet: options.Worksheet = None,
+    l2: Annotated[float | None, option("Penalise all parameters but the fields by X·‖θ‖².", "X")] = None,
+    tol: Annotated[float | None, option("The Newton decrement at which to stop.", "X")] = None,
+    max_steps: Annotated[int | None, option("The most solver steps.", "N")] = None,
+    dtype: Annotated[str | None, option("float64 or float32.", "NAME")] = None,
+    se: Annotated[bool | None, option("Compute standard errors. Default: up to 6,000 parameters.")] = None,
+    spins: Annotated[bool, typer.Option("--spins", help="Show an Ising model for spins of ±1.")] = False,
+    as_json: options.Json = False,
+    out: Annotated[str | None, option("Save the fit to this file.", "FIT")] = None,
+) -> None:
+    """Fit a model to a table, and print its estimates with sandwich standard errors."""
+    from ..data import read_table
+    from ..data.container import check_writable
+
+    if out is not None:
+        if os.path.exists(out) and os.path.exists(file) and os.path.samefile(out, file):
+            raise InputError(f"--out would overwrite the table {file!r}. Choose another path.")
+        check_writable(out)
+    table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet)
+
+    from ..fitting import fit
+
+    fitter = partial(
+        fit,
+        model,
+        table,
+        estimator,
+        columns=options.split(columns, table.names),
+        ignore=options.split(ignore, table.names),
+        counts=counts,
+        weights=weights,
+        na=options.split(na),
+        levels=options.parse_levels(levels, table.names),
+        missing=missing,
+        l2=l2,
+        tol=tol,
+        max_steps=max_steps,
+        dtype=dtype,
+    )
+    result = fitter(covariance=se)
+    wanted, se = se, result.model.size <= _DEFAULT_SE_SIZE if se is None else se
+    if wanted is None and se and result.converged and not result._uncertainty.ready:
+        result = fitter(covariance=True, init=result)  # so that the status covers what the Hessian shows
+    notes = list(result.notes)
+    if wanted is None and not se:
+        notes.append("With this many parameters, standard errors are computed only with --se.")
+    shown = result.to_spins() if spins else result
+    errors = shown.se if se else [math.nan] * len(shown.theta)
+    try:
+        if out is not None:
+            result.save(out, covariance=se)
+    finally:  # a full disk must not cost the printed result too
+        if as_json:
+            rows = zip(shown.names, shown.theta, errors, strict=True)
+            print_json(
+                {
+                    "status": result.status,
+                    "model": model.lower(),
+                    "estimator": result.settings["estimator"],
+                    "n": result.n,
+                    "coding": dict(result.coding),
+                    "spins": spins,
+                    "objective": strict(result.objective),
+                    "notes": notes,
+                    "parameters": [{"name": name, "estimate": strict(t), "se": strict(e)} for name, t, e in rows],
+                }
+            )
+        else:
+            print(shown.summary(se=se, notes=False), flush=True)
+        print_notes(notes)
+    if not result.converged:
+        raise typer.Exit(3)

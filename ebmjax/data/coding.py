@@ -1,0 +1,114 @@
+"""Which label of each column is which state."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, listing, plural, printable
+from .cells import Level, key, meaning, parse
+from .columns import Column, Sheet
+
+
+class Coding(Mapping[str, tuple[Level, ...]]):
+    """For each column, its labels in the order of their states 0, 1…
+
+    >>> print(Coding({"a": ["no", "yes"], "b": ["no", "yes"], "c": [1, 2]}))
+    no → 0, yes → 1: a, b
+    1 → 0, 2 → 1: c
+    """
+
+    def __init__(self, levels: Mapping[str, Iterable[Level]]) -> None:
+        self._levels = {name: tuple(labels) for name, labels in levels.items()}
+
+    def __getitem__(self, name: str) -> tuple[Level, ...]:
+        return self._levels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._levels)
+
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    def __repr__(self) -> str:
+        return f"Coding({self._levels})"
+
+    def __str__(self) -> str:
+        groups: dict[str, list[str]] = {}
+        for name, labels in self.items():
+            groups.setdefault(", ".join(f"{label} → {state}" for state, label in enumerate(labels)), []).append(name)
+        if len(groups) == 1 and len(self) > 1:
+            groups = {next(iter(groups)): ["all columns"]}
+        return "\n".join(printable(f"{labels}: {', '.join(names)}") for labels, names in groups.items())
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of states of each column."""
+        return tuple(map(len, self.values()))
+
+    def states(self, sheet: Sheet, columns: Sequence[Column], rows: Any = slice(None)) -> np.ndarray:
+        """The states [N, D] of these rows of these columns, −1 where missing. An unknown label is an error."""
+        coded = []
+        for column, labels in zip(columns, self.values(), strict=True):
+            state = {key(label): i for i, label in enumerate(labels)}
+            found = [state.get(key(value), -1) for value in column.values]
+            if -1 in found and (strays := np.flatnonzero((np.array(found) < 0) & (column.tally(rows) > 0))).size:
+                raise InputError(
+                    f"Column {column.name!r} has {describe_level(sheet, column, strays[0])}, which is not among its "
+                    f"levels: {listing(map(repr, labels), 12)}. Correct it, or if it means missing use "
+                    f"{na_hint(column.values[strays[0]])}."
+                )
+            coded.append(column.look_up(found))
+        return np.stack(coded).T[rows].astype(np.min_scalar_type(-max(self.sizes)), order="C")
+
+
+def describe_level(sheet: Sheet, column: Column, code: int) -> str:
+    rows = np.flatnonzero(column.codes == code)
+    return f"the level {column.values[code]!r} in {plural(len(rows), 'row')}, first at {sheet.place(rows[0])}"
+
+
+def na_hint(value: Level) -> str:
+    return f"--na {value if str(value).replace('-', '').isalnum() else repr(value)} (na={value!r})"
+
+
+def observed_levels(column: Column, rows: Any) -> list[Level]:
+    """The levels in these rows, in the order of states."""
+    levels = [value for value, count in zip(column.values, column.tally(rows), strict=True) if count]
+    return levels if column.declared else sorted(levels, key=key)
+
+
+def declared_levels(name: str, labels: Any) -> list[Level]:
+    """An order given by the user, parsed as cells are."""
+    listed = [] if isinstance(labels, str) or not isinstance(labels, Iterable) else [parse(label) for label in labels]
+    levels = [level for level in listed if level is not None]
+    if len(levels) < 2 or len(set(map(key, levels))) < len(listed):
+        raise InputError(f"The levels of {name!r} must be a list of two or more different labels; got {labels!r}.")
+    return levels
+
+
+def levels_for_sizes(columns: Sequence[Column], sizes: Sequence[int], rows: Any) -> list[list[Level]]:
+    """Levels for a model whose sites already have sizes, where some level may occur in no row.
+
+    Numbers are taken as states only if all columns allow it. In a table coded 1…3, a column that lacks a 3 would
+    otherwise be coded differently from its neighbours.
+    """
+    observed = [observed_levels(column, rows) for column in columns]
+    numeric = [
+        not c.declared and all(key(v)[0] == 0 for v in levels) for c, levels in zip(columns, observed, strict=True)
+    ]
+    as_states = all(set(levels) <= set(range(q)) for levels, q, n in zip(observed, sizes, numeric, strict=True) if n)
+    result: list[list[Level]] = []
+    for column, levels, q, is_numeric in zip(columns, observed, sizes, numeric, strict=True):
+        if is_numeric and as_states:
+            levels = list(range(q))
+        elif column.declared and len(column.values) == q:
+            levels = list(column.values)
+        elif q == 2 and len(levels) == 1 and (sense := meaning(levels[0])) is not None:
+            levels = [False, levels[0]] if sense else [levels[0], True]
+        elif len(levels) < q:
+            raise InputError(
+                f"The model gives column {column.name!r} {q} states, but it has only {listing(map(repr, levels))}, so "
+                f"their states are unclear. Code the table 0…{q - 1}, or give all labels in order with levels=."
+            )
+        result.append(levels)
+    return result

@@ -1,0 +1,169 @@
+"""A table as named columns of distinct values, from arrays, DataFrames and mappings."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, listing, unknown
+from .cells import Level, decimal_mark, key, parse, tidy
+
+
+@dataclass(frozen=True)
+class Column:
+    """`codes` index `values`, the distinct cells, and are −1 for a missing cell.
+
+    `declared` says that the source fixed the order of the values, and `named` that it gave the name.
+    """
+
+    name: str
+    values: tuple[Level, ...]
+    codes: np.ndarray
+    declared: bool = False
+    named: bool = True
+
+    @classmethod
+    def of(cls, name: str, cells: Iterable[Any], codes: np.ndarray, delimiter: str | None = None) -> "Column":
+        """From distinct raw cells, merging those that mean the same."""
+        cells = list(cells)
+        decimal = decimal_mark(cells, delimiter)
+        return cls(name, (), codes)._with([parse(cell, decimal) for cell in cells])
+
+    def _with(self, values: Sequence[Level | None]) -> "Column":
+        keys = [None if value is None else key(value) for value in values]
+        first: dict[Any, Level] = {}
+        for k, value in zip(keys, values, strict=True):
+            if value is not None:
+                first.setdefault(k, value)
+        if len(first) == len(values):
+            return replace(self, values=tuple(first.values()))
+        position = {k: i for i, k in enumerate(first)}
+        return replace(self, values=tuple(first.values()), codes=self.look_up([position.get(k, -1) for k in keys]))
+
+    def look_up(self, integers: Sequence[int]) -> np.ndarray:
+        """One integer per value, spread over the rows, and −1 where the cell is missing."""
+        return np.array([*integers, -1], np.min_scalar_type(-max(integers, default=0) - 1)).take(self.codes)
+
+    def without(self, missing: Iterable[Any]) -> "Column":
+        """With these values read as missing."""
+        keys = {key(value) for cell in missing if (value := parse(cell)) is not None}
+        return self._with([None if key(value) in keys else value for value in self.values]) if keys else self
+
+    def tally(self, rows: Any = slice(None)) -> np.ndarray:
+        """How many of these rows have each value."""
+        codes = self.codes[rows]
+        if len(self.values) <= 4:
+            return np.array([np.count_nonzero(codes == i) for i in range(len(self.values))], int)
+        return np.bincount(codes[codes >= 0], minlength=len(self.values))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table as it was read, before any column is chosen or coded. `fit` takes it in place of a file."""
+
+    columns: tuple[Column, ...]
+    place: Callable[[int], str]  # where a row is, for messages: "line 7"
+    notes: tuple[str, ...] = ()
+    index: Any = None  # a DataFrame's row labels
+
+    def __post_init__(self) -> None:
+        if not self.columns or not len(self):
+            raise InputError("The table has no rows. Give one row per observation and one column per variable.")
+        if twice := [name for name, count in Counter(self.names).items() if count > 1]:
+            places = listing(i + 1 for i, name in enumerate(self.names) if name == twice[0])
+            raise InputError(f"Duplicate column name {twice[0]!r}, at columns {places}. Give each its own name.")
+
+    def __len__(self) -> int:
+        return len(self.columns[0].codes)
+
+    def __repr__(self) -> str:
+        return f"<table of {len(self):,} rows: {listing(self.names)}>"
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def column(self, name: Any) -> Column:
+        """By name, or in a table without names by position."""
+        text = tidy(str(name))
+        for i, column in enumerate(self.columns):
+            if column.name == text or (not column.named and text == str(i)):
+                return column
+        raise unknown("column", name, self.names)
+
+
+def name_columns(columns: Sequence[Column], names: Sequence[Any] | None) -> tuple[Column, ...]:
+    """Give columns their names. One that has none is called x0, x1… by position."""
+    texts = [""] * len(columns) if names is None else ["" if name is None else tidy(str(name)) for name in names]
+    spare = [f"x{i}" + ("_" if f"x{i}" in texts else "") for i in range(len(texts))] if "" in texts else texts
+    return tuple(replace(c, name=text or x, named=bool(text)) for c, text, x in zip(columns, texts, spare, strict=True))
+
+
+def column_of(cells: Any) -> Column:
+    """One column, from a list, an array or a pandas Series."""
+    if hasattr(cells, "factorize"):
+        if hasattr(cells, "cat"):
+            categories = list(cells.cat.categories)
+            # pandas sorts the categories unless it is told otherwise, and that order declares nothing.
+            declared = bool(cells.cat.ordered) or not cells.cat.categories.is_monotonic_increasing
+            return replace(Column.of("", categories, cells.cat.codes.to_numpy()), declared=declared)
+        if not isinstance(cells.dtype, np.dtype) or cells.dtype.kind not in "biuf":
+            cells = cells.astype(object).where(cells.notna(), None)
+    array = np.asanyarray(cells, object if isinstance(cells, list | tuple) else None)
+    if np.ma.is_masked(array):
+        array = np.where(np.ma.getmaskarray(array), np.array(None), array.data)
+    if array.ndim != 1:
+        raise InputError(f"A column must hold one value per row, but one has shape {array.shape}.")
+    if array.dtype.kind in "biuf" and array.size:
+        # Sorting is slow, and most columns hold two numbers.
+        low, high = array.min(), array.max()
+        if low < high and np.all((top := array == high) | (array == low)):
+            return Column.of("", [low, high], top.view(np.int8))
+        return Column.of("", *np.unique(array, return_inverse=True))
+    listed = array.tolist()
+    try:
+        position = {cell: i for i, cell in enumerate(dict.fromkeys(listed))}
+    except TypeError:
+        raise InputError("A cell holds a list or the like. Each cell must be one number or label.") from None
+    return Column.of("", position, np.fromiter(map(position.__getitem__, listed), np.int32, len(listed)))
+
+
+def from_memory(data: Any) -> Sheet:
+    """From a DataFrame, a mapping of columns, or anything that NumPy reads as rows."""
+    pandas = sys.modules.get("pandas")
+    names: list[Any] | None
+    if pandas and isinstance(data, pandas.Series):
+        data = data.to_frame()
+    if pandas and isinstance(data, pandas.DataFrame):
+        names = None if isinstance(data.columns, pandas.RangeIndex) else list(data.columns)
+        columns = name_columns([column_of(series) for _, series in data.items()], names)
+        return Sheet(columns, lambda i: f"row {data.index[i]}", index=data.index)
+    if isinstance(data, Mapping):
+        names, cells = list(data), list(data.values())
+    elif names := list(getattr(data, "columns", None) or getattr(getattr(data, "dtype", None), "names", None) or ()):
+        cells = [data[name] for name in names]
+    else:
+        names, cells = None, list(_transposed(data))
+    read = [column_of(column) for column in cells]
+    if len({len(column.codes) for column in read}) > 1:
+        raise InputError(f"The columns differ in length: {listing(len(column.codes) for column in read)}.")
+    return Sheet(name_columns(read, names), "row {}".format)
+
+
+def _transposed(data: Any) -> np.ndarray:
+    if hasattr(data, "toarray"):
+        data = data.toarray()
+    if isinstance(data, list | tuple) and data and all(isinstance(row, list | tuple | np.ndarray) for row in data):
+        for i, row in enumerate(data):
+            if len(row) != len(data[0]):
+                raise InputError(f"The table is ragged: row {i} has {len(row)} cells, but row 0 has {len(data[0])}.")
+    array = np.asanyarray(data, object if isinstance(data, list | tuple) else None)
+    if array.ndim not in (1, 2):
+        raise InputError(
+            "A table must be a file, a DataFrame or an array of rows by columns, but this is a "
+            f"{type(data).__name__} of shape {array.shape}."
+        )
+    return (array[:, None] if array.ndim == 1 else array).T.copy(order="C")

@@ -1,0 +1,121 @@
+"""The saved-file container: a zip of `meta.json` and plain npy arrays. It holds no pickle and no code."""
+
+import io
+import json
+import os
+import secrets
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from .. import __version__
+from ..errors import InputError
+
+FORMAT_VERSION = 1
+
+PathLike = str | os.PathLike[str]
+
+
+class Container(NamedTuple):
+    path: str
+    meta: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f".ebmjax-{secrets.token_hex(6)}.tmp")
+
+
+def _unwritable(path: PathLike, reason: object) -> InputError:
+    return InputError(f"Cannot write {str(path)!r}: {reason}. Choose another path; no earlier file was changed.")
+
+
+def _target(path: PathLike) -> Path:
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise _unwritable(path, "it is a folder" if target.is_dir() else "it is not a regular file")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise _unwritable(path, "it is read-only")
+    return target
+
+
+def check_writable(path: PathLike) -> None:
+    """Find an unwritable path now, and not after a long fit."""
+    try:
+        trial = _beside(_target(path))
+        trial.touch(exist_ok=False)
+        trial.unlink()
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+
+
+@contextmanager
+def atomic_writer(path: PathLike) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` only once it is whole and on disk."""
+    partial = None
+    try:
+        target = _target(path)
+        with open(partial := _beside(target), "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+    finally:
+        if partial is not None and partial.exists():
+            partial.unlink()
+
+
+def write_container(path: PathLike, kind: str, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    head = {"format": "ebmjax", "version": FORMAT_VERSION, "written_by": __version__, "kind": kind}
+    with atomic_writer(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("meta.json"), json.dumps({**head, **meta}, allow_nan=False, indent=1))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+@contextmanager
+def damage_reported(path: PathLike) -> Iterator[None]:
+    """Whatever goes wrong while a file's content is read means that the file is not whole."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{str(path)!r} is truncated, damaged or not a saved ebmjax result ({type(error).__name__}: {error}). "
+            "Copy it again, or refit and save."
+        ) from None
+
+
+def read_container(path: PathLike, kinds: Sequence[str]) -> Container:
+    try:
+        file = Path(path).expanduser().open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
+    with file, damage_reported(path), zipfile.ZipFile(file) as archive:
+        if sum(member.file_size for member in archive.infolist()) > 1000 * os.fstat(file.fileno()).st_size:
+            raise ValueError("its members are far larger than it is")
+        meta = json.loads(archive.read("meta.json"))
+        if meta["format"] != "ebmjax":
+            raise ValueError(f"its format is {meta['format']!r}")
+        if meta["version"] > FORMAT_VERSION or meta["kind"] not in kinds:
+            raise InputError(
+                f"{str(path)!r} was saved by a newer ebmjax ({meta.get('written_by')}, format {meta['version']}); this "
+                f"is {__version__}, which reads formats up to {FORMAT_VERSION}. Upgrade ebmjax to open it."
+            )
+        # Reading a member whole checks its CRC.
+        arrays = {
+            name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+            for name in archive.namelist()
+            if name != "meta.json"
+        }
+    return Container(str(path), meta, arrays)

@@ -1,0 +1,217 @@
+"""Files to records. The format is told from the content, so standard input and misnamed files work too."""
+
+import bz2
+import codecs
+import csv
+import gzip
+import io
+import lzma
+import os
+import re
+import sys
+import warnings
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, unknown
+from .columns import Sheet, from_memory
+from .records import Record, from_records
+
+MAX_BYTES = 2**31
+
+_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_FOREIGN = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
+    b"PAR1": "a Parquet file",
+    b"$FL2": "an SPSS file",
+    b"<stata_dta>": "a Stata file",
+    b"%PDF": "a PDF",
+    b"MATLAB ": "a MATLAB file",
+}
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+def read_table(
+    source: Any, *, header: bool | None = None, delimiter: str | None = None, skip: int = 0, sheet: str | None = None
+) -> Sheet:
+    """Read a table for `fit`, which calls this with the defaults on whatever it is given.
+
+    Args:
+        source: a path to a CSV, TSV, xlsx or npy file, compressed or not; `"-"` for standard input; an open file; a
+            DataFrame, a mapping of columns or an array.
+        header: whether the first row holds names. By default that is told from the content.
+        delimiter: the character between cells. By default a comma, tab, semicolon, bar or spaces, whichever fits.
+        skip: how many lines to pass over first.
+        sheet: the worksheet's name. By default the first that holds a table.
+    """
+    if isinstance(source, Sheet):
+        return source
+    if not isinstance(source, str | os.PathLike | io.IOBase):
+        return from_memory(source)
+    content, notes = _content(source), list[str]()
+    if content.startswith(b"\x93NUMPY"):
+        return from_memory(_array(content))
+    if content.startswith(b"PK\x03\x04"):
+        table = from_records(islice(_workbook(content, sheet, notes), skip, None), header, None, "row")
+    else:
+        records, delimiter = _delimited(_decode(content, notes), delimiter, skip)
+        table = from_records(records, header, delimiter, "line")
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _content(source: Any) -> bytes:
+    try:
+        if isinstance(source, io.IOBase):
+            content = source.read(MAX_BYTES + 1)
+        elif source == "-":
+            content = sys.stdin.buffer.read(MAX_BYTES + 1)
+        else:
+            path = Path(source).expanduser()
+            _check_size(path.stat().st_size)
+            content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {str(source)[:200]!r}: {error.strerror or error}. Check the path.") from None
+    content = content.encode() if isinstance(content, str) else content
+    for magic, opener in _DECOMPRESSORS.items():
+        if content.startswith(magic):
+            try:
+                content = b"".join(_blocks(opener(io.BytesIO(content))))
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                raise InputError(f"The compressed file is damaged or cut short ({error}). Copy it again.") from None
+    _check_size(len(content))
+    for magic, kind in _FOREIGN.items():
+        if content.startswith(magic) and b"\0" in content:
+            raise InputError(f"This is {kind}. Save it as CSV or xlsx, or in Python pass a DataFrame.")
+    return content
+
+
+def _blocks(file: Any) -> Iterator[bytes]:
+    size = 0
+    while block := file.read(2**24):
+        _check_size(size := size + len(block))
+        yield block
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError("The file holds over 2 GiB, which is the limit. Merge equal rows and use --counts (counts=).")
+
+
+def _array(content: bytes) -> np.ndarray:
+    try:
+        return np.load(io.BytesIO(content), allow_pickle=False)
+    except Exception as error:  # NumPy's header parser raises whatever the tokenizer does
+        raise InputError(f"Cannot read the npy file: {error}. Save it again as an array of numbers.") from None
+
+
+def _decode(content: bytes, notes: list[str]) -> str:
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and content[:200].count(0) > len(content[:200]) / 3:
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8-sig":
+            raise InputError(f"The file is not whole {encoding} text. Save it again as CSV in UTF-8.") from None
+        text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", "backslashreplace")
+        notes.append("The file is not UTF-8, so it was read as Windows-1252 (Latin-1).")
+    text = text.rstrip("\0\x1a")
+    if "\0" in text:
+        raise InputError("This is not a text file. The formats are CSV, TSV, xlsx and npy, compressed or not.")
+    return text
+
+
+def _reader(lines: Any, delimiter: str) -> Any:
+    if delimiter == " ":
+        lines = (line.strip().replace("\t", " ") for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _guess_delimiter(lines: list[str]) -> str:
+    """The one that splits most lines into the same number of cells. Commas come after those that they may sit between."""
+
+    def agreement(delimiter: str) -> int:
+        try:
+            widths = Counter(len(cells) for cells in _reader(lines, delimiter) if len(cells) > 1)
+        except csv.Error:
+            return 0
+        return max(widths.values(), default=0)
+
+    filled = sum(bool(line.strip()) for line in lines)
+    best = max("\t;,|", key=agreement)
+    return " " if 2 * agreement(best) < filled and agreement(" ") > 0.8 * filled else best
+
+
+def _delimited(text: str, delimiter: str | None, skip: int) -> tuple[Iterator[Record], str]:
+    file = io.StringIO(text, newline="")
+    sample = list(islice(file, skip, skip + 200))
+    if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):  # Excel's hint
+        delimiter, skip = delimiter or declared[1], skip + 1
+    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter) or _guess_delimiter(sample)
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise InputError(f"The delimiter must be one character, or `tab` or `space`; got {delimiter!r}.")
+
+    def records() -> Iterator[Record]:
+        file.seek(0)
+        reader, line = _reader(islice(file, skip, None), delimiter), skip + 1
+        try:
+            for cells in reader:
+                yield line, cells
+                line = skip + reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"Cannot read line {line} ({error}). Look there for a quote left open.") from None
+
+    return records(), delimiter
+
+
+def _workbook(content: bytes, sheet: str | None, notes: list[str]) -> Iterator[Record]:
+    import openpyxl
+
+    def read(values: bool) -> dict[str, list[tuple[Any, ...]]]:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            _check_size(sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # about styles and other things that hold no data
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=values)
+            for page in book.worksheets:
+                page.reset_dimensions()  # some programs record a wrong size
+            visible = [page for page in book.worksheets if page.sheet_state == "visible" or page.title == sheet]
+            return {page.title: [tuple(row) for row in page.iter_rows(values_only=True)] for page in visible}
+
+    try:
+        pages = read(values=True)
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl passes on the errors of zipfile, zlib and the XML parser
+        raise InputError(
+            f"This zip file is not a whole xlsx workbook ({error}). Unpack it, or save it again."
+        ) from None
+    if sheet is None:
+        filled = {name: sum(cell is not None for row in rows for cell in row) for name, rows in pages.items()}
+        sheet = next((name for name, size in filled.items() if 10 * size >= max(filled.values())), "")
+        if sum(map(bool, filled.values())) > 1:
+            notes.append(f"Read the worksheet {sheet!r}; choose another with --sheet (read_table's sheet=).")
+    if sheet not in pages:
+        raise unknown("worksheet", sheet, pages)
+    rows = pages[sheet]
+    if any(None in row for row in rows):
+        cells = zip(chain(*rows), chain(*read(values=False)[sheet]), strict=True)
+        results = [value for value, written in cells if isinstance(written, str) and written.startswith("=")]
+        # A formula may rightly give a blank, but a workbook that was never calculated gives nothing else.
+        if results and all(value is None for value in results):
+            raise InputError("The worksheet's formulas have no saved values. Open it in a spreadsheet and save it.")
+    width = max(map(len, rows), default=0)
+    for number, row in enumerate(rows, 1):
+        yield number, ["" if cell is None else str(cell) for cell in (*row, *[None] * (width - len(row)))]

@@ -1,0 +1,201 @@
+"""Records of text to columns: finding the header among titles and notes, and refusing ragged lines."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, listing, plural
+from .cells import key, parse
+from .columns import Column, Sheet, name_columns
+
+Record = tuple[int, list[str]]  # the line number and the cells
+
+_SAMPLE = 300
+_BATCH = 2**14
+
+
+class _Shape:
+    """What the table's data rows look like, learned from its first records."""
+
+    def __init__(self, sample: list[list[str]]) -> None:
+        widths = Counter(len(cells) for cells in sample)
+        self.width = max(widths, key=lambda width: (widths[width], width == len(sample[-1])))
+        full = [cells for cells in sample if len(cells) == self.width]
+        self.filled = max(map(_filled, full))
+        self.seen = Counter(k for cells in sample for k in set(map(_key, cells)))
+        # Identifiers and measurements differ on every line, so they cannot tell a name from a value.
+        self.repeating = [len(set(column)) <= max(3, len(full) / 2) for column in zip(*full, strict=True)]
+        self.numeric = [
+            2 * sum(isinstance(parse(c, None), str) for c in col) <= len(col) for col in zip(*full, strict=True)
+        ]
+
+    def votes(self, cells: list[str]) -> tuple[int, int]:
+        """How many cells look like names, and how many like data."""
+        names = data = 0
+        for cell, repeating, numeric in zip(reversed(cells), self.repeating[::-1], self.numeric[::-1], strict=False):
+            value = parse(cell)
+            if value is not None and (repeating or numeric):
+                is_name = isinstance(value, str) and self.seen[key(value)] <= 1 + (not repeating)
+                names, data = names + is_name, data + (not is_name)
+        return names, data
+
+    def is_remark(self, cells: list[str]) -> bool:
+        """A title, a comment or a footnote: some text, and too few cells for a row."""
+        first = next((parse(cell) for cell in cells if cell.strip()), None)
+        if not isinstance(first, str) or (self.seen[key(first)] > 1 and len(cells) == self.width):
+            return False
+        if first.startswith("#") and len(cells) != self.width:
+            return True
+        return self.filled > 1 and _filled(cells) == 1 and bool(cells[0].strip() or self.filled > 2)
+
+
+def _key(cell: str) -> Any:
+    return None if (value := parse(cell)) is None else key(value)
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def from_records(records: Iterator[Record], header: bool | None, delimiter: str | None, unit: str) -> Sheet:
+    """The table in these records. `unit` is what messages call one."""
+    sample, found = [], 0
+    for record in records:
+        sample.append(record)
+        if (found := found + bool(_filled(record[1]))) == _SAMPLE:
+            break
+    filled = [record for record in sample if _filled(record[1])]
+    if not filled:
+        raise InputError("The file is empty: it has no rows. Give one row per observation.")
+    shape, notes = _Shape([cells for _, cells in filled]), list[str]()
+    start, names = _find_header(filled, shape, header, unit, notes)
+    body = (record for record in chain(sample, records) if record[0] >= start)
+    columns, lines = _read_body(body, shape, len(names or ()) or shape.width, delimiter, unit, notes)
+    named = [column for column in name_columns(columns, names) if column.named or column.values]
+    if names is None:  # number the columns from the first that holds anything
+        named = list(name_columns(named, None))
+    return Sheet(tuple(named), lambda i: f"{unit} {lines[i]}", tuple(notes))
+
+
+def _find_header(
+    filled: list[Record], shape: _Shape, header: bool | None, unit: str, notes: list[str]
+) -> tuple[int, list[str] | None]:
+    """The line at which the data start, and the names if there are any."""
+    top = 0
+    while top + 1 < len(filled):
+        cells, following = filled[top][1], filled[top + 1][1]
+        names, data = shape.votes(following)
+        # A line of several cells is a title only when it is short and a header or another title follows it.
+        short = _filled(cells) < _filled(following) or len(cells) != shape.width or shape.is_remark(following)
+        if not (shape.is_remark(cells) or (short and names > data and header is not False)):
+            break
+        top += 1
+    if top:
+        notes.append(
+            f"Skipped {plural(top, unit)} above the table, from {unit} {filled[0][0]}: {_quote(filled[0][1])}."
+        )
+    line, cells = filled[top]
+    if header is None:
+        header = _is_header(line, cells, shape, unit)
+        if not header:
+            notes.append(
+                f"{unit.title()} {line} looks like data, so the columns are named x0, x1… If not, use --header."
+            )
+        elif len(filled) > top + 3 and (votes := shape.votes(filled[top + 1][1]))[0] > max(votes[1], 1):
+            second = filled[top + 1][0]
+            raise InputError(
+                f"{unit.title()}s {line} and {second} both look like headers. Delete one, or use --skip {second - 1} to "
+                f"take the names from {unit} {second}."
+            )
+    if not header:
+        return line, None
+    names = [cells[0].removeprefix("# "), *cells[1:]]  # numpy.savetxt marks its header
+    while len(names) > shape.width and not names[-1].strip():
+        names.pop()
+    if len(names) == shape.width - 1:
+        rows = [cells for _, cells in filled[top + 1 :] if len(cells) == shape.width]
+        if not any(row[-1].strip() for row in rows):  # a delimiter ends each row
+            names.append("")
+        elif len({row[0] for row in rows}) == len(rows):  # R's write.table gives row names no heading
+            names.insert(0, "")
+    return line + 1, names
+
+
+def _is_header(line: int, cells: list[str], shape: _Shape, unit: str) -> bool:
+    names, data = shape.votes(cells)
+    values = [value for cell in cells if (value := parse(cell)) is not None]
+    distinct = len(set(values)) == len(values)
+    if names > data or (names and distinct and names + 2 >= data) or not (names or data):
+        return True
+    if not names:
+        # Numbers can be names too, as pandas's 0, 1, 2… are: then they differ, and some occur nowhere else.
+        new = [
+            value
+            for cell, repeating in zip(reversed(cells), shape.repeating[::-1], strict=False)
+            if repeating and (value := parse(cell)) is not None and shape.seen[key(value)] == 1
+        ]
+        counting = len(values) > 1 and values in (list(range(len(values))), list(range(1, len(values) + 1)))
+        if distinct and (2 * len(new) > len(values) or (counting and (new or len(values) > 2 or not cells[0].strip()))):
+            return True
+        if not counting:
+            return False
+    raise InputError(
+        f"Cannot tell whether {unit} {line} ({_quote(cells)}) holds column names or data. Use --header or --no-header "
+        "(read_table's header=)."
+    )
+
+
+def _quote(cells: list[str]) -> str:
+    return repr(listing((cell for cell in cells if cell.strip()), 6)[:80])
+
+
+def _read_body(
+    records: Iterator[Record], shape: _Shape, width: int, delimiter: str | None, unit: str, notes: list[str]
+) -> tuple[list[Column], np.ndarray]:
+    """Code the cells a batch of rows at a time, so that only the distinct texts are kept."""
+    positions: list[dict[str, int]] = [{} for _ in range(width)]
+    codes: list[list[np.ndarray]] = [[np.zeros(0, np.int8)] for _ in range(width)]
+    lines: list[int] = []
+    rows = _rows(records, shape, width, unit, notes)
+    while batch := list(islice(rows, _BATCH)):
+        lines.extend(line for line, _ in batch)
+        for position, parts, cells in zip(positions, codes, zip(*(row for _, row in batch), strict=True), strict=True):
+            for cell in dict.fromkeys(cells):
+                position.setdefault(cell, len(position))
+            parts.append(np.fromiter(map(position.__getitem__, cells), np.min_scalar_type(-len(position)), len(cells)))
+    columns = [Column.of("", p, np.concatenate(parts), delimiter) for p, parts in zip(positions, codes, strict=True)]
+    return columns, np.array(lines)
+
+
+def _rows(records: Iterator[Record], shape: _Shape, width: int, unit: str, notes: list[str]) -> Iterator[Record]:
+    """The records that are rows. Blank lines, comments and a closing footnote are left out."""
+    pending: list[Record] = []  # rows of nothing, or of one remark: data if the table goes on, and a footer if not
+    comments = []
+    for line, cells in records:
+        if len(cells) == width and width > 1 and cells[-1] and cells[1 if width > 2 else 0] and not pending:
+            yield line, cells  # most rows, without a look at each cell
+        elif not _filled(cells):
+            pending += [(line, [""] * width)] if len(cells) >= width else []
+        elif cells[0].startswith("#") and shape.is_remark(cells):
+            comments.append(line)
+        elif shape.is_remark(cells):
+            pending.append((line, cells))
+        else:
+            for held in [*pending, (line, cells)]:
+                yield _fitted(held, width, unit)
+            pending = []
+    if skipped := sorted(comments + [line for line, cells in pending if _filled(cells)]):
+        notes.append(f"Skipped {plural(len(skipped), unit)} of comments or footnotes: {listing(skipped)}.")
+
+
+def _fitted(record: Record, width: int, unit: str) -> Record:
+    line, cells = record
+    if len(cells) < width or _filled(cells[width:]):
+        raise InputError(
+            f"The table is ragged: {unit} {line} has {plural(len(cells), 'cell')} ({_quote(cells)}) where {width} are "
+            "expected. Mend it, leave a missing cell blank between delimiters, and put quotes round text that holds one."
+        )
+    return line, cells[:width]

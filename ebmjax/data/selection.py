@@ -1,0 +1,82 @@
+"""Which columns of a table are a model's sites, and why the others are not."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, listing
+from .cells import key
+from .coding import describe_level, na_hint
+from .columns import Column, Sheet
+
+_INDEX_NAME = re.compile(r"unnamed: \d+|\.\.\.1|index|row(names?)?", re.IGNORECASE)
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|respondent|participant|subject|caseid|respid)|id[\W_].*)|.*[a-z]I[dD]")
+_COUNT_NAME = re.compile(r"counts?|freq(uency)?|n", re.IGNORECASE)
+_WEIGHT_NAME = re.compile(r"(.*[\W_])?(weights?|wt|wgt)", re.IGNORECASE)
+
+
+def _role_hint(column: Column) -> str | None:
+    """What a numeric column's name says that it is."""
+    if all(key(value)[0] == 0 for value in column.values):
+        for pattern, role in [(_COUNT_NAME, "counts"), (_WEIGHT_NAME, "weights")]:
+            if pattern.fullmatch(column.name):
+                return f"If it holds {role}, use --{role} {column.name} ({role}={column.name!r})."
+    return None
+
+
+def is_identifier(column: Column, first: bool, among_named: bool) -> bool:
+    """A row index or a respondent's id. Labels that merely happen to differ in a few rows are not one."""
+    values, filled = column.values, int(np.count_nonzero(column.codes >= 0))
+    unique = len(values) == filled
+    if _ID_NAME.fullmatch(column.name) or _INDEX_NAME.fullmatch(column.name) or (first and among_named > column.named):
+        return unique or len(values) > 2
+    if not unique or _role_hint(column) or any(isinstance(value, float) for value in values):
+        return False
+    return filled >= 12 or (first and filled > 3)
+
+
+def check_not_counts(column: Column) -> None:
+    """Counts such as 40, 10, 10, 40 have two levels, and would pass for a variable."""
+    hint = _role_hint(column)
+    if hint and any(isinstance(v, float) or (isinstance(v, int) and v > 2) for v in column.values):
+        raise InputError(
+            f"Column {column.name!r} ({listing(sorted(column.values, key=key), 5)}) does not look like a variable. "
+            f"{hint} Otherwise leave it out with --ignore (ignore=), or name it in --columns (columns=)."
+        )
+
+
+def check_level_count(sheet: Sheet, column: Column, rows: Any, most: int) -> None:
+    """Refuse a column with more levels than the model allows, naming its rarest."""
+    tally = column.tally(rows)
+    present = np.flatnonzero(tally)
+    if len(present) <= most:
+        return
+    rarest = min(reversed(sorted(present, key=lambda i: key(column.values[i]))), key=lambda i: tally[i])  # noqa: C413
+    levels = sorted((column.values[i] for i in present), key=key)
+    remedies = [_role_hint(column), f"If that level means missing, use {na_hint(column.values[rarest])}."]
+    if most == 2:
+        remedies.append('If the levels are real, use --model potts ("potts").')
+    raise InputError(
+        f"Column {column.name!r} has {len(levels):,} levels ({listing(map(repr, levels), 6)}), but the model allows "
+        f"{most}. The rarest is {describe_level(sheet, column, rarest)}. {' '.join(filter(None, remedies))} "
+        "To leave the column out, use --ignore (ignore=)."
+    )
+
+
+def match_sites(columns: Sequence[Column], count: int, labels: Sequence[str] | None) -> list[Column]:
+    """The column of each site of a given model: by name if both have names, and otherwise in order."""
+    if labels is not None and any(column.named for column in columns):
+        by_name = {column.name: column for column in columns}
+        if lacking := [label for label in labels if label not in by_name]:
+            raise InputError(
+                f"The table lacks the model's columns {listing(map(repr, lacking))}. It has {listing(by_name, 20)}."
+            )
+        return [by_name[label] for label in labels]
+    if len(columns) != count:
+        raise InputError(
+            f"The model has {count} sites, but the table has {len(columns)} columns: "
+            f"{listing((c.name for c in columns), 20)}. Choose them with columns= or ignore=."
+        )
+    return list(columns)

@@ -1,0 +1,103 @@
+"""The sum of a per-row function, with its gradient, Hessian and scores by autodiff."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from .cost import Cost, measure, probe
+from .reduction import Rows, reduce_rows
+
+# `m(params, row) -> scalar`. To cross `jit` it must be a pytree, such as a `jax.tree_util.Partial`. It may also have
+#   prepare(params): work that all rows share. Its result is computed once, and passed to `m` in place of `params`.
+#   hessian(params, rows): a faster route to the summed Hessian, or None where it has none.
+RowFunction = Callable[[Any, Any], Array]
+
+# Hessian columns computed at once.
+_TANGENTS = 32
+
+
+def _prepare(m: RowFunction) -> Callable[[Any], Any]:
+    return getattr(m, "prepare", lambda params: params)
+
+
+def _chunk_total(m: RowFunction, shared: Any, chunk: Rows) -> Array:
+    return chunk.weight @ jax.vmap(m, (None, 0))(shared, chunk.data)
+
+
+def total(m: RowFunction, params: Any, rows: Rows) -> Array:
+    """Σ weight·m."""
+    shared = _prepare(m)(params)
+    return reduce_rows(lambda chunk: _chunk_total(m, shared, chunk), rows)
+
+
+def total_and_gradient(m: RowFunction, params: Any, rows: Rows, copies: int = 1) -> tuple[Array, Any]:
+    """Σ weight·m and its gradient. Each chunk is differentiated on its own, so that nothing is computed twice."""
+    shared, pull_back = jax.vjp(_prepare(m), params)
+    kernel = jax.value_and_grad(_chunk_total, argnums=1)
+    value, gradient = reduce_rows(lambda chunk: kernel(m, shared, chunk), rows, copies=copies)
+    return value, pull_back(gradient)[0]
+
+
+@jax.jit
+def _unchunked_gradient(m: RowFunction, params: Any, rows: Rows) -> Any:
+    return jax.value_and_grad(lambda params: _chunk_total(m, _prepare(m)(params), rows))(params)
+
+
+def gradient_cost(m: RowFunction, params: Any, rows: Rows) -> Cost:
+    """What one value and gradient take, from a trace alone."""
+    return measure(_unchunked_gradient.trace(m, params, probe(rows._replace(used=None))).jaxpr)
+
+
+def hessian_products(m: RowFunction, params: Any, rows: Rows, vectors: Array) -> Array:
+    """(Σ weight·∇²m)·v for each of the flat vectors [K, P]. This is `jax.hessian`, a few columns at a time."""
+    theta, unravel = ravel_pytree(params)
+    batches = -(-len(vectors) // _TANGENTS)
+    batch = -(-len(vectors) // batches)
+
+    def gradient(theta: Array) -> Array:
+        return ravel_pytree(total_and_gradient(m, unravel(theta), rows, batch)[1])[0]
+
+    padded = jnp.pad(vectors, [(0, batches * batch - len(vectors)), (0, 0)])
+    return lax.map(lambda v: jax.jvp(gradient, (theta,), (v,))[1], padded, batch_size=batch)[: len(vectors)]
+
+
+def total_hessian(m: RowFunction, params: Any, rows: Rows) -> Array:
+    """Σ weight·∇²m over the flat parameters, [P, P]."""
+    hessian = m.hessian(params, rows) if hasattr(m, "hessian") else None
+    if hessian is None:
+        theta = ravel_pytree(params)[0]
+        hessian = hessian_products(m, params, rows, jnp.eye(theta.size, dtype=theta.dtype))
+    return (hessian + hessian.T) / 2
+
+
+def score_function(m: RowFunction, params: Any) -> Callable[[Any], Array]:
+    """The function from a row to its flat score ∇m."""
+    shared, pull_back = jax.vjp(_prepare(m), params)
+    return lambda row: ravel_pytree(pull_back(jax.grad(m)(shared, row)))[0]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Objective:
+    """What the solvers minimise over a flat θ: −Σ weight·m(θ, row) + Σ ridge·θ², moving only the `free` entries.
+
+    `ridge` and `free` are scalars or [P].
+    """
+
+    m: RowFunction
+    rows: Rows
+    ridge: Any = 0.0
+    free: Any = True
+
+    def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
+        value, gradient = total_and_gradient(self.m, theta, self.rows)
+        return jnp.sum(self.ridge * theta**2) - value, jnp.where(self.free, 2 * self.ridge * theta - gradient, 0)
+
+    def hessian(self, theta: Array) -> Array:
+        """Over all entries, free or not."""
+        return jnp.diag(2 * self.ridge * jnp.ones_like(theta)) - total_hessian(self.m, theta, self.rows)

@@ -1,0 +1,100 @@
+"""The sandwich H⁻¹JH⁻¹: in JAX for the pure layer, and on the host with a check for flat directions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .objective import RowFunction, score_function
+from .reduction import Rows, map_rows, reduce_rows, stream
+
+# From this many parameters, BLAS's symmetric product on the host beats XLA's general one on a CPU by over 2 times.
+_HOST_PRODUCT = 1000
+
+
+def meat(m: RowFunction, params: Any, rows: Rows) -> Array:
+    """Σ weight2·∇m ∇mᵀ, [P, P]."""
+    score = score_function(m, params)
+
+    def kernel(chunk: Rows) -> Array:
+        scores = jax.vmap(score)(chunk.data)
+        return scores.T @ (chunk.weight2[:, None] * scores)
+
+    return reduce_rows(kernel, rows)
+
+
+def sandwich(hessian: Array, meat: Array) -> Array:
+    """H⁻¹JH⁻¹."""
+    inverse = jnp.linalg.inv(hessian)
+    return inverse @ meat @ inverse.T
+
+
+_meat = jax.jit(meat)
+
+
+@jax.jit
+def _chunk_scores(m: RowFunction, params: Any, chunk: Rows) -> Array:
+    return map_rows(score_function(m, params), chunk.data) * jnp.sqrt(chunk.weight2)[:, None]
+
+
+def host_meat(m: RowFunction, theta: Array, rows: Rows) -> np.ndarray:
+    """`meat` as a float64 NumPy array."""
+    if theta.size < _HOST_PRODUCT or jax.default_backend() != "cpu":
+        return np.asarray(_meat(m, theta, rows), np.float64)
+    from scipy.linalg.blas import dsyrk
+
+    upper = np.zeros((theta.size, theta.size), order="F")
+    for chunk in stream(rows, min(2048, len(rows.weight))):
+        upper = dsyrk(1.0, np.asarray(_chunk_scores(m, theta, chunk)).T, beta=1.0, c=upper, overwrite_c=True)
+    return _mirrored(upper)
+
+
+def _mirrored(upper: np.ndarray) -> np.ndarray:
+    """The symmetric matrix with this upper triangle. The lower one must hold zeros."""
+    full = upper + upper.T
+    np.fill_diagonal(full, upper.diagonal())
+    return full
+
+
+@dataclass(frozen=True)
+class Bread:
+    """The inverse of a Hessian over the directions in which it has curvature.
+
+    `flat` [P, K] spans the other directions. Its columns are orthonormal in the metric diag(`floor`).
+    """
+
+    inverse: np.ndarray
+    flat: np.ndarray
+    floor: np.ndarray
+
+    @classmethod
+    def of(cls, hessian: np.ndarray, floor: np.ndarray) -> "Bread":
+        """Split the Hessian of a minimised objective: v is flat when vᵀHv < vᵀ·diag(floor)·v."""
+        from scipy.linalg import eigh, lapack
+
+        # Most Hessians have no flat direction, which the trace of the inverse proves at a tenth of eigh's cost.
+        factor, failed = lapack.dpotrf(hessian.T)
+        if not failed:
+            inverse, failed = lapack.dpotri(factor, overwrite_c=True)
+            if not failed and inverse.diagonal() @ floor < 1:
+                return cls(_mirrored(inverse), np.zeros((len(floor), 0)), floor)
+        root = np.sqrt(floor)
+        values, vectors = eigh(hessian / root / root[:, None], driver="evd", overwrite_a=True)
+        vectors /= root[:, None]
+        curved = vectors[:, values >= 1] / np.sqrt(values[values >= 1])
+        return cls(curved @ curved.T, vectors[:, values < 1], floor)
+
+    def flat_part(self, vector: np.ndarray) -> np.ndarray:
+        """The projection of a vector on the flat directions."""
+        return self.flat @ (self.flat.T @ (self.floor * vector))
+
+    def variances(self, meat: np.ndarray) -> np.ndarray:
+        """The diagonal of the sandwich, at half the cost of the whole."""
+        return np.einsum("ij,ij->i", self.inverse @ meat, self.inverse)
+
+    def sandwich(self, meat: np.ndarray) -> np.ndarray:
+        product = self.inverse @ meat @ self.inverse
+        return (product + product.T) / 2

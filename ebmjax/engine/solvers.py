@@ -1,0 +1,219 @@
+"""Newton's method and L-BFGS: a pure `init` and `step` with an integer status, which work under `vmap`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from .linesearch import Point, search
+from .objective import Objective
+
+
+class Status(IntEnum):
+    RUNNING = 0
+    CONVERGED = 1
+    MAX_STEPS = 2
+    STALLED = 3
+    UNBOUNDED = 4
+    SINGULAR = 5
+
+
+class Scale(NamedTuple):
+    """What "small" means for a problem.
+
+    `unit` (a scalar or [P]) is how far one unit of each parameter moves a row's log-odds, or the like.
+    `grain` is the weight of one observation.
+    """
+
+    unit: Any = 1.0
+    grain: Any = 1.0
+
+    def reach(self, step: Any) -> Any:
+        """The length of a step, in log-odds."""
+        return abs(step * self.unit).max()
+
+    def floor(self, diagonal: Any, dtype: Any) -> Any:
+        """The curvature, per parameter, below which a direction counts as flat.
+
+        It is that of a standard error of 1,000 log-odds, plus what rounding leaves uncertain in the Hessian.
+        """
+        return 1e-6 * self.grain * self.unit**2 + (1e-11 if np.dtype(dtype).itemsize == 8 else 1e-5) * abs(diagonal)
+
+
+class State(NamedTuple):
+    """A point, the step that would follow it, and the Newton decrement √(gᵀH⁻¹g) there."""
+
+    point: Point
+    direction: Array
+    decrement: Array
+    status: Array
+    steps: Array  # −1 until the start has been evaluated
+    evaluations: Array
+    first_value: Array
+    best_decrement: Array
+    idle: Array  # steps since either the value or the decrement fell
+    memory: Any  # Newton: the Hessian at the point. L-BFGS: its history.
+
+
+def ran_away(value: Any, first_value: Any, total_weight: Any) -> Any:
+    """Whether the objective has fallen so far that it can have no lower bound."""
+    return value < -1e6 * (abs(first_value) + total_weight)
+
+
+class Proposal(NamedTuple):
+    direction: Array
+    floor: Array
+    degenerate: Array
+    memory: Any
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The loop body and the stopping rules. A subclass proposes directions.
+
+    On separated data the decrement falls to zero while the steps stay about one log-odds long. So `converged` needs a
+    short step as well as a decrement below `tol`, and a long step along a flat direction is `unbounded`. So is a
+    value that falls without limit.
+    """
+
+    tol: Any
+    scale: Scale = Scale()  # noqa: RUF009 (immutable)
+    settled: Any = 1e-3  # the longest step, in log-odds, that a converged point may still ask for
+    patience: ClassVar[int]
+
+    def _memory(self, theta: Array) -> Any:
+        raise NotImplementedError
+
+    def _propose(self, objective: Objective, point: Point, length: Array, memory: Any) -> Proposal:
+        raise NotImplementedError
+
+    def init(self, theta: Array) -> State:
+        """The state before the first step, which evaluates the start without moving."""
+        zeros, inf, count = jnp.zeros_like(theta), jnp.asarray(jnp.inf, theta.dtype), jnp.int32(0)
+        return State(
+            Point(theta, inf, zeros), zeros, inf, count, count - 1, count, inf, inf, count, self._memory(theta)
+        )
+
+    def step(self, objective: Objective, state: State) -> State:
+        """Search along the pending direction, then propose the next one and judge the new point."""
+        old, scale = state.point, self.scale
+        noise = float(jnp.finfo(old.theta.dtype).eps) ** 0.6 * (abs(old.value) + scale.grain)
+        longest = jnp.maximum(4, scale.reach(old.theta)) / scale.reach(state.direction)
+        found = search(objective.value_and_gradient, old, state.direction, longest, noise)
+        point = found.point
+        direction, floor, degenerate, memory = self._propose(objective, point, found.length, state.memory)
+
+        decrement = jnp.sqrt(abs(point.gradient @ direction))
+        reach = scale.reach(direction)
+        first = jnp.where(state.steps < 0, point.value, state.first_value)
+        progress = (point.value < old.value - noise) | (decrement < 0.9 * state.best_decrement)
+        idle = jnp.where(progress, 0, state.idle + 1)
+        settled = (decrement < self.tol) & (reach < self.settled)
+        flat = decrement**2 < jnp.minimum(0.1 * jnp.max(floor * direction**2), 1e-3 * scale.grain)
+        runaway = ran_away(point.value, first, objective.rows.weight.sum())
+        verdicts = [
+            (~jnp.isfinite(point.value), Status.STALLED),
+            (runaway | flat & (reach > 0.05), Status.UNBOUNDED),
+            (degenerate & (settled | flat), Status.SINGULAR),
+            (settled, Status.CONVERGED),
+            ((found.length == 0) | (idle >= self.patience) | ~jnp.isfinite(decrement), Status.STALLED),
+        ]
+        status = jnp.int32(Status.RUNNING)
+        for holds, verdict in reversed(verdicts):
+            status = jnp.where(holds, jnp.int32(verdict), status)
+        best = jnp.where(progress, decrement, state.best_decrement)
+        evaluations = state.evaluations + found.trials
+        return State(point, direction, decrement, status, state.steps + 1, evaluations, first, best, idle, memory)
+
+    def solve(self, objective: Objective, theta: Array, max_steps: int | Array) -> State:
+        """Step until the status is final, with no return to the host."""
+        state = lax.while_loop(
+            lambda s: (s.status == Status.RUNNING) & (s.steps < max_steps),
+            lambda s: self.step(objective, s),
+            self.init(theta),
+        )
+        return state._replace(status=jnp.where(state.status == Status.RUNNING, Status.MAX_STEPS.value, state.status))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Newton(Solver):
+    """Newton's method, damped as far as it takes to make the Hessian positive definite."""
+
+    patience: ClassVar[int] = 8
+
+    def _memory(self, theta: Array) -> Array:
+        return jnp.zeros((theta.size, theta.size), theta.dtype)
+
+    def _propose(self, objective: Objective, point: Point, length: Array, memory: Any) -> Proposal:
+        hessian = objective.hessian(point.theta)
+        floor = self.scale.floor(jnp.diag(hessian), hessian.dtype)
+        free = jnp.broadcast_to(objective.free, floor.shape)
+        restricted = jnp.where(free & free[:, None], hessian, 0) + jnp.diag(jnp.where(free, 0, 1e3 * floor))
+
+        def factor(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
+            damping = 10 * attempt[0]
+            return damping, lax.linalg.cholesky(restricted + jnp.diag(damping * floor), symmetrize_input=False)
+
+        damping, lower = lax.while_loop(
+            lambda attempt: jnp.isnan(jnp.diag(attempt[1])).any() & (attempt[0] < 1e30),
+            factor,
+            (jnp.asarray(1e-3, hessian.dtype), jnp.full_like(hessian, jnp.nan)),
+        )
+        degenerate = (damping > 0.5) | jnp.any(jnp.diag(lower) ** 2 < floor)
+        return Proposal(-cho_solve((lower, True), point.gradient), floor, degenerate, hessian)
+
+
+class _History(NamedTuple):
+    position: Array
+    direction: Array
+    pairs: Any
+
+
+def _identity(u: Array) -> Array:
+    return u
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LBFGS(Solver):
+    """optax's L-BFGS in the variables u of θ = θ₀ + basis(u).
+
+    `basis` is a linear function, and a pytree, that should make the Hessian about the identity.
+    """
+
+    basis: Callable[[Array], Array] = jax.tree_util.Partial(_identity)  # noqa: RUF009 (immutable)
+    patience: ClassVar[int] = 50
+
+    @staticmethod
+    def _transformation(theta: Array) -> Any:
+        import optax
+
+        # A long history pays on hard problems, and costs 16 bytes per pair and parameter.
+        return optax.scale_by_lbfgs(memory_size=int(np.clip(2**22 // theta.size, 5, 30)))
+
+    def _memory(self, theta: Array) -> _History:
+        zeros = jnp.zeros_like(theta)
+        pairs = self._transformation(theta).init(zeros)
+        return _History(zeros, zeros, pairs._replace(weights_memory=pairs.weights_memory.astype(theta.dtype)))
+
+    def _propose(self, objective: Objective, point: Point, length: Array, memory: _History) -> Proposal:
+        position, pairs = memory.position + length * memory.direction, memory.pairs
+        (gradient,) = jax.vjp(self.basis, position)[1](point.gradient)
+        # A step without positive curvature would spoil the approximation: record it as no step.
+        curved = (gradient - pairs.updates) @ (position - pairs.params) > 0
+        pairs = pairs._replace(
+            params=jnp.where(curved, pairs.params, position), updates=jnp.where(curved, pairs.updates, gradient)
+        )
+        scaled, following = self._transformation(position).update(gradient, pairs, position)
+        # optax would shrink the first step to length 1, but the basis has already scaled it.
+        direction = -jnp.where(pairs.count == 0, gradient, scaled)
+        step = jnp.where(objective.free, self.basis(direction), 0)
+        floor = self.scale.floor(jnp.zeros_like(step), step.dtype)
+        return Proposal(step, floor, jnp.bool_(False), _History(position, direction, following))

@@ -1,0 +1,39 @@
+"""The library's error and warning, and the helpers that word their messages."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+__all__ = ["FitWarning", "InputError"]
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause, the place and the remedy."""
+
+
+class FitWarning(UserWarning):
+    """A result that should not be taken at face value."""
+
+
+def printable(text: object) -> str:
+    """Users' text with control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
+    """The first few items and a count of the rest."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return separator.join(texts[:limit]) + rest
+
+
+def plural(count: float, noun: str) -> str:
+    """`1 row`, `2 rows`."""
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among the choices."""
+    choices = list(choices)
+    close = get_close_matches(str(name), choices[:10_000], n=1)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    return InputError(f"There is no {kind} {name!r}. {hint}The choices are: {listing(choices, 20)}.")

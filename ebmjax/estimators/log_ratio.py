@@ -1,0 +1,41 @@
+"""The ratio R(x, A) = exp(−E(x)) / Σ_{x′∈A} exp(−E(x′)), kept in logarithms."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+class Ratio(NamedTuple):
+    """log R and the log-odds t = log R − log(1−R), per component. R itself rounds to 1 in ordinary fits.
+
+    `active` is False where a neighborhood holds x alone. Such a component adds nothing to the criterion, and its other
+    entries are placeholders.
+    """
+
+    log_r: Array
+    log_odds: Array
+    active: Any = True
+
+    @classmethod
+    def from_log_odds(cls, t: Array, active: Any = True) -> "Ratio":
+        return cls(log_sigmoid(t), t, active)
+
+    @classmethod
+    def from_log_r(cls, log_r: Array) -> "Ratio":
+        """For a neighborhood summed with x in it. 1−R is then known only to rounding error."""
+        return cls(log_r, log_r - jnp.log(-jnp.expm1(jnp.minimum(log_r, -jnp.finfo(log_r.dtype).eps))))
+
+    @classmethod
+    def from_gaps(cls, gaps: Array, mask: Any) -> "Ratio":
+        """From E(x′) − E(x) for the other members x′, [C, M], of which `mask` marks those that exist."""
+        if isinstance(mask, np.ndarray) and mask.all() and gaps.shape[-1] == 1:
+            return cls.from_log_odds(gaps[:, 0])
+        active = jnp.any(mask, axis=-1)
+        logits = jnp.where(mask, -gaps, jnp.where(active[:, None], -jnp.inf, 0))
+        return cls.from_log_odds(-jax.nn.logsumexp(logits, axis=-1), active)
+
+
+log_sigmoid = jax.nn.log_sigmoid

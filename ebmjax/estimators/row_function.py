@@ -1,0 +1,106 @@
+"""A model and an estimator as the engine's per-row function."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..engine.cost import PRODUCT_SPEEDUP
+from ..engine.reduction import Rows, reduce_rows
+from ..models import Model
+from ..models.builtin import SiteRegression
+from ..sampling.enumeration import exact_log_partition
+from .estimator import Estimator
+from .neighborhoods import Everything, SiteChanges
+from .log_ratio import Ratio
+
+
+class Row(NamedTuple):
+    """One observation. `weights` [C] weights its components. `context` is the place of its y among the distinct ones."""
+
+    x: Any
+    y: Any = None
+    weights: Any = None
+    context: Any = None
+
+
+class Shared(NamedTuple):
+    theta: Array
+    log_sums: Array | None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Criterion:
+    """Σ_c g(R(x, N_c(x))) as a function of a flat θ: C times the paper's m.
+
+    `contexts` holds the distinct values of y, when a sum over the whole space should be taken once for each.
+    """
+
+    model: Model
+    estimator: Estimator
+    contexts: Any = None
+
+    def prepare(self, theta: Array) -> Shared:
+        if isinstance(self.estimator.neighborhood, Everything):
+            if not self.model.conditional:
+                return Shared(theta, exact_log_partition(self.model, theta, None))
+            if self.contexts is not None:
+                return Shared(theta, lax.map(lambda y: exact_log_partition(self.model, theta, y), self.contexts))
+        return Shared(theta, None)
+
+    def ratio(self, shared: Shared, row: Row, components: Any = slice(None)) -> Ratio:
+        params, x = self.model.unflatten(shared.theta), row.x.astype(shared.theta.dtype)
+        neighborhood = self.estimator.neighborhood
+        if isinstance(neighborhood, Everything) and shared.log_sums is not None:
+            log_sum = shared.log_sums if row.context is None else shared.log_sums[row.context]
+            return neighborhood.from_log_sum(self.model, params, x, row.y, log_sum)
+        return neighborhood.ratio(self.model, params, x, row.y, components)
+
+    def __call__(self, shared: Shared, row: Row) -> Array:
+        return self._sum(self.ratio(shared, row), row)
+
+    def _sum(self, ratio: Ratio, row: Row) -> Array:
+        terms = self.estimator.transfer(ratio)
+        return terms.sum() if row.weights is None else terms @ row.weights
+
+    def block_work(self) -> float | None:
+        """The work per row of `hessian`, in the engine's units, or None where there are no blocks."""
+        if not isinstance(self.model, SiteRegression) or not isinstance(self.estimator.neighborhood, SiteChanges):
+            return None
+        d, s, k = self.model._design.index.shape
+        return k * k * (1 + d * s * s / PRODUCT_SPEEDUP)
+
+    def hessian(self, theta: Array, rows: Rows) -> Array | None:
+        """The summed Hessian from per-site blocks, where the model and the neighborhood allow it.
+
+        Autodiff gives each row's curvature in its site energies, which are linear in θ. That costs D·K² per row for K
+        features, where `jax.hessian` costs P·D·K.
+        """
+        model, neighborhood = self.model, self.estimator.neighborhood
+        if not isinstance(model, SiteRegression) or not isinstance(neighborhood, SiteChanges):
+            return None
+        index, coefficient = model._design
+        (d, s, k), q = index.shape, max(model.sizes)
+
+        def curvature(row: Row) -> tuple[Array, Array]:
+            x = row.x.astype(theta.dtype)
+            energies = model._site_energies(model.unflatten(theta), x, row.y)
+            slope = jax.grad(lambda e: self._sum(neighborhood.from_site_energies(model.sizes, e, x, slice(None)), row))
+            # No component involves two sites, so one tangent serves the same state of every site.
+            tangents = jnp.broadcast_to(jnp.eye(q, dtype=theta.dtype)[q - s :, None], (s, d, q))
+            blocks = jax.vmap(lambda v: jax.jvp(slope, (energies,), (v,))[1][:, q - s :], out_axes=1)(tangents)
+            return blocks.ravel(), model._features(x, row.y)
+
+        def kernel(chunk: Rows) -> Array:
+            blocks, z = jax.vmap(curvature)(chunk.data)
+            return (chunk.weight[:, None] * blocks).T @ (z[:, :, None] * z[:, None]).reshape(len(z), k * k)
+
+        blocks = reduce_rows(kernel, rows).reshape(d, s, s, k, k)
+        left, right = (slice(None), slice(None), None, slice(None), None), (slice(None), None, slice(None), None)
+        factor = jnp.asarray(coefficient, theta.dtype)
+        place = jnp.asarray(index)
+        hessian = jnp.zeros((theta.size, theta.size), theta.dtype)
+        return hessian.at[place[left], place[right]].add(blocks * factor[left] * factor[right])

@@ -1,0 +1,177 @@
+"""The scale of each parameter, and variables in which the criterion is about as curved in every direction.
+
+Both come from the model and the data, whatever the estimator: from how single-site changes move the energy.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from ..engine.objective import hessian_products, score_function
+from ..engine.reduction import Rows, reduce_rows
+from ..estimators import Estimator, Transfer, neighborhoods
+from ..estimators.row_function import Criterion, Row
+from ..models import Model
+from ..models.builtin import SiteRegression
+
+
+@dataclass
+class Conditioning:
+    """For any energy, from derivatives on a sample of the rows. All arrays are on the host."""
+
+    model: Model
+    rows: Rows
+    theta: np.ndarray
+    ridge: np.ndarray
+    free: np.ndarray
+    room: int
+
+    @property
+    def start(self) -> np.ndarray:
+        return self.theta
+
+    @property
+    def unit(self) -> np.ndarray:
+        """About how far one unit of each parameter moves a log-odds."""
+        squares, fourths = self._moments
+        # This ratio is the size of a derivative on the rows where it is not zero, however few those are.
+        return np.where(squares > 0, np.sqrt(fourths / np.where(squares > 0, squares, 1)), 1)
+
+    def basis(self) -> Partial:
+        """Scale by the diagonal of the log-odds' Gram matrix, then shrink its largest eigenvalues to the rest.
+
+        Those come from features that are not centred. Two rounds of Hessian-vector products find them.
+        """
+        size, dtype, total = self.model.size, self.theta.dtype, self.rows.weight.sum()
+        diagonal = self._moments[0] / 4
+        diagonal = np.where(diagonal > 0, diagonal, self.unit**2 / self.room) * total + 2 * self.ridge
+        scale = self.free / np.sqrt(diagonal)
+        rank = int(min(size, 200, max(2**24 // size, 1)))
+        gram = Criterion(self.model, Estimator(neighborhoods.flips(), Transfer.from_log_odds(_square)))
+        sample = self._sample(max(256, 100 * rank // len(self.model.sizes)))
+        sample = sample.packed(min(self.room, max(256, 100 * rank // len(self.model.sizes))))
+
+        def times(vectors: np.ndarray) -> np.ndarray:
+            products = _products(gram, self.theta, sample, (vectors * scale).astype(dtype))
+            return (np.asarray(products, float) * total + 2 * self.ridge * vectors * scale) * scale
+
+        vectors = np.random.default_rng(0).normal(size=(rank, size))
+        vectors = np.linalg.qr((times(vectors) if rank < size else vectors).T)[0].T
+        directions, values, _ = np.linalg.svd(times(vectors).T, full_matrices=False)
+        level = max(values[-1], 0.01)
+        shrink = np.sqrt(level / np.maximum(values, level)) - 1
+        return Partial(_deflated, *(a.astype(dtype) for a in (scale / np.sqrt(level), directions, shrink)))
+
+    def _sample(self, count: int) -> Rows:
+        """At most `count` rows, whose weights sum to 1."""
+        chosen = np.random.default_rng(0).permutation(len(self.rows.weight))[:count]
+        rows = jax.tree.map(lambda a: a[chosen], self.rows)
+        return rows._replace(weight=rows.weight / rows.weight.sum())
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean square and fourth power of ∇ Σ_c ±t_c. With random signs, the first is Σ_c (∇t_c)² on average."""
+        m = Criterion(self.model, Estimator(neighborhoods.flips(), Transfer.from_log_odds(_same)))
+        sample = self._sample(2048)
+        signs = np.random.default_rng(0).choice([-1, 1], (len(sample.weight), sum(q - 1 for q in self.model.sizes)))
+        data = Row(sample.data.x, sample.data.y, signs.astype(self.theta.dtype))
+        sums = _power_sums(m, self.theta, sample._replace(data=data).packed(min(self.room, 2048)))
+        squares, fourths = (np.asarray(a, float) for a in sums)
+        return np.where(np.isfinite(fourths) & (fourths > 0), squares, 0), fourths
+
+
+def _same(t: Array) -> Array:
+    return t
+
+
+def _square(t: Array) -> Array:
+    """Its Hessian is ∇t ∇tᵀ/4, which is pseudolikelihood's curvature at even odds."""
+    return (t - lax.stop_gradient(t)) ** 2 / 8
+
+
+@jax.jit
+def _power_sums(m: Criterion, theta: Array, rows: Rows) -> Any:
+    def kernel(chunk: Rows) -> tuple[Array, Array]:
+        squares = jax.vmap(score_function(m, theta))(chunk.data) ** 2
+        return chunk.weight @ squares, chunk.weight @ squares**2
+
+    return reduce_rows(kernel, rows)
+
+
+_products = jax.jit(hessian_products)
+
+
+def _deflated(scale: Array, directions: Array, shrink: Array, u: Array) -> Array:
+    return scale * (u + directions @ (shrink * (u @ directions)))
+
+
+@dataclass
+class CentredConditioning(Conditioning):
+    """In closed form, for a model whose sites are regressions: centre and scale the features."""
+
+    model: SiteRegression
+
+    @cached_property
+    def _statistics(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The features' means, variances and ranges, and the frequencies [D, Q] of the states."""
+        (x, y, *_), weight = self.rows.data, self.rows.weight / self.rows.weight.sum(dtype=float)
+        sums: Any = 0
+        extent, origin = np.zeros(1), None
+        for start in range(0, len(x), 1024):
+            part = slice(start, start + 1024)
+            z = self.model._features(x[part].astype(float), None if y is None else y[part])
+            origin = z[0].copy() if origin is None else origin
+            z -= origin
+            sums = sums + np.stack([weight[part] @ z, weight[part] @ (z * z)])
+            extent = np.maximum(extent, abs(z).max(axis=0))
+        states = np.stack([np.einsum("n,nd->d", weight, x == a) for a in range(1, max(self.model.sizes))], axis=1)
+        frequencies = np.column_stack([1 - states.sum(axis=1), states]).clip(0) + 0.5 / max(self.room, 1 / weight.min())
+        frequencies /= frequencies.sum(axis=1, keepdims=True)
+        return origin + sums[0], (sums[1] - sums[0] ** 2).clip(0), np.where(extent > 0, extent, 1), frequencies
+
+    def _gather(self, values: np.ndarray, features: Any = slice(None)) -> np.ndarray:
+        """Per parameter, the sum of values [D, S, K] over the weights that it makes."""
+        index, coefficient = (a[..., features] for a in self.model._design)
+        return np.bincount(index.ravel(), ((coefficient != 0) * values).ravel(), self.model.size)
+
+    @property
+    def start(self) -> np.ndarray:
+        """Fields that match the marginal frequencies."""
+        logs, s = np.log(self._statistics[3]), self.model._design.index.shape[1]
+        odds = logs[:, -s:] - logs[:, :1]
+        uses = self._gather(np.ones(1), 0)
+        return np.where(uses > 0, self._gather(odds, 0) / uses.clip(1), self.theta)
+
+    @property
+    def unit(self) -> np.ndarray:
+        uses = self._gather(np.ones(1))
+        return np.where(
+            uses > 0, self._gather(abs(self.model._design.coefficient) * self._statistics[2]) / uses.clip(1), 1
+        )
+
+    def basis(self) -> Partial:
+        mean, variance, extent, frequencies = self._statistics
+        index, coefficient = self.model._design
+        p = frequencies[:, -index.shape[1] :, None]
+        spread = np.concatenate([[1], np.maximum(variance, extent**2 / self.room)[1:]])
+        diagonal = self._gather(coefficient**2 * p * (1 - p) * spread) * self.rows.weight.sum() + 2 * self.ridge
+        scale = self.free / np.sqrt(np.where(diagonal > 0, diagonal, 1))
+        share = (coefficient[..., 0] != 0) / self._gather(np.ones(1), 0).clip(1)[index[..., 0]]
+        arrays = (a.astype(self.theta.dtype) for a in (scale, mean, share))
+        return Partial(_centred, self.model, index[..., 0], *arrays)
+
+
+def _centred(model: SiteRegression, fields: Array, scale: Array, mean: Array, share: Array, u: Array) -> Array:
+    """Each field gives back what the other weights add at the mean of the features."""
+    theta = scale * u
+    return theta.at[fields].add(-share * (model._weights(model.unflatten(theta))[..., 1:] @ mean[1:]))
+
+
+def conditioning_for(model: Model) -> type[Conditioning]:
+    return CentredConditioning if isinstance(model, SiteRegression) else Conditioning

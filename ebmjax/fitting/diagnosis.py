@@ -1,0 +1,129 @@
+"""Whether the point where the solvers ended is a maximum, and if not, which parameters are to blame and what helps."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ..engine.objective import Objective
+from ..engine.sandwich import Bread
+from ..engine.solvers import Status
+from ..errors import listing
+from .parameters import describe
+from .problem import Problem
+from .solving import Solution
+
+_value = jax.jit(lambda objective, theta: objective.value_and_gradient(theta)[0])
+
+
+class Verdict(NamedTuple):
+    """`withheld` marks the parameters that get no standard error."""
+
+    status: Status
+    withheld: np.ndarray
+    notes: tuple[str, ...]
+
+
+def diagnose(problem: Problem, objective: Objective, solution: Solution, bread: Bread | None, proven: bool) -> Verdict:
+    """Judge a solution, by its Hessian's `bread` if that was formed. `proven`: an empty cell proves it unbounded."""
+    model, free, status = problem.model, problem.free, solution.status
+    reach = abs(solution.direction * problem.scale.unit)
+    if solution.runaway:
+        moved = abs(solution.theta - problem.theta) * problem.scale.unit
+        return Verdict(Status.UNBOUNDED, free, (_RUNAWAY.format(_leading(problem, moved)),))
+
+    concerned = np.zeros(model.size, bool)
+    near = status not in (Status.MAX_STEPS, Status.STALLED) or solution.decrement**2 < 1e-3 * problem.scale.grain
+    if near and bread is not None and bread.flat.size:
+        concerned[free] = _loaded(bread.flat * problem.scale.unit[free, None], problem.dtype)
+        status = _probe(problem, objective, solution, bread)
+    elif status == Status.SINGULAR:  # the solver's test is the coarser one
+        status = Status.CONVERGED if solution.decrement < solution.tol else Status.STALLED
+    elif status == Status.UNBOUNDED:
+        concerned = reach > 0.01 * reach.max()
+    if proven and (near or bread is None) and (status != Status.CONVERGED or bread is None) and problem.empty_cells:
+        status = Status.UNBOUNDED
+        concerned[[i for cell in problem.empty_cells for i in cell.direction]] = True
+
+    if status == Status.CONVERGED:
+        return Verdict(status, concerned, (_UNCHECKED,) if bread is None else ())
+    if status in (Status.MAX_STEPS, Status.STALLED):
+        names = describe(model, concerned) if concerned.any() else _leading(problem, reach)
+        template = _MAX_STEPS if status == Status.MAX_STEPS else _STALLED
+        return Verdict(status, free, (template.format(solution.steps, solution.decrement, solution.tol, names),))
+    notes = [(_UNBOUNDED if status == Status.UNBOUNDED else _SINGULAR).format(describe(model, concerned))]
+    if status == Status.UNBOUNDED and problem.empty_cells:
+        notes.append(_explain_cells(problem))
+    # The others' errors rest on H's flat directions having been found and set aside.
+    sound = near and (bread is None or bread.flat.size > 0)
+    return Verdict(status, concerned if sound else free, tuple(notes))
+
+
+def _loaded(directions: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Which parameters take part in these directions, beyond rounding error."""
+    return np.linalg.norm(np.linalg.qr(directions)[0], axis=1) > (1e-4 if dtype == np.float64 else 3e-3)
+
+
+def _probe(problem: Problem, objective: Objective, solution: Solution, bread: Bread) -> Status:
+    """Retrace the flat part of the way from the model's own start, and repeat it.
+
+    Under separation, going back costs much and going on costs nothing. Along a ridge the two cost the same.
+    """
+    path = np.zeros(problem.model.size)
+    path[problem.free] = bread.flat_part((solution.theta - problem.model._layout.start)[problem.free])
+    back, on = (float(_value(objective, problem.cast(solution.theta + s * path))) - solution.value for s in (-1, 1))
+    noise = 1e-4 * problem.scale.grain + 10 * np.finfo(problem.dtype).eps * abs(solution.value)
+    if min(back, on) < -10 * noise:
+        return Status.STALLED
+    return Status.UNBOUNDED if back > 10 * max(on, noise) and on < problem.scale.grain else Status.SINGULAR
+
+
+def _leading(problem: Problem, sizes: np.ndarray) -> str:
+    order = np.argsort(-np.nan_to_num(sizes), kind="stable")
+    return listing(problem.model.names[i] for i in order[problem.free[order]][:5])
+
+
+def _explain_cells(problem: Problem) -> str:
+    columns, levels = list(problem.table.coding), list(problem.table.coding.values())
+    groups = defaultdict(list)
+    for cell in problem.empty_cells:
+        groups[cell.sites].append(cell.states)
+    facts = []
+    for sites, states in groups.items():
+        if sorted(states) in ([(0, 1), (1, 0)], [(0, 0), (1, 1)]) and all(len(levels[i]) == 2 for i in sites):
+            relation = "the same" if (0, 1) in states else "opposite"
+            facts.append(f"{columns[sites[0]]} and {columns[sites[1]]} are {relation} in every row")
+        else:
+            for cell_states in states:
+                terms = (f"{columns[i]} = {levels[i][a]}" for i, a in zip(sites, cell_states, strict=True))
+                facts.append(f"no row has {' with '.join(terms)}")
+    constant = " A single l2 leaves fields unpenalised: use l2={'fields': 1}." * any(len(s) == 1 for s in groups)
+    return f"In the data, {listing(facts, 6, '; ')}.{constant}"
+
+
+_UNCHECKED = (
+    "The Hessian was not formed, so singularity was not checked. It is checked when standard errors are computed."
+)
+_RUNAWAY = (
+    "Unbounded: the criterion grows without limit on these data, most of all through {}, so it gives no estimate. gsm "
+    "does this when rows' neighbors are absent from the data, and a penalty does not stop it. Use pl."
+)
+_UNBOUNDED = (
+    "Unbounded: the criterion has no finite maximum in {}. Some states are predicted perfectly (separation), so the "
+    "values shown for these are arbitrary and have no standard error. Add a penalty (--l2 1, or l2=1), leave out a "
+    "column, or try another estimator."
+)
+_SINGULAR = (
+    "Singular: the data do not determine {}, so the values shown for these are one choice of many and have no standard "
+    "error. Hold some fixed (fixed=), add a penalty (--l2 1, or l2=1), or remove a redundant term. If the start was a "
+    "saddle point, such as all zeros in a product, give another (init=)."
+)
+_MAX_STEPS = (
+    "Not converged after {} steps: the Newton decrement is {:.2g}, and tol is {:.2g}. Most unsettled: {}. No standard "
+    "errors are given. Raise --max-steps (max_steps=), or add a penalty (--l2 1, or l2=1)."
+)
+_STALLED = (
+    "Stalled after {} steps, at a Newton decrement of {:.2g} where tol is {:.2g}. Most unsettled: {}. No standard "
+    "errors are given. Check that the energy is smooth and computed in float64, start elsewhere (init=), or raise tol."
+)

@@ -1,0 +1,143 @@
+"""Named estimates with a covariance: intervals, a DataFrame and a printed table."""
+
+import math
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import InputError, printable
+from .uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Text(str):
+    """A string that shows as itself at a prompt or in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def frozen(array: Any) -> np.ndarray:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+class Estimates:
+    """Immutable, flat and aligned: `names`, `theta`, `se` and `cov`.
+
+    A standard error is NaN where none can be trusted, and 0 for a fixed parameter.
+    """
+
+    theta: np.ndarray
+    notes: tuple[str, ...]
+    _uncertainty: Uncertainty
+    _names: tuple[str, ...]
+    _heading: tuple[str, ...]
+
+    def __init__(self, **attributes: Any) -> None:
+        vars(self).update(attributes, theta=frozen(attributes["theta"]))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A result cannot be changed, so {name!r} cannot be set.")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {printable(self._heading[0])}>"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._names
+
+    @property
+    def cov(self) -> np.ndarray:
+        """Var(θ̂) by the sandwich, [P, P], computed on first use."""
+        return frozen(self._uncertainty.cov)
+
+    @cached_property
+    def se(self) -> np.ndarray:
+        """The sandwich standard errors, [P], computed on first use."""
+        return frozen(np.sqrt(self._uncertainty.variances.clip(0)))
+
+    def conf_int(self, level: float = 0.95) -> np.ndarray:
+        """Normal confidence intervals, [P, 2]."""
+        if not 0.5 <= level < 1:
+            raise InputError(f"level is the coverage, at least 0.5 and below 1, such as 0.95; got {level!r}.")
+        return self.theta[:, None] + NormalDist().inv_cdf((1 + level) / 2) * self.se[:, None] * [-1, 1]
+
+    def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
+        if not se:
+            return {"estimate": self.theta}
+        lower, upper = self.conf_int(level).T
+        z = self.theta / np.where(self.se > 0, self.se, np.nan)
+        p = np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z])
+        return {"estimate": self.theta, "se": self.se, "z": z, "p": p, "lower": lower, "upper": upper}
+
+    def to_frame(self, level: float = 0.95, *, se: bool = True) -> "pd.DataFrame":
+        """A row per parameter, indexed by name: `estimate`, `se`, `z`, two-sided `p`, `lower` and `upper`."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns(level, se), index=pd.Index(self.names, name="name"))
+
+    def summary(self, level: float = 0.95, *, se: bool | None = None, notes: bool = True) -> str:
+        """The result as text. A costly covariance is left out, unless it is known already or `se` is True."""
+        columns = self._columns(level, self._uncertainty.ready if se is None else se)
+        titles = {"lower": f"{50 - 50 * level:g}%", "upper": f"{50 + 50 * level:g}%"}
+        # Four decimals would hide a parameter whose whole scale is smaller.
+        scale = np.nan_to_num(columns.get("se", np.maximum(abs(self.theta), 1)), nan=1)
+        tiny = (scale > 0) & (scale < 1e-3)
+        cells = [[titles.get(name, name), *map(partial(_cell, name), values, tiny)] for name, values in columns.items()]
+        for i in np.flatnonzero(columns.get("se", np.ones(1)) == 0):
+            for column, text in zip(cells[1:], ["fixed", "", "", "", ""], strict=True):
+                column[i + 1] = text
+        remarks = list(self.notes) if notes else []
+        if notes and se is None and "se" not in columns:
+            remarks.append("Standard errors have not been computed: use .se or summary(se=True).")
+        table = _aligned([["parameter", *map(printable, self.names)], *cells])
+        footer = ["", *(f"Note: {printable(remark)}" for remark in remarks)] if remarks else []
+        return Text("\n".join([*map(printable, self._heading), "", *table, *footer]))
+
+
+def _cell(column: str, value: float, tiny: bool) -> str:
+    if math.isnan(value):
+        return "-"
+    if column == "p":
+        return "<0.001" if value < 0.001 else f"{value:.3f}"
+    if column == "z":
+        return f"{value:z.2f}"
+    return f"{value:.3e}" if tiny or abs(value) >= 1e6 else f"{value:z.4f}"
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _aligned(columns: Sequence[Sequence[str]]) -> list[str]:
+    """Lines with the first column set left and the others right."""
+    widths = [max(map(_width, column)) for column in columns]
+    return [
+        "  ".join([name + " " * (widths[0] - _width(name)), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for name, *cells in zip(*columns, strict=True)
+    ]
+
+
+class Mapped(Uncertainty):
+    """The covariance after a linear map, which acts on the first axis of an array."""
+
+    def __init__(self, source: Uncertainty, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._source, self._function = source, function
+
+    @property
+    def ready(self) -> bool:  # type: ignore[override]
+        return self._source.ready
+
+    @cached_property
+    def cov(self) -> np.ndarray:  # type: ignore[override]
+        return self._function(self._function(self._source.cov).T)

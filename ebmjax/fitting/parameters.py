@@ -1,0 +1,89 @@
+"""`init`, `fixed` and `l2` as one number per flat parameter."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..errors import InputError, listing, unknown
+from ..models import Model
+
+
+def _places(model: Model, name: Any, argument: str) -> slice:
+    """A parameter's name, or a whole leaf's, as a slice of θ."""
+    groups = model._layout.groups()
+    if name in groups:
+        return groups[name]
+    for spelling in (name, ":".join(reversed(str(name).split(":")))):
+        if spelling in model.names:
+            return slice(i := model.names.index(spelling), i + 1)
+    raise InputError(f"In {argument}: {unknown('parameter', name, dict.fromkeys([*groups, *model.names]))}")
+
+
+def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, np.ndarray]]:
+    """Slices of θ and their values, from a mapping by name, a pytree like the model's, or a flat vector."""
+    if isinstance(given, Mapping) and not any(isinstance(value, Mapping) for value in given.values()):
+        pairs = [(_places(model, name, argument), name, value) for name, value in given.items()]
+        pairs.sort(key=lambda pair: pair[0].start - pair[0].stop)  # a single name overrides its leaf
+    elif jax.tree.structure(given) == model._layout.treedef and not jax.tree_util.all_leaves([given]):
+        leaves = [leaf for i, leaf in enumerate(jax.tree.leaves(given)) if i not in model._layout.static]
+        pairs = list(zip(model._layout.spans, model._layout.paths, leaves, strict=True))
+    else:
+        pairs = [(slice(0, model.size), "the flat vector", given)]
+    for span, name, value in pairs:
+        array, size = np.asarray(value), span.stop - span.start
+        if array.dtype.kind not in "biuf" or not np.isfinite(array).all() or (array.ndim and array.size != size):
+            raise InputError(
+                f"In {argument}, {name} needs {size} finite numbers, or one for all; got {array.dtype} of shape "
+                f"{array.shape}. Give a pytree like model.params, a flat vector, or a mapping by name."
+            )
+        yield span, array.ravel()
+
+
+def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The starting θ, which entries of it the user set, and which entries may move."""
+    theta, given, free = model._layout.start.copy(), np.zeros(model.size, bool), np.ones(model.size, bool)
+    if hasattr(init, "theta") and hasattr(init, "names"):
+        if len(init.names) != model.size:
+            raise InputError(f"init is a fit with {len(init.names)} parameters, but the model has {model.size}.")
+        init = init.theta
+    for span, values in _entries(model, init, "init") if init is not None else ():
+        theta[span], given[span] = values, True
+    names = [fixed] if isinstance(fixed, str) else fixed
+    if isinstance(names, list | tuple | set) and all(isinstance(name, str) for name in names):
+        fixed = dict.fromkeys(names, True)
+    for span, values in _entries(model, fixed, "fixed") if fixed is not None else ():
+        if values.dtype == bool:
+            free[span] = ~values
+        elif isinstance(fixed, Mapping):
+            theta[span], free[span] = values, False
+        else:
+            raise InputError("fixed must be names, a mapping from names to values, or a mask of True and False.")
+    if not free.any():
+        raise InputError("fixed holds every parameter, so there is nothing to fit. Use criterion() to evaluate.")
+    return theta, given | ~free, free
+
+
+def penalty(model: Model, strength: Any, argument: str) -> np.ndarray:
+    """A strength per parameter."""
+    result = np.zeros(model.size)
+    for span, values in _entries(model, strength, argument) if strength is not None else ():
+        result[span] = values
+    if (result < 0).any():
+        raise InputError(f"{argument} must be at least 0, but it is {result.min():g}.")
+    return np.where(model._unpenalised(), 0, result) if np.isscalar(strength) or _is_0d(strength) else result
+
+
+def _is_0d(value: Any) -> bool:
+    return getattr(value, "shape", None) == ()
+
+
+def describe(model: Model, mask: np.ndarray) -> str:
+    """These parameters in words, by whole leaves where possible."""
+    mask, parts = mask.copy(), []
+    for name, span in model._layout.groups().items():
+        if span.stop - span.start > 1 and mask[span].all():
+            parts.append(f"all {span.stop - span.start:,} {name}" if name.endswith("s") else f"all of {name}")
+            mask[span] = False
+    return listing([*parts, *(model.names[i] for i in np.flatnonzero(mask))], 12)

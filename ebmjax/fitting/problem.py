@@ -1,0 +1,91 @@
+"""A model, a table and the user's settings, made ready for the engine."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..data.table import Table, distinct_rows
+from ..engine.cost import PRODUCT_SPEEDUP
+from ..engine.objective import Objective, gradient_cost
+from ..engine.reduction import Rows
+from ..engine.solvers import Scale
+from ..estimators import Estimator
+from ..estimators.neighborhoods import Everything
+from ..estimators.row_function import Criterion, Row
+from ..models import Model
+from ..models.builtin import BuiltIn, EmptyCell
+from .conditioning import Conditioning, conditioning_for
+
+
+@dataclass
+class Problem:
+    """`theta` is the model's own start with the user's values, marked by `given`, laid over it."""
+
+    model: Model
+    table: Table
+    theta: np.ndarray
+    given: np.ndarray
+    free: np.ndarray
+    ridge: np.ndarray
+    dtype: np.dtype
+
+    def cast(self, values: Any) -> np.ndarray:
+        return np.asarray(values, self.dtype)
+
+    @cached_property
+    def host_rows(self) -> Rows:
+        x, y, weight, weight2 = self.table.merged()
+        y = self.cast(y) if y is not None and y.dtype.kind == "f" else y
+        return Rows(Row(x, y), self.cast(weight), self.cast(weight2))
+
+    @cached_property
+    def room(self) -> int:
+        """A bound on the distinct rows that depends on the table's shape alone, and so fixes the compiled shapes."""
+        return self.table.length if self.model.conditional else min(self.table.length, math.prod(self.model.sizes[:64]))
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.host_rows.packed(self.room)
+
+    @cached_property
+    def conditioning(self) -> Conditioning:
+        kind = conditioning_for(self.model)
+        return kind(self.model, self.host_rows, self.cast(self.theta), self.ridge, self.free, self.room)
+
+    @cached_property
+    def scale(self) -> Scale:
+        """One observation weighs 1, or less where counts are fractions, but never under 1e-9 of the total."""
+        grain = max(min(float(self.table.counts.min()), 1), 1e-9 * self.table.n)
+        return Scale(self.cast(self.conditioning.unit), self.cast(grain))
+
+    @cached_property
+    def empty_cells(self) -> list[EmptyCell]:
+        """The empty cells that let parameters run off, since none of those is fixed or penalised."""
+        loose = self.free & (self.ridge == 0)
+        cells = self.model._empty_cells(self.host_rows.data.x) if isinstance(self.model, BuiltIn) else []
+        return [cell for cell in cells if loose[list(cell.direction)].all()]
+
+    def objective(self, estimator: Estimator) -> Objective:
+        rows, contexts = self.rows, None
+        if isinstance(estimator.neighborhood, Everything) and (y := self.host_rows.data.y) is not None:
+            first, context = distinct_rows(y)
+            slots = 1 << (len(first) - 1).bit_length()
+            if slots <= len(y) and slots * self.model.size <= 2**24:
+                contexts = y[np.resize(first, slots)]
+                rows = self.host_rows._replace(data=self.host_rows.data._replace(context=context)).packed(self.room)
+        return jax.device_put(
+            Objective(Criterion(self.model, estimator, contexts), rows, self.cast(self.ridge), self.free)
+        )
+
+    def work(self, objective: Objective) -> tuple[float, float]:
+        """Of one gradient and of one factored Hessian, in units of about a nanosecond on a CPU."""
+        size, m = self.model.size, objective.m
+        assert isinstance(m, Criterion)
+        gradient = gradient_cost(m, self.cast(self.theta), objective.rows).total(self.room)
+        blocks = m.block_work()
+        hessian = size * gradient if blocks is None else gradient + blocks * self.room
+        return gradient, hessian + size**3 / 6 / PRODUCT_SPEEDUP

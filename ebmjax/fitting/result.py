@@ -1,0 +1,137 @@
+"""The result of `fit`."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..data import Coding, read_table
+from ..data.container import PathLike
+from ..data.selection import match_sites
+from ..data.table import apply_na, read_features
+from ..engine.precision import precision
+from ..errors import InputError, plural
+from ..estimators import Estimator, loss
+from ..models import Model
+from ..models.builtin import BuiltIn
+from .estimates import Estimates, Mapped, frozen
+
+
+class Fit(Estimates):
+    """An immutable fitted model, holding NumPy arrays.
+
+    Attributes:
+        names, theta, se, cov: flat and aligned. `params` is `theta` as the model's pytree.
+        H, J: the mean Hessian of m (with a penalty's curvature) and the mean of ∇m ∇mᵀ. `cov` is H⁻¹JH⁻¹/n.
+        status: `converged`, `max_steps`, `stalled`, `unbounded` or `singular`.
+        notes: what was left out, penalised or found wrong.
+        n: the rows used, counts included.
+        coding: each column's labels, in the order of their states.
+        model, estimator: as fitted. A loaded fit has no estimator if that was your own and was not passed back in.
+        objective: the minimised −Σ_rows Σ_components g + penalty.
+        l2, fixed: the penalty's strength and whether it was held, per parameter.
+        steps, evaluations, decrement: the solver's work, and the Newton decrement at its end.
+        settings: the estimator's name, the optimizer, `tol`, `dtype` and how the table was read.
+    """
+
+    model: Model
+    estimator: Estimator | None
+    status: str
+    n: int | float
+    coding: Coding
+    objective: float
+    l2: np.ndarray
+    fixed: np.ndarray
+    steps: int
+    evaluations: int
+    decrement: float
+    settings: Mapping[str, Any]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.model.names
+
+    @property
+    def params(self) -> Any:
+        return self.model.unflatten(self.theta)
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+    @property
+    def H(self) -> np.ndarray:
+        return frozen(self._uncertainty.H)
+
+    @property
+    def J(self) -> np.ndarray:
+        return frozen(self._uncertainty.J)
+
+    @property
+    def _heading(self) -> tuple[str, ...]:  # type: ignore[override]
+        return *self._title(), *(f"Coding: {line}" for line in str(self.coding).split("\n"))
+
+    def _title(self) -> tuple[str, str]:
+        name = type(self.model).__name__ if isinstance(self.model, BuiltIn) else "Custom"
+        status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
+        return (
+            f"{name} model by {self.settings['estimator']}: {status}",
+            f"{plural(self.n, 'row')}, {plural(len(self.coding), 'variable')}, {plural(self.model.size, 'parameter')}; "
+            f"{'penalised, with ' if self.l2.any() else ''}sandwich standard errors",
+        )
+
+    def to_spins(self) -> Estimates:
+        """An Ising fit for spins s = ±1, with E = −Σ h_i·s_i − Σ_{i<j} J_ij·s_i·s_j: h under `a`, and J under `a:b`."""
+        return self._converted("spins", "In spins: state 0 is −1 and state 1 is +1")
+
+    def to_w(self) -> Estimates:
+        """An Ising fit as the symmetric W of E = −xᵀWx: W_aa under `a`, and W_ab under `a:b`."""
+        return self._converted("w", "As the symmetric W of E = −xᵀWx")
+
+    def _converted(self, name: str, title: str) -> Estimates:
+        if not isinstance(self.model, BuiltIn) or name not in self.model._conversions:
+            raise InputError(f"to_{name} converts an Ising model, and this is {self.model!r}.")
+        convert = partial(self.model._conversions[name], self.model)
+        return Estimates(
+            theta=convert(self.theta),
+            notes=self.notes,
+            _names=self.names,
+            _heading=(*self._heading, title),
+            _uncertainty=Mapped(self._uncertainty, convert),
+        )
+
+    def encode(self, data: Any) -> np.ndarray:
+        """A table's labels as this fit's states, [N, D], and −1 where a cell is missing.
+
+        Columns are matched by name. A label that the fit never saw is an error.
+        """
+        sheet = apply_na(read_table(data), self.settings["na"])
+        by_name = self.settings["named"] or set(self.coding) <= set(sheet.names)
+        columns = [sheet.column(name) for name in self.coding] if by_name and not self.settings["named"] else None
+        columns = columns or match_sites(sheet.columns, len(self.coding), list(self.coding) if by_name else None)
+        return self.coding.states(sheet, columns)
+
+    def score(self, data: Any, y: Any = None) -> np.ndarray:
+        """The estimator's m for each row of a table, [N], and NaN for an incomplete row. Higher is more typical.
+
+        For `pl` this is the mean over sites of log P(x_i | rest), and for `ml` it is log P(x), both in nats.
+        """
+        if self.estimator is None:
+            raise InputError("This fit used your own estimator. To score rows, pass it in: load(..., estimator=).")
+        sheet = read_table(data)
+        x = self.encode(sheet)
+        features = self.settings["features"]
+        y = read_features(sheet, features if y is None and self.model.conditional else y)[0]
+        with precision(np.dtype(self.settings["dtype"])):
+            values = -np.asarray(loss(self.model, self.estimator, self.params, x.clip(0), y), float)
+        return np.where((x < 0).any(axis=1), np.nan, values)
+
+    def save(self, path: PathLike, *, covariance: bool | None = None) -> None:
+        """Write one file that `ebmjax.load` opens. An earlier file is replaced only once the new one is whole.
+
+        A costly covariance is left out, unless it is known already or `covariance` is True.
+        """
+        from .saving import save_fit
+
+        save_fit(self, path, self._uncertainty.ready if covariance is None else covariance)

@@ -1,0 +1,108 @@
+"""A `Fit` to and from the container. docs/files.md describes the format."""
+
+from types import MappingProxyType
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..data import Coding
+from ..data.container import Container, PathLike, damage_reported, write_container
+from ..engine.precision import precision, working_dtype
+from ..errors import InputError, listing
+from ..estimators import Estimator
+from ..estimators.estimator import NAMED
+from ..models import BUILT_IN, Model
+from ..models.builtin import BuiltIn
+from .estimates import frozen
+from .result import Fit
+from .uncertainty import Stored
+
+_SCALARS = ("status", "n", "steps", "evaluations")
+_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
+
+
+def _energies(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarray:
+    with precision(working_dtype(None)):
+        params = model.unflatten(jax.numpy.asarray(theta))
+        y = None if y is None else jax.numpy.asarray(y)
+        return np.asarray(jax.vmap(lambda row: model._energy(params, row, y))(x.astype(float)), float)
+
+
+def save_fit(fit: Fit, path: PathLike, covariance: bool) -> None:
+    model = fit.model
+    arrays = {"theta": fit.theta, "l2": fit.l2, "fixed": fit.fixed, **{n: np.array(getattr(fit, n)) for n in _FLOATS}}
+    if covariance:
+        arrays |= {"cov": fit.cov, "H": fit.H, "J": fit.J}
+    if isinstance(model, BuiltIn) and BUILT_IN.get(model.kind) is type(model):
+        described = {"kind": model.kind, "settings": model._settings, "labels": model.labels}
+    else:
+        described = {"kind": None, "names": model.names, "sizes": model.sizes, "labels": model.labels}
+        # A few energies, by which `load` tells this model from another with the same parameters.
+        x = np.random.default_rng(0).integers(0, model.sizes, (16, len(model.sizes)))
+        y = vars(fit)["_example_y"]
+        arrays |= {"check_x": x, "check_energies": _energies(model, fit.theta, x, y)} | (
+            {} if y is None else {"check_y": y}
+        )
+    meta = {
+        "model": described,
+        "named_estimator": fit.estimator is not None and NAMED.get(fit.estimator.name) is fit.estimator,
+        "coding": list(fit.coding.items()),
+        "notes": fit.notes,
+        "settings": dict(fit.settings),
+        **{name: getattr(fit, name) for name in _SCALARS},
+    }
+    write_container(path, "fit", meta, arrays)
+
+
+def restore_fit(saved: Container, model: Model | None, estimator: Estimator | None) -> Fit:
+    meta, arrays = saved.meta, saved.arrays
+    with damage_reported(saved.path):
+        described = meta["model"]
+        if described["kind"] is None:
+            model = _users_model(saved, model)
+        elif described["kind"] not in BUILT_IN:
+            raise InputError(f"{saved.path!r} holds a {described['kind']!r} model, from a newer ebmjax. Upgrade it.")
+        else:
+            built = BUILT_IN[described["kind"]]._from_settings(described["settings"])
+            if model is not None and model != built:
+                raise InputError(f"{saved.path!r} holds {built!r}, not the model given. Load it without one.")
+            model = built
+        if described["labels"] is not None:
+            model = model._labelled(described["labels"])
+        square = [arrays[name].shape for name in ("cov", "H", "J") if name in arrays]
+        if arrays["theta"].shape != (model.size,) or square not in ([], [(model.size, model.size)] * 3):
+            raise ValueError("its arrays do not fit its model")
+        return Fit(
+            model=model,
+            estimator=NAMED[meta["settings"]["estimator"]] if meta["named_estimator"] else estimator,
+            theta=arrays["theta"],
+            l2=frozen(arrays["l2"]),
+            fixed=frozen(arrays["fixed"]),
+            coding=Coding(dict(meta["coding"])),
+            notes=tuple(meta["notes"]),
+            settings=MappingProxyType(meta["settings"]),
+            _uncertainty=Stored(arrays),
+            _example_y=arrays.get("check_y"),
+            **{name: meta[name] for name in _SCALARS},
+            **{name: float(arrays[name]) for name in _FLOATS},
+        )
+
+
+def _users_model(saved: Container, model: Model | None) -> Model:
+    described, arrays = saved.meta["model"], saved.arrays
+    expected = f"parameters {listing(described['names'])} and sizes {listing(described['sizes'])}"
+    if not isinstance(model, Model):
+        raise InputError(
+            f"{saved.path!r} was fitted with your own model, and a file holds no code. Pass it back in: "
+            f"load(path, model). It has {expected}."
+        )
+    if described["labels"] is not None and list(model.sizes) == described["sizes"]:
+        model = model._labelled(described["labels"])
+    if list(model.names) != described["names"] or list(model.sizes) != described["sizes"]:
+        raise InputError(f"This is not the model saved in {saved.path!r}, which has {expected}.")
+    then, y = arrays["check_energies"], arrays.get("check_y")
+    same = model.conditional == (y is not None)
+    if not same or not np.allclose(_energies(model, arrays["theta"], arrays["check_x"], y), then, 1e-4, 1e-4, True):
+        raise InputError(f"This model's energy differs from the one saved in {saved.path!r}. Pass the original.")
+    return model

@@ -1,0 +1,177 @@
+"""Choosing the solvers and the start, and stepping them from the host, where a fit can be watched and interrupted."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from ..engine.objective import Objective
+from ..engine.progress import Progress
+from ..engine.solvers import LBFGS, Newton, Solver, State, Status, ran_away
+from ..errors import InputError, unknown
+from ..estimators import Estimator
+from ..estimators.estimator import NAMED
+from .problem import Problem
+
+MAX_COVARIANCE = 15_000  # parameters; a matrix then takes 1.8 GB, and the sandwich holds five
+
+_CHEAP_WORK = 2e8  # Newton throughout: a few Hessians cost less than compiling a second solver
+_AFFORDABLE_WORK, _AFFORDABLE_SIZE = 1e11, 2_000  # H is formed without being asked for
+_NEWTON_STEPS, _LBFGS_STEPS = 200, 2_000
+# The log-odds by which an empty cell is lowered at the start. L-BFGS would otherwise crawl there, cell by cell.
+_EMPTY = 25
+
+
+class Solution(NamedTuple):
+    """Where the solvers ended, on the host. `hessian` is the minimised objective's, if Newton's method formed it."""
+
+    theta: np.ndarray
+    value: float
+    gradient: np.ndarray
+    direction: np.ndarray
+    decrement: float
+    status: Status
+    runaway: bool
+    hessian: np.ndarray | None
+    optimizer: str
+    steps: int
+    evaluations: int
+    tol: float
+
+
+@dataclass(frozen=True)
+class Options:
+    optimizer: Any = None
+    tol: float | None = None
+    max_steps: int | None = None
+    covariance: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.optimizer not in (None, "newton", "lbfgs"):
+            raise unknown("optimizer", self.optimizer, ["newton", "lbfgs"])
+        if self.tol is not None and not (isinstance(self.tol, int | float | np.number) and 0 < self.tol < math.inf):
+            raise InputError(f"tol must be a positive number, not {self.tol!r}.")
+        if self.max_steps is not None and not (isinstance(self.max_steps, int | np.integer) and self.max_steps >= 0):
+            raise InputError(f"max_steps must be a whole number, at least 0, not {self.max_steps!r}.")
+
+
+def check_covariance_size(size: int) -> None:
+    if size > MAX_COVARIANCE:
+        raise InputError(
+            f"A Hessian of {size:,} parameters would take {8e-9 * size**2:,.1f} GB, and the limit is "
+            f"{MAX_COVARIANCE:,} parameters. Fit by L-BFGS without standard errors, or use fewer columns."
+        )
+
+
+def is_affordable(problem: Problem, objective: Objective) -> bool:
+    """Whether H and J may be formed unasked."""
+    if problem.model.size > _AFFORDABLE_SIZE:
+        return False
+    return problem.model.size <= 64 or problem.work(objective)[1] <= _AFFORDABLE_WORK
+
+
+def solve(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Solution:
+    """Maximise the criterion. One that may have several maxima starts from the pseudolikelihood estimate."""
+    theta = np.where(problem.given, problem.theta, problem.conditioning.start)
+    if not estimator.transfer.concave and not problem.given[problem.free].any():
+        rough = Options(options.optimizer, None, None, False)
+        first = _descend(problem, NAMED["pl"], theta, rough, progress)
+        if math.isfinite(first.value):
+            solution = _descend(problem, estimator, first.theta, options, progress, moved=True)
+            if math.isfinite(solution.value):
+                return solution
+    solution = _descend(problem, estimator, theta, options, progress, moved=problem.given[problem.free].any())
+    if not math.isfinite(solution.value):
+        raise InputError(_why_not_finite(problem, estimator, theta))
+    return solution
+
+
+def _descend(
+    problem: Problem, estimator: Estimator, theta: np.ndarray, options: Options, progress: Progress, moved: bool = False
+) -> Solution:
+    objective, scale = problem.objective(estimator), problem.scale
+    small = is_affordable(problem, objective)
+    newton_only = options.optimizer == "newton"
+    if options.optimizer is None and small:
+        gradient, hessian = problem.work(objective)
+        newton_only = hessian <= max(_CHEAP_WORK, 8 * gradient)
+    finish = options.optimizer is None and (small if options.covariance is None else options.covariance)
+    tight = problem.dtype == np.float64 and (newton_only or (small and options.covariance is not False))
+    tol = options.tol or (1e-7 if tight else 1e-3) * math.sqrt(scale.grain)
+    if problem.dtype == np.float32 and options.tol is None:
+        # Rounding θ alone moves the gradient by this much.
+        tol = max(tol, 1e-6 * math.sqrt(problem.table.n * problem.model.size))
+
+    phases: list[tuple[str, Solver, int]] = []
+    if not newton_only:
+        # Before Newton's method, L-BFGS need only come close, and may leave separation to it.
+        limits = (max(tol, 1e-3 * math.sqrt(scale.grain)), np.inf) if finish else (tol, 1e-3)
+        basis = jax.device_put(problem.conditioning.basis())
+        phases.append(("lbfgs", LBFGS(problem.cast(limits[0]), scale, problem.cast(limits[1]), basis), _LBFGS_STEPS))
+        theta = theta.copy()
+        for cell in problem.empty_cells if estimator.name in NAMED and not moved else ():
+            theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
+    if newton_only or finish:
+        phases.append(("newton", Newton(problem.cast(tol), scale, problem.cast(1e-3)), _NEWTON_STEPS))
+
+    steps = evaluations = 0
+    for name, solver, default in phases:
+        budget = default if options.max_steps is None else options.max_steps - steps
+        state = _run(solver, objective, problem.cast(theta), budget, progress, f"{estimator.name} by {name}")
+        theta, steps, evaluations = state.point.theta, steps + int(state.steps), evaluations + int(state.evaluations)
+        runaway = bool(ran_away(state.point.value, state.first_value, problem.table.n))
+        if runaway or not np.isfinite(state.point.value):
+            break
+    return Solution(
+        np.where(problem.free, theta, problem.theta),
+        float(state.point.value),
+        state.point.gradient.astype(float),
+        state.direction.astype(float),
+        float(state.decrement),
+        Status(int(state.status)) or Status.MAX_STEPS,
+        runaway,
+        np.asarray(state.memory, float) if name == "newton" else None,
+        "+".join(name for name, _, _ in phases),
+        steps,
+        evaluations,
+        float(tol),
+    )
+
+
+@jax.jit
+def _init(solver: Solver, theta: Array) -> State:
+    return solver.init(theta)
+
+
+@jax.jit
+def _step(solver: Solver, objective: Objective, state: State) -> State:
+    return solver.step(objective, state)
+
+
+def _run(solver: Solver, objective: Objective, theta: np.ndarray, steps: int, progress: Progress, label: str) -> State:
+    state = _init(solver, theta)
+    for step in range(steps + 1):
+        state = _step(solver, objective, state)
+        if int(state.status) != Status.RUNNING:
+            break
+        progress.update(f"{label}, step {step}: decrement {float(state.decrement):.1e}, to reach {solver.tol:.0e}")
+    return jax.device_get(state)
+
+
+def _why_not_finite(problem: Problem, estimator: Estimator, theta: np.ndarray) -> str:
+    model, (x, y, *_) = problem.model, problem.host_rows.data
+    params = model.unflatten(jax.numpy.asarray(problem.cast(theta)))
+    energies = jax.lax.map(lambda row: model._energy(params, *row), (problem.cast(x), y), batch_size=256)
+    if (bad := np.flatnonzero(~np.isfinite(energies))).size:
+        return (
+            f"The energy is {'NaN' if np.isnan(energies[bad[0]]) else 'infinite'} at the starting parameters for the "
+            f"row with states {np.array2string(x[bad[0]], threshold=20)}. Check the energy, or start elsewhere with init."
+        )
+    return (
+        f"The criterion of {estimator.name!r}, or its gradient, is NaN or infinite at the starting parameters, though "
+        "the rows' energies are finite. Check the energy at neighboring states, that the neighborhood lists only "
+        "states that exist, and the transfer; or start elsewhere with init."
+    )

@@ -1,0 +1,140 @@
+"""H, J and the covariance of a fit, each computed on first use."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..engine.objective import Objective
+from ..engine.precision import precision
+from ..engine.sandwich import Bread, host_meat
+from ..engine.solvers import Status
+from ..errors import FitWarning, InputError, printable
+from .diagnosis import Verdict, diagnose
+from .problem import Problem
+from .solving import Solution, check_covariance_size, is_affordable
+
+_hessian = jax.jit(Objective.hessian)
+
+
+class Uncertainty:
+    """Where a result's matrices come from. `ready` says that they are known or cheap."""
+
+    ready: bool
+    H: Any
+    J: Any
+    cov: Any
+
+    @property
+    def variances(self) -> np.ndarray:
+        return self.cov.diagonal()
+
+
+class Stored(Uncertainty):
+    """Matrices from a file, which may hold none."""
+
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        self.ready = "cov" in arrays
+        vars(self).update({name: arrays[name] for name in ("H", "J", "cov") if self.ready})
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("H", "J", "cov"):
+            raise AttributeError(name)
+        raise InputError("This fit was saved without its covariance. Refit, and use save(path, covariance=True).")
+
+
+class Sandwich(Uncertainty):
+    """Matrices from the data. Call the constructor and `verdict` inside the fit's precision scope."""
+
+    def __init__(self, problem: Problem, objective: Objective, solution: Solution, count: int, proven: bool) -> None:
+        self._problem, self._objective, self._solution, self._proven = problem, objective, solution, proven
+        self._count = count
+        self._affordable = is_affordable(problem, objective)
+
+    @property
+    def ready(self) -> bool:  # type: ignore[override]
+        return self._affordable or "_meat" in vars(self)
+
+    def judge(self, form_hessian: bool) -> Verdict:
+        """The fit's status, by its Hessian if that is at hand or wanted."""
+        self._checked = (self._solution.hessian is not None or form_hessian) and not self._solution.runaway
+        self._verdict = self._diagnose() if self._checked else self._diagnose_without_hessian()
+        return self._verdict
+
+    def _diagnose_without_hessian(self) -> Verdict:
+        return diagnose(self._problem, self._objective, self._solution, None, self._proven)
+
+    def _diagnose(self) -> Verdict:
+        problem, solution = self._problem, self._solution
+        if not np.isfinite(self._hessian).all():
+            return diagnose(problem, self._objective, solution._replace(status=Status.STALLED), None, False)
+        if solution.hessian is None and solution.status == Status.CONVERGED:
+            # L-BFGS only estimated the decrement. Hold its end to the true Newton step, with room for that.
+            step = np.zeros(problem.model.size)
+            step[problem.free] = -self._bread.inverse @ solution.gradient[problem.free]
+            decrement = float(np.sqrt(abs(step @ solution.gradient)))
+            if decrement > max(50 * solution.tol, 1e-3) or problem.scale.reach(step) > 0.1:
+                solution = solution._replace(direction=step, decrement=decrement, status=Status.STALLED)
+        with precision(problem.dtype):
+            return diagnose(problem, self._objective, solution, self._bread, self._proven)
+
+    @cached_property
+    def _withheld(self) -> np.ndarray:
+        if self._checked or self._verdict.withheld[self._problem.free].all():
+            return self._verdict.withheld
+        late = self._diagnose()
+        if (late.withheld & ~self._verdict.withheld).any():
+            message = " ".join(["The Hessian, now formed, shows a fault that the fit's status does not.", *late.notes])
+            warnings.warn(printable(message), FitWarning, stacklevel=2)
+        return late.withheld | self._verdict.withheld
+
+    @cached_property
+    def _hessian(self) -> np.ndarray:
+        if self._solution.hessian is not None:
+            return self._solution.hessian
+        check_covariance_size(self._problem.model.size)
+        with precision(self._problem.dtype):
+            return np.asarray(_hessian(self._objective, self._problem.cast(self._solution.theta)), float)
+
+    @cached_property
+    def _meat(self) -> np.ndarray:
+        check_covariance_size(self._problem.model.size)
+        with precision(self._problem.dtype):
+            return host_meat(self._objective.m, self._problem.cast(self._solution.theta), self._objective.rows)
+
+    def _free(self, matrix: np.ndarray) -> np.ndarray:
+        free = self._problem.free
+        return matrix if free.all() else matrix[np.ix_(free, free)]
+
+    @cached_property
+    def _bread(self) -> Bread:
+        floor = self._problem.scale.floor(self._hessian.diagonal(), self._problem.dtype)
+        return Bread.of(self._free(self._hessian), floor[self._problem.free])
+
+    @cached_property
+    def H(self) -> np.ndarray:  # type: ignore[override]
+        return self._hessian / -(self._problem.table.n * self._count)
+
+    @cached_property
+    def J(self) -> np.ndarray:  # type: ignore[override]
+        return self._meat / (self._problem.table.n * self._count**2)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        free, withheld = self._problem.free, self._withheld
+        variances = np.zeros(len(free))
+        if not withheld[free].all():
+            variances[free] = self._bread.variances(self._free(self._meat)).clip(0)
+        return np.where(withheld, np.nan, variances)
+
+    @cached_property
+    def cov(self) -> np.ndarray:  # type: ignore[override]
+        free, withheld = self._problem.free, self._withheld
+        check_covariance_size(len(free))
+        cov = np.zeros((len(free), len(free)))
+        if not withheld[free].all():
+            cov[np.ix_(free, free)] = self._bread.sandwich(self._free(self._meat))
+        cov[withheld] = cov[:, withheld] = np.nan
+        return cov

@@ -1,0 +1,130 @@
+"""What the built-in models have in common."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..errors import InputError
+from .model import Model
+
+MAX_PARAMETERS = 2**27
+
+
+class EmptyCell(NamedTuple):
+    """A combination of states that no row has, and a direction in θ that lowers its probability alone."""
+
+    sites: tuple[int, ...]
+    states: tuple[int, ...]
+    direction: dict[int, float]
+
+
+class BuiltIn(Model):
+    """A model that its `kind` and `settings` rebuild, so that it can be saved and compiled programs can be shared.
+
+    Its shortcut is checked by the test suite, not on each use.
+    """
+
+    kind: ClassVar[str]
+    _most_levels: ClassVar[int] = 2
+    # The linear maps that a result offers, by name. Each takes the model and an array whose first axis is θ.
+    _conversions: ClassVar[dict[str, Callable[[Any, np.ndarray], np.ndarray]]] = {}
+
+    def __init__(
+        self,
+        params: Any,
+        sizes: Sequence[int],
+        labels: Sequence[str] | None,
+        settings: dict[str, Any],
+        conditional: bool = False,
+    ) -> None:
+        shortcut = getattr(self, "_shortcut", None)
+        super().__init__(self._formula, params, sizes, conditional=conditional, site_energies=shortcut, labels=labels)
+        self._settings = settings
+        self._key = (type(self), repr(settings))
+
+    @classmethod
+    def _for_table(cls, sizes: Sequence[int], y: np.ndarray | None) -> Self:
+        """The model that its name stands for, given a table's columns."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(**settings)
+
+    def _formula(self, params: Any, x: Array, *y: Any) -> Array:
+        raise NotImplementedError
+
+    def _check(self, y: Any) -> None:
+        pass
+
+    def _unpenalised(self) -> np.ndarray:
+        mask = np.zeros(self.size, bool)
+        mask[self._layout.groups().get("fields", slice(0))] = True
+        return mask
+
+    def _site_names(self) -> list[str]:
+        """The labels as parts of parameter names. One that holds a separator is bracketed, to keep names distinct."""
+        labels = self.labels or [f"x{i}" for i in range(len(self.sizes))]
+        known = set(labels)
+        return [f"({a})" if any(a.partition(mark)[0] in known for mark in ":=" if mark in a) else a for a in labels]
+
+    def _empty_cells(self, x: np.ndarray) -> list[EmptyCell]:
+        """The model's own proofs that the rows x are separated."""
+        return []
+
+
+class Design(NamedTuple):
+    """Which parameter each site weight is: weights[i, a, k] = coefficient[i, a, k]·θ[index[i, a, k]]."""
+
+    index: np.ndarray
+    coefficient: np.ndarray
+
+
+class SiteRegression(BuiltIn):
+    """A model in which each site, given the others, is a logistic regression on features that all sites share.
+
+    With weights [D, S, K] for the last S states of each site, and features z [K] whose first entry is 1, state a of
+    site i has energy −weights[i, a]·z, and earlier states have energy 0. Each weight is a multiple of one parameter.
+    From this follow the shortcut, the Hessian by per-site blocks, and centred variables for the solver.
+    """
+
+    def _features(self, x: Any, y: Any) -> Any:
+        """z for one row in JAX, or for many in NumPy."""
+        raise NotImplementedError
+
+    def _weights(self, params: Any) -> Array:
+        theta = self.flatten(params)
+        return theta[self._design.index] * self._design.coefficient.astype(theta.dtype)
+
+    def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
+        weights = self._weights(params)
+        energies = -(weights.reshape(-1, weights.shape[-1]) @ self._features(x, y)).reshape(weights.shape[:2])
+        held = max(self.sizes) - weights.shape[1]
+        return jnp.concatenate([jnp.zeros_like(energies, shape=(len(energies), held)), energies], axis=1)
+
+    @cached_property
+    def _design(self) -> Design:
+        raise NotImplementedError
+
+
+def count_sites(sites: Any) -> tuple[int, Sequence[str] | None]:
+    """The number and labels of the sites, from either."""
+    if isinstance(sites, int | np.integer) and sites >= 1:
+        return int(sites), None
+    if isinstance(sites, str) or not hasattr(sites, "__len__") or not len(sites):
+        raise InputError(f"Give the number of sites, or a list of their names; got {sites!r}.")
+    return len(sites), list(sites)
+
+
+def zeros(count: int) -> np.ndarray:
+    """Starting values, refused past the limit on parameters."""
+    if count > MAX_PARAMETERS:
+        raise InputError(
+            f"The model would have {count:,} parameters or more, and the limit is {MAX_PARAMETERS:,}. Use fewer columns."
+        )
+    return np.zeros(count)

@@ -1,0 +1,102 @@
+"""Checks of a user's energy: that it gives one finite number, and that its shortcut agrees with it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from .model import Model
+
+_ROWS = 12
+_MOST_CHANGES = 512  # single-site changes compared per row
+
+
+def check_energy(model: "Model", y: Any) -> None:
+    """Raise `InputError` unless the energy, and any shortcut, is sound. `y` is one row of y, possibly a tracer."""
+    if isinstance(y, jax.core.Tracer):
+        floating = jnp.issubdtype(y.dtype, jnp.floating)
+        y = np.random.default_rng(0).uniform(0.1, 0.9, y.shape) if floating else np.zeros(y.shape, y.dtype)
+    # JAX's tracing state is per thread, so in a new one the check runs on real numbers even under a caller's `jit`.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(_check, model, None if y is None else np.asarray(y)).result()
+
+
+def _check(model: "Model", y: Any) -> None:
+    wide = jax.default_backend() != "tpu"
+    with jax.enable_x64(wide), jax.default_matmul_precision("highest"):
+        _check_shapes(model, y)
+        if model.site_energies is not None:
+            _check_shortcut(model, y, 1e-6 if wide else 1e-3)
+
+
+def _check_shapes(model: "Model", y: Any) -> None:
+    def shape_of(function: Any, name: str) -> Any:
+        arguments = model._layout.start, np.zeros(len(model.sizes)), y
+        try:
+            result = jax.eval_shape(lambda theta, x, y: function(model.unflatten(theta), x, y), *arguments)
+        except Exception as error:
+            signature = "(params, x, y)" if model.conditional else "(params, x)"
+            raise InputError(
+                f"{name}{signature} failed on a row of {len(model.sizes)} floats: {type(error).__name__}: "
+                f"{str(error).partition(chr(10))[0]} It must be a pure JAX function; to index with a state, use "
+                "x.astype(int), and pass conditional=True if it takes y."
+            ) from error
+        return result.shape if hasattr(result, "shape") else type(result).__name__
+
+    if (shape := shape_of(model._energy, "energy")) != ():
+        raise InputError(f"The energy must return one number for one row, but it returned {shape}. Sum its terms.")
+    expected = (len(model.sizes), max(model.sizes))
+    if model.site_energies is not None and (shape := shape_of(model._site_energies, "site_energies")) != expected:
+        raise InputError(f"site_energies must return shape {expected}, sites by states, but it returned {shape}.")
+
+
+def _check_shortcut(model: "Model", y: Any, tolerance: float) -> None:
+    """Compare at perturbed parameters: at zero, a term that the shortcut misses may vanish too."""
+    rng = np.random.default_rng(0)
+    sizes, start = np.array(model.sizes), model._layout.start
+    # From all-lowest to all-highest states, since some terms act only on nearly empty or nearly full rows.
+    x = rng.binomial(sizes - 1, np.linspace(0, 1, _ROWS)[:, None])
+    changes = np.argwhere(np.arange(sizes.max()) < sizes[:, None])
+    changes = np.stack([rng.permutation(changes)[:_MOST_CHANGES] for _ in x])
+
+    @jax.jit
+    def compare(theta: Array, x: Array, changes: Array, y: Any) -> tuple[Array, Array, Array]:
+        params = model.unflatten(theta)
+
+        def one_row(row: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+            x, (site, state) = row[0].astype(theta.dtype), row[1].T
+            others = jnp.where(jnp.arange(x.size) == site[:, None], state[:, None].astype(x.dtype), x)
+            energy, fast = model._energy(params, x, y), model._site_energies(params, x, y)
+            plain = lax.map(lambda other: model._energy(params, other, y), others, batch_size=64) - energy
+            return plain, fast[site, state] - fast[site, row[0][site]], energy
+
+        return lax.map(one_row, (x, changes))
+
+    for spread in (0.5, 0.05, 0.005):  # a large perturbation may leave the energy's domain
+        plain, fast, energy = map(np.asarray, compare(start + spread * rng.normal(size=start.size), x, changes, y))
+        finite = np.isfinite(plain)
+        if finite.any():
+            break
+    else:
+        raise InputError("The energy is NaN or infinite near the starting parameters. Check it and the start.")
+    plain, fast = np.where(finite, plain, 0), np.where(finite, fast, 0)
+    allowed = tolerance * (abs(plain).max() + 1e-3 * abs(energy[np.isfinite(energy)]).max())
+    if (wrong := np.argwhere(~(abs(plain - fast) <= allowed))).size:
+        row, k = wrong[0]
+        site, state = changes[row, k]
+        cause = (
+            "multilinear=True needs an energy that is linear in each site on its own (no x[i]**2, no diagonal in "
+            "x @ W @ x, no indexing by states); remove it, or supply site_energies"
+            if model._multilinear
+            else "site_energies disagrees with the energy; correct it or leave it out"
+        )
+        raise InputError(
+            f"{cause}. At perturbed parameters, changing site {site} from {x[row, site]} to {state} changes the energy "
+            f"by {plain[row, k]:.6g}, but the shortcut gives {fast[row, k]:.6g}."
+        )

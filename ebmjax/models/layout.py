@@ -1,0 +1,69 @@
+"""The map between a pytree of parameters and a flat, named vector."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..errors import InputError
+
+
+def _is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, Real | np.ndarray | jax.Array)
+
+
+class Layout:
+    """Leaves in JAX's order, each row by row. Leaves that are not numbers, such as a network's activations, stay put."""
+
+    def __init__(self, params: Any) -> None:
+        with_paths, self.treedef = jax.tree_util.tree_flatten_with_path(params)
+        self.static = {i: leaf for i, (_, leaf) in enumerate(with_paths) if not _is_numeric(leaf)}
+        numeric = [(path, leaf) for path, leaf in with_paths if _is_numeric(leaf)]
+        self.shapes = [np.shape(leaf) for _, leaf in numeric]
+        ends = np.cumsum([0, *(np.size(leaf) for _, leaf in numeric)]).tolist()
+        self.spans = [slice(a, b) for a, b in pairwise(ends)]
+        self.paths = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in numeric]
+        self.paths = [name if name[:1].isalpha() else f"theta.{name}".rstrip(".") for name in self.paths]
+        if not ends[-1]:
+            raise InputError("params holds no numbers. Give the starting values, such as {'a': jnp.zeros(4)}.")
+        self.start = np.concatenate([np.asarray(leaf, np.float64).ravel() for _, leaf in numeric])
+        for name, span in zip(self.paths, self.spans, strict=True):
+            if not np.isfinite(self.start[span]).all():
+                raise InputError(f"The starting value of {name!r} is not finite.")
+
+    def names(self) -> Iterator[str]:
+        for path, shape in zip(self.paths, self.shapes, strict=True):
+            for index in np.ndindex(shape):
+                yield f"{path}[{','.join(map(str, index))}]" if index else path
+
+    def groups(self) -> dict[str, slice]:
+        """Where each whole leaf lies in the flat vector."""
+        return dict(zip(self.paths, self.spans, strict=True))
+
+    def flatten(self, params: Any) -> Any:
+        try:
+            leaves = [leaf for i, leaf in enumerate(self.treedef.flatten_up_to(params)) if i not in self.static]
+        except (ValueError, TypeError):
+            raise InputError(
+                f"The parameters do not have the model's structure, {self.treedef}. Start from model.params, or use "
+                "model.unflatten(theta) on a flat vector."
+            ) from None
+        xp: Any = jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np
+        arrays = [xp.asarray(leaf) for leaf in leaves]
+        for path, shape, array in zip(self.paths, self.shapes, arrays, strict=True):
+            if array.shape != shape:
+                raise InputError(f"The parameter {path!r} has shape {array.shape}, but the model's has {shape}.")
+        return xp.concatenate([array.ravel() for array in arrays])
+
+    def unflatten(self, theta: Any) -> Any:
+        theta = theta if isinstance(theta, jax.Array) else np.asarray(theta)
+        if theta.shape != self.start.shape:
+            raise InputError(f"theta has shape {theta.shape}, but the model has {self.start.size} parameters.")
+        parts = (theta[span].reshape(shape) for span, shape in zip(self.spans, self.shapes, strict=True))
+        return self.treedef.unflatten(
+            self.static[i] if i in self.static else next(parts) for i in range(self.treedef.num_leaves)
+        )

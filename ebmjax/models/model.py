@@ -1,0 +1,158 @@
+"""`Model`: an energy, its parameters and the states of its sites."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..errors import InputError, listing
+from .checks import check_energy
+from .layout import Layout
+
+MAX_STATES = 2**15 - 1
+
+
+class Model:
+    """A distribution P(x) ∝ exp(−E(x)) over D discrete sites, from any pure JAX energy.
+
+    Args:
+        energy: `energy(params, x)`, a scalar for one row x [D] of states 0…q−1, given as floats.
+        params: the starting values, as any pytree of numbers and arrays.
+        sizes: the number of states q of each site.
+        conditional: the energy is `energy(params, x, y)`, and the model is P(x | y).
+        site_energies: a function with the energy's arguments that returns [D, max q]: entry (i, a) is the energy of x
+            with site i set to a. Each row may be off by a constant, and entries past a site's states are ignored.
+        multilinear: derive `site_energies` from one gradient in x. The energy must be linear in each site on its own.
+        names: a name per flat parameter. By default they follow the pytree: `a[0]`, `b`, `layer.w[0,1]`.
+        labels: a name per site. A table's columns are then matched to the sites by name.
+
+    Both shortcuts are checked against `energy` at random parameters: here, or for a conditional model on first use.
+
+    >>> model = Model(lambda p, x: -x @ p["a"] - p["b"] * x.prod(), {"a": jnp.zeros(2), "b": 0.0}, sizes=[2, 2])
+    >>> model.names
+    ('a[0]', 'a[1]', 'b')
+    """
+
+    def __init__(
+        self,
+        energy: Callable[..., Array],
+        params: Any,
+        sizes: Iterable[int],
+        *,
+        conditional: bool = False,
+        site_energies: Callable[..., Array] | None = None,
+        multilinear: bool = False,
+        names: Sequence[str] | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        if not callable(energy):
+            raise InputError(f"energy must be a function of (params, x), not {type(energy).__name__}.")
+        if multilinear and site_energies is not None:
+            raise InputError("Give either site_energies or multilinear=True, not both.")
+        self.energy = energy
+        self.sizes = site_sizes(sizes)
+        self.conditional = conditional
+        self.site_energies = self._from_gradient if multilinear else site_energies
+        self.labels = None if labels is None else _distinct(labels, len(self.sizes), "labels", "site")
+        self._multilinear = multilinear
+        self._layout = Layout(params)
+        self._given_names = None if names is None else _distinct(names, self.size, "names", "parameter")
+        # Compiled programs are shared between models with equal keys. A user's function may read variables that
+        # change, so each of their models has its own.
+        self._key: Hashable = object()
+        self._checked: set[Hashable] = set()
+        if not conditional:
+            self._check(None)
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._key == other._key
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self.sizes)} sites, {self.size} parameters>"
+
+    @property
+    def size(self) -> int:
+        """The number of parameters, P."""
+        return self._layout.start.size
+
+    @property
+    def params(self) -> Any:
+        """The starting values, as NumPy arrays."""
+        return self.unflatten(self._layout.start.copy())
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """A name per parameter, in flat order."""
+        return self._given_names or tuple(self._names())
+
+    def flatten(self, params: Any) -> Any:
+        """The pytree as a vector [P]: a NumPy array, unless a leaf is a JAX array."""
+        return self._layout.flatten(params)
+
+    def unflatten(self, theta: Any) -> Any:
+        """The vector [P] as the model's pytree."""
+        return self._layout.unflatten(theta)
+
+    def _names(self) -> Iterable[str]:
+        return self._layout.names()
+
+    def _labelled(self, labels: Sequence[str]) -> Self:
+        """The same model with these names for its sites."""
+        model = copy.copy(self)
+        model.labels = tuple(labels)
+        vars(model).pop("names", None)
+        return model
+
+    def _unpenalised(self) -> np.ndarray:
+        """Which parameters a single penalty strength leaves out, [P]."""
+        return np.zeros(self.size, bool)
+
+    def _check(self, y: Any) -> None:
+        """Check the energy and its shortcut, once for each shape of y (one row of it)."""
+        shape = None if y is None else (y.shape, y.dtype.kind)
+        if shape not in self._checked:
+            check_energy(self, y)
+            self._checked.add(shape)
+
+    def _energy(self, params: Any, x: Array, y: Any) -> Array:
+        return self.energy(params, x, y) if self.conditional else self.energy(params, x)
+
+    def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
+        assert self.site_energies is not None
+        return self.site_energies(params, x, y) if self.conditional else self.site_energies(params, x)
+
+    def _from_gradient(self, params: Any, x: Array, *y: Any) -> Array:
+        slope = jax.grad(self.energy, argnums=1)(params, x, *y)
+        return jnp.stack([a * slope if a else jnp.zeros_like(slope) for a in range(max(self.sizes))], axis=1)
+
+
+jax.tree_util.register_static(Model)
+
+
+def site_sizes(sizes: Iterable[int]) -> tuple[int, ...]:
+    """Validated numbers of states."""
+    listed = list(sizes) if isinstance(sizes, Iterable) else []
+    if not listed or not all(isinstance(q, int | np.integer) and 2 <= q <= MAX_STATES for q in listed):
+        raise InputError(
+            f"sizes must list each site's number of states, from 2 to {MAX_STATES:,}, such as [2, 2, 3]; "
+            f"got {listing(listed) if listed else repr(sizes)}."
+        )
+    return tuple(int(q) for q in listed)
+
+
+def _distinct(texts: Sequence[str], count: int, argument: str, thing: str) -> tuple[str, ...]:
+    result = tuple(str(text) for text in texts)
+    if len(result) != count or len(set(result)) != count:
+        raise InputError(f"{argument} must hold {count} different strings, one per {thing}; got {listing(result)}.")
+    return result

@@ -1,0 +1,88 @@
+"""The exact log partition function, summed over all states in bounded memory."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..models import Model
+
+MAX_ENUMERATED = 2**24
+_BLOCK = 2**10
+
+
+def all_states(sizes: Sequence[int]) -> np.ndarray:
+    """Every state, [Π sizes, D], with the last site changing fastest."""
+    return np.indices(sizes, np.int16).reshape(len(sizes), math.prod(sizes)).T
+
+
+def count_text(sizes: Sequence[int]) -> str:
+    """The number of states, readable however large it is."""
+    bits = sum(math.log2(q) for q in sizes)
+    return f"{math.prod(sizes):,}" if bits < 40 else f"about 2^{bits:.0f}"
+
+
+def state_blocks(sizes: Sequence[int], dtype: Any) -> tuple[int, Any]:
+    """The number of blocks, and the function from a block's number to its states [B, D].
+
+    The last few sites run through a stored table, so only the leading ones take integer division.
+    """
+    split = len(sizes) - 1
+    while split and math.prod(sizes[split - 1 :]) <= _BLOCK:
+        split -= 1
+    table = np.pad(all_states(sizes[split:]), [(0, 0), (split, 0)]).astype(dtype)
+    radices = np.array([*sizes[:split], *[1] * (len(sizes) - split)], np.int32)
+    strides = (np.cumprod(radices[::-1])[::-1] // radices).astype(np.int32)
+    return int(radices.prod()), lambda block: table + (block // strides % radices).astype(dtype)
+
+
+def _sum_blocks(model: Model, theta: Array, y: Any, with_gradient: bool) -> tuple[Array, Any]:
+    """log Z and, if asked, its gradient in θ and y: the blocks' own, weighted by their probabilities."""
+    count, states = state_blocks(model.sizes, theta.dtype)
+
+    def log_sum(block: Array, theta: Array, y: Any) -> Array:
+        energies = jax.vmap(model._energy, (None, 0, None))(model.unflatten(theta), states(block), y)
+        # A block of impossible states adds nothing, and must not add a NaN gradient.
+        return jax.nn.logsumexp(-jnp.minimum(energies, jnp.finfo(theta.dtype).max / 4))
+
+    @jax.checkpoint
+    def part(block: Array) -> tuple[Array, Any]:
+        if not with_gradient:
+            return log_sum(block, theta, y), ()
+        return jax.value_and_grad(log_sum, (1, 2) if _is_real(y) else (1,))(block, theta, y)
+
+    def add(carry: tuple[Array, Array, Any], block: Array) -> tuple[tuple[Array, Array, Any], None]:
+        (top, mass, weighted), (value, gradient) = carry, part(block)
+        new_top = lax.stop_gradient(jnp.maximum(top, value))
+        old, new = jnp.exp(top - new_top), jnp.exp(value - new_top)
+        return (new_top, old * mass + new, jax.tree.map(lambda a, b: old * a + new * b, weighted, gradient)), None
+
+    if count == 1:
+        return part(jnp.int32(0))
+    zero, zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, jnp.int32(0)))
+    (top, mass, weighted), _ = lax.scan(add, (zero - jnp.inf, zero, zeros), jnp.arange(count, dtype=jnp.int32))
+    return top + jnp.log(mass), jax.tree.map(lambda a: a / mass, weighted)
+
+
+def _is_real(y: Any) -> bool:
+    return y is not None and jnp.issubdtype(y.dtype, jnp.floating)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def exact_log_partition(model: Model, theta: Array, y: Any) -> Array:
+    """log Σ_x exp(−E(x, y)) for a flat θ and one row of y.
+
+    Its gradient is summed in the same pass and then reused, so a row's score costs P operations, not another pass.
+    """
+    return _sum_blocks(model, theta, y, False)[0]
+
+
+@exact_log_partition.defjvp
+def _exact_log_partition_jvp(model: Model, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    value, gradients = _sum_blocks(model, *primals, True)  # type: ignore[call-arg]
+    return value, sum(jnp.vdot(g, t) for g, t in zip(gradients, tangents, strict=False))  # type: ignore[return-value]
