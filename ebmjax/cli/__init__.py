@@ -1,5 +1,6 @@
 """The `ebmjax` command. A command imports JAX only once it runs, so that help is quick."""
 
+import gc
 import os
 import sys
 import warnings
@@ -37,10 +38,21 @@ def _options(
     pass
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
+    """The process's entry point."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    # Importing and tracing make many objects that live to the end. Searching them for cycles costs a tenth of a run.
+    gc.set_threshold(100_000)
+    try:
+        run(sys.argv[1:])
+    finally:
+        gc.freeze()
+
+
+def run(arguments: list[str]) -> None:
+    """Run a command, and exit with its code."""
     try:
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # the notes say the same
             app(arguments, prog_name="ebmjax")

@@ -69,9 +69,10 @@ def hessian_products(m: RowFunction, params: Any, rows: Rows, vectors: Array) ->
 def total_hessian(m: RowFunction, params: Any, rows: Rows) -> Array:
     """Σ weight·∇²m over the flat parameters, [P, P]."""
     hessian = m.hessian(params, rows) if hasattr(m, "hessian") else None
-    if hessian is None:
-        theta = ravel_pytree(params)[0]
-        hessian = hessian_products(m, params, rows, jnp.eye(theta.size, dtype=theta.dtype))
+    if hessian is not None:
+        return hessian
+    theta = ravel_pytree(params)[0]
+    hessian = hessian_products(m, params, rows, jnp.eye(theta.size, dtype=theta.dtype))
     return (hessian + hessian.T) / 2
 
 

@@ -53,10 +53,12 @@ def host_meat(m: RowFunction, theta: Array, rows: Rows) -> np.ndarray:
 
 
 def _mirrored(upper: np.ndarray) -> np.ndarray:
-    """The symmetric matrix with this upper triangle. The lower one must hold zeros."""
-    full = upper + upper.T
-    np.fill_diagonal(full, upper.diagonal())
-    return full
+    """Make a matrix symmetric in place from its upper triangle, in strips that stay in the cache."""
+    for start in range(0, len(upper), 128):
+        strip, rest = slice(start, start + 128), slice(start + 128, None)
+        upper[rest, strip] = upper[strip, rest].T
+        upper[strip, strip] = np.triu(upper[strip, strip]) + np.triu(upper[strip, strip], 1).T
+    return upper
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ def fit(
         optimizer: `newton` or `lbfgs`. By default Newton where the Hessian is cheap, and otherwise L-BFGS, finished by
             Newton where the Hessian is affordable.
         tol: the Newton decrement at which to stop: about the distance from the optimum, in standard errors. By default
-            1e-7, or 1e-3 for a large model or in float32.
+            1e-7, or 0.01 for a large model; in float32, at least what rounding allows.
         max_steps: by default 200 for Newton and 2,000 for L-BFGS.
         covariance: True forms the Hessian now, whatever it costs, so that `status` covers singularity. False leaves a
             costly one until standard errors are asked for.

@@ -99,11 +99,7 @@ def _descend(
         gradient, hessian = problem.work(objective)
         newton_only = hessian <= max(_CHEAP_WORK, 8 * gradient)
     finish = options.optimizer is None and (small if options.covariance is None else options.covariance)
-    tight = problem.dtype == np.float64 and (newton_only or (small and options.covariance is not False))
-    tol = options.tol or (1e-7 if tight else 1e-3) * math.sqrt(scale.grain)
-    if problem.dtype == np.float32 and options.tol is None:
-        # Rounding θ alone moves the gradient by this much.
-        tol = max(tol, 1e-6 * math.sqrt(problem.table.n * problem.model.size))
+    tol = options.tol or _default_tol(problem, newton_only or (small and options.covariance is not False))
 
     phases: list[tuple[str, Solver, int]] = []
     if not newton_only:
@@ -139,6 +135,14 @@ def _descend(
         evaluations,
         float(tol),
     )
+
+
+def _default_tol(problem: Problem, tight: bool) -> float:
+    tol = (1e-7 if tight else 1e-2) * math.sqrt(problem.scale.grain)
+    if problem.dtype == np.float64:
+        return tol
+    # Rounding θ to float32 alone leaves a decrement of about a tenth of this.
+    return max(tol, 1e-6 * math.sqrt(problem.table.n * problem.model.size))
 
 
 @jax.jit

@@ -75,7 +75,7 @@ class Sandwich(Uncertainty):
             step = np.zeros(problem.model.size)
             step[problem.free] = -self._bread.inverse @ solution.gradient[problem.free]
             decrement = float(np.sqrt(abs(step @ solution.gradient)))
-            if decrement > max(50 * solution.tol, 1e-3) or problem.scale.reach(step) > 0.1:
+            if decrement > max(20 * solution.tol, 0.01) or problem.scale.reach(step) > 0.1:
                 solution = solution._replace(direction=step, decrement=decrement, status=Status.STALLED)
         with precision(problem.dtype):
             return diagnose(problem, self._objective, solution, self._bread, self._proven)

@@ -1,0 +1,25 @@
+"""Run each benchmark in a process of its own, so that memory and compilation are counted separately."""
+
+import importlib
+import os
+import platform
+import subprocess
+import sys
+from importlib.metadata import version
+
+BENCHMARKS = {
+    "fit": "speed",
+    "multilinear": "speed",
+    "errors": "speed",
+    "process": "speed",
+    "coverage": "coverage",
+}
+
+names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(names) - set(BENCHMARKS):
+    sys.exit(f"Unknown benchmarks {sorted(unknown)}. The choices are: {', '.join(BENCHMARKS)}.")
+if len(names) == 1:
+    getattr(importlib.import_module(f"benchmarks.{BENCHMARKS[names[0]]}"), names[0])()
+else:
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, JAX {version('jax')}")
+    sys.exit(max(abs(subprocess.run([sys.executable, "-m", "benchmarks", name]).returncode) for name in names))
