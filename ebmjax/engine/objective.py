@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -38,8 +39,8 @@ def total(m: RowFunction, params: Any, rows: Rows) -> Array:
 def total_and_gradient(m: RowFunction, params: Any, rows: Rows, copies: int = 1) -> tuple[Array, Any]:
     """Σ weight·m and its gradient. Each chunk is differentiated on its own, so that nothing is computed twice."""
     shared, pull_back = jax.vjp(_prepare(m), params)
-    kernel = jax.value_and_grad(_chunk_total, argnums=1)
-    value, gradient = reduce_rows(lambda chunk: kernel(m, shared, chunk), rows, copies=copies)
+    kernel = jax.value_and_grad(partial(_chunk_total, m))
+    value, gradient = reduce_rows(lambda chunk: kernel(shared, chunk), rows, copies=copies)
     return value, pull_back(gradient)[0]
 
 

@@ -1,5 +1,6 @@
 """A model and an estimator as the engine's per-row function."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..engine.cost import PRODUCT_SPEEDUP
+from ..engine.cost import PRODUCT_SPEEDUP, Cost
+from ..engine.objective import total_hessian
 from ..engine.reduction import Rows, reduce_rows
 from ..models import Model
 from ..models.builtin import SiteRegression
-from ..sampling.enumeration import exact_log_partition
+from ..sampling.enumeration import exact_log_partition, log_partition_hessian
 from .estimator import Estimator
 from .neighborhoods import Everything, SiteChanges
 from .log_ratio import Ratio
@@ -66,22 +68,41 @@ class Criterion:
         terms = self.estimator.transfer(ratio)
         return terms.sum() if row.weights is None else terms @ row.weights
 
-    def block_work(self) -> float | None:
-        """The work per row of `hessian`, in the engine's units, or None where there are no blocks."""
-        if not isinstance(self.model, SiteRegression) or not isinstance(self.estimator.neighborhood, SiteChanges):
-            return None
-        d, s, k = self.model._design.index.shape
-        return k * k * (1 + d * s * s / PRODUCT_SPEEDUP)
+    @property
+    def _has_blocks(self) -> bool:
+        return isinstance(self.model, SiteRegression) and isinstance(self.estimator.neighborhood, SiteChanges)
+
+    @property
+    def _has_one_sum(self) -> bool:
+        # The bound keeps a block of states, with a tangent per parameter, within about a gigabyte.
+        whole = isinstance(self.estimator.neighborhood, Everything)
+        return whole and not self.model.conditional and self.model.size <= 1000
+
+    def hessian_work(self, gradient: Cost, rows: int) -> float:
+        """The work of the summed Hessian, in the engine's units, given the cost of the gradient."""
+        size = self.model.size
+        if self._has_blocks and isinstance(self.model, SiteRegression):
+            d, s, k = self.model._design.index.shape
+            return gradient.total(rows) + rows * k * k * (1 + d * s * s / PRODUCT_SPEEDUP)
+        if self._has_one_sum and isinstance(self.model, SiteRegression):
+            return size * (gradient.work * rows + math.prod(self.model.sizes) * (5 + size / PRODUCT_SPEEDUP))
+        return size * gradient.total(rows)
 
     def hessian(self, theta: Array, rows: Rows) -> Array | None:
-        """The summed Hessian from per-site blocks, where the model and the neighborhood allow it.
+        """The summed Hessian by a faster route than `jax.hessian`, where there is one."""
+        if self._has_one_sum:
+            log_z, gradient = jax.value_and_grad(exact_log_partition, 1)(self.model, theta, None)
+            expansion = (log_z, gradient, log_partition_hessian(self.model, theta, log_z, gradient))
+            return total_hessian(_Expanded(self, theta, *expansion), theta, rows)
+        return self._block_hessian(theta, rows) if self._has_blocks else None
 
-        Autodiff gives each row's curvature in its site energies, which are linear in θ. That costs D·K² per row for K
-        features, where `jax.hessian` costs P·D·K.
+    def _block_hessian(self, theta: Array, rows: Rows) -> Array:
+        """Autodiff gives each row's curvature in its site energies, which are linear in θ.
+
+        That costs D·K² per row for K features, where `jax.hessian` costs P·D·K.
         """
         model, neighborhood = self.model, self.estimator.neighborhood
-        if not isinstance(model, SiteRegression) or not isinstance(neighborhood, SiteChanges):
-            return None
+        assert isinstance(model, SiteRegression) and isinstance(neighborhood, SiteChanges)
         index, coefficient = model._design
         (d, s, k), q = index.shape, max(model.sizes)
 
@@ -104,3 +125,21 @@ class Criterion:
         place = jnp.asarray(index)
         hessian = jnp.zeros((theta.size, theta.size), theta.dtype)
         return hessian.at[place[left], place[right]].add(blocks * factor[left] * factor[right])
+
+
+@dataclass(frozen=True)
+class _Expanded:
+    """A criterion whose log Z is replaced by its second-order expansion, so that the states are summed only once."""
+
+    criterion: Criterion
+    origin: Array
+    log_z: Array
+    gradient: Array
+    curvature: Array
+
+    def prepare(self, theta: Array) -> Shared:
+        step = theta - self.origin
+        return Shared(theta, self.log_z + step @ (self.gradient + self.curvature @ step / 2))
+
+    def __call__(self, shared: Shared, row: Row) -> Array:
+        return self.criterion(shared, row)

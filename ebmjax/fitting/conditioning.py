@@ -54,8 +54,8 @@ class Conditioning:
         scale = self.free / np.sqrt(diagonal)
         rank = int(min(size, 200, max(2**24 // size, 1)))
         gram = Criterion(self.model, Estimator(neighborhoods.flips(), Transfer.from_log_odds(_square)))
-        sample = self._sample(max(256, 100 * rank // len(self.model.sizes)))
-        sample = sample.packed(min(self.room, max(256, 100 * rank // len(self.model.sizes))))
+        count = max(256, 2**15 // len(self.model.sizes))
+        sample = self._sample(count).packed(min(self.room, count))
 
         def times(vectors: np.ndarray) -> np.ndarray:
             products = _products(gram, self.theta, sample, (vectors * scale).astype(dtype))
@@ -113,7 +113,7 @@ def _deflated(scale: Array, directions: Array, shrink: Array, u: Array) -> Array
 
 @dataclass
 class CentredConditioning(Conditioning):
-    """In closed form, for a model whose sites are regressions: centre and scale the features."""
+    """In closed form, for a model whose sites are regressions: centre, scale and decorrelate the features."""
 
     model: SiteRegression
 
@@ -163,13 +163,30 @@ class CentredConditioning(Conditioning):
         diagonal = self._gather(coefficient**2 * p * (1 - p) * spread) * self.rows.weight.sum() + 2 * self.ridge
         scale = self.free / np.sqrt(np.where(diagonal > 0, diagonal, 1))
         share = (coefficient[..., 0] != 0) / self._gather(np.ones(1), 0).clip(1)[index[..., 0]]
-        arrays = (a.astype(self.theta.dtype) for a in (scale, mean, share))
-        return Partial(_centred, self.model, index[..., 0], *arrays)
+        norms = self._gather(coefficient**2)
+        arrays = (scale / np.where(norms > 0, norms, 1), self._whitening(), mean, share)
+        return Partial(_centred, self.model, index[..., 0], *(a.astype(self.theta.dtype) for a in arrays))
+
+    def _whitening(self) -> np.ndarray:
+        """The inverse root of the features' correlations [K, K], or 1 where too few rows would make it noise."""
+        mean, variance = self._statistics[:2]
+        if 4 * len(mean) > self.room:
+            return np.ones(())
+        sample = self._sample(max(8192, 4 * len(mean)))
+        z = self.model._features(sample.data.x.astype(float), sample.data.y) - mean
+        z *= np.sqrt(sample.weight[:, None] / np.where(variance > 0, variance, np.inf))
+        correlations = z.T @ z
+        np.fill_diagonal(correlations, np.maximum(correlations.diagonal(), 1))
+        values, vectors = np.linalg.eigh(correlations)
+        return vectors / np.sqrt(values.clip(0) + 0.02) @ vectors.T
 
 
-def _centred(model: SiteRegression, fields: Array, scale: Array, mean: Array, share: Array, u: Array) -> Array:
-    """Each field gives back what the other weights add at the mean of the features."""
-    theta = scale * u
+def _centred(
+    model: SiteRegression, fields: Array, scale: Array, whitening: Array, mean: Array, share: Array, u: Array
+) -> Array:
+    """Whiten each site's weights and average those that are tied. Each field then gives back what they add on average."""
+    weights, gather = jax.vjp(lambda theta: model._weights(model.unflatten(theta)), u)
+    theta = scale * gather(jnp.dot(weights, whitening))[0]
     return theta.at[fields].add(-share * (model._weights(model.unflatten(theta))[..., 1:] @ mean[1:]))
 
 

@@ -85,7 +85,5 @@ class Problem:
         """Of one gradient and of one factored Hessian, in units of about a nanosecond on a CPU."""
         size, m = self.model.size, objective.m
         assert isinstance(m, Criterion)
-        gradient = gradient_cost(m, self.cast(self.theta), objective.rows).total(self.room)
-        blocks = m.block_work()
-        hessian = size * gradient if blocks is None else gradient + blocks * self.room
-        return gradient, hessian + size**3 / 6 / PRODUCT_SPEEDUP
+        gradient = gradient_cost(m, self.cast(self.theta), objective.rows)
+        return gradient.total(self.room), m.hessian_work(gradient, self.room) + size**3 / 6 / PRODUCT_SPEEDUP

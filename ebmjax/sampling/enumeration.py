@@ -86,3 +86,25 @@ def exact_log_partition(model: Model, theta: Array, y: Any) -> Array:
 def _exact_log_partition_jvp(model: Model, primals: Any, tangents: Any) -> tuple[Array, Array]:
     value, gradients = _sum_blocks(model, *primals, True)  # type: ignore[call-arg]
     return value, sum(jnp.vdot(g, t) for g, t in zip(gradients, tangents, strict=False))  # type: ignore[return-value]
+
+
+def log_partition_hessian(model: Model, theta: Array, log_z: Array, gradient: Array) -> Array:
+    """∇² log Z = Cov(∇E) − E[∇²E] for a model without y, given log Z and its gradient.
+
+    For an energy that is linear in θ, this is one matrix product where `jax.hessian` takes P passes over the states.
+    """
+    count, states = state_blocks(model.sizes, theta.dtype)
+
+    def energy(theta: Array, x: Array) -> Array:
+        return model._energy(model.unflatten(theta), x, None)
+
+    def add(block: Array, total: Array) -> Array:
+        x = states(block)
+        energies, slopes = jax.vmap(jax.value_and_grad(energy), (None, 0))(theta, x)
+        p, centred = jnp.exp(-energies - log_z), slopes + gradient
+        bend = jax.grad(lambda theta: p @ jax.vmap(energy, (None, 0))(theta, x))
+        basis = jnp.eye(theta.size, dtype=theta.dtype)
+        curvature = jax.vmap(lambda v: jax.jvp(bend, (theta,), (v,))[1])(basis)
+        return total + centred.T @ (p[:, None] * centred) - curvature
+
+    return lax.fori_loop(0, count, add, jnp.zeros((theta.size, theta.size), theta.dtype))
