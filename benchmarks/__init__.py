@@ -1,1 +1,1 @@
-"""Speed, memory and statistical accuracy, each beside its target. Run `python -m benchmarks [NAME…]` on an idle machine."""
+"""Speed, memory and accuracy, each beside its target. Run `python -m benchmarks [NAME…]` on an idle machine."""

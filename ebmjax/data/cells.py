@@ -14,6 +14,7 @@ Level = bool | int | float | str
 _MISSING = {"", "na", "n/a", "nan", "?", ".", "null", "#n/a", "<na>", "\\n"}
 _MEANINGS = {"no": 0, "n": 0, "false": 0, "yes": 1, "y": 1, "true": 1}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_WIDE = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark} '’]\d{{3}})+([.,]\d+)?") for mark in ",."}
 
@@ -42,7 +43,7 @@ def parse(cell: Any, decimal: str | None = ".") -> Level | None:
     text = tidy(cell.decode("utf-8", "replace") if isinstance(cell, bytes) else str(cell))
     if text.casefold() in _MISSING:
         return None
-    digits = text.replace("−", "-")
+    digits = text if text.isascii() else text.translate(_WIDE)
     if decimal is not None:
         thousands = "," if decimal == "." else "."
         if _GROUPED[thousands].fullmatch(digits):

@@ -62,7 +62,7 @@ class Coding(Mapping[str, tuple[Level, ...]]):
         return np.stack(coded).T[rows].astype(np.min_scalar_type(-max(self.sizes)), order="C")
 
 
-def describe_level(sheet: Sheet, column: Column, code: int) -> str:
+def describe_level(sheet: Sheet, column: Column, code: Any) -> str:
     rows = np.flatnonzero(column.codes == code)
     return f"the level {column.values[code]!r} in {plural(len(rows), 'row')}, first at {sheet.place(rows[0])}"
 

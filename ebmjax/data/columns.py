@@ -45,7 +45,7 @@ class Column:
 
     def look_up(self, integers: Sequence[int]) -> np.ndarray:
         """One integer per value, spread over the rows, and −1 where the cell is missing."""
-        return np.array([*integers, -1], np.min_scalar_type(-max(integers, default=0) - 1)).take(self.codes)
+        return np.array([*integers, -1], np.min_scalar_type(-max([0, *integers]) - 1)).take(self.codes)
 
     def without(self, missing: Iterable[Any]) -> "Column":
         """With these values read as missing."""

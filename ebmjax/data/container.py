@@ -74,7 +74,13 @@ def atomic_writer(path: PathLike) -> Iterator[IO[bytes]]:
 
 
 def write_container(path: PathLike, kind: str, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    head = {"format": "ebmjax", "version": FORMAT_VERSION, "written_by": __version__, "kind": kind}
+    head = {
+        "format": "ebmjax",
+        "version": FORMAT_VERSION,
+        "written_by": __version__,
+        "kind": kind,
+        "arrays": list(arrays),
+    }
     with atomic_writer(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("meta.json"), json.dumps({**head, **meta}, allow_nan=False, indent=1))
         for name, array in arrays.items():
@@ -98,7 +104,7 @@ def damage_reported(path: PathLike) -> Iterator[None]:
 
 def read_container(path: PathLike, kinds: Sequence[str]) -> Container:
     try:
-        file = Path(path).expanduser().open("rb")  # noqa: SIM115
+        file = Path(path).expanduser().open("rb")
     except OSError as error:
         raise InputError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
     with file, damage_reported(path), zipfile.ZipFile(file) as archive:
@@ -114,8 +120,7 @@ def read_container(path: PathLike, kinds: Sequence[str]) -> Container:
             )
         # Reading a member whole checks its CRC.
         arrays = {
-            name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
-            for name in archive.namelist()
-            if name != "meta.json"
+            name: np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+            for name in meta["arrays"]
         }
     return Container(str(path), meta, arrays)

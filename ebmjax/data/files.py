@@ -74,7 +74,7 @@ def read_table(
 
 def _content(source: Any) -> bytes:
     try:
-        if isinstance(source, io.IOBase):
+        if hasattr(source, "read"):
             content = source.read(MAX_BYTES + 1)
         elif source == "-":
             content = sys.stdin.buffer.read(MAX_BYTES + 1)
@@ -141,7 +141,7 @@ def _reader(lines: Any, delimiter: str) -> Any:
 
 
 def _guess_delimiter(lines: list[str]) -> str:
-    """The one that splits most lines into the same number of cells. Commas come after those that they may sit between."""
+    """The one that splits most lines into the same number of cells. Commas may be decimal, so they lose ties."""
 
     def agreement(delimiter: str) -> int:
         try:

@@ -45,10 +45,10 @@ class _Shape:
     def is_remark(self, cells: list[str]) -> bool:
         """A title, a comment or a footnote: some text, and too few cells for a row."""
         first = next((parse(cell) for cell in cells if cell.strip()), None)
-        if not isinstance(first, str) or (self.seen[key(first)] > 1 and len(cells) == self.width):
-            return False
-        if first.startswith("#") and len(cells) != self.width:
+        if isinstance(first, str) and first.startswith("#") and len(cells) != self.width:
             return True
+        if not isinstance(first, str) or self.seen[key(first)] > 1:
+            return False
         return self.filled > 1 and _filled(cells) == 1 and bool(cells[0].strip() or self.filled > 2)
 
 
@@ -87,10 +87,11 @@ def _find_header(
     top = 0
     while top + 1 < len(filled):
         cells, following = filled[top][1], filled[top + 1][1]
-        names, data = shape.votes(following)
+        like_names, like_data = shape.votes(following)
         # A line of several cells is a title only when it is short and a header or another title follows it.
-        short = _filled(cells) < _filled(following) or len(cells) != shape.width or shape.is_remark(following)
-        if not (shape.is_remark(cells) or (short and names > data and header is not False)):
+        short = _filled(cells) < _filled(following) or len(cells) != shape.width
+        short |= 2 * _filled(cells) <= shape.width and shape.is_remark(following)
+        if not (shape.is_remark(cells) or (short and like_names > like_data and header is not False)):
             break
         top += 1
     if top:
@@ -107,8 +108,8 @@ def _find_header(
         elif len(filled) > top + 3 and (votes := shape.votes(filled[top + 1][1]))[0] > max(votes[1], 1):
             second = filled[top + 1][0]
             raise InputError(
-                f"{unit.title()}s {line} and {second} both look like headers. Delete one, or use --skip {second - 1} to "
-                f"take the names from {unit} {second}."
+                f"{unit.title()}s {line} and {second} both look like headers. Delete one, or use "
+                f"--skip {second - 1} to take the names from {unit} {second}."
             )
     if not header:
         return line, None
@@ -196,6 +197,6 @@ def _fitted(record: Record, width: int, unit: str) -> Record:
     if len(cells) < width or _filled(cells[width:]):
         raise InputError(
             f"The table is ragged: {unit} {line} has {plural(len(cells), 'cell')} ({_quote(cells)}) where {width} are "
-            "expected. Mend it, leave a missing cell blank between delimiters, and put quotes round text that holds one."
+            "expected. Mend it, leave a missing cell blank between delimiters, and quote text that holds one."
         )
     return line, cells[:width]

@@ -147,8 +147,9 @@ def _numbers(sheet: Sheet, name: str) -> np.ndarray:
     column = sheet.column(name)
     for code, value in enumerate(column.values):
         if key(value)[0] == 2 or abs(key(value)[1]) > 1e300:
+            line = int(np.argmax(column.codes == code))
             raise InputError(
-                f"Column {name!r} must hold numbers, but {sheet.place(np.argmax(column.codes == code))} has {value!r}. "
+                f"Column {name!r} must hold numbers, but {sheet.place(line)} has {value!r}. "
                 "Write plain numbers, with no thousands separator."
             )
     return np.array([*(key(value)[1] for value in column.values), np.nan], float)[column.codes]

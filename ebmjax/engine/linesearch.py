@@ -1,7 +1,7 @@
 """The line search that both solvers share.
 
 It looks for the weak Wolfe conditions by bracketing. Unlike optax's searches it has a longest step, which keeps a
-solver off the flat shelves of a saturated criterion, and it evaluates the objective in one place, which is compiled once.
+solver off the flat shelves of a saturated criterion, and it evaluates the objective in one place, so compiles it once.
 """
 
 from collections.abc import Callable

@@ -82,7 +82,7 @@ def reduce_rows(kernel: Callable[[Rows], Any], rows: Rows, *, chunk: int | None 
         return [total.add(term) for total, term in zip(sums, jax.tree.leaves(part(i)), strict=True)]
 
     stop = count if rows.used is None else -(-rows.used // chunk)
-    return treedef.unflatten([s.total for s in lax.fori_loop(0, stop, add, [_Sum.zero(s) for s in shapes])])
+    return jax.tree.unflatten(treedef, [s.total for s in lax.fori_loop(0, stop, add, [_Sum.zero(s) for s in shapes])])
 
 
 def map_rows(function: Callable[[Any], Any], data: Any) -> Any:

@@ -49,7 +49,7 @@ def log_sigmoid(t: Array) -> Array:
     if t.dtype != jnp.float64:
         return jnp.minimum(t, 0) - jnp.log1p(e)
     s = e / (2 + e)
-    square, series = s * s, 0.0
+    square, series = s * s, jnp.zeros((), t.dtype)
     for k in range(31, 0, -2):
         series = series * square + 2 / k
     return jnp.minimum(t, 0) - s * series

@@ -19,8 +19,8 @@ from ..engine.objective import score_function, total, total_hessian
 from ..engine.reduction import Rows, map_rows
 from ..errors import InputError
 from ..models import Model
-from .row_function import Criterion, Row
 from .estimator import Estimator, as_estimator
+from .row_function import Criterion, Row
 
 
 def ratio(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:

@@ -15,12 +15,12 @@ from ..models import Model
 from ..models.builtin import SiteRegression
 from ..sampling.enumeration import exact_log_partition, log_partition_hessian
 from .estimator import Estimator
-from .neighborhoods import Everything, SiteChanges
 from .log_ratio import Ratio
+from .neighborhoods import Everything, SiteChanges
 
 
 class Row(NamedTuple):
-    """One observation. `weights` [C] weights its components. `context` is the place of its y among the distinct ones."""
+    """One observation. `weights` [C] weights its components. `context` places its y among the distinct ones."""
 
     x: Any
     y: Any = None
@@ -82,7 +82,7 @@ class Criterion:
         """The work of the summed Hessian, in the engine's units, given the cost of the gradient."""
         size = self.model.size
         if self._has_blocks and isinstance(self.model, SiteRegression):
-            d, s, k = self.model._design.index.shape
+            d, s, k = self.model._design.place.shape
             return gradient.total(rows) + rows * k * k * (1 + d * s * s / PRODUCT_SPEEDUP)
         if self._has_one_sum and isinstance(self.model, SiteRegression):
             return size * (gradient.work * rows + math.prod(self.model.sizes) * (5 + size / PRODUCT_SPEEDUP))

@@ -143,7 +143,7 @@ class CentredConditioning(Conditioning):
     @property
     def start(self) -> np.ndarray:
         """Fields that match the marginal frequencies."""
-        logs, s = np.log(self._statistics[3]), self.model._design.index.shape[1]
+        logs, s = np.log(self._statistics[3]), self.model._design.place.shape[1]
         odds = logs[:, -s:] - logs[:, :1]
         uses = self._gather(np.ones(1), 0)
         return np.where(uses > 0, self._gather(odds, 0) / uses.clip(1), self.theta)
@@ -184,7 +184,7 @@ class CentredConditioning(Conditioning):
 def _centred(
     model: SiteRegression, fields: Array, scale: Array, whitening: Array, mean: Array, share: Array, u: Array
 ) -> Array:
-    """Whiten each site's weights and average those that are tied. Each field then gives back what they add on average."""
+    """Whiten each site's weights and average those that are tied. Each field gives back what they add on average."""
     weights, gather = jax.vjp(lambda theta: model._weights(model.unflatten(theta)), u)
     theta = scale * gather(jnp.dot(weights, whitening))[0]
     return theta.at[fields].add(-share * (model._weights(model.unflatten(theta))[..., 1:] @ mean[1:]))

@@ -139,5 +139,5 @@ class Mapped(Uncertainty):
         return self._source.ready
 
     @cached_property
-    def cov(self) -> np.ndarray:  # type: ignore[override]
+    def cov(self) -> np.ndarray:
         return self._function(self._function(self._source.cov).T)

@@ -26,7 +26,7 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
     if isinstance(given, Mapping) and not any(isinstance(value, Mapping) for value in given.values()):
         pairs = [(_places(model, name, argument), name, value) for name, value in given.items()]
         pairs.sort(key=lambda pair: pair[0].start - pair[0].stop)  # a single name overrides its leaf
-    elif jax.tree.structure(given) == model._layout.treedef and not jax.tree_util.all_leaves([given]):
+    elif model._layout.treedef == jax.tree.structure(given) and not jax.tree_util.all_leaves([given]):
         leaves = [leaf for i, leaf in enumerate(jax.tree.leaves(given)) if i not in model._layout.static]
         pairs = list(zip(model._layout.spans, model._layout.paths, leaves, strict=True))
     else:

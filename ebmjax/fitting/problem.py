@@ -33,7 +33,7 @@ class Problem:
     ridge: np.ndarray
     dtype: np.dtype
 
-    def cast(self, values: Any) -> np.ndarray:
+    def cast(self, values: Any) -> Any:
         return np.asarray(values, self.dtype)
 
     @cached_property

@@ -34,6 +34,7 @@ def save_fit(fit: Fit, path: PathLike, covariance: bool) -> None:
     arrays = {"theta": fit.theta, "l2": fit.l2, "fixed": fit.fixed, **{n: np.array(getattr(fit, n)) for n in _FLOATS}}
     if covariance:
         arrays |= {"cov": fit.cov, "H": fit.H, "J": fit.J}
+    described: dict[str, Any]
     if isinstance(model, BuiltIn) and BUILT_IN.get(model.kind) is type(model):
         described = {"kind": model.kind, "settings": model._settings, "labels": model.labels}
     else:

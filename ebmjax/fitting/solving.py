@@ -155,7 +155,8 @@ def _step(solver: Solver, objective: Objective, state: State) -> State:
     return solver.step(objective, state)
 
 
-def _run(solver: Solver, objective: Objective, theta: np.ndarray, steps: int, progress: Progress, label: str) -> State:
+def _run(solver: Solver, objective: Objective, theta: np.ndarray, steps: int, progress: Progress, label: str) -> Any:
+    """The last state, as NumPy arrays."""
     state = _init(solver, theta)
     for step in range(steps + 1):
         state = _step(solver, objective, state)
@@ -172,7 +173,7 @@ def _why_not_finite(problem: Problem, estimator: Estimator, theta: np.ndarray) -
     if (bad := np.flatnonzero(~np.isfinite(energies))).size:
         return (
             f"The energy is {'NaN' if np.isnan(energies[bad[0]]) else 'infinite'} at the starting parameters for the "
-            f"row with states {np.array2string(x[bad[0]], threshold=20)}. Check the energy, or start elsewhere with init."
+            f"row with states {np.array2string(x[bad[0]], threshold=20)}. Check the energy, or give another init."
         )
     return (
         f"The criterion of {estimator.name!r}, or its gradient, is NaN or infinite at the starting parameters, though "

@@ -114,11 +114,11 @@ class Sandwich(Uncertainty):
         return Bread.of(self._free(self._hessian), floor[self._problem.free])
 
     @cached_property
-    def H(self) -> np.ndarray:  # type: ignore[override]
+    def H(self) -> np.ndarray:
         return self._hessian / -(self._problem.table.n * self._count)
 
     @cached_property
-    def J(self) -> np.ndarray:  # type: ignore[override]
+    def J(self) -> np.ndarray:
         return self._meat / (self._problem.table.n * self._count**2)
 
     @cached_property
@@ -130,7 +130,7 @@ class Sandwich(Uncertainty):
         return np.where(withheld, np.nan, variances)
 
     @cached_property
-    def cov(self) -> np.ndarray:  # type: ignore[override]
+    def cov(self) -> np.ndarray:
         free, withheld = self._problem.free, self._withheld
         check_covariance_size(len(free))
         cov = np.zeros((len(free), len(free)))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -79,9 +78,9 @@ class BuiltIn(Model):
 
 
 class Design(NamedTuple):
-    """Which parameter each site weight is: weights[i, a, k] = coefficient[i, a, k]·θ[index[i, a, k]]."""
+    """Which parameter each site weight is: weights[i, a, k] = coefficient[i, a, k]·θ[place[i, a, k]]."""
 
-    index: np.ndarray
+    place: np.ndarray
     coefficient: np.ndarray
 
 
@@ -99,7 +98,7 @@ class SiteRegression(BuiltIn):
 
     def _weights(self, params: Any) -> Array:
         theta = self.flatten(params)
-        return theta[self._design.index] * self._design.coefficient.astype(theta.dtype)
+        return theta[self._design.place] * self._design.coefficient.astype(theta.dtype)
 
     def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
         weights = self._weights(params)
@@ -125,6 +124,6 @@ def zeros(count: int) -> np.ndarray:
     """Starting values, refused past the limit on parameters."""
     if count > MAX_PARAMETERS:
         raise InputError(
-            f"The model would have {count:,} parameters or more, and the limit is {MAX_PARAMETERS:,}. Use fewer columns."
+            f"The model would have at least {count:,} parameters; the limit is {MAX_PARAMETERS:,}. Use fewer columns."
         )
     return np.zeros(count)

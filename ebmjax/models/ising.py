@@ -100,7 +100,9 @@ class Ising(SiteRegression):
             both += part.T @ part
         ones, n = both.diagonal(), len(x)
         varies = (ones > 0) & (ones < n)
-        cells = [EmptyCell((s,), (int(ones[s] == 0),), {s: np.sign(ones[s] - 0.5)}) for s in np.flatnonzero(~varies)]
+        cells = [
+            EmptyCell((s,), (int(ones[s] == 0),), {s: np.sign(ones[s] - 0.5)}) for s in np.flatnonzero(~varies).tolist()
+        ]
         n11 = both[i, j]
         counts = {(0, 0): n - ones[i] - ones[j] + n11, (0, 1): ones[j] - n11, (1, 0): ones[i] - n11, (1, 1): n11}
         for (a, b), count in counts.items():

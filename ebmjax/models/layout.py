@@ -17,9 +17,10 @@ def _is_numeric(leaf: Any) -> bool:
 
 
 class Layout:
-    """Leaves in JAX's order, each row by row. Leaves that are not numbers, such as a network's activations, stay put."""
+    """Leaves in JAX's order, each row by row. Leaves that are no numbers, such as activations, stay put."""
 
     def __init__(self, params: Any) -> None:
+        self.treedef: Any
         with_paths, self.treedef = jax.tree_util.tree_flatten_with_path(params)
         self.static = {i: leaf for i, (_, leaf) in enumerate(with_paths) if not _is_numeric(leaf)}
         numeric = [(path, leaf) for path, leaf in with_paths if _is_numeric(leaf)]

@@ -64,7 +64,7 @@ class Model:
         self._given_names = None if names is None else _distinct(names, self.size, "names", "parameter")
         # Compiled programs are shared between models with equal keys. A user's function may read variables that
         # change, so each of their models has its own.
-        self._key: Hashable = object()
+        self._key: Any = object()
         self._checked: set[Hashable] = set()
         if not conditional:
             self._check(None)

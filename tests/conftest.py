@@ -1,0 +1,43 @@
+import contextlib
+import io
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import pytest
+
+from ebmjax.cli import run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = os.environ.get("EBMJAX_REFERENCE_DIR")
+    if not folder:
+        pytest.skip("set EBMJAX_REFERENCE_DIR to the folder that holds data/ and reference/")
+    return Path(folder)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli():
+    """The command line, in this process."""
+
+    def call(*arguments):
+        out, err = io.StringIO(), io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as stop:
+            run([str(argument) for argument in arguments])
+        return Outcome(stop.value.code, out.getvalue(), err.getvalue())
+
+    return call

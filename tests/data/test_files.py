@@ -1,0 +1,162 @@
+import bz2
+import gzip
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import ebmjax as ebm
+from ebmjax.data.table import build_table
+
+X = np.random.default_rng(0).integers(0, 2, (30, 3))
+FRAME = pd.DataFrame(X, columns=["café", "b", "c"])
+TEXT = FRAME.to_csv(index=False)
+BODY = TEXT.partition("\n")[2]
+
+
+def table(content, reading=None, **options):
+    content = content.encode() if isinstance(content, str) else content
+    return build_table(ebm.read_table(io.BytesIO(content), **(reading or {})), **options)
+
+
+def workbook(**pages):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in pages.items():
+        page = book.create_sheet(name)
+        for row in rows:
+            page.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+CELLS = [list(FRAME), *X.tolist()]
+FORMS = {
+    "semicolons": TEXT.replace(",", ";"),
+    "tabs": TEXT.replace(",", "\t"),
+    "spaces": TEXT.replace(",", "   "),
+    "padded": TEXT.replace(",", " , "),
+    "decimal commas": FRAME.astype(float).to_csv(index=False, sep=";", decimal=","),
+    "quoted": FRAME.to_csv(index=False, quoting=1),
+    "crlf": TEXT.replace("\n", "\r\n"),
+    "cr": TEXT.replace("\n", "\r"),
+    "mark": TEXT.encode("utf-8-sig"),
+    "latin-1": TEXT.encode("latin-1"),
+    "utf-16": TEXT.encode("utf-16"),
+    "gzip": gzip.compress(TEXT.encode()),
+    "bzip2": bz2.compress(TEXT.encode()),
+    "title": "A survey\n\n" + TEXT,
+    "title with a comma": "Survey, wave 2\nexported today\n" + TEXT,
+    "padded title": "A survey,,\n,,\n" + TEXT,
+    "comments": "# one, two, three, four\n# more\n" + TEXT,
+    "footnote": TEXT + ",,\nSource: our survey,,\n",
+    "blank lines": TEXT.replace("\n", "\n\n"),
+    "separator hint": "sep=;\n" + TEXT.replace(",", ";"),
+    "trailing separators": TEXT.replace("\n", ",\n"),
+    "trailing separators in rows": "café,b,c\n" + BODY.replace("\n", ",\n"),
+    "pandas index": FRAME.to_csv(),
+    "R row names": FRAME.to_csv(index_label=False),
+    "numpy header": "# " + TEXT,
+    "xlsx": workbook(data=CELLS),
+    "xlsx with a cover and a margin": workbook(
+        cover=[["Read me"]], data=[[None, "Title"], [], *([None, *r] for r in CELLS)]
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_same_table_however_it_was_saved(form):
+    found = table(FORMS[form])
+    np.testing.assert_array_equal(found.x, X)
+    assert list(found.coding) == list(FRAME)
+
+
+@pytest.mark.parametrize(
+    "content", [BODY, "Title\n" + BODY, BODY.replace("0", "no").replace("1", "yes"), FRAME.to_csv(header=False)]
+)
+def test_no_header_loses_no_row(content):
+    found = table(content)
+    np.testing.assert_array_equal(found.x, X)
+    assert any("looks like data" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("header", ["0,1,2", "1,2,3", "2019,2020,2021", "x,y,n"])
+def test_headers_that_resemble_data(header):
+    found = table(f"{header}\n" + (BODY.replace("0", "n").replace("1", "y") if "x" in header else BODY))
+    np.testing.assert_array_equal(found.x, X)
+    assert list(found.coding) == header.split(",")
+
+
+def test_an_unclear_header_is_named_and_can_be_settled():
+    content = pd.DataFrame(X[:, :2]).to_csv(index=False)
+    with pytest.raises(ebm.InputError, match="--header or --no-header"):
+        table(content)
+    assert (table(content, {"header": True}).n, table(content, {"header": False}).n) == (30, 31)
+
+
+def test_npy(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.testing.assert_array_equal(build_table(ebm.read_table(tmp_path / "x.npy")).x, X)
+
+
+def test_a_stray_level_is_placed_by_its_line_in_the_file():
+    with pytest.raises(ebm.InputError, match=r"'b'.*level 9 in 2 rows, first at line 34.*--na 9.*--model potts"):
+        table("Title\n\n" + TEXT + "0,9,1\n1,9,1\n")
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "total"),
+    [
+        (";", ["1,5", "2,250"], 3.75),
+        (",", ['"1,200"', "3"], 1203),
+        (";", ["1.234,5", "2"], 1236.5),
+        (",", ["1.234", "2"], 3.234),
+        (",", ["１２", "1e1"], 22),
+    ],
+)
+def test_numbers_in_local_spellings(delimiter, cells, total):
+    assert table(f"a{delimiter}n\n0{delimiter}{cells[0]}\n1{delimiter}{cells[1]}\n", counts="n").n == pytest.approx(
+        total
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n", "no rows"),
+        ("a,b\n0,1\n", "one row"),
+        (TEXT + "0,1\n1,1,1\n", "ragged: line 32 has 2 cells"),
+        (TEXT + "0,1,1,1\n", "ragged: line 32 has 4 cells"),
+        (TEXT.replace("0", "no").replace("1", "yes") + "yes", "ragged: line 32"),
+        ("a,b\n" + BODY, "ragged: line 2"),
+        ("a,b,a\n" + BODY, "Duplicate"),
+        ("a,b,c\nFirst,Second,Third\n" + BODY, "both look like headers"),
+        ("a,b,c\n,,(kg)\n" + BODY, r"\(kg\)"),
+        ("a;n\n0;1.200\n1;3\n", r"'1\.200'"),
+        (gzip.compress(TEXT.encode())[:-12], "cut short"),
+        (workbook(data=CELLS)[:-50], "xlsx"),
+        (workbook(data=[["a", "b"], [0, "=A2"], [1, "=A3"]]), "formulas"),
+        (b"\xd0\xcf\x11\xe0\0\0", "Excel"),
+        (bytes(range(256)), "not a text file"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_bad_files(content, message):
+    with pytest.raises(ebm.InputError, match=message):
+        table(content, counts="n" if content[:3] == "a;n" else None)
+
+
+def test_damaged_files_give_a_table_or_a_named_error():
+    rng, outcomes = np.random.default_rng(0), set()
+    sources = [form.encode() if isinstance(form, str) else form for form in FORMS.values()]
+    for _ in range(1500):
+        content = bytearray(sources[rng.integers(len(sources))][: rng.integers(1, 300)])
+        for place in rng.integers(len(content), size=rng.integers(4)):
+            content[place] = rng.choice(list(b',;"\n\r\t #.-9e\x00\xff'))
+        try:
+            outcomes.add(table(bytes(content)).x.max())
+        except ebm.InputError:
+            outcomes.add("refused")
+    assert outcomes == {1, "refused"}

@@ -1,0 +1,133 @@
+"""A fit without a trustworthy optimum says so, and names the parameters concerned."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import linprog
+
+import ebmjax as ebm
+from tests import oracle
+
+RNG = np.random.default_rng(2)
+BASE = pd.DataFrame(RNG.integers(0, 2, (400, 5)), columns=list("abcde"))
+PAIRS = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}
+ONE_HOT = dict(zip("abc", np.eye(3, dtype=int)[RNG.integers(0, 3, 400)].T, strict=True))
+
+
+def failed(*arguments, **options):
+    with pytest.warns(ebm.FitWarning):
+        result = ebm.fit(*arguments, **options)
+        assert len(result.se)
+    assert not result.converged
+    return result
+
+
+def withheld(result):
+    return {name for name, se in zip(result.names, result.se, strict=True) if np.isnan(se)}
+
+
+@pytest.mark.parametrize("name", ["pl", "ml", "rm", "mpf"])
+def test_an_empty_cell(name):
+    result = failed("ising", PAIRS, name, counts=[10, 10, 10, 0])
+    assert (result.status, withheld(result)) == ("unbounded", {"a:b"})
+    assert "a:b" in result.notes[0]
+    assert "l2" in result.notes[0]
+    assert "no row has a = 1 with b = 1" in result.notes[1]
+    np.testing.assert_allclose(result.se[:2], np.sqrt(0.2), rtol=1e-4)  # log odds of 10 against 10
+    assert np.isnan(result.to_spins().se).all()
+    assert ebm.fit("ising", PAIRS, name, counts=[10, 10, 10, 0], l2=1).converged
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"tol": 0.1}, {"dtype": "float32"}, {"optimizer": "lbfgs"}, {"init": np.full(15, 9.0)}]
+)
+@pytest.mark.parametrize(
+    ("changes", "concerned"),
+    [
+        ({"b": BASE.a}, {"a", "b", "a:b"}),
+        ({"c": 1 - BASE.a}, {"a", "c", "a:c"}),
+        (ONE_HOT, {"a", "b", "c", "a:b", "a:c", "b:c"}),
+        ({"c": (BASE.a + BASE.b + BASE.d >= 2) * 1}, {"c", "a:c", "b:c", "c:d"}),
+    ],
+)
+def test_separation_of_any_kind(changes, concerned, options):
+    result = failed("ising", BASE.assign(**changes), **options)
+    assert result.status == "unbounded"
+    assert withheld(result) >= concerned
+    assert "d:e" not in withheld(result)
+
+
+@pytest.mark.parametrize("counts", [[1e9, 1e9, 1e9, 0], [1e-6, 1e-6, 1e-6, 0]])
+def test_separation_at_any_scale_of_counts(counts):
+    assert failed("ising", PAIRS, counts=counts).status == "unbounded"
+
+
+@pytest.mark.parametrize("counts", [[1e7, 1e7, 1e7, 1], [1, 1e7, 1e7, 1e7], [0.5, 0.3, 0.2, 1e-7]])
+def test_a_rare_cell_is_not_separation(counts):
+    result = ebm.fit("ising", PAIRS, counts=counts)
+    assert result.theta[2] == pytest.approx(np.log(counts) @ [1, -1, -1, 1], abs=1e-6)
+
+
+def test_unbounded_exactly_when_a_linear_program_finds_separation():
+    seen = set()
+    for seed in range(150):
+        x = oracle.draw_ising(5, 40, seed, spread=0.6)
+        gaps = np.vstack([oracle.ising_features(x) - oracle.ising_features(x ^ e) for e in np.eye(5, dtype=int)])
+        separated = linprog(-gaps.sum(0), A_ub=-gaps, b_ub=np.zeros(len(gaps)), bounds=(-1, 1)).fun < -1e-6
+        with warnings.catch_warnings(action="ignore", category=ebm.FitWarning):
+            assert ebm.fit(ebm.Ising(5), x).status == ("unbounded" if separated else "converged"), seed
+        seen.add(separated)
+    assert seen == {True, False}
+
+
+def test_a_constant_column_of_a_given_model():
+    result = failed(ebm.Ising(5), BASE.assign(a=1), l2=1)
+    assert withheld(result) == {"a"}
+    assert "'fields'" in result.notes[-1]
+
+
+@pytest.mark.parametrize("combine", [lambda a, b: a + b, lambda a, b: a * b])
+def test_redundant_parameters_are_singular_and_the_rest_keep_their_errors(combine):
+    start = {"a": 1.0, "b": 0.5, "c": 0.0}
+    model = ebm.Model(lambda p, x: -combine(p["a"], p["b"]) * x[0] - p["c"] * x[1], start, [2, 2])
+    result = failed(model, PAIRS, counts=[10, 20, 30, 40])
+    assert (result.status, withheld(result)) == ("singular", {"a", "b"})
+    assert result.se[2] == pytest.approx(np.sqrt(1 / 40 + 1 / 60))
+    assert ebm.fit(model, PAIRS, counts=[10, 20, 30, 40], fixed="a").converged
+
+
+def test_a_saddle_is_not_converged():
+    result = failed(ebm.Model(lambda p, x: -(p**2) * x[0], 0.0, [2]), {"a": [1, 1, 1, 0]})
+    assert "saddle" in result.notes[0]
+
+
+def test_too_few_steps():
+    result = failed("ising", BASE, max_steps=1)
+    assert result.status == "max_steps"
+    assert np.isnan(result.se).all()
+    assert "max_steps" in result.notes[0]
+
+
+def test_where_h_is_not_formed_the_notes_say_so_and_errors_check_it_later():
+    model = ebm.Model(lambda p, x: -(p[0] + p[1]) * x[0] - p[2] * x[1], np.zeros(3), [2, 2])
+    result = ebm.fit(model, PAIRS, counts=[10, 20, 30, 40], optimizer="lbfgs", covariance=False)
+    assert "singularity was not checked" in result.notes[0]
+    with pytest.warns(ebm.FitWarning, match="Singular"):
+        assert withheld(result) == {"theta[0]", "theta[1]"}
+
+
+def test_a_large_model_starts_no_covariance_unasked_and_still_finds_separation(tmp_path):
+    x = RNG.integers(0, 2, (3000, 64))
+    result = ebm.fit("ising", x)
+    assert "have not been computed" in result.summary()
+    result.save(tmp_path / "fit")
+    with pytest.raises(ebm.InputError, match="covariance=True"):
+        ebm.load(tmp_path / "fit").conf_int()
+    exact = ebm.fit("ising", x, optimizer="newton", init=result)
+    assert np.max(abs(result.theta - exact.theta) / exact.se) < 0.01
+    np.testing.assert_allclose(result.se, exact.se, rtol=1e-3)
+    x[:, 3] = x[:, :3].sum(axis=1) >= 2
+    with pytest.warns(ebm.FitWarning, match="x0:x3"):
+        assert ebm.fit("ising", x).status == "unbounded"

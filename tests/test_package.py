@@ -1,0 +1,29 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import ebmjax as ebm
+
+ROOT = Path(ebm.__file__).parent
+LAYERS = {"errors": 0, "data": 1, "engine": 1, "models": 1, "sampling": 2, "estimators": 3, "fitting": 4, "cli": 5}
+
+
+def test_imports_run_one_way():
+    for path in ROOT.glob("*/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == 2 and node.module:
+                assert LAYERS[node.module.split(".")[0]] < LAYERS[path.parent.name], f"{path} imports {node.module}"
+
+
+def test_every_public_name_resolves_and_is_documented():
+    assert all(getattr(ebm, name).__doc__ for name in ebm.__all__)
+
+
+def test_importing_is_lazy_and_changes_no_jax_setting():
+    code = (
+        "import sys, ebmjax; assert 'jax' not in sys.modules; import jax, optax; before = dict(jax.config.values); "
+        "[getattr(ebmjax, name) for name in ebmjax.__all__]; assert jax.config.values == before; "
+        "assert 'pandas' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
