@@ -13,6 +13,7 @@ BENCHMARKS = {
     "errors": "speed",
     "process": "speed",
     "coverage": "coverage",
+    **dict.fromkeys(["crf", "lattice", "spikes", "non_local", "rbm", "neural"], "models"),
 }
 
 names = sys.argv[1:] or list(BENCHMARKS)

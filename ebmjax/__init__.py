@@ -14,21 +14,31 @@ if TYPE_CHECKING:
     from .estimators import (
         Estimator,
         Transfer,
+        composite,
+        conditionals,
+        contrastive,
         criterion,
         hessian,
         log_odds,
         loss,
         neighborhoods,
+        power,
         ratio,
         sandwich,
         scores,
     )
-    from .fitting import Estimates, Fit, fit
-    from .models import Ising, IsingParams, Model
+    from .fitting import SML, Estimates, Fit, NonLocal, fit
+    from .models import CRF, RBM, Boltzmann, Ising, KPairwise, LogLinear, Model, Ordinal, Potts, ThreeSiteMachine
+    from .sampling import Approximation, entropy, gibbs_step, log_partition, marginals, most_probable, sample
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CRF",
+    "RBM",
+    "SML",
+    "Approximation",
+    "Boltzmann",
     "Coding",
     "Estimates",
     "Estimator",
@@ -36,25 +46,40 @@ __all__ = [
     "FitWarning",
     "InputError",
     "Ising",
-    "IsingParams",
+    "KPairwise",
+    "LogLinear",
     "Model",
+    "NonLocal",
+    "Ordinal",
+    "Potts",
+    "ThreeSiteMachine",
     "Transfer",
+    "composite",
+    "conditionals",
+    "contrastive",
     "criterion",
+    "entropy",
     "fit",
+    "gibbs_step",
     "hessian",
     "load",
     "log_odds",
+    "log_partition",
     "loss",
+    "marginals",
+    "most_probable",
     "neighborhoods",
+    "power",
     "ratio",
     "read_table",
     "rochdale",
+    "sample",
     "sandwich",
     "scores",
 ]
 
 # In import order, so that a name costs no more than its own layer.
-_HOMES = ["errors", "data", "models", "estimators", "fitting"]
+_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,9 @@ import pytest
 
 from ebmjax.cli import run
 
+# The tests' problems are tiny and each compiles its own programs, so compiling is nearly all of their time.
+jax.config.update("jax_disable_most_optimizations", True)
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -10,10 +10,11 @@ LAYERS = {"errors": 0, "data": 1, "engine": 1, "models": 1, "sampling": 2, "esti
 
 
 def test_imports_run_one_way():
-    for path in ROOT.glob("*/*.py"):
+    for path in ROOT.glob("*/**/*.py"):
+        parts = path.relative_to(ROOT).parts
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == 2 and node.module:
-                assert LAYERS[node.module.split(".")[0]] < LAYERS[path.parent.name], f"{path} imports {node.module}"
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and node.module:
+                assert LAYERS[node.module.split(".")[0]] < LAYERS[parts[0]], f"{path} imports {node.module}"
 
 
 def test_every_public_name_resolves_and_is_documented():

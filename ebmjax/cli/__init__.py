@@ -10,7 +10,7 @@ import typer
 
 from .. import __version__
 from ..errors import FitWarning, InputError, printable
-from . import demo, fit
+from . import demo, fit, sample, score
 
 app = typer.Typer(
     help="Fit discrete energy-based models, with sandwich standard errors.\n\n"
@@ -22,6 +22,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("fit")(fit.run)
+app.command("sample")(sample.run)
+app.command("score")(score.run)
 app.command("demo")(demo.run)
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,12 +14,21 @@ from .output import print_json, print_notes, strict
 
 # Up to this many parameters, standard errors take seconds and are computed unless --no-se says otherwise.
 _DEFAULT_SE_SIZE = 6_000
+_MODELS = "ising, potts, ordinal, crf, rbm, boltzmann, kpairwise, three-site, or FILE.py:NAME for your own."
+_ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal or sml."
 
 
 def run(
     file: options.File,
-    model: Annotated[str, typer.Option(help="The model: ising.", metavar="NAME")] = "ising",
-    estimator: Annotated[str, typer.Option(help="pl, ml, rm, gsm or mpf.", metavar="NAME")] = "pl",
+    model: Annotated[str, typer.Option(help=_MODELS, metavar="NAME")] = "ising",
+    estimator: Annotated[str, typer.Option(help=_ESTIMATORS, metavar="NAME")] = "pl",
+    features: Annotated[list[str] | None, option("The columns of y, for a conditional model.", "A,B")] = None,
+    hidden: Annotated[int | None, option("An RBM's number of hidden units.", "N")] = None,
+    fields: Annotated[bool | None, option("Whether an RBM's visible sites have fields. Default: they do.")] = None,
+    order: Annotated[int | None, option("A Boltzmann machine's order.", "N")] = None,
+    gauge: Annotated[str | None, option("A Potts model's gauge: reference or full.", "NAME")] = None,
+    graph: Annotated[str | None, option("Couple only these pairs: two column names a line.", "FILE")] = None,
+    tied: Annotated[str | None, option("Share one value among all fields, couplings or both.", "WHAT")] = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
     counts: options.Counts = None,
@@ -32,6 +41,8 @@ def run(
     skip: options.Skip = 0,
     sheet: options.Worksheet = None,
     l2: Annotated[float | None, option("Penalise all parameters but the fields by X·‖θ‖².", "X")] = None,
+    l2_fields: Annotated[float | None, option("Penalise the fields by X·‖θ‖².", "X")] = None,
+    seed: options.Seed = 0,
     tol: Annotated[float | None, option("The Newton decrement at which to stop.", "X")] = None,
     max_steps: Annotated[int | None, option("The most solver steps.", "N")] = None,
     dtype: Annotated[str | None, option("float64 or float32.", "NAME")] = None,
@@ -52,26 +63,31 @@ def run(
 
     from ..fitting import fit
 
+    chosen = {"hidden": hidden, "fields": fields, "order": order, "gauge": gauge, "tied": tied == "both" or tied}
+    chosen["graph"] = graph and options.read_graph(graph, table.names)  # type: ignore[assignment]
     fitter = partial(
         fit,
-        model,
+        options.find_model(model),
         table,
-        estimator,
-        columns=options.split(columns, table.names),
-        ignore=options.split(ignore, table.names),
+        _estimator(estimator),
+        model_options={name: value for name, value in chosen.items() if value is not None},
+        y=options.column_names(features, table.names),
+        seed=seed,
+        columns=options.column_names(columns, table.names),
+        ignore=options.column_names(ignore, table.names),
         counts=counts,
         weights=weights,
         na=options.split(na),
         levels=options.parse_levels(levels, table.names),
         missing=missing,
-        l2=l2,
+        l2=l2 if l2_fields is None else {"*": l2 or 0, "fields": l2_fields},
         tol=tol,
         max_steps=max_steps,
         dtype=dtype,
     )
     result = fitter(covariance=se)
     wanted, se = se, result.model.size <= _DEFAULT_SE_SIZE if se is None else se
-    if wanted is None and se and result.converged and not result._uncertainty.ready:
+    if wanted is None and se and result.converged and result.estimator and not result._uncertainty.ready:
         result = fitter(covariance=True, init=result)  # so that the status covers what the Hessian shows
     notes = list(result.notes)
     if wanted is None and not se:
@@ -87,7 +103,7 @@ def run(
             print_json(
                 {
                     "status": result.status,
-                    "model": model.lower(),
+                    "model": getattr(result.model, "kind", model),
                     "estimator": result.settings["estimator"],
                     "n": result.n,
                     "coding": dict(result.coding),
@@ -102,3 +118,14 @@ def run(
         print_notes(notes)
     if not result.converged:
         raise typer.Exit(3)
+
+
+def _estimator(name: str) -> Any:
+    from ..estimators import power
+
+    if not name.lower().startswith("power"):
+        return name
+    try:
+        return power(float(name.partition("=")[2]))
+    except ValueError:
+        raise InputError(f"The power family needs its exponent, as in --estimator power=0.5; got {name!r}.") from None

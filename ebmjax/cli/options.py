@@ -1,11 +1,15 @@
 """Options that commands share, and their parsing."""
 
 import csv
-from typing import Annotated, Any
+import runpy
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..errors import InputError
+
+if TYPE_CHECKING:
+    from ..fitting import Fit
 
 
 def option(text: str, metavar: str | None = None) -> Any:
@@ -15,7 +19,7 @@ def option(text: str, metavar: str | None = None) -> Any:
 File = Annotated[
     str, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx or npy, gzipped or not; - for standard input.")
 ]
-Columns = Annotated[list[str] | None, option("The columns to model, in order.", metavar="A,B")]
+Columns = Annotated[list[str] | None, option("The columns to model, in order. A..B is a range.", metavar="A,B")]
 Ignore = Annotated[list[str] | None, option("Columns to leave out.", metavar="A,B")]
 Counts = Annotated[str | None, option("The column that says how often each row occurs.", metavar="COL")]
 Weights = Annotated[str | None, option("The column of sampling weights.", metavar="COL")]
@@ -25,6 +29,9 @@ Header = Annotated[bool | None, option("Whether the first line holds names. Defa
 Delimiter = Annotated[str | None, option("The character between cells, or tab, or space.", metavar="CHAR")]
 Skip = Annotated[int, typer.Option(help="Lines to pass over first.", min=0, metavar="N", show_default=False)]
 Worksheet = Annotated[str | None, option("The worksheet of an xlsx file.", metavar="NAME")]
+Saved = Annotated[str, typer.Argument(metavar="FIT", help="A file written by `fit --out`.")]
+OwnModel = Annotated[str | None, option("Your own model, if the fit used one.", metavar="FILE.py:NAME")]
+Seed = Annotated[int, typer.Option(help="The seed of all random choices.", metavar="N")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -44,3 +51,51 @@ def parse_levels(values: list[str] | None, names: list[str]) -> Any:
     if not all(mark for _, mark, _ in parts):
         raise InputError("Give --levels once for all columns (--levels no,yes), or per column (--levels sex=m,f).")
     return {name: split([labels]) for name, _, labels in parts}
+
+
+def column_names(values: list[str] | None, names: list[str]) -> list[str] | None:
+    """Like `split`, and FIRST..LAST stands for those columns and all between."""
+    if (items := split(values, names)) is None:
+        return None
+    chosen = []
+    for item in items:
+        first, _, last = item.partition("..")
+        is_range = item not in names and first in names and last in names[names.index(first) :]
+        chosen += names[names.index(first) : names.index(last) + 1] if is_range else [item]
+    return chosen
+
+
+def find_model(name: str) -> Any:
+    """A built-in model's name as it is, or for FILE.py:NAME the `Model` that the file defines."""
+    path, _, variable = name.rpartition(":")
+    if not path.endswith(".py"):
+        return name
+    from ..models import Model
+
+    try:
+        model = runpy.run_path(path).get(variable)
+    except InputError:
+        raise
+    except Exception as error:  # the user's own code
+        raise InputError(f"Running {path!r} failed: {type(error).__name__}: {error}") from None
+    if not isinstance(model, Model):
+        raise InputError(f"{path!r} defines no Model called {variable!r}.")
+    return model
+
+
+def read_graph(path: str, names: list[str]) -> list[tuple[str, str]]:
+    """An edge list: two column names a line, under an optional header."""
+    from ..data.files import read_lines
+
+    edges = []
+    for line, cells in read_lines(path):
+        if len(cells) < 2:
+            raise InputError(f"Line {line} of the graph {path!r} must hold two column names.")
+        edges.append((cells[0], cells[1]))
+    return edges[1:] if len(edges) > 1 and not set(edges[0]) & set(names) else edges
+
+
+def load_fit(path: str, model: str | None) -> "Fit":
+    from .. import load
+
+    return load(path, None if model is None else find_model(model))

@@ -1,12 +1,21 @@
 """Results to standard output, and notes to standard error."""
 
+import csv
 import json
 import math
 import sys
-from collections.abc import Iterable
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
-from ..errors import printable
+import typer
+
+from ..errors import FitWarning, printable
+
+if TYPE_CHECKING:
+    from ..fitting import Fit
 
 
 def strict(value: Any) -> Any:
@@ -21,3 +30,38 @@ def print_json(result: dict[str, Any]) -> None:
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         print(f"Note: {printable(note)}", file=sys.stderr)
+
+
+def _inert(cell: Any) -> Any:
+    """Text that a spreadsheet will not run as a formula, nor a terminal as a command."""
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.startswith(("=", "+", "-", "@")) + printable(cell)
+
+
+def print_csv(names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerows(map(_inert, row) for row in chain([names], rows))
+    sys.stdout.flush()
+
+
+@contextmanager
+def using(fit: "Fit") -> Iterator[Callable[..., list[str]]]:
+    """Around the use of a saved fit: gives a function that adds and lists notes, and prints them at the end.
+
+    Warnings become notes. With one, or with a fit that did not converge, the exit code is 3.
+    """
+    added = [] if fit.converged else [f"This fit ended as {fit.status}, so results from it are not trustworthy."]
+    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
+
+        def doubts() -> list[str]:
+            return [str(warning.message) for warning in caught if warning.category is FitWarning]
+
+        def notes(*more: str) -> list[str]:
+            added.extend(more)
+            return added + doubts()
+
+        yield notes
+    print_notes(notes())
+    if doubts() or not fit.converged:
+        raise typer.Exit(3)

@@ -138,11 +138,16 @@ def from_memory(data: Any) -> Sheet:
     if pandas and isinstance(data, pandas.Series):
         data = data.to_frame()
     if pandas and isinstance(data, pandas.DataFrame):
-        names = None if isinstance(data.columns, pandas.RangeIndex) else list(data.columns)
+        names = None if data.columns.equals(pandas.RangeIndex(data.shape[1])) else list(data.columns)
         columns = name_columns([column_of(series) for _, series in data.items()], names)
         return Sheet(columns, lambda i: f"row {data.index[i]}", index=data.index)
     if isinstance(data, Mapping):
         names, cells = list(data), list(data.values())
+        indexes = [column.index for column in cells if hasattr(column, "iloc")]
+        if not all(indexes[0].equals(index) for index in indexes):
+            raise InputError(
+                "The columns are Series with different row labels. Make them one DataFrame, to align them."
+            )
     elif names := list(getattr(data, "columns", None) or getattr(getattr(data, "dtype", None), "names", None) or ()):
         cells = [data[name] for name in names]
     else:

@@ -22,12 +22,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, unknown
+from .cells import tidy
 from .columns import Sheet, from_memory
 from .records import Record, from_records
 
 MAX_BYTES = 2**31
 
-_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
     b"PAR1": "a Parquet file",
@@ -72,6 +73,13 @@ def read_table(
     return replace(table, notes=(*notes, *table.notes))
 
 
+def read_lines(source: Any) -> list[Record]:
+    """The lines of a delimited file that hold anything, as tidied cells. Comments are left out."""
+    records = _delimited(_decode(_content(source), []), None, 0)[0]
+    tidied = [(line, [tidy(cell) for cell in cells]) for line, cells in records]
+    return [(line, cells) for line, cells in tidied if any(cells) and not cells[0].startswith("#")]
+
+
 def _content(source: Any) -> bytes:
     try:
         if hasattr(source, "read"):
@@ -86,7 +94,7 @@ def _content(source: Any) -> bytes:
         raise InputError(f"Cannot read {str(source)[:200]!r}: {error.strerror or error}. Check the path.") from None
     content = content.encode() if isinstance(content, str) else content
     for magic, opener in _DECOMPRESSORS.items():
-        if content.startswith(magic):
+        if re.match(magic, content):
             try:
                 content = b"".join(_blocks(opener(io.BytesIO(content))))
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
@@ -169,12 +177,23 @@ def _delimited(text: str, delimiter: str | None, skip: int) -> tuple[Iterator[Re
         reader, line = _reader(islice(file, skip, None), delimiter), skip + 1
         try:
             for cells in reader:
+                if skip + reader.line_num > line:
+                    _check_no_rows_inside(cells, delimiter)
                 yield line, cells
                 line = skip + reader.line_num + 1
         except csv.Error as error:
             raise InputError(f"Cannot read line {line} ({error}). Look there for a quote left open.") from None
 
     return records(), delimiter
+
+
+def _check_no_rows_inside(cells: list[str], delimiter: str) -> None:
+    """A quoted cell may span lines, but a quote left open would swallow the rows after it."""
+    separator = re.escape(delimiter) + ("" if delimiter == " " else "(?! )")  # in prose a space follows
+    for cell in cells:
+        lines = cell.splitlines()[1:]
+        if any(len(re.findall(separator, line)) >= max(len(cells) - 1, 1) for line in lines) or len(lines) > 200:
+            raise csv.Error("a quoted cell runs on over other rows")
 
 
 def _workbook(content: bytes, sheet: str | None, notes: list[str]) -> Iterator[Record]:

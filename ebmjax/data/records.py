@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, listing, plural
-from .cells import key, parse
+from .cells import key, meaning, parse
 from .columns import Column, Sheet, name_columns
 
 Record = tuple[int, list[str]]  # the line number and the cells
@@ -49,6 +49,8 @@ class _Shape:
             return True
         if not isinstance(first, str) or self.seen[key(first)] > 1:
             return False
+        if len(cells) != self.width and len(first.split()) > 2:  # a sentence, split at its commas
+            return True
         return self.filled > 1 and _filled(cells) == 1 and bool(cells[0].strip() or self.filled > 2)
 
 
@@ -67,6 +69,8 @@ def from_records(records: Iterator[Record], header: bool | None, delimiter: str 
         sample.append(record)
         if (found := found + bool(_filled(record[1]))) == _SAMPLE:
             break
+    if sample and sample[0][1][:1] == ["#"] and len(sample[0][1]) == len(sample[-1][1]) + 1 and delimiter == " ":
+        sample[0] = (sample[0][0], sample[0][1][1:])  # numpy.savetxt's header
     filled = [record for record in sample if _filled(record[1])]
     if not filled:
         raise InputError("The file is empty: it has no rows. Give one row per observation.")
@@ -141,7 +145,9 @@ def _is_header(line: int, cells: list[str], shape: _Shape, unit: str) -> bool:
         counting = len(values) > 1 and values in (list(range(len(values))), list(range(1, len(values) + 1)))
         if distinct and (2 * len(new) > len(values) or (counting and (new or len(values) > 2 or not cells[0].strip()))):
             return True
-        if not counting:
+        # Columns of male/female or smoker/nonsmoker are often named after one of their own labels.
+        words = distinct and all(isinstance(value, str) and meaning(value) is None for value in values)
+        if not counting and not (words and len(values) > 2):
             return False
     raise InputError(
         f"Cannot tell whether {unit} {line} ({_quote(cells)}) holds column names or data. Use --header or --no-header "

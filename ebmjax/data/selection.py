@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, listing
-from .cells import key
-from .coding import describe_level, na_hint
+from .cells import Level, key
+from .coding import describe_level, na_hint, observed_levels
 from .columns import Column, Sheet
 
 _INDEX_NAME = re.compile(r"unnamed: \d+|\.\.\.1|index|row(names?)?", re.IGNORECASE)
@@ -31,7 +31,7 @@ def is_identifier(column: Column, first: bool, among_named: bool) -> bool:
     values, filled = column.values, int(np.count_nonzero(column.codes >= 0))
     unique = len(values) == filled
     if _ID_NAME.fullmatch(column.name) or _INDEX_NAME.fullmatch(column.name) or (first and among_named > column.named):
-        return unique or len(values) > 2
+        return unique or len(values) > np.clip(filled / 3, 2, 10)
     if not unique or _role_hint(column) or any(isinstance(value, float) for value in values):
         return False
     return filled >= 12 or (first and filled > 3)
@@ -40,7 +40,9 @@ def is_identifier(column: Column, first: bool, among_named: bool) -> bool:
 def check_not_counts(column: Column) -> None:
     """Counts such as 40, 10, 10, 40 have two levels, and would pass for a variable."""
     hint = _role_hint(column)
-    if hint and any(isinstance(v, float) or (isinstance(v, int) and v > 2) for v in column.values):
+    # Items coded 1 and 2 may well be called `N` or `lost_weight`, but hardly `count`.
+    most = 1 if column.name.casefold() in ("count", "counts", "freq", "frequency", "weight", "weights") else 2
+    if hint and any(isinstance(v, float) or (isinstance(v, int) and v > most) for v in column.values):
         raise InputError(
             f"Column {column.name!r} ({listing(sorted(column.values, key=key), 5)}) does not look like a variable. "
             f"{hint} Otherwise leave it out with --ignore (ignore=), or name it in --columns (columns=)."
@@ -80,3 +82,40 @@ def match_sites(columns: Sequence[Column], count: int, labels: Sequence[str] | N
             f"{listing((c.name for c in columns), 20)}. Choose them with columns= or ignore=."
         )
     return list(columns)
+
+
+def without_identifiers(chosen: list[Column], sheet: Sheet, notes: list[str]) -> list[Column]:
+    kept, named = [], any(column.named for column in sheet.columns)
+    for column in chosen:
+        if column.values and is_identifier(column, column is sheet.columns[0], named):
+            what = f"column {column.name!r}" if column.named else f"the unnamed column ({column.name})"
+            notes.append(f"Left out {what}: it looks like a row index or an identifier.")
+        else:
+            check_not_counts(column)
+            kept.append(column)
+    return kept
+
+
+def check_order(column: Column, levels: list[Level], notes: list[str]) -> None:
+    """Ordered levels are scored 0, 1, 2… by rank, which must be what the user means."""
+    if len(levels) > 2 and any(key(level)[0] for level in levels):
+        raise InputError(
+            f"The order of {column.name!r} is unclear: {listing(map(repr, levels))}. Give the levels from lowest to "
+            "highest with --levels (levels=)."
+        )
+    if len(levels) > 2 and np.ptp(np.diff(np.array(levels, float))) > 1e-9:
+        notes.append(f"The levels of {column.name!r} ({listing(levels)}) are unevenly spaced, but are scored 0, 1, 2…")
+
+
+def varying(chosen: list[Column], rows: Any, where: str, notes: list[str]) -> list[Column]:
+    kept = []
+    for column in chosen:
+        if len(levels := observed_levels(column, rows)) > 1:
+            kept.append(column)
+        else:
+            blanks = ", and a blank is missing, never 0" if (column.codes[rows] < 0).any() else ""
+            reason = f"constant{where} (always {levels[0]!r}{blanks})" if levels else "empty"
+            notes.append(f"Left out column {column.name!r}: it is {reason}.")
+    if not kept:
+        raise InputError(f"No column is left to fit: a variable needs two levels. {listing(notes, 4, ' ')}".strip())
+    return kept

@@ -1,18 +1,22 @@
 """Neighborhoods, transfers, the ratio and the criterion."""
 
 from . import neighborhoods
-from .estimator import Estimator
-from .pure import criterion, hessian, log_odds, loss, ratio, sandwich, scores
+from .estimator import Estimator, composite, contrastive, power
+from .pure import conditionals, criterion, hessian, log_odds, loss, ratio, sandwich, scores
 from .transfers import Transfer
 
 __all__ = [
     "Estimator",
     "Transfer",
+    "composite",
+    "conditionals",
+    "contrastive",
     "criterion",
     "hessian",
     "log_odds",
     "loss",
     "neighborhoods",
+    "power",
     "ratio",
     "sandwich",
     "scores",

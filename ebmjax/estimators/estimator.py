@@ -1,15 +1,18 @@
 """An estimator is neighborhoods plus a transfer function."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+import numpy as np
 
 from ..errors import InputError, unknown
+from ..models import Model
 from . import neighborhoods, transfers
 from .neighborhoods import Neighborhood
-from .transfers import Transfer
+from .transfers import FOR_PAIRS, PerComponent, Transfer
 
 
 @jax.tree_util.register_dataclass
@@ -19,27 +22,76 @@ class Estimator:
 
     Args:
         neighborhood: the sets N_c, from `ebmjax.neighborhoods`.
-        transfer: g, as a function of R or a `Transfer`.
+        transfer: g, as a function of R or a `Transfer`; or a list with one for each component.
         name: what results call it.
 
     >>> ratio_matching = Estimator(neighborhoods.flips(), lambda r: -((1 - r) ** 2))
     """
 
     neighborhood: Neighborhood
-    transfer: Transfer
+    transfer: Transfer | PerComponent
     name: str = field(metadata={"static": True})
 
-    def __init__(
-        self, neighborhood: Neighborhood, transfer: Transfer | Callable[[Array], Array], name: str = "custom"
-    ) -> None:
-        if not isinstance(neighborhood, Neighborhood) or not callable(transfer):
+    def __init__(self, neighborhood: Neighborhood, transfer: Any, name: str = "custom") -> None:
+        listed = transfer if isinstance(transfer, list | tuple) else [transfer]
+        if not isinstance(neighborhood, Neighborhood) or not all(map(callable, listed)):
             raise InputError(
                 "An Estimator takes a neighborhood and a function of R, such as "
                 "Estimator(neighborhoods.flips(), lambda r: -(1 - r) ** 2)."
             )
+        if listed is transfer:
+            distinct = {id(g): g for g in listed}
+            choice = tuple(map(list(distinct).index, map(id, listed)))
+            transfer = PerComponent(tuple(map(_as_transfer, distinct.values())), choice)
         object.__setattr__(self, "neighborhood", neighborhood)
-        object.__setattr__(self, "transfer", transfer if isinstance(transfer, Transfer) else Transfer(transfer))
+        object.__setattr__(self, "transfer", _as_transfer(transfer))
         object.__setattr__(self, "name", name)
+
+    def _check(self, model: Model, y: Any) -> None:
+        """Raise `InputError` if it cannot serve this model. `y` is one row of y."""
+        self.neighborhood.check(model, y)
+        count = self.neighborhood.count(model.sizes)
+        if isinstance(self.transfer, PerComponent) and len(self.transfer.choice) != count:
+            raise InputError(f"There are {count} components but {len(self.transfer.choice)} transfers. Give one each.")
+
+    def _doubts(self, sizes: tuple[int, ...]) -> list[str]:
+        """Why it is inconsistent on these sites, where that is known."""
+        if self.neighborhood.partitions(sizes) is False:
+            cause = "its neighborhoods overlap without partitioning the states. Use sites() or blocks()"
+        elif getattr(self.transfer, "function", None) in FOR_PAIRS and self.neighborhood.pairs_only(sizes) is False:
+            cause = "its transfer suits pairs only, and these sets are larger. Use flips(), or the log transfer"
+        else:
+            return []
+        return [f"This estimator is inconsistent, so its estimates stay biased however many rows there are: {cause}."]
+
+
+def _as_transfer(transfer: Any) -> Any:
+    if transfer is jnp.log or transfer is np.log:
+        return transfers.LOG
+    return transfer if isinstance(transfer, Transfer | PerComponent) else Transfer(transfer)
+
+
+def contrastive(neighborhood: Neighborhood, name: str = "contrastive") -> Estimator:
+    """g = log R on any neighborhood: contrastive estimation and, with `neighborhoods.sets`, non-local objectives."""
+    return Estimator(neighborhood, transfers.LOG, name)
+
+
+def composite(blocks: Any = None, *, graph: Any = None, labels: Sequence[str] | None = None) -> Estimator:
+    """Composite likelihood, Σ log P(block | rest): on given blocks of site numbers, a graph's edges, or all pairs."""
+    if blocks is not None and graph is not None:
+        raise InputError("Give composite either blocks or a graph, not both.")
+    return contrastive(
+        neighborhoods.pairs(graph, labels) if blocks is None else neighborhoods.blocks(blocks), "composite"
+    )
+
+
+def power(alpha: float) -> Estimator:
+    """The consistent transfer on pairs with R·g′(R) = (R(1−R))^α, and g(½) = 0.
+
+    Up to scale, α = 0 is `pl` on binary sites, 1 is `rm` and −½ is `mpf`. The whole family compiles once.
+    """
+    alpha = alpha if isinstance(alpha, jax.Array) else float(alpha)
+    return Estimator(neighborhoods.flips(), Transfer.from_log_odds(transfers.power_transfer, alpha), "power")
 
 
 NAMED = {
@@ -50,6 +102,7 @@ NAMED = {
         Estimator(neighborhoods.flips(), transfers.RATIO_MATCHING, "rm"),
         Estimator(neighborhoods.flips(), transfers.SCORE_MATCHING, "gsm"),
         Estimator(neighborhoods.flips(), transfers.PROBABILITY_FLOW, "mpf"),
+        composite(),
     ]
 }
 

@@ -39,6 +39,11 @@ def log_odds(model: Model, estimator: Estimator | str, params: Any, x: Any, y: A
     return _apply(_log_odds, model, estimator, params, x, y, per_row=True)
 
 
+def conditionals(model: Model, params: Any, x: Any, y: Any = None) -> Array:
+    """P(x_i = a | all other sites) for each row, site and state, [N, D, max q]."""
+    return _apply(_conditionals, model, "pl", params, x, y, per_row=True)
+
+
 def criterion(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
     """f, the mean over rows of m = (1/C) Σ_c g(R_c), which the estimator maximises (Eqs. 3.10 and 3.11)."""
     return _apply(_criterion, model, estimator, params, x, y)
@@ -93,7 +98,7 @@ def _apply(
 ) -> Array:
     m = Criterion(model, as_estimator(estimator))
     theta, rows, valid, single = checked_arguments(model, params, x, y)
-    _count(m)
+    m.estimator._check(model, None if rows.y is None else rows.y[0])
     with jax.default_matmul_precision("highest"):
         result = function(m, theta, rows)
     if valid is not None:
@@ -159,6 +164,18 @@ def _log_odds(m: Criterion, theta: Array, rows: Row) -> Array:
 
 
 @jax.jit
+def _conditionals(m: Criterion, theta: Array, rows: Row) -> Array:
+    model, sizes = m.model, np.array(m.model.sizes)
+
+    def one(row: Row) -> Array:
+        energies = model._conditional(model.unflatten(theta), row.y)
+        each = jax.vmap(partial(energies, row.x.astype(theta.dtype)))(jnp.arange(len(sizes)))
+        return jax.nn.softmax(-each, where=np.arange(sizes.max()) < sizes[:, None])
+
+    return map_rows(one, rows)
+
+
+@jax.jit
 def _criterion(m: Criterion, theta: Array, rows: Row) -> Array:
     return total(m, theta, Rows.unweighted(rows, theta.dtype)) / float(len(rows.x) * _count(m))
 
@@ -182,11 +199,7 @@ def _sandwich(m: Criterion, theta: Array, rows: Row) -> Array:
 @partial(jax.jit, static_argnames="components")
 def _loss(m: Criterion, theta: Array, rows: Row, key: Array | None, components: int | None) -> Array:
     shared, count = m.prepare(theta), _count(m)
-    if key is None or components is None or components >= count:
+    if key is None:
         return -map_rows(partial(m, shared), rows) / count
-
-    def sampled(row_and_key: tuple[Row, Array]) -> Array:
-        chosen = jax.lax.top_k(jax.random.uniform(row_and_key[1], (count,), jnp.float32), components)[1]
-        return m.estimator.transfer(m.ratio(shared, row_and_key[0], chosen)).mean()
-
-    return -map_rows(sampled, (rows, jax.random.split(key, len(rows.x))))
+    keyed = (rows, jax.random.split(key, len(rows.x)))
+    return -map_rows(lambda pair: m.sampled_mean(shared, pair[0], pair[1], components), keyed)

@@ -12,11 +12,12 @@ from ..engine.cost import PRODUCT_SPEEDUP, Cost
 from ..engine.objective import total_hessian
 from ..engine.reduction import Rows, reduce_rows
 from ..models import Model
-from ..models.builtin import SiteRegression
+from ..models.builtin import is_regression
 from ..sampling.enumeration import exact_log_partition, log_partition_hessian
 from .estimator import Estimator
 from .log_ratio import Ratio
-from .neighborhoods import Everything, SiteChanges
+from .neighborhoods.single import SiteChanges
+from .neighborhoods.summed import Everything
 
 
 class Row(NamedTuple):
@@ -64,13 +65,21 @@ class Criterion:
     def __call__(self, shared: Shared, row: Row) -> Array:
         return self._sum(self.ratio(shared, row), row)
 
+    def sampled_mean(self, shared: Shared, row: Row, key: Array, components: int | None) -> Array:
+        """An unbiased estimate of the paper's m from that many components, drawn without replacement."""
+        count = self.estimator.neighborhood.count(self.model.sizes)
+        if components is None or components >= count:
+            return self(shared, row) / count
+        chosen = lax.top_k(jax.random.uniform(key, (count,), jnp.float32), components)[1]
+        return self.estimator.transfer(self.ratio(shared, row, chosen), chosen).mean()
+
     def _sum(self, ratio: Ratio, row: Row) -> Array:
         terms = self.estimator.transfer(ratio)
         return terms.sum() if row.weights is None else terms @ row.weights
 
     @property
     def _has_blocks(self) -> bool:
-        return isinstance(self.model, SiteRegression) and isinstance(self.estimator.neighborhood, SiteChanges)
+        return is_regression(self.model) and isinstance(self.estimator.neighborhood, SiteChanges)
 
     @property
     def _has_one_sum(self) -> bool:
@@ -81,10 +90,10 @@ class Criterion:
     def hessian_work(self, gradient: Cost, rows: int) -> float:
         """The work of the summed Hessian, in the engine's units, given the cost of the gradient."""
         size = self.model.size
-        if self._has_blocks and isinstance(self.model, SiteRegression):
+        if self._has_blocks and is_regression(self.model):
             d, s, k = self.model._design.place.shape
             return gradient.total(rows) + rows * k * k * (1 + d * s * s / PRODUCT_SPEEDUP)
-        if self._has_one_sum and isinstance(self.model, SiteRegression):
+        if self._has_one_sum and is_regression(self.model):
             return size * (gradient.work * rows + math.prod(self.model.sizes) * (5 + size / PRODUCT_SPEEDUP))
         return size * gradient.total(rows)
 
@@ -102,7 +111,7 @@ class Criterion:
         That costs D·K² per row for K features, where `jax.hessian` costs P·D·K.
         """
         model, neighborhood = self.model, self.estimator.neighborhood
-        assert isinstance(model, SiteRegression) and isinstance(neighborhood, SiteChanges)
+        assert is_regression(model) and isinstance(neighborhood, SiteChanges)
         index, coefficient = model._design
         (d, s, k), q = index.shape, max(model.sizes)
 

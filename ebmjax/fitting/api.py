@@ -2,33 +2,38 @@
 
 import warnings
 from collections.abc import Mapping
-from types import MappingProxyType
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..data import read_table
 from ..data.cells import parse
-from ..data.table import Table, as_list, build_table
+from ..data.roles import as_list
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
-from ..errors import FitWarning, InputError, printable, unknown
+from ..errors import FitWarning, printable, unknown
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, as_estimator
-from ..models import BUILT_IN, Model
-from .estimates import frozen
+from ..models import Model
+from .estimation import Procedure, estimate
+from .naming import model_and_table
+from .nodewise import Nodewise
+from .nonlocal_sets import NonLocal
 from .parameters import describe, penalty, start_and_free
 from .problem import Problem
 from .result import Fit
-from .solving import Options, check_covariance_size, is_affordable, solve
-from .uncertainty import Sandwich
+from .sml import SML
+from .solving import Options, check_covariance_size
+
+_METHODS: dict[str, Estimator | Procedure] = {**NAMED, **{p.name: p for p in (Nodewise(), NonLocal(), SML())}}
 
 
 def fit(
     model: Model | str,
     data: Any,
-    estimator: Estimator | str = "pl",
+    estimator: Estimator | Procedure | str = "pl",
     *,
+    model_options: Mapping[str, Any] | None = None,
     y: Any = None,
     counts: Any = None,
     weights: Any = None,
@@ -41,10 +46,13 @@ def fit(
     fixed: Any = None,
     init: Any = None,
     optimizer: Any = None,
+    batch_size: int | None = None,
+    components: int | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
     covariance: bool | None = None,
     dtype: Any = None,
+    seed: int = 0,
     progress: bool | None = None,
 ) -> Fit:
     """Fit a model to a table by maximising an estimator's criterion, with sandwich standard errors.
@@ -54,7 +62,9 @@ def fit(
     Args:
         model: a `Model`, or a built-in one's name, which takes its sizes and labels from the table.
         data: a DataFrame, an array, a mapping of columns, a path, or anything else that `read_table` takes.
-        estimator: `pl`, `ml`, `rm`, `gsm`, `mpf` or an `Estimator`.
+        estimator: `pl`, `ml`, `rm`, `gsm`, `mpf`, `composite` or an `Estimator`; or the procedure `nodewise`,
+            `nonlocal` or `sml`, or a `NonLocal` or `SML` with other settings.
+        model_options: for a model given by name, its constructor's other arguments, such as `{"hidden": 8}`.
         y: what a conditional model is conditioned on: an array with a row per row, or column names.
         counts: how often each row occurs, possibly fractional: numbers or a column name.
         weights: sampling weights, likewise. They are rescaled to mean 1.
@@ -68,13 +78,16 @@ def fit(
         fixed: parameters to hold: a mapping from name to value, or names or a boolean mask to hold at their start.
         init: the start: a pytree, a flat vector, a mapping by name or an earlier `Fit`.
         optimizer: `newton` or `lbfgs`. By default Newton where the Hessian is cheap, and otherwise L-BFGS, finished by
-            Newton where the Hessian is affordable.
+            Newton where the Hessian is affordable. Or any optax optimiser, which takes minibatches.
+        batch_size: the rows in a minibatch, by default 128.
+        components: how many of each row's components a minibatch takes, by default all.
         tol: the Newton decrement at which to stop: about the distance from the optimum, in standard errors. By default
             1e-7, or 0.01 for a large model; in float32, at least what rounding allows.
-        max_steps: by default 200 for Newton and 2,000 for L-BFGS.
+        max_steps: by default 200 for Newton, 2,000 for L-BFGS, 10,000 for optax and 51,100 for `sml`.
         covariance: True forms the Hessian now, whatever it costs, so that `status` covers singularity. False leaves a
             costly one until standard errors are asked for.
-        dtype: `float64` (the default, except on a TPU) or `float32`.
+        dtype: `float64` (the default, except on a TPU or with an optax optimiser) or `float32`.
+        seed: for minibatches, chains, searches and an RBM's start.
         progress: whether to show progress on standard error. By default, once a fit has taken a few seconds.
 
     >>> import ebmjax as ebm
@@ -82,29 +95,36 @@ def fit(
     >>> result.status, result.names, result.theta.round(4).tolist()
     ('converged', ('a', 'b', 'a:b'), [-1.3863, -1.3863, 2.7726])
     """
-    estimator, dtype = as_estimator(estimator), working_dtype(dtype)
+    method = _method(estimator)
+    options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed)
+    dtype = working_dtype(np.float32 if dtype is None and options.stochastic else dtype)
     if missing != "drop":
         raise unknown("way to treat missing cells called", missing, ["drop"])
+    if isinstance(model, Model) and isinstance(method, Estimator):
+        method.neighborhood.count(model.sizes)  # refuse a sum that is too large before reading anything
     reading = {"columns": columns, "ignore": ignore, "na": na, "levels": levels, "counts": counts, "weights": weights}
-    model, table = _model_and_table(model, data, estimator, y, reading)
-    count = estimator.neighborhood.count(model.sizes)
-    options = Options(optimizer, tol, max_steps, covariance)
+    model, table = model_and_table(model, model_options, data, {**reading, "y": y})
+    doubts = []
+    if isinstance(method, Estimator):
+        method._check(model, None if table.y is None else table.y[0])
+        doubts = method._doubts(model.sizes)
     if optimizer == "newton" or covariance:
         check_covariance_size(model.size)
     theta, given, free = start_and_free(model, init, fixed)
-    problem = Problem(model, table, theta, given, free, penalty(model, l2, "l2") * free, dtype)
+    problem = Problem(model, table, theta, given, free, penalty(model, l2, "l2") * free, dtype, seed)
+    model._check_fit(table.x, problem.loose)
+    for doubt in doubts:
+        warnings.warn(doubt, FitWarning, stacklevel=2)
 
     with precision(dtype), Progress(progress) as display:
-        solution = solve(problem, estimator, options, display)
-        objective = problem.objective(estimator)
-        named = NAMED.get(estimator.name) is estimator
-        sandwich = Sandwich(problem, objective, solution, count, named)
-        verdict = sandwich.judge(is_affordable(problem, objective) if covariance is None else covariance)
+        run = partial(estimate, estimator=method) if isinstance(method, Estimator) else method._run
+        solution, uncertainty, verdict = run(problem, options=options, progress=display)
     status = verdict.status.name.lower()
     if status != "converged":
         warnings.warn(printable(" ".join(verdict.notes)), FitWarning, stacklevel=2)
     settings = {
-        "estimator": estimator.name,
+        "estimator": method.name,
+        "seed": int(seed),
         "optimizer": solution.optimizer,
         "tol": solution.tol,
         "max_steps": None if max_steps is None else int(max_steps),
@@ -112,25 +132,25 @@ def fit(
         "missing": missing,
         "weighted": weights is not None,
         "named": table.named,
-        "features": table.features and list(table.features),
+        "scalar_y": table.y is not None and table.y.ndim == 1,
         "na": {str(k): _parsed(v) for k, v in na.items()} if isinstance(na, Mapping) else _parsed(na),
     }
     return Fit(
         model=model,
-        estimator=estimator,
+        estimator=method if isinstance(method, Estimator) else None,
         theta=solution.theta,
         status=status,
-        notes=(*table.notes, *_penalty_note(problem), *verdict.notes),
+        notes=(*table.notes, *model._notes(), *doubts, *_penalty_note(problem), *verdict.notes),
         n=int(table.n) if table.n.is_integer() else table.n,
         coding=table.coding,
         objective=solution.value,
-        l2=frozen(problem.ridge),
-        fixed=frozen(~free),
+        l2=problem.ridge,
+        fixed=~free,
         steps=solution.steps,
         evaluations=solution.evaluations,
         decrement=solution.decrement,
-        settings=MappingProxyType(settings),
-        _uncertainty=sandwich,
+        _settings=settings,
+        _uncertainty=uncertainty,
         _example_y=None if table.y is None else table.y[0],
     )
 
@@ -139,26 +159,12 @@ def _parsed(values: Any) -> list[Any]:
     return [parse(value) for value in as_list(values)]
 
 
-def _model_and_table(
-    model: Any, data: Any, estimator: Estimator, y: Any, reading: dict[str, Any]
-) -> tuple[Model, Table]:
-    if isinstance(model, str):
-        if model.lower() not in BUILT_IN:
-            raise unknown("model", model, BUILT_IN)
-        kind = BUILT_IN[model.lower()]
-        table = build_table(read_table(data), most_levels=kind._most_levels, y=y, **reading)
-        model = kind._for_table(table.coding.sizes, table.y)
-    elif isinstance(model, Model):
-        estimator.neighborhood.count(model.sizes)
-        table = build_table(read_table(data), sizes=model.sizes, labels=model.labels, y=y, **reading)
-    else:
-        raise InputError(f'fit takes the model first, as in fit("ising", table); got a {type(model).__name__}.')
-    if model.conditional != (y is not None):
-        raise InputError("This model is conditional: pass y." if y is None else "This model takes no y: leave it out.")
-    if table.y is not None:
-        model._check(table.y[0])
-    by_position = not table.named and list(table.coding) == [f"x{i}" for i in range(len(model.sizes))]
-    return model if by_position else model._labelled(list(table.coding)), table
+def _method(estimator: Any) -> Estimator | Procedure:
+    if isinstance(estimator, str):
+        if estimator.lower() not in _METHODS:
+            raise unknown("estimator", estimator, _METHODS)
+        return _METHODS[estimator.lower()]
+    return estimator if isinstance(estimator, Procedure) else as_estimator(estimator)
 
 
 def _penalty_note(problem: Problem) -> list[str]:

@@ -4,7 +4,7 @@ Both come from the model and the data, whatever the estimator: from how single-s
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from ..engine.objective import hessian_products, score_function
+from ..engine.objective import RowFunction, hessian_products, score_function
 from ..engine.reduction import Rows, reduce_rows
 from ..estimators import Estimator, Transfer, neighborhoods
 from ..estimators.row_function import Criterion, Row
 from ..models import Model
-from ..models.builtin import SiteRegression
+from ..models.builtin import SiteRegression, is_regression
 
 
 @dataclass
@@ -39,11 +39,11 @@ class Conditioning:
     @property
     def unit(self) -> np.ndarray:
         """About how far one unit of each parameter moves a log-odds."""
-        squares, fourths = self._moments
-        # This ratio is the size of a derivative on the rows where it is not zero, however few those are.
-        return np.where(squares > 0, np.sqrt(fourths / np.where(squares > 0, squares, 1)), 1)
+        _, eighths, quarters = self._moments
+        # A typical size over the rows where the derivative is not zero. Low powers keep an outlier from setting it.
+        return np.where(eighths > 0, (quarters / np.where(eighths > 0, eighths, 1)) ** 8, 1)
 
-    def basis(self) -> Partial:
+    def basis(self, rank: int = 200) -> Partial:
         """Scale by the diagonal of the log-odds' Gram matrix, then shrink its largest eigenvalues to the rest.
 
         Those come from features that are not centred. Two rounds of Hessian-vector products find them.
@@ -52,8 +52,8 @@ class Conditioning:
         diagonal = self._moments[0] / 4
         diagonal = np.where(diagonal > 0, diagonal, self.unit**2 / self.room) * total + 2 * self.ridge
         scale = self.free / np.sqrt(diagonal)
-        rank = int(min(size, 200, max(2**24 // size, 1)))
-        gram = Criterion(self.model, Estimator(neighborhoods.flips(), Transfer.from_log_odds(_square)))
+        rank = int(min(size, rank, max(2**24 // size, 1)))
+        gram = Criterion(self.model, Estimator(neighborhoods.flips(), GRAM))
         count = max(256, 2**15 // len(self.model.sizes))
         sample = self._sample(count).packed(min(self.room, count))
 
@@ -75,15 +75,15 @@ class Conditioning:
         return rows._replace(weight=rows.weight / rows.weight.sum())
 
     @cached_property
-    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean square and fourth power of ∇ Σ_c ±t_c. With random signs, the first is Σ_c (∇t_c)² on average."""
+    def _moments(self) -> np.ndarray:
+        """Mean powers 2, ⅛ and ¼ of |∇ Σ_c ±t_c|. With random signs, the first is Σ_c (∇t_c)² on average."""
         m = Criterion(self.model, Estimator(neighborhoods.flips(), Transfer.from_log_odds(_same)))
         sample = self._sample(2048)
         signs = np.random.default_rng(0).choice([-1, 1], (len(sample.weight), sum(q - 1 for q in self.model.sizes)))
         data = Row(sample.data.x, sample.data.y, signs.astype(self.theta.dtype))
-        sums = _power_sums(m, self.theta, sample._replace(data=data).packed(min(self.room, 2048)))
-        squares, fourths = (np.asarray(a, float) for a in sums)
-        return np.where(np.isfinite(fourths) & (fourths > 0), squares, 0), fourths
+        rows = sample._replace(data=data).packed(min(self.room, 2048))
+        sums = np.array(power_sums(m, self.theta, rows, (2, 0.125, 0.25)), float)
+        return np.where(np.isfinite(sums).all(axis=0), sums, 0)
 
 
 def _same(t: Array) -> Array:
@@ -95,13 +95,22 @@ def _square(t: Array) -> Array:
     return (t - lax.stop_gradient(t)) ** 2 / 8
 
 
-@jax.jit
-def _power_sums(m: Criterion, theta: Array, rows: Rows) -> Any:
-    def kernel(chunk: Rows) -> tuple[Array, Array]:
-        squares = jax.vmap(score_function(m, theta))(chunk.data) ** 2
-        return chunk.weight @ squares, chunk.weight @ squares**2
+GRAM = Transfer.from_log_odds(_square)
+
+
+@partial(jax.jit, static_argnames="powers")
+def power_sums(m: RowFunction, theta: Array, rows: Rows, powers: tuple[float, ...]) -> Any:
+    """Σ weight·(∇m)^power for each power, elementwise. A fractional power is taken of the absolute value."""
+
+    def kernel(chunk: Rows) -> list[Array]:
+        scores = jax.vmap(score_function(m, theta))(chunk.data)
+        return [chunk.weight @ _power(scores, power) for power in powers]
 
     return reduce_rows(kernel, rows)
+
+
+def _power(values: Array, power: float) -> Array:
+    return values**power if power >= 1 else jnp.sqrt(abs(_power(values, 2 * power) if power < 0.5 else values))
 
 
 _products = jax.jit(hessian_products)
@@ -155,7 +164,7 @@ class CentredConditioning(Conditioning):
             uses > 0, self._gather(abs(self.model._design.coefficient) * self._statistics[2]) / uses.clip(1), 1
         )
 
-    def basis(self) -> Partial:
+    def basis(self, rank: int = 200) -> Partial:
         mean, variance, extent, frequencies = self._statistics
         index, coefficient = self.model._design
         p = frequencies[:, -index.shape[1] :, None]
@@ -191,4 +200,4 @@ def _centred(
 
 
 def conditioning_for(model: Model) -> type[Conditioning]:
-    return CentredConditioning if isinstance(model, SiteRegression) else Conditioning
+    return CentredConditioning if is_regression(model) else Conditioning

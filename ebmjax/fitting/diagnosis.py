@@ -37,7 +37,7 @@ def diagnose(problem: Problem, objective: Objective, solution: Solution, bread: 
     near = status not in (Status.MAX_STEPS, Status.STALLED) or solution.decrement**2 < 1e-3 * problem.scale.grain
     if near and bread is not None and bread.flat.size:
         concerned[free] = _loaded(bread.flat * problem.scale.unit[free, None], problem.dtype)
-        status = _probe(problem, objective, solution, bread)
+        status = _probe(problem, objective, solution, bread) if np.isfinite(solution.value) else Status.SINGULAR
     elif status == Status.SINGULAR:  # the solver's test is the coarser one
         status = Status.CONVERGED if solution.decrement < solution.tol else Status.STALLED
     elif status == Status.UNBOUNDED:
@@ -74,7 +74,7 @@ def _probe(problem: Problem, objective: Objective, solution: Solution, bread: Br
     path[problem.free] = bread.flat_part((solution.theta - problem.model._layout.start)[problem.free])
     back, on = (float(_value(objective, problem.cast(solution.theta + s * path))) - solution.value for s in (-1, 1))
     noise = 1e-4 * problem.scale.grain + 10 * np.finfo(problem.dtype).eps * abs(solution.value)
-    if min(back, on) < -10 * noise:
+    if back < -10 * noise or (on < -10 * noise and back < -on):
         return Status.STALLED
     return Status.UNBOUNDED if back > 10 * max(on, noise) and on < problem.scale.grain else Status.SINGULAR
 
@@ -116,8 +116,8 @@ _UNBOUNDED = (
 )
 _SINGULAR = (
     "Singular: the data do not determine {}, so the values shown for these are one choice of many and have no standard "
-    "error. Hold some fixed (fixed=), add a penalty (--l2 1, or l2=1), or remove a redundant term. If the start was a "
-    "saddle point, such as all zeros in a product, give another (init=)."
+    "error. Hold some fixed (fixed=), add a penalty (--l2 1, or l2=1), remove a redundant term, or centre a large "
+    "feature. If the start was a saddle point, such as all zeros in a product, give another (init=)."
 )
 _MAX_STEPS = (
     "Not converged after {} steps: the Newton decrement is {:.2g}, and tol is {:.2g}. Most unsettled: {}. No standard "

@@ -42,7 +42,10 @@ class Estimates:
     _heading: tuple[str, ...]
 
     def __init__(self, **attributes: Any) -> None:
-        vars(self).update(attributes, theta=frozen(attributes["theta"]))
+        self.__setstate__(attributes)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update({name: frozen(v) if isinstance(v, np.ndarray) else v for name, v in attributes.items()})
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A result cannot be changed, so {name!r} cannot be set.")

@@ -1,7 +1,7 @@
 """A model, a table and the user's settings, made ready for the engine."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +14,10 @@ from ..engine.objective import Objective, gradient_cost
 from ..engine.reduction import Rows
 from ..engine.solvers import Scale
 from ..estimators import Estimator
-from ..estimators.neighborhoods import Everything
+from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion, Row
 from ..models import Model
-from ..models.builtin import BuiltIn, EmptyCell
+from ..models.model import EmptyCell
 from .conditioning import Conditioning, conditioning_for
 
 
@@ -32,6 +32,8 @@ class Problem:
     free: np.ndarray
     ridge: np.ndarray
     dtype: np.dtype
+    seed: int = 0
+    unit: np.ndarray | None = None  # in place of the one measured at the start
 
     def cast(self, values: Any) -> Any:
         return np.asarray(values, self.dtype)
@@ -53,21 +55,56 @@ class Problem:
 
     @cached_property
     def conditioning(self) -> Conditioning:
+        return self._conditioning_at(self.start)
+
+    def _conditioning_at(self, theta: np.ndarray) -> Conditioning:
         kind = conditioning_for(self.model)
-        return kind(self.model, self.host_rows, self.cast(self.theta), self.ridge, self.free, self.room)
+        return kind(self.model, self.host_rows, self.cast(theta), self.ridge, self.free, self.room)
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        own = self.model._start(self.host_rows.data.x, self.host_rows.weight.astype(float), self.seed)
+        return np.where(self.given, self.theta, own)
+
+    @cached_property
+    def is_linear(self) -> bool:
+        y = self.host_rows.data.y
+        return self.model._is_linear(None if y is None else y[0])
+
+    def basis(self, theta: np.ndarray, rank: int = 200) -> Any:
+        """The solver's variables near θ."""
+        return self._linear_basis if self.is_linear else jax.device_put(self._conditioning_at(theta).basis(rank))
+
+    @cached_property
+    def _linear_basis(self) -> Any:
+        return jax.device_put(self.conditioning.basis())
+
+    def rescaled(self, theta: np.ndarray) -> "Problem | None":
+        """The problem from θ with its units measured there, or None if no unit has shrunk much.
+
+        A unit shrinks by at most 100 times, since an energy that saturates must still be found flat.
+        """
+        if self.is_linear:
+            return None
+        unit = np.maximum(self._conditioning_at(theta).unit, self.scale.unit / 100)
+        if np.all(unit > self.scale.unit / 10):
+            return None
+        return replace(self, theta=theta, given=np.ones_like(self.given), unit=unit)
 
     @cached_property
     def scale(self) -> Scale:
         """One observation weighs 1, or less where counts are fractions, but never under 1e-9 of the total."""
         grain = max(min(float(self.table.counts.min()), 1), 1e-9 * self.table.n)
-        return Scale(self.cast(self.conditioning.unit), self.cast(grain))
+        return Scale(self.cast(self.conditioning.unit if self.unit is None else self.unit), self.cast(grain))
 
     @cached_property
     def empty_cells(self) -> list[EmptyCell]:
         """The empty cells that let parameters run off, since none of those is fixed or penalised."""
-        loose = self.free & (self.ridge == 0)
-        cells = self.model._empty_cells(self.host_rows.data.x) if isinstance(self.model, BuiltIn) else []
-        return [cell for cell in cells if loose[list(cell.direction)].all()]
+        return self.model._empty_cells(self.host_rows.data.x, self.loose)
+
+    @property
+    def loose(self) -> np.ndarray:
+        return self.free & (self.ridge == 0)
 
     def objective(self, estimator: Estimator) -> Objective:
         rows, contexts = self.rows, None
@@ -84,6 +121,7 @@ class Problem:
     def work(self, objective: Objective) -> tuple[float, float]:
         """Of one gradient and of one factored Hessian, in units of about a nanosecond on a CPU."""
         size, m = self.model.size, objective.m
-        assert isinstance(m, Criterion)
+        if not isinstance(m, Criterion):  # a likelihood from up to 2^18 sampled states
+            return math.inf, 2**18 * size**2 / PRODUCT_SPEEDUP
         gradient = gradient_cost(m, self.cast(self.theta), objective.rows)
         return gradient.total(self.room), m.hessian_work(gradient, self.room) + size**3 / 6 / PRODUCT_SPEEDUP

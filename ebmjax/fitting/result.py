@@ -2,23 +2,20 @@
 
 from collections.abc import Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ..data import Coding, read_table
 from ..data.container import PathLike
-from ..data.selection import match_sites
-from ..data.table import apply_na, read_features
-from ..engine.precision import precision
 from ..errors import InputError, plural
-from ..estimators import Estimator, loss
 from ..models import Model
 from ..models.builtin import BuiltIn
 from .estimates import Estimates, Mapped, frozen
+from .using import FittedModel
 
 
-class Fit(Estimates):
+class Fit(Estimates, FittedModel):
     """An immutable fitted model, holding NumPy arrays.
 
     Attributes:
@@ -28,33 +25,29 @@ class Fit(Estimates):
         notes: what was left out, penalised or found wrong.
         n: the rows used, counts included.
         coding: each column's labels, in the order of their states.
-        model, estimator: as fitted. A loaded fit has no estimator if that was your own and was not passed back in.
-        objective: the minimised −Σ_rows Σ_components g + penalty.
+        model, estimator: as fitted. The estimator is None after a procedure, or if your own was not passed to `load`.
+        objective: the minimised −Σ_rows Σ_components g + penalty. It is NaN for `sml`.
         l2, fixed: the penalty's strength and whether it was held, per parameter.
         steps, evaluations, decrement: the solver's work, and the Newton decrement at its end.
         settings: the estimator's name, the optimizer, `tol`, `dtype` and how the table was read.
     """
 
-    model: Model
-    estimator: Estimator | None
     status: str
     n: int | float
-    coding: Coding
     objective: float
     l2: np.ndarray
     fixed: np.ndarray
     steps: int
     evaluations: int
     decrement: float
-    settings: Mapping[str, Any]
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return MappingProxyType(self._settings)
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.model.names
-
-    @property
-    def params(self) -> Any:
-        return self.model.unflatten(self.theta)
 
     @property
     def converged(self) -> bool:
@@ -73,7 +66,7 @@ class Fit(Estimates):
         return *self._title(), *(f"Coding: {line}" for line in str(self.coding).split("\n"))
 
     def _title(self) -> tuple[str, str]:
-        name = type(self.model).__name__ if isinstance(self.model, BuiltIn) else "Custom"
+        name = type(self.model).__name__ if type(self.model) is not Model else "Custom"
         status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
         return (
             f"{name} model by {self.settings['estimator']}: {status}",
@@ -100,32 +93,6 @@ class Fit(Estimates):
             _heading=(*self._heading, title),
             _uncertainty=Mapped(self._uncertainty, convert),
         )
-
-    def encode(self, data: Any) -> np.ndarray:
-        """A table's labels as this fit's states, [N, D], and −1 where a cell is missing.
-
-        Columns are matched by name. A label that the fit never saw is an error.
-        """
-        sheet = apply_na(read_table(data), self.settings["na"])
-        by_name = self.settings["named"] or set(self.coding) <= set(sheet.names)
-        columns = [sheet.column(name) for name in self.coding] if by_name and not self.settings["named"] else None
-        columns = columns or match_sites(sheet.columns, len(self.coding), list(self.coding) if by_name else None)
-        return self.coding.states(sheet, columns)
-
-    def score(self, data: Any, y: Any = None) -> np.ndarray:
-        """The estimator's m for each row of a table, [N], and NaN for an incomplete row. Higher is more typical.
-
-        For `pl` this is the mean over sites of log P(x_i | rest), and for `ml` it is log P(x), both in nats.
-        """
-        if self.estimator is None:
-            raise InputError("This fit used your own estimator. To score rows, pass it in: load(..., estimator=).")
-        sheet = read_table(data)
-        x = self.encode(sheet)
-        features = self.settings["features"]
-        y = read_features(sheet, features if y is None and self.model.conditional else y)[0]
-        with precision(np.dtype(self.settings["dtype"])):
-            values = -np.asarray(loss(self.model, self.estimator, self.params, x.clip(0), y), float)
-        return np.where((x < 0).any(axis=1), np.nan, values)
 
     def save(self, path: PathLike, *, covariance: bool | None = None) -> None:
         """Write one file that `ebmjax.load` opens. An earlier file is replaced only once the new one is whole.

@@ -1,6 +1,5 @@
 """A `Fit` to and from the container. docs/files.md describes the format."""
 
-from types import MappingProxyType
 from typing import Any
 
 import jax
@@ -14,7 +13,6 @@ from ..estimators import Estimator
 from ..estimators.estimator import NAMED
 from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn
-from .estimates import frozen
 from .result import Fit
 from .uncertainty import Stored
 
@@ -33,7 +31,7 @@ def save_fit(fit: Fit, path: PathLike, covariance: bool) -> None:
     model = fit.model
     arrays = {"theta": fit.theta, "l2": fit.l2, "fixed": fit.fixed, **{n: np.array(getattr(fit, n)) for n in _FLOATS}}
     if covariance:
-        arrays |= {"cov": fit.cov, "H": fit.H, "J": fit.J}
+        arrays |= fit._uncertainty.matrices()
     described: dict[str, Any]
     if isinstance(model, BuiltIn) and BUILT_IN.get(model.kind) is type(model):
         described = {"kind": model.kind, "settings": model._settings, "labels": model.labels}
@@ -46,7 +44,7 @@ def save_fit(fit: Fit, path: PathLike, covariance: bool) -> None:
             {} if y is None else {"check_y": y}
         )
     meta = {
-        "model": described,
+        "model": {**described, "features": model.features},
         "named_estimator": fit.estimator is not None and NAMED.get(fit.estimator.name) is fit.estimator,
         "coding": list(fit.coding.items()),
         "notes": fit.notes,
@@ -69,20 +67,20 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             if model is not None and model != built:
                 raise InputError(f"{saved.path!r} holds {built!r}, not the model given. Load it without one.")
             model = built
-        if described["labels"] is not None:
-            model = model._labelled(described["labels"])
+        coding = Coding(dict(meta["coding"]))
+        model = model._labelled(described["labels"], list(coding.values()), described["features"])
         square = [arrays[name].shape for name in ("cov", "H", "J") if name in arrays]
-        if arrays["theta"].shape != (model.size,) or square not in ([], [(model.size, model.size)] * 3):
+        if arrays["theta"].shape != (model.size,) or set(square) - {(model.size, model.size)}:
             raise ValueError("its arrays do not fit its model")
         return Fit(
             model=model,
             estimator=NAMED[meta["settings"]["estimator"]] if meta["named_estimator"] else estimator,
             theta=arrays["theta"],
-            l2=frozen(arrays["l2"]),
-            fixed=frozen(arrays["fixed"]),
-            coding=Coding(dict(meta["coding"])),
+            l2=arrays["l2"],
+            fixed=arrays["fixed"],
+            coding=coding,
             notes=tuple(meta["notes"]),
-            settings=MappingProxyType(meta["settings"]),
+            _settings=meta["settings"],
             _uncertainty=Stored(arrays),
             _example_y=arrays.get("check_y"),
             **{name: meta[name] for name in _SCALARS},

@@ -14,12 +14,13 @@ from ..engine.solvers import LBFGS, Newton, Solver, State, Status, ran_away
 from ..errors import InputError, unknown
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED
+from ..sampling.query import check_counts
 from .problem import Problem
 
 MAX_COVARIANCE = 15_000  # parameters; a matrix then takes 1.8 GB, and the sandwich holds five
 
 _CHEAP_WORK = 2e8  # Newton throughout: a few Hessians cost less than compiling a second solver
-_AFFORDABLE_WORK, _AFFORDABLE_SIZE = 1e11, 2_000  # H is formed without being asked for
+_AFFORDABLE_WORK, _AFFORDABLE_SIZE = 2e10, 2_000  # H is formed without being asked for
 _NEWTON_STEPS, _LBFGS_STEPS = 200, 2_000
 # The log-odds by which an empty cell is lowered at the start. L-BFGS would otherwise crawl there, cell by cell.
 _EMPTY = 25
@@ -40,6 +41,25 @@ class Solution(NamedTuple):
     steps: int
     evaluations: int
     tol: float
+    settled: float = 0.1  # the longest true Newton step, in log-odds, that this solver's end may leave
+
+    @classmethod
+    def of(cls, problem: Problem, state: Any, optimizer: str, steps: int, evaluations: int, tol: float) -> "Solution":
+        """From a solver's last state."""
+        return cls(
+            np.where(problem.free, state.point.theta, problem.theta),
+            float(state.point.value),
+            state.point.gradient.astype(float),
+            state.direction.astype(float),
+            float(state.decrement),
+            Status(int(state.status)) or Status.MAX_STEPS,
+            bool(ran_away(state.point.value, state.first_value, problem.table.n)),
+            np.asarray(state.memory, float) if isinstance(state.memory, np.ndarray) else None,
+            optimizer,
+            steps,
+            evaluations,
+            float(tol),
+        )
 
 
 @dataclass(frozen=True)
@@ -48,10 +68,21 @@ class Options:
     tol: float | None = None
     max_steps: int | None = None
     covariance: bool | None = None
+    batch_size: int | None = None
+    components: int | None = None
+    seed: int = 0
+
+    @property
+    def stochastic(self) -> bool:
+        return hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")
 
     def __post_init__(self) -> None:
-        if self.optimizer not in (None, "newton", "lbfgs"):
-            raise unknown("optimizer", self.optimizer, ["newton", "lbfgs"])
+        if not self.stochastic and self.optimizer not in (None, "newton", "lbfgs"):
+            raise unknown("optimizer", self.optimizer, ["newton", "lbfgs", "any optax optimiser"])
+        batches = {name: v for name in ("batch_size", "components") if (v := getattr(self, name)) is not None}
+        check_counts(seed=self.seed, **batches)
+        if batches and not self.stochastic:
+            raise InputError("batch_size and components need a stochastic optimizer, such as optax.adam(0.01).")
         if self.tol is not None and not (isinstance(self.tol, int | float | np.number) and 0 < self.tol < math.inf):
             raise InputError(f"tol must be a positive number, not {self.tol!r}.")
         if self.max_steps is not None and not (isinstance(self.max_steps, int | np.integer) and self.max_steps >= 0):
@@ -73,16 +104,27 @@ def is_affordable(problem: Problem, objective: Objective) -> bool:
     return problem.model.size <= 64 or problem.work(objective)[1] <= _AFFORDABLE_WORK
 
 
+def starting_point(problem: Problem) -> np.ndarray:
+    return np.where(problem.given, problem.theta, problem.conditioning.start)
+
+
+def pl_start(problem: Problem, theta: np.ndarray, options: Options, progress: Progress) -> np.ndarray | None:
+    """The pseudolikelihood estimate from θ, unless the user gave a start."""
+    if problem.given[problem.free].any():
+        return None
+    # Where pseudolikelihood has many optima too, it need only lead the way.
+    rough = Options(None if options.stochastic else options.optimizer, None, None if problem.is_linear else 100, False)
+    first = _descend(problem, NAMED["pl"], theta, rough, progress)
+    return first.theta if math.isfinite(first.value) else None
+
+
 def solve(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Solution:
     """Maximise the criterion. One that may have several maxima starts from the pseudolikelihood estimate."""
-    theta = np.where(problem.given, problem.theta, problem.conditioning.start)
-    if not estimator.transfer.concave and not problem.given[problem.free].any():
-        rough = Options(options.optimizer, None, None, False)
-        first = _descend(problem, NAMED["pl"], theta, rough, progress)
-        if math.isfinite(first.value):
-            solution = _descend(problem, estimator, first.theta, options, progress, moved=True)
-            if math.isfinite(solution.value):
-                return solution
+    theta = starting_point(problem)
+    if not estimator.transfer.concave and (first := pl_start(problem, theta, options, progress)) is not None:
+        solution = _descend(problem, estimator, first, options, progress, moved=True)
+        if math.isfinite(solution.value):
+            return solution
     solution = _descend(problem, estimator, theta, options, progress, moved=problem.given[problem.free].any())
     if not math.isfinite(solution.value):
         raise InputError(_why_not_finite(problem, estimator, theta))
@@ -101,40 +143,41 @@ def _descend(
     finish = options.optimizer is None and (small if options.covariance is None else options.covariance)
     tol = options.tol or _default_tol(problem, newton_only or (small and options.covariance is not False))
 
-    phases: list[tuple[str, Solver, int]] = []
-    if not newton_only:
-        # Before Newton's method, L-BFGS need only come close, and may leave separation to it.
-        limits = (max(tol, 1e-3 * math.sqrt(scale.grain)), np.inf) if finish else (tol, 1e-3)
-        basis = jax.device_put(problem.conditioning.basis())
-        phases.append(("lbfgs", LBFGS(problem.cast(limits[0]), scale, problem.cast(limits[1]), basis), _LBFGS_STEPS))
-        theta = theta.copy()
-        for cell in problem.empty_cells if estimator.name in NAMED and not moved else ():
-            theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
-    if newton_only or finish:
-        phases.append(("newton", Newton(problem.cast(tol), scale, problem.cast(1e-3)), _NEWTON_STEPS))
-
     steps = evaluations = 0
-    for name, solver, default in phases:
-        budget = default if options.max_steps is None else options.max_steps - steps
-        state = _run(solver, objective, problem.cast(theta), budget, progress, f"{estimator.name} by {name}")
-        theta, steps, evaluations = state.point.theta, steps + int(state.steps), evaluations + int(state.evaluations)
-        runaway = bool(ran_away(state.point.value, state.first_value, problem.table.n))
-        if runaway or not np.isfinite(state.point.value):
+    names: list[str] = []
+
+    def run(name: str, solver: Solver, theta: np.ndarray, most: int) -> Solution:
+        nonlocal steps, evaluations
+        if options.max_steps is not None:
+            most = min(most, options.max_steps - steps)
+        state = run_solver(solver, objective, problem.cast(theta), most, progress, f"{estimator.name} by {name}")
+        steps, evaluations = steps + int(state.steps), evaluations + int(state.evaluations)
+        names.append(name)
+        return Solution.of(problem, state, "+".join(dict.fromkeys(names)), steps, evaluations, tol)
+
+    newton = Newton(problem.cast(tol), scale, problem.cast(1e-3))
+    if newton_only:
+        return run("newton", newton, theta, options.max_steps or _NEWTON_STEPS)
+    theta = theta.copy()
+    for cell in problem.empty_cells if NAMED.get(estimator.name) is estimator and not moved else ():
+        theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
+    # Before Newton's method, L-BFGS need only come close, and may leave separation to it.
+    loose, settled = (max(tol, 1e-3 * math.sqrt(scale.grain)), np.inf) if finish else (tol, 1e-3)
+    budget = _LBFGS_STEPS if options.max_steps is None else options.max_steps
+    while True:
+        # A nonlinear energy's scales change as it moves, so its variables are chosen afresh from time to time.
+        lbfgs = LBFGS(problem.cast(loose), scale, problem.cast(settled), problem.basis(theta))
+        solution = run("lbfgs", lbfgs, theta, min(budget - steps, budget if problem.is_linear else 50 + 2 * steps))
+        if solution.status != Status.MAX_STEPS or steps >= budget:
             break
-    return Solution(
-        np.where(problem.free, theta, problem.theta),
-        float(state.point.value),
-        state.point.gradient.astype(float),
-        state.direction.astype(float),
-        float(state.decrement),
-        Status(int(state.status)) or Status.MAX_STEPS,
-        runaway,
-        np.asarray(state.memory, float) if name == "newton" else None,
-        "+".join(name for name, _, _ in phases),
-        steps,
-        evaluations,
-        float(tol),
-    )
+        theta = solution.theta
+    if not finish or solution.runaway or not math.isfinite(solution.value):
+        return solution
+    # Newton's method gets the time of a few affordable Hessians, and none of that if L-BFGS is still far off.
+    most = int(np.clip(10 * _AFFORDABLE_WORK / problem.work(objective)[1], 25, _NEWTON_STEPS))
+    if solution.status == Status.MAX_STEPS and most < _NEWTON_STEPS:
+        return solution
+    return run("newton", newton, solution.theta, most)
 
 
 def _default_tol(problem: Problem, tight: bool) -> float:
@@ -155,7 +198,9 @@ def _step(solver: Solver, objective: Objective, state: State) -> State:
     return solver.step(objective, state)
 
 
-def _run(solver: Solver, objective: Objective, theta: np.ndarray, steps: int, progress: Progress, label: str) -> Any:
+def run_solver(
+    solver: Solver, objective: Objective, theta: np.ndarray, steps: int, progress: Progress, label: str
+) -> Any:
     """The last state, as NumPy arrays."""
     state = _init(solver, theta)
     for step in range(steps + 1):

@@ -1,6 +1,7 @@
 """H, J and the covariance of a fit, each computed on first use."""
 
 import warnings
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,10 @@ from ..engine.precision import precision
 from ..engine.sandwich import Bread, host_meat
 from ..engine.solvers import Status
 from ..errors import FitWarning, InputError, printable
+from ..estimators import Estimator, neighborhoods
+from ..estimators.neighborhoods.summed import Everything
+from ..estimators.row_function import Criterion
+from .conditioning import GRAM
 from .diagnosis import Verdict, diagnose
 from .problem import Problem
 from .solving import Solution, check_covariance_size, is_affordable
@@ -31,26 +36,45 @@ class Uncertainty:
     def variances(self) -> np.ndarray:
         return self.cov.diagonal()
 
+    def __getattr__(self, name: str) -> Any:
+        if name in ("H", "J"):
+            raise InputError("This estimate is a linear map of another's, so it has a covariance but no H or J.")
+        raise AttributeError(name)
+
+    def matrices(self) -> dict[str, np.ndarray]:
+        """The covariance, and H and J where they exist."""
+        own = "H" in vars(self) or hasattr(type(self), "H")
+        return {name: getattr(self, name) for name in (("cov", "H", "J") if own else ("cov",))}
+
+    def __reduce__(self) -> Any:
+        """A copy holds the matrices, since the data's device arrays would not keep their precision."""
+        return Stored, (self.matrices() if self.ready else {},)
+
 
 class Stored(Uncertainty):
-    """Matrices from a file, which may hold none."""
+    """Matrices from a file, which may hold only the covariance, or none."""
 
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self.ready = "cov" in arrays
-        vars(self).update({name: arrays[name] for name in ("H", "J", "cov") if self.ready})
+        vars(self).update({name: arrays[name] for name in ("H", "J", "cov") if name in arrays})
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("H", "J", "cov"):
-            raise AttributeError(name)
-        raise InputError("This fit was saved without its covariance. Refit, and use save(path, covariance=True).")
+        if name in ("H", "J", "cov") and not self.ready:
+            raise InputError("This fit was saved without its covariance. Refit, and use save(path, covariance=True).")
+        return super().__getattr__(name)
 
 
 class Sandwich(Uncertainty):
-    """Matrices from the data. Call the constructor and `verdict` inside the fit's precision scope."""
+    """Matrices from the data. Call the constructor, then `judge` or `accept`, in the fit's precision scope.
 
-    def __init__(self, problem: Problem, objective: Objective, solution: Solution, count: int, proven: bool) -> None:
+    `count` is the number of components, and `inflation` multiplies the covariance.
+    """
+
+    def __init__(
+        self, problem: Problem, objective: Objective, solution: Solution, count: int, proven: bool, inflation: float = 1
+    ) -> None:
         self._problem, self._objective, self._solution, self._proven = problem, objective, solution, proven
-        self._count = count
+        self._count, self._inflation = count, inflation
         self._affordable = is_affordable(problem, objective)
 
     @property
@@ -62,6 +86,11 @@ class Sandwich(Uncertainty):
         self._checked = (self._solution.hessian is not None or form_hessian) and not self._solution.runaway
         self._verdict = self._diagnose() if self._checked else self._diagnose_without_hessian()
         return self._verdict
+
+    def accept(self, verdict: Verdict) -> Verdict:
+        """Take a procedure's own verdict. Flat directions are still looked for once H is formed."""
+        self._checked, self._verdict = False, verdict
+        return verdict
 
     def _diagnose_without_hessian(self) -> Verdict:
         return diagnose(self._problem, self._objective, self._solution, None, self._proven)
@@ -75,7 +104,8 @@ class Sandwich(Uncertainty):
             step = np.zeros(problem.model.size)
             step[problem.free] = -self._bread.inverse @ solution.gradient[problem.free]
             decrement = float(np.sqrt(abs(step @ solution.gradient)))
-            if decrement > max(20 * solution.tol, 0.01) or problem.scale.reach(step) > 0.1:
+            allowed = np.clip(20 * solution.tol, 0.01, 2 * solution.tol + 0.2)
+            if decrement > allowed or problem.scale.reach(step) > solution.settled:
                 solution = solution._replace(direction=step, decrement=decrement, status=Status.STALLED)
         with precision(problem.dtype):
             return diagnose(problem, self._objective, solution, self._bread, self._proven)
@@ -111,7 +141,27 @@ class Sandwich(Uncertainty):
     @cached_property
     def _bread(self) -> Bread:
         floor = self._problem.scale.floor(self._hessian.diagonal(), self._problem.dtype)
-        return Bread.of(self._free(self._hessian), floor[self._problem.free])
+        hessian, floor = self._free(self._hessian), floor[self._problem.free]
+        if (idle := self._idle_directions(floor)).size:
+            projection = np.eye(len(floor)) - idle @ (idle.T * floor)
+            hessian = projection.T @ hessian @ projection
+        return Bread.of(hessian, floor)
+
+    def _idle_directions(self, floor: np.ndarray) -> np.ndarray:
+        """Those in which no log-odds changes, to first order.
+
+        With a nonlinear energy H can be curved along them: on a bent ridge, just off its crest, or at b = 0 in b².
+        """
+        problem, m = self._problem, self._objective.m
+        with precision(problem.dtype):
+            if problem.is_linear:
+                return np.zeros((len(floor), 0))
+            local = m.estimator.neighborhood if isinstance(m, Criterion) else None
+            local = neighborhoods.flips() if local is None or isinstance(local, Everything) else local
+            # Its Hessian is the log-odds' Gram matrix, less the penalty's curvature when that is negated.
+            gram = replace(problem.objective(Estimator(local, GRAM)), ridge=problem.cast(-problem.ridge))
+            matrix = -np.asarray(_hessian(gram, problem.cast(self._solution.theta)), float)
+        return Bread.of(self._free(matrix), floor).flat
 
     @cached_property
     def H(self) -> np.ndarray:
@@ -126,7 +176,7 @@ class Sandwich(Uncertainty):
         free, withheld = self._problem.free, self._withheld
         variances = np.zeros(len(free))
         if not withheld[free].all():
-            variances[free] = self._bread.variances(self._free(self._meat)).clip(0)
+            variances[free] = self._inflation * self._bread.variances(self._free(self._meat)).clip(0)
         return np.where(withheld, np.nan, variances)
 
     @cached_property
@@ -135,6 +185,6 @@ class Sandwich(Uncertainty):
         check_covariance_size(len(free))
         cov = np.zeros((len(free), len(free)))
         if not withheld[free].all():
-            cov[np.ix_(free, free)] = self._bread.sandwich(self._free(self._meat))
+            cov[np.ix_(free, free)] = self._inflation * self._bread.sandwich(self._free(self._meat))
         cov[withheld] = cov[:, withheld] = np.nan
         return cov

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,12 +14,12 @@ from .model import Model
 MAX_PARAMETERS = 2**27
 
 
-class EmptyCell(NamedTuple):
-    """A combination of states that no row has, and a direction in θ that lowers its probability alone."""
+class TableShape(NamedTuple):
+    """What a model given by name may learn from its table."""
 
-    sites: tuple[int, ...]
-    states: tuple[int, ...]
-    direction: dict[int, float]
+    sizes: Sequence[int]
+    x: np.ndarray
+    y: np.ndarray | None
 
 
 class BuiltIn(Model):
@@ -43,23 +43,29 @@ class BuiltIn(Model):
     ) -> None:
         shortcut = getattr(self, "_shortcut", None)
         super().__init__(self._formula, params, sizes, conditional=conditional, site_energies=shortcut, labels=labels)
+        self._identify(settings)
+
+    def _identify(self, settings: dict[str, Any]) -> None:
         self._settings = settings
         self._key = (type(self), repr(settings))
 
     @classmethod
-    def _for_table(cls, sizes: Sequence[int], y: np.ndarray | None) -> Self:
-        """The model that its name stands for, given a table's columns."""
-        raise NotImplementedError
+    def _for_table(cls, table: TableShape, **options: Any) -> Self:
+        """The model that its name stands for. `options` are the constructor's other arguments."""
+        return cls._from_settings({"d": len(table.sizes), **options})
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
         return cls(**settings)
 
-    def _formula(self, params: Any, x: Array, *y: Any) -> Array:
+    def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
         raise NotImplementedError
 
     def _check(self, y: Any) -> None:
         pass
+
+    def _is_linear(self, y: Any) -> bool:
+        return self._identifiable
 
     def _unpenalised(self) -> np.ndarray:
         mask = np.zeros(self.size, bool)
@@ -70,11 +76,7 @@ class BuiltIn(Model):
         """The labels as parts of parameter names. One that holds a separator is bracketed, to keep names distinct."""
         labels = self.labels or [f"x{i}" for i in range(len(self.sizes))]
         known = set(labels)
-        return [f"({a})" if any(a.partition(mark)[0] in known for mark in ":=" if mark in a) else a for a in labels]
-
-    def _empty_cells(self, x: np.ndarray) -> list[EmptyCell]:
-        """The model's own proofs that the rows x are separated."""
-        return []
+        return [f"({a})" if any(a.partition(mark)[0] in known for mark in ":=~" if mark in a) else a for a in labels]
 
 
 class Design(NamedTuple):
@@ -89,8 +91,11 @@ class SiteRegression(BuiltIn):
 
     With weights [D, S, K] for the last S states of each site, and features z [K] whose first entry is 1, state a of
     site i has energy −weights[i, a]·z, and earlier states have energy 0. Each weight is a multiple of one parameter.
-    From this follow the shortcut, the Hessian by per-site blocks, and centred variables for the solver.
+    From this follow the shortcut, the Hessian by per-site blocks, and centred variables for the solver. An instance
+    that is better served without them, such as one on a sparse graph, clears `_regression`.
     """
+
+    _regression = True
 
     def _features(self, x: Any, y: Any) -> Any:
         """z for one row in JAX, or for many in NumPy."""
@@ -111,12 +116,17 @@ class SiteRegression(BuiltIn):
         raise NotImplementedError
 
 
-def count_sites(sites: Any) -> tuple[int, Sequence[str] | None]:
+def is_regression(model: Model) -> TypeGuard[SiteRegression]:
+    return isinstance(model, SiteRegression) and model._regression
+
+
+def count_sites(sites: Any, what: str = "sites") -> tuple[int, Sequence[str] | None]:
     """The number and labels of the sites, from either."""
     if isinstance(sites, int | np.integer) and sites >= 1:
+        zeros(int(sites))
         return int(sites), None
     if isinstance(sites, str) or not hasattr(sites, "__len__") or not len(sites):
-        raise InputError(f"Give the number of sites, or a list of their names; got {sites!r}.")
+        raise InputError(f"Give the number of {what}, or a list of their names; got {sites!r}.")
     return len(sites), list(sites)
 
 

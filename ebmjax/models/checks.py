@@ -1,5 +1,6 @@
 """Checks of a user's energy: that it gives one finite number, and that its shortcut agrees with it."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -17,22 +18,26 @@ _ROWS = 12
 _MOST_CHANGES = 512  # single-site changes compared per row
 
 
-def check_energy(model: "Model", y: Any) -> None:
-    """Raise `InputError` unless the energy, and any shortcut, is sound. `y` is one row of y, possibly a tracer."""
+def outside_traces(check: Callable[[Any, float], None], y: Any) -> None:
+    """Run `check(y, tolerance)` on real numbers in float64, even under a caller's `jit`. `y` is one row of y."""
     if isinstance(y, jax.core.Tracer):
         floating = jnp.issubdtype(y.dtype, jnp.floating)
         y = np.random.default_rng(0).uniform(0.1, 0.9, y.shape) if floating else np.zeros(y.shape, y.dtype)
-    # JAX's tracing state is per thread, so in a new one the check runs on real numbers even under a caller's `jit`.
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(_check, model, None if y is None else np.asarray(y)).result()
+
+    def run() -> None:
+        wide = jax.default_backend() != "tpu"
+        with jax.enable_x64(wide), jax.default_matmul_precision("highest"):
+            check(None if y is None else np.asarray(y), 1e-6 if wide else 1e-3)
+
+    with ThreadPoolExecutor(1) as pool:  # JAX's tracing state is per thread
+        pool.submit(run).result()
 
 
-def _check(model: "Model", y: Any) -> None:
-    wide = jax.default_backend() != "tpu"
-    with jax.enable_x64(wide), jax.default_matmul_precision("highest"):
-        _check_shapes(model, y)
-        if model.site_energies is not None:
-            _check_shortcut(model, y, 1e-6 if wide else 1e-3)
+def check_energy(model: "Model", y: Any, tolerance: float) -> None:
+    """Raise `InputError` unless the energy, and any shortcut, is sound."""
+    _check_shapes(model, y)
+    if model.site_energies is not None:
+        _check_shortcut(model, y, tolerance)
 
 
 def _check_shapes(model: "Model", y: Any) -> None:

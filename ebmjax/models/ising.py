@@ -1,114 +1,198 @@
-"""The Ising model."""
+"""The Ising model, and its conditional and K-pairwise extensions."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .builtin import Design, EmptyCell, SiteRegression, count_sites, zeros
+from ..errors import InputError, listing
+from .builtin import TableShape, count_sites, zeros
+from .pairwise import Pairwise
 
 
-class IsingParams(NamedTuple):
-    """`fields` [D], and `couplings` [D(D−1)/2] for the pairs i < j, row by row."""
+class Binary(Pairwise):
+    """Pairwise on binary sites, where a field is named after its site alone."""
 
-    fields: Any
-    couplings: Any
+    def _state_names(self) -> list[list[str]]:
+        return [[name] for name in self._site_names()]
 
 
 def _to_spins(model: "Ising", theta: np.ndarray) -> np.ndarray:
     """x = (1 + s)/2 gives J = coupling/4 and h_i = field_i/2 + Σ_j J_ij."""
-    d = len(model.sizes)
-    result = np.concatenate([theta[:d] / 2, theta[d:] / 4])
+    split, edges = model.params.fields.size, model._places[1].ravel()
+    degrees = np.bincount(model.pairs.ravel(), minlength=len(model.sizes))
+    if model._tied_fields and not (model._tied_couplings and len(set(degrees)) == 1):
+        raise InputError("In spins this model's fields would differ between sites, so its tied field has no value.")
+    result = np.concatenate([theta[:split] / 2, theta[split:] / 4])
     for ends in model.pairs.T:
-        np.add.at(result, ends, theta[d:] / 4)
+        np.add.at(result, ends[ends < split], theta[split + edges[ends < split]] / 4)
     return result
 
 
 def _to_w(model: "Ising", theta: np.ndarray) -> np.ndarray:
     """E = −xᵀWx has the fields on its diagonal, and half of each coupling on either side of it."""
-    d = len(model.sizes)
-    return np.concatenate([theta[:d], theta[d:] / 2])
+    split = model.params.fields.size
+    return np.concatenate([theta[:split], theta[split:] / 2])
 
 
-class Ising(SiteRegression):
+class Ising(Binary):
     """E(x) = −Σ_i fields_i·x_i − Σ_{i<j} couplings_ij·x_i·x_j, with x ∈ {0, 1}.
 
     Args:
         d: the number of sites, or their names.
+        graph: the pairs that are coupled, as a list or a NetworkX graph. By default all are.
+        tied: share one value among all `"fields"`, all `"couplings"`, or with True each of them.
 
     >>> Ising(["a", "b", "c"]).names
     ('a', 'b', 'c', 'a:b', 'a:c', 'b:c')
+    >>> Ising(3, graph=[(0, 1), (1, 2)], tied=True).names
+    ('field', 'coupling')
     """
 
     kind = "ising"
     _conversions: ClassVar = {"spins": _to_spins, "w": _to_w}
 
-    def __init__(self, d: int | Sequence[str]) -> None:
+    def __init__(self, d: int | Sequence[str], *, graph: Any = None, tied: bool | str = False) -> None:
         d, labels = count_sites(d)
-        couplings = zeros(d * (d - 1) // 2)
-        super().__init__(IsingParams(zeros(d), couplings), [2] * d, labels, {"d": d})
+        super().__init__([2] * d, labels, graph, tied, {"d": d})
+
+
+class CRFParams(NamedTuple):
+    """Ising's `fields` and `couplings`, and the `weights` [D, F] of the features."""
+
+    fields: Any
+    couplings: Any
+    weights: Any
+
+
+class CRF(Binary):
+    """A conditional random field (Eq. 2.4): an Ising model of labels x whose fields are fields + weights·y.
+
+    Args:
+        d: the number of labels, or their names.
+        features: the number of real-valued features in y, or their names.
+        graph, tied: as for `Ising`. The weights are never tied.
+
+    >>> CRF(["a", "b"], ["age"]).names
+    ('a', 'b', 'a:b', 'a~age', 'b~age')
+    """
+
+    kind = "crf"
+
+    def __init__(
+        self, d: int | Sequence[str], features: int | Sequence[str], *, graph: Any = None, tied: bool | str = False
+    ) -> None:
+        (d, labels), (count, names) = count_sites(d), count_sites(features, "features")
+        self.features = None if names is None else tuple(map(str, names))
+        self._shape = (d, count)
+        super().__init__([2] * d, labels, graph, tied, {"d": d, "features": count}, conditional=True)
 
     @classmethod
-    def _for_table(cls, sizes: Sequence[int], y: np.ndarray | None) -> Self:
-        return cls(len(sizes))
+    def _for_table(cls, table: TableShape, **options: Any) -> Self:
+        if table.y is None:
+            raise InputError("A CRF needs features: name their columns with --features (y=).")
+        return cls(len(table.sizes), table.y[0].size, **options)
 
-    @cached_property
-    def pairs(self) -> np.ndarray:
-        """The two sites of each coupling, [number of couplings, 2]."""
-        return np.transpose(np.triu_indices(len(self.sizes), 1))
+    def _parameters(self, fields: np.ndarray, couplings: np.ndarray) -> CRFParams:
+        return CRFParams(fields, couplings, zeros(self._shape[0] * self._shape[1]).reshape(self._shape))
 
-    def coupling_matrix(self, params: IsingParams) -> Any:
-        """The couplings as a symmetric [D, D] matrix with a zero diagonal."""
-        d, (i, j) = len(self.sizes), self.pairs.T
-        if isinstance(params.couplings, Array):
-            upper: Any = jnp.zeros((d, d), params.couplings.dtype).at[i, j].set(params.couplings, unique_indices=True)
-        else:
-            upper = np.zeros((d, d))
-            upper[i, j] = params.couplings
-        return upper + upper.T
+    def _check(self, y: Any) -> None:
+        if y.size != self._shape[1] or y.ndim > 1:
+            raise InputError(f"This CRF has {self._shape[1]} features, but a row of y has shape {y.shape}.")
 
-    def _formula(self, params: IsingParams, x: Array, *y: Any) -> Array:
-        return -x @ (params.fields + self.coupling_matrix(params) @ x / 2)
+    def _local_fields(self, params: CRFParams, y: Any) -> Any:
+        return super()._local_fields(params, y) + (params.weights @ jnp.ravel(y).astype(params.weights.dtype))[:, None]
 
     def _features(self, x: Any, y: Any) -> Any:
-        xp = x.__array_namespace__()
-        return xp.concatenate([xp.ones_like(x[..., :1]), x], axis=-1)
+        y = y.reshape(*x.shape[:-1], -1).astype(x.dtype)
+        return x.__array_namespace__().concatenate([super()._features(x, y), y], axis=-1)
 
-    def _weights(self, params: IsingParams) -> Array:
-        return jnp.concatenate([params.fields[:, None], self.coupling_matrix(params)], axis=1)[:, None]
-
-    @cached_property
-    def _design(self) -> Design:
-        d = len(self.sizes)
-        positions = self.coupling_matrix(self.unflatten(np.arange(self.size)))
-        index = np.column_stack([np.arange(d), positions]).astype(np.int32)
-        return Design(index[:, None], np.column_stack([np.ones(d), positions > 0])[:, None])
+    def _weights(self, params: CRFParams) -> Any:
+        ising = super()._weights(params)
+        return ising.__array_namespace__().concatenate([ising, params.weights[:, None]], axis=-1)
 
     def _names(self) -> Iterator[str]:
-        sites = self._site_names()
-        yield from sites
-        yield from (f"{sites[i]}:{sites[j]}" for i, j in self.pairs.tolist())
+        yield from super()._names()
+        features = self.features or [f"y{k}" for k in range(self._shape[1])]
+        yield from (f"{site}~{feature}" for site in self._site_names() for feature in features)
 
-    def _empty_cells(self, x: np.ndarray) -> list[EmptyCell]:
-        d, (i, j) = len(self.sizes), self.pairs.T
-        both = np.zeros((d, d))
-        for start in range(0, len(x), 2**14):  # counts this small are exact in float32
-            part = x[start : start + 2**14].astype(np.float32)
-            both += part.T @ part
-        ones, n = both.diagonal(), len(x)
-        varies = (ones > 0) & (ones < n)
-        cells = [
-            EmptyCell((s,), (int(ones[s] == 0),), {s: np.sign(ones[s] - 0.5)}) for s in np.flatnonzero(~varies).tolist()
-        ]
-        n11 = both[i, j]
-        counts = {(0, 0): n - ones[i] - ones[j] + n11, (0, 1): ones[j] - n11, (1, 0): ones[i] - n11, (1, 1): n11}
-        for (a, b), count in counts.items():
-            # Minus the coefficients of the cell's indicator, (1 − a + s·x_i)(1 − b + t·x_j).
-            s, t = 2 * a - 1, 2 * b - 1
-            for k in np.flatnonzero((count == 0) & varies[i] & varies[j]):
-                terms = {i[k]: -s * (1 - b), j[k]: -t * (1 - a), d + k: -s * t}
-                cells.append(EmptyCell((i[k], j[k]), (a, b), {p: v for p, v in terms.items() if v}))
-        return cells
+
+class KPairwiseParams(NamedTuple):
+    """Ising's `fields` and `couplings`, and the `potentials` of the seen counts after the lowest three."""
+
+    fields: Any
+    couplings: Any
+    potentials: Any
+
+
+class KPairwise(Binary):
+    """The Ising energy less V(K), a potential for the number K of active sites.
+
+    A constant, K and K² in V are confounded with the other terms, so V is 0 at the three lowest counts of `seen`.
+    Between seen counts V is interpolated linearly. Outside their range it falls by 100 per site, so that such rows are
+    in effect impossible, as maximum likelihood would make them.
+
+    Args:
+        d: the number of sites, or their names.
+        seen: the counts that have a potential. By default all, 0…d; `fit("kpairwise", …)` takes those in the table.
+
+    >>> KPairwise(4).names[-2:]
+    ('K=3', 'K=4')
+    """
+
+    kind = "kpairwise"
+
+    def __init__(self, d: int | Sequence[str], *, seen: Sequence[int] | None = None) -> None:
+        d, labels = count_sites(d)
+        self.seen = tuple(range(d + 1)) if seen is None else tuple(sorted({int(k) for k in seen}))
+        if len(self.seen) < 3 or self.seen[0] < 0 or self.seen[-1] > d:
+            raise InputError(f"KPairwise needs three or more different counts from 0 to {d}; got {listing(self.seen)}.")
+        super().__init__([2] * d, labels, None, False, {})
+        self._regression = False
+        self._identify({"d": d, "seen": list(self.seen)})
+
+    @classmethod
+    def _for_table(cls, table: TableShape, **options: Any) -> Self:
+        return cls(len(table.sizes), **{"seen": np.unique(table.x.sum(axis=1)).tolist(), **options})
+
+    def _check_fit(self, x: np.ndarray, loose: np.ndarray) -> None:
+        if not self.seen[0] <= (counts := x.sum(axis=1)).min() <= counts.max() <= self.seen[-1]:
+            raise InputError(f'The table has counts outside {self.seen[0]}…{self.seen[-1]}. Use fit("kpairwise", …).')
+
+    def _parameters(self, fields: np.ndarray, couplings: np.ndarray) -> KPairwiseParams:
+        return KPairwiseParams(fields, couplings, zeros(len(self.seen) - 3))
+
+    def potential(self, params: KPairwiseParams) -> Any:
+        """V(K) for K = 0…D."""
+        counts, dtype = np.arange(len(self.sizes) + 1), params.potentials.dtype
+        spread = np.stack([np.interp(counts, self.seen, unit) for unit in np.eye(len(self.seen))], axis=1)[:, 3:]
+        wall = 100 * abs(counts - counts.clip(self.seen[0], self.seen[-1]))
+        return spread.astype(dtype) @ params.potentials - wall.astype(dtype)
+
+    def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
+        return super()._formula(params, x) - jnp.asarray(self.potential(params))[x.sum().astype(int)]
+
+    def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
+        # Only the counts K−1, K and K+1 can arise, so three look-ups serve every site.
+        below, now, above = jnp.pad(self.potential(params), 1)[x.sum().astype(int) + np.arange(3)]
+        gain = x * (now - below) + (1 - x) * (above - now)
+        return super()._shortcut(params, x) - jnp.stack([jnp.zeros_like(gain), gain], axis=1)
+
+    def _conditional(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
+        ising, potential = super()._conditional(params, y), jnp.asarray(self.potential(params))
+        return lambda x, i: ising(x, i) - potential[(x.sum() - x[i]).astype(int) + np.arange(2)]
+
+    def _names(self) -> Iterator[str]:
+        yield from super()._names()
+        yield from (f"K={k}" for k in self.seen[3:])
+
+    def _notes(self) -> list[str]:
+        notes = [f"The count potential is held at 0 for K = {listing(self.seen[:3])}, which fixes its gauge."]
+        if len(self.seen) <= len(self.sizes):
+            notes.append(
+                f"Counts outside {self.seen[0]}…{self.seen[-1]} are taken as impossible, and unseen ones within that "
+                "range have an interpolated potential."
+            )
+        return notes

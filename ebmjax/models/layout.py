@@ -60,11 +60,13 @@ class Layout:
                 raise InputError(f"The parameter {path!r} has shape {array.shape}, but the model's has {shape}.")
         return xp.concatenate([array.ravel() for array in arrays])
 
-    def unflatten(self, theta: Any) -> Any:
+    def unflatten(self, theta: Any, static: bool = True) -> Any:
+        """Without `static`, the leaves that are no numbers are None, which an optimiser passes over."""
         theta = theta if isinstance(theta, jax.Array) else np.asarray(theta)
         if theta.shape != self.start.shape:
             raise InputError(f"theta has shape {theta.shape}, but the model has {self.start.size} parameters.")
         parts = (theta[span].reshape(shape) for span, shape in zip(self.spans, self.shapes, strict=True))
         return self.treedef.unflatten(
-            self.static[i] if i in self.static else next(parts) for i in range(self.treedef.num_leaves)
+            (self.static[i] if static else None) if i in self.static else next(parts)
+            for i in range(self.treedef.num_leaves)
         )

@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,18 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError, listing
-from .checks import check_energy
+from .checks import check_energy, outside_traces
 from .layout import Layout
 
 MAX_STATES = 2**15 - 1
+
+
+class EmptyCell(NamedTuple):
+    """A combination of states that no row has, and a direction in θ that lowers its probability alone."""
+
+    sites: tuple[int, ...]
+    states: tuple[int, ...]
+    direction: dict[int, int]
 
 
 class Model:
@@ -37,6 +45,13 @@ class Model:
     >>> model.names
     ('a[0]', 'a[1]', 'b')
     """
+
+    features: tuple[str, ...] | None = None  # the names of y's columns, where they are known
+    _levels: Sequence[Sequence[Any]] | None = None  # each site's labels, for parameter names
+    _identifiable = True
+    _ordered = False  # the order of a site's states matters
+    # `(params, key, x)`: a whole Gibbs sweep, where the model has a faster one than site by site.
+    _block_sweep: Any = None
 
     def __init__(
         self,
@@ -107,12 +122,42 @@ class Model:
     def _names(self) -> Iterable[str]:
         return self._layout.names()
 
-    def _labelled(self, labels: Sequence[str]) -> Self:
-        """The same model with these names for its sites."""
+    def _labelled(self, labels: Sequence[str] | None, levels: Any = None, features: Any = None) -> Self:
+        """The same model with these names for its sites, their states and the columns of y."""
         model = copy.copy(self)
-        model.labels = tuple(labels)
+        model.labels, model._levels = labels and tuple(labels), levels  # type: ignore[assignment]
+        model.features = tuple(features) if features else self.features
         vars(model).pop("names", None)
         return model
+
+    def _start(self, x: np.ndarray, weight: np.ndarray, seed: int) -> np.ndarray:
+        """Where a fit to these rows starts."""
+        return self._layout.start
+
+    def _notes(self) -> list[str]:
+        """What every result of this model should say."""
+        return []
+
+    def _check_fit(self, x: np.ndarray, loose: np.ndarray) -> None:
+        """Refuse a fit that cannot work. `loose` marks the parameters that are neither fixed nor penalised."""
+
+    def _empty_cells(self, x: np.ndarray, loose: np.ndarray) -> list[EmptyCell]:
+        """The model's own proofs that the rows x are separated."""
+        return []
+
+    def _smaller(self, params: Any) -> tuple["Model", Any]:
+        """A model with the same partition function and as few states as possible."""
+        return self, params
+
+    def _conditional(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
+        """The function from x and a site to the energies [max q] of that site's states, up to a constant."""
+        top = jnp.asarray(self.sizes) - 1
+
+        def energies(x: Array, i: Array) -> Array:
+            states = jnp.minimum(jnp.arange(max(self.sizes)), top[i]).astype(x.dtype)
+            return jax.vmap(lambda a: self._energy(params, x.at[i].set(a), y))(states)
+
+        return energies
 
     def _unpenalised(self) -> np.ndarray:
         """Which parameters a single penalty strength leaves out, [P]."""
@@ -122,8 +167,18 @@ class Model:
         """Check the energy and its shortcut, once for each shape of y (one row of it)."""
         shape = None if y is None else (y.shape, y.dtype.kind)
         if shape not in self._checked:
-            check_energy(self, y)
+            outside_traces(partial(check_energy, self), y)
             self._checked.add(shape)
+
+    def _is_linear(self, y: Any) -> bool:
+        """Whether the energy is provably linear in θ: its traced gradient never reads θ. `y` is one row of y."""
+        x = np.zeros(len(self.sizes), np.float32)
+        jaxpr = _energy_gradient.trace(self, np.zeros(self.size, np.float32), x, y).jaxpr.jaxpr
+        tainted = {id(jaxpr.invars[0])}
+        for eqn in jaxpr.eqns:
+            if any(id(variable) in tainted for variable in eqn.invars):
+                tainted.update(map(id, eqn.outvars))
+        return id(jaxpr.outvars[0]) not in tainted
 
     def _energy(self, params: Any, x: Array, y: Any) -> Array:
         return self.energy(params, x, y) if self.conditional else self.energy(params, x)
@@ -138,6 +193,11 @@ class Model:
 
 
 jax.tree_util.register_static(Model)
+
+
+@jax.jit
+def _energy_gradient(model: Model, theta: Array, x: Array, y: Any) -> Array:
+    return jax.grad(lambda theta: model._energy(model.unflatten(theta), x, y))(theta)
 
 
 def site_sizes(sizes: Iterable[int]) -> tuple[int, ...]:

@@ -79,7 +79,7 @@ def test_columns_that_are_no_variables_are_left_out_and_named(name, values):
 
 
 def test_a_column_of_counts_is_neither_a_variable_nor_an_identifier():
-    for counts in ([40, 10, 10, 40], [1, 2, 3, 4]):
+    for counts in ([40, 10, 10, 40], [1, 2, 3, 4], [2, 1, 1, 2]):
         with pytest.raises(ebm.InputError, match="--counts count"):
             table({"count": counts, "a": [0, 0, 1, 1], "b": [0, 1, 0, 1]})
 
@@ -137,6 +137,8 @@ def test_a_labelled_model_finds_its_columns_by_name():
         (FRAME, {"weights": np.where(np.arange(30) == 4, np.nan, 1)}, r"row 4 is missing \(NaN\)"),
         (FRAME, {"counts": np.ones(29)}, "30 rows"),
         (FRAME, {"counts": pd.Series(1, index=FRAME.index[::-1])}, "different row labels"),
+        ({"a": FRAME.a, "b": FRAME.a.sort_values()}, {}, "different row labels"),
+        (FRAME.assign(party_id=[9, *X[1:, 0]]), {}, "--na 9"),
         (FRAME, {"ignore": "d"}, "no column 'd'"),
         (FRAME, {"sizes": [2, 2]}, "2 sites, but the table has 3"),
     ],
@@ -144,3 +146,18 @@ def test_a_labelled_model_finds_its_columns_by_name():
 def test_bad_tables(data, options, message):
     with pytest.raises(ebm.InputError, match=message):
         table(data, **options)
+
+
+def test_whole_number_features_stay_whole_and_wide():
+    for y in (np.full(30, 100, np.int8), pd.Series(100, range(30), np.int8), "age"):
+        assert (table(FRAME.assign(age=100), y=y).y ** 2).tolist() == [10_000] * 30
+        assert table(FRAME.assign(age=100), y=y).y.dtype.kind == "i"
+
+
+def test_numbered_columns_keep_their_labels():
+    np.testing.assert_array_equal(table(pd.DataFrame(X).iloc[:, 1:], ignore=[1]).x, X[:, 2:])
+
+
+def test_a_series_of_weights_is_no_variable():
+    frame = FRAME.assign(sw=X[:, 0] + 1)
+    assert list(table(frame, weights=frame.sw).coding) == list("abc")

@@ -5,7 +5,8 @@ import pytest
 from scipy.special import log_expit, logsumexp
 
 import ebmjax as ebm
-from ebmjax.estimators.log_ratio import log_sigmoid
+from ebmjax.models.pairwise import PairwiseParams
+from ebmjax.models.special import log_sigmoid
 from ebmjax.sampling.enumeration import exact_log_partition
 from tests import oracle
 
@@ -82,7 +83,7 @@ def test_fast_paths_equal_the_plain_one_in_value_gradient_and_hessian(name, size
 @pytest.mark.parametrize("name", ["ml", "pl", "rm"])
 @pytest.mark.parametrize("sizes", [[2, 2], [3, 2]])
 def test_energies_of_a_thousand_stay_finite(name, dtype, sizes):
-    params, x = ebm.IsingParams(np.array([1000, -1000], dtype), np.array([1000], dtype)), oracle.states(sizes)
+    params, x = PairwiseParams(np.array([1000, -1000], dtype), np.array([1000], dtype)), oracle.states(sizes)
     with jax.enable_x64(dtype == np.float64):
         for model in [ebm.Model(pairwise, params, sizes), *[ebm.Ising(2)] * (sizes == [2, 2])]:
 

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 
 import ebmjax as ebm
+from ebmjax.models.pairwise import PairwiseParams
 from tests import oracle
 
 RNG = np.random.default_rng(1)
@@ -77,7 +81,7 @@ def test_a_penalty_per_name():
         {"fixed": {"x1:x0": 0.7, "x3": 0}},
         {"fixed": ["x0:x1", "x3"], "init": {"x0:x1": 0.7}},
         {"fixed": np.isin(np.arange(10), [3, 4]), "init": 0.7 * (np.arange(10) == 4)},
-        {"fixed": ebm.IsingParams(np.arange(4) == 3, np.arange(6) == 0), "init": ebm.IsingParams(0, 0.7)},
+        {"fixed": PairwiseParams(np.arange(4) == 3, np.arange(6) == 0), "init": PairwiseParams(0, 0.7)},
         {"fixed": {"x0:x1": 0.7, "x3": 0}, "optimizer": "lbfgs", "tol": 1e-8},
     ],
 )
@@ -166,7 +170,7 @@ def test_intervals_and_the_frame():
 
 def test_scoring_new_rows():
     result = ebm.fit("ising", 2 * PAIRS, "ml", counts=[40, 10, 20, 30])
-    scores = result.score(pd.DataFrame({"other": [5, 5], "b": [0, None], "a": [2, 0]}))
+    scores = result.score(pd.DataFrame({"other": [5, 5], "b": [0, None], "a": [2, 0]}), kind="likelihood")
     np.testing.assert_allclose(scores, [np.log(0.2), np.nan])
     with pytest.raises(ebm.InputError, match="Column 'b' has the level 1"):
         result.score(pd.DataFrame({"a": [0, 2], "b": [2, 1]}))
@@ -201,3 +205,15 @@ def test_bad_settings(options, message):
 def test_an_energy_that_returns_nan():
     with pytest.raises(ebm.InputError, match="energy is NaN"):
         ebm.fit(ebm.Model(lambda p, x: p * jnp.log(x.sum() - 1.5), 1.0, [2] * 4), X)
+
+
+def test_init_from_a_fit_goes_by_name():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    first = ebm.fit("ising", frame)
+    again = ebm.fit("ising", frame[list("dcba")], init=first, fixed=["b", "a:c"]).to_frame()["estimate"]
+    assert again[["b", "c:a"]].tolist() == first.to_frame()["estimate"][["b", "a:c"]].tolist()
+
+
+def test_a_fit_can_cross_processes():
+    result = ebm.fit("ising", X)
+    assert pickle.loads(pickle.dumps(result)).summary() == copy.deepcopy(result).summary() == result.summary()

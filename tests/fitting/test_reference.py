@@ -53,3 +53,11 @@ def test_two_empty_cells_in_spikes15(shared):
 def test_intervals_cover(shared):
     covered, _ = simulate(shared / "data" / "scotus_rehnquist.csv", 1000)
     assert 0.93 <= covered.mean() <= 0.97
+
+
+def test_ordinal_matches_dmrfit(shared):
+    expected = pd.read_csv(shared / "reference" / "wenchuan_ordinal.csv", index_col=0)
+    found = ebm.fit("ordinal", pd.read_csv(shared / "data" / "wenchuan.csv").dropna().iloc[:, :8]).to_frame()
+    assert list(found.index) == list(expected.index)
+    np.testing.assert_allclose(found["estimate"], expected["pl"], atol=1e-6, rtol=0)
+    np.testing.assert_allclose(found["se"], expected["pl_se"], rtol=1e-6)

@@ -50,12 +50,12 @@ def test_a_users_model_is_passed_back_in(tmp_path):
     result = ebm.fit(model(), PAIRS, mine, y=[1.0, 2, 3, 4])
     result.save(path := tmp_path / "fit")
     loaded = ebm.load(path, model(), estimator=mine)
-    np.testing.assert_array_equal(loaded.score(PAIRS, [1.0, 2, 3, 4]), result.score(PAIRS, [1.0, 2, 3, 4]))
+    np.testing.assert_array_equal(*(f.score(PAIRS, [1.0, 2, 3, 4], kind="criterion") for f in (loaded, result)))
     for given, message in [(None, "Pass it back in"), (model(size=3), "not the model"), (model(1), "energy differs")]:
         with pytest.raises(ebm.InputError, match=message):
             ebm.load(path, given)
     with pytest.raises(ebm.InputError, match="own estimator"):
-        ebm.load(path, model()).score(PAIRS, [1.0, 2, 3, 4])
+        ebm.load(path, model()).score(PAIRS, [1.0, 2, 3, 4], kind="criterion")
 
 
 def test_a_cut_or_altered_file_is_refused_or_reads_the_same(result, path):

@@ -131,3 +131,37 @@ def test_a_large_model_starts_no_covariance_unasked_and_still_finds_separation(t
     x[:, 3] = x[:, :3].sum(axis=1) >= 2
     with pytest.warns(ebm.FitWarning, match="x0:x3"):
         assert ebm.fit("ising", x).status == "unbounded"
+
+
+X = oracle.draw_ising(3, 1000, seed=4)
+LOGIT = ebm.Model(lambda p, x, y: -x[0] * (p[0] + p[1] * y), np.zeros(2), [2], conditional=True)
+
+
+@pytest.mark.parametrize("options", [{"tol": 0.01}, {"optimizer": "lbfgs", "covariance": False}])
+def test_a_bent_ridge_gets_no_errors_however_loosely_it_was_climbed(options):
+    model = ebm.Model(lambda p, x: -x @ p[:3] - p[3] * p[4] * x.sum() ** 2, np.array([0, 0, 0, 0.3, -0.2]), [2] * 3)
+    with pytest.warns(ebm.FitWarning, match="Singular"):
+        assert withheld(ebm.fit(model, X, **options)) == {"theta[3]", "theta[4]"}
+
+
+def test_an_estimate_on_a_boundary_gets_no_error():
+    model = ebm.Model(lambda b, x: b**2 * x[0], 0.3, [2])
+    assert withheld(failed(model, {"a": [1, 1, 1, 0]})) == {"theta"}
+
+
+def test_a_parameter_whose_scale_changes_on_the_way_is_not_singular():
+    result = ebm.fit(ebm.Model(lambda t, x: -x[0] / t, 0.002, [2]), {"a": [0, 1]}, counts=[400, 500])
+    assert result.theta[0] == pytest.approx(1 / np.log(1.25))
+    assert result.se[0] == pytest.approx(np.sqrt(1 / 400 + 1 / 500) / np.log(1.25) ** 2)
+
+
+def test_continuous_features_with_heavy_tails_or_separation():
+    y = RNG.lognormal(0, 4, 500)
+    assert ebm.fit(LOGIT, RNG.logistic(size=500) < y - 1, y=y).converged
+    y = np.linspace(-1, 1, 500)
+    assert failed(LOGIT, y > 0, y=y).status == "unbounded"
+
+
+def test_an_energy_that_saturates_has_no_finite_maximum():
+    model = ebm.Model(lambda t, x: -x[0] * t / (1 + t**2) ** 0.5, 0.0, [2])
+    assert failed(model, {"a": [0, 1]}, counts=[10, 90]).status == "unbounded"

@@ -65,7 +65,7 @@ def test_parameter_names_stay_distinct_whatever_the_labels():
 def test_each_empty_cell_direction_lowers_that_cell_alone():
     every = oracle.states([2, 2])
     for k, state in enumerate(every):
-        (cell,) = ebm.Ising(2)._empty_cells(np.delete(every, k, axis=0))
+        (cell,) = ebm.Ising(2)._empty_cells(np.delete(every, k, axis=0), np.ones(3, bool))
         assert cell.states == tuple(state)
         change = oracle.ising_features(every) @ [cell.direction.get(i, 0) for i in range(3)]
         assert (change - change.max()).tolist() == [-(i == k) for i in range(4)]

@@ -1,0 +1,92 @@
+"""The numbers that go with each row: its count, its weight and its y."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, plural
+from .cells import key
+from .columns import Sheet
+
+
+def as_list(names: Any) -> list[Any]:
+    return (
+        [] if names is None else [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    )
+
+
+def column_names(argument: Any) -> list[str]:
+    """The columns that an argument names, if it is not itself data."""
+    if isinstance(argument, list | tuple):
+        return list(argument) if argument and all(isinstance(name, str) for name in argument) else []
+    return [argument] if isinstance(argument, str) else []
+
+
+def apply_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
+    """Read more values as missing: per column from a mapping, or else in all but `spare`, where a 9 may be real."""
+    if isinstance(na, Mapping):
+        codes = {sheet.column(name).name: as_list(values) for name, values in na.items()}
+    else:
+        codes = {name: as_list(na) for name in sheet.names if name not in spare}
+    return replace(sheet, columns=tuple(column.without(codes.get(column.name, ())) for column in sheet.columns))
+
+
+def _numbers(sheet: Sheet, name: str) -> np.ndarray:
+    """A column's numbers, NaN where missing. Yes and no are 1 and 0."""
+    column = sheet.column(name)
+    for code, value in enumerate(column.values):
+        if key(value)[0] == 2 or abs(key(value)[1]) > 1e300:
+            line = int(np.argmax(column.codes == code))
+            raise InputError(
+                f"Column {name!r} must hold numbers, but {sheet.place(line)} has {value!r}. "
+                "Write plain numbers, with no thousands separator."
+            )
+    return np.array([*(key(value)[1] for value in column.values), np.nan], float)[column.codes]
+
+
+def _aligned(sheet: Sheet, values: Any, role: str) -> np.ndarray:
+    index = getattr(values, "index", None)
+    try:
+        array = np.asarray(values)
+        if array.dtype == object and hasattr(values, "iloc"):
+            array = values.to_numpy(float, na_value=np.nan)
+        array = array.astype(np.int64 if array.dtype.kind in "iu" else float)  # a narrow integer would overflow
+    except (TypeError, ValueError):
+        raise InputError(f"{role} must be numbers, one per row, or the name of a column.") from None
+    if array.shape[:1] != (len(sheet),):
+        raise InputError(f"{role} has shape {array.shape}, but the table has {plural(len(sheet), 'row')}.")
+    if hasattr(index, "equals") and sheet.index is not None and not sheet.index.equals(index):
+        raise InputError(f"{role} and the table have different row labels. Align them, or pass {role}.to_numpy().")
+    return array
+
+
+def read_amounts(sheet: Sheet, given: Any, role: str) -> np.ndarray:
+    if given is None:
+        return np.ones(len(sheet))
+    values = _numbers(sheet, given) if isinstance(given, str) else _aligned(sheet, given, role).astype(float)
+    if values.ndim != 1:
+        raise InputError(f"{role} must be one number per row, but it has shape {values.shape}.")
+    if isinstance(given, str) and np.isnan(values).any():  # a spacer row is no row
+        values[np.all([column.codes < 0 for column in sheet.columns], axis=0)] = 0
+    if (bad := np.flatnonzero(~(np.isfinite(values) & (values >= 0)))).size:
+        value = values[bad[0]]
+        cause = "missing (NaN)" if np.isnan(value) else f"negative ({value:g})" if value < 0 else "infinite"
+        raise InputError(f"{role} must be finite and at least 0, but {sheet.place(bad[0])} is {cause}. Correct it.")
+    return values
+
+
+def read_features(sheet: Sheet, y: Any) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
+    """y as an array with a row per row of the table, and its columns' names if it has them."""
+    if y is None:
+        return None, None
+    if names := column_names(y):
+        values = np.column_stack([_numbers(sheet, name) for name in names])
+        if all(isinstance(v, int) and abs(v) < 2**15 for name in names for v in sheet.column(name).values):
+            values = values if np.isnan(values).any() else values.astype(np.int64)  # so that it can index
+        return values[:, 0] if isinstance(y, str) else values, tuple(names)
+    values = _aligned(sheet, y, "y")
+    if (bad := np.argwhere(np.isinf(values))).size:
+        raise InputError(f"y is infinite at {sheet.place(bad[0, 0])}. Correct it, or make it NaN to drop the row.")
+    return values, tuple(map(str, y.columns)) if hasattr(y, "columns") else None

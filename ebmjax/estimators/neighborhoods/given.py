@@ -1,0 +1,106 @@
+"""Neighborhoods whose members the user gives."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ...errors import InputError
+from ...models import Model
+from ..log_ratio import Ratio
+from .base import Neighborhood
+
+
+@dataclass(frozen=True)
+class Custom(Neighborhood):
+    function: Callable[[Array], tuple[Array, Array]]
+    distinct: bool
+
+    def _listed(self, x: Array) -> tuple[Array, Array]:
+        result = self.function(x)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise InputError("A neighborhood function must return two arrays: others [C, M, D] and mask [C, M].")
+        others, mask = jnp.asarray(result[0], x.dtype), jnp.asarray(result[1], bool)
+        if others.shape != (*mask.shape, len(x)) or mask.ndim != 2:
+            raise InputError(
+                f"A neighborhood function must return others [C, M, {len(x)}] and mask [C, M], but it returned "
+                f"{others.shape} and {mask.shape}."
+            )
+        return others, mask
+
+    def partitions(self, sizes: tuple[int, ...]) -> None:
+        return None
+
+    def count(self, sizes: tuple[int, ...]) -> int:
+        return _custom_mask.eval_shape(self, np.zeros(len(sizes), np.float32)).shape[0]
+
+    def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
+        others, mask = (a[components] for a in self._listed(x))
+        if not self.distinct:
+            equal = jnp.all(others[:, :, None] == others[:, None], axis=-1) & mask[:, None]
+            mask &= ~jnp.any(jnp.tril(equal, -1), axis=-1) & jnp.any(others != x, axis=-1)
+        # An energy that indexes by state would clamp a state that does not exist, and give a plausible number.
+        valid = (others >= 0) & (others < np.array(sizes)) & (others == jnp.round(others))
+        return jnp.where(valid, others, jnp.nan), mask
+
+    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+        others, mask = self.members(model.sizes, x, components)
+        poison = jnp.where(jnp.any(jnp.isnan(others) & mask[..., None], axis=(1, 2)), jnp.nan, 0).astype(x.dtype)
+        ratio = super().ratio(model, params, x, y, components)
+        return Ratio(ratio.log_r + poison, ratio.log_odds + poison, ratio.active)
+
+
+@jax.jit
+def _custom_mask(neighborhood: Custom, x: Array) -> Array:
+    return neighborhood._listed(x)[1]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Sets(Neighborhood, holds_arrays=True):
+    """`states` [C, M, D], of which `mask` [C, M] marks those that exist."""
+
+    states: Any
+    mask: Any
+
+    def count(self, sizes: tuple[int, ...]) -> int:
+        concrete = isinstance(self.states, np.ndarray)
+        if self.states.shape[-1] != len(sizes) or (concrete and np.any(self.states >= sizes)):
+            raise InputError(f"The sets must hold states of {len(sizes)} sites with sizes {list(sizes)}.")
+        return len(self.states)
+
+    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+        states, mask = jnp.asarray(self.states, x.dtype), jnp.asarray(self.mask)
+        # These energies do not depend on x, so under `vmap` a chunk of rows shares them.
+        energies = jax.vmap(jax.vmap(lambda state: model._energy(params, state, y)))(states)
+        own = mask & jnp.all(states == x, axis=-1)
+        others = mask & ~own & own.any(axis=-1, keepdims=True)
+        return Ratio.from_gaps((energies - model._energy(params, x, y))[components], others[components])
+
+
+def sets(groups: Iterable[Any]) -> Neighborhood:
+    """One component per fixed set of states, each an array [M, D]. A row counts in the sets that hold it.
+
+    These non-local terms compare distant states. Add them to local ones, as in `sites() + sets(…)`.
+    """
+    listed = [np.asarray(group) for group in groups]
+    sound = all(a.ndim == 2 and a.size and a.dtype.kind in "biuf" and np.all((a >= 0) & (a % 1 == 0)) for a in listed)
+    if not listed or not sound or len({a.shape[1] for a in listed}) > 1:
+        raise InputError("sets takes a list of arrays [M, D] of states, such as [[[0, 0, 0], [1, 1, 1]]].")
+    listed = [np.unique(a.astype(np.int32), axis=0) for a in listed]
+    places = np.arange(max(map(len, listed)))
+    return Sets(np.stack([a[places % len(a)] for a in listed]), np.stack([places < len(a) for a in listed]))
+
+
+def custom(function: Callable[[Array], tuple[Array, Array]], *, distinct: bool = False) -> Neighborhood:
+    """Any neighborhood, from a JAX function of one row: `function(x) -> (others [C, M, D], mask [C, M])`.
+
+    The library adds x itself. Members where `mask` is False are padding. Repeated members and copies of x count once;
+    `distinct=True` promises that there are none, and saves M² comparisons per component. A member with a state that
+    does not exist makes the ratio NaN.
+    """
+    return Custom(function, distinct)

@@ -1,0 +1,72 @@
+"""Neighborhoods that change one site, which a model's `site_energies` make fast."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ...models import Model
+from ..log_ratio import Ratio
+from .base import Neighborhood, pick
+
+
+@dataclass(frozen=True)
+class SiteChanges(Neighborhood):
+    """Components whose members each differ from x at one site, by a shift of its state modulo q."""
+
+    def shifts(self, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The site of each component [C], and its shifts [C, M]. A shift of q or more is padding."""
+        raise NotImplementedError
+
+    def count(self, sizes: tuple[int, ...]) -> int:
+        return len(self.shifts(sizes)[0])
+
+    def pairs_only(self, sizes: tuple[int, ...]) -> bool:
+        return self.shifts(sizes)[1].shape[1] == 1
+
+    def _changes(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Any, Array, Any]:
+        site, shift = self.shifts(sizes)
+        site, shift, q = (pick(a, components) for a in (site, shift, np.array(sizes)[site, None]))
+        return site, (x[site, None].astype(int) + shift) % q, shift < q
+
+    def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
+        site, states, mask = self._changes(sizes, x, components)
+        return jnp.where(np.arange(len(sizes)) == site[:, None, None], states[..., None].astype(x.dtype), x), mask
+
+    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+        if model.site_energies is None:
+            return super().ratio(model, params, x, y, components)
+        return self.from_site_energies(model.sizes, model._site_energies(params, x, y), x, components)
+
+    def from_site_energies(self, sizes: tuple[int, ...], energies: Array, x: Array, components: Any) -> Ratio:
+        """The same ratio from the energies [D, max q] of all single-site changes."""
+        if max(sizes) == 2:
+            return Ratio.from_log_odds(((2 * x - 1) * (energies[:, 0] - energies[:, 1]))[components])
+        site, states, mask = self._changes(sizes, x, components)
+        own = energies[site, x[site].astype(int)]
+        return Ratio.from_gaps(energies[site[:, None], states] - own[:, None], mask)
+
+
+@dataclass(frozen=True)
+class Flips(SiteChanges):
+    def shifts(self, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        site, shift = np.nonzero(np.arange(1, max(sizes)) < np.array(sizes)[:, None])
+        return site, shift[:, None] + 1
+
+
+@dataclass(frozen=True)
+class Sites(SiteChanges):
+    def shifts(self, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(sizes)), np.tile(np.arange(1, max(sizes)), (len(sizes), 1))
+
+
+def flips() -> Neighborhood:
+    """Pairs {x, x with one site changed}: q−1 components per site, which move its state by 1…q−1 modulo q."""
+    return Flips()
+
+
+def sites() -> Neighborhood:
+    """One component per site: all values of that site. On binary sites it equals `flips()`."""
+    return Sites()

@@ -1,0 +1,124 @@
+"""Exponentially large neighborhoods, which supply their own log-sum."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ...errors import InputError
+from ...models import Model
+from ...models.checks import outside_traces
+from ...sampling.enumeration import MAX_ENUMERATED, count_text, exact_log_partition
+from ..log_ratio import Ratio
+from .base import Neighborhood, check_sites, pick, site_lists
+
+
+@dataclass(frozen=True)
+class Everything(Neighborhood):
+    def count(self, sizes: tuple[int, ...]) -> int:
+        if math.prod(sizes) > MAX_ENUMERATED:
+            raise InputError(
+                f"Maximum likelihood (ml) sums over all states. This model has {count_text(sizes)}, and the limit is "
+                f"{MAX_ENUMERATED:,} (2^24). Use pl, rm, mpf or gsm, which work at any size."
+            )
+        return 1
+
+    def pairs_only(self, sizes: tuple[int, ...]) -> bool:
+        return sizes == (2,)
+
+    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+        return self.from_log_sum(model, params, x, y, exact_log_partition(model, model.flatten(params), y))
+
+    def from_log_sum(self, model: Model, params: Any, x: Array, y: Any, log_sum: Array) -> Ratio:
+        """The same ratio from a log partition function that many rows share."""
+        return Ratio.from_log_r((-model._energy(params, x, y) - log_sum)[None])
+
+
+@dataclass(frozen=True)
+class Chains(Neighborhood):
+    chains: tuple[tuple[int, ...], ...]
+
+    def count(self, sizes: tuple[int, ...]) -> int:
+        check_sites(self.chains, sizes)
+        return len(self.chains)
+
+    def pairs_only(self, sizes: tuple[int, ...]) -> bool:
+        return all([sizes[i] for i in chain] == [2] for chain in self.chains)
+
+    def _sites(self) -> np.ndarray:
+        """[C, L], padded with −1."""
+        length = max(2, *map(len, self.chains))
+        return np.array([[*chain, *[-1] * (length - len(chain))] for chain in self.chains])
+
+    def _potentials(self, model: Model, params: Any, x: Array, y: Any, sites: Array) -> tuple[Array, Array, Any]:
+        """What shifting one site [L, Q] adds to E(x), what two adjacent shifts add to that, and which shifts exist."""
+        q, shifts = jnp.where(sites >= 0, jnp.asarray(model.sizes)[sites], 1), np.arange(max(model.sizes))
+        real = shifts < q[:, None]
+        states = ((x[sites, None].astype(int) + shifts) % q[:, None]).astype(x.dtype)
+        moves = (states - x[sites, None])[..., None] * jax.nn.one_hot(sites, len(x), dtype=x.dtype)[:, None]
+        energy = jnp.vectorize(lambda move: model._energy(params, x + move, y), signature="(d)->()")
+        own = model._energy(params, x, y)
+        single = jnp.pad(energy(moves[:, 1:]) - own, [(0, 0), (1, 0)])
+        double = energy(moves[:-1, 1:, None] + moves[1:, None, 1:]) - own - single[:-1, 1:, None] - single[1:, None, 1:]
+        return single, jnp.pad(double, [(0, 0), (1, 0), (1, 0)]), real
+
+    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+        def log_r(sites: Array) -> Array:
+            single, double, real = self._potentials(model, params, x, y, sites)
+            single = jnp.where(real, single, jnp.finfo(x.dtype).max / 4)
+
+            def forward(message: Array, link: tuple[Array, Array]) -> tuple[Array, None]:
+                return jax.nn.logsumexp(message[:, None] - link[0], axis=0) - link[1], None
+
+            return -jax.nn.logsumexp(jax.lax.scan(forward, -single[0], (double, single[1:]))[0])
+
+        return Ratio.from_log_r(jax.vmap(log_r)(pick(self._sites(), components)))
+
+    def check(self, model: Model, y: Any) -> None:
+        self.count(model.sizes)
+        if self not in model._checked:
+            outside_traces(partial(self._check_structure, model), y)
+            model._checked.add(self)
+
+    def _check_structure(self, model: Model, y: Any, tolerance: float) -> None:
+        """At random parameters, the potentials must give the energy of random changes to each chain."""
+        rng, sizes, sites = np.random.default_rng(0), np.array(model.sizes), self._sites()
+        params = model.unflatten(jnp.asarray(model._layout.start + 0.3 * rng.normal(size=model.size)))
+        place = np.arange(sites.shape[1])
+
+        def mismatch(x: Array, chain: Array, shift: Array) -> Array:
+            single, double, _ = self._potentials(model, params, x, y, chain)
+            other = (x + shift @ jax.nn.one_hot(chain, len(x))) % sizes
+            gap = model._energy(params, other, y) - model._energy(params, x, y)
+            error = gap - single[place, shift].sum() - double[place[:-1], shift[:-1], shift[1:]].sum()
+            return abs(error) > tolerance * (1 + abs(single).sum())
+
+        chain = np.tile(sites, (8, 1))
+        x = rng.integers(0, sizes, (len(chain), len(sizes))).astype(float)
+        shift = rng.integers(0, sizes[chain]) * (chain >= 0)
+        shift[: len(sites)] = sites >= 0  # every site at once shows any pair that interacts
+        wrong = jax.jit(lambda *trials: jax.lax.map(lambda trial: mismatch(*trial), trials))(x, chain, shift)
+        if wrong.any():
+            raise InputError(
+                f"In this model, sites of the chain {self.chains[int(wrong.argmax()) % len(sites)]} interact that are "
+                "not adjacent in it, so dynamic programming cannot sum it. Follow the model's graph, or use blocks."
+            )
+
+
+def chains(groups: Iterable[Iterable[int]]) -> Neighborhood:
+    """One component per chain of site numbers: all its labels given the other sites, summed by dynamic programming.
+
+    A chain of L sites costs about L·q² energies, not q^L. Within it only adjacent sites may interact, which is checked.
+    """
+    return Chains(site_lists(groups, "chains"))
+
+
+def everything() -> Neighborhood:
+    """One component: the whole space, of at most 2^24 states."""
+    return Everything()

@@ -1,0 +1,58 @@
+"""The log-likelihood near θ₀, up to a constant, from states drawn at θ₀. It gives H and J where Z cannot be summed."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from ..data.table import distinct_rows
+from ..engine.objective import RowFunction, total_and_gradient, total_hessian
+from ..engine.reduction import Rows
+from ..engine.sandwich import meat
+from ..models import Model
+from .row_function import Row
+
+
+def minus_energy(model: Model, theta: Array, row: Row) -> Array:
+    return -model._energy(model.unflatten(theta), row.x.astype(theta.dtype), row.y)
+
+
+def sampled_likelihood(model: Model, theta: np.ndarray, rows: Rows, draws: np.ndarray) -> tuple[RowFunction, Rows]:
+    """The per-row function and its rows, from draws [K, D], or for a conditional model [rows, K, D]."""
+    if model.conditional:
+        padded = np.pad(draws, [(0, len(rows.weight) - len(draws)), (0, 0), (0, 0)], "edge")
+        return Partial(_with_own_draws, model), rows._replace(data=(rows.data, jnp.asarray(padded)))
+    first, kind = distinct_rows(draws)
+    shares = (np.bincount(kind) / len(draws)).astype(theta.dtype)
+    return _SharedDraws(model, Rows(Row(draws[first]), shares, shares).packed(len(draws))), rows
+
+
+def _with_own_draws(model: Model, theta: Array, row: tuple[Row, Array]) -> Array:
+    """log Z(θ) − log Z(θ₀) is the log of the draws' mean importance weight, and θ₀ is where this is evaluated."""
+    drawn = jax.vmap(lambda x: minus_energy(model, theta, Row(x, row[0].y)))(row[1])
+    return minus_energy(model, theta, row[0]) - jax.nn.logsumexp(drawn - lax.stop_gradient(drawn))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _SharedDraws:
+    """−E(x) − μ·θ has the likelihood's score when μ is the draws' mean of −∇E. Its Hessian is given separately."""
+
+    model: Model = field(metadata={"static": True})
+    draws: Rows
+
+    def prepare(self, theta: Array) -> tuple[Array, Array]:
+        mean = total_and_gradient(Partial(minus_energy, self.model), lax.stop_gradient(theta), self.draws)[1]
+        return theta, mean @ theta
+
+    def __call__(self, shared: tuple[Array, Array], row: Any) -> Array:
+        return minus_energy(self.model, shared[0], row) - shared[1]
+
+    def hessian(self, theta: Array, rows: Rows) -> Array:
+        own = Partial(minus_energy, self.model)
+        of_log_z = meat(self, theta, self.draws) + total_hessian(own, theta, self.draws)
+        return total_hessian(own, theta, rows) - rows.weight.sum() * of_log_z

@@ -1,0 +1,55 @@
+"""From a prepared problem to a judged estimate: for an estimator, and the interface for procedures built on that."""
+
+from typing import ClassVar, NamedTuple
+
+from ..engine.progress import Progress
+from ..engine.solvers import Status
+from ..estimators import Estimator
+from ..estimators.estimator import NAMED
+from .diagnosis import Verdict
+from .problem import Problem
+from .solving import Options, Solution, is_affordable, solve
+from .stochastic import solve_stochastic
+from .uncertainty import Sandwich, Uncertainty
+
+
+class Outcome(NamedTuple):
+    solution: Solution
+    uncertainty: Uncertainty
+    verdict: Verdict
+
+
+class Procedure:
+    """A way to fit that is more than one criterion. `fit` takes it in place of an estimator."""
+
+    name: ClassVar[str]
+
+    def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
+        raise NotImplementedError
+
+
+def estimate(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Outcome:
+    """Maximise one criterion, and judge where that ended."""
+    count = estimator.neighborhood.count(problem.model.sizes)
+    proven = NAMED.get(estimator.name) is estimator
+    solution = (solve_stochastic if options.stochastic else solve)(problem, estimator, options, progress)
+    for retries in (2, 1, 0):
+        objective = problem.objective(estimator)
+        sandwich = Sandwich(problem, objective, solution, count, proven)
+        form = is_affordable(problem, objective) and solution.status != Status.MAX_STEPS
+        verdict = sandwich.judge(form if options.covariance is None else options.covariance)
+        # A nonlinear energy's parameters may have had quite another scale at the start, and so look flat by it.
+        if (
+            not retries
+            or options.stochastic
+            or solution.runaway
+            or verdict.status in (Status.CONVERGED, Status.MAX_STEPS)
+        ):
+            break
+        if (rescaled := problem.rescaled(solution.theta)) is None:
+            break
+        problem, again = rescaled, solve(rescaled, estimator, options, progress)
+        solution = again._replace(
+            steps=solution.steps + again.steps, evaluations=solution.evaluations + again.evaluations
+        )
+    return Outcome(solution, sandwich, verdict)

@@ -1,0 +1,63 @@
+"""A model and its table, from a model or from a built-in one's name."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from ..data import read_table
+from ..data.table import Table, build_table
+from ..errors import InputError, unknown
+from ..models import BUILT_IN, Model
+from ..models.builtin import TableShape
+from ..models.graphs import edge_list
+
+_FROM_TABLE = {"d", "sizes", "features"}
+
+
+def model_and_table(
+    model: Any, options: Mapping[str, Any] | None, data: Any, reading: dict[str, Any]
+) -> tuple[Model, Table]:
+    """`reading` holds `fit`'s keywords about the table. The model returned is labelled from it."""
+    if isinstance(model, str):
+        model, table = _by_name(model.lower(), dict(options or {}), data, reading)
+    elif not isinstance(model, Model):
+        raise InputError(f'fit takes the model first, as in fit("ising", table); got a {type(model).__name__}.')
+    elif options:
+        raise InputError("model_options is for a model given by name. Pass them to the model's constructor.")
+    else:
+        table = build_table(read_table(data), sizes=model.sizes, labels=model.labels, ordered=model._ordered, **reading)
+    if model.conditional != (table.y is not None):
+        raise InputError(
+            "This model is conditional: pass y." if table.y is None else "This model takes no y or features."
+        )
+    if table.y is not None:
+        model._check(table.y[0])
+        if model.features and table.features and model.features != table.features:
+            raise InputError(f"The model's features are {model.features}, but y has {table.features}. Match them.")
+    by_position = not table.named and list(table.coding) == [f"x{i}" for i in range(len(model.sizes))]
+    return model._labelled(
+        None if by_position else list(table.coding), list(table.coding.values()), table.features
+    ), table
+
+
+def _by_name(name: str, options: dict[str, Any], data: Any, reading: dict[str, Any]) -> tuple[Model, Table]:
+    if name not in BUILT_IN:
+        raise unknown("model", name, BUILT_IN)
+    kind = BUILT_IN[name]
+    accepted = {k: p for k, p in inspect.signature(kind).parameters.items() if k not in _FROM_TABLE}
+    for option in options.keys() - accepted.keys():
+        raise InputError(
+            f"The model {name} has no option {option!r}. Its options are: {', '.join(accepted) or 'none'}."
+        )
+    for option, parameter in accepted.items():
+        if option not in options and parameter.default is parameter.empty:
+            raise InputError(f"The model {name} needs --{option} N (model_options={{{option!r}: N}}).")
+    sheet = read_table(data)
+    table = build_table(sheet, most_levels=kind._most_levels, ordered=kind._ordered, **reading)
+    if options.get("graph") is not None:
+        # Nodes refer to the columns on offer, so that leaving out a constant one renumbers nothing.
+        site = {label: i for i, label in enumerate(table.coding)}
+        edges = edge_list(options["graph"], len(table.offered), table.offered)
+        ends = [[site.get(table.offered[node]) for node in edge] for edge in edges]
+        options["graph"] = [edge for edge in ends if None not in edge]
+    return kind._for_table(TableShape(table.coding.sizes, table.x, table.y), **options), table

@@ -1,0 +1,108 @@
+"""Any optax optimiser on minibatches of rows and components, judged by the whole criterion."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..engine.objective import Objective
+from ..engine.progress import Progress
+from ..engine.solvers import LBFGS, Newton, Solver, Status
+from ..errors import InputError
+from ..estimators import Estimator
+from ..estimators.row_function import Criterion
+from .problem import Problem
+from .solving import Options, Solution, is_affordable, pl_start, run_solver, starting_point
+
+_STEPS, _BATCH = 10_000, 128
+STRIDE = 50  # steps between returns to the host
+_QUICK_HESSIAN = 2e9
+
+
+def windows(first: int, total: int) -> Iterator[int]:
+    """Doubling lengths that sum to `total`. Iterates are averaged over each, so the start is forgotten."""
+    while total > 0:
+        length = first if total >= 3 * first else total
+        yield length
+        first, total = 2 * first, total - length
+
+
+def strides(length: int) -> list[int]:
+    return [min(STRIDE, length - done) for done in range(0, length, STRIDE)]
+
+
+def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Solution:
+    """Converged means that the distance left is small beside the sampling error: by default a fifth of it."""
+    objective, model, scale = problem.objective(estimator), problem.model, problem.scale
+    tol = options.tol or 0.2 * math.sqrt(problem.free.sum())
+    # Under separation the step stays about one log-odds long, so a limit below that still detects it.
+    limits = (problem.cast(tol), scale, problem.cast(0.3))
+    exact = is_affordable(problem, objective) and problem.work(objective)[1] <= _QUICK_HESSIAN
+    start = starting_point(problem)
+    first = (
+        pl_start(problem, start, options, progress) if problem.is_linear and not estimator.transfer.concave else None
+    )
+    theta = jnp.asarray(problem.cast(start if first is None else first))
+    memory = options.optimizer.init(model._layout.unflatten(theta, static=False))
+    key, steps = jax.random.key(options.seed), 0
+    cumulative = problem.cast(np.cumsum(objective.rows.weight, dtype=float))
+    shape = (options.batch_size or _BATCH, options.components)
+
+    for length in windows(250, max(_STEPS if options.max_steps is None else options.max_steps, 1)):
+        total = np.zeros(model.size)
+        for count in strides(length):
+            theta, memory, part = _steps(
+                options.optimizer, shape, objective, cumulative, theta, memory, key, steps, count
+            )
+            total, steps = total + np.asarray(part, float), steps + count
+            progress.update(f"{estimator.name} by minibatches, step {steps}")
+        if not np.isfinite(total).all():
+            raise InputError(f"The parameters became NaN or infinite by step {steps}. Lower the learning rate.")
+        judge: Solver = Newton(*limits) if exact else LBFGS(*limits, problem.basis(total / length, rank=1))
+        # The average is the better estimate near an optimum, and the last iterate while it is still travelling.
+        ends = [run_solver(judge, objective, problem.cast(t), 0, progress, "check") for t in (total / length, theta)]
+        state = min(ends, key=lambda end: end.point.value)
+        if state.status in (Status.CONVERGED, Status.SINGULAR, Status.UNBOUNDED):
+            break
+    solution = Solution.of(problem, state, "optax", steps, steps, tol)._replace(settled=0.3)
+    return solution._replace(status=Status.MAX_STEPS) if solution.status == Status.STALLED else solution
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _steps(
+    optimizer: Any,
+    shape: tuple[int, int | None],
+    objective: Objective,
+    cumulative: Array,
+    theta: Array,
+    memory: Any,
+    key: Array,
+    first: Any,
+    count: Any,
+) -> tuple[Array, Any, Array]:
+    """Take `count` steps on the mean loss, and sum the iterates. Rows are drawn in proportion to their weights."""
+    m, (batch, components) = objective.m, shape
+    assert isinstance(m, Criterion)
+    model, total = m.model, cumulative[-1] * m.estimator.neighborhood.count(m.model.sizes)
+
+    def loss(theta: Array, key: Array) -> Array:
+        keys = jax.random.split(key, batch + 1)
+        chosen = jnp.searchsorted(cumulative, cumulative[-1] * jax.random.uniform(keys[0], (batch,), theta.dtype))
+        rows = jax.tree.map(lambda a: a[chosen], objective.rows.data)
+        values = jax.vmap(partial(m.sampled_mean, m.prepare(theta), components=components))(rows, keys[1:])
+        return jnp.sum(objective.ridge * theta**2) / total - values.mean()
+
+    def step(i: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+        theta, memory, summed = carry
+        gradient = jnp.where(objective.free, jax.grad(loss)(theta, jax.random.fold_in(key, first + i)), 0)
+        slopes, params = (model._layout.unflatten(flat, static=False) for flat in (gradient, theta))
+        updates, memory = optimizer.update(slopes, memory, params)
+        theta += jnp.where(objective.free, model.flatten(updates), 0).astype(theta.dtype)
+        return theta, memory, summed + theta
+
+    return lax.fori_loop(0, count, step, (theta, memory, jnp.zeros_like(theta)))

@@ -1,0 +1,148 @@
+"""What a fitted model answers, in the labels of its table."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..data import Coding, read_table
+from ..data.roles import apply_na, read_features
+from ..data.selection import match_sites
+from ..engine.precision import precision, working_dtype
+from ..engine.reduction import map_rows
+from ..errors import InputError, plural, unknown
+from ..estimators import Estimator, conditionals, loss
+from ..estimators.row_function import Row
+from ..estimators.sampled_likelihood import minus_energy
+from ..models import Model
+from ..sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class FittedModel:
+    """The half of `Fit` that uses the model: draws, probabilities, predictions and scores."""
+
+    model: Model
+    estimator: Estimator | None
+    theta: np.ndarray
+    coding: Coding
+    _settings: dict[str, Any]
+
+    @property
+    def params(self) -> Any:
+        return self.model.unflatten(self.theta)
+
+    def encode(self, data: Any) -> np.ndarray:
+        """A table's labels as this fit's states, [N, D], and −1 where a cell is missing.
+
+        Columns are matched by name. A label that the fit never saw is an error.
+        """
+        sheet = apply_na(read_table(data), self._settings["na"])
+        by_name = self._settings["named"] or set(self.coding) <= set(sheet.names)
+        columns = [sheet.column(name) for name in self.coding] if by_name and not self._settings["named"] else None
+        columns = columns or match_sites(sheet.columns, len(self.coding), list(self.coding) if by_name else None)
+        return self.coding.states(sheet, columns)
+
+    def _y(self, y: Any, data: Any = None) -> np.ndarray | None:
+        """y as an array. A table that has the fit's feature columns gives them by name."""
+        names = self.model.features
+        if y is None and data is not None and self.model.conditional and names:
+            y = data
+        elif not names or not (hasattr(y, "columns") or isinstance(y, Mapping | str | os.PathLike)):
+            return None if y is None else np.asarray(y)
+        sheet = read_table(y)
+        values = read_features(apply_na(sheet, self._settings["na"], spare=names), names)[0]
+        return values[:, 0] if values is not None and self._settings["scalar_y"] else values
+
+    def _clamp(self, clamp: Any) -> np.ndarray | None:
+        """From a mapping of columns to labels, or a table whose missing cells are the free sites."""
+        if not isinstance(clamp, Mapping) or any(np.ndim(value) for value in clamp.values()):
+            return None if clamp is None else self.encode(clamp)
+        for name in clamp.keys() - self.coding.keys():
+            raise unknown("variable", name, self.coding)
+        return self.encode({name: [clamp.get(name)] for name in self.coding})[0]
+
+    def _ask(self, question: Any, y: Any, clamp: Any, options: dict[str, Any]) -> Any:
+        return question(self.model, self.params, y=self._y(y), clamp=self._clamp(clamp), **options)
+
+    def decode(self, x: Any) -> "pd.DataFrame":
+        """States [N, D] as a table of this fit's labels."""
+        import pandas as pd
+
+        columns = zip(self.coding.items(), np.atleast_2d(x).T, strict=True)
+        return pd.DataFrame({name: pd.Series(labels).to_numpy()[states] for (name, labels), states in columns})
+
+    def sample(self, n: int | None = None, *, y: Any = None, clamp: Any = None, **options: Any) -> "pd.DataFrame":
+        """Rows drawn from the fitted model, as labels. `options` are those of `ebmjax.sample`.
+
+        `clamp` maps columns to the labels at which to hold them, or is a table whose missing cells are to be drawn.
+        """
+        return self.decode(self._ask(sample, y, clamp, {"n": n, **options}))
+
+    def marginals(self, y: Any = None, *, clamp: Any = None, **options: Any) -> np.ndarray:
+        """P(x_i = state | y, the clamped sites): [D, max q], or [N, D, max q] for rows. See `ebmjax.marginals`."""
+        return self._ask(marginals, y, clamp, options)
+
+    def predict(self, y: Any = None, *, clamp: Any = None, **options: Any) -> "pd.DataFrame":
+        """The jointly most probable labels given y and the clamped sites. See `ebmjax.most_probable`."""
+        return self.decode(self._ask(most_probable, y, clamp, options))
+
+    def log_partition(self, y: Any = None, **options: Any) -> Approximation:
+        """log Z of the fitted model. See `ebmjax.log_partition`."""
+        return log_partition(self.model, self.params, y=self._y(y), **options)
+
+    def entropy(self, y: Any = None, **options: Any) -> Approximation:
+        """The fitted model's entropy, in nats. See `ebmjax.entropy`."""
+        return entropy(self.model, self.params, y=self._y(y), **options)
+
+    def _per_row(self, function: Any, data: Any, y: Any) -> np.ndarray:
+        """`function(x, y)` on a table's complete rows, and NaN on the others."""
+        sheet = read_table(data)
+        x, y = self.encode(sheet), self._y(y, sheet)
+        if y is not None and y.shape[:1] != x.shape[:1]:
+            raise InputError(f"y has shape {y.shape}, but the table has {plural(len(x), 'row')}.")
+        keep = (x >= 0).all(axis=1) & (y is None or ~np.isnan(y.reshape(len(y), -1)).any(axis=1))
+        if not keep.any():
+            raise InputError("No row is complete, so there is nothing to compute.")
+        with precision(working_dtype(None)):
+            values = np.asarray(function(x[keep], None if y is None else y[keep]), float)
+        result = np.full((len(x), *values.shape[1:]), np.nan)
+        result[keep] = values
+        return result
+
+    def conditionals(self, data: Any, y: Any = None) -> np.ndarray:
+        """P(x_i = state | the row's other sites), [N, D, max q]."""
+        return self._per_row(partial(conditionals, self.model, self.params), data, y)
+
+    def score(self, data: Any, y: Any = None, *, kind: str = "pseudolikelihood", **options: Any) -> np.ndarray:
+        """A score for each row of a table, [N], and NaN for an incomplete row. Higher is more probable.
+
+        `kind` is `pseudolikelihood`, Σ_i log P(x_i | rest) in nats; `likelihood`, log P(x) in nats, where `options` go
+        to `log_partition`; or `criterion`, the estimator's own m.
+        """
+        return self._scores(data, y, kind, options)[0]
+
+    def _scores(self, data: Any, y: Any, kind: str, options: dict[str, Any]) -> tuple[np.ndarray, float]:
+        """The scores, and the Monte Carlo error that log Z gives them."""
+        model, params, errors = self.model, self.params, [0.0]
+
+        def likelihood(x: np.ndarray, y: Any) -> Any:
+            log_z = log_partition(model, params, y=y, **options)
+            errors.append(float(np.max(log_z.error)))
+            return map_rows(partial(minus_energy, model, jnp.asarray(self.theta)), Row(x, y)) - log_z.value
+
+        kinds = {
+            "pseudolikelihood": lambda x, y: -len(model.sizes) * loss(model, "pl", params, x, y),
+            "likelihood": likelihood,
+            "criterion": lambda x, y: -loss(model, self.estimator or "", params, x, y),
+        }
+        if kind not in kinds:
+            raise unknown("kind of score", kind, kinds)
+        if kind == "criterion" and self.estimator is None:
+            raise InputError("This fit has no criterion to hand. If it used your own estimator, pass that to load.")
+        return self._per_row(kinds[kind], data, y), max(errors)

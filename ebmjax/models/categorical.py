@@ -1,0 +1,82 @@
+"""Pairwise models of sites with several states."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from ..errors import InputError, unknown
+from .builtin import TableShape
+from .model import site_sizes
+from .pairwise import Pairwise
+
+
+class Categorical(Pairwise):
+    # By name, a column with more levels is far likelier a measurement than a category.
+    _most_levels = 64
+
+    @classmethod
+    def _for_table(cls, table: TableShape, **options: Any) -> Self:
+        return cls(table.sizes, **options)
+
+
+def _sizes_and_labels(sizes: Iterable[int] | Mapping[str, int]) -> tuple[list[int], list[str] | None]:
+    if isinstance(sizes, Mapping):
+        return list(site_sizes(sizes.values())), list(sizes)
+    return list(site_sizes(sizes)), None
+
+
+class Potts(Categorical):
+    """E(x) = −Σ_i fields_i[x_i] − Σ_{i<j} couplings_ij[x_i, x_j], on sites with any numbers of states.
+
+    Args:
+        sizes: each site's number of states, as a list or a mapping from its name.
+        gauge: `"reference"` holds every entry for state 0 at zero. `"full"` keeps whole tables, and a fit then needs a
+            penalty on both the fields and the couplings.
+        graph, tied: as for `Ising`. A tied table is read with the lower-numbered site first.
+
+    >>> Potts({"a": 3, "b": 2}).names
+    ('a=1', 'a=2', 'b=1', 'a=1:b=1', 'a=2:b=1')
+    """
+
+    kind = "potts"
+
+    def __init__(
+        self,
+        sizes: Iterable[int] | Mapping[str, int],
+        *,
+        gauge: str = "reference",
+        graph: Any = None,
+        tied: bool | str = False,
+    ) -> None:
+        if gauge not in ("reference", "full"):
+            raise unknown("gauge", gauge, ["reference", "full"])
+        listed, labels = _sizes_and_labels(sizes)
+        settings = {"sizes": listed, "gauge": gauge}
+        super().__init__(listed, labels, graph, tied, settings, scored=False, held=int(gauge == "reference"))
+
+    def _check_fit(self, x: np.ndarray, loose: np.ndarray) -> None:
+        if not self._held and loose.any():
+            raise InputError(
+                "The full gauge has redundant parameters, so both fields and couplings need a penalty: "
+                "l2={'fields': 0.01, 'couplings': 1}, or --l2-fields 0.01 --l2 1. Or use the reference gauge."
+            )
+
+
+class Ordinal(Categorical):
+    """E(x) = −Σ_i fields_i[x_i] − Σ_{i<j} couplings_ij·x_i·x_j, on ordered levels scored 0…q−1.
+
+    Each level above the lowest has a field, and each pair has one coupling. The arguments are those of `Potts`.
+
+    >>> Ordinal({"a": 3, "b": 2}).names
+    ('a=1', 'a=2', 'b=1', 'a:b')
+    """
+
+    kind = "ordinal"
+    _ordered = True
+
+    def __init__(
+        self, sizes: Iterable[int] | Mapping[str, int], *, graph: Any = None, tied: bool | str = False
+    ) -> None:
+        listed, labels = _sizes_and_labels(sizes)
+        super().__init__(listed, labels, graph, tied, {"sizes": listed})

@@ -1,0 +1,194 @@
+"""What all pairwise models share: a field per state and a table per edge, on any graph, tied or not."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..errors import InputError, unknown
+from .builtin import Design, SiteRegression, zeros
+from .graphs import edge_list
+from .model import EmptyCell
+from .separation import empty_cells
+
+
+class PairwiseParams(NamedTuple):
+    """Flat `fields` and `couplings`, in the order of the model's `names`."""
+
+    fields: Any
+    couplings: Any
+
+
+class Pairwise(SiteRegression):
+    """E(x) = −Σ_i fields[i, x_i] − Σ_{edges} φ(x_i)ᵀ·table_ij·φ(x_j).
+
+    φ is the state's number if `scored`, and otherwise its indicator vector. The first `held` states (0 or 1) have no
+    parameters. On the complete graph the sums are matrix products; on a given one they follow its edges.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        labels: Sequence[str] | None,
+        graph: Any,
+        tied: bool | str,
+        settings: dict[str, Any],
+        *,
+        scored: bool = True,
+        held: int = 1,
+        conditional: bool = False,
+    ) -> None:
+        if tied not in (False, True, "fields", "couplings"):
+            raise unknown("choice for tied called", tied, ["True", "False", "fields", "couplings"])
+        self._tied_fields, self._tied_couplings = tied in (True, "fields"), tied in (True, "couplings")
+        self._scored, self._held = scored, held
+        self._edges = None if graph is None else edge_list(graph, len(sizes), labels)
+        self._regression = graph is None
+        self._widths = np.array(sizes) - held  # parameters per site, for its field
+        self._ranks = np.ones_like(self._widths) if scored else self._widths  # and the length of its φ
+        if len(set(sizes)) > 1 and (self._tied_fields or (self._tied_couplings and not scored)):
+            raise InputError("Tied tables need sites with the same number of states.")
+        ranks = self._ranks.astype(object)
+        count = (ranks.sum() ** 2 - ranks @ ranks) // 2 if graph is None else ranks[self._edges].prod(axis=1).sum()
+        couplings = zeros(min(count, ranks[0] ** 2) if self._tied_couplings else count)
+        fields = zeros(self._widths[0] if self._tied_fields else self._widths.sum())
+        settings = {**settings, "graph": None if self._edges is None else self._edges.tolist(), "tied": tied}
+        super().__init__(self._parameters(fields, couplings), sizes, labels, settings, conditional)
+
+    def _parameters(self, fields: np.ndarray, couplings: np.ndarray) -> Any:
+        return PairwiseParams(fields, couplings)
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """The two sites of each edge, [E, 2], in order."""
+        return np.transpose(np.triu_indices(len(self.sizes), 1)) if self._edges is None else self._edges
+
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each field [D, S] and table entry [E, A, A] is in its leaf, or −1 for padding."""
+        states, entries = (np.arange(a.max()) < a[:, None] for a in (self._widths, self._ranks))
+        tables = entries[self.pairs[:, 0], :, None] & entries[self.pairs[:, 1], None]
+
+        def number(real: np.ndarray, tied: bool) -> np.ndarray:
+            counted = (real[:1] if tied else real).cumsum(dtype=np.int32) - 1
+            return np.where(real, counted.reshape(-1, *real.shape[1:]), -1)
+
+        return number(states, self._tied_fields), number(tables, self._tied_couplings)
+
+    def _tables(self, params: Any) -> list[Any]:
+        """The fields [D, S] and the edges' tables [E, A, A], in JAX or NumPy as `params` are."""
+        return [
+            leaf.reshape(place.shape) if leaf.size == place.size else leaf[place] * (place >= 0)
+            for leaf, place in zip((params.fields, params.couplings), self._places, strict=True)
+        ]
+
+    def _matrix(self, tables: Any) -> Any:
+        """The tables as one symmetric [D, A, D, A] array."""
+        (i, j), shape = self.pairs.T, (len(self.sizes), len(self.sizes), *tables.shape[1:])
+        if isinstance(tables, Array):
+            upper: Any = jnp.zeros(shape, tables.dtype).at[i, j].set(tables, unique_indices=True)
+        else:
+            upper = np.zeros(shape)
+            upper[i, j] = tables
+        return upper.transpose(0, 2, 1, 3) + upper.transpose(1, 3, 0, 2)
+
+    def field_matrix(self, params: Any) -> Any:
+        """Each site's field per state, [D, max q], with zeros where there is no parameter."""
+        fields = self._tables(params)[0]
+        return fields.__array_namespace__().pad(fields, [(0, 0), (self._held, 0)])
+
+    def coupling_matrix(self, params: Any) -> Any:
+        """The couplings as a symmetric [D, D] matrix with a zero diagonal; for a Potts model, [D, D, max q, max q]."""
+        matrix = self._matrix(self._tables(params)[1]).transpose(0, 2, 1, 3)
+        padding = [(0, 0), (0, 0), (self._held, 0), (self._held, 0)]
+        return matrix[..., 0, 0] if self._scored else matrix.__array_namespace__().pad(matrix, padding)
+
+    def _indicators(self, x: Any) -> Any:
+        """[…, D, S]. On binary sites this is x itself, which keeps the energy linear in it."""
+        if self._held and max(self.sizes) == 2:
+            return x[..., None]
+        return (x[..., None] == np.arange(self._held, max(self.sizes))).astype(x.dtype)
+
+    def _phi(self, x: Any) -> Any:
+        return x[..., None] if self._scored else self._indicators(x)
+
+    def _per_state(self, pull: Any) -> Any:
+        """From coefficients of φ, [D, A, …], to those of the states' indicators, [D, S, …]."""
+        if not self._scored or max(self.sizes) == 2:
+            return pull
+        scores = np.arange(1, max(self.sizes)) * (self._places[0] >= 0)
+        return pull * scores.reshape(scores.shape + (1,) * (pull.ndim - 2)).astype(pull.dtype)
+
+    def _local_fields(self, params: Any, y: Any) -> Any:
+        """The terms [D, S] that involve one site."""
+        return self._tables(params)[0]
+
+    def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
+        tables, phi = jnp.asarray(self._tables(params)[1]), self._phi(jnp.asarray(x))
+        single = jnp.vdot(self._indicators(x), self._local_fields(params, y))
+        if self._edges is None:
+            return -single - phi.ravel() @ (self._matrix(tables).reshape(phi.size, -1) @ phi.ravel()) / 2
+        return -single - jnp.sum(phi[self.pairs[:, 0], :, None] * tables * phi[self.pairs[:, 1], None])
+
+    def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
+        if self._edges is None:
+            return super()._shortcut(params, x, y)
+        (i, j), tables, phi = self.pairs.T, self._tables(params)[1], self._phi(jnp.asarray(x))
+        pull = (
+            jnp.zeros_like(phi).at[i].add((tables * phi[j, None]).sum(2)).at[j].add((tables * phi[i, :, None]).sum(1))
+        )
+        return jnp.pad(-self._local_fields(params, y) - self._per_state(pull), [(0, 0), (self._held, 0)])
+
+    def _conditional(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
+        fields, tables, d = self._local_fields(params, y), self._tables(params)[1], len(self.sizes)
+        if self._edges is None:
+            rows = self._per_state(self._matrix(tables)).reshape(d, fields.shape[1], -1)
+            return lambda x, i: jnp.pad(-fields[i] - rows[i] @ self._phi(x).ravel(), (self._held, 0))
+        # Each site's edges, padded to the largest degree with a table of zeros.
+        ends = np.concatenate([self.pairs, self.pairs[:, ::-1]])
+        order, degree = np.argsort(ends[:, 0], kind="stable"), np.bincount(ends[:, 0], minlength=d)
+        slots = np.full((d, max(degree.max(), 1)), len(ends))
+        slots[np.arange(slots.shape[1]) < degree[:, None]] = order
+        near = jnp.asarray(np.append(ends[:, 1], 0)[slots])
+        rows = jnp.concatenate([tables, tables.transpose(0, 2, 1), jnp.zeros((1, *tables.shape[1:]), tables.dtype)])
+        rows = self._per_state(rows[slots].transpose(0, 2, 1, 3))
+        return lambda x, i: jnp.pad(-fields[i] - (rows[i] * self._phi(x[near[i]])).sum((1, 2)), (self._held, 0))
+
+    def _features(self, x: Any, y: Any) -> Any:
+        xp = x.__array_namespace__()
+        return xp.concatenate([xp.ones_like(x[..., :1]), self._phi(x).reshape(*x.shape[:-1], -1)], axis=-1)
+
+    def _weights(self, params: Any) -> Any:
+        fields, tables = self._tables(params)
+        pull = self._per_state(self._matrix(tables)).reshape(*fields.shape, -1)
+        return pull.__array_namespace__().concatenate([fields[..., None], pull], axis=-1)
+
+    @cached_property
+    def _design(self) -> Design:
+        coefficient, scaled = (
+            self._weights(self.unflatten(v)) for v in (np.ones(self.size), np.arange(self.size * 1.0))
+        )
+        return Design(np.rint(scaled / np.where(coefficient == 0, 1, coefficient)).astype(np.int32), coefficient)
+
+    def _state_names(self) -> list[list[str]]:
+        """Per site, a name for each state that has a parameter."""
+        levels = self._levels or [range(q) for q in self.sizes]
+        return [[f"{a}={v}" for v in vs[self._held :]] for a, vs in zip(self._site_names(), levels, strict=True)]
+
+    def _names(self) -> Iterator[str]:
+        states, shared = self._state_names(), range(self._held, self.sizes[0])
+        terms = [[a] for a in self._site_names()] if self._scored else states
+        if self._tied_fields:
+            yield from (f"field={a}" if len(shared) > 1 else "field" for a in shared)
+        else:
+            yield from (name for names in states for name in names)
+        if not self._tied_couplings:
+            yield from (f"{a}:{b}" for i, j in self.pairs.tolist() for a in terms[i] for b in terms[j])
+        elif len(self.pairs):
+            yield from ["coupling"] if self._scored else (f"coupling={a}:{b}" for a in shared for b in shared)
+
+    def _empty_cells(self, x: np.ndarray, loose: np.ndarray) -> list[EmptyCell]:
+        return empty_cells(self, x, loose) if self._held and not self._tied_fields else []

@@ -1,0 +1,151 @@
+"""A question to a model: its parameters, and for each case the clamped sites and y."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..data.table import distinct_rows
+from ..engine.precision import precision, working_dtype
+from ..errors import FitWarning, InputError, unknown
+from ..models import Model
+from .enumeration import MAX_ENUMERATED, count_text, state_blocks
+from .gibbs import r_hat, run_chains
+
+_AUTO_ENUMERATED = 2**26  # states, summed over the distinct cases
+_MIXED = 1.1
+
+
+@dataclass(frozen=True)
+class Query:
+    """`clamp` [N, D] is −1 at free sites. `single` says that no rows were given, so results have no axis for them."""
+
+    model: Model
+    theta: np.ndarray
+    clamp: np.ndarray
+    y: np.ndarray | None
+    single: bool
+
+    def cases(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first row of each distinct case, and each row's case."""
+        return distinct_rows(self.clamp) if self.y is None else distinct_rows(self.clamp, self.y)
+
+    def is_exact(self, method: str, other: str) -> bool:
+        """Whether to enumerate, given the user's choice among `auto`, `exact` and the `other` method."""
+        if method not in ("auto", "exact", other):
+            raise unknown("method", method, ["auto", "exact", other])
+        sizes = np.where(self.clamp[self.cases()[0]] < 0, self.model.sizes, 1)
+        bits = np.log2(sizes).sum(axis=1)
+        small = bits.max() <= math.log2(MAX_ENUMERATED) + 1e-9
+        if method == "exact" and not small:
+            raise InputError(
+                f"There are {count_text(sizes[bits.argmax()].tolist())} states, and at most 2^24 can be enumerated. "
+                f"Use the method {other!r}."
+            )
+        return method == "exact" or bool(method == "auto" and small and np.exp2(bits).sum() <= _AUTO_ENUMERATED)
+
+    def enumerated(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each distinct case: its rows, its free sites, and −E over their states, with an axis per free site."""
+        first, case = self.cases()
+        members = np.split(np.argsort(case, kind="stable"), np.cumsum(np.bincount(case))[:-1])
+        for row, rows in zip(first, members, strict=True):
+            free = np.flatnonzero(self.clamp[row] < 0)
+            sizes = tuple(self.model.sizes[i] for i in free)
+            y = None if self.y is None else self.y[row]
+            logits = np.asarray(_logits(self.model, sizes or (1,), self.theta, self.clamp[row], free, y), float)
+            if not np.isfinite(logits.max()):
+                raise InputError("The energy is NaN, or no state is possible, at these parameters.")
+            yield rows, free, logits.reshape(sizes)
+
+    def gibbs(self, rows: np.ndarray, sweeps: int, thin: int, kept: int, seed: int) -> np.ndarray:
+        """Draws [kept, 2, len(rows), D] from two chains for each of these rows. It warns if they do not mix."""
+        rng, sizes = np.random.default_rng(seed), np.array(self.model.sizes)
+        # A pair starts from opposite corners, or from opposite random states, to find separate modes.
+        start = rng.integers(0, sizes, (len(rows), len(sizes))) * (np.arange(len(rows)) % 2)[:, None]
+        clamp = self.clamp[np.tile(rows, 2)]
+        x = np.where(clamp < 0, np.concatenate([start, sizes - 1 - start]), clamp).astype(self.theta.dtype)
+        y = None if self.y is None else self.y[np.tile(rows, 2)]
+        clamped = clamp >= 0 if clamp.max() >= 0 else None
+        run = jax.device_get(
+            run_chains(self.model, self.theta, jax.random.key(seed), x, y, clamped, sweeps, thin, kept)
+        )
+        if np.isnan(run.mean).any():
+            raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
+        if (worst := r_hat(*(a.reshape(2, len(rows), -1) for a in (run.mean, run.variance)))) > _MIXED:
+            warnings.warn(
+                f"The Gibbs chains have not mixed: R̂ is {worst:.3g}, and should be under {_MIXED}. The draws depend on "
+                "their starts. Raise --sweeps (sweeps=); with well-separated modes even that may not do.",
+                FitWarning,
+                stacklevel=3,
+            )
+        return run.draws.reshape(kept, 2, len(rows), -1)
+
+
+@partial(jax.jit, static_argnames="sizes")
+def _logits(model: Model, sizes: tuple[int, ...], theta: Array, clamp: Array, free: Array, y: Any) -> Array:
+    count, states = state_blocks(sizes, theta.dtype)
+
+    def block(number: Array) -> Array:
+        x = jnp.maximum(clamp, 0) + states(number)[:, : len(free)] @ jax.nn.one_hot(free, len(clamp), dtype=theta.dtype)
+        return -jax.vmap(lambda row: model._energy(model.unflatten(theta), row, y))(x.astype(theta.dtype))
+
+    return lax.map(block, jnp.arange(count, dtype=jnp.int32))
+
+
+@contextmanager
+def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
+    """The validated question, inside the host layer's precision scope."""
+    if not isinstance(model, Model):
+        raise InputError(f"The first argument must be a Model, such as Ising(4), not {model!r}.")
+    dtype = working_dtype(None)
+    theta, states = np.asarray(model.flatten(params), dtype), _clamp_states(model, clamp)
+    if not np.isfinite(theta).all():
+        raise InputError("The parameters must be finite.")
+    if model.conditional != (y is not None):
+        raise InputError("This model is conditional: pass y." if y is None else "This model takes no y.")
+    single, states = y is None and states.ndim == 1, np.atleast_2d(states)
+    if y is not None:
+        y = np.asarray(y)
+        if not y.ndim or not len(y) or y.dtype.kind not in "biuf" or not np.isfinite(y).all():
+            raise InputError("y must be finite numbers with a leading axis for rows, even if there is only one.")
+        if len(y) != len(states) and 1 not in (len(y), len(states)):
+            raise InputError(f"y has {len(y)} rows, but clamp has {len(states)}.")
+        y = y.astype(dtype) if y.dtype.kind == "f" else y
+        model._check(y[0])
+        count = max(len(y), len(states))
+        y, states = (np.broadcast_to(a, (count, *a.shape[1:])) for a in (y, states))
+    with precision(dtype):
+        yield Query(model, theta, states, y, single)
+
+
+def _clamp_states(model: Model, clamp: Any) -> np.ndarray:
+    sizes = np.array(model.sizes)
+    if clamp is None or isinstance(clamp, Mapping):
+        named = {name: i for i, name in enumerate(model.labels or [f"x{i}" for i in range(len(sizes))])}
+        given, clamp = clamp or {}, np.full(len(sizes), -1.0)
+        for site, state in given.items():
+            if site not in named and site not in range(len(sizes)):
+                raise unknown("site", site, named)
+            clamp[named.get(site, site)] = state if isinstance(state, int | float | np.number) else np.nan
+    states = np.asarray(clamp)
+    sound = states.dtype.kind in "biuf" and states.ndim in (1, 2) and states.shape[-1] == len(sizes) and states.size
+    if not sound or not np.all((states >= -1) & (states < sizes) & (states % 1 == 0)):
+        raise InputError(
+            f"clamp must map sites to states 0…q−1, or be an array [{len(sizes)}] or [N, {len(sizes)}] of states with "
+            "−1 at the free sites."
+        )
+    return states.astype(np.int16)
+
+
+def check_counts(**counts: Any) -> None:
+    for name, value in counts.items():
+        if not isinstance(value, int | np.integer) or not (name != "seed") <= value < 2**31:
+            raise InputError(f"{name} must be a whole number from {int(name != 'seed')} to 2^31; got {value!r}.")

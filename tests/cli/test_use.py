@@ -1,0 +1,67 @@
+"""Other models, and the commands that use a saved fit."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ebmjax as ebm
+from tests import oracle
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    table = pd.DataFrame(oracle.draw_ising(4, 400), columns=list("abcd"))
+    table.assign(age=np.random.default_rng(0).normal(40, 9, 400)).to_csv(tmp_path / "table.csv", index=False)
+    (tmp_path / "edges.csv").write_text("from,to\na,b\nd,b\n")
+    (tmp_path / "mine.py").write_text(
+        "import ebmjax\nm = ebmjax.LogLinear(lambda x: x[:1] - x[1:2], [2] * 4, names=['gap'])"
+    )
+    (tmp_path / "pairs.csv").write_text("=a,b,n\nno,-1,40\nno,1,10\nyes,-1,20\nyes,1,30\n")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "last"),
+    [
+        ("--model potts --gauge full --l2 1 --l2-fields 0.1", "c=1:d=1"),
+        ("--model ordinal --graph edges.csv", "b:d"),
+        ("--tied both --estimator power=0.5", "coupling"),
+        ("--model crf --features age", "d~age"),
+        ("--model rbm --hidden 1 --no-fields --l2 0.1 --l2-fields 0.1", "d:h0"),
+        ("--model boltzmann --order 3", "b:c:d"),
+        ("--model kpairwise", "K=4"),
+        ("--model three-site --ignore d", "W6"),
+    ],
+)
+def test_every_model_by_name(cli, folder, flags, last):
+    outcome = cli("fit", "table.csv", "--columns", "a..d", "--json", "--out", "fit", *flags.split())
+    assert (outcome.code, json.loads(outcome.out)["parameters"][-1]["name"]) == (0, last)
+    assert ebm.load("fit").names[-1] == last
+    if "crf" in flags:
+        assert len(cli("sample", "fit", "--features", "table.csv").out.splitlines()) == 401
+        assert len(cli("score", "fit", "table.csv", "--kind", "likelihood").out.splitlines()) == 401
+
+
+def test_a_users_model_from_a_file(cli, folder):
+    assert "gap" in cli("fit", "table.csv", "--ignore", "age", "--model", "mine.py:m", "--out", "fit").out
+    assert cli("sample", "fit").code == 2
+    assert len(cli("sample", "fit", "-n", 3, "--model", "mine.py:m").out.splitlines()) == 4
+    assert "no Model called 'z'" in cli("fit", "table.csv", "--model", "mine.py:z").err
+
+
+def test_sample_and_score(cli, folder):
+    cli("fit", "pairs.csv", "--counts", "n", "--out", "fit")
+    drawn = pd.read_csv(io.StringIO(cli("sample", "fit", "-n", 4000, "--clamp", "=a=yes").out))
+    assert list(drawn) == ["'=a", "b"]
+    assert (set(drawn["'=a"]), drawn.b.mean()) == ({"yes"}, pytest.approx(0.2, abs=0.06))
+    assert len(json.loads(cli("sample", "fit", "--json").out)["rows"]) == 100
+    pd.DataFrame({"b": [1, None], "=a": "no"}).to_csv("new.csv", index=False)
+    scored = json.loads(cli("score", "fit", "new.csv", "--kind", "likelihood", "--json").out)
+    assert scored["scores"] == [pytest.approx(np.log(0.1)), None]
+    header, first, second = cli("score", "fit", "new.csv").out.splitlines()
+    assert (header, second) == ("row,log_pseudolikelihood_nats", "2,")
+    assert float(first[2:]) == pytest.approx(np.log(10 / 50 * 10 / 40))
+    assert "level 'maybe'" in cli("sample", "fit", "--clamp", "=a=maybe").err

@@ -1,0 +1,93 @@
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import statsmodels.api as sm
+
+import ebmjax as ebm
+from tests import oracle
+from tests.zoo import ZOO, Y
+
+X = oracle.draw_ising(4, 2000)
+
+
+@pytest.mark.parametrize("model", [ebm.Ising(4), ebm.Boltzmann(4, 2)], ids=["by design", "by search"])
+def test_nodewise_is_the_mean_of_logistic_regressions_with_their_joint_sandwich(model):
+    theta, influence = np.zeros(10), np.zeros((2000, 10))
+    for i in range(4):
+        peer = sm.Logit(X[:, i], sm.add_constant(np.delete(X, i, axis=1))).fit(disp=0)
+        places = [i, *(model.names.index(f"x{min(i, j)}:x{max(i, j)}") for j in range(4) if j != i)]
+        share = np.array([1, 0.5, 0.5, 0.5])
+        theta[places] += share * peer.params
+        influence[:, places] += share * (peer.model.score_obs(peer.params) @ peer.cov_params())
+    result = ebm.fit(model, X, "nodewise")
+    np.testing.assert_allclose(result.theta, theta, atol=1e-7)
+    np.testing.assert_allclose(result.cov, influence.T @ influence, atol=1e-9)
+    with pytest.raises(ebm.InputError, match="no H or J"):
+        result.H  # noqa: B018
+
+
+def test_nodewise_withholds_an_error_if_either_copy_has_none():
+    with pytest.warns(ebm.FitWarning, match=r"a:b \(from a\)"):
+        result = ebm.fit("ising", {"a": [0, 0, 1], "b": [0, 1, 0]}, "nodewise", counts=[9, 8, 7])
+    assert np.isnan(result.se).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(("name", "components"), [("pl", None), ("rm", 2)])
+def test_minibatches_come_within_their_tolerance_of_the_optimum(name, components):
+    options = {"counts": 1 + 3 * X[:, 0], "l2": 30, "fixed": {"x0:x1": 0.25}}
+    exact = ebm.fit("ising", X, name, **options)
+    result = ebm.fit("ising", X, name, optimizer=optax.adam(0.01), components=components, batch_size=256, **options)
+    assert (result.status, result.settings["dtype"], result.theta[4]) == ("converged", "float32", 0.25)
+    assert np.all(abs(result.theta - exact.theta) <= 0.7 * exact.se)
+    np.testing.assert_allclose(result.se, exact.se, rtol=0.05)
+
+
+def test_minibatches_that_fall_short_or_meet_separation_do_not_converge():
+    optimizer = optax.sgd(0.5)
+    for data, options in [(X, {"max_steps": 3}), (X[X[:, 0] + X[:, 1] < 2], {})]:
+        with pytest.warns(ebm.FitWarning):
+            result = ebm.fit("ising", data, optimizer=optimizer, **options)
+        assert np.isnan(result.se[4])
+
+
+@pytest.mark.parametrize("name", ["potts", "crf", "bent"])
+def test_sml_agrees_with_exact_ml_errors_included(name):
+    bent = ebm.Model(
+        lambda t, x: -x @ t[:4] - jnp.tanh(t[4] + 0.5) * x[0] * x[1] - t[5] ** 3 * x[2] * x[3],
+        np.full(6, -0.3),
+        [2] * 4,
+    )
+    model, y = bent if name == "bent" else ZOO[name].model, np.tile(Y, (700, 1)) if name == "crf" else None
+    x = X if name == "bent" else ebm.sample(model, ZOO[name].params, 2100, y=y)
+    exact, result = (ebm.fit(model, x, estimator, y=y) for estimator in ("ml", "sml"))
+    assert result.converged
+    assert np.max(abs(result.theta - exact.theta) / exact.se) < 1
+    np.testing.assert_allclose(result.se, exact.se, rtol=0.2)
+
+
+def test_sml_moves_from_pl_to_match_the_moments_of_a_model_that_is_wrong():
+    x = np.repeat(oracle.states([2] * 5), np.where(oracle.states([2] * 5).sum(axis=1) % 5, 20, 4000), axis=0)
+    x = np.vstack([x, np.tile([1, 1, 0, 0, 0], (3000, 1))])
+
+    def mismatch(result):
+        every, p = oracle.distribution(lambda s: -oracle.ising_features(s) @ result.theta, [2] * 5)
+        features = oracle.ising_features(x)
+        return np.max(abs(p @ oracle.ising_features(every) - features.mean(0)) / features.std(0)) * np.sqrt(len(x))
+
+    assert mismatch(ebm.fit("ising", x, "sml")) < 1.5 < 5 < mismatch(ebm.fit("ising", x))
+
+
+def test_sml_reports_separation_and_too_few_steps():
+    with pytest.warns(ebm.FitWarning, match="x0:x1"):
+        result = ebm.fit("ising", X[X[:, 0] + X[:, 1] < 2], "sml")
+    assert (result.status, np.isnan(result.se[4])) == ("unbounded", True)
+    with pytest.warns(ebm.FitWarning, match="max_steps"):
+        assert ebm.fit("ising", X, "sml", init=np.ones(10), max_steps=2).status == "max_steps"
+
+
+def test_the_non_local_search_finds_both_modes():
+    model = ebm.Ising(8, tied=True)
+    x = ebm.sample(model, model.unflatten([-3.5, 1.0]), 2000)
+    pl, non_local, ml = (ebm.fit(model, x, e).to_spins().se[0] for e in ("pl", ebm.NonLocal(1, 2), "ml"))
+    assert ml < non_local < pl / 2
