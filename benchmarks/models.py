@@ -126,11 +126,12 @@ def rbm():
         fitted = BernoulliRBM(16, learning_rate=rate, batch_size=batch, n_iter=epochs, random_state=0).fit(train * 1.0)
         return type(model.params)(fitted.intercept_visible_, fitted.intercept_hidden_, fitted.components_.T)
 
+    runs = [(10, 200), (50, 600), (50, 3000), (200, 3000)]  # batch size and epochs
     grids = {
-        "pl": (ours, [("pl", 300, l2) for l2 in (0.3, 1, 3)]),
+        "pl": (ours, [("pl", 300, l2) for l2 in (0.1, 0.3, 1)]),
         "rm": (ours, [("rm", 300, l2) for l2 in (0.1, 0.3, 1)]),
-        "sml": (ours, [("sml", 3100, l2) for l2 in (0.03, 0.1, 0.3)]),
-        "BernoulliRBM": (theirs, list(itertools.product([0.003, 0.01, 0.03, 0.1], [10, 50], [100, 600]))),
+        "sml": (ours, [("sml", 3100, l2) for l2 in (0.01, 0.03, 0.1)]),
+        "BernoulliRBM": (theirs, [(rate, *run) for rate in (0.01, 0.03, 0.1) for run in runs]),
     }
     held_out = {}
     for name, (method, grid) in grids.items():
@@ -147,23 +148,31 @@ def rbm():
 
 
 def neural():
-    """An Ising energy plus a small network, against the Ising model alone, each with its penalty tuned."""
+    """An Ising energy plus six 3 × 3 convolutions, against the Ising model alone, each with its penalty tuned."""
     import jax
     import jax.numpy as jnp
     import optax
 
     (train, tune, test), ising, rng = _digits(), ebm.Ising(64), np.random.default_rng(0)
 
-    def head(p, drive):
-        return jnp.tanh(jax.nn.silu(drive) @ p["second"]) @ p["out"]
+    pixels = np.pad(np.arange(64).reshape(8, 8), 1, constant_values=64)  # 64 is the blank border
+    patches = np.lib.stride_tricks.sliding_window_view(pixels, (3, 3)).reshape(64, 9)
+
+    def drives(p, x):
+        return (jnp.append(x, 0)[patches] - 0.5) @ p["kernel"] + p["bias"]
+
+    def output(p, drive):
+        return drive / jnp.sqrt(1 + drive**2) @ p["out"]
 
     def energy(p, x):
-        return ising.energy(p["ising"], x) + head(p, (x - 0.3) @ p["first"] + p["bias"])
+        return ising.energy(p["ising"], x) + output(p, drives(p, x)).sum()
 
     def site_energies(p, x):
-        drive = (x - 0.3) @ p["first"] + p["bias"]
-        change = (1 - 2 * x) * (head(p, drive + (1 - 2 * x)[:, None] * p["first"]) - head(p, drive))
-        return ising.site_energies(p["ising"], x) + change[:, None] * jnp.arange(2)
+        """A flip touches only the nine patches that hold its pixel."""
+        holders, sign = patches[:, ::-1], 1 - 2 * x
+        near = jnp.pad(drives(p, x), [(0, 1), (0, 0)])[holders]
+        changes = (output(p, near + sign[:, None, None] * p["kernel"]) - output(p, near)) * (holders < 64)
+        return ising.site_energies(p["ising"], x) + (sign * changes.sum(axis=1))[:, None] * jnp.arange(2)
 
     def best(fits):
         return max(fits, key=lambda f: f.score(tune).mean())
@@ -175,20 +184,13 @@ def neural():
             for name in ("pl", "rm")
             for l2 in (0.5, 1, 2, 4, 8)
         )
-        shapes = {"first": (64, 32), "bias": (32,), "second": (32, 16), "out": (16,)}
-        start = {"ising": pairwise.params, **{name: rng.normal(0, 0.2, shape) for name, shape in shapes.items()}}
-        model, adam = ebm.Model(energy, start, [2] * 64, site_energies=site_energies), optax.adam(0.005)
+        shapes = {"kernel": (9, 6), "bias": (6,), "out": (6,)}
+        start = {"ising": pairwise.params, **{name: rng.normal(0, 0.3, shape) for name, shape in shapes.items()}}
+        model = ebm.Model(energy, start, [2] * 64, site_energies=site_energies)
+        options |= {"optimizer": optax.adam(0.01), "max_steps": 3750}
         network = best(
-            ebm.fit(
-                model,
-                train,
-                "rm",
-                l2={"*": l2, "ising.fields": 0.01, "ising.couplings": 4},
-                optimizer=adam,
-                max_steps=1750,
-                **options,
-            )
-            for l2 in (0.25, 0.5, 1, 2)
+            ebm.fit(model, train, "rm", l2={"*": 0.05, "ising.fields": 0.01, "ising.couplings": l2}, **options)
+            for l2 in (0.5, 1, 2, 4)
         )
     gain = network.score(test) - pairwise.score(test)
     report(

@@ -87,11 +87,13 @@ class Sheet:
         return [column.name for column in self.columns]
 
     def column(self, name: Any) -> Column:
-        """By name, or in a table without names by position."""
+        """By name, in any letter case if that is clear; or in a table without names, by position."""
         text = tidy(str(name))
         for i, column in enumerate(self.columns):
             if column.name == text or (not column.named and text == str(i)):
                 return column
+        if len(alike := [column for column in self.columns if column.name.casefold() == text.casefold()]) == 1:
+            return alike[0]
         raise unknown("column", name, self.names)
 
 

@@ -29,7 +29,8 @@ def apply_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
     if isinstance(na, Mapping):
         codes = {sheet.column(name).name: as_list(values) for name, values in na.items()}
     else:
-        codes = {name: as_list(na) for name in sheet.names if name not in spare}
+        spared = {sheet.column(name).name for name in spare}
+        codes = {name: as_list(na) for name in sheet.names if name not in spared}
     return replace(sheet, columns=tuple(column.without(codes.get(column.name, ())) for column in sheet.columns))
 
 

@@ -57,7 +57,11 @@ class Untied(SiteRegression):
         if self._regression:
             return super()._shortcut(params, x, y)
         d = len(self.sizes)
-        thetas = jnp.tile(self.model._layout.start.astype(x.dtype), (d, 1)).at[self.site, self.source].set(params)
+        thetas = (
+            jnp.tile(self.model._layout.start.astype(x.dtype), (d, 1))
+            .at[self.site.astype(np.int32), self.source.astype(np.int32)]
+            .set(params)
+        )
         return jax.vmap(lambda theta, i: self.model._conditional(self.model.unflatten(theta), y)(x, i))(
             thetas, jnp.arange(d)
         )

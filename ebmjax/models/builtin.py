@@ -64,6 +64,10 @@ class BuiltIn(Model):
     def _check(self, y: Any) -> None:
         pass
 
+    def _call(self, function: Callable[..., Array], params: Any, x: Array, y: Any) -> Array:
+        """The tables that a built-in model keeps are int32 or cast on use, so they suit either precision."""
+        return function(params, x, y)
+
     def _is_linear(self, y: Any) -> bool:
         return self._identifiable
 

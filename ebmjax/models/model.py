@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError, listing
+from .calling import call_detached
 from .checks import check_energy, outside_traces
 from .layout import Layout
 
@@ -180,15 +181,18 @@ class Model:
                 tainted.update(map(id, eqn.outvars))
         return id(jaxpr.outvars[0]) not in tainted
 
+    def _call(self, function: Callable[..., Array], params: Any, x: Array, y: Any) -> Array:
+        return call_detached(function, params, x, *[y] * self.conditional)
+
     def _energy(self, params: Any, x: Array, y: Any) -> Array:
-        return self.energy(params, x, y) if self.conditional else self.energy(params, x)
+        return self._call(self.energy, params, x, y)
 
     def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
         assert self.site_energies is not None
-        return self.site_energies(params, x, y) if self.conditional else self.site_energies(params, x)
+        return self._call(self.site_energies, params, x, y)
 
-    def _from_gradient(self, params: Any, x: Array, *y: Any) -> Array:
-        slope = jax.grad(self.energy, argnums=1)(params, x, *y)
+    def _from_gradient(self, params: Any, x: Array, y: Any = None) -> Array:
+        slope = jax.grad(self._energy, argnums=1)(params, x, y)
         return jnp.stack([a * slope if a else jnp.zeros_like(slope) for a in range(max(self.sizes))], axis=1)
 
 

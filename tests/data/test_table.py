@@ -103,7 +103,7 @@ def test_masked_cells_are_missing():
 
 
 def test_na_spares_the_counts():
-    found = table({"a": [0, 1, 9, 1], "n": [9, 9, 5, 2]}, counts="n", na=9)
+    found = table({"a": [0, 1, 9, 1], "N": [9, 9, 5, 2]}, counts="n", na=9)
     assert found.n == 20
 
 

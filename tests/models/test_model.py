@@ -74,3 +74,11 @@ def test_each_empty_cell_direction_lowers_that_cell_alone():
 def test_a_model_past_the_size_limit_is_refused_before_allocating():
     with pytest.raises(ebm.InputError, match="limit"):
         ebm.Ising(10**6)
+
+
+def test_captured_arrays_keep_their_digits_after_a_float32_call():
+    order, scales = np.array([1, 0]), np.array([0.1, 0.7])
+    model = ebm.Model(lambda p, x: -(x[order] * scales) @ p, np.zeros(2), [2, 2], multilinear=True)
+    assert ebm.criterion(model, "pl", model.params, [[0, 1]]).dtype == np.float32
+    result = ebm.fit(model, [[0, 0], [1, 1]], counts=[1, 3], tol=1e-12)
+    np.testing.assert_allclose(result.theta, np.log(3) / scales, rtol=1e-11)

@@ -11,6 +11,7 @@ from jax import Array
 
 from ...errors import InputError
 from ...models import Model
+from ...models.calling import call_detached
 from ..log_ratio import Ratio
 from .base import Neighborhood
 
@@ -21,7 +22,7 @@ class Custom(Neighborhood):
     distinct: bool
 
     def _listed(self, x: Array) -> tuple[Array, Array]:
-        result = self.function(x)
+        result = call_detached(self.function, x)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError("A neighborhood function must return two arrays: others [C, M, D] and mask [C, M].")
         others, mask = jnp.asarray(result[0], x.dtype), jnp.asarray(result[1], bool)
