@@ -149,7 +149,6 @@ def rbm():
 
 def neural():
     """An Ising energy plus six 3 × 3 convolutions, against the Ising model alone, each with its penalty tuned."""
-    import jax
     import jax.numpy as jnp
     import optax
 

@@ -61,6 +61,10 @@ def test_the_energy_is_as_its_names_say_and_every_shortcut_agrees(name, x64):
 @pytest.mark.parametrize(("name", "estimator"), PAIRINGS)
 def test_the_exact_distribution_gives_back_the_parameters(name, estimator, tmp_path):
     case = ZOO[name]
+    if (name, estimator) == ("three-site", "nodewise"):  # a site has four conditionals for six parameters
+        with pytest.warns(ebm.FitWarning):
+            assert ebm.fit(case.model, estimator=estimator, **case.population()).status == "singular"
+        return
     result = ebm.fit(case.model, estimator=ESTIMATORS[estimator], **case.population())
     assert result.converged
     np.testing.assert_allclose(result.theta, case.theta, atol=1e-6)

@@ -3,7 +3,7 @@
 import math
 import os
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -69,7 +69,7 @@ def run(
         fit,
         options.find_model(model),
         table,
-        _estimator(estimator),
+        estimator,
         model_options={name: value for name, value in chosen.items() if value is not None},
         y=options.column_names(features, table.names),
         seed=seed,
@@ -118,14 +118,3 @@ def run(
         print_notes(notes)
     if not result.converged:
         raise typer.Exit(3)
-
-
-def _estimator(name: str) -> Any:
-    from ..estimators import power
-
-    if not name.lower().startswith("power"):
-        return name
-    try:
-        return power(float(name.partition("=")[2]))
-    except ValueError:
-        raise InputError(f"The power family needs its exponent, as in --estimator power=0.5; got {name!r}.") from None

@@ -1,6 +1,7 @@
 """Options that commands share, and their parsing."""
 
 import csv
+import re
 import runpy
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -92,7 +93,10 @@ def read_graph(path: str, names: list[str]) -> list[tuple[str, str]]:
         if len(cells) < 2:
             raise InputError(f"Line {line} of the graph {path!r} must hold two column names.")
         edges.append((cells[0], cells[1]))
-    return edges[1:] if len(edges) > 1 and not set(edges[0]) & set(names) else edges
+    # Any other first line is an edge, so that a mistyped one is reported and not dropped.
+    heading = re.compile(r"from|to|source|target|[ijuv]|(node|site|var|variable|item)[ _]?[12ab]", re.IGNORECASE)
+    titled = edges and all(heading.fullmatch(cell) and cell not in names for cell in edges[0])
+    return edges[1:] if titled else edges
 
 
 def load_fit(path: str, model: str | None) -> "Fit":

@@ -47,6 +47,13 @@ class Estimator:
         object.__setattr__(self, "transfer", _as_transfer(transfer))
         object.__setattr__(self, "name", name)
 
+    @property
+    def _spelling(self) -> str | None:
+        """The name from which `as_estimator` gives it back, if there is one."""
+        if self.name == "power" and getattr(self.transfer, "function", None) is transfers.power_transfer:
+            return f"power={float(self.transfer.args[0])!r}"  # type: ignore[union-attr]
+        return self.name if NAMED.get(self.name) is self else None
+
     def _check(self, model: Model, y: Any) -> None:
         """Raise `InputError` if it cannot serve this model. `y` is one row of y."""
         self.neighborhood.check(model, y)
@@ -112,4 +119,9 @@ def as_estimator(estimator: Estimator | str) -> Estimator:
         return estimator
     if isinstance(estimator, str) and estimator.lower() in NAMED:
         return NAMED[estimator.lower()]
+    if isinstance(estimator, str) and estimator.lower().startswith("power"):
+        try:
+            return power(float(estimator.partition("=")[2]))
+        except ValueError:
+            raise InputError(f"The power family needs its exponent, as in power=0.5; got {estimator!r}.") from None
     raise unknown("estimator", estimator, NAMED)

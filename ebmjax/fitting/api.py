@@ -123,7 +123,7 @@ def fit(
     if status != "converged":
         warnings.warn(printable(" ".join(verdict.notes)), FitWarning, stacklevel=2)
     settings = {
-        "estimator": method.name,
+        "estimator": getattr(method, "_spelling", None) or method.name,
         "seed": int(seed),
         "optimizer": solution.optimizer,
         "tol": solution.tol,
@@ -160,7 +160,7 @@ def _parsed(values: Any) -> list[Any]:
 
 
 def _method(estimator: Any) -> Estimator | Procedure:
-    if isinstance(estimator, str):
+    if isinstance(estimator, str) and not estimator.lower().startswith("power"):
         if estimator.lower() not in _METHODS:
             raise unknown("estimator", estimator, _METHODS)
         return _METHODS[estimator.lower()]

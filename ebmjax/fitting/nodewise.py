@@ -13,6 +13,7 @@ from jax import Array
 from ..engine.objective import total_and_gradient
 from ..engine.progress import Progress
 from ..errors import InputError
+from ..estimators import neighborhoods
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
 from ..models import Model
@@ -21,6 +22,7 @@ from .estimates import Mapped
 from .estimation import Outcome, Procedure, estimate
 from .problem import Problem
 from .solving import Options
+from .uncertainty import idle_directions
 
 _MOST_COPIES = 2**22  # sites × parameters, for a model that is not a dense pairwise one
 
@@ -97,6 +99,17 @@ def _site_gradients(m: Criterion, theta: Array, rows: Any) -> Array:
     return jax.lax.map(one, jnp.eye(len(m.model.sizes), dtype=theta.dtype))
 
 
+def _check_each_site(untied: Problem) -> None:
+    """A penalty would settle what a site cannot identify, each site in its own way, and the average would be wrong."""
+    unpenalised = replace(untied, ridge=np.zeros_like(untied.ridge))
+    small = untied.model.size <= 2000
+    if not small or idle_directions(unpenalised, neighborhoods.flips(), untied.theta + 0.01).size:
+        raise InputError(
+            "In this model a site may not identify its own copies of the parameters, so their average under a penalty "
+            "could be wrong. Use pl."
+        )
+
+
 def _average(source: np.ndarray, copies: np.ndarray) -> np.ndarray:
     order, counts = np.argsort(source, kind="stable"), np.bincount(source)
     return (np.add.reduceat(copies[order], np.cumsum(counts) - counts).T / counts).T
@@ -118,6 +131,8 @@ class Nodewise(Procedure):
         copies = {name: getattr(problem, name)[source] for name in ("theta", "given", "free")}
         ridge = (problem.ridge / np.bincount(source))[source]
         untied = replace(problem, model=Untied(problem.model, site, source), ridge=ridge, **copies)
+        if ridge.any() and not problem.model._sitewise:
+            _check_each_site(untied)
         solution, uncertainty, verdict = estimate(untied, NAMED["pl"], options, progress)
         average = partial(_average, source)
         theta = np.where(problem.free, average(solution.theta), problem.theta)

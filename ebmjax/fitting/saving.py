@@ -10,7 +10,7 @@ from ..data.container import Container, PathLike, damage_reported, write_contain
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing
 from ..estimators import Estimator
-from ..estimators.estimator import NAMED
+from ..estimators.estimator import as_estimator
 from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn
 from .result import Fit
@@ -45,7 +45,7 @@ def save_fit(fit: Fit, path: PathLike, covariance: bool) -> None:
         )
     meta = {
         "model": {**described, "features": model.features},
-        "named_estimator": fit.estimator is not None and NAMED.get(fit.estimator.name) is fit.estimator,
+        "named_estimator": fit.estimator is not None and fit.estimator._spelling is not None,
         "coding": list(fit.coding.items()),
         "notes": fit.notes,
         "settings": dict(fit.settings),
@@ -74,7 +74,7 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             raise ValueError("its arrays do not fit its model")
         return Fit(
             model=model,
-            estimator=NAMED[meta["settings"]["estimator"]] if meta["named_estimator"] else estimator,
+            estimator=as_estimator(meta["settings"]["estimator"]) if meta["named_estimator"] else estimator,
             theta=arrays["theta"],
             l2=arrays["l2"],
             fixed=arrays["fixed"],

@@ -21,7 +21,7 @@ from ..estimators.row_function import Row
 from ..estimators.sampled_likelihood import minus_energy, sampled_likelihood
 from ..models import Model
 from ..sampling.gibbs import sweep_chains
-from ..sampling.query import check_counts
+from ..sampling.query import MIXED, Query, check_counts
 from .conditioning import power_sums
 from .diagnosis import Verdict
 from .estimation import Outcome, Procedure, estimate
@@ -31,6 +31,10 @@ from .stochastic import strides, windows
 from .uncertainty import Sandwich
 
 _STEPS = 51_100  # nine windows
+_UNMIXED = (
+    "Stalled: Gibbs chains do not mix at these parameters (R̂ is {:.3g}), so their moments are not the model's, and no "
+    "standard errors are given. Raise SML's sweeps, or use nonlocal or pl."
+)
 
 
 @dataclass(frozen=True)
@@ -91,8 +95,11 @@ class SML(Procedure):
             notes = (note, "sml cannot test for a finite, unique optimum, and pseudolikelihood has none.")
             verdict = first.verdict._replace(notes=(*notes, *first.verdict.notes))
             verdict = verdict if matched else verdict._replace(withheld=problem.free)
+        elif matched and (r_hat := sampler.r_hat(theta, options.seed)) > MIXED:
+            verdict = Verdict(Status.STALLED, problem.free, (_UNMIXED.format(r_hat),))
         elif matched:
-            verdict = Verdict(status, np.zeros(len(theta), bool), (note,))
+            verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
+            return Outcome(solution, sandwich, verdict._replace(notes=(note, *verdict.notes)))
         else:
             remedy = f"Not converged after {steps} steps, least so in {worst}. No standard errors are given. Raise "
             verdict = Verdict(
@@ -149,6 +156,13 @@ class _Sampler:
         if not np.isfinite(sums).all():
             raise InputError(f"The parameters became NaN or infinite by step {self.steps}. Lower SML's rate.")
         return np.asarray(theta), sums[0] / length, sums[1] / length
+
+    def r_hat(self, theta: np.ndarray, seed: int) -> float:
+        """From fresh chains with far-apart starts. The persistent ones began at the data, and may never have left."""
+        model, y = self.problem.model, self.problem.host_rows.data.y
+        y = None if y is None else np.random.default_rng(seed).choice(y, 64)
+        query = Query(model, self.problem.cast(theta), np.full((64, len(model.sizes)), -1), y, False)
+        return query.paired_chains(np.arange(64), 2000 * self.settings.sweeps, 1, 1, seed)[1]
 
     def draws(self, theta: np.ndarray) -> np.ndarray:
         """States at θ for H and J: [K, D], about four for each row; with y, [rows, K, D]."""

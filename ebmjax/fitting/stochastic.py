@@ -86,6 +86,8 @@ def _steps(
     count: Any,
 ) -> tuple[Array, Any, Array]:
     """Take `count` steps on the mean loss, and sum the iterates. Rows are drawn in proportion to their weights."""
+    import optax
+
     m, (batch, components) = objective.m, shape
     assert isinstance(m, Criterion)
     model, total = m.model, cumulative[-1] * m.estimator.neighborhood.count(m.model.sizes)
@@ -99,9 +101,11 @@ def _steps(
 
     def step(i: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
         theta, memory, summed = carry
-        gradient = jnp.where(objective.free, jax.grad(loss)(theta, jax.random.fold_in(key, first + i)), 0)
-        slopes, params = (model._layout.unflatten(flat, static=False) for flat in (gradient, theta))
-        updates, memory = optimizer.update(slopes, memory, params)
+        batch_loss = partial(loss, key=jax.random.fold_in(key, first + i))
+        value, gradient = jax.value_and_grad(batch_loss)(theta)
+        slopes, params = (model._layout.unflatten(a, static=False) for a in (gradient * objective.free, theta))
+        extras = {"value": value, "grad": slopes, "value_fn": lambda params: batch_loss(model.flatten(params))}
+        updates, memory = optax.with_extra_args_support(optimizer).update(slopes, memory, params, **extras)
         theta += jnp.where(objective.free, model.flatten(updates), 0).astype(theta.dtype)
         return theta, memory, summed + theta
 

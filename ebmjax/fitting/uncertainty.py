@@ -14,6 +14,7 @@ from ..engine.sandwich import Bread, host_meat
 from ..engine.solvers import Status
 from ..errors import FitWarning, InputError, printable
 from ..estimators import Estimator, neighborhoods
+from ..estimators.neighborhoods import Neighborhood
 from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion
 from .conditioning import GRAM
@@ -22,6 +23,15 @@ from .problem import Problem
 from .solving import Solution, check_covariance_size, is_affordable
 
 _hessian = jax.jit(Objective.hessian)
+
+
+def idle_directions(problem: Problem, neighborhood: Neighborhood, theta: np.ndarray, floor: Any = None) -> np.ndarray:
+    """The free, unpenalised directions in which no log-odds of the rows changes at θ, to first order."""
+    # Its Hessian is minus the log-odds' Gram matrix, and minus the penalty's curvature when that is negated.
+    gram = replace(problem.objective(Estimator(neighborhood, GRAM)), ridge=problem.cast(-problem.ridge))
+    matrix = -np.asarray(_hessian(gram, problem.cast(theta)), float)
+    floor = problem.scale.floor(matrix.diagonal(), problem.dtype)[problem.free] if floor is None else floor
+    return Bread.of(matrix[np.ix_(problem.free, problem.free)], floor).flat
 
 
 class Uncertainty:
@@ -158,10 +168,7 @@ class Sandwich(Uncertainty):
                 return np.zeros((len(floor), 0))
             local = m.estimator.neighborhood if isinstance(m, Criterion) else None
             local = neighborhoods.flips() if local is None or isinstance(local, Everything) else local
-            # Its Hessian is the log-odds' Gram matrix, less the penalty's curvature when that is negated.
-            gram = replace(problem.objective(Estimator(local, GRAM)), ridge=problem.cast(-problem.ridge))
-            matrix = -np.asarray(_hessian(gram, problem.cast(self._solution.theta)), float)
-        return Bread.of(self._free(matrix), floor).flat
+            return idle_directions(problem, local, self._solution.theta, floor)
 
     @cached_property
     def H(self) -> np.ndarray:

@@ -25,6 +25,7 @@ class Boltzmann(BuiltIn):
     """
 
     kind = "boltzmann"
+    _sitewise = True
     _shortcut = BuiltIn._from_gradient
 
     def __init__(self, d: int | Sequence[str], order: int) -> None:

@@ -11,8 +11,8 @@ from ..errors import InputError, listing
 def edge_list(graph: Any, count: int | None, labels: Sequence[str] | None = None) -> np.ndarray:
     """The distinct edges [E, 2], with i < j and in order, of a NetworkX graph or a list of pairs.
 
-    Nodes are the sites' labels or their numbers. Those of a NetworkX graph may also be anything else, such as a grid's
-    coordinates, and are then the sites in the graph's own order.
+    Nodes are the sites' labels or their numbers. Those of a NetworkX graph may also be neither text nor numbers, as a
+    grid's coordinates are, and are then the sites in the graph's own order.
     """
     whole = hasattr(graph, "edges")
     try:
@@ -26,7 +26,7 @@ def edge_list(graph: Any, count: int | None, labels: Sequence[str] | None = None
         site = {node: named[str(node)] for node in nodes}
     elif numbered and min(nodes) >= 0 and (count is None or max(nodes) < count):
         site = {node: node for node in nodes}
-    elif whole and count in (None, len(nodes)) and not any(str(node) in named for node in nodes):
+    elif whole and count in (None, len(nodes)) and not any(isinstance(node, str | int | np.integer) for node in nodes):
         site = {node: i for i, node in enumerate(nodes)}
     else:
         strays = [node for node in nodes if str(node) not in named and not (numbered and 0 <= node < (count or 0))]

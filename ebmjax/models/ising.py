@@ -150,7 +150,7 @@ class KPairwise(Binary):
         if len(self.seen) < 3 or self.seen[0] < 0 or self.seen[-1] > d:
             raise InputError(f"KPairwise needs three or more different counts from 0 to {d}; got {listing(self.seen)}.")
         super().__init__([2] * d, labels, None, False, {})
-        self._regression = False
+        self._regression = self._sitewise = False
         self._identify({"d": d, "seen": list(self.seen)})
 
     @classmethod

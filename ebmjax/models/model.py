@@ -50,6 +50,7 @@ class Model:
     features: tuple[str, ...] | None = None  # the names of y's columns, where they are known
     _levels: Sequence[Sequence[Any]] | None = None  # each site's labels, for parameter names
     _identifiable = True
+    _sitewise = False  # a site's conditional identifies every parameter that it uses
     _ordered = False  # the order of a site's states matters
     # `(params, key, x)`: a whole Gibbs sweep, where the model has a faster one than site by site.
     _block_sweep: Any = None

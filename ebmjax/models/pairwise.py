@@ -46,7 +46,7 @@ class Pairwise(SiteRegression):
         self._tied_fields, self._tied_couplings = tied in (True, "fields"), tied in (True, "couplings")
         self._scored, self._held = scored, held
         self._edges = None if graph is None else edge_list(graph, len(sizes), labels)
-        self._regression = graph is None
+        self._regression, self._sitewise = graph is None, bool(held)
         self._widths = np.array(sizes) - held  # parameters per site, for its field
         self._ranks = np.ones_like(self._widths) if scored else self._widths  # and the length of its φ
         if len(set(sizes)) > 1 and (self._tied_fields or (self._tied_couplings and not scored)):

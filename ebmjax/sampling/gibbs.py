@@ -95,7 +95,11 @@ def run_chains(
 def r_hat(mean: np.ndarray, variance: np.ndarray) -> float:
     """The largest potential scale reduction over the sites and the energy, from pairs of chains [2, B, D + 1].
 
-    It is near 1 when two chains from far-apart starts differ no more than each varies.
+    It is near 1 when two chains from far-apart starts differ no more than each varies. Pairs are pooled, since one
+    alone is noisy; but one that is plainly stuck must not hide among the rest, so above 2 it counts on its own.
     """
-    between, within = ((mean[0] - mean[1]) ** 2).mean(axis=0) / 2, variance.mean(axis=(0, 1))
-    return float(np.sqrt(1 + between / (within + 1e-12 * (1 + (mean**2).mean(axis=(0, 1))))).max())
+    between, within = (mean[0] - mean[1]) ** 2 / 2, variance.mean(axis=0) + 1e-12 * (1 + (mean**2).mean(axis=0))
+    pooled, alone = (
+        np.sqrt(1 + ratio.max()) for ratio in (between.mean(axis=0) / within.mean(axis=0), between / within)
+    )
+    return float(max(pooled, alone) if alone > 2 else pooled)

@@ -21,7 +21,7 @@ from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 from .gibbs import r_hat, run_chains
 
 _AUTO_ENUMERATED = 2**26  # states, summed over the distinct cases
-_MIXED = 1.1
+MIXED = 1.1
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,18 @@ class Query:
 
     def gibbs(self, rows: np.ndarray, sweeps: int, thin: int, kept: int, seed: int) -> np.ndarray:
         """Draws [kept, 2, len(rows), D] from two chains for each of these rows. It warns if they do not mix."""
+        draws, worst = self.paired_chains(rows, sweeps, thin, kept, seed)
+        if worst > MIXED:
+            warnings.warn(
+                f"The Gibbs chains have not mixed: R̂ is {worst:.3g}, and should be under {MIXED}. The draws depend on "
+                "their starts. Raise --sweeps (sweeps=); with well-separated modes even that may not do.",
+                FitWarning,
+                stacklevel=3,
+            )
+        return draws
+
+    def paired_chains(self, rows: np.ndarray, sweeps: int, thin: int, kept: int, seed: int) -> tuple[np.ndarray, float]:
+        """The draws of `gibbs`, and their R̂."""
         rng, sizes = np.random.default_rng(seed), np.array(self.model.sizes)
         # A pair starts from opposite corners, or from opposite random states, to find separate modes.
         start = rng.integers(0, sizes, (len(rows), len(sizes))) * (np.arange(len(rows)) % 2)[:, None]
@@ -79,14 +91,8 @@ class Query:
         )
         if np.isnan(run.mean).any():
             raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
-        if (worst := r_hat(*(a.reshape(2, len(rows), -1) for a in (run.mean, run.variance)))) > _MIXED:
-            warnings.warn(
-                f"The Gibbs chains have not mixed: R̂ is {worst:.3g}, and should be under {_MIXED}. The draws depend on "
-                "their starts. Raise --sweeps (sweeps=); with well-separated modes even that may not do.",
-                FitWarning,
-                stacklevel=3,
-            )
-        return run.draws.reshape(kept, 2, len(rows), -1)
+        worst = r_hat(*(a.reshape(2, len(rows), -1) for a in (run.mean, run.variance)))
+        return run.draws.reshape(kept, 2, len(rows), -1), worst
 
 
 @partial(jax.jit, static_argnames="sizes")

@@ -40,6 +40,9 @@ def test_every_model_by_name(cli, folder, flags, last):
     outcome = cli("fit", "table.csv", "--columns", "a..d", "--json", "--out", "fit", *flags.split())
     assert (outcome.code, json.loads(outcome.out)["parameters"][-1]["name"]) == (0, last)
     assert ebm.load("fit").names[-1] == last
+    if "power" in flags:
+        assert ebm.load("fit").settings["estimator"] == "power=0.5"
+        assert cli("score", "fit", "table.csv", "--kind", "criterion").code == 0
     if "crf" in flags:
         assert len(cli("sample", "fit", "--features", "table.csv").out.splitlines()) == 401
         assert len(cli("score", "fit", "table.csv", "--kind", "likelihood").out.splitlines()) == 401

@@ -91,3 +91,26 @@ def test_the_non_local_search_finds_both_modes():
     x = ebm.sample(model, model.unflatten([-3.5, 1.0]), 2000)
     pl, non_local, ml = (ebm.fit(model, x, e).to_spins().se[0] for e in ("pl", ebm.NonLocal(1, 2), "ml"))
     assert ml < non_local < pl / 2
+
+
+def test_sml_does_not_trust_chains_that_stay_in_their_modes():
+    model = ebm.Ising(16, tied=True)
+    x = ebm.sample(model, model.unflatten([-6.0, 0.8]), 200, seed=1)
+    with pytest.warns(ebm.FitWarning, match="do not mix"):
+        assert np.isnan(ebm.fit(model, x, "sml").se).all()
+
+
+def test_sml_finds_redundant_parameters():
+    with pytest.warns(ebm.FitWarning, match="Singular"):
+        assert ebm.fit("rbm", X, "sml", model_options={"hidden": 4}).status == "singular"
+
+
+def test_a_penalty_does_not_hide_copies_that_a_site_cannot_identify():
+    with pytest.raises(ebm.InputError, match="Use pl"):
+        ebm.fit("three-site", X[:, :3], "nodewise", l2=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::ebmjax.FitWarning")
+def test_an_optimiser_that_asks_for_the_loss():
+    result = ebm.fit("ising", X, optimizer=optax.lbfgs(), batch_size=1024, max_steps=50)
+    np.testing.assert_allclose(result.theta, oracle.ising_pl(X)[0], atol=0.2)

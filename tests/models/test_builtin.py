@@ -20,6 +20,8 @@ def test_graphs_by_name_number_or_order():
         ([(0, 3)], "nodes 3"),
         ([("a", "z")], "'z'"),
         ([(1, 1)], "itself"),
+        (nx.path_graph([1, 2, 3]), "nodes 3"),
+        (nx.path_graph("CAB"), "'C'"),
         ([1, 2], "list of pairs"),
     ]:
         with pytest.raises(ebm.InputError, match=message):

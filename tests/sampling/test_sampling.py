@@ -124,3 +124,9 @@ def test_annealed_errors_are_calibrated_on_a_large_rbm():
 def test_bad_questions(options, message):
     with pytest.raises(ebm.InputError, match=message):
         ebm.sample(ZOO["ising"].model, ZOO["ising"].params, **options)
+
+
+def test_one_stuck_case_among_many_warns():
+    model = ebm.Model(lambda p, x, y: -p * y * (2 * x - 1).sum() ** 2, 1.0, [2] * 12, conditional=True)
+    with pytest.warns(ebm.FitWarning, match="not mixed"):
+        ebm.marginals(model, 1.0, y=np.r_[0.25, np.linspace(0, 0.01, 199)], method="gibbs")
