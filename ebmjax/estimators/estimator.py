@@ -52,7 +52,11 @@ class Estimator:
         """The name from which `as_estimator` gives it back, if there is one."""
         if self.name == "power" and getattr(self.transfer, "function", None) is transfers.power_transfer:
             return f"power={float(self.transfer.args[0])!r}"  # type: ignore[union-attr]
-        return self.name if NAMED.get(self.name) is self else None
+        return self.name if self._is_named else None
+
+    @property
+    def _is_named(self) -> bool:
+        return NAMED.get(self.name) is self
 
     def _check(self, model: Model, y: Any) -> None:
         """Raise `InputError` if it cannot serve this model. `y` is one row of y."""

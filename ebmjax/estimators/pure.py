@@ -18,7 +18,7 @@ from ..engine import sandwich as sandwiches
 from ..engine.objective import score_function, total, total_hessian
 from ..engine.reduction import Rows, map_rows
 from ..errors import InputError
-from ..models import Model
+from ..models.model import Model, check_model
 from .estimator import Estimator, as_estimator
 from .row_function import Criterion, Row
 
@@ -110,8 +110,7 @@ def _apply(
 
 def flat_parameters(model: Model, params: Any) -> Array:
     """θ as a JAX vector of floats."""
-    if not isinstance(model, Model):
-        raise InputError(f"The first argument must be a Model, such as Ising(4), not {model!r}.")
+    check_model(model)
     theta = jnp.asarray(model.flatten(params))
     return theta if jnp.issubdtype(theta.dtype, jnp.floating) else theta.astype(float)
 
@@ -126,8 +125,7 @@ def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array,
             f"x must be numbers of shape [N, {len(sizes)}] or [{len(sizes)}], but it is {x.dtype} of shape {x.shape}. "
             "To turn labels into states, use fit.encode(table)."
         )
-    if model.conditional != (y is not None):
-        raise InputError("This model is conditional: pass y." if y is None else "This model takes no y.")
+    model._expect_y(y)
     single = x.ndim == 1
     x = x[None] if single else x
     if y is not None:

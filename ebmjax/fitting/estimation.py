@@ -5,7 +5,6 @@ from typing import ClassVar, NamedTuple
 from ..engine.progress import Progress
 from ..engine.solvers import Status
 from ..estimators import Estimator
-from ..estimators.estimator import NAMED
 from .diagnosis import Verdict
 from .problem import Problem
 from .solving import Options, Solution, is_affordable, solve
@@ -31,11 +30,10 @@ class Procedure:
 def estimate(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Outcome:
     """Maximise one criterion, and judge where that ended."""
     count = estimator.neighborhood.count(problem.model.sizes)
-    proven = NAMED.get(estimator.name) is estimator
     solution = (solve_stochastic if options.stochastic else solve)(problem, estimator, options, progress)
     for retries in (2, 1, 0):
         objective = problem.objective(estimator)
-        sandwich = Sandwich(problem, objective, solution, count, proven)
+        sandwich = Sandwich(problem, objective, solution, count, estimator._is_named)
         form = is_affordable(problem, objective) and solution.status != Status.MAX_STEPS
         verdict = sandwich.judge(form if options.covariance is None else options.covariance)
         # A nonlinear energy's parameters may have had quite another scale at the start, and so look flat by it.

@@ -26,10 +26,7 @@ def model_and_table(
         raise InputError("model_options is for a model given by name. Pass them to the model's constructor.")
     else:
         table = build_table(read_table(data), sizes=model.sizes, labels=model.labels, ordered=model._ordered, **reading)
-    if model.conditional != (table.y is not None):
-        raise InputError(
-            "This model is conditional: pass y." if table.y is None else "This model takes no y or features."
-        )
+    model._expect_y(table.y)
     if table.y is not None:
         model._check(table.y[0])
         if model.features and table.features and model.features != table.features:

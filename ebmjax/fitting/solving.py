@@ -159,7 +159,7 @@ def _descend(
     if newton_only:
         return run("newton", newton, theta, options.max_steps or _NEWTON_STEPS)
     theta = theta.copy()
-    for cell in problem.empty_cells if NAMED.get(estimator.name) is estimator and not moved else ():
+    for cell in problem.empty_cells if estimator._is_named and not moved else ():
         theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
     # Before Newton's method, L-BFGS need only come close, and may leave separation to it.
     loose, settled = (max(tol, 1e-3 * math.sqrt(scale.grain)), np.inf) if finish else (tol, 1e-3)

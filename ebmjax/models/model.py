@@ -172,6 +172,10 @@ class Model:
             outside_traces(partial(check_energy, self), y)
             self._checked.add(shape)
 
+    def _expect_y(self, y: Any) -> None:
+        if self.conditional != (y is not None):
+            raise InputError("This model is conditional: pass y." if y is None else "This model takes no y or features.")
+
     def _is_linear(self, y: Any) -> bool:
         """Whether the energy is provably linear in θ: its traced gradient never reads θ. `y` is one row of y."""
         x = np.zeros(len(self.sizes), np.float32)
@@ -203,6 +207,11 @@ jax.tree_util.register_static(Model)
 @jax.jit
 def _energy_gradient(model: Model, theta: Array, x: Array, y: Any) -> Array:
     return jax.grad(lambda theta: model._energy(model.unflatten(theta), x, y))(theta)
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        raise InputError(f"The first argument must be a Model, such as Ising(4), not {model!r}.")
 
 
 def site_sizes(sizes: Iterable[int]) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from jax import Array, lax
 from ..data.table import distinct_rows
 from ..engine.precision import precision, working_dtype
 from ..errors import FitWarning, InputError, unknown
-from ..models import Model
+from ..models.model import Model, check_model
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 from .gibbs import r_hat, run_chains
 
@@ -109,14 +109,12 @@ def _logits(model: Model, sizes: tuple[int, ...], theta: Array, clamp: Array, fr
 @contextmanager
 def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
     """The validated question, inside the host layer's precision scope."""
-    if not isinstance(model, Model):
-        raise InputError(f"The first argument must be a Model, such as Ising(4), not {model!r}.")
+    check_model(model)
     dtype = working_dtype(None)
     theta, states = np.asarray(model.flatten(params), dtype), _clamp_states(model, clamp)
     if not np.isfinite(theta).all():
         raise InputError("The parameters must be finite.")
-    if model.conditional != (y is not None):
-        raise InputError("This model is conditional: pass y." if y is None else "This model takes no y.")
+    model._expect_y(y)
     single, states = y is None and states.ndim == 1, np.atleast_2d(states)
     if y is not None:
         y = np.asarray(y)
