@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test notebooks lint bench clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/ebmjax demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile
+
+notebooks: $(VENV)/.has-notebooks
+	ls notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" xargs -P 2 -n 1 $(BIN)/jupyter-execute --timeout 300 $(SAVE)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

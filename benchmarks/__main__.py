@@ -14,6 +14,7 @@ BENCHMARKS = {
     "process": "speed",
     "coverage": "coverage",
     **dict.fromkeys(["crf", "lattice", "spikes", "non_local", "rbm", "neural"], "models"),
+    **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
 }
 
 names = sys.argv[1:] or list(BENCHMARKS)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import os
 
+    from . import theory
     from .data import Coding, read_table, rochdale
     from .errors import FitWarning, InputError
     from .estimators import (
@@ -30,6 +31,18 @@ if TYPE_CHECKING:
     from .fitting import SML, Estimates, Fit, NonLocal, fit
     from .models import CRF, RBM, Boltzmann, Ising, KPairwise, LogLinear, Model, Ordinal, Potts, ThreeSiteMachine
     from .sampling import Approximation, entropy, gibbs_step, log_partition, marginals, most_probable, sample
+    from .theory import (
+        asymptotics,
+        bounds,
+        check_derivatives,
+        compare,
+        design_transfer,
+        efficiency,
+        influence,
+        simulate,
+        stochastic_variance,
+        sweep,
+    )
 
 __version__ = "0.1.0"
 
@@ -54,14 +67,21 @@ __all__ = [
     "Potts",
     "ThreeSiteMachine",
     "Transfer",
+    "asymptotics",
+    "bounds",
+    "check_derivatives",
+    "compare",
     "composite",
     "conditionals",
     "contrastive",
     "criterion",
+    "design_transfer",
+    "efficiency",
     "entropy",
     "fit",
     "gibbs_step",
     "hessian",
+    "influence",
     "load",
     "log_odds",
     "log_partition",
@@ -76,14 +96,20 @@ __all__ = [
     "sample",
     "sandwich",
     "scores",
+    "simulate",
+    "stochastic_variance",
+    "sweep",
+    "theory",
 ]
 
 # In import order, so that a name costs no more than its own layer.
-_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting"]
+_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting", "theory"]
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
+        if name in _HOMES:
+            return import_module(f".{name}", __name__)
         for home in _HOMES:
             module = import_module(f".{home}", __name__)
             if name in module.__all__:

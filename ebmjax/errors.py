@@ -19,6 +19,13 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def inert(cell: object) -> object:
+    """A CSV cell that a spreadsheet will not run as a formula, nor a terminal as a command."""
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.startswith(("=", "+", "-", "@")) + printable(cell)
+
+
 def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
     """The first few items and a count of the rest."""
     texts = [str(item) for item in items]

@@ -6,7 +6,17 @@ from pathlib import Path
 import ebmjax as ebm
 
 ROOT = Path(ebm.__file__).parent
-LAYERS = {"errors": 0, "data": 1, "engine": 1, "models": 1, "sampling": 2, "estimators": 3, "fitting": 4, "cli": 5}
+LAYERS = {
+    "errors": 0,
+    "data": 1,
+    "engine": 1,
+    "models": 1,
+    "sampling": 2,
+    "estimators": 3,
+    "fitting": 4,
+    "theory": 5,
+    "cli": 7,
+}
 
 
 def test_imports_run_one_way():

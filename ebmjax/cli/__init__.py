@@ -10,7 +10,7 @@ import typer
 
 from .. import __version__
 from ..errors import FitWarning, InputError, printable
-from . import demo, fit, sample, score
+from . import demo, efficiency, fit, sample, score, sweep, verify
 
 app = typer.Typer(
     help="Fit discrete energy-based models, with sandwich standard errors.\n\n"
@@ -24,6 +24,9 @@ app = typer.Typer(
 app.command("fit")(fit.run)
 app.command("sample")(sample.run)
 app.command("score")(score.run)
+app.command("efficiency")(efficiency.run)
+app.command("sweep")(sweep.run)
+app.command("verify")(verify.run)
 app.command("demo")(demo.run)
 
 

@@ -1,34 +1,31 @@
 """`ebmjax fit`."""
 
 import math
-import os
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from ..errors import InputError
 from . import options
 from .options import option
 from .output import print_json, print_notes, strict
 
 # Up to this many parameters, standard errors take seconds and are computed unless --no-se says otherwise.
 _DEFAULT_SE_SIZE = 6_000
-_MODELS = "ising, potts, ordinal, crf, rbm, boltzmann, kpairwise, three-site, or FILE.py:NAME for your own."
-_ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal or sml."
+_ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal, sml, or FILE.py:NAME for your own."
 
 
 def run(
     file: options.File,
-    model: Annotated[str, typer.Option(help=_MODELS, metavar="NAME")] = "ising",
+    model: options.ModelName = "ising",
     estimator: Annotated[str, typer.Option(help=_ESTIMATORS, metavar="NAME")] = "pl",
-    features: Annotated[list[str] | None, option("The columns of y, for a conditional model.", "A,B")] = None,
-    hidden: Annotated[int | None, option("An RBM's number of hidden units.", "N")] = None,
-    fields: Annotated[bool | None, option("Whether an RBM's visible sites have fields. Default: they do.")] = None,
-    order: Annotated[int | None, option("A Boltzmann machine's order.", "N")] = None,
+    features: options.Features = None,
+    hidden: options.Hidden = None,
+    fields: options.Fields = None,
+    order: options.Order = None,
     gauge: Annotated[str | None, option("A Potts model's gauge: reference or full.", "NAME")] = None,
-    graph: Annotated[str | None, option("Couple only these pairs: two column names a line.", "FILE")] = None,
-    tied: Annotated[str | None, option("Share one value among all fields, couplings or both.", "WHAT")] = None,
+    graph: options.Graph = None,
+    tied: options.Tied = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
     counts: options.Counts = None,
@@ -40,7 +37,7 @@ def run(
     delimiter: options.Delimiter = None,
     skip: options.Skip = 0,
     sheet: options.Worksheet = None,
-    l2: Annotated[float | None, option("Penalise all parameters but the fields by X·‖θ‖².", "X")] = None,
+    l2: options.L2 = None,
     l2_fields: Annotated[float | None, option("Penalise the fields by X·‖θ‖².", "X")] = None,
     seed: options.Seed = 0,
     tol: Annotated[float | None, option("The Newton decrement at which to stop.", "X")] = None,
@@ -56,29 +53,20 @@ def run(
     from ..data.container import check_writable
 
     if out is not None:
-        if os.path.exists(out) and os.path.exists(file) and os.path.samefile(out, file):
-            raise InputError(f"--out would overwrite the table {file!r}. Choose another path.")
-        check_writable(out)
+        check_writable(out, sparing=[file])
     table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet)
 
     from ..fitting import fit
 
-    chosen = {"hidden": hidden, "fields": fields, "order": order, "gauge": gauge, "tied": tied == "both" or tied}
-    chosen["graph"] = graph and options.read_graph(graph, table.names)  # type: ignore[assignment]
+    shape = {"hidden": hidden, "fields": fields, "order": order, "gauge": gauge}
     fitter = partial(
         fit,
         options.find_model(model),
         table,
-        estimator,
-        model_options={name: value for name, value in chosen.items() if value is not None},
-        y=options.column_names(features, table.names),
+        options.find_estimator(estimator),
+        model_options=options.model_options(table.names, graph, tied, **shape),
+        **options.reading(table.names, features, columns, ignore, counts, weights, na, levels),
         seed=seed,
-        columns=options.column_names(columns, table.names),
-        ignore=options.column_names(ignore, table.names),
-        counts=counts,
-        weights=weights,
-        na=options.split(na),
-        levels=options.parse_levels(levels, table.names),
         missing=missing,
         l2=l2 if l2_fields is None else {"*": l2 or 0, "fields": l2_fields},
         tol=tol,

@@ -12,11 +12,29 @@ from ..errors import InputError
 if TYPE_CHECKING:
     from ..fitting import Fit
 
+_MOST_SITES = 1000
+
 
 def option(text: str, metavar: str | None = None) -> Any:
     return typer.Option(help=text, metavar=metavar, show_default=False)
 
 
+MODELS = "ising, potts, ordinal, crf, rbm, boltzmann, kpairwise, three-site, or FILE.py:NAME for your own."
+_ESTIMATORS = "Any of ml, pl, rm, gsm, mpf, composite, power=ALPHA, or FILE.py:NAME for your own."
+
+ModelName = Annotated[str, typer.Option(help=MODELS, metavar="NAME")]
+Estimators = Annotated[list[str] | None, typer.Option("--estimators", "--estimator", help=_ESTIMATORS, metavar="A,B")]
+Features = Annotated[list[str] | None, option("The columns of y, for a conditional model.", "A,B")]
+Hidden = Annotated[int | None, option("An RBM's number of hidden units.", "N")]
+Fields = Annotated[bool | None, option("Whether an RBM's visible sites have fields. Default: they do.")]
+Order = Annotated[int | None, option("A Boltzmann machine's order.", "N")]
+Graph = Annotated[str | None, option("Couple only these pairs: two column names a line.", "FILE")]
+Tied = Annotated[str | None, option("Share one value among all fields, couplings or both.", "WHAT")]
+Sites = Annotated[int | None, option("A built-in model's number of sites. Default: 4.", "N")]
+States = Annotated[int | None, option("The states per site of a Potts or ordinal model. Default: 3.", "N")]
+FeatureCount = Annotated[int | None, option("A conditional model's number of features. Default: 2.", "N")]
+L2 = Annotated[float | None, option("Penalise all parameters but the fields by X·‖θ‖².", "X")]
+Sweeps = Annotated[int, typer.Option(help="Gibbs sweeps of burn-in.", metavar="N")]
 File = Annotated[
     str, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx or npy, gzipped or not; - for standard input.")
 ]
@@ -66,22 +84,87 @@ def column_names(values: list[str] | None, names: list[str]) -> list[str] | None
     return chosen
 
 
-def find_model(name: str) -> Any:
-    """A built-in model's name as it is, or for FILE.py:NAME the `Model` that the file defines."""
+def reading(
+    names: list[str], features: Any, columns: Any, ignore: Any, counts: Any, weights: Any, na: Any, levels: Any
+) -> dict[str, Any]:
+    """`fit`'s keywords about a table with these column names."""
+    chosen = {"y": features, "columns": columns, "ignore": ignore}
+    roles = {role: column_names(values, names) for role, values in chosen.items()}
+    return {**roles, "counts": counts, "weights": weights, "na": split(na), "levels": parse_levels(levels, names)}
+
+
+def model_options(names: list[str], graph: str | None, tied: str | None, **others: Any) -> dict[str, Any]:
+    chosen = {**others, "graph": graph and read_graph(graph, names), "tied": tied == "both" or tied}
+    return {name: value for name, value in chosen.items() if value is not None}
+
+
+def _from_file(name: str, kind: type) -> Any:
+    """A built-in's name as it is, or for FILE.py:NAME the object that the file defines."""
     path, _, variable = name.rpartition(":")
     if not path.endswith(".py"):
         return name
-    from ..models import Model
-
     try:
-        model = runpy.run_path(path).get(variable)
+        found = runpy.run_path(path).get(variable)
     except InputError:
         raise
     except Exception as error:  # the user's own code
         raise InputError(f"Running {path!r} failed: {type(error).__name__}: {error}") from None
-    if not isinstance(model, Model):
-        raise InputError(f"{path!r} defines no Model called {variable!r}.")
-    return model
+    if not isinstance(found, kind):
+        raise InputError(f"{path!r} defines no {kind.__name__} called {variable!r}.")
+    return found
+
+
+def find_model(name: str) -> Any:
+    from ..models import Model
+
+    return _from_file(name, Model)
+
+
+def find_estimator(name: str) -> Any:
+    from ..estimators import Estimator
+
+    return _from_file(name, Estimator)
+
+
+def find_estimators(values: list[str] | None, default: str) -> dict[str, Any]:
+    """By label: a built-in's name, or the NAME of FILE.py:NAME if that is free."""
+    from ..estimators.estimator import as_estimator
+
+    names = list(dict.fromkeys(name.strip() for name in split(values) or default.split(",")))
+    short = [name.rpartition(":")[2] for name in names]
+    labels = [label if short.count(label) == 1 else name for label, name in zip(short, names, strict=True)]
+    return {label: as_estimator(find_estimator(name)) for label, name in zip(labels, names, strict=True)}
+
+
+def sized_model(
+    name: str, sites: int | None, states: int | None, features: int | None, shape: dict[str, Any], seed: int
+) -> tuple[Any, Any]:
+    """A model that has no table to size it, and four random rows of y if it is conditional."""
+    import numpy as np
+
+    from ..fitting.naming import built_in
+    from ..models.builtin import TableShape
+    from ..sampling.query import check_counts
+
+    given = {"sites": sites, "states": states, "features": features}
+    check_counts(seed=seed, **{flag: value for flag, value in given.items() if value is not None})
+    if max(sites or 0, features or 0) > _MOST_SITES:
+        raise InputError(f"--sites and --features may be at most {_MOST_SITES:,}.")
+    model, shape = find_model(name), {flag: value for flag, value in shape.items() if value is not None}
+    y = np.random.default_rng(seed).normal(size=(4, features or 2))
+    if isinstance(model, str):
+        defaults = {"rbm": {"hidden": 2}, "boltzmann": {"order": min(3, sites or 3)}}.get(model.lower(), {})
+        kind = built_in(model, defaults | shape)
+        if (states or 2) > kind._most_levels:
+            raise InputError(f"The model {model} has at most {kind._most_levels} states a site. Try potts or ordinal.")
+        d = sites or (3 if kind.kind == "three-site" else 4)
+        every_count = np.tri(d + 1, d, -1, np.int8)
+        model = kind._for_table(
+            TableShape([states or min(3, kind._most_levels)] * d, every_count, y), **defaults | shape
+        )
+    elif sites or states or shape:
+        raise InputError("Your own model has its own sizes. Leave out --sites, --states, --hidden and --order.")
+    return model, y if model.conditional else None
 
 
 def read_graph(path: str, names: list[str]) -> list[tuple[str, str]]:

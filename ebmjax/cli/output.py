@@ -1,5 +1,6 @@
 """Results to standard output, and notes to standard error."""
 
+import codecs
 import csv
 import json
 import math
@@ -8,11 +9,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import typer
 
-from ..errors import FitWarning, printable
+from ..errors import FitWarning, inert, printable
 
 if TYPE_CHECKING:
     from ..fitting import Fit
@@ -21,6 +22,15 @@ if TYPE_CHECKING:
 def strict(value: Any) -> Any:
     """A number as JSON can hold it: null in place of NaN and infinity."""
     return float(value) if math.isfinite(value) else None
+
+
+def plain(value: Any) -> Any:
+    """Nested lists and dicts with `strict` numbers."""
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value if value is None or isinstance(value, str | int) else strict(value)
 
 
 def print_json(result: dict[str, Any]) -> None:
@@ -32,17 +42,20 @@ def print_notes(notes: Iterable[str]) -> None:
         print(f"Note: {printable(note)}", file=sys.stderr)
 
 
-def _inert(cell: Any) -> Any:
-    """Text that a spreadsheet will not run as a formula, nor a terminal as a command."""
-    if not isinstance(cell, str):
-        return cell
-    return "'" * cell.startswith(("=", "+", "-", "@")) + printable(cell)
+def _csv(file: IO[str], names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    csv.writer(file, lineterminator="\n").writerows(map(inert, row) for row in chain([names], rows))
+    file.flush()
 
 
 def print_csv(names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows(map(_inert, row) for row in chain([names], rows))
-    sys.stdout.flush()
+    _csv(sys.stdout, names, rows)
+
+
+def write_csv(path: str, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    from ..data.container import atomic_writer
+
+    with atomic_writer(path) as file:
+        _csv(codecs.getwriter("utf-8")(file), names, rows)  # type: ignore[arg-type]
 
 
 @contextmanager

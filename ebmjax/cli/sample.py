@@ -16,7 +16,7 @@ def run(
     clamp: Annotated[list[str] | None, option("Hold a variable at a label. Repeatable.", "COL=LABEL")] = None,
     features: Annotated[str | None, option("For a conditional model, a table of y: one draw per row.", "FILE")] = None,
     method: Annotated[str, typer.Option(help="auto, exact or gibbs.", metavar="NAME")] = "auto",
-    sweeps: Annotated[int, typer.Option(help="Gibbs sweeps of burn-in.", metavar="N")] = 200,
+    sweeps: options.Sweeps = 200,
     seed: options.Seed = 0,
     model: options.OwnModel = None,
     as_json: options.Json = False,

@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -43,8 +43,11 @@ def _target(path: PathLike) -> Path:
     return target
 
 
-def check_writable(path: PathLike) -> None:
-    """Find an unwritable path now, and not after a long fit."""
+def check_writable(path: PathLike, sparing: Iterable[PathLike | None] = ()) -> None:
+    """Find an unwritable path now, and not after a long fit. `sparing` are inputs, which it must not be."""
+    for source in sparing:
+        if source is not None and os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
+            raise InputError(f"--out would overwrite the table {str(source)!r}. Choose another path.")
     try:
         trial = _beside(_target(path))
         trial.touch(exist_ok=False)

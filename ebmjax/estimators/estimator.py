@@ -58,12 +58,24 @@ class Estimator:
     def _is_named(self) -> bool:
         return NAMED.get(self.name) is self
 
+    @property
+    def _is_likelihood(self) -> bool:
+        """Whether it is `ml`, under any name."""
+        whole = self.neighborhood == neighborhoods.everything()
+        return whole and getattr(self.transfer, "function", None) is transfers.LOG.function
+
     def _check(self, model: Model, y: Any) -> None:
         """Raise `InputError` if it cannot serve this model. `y` is one row of y."""
         self.neighborhood.check(model, y)
         count = self.neighborhood.count(model.sizes)
         if isinstance(self.transfer, PerComponent) and len(self.transfer.choice) != count:
             raise InputError(f"There are {count} components but {len(self.transfer.choice)} transfers. Give one each.")
+
+    def _is_consistent(self, sizes: tuple[int, ...]) -> bool:
+        """Whether its expected score is provably zero at the true parameters of every model on these sites."""
+        function = getattr(self.transfer, "function", None)
+        suits = function is transfers.LOG.function or (function in FOR_PAIRS and self.neighborhood.pairs_only(sizes))
+        return bool(suits and self.neighborhood.partitions(sizes))
 
     def _doubts(self, sizes: tuple[int, ...]) -> list[str]:
         """Why it is inconsistent on these sites, where that is known."""

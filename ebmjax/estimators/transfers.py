@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -43,6 +44,16 @@ class Transfer:
             raise InputError(f"A transfer must return one number for one ratio, but it returned {terms.shape[1:]}.")
         return jnp.where(ratio.active, terms, 0).astype(value.dtype)
 
+    def value(self, r: Any) -> Array:
+        """g(R) at each of these ratios."""
+        t = jax.scipy.special.logit(jnp.asarray(r, float))
+        return self(Ratio.from_log_odds(t.ravel())).reshape(t.shape)
+
+    def weight(self, r: Any) -> Array:
+        """w(R) = R·g′(R): the weight of a component's score, where the logarithm's is 1."""
+        r = jnp.asarray(r, float)
+        return jax.jvp(self.value, (r,), (r,))[1]
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -67,34 +78,54 @@ class PerComponent:
         return total
 
 
+def _integral_of(slope: Callable[[Array, Any], Array], points: int) -> Any:
+    """g(t, shape) with g(0) = 0, from dg/dt. Only line searches need its value; its derivatives in t are exact."""
+
+    def integral(t: Array, shape: Any) -> Array:
+        # Gauss–Legendre in u, with t = 2·sinh(u), which keeps nodes near the bend however large t is.
+        nodes, weights = (a.astype(t.dtype) for a in np.polynomial.legendre.leggauss(points))
+        half = jnp.arcsinh(t / 2) / 2
+        grown = jnp.exp(half * (nodes + 1))
+        return half * (slope(grown - 1 / grown, shape) * (grown + 1 / grown)) @ weights
+
+    function: Any = jax.custom_jvp(integral)
+
+    def jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        (t, shape), (dt, dshape) = primals, tangents
+        change = jnp.zeros_like(t) if isinstance(dt, SymbolicZero) else dt * slope(t, shape)
+        if not isinstance(dshape, SymbolicZero):
+            change += jax.jvp(partial(integral, t), (shape,), (dshape,))[1]
+        return function(t, shape), change
+
+    function.defjvp(jvp, symbolic_zeros=True)
+    return function
+
+
 def _power_slope(t: Array, alpha: Any) -> Array:
     """dg/dt = (R(1−R))^α·(1−R)."""
     return jnp.exp((2 * alpha + 1) * log_sigmoid(-t) + alpha * t)
 
 
-@jax.custom_jvp
-def power_transfer(t: Array, alpha: Any) -> Array:
-    """The integral of `_power_slope` from even odds. Only line searches need it; derivatives in t are exact."""
-    return _power_integral(t, alpha)
+def series_log_weight(t: Array, shape: Array) -> Array:
+    """log w = Σ_k c_k·(T_k(2u − 1) − T_k(−1)) for Chebyshev's T_k, with u = t²/(t² + s²) and `shape` = (s, c_1, c_2…).
+
+    It is smooth, even in t, 0 at even odds and constant in the tails. With c = 0 the transfer is the logarithm.
+    """
+    shape = jnp.asarray(shape, t.dtype)
+    z = 1 - 2 / (1 + (t / shape[0]) ** 2)
+    before, now, total = jnp.ones_like(z), z, jnp.zeros_like(z)
+    for k in range(1, len(shape)):
+        before, now, total = now, 2 * z * now - before, total + shape[k] * (now - (-1) ** k)
+    return total
 
 
-def _power_integral(t: Array, alpha: Any) -> Array:
-    # Gauss–Legendre in u, with t = 2·sinh(u), which keeps nodes near the bend however large t is.
-    nodes, weights = (a.astype(t.dtype) for a in np.polynomial.legendre.leggauss(40))
-    half = jnp.arcsinh(t / 2) / 2
-    grown = jnp.exp(half * (nodes + 1))
-    return half * (_power_slope(grown - 1 / grown, alpha) * (grown + 1 / grown)) @ weights
+def _series_slope(t: Array, shape: Array) -> Array:
+    """dg/dt = w·(1−R)."""
+    return jnp.exp(series_log_weight(t, shape) + log_sigmoid(-t))
 
 
-def _power_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (t, alpha), (dt, dalpha) = primals, tangents
-    change = jnp.zeros_like(t) if isinstance(dt, SymbolicZero) else dt * _power_slope(t, alpha)
-    if not isinstance(dalpha, SymbolicZero):
-        change += jax.jvp(lambda a: _power_integral(t, a), (alpha,), (dalpha,))[1]
-    return power_transfer(t, alpha), change
-
-
-power_transfer.defjvp(_power_jvp, symbolic_zeros=True)
+power_transfer = _integral_of(_power_slope, 40)
+series_transfer = _integral_of(_series_slope, 64)
 
 
 def _identity(log_r: Array) -> Array:
@@ -119,4 +150,4 @@ SCORE_MATCHING = Transfer.from_log_odds(_score_matching)
 PROBABILITY_FLOW = Transfer.from_log_odds(_probability_flow, concave=True)
 
 # Consistent on pairs, and known not to be on larger sets.
-FOR_PAIRS = (_ratio_matching, _score_matching, _probability_flow, power_transfer)
+FOR_PAIRS = (_ratio_matching, _score_matching, _probability_flow, power_transfer, series_transfer)

@@ -36,7 +36,7 @@ def diagnose(problem: Problem, objective: Objective, solution: Solution, bread: 
     concerned = np.zeros(model.size, bool)
     near = status not in (Status.MAX_STEPS, Status.STALLED) or solution.decrement**2 < 1e-3 * problem.scale.grain
     if near and bread is not None and bread.flat.size:
-        concerned[free] = _loaded(bread.flat * problem.scale.unit[free, None], problem.dtype)
+        concerned[free] = loaded(bread.flat * problem.scale.unit[free, None], problem.dtype)
         status = _probe(problem, objective, solution, bread) if np.isfinite(solution.value) else Status.SINGULAR
     elif status == Status.SINGULAR:  # the solver's test is the coarser one
         status = Status.CONVERGED if solution.decrement < solution.tol else Status.STALLED
@@ -60,7 +60,7 @@ def diagnose(problem: Problem, objective: Objective, solution: Solution, bread: 
     return Verdict(status, concerned if sound else free, tuple(notes))
 
 
-def _loaded(directions: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def loaded(directions: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Which parameters take part in these directions, beyond rounding error."""
     return np.linalg.norm(np.linalg.qr(directions)[0], axis=1) > (1e-4 if dtype == np.float64 else 3e-3)
 

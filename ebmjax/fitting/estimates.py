@@ -29,7 +29,25 @@ def frozen(array: Any) -> np.ndarray:
     return view
 
 
-class Estimates:
+def check_level(level: float) -> None:
+    if not 0.5 <= level < 1:
+        raise InputError(f"level is the coverage, at least 0.5 and below 1, such as 0.95; got {level!r}.")
+
+
+class Result:
+    """An object whose attributes and arrays cannot be changed."""
+
+    def __init__(self, **attributes: Any) -> None:
+        self.__setstate__(attributes)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update({name: frozen(v) if isinstance(v, np.ndarray) else v for name, v in attributes.items()})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A result cannot be changed, so {name!r} cannot be set.")
+
+
+class Estimates(Result):
     """Immutable, flat and aligned: `names`, `theta`, `se` and `cov`.
 
     A standard error is NaN where none can be trusted, and 0 for a fixed parameter.
@@ -40,15 +58,6 @@ class Estimates:
     _uncertainty: Uncertainty
     _names: tuple[str, ...]
     _heading: tuple[str, ...]
-
-    def __init__(self, **attributes: Any) -> None:
-        self.__setstate__(attributes)
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update({name: frozen(v) if isinstance(v, np.ndarray) else v for name, v in attributes.items()})
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError(f"A result cannot be changed, so {name!r} cannot be set.")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {printable(self._heading[0])}>"
@@ -69,8 +78,7 @@ class Estimates:
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Normal confidence intervals, [P, 2]."""
-        if not 0.5 <= level < 1:
-            raise InputError(f"level is the coverage, at least 0.5 and below 1, such as 0.95; got {level!r}.")
+        check_level(level)
         return self.theta[:, None] + NormalDist().inv_cdf((1 + level) / 2) * self.se[:, None] * [-1, 1]
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
@@ -101,7 +109,7 @@ class Estimates:
         remarks = list(self.notes) if notes else []
         if notes and se is None and "se" not in columns:
             remarks.append("Standard errors have not been computed: use .se or summary(se=True).")
-        table = _aligned([["parameter", *map(printable, self.names)], *cells])
+        table = aligned([["parameter", *map(printable, self.names)], *cells])
         footer = ["", *(f"Note: {printable(remark)}" for remark in remarks)] if remarks else []
         return Text("\n".join([*map(printable, self._heading), "", *table, *footer]))
 
@@ -122,7 +130,7 @@ def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
-def _aligned(columns: Sequence[Sequence[str]]) -> list[str]:
+def aligned(columns: Sequence[Sequence[str]]) -> list[str]:
     """Lines with the first column set left and the others right."""
     widths = [max(map(_width, column)) for column in columns]
     return [

@@ -8,18 +8,19 @@ from ..data import read_table
 from ..data.table import Table, build_table
 from ..errors import InputError, unknown
 from ..models import BUILT_IN, Model
-from ..models.builtin import TableShape
+from ..models.builtin import BuiltIn, TableShape
 from ..models.graphs import edge_list
 
+READING = ("columns", "ignore", "na", "levels", "counts", "weights", "y")  # the keywords of `fit` about the table
 _FROM_TABLE = {"d", "sizes", "features"}
 
 
 def model_and_table(
     model: Any, options: Mapping[str, Any] | None, data: Any, reading: dict[str, Any]
 ) -> tuple[Model, Table]:
-    """`reading` holds `fit`'s keywords about the table. The model returned is labelled from it."""
+    """`reading` holds the keywords of `READING`. The model returned is labelled from it."""
     if isinstance(model, str):
-        model, table = _by_name(model.lower(), dict(options or {}), data, reading)
+        model, table = _by_name(model, dict(options or {}), data, reading)
     elif not isinstance(model, Model):
         raise InputError(f'fit takes the model first, as in fit("ising", table); got a {type(model).__name__}.')
     elif options:
@@ -37,7 +38,9 @@ def model_and_table(
     ), table
 
 
-def _by_name(name: str, options: dict[str, Any], data: Any, reading: dict[str, Any]) -> tuple[Model, Table]:
+def built_in(name: str, options: Mapping[str, Any]) -> type[BuiltIn]:
+    """The class with this name, once the options are found to suit it."""
+    name = name.lower()
     if name not in BUILT_IN:
         raise unknown("model", name, BUILT_IN)
     kind = BUILT_IN[name]
@@ -49,7 +52,11 @@ def _by_name(name: str, options: dict[str, Any], data: Any, reading: dict[str, A
     for option, parameter in accepted.items():
         if option not in options and parameter.default is parameter.empty:
             raise InputError(f"The model {name} needs --{option} N (model_options={{{option!r}: N}}).")
-    sheet = read_table(data)
+    return kind
+
+
+def _by_name(name: str, options: dict[str, Any], data: Any, reading: dict[str, Any]) -> tuple[Model, Table]:
+    kind, sheet = built_in(name, options), read_table(data)
     table = build_table(sheet, most_levels=kind._most_levels, ordered=kind._ordered, **reading)
     if options.get("graph") is not None:
         # Nodes refer to the columns on offer, so that leaving out a constant one renumbers nothing.

@@ -65,7 +65,8 @@ class Layout:
         theta = theta if isinstance(theta, jax.Array) else np.asarray(theta)
         if theta.shape != self.start.shape:
             raise InputError(f"theta has shape {theta.shape}, but the model has {self.start.size} parameters.")
-        parts = (theta[span].reshape(shape) for span, shape in zip(self.spans, self.shapes, strict=True))
+        pieces = theta.__array_namespace__().split(theta, [span.start for span in self.spans[1:]])
+        parts = (piece.reshape(shape) for piece, shape in zip(pieces, self.shapes, strict=True))
         return self.treedef.unflatten(
             (self.static[i] if static else None) if i in self.static else next(parts)
             for i in range(self.treedef.num_leaves)

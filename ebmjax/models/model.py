@@ -1,6 +1,7 @@
 """`Model`: an energy, its parameters and the states of its sites."""
 
 import copy
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -174,12 +175,21 @@ class Model:
 
     def _expect_y(self, y: Any) -> None:
         if self.conditional != (y is not None):
-            raise InputError("This model is conditional: pass y." if y is None else "This model takes no y or features.")
+            raise InputError(
+                "This model is conditional: pass y." if y is None else "This model takes no y or features."
+            )
+
+    def _gradient_jaxpr(self, y: Any) -> Any:
+        x = np.zeros(len(self.sizes), np.float32)
+        return _energy_gradient.trace(self, np.zeros(self.size, np.float32), x, y).jaxpr.jaxpr
+
+    def _uses_lapack(self, y: Any) -> bool:
+        """Whether the energy factors a matrix. `y` is one row of y."""
+        return bool(re.search(r"= (cholesky|eigh?|lu|qr|svd|triangular_solve)\b", str(self._gradient_jaxpr(y))))
 
     def _is_linear(self, y: Any) -> bool:
         """Whether the energy is provably linear in θ: its traced gradient never reads θ. `y` is one row of y."""
-        x = np.zeros(len(self.sizes), np.float32)
-        jaxpr = _energy_gradient.trace(self, np.zeros(self.size, np.float32), x, y).jaxpr.jaxpr
+        jaxpr = self._gradient_jaxpr(y)
         tainted = {id(jaxpr.invars[0])}
         for eqn in jaxpr.eqns:
             if any(id(variable) in tainted for variable in eqn.invars):

@@ -75,6 +75,13 @@ class Union(Neighborhood, holds_arrays=True):
     def partitions(self, sizes: tuple[int, ...]) -> bool | None:
         return False if False in (self.first.partitions(sizes), self.second.partitions(sizes)) else None
 
+    def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
+        both = [part.members(sizes, x, slice(None)) for part in (self.first, self.second)]
+        width = max(mask.shape[1] for _, mask in both)
+        others = jnp.concatenate([jnp.pad(a, [(0, 0), (0, width - a.shape[1]), (0, 0)]) for a, _ in both])
+        mask = jnp.concatenate([jnp.pad(a, [(0, 0), (0, width - a.shape[1])]) for _, a in both])
+        return others[components], mask[components]
+
     def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
         parts = [jnp.broadcast_arrays(*part.ratio(model, params, x, y)) for part in (self.first, self.second)]
         return Ratio(*(jnp.concatenate(both)[components] for both in zip(*parts, strict=True)))

@@ -74,13 +74,16 @@ class Sets(Neighborhood, holds_arrays=True):
             raise InputError(f"The sets must hold states of {len(sizes)} sites with sizes {list(sizes)}.")
         return len(self.states)
 
-    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
-        states, mask = jnp.asarray(self.states, x.dtype), jnp.asarray(self.mask)
-        # These energies do not depend on x, so under `vmap` a chunk of rows shares them.
-        energies = jax.vmap(jax.vmap(lambda state: model._energy(params, state, y)))(states)
+    def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
+        states, mask = jnp.asarray(self.states, x.dtype)[components], jnp.asarray(self.mask)[components]
         own = mask & jnp.all(states == x, axis=-1)
-        others = mask & ~own & own.any(axis=-1, keepdims=True)
-        return Ratio.from_gaps((energies - model._energy(params, x, y))[components], others[components])
+        return states, mask & ~own & own.any(axis=-1, keepdims=True)
+
+    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+        # These energies do not depend on x, so under `vmap` a chunk of rows shares them.
+        energies = jax.vmap(jax.vmap(lambda state: model._energy(params, state, y)))(jnp.asarray(self.states, x.dtype))
+        gaps = (energies - model._energy(params, x, y))[components]
+        return Ratio.from_gaps(gaps, self.members(model.sizes, x, components)[1])
 
 
 def sets(groups: Iterable[Any]) -> Neighborhood:

@@ -17,6 +17,7 @@ from ...models.checks import outside_traces
 from ...sampling.enumeration import MAX_ENUMERATED, count_text, exact_log_partition
 from ..log_ratio import Ratio
 from .base import Neighborhood, check_sites, pick, site_lists
+from .listed import MAX_MEMBERS, Blocks
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Everything(Neighborhood):
 
     def pairs_only(self, sizes: tuple[int, ...]) -> bool:
         return sizes == (2,)
+
+    def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
+        return Chains((tuple(range(len(sizes))),)).members(sizes, x, components)
 
     def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
         return self.from_log_sum(model, params, x, y, exact_log_partition(model, model.flatten(params), y))
@@ -50,6 +54,13 @@ class Chains(Neighborhood):
 
     def pairs_only(self, sizes: tuple[int, ...]) -> bool:
         return all([sizes[i] for i in chain] == [2] for chain in self.chains)
+
+    def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
+        if any(math.prod(sizes[i] for i in chain) > MAX_MEMBERS for chain in self.chains):
+            raise InputError(
+                f"A set of over {MAX_MEMBERS:,} states cannot be listed. Use a smaller model of this kind."
+            )
+        return Blocks(self.chains).members(sizes, x, components)
 
     def _sites(self) -> np.ndarray:
         """[C, L], padded with −1."""

@@ -1,0 +1,119 @@
+"""`ebmjax sweep`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import InputError, listing, unknown
+from . import options
+from .options import option
+from .output import plain, print_json, print_notes, write_csv
+
+_MOST_NUMBERS = 2**28
+
+
+def run(
+    model: Annotated[str | None, option(f"{options.MODELS} Default: three-site.", "NAME")] = None,
+    estimators: options.Estimators = None,
+    sites: options.Sites = None,
+    states: options.States = None,
+    features: options.FeatureCount = None,
+    hidden: options.Hidden = None,
+    order: options.Order = None,
+    draws: Annotated[int | None, option("How many parameter vectors to draw. Default: 1,000.", "N")] = None,
+    scale: Annotated[float, typer.Option(help="Their standard deviation.", metavar="X", min=0)] = 1.0,
+    thetas: Annotated[str | None, option("Read the parameter vectors from a table, one a row.", "FILE")] = None,
+    saved: Annotated[str | None, typer.Option("--fit", help="Take the model and θ from a fit.", metavar="FIT")] = None,
+    statistics: Annotated[
+        list[str] | None, option("More columns: trace, variances, eigenvalues, bounds.", "A,B")
+    ] = None,
+    rows: Annotated[list[str] | None, option("Draw and fit tables of these sizes, at one θ.", "100,1000")] = None,
+    datasets: Annotated[int, typer.Option(help="With --rows, how many tables of each size.", metavar="N")] = 1000,
+    l2: options.L2 = None,
+    seed: options.Seed = 0,
+    out: Annotated[str | None, option("Write all results here. An interrupted sweep resumes from it.", "CSV")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare estimators' exact covariances over many models, or with --rows their errors on simulated tables."""
+    import numpy as np
+
+    from .. import theory
+    from ..data.container import check_writable
+
+    if sum(source is not None for source in (draws, thetas, saved)) > 1:
+        raise InputError("Give only one of --draws, --thetas and --fit.")
+    if (rows and statistics) or (l2 is not None and not rows):
+        raise InputError("--l2 needs --rows, and --statistics cannot go with it.")
+    if out is not None:
+        check_writable(out, sparing=[thetas, saved])
+    chosen = options.find_estimators(estimators, "ml,pl,rm")
+    if saved is not None:
+        fit = options.load_fit(saved, model)
+        if fit.model.conditional or not fit.converged:
+            raise InputError("--fit needs a fit that converged and has no features. For a conditional one, use Python.")
+        built, y, values = fit.model, None, fit.theta[None]
+    else:
+        shape = {"hidden": hidden, "order": order}
+        built, y = options.sized_model(model or "three-site", sites, states, features, shape, seed)
+        count = (1 if rows else 1000) if draws is None else draws
+        if not 1 <= count <= _MOST_NUMBERS // built.size:
+            raise InputError(
+                f"--draws must be from 1 to {_MOST_NUMBERS // built.size:,} for this model; got {count:,}."
+            )
+        values = np.random.default_rng(seed).normal(0, scale, (count, built.size))
+        values = values if thetas is None else _read_thetas(thetas, built.names)
+
+    if not rows:
+        swept = theory.sweep(built, chosen, values, y=y, statistics=_statistics(statistics, built, chosen, y), out=out)
+        notes = [f"Resumed: {swept.resumed:,} models were read from {out!r}."] if swept.resumed else []
+        notes += ["The statistics go only to a file: add --out CSV."] if statistics and out is None else []
+        if as_json:
+            print_json({"models": len(values), "estimators": plain(swept._digest()), "notes": notes})
+        else:
+            print(swept.summary(), flush=True)
+        print_notes(notes)
+        return
+    if len(values) > 1:
+        raise InputError(f"--rows takes one parameter vector, and there are {len(values):,}.")
+    if not all(size.strip().isdecimal() for size in options.split(rows) or [""]):
+        raise InputError(f"--rows takes whole numbers, such as 100,1000; got {listing(rows)}.")
+    sizes = list(map(int, options.split(rows) or []))
+    result = theory.simulate(built, chosen, values[0], sizes, datasets=datasets, l2=l2, seed=seed, y=y)
+    columns = {name: column.tolist() for name, column in result._columns().items()}
+    records = list(zip(*columns.values(), strict=True))
+    if as_json:
+        listed = [dict(zip(columns, record, strict=True)) for record in records]
+        print_json({"datasets": datasets, "results": plain(listed), "notes": result.notes})
+    else:
+        print(result.summary(notes=False), flush=True)
+    print_notes(result.notes)
+    if out is not None:
+        write_csv(out, columns, records)
+
+
+def _read_thetas(path: str, names: tuple[str, ...]) -> Any:
+    from ..data import read_table
+    from ..data.roles import read_features
+
+    sheet = read_table(path)
+    by_name = set(names) <= set(sheet.names)
+    if not by_name and (len(sheet.names) != len(names) or set(names) & set(sheet.names)):
+        raise InputError(f"{path!r} must have a column for each of {listing(names)}. It has {listing(sheet.names)}.")
+    return read_features(sheet, list(names if by_name else sheet.names))[0]
+
+
+def _statistics(wanted: list[str] | None, model: Any, labels: Any, y: Any) -> dict[str, Any]:
+    import jax.numpy as jnp
+
+    from ..theory import bound_coefficients
+
+    of_sigma = {"trace": jnp.trace, "variances": jnp.diagonal, "eigenvalues": jnp.linalg.eigvalsh}
+    functions: dict[str, Any] = {}
+    for name in options.split(wanted) or []:
+        if name == "bounds":
+            functions |= {"lh"[k]: lambda m, k=k: bound_coefficients(model, m.params, y)[k] for k in (0, 1)}
+        elif name in of_sigma:
+            functions |= {f"{name}[{e}]": lambda m, f=of_sigma[name], e=e: f(m.sigma[e]) for e in labels}
+        else:
+            raise unknown("statistic", name, [*of_sigma, "bounds"])
+    return functions

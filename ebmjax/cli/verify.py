@@ -1,0 +1,81 @@
+"""`ebmjax verify`."""
+
+import math
+from typing import Any
+
+import typer
+
+from ..errors import InputError, printable
+from . import options
+from .output import print_json, print_notes, strict
+
+_ROWS = 16
+_MOST_STATES = 256  # for the checks that loop over every state
+
+
+def run(
+    model: options.ModelName = "ising",
+    estimators: options.Estimators = None,
+    sites: options.Sites = None,
+    states: options.States = None,
+    features: options.FeatureCount = None,
+    hidden: options.Hidden = None,
+    order: options.Order = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Check autodiff against the paper's closed forms, at random parameters and rows. Exit 3 if they differ."""
+    import numpy as np
+
+    from ..fitting.estimates import aligned
+    from ..theory.closed_form import DIFFERENCE_TOLERANCE, TOLERANCE
+
+    built, y = options.sized_model(model, sites, states, features, {"hidden": hidden, "order": order}, seed)
+    rng = np.random.default_rng(seed)
+    theta = built.flatten(built.params) + rng.normal(0, min(0.5, 2 / math.sqrt(len(built.sizes))), built.size)
+    x = rng.integers(0, built.sizes, (_ROWS, len(built.sizes)))
+    checks, notes = [], []
+    for label, estimator in options.find_estimators(estimators, "ml,pl,rm,gsm,mpf,composite").items():
+        try:
+            errors = _errors(built, estimator, theta, x, y)
+        except InputError as error:
+            if estimators or label == "pl":
+                raise
+            notes.append(f"Skipped {label}. {error}")
+            continue
+        for check, size in errors.items():
+            limit = DIFFERENCE_TOLERANCE if check == "finite differences" else TOLERANCE
+            checks.append({"estimator": label, "check": check, "error": size, "limit": limit, "passed": size < limit})
+    passed = all(check["passed"] for check in checks)
+    if not passed:
+        notes.append(
+            "Look for a wrong site_energies, custom_jvp or stop_gradient, arithmetic in float32, or a NaN. A kink in "
+            "the energy can also fail the finite differences."
+        )
+    if as_json:
+        print_json({"passed": passed, "checks": [c | {"error": strict(c["error"])} for c in checks], "notes": notes})
+    else:
+        rows = [["check", "relative error", "limit", ""]]
+        for c in checks:
+            name = printable(f"{c['estimator']}: {c['check']}")
+            rows.append([name, f"{c['error']:.1e}", f"{c['limit']:.0e}", "ok" if c["passed"] else "FAILED"])
+        print("\n".join(aligned(list(zip(*rows, strict=True)))), flush=True)
+    print_notes(notes)
+    if not passed:
+        raise typer.Exit(3)
+
+
+def _errors(model: Any, estimator: Any, theta: Any, x: Any, y: Any) -> dict[str, float]:
+    import numpy as np
+
+    from ..theory import check_derivatives
+    from ..theory.special_forms import special_form_errors
+
+    own = check_derivatives(model, estimator, theta, x, None if y is None else np.resize(y, (len(x), *y.shape[1:])))
+    errors = {
+        "score, Eq. 3.6": own.score_error,
+        "Hessian, Eq. 3.7": own.hessian_error,
+        "finite differences": own.difference_error,
+    }
+    small = math.prod(model.sizes) <= _MOST_STATES
+    return errors | (special_form_errors(model, estimator, theta, y) if small and own.passed else {})

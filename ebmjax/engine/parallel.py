@@ -1,0 +1,55 @@
+"""Independent batches on all of a CPU's cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import jax
+import numpy as np
+
+from .precision import precision
+
+
+@cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401 (loads the LAPACK that JAX calls on a CPU)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """A scope for small matrices. After each call BLAS's threads would spin, and take the cores from XLA's."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def in_parallel(function: Callable[[Any], Any], items: Iterable[Any], *, serial: bool = False) -> Iterator[Any]:
+    """`map(function, items)`, in order and in the caller's precision, with only a few items in hand at a time.
+
+    XLA runs a program made of small operations on one core, so several threads each run their own. A program with
+    batched LAPACK calls must be `serial`: two of them at once can each wait for ever on XLA's thread pool.
+    """
+    items, dtype = iter(items), jax.dtypes.canonicalize_dtype(np.float64)
+    yield from map(function, islice(items, None if serial else 1))  # compiles, once
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(cores, 8) if jax.default_backend() == "cpu" else 2
+
+    def call(item: Any) -> Any:
+        with precision(dtype):
+            return function(item)
+
+    pool, pending = ThreadPoolExecutor(workers), deque[Future[Any]]()
+    try:
+        for item in items:
+            pending.append(pool.submit(call, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,60 @@
+"""Many fits of one criterion to small tables, each wholly on the device."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from ..engine.objective import Objective
+from ..engine.reduction import Rows
+from ..engine.sandwich import meat
+from ..engine.solvers import Newton, Scale, Status
+
+_MAX_STEPS = 60
+
+
+class Refits(NamedTuple):
+    """θ̂ and its sandwich variances, [B, P], which are NaN unless the `Status` [B] is `CONVERGED`."""
+
+    theta: Any
+    variances: Any
+    status: Any
+
+
+def stacked(tables: Sequence[tuple[Any, np.ndarray]], length: int, dtype: np.dtype) -> Rows:
+    """Tables of rows and counts as one `Rows` with a leading axis, each padded to the same length."""
+    counts = np.zeros((len(tables), length), dtype)
+    for target, (_, own) in zip(counts, tables, strict=True):
+        target[: len(own)] = own
+    place = np.arange(length)
+    data = jax.tree.map(
+        lambda *parts: np.stack([a.take(place, 0, mode="clip") for a in parts]), *(t[0] for t in tables)
+    )
+    return Rows(data, counts, counts)
+
+
+@jax.jit
+def refit(objective: Objective, start: Array, scale: Scale) -> Refits:
+    """Newton's method from `start` on each table of an objective whose rows have a leading axis.
+
+    The tables go one after another: under `vmap`, all would wait for the slowest, which is often a separated one.
+    """
+
+    def one(rows: Rows) -> Refits:
+        # The step that is left at this decrement is taken without checking, and leaves about its square.
+        tol = jnp.maximum(3e-3, 10 * jnp.finfo(start.dtype).eps * jnp.sqrt(rows.weight.sum() * start.size))
+        state = Newton(tol, scale, 1e-2).solve(replace(objective, rows=rows), start, _MAX_STEPS)
+        free = jnp.broadcast_to(objective.free, start.shape)
+        both, eye = free & free[:, None], jnp.eye(start.size, dtype=start.dtype)
+        root = solve_triangular(lax.linalg.cholesky(jnp.where(both, state.memory, eye)), eye, lower=True)
+        inverse = root.T @ root
+        variances = jnp.sum(inverse @ jnp.where(both, meat(objective.m, state.point.theta, rows), 0) * inverse, axis=1)
+        failed = jnp.where(state.status == Status.CONVERGED, 0, jnp.nan).astype(start.dtype)
+        return Refits(state.point.theta + state.direction + failed, variances + failed, state.status)
+
+    return lax.map(one, objective.rows)

@@ -1,0 +1,48 @@
+"""What the laboratory's functions share: their arguments and their results."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..estimators import Estimator
+from ..estimators.estimator import as_estimator
+from ..models.model import Model, check_model
+
+
+def flat(model: Model, params: Any) -> np.ndarray:
+    """θ from the model's pytree, or from a flat vector."""
+    check_model(model)
+    numbers = type(params) in (list, tuple) and all(np.isscalar(value) for value in params)
+    if numbers or getattr(params, "ndim", None) == 1:
+        params = model.unflatten(np.asarray(params))
+    theta = np.asarray(model.flatten(params))
+    if theta.dtype.kind not in "biufV" or not np.isfinite(theta := theta.astype(float)).all():
+        raise InputError("The parameters must be finite numbers.")
+    return theta
+
+
+def label(estimator: Any) -> str:
+    return estimator.lower() if isinstance(estimator, str) else getattr(estimator, "_spelling", None) or estimator.name
+
+
+def labelled(estimators: Any) -> dict[str, Any]:
+    """Estimators by label, from one, a list or a mapping. A name that repeats in a list is numbered."""
+    if isinstance(estimators, Mapping):
+        named = {str(name): estimator for name, estimator in estimators.items()}
+    else:
+        single = isinstance(estimators, str) or not isinstance(estimators, Iterable)
+        named = {}
+        for estimator in [estimators] if single else estimators:
+            if not isinstance(estimator, str) and not hasattr(estimator, "name"):
+                as_estimator(estimator)
+            names = (f"{label(estimator)}{f'#{k}' * (k > 1)}" for k in range(1, len(named) + 2))
+            named[next(name for name in names if name not in named)] = estimator
+    if not named:
+        raise InputError('Give at least one estimator, as in ["ml", "pl"].')
+    return named
+
+
+def criteria(estimators: Any) -> dict[str, Estimator]:
+    return {name: as_estimator(estimator) for name, estimator in labelled(estimators).items()}

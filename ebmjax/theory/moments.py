@@ -1,0 +1,89 @@
+"""The expected score, H and J over weighted rows, and the judgement of whether they give a covariance."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..engine.objective import score_function, total_hessian
+from ..engine.reduction import Rows, reduce_rows
+from ..estimators.row_function import Criterion
+from ..estimators.sampled_likelihood import minus_energy
+from ..models import Model
+
+
+class Moments(NamedTuple):
+    """Weighted sums of ∇m, ∇²m and ∇m ∇mᵀ, and a typical (∇E)², which is each parameter's scale. JAX or NumPy."""
+
+    score: Any
+    H: Any
+    J: Any
+    unit: Any
+
+    def restricted(self, free: np.ndarray) -> "Moments":
+        return Moments(self.score[free], self.H[np.ix_(free, free)], self.J[np.ix_(free, free)], self.unit[free])
+
+    def floor(self, matrix: Any) -> Any:
+        """Per parameter, the size below which a direction of H or J may be rounding error."""
+        xp, single = matrix.__array_namespace__(), self.unit.dtype.itemsize < 8
+        diagonal, unit = abs(matrix.diagonal(0, -2, -1)), xp.where(self.unit > 0, self.unit, 1)
+        largest = (diagonal / unit).max(axis=-1, keepdims=True)
+        return (1e-5 if single else 1e-11) * (diagonal + 1e-3 * unit * xp.where(largest > 0, largest, 1))
+
+    def is_biased(self) -> Any:
+        """Whether the expected score is not zero. In float64, a smaller bias would take 10^14 rows to show."""
+        limit = 1e-6 if self.unit.dtype.itemsize < 8 else 1e-14
+        return (self.score**2 > limit * (self.J.diagonal(0, -2, -1) + self.floor(self.J))).any(axis=-1)
+
+    def lowest(self, matrix: np.ndarray) -> np.ndarray:
+        """The least eigenvalue of −H or J in units of its floor: below 1 it is flat, and below −1 negative."""
+        root = np.sqrt(self.floor(matrix))
+        return np.linalg.eigvalsh(matrix / root[..., None] / root[..., None, :])[..., 0]
+
+
+@partial(jax.jit, static_argnames="own_law")
+def moments(m: Criterion, theta: Array, rows: Rows, own_law: bool = False) -> Moments:
+    """`own_law` says that the rows and their weights are exactly the model's distribution at θ.
+
+    A consistent estimator then has E_θ[∇m] = 0 at every θ. Differentiating that gives H = Cov(∇m, ∇E), which needs no
+    second derivative. It is used where the model has no faster Hessian of its own.
+    """
+    score, slope = score_function(m, theta), partial(jax.grad(minus_energy, 1), m.model, theta)
+    by_identity = own_law and m.estimator._is_consistent(m.model.sizes) and not m._has_blocks
+
+    def kernel(chunk: Rows) -> tuple[Array, ...]:
+        scores = jax.vmap(score)(chunk.data)
+        weighted = chunk.weight[:, None] * scores
+        sums = (chunk.weight @ scores, weighted.T @ scores)
+        if not by_identity or m.estimator._is_likelihood:
+            return sums
+        slopes = jax.vmap(slope)(chunk.data)
+        return *sums, chunk.weight @ slopes, weighted.T @ slopes
+
+    mean, meat, *cross = reduce_rows(kernel, rows)
+    if by_identity:
+        hessian = jnp.outer(mean, cross[0]) - cross[1] if cross else -meat
+    else:
+        hessian = total_hessian(m, theta, rows)
+    some = np.random.default_rng(0).choice(len(rows.weight), min(len(rows.weight), 256), replace=False)
+    unit = rows.weight.sum() * jnp.mean(jax.vmap(slope)(jax.tree.map(lambda a: a[some], rows.data)) ** 2, axis=0)
+    count = m.estimator.neighborhood.count(m.model.sizes)
+    return Moments(mean / count, (hessian + hessian.T) / (2 * count), meat / count**2, unit)
+
+
+@partial(jax.jit, static_argnames="width")
+def sampled_fisher(model: Model, theta: Array, rows: Rows, width: int) -> Moments:
+    """`ml`'s moments without Z: −H = J = Cov(∇E | y), from runs of `width` independent draws that share a y."""
+    slope = jax.vmap(jax.vmap(partial(jax.grad(minus_energy, 1), model, theta)))
+    runs = jax.tree.map(lambda a: a.reshape(-1, width, *a.shape[1:]), rows.data)
+
+    def kernel(chunk: Rows) -> tuple[Array, Array]:
+        slopes, p = slope(chunk.data), jnp.repeat(chunk.weight, width)
+        centred = (slopes - slopes.mean(axis=1, keepdims=True)).reshape(len(p), -1)
+        return (p[:, None] * centred).T @ centred * width / (width - 1), p @ slopes.reshape(len(p), -1) ** 2
+
+    information, unit = reduce_rows(kernel, Rows(runs, rows.weight[::width], rows.weight[::width]))
+    return Moments(jnp.zeros_like(theta), -information, information, unit)

@@ -1,0 +1,246 @@
+"""The true distribution as weighted rows: every state with its probability, or Gibbs draws."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..engine.parallel import one_blas_thread
+from ..engine.reduction import Rows
+from ..errors import FitWarning, InputError, listing, unknown
+from ..estimators import Estimator
+from ..estimators.row_function import Criterion, Row
+from ..fitting import Fit
+from ..fitting.solving import check_covariance_size
+from ..models import Model
+from ..sampling.enumeration import MAX_ENUMERATED, all_states, count_text
+from ..sampling.query import MIXED, Query, check_counts, query
+from .common import flat
+
+DRAWS, SWEEPS = 2**16, 200
+DRAWS_PER_PARAMETER = 20
+GROUPS = 16  # of chains, for the jackknife
+_AUTO_ENUMERATED = 2**22
+_THIN = 10
+_UNMIXED = (
+    "The Gibbs chains have not mixed (R̂ is {:.3g}), so the draws are not the model's and the Monte Carlo errors are "
+    "too small. Raise --sweeps (sweeps=); with well-separated modes even that may not do."
+)
+
+
+@dataclass(frozen=True)
+class Population:
+    """Host rows whose weights sum to 1. `theta` is the truth if `well_specified`, and otherwise a reference or None."""
+
+    model: Model
+    theta: np.ndarray | None
+    well_specified: bool
+    rows: Rows
+    notes: tuple[str, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.rows.weight.dtype
+
+    @cached_property
+    def device_rows(self) -> Rows:
+        return jax.device_put(self.rows)
+
+    @property
+    def example_y(self) -> np.ndarray | None:
+        return None if self.rows.data.y is None else self.rows.data.y[0]
+
+    def criterion(self, estimator: Estimator) -> Criterion:
+        estimator._check(self.model, self.example_y)
+        return Criterion(self.model, estimator)
+
+    def table(self, n: int, rng: np.random.Generator) -> tuple[Row, np.ndarray]:
+        """A sample of n rows, as rows and their counts."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Enumerated(Population):
+    """Every state for each distinct y in `contexts`. `logits` [K, S] are log-probabilities, up to a constant per y.
+
+    A state that cannot occur is replaced by one that can, with no weight, since m need not be finite there.
+    """
+
+    contexts: np.ndarray | None
+    logits: np.ndarray
+
+    def criterion(self, estimator: Estimator) -> Criterion:
+        return replace(super().criterion(estimator), contexts=self.contexts)
+
+    @cached_property
+    def _probabilities(self) -> tuple[np.ndarray, np.ndarray]:
+        p = self.rows.weight / self.rows.weight.sum(dtype=float)
+        return p, np.cumsum(p)
+
+    def table(self, n: int, rng: np.random.Generator) -> tuple[Row, np.ndarray]:
+        p, below = self._probabilities
+        if n < len(p):
+            seen, counts = np.unique(below.searchsorted(below[-1] * rng.random(n), "right"), return_counts=True)
+        else:
+            counts = rng.multinomial(n, p)
+            counts = counts[seen := np.flatnonzero(counts)]
+        return Row(*(None if a is None else a[seen] for a in self.rows.data)), counts
+
+
+@dataclass(frozen=True)
+class Drawn(Population):
+    """Gibbs draws, in `GROUPS` independent runs of rows. Each `width` rows share a y, and come from separate chains."""
+
+    source: Query
+    sweeps: int
+    width: int
+
+    def groups(self) -> list[Rows]:
+        """Each group's rows, with the weights that they have in the whole."""
+        size = len(self.rows.weight) // GROUPS
+        return [jax.tree.map(lambda a, k=k: a[k * size : (k + 1) * size], self.rows) for k in range(GROUPS)]
+
+    def table(self, n: int, rng: np.random.Generator) -> tuple[Row, np.ndarray]:
+        # A chain per row keeps the rows independent.
+        cases = rng.integers(len(self.source.clamp), size=n)
+        x = self.source.paired_chains(cases, self.sweeps, 1, 1, int(rng.integers(2**31)))[0][0]
+        return Row(x[rng.integers(2, size=n), range(n)], _take(self.source.y, cases)), np.ones(n)
+
+
+_Known = tuple[Model, np.ndarray | None, bool]  # the first fields of a `Population`
+
+
+def _take(y: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if y is None else y[rows]
+
+
+@contextmanager
+def population(
+    model: Model,
+    params: Any,
+    *,
+    truth: Any = None,
+    y: Any = None,
+    method: str = "exact",
+    draws: int = DRAWS,
+    sweeps: int = SWEEPS,
+    seed: int = 0,
+) -> Iterator[Population]:
+    """The validated population, inside the host layer's precision scope. The arguments are `asymptotics`'s."""
+    check_counts(draws=draws, sweeps=sweeps, seed=seed)
+    if method not in ("auto", "exact", "gibbs"):
+        raise unknown("method", method, ["auto", "exact", "gibbs"])
+    if params is None and truth is None:
+        raise InputError("Give the true parameters, such as fit.params.")
+    theta = flat(model, getattr(model, "params", None) if params is None else params)
+    check_covariance_size(model.size)
+    with (
+        query(model, model.unflatten(theta), y, None) as own,
+        one_blas_thread() if model.size < 1000 else nullcontext(),
+    ):
+        source = own if truth is None else _source(own, truth)
+        known = (model, None if params is None else own.theta, truth is None)
+        first, case = own.cases()
+        # A row of y is repeated for every state, and four of its numbers take the room of one state.
+        size = math.prod(model.sizes) * len(first) * (1 + (0 if own.y is None else own.y[0].size // 4))
+        if isinstance(source, Query) and (method == "gibbs" or (method == "auto" and size > _AUTO_ENUMERATED)):
+            yield _drawn(known, source, draws, sweeps, seed)
+            return
+        if size > MAX_ENUMERATED:
+            each = "" if own.y is None else f" for each of {len(first):,} distinct rows of y"
+            raise InputError(
+                f"There are {count_text(model.sizes)} states{each}: too many to enumerate, where the limit is 2^24. "
+                "Use a smaller model; asymptotics and compare can sample, with method='gibbs'."
+            )
+        logits = np.stack([a.ravel() for *_, a in source.enumerated()]) if isinstance(source, Query) else source
+        if len(logits) != len(first) or not isinstance(source, Query):
+            first = case = np.arange(len(logits))  # a table has a row for each row of y, equal or not
+        yield _enumerated(known, logits, _take(own.y, first), np.bincount(case) / len(case), own.theta.dtype)
+
+
+@contextmanager
+def enumerated(model: Model, params: Any, y: Any) -> Iterator[Enumerated]:
+    """The model's own distribution, for the functions that need every state."""
+    with population(model, params, y=y) as every:
+        assert isinstance(every, Enumerated)
+        yield every
+
+
+def _source(own: Query, truth: Any) -> Query | np.ndarray:
+    """Another model to ask, or log-probabilities [rows of y, S]."""
+    model = own.model
+    truth = (truth.model, truth.params) if isinstance(truth, Fit) else truth
+    if isinstance(truth, tuple | list) and len(truth) == 2 and isinstance(other := truth[0], Model):
+        if other.sizes != model.sizes or other.conditional > model.conditional:
+            raise InputError(
+                f"The truth must have the model's sites, with sizes {listing(model.sizes)}, and may need y only if the "
+                f"model does. It is {other!r}, with sizes {listing(other.sizes)}."
+            )
+        if model.labels and other.labels and model.labels != other.labels:
+            raise InputError(
+                f"The truth's sites are {listing(other.labels)}, but the model's are {listing(model.labels)}."
+            )
+        if other.conditional and own.y is not None:
+            other._check(own.y[0])
+        return replace(own, model=other, theta=flat(other, truth[1]).astype(own.theta.dtype))
+    cases, count = len(own.clamp), math.prod(model.sizes)
+    try:
+        table = np.asarray(truth, float)
+    except (TypeError, ValueError):
+        table = np.zeros(0)
+    lead = (cases,) * model.conditional
+    if table.shape not in ((*lead, count), (*lead, *model.sizes)):
+        raise InputError(
+            f"truth must be a Fit, a pair (model, params), or the states' probabilities with shape "
+            f"{(*lead, *model.sizes)}, which may be flat over the sites with the last changing fastest."
+        )
+    table = table.reshape(cases, count)
+    if not (np.isfinite(table).all() and table.min() >= 0 and table.sum(axis=1).min() > 0):
+        raise InputError("The probabilities in truth must be finite, at least 0, and not all 0.")
+    with np.errstate(divide="ignore"):
+        return np.log(table)
+
+
+def _enumerated(known: _Known, logits: np.ndarray, contexts: Any, shares: np.ndarray, dtype: np.dtype) -> Enumerated:
+    sizes, (cases, count) = known[0].sizes, logits.shape
+    mass = np.exp(logits - logits.max(axis=1, keepdims=True))
+    weight = (mass * (shares / mass.sum(axis=1))[:, None]).ravel().astype(dtype)
+    x = all_states(sizes).astype(np.min_scalar_type(-max(sizes)), order="C")
+    row = Row(x)
+    if contexts is not None or np.isinf(logits).any():
+        states = np.where(np.isinf(logits), logits.argmax(axis=1, keepdims=True), np.arange(count))
+        context = None if contexts is None else np.repeat(np.arange(cases, dtype=np.int32), count)
+        row = Row(x[states.ravel()], None if contexts is None else contexts[context], None, context)
+    return Enumerated(*known, Rows(row, weight, weight), (), contexts, logits)
+
+
+def _drawn(known: _Known, source: Query, draws: int, sweeps: int, seed: int) -> Drawn:
+    model, cases = known[0], len(source.clamp)
+    if draws < DRAWS_PER_PARAMETER * model.size:
+        raise InputError(
+            f"{draws:,} draws are too few for {model.size:,} parameters. Raise --draws (draws=) to at least "
+            f"{DRAWS_PER_PARAMETER * model.size:,}."
+        )
+    width = 64 if cases == 1 else 8
+    # Each group sees every y equally often, unless there are too many: then each has its own random share of them.
+    room = -(-draws // (GROUPS * width))
+    rng = np.random.default_rng(seed)
+    if cases <= room:
+        slots = np.tile(np.arange(cases), GROUPS * -(-64 // (cases * width)))
+    else:
+        slots = rng.permutation(np.resize(rng.permutation(cases), GROUPS * room))
+    kept = -(-draws // (len(slots) * width))
+    states, r_hat = source.paired_chains(np.repeat(slots, width // 2), sweeps, _THIN, kept, seed)
+    x = states.reshape(kept, 2, len(slots), width // 2, -1).transpose(2, 0, 1, 3, 4).reshape(-1, len(model.sizes))
+    weight = np.full(len(x), 1 / len(x), source.theta.dtype)
+    notes = (_UNMIXED.format(r_hat),) if r_hat > MIXED else ()
+    for note in notes:
+        warnings.warn(note, FitWarning, stacklevel=5)
+    rows = Rows(Row(x, _take(source.y, np.repeat(slots, kept * width))), weight, weight)
+    return Drawn(*known, rows, notes, source, sweeps, width)

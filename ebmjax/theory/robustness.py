@@ -1,0 +1,96 @@
+"""Influence functions and gross-error sensitivity: how the transfer affects robustness."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..errors import InputError, printable
+from ..estimators import Estimator, scores
+from ..estimators.estimator import as_estimator
+from ..estimators.pure import checked_arguments
+from ..fitting.estimates import Result
+from ..models import Model
+from ..sampling.enumeration import all_states
+from .common import label
+from .covariance import Asymptotics, limit
+from .population import Enumerated, population
+
+_MOST_NUMBERS = 2**27
+
+
+class Influence(Result):
+    """How far a little contamination at each of some rows moves θ∞.
+
+    Attributes:
+        x, y: the rows, [N, D] and [N, …] or None.
+        values: the influence function −H⁻¹∇m, [N, P]. A share ε of rows at x moves θ∞ by ε times this.
+        sensitivity: the gross-error sensitivity: the largest Euclidean length of a row of `values`.
+        standardized: the largest length in the metric of Σ⁻¹, which does not depend on how θ is scaled.
+        worst: the number of the row with that largest standardized length.
+        per_parameter: each parameter's largest absolute influence, [P].
+        asymptotics: θ∞, H and Σ.
+    """
+
+    x: np.ndarray
+    y: np.ndarray | None
+    values: np.ndarray
+    sensitivity: float
+    standardized: float
+    worst: int
+    per_parameter: np.ndarray
+    asymptotics: Asymptotics
+
+    def __repr__(self) -> str:
+        figures = f"sensitivity {self.sensitivity:.4g}, standardized {self.standardized:.4g}"
+        return f"<Influence on {printable(self.asymptotics.label)}: {figures}>"
+
+
+def influence(
+    model: Model,
+    estimator: Estimator | str,
+    params: Any = None,
+    x: Any = None,
+    y: Any = None,
+    *,
+    fixed: Any = None,
+    **options: Any,
+) -> Influence:
+    """The influence function at every state, or at the rows x, and its largest size: the gross-error sensitivity.
+
+    Over given rows, the sensitivity is a lower bound. For a conditional model, y is the population's rows of y, and
+    belongs to the rows x if they are given. The options are those of `asymptotics`.
+
+    >>> import ebmjax as ebm
+    >>> ebm.influence(ebm.Ising(1), "ml", [0.0]).values.round(6).tolist()
+    [[-2.0], [2.0]]
+    """
+    chosen = as_estimator(estimator)
+    with population(model, params, y=y, **{"method": "exact" if x is None else "auto", **options}) as rows:
+        if x is not None:
+            x, y = jax.device_get(checked_arguments(model, model.params, x, y)[1])[:2]
+        elif isinstance(rows, Enumerated) and len(rows.rows.weight) * model.size <= _MOST_NUMBERS:
+            x, y = np.tile(all_states(model.sizes), (len(rows.logits), 1)), rows.rows.data.y
+            if rows.well_specified:  # a state that the model rules out has no finite score
+                possible = np.isfinite(rows.logits).ravel()
+                x, y = x[possible], None if y is None else y[possible]
+        else:
+            raise InputError("There are too many states to give the influence at each. Pass the rows of interest as x.")
+        found = limit(rows, chosen, label(estimator), fixed)
+        if not np.isfinite(found.log_det):
+            raise InputError(f"There is no influence function. {found.notes[-1]}")
+        each = np.asarray(scores(model, chosen, model.unflatten(found.theta), x, y), float)
+    free = found._free
+    values = np.zeros(each.shape)
+    values[:, free] = np.linalg.solve(-found.H[np.ix_(free, free)], each[:, free].T).T
+    lengths = np.sqrt(np.sum(each[:, free] * np.linalg.solve(found.J[np.ix_(free, free)], each[:, free].T).T, axis=1))
+    return Influence(
+        x=np.asarray(x),
+        y=y,
+        values=values,
+        sensitivity=float(np.linalg.norm(values, axis=1).max()),
+        standardized=float(lengths.max()),
+        worst=int(lengths.argmax()),
+        per_parameter=abs(values).max(axis=0),
+        asymptotics=found,
+    )

@@ -1,0 +1,186 @@
+"""One batch of a sweep, on the device.
+
+No LAPACK call is batched here. On a CPU, two of those at once can hang, and they are slow on small matrices.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..engine.objective import gradient_cost, score_function
+from ..engine.reduction import Rows, chunk_budget, map_rows
+from ..errors import InputError, listing
+from ..estimators.row_function import Criterion, Row
+from ..estimators.sampled_likelihood import minus_energy
+from .moments import Moments, moments
+from .population import Enumerated
+
+STATUSES = ("ok", "inconsistent", "singular", "not_finite")
+OK, _INCONSISTENT, _SINGULAR, _NOT_FINITE = range(4)
+_CLEAR = 1e5  # pivots this far above their floor need no closer look
+_UNROLLED = 100  # states times parameters
+
+
+class SweepPoint(NamedTuple):
+    """One model of a sweep, as a statistic sees it. `H`, `J`, `sigma` and `log_det` map each label to its value."""
+
+    params: Any
+    H: dict[str, Array]
+    J: dict[str, Array]
+    sigma: dict[str, Array]
+    log_det: dict[str, Array]
+
+
+class Block(NamedTuple):
+    """The results for some models, each with a leading axis. `codes` index `STATUSES`."""
+
+    log_det: np.ndarray
+    codes: np.ndarray
+    statistics: dict[str, np.ndarray]
+
+    @classmethod
+    def empty(cls, count: int, estimators: int, shapes: Mapping[str, tuple[int, ...]]) -> "Block":
+        statistics = {name: np.zeros((count, *shape)) for name, shape in shapes.items()}
+        return cls(np.zeros((count, estimators)), np.zeros((count, estimators), np.int8), statistics)
+
+    def arrays(self) -> list[np.ndarray]:
+        """Views with two axes, in the order of the file's columns."""
+        return [a.reshape(len(a), -1) for a in (self.log_det, self.codes, *self.statistics.values())]
+
+    def put(self, start: int, part: "Block") -> int:
+        """Copy `part` in from this row on, and return the row after it."""
+        for target, source in zip(self.arrays(), part.arrays(), strict=True):
+            target[start : start + len(source)] = source
+        return start + len(part.codes)
+
+
+class Batch:
+    """The function from up to `width` parameter vectors to their `Block`."""
+
+    def __init__(
+        self, rows: Enumerated, chosen: dict[str, Criterion], functions: Mapping[str, Any], count: int
+    ) -> None:
+        model, size = rows.model, rows.model.size
+        self._dtype, self._model, self._labels, self._functions = rows.dtype, model, list(chosen), functions
+        shares = rows.rows.weight.reshape(rows.logits.shape).sum(axis=1, keepdims=True)
+        prior = np.where(np.isinf(rows.logits), 0, shares).astype(rows.dtype)
+        self._arguments = jax.device_put((tuple(chosen.values()), rows.rows.data, prior))
+        proven = [m.estimator._is_consistent(model.sizes) for m in chosen.values()]
+        self._tiny = all(proven) and not functions and prior.size * size <= _UNROLLED
+
+        memory = 0.0
+        for m, by_identity in zip(chosen.values(), proven, strict=True):
+            per_row = gradient_cost(m, rows.theta, rows.rows).memory * (2 if by_identity else min(size, 32))
+            memory += prior.size * (per_row + 4 * size) + 16 * size**2
+        most = min(int(math.log2(chunk_budget() / memory)) + 2 + self._tiny, (max(count, 64) - 1).bit_length())
+        self.serial = model._uses_lapack(rows.example_y)
+        self.width = 1 if self.serial else 1 << max(most, 0)
+
+        self._statistics = jax.jit(self._apply_functions)
+        matrices = jax.ShapeDtypeStruct((1, len(chosen), size, size), rows.dtype)
+        example = (np.zeros((1, size), rows.dtype), matrices, matrices, np.zeros((1, len(chosen)), rows.dtype))
+        shapes = self._statistics.eval_shape(*example) if functions else []
+        self.shapes = {str(name): value.shape[1:] for name, value in zip(functions, shapes, strict=True)}
+
+    def __call__(self, thetas: np.ndarray) -> Block:
+        count = len(thetas)
+        thetas = np.resize(thetas, (self.width, thetas.shape[1])).astype(self._dtype)
+        if self._tiny:
+            determinants = np.array(_unrolled(*self._arguments, thetas), float).T[:count]
+            if np.all((determinants > 0) & (determinants < np.inf)):
+                return Block(np.log(determinants), np.full(determinants.shape, OK, np.int8), {})
+        values, statuses, found = _evaluate(*self._arguments, thetas)
+        log_det, codes = np.array(values, float), np.array(statuses)
+        if (doubtful := codes == _SINGULAR).any():
+            part = Moments(*(np.asarray(a)[doubtful] for a in found))
+            curvature = part.lowest(-part.H)
+            sound = (np.minimum(curvature, part.lowest(part.J)) >= 1) & np.isfinite(log_det[doubtful])
+            codes[doubtful] = np.select([curvature < -1, sound], [_INCONSISTENT, OK], _SINGULAR)
+        log_det[codes != OK] = np.inf
+        extra = self._statistics(thetas, found.H, found.J, log_det.astype(self._dtype)) if self._functions else []
+        named = {name: np.asarray(a, float)[:count] for name, a in zip(self.shapes, extra, strict=True)}
+        return Block(log_det[:count], codes[:count], named)
+
+    def _apply_functions(self, *batch: Array) -> list[Array]:
+        def one(arrays: tuple[Array, ...]) -> list[Array]:
+            theta, h, j, log_det = arrays
+            pairs = zip(map(jnp.linalg.inv, h), j, jnp.isinf(log_det), strict=True)
+            sigma = [jnp.where(failed, jnp.nan, inverse @ meat @ inverse) for inverse, meat, failed in pairs]
+            by_label = (dict(zip(self._labels, a, strict=True)) for a in (h, j, sigma, log_det))
+            point = SweepPoint(self._model.unflatten(theta), *by_label)
+            try:
+                return [jnp.asarray(function(point)) for function in self._functions.values()]
+            except (KeyError, jax.errors.JAXTypeError) as error:
+                raise InputError(
+                    f"A statistic failed with {type(error).__name__}: {str(error).splitlines()[0]}. Write it with "
+                    f"jax.numpy, and use the labels {listing(self._labels)}."
+                ) from error
+
+        return lax.map(one, batch)
+
+
+@jax.jit
+def _evaluate(chosen: tuple[Criterion, ...], data: Row, prior: Array, thetas: Array) -> tuple[Array, Array, Moments]:
+    """log det Σ, a status that is `singular` wherever it might be, and the moments, each with axes [B, E]."""
+
+    def one(theta: Array) -> Moments:
+        logits = map_rows(partial(minus_energy, chosen[0].model, theta), data).reshape(prior.shape)
+        weight = (prior * jax.nn.softmax(logits, where=prior > 0)).ravel()
+        each = [moments(m, theta, Rows(data, weight, weight), True) for m in chosen]
+        return jax.tree.map(lambda *parts: jnp.stack(parts), *each)
+
+    found = jax.vmap(one)(thetas)
+    matrices = jnp.stack([-found.H, found.J])
+    pivots = _pivots(matrices)
+    logs = jnp.log(pivots).sum(axis=-1)
+    clear = (pivots > _CLEAR * found.floor(matrices)).all(axis=(0, -1))
+    finite = jnp.isfinite(matrices.diagonal(0, -2, -1)).all(axis=(0, -1))
+    codes = jnp.select([~finite, found.is_biased(), clear], [_NOT_FINITE, _INCONSISTENT, OK], _SINGULAR)
+    return logs[1] - 2 * logs[0], codes.astype(jnp.int8), found
+
+
+def _pivots(matrices: Array) -> Array:
+    """D in LDLᵀ for a batch of symmetric matrices."""
+
+    def eliminate(rest: Array, k: Array) -> tuple[Array, Array]:
+        row = rest[k]
+        return rest - row[:, None] * (row / row[k]), row[k]
+
+    batch_last = jnp.moveaxis(matrices, (-2, -1), (0, 1))
+    return jnp.moveaxis(lax.scan(eliminate, batch_last, jnp.arange(len(batch_last)))[1], 0, -1)
+
+
+@jax.jit
+def _unrolled(chosen: tuple[Criterion, ...], data: Row, prior: Array, thetas: Array) -> list[Array]:
+    """det Σ by `moments`' formulas, for a tiny model and consistent estimators. It is NaN where `_evaluate` must look.
+
+    Only the batch is long enough to fill a vector register, so it is the last axis and the other loops are written out.
+    """
+    model = chosen[0].model
+    each_row = jax.vmap(partial(jax.value_and_grad(minus_energy, 1), model), (None, 0))
+    logits, slopes = jax.vmap(each_row, (0, None), -1)(thetas, data)
+    mass = jax.nn.softmax(logits.reshape(*prior.shape, -1), axis=1, where=prior[..., None] > 0)
+    p = (prior[..., None] * mass).reshape(prior.size, 1, -1)
+    margin, unit = jnp.finfo(p.dtype).eps ** 0.35, jnp.asarray(sum(p * slopes**2))
+
+    def determinant(left: Array, right: Array) -> Array:
+        """Of the symmetric Σ_states left·rightᵀ."""
+        whole: Any = sum(a[:, None] * b for a, b in zip(left, right, strict=True))
+        rest, pivots = whole, []
+        for i in range(model.size):
+            pivots.append(jnp.where(rest[0, 0] > margin * (abs(whole[i, i]) + 1e-3 * unit[i]), rest[0, 0], jnp.nan))
+            rest = rest[1:, 1:] - rest[0, 1:, None] * (rest[0, 1:] / rest[0, 0])
+        return jnp.stack(pivots).prod(axis=0)
+
+    def one(m: Criterion) -> Array:
+        scores = jax.vmap(lambda theta: jax.vmap(score_function(m, theta))(data), out_axes=-1)(thetas)
+        meat = determinant(p * scores, scores)
+        return 1 / meat if m.estimator._is_likelihood else meat / determinant(p * scores, slopes) ** 2
+
+    return [one(m) for m in chosen]

@@ -1,0 +1,106 @@
+"""A sweep's CSV file, which grows as the sweep goes and from which it resumes."""
+
+import csv
+import io
+import os
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ..data.container import PathLike, check_writable
+from ..errors import InputError, inert
+from .sweep_batch import STATUSES, Block
+
+
+def headings(names: Sequence[str], labels: Sequence[str], shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    entries = [
+        f"{name}[{','.join(map(str, index))}]" if index else name
+        for name, shape in shapes.items()
+        for index in np.ndindex(shape)
+    ]
+    return [*names, *(f"{kind}[{label}]" for kind in ("log_det", "status") for label in labels), *entries]
+
+
+class SweepFile:
+    """Numbers are written in full, so a resumed sweep ends with the same values as an unbroken one."""
+
+    def __init__(self, path: PathLike, columns: Sequence[str]) -> None:
+        check_writable(path)
+        self._path, line = str(path), io.StringIO()
+        csv.writer(line, lineterminator="\n").writerow(map(inert, columns))
+        self._header = line.getvalue().encode()
+
+    def __enter__(self) -> Self:
+        self._file = Path(self._path).expanduser().open("a+b", buffering=0)
+        if os.name == "posix":
+            import fcntl
+
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._file.close()
+                raise InputError(f"Another sweep is writing {self._path!r}. Wait, or choose another path.") from None
+            except OSError:  # a file system without locks
+                pass
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+
+    def _foreign(self, reason: str) -> InputError:
+        return InputError(
+            f"{self._path!r} exists and is not the start of this sweep: {reason}. It was left as it is. Delete it, or "
+            "choose another path."
+        )
+
+    def resume(self, thetas: np.ndarray, whole: Block, work: Callable[[np.ndarray], Block]) -> int:
+        """Read the finished models into `whole` and count them. A last line that was cut short is dropped."""
+        with Path(self._path).expanduser().open("rb") as file:
+            if not self._header.startswith(first := file.read(len(self._header))):
+                raise self._foreign("its columns differ")
+            done, end = 0, len(first) * (first == self._header)
+            while lines := [line for line in islice(file, 2**14) if line.endswith(b"\n")]:
+                self._read(lines, done, thetas, whole)
+                done, end = done + len(lines), end + sum(map(len, lines))
+        # The same names and parameters could still belong to another energy, transfer or statistic.
+        for row in np.unique(np.linspace(0, done - 1, 4 * bool(done)).astype(int)):
+            pairs = zip(work(thetas[row : row + 1]).arrays(), whole.arrays(), strict=True)
+            if not all(np.allclose(new, old[row], 1e-5, 1e-9, equal_nan=True) for new, old in pairs):
+                raise self._foreign(f"line {row + 2} has other results")
+        self._file.truncate(end)
+        if not end:
+            self._write(self._header)
+        return done
+
+    def _read(self, lines: list[bytes], start: int, thetas: np.ndarray, whole: Block) -> None:
+        text = b"".join(lines)
+        for code, status in enumerate(STATUSES):
+            text = text.replace(status.encode(), b"%d" % code)
+        widths = [thetas.shape[1], *(a.shape[1] for a in whole.arrays())]
+        try:
+            table = np.loadtxt(io.BytesIO(text), delimiter=",", ndmin=2).reshape(len(lines), sum(widths))
+        except ValueError:
+            raise self._foreign(f"a line from {start + 2} to {start + len(lines) + 1} is damaged") from None
+        then, *parts = np.split(table, np.cumsum(widths)[:-1], axis=1)
+        if not np.array_equal(then, thetas[start : start + len(lines)]):
+            raise self._foreign("it has other parameters, or more of them")
+        for target, source in zip(whole.arrays(), parts, strict=True):
+            target[start : start + len(lines)] = source
+
+    def append(self, thetas: np.ndarray, block: Block) -> None:
+        log_det, codes, *more = block.arrays()
+        cells = np.hstack([thetas.astype(float), log_det, np.array(STATUSES, object)[codes], *more]).tolist()
+        self._write("".join(",".join(map(str, row)) + "\n" for row in cells).encode())
+
+    def _write(self, data: bytes) -> None:
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {self._path!r}: {error.strerror}. The finished rows are kept: run the same sweep again "
+                "to go on from them."
+            ) from None

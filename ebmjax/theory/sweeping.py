@@ -1,0 +1,187 @@
+"""`sweep`: the exact covariance of several estimators at each of many parameter vectors."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from ..data.container import PathLike
+from ..engine.parallel import in_parallel
+from ..engine.progress import Progress
+from ..errors import InputError, listing, plural, printable
+from ..fitting.estimates import Result, Text, aligned, frozen
+from ..models.model import Model, check_model
+from .common import criteria
+from .population import enumerated
+from .sweep_batch import OK, STATUSES, Batch, Block, SweepPoint
+from .sweep_file import SweepFile, headings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TIE = 1e-9
+
+
+class Sweep(Result):
+    """M models by E estimators.
+
+    Attributes:
+        labels, names, theta: the estimators, the parameters and their values [M, P].
+        log_det: log det Σ, [M, E]. It is infinite unless the status is `ok`, so that such an estimator ranks last.
+        status: [M, E] of `ok`, `inconsistent` (the truth is not the criterion's maximum), `singular` or `not_finite`.
+        best: the label with the least `log_det` for each model, or None.
+        statistics: each statistic's values, [M, …]. An estimator that is not `ok` gives them a Σ of NaN.
+        resumed: how many models were read back from the file.
+    """
+
+    labels: tuple[str, ...]
+    names: tuple[str, ...]
+    theta: np.ndarray
+    log_det: np.ndarray
+    statistics: Mapping[str, np.ndarray]
+    resumed: int
+    _codes: np.ndarray
+
+    @cached_property
+    def status(self) -> np.ndarray:
+        return frozen(np.array(STATUSES, object)[self._codes])
+
+    @cached_property
+    def best(self) -> np.ndarray:
+        choice = np.where((self._codes == OK).any(axis=1), self.log_det.argmin(axis=1), -1)
+        return frozen(np.array([*self.labels, None], object)[choice])
+
+    @property
+    def wins(self) -> np.ndarray:
+        """In how many models the row's estimator has a lower `log_det` than the column's, [E, E]."""
+        return np.array([[np.sum(a + _TIE < b) for b in self.log_det.T] for a in self.log_det.T])
+
+    def __repr__(self) -> str:
+        return f"<Sweep: {plural(len(self.theta), 'model')} by {printable(listing(self.labels))}>"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per model, with the columns of the CSV file."""
+        import pandas as pd
+
+        shapes = {name: values.shape[1:] for name, values in self.statistics.items()}
+        parts = [self.theta, self.log_det, self.status, *(a.reshape(len(a), -1) for a in self.statistics.values())]
+        frame = pd.concat(map(pd.DataFrame, parts), axis=1)
+        return frame.set_axis(headings(self.names, self.labels, shapes), axis=1)
+
+    def _digest(self) -> list[dict[str, Any]]:
+        """Per estimator, its statuses, its median excess over the best one, and its wins."""
+        least, digest = self.log_det.min(axis=1), []
+        for label, values, codes, wins in zip(self.labels, self.log_det.T, self._codes.T, self.wins, strict=True):
+            excess = values[codes == OK] - least[codes == OK]
+            counts = np.bincount(codes, minlength=len(STATUSES)).tolist()
+            digest.append(
+                {
+                    "label": label,
+                    "statuses": dict(zip(STATUSES, counts, strict=True)),
+                    "median_excess": float(np.median(excess)) if excess.size else math.nan,
+                    "beats": {other: int(n) for other, n in zip(self.labels, wins, strict=True) if other != label},
+                }
+            )
+        return digest
+
+    def summary(self) -> str:
+        """Each estimator's median excess in log det Σ over the best, and how often it beats each other one."""
+        digest = self._digest()
+        columns = [
+            ["estimator", *map(printable, self.labels)],
+            ["median excess", *("-" if math.isnan(v := row["median_excess"]) else f"{v:z.4f}" for row in digest)],
+            *(
+                [
+                    printable(f"beats {other}"),
+                    *(f"{row['beats'][other]:,}" if other in row["beats"] else "-" for row in digest),
+                ]
+                for other in self.labels
+            ),
+        ]
+        for status in STATUSES[1:]:
+            if any(counts := [row["statuses"][status] for row in digest]):
+                columns.append([status, *(f"{n:,}" for n in counts)])
+        title = f"log det Σ of {plural(len(self.theta), 'model')}, each of {plural(len(self.names), 'parameter')}"
+        return Text("\n".join([title, "", *aligned(columns)]))
+
+
+def sweep(
+    model: Model,
+    estimators: Any,
+    thetas: Any,
+    *,
+    y: Any = None,
+    statistics: Mapping[str, Callable[[SweepPoint], Any]] | None = None,
+    out: PathLike | None = None,
+    progress: bool | None = None,
+) -> Sweep:
+    """Exact log det Σ for each estimator at each of M true parameter vectors, a batch at a time.
+
+    Args:
+        estimators: a list, or a mapping from label to estimator.
+        thetas: [M, P] in flat order, or the model's pytree with a leading axis on every leaf.
+        y: for a conditional model, rows of y, each equally likely.
+        statistics: JAX functions of one `SweepPoint`, by name. Each returns a number or an array.
+        out: a CSV file, written as the sweep goes. If it holds the start of this same sweep, the sweep resumes.
+        progress: whether to show progress on standard error. By default, once the sweep has taken a few seconds.
+
+    >>> import ebmjax as ebm
+    >>> result = ebm.sweep(ebm.ThreeSiteMachine(), ["ml", "pl", "rm"], [[2, 2, 2, -2, -2, -2]])
+    >>> result.log_det.round(4).tolist(), result.best.tolist()
+    ([[21.7184, 22.1267, 22.3612]], ['ml'])
+    """
+    thetas, chosen, functions = _stacked(model, thetas), criteria(estimators), statistics or {}
+    if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
+        raise InputError('statistics must map names to functions, as in {"trace": lambda m: m.sigma["pl"].trace()}.')
+    with enumerated(model, thetas[0], y) as rows, Progress(progress) as display:
+        work = Batch(rows, {name: rows.criterion(e) for name, e in chosen.items()}, functions, len(thetas))
+        whole = Block.empty(len(thetas), len(chosen), work.shapes)
+        file = None if out is None else SweepFile(out, headings(model.names, list(chosen), work.shapes))
+        with file or nullcontext():
+            done = resumed = file.resume(thetas, whole, work) if file else 0
+            batches = (thetas[start : start + work.width] for start in range(done, len(thetas), work.width))
+            for block in in_parallel(work, batches, serial=work.serial):
+                if file:
+                    file.append(thetas[done : done + len(block.codes)], block)
+                done = whole.put(done, block)
+                display.update(f"sweep: {done:,} of {len(thetas):,} models")
+    return Sweep(
+        labels=tuple(chosen),
+        names=model.names,
+        theta=thetas,
+        log_det=whole.log_det,
+        statistics={name: frozen(values) for name, values in whole.statistics.items()},
+        resumed=resumed,
+        _codes=whole.codes,
+    )
+
+
+def _stacked(model: Model, thetas: Any) -> np.ndarray:
+    """[M, P], copied unless it cannot change."""
+    check_model(model)
+    layout = model._layout
+    try:
+        if jax.tree.structure(thetas) == layout.treedef and not hasattr(thetas, "shape"):
+            leaves = [np.asarray(a) for i, a in enumerate(jax.tree.leaves(thetas)) if i not in layout.static]
+            sound = [a.shape[1:] for a in leaves] == layout.shapes
+            thetas = np.hstack([a.reshape(len(a), -1) for a in leaves]) if sound else np.zeros(0)
+        elif set(getattr(thetas, "columns", ())) == set(model.names):
+            thetas = thetas[list(model.names)]
+        kept = isinstance(thetas, np.memmap) and not thetas.flags.writeable
+        array = thetas if kept else np.array(thetas, float)
+    except (TypeError, ValueError):
+        array = np.zeros(0)
+    if array.shape[1:] == layout.shapes[0] and len(layout.shapes) == 1 and array.ndim:
+        array = array.reshape(len(array), model.size)
+    if array.ndim != 2 or array.shape[1] != model.size or not len(array):
+        raise InputError(
+            f"thetas must be numbers of shape [M, {model.size}], with a row per model, or the model's pytree with a "
+            f"leading axis on every leaf{f'; got shape {array.shape}' if array.size else ''}."
+        )
+    if not np.isfinite(array.sum()) and (bad := np.argwhere(~np.isfinite(array))).size:
+        raise InputError(f"Row {bad[0, 0]} of thetas has a value that is not finite, for {model.names[bad[0, 1]]}.")
+    return array

@@ -1,0 +1,100 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ebmjax as ebm
+from tests import oracle
+
+OWN = """
+import jax, numpy as np, ebmjax as ebm
+mine = ebm.Estimator(ebm.neighborhoods.flips(), lambda r: -(1 - r) ** 2)
+ball = ebm.contrastive(ebm.neighborhoods.hamming_ball())
+broken = ebm.Model(lambda t, x: -x @ (t * jax.lax.stop_gradient(t)), np.ones(2), [2, 2])
+"""
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "own.py").write_text(OWN)
+    return tmp_path / "own.py"
+
+
+def test_verify(cli, own):
+    outcome = cli("verify", "--model", "three-site", "--estimators", f"rm,{own}:mine", "--json")
+    result = json.loads(outcome.out)
+    assert (
+        outcome.code == 0
+        and result["passed"]
+        and [c["estimator"] for c in result["checks"]] == ["rm"] * 5 + ["mine"] * 3
+    )
+    failed = cli("verify", "--model", f"{own}:broken", "--estimator", "pl")
+    assert failed.code == 3 and "FAILED" in failed.out and "stop_gradient" in failed.err
+
+
+def test_sweep_writes_and_resumes(cli, tmp_path):
+    arguments = ("sweep", "--statistics", "bounds,trace", "--out", tmp_path / "a.csv")
+    first, second = cli(*arguments, "--json"), cli(*arguments)
+    frame, rm = pd.read_csv(tmp_path / "a.csv"), json.loads(first.out)["estimators"][2]
+    assert rm["beats"]["pl"] == (frame["log_det[rm]"] < frame["log_det[pl]"]).sum() > 150
+    assert (frame["l"] < frame["h"]).all() and "Resumed: 1,000" in second.err and "beats pl" in second.out
+    again = cli("sweep", "--thetas", tmp_path / "a.csv", "--json")
+    assert json.loads(again.out)["estimators"][2]["beats"] == rm["beats"]
+
+
+def test_sweep_over_sample_sizes(cli, tmp_path):
+    outcome = cli("sweep", "--estimators", "pl", "--rows", "20,2000", "--datasets", 100, "--out", tmp_path / "n.csv")
+    frame = pd.read_csv(tmp_path / "n.csv")
+    assert outcome.code == 0 and frame.groupby("n").failed.max().gt(0).tolist() == [True, False]
+    assert "coverage" in outcome.out and "failed" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sweep", "--draws", 0], "--draws must be"),
+        (["sweep", "--rows", "ten"], "whole numbers"),
+        (["sweep", "--model", "ising", "--sites", 30], "too many to enumerate"),
+        (["sweep", "--statistics", "trase"], "Did you mean 'trace'"),
+        (["sweep", "--estimators", "sml"], "no estimator 'sml'"),
+        (["verify", "--states", 3], "at most 2 states"),
+    ],
+)
+def test_bad_usage(cli, arguments, message):
+    outcome = cli(*arguments)
+    assert outcome.code == 2 and message in outcome.err
+
+
+def test_efficiency_ranks_those_that_work_and_explains_the_others(cli, tmp_path, own):
+    x = oracle.draw_ising(4, 400, seed=1)
+    x = x[(x != [1, 0, 1, 1]).any(axis=1)]
+    pd.DataFrame(x, columns=list("abcd")).to_csv(tmp_path / "t.csv", index=False)
+    arguments = ("efficiency", tmp_path / "t.csv", "--estimators", f"ml,pl,gsm,{own}:ball")
+    result, text = json.loads(cli(*arguments, "--json").out), cli(*arguments)
+    ml, pl, gsm, ball = result["estimators"]
+    truth = ebm.fit("ising", x, "ml")
+    states, p = oracle.distribution(lambda s: -oracle.ising_features(s) @ truth.theta, [2] * 4)
+    best = np.linalg.inv(np.cov(oracle.ising_features(states).T, aweights=p, ddof=0))
+    sigma = oracle.ising_pl(states, p)[1]
+    assert pl["efficiency"] == pytest.approx((np.linalg.det(best) / np.linalg.det(sigma)) ** 0.1)
+    np.testing.assert_allclose([a["efficiency"] for a in pl["parameters"]], best.diagonal() / sigma.diagonal())
+    np.testing.assert_allclose([a["estimate"] for a in pl["parameters"]], oracle.ising_pl(x)[0], atol=1e-6)
+    assert ml["efficiency"] == 1 and ml["seconds"] > 0 and result["recommended"] == "ml"
+    assert gsm["status"] == "unbounded" and gsm["parameters"][0]["estimate"] is None
+    assert ball["efficiency"] is None and "Inconsistent" in ball["verdict"]
+    assert text.code == 0 and "gsm: It fails here" in text.out and "Use ml" in text.out
+
+
+def test_efficiency_when_nothing_works(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,count\n0,0,10\n0,1,10\n1,0,10\n")
+    outcome = cli("efficiency", tmp_path / "t.csv", "--counts", "count", "--estimators", "pl")
+    assert outcome.code == 3 and "Add a penalty" in outcome.out
+
+
+def test_efficiency_beyond_enumeration_still_measures_against_ml():
+    x = np.random.default_rng(0).integers(2, size=(500, 26))
+    result = ebm.efficiency("ising", x, ["ml", "pl"], model_options={"graph": [], "tied": True}, draws=2**13)
+    row = result.to_frame().loc["pl"]
+    assert result.trials["ml"].status == "refused" and result.recommended == "pl"
+    assert abs(row.efficiency - 1) < 4 * row.efficiency_error < 0.1

@@ -1,0 +1,136 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import ebmjax as ebm
+from benchmarks.laboratory import three_site_numpy
+from ebmjax.theory import bound_coefficients, sweep_batch
+from tests import oracle
+from tests.zoo import ZOO, Y
+
+MACHINE, THREE = ebm.ThreeSiteMachine(), ["ml", "pl", "rm"]
+DRAWS = np.random.default_rng(0).normal(size=(1000, 6))
+BALL = ebm.contrastive(ebm.neighborhoods.hamming_ball())
+
+
+def test_the_papers_simulation():
+    statistics = {
+        "eigenvalues": lambda m: jnp.linalg.eigvalsh(m.sigma["rm"] - m.sigma["pl"]),
+        "ratios": lambda m: jnp.linalg.eigvals(jnp.linalg.solve(m.sigma["pl"], m.sigma["rm"])).real,
+        "bounds": lambda m: bound_coefficients(MACHINE, m.params),
+    }
+    quick, full = ebm.sweep(MACHINE, THREE, DRAWS), ebm.sweep(MACHINE, THREE, DRAWS, statistics=statistics)
+    np.testing.assert_allclose([quick.log_det, full.log_det], [three_site_numpy(DRAWS)] * 2, atol=1e-10)
+    assert abs(quick.wins[2, 1] - 236) < 40 and quick.wins[1, 0] == 0 and set(quick.best) == {"ml"}
+    eigenvalues, ratios, bounds = full.statistics.values()
+    assert np.all((eigenvalues[:, 0] < -1e-9) & (eigenvalues[:, -1] > 1e-9))
+    assert np.all((bounds[:, :1] <= ratios) & (ratios <= bounds[:, 1:]))
+
+
+def test_the_proofs_step_fails_for_a_sixth_of_the_models():
+    results = [ebm.bounds(MACHINE, w) for w in DRAWS]
+    assert abs(sum(not result.proof_holds for result in results) - 166) < 35
+    assert all(result.holds for result in results)
+
+
+def test_statuses_keep_a_biased_estimator_from_ranking_first():
+    upside_down = ebm.Estimator(ebm.neighborhoods.flips(), lambda r: (1 - r) ** 2)
+    thetas = [[0.5, -0.5, 0, 1, -1, 0.5], [0] * 6, [-60, 0, 0, 0, 0, 0]]
+    result = ebm.sweep(ebm.Ising(3), {"ball": BALL, "minimum": upside_down, "pl": "pl"}, thetas)
+    assert result.status[:2].tolist() == [["inconsistent", "inconsistent", "ok"], ["ok", "inconsistent", "ok"]]
+    assert result.status[2, 2] == "singular" and result.best.tolist()[::2] == ["pl", None]
+    assert result.log_det[0].argmin() == 2 and "inconsistent" in result.summary()
+
+
+@pytest.mark.parametrize("name", ["crf", "rbm"])
+def test_a_batched_pytree_gives_what_asymptotics_does(name):
+    case, y = ZOO[name], Y if name == "crf" else None
+    batched = type(case.params)(*(np.stack([leaf, 2 * leaf]) for leaf in case.params))
+    expected = [[ebm.asymptotics(case.model, e, k * case.theta, y=y).log_det for e in ("ml", "rm")] for k in (1, 2)]
+    np.testing.assert_allclose(ebm.sweep(case.model, ["ml", "rm"], batched, y=y).log_det, expected, atol=1e-4)
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(sweep_batch, "chunk_budget", lambda: 2**15)
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_an_interrupted_sweep_resumes_to_the_same_file(tmp_path, monkeypatch):
+    whole, broken = tmp_path / "whole.csv", tmp_path / "broken.csv"
+    labels = {"=pl": "pl", "rm": "rm"}
+    expected = ebm.sweep(MACHINE, labels, DRAWS, out=whole)
+    frame = pd.read_csv(whole, converters=dict.fromkeys(range(8), float))
+    assert frame.columns[6] == "log_det[=pl]" and frame.to_dict("list") == expected.to_frame().to_dict("list")
+
+    def interrupt(self, text):
+        if int(text.split()[1].replace(",", "")) > 300:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("ebmjax.engine.progress.Progress.update", interrupt)
+        ebm.sweep(MACHINE, labels, DRAWS, out=broken)
+    broken.write_bytes(broken.read_bytes()[:-20])  # as after a kill
+    again = ebm.sweep(MACHINE, labels, DRAWS, out=broken)
+    assert 300 <= again.resumed < 1000 and broken.read_bytes() == whole.read_bytes()
+    np.testing.assert_array_equal(again.log_det, expected.log_det)
+
+    for estimators, thetas, reason in [
+        ({"=pl": "rm", "rm": "pl"}, DRAWS, "other results"),
+        (labels, DRAWS[::-1], "other parameters"),
+        (labels, DRAWS[:999], "other parameters"),
+        (["pl", "rm"], DRAWS, "columns differ"),
+    ]:
+        with pytest.raises(ebm.InputError, match=reason):
+            ebm.sweep(MACHINE, estimators, thetas, out=broken)
+        assert broken.read_bytes() == whole.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("thetas", "options", "message"),
+    [
+        (np.zeros(6), {}, r"shape \[M, 6\]"),
+        (np.zeros((0, 6)), {}, r"shape \[M, 6\]"),
+        ([[0] * 6, [0, 0, np.inf, 0, 0, 0]], {}, "Row 1 .* W3"),
+        (DRAWS, {"statistics": {"a": lambda m: m.sigma["rm"]}}, "use the labels pl"),
+        (DRAWS, {"statistics": {"a": lambda m: np.linalg.det(m.H["pl"])}}, "jax.numpy"),
+    ],
+)
+def test_bad_sweeps_are_named(thetas, options, message):
+    with pytest.raises(ebm.InputError, match=message):
+        ebm.sweep(MACHINE, "pl", thetas, **options)
+
+
+@pytest.mark.parametrize("truth", [None, np.random.default_rng(2).dirichlet([1.5] * 16)], ids=["true", "misspecified"])
+def test_finite_sample_variances_agree_with_sigma(truth):
+    case = ZOO["ising"]
+    result = ebm.simulate(case.model, ["pl", "rm"], case.params, 50_000, datasets=3000, truth=truth)
+    z = (50_000 * result.variance[0] - result.sigma.diagonal(0, 1, 2)) / (50_000 * result.variance_error[0])
+    assert abs(z).max() < 3.5 and np.all(result.variance_error < 0.03 * result.variance) and not result.failed.any()
+    assert np.all(abs(result.coverage - 0.95) < 4 * result.coverage_error)
+    assert np.all(abs(result.bias) < 4 * result.bias_error + 1e-3)
+    if truth is not None:
+        theta, sigma = oracle.ising_pl(oracle.states([2] * 4), truth)
+        np.testing.assert_allclose([result.target[0], *result.sigma[0]], [theta, *sigma], atol=1e-5)
+
+
+def test_simulated_fits_are_those_of_fit_and_failures_are_counted():
+    case, n = ZOO["ising"], 25
+    result, (x, p) = ebm.simulate(case.model, "pl", case.params, n, datasets=40, seed=5), case.distribution()
+    with pytest.warns(ebm.FitWarning):
+        fits = [ebm.fit(case.model, x, counts=np.random.default_rng([5, n, i]).multinomial(n, p)) for i in range(40)]
+    good = np.array([fit.converged for fit in fits])
+    np.testing.assert_array_equal(result.status[0, 0] == "converged", good)
+    np.testing.assert_allclose(result.theta[0, 0, good], [f.theta for f in fits if f.converged], atol=1e-4)
+    np.testing.assert_allclose(result.se[0, 0, good], [f.se for f in fits if f.converged], rtol=5e-3)
+    assert 0 < result.failed[0, 0] == 40 - good.sum() and np.isnan(result.theta[0, 0, ~good]).all()
+    assert "failed" in result.notes[0] and len(result.to_frame()) == 10
+    assert not ebm.simulate(case.model, "pl", case.params, n, datasets=40, seed=5, l2={"*": 0.1}).failed.any()
+
+
+@pytest.mark.parametrize("method", ["exact", "gibbs"])
+def test_a_conditional_model_is_simulated(method):
+    case = ZOO["crf"]
+    result = ebm.simulate(case.model, "pl", case.params, 600, datasets=100, y=Y, method=method, sweeps=20)
+    assert 0.92 < result.coverage.mean() < 0.98
