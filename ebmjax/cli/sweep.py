@@ -1,5 +1,6 @@
 """`ebmjax sweep`."""
 
+import os
 from typing import Annotated, Any
 
 import typer
@@ -46,6 +47,8 @@ def run(
         raise InputError("--l2 needs --rows, and --statistics cannot go with it.")
     if out is not None:
         check_writable(out, sparing=[thetas, saved])
+        if rows:
+            _check_replaceable(out)
     chosen = options.find_estimators(estimators, "ml,pl,rm")
     if saved is not None:
         fit = options.load_fit(saved, model)
@@ -94,12 +97,20 @@ def run(
 def _read_thetas(path: str, names: tuple[str, ...]) -> Any:
     from ..data import read_table
     from ..data.roles import read_features
+    from ..theory.common import by_name
 
     sheet = read_table(path)
-    by_name = set(names) <= set(sheet.names)
-    if not by_name and (len(sheet.names) != len(names) or set(names) & set(sheet.names)):
-        raise InputError(f"{path!r} must have a column for each of {listing(names)}. It has {listing(sheet.names)}.")
-    return read_features(sheet, list(names if by_name else sheet.names))[0]
+    return read_features(sheet, by_name(names, sheet.names, repr(path)))[0]
+
+
+def _check_replaceable(path: str) -> None:
+    """A long sweep's file must not be lost to a simulation's."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if not b"n,estimator,name,".startswith(file.read(17)):
+                raise InputError(
+                    f"{path!r} holds something other than a simulation. Delete it, or choose another path."
+                )
 
 
 def _statistics(wanted: list[str] | None, model: Any, labels: Any, y: Any) -> dict[str, Any]:

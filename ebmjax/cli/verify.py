@@ -33,7 +33,7 @@ def run(
     built, y = options.sized_model(model, sites, states, features, {"hidden": hidden, "order": order}, seed)
     rng = np.random.default_rng(seed)
     theta = built.flatten(built.params) + rng.normal(0, min(0.5, 2 / math.sqrt(len(built.sizes))), built.size)
-    x = rng.integers(0, built.sizes, (_ROWS, len(built.sizes)))
+    x = _possible_rows(built, theta, y, rng)
     checks, notes = [], []
     for label, estimator in options.find_estimators(estimators, "ml,pl,rm,gsm,mpf,composite").items():
         try:
@@ -63,6 +63,19 @@ def run(
     print_notes(notes)
     if not passed:
         raise typer.Exit(3)
+
+
+def _possible_rows(model: Any, theta: Any, y: Any, rng: Any) -> Any:
+    """Uniformly random rows, or the model's own draws where it rules some out."""
+    import numpy as np
+
+    from ..fitting.saving import energies
+    from ..sampling import sample
+
+    x = rng.integers(0, model.sizes, (_ROWS, len(model.sizes)))
+    if all(np.isfinite(energies(model, theta, x, row)).all() for row in ([None] if y is None else y)):
+        return x
+    return sample(model, model.unflatten(theta), _ROWS, y=None if y is None else np.resize(y, (_ROWS, y.shape[1])))
 
 
 def _errors(model: Any, estimator: Any, theta: Any, x: Any, y: Any) -> dict[str, float]:

@@ -140,4 +140,7 @@ def as_estimator(estimator: Estimator | str) -> Estimator:
             return power(float(estimator.partition("=")[2]))
         except ValueError:
             raise InputError(f"The power family needs its exponent, as in power=0.5; got {estimator!r}.") from None
+    if estimator in ("sml", "nodewise", "nonlocal"):
+        hint = " For its variance, see stochastic_variance." * (estimator == "sml")
+        raise InputError(f"{estimator} is a procedure that only fit takes, and has no single criterion.{hint}")
     raise unknown("estimator", estimator, NAMED)

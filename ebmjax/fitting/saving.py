@@ -20,7 +20,7 @@ _SCALARS = ("status", "n", "steps", "evaluations")
 _FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
 
 
-def _energies(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarray:
+def energies(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarray:
     with precision(working_dtype(None)):
         params = model.unflatten(jax.numpy.asarray(theta))
         y = None if y is None else jax.numpy.asarray(y)
@@ -40,7 +40,7 @@ def save_fit(fit: Fit, path: PathLike, covariance: bool) -> None:
         # A few energies, by which `load` tells this model from another with the same parameters.
         x = np.random.default_rng(0).integers(0, model.sizes, (16, len(model.sizes)))
         y = vars(fit)["_example_y"]
-        arrays |= {"check_x": x, "check_energies": _energies(model, fit.theta, x, y)} | (
+        arrays |= {"check_x": x, "check_energies": energies(model, fit.theta, x, y)} | (
             {} if y is None else {"check_y": y}
         )
     meta = {
@@ -102,6 +102,6 @@ def _users_model(saved: Container, model: Model | None) -> Model:
         raise InputError(f"This is not the model saved in {saved.path!r}, which has {expected}.")
     then, y = arrays["check_energies"], arrays.get("check_y")
     same = model.conditional == (y is not None)
-    if not same or not np.allclose(_energies(model, arrays["theta"], arrays["check_x"], y), then, 1e-4, 1e-4, True):
+    if not same or not np.allclose(energies(model, arrays["theta"], arrays["check_x"], y), then, 1e-4, 1e-4, True):
         raise InputError(f"This model's energy differs from the one saved in {saved.path!r}. Pass the original.")
     return model

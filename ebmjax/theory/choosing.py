@@ -76,7 +76,7 @@ class Efficiency(Result):
                 least, size = int(np.nanargmin(found.efficiency)), len(found.ratios)
                 row["efficiency"] = found.overall_efficiency
                 row["efficiency_error"] = found.overall_efficiency * found.log_det_difference_error / size
-                row["least_efficiency"], row["least_efficient"] = float(found.efficiency[least]), self.names[least]
+                row["least_efficiency"], row["least_efficient"] = 1 / float(found.ratios[-1]), self.names[least]
             rows.append(row)
         return rows
 
@@ -163,7 +163,7 @@ def efficiency(
             y = None if table.y is None else _rows_of_y(table)
             try:
                 trials = _compared(truth, y, chosen, trials, sampling, notes, display)
-                notes.append(_MEANING.format(reference, plural(truth.n, "row")))
+                notes.append(_MEANING.format(reference, plural(truth.n, "row")) + _AGREEMENT[truth.l2.any().item()])
             except InputError as error:
                 notes.append(f"Efficiencies were not computed. {error}")
             notes += [note for note in truth.notes if note.startswith("Penalised")][:1]
@@ -239,18 +239,22 @@ def _in_words(found: Comparison, is_best: bool, n: float) -> str:
         return "It is the most precise that any estimator can be, and the yardstick for the others."
     needed, worst = 1 / found.overall_efficiency, int(np.nanargmin(found.efficiency))
     wider = 1 / math.sqrt(found.efficiency[worst])
-    if wider < 1.0005:
+    if found.ratios[-1] < 1.001:
         return "It is as precise as ml."
     growth = f"{wider - 1:.1%} wider" if wider < 2 else f"{wider:,.1f} times as wide"
     return (
-        f"It needs about {needed * n:,.0f} rows to do what ml does with your {n:,.0f}. It loses most on "
-        f"{found.first.names[worst]}, whose interval is {growth}."
+        f"It needs about {needed * n:,.0f} rows to do what ml does with your {n:,.0f}. The parameter that loses most "
+        f"is {found.first.names[worst]}, whose interval is {growth}."
     )
 
 
 def _advice(trials: dict[str, Trial], reference: str | None) -> tuple[str | None, str]:
     if reference is None:
-        return None, "No consistent estimator converged on this table. Add a penalty (--l2 1, or l2=1), and try again."
+        separated = any(trial.status in ("unbounded", "singular") for trial in trials.values())
+        return (
+            None,
+            "No consistent estimator converged on this table." + " Add a penalty (--l2 1, or l2=1)." * separated,
+        )
     rated = {k: t.comparison.overall_efficiency for k, t in trials.items() if t.comparison and t.status == "converged"}
     if not rated:
         return None, f"The estimators could not be ranked: see the notes. The fit by {reference} converged."
@@ -266,7 +270,12 @@ def _advice(trials: dict[str, Trial], reference: str | None) -> tuple[str | None
 
 _REFUSED = "It cannot be used here. "
 _MEANING = (
-    "An efficiency of 80% means that ml gets the same precision from 80% of the rows. These figures take the fit by {} "
-    "as the truth, and hold for large tables; yours has {}. If the estimates differ by more than their errors, doubt "
-    "the model."
+    "An efficiency of 80% means that ml gets the same precision from 80% of the rows. At worst is for the least "
+    "favorable combination of parameters. These figures take the fit by {} as the truth, and hold for large tables; "
+    "yours has {}. "
+)
+_AGREEMENT = (
+    "If the estimates differ by more than their errors, doubt the model.",
+    "They are for the estimators without a penalty. The same l2 shrinks each criterion by a different amount, so the "
+    "estimates need not agree.",
 )

@@ -40,6 +40,8 @@ _BY_HAND: dict[Any, Callable[..., tuple[Any, Any]]] = {
 class DerivativeCheck(Result):
     """Autodiff against the closed form. Each error is the largest difference over the largest entry.
 
+    Where all entries nearly cancel, as when one state has all the probability, it is over a thousandth of their terms.
+
     Attributes:
         score_error, hessian_error: of ∇m (Eq. 3.6) and of the mean of ∇²m (Eq. 3.7).
         difference_error: of the closed-form scores against finite differences of m along one random direction. It shows
@@ -90,8 +92,13 @@ def check_derivatives(
         rows = jax.device_get(checked_arguments(model, params, x, y)[1])
         estimator._check(model, None if rows.y is None else rows.y[0])
         each, terms = np.zeros((len(rows.x), model.size)), np.zeros((3, model.size, model.size))
+        reach = size = 0.0  # of ∇E and of g′·R, which set the rounding error where a term nearly cancels
         differences, slopes = np.zeros((2, len(rows.x)))
         for n, local in enumerate(neighborhoods_of(model, estimator.neighborhood, theta, rows.x, rows.y)):
+            if np.isnan(local.r).any():
+                raise InputError(
+                    f"The energy is NaN or infinite at row {n}, or NaN at a neighbor. Use possible states."
+                )
             _, g1, g2 = _transfer(estimator, local.r, local.s)
             if derivatives is not None:
                 g1, g2 = (np.broadcast_to(np.asarray(a, float), local.r.shape) for a in derivatives(local.r))
@@ -101,13 +108,17 @@ def check_derivatives(
             terms[0] += local.pull.T * (second + first) @ local.pull
             terms[1] += local.energy_curvature(first)
             terms[2] -= local.covariance(first)
+            reach = max(reach, abs(local.changes).max())
+            size = max(size, abs(first).sum())
             slopes[n], differences[n] = _along_a_line(estimator, local, each[n], n)
         terms /= len(rows.x)
         automatic = (np.asarray(f(model, estimator, params, rows.x, rows.y)) for f in (scores, hessian))
         return DerivativeCheck(
-            score_error=relative_error(next(automatic), each),
-            hessian_error=relative_error(next(automatic), terms.sum(axis=0), abs(terms).max()),
-            difference_error=relative_error(differences, slopes, 1e-4 * abs(each).max()),
+            score_error=relative_error(next(automatic), each, 1e-3 * size * reach),
+            hessian_error=relative_error(
+                next(automatic), terms.sum(axis=0), max(abs(terms).max(), 1e-3 * size * reach**2)
+            ),
+            difference_error=relative_error(differences, slopes, 1e-4 * max(abs(each).max(), size)),
             scores=each,
             terms=terms,
         )
@@ -138,6 +149,7 @@ class Local(NamedTuple):
     def at(cls, model: Model, theta: np.ndarray, states: np.ndarray, y: Any, mask: np.ndarray) -> "Local":
         energies, slopes = (np.asarray(a)[: mask.size + 1] for a in _energies(model, theta, states, y))
         live = mask & (energies[1:] != np.inf).reshape(mask.shape)
+        energies = np.where(np.isfinite(energies[0]), energies, np.nan)
         logits = np.where(live, (energies[0] - energies[1:]).reshape(mask.shape), -np.inf)
         top = np.maximum(logits.max(axis=1), 0)
         own, mass = np.exp(-top), np.exp(logits - top[:, None])

@@ -1,19 +1,33 @@
 """What the laboratory's functions share: their arguments and their results."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, listing
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
 from ..models.model import Model, check_model
 
 
+def by_name(names: Sequence[str], offered: Sequence[Any], what: str) -> list[Any]:
+    """The labels that hold the parameters, in flat order. Labels that name none of them go by position."""
+    if set(names) <= set(offered):
+        return list(names)
+    if len(offered) != len(names) or set(names) & set(offered):
+        lacking = listing(name for name in names if name not in offered)
+        raise InputError(
+            f"{what} must have a value for each parameter, but it lacks {lacking}. It has {listing(offered)}."
+        )
+    return list(offered)
+
+
 def flat(model: Model, params: Any) -> np.ndarray:
     """θ from the model's pytree, or from a flat vector."""
     check_model(model)
+    if hasattr(params, "iloc") and params.ndim == 1:
+        params = params[by_name(model.names, list(params.index), "params")]
     numbers = type(params) in (list, tuple) and all(np.isscalar(value) for value in params)
     if numbers or getattr(params, "ndim", None) == 1:
         params = model.unflatten(np.asarray(params))

@@ -27,8 +27,9 @@ class Asymptotics(Result):
     Attributes:
         theta, bias: θ∞, and θ∞ less the true parameters.
         H, J, sigma, log_det: E[∇²m], E[∇m ∇mᵀ], Σ = H⁻¹JH⁻¹ and log det Σ, all at θ∞.
-        status: `ok`; `inconsistent` if θ∞ is not the true parameters; `singular`; or, if θ∞ was not found, `unbounded`,
-            `max_steps` or `stalled`. After `singular`, Σ is NaN for the parameters concerned and `log_det` is infinite.
+        status: `ok`; `inconsistent` if θ∞ is not the true parameters, here or nearby; `singular`; or, if θ∞ was not
+            found, `unbounded`, `max_steps` or `stalled`. After `singular`, Σ is NaN for the parameters concerned and
+            `log_det` is infinite.
         null: orthonormal columns [P, K] that span the directions in which H is singular.
         exact: whether the states were enumerated.
         theta_error, sigma_error, log_det_error: Monte Carlo errors, in root mean square. They are 0 if `exact`.
@@ -123,7 +124,10 @@ def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None) 
         status = "ok"
         if solved and rows.well_specified:
             status = "inconsistent"
-            notes.append(_INCONSISTENT.format(name, model.names[abs(bias).argmax()], bias[abs(bias).argmax()]))
+            worst = abs(bias).argmax()
+            notes.append(
+                (_INCONSISTENT if abs(bias[worst]) > 1e-6 else _SHRINKS).format(name, model.names[worst], bias[worst])
+            )
         if null.size:
             status = "singular"
             few = " With sampled states, too few draws can also do this." * isinstance(rows, Drawn)
@@ -170,7 +174,7 @@ def _evaluator(rows: Population, estimator: Estimator, at_truth: bool = True) ->
         m = rows.criterion(estimator)
 
     def evaluate(theta: np.ndarray, chosen: Any) -> Moments:
-        total = Moments(0, 0, 0, 0)
+        total = Moments(0, 0, 0, 0, 0)
         for k in range(GROUPS) if chosen is None else chosen:
             part = sampled_fisher(rows.model, theta, groups[k], rows.width) if fisher else moments(m, theta, groups[k])
             total = Moments(*(a + np.asarray(b) for a, b in zip(total, part, strict=True)))
@@ -180,29 +184,34 @@ def _evaluator(rows: Population, estimator: Estimator, at_truth: bool = True) ->
 
 
 def _is_elsewhere(rows: Population, evaluate: Evaluator, theta: np.ndarray, found: Moments, free: np.ndarray) -> bool:
-    """Whether the expected criterion's maximum is not at the truth."""
+    """Whether the expected criterion's maximum is not at the truth, or would not follow it."""
     found = found.restricted(free)
     if not isinstance(rows, Drawn):
         return bool(found.is_biased() or found.lowest(-found.H) < -1)
     from scipy.special import fdtrc
 
-    # The mean score against its spread between the groups, both in the metric of J.
-    metric = Bread.of(found.J.astype(float), found.floor(found.J)).inverse
-    spread = GROUPS * np.stack([evaluate(theta, [k]).score[free] for k in range(GROUPS)]) - found.score
-    noise = np.sum(spread @ metric * spread) / (GROUPS * (GROUPS - 1))
-    shifted = (
-        noise > 0 and fdtrc(len(metric), len(metric) * (GROUPS - 1), found.score @ metric @ found.score / noise) < 1e-3
-    )
-    return bool(shifted or np.trace(metric @ found.H) > 0)
+    metric, inverse = (Bread.of(a.astype(float), found.floor(a)).inverse for a in (found.J, -found.H))
+    parts = (evaluate(theta, [k]).restricted(free) for k in range(GROUPS))
+    scores, lags = zip(*((part.score, [np.vdot(inverse, part.H - part.response)]) for part in parts), strict=True)
+
+    def differs(sums: Any, metric: np.ndarray) -> bool:
+        """Whether the groups' mean is not zero, by their spread."""
+        mean = np.mean(sums, axis=0)
+        noise = np.sum((sums - mean) @ metric * (sums - mean)) / (GROUPS * (GROUPS - 1))
+        return bool(noise > 0 and fdtrc(len(mean), len(mean) * (GROUPS - 1), mean @ metric @ mean / noise) < 1e-3)
+
+    return differs(scores, metric) or differs(lags, np.eye(1)) or bool(np.trace(metric @ found.H) > 0)
 
 
 def _maximiser(rows: Population, estimator: Estimator, start: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, str]:
     """θ∞ and the status of the search: an ordinary fit, with probabilities as counts."""
     (x, y, *_), weight = rows.rows.data, rows.rows.weight.astype(float)
     keep = weight > 1e-30
-    init: Any = {rows.model.names[i]: start[i] for i in np.flatnonzero(~free)} or None
-    if rows.theta is not None:  # just off it, in case it is a saddle point
-        init = start + free * 1e-6 * np.random.default_rng(0).normal(size=len(start))
+    init = start + free * 1e-6 * np.random.default_rng(0).normal(size=len(start))  # it may be a saddle point
+    if rows.theta is None and rows.model._is_linear(rows.example_y):
+        init = {rows.model.names[i]: start[i] for i in np.flatnonzero(~free)} or None
+    elif rows.theta is None:
+        init += free * (rows.model._start(x[keep], weight[keep], 0) - start)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         options = {"y": None if y is None else y[keep], "init": init, "fixed": ~free, "covariance": True}
         result = fit(rows.model, x[keep], estimator, counts=weight[keep], **options)
@@ -278,6 +287,10 @@ _NOT_FINITE = (
 _INCONSISTENT = (
     "Inconsistent: {} does not converge to the true parameters. Its largest bias is in {}, {:.4g}, and more rows do "
     "not shrink it, so a small Σ is no merit."
+)
+_SHRINKS = (
+    "Inconsistent: {} happens to have no bias at these very parameters, but it has at others nearby, so a small Σ is "
+    "no merit."
 )
 _SINGULAR = (
     "Singular: {} does not determine {}, or too weakly to compute, so Σ is NaN for these. Hold some parameters "

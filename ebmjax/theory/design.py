@@ -17,21 +17,30 @@ from ..models import Model
 from ..sampling.query import check_counts
 from .covariance import limit
 from .moments import moments
-from .population import Enumerated, population
+from .population import DRAWS, SWEEPS, Enumerated, population
 
 # The penalty on Σ k²·c_k², per parameter. It keeps w from swinging between the log-odds that the model happens to have.
 _SMOOTHING = 1e-7
 
 
 def design_transfer(
-    model: Model, params: Any, neighborhood: Neighborhood | None = None, *, terms: int = 8, **options: Any
+    model: Model,
+    params: Any,
+    neighborhood: Neighborhood | None = None,
+    *,
+    terms: int = 8,
+    y: Any = None,
+    method: str = "auto",
+    draws: int = DRAWS,
+    sweeps: int = SWEEPS,
+    seed: int = 0,
 ) -> Estimator:
     """The consistent estimator on these neighborhoods, by default `flips()`, with the least log det Σ at `params`.
 
     On pairs, g is consistent when w = R·g′(R) is positive and symmetric about ½. So log w is a smooth series in
     the squared log-odds with `terms` coefficients, and is optimised from w = 1, the logarithm. On larger sets only the
     logarithm is consistent, and it is returned. The result is consistent at any parameters, and only most efficient at
-    these. The options (`y`, `method`…) are those of `asymptotics`.
+    these. The keywords from `y` on are those of `asymptotics`.
 
     >>> import ebmjax as ebm
     >>> model, w = ebm.ThreeSiteMachine(), [2, 2, 2, -2, -2, -2]
@@ -41,10 +50,8 @@ def design_transfer(
     from scipy.optimize import minimize
 
     check_counts(terms=terms)
-    if options.get("truth") is not None:
-        raise InputError("Outside the model each transfer has its own limit, so none is best. Leave out truth.")
     plain = contrastive(neighborhoods.flips() if neighborhood is None else neighborhood, "designed")
-    with population(model, params, **{"method": "auto", **options}) as rows:
+    with population(model, params, y=y, method=method, draws=draws, sweeps=sweeps, seed=seed) as rows:
         start = limit(rows, plain, "the log transfer")
         if start.status != "ok":
             raise InputError(f"No transfer can serve these neighborhoods. {start.notes[-1]}")

@@ -16,15 +16,20 @@ from ..models import Model
 
 
 class Moments(NamedTuple):
-    """Weighted sums of ∇m, ∇²m and ∇m ∇mᵀ, and a typical (∇E)², which is each parameter's scale. JAX or NumPy."""
+    """Weighted sums of ∇m, ∇²m and ∇m ∇mᵀ, in JAX or NumPy.
+
+    `unit` is a typical (∇E)², each parameter's scale. `response` is Cov(∇m, ∇E). A consistent estimator has
+    E_θ[∇m] = 0 at every θ, and differentiating that makes it equal to H.
+    """
 
     score: Any
     H: Any
     J: Any
     unit: Any
+    response: Any
 
     def restricted(self, free: np.ndarray) -> "Moments":
-        return Moments(self.score[free], self.H[np.ix_(free, free)], self.J[np.ix_(free, free)], self.unit[free])
+        return Moments(*(a[np.ix_(*[free] * a.ndim)] for a in self))
 
     def floor(self, matrix: Any) -> Any:
         """Per parameter, the size below which a direction of H or J may be rounding error."""
@@ -34,9 +39,16 @@ class Moments(NamedTuple):
         return (1e-5 if single else 1e-11) * (diagonal + 1e-3 * unit * xp.where(largest > 0, largest, 1))
 
     def is_biased(self) -> Any:
-        """Whether the expected score is not zero. In float64, a smaller bias would take 10^14 rows to show."""
+        """Whether the expected score is not zero, here or at parameters nearby.
+
+        An estimator that shrinks towards a point has no bias at that point, and a Σ there that beats `ml`'s. In
+        float64, a bias under these limits would take 10^14 rows to show.
+        """
         limit = 1e-6 if self.unit.dtype.itemsize < 8 else 1e-14
-        return (self.score**2 > limit * (self.J.diagonal(0, -2, -1) + self.floor(self.J))).any(axis=-1)
+        here = self.score**2 > limit * (self.J.diagonal(0, -2, -1) + self.floor(self.J))
+        size = abs(self.H.diagonal(0, -2, -1)) + 1e5 * self.floor(self.H)
+        nearby = (self.H - self.response) ** 2 > 100 * limit * size[..., None] * size[..., None, :]
+        return here.any(axis=-1) | nearby.any(axis=(-2, -1))
 
     def lowest(self, matrix: np.ndarray) -> np.ndarray:
         """The least eigenvalue of −H or J in units of its floor: below 1 it is flat, and below −1 negative."""
@@ -48,30 +60,29 @@ class Moments(NamedTuple):
 def moments(m: Criterion, theta: Array, rows: Rows, own_law: bool = False) -> Moments:
     """`own_law` says that the rows and their weights are exactly the model's distribution at θ.
 
-    A consistent estimator then has E_θ[∇m] = 0 at every θ. Differentiating that gives H = Cov(∇m, ∇E), which needs no
-    second derivative. It is used where the model has no faster Hessian of its own.
+    A consistent estimator's `response` then serves as H, and saves second derivatives where those are slow.
     """
     score, slope = score_function(m, theta), partial(jax.grad(minus_energy, 1), m.model, theta)
-    by_identity = own_law and m.estimator._is_consistent(m.model.sizes) and not m._has_blocks
+    proven = m.estimator._is_consistent(m.model.sizes)
+    by_identity = own_law and proven and not m._has_blocks
 
     def kernel(chunk: Rows) -> tuple[Array, ...]:
         scores = jax.vmap(score)(chunk.data)
         weighted = chunk.weight[:, None] * scores
         sums = (chunk.weight @ scores, weighted.T @ scores)
-        if not by_identity or m.estimator._is_likelihood:
+        if proven and (not by_identity or m.estimator._is_likelihood):
             return sums
         slopes = jax.vmap(slope)(chunk.data)
         return *sums, chunk.weight @ slopes, weighted.T @ slopes
 
     mean, meat, *cross = reduce_rows(kernel, rows)
-    if by_identity:
-        hessian = jnp.outer(mean, cross[0]) - cross[1] if cross else -meat
-    else:
-        hessian = total_hessian(m, theta, rows)
+    response = jnp.outer(mean, cross[0]) / rows.weight.sum() - cross[1] if cross else -meat
+    hessian = response if by_identity else total_hessian(m, theta, rows)
     some = np.random.default_rng(0).choice(len(rows.weight), min(len(rows.weight), 256), replace=False)
     unit = rows.weight.sum() * jnp.mean(jax.vmap(slope)(jax.tree.map(lambda a: a[some], rows.data)) ** 2, axis=0)
     count = m.estimator.neighborhood.count(m.model.sizes)
-    return Moments(mean / count, (hessian + hessian.T) / (2 * count), meat / count**2, unit)
+    hessian = (hessian + hessian.T) / (2 * count)
+    return Moments(mean / count, hessian, meat / count**2, unit, hessian if proven else response / count)
 
 
 @partial(jax.jit, static_argnames="width")
@@ -86,4 +97,4 @@ def sampled_fisher(model: Model, theta: Array, rows: Rows, width: int) -> Moment
         return (p[:, None] * centred).T @ centred * width / (width - 1), p @ slopes.reshape(len(p), -1) ** 2
 
     information, unit = reduce_rows(kernel, Rows(runs, rows.weight[::width], rows.weight[::width]))
-    return Moments(jnp.zeros_like(theta), -information, information, unit)
+    return Moments(jnp.zeros_like(theta), -information, information, unit, -information)

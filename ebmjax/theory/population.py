@@ -131,6 +131,7 @@ def population(
     draws: int = DRAWS,
     sweeps: int = SWEEPS,
     seed: int = 0,
+    _uniform: bool = False,
 ) -> Iterator[Population]:
     """The validated population, inside the host layer's precision scope. The arguments are `asymptotics`'s."""
     check_counts(draws=draws, sweeps=sweeps, seed=seed)
@@ -158,16 +159,19 @@ def population(
                 f"There are {count_text(model.sizes)} states{each}: too many to enumerate, where the limit is 2^24. "
                 "Use a smaller model; asymptotics and compare can sample, with method='gibbs'."
             )
-        logits = np.stack([a.ravel() for *_, a in source.enumerated()]) if isinstance(source, Query) else source
+        if _uniform:
+            logits = np.zeros((len(first), math.prod(model.sizes)))
+        else:
+            logits = np.stack([a.ravel() for *_, a in source.enumerated()]) if isinstance(source, Query) else source
         if len(logits) != len(first) or not isinstance(source, Query):
             first = case = np.arange(len(logits))  # a table has a row for each row of y, equal or not
         yield _enumerated(known, logits, _take(own.y, first), np.bincount(case) / len(case), own.theta.dtype)
 
 
 @contextmanager
-def enumerated(model: Model, params: Any, y: Any) -> Iterator[Enumerated]:
-    """The model's own distribution, for the functions that need every state."""
-    with population(model, params, y=y) as every:
+def enumerated(model: Model, params: Any, y: Any, uniform: bool = False) -> Iterator[Enumerated]:
+    """The model's own distribution, or the `uniform` one, for the functions that need every state."""
+    with population(model, params, y=y, _uniform=uniform) as every:
         assert isinstance(every, Enumerated)
         yield every
 

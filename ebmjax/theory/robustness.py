@@ -53,20 +53,30 @@ def influence(
     x: Any = None,
     y: Any = None,
     *,
+    population_y: Any = None,
     fixed: Any = None,
     **options: Any,
 ) -> Influence:
     """The influence function at every state, or at the rows x, and its largest size: the gross-error sensitivity.
 
-    Over given rows, the sensitivity is a lower bound. For a conditional model, y is the population's rows of y, and
-    belongs to the rows x if they are given. The options are those of `asymptotics`.
+    Over given rows, the sensitivity is a lower bound. For a conditional model, `population_y` holds the rows of y over
+    which H is taken, and y goes with the rows x. Without x, either name serves. The options are those of `asymptotics`.
 
     >>> import ebmjax as ebm
     >>> ebm.influence(ebm.Ising(1), "ml", [0.0]).values.round(6).tolist()
     [[-2.0], [2.0]]
     """
     chosen = as_estimator(estimator)
-    with population(model, params, y=y, **{"method": "exact" if x is None else "auto", **options}) as rows:
+    if x is not None and y is not None and population_y is None:
+        raise InputError(
+            "With rows x and their y, also give population_y: the rows of y that the estimator is fitted on."
+        )
+    with population(
+        model,
+        params,
+        y=y if population_y is None else population_y,
+        **{"method": "exact" if x is None else "auto", **options},
+    ) as rows:
         if x is not None:
             x, y = jax.device_get(checked_arguments(model, model.params, x, y)[1])[:2]
         elif isinstance(rows, Enumerated) and len(rows.rows.weight) * model.size <= _MOST_NUMBERS:

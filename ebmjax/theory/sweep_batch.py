@@ -68,8 +68,7 @@ class Batch:
     ) -> None:
         model, size = rows.model, rows.model.size
         self._dtype, self._model, self._labels, self._functions = rows.dtype, model, list(chosen), functions
-        shares = rows.rows.weight.reshape(rows.logits.shape).sum(axis=1, keepdims=True)
-        prior = np.where(np.isinf(rows.logits), 0, shares).astype(rows.dtype)
+        prior = rows.rows.weight.reshape(rows.logits.shape) * rows.logits.shape[1]  # the share of each row's y
         self._arguments = jax.device_put((tuple(chosen.values()), rows.rows.data, prior))
         proven = [m.estimator._is_consistent(model.sizes) for m in chosen.values()]
         self._tiny = all(proven) and not functions and prior.size * size <= _UNROLLED
@@ -96,6 +95,8 @@ class Batch:
             if np.all((determinants > 0) & (determinants < np.inf)):
                 return Block(np.log(determinants), np.full(determinants.shape, OK, np.int8), {})
         values, statuses, found = _evaluate(*self._arguments, thetas)
+        if np.any(np.asarray(statuses) == _NOT_FINITE):
+            values, statuses, found = _evaluate(*self._arguments, thetas, guarded=True)
         log_det, codes = np.array(values, float), np.array(statuses)
         if (doubtful := codes == _SINGULAR).any():
             part = Moments(*(np.asarray(a)[doubtful] for a in found))
@@ -115,24 +116,34 @@ class Batch:
             by_label = (dict(zip(self._labels, a, strict=True)) for a in (h, j, sigma, log_det))
             point = SweepPoint(self._model.unflatten(theta), *by_label)
             try:
-                return [jnp.asarray(function(point)) for function in self._functions.values()]
+                values = [function(point) for function in self._functions.values()]
             except (KeyError, jax.errors.JAXTypeError) as error:
                 raise InputError(
                     f"A statistic failed with {type(error).__name__}: {str(error).splitlines()[0]}. Write it with "
                     f"jax.numpy, and use the labels {listing(self._labels)}."
                 ) from error
+            if any(value is None or isinstance(value, Mapping | str) for value in values):
+                raise InputError('A statistic must return a number or an array, such as m.sigma["pl"].')
+            return [jnp.asarray(value) for value in values]
 
         return lax.map(one, batch)
 
 
-@jax.jit
-def _evaluate(chosen: tuple[Criterion, ...], data: Row, prior: Array, thetas: Array) -> tuple[Array, Array, Moments]:
-    """log det Σ, a status that is `singular` wherever it might be, and the moments, each with axes [B, E]."""
+@partial(jax.jit, static_argnames="guarded")
+def _evaluate(
+    chosen: tuple[Criterion, ...], data: Row, prior: Array, thetas: Array, guarded: bool = False
+) -> tuple[Array, Array, Moments]:
+    """log det Σ, a status that is `singular` wherever it might be, and the moments, each with axes [B, E].
+
+    `guarded` replaces each model's impossible states, where m need not be finite. Models then cannot share their rows.
+    """
 
     def one(theta: Array) -> Moments:
         logits = map_rows(partial(minus_energy, chosen[0].model, theta), data).reshape(prior.shape)
-        weight = (prior * jax.nn.softmax(logits, where=prior > 0)).ravel()
-        each = [moments(m, theta, Rows(data, weight, weight), True) for m in chosen]
+        weight = (prior * jax.nn.softmax(logits)).ravel()
+        possible = jnp.where(logits.ravel() == -jnp.inf, weight.argmax(), jnp.arange(prior.size))
+        rows = jax.tree.map(lambda a: a[possible], data) if guarded else data
+        each = [moments(m, theta, Rows(rows, weight, weight), True) for m in chosen]
         return jax.tree.map(lambda *parts: jnp.stack(parts), *each)
 
     found = jax.vmap(one)(thetas)
@@ -165,7 +176,7 @@ def _unrolled(chosen: tuple[Criterion, ...], data: Row, prior: Array, thetas: Ar
     model = chosen[0].model
     each_row = jax.vmap(partial(jax.value_and_grad(minus_energy, 1), model), (None, 0))
     logits, slopes = jax.vmap(each_row, (0, None), -1)(thetas, data)
-    mass = jax.nn.softmax(logits.reshape(*prior.shape, -1), axis=1, where=prior[..., None] > 0)
+    mass = jax.nn.softmax(logits.reshape(*prior.shape, -1), axis=1)
     p = (prior[..., None] * mass).reshape(prior.size, 1, -1)
     margin, unit = jnp.finfo(p.dtype).eps ** 0.35, jnp.asarray(sum(p * slopes**2))
 

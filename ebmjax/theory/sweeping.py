@@ -15,7 +15,7 @@ from ..engine.progress import Progress
 from ..errors import InputError, listing, plural, printable
 from ..fitting.estimates import Result, Text, aligned, frozen
 from ..models.model import Model, check_model
-from .common import criteria
+from .common import by_name, criteria
 from .population import enumerated
 from .sweep_batch import OK, STATUSES, Batch, Block, SweepPoint
 from .sweep_file import SweepFile, headings
@@ -137,7 +137,7 @@ def sweep(
     thetas, chosen, functions = _stacked(model, thetas), criteria(estimators), statistics or {}
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise InputError('statistics must map names to functions, as in {"trace": lambda m: m.sigma["pl"].trace()}.')
-    with enumerated(model, thetas[0], y) as rows, Progress(progress) as display:
+    with enumerated(model, thetas[0], y, uniform=True) as rows, Progress(progress) as display:
         work = Batch(rows, {name: rows.criterion(e) for name, e in chosen.items()}, functions, len(thetas))
         whole = Block.empty(len(thetas), len(chosen), work.shapes)
         file = None if out is None else SweepFile(out, headings(model.names, list(chosen), work.shapes))
@@ -164,13 +164,13 @@ def _stacked(model: Model, thetas: Any) -> np.ndarray:
     """[M, P], copied unless it cannot change."""
     check_model(model)
     layout = model._layout
+    if hasattr(thetas, "columns"):
+        thetas = thetas[by_name(model.names, list(thetas.columns), "thetas")]
     try:
         if jax.tree.structure(thetas) == layout.treedef and not hasattr(thetas, "shape"):
             leaves = [np.asarray(a) for i, a in enumerate(jax.tree.leaves(thetas)) if i not in layout.static]
             sound = [a.shape[1:] for a in leaves] == layout.shapes
             thetas = np.hstack([a.reshape(len(a), -1) for a in leaves]) if sound else np.zeros(0)
-        elif set(getattr(thetas, "columns", ())) == set(model.names):
-            thetas = thetas[list(model.names)]
         kept = isinstance(thetas, np.memmap) and not thetas.flags.writeable
         array = thetas if kept else np.array(thetas, float)
     except (TypeError, ValueError):

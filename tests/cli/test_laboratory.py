@@ -11,6 +11,7 @@ OWN = """
 import jax, numpy as np, ebmjax as ebm
 mine = ebm.Estimator(ebm.neighborhoods.flips(), lambda r: -(1 - r) ** 2)
 ball = ebm.contrastive(ebm.neighborhoods.hamming_ball())
+capped = ebm.Model(lambda t, x: jax.numpy.where(x.sum() > 1, np.inf, -x @ t), np.ones(2), [2, 2])
 broken = ebm.Model(lambda t, x: -x @ (t * jax.lax.stop_gradient(t)), np.ones(2), [2, 2])
 """
 
@@ -29,6 +30,7 @@ def test_verify(cli, own):
         and result["passed"]
         and [c["estimator"] for c in result["checks"]] == ["rm"] * 5 + ["mine"] * 3
     )
+    assert cli("verify", "--model", f"{own}:capped", "--estimator", "pl").code == 0
     failed = cli("verify", "--model", f"{own}:broken", "--estimator", "pl")
     assert failed.code == 3 and "FAILED" in failed.out and "stop_gradient" in failed.err
 
@@ -39,6 +41,7 @@ def test_sweep_writes_and_resumes(cli, tmp_path):
     frame, rm = pd.read_csv(tmp_path / "a.csv"), json.loads(first.out)["estimators"][2]
     assert rm["beats"]["pl"] == (frame["log_det[rm]"] < frame["log_det[pl]"]).sum() > 150
     assert (frame["l"] < frame["h"]).all() and "Resumed: 1,000" in second.err and "beats pl" in second.out
+    assert cli("sweep", "--rows", 100, "--out", tmp_path / "a.csv").code == 2
     again = cli("sweep", "--thetas", tmp_path / "a.csv", "--json")
     assert json.loads(again.out)["estimators"][2]["beats"] == rm["beats"]
 
@@ -57,7 +60,7 @@ def test_sweep_over_sample_sizes(cli, tmp_path):
         (["sweep", "--rows", "ten"], "whole numbers"),
         (["sweep", "--model", "ising", "--sites", 30], "too many to enumerate"),
         (["sweep", "--statistics", "trase"], "Did you mean 'trace'"),
-        (["sweep", "--estimators", "sml"], "no estimator 'sml'"),
+        (["sweep", "--estimators", "sml"], "sml is a procedure"),
         (["verify", "--states", 3], "at most 2 states"),
     ],
 )
@@ -94,7 +97,7 @@ def test_efficiency_when_nothing_works(cli, tmp_path):
 
 def test_efficiency_beyond_enumeration_still_measures_against_ml():
     x = np.random.default_rng(0).integers(2, size=(500, 26))
-    result = ebm.efficiency("ising", x, ["ml", "pl"], model_options={"graph": [], "tied": True}, draws=2**13)
+    result = ebm.efficiency("ising", x, ["ml", "pl"], model_options={"graph": [], "tied": True})
     row = result.to_frame().loc["pl"]
     assert result.trials["ml"].status == "refused" and result.recommended == "pl"
     assert abs(row.efficiency - 1) < 4 * row.efficiency_error < 0.1

@@ -116,3 +116,7 @@ def test_the_long_forms_differ_from_the_short_ones_as_documented(x64):
 
     assert spread("rm", 2, whole) < 1e-12 and spread("rm", 2, partial) < 1e-12
     assert spread("gsm", 900, whole) < 1e-9 and spread("gsm", 900, partial) > 1
+
+
+def test_a_sound_model_passes_where_one_state_has_all_the_probability():
+    assert ebm.check_derivatives(ebm.Ising(3), "ml", [0.1, 0.2, 0.3, 20, 20, 20], oracle.states([2] * 3)).passed

@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import ebmjax as ebm
@@ -146,3 +147,20 @@ def test_a_model_too_large_to_list_is_sampled():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ebm.InputError, match=message):
         ebm.asymptotics(ebm.Ising(2), "pl", **{"params": np.zeros(3), **options})
+
+
+@pytest.mark.parametrize("method", ["exact", "gibbs"])
+def test_an_estimator_that_shrinks_towards_the_truth_is_still_inconsistent(method):
+    assert ebm.asymptotics(ebm.Ising(4), BALL, np.zeros(10), method=method, draws=2**12).status == "inconsistent"
+
+
+def test_labelled_parameters_go_by_name():
+    named = pd.Series(W, MACHINE.names)[::-1]
+    assert ebm.asymptotics(MACHINE, "pl", named).log_det == pytest.approx(22.126672)
+    with pytest.raises(ebm.InputError, match="lacks W2"):
+        ebm.asymptotics(MACHINE, "pl", named.rename({"W2": "w2"}))
+
+
+def test_the_search_for_the_limit_leaves_a_saddle_point():
+    model = ebm.Model(lambda b, x: -(b**2) * x.prod(), 0.0, [2, 2])
+    assert ebm.asymptotics(model, "ml", truth=[1, 1, 1, 5]).theta[0] ** 2 == pytest.approx(np.log(5))

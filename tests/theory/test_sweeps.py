@@ -38,7 +38,7 @@ def test_statuses_keep_a_biased_estimator_from_ranking_first():
     upside_down = ebm.Estimator(ebm.neighborhoods.flips(), lambda r: (1 - r) ** 2)
     thetas = [[0.5, -0.5, 0, 1, -1, 0.5], [0] * 6, [-60, 0, 0, 0, 0, 0]]
     result = ebm.sweep(ebm.Ising(3), {"ball": BALL, "minimum": upside_down, "pl": "pl"}, thetas)
-    assert result.status[:2].tolist() == [["inconsistent", "inconsistent", "ok"], ["ok", "inconsistent", "ok"]]
+    assert result.status[:2].tolist() == [["inconsistent", "inconsistent", "ok"]] * 2
     assert result.status[2, 2] == "singular" and result.best.tolist()[::2] == ["pl", None]
     assert result.log_det[0].argmin() == 2 and "inconsistent" in result.summary()
 
@@ -134,3 +134,9 @@ def test_a_conditional_model_is_simulated(method):
     case = ZOO["crf"]
     result = ebm.simulate(case.model, "pl", case.params, 600, datasets=100, y=Y, method=method, sweeps=20)
     assert 0.92 < result.coverage.mean() < 0.98
+
+
+def test_each_model_of_a_sweep_has_its_own_impossible_states():
+    model = ebm.Model(lambda t, x: jnp.where(x.sum() > t + 1.5, jnp.inf, -t * x.sum()), 0.0, [2, 2])
+    result = ebm.sweep(model, "ml", pd.DataFrame({"other": 0, "theta": [0.0, 1.0]}))
+    np.testing.assert_allclose(np.exp(result.log_det[:, 0]), [9 / 2, (1 + np.e) ** 2 / np.e / 2])
