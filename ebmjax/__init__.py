@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import os
 
-    from . import theory
+    from . import latent, plot, theory
     from .data import Coding, read_table, rochdale
     from .errors import FitWarning, InputError
     from .estimators import (
@@ -82,6 +82,7 @@ __all__ = [
     "gibbs_step",
     "hessian",
     "influence",
+    "latent",
     "load",
     "log_odds",
     "log_partition",
@@ -89,6 +90,7 @@ __all__ = [
     "marginals",
     "most_probable",
     "neighborhoods",
+    "plot",
     "power",
     "ratio",
     "read_table",
@@ -103,7 +105,7 @@ __all__ = [
 ]
 
 # In import order, so that a name costs no more than its own layer.
-_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting", "theory"]
+_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting", "theory", "latent", "plot"]
 
 
 def __getattr__(name: str) -> Any:
@@ -122,15 +124,19 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-def load(
-    path: "str | os.PathLike[str]", model: "Model | None" = None, *, estimator: "Estimator | None" = None
-) -> "Fit":
-    """Open a result written by `save`.
+def load(path: "str | os.PathLike[str]", model: "Model | None" = None, *, estimator: "Estimator | None" = None) -> Any:
+    """Open a result written by `save`: a `Fit`, or a fitted latent model.
 
     A file holds no code. If the fit used your own model, pass it back in; your own estimator is needed only to score
     new rows.
     """
     from .data.container import read_container
+
+    saved = read_container(path, kinds=["fit", "classes", "hmm", "graph"])
+    if saved.meta["kind"] != "fit":
+        from .latent.saving import restore_latent
+
+        return restore_latent(saved)
     from .fitting.saving import restore_fit
 
-    return restore_fit(read_container(path, kinds=["fit"]), model, estimator)
+    return restore_fit(saved, model, estimator)

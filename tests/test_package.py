@@ -15,6 +15,8 @@ LAYERS = {
     "estimators": 3,
     "fitting": 4,
     "theory": 5,
+    "latent": 5,
+    "plot": 6,
     "cli": 7,
 }
 

@@ -10,7 +10,7 @@ import typer
 
 from .. import __version__
 from ..errors import FitWarning, InputError, printable
-from . import demo, efficiency, fit, sample, score, sweep, verify
+from . import demo, efficiency, fit, latent, sample, score, sweep, verify
 
 app = typer.Typer(
     help="Fit discrete energy-based models, with sandwich standard errors.\n\n"
@@ -27,6 +27,7 @@ app.command("score")(score.run)
 app.command("efficiency")(efficiency.run)
 app.command("sweep")(sweep.run)
 app.command("verify")(verify.run)
+app.add_typer(latent.app, name="latent")
 app.command("demo")(demo.run)
 
 

@@ -85,10 +85,10 @@ def column_names(values: list[str] | None, names: list[str]) -> list[str] | None
 
 
 def reading(
-    names: list[str], features: Any, columns: Any, ignore: Any, counts: Any, weights: Any, na: Any, levels: Any
+    names: list[str], columns: Any, ignore: Any, counts: Any, weights: Any, na: Any, levels: Any
 ) -> dict[str, Any]:
     """`fit`'s keywords about a table with these column names."""
-    chosen = {"y": features, "columns": columns, "ignore": ignore}
+    chosen = {"columns": columns, "ignore": ignore}
     roles = {role: column_names(values, names) for role, values in chosen.items()}
     return {**roles, "counts": counts, "weights": weights, "na": split(na), "levels": parse_levels(levels, names)}
 
@@ -185,4 +185,7 @@ def read_graph(path: str, names: list[str]) -> list[tuple[str, str]]:
 def load_fit(path: str, model: str | None) -> "Fit":
     from .. import load
 
-    return load(path, None if model is None else find_model(model))
+    fit = load(path, None if model is None else find_model(model))
+    if not hasattr(fit, "objective"):
+        raise InputError(f"{path!r} holds a latent model, which this command does not take. Use ebmjax.load in Python.")
+    return fit

@@ -46,7 +46,13 @@ _MARKS = [
 
 
 def read_table(
-    source: Any, *, header: bool | None = None, delimiter: str | None = None, skip: int = 0, sheet: str | None = None
+    source: Any,
+    *,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    skip: int = 0,
+    sheet: str | None = None,
+    ragged: bool = False,
 ) -> Sheet:
     """Read a table for `fit`, which calls this with the defaults on whatever it is given.
 
@@ -57,6 +63,7 @@ def read_table(
         delimiter: the character between cells. By default a comma, tab, semicolon, bar or spaces, whichever fits.
         skip: how many lines to pass over first.
         sheet: the worksheet's name. By default the first that holds a table.
+        ragged: lines may differ in length, as sequences do. Short ones end in missing cells.
     """
     if isinstance(source, Sheet):
         return source
@@ -69,8 +76,23 @@ def read_table(
         table = from_records(islice(_workbook(content, sheet, notes), skip, None), header, None, "row")
     else:
         records, delimiter = _delimited(_decode(content, notes), delimiter, skip)
-        table = from_records(records, header, delimiter, "line")
+        table = from_records(_evened(records) if ragged else records, header, delimiter, "line")
     return replace(table, notes=(*notes, *table.notes))
+
+
+def _evened(records: Iterator[Record]) -> Iterator[Record]:
+    listed = list(records)
+    width = max((len(cells) for _, cells in listed), default=0)
+    check_padded_size(len(listed), width)
+    return ((line, cells + [""] * (width - len(cells)) * bool(cells)) for line, cells in listed)
+
+
+def check_padded_size(rows: int, longest: int) -> None:
+    if rows * longest > 2**26:
+        raise InputError(
+            f"{rows:,} sequences, padded to the longest one's {longest:,} steps, pass the limit of 2^26 cells. Cut the "
+            "longest into pieces, or use fewer."
+        )
 
 
 def read_lines(source: Any) -> list[Record]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, plural
-from .cells import key
+from .cells import key, parse
 from .columns import Sheet
 
 
@@ -32,6 +32,13 @@ def apply_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
         spared = {sheet.column(name).name for name in spare}
         codes = {name: as_list(na) for name in sheet.names if name not in spared}
     return replace(sheet, columns=tuple(column.without(codes.get(column.name, ())) for column in sheet.columns))
+
+
+def parsed_na(na: Any) -> Any:
+    """The argument `na` in plain values, as a result keeps it."""
+    if isinstance(na, Mapping):
+        return {str(name): parsed_na(values) for name, values in na.items()}
+    return [parse(value) for value in as_list(na)]
 
 
 def _numbers(sheet: Sheet, name: str) -> np.ndarray:

@@ -16,7 +16,7 @@ from .selection import check_level_count, check_order, match_sites, varying, wit
 
 @dataclass(frozen=True)
 class Table:
-    """Complete rows: states `x` [N, D], `counts` [N], `weights` [N] of mean 1, and `y` [N, …] or None."""
+    """States `x` [N, D] (−1 where missing), `counts` [N], `weights` [N] of mean 1, and `y` [N, …] or None."""
 
     x: np.ndarray
     counts: np.ndarray
@@ -35,7 +35,7 @@ class Table:
 
     def merged(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
         """The distinct rows' x and y, with their sums of count·w and of count·w²."""
-        x = np.packbits(self.x, axis=1) if max(self.coding.sizes) == 2 else self.x
+        x = np.packbits(self.x, axis=1) if max(self.coding.sizes) == 2 and self.x.min() >= 0 else self.x
         first, group = distinct_rows(x) if self.y is None else distinct_rows(x, self.y)
         sums = [np.bincount(group, self.counts * self.weights**power) for power in (1, 2)]
         return self.x[first], None if self.y is None else self.y[first], sums[0], sums[1]
@@ -54,6 +54,7 @@ def build_table(
     labels: Sequence[str] | None = None,
     most_levels: int = 2,
     ordered: bool = False,
+    partial: bool = False,
     columns: Any = None,
     ignore: Any = None,
     na: Any = None,
@@ -65,7 +66,8 @@ def build_table(
     """Choose, code and check the columns, and drop incomplete rows. The keywords from `columns` on are `fit`'s.
 
     With `sizes` (and `labels`) the columns must match a given model. Without, the model will be made to fit them, and
-    columns that it could not use are left out. `ordered` says that the order of the levels matters.
+    columns that it could not use are left out. `ordered` says that the order of the levels matters. With `partial`,
+    a row is dropped only if all its cells are missing.
     """
     notes = list(sheet.notes)
     sheet = apply_na(sheet, na, spare=[*column_names(counts), *column_names(weights), *column_names(y)])
@@ -95,7 +97,10 @@ def build_table(
     declared = _declared(sheet, chosen, levels)
     for column, most in zip(chosen, sizes or [most_levels] * len(chosen), strict=True):
         check_level_count(sheet, column, _rows(live), most)
-    keep = _complete(chosen, features, live, count, notes)
+    if partial:
+        keep = answered(np.any([column.codes >= 0 for column in chosen], axis=0), live, count, notes)
+    else:
+        keep = _complete(chosen, features, live, count, notes)
     rows = _rows(keep)
     if sizes is None:
         chosen = varying(chosen, rows, " in the complete rows", notes) if keep.sum() < live.sum() else chosen
@@ -134,6 +139,15 @@ def _declared(sheet: Sheet, chosen: list[Column], levels: Any) -> dict[str, list
     if isinstance(levels, Mapping):
         return {sheet.column(name).name: declared_levels(name, labels) for name, labels in levels.items()}
     return {} if levels is None else {column.name: declared_levels(column.name, levels) for column in chosen}
+
+
+def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
+    """The live rows that have some cell filled."""
+    if not (keep := live & filled).any():
+        raise InputError("Every cell is missing, so there is nothing to fit.")
+    if keep.sum() < live.sum():
+        notes.append(f"Left out {plural(count[live & ~keep].sum(), 'row')} in which every cell is missing.")
+    return keep
 
 
 def _complete(

@@ -40,10 +40,14 @@ class Rows(NamedTuple):
         data = jax.tree.map(lambda a: pad(a, "edge"), self.data)
         return Rows(data, pad(self.weight, "constant"), pad(self.weight2, "constant"), self.used)
 
-    def packed(self, room: int = 0) -> "Rows":
-        """Host rows on the device, in arrays whose shape depends only on `room`, the most rows to be expected."""
+    def packed(self, room: int = 0, steps: int = 1) -> "Rows":
+        """Host rows on the device, in arrays whose shape depends only on `room`, the most rows to be expected.
+
+        The length is a power of two, or with more `steps` a multiple of that fraction of one.
+        """
         n = len(self.weight)
-        length = max(64, 1 << (max(n, room) - 1).bit_length())
+        unit = max(64, (1 << (max(n, room) - 1).bit_length()) // steps)
+        length = -(-max(n, room) // unit) * unit
         return jax.device_put(self.padded(length)._replace(used=np.int32(n)))
 
 
@@ -70,6 +74,7 @@ def reduce_rows(kernel: Callable[[Rows], Any], rows: Rows, *, chunk: int | None 
     if chunk >= len(rows.weight):
         return kernel(whole)
     count = -(-len(rows.weight) // chunk)
+    chunk = -(-len(rows.weight) // count)  # equal chunks, for the least padding
     whole = whole.padded(count * chunk)
 
     @jax.checkpoint

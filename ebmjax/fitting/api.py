@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.cells import parse
-from ..data.roles import as_list
+from ..data.roles import parsed_na
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
 from ..errors import FitWarning, printable, unknown
@@ -133,7 +132,7 @@ def fit(
         "weighted": weights is not None,
         "named": table.named,
         "scalar_y": table.y is not None and table.y.ndim == 1,
-        "na": {str(k): _parsed(v) for k, v in na.items()} if isinstance(na, Mapping) else _parsed(na),
+        "na": parsed_na(na),
     }
     return Fit(
         model=model,
@@ -153,10 +152,6 @@ def fit(
         _uncertainty=uncertainty,
         _example_y=None if table.y is None else table.y[0],
     )
-
-
-def _parsed(values: Any) -> list[Any]:
-    return [parse(value) for value in as_list(values)]
 
 
 def _method(estimator: Any) -> Estimator | Procedure:

@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
@@ -58,6 +58,7 @@ class Estimates(Result):
     _uncertainty: Uncertainty
     _names: tuple[str, ...]
     _heading: tuple[str, ...]
+    _scientific = True  # whether a parameter on a tiny scale is printed with an exponent
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {printable(self._heading[0])}>"
@@ -95,17 +96,21 @@ class Estimates(Result):
 
         return pd.DataFrame(self._columns(level, se), index=pd.Index(self.names, name="name"))
 
+    def _marks(self) -> Iterator[tuple[int, str]]:
+        """The parameters that show a word in place of an error."""
+        return ((int(i), "fixed") for i in np.flatnonzero(self.se == 0))
+
     def summary(self, level: float = 0.95, *, se: bool | None = None, notes: bool = True) -> str:
         """The result as text. A costly covariance is left out, unless it is known already or `se` is True."""
         columns = self._columns(level, self._uncertainty.ready if se is None else se)
         titles = {"lower": f"{50 - 50 * level:g}%", "upper": f"{50 + 50 * level:g}%"}
         # Four decimals would hide a parameter whose whole scale is smaller.
         scale = np.nan_to_num(columns.get("se", np.maximum(abs(self.theta), 1)), nan=1)
-        tiny = (scale > 0) & (scale < 1e-3)
+        tiny = (scale > 0) & (scale < 1e-3) & self._scientific
         cells = [[titles.get(name, name), *map(partial(_cell, name), values, tiny)] for name, values in columns.items()]
-        for i in np.flatnonzero(columns.get("se", np.ones(1)) == 0):
-            for column, text in zip(cells[1:], ["fixed", "", "", "", ""], strict=True):
-                column[i + 1] = text
+        for i, mark in self._marks() if "se" in columns else ():
+            for number, column in enumerate(cells[1:]):
+                column[i + 1] = "" if number else mark
         remarks = list(self.notes) if notes else []
         if notes and se is None and "se" not in columns:
             remarks.append("Standard errors have not been computed: use .se or summary(se=True).")

@@ -24,6 +24,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def encode(coding: Coding, settings: Mapping[str, Any], data: Any) -> np.ndarray:
+    """A table's states under a fit's coding and its settings `na` and `named`."""
+    sheet = apply_na(read_table(data), settings["na"])
+    by_name = settings["named"] or set(coding) <= set(sheet.names)
+    columns = [sheet.column(name) for name in coding] if by_name and not settings["named"] else None
+    columns = columns or match_sites(sheet.columns, len(coding), list(coding) if by_name else None)
+    return coding.states(sheet, columns)
+
+
+def decode(coding: Mapping[str, Any], x: Any) -> "pd.DataFrame":
+    import pandas as pd
+
+    columns = zip(coding.items(), np.atleast_2d(x).T, strict=True)
+    return pd.DataFrame({name: pd.Series(labels).to_numpy()[states] for (name, labels), states in columns})
+
+
 class FittedModel:
     """The half of `Fit` that uses the model: draws, probabilities, predictions and scores."""
 
@@ -42,11 +58,7 @@ class FittedModel:
 
         Columns are matched by name. A label that the fit never saw is an error.
         """
-        sheet = apply_na(read_table(data), self._settings["na"])
-        by_name = self._settings["named"] or set(self.coding) <= set(sheet.names)
-        columns = [sheet.column(name) for name in self.coding] if by_name and not self._settings["named"] else None
-        columns = columns or match_sites(sheet.columns, len(self.coding), list(self.coding) if by_name else None)
-        return self.coding.states(sheet, columns)
+        return encode(self.coding, self._settings, data)
 
     def _y(self, y: Any, data: Any = None) -> np.ndarray | None:
         """y as an array. A table that has the fit's feature columns gives them by name."""
@@ -72,10 +84,7 @@ class FittedModel:
 
     def decode(self, x: Any) -> "pd.DataFrame":
         """States [N, D] as a table of this fit's labels."""
-        import pandas as pd
-
-        columns = zip(self.coding.items(), np.atleast_2d(x).T, strict=True)
-        return pd.DataFrame({name: pd.Series(labels).to_numpy()[states] for (name, labels), states in columns})
+        return decode(self.coding, x)
 
     def sample(self, n: int | None = None, *, y: Any = None, clamp: Any = None, **options: Any) -> "pd.DataFrame":
         """Rows drawn from the fitted model, as labels. `options` are those of `ebmjax.sample`.

@@ -1,0 +1,197 @@
+"""`ebmjax latent`."""
+
+import math
+import re
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import FitWarning, InputError
+from . import options
+from .options import option
+from .output import plain, print_json, print_notes, write_csv
+
+app = typer.Typer(
+    help="Fit models with hidden variables, by moments and EM.", no_args_is_help=True, rich_markup_mode=None
+)
+
+K = Annotated[
+    str, typer.Option("-k", help="How many hidden states. A list or range compares by BIC.", metavar="3|1..5")
+]
+Starts = Annotated[int | None, option("EM's random starts, besides the moments'.", "N")]
+MaxSteps = Annotated[int | None, option("The most EM steps from one start.", "N")]
+Out = Annotated[str | None, option("Save the fit to this file.", "FIT")]
+Plot = Annotated[str | None, option("Draw the profiles to a png, pdf or svg file.", "PNG")]
+States = Annotated[str | None, option("Write each row's most probable hidden states here.", "CSV")]
+
+
+def _counts(text: str) -> Any:
+    counts: list[int] = []
+    for item in text.split(","):
+        if not (match := re.fullmatch(r"\s*(\d{1,3})(?:(?:\.\.|-|:)(\d{1,3}))?\s*", item)):
+            raise InputError(f"-k takes a number, a list such as 2,3 or a range such as 1..5; got {text!r}.")
+        counts += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return counts[0] if text.strip().isdecimal() else counts
+
+
+def _check_outputs(inputs: list[str | None], out: str | None, states: str | None, plot: str | None = None) -> None:
+    from ..data.container import check_writable
+    from ..plot.canvas import check_path
+
+    for path in filter(None, (out, states, plot)):
+        check_writable(path, sparing=inputs)
+    if plot is not None:
+        check_path(plot)
+
+
+def _command(kind: str, summary: str) -> None:
+    def run(
+        file: options.File,
+        k: K,
+        columns: options.Columns = None,
+        ignore: options.Ignore = None,
+        counts: options.Counts = None,
+        weights: options.Weights = None,
+        na: options.Na = None,
+        levels: options.Levels = None,
+        header: options.Header = None,
+        delimiter: options.Delimiter = None,
+        skip: options.Skip = 0,
+        sheet: options.Worksheet = None,
+        starts: Starts = None,
+        max_steps: MaxSteps = None,
+        seed: options.Seed = 0,
+        as_json: options.Json = False,
+        out: Out = None,
+        plot: Plot = None,
+        states: States = None,
+    ) -> None:
+        from ..data import read_table
+
+        wanted = _counts(k)
+        _check_outputs([file], out, states, plot)
+        table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet, ragged=kind == "hmm")
+
+        from .. import latent
+
+        chosen = options.reading(table.names, columns, ignore, counts, weights, na, levels)
+        chosen |= {"seed": seed, "max_steps": max_steps} | ({} if starts is None else {"starts": starts})
+        _report(
+            (latent.fit_hmm if kind == "hmm" else latent.fit_classes)(table, wanted, **chosen),
+            table,
+            as_json,
+            out,
+            states,
+            plot,
+        )
+
+    app.command(kind, help=summary)(run)
+
+
+_command("classes", "Fit latent classes to a table. Rows with missing cells are used.")
+_command("hmm", "Fit a hidden Markov model to a file with one sequence in each row. Rows may differ in length.")
+
+
+@app.command("graph")
+def graph(
+    path: Annotated[str, typer.Argument(metavar="GRAPH", help="A TOML file: hidden, observed, edges, directed, tied.")],
+    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="The table. Without it, show the plan.")] = None,
+    columns: options.Columns = None,
+    counts: options.Counts = None,
+    weights: options.Weights = None,
+    na: options.Na = None,
+    levels: options.Levels = None,
+    header: options.Header = None,
+    delimiter: options.Delimiter = None,
+    skip: options.Skip = 0,
+    sheet: options.Worksheet = None,
+    marginals: Annotated[str, typer.Option(help="composite or pseudoinverse.", metavar="NAME")] = "composite",
+    estimator: Annotated[str, typer.Option(help="For an undirected graph: ml, pl or auto.", metavar="NAME")] = "auto",
+    moments: Annotated[bool, typer.Option(help="Start from the moments. Without, EM runs alone.")] = True,
+    polish: Annotated[bool | None, option("Run EM. Default: where it is quick.")] = None,
+    starts: Starts = None,
+    max_steps: MaxSteps = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    out: Out = None,
+    states: States = None,
+) -> None:
+    """Show how moments identify a graph of hidden and observed variables, and fit it to a table."""
+    from .. import latent
+    from ..data import read_table
+
+    _check_outputs([path, file], out, states)
+    model = latent.read_graph(path)
+    steps = str(latent.plan(model, estimator)) if moments or file is None else None
+    if file is None:
+        return print_json({"plan": str(steps).split("\n")}) if as_json else print(steps, flush=True)
+    if steps:
+        print(steps, file=sys.stderr, flush=True)
+    table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet)
+    chosen = options.reading(table.names, columns, None, counts, weights, na, levels)
+    chosen |= {"marginals": marginals, "estimator": estimator, "moments": moments, "polish": polish, "seed": seed}
+    chosen |= {"max_steps": max_steps} | ({} if starts is None else {"starts": starts})
+    return _report(latent.fit_graph(model, table, **chosen), table, as_json, out, states)
+
+
+def _report(
+    result: Any, table: Any, as_json: bool, out: str | None, states: str | None, plot: str | None = None
+) -> None:
+    from ..latent import Selection
+    from ..plot import profiles
+
+    selection = result if isinstance(result, Selection) else None
+    fit: Any = result if selection is None else selection.best or next(iter(selection.fits.values()))
+    se = bool(fit.starts) and len(fit.theta) <= 2000
+    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
+        errors = fit.se if se else [math.nan] * len(fit.theta)
+    # The errors are computed now, so what they show replaces the note that they were not.
+    late = [str(warning.message) for warning in caught if warning.category is FitWarning]
+    notes = [note for note in fit.notes if not (se and note.startswith("The Hessian was not formed"))] + late
+    status = "singular" if late else fit.status
+    if as_json:
+        rows = zip(fit.names, fit.theta, errors, fit.boundary.tolist(), strict=True)
+        print_json(
+            plain(
+                {
+                    "status": status,
+                    **{name: getattr(fit, name) for name in ("n", "log_likelihood", "size", "aic", "bic")},
+                    "hidden": dict(fit.graph.hidden) if fit._kind != "hmm" else {"state": len(fit.initial)},
+                    "coding": dict(fit.coding),
+                    "notes": notes,
+                    "starts": [run._asdict() for run in fit.starts],
+                    "parameters": [dict(zip(("name", "estimate", "se", "boundary"), row, strict=True)) for row in rows],
+                    **({} if selection is None else {"selection": selection._digest()}),
+                }
+            )
+        )
+    else:
+        print(
+            *([] if selection is None else [selection.summary()]),
+            fit.summary(se=se, notes=False),
+            sep="\n\n",
+            flush=True,
+        )
+    print_notes(notes)
+    if out is not None:
+        fit.save(out)
+    if states is not None:
+        write_csv(states, *_states(fit, table))
+    if plot is not None:
+        profiles(fit, plot)
+    if status != "converged":
+        raise typer.Exit(3)
+
+
+def _states(fit: Any, table: Any) -> tuple[list[str], Any]:
+    if fit._kind == "classes":
+        p = fit.posteriors(table)
+        return ["class", *(f"p{h}" for h in range(p.shape[1]))], ([int(row.argmax()), *row.tolist()] for row in p)
+    found = fit.predict(table)
+    if fit._kind == "graph":
+        return list(found), found.to_numpy().tolist()
+    return [f"step{t + 1}" for t in range(found.shape[1])], (
+        [None if h < 0 else h for h in row] for row in found.tolist()
+    )

@@ -1,0 +1,63 @@
+"""The usual graphs. Hidden variables have k states and observed ones d. The leaves of `h1` are `x1a`, `x1b`…"""
+
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from string import ascii_lowercase
+from typing import Any
+
+from ..errors import InputError
+from ..sampling.query import check_counts
+from .graph import Graph
+
+
+def _with_leaves(k: int, d: int, leaves: Mapping[Any, int], edges: Iterable[Any], directed: bool) -> Graph:
+    """`leaves` says how many each hidden variable has, by its number."""
+    if not all(isinstance(count, int) and 0 <= count <= 26 for count in leaves.values()):
+        raise InputError("leaves must be a whole number from 0 to 26.")
+    emissions = [(f"h{i}", f"x{i}{letter}") for i, count in leaves.items() for letter in ascii_lowercase[:count]]
+    links = [(f"h{i}", f"h{j}") for i, j in edges]
+    return Graph({f"h{i}": k for i in leaves}, {x: d for _, x in emissions}, links + emissions, directed=directed)
+
+
+def mixture(k: int, d: int, leaves: int = 3) -> Graph:
+    """One hidden variable `h`, with leaves `x1`, `x2`…"""
+    check_counts(leaves=leaves)
+    observed = {f"x{i + 1}": d for i in range(leaves)}
+    return Graph({"h": k}, observed, [("h", x) for x in observed])
+
+
+def bridge(k: int, d: int, *, leaves: int = 2, directed: bool = True) -> Graph:
+    """h1 → h2."""
+    return _with_leaves(k, d, {1: leaves, 2: leaves}, [(1, 2)], directed)
+
+
+def diamond(k: int, d: int, *, leaves: int = 2, directed: bool = True) -> Graph:
+    """h1 → h2 → h4 and h1 → h3 → h4."""
+    return _with_leaves(k, d, dict.fromkeys([1, 2, 3, 4], leaves), [(1, 2), (1, 3), (2, 4), (3, 4)], directed)
+
+
+def tree(k: int, d: int, *, leaves: int = 2, directed: bool = True) -> Graph:
+    """A root h1 with no leaf, and its children h2, h3 and h4."""
+    return _with_leaves(k, d, {1: 0, 2: leaves, 3: leaves, 4: leaves}, [(1, 2), (1, 3), (1, 4)], directed)
+
+
+def grid(n: int, k: int, d: int, *, leaves: int = 2, directed: bool = False, tied: bool = False) -> Graph:
+    """An n × n lattice from `h1_1` to `hn_n`, whose edges run right and down.
+
+    With `tied`, all edges of an undirected grid share one table, and so do all its leaves.
+    """
+    check_counts(n=n)
+    if tied and directed:
+        raise InputError("A directed grid's tables differ in shape, so tie them yourself, by with_ties.")
+    sites = [(i, j) for i in range(1, n + 1) for j in range(1, n + 1)]
+    edges = [(f"{i}_{j}", f"{a}_{b}") for i, j in sites for a, b in [(i, j + 1), (i + 1, j)] if max(a, b) <= n]
+    graph = _with_leaves(k, d, {f"{i}_{j}": leaves for i, j in sites}, edges, directed)
+    return graph.with_ties([graph.edges[: len(edges)], graph.leaves.keys()]) if tied else graph
+
+
+def hmm(k: int, d: int, length: int) -> Graph:
+    """A chain h1 → h2 → … with one leaf `x1`, `x2`… a step, and tied transitions and emissions."""
+    check_counts(length=length)
+    states, symbols = ([f"{letter}{t + 1}" for t in range(length)] for letter in "hx")
+    edges = [*pairwise(states), *zip(states, symbols, strict=True)]
+    return Graph(dict.fromkeys(states, k), dict.fromkeys(symbols, d), edges, tied=[states[1:], symbols])

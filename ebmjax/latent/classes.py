@@ -1,0 +1,140 @@
+"""`fit_classes`: latent class analysis."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ..data import read_table
+from ..data.table import build_table
+from ..errors import InputError
+from .counting import count_moments
+from .estimation import description, em_on, over_k, polished, state_counts, working_scope
+from .graph import Graph
+from .likelihoods import Likelihood
+from .polishing import EM, smoothed
+from .results import ClassFit
+from .views import FLAGGED, decompose, stochastic, weakest_pair
+
+Block = tuple[int, ...]  # items merged into one variable, with a state for each combination of theirs
+
+_GROUPINGS, _BLOCKS, _BLOCK_STATES = 6, 3, 16
+_MOST_CELLS = 2**21
+
+
+def fit_classes(
+    data: Any,
+    k: Any,
+    *,
+    counts: Any = None,
+    weights: Any = None,
+    columns: Any = None,
+    ignore: Any = None,
+    na: Any = None,
+    levels: Any = None,
+    starts: int = 30,
+    max_steps: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Any:
+    """Fit k latent classes, within which the columns are independent, by EM from the moments and from random starts.
+
+    It returns a `ClassFit`, or for a list or range of k a `Selection`. The keywords about the table are those of
+    `ebmjax.fit`, but rows with missing cells are used. The others are those of `fit_graph`.
+
+    >>> import ebmjax as ebm
+    >>> result = ebm.latent.fit_classes(ebm.rochdale(), 2, counts="count")
+    >>> result.status, result.size, result.shares.round(2).tolist()
+    ('converged', 17, [0.67, 0.33])
+    """
+    state_counts(k)
+    reading = {"counts": counts, "weights": weights, "columns": columns, "ignore": ignore, "na": na, "levels": levels}
+    with working_scope(starts, seed, max_steps, progress) as display:
+        table = build_table(read_table(data), most_levels=64, partial=True, **reading)
+        items = dict(zip(table.coding, table.coding.sizes, strict=True))
+        hidden = next(name for n in range(len(items) + 1) if (name := "class" + "_" * n) not in items)
+
+        def fit(count: int) -> ClassFit:
+            if count * sum(items.values()) > 2**20:
+                raise InputError(f"{count} classes of these items have over 2^20 probabilities. Use fewer.")
+            graph = Graph({hidden: count}, items, [(hidden, item) for item in items])
+            em = em_on(Likelihood(graph), table, display)
+            start, notes = _moment_start(em, count, seed)
+            known = {"graph": graph, **description(table, na, seed)}
+            random = starts * (count > 1)
+            return polished(
+                ClassFit, em, table, start, random, max_steps, [*table.notes, *notes], ordered=True, **known
+            )
+
+        return over_k(k, fit)
+
+
+def _grouped(sizes: Sequence[int], k: int, rng: np.random.Generator) -> list[list[Block]] | None:
+    """The items dealt into three views, or None if one of those has fewer than k states.
+
+    A view is one of a few blocks, chosen at random, together with its state. So its table is the blocks' side by side.
+    """
+    dealt: list[list[int]] = [[], [], []]
+    order = rng.permutation(len(sizes))
+    for item in sorted(order, key=lambda i: -min(sizes[i], k)):
+        min(dealt, key=lambda view: math.prod(sizes[i] for i in view[:64])).append(int(item))
+    views = []
+    for items in dealt:
+        blocks: list[Block] = [()]
+        for item in items:
+            states = math.prod(sizes[i] for i in blocks[-1])
+            if states == 1 or (len(blocks) == 1 and states < k) or states * sizes[item] <= _BLOCK_STATES:
+                blocks[-1] += (item,)
+            elif len(blocks) < _BLOCKS:
+                blocks.append((item,))
+        views.append(blocks)
+    counts = [[math.prod(sizes[i] for i in block) for block in blocks] for blocks in views]
+    return views if min(own[0] for own in counts) >= max(k, 2) and math.prod(map(sum, counts)) <= _MOST_CELLS else None
+
+
+def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[str]]:
+    """The best start over several groupings of the items, and what there is to say of it."""
+    layout, rng = em.likelihood.layout, np.random.default_rng(seed)
+    (hidden,), items, sizes = layout.graph.hidden, list(layout.graph.observed), list(layout.graph.observed.values())
+    if k == 1:
+        return None, []
+    groupings = [views for _ in range(_GROUPINGS) if (views := _grouped(sizes, k, rng))]
+    scopes = [a + b + c for views in groupings for a, b, c in product(*views)]
+    moments = count_moments(em.host_rows.data, em.host_rows.weight.astype(float), sizes, scopes)
+    candidates, least_p = [], 1.0
+    for views in groupings:
+
+        def part(*blocks: Block) -> np.ndarray:
+            return moments[sum(blocks, ())].table.reshape([math.prod(sizes[i] for i in block) for block in blocks])
+
+        if not all(moments[a + b + c].n for a, b, c in product(*views)):
+            continue
+        first = [blocks[0] for blocks in views]
+        least_p = min(least_p, weakest_pair(part(*first), k, moments[sum(first, ())].n).p)
+        joint = np.block([[[part(a, b, c) for c in views[2]] for b in views[1]] for a in views[0]])
+        found = decompose(joint, k, seed=seed)
+        theta = 1 / np.bincount(layout.block)[layout.block]  # items in no view are left to EM's first step
+        theta[layout.index[hidden]] = found.shares
+        for blocks, table in zip(views, found.tables, strict=True):
+            shapes = [[sizes[i] for i in block] for block in blocks]
+            pieces = np.split(table, np.cumsum([math.prod(shape) for shape in shapes])[:-1], axis=1)
+            for block, shape, piece in zip(blocks, shapes, pieces, strict=True):
+                for axis, item in enumerate(block, 1):
+                    own = np.moveaxis(piece.reshape(k, *shape), axis, 1).reshape(k, sizes[item], -1).sum(axis=2)
+                    theta[layout.index[items[item]]] = stochastic(own)
+        theta = em.step(smoothed(theta, layout.block))[1]
+        candidates.append((em.step(theta)[0], theta))
+    if not candidates:
+        lack = (
+            "too few rows have enough items together"
+            if groupings
+            else f"the items cannot form three views of {k} states"
+        )
+        return None, [f"Moments cannot identify {k} classes here, since {lack}. EM ran from random starts alone."]
+    weak = (
+        f"The rank check cannot confirm {k} classes (p = {least_p:.2g}), so the moment start is weak, and the random "
+        "starts matter."
+    )
+    return max(candidates, key=lambda pair: pair[0])[1], [weak] * (least_p > FLAGGED)

@@ -1,0 +1,175 @@
+"""A graph with its tables: random ones, draws, exact marginals, and an undirected one as an ordinary model."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import networkx as nx
+import numpy as np
+
+from .. import sampling
+from ..errors import InputError, listing, unknown
+from ..models import Potts
+from ..sampling.query import check_counts
+from .elimination import eliminate, elimination_order, product
+from .graph import Graph, Key, as_graph
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Tables = dict[Key, np.ndarray]
+_MOST_WORK = 2**27
+
+
+def checked_tables(graph: Graph, tables: Mapping[Any, Any]) -> Tables:
+    """Every table as an array. Of those that are tied, one is enough."""
+    if not isinstance(tables, Mapping):
+        raise InputError(f"tables must map each of {listing(graph._copies)} to an array.")
+    for key in tables.keys() - graph.scopes.keys():
+        raise unknown("table", key, map(str, graph.scopes))
+    result: Tables = {}
+    for owner, copies in graph._copies.items():
+        try:
+            given = [np.asarray(tables[key], float) for key in copies if key in tables]
+        except (TypeError, ValueError):
+            given = []
+        if not given or any(a.shape != graph.shape(owner) or not np.isfinite(a).all() for a in given):
+            raise InputError(
+                f"The table of {owner!r} must be finite numbers of shape {graph.shape(owner)}, with axes "
+                f"{listing(graph.scopes[owner])}."
+            )
+        if any(not np.allclose(a, given[0]) for a in given):
+            raise InputError(f"The tables of {listing(copies)} are tied, but they differ. Give just one.")
+        if graph.is_conditional(owner) and (given[0].min() < 0 or abs(given[0].sum(axis=-1) - 1).max() > 1e-6):
+            raise InputError(f"The table of {owner!r} must be probabilities that sum to 1 over its last axis.")
+        table = given[0] / given[0].sum(axis=-1, keepdims=True) if graph.is_conditional(owner) else given[0]
+        result |= dict.fromkeys(copies, table)
+    return result
+
+
+def centred(table: np.ndarray) -> np.ndarray:
+    """A log-potential that sums to zero along each axis."""
+    for axis in range(table.ndim):
+        table = table - table.mean(axis=axis, keepdims=True)
+    return table
+
+
+def random_tables(graph: Graph, seed: int = 0) -> Tables:
+    """Tables with a clear signal, for simulations.
+
+    A child copies one of its parents with probability 0.6, and is otherwise drawn from a Dirichlet(1) row. A leaf has a
+    symbol for each state, different ones if it has enough. Roots are Dirichlet(10). Fields are within ±0.2, and an edge
+    favors equal states: for two states its coupling of ±1 spins is from 0.3 to 0.6.
+    """
+    graph, rng, tables = as_graph(graph), np.random.default_rng(seed), Tables()
+    for key, copies in graph._copies.items():
+        *parents, size = graph.shape(key)
+        if not graph.is_conditional(key):
+            table = (
+                2 * rng.uniform(0.3, 0.6) * np.eye(parents[0], size)
+                if parents
+                else rng.uniform(-0.2, 0.2) * np.linspace(-1, 1, size)
+            )
+            table = centred(table)
+        elif not parents:
+            table = rng.dirichlet([10] * size)
+        else:
+            states = np.indices(parents)[rng.integers(len(parents))] % size
+            symbols = rng.permutation(size) if key in graph.leaves else np.arange(size)
+            table = 0.6 * np.eye(size)[symbols[states]] + 0.4 * rng.dirichlet(np.ones(size), parents)
+        tables |= dict.fromkeys(copies, table)
+    return tables
+
+
+def as_potts(graph: Graph, tables: Tables, names: Sequence[str]) -> tuple[Potts, Any]:
+    """An undirected graph's variables `names`, and the tables among them, as a model and its parameters."""
+    site = {name: i for i, name in enumerate(names)}
+    fields, couplings = [np.zeros(graph.sizes[name]) for name in names], {}
+    for key, scope in graph.scopes.items():
+        if all(v in site for v in scope):
+            table = np.log(np.maximum(tables[key], 1e-300)) if graph.is_conditional(key) else tables[key]
+            if len(scope) == 1:
+                fields[site[scope[0]]] += table
+                continue
+            i, j = site[scope[0]], site[scope[1]]
+            fields[i] += table[:, 0]
+            fields[j] += table[0]
+            inner = table[1:, 1:] - table[1:, :1] - table[:1, 1:] + table[0, 0]
+            couplings[min(i, j), max(i, j)] = inner if i < j else inner.T
+    model = Potts({name: graph.sizes[name] for name in names}, graph=list(couplings))
+    flat = [*(field[1:] - field[0] for field in fields), *(couplings[pair].ravel() for pair in sorted(couplings))]
+    return model, model.unflatten(np.concatenate(flat))
+
+
+def _draw(rng: np.random.Generator, rows: np.ndarray) -> Any:
+    """A state from each row of probabilities."""
+    return np.sum(rng.random((len(rows), 1)) >= rows[:, :-1].cumsum(axis=1), axis=1, dtype=np.int16)
+
+
+def sample(
+    graph: Graph, tables: Mapping[Any, Any], n: int, *, seed: int = 0, hidden: bool = False, **options: Any
+) -> "pd.DataFrame":
+    """n rows of the observed variables' states, and with `hidden` of the hidden ones too.
+
+    The `options` go to `ebmjax.sample`, which draws the log-linear part of an undirected graph.
+
+    >>> from ebmjax import latent
+    >>> graph = latent.bridge(2, 3)
+    >>> list(latent.sample(graph, latent.random_tables(graph), 10))
+    ['x1a', 'x1b', 'x2a', 'x2b']
+    """
+    import pandas as pd
+
+    graph = as_graph(graph)
+    check_counts(n=n, seed=seed)
+    tables, rng, states = checked_tables(graph, tables), np.random.default_rng([seed, 1]), {}
+    if not graph.directed:
+        model, params = as_potts(graph, tables, list(graph._core))
+        states = dict(
+            zip(graph._core, sampling.sample(model, params, n, seed=seed, **options).T.astype(np.int16), strict=True)
+        )
+    for v in nx.topological_sort(graph._network) if graph.directed else graph.leaves:
+        rows = tables[v][tuple(states[parent] for parent in graph.scopes[v][:-1])]
+        states[v] = _draw(rng, np.broadcast_to(rows, (n, graph.sizes[v])))
+    return pd.DataFrame({v: states[v] for v in (graph.sizes if hidden else graph.observed)})
+
+
+def marginal(graph: Graph, tables: Mapping[Any, Any], names: Iterable[str]) -> np.ndarray:
+    """The exact joint distribution of some variables, hidden or observed, with an axis for each."""
+    graph = as_graph(graph)
+    keep = [graph._known(name) for name in ([names] if isinstance(names, str) else names)]
+    if not keep or len(set(keep)) < len(keep):
+        raise InputError(f"names must list one or more different variables; got {keep!r}.")
+    return ExactMoments(graph, checked_tables(graph, tables)).joint(keep)
+
+
+@dataclass(frozen=True)
+class ExactMoments:
+    graph: Graph
+    tables: Tables
+
+    def joint(self, keep: Sequence[str]) -> np.ndarray:
+        graph = self.graph
+        # A conditional table with nothing kept below it sums to 1.
+        above = (nx.ancestors(graph._network, v) for v in keep) if graph.directed else ()
+        needed = set(keep).union(*above)
+        factors = [
+            (
+                scope,
+                self.tables[key] if graph.is_conditional(key) else np.exp(self.tables[key] - self.tables[key].max()),
+            )
+            for key, scope in graph.scopes.items()
+            if key in needed or not graph.is_conditional(key)
+        ]
+        order, cells = elimination_order((scope for scope, _ in factors), graph.sizes, keep)
+        if cells + math.prod(graph.sizes[v] for v in keep) > _MOST_WORK:
+            raise InputError(f"The exact marginal of {listing(keep)} takes over 2^27 cells on this graph. Sample it.")
+        joint = product(eliminate(factors, order, np.max)[0], keep)
+        return joint / joint.sum()
+
+
+def exact_moments(graph: Graph, tables: Mapping[Any, Any]) -> ExactMoments:
+    """The moments of infinitely many rows, which `fit_graph` takes in place of a table."""
+    graph = as_graph(graph)
+    return ExactMoments(graph, checked_tables(graph, tables))

@@ -1,0 +1,110 @@
+"""`fit_hmm`: hidden Markov models."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..data.sequences import build_sequences
+from .acceleration import normalised
+from .builders import hmm
+from .counting import count_moments
+from .estimation import description, em_on, over_k, polished, state_counts, working_scope
+from .likelihoods import ChainLikelihood, Likelihood
+from .marginals import hidden_marginal
+from .polishing import EM, random_start
+from .results import HMMFit
+from .views import FLAGGED, decompose, stochastic, weakest_pair
+
+_MOST_CELLS = 2**22
+
+
+def fit_hmm(
+    data: Any,
+    k: Any,
+    *,
+    counts: Any = None,
+    weights: Any = None,
+    columns: Any = None,
+    ignore: Any = None,
+    na: Any = None,
+    levels: Any = None,
+    starts: int = 10,
+    max_steps: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Any:
+    """Fit a hidden Markov model with k states, by EM from the moments and from random starts.
+
+    `data` is a list of sequences of labels, one sequence, or a table with one in each row. Lengths may differ, and
+    cells may be missing. It returns an `HMMFit`, or for a list or range of k a `Selection`. The keywords are as for
+    `fit_classes`, except that `na` and `levels` are lists that serve all columns.
+
+    >>> from ebmjax import latent
+    >>> graph = latent.hmm(2, 3, length=10)
+    >>> result = latent.fit_hmm(latent.sample(graph, latent.random_tables(graph), 500), 2)
+    >>> result.status, result.transition.shape, result.emission.shape
+    ('converged', (2, 2), (2, 3))
+    """
+    state_counts(k)
+    with working_scope(starts, seed, max_steps, progress) as display:
+        table = build_sequences(data, columns, ignore, na, levels, counts, weights)
+
+        def fit(count: int) -> HMMFit:
+            graph = hmm(count, table.coding.sizes[0], 2)
+            em = em_on(ChainLikelihood(graph), table, display)
+            start, notes = _moment_start(em, count, seed)
+            known = {
+                "graph": graph,
+                "draw": _random_start,
+                "ordered": True,
+                **description(table, na, seed, columns=table.offered),
+            }
+            return polished(HMMFit, em, table, start, starts * (count > 1), max_steps, [*table.notes, *notes], **known)
+
+        return over_k(k, fit)
+
+
+def _random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray:
+    """Half of the starts have states that persist, as most data's do."""
+    theta, layout = random_start(likelihood, rng), likelihood.layout
+    theta[layout.index["h2"].diagonal()] += 3 * rng.integers(2)
+    return normalised(theta, layout.block)
+
+
+def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[str]]:
+    """From all runs of three steps, pooled, which needs no stationarity. The middle one's table is the emission."""
+    layout, (x, weight, *_) = em.likelihood.layout, em.host_rows
+    d = layout.graph.sizes["x1"]
+    if k == 1:
+        return None, []
+    lack = (
+        f"there are only {d} symbols"
+        if d < k
+        else f"{d} symbols are too many to tabulate"
+        if d**3 > _MOST_CELLS
+        else ""
+    )
+    if not lack:
+        # All steps in one column, with a gap between sequences, beside the two that follow.
+        steps = np.append(np.pad(x, [(0, 0), (0, 2)], constant_values=-1), [-1, -1])
+        runs = np.lib.stride_tricks.sliding_window_view(steps, 3)
+        moments = count_moments(runs, np.repeat(weight, x.shape[1] + 2).astype(float), [d] * 3, [(0, 2, 1), (0, 1)])
+        lack = "" if moments[0, 2, 1].n else "no sequence has three steps in a row"
+    if lack:
+        return None, [f"Moments cannot identify {k} states here, since {lack}. EM ran from random starts alone."]
+    triples = moments[0, 2, 1]
+    emission = stochastic(decompose(triples.table, k, seed=seed).tables[2], 1e-9)
+    first = np.bincount(x[x[:, 0] >= 0, 0], weight[x[:, 0] >= 0], d) + 1e-9
+    tol = 1e-2 / math.sqrt(triples.n)
+    tables = {
+        "h1": hidden_marginal(first, [emission], tol=tol).z,
+        "h2": stochastic(hidden_marginal(moments[0, 1].table, [emission] * 2, tol=tol).z),
+        "x1": emission,
+    }
+    p = weakest_pair(triples.table, k, triples.n).p
+    weak = (
+        f"The rank check cannot confirm {k} states (p = {p:.2g}), so the moment start is weak, and the random starts "
+        "matter."
+    )
+    return layout.theta(tables), [weak] * (p > FLAGGED)  # type: ignore[arg-type]
