@@ -151,36 +151,40 @@ def _report(
     late = [str(warning.message) for warning in caught if warning.category is FitWarning]
     notes = [note for note in fit.notes if not (se and note.startswith("The Hessian was not formed"))] + late
     status = "singular" if late else fit.status
-    if as_json:
-        rows = zip(fit.names, fit.theta, errors, fit.boundary.tolist(), strict=True)
-        print_json(
-            plain(
-                {
-                    "status": status,
-                    **{name: getattr(fit, name) for name in ("n", "log_likelihood", "size", "aic", "bic")},
-                    "hidden": dict(fit.graph.hidden) if fit._kind != "hmm" else {"state": len(fit.initial)},
-                    "coding": dict(fit.coding),
-                    "notes": notes,
-                    "starts": [run._asdict() for run in fit.starts],
-                    "parameters": [dict(zip(("name", "estimate", "se", "boundary"), row, strict=True)) for row in rows],
-                    **({} if selection is None else {"selection": selection._digest()}),
-                }
+    try:
+        if out is not None:
+            fit.save(out)
+        if states is not None:
+            write_csv(states, *_states(fit, table))
+        if plot is not None:
+            profiles(fit, plot)
+    finally:  # a full disk must not cost the printed result too
+        if as_json:
+            rows = zip(fit.names, fit.theta, errors, fit.boundary.tolist(), strict=True)
+            print_json(
+                plain(
+                    {
+                        "status": status,
+                        **{name: getattr(fit, name) for name in ("n", "log_likelihood", "size", "aic", "bic")},
+                        "hidden": dict(fit.graph.hidden) if fit._kind != "hmm" else {"state": len(fit.initial)},
+                        "coding": dict(fit.coding),
+                        "notes": notes,
+                        "starts": [run._asdict() for run in fit.starts],
+                        "parameters": [
+                            dict(zip(("name", "estimate", "se", "boundary"), row, strict=True)) for row in rows
+                        ],
+                        **({} if selection is None else {"selection": selection._digest()}),
+                    }
+                )
             )
-        )
-    else:
-        print(
-            *([] if selection is None else [selection.summary()]),
-            fit.summary(se=se, notes=False),
-            sep="\n\n",
-            flush=True,
-        )
-    print_notes(notes)
-    if out is not None:
-        fit.save(out)
-    if states is not None:
-        write_csv(states, *_states(fit, table))
-    if plot is not None:
-        profiles(fit, plot)
+        else:
+            print(
+                *([] if selection is None else [selection.summary()]),
+                fit.summary(se=se, notes=False),
+                sep="\n\n",
+                flush=True,
+            )
+        print_notes(notes)
     if status != "converged":
         raise typer.Exit(3)
 

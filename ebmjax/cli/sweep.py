@@ -84,14 +84,16 @@ def run(
     result = theory.simulate(built, chosen, values[0], sizes, datasets=datasets, l2=l2, seed=seed, y=y)
     columns = {name: column.tolist() for name, column in result._columns().items()}
     records = list(zip(*columns.values(), strict=True))
-    if as_json:
-        listed = [dict(zip(columns, record, strict=True)) for record in records]
-        print_json({"datasets": datasets, "results": plain(listed), "notes": result.notes})
-    else:
-        print(result.summary(notes=False), flush=True)
-    print_notes(result.notes)
-    if out is not None:
-        write_csv(out, columns, records)
+    try:
+        if out is not None:
+            write_csv(out, columns, records)
+    finally:  # a full disk must not cost the printed result too
+        if as_json:
+            listed = [dict(zip(columns, record, strict=True)) for record in records]
+            print_json({"datasets": datasets, "results": plain(listed), "notes": result.notes})
+        else:
+            print(result.summary(notes=False), flush=True)
+        print_notes(result.notes)
 
 
 def _read_thetas(path: str, names: tuple[str, ...]) -> Any:

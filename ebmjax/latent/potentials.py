@@ -73,9 +73,9 @@ def _supervised_rows(graph: Graph, marginals: Marginals) -> tuple[Row, np.ndarra
     for a, b in edges:
         sides[a].append(marginals[a, b].sum(axis=1))
         sides[b].append(marginals[a, b].sum(axis=0))
-    singles = {(v,): (1 - len(own)) * np.mean(own or [marginals[v,]], axis=0) for v, own in sides.items()}
+    terms |= {(v,): (1 - len(own)) * np.mean(own or [marginals[v,]], axis=0) for v, own in sides.items()}
     x, weights = [np.zeros((1, len(site)), np.int16)], []
-    for scope, table in {**terms, **singles}.items():
+    for scope, table in terms.items():
         x.append(np.zeros((table.size, len(site)), np.int16))
         x[-1][:, [site[v] for v in scope]] = all_states(table.shape)
         weights.append(table.ravel())
