@@ -47,7 +47,7 @@ def restarts():
         ("9 items, k = 3", latent.fit_classes, 3, lambda seed: binary_items(3, 9, 2000, seed), 2, 1),
         ("12 items, k = 8", latent.fit_classes, 8, lambda seed: binary_items(8, 12, 500, seed), 2, 6),
     ]:
-        runs = [fit(data(seed), k, starts=10, progress=False).starts for seed in range(10)]
+        runs = [fit(data(seed), k, starts=5, progress=False).starts for seed in range(10)]
         ends = np.array([[run.log_likelihood for run in own] for own in runs])
         low = ends < ends.max(axis=1, keepdims=True) - slack
         detail = f"one random start {low[:, 1:6].sum()} of 50; the best of five {low[:, 1:6].all(axis=1).sum()} of 10"

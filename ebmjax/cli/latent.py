@@ -3,12 +3,11 @@
 import math
 import re
 import sys
-import warnings
 from typing import Annotated, Any
 
 import typer
 
-from ..errors import FitWarning, InputError
+from ..errors import InputError
 from . import options
 from .options import option
 from .output import plain, print_json, print_notes, write_csv
@@ -143,14 +142,14 @@ def _report(
     from ..plot import profiles
 
     selection = result if isinstance(result, Selection) else None
-    fit: Any = result if selection is None else selection.best or next(iter(selection.fits.values()))
+    fit: Any = result if selection is None else selection.best
     se = bool(fit.starts) and len(fit.theta) <= 2000
-    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
-        errors = fit.se if se else [math.nan] * len(fit.theta)
-    # The errors are computed now, so what they show replaces the note that they were not.
-    late = [str(warning.message) for warning in caught if warning.category is FitWarning]
-    notes = [note for note in fit.notes if not (se and note.startswith("The Hessian was not formed"))] + late
-    status = "singular" if late else fit.status
+    fit = fit._checked() if se else fit
+    if selection is not None:
+        selection = Selection(
+            fits={k: fit if other is selection.best else other for k, other in selection.fits.items()}
+        )
+    errors, notes, status = fit.se if se else [math.nan] * len(fit.theta), fit.notes, fit.status
     try:
         if out is not None:
             fit.save(out)

@@ -97,6 +97,14 @@ class Sheet:
         raise unknown("column", name, self.names)
 
 
+def pooled(columns: Sequence[Column]) -> Column:
+    """The cells of several columns as one, row after row. A declared order holds if they all declare the same."""
+    starts = np.cumsum([0, *(len(column.values) for column in columns)])
+    codes = np.stack([np.where(c.codes < 0, -1, c.codes + start) for c, start in zip(columns, starts, strict=False)], 1)
+    declared = all(column.declared and column.values == columns[0].values for column in columns)
+    return Column(columns[0].name, (), codes.ravel(), declared)._with([v for column in columns for v in column.values])
+
+
 def name_columns(columns: Sequence[Column], names: Sequence[Any] | None) -> tuple[Column, ...]:
     """Give columns their names. One that has none is called x0, x1… by position."""
     texts = [""] * len(columns) if names is None else ["" if name is None else tidy(str(name)) for name in names]

@@ -75,16 +75,19 @@ def read_table(
     if content.startswith(b"PK\x03\x04"):
         table = from_records(islice(_workbook(content, sheet, notes), skip, None), header, None, "row")
     else:
-        records, delimiter = _delimited(_decode(content, notes), delimiter, skip)
-        table = from_records(_evened(records) if ragged else records, header, delimiter, "line")
+        records, delimiter = _delimited(_decode(content, notes), delimiter, skip, ragged)
+        if ragged:
+            listed = _evened(records)
+            records, header = iter(listed), header if sum(bool(cells) for _, cells in listed) > 1 else False
+        table = from_records(records, header, delimiter, "line")
     return replace(table, notes=(*notes, *table.notes))
 
 
-def _evened(records: Iterator[Record]) -> Iterator[Record]:
+def _evened(records: Iterator[Record]) -> list[Record]:
     listed = list(records)
     width = max((len(cells) for _, cells in listed), default=0)
     check_padded_size(len(listed), width)
-    return ((line, cells + [""] * (width - len(cells)) * bool(cells)) for line, cells in listed)
+    return [(line, cells + [""] * (width - len(cells)) * bool(cells)) for line, cells in listed]
 
 
 def check_padded_size(rows: int, longest: int) -> None:
@@ -170,7 +173,7 @@ def _reader(lines: Any, delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _guess_delimiter(lines: list[str]) -> str:
+def _guess_delimiter(lines: list[str], ragged: bool) -> str:
     """The one that splits most lines into the same number of cells. Commas may be decimal, so they lose ties."""
 
     def agreement(delimiter: str) -> int:
@@ -178,19 +181,21 @@ def _guess_delimiter(lines: list[str]) -> str:
             widths = Counter(len(cells) for cells in _reader(lines, delimiter) if len(cells) > 1)
         except csv.Error:
             return 0
-        return max(widths.values(), default=0)
+        return widths.total() if ragged else max(widths.values(), default=0)
 
     filled = sum(bool(line.strip()) for line in lines)
     best = max("\t;,|", key=agreement)
-    return " " if 2 * agreement(best) < filled and agreement(" ") > 0.8 * filled else best
+    return " " if 2 * agreement(best) < filled and agreement(" ") > (0.5 if ragged else 0.8) * filled else best
 
 
-def _delimited(text: str, delimiter: str | None, skip: int) -> tuple[Iterator[Record], str]:
+def _delimited(text: str, delimiter: str | None, skip: int, ragged: bool = False) -> tuple[Iterator[Record], str]:
     file = io.StringIO(text, newline="")
     sample = list(islice(file, skip, skip + 200))
     if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):  # Excel's hint
         delimiter, skip = delimiter or declared[1], skip + 1
-    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter) or _guess_delimiter(sample)
+    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter) or _guess_delimiter(
+        sample, ragged
+    )
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise InputError(f"The delimiter must be one character, or `tab` or `space`; got {delimiter!r}.")
 

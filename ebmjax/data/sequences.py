@@ -1,17 +1,17 @@
 """Sequences of labels, of any lengths, as a table of states with one coding for all its columns."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import replace
 from io import IOBase
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, listing
+from ..errors import InputError, listing, plural
 from .cells import key
 from .coding import Coding, declared_levels
-from .columns import Column, Sheet, column_of
+from .columns import Column, Sheet, column_of, pooled
 from .files import check_padded_size, read_table
 from .roles import as_list, column_names, read_amounts
 from .selection import without_identifiers
@@ -27,7 +27,8 @@ class Cells(NamedTuple):
     lengths: np.ndarray
     sheet: Sheet
     notes: list[str]
-    names: tuple[str, ...]  # of the columns, if any were left out
+    left_out: tuple[str, ...]  # columns
+    apart: tuple[str, ...]  # columns whose labels no other has
 
     def states(self, coding: Coding) -> np.ndarray:
         """[N, longest], with −1 for a missing cell and after a sequence's end."""
@@ -43,80 +44,90 @@ class Cells(NamedTuple):
         return x
 
 
-def read_cells(data: Any, columns: Any = None, ignore: Any = None, na: Any = None, usual: Sequence[str] = ()) -> Cells:
-    """From a table with a sequence per row, a list of sequences, or one sequence.
+def read_cells(data: Any, columns: Any = None, ignore: Any = None, na: Any = None, absent_ok: bool = False) -> Cells:
+    """From a table with a sequence per row, a list of sequences, or one sequence, which may be a single column.
 
-    A table that has all the `usual` columns gives just those.
+    With `absent_ok`, the table need not have the columns to ignore.
     """
-    if hasattr(data, "tolist") and (np.ndim(data) == 1 or isinstance(data, np.ndarray)):
-        data = data if isinstance(data, np.ndarray) and data.ndim == 2 else data.tolist()
-    if isinstance(data, list | tuple | np.ndarray):
-        if columns is not None or as_list(ignore):
+    if hasattr(data, "iloc") and data.ndim == 1:
+        data = data.tolist()
+    if isinstance(data, list | tuple) or (hasattr(data, "ndim") and not hasattr(data, "columns")):
+        if columns is not None or (as_list(ignore) and not absent_ok):
             raise InputError("These sequences have no column names. Give counts and weights as numbers.")
-        nested = any(np.ndim(item) for item in data[:1000])
-        rows = list(data) if nested else [data]
-        if not all(np.ndim(row) == 1 for row in rows):
-            raise InputError("Each sequence must be a list of labels, with None for a missing one.")
-        lengths, notes = np.array([len(row) for row in rows]), list[str]()
-        check_padded_size(len(rows), int(lengths.max()))
-        numeric = all(isinstance(row, np.ndarray) and row.dtype.kind in "biuf" for row in rows)
-        column = column_of(np.concatenate(rows) if numeric else [cell for row in rows for cell in row])
-        sheet = Sheet((Column("length", (), lengths),), "sequence {}".format)
-        names: tuple[str, ...] = ()
+        cells = _from_lists(data if isinstance(data, list | tuple) else np.atleast_1d(np.asanyarray(data)))
     else:
         sheet = read_table(data, ragged=isinstance(data, str | os.PathLike | IOBase))
-        columns = usual if usual and set(usual) <= set(sheet.names) else columns
-        notes, left_out = list(sheet.notes), {sheet.column(name).name for name in as_list(ignore)}
-        chosen = [sheet.column(name) for name in as_list(columns)] or list(sheet.columns)
-        chosen = [column for column in chosen if column.name not in left_out]
-        if columns is None:  # late steps may have a few cells, all different, and are no identifiers for that
-            first = without_identifiers([c for c in chosen if c.codes.min() >= 0], sheet, notes)
-            chosen = [c for c in chosen if c.codes.min() < 0 or any(c is other for other in first)]
-        column, lengths = _joined(chosen), np.full(len(sheet), len(chosen))
-        names = tuple(c.name for c in chosen)
-        names = () if list(names) == sheet.names else names
+        cells = _from_sheet(sheet, columns, [a for a in as_list(ignore) if not absent_ok or a in sheet.names])
+    column = replace(cells.column.without(as_list(na)), name="symbol")
     if not column.values:
         raise InputError("The sequences are empty: every cell is missing.")
-    return Cells(replace(column.without(as_list(na)), name="symbol"), lengths, sheet, notes, names)
+    if cells.lengths.max() == 1:  # a column of steps
+        cells = cells._replace(lengths=np.array([len(column.codes)]), sheet=_numbered(1))
+    if len(cells.lengths) == 1:
+        cells.notes.append(f"Read the data as one sequence of {plural(cells.lengths[0], 'step')}.")
+    return cells._replace(column=column)
 
 
-def _joined(columns: Sequence[Column]) -> Column:
-    if not columns:
-        raise InputError("No column is left to hold the sequences.")
-    starts = np.cumsum([0, *(len(column.values) for column in columns)])
-    codes = np.stack([np.where(c.codes < 0, -1, c.codes + start) for c, start in zip(columns, starts, strict=False)], 1)
-    values = [value for column in columns for value in column.values]
-    return Column("", (), codes.ravel(), all(column.declared for column in columns))._with(values)
+def _numbered(count: int) -> Sheet:
+    return Sheet((Column("sequence", (), np.zeros(count, np.int8)),), "sequence {}".format)
 
 
-def build_sequences(data: Any, columns: Any, ignore: Any, na: Any, levels: Any, counts: Any, weights: Any) -> Table:
-    """The keywords are `fit`'s, except that `na` and `levels` are lists that serve all columns."""
+def _from_lists(data: Any) -> Cells:
+    rows = list(data) if any(np.ndim(item) for item in data[:1000]) else [data]
+    if not all(np.ndim(row) == 1 for row in rows):
+        raise InputError("Each sequence must be a list of labels, with None for a missing one.")
+    rows = [np.asanyarray(row) if hasattr(row, "dtype") and not hasattr(row, "iloc") else row for row in rows]
+    lengths = np.array([len(row) for row in rows])
+    check_padded_size(len(rows), int(lengths.max()))
+    arrays = all(isinstance(row, np.ndarray) for row in rows)
+    column = column_of(np.ma.concatenate(rows) if arrays else [cell for row in rows for cell in row])
+    return Cells(column, lengths, _numbered(len(rows)), [], (), ())
+
+
+def _from_sheet(sheet: Sheet, columns: Any, ignore: list[Any]) -> Cells:
+    notes, ignored = list(sheet.notes), {sheet.column(name).name for name in ignore}
+    chosen = [sheet.column(name) for name in as_list(columns)] or list(sheet.columns)
+    chosen = [column for column in chosen if column.name not in ignored]
+    if columns is None and len(chosen) > 1:  # late steps may have a few cells, all different, and are no identifiers
+        whole = {c.name for c in without_identifiers([c for c in chosen if c.codes.min() >= 0], sheet, notes)}
+        chosen = [c for c in chosen if c.codes.min() < 0 or c.name in whole]
+    if not chosen:
+        raise InputError(
+            f"No column is left to hold the sequences. {' '.join(notes)} Name them with --columns (columns=)."
+        )
+    uses = Counter(key(value) for column in chosen for value in column.values)
+    apart = [c.name for c in chosen if len(c.values) > 1 and all(uses[key(value)] == 1 for value in c.values)]
+    left_out = tuple(sorted(set(sheet.names) - {column.name for column in chosen}))
+    apart = apart if columns is None and len(chosen) > 1 else []
+    return Cells(pooled(chosen), np.full(len(sheet), len(chosen)), sheet, notes, left_out, tuple(apart))
+
+
+def build_sequences(
+    data: Any, columns: Any, ignore: Any, na: Any, levels: Any, counts: Any, weights: Any
+) -> tuple[Table, tuple[str, ...]]:
+    """The table, and the columns left out of it. The keywords are `fit`'s, but `na` and `levels` serve all columns."""
     cells = read_cells(data, columns, [*as_list(ignore), *column_names(counts), *column_names(weights)], na)
     column = cells.column
+    if cells.apart:
+        raise InputError(
+            f"The column {cells.apart[0]!r} shares no label with the others, so it does not look like a step. Give one "
+            "sequence a row, and leave other columns out with --ignore (ignore=), or name the steps in --columns."
+        )
     found = list(column.values) if column.declared else sorted(column.values, key=key)
     found = found if levels is None else declared_levels("the sequences", levels)
-    if not 2 <= len(found) <= MOST_SYMBOLS:
+    run_together = len(found) > max(3, len(column.codes) / 2) and levels is None and len(cells.lengths) == 1
+    if run_together or not 2 <= len(found) <= MOST_SYMBOLS:
         raise InputError(
-            f"The sequences need from 2 to {MOST_SYMBOLS:,} different labels, and have {len(found):,}: "
-            f"{listing(found)}. Put each step in a cell of its own, and leave out other columns with --ignore "
-            "(ignore=)."
+            f"The sequences need from 2 to {MOST_SYMBOLS:,} labels that recur, and their {len(column.codes):,} cells "
+            f"have {len(found):,}: {listing(found, 4)[:80]}. Put each step in a cell of its own; in Python, split "
+            "strings with list(text)."
         )
     coding = Coding({column.name: found})
-    x, count, weight = (
-        cells.states(coding),
-        *(read_amounts(cells.sheet, *a) for a in [(counts, "counts"), (weights, "weights")]),
-    )
+    x = cells.states(coding)
+    if -1 in found and levels is None:
+        cells.notes.append("The label -1 is taken as a symbol. If it is padding, use --na -1 (na=-1).")
+    count, weight = read_amounts(cells.sheet, counts, "counts"), read_amounts(cells.sheet, weights, "weights")
     keep = answered(x.max(axis=1) >= 0, (count > 0) & (weight > 0), count, cells.notes)
     count, weight = count[keep], weight[keep] / weight[keep].max()
-    return Table(
-        x[keep],
-        count,
-        weight / np.average(weight, weights=count),
-        None,
-        coding,
-        False,
-        None,
-        cells.names,
-        len(x),
-        tuple(cells.notes),
-    )
+    weight /= np.average(weight, weights=count)
+    return Table(x[keep], count, weight, None, coding, False, None, (), len(x), tuple(cells.notes)), cells.left_out

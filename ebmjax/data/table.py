@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError, listing, plural
 from .cells import Level
 from .coding import Coding, declared_levels, levels_for_sizes, observed_levels
-from .columns import Column, Sheet
+from .columns import Column, Sheet, pooled
 from .roles import apply_na, as_list, column_names, read_amounts, read_features
 from .selection import check_level_count, check_order, match_sites, varying, without_identifiers
 
@@ -55,6 +55,7 @@ def build_table(
     most_levels: int = 2,
     ordered: bool = False,
     partial: bool = False,
+    alike: Sequence[Sequence[int]] = (),
     columns: Any = None,
     ignore: Any = None,
     na: Any = None,
@@ -67,7 +68,7 @@ def build_table(
 
     With `sizes` (and `labels`) the columns must match a given model. Without, the model will be made to fit them, and
     columns that it could not use are left out. `ordered` says that the order of the levels matters. With `partial`,
-    a row is dropped only if all its cells are missing.
+    a row is dropped only if all its cells are missing. The sites of each list in `alike` share one coding.
     """
     notes = list(sheet.notes)
     sheet = apply_na(sheet, na, spare=[*column_names(counts), *column_names(weights), *column_names(y)])
@@ -97,6 +98,17 @@ def build_table(
     declared = _declared(sheet, chosen, levels)
     for column, most in zip(chosen, sizes or [most_levels] * len(chosen), strict=True):
         check_level_count(sheet, column, _rows(live), most)
+    for group in alike:
+        if sizes and (rest := [chosen[i] for i in group if chosen[i].name not in declared]):
+            given = [declared[chosen[i].name] for i in group if chosen[i].name in declared]
+            (shared,) = given[:1] or levels_for_sizes([pooled(rest)], [sizes[group[0]]], slice(None))
+            if len(shared) > sizes[group[0]]:
+                raise InputError(
+                    f"The columns {listing(c.name for c in rest)} share a table of {sizes[group[0]]} states, but "
+                    f"between them they have the labels {listing(map(repr, shared), 12)}. Correct them, or give each "
+                    "its levels."
+                )
+            declared |= dict.fromkeys((column.name for column in rest), shared)
     if partial:
         keep = answered(np.any([column.codes >= 0 for column in chosen], axis=0), live, count, notes)
     else:

@@ -62,6 +62,7 @@ def random_tables(graph: Graph, seed: int = 0) -> Tables:
     symbol for each state, different ones if it has enough. Roots are Dirichlet(10). Fields are within ±0.2, and an edge
     favors equal states: for two states its coupling of ±1 spins is from 0.3 to 0.6.
     """
+    check_counts(seed=seed)
     graph, rng, tables = as_graph(graph), np.random.default_rng(seed), Tables()
     for key, copies in graph._copies.items():
         *parents, size = graph.shape(key)

@@ -103,7 +103,8 @@ class LatentSandwich(Uncertainty):
         names = listing(np.array(self._names)[self.undetermined], 6)
         return (
             f"Singular: the data do not determine {names}. Their values are one choice of many with this "
-            "log-likelihood, and have no standard error. Use fewer hidden states, or more observed variables."
+            "log-likelihood, and have no standard error. Use fewer hidden states, or more observed variables; a state "
+            "that never meets a question says nothing of it."
         )
 
     @cached_property

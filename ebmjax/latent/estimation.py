@@ -16,6 +16,7 @@ from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
 from ..engine.reduction import Rows
 from ..errors import FitWarning, InputError, printable
+from ..fitting.diagnosis import UNCHECKED
 from ..fitting.uncertainty import Stored
 from ..sampling.query import check_counts
 from .errors import LatentSandwich
@@ -39,9 +40,8 @@ def working_scope(starts: int, seed: int, max_steps: int | None, progress: bool 
 
 
 def state_counts(k: Any) -> list[int]:
-    counts = (
-        list(dict.fromkeys(k)) if isinstance(k, range | list | tuple | np.ndarray) and len(k) <= MOST_STATES else [k]
-    )
+    k = k.tolist() if isinstance(k, np.ndarray) else k
+    counts = list(k) if isinstance(k, range | list | tuple | set) and len(k) <= MOST_STATES else [k]
     if not counts or not all(isinstance(count, int | np.integer) and 1 <= count <= MOST_STATES for count in counts):
         raise InputError(f"k must be a whole number from 1 to {MOST_STATES}, or a list or range of them; got {k!r}.")
     return [int(count) for count in counts]
@@ -49,9 +49,9 @@ def state_counts(k: Any) -> list[int]:
 
 def over_k(k: Any, fit: Callable[[int], Fitted]) -> Any:
     """One fit, which warns of its faults, or for several k a `Selection`, whose table shows them."""
-    if isinstance(k, Iterable):
-        return Selection(fits={count: fit(count) for count in state_counts(k)})
-    return warned(fit(int(k)), 4)
+    if isinstance(k, Iterable) and getattr(k, "ndim", None) != 0:
+        return Selection(fits={count: fit(count) for count in sorted(set(state_counts(k)))})
+    return warned(fit(state_counts(k)[0]), 4)
 
 
 def warned(result: Fitted, level: int) -> Fitted:
@@ -126,6 +126,11 @@ def polished(
         )
 
     grain = max(min(float(table.counts.min()), 1), 1e-9 * table.n)
+    # A row that no data reach could be anything, and must not pass for a certain 0 or 1.
+    unreached = np.flatnonzero(
+        np.bincount(layout.block, em.counts(theta)[1][: len(layout.block)])[layout.block] < 1e-6 * grain
+    )
+    theta[unreached] = 1 / np.bincount(layout.block)[layout.block[unreached]]
     names = kind._names_for(layout.graph, known["coding"])
     twins = _twins(likelihood, theta)
     errors = LatentSandwich(em, theta, names, grain, bool(twins) or not converged)
@@ -150,15 +155,9 @@ def polished(
             f"Not converged after {end.steps:,} EM steps, so no standard errors are given. Raise --max-steps "
             "(max_steps=)."
         )
-    elif not errors.ready:
-        notes.append(
-            "The Hessian was not formed, so singularity was not checked. It is checked when standard errors are "
-            "computed."
-        )
-    elif errors.undetermined.any():
-        status = "singular"
-        notes.append(errors.singular_note())
-    return kind(
+    else:
+        notes.append(UNCHECKED)
+    result = kind(
         theta=layout.cells(theta),
         log_likelihood=end.value,
         status=status,
@@ -168,6 +167,7 @@ def polished(
         _uncertainty=errors,
         **known,
     )
+    return result._checked() if errors.ready or unreached.size else result
 
 
 def _twins(likelihood: Likelihood, theta: np.ndarray) -> str:

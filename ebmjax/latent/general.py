@@ -11,7 +11,7 @@ from .distribution import ExactMoments
 from .estimation import description, em_on, polished, unpolished, warned, working_scope
 from .graph import as_graph
 from .likelihoods import Likelihood
-from .planning import plan
+from .planning import ESTIMATORS, plan
 from .recovery import Recovery
 from .results import MOST_ROW_WORK, GraphFit
 
@@ -62,6 +62,8 @@ def fit_graph(
     graph = as_graph(graph)
     if marginals not in (None, "composite", "pseudoinverse"):
         raise unknown("method", marginals, ["composite", "pseudoinverse"])
+    if estimator not in ESTIMATORS:
+        raise unknown("estimator", estimator, ESTIMATORS)
     exact = isinstance(data, ExactMoments)
     if (exact and (polish or not moments)) or (polish is False and not moments):
         raise InputError("EM needs rows, and without EM the fit needs moments. Change polish= or moments=.")
@@ -101,6 +103,7 @@ def fit_graph(
                 sizes=list(graph.observed.values()),
                 labels=list(graph.observed),
                 partial=True,
+                alike=[[i for i, x in enumerate(graph.observed) if x in own] for own in graph._alike],
                 **reading,
             )
             known, notes = description(table, na, seed, **settings), list(table.notes)

@@ -167,6 +167,15 @@ class Graph:
             copies.setdefault(owner, []).append(key)
         return copies
 
+    @cached_property
+    def _alike(self) -> list[set[str]]:
+        """Sets of variables whose states must correspond, because they are the same axis of tied tables."""
+        links = nx.Graph()
+        for group in self.tied:
+            for axis in zip(*(self.scopes[key] for key in group), strict=True):
+                nx.add_path(links, axis)
+        return list(nx.connected_components(links))
+
     def with_ties(self, tied: Iterable[Iterable[Any]]) -> "Graph":
         """The same graph with these tables tied, and no others."""
         return Graph(self.hidden, self.observed, self.edges, directed=self.directed, tied=tied)

@@ -12,6 +12,7 @@ from ..errors import InputError, listing, printable, unknown
 from .graph import MOST_CELLS, Graph, Key, as_graph
 
 View = tuple[str, ...]  # an observed variable, or sibling leaves merged to have enough states
+ESTIMATORS = ("auto", "ml", "pl")
 _NEAREST = 40  # views tried for each variable
 _MOST_TRIALS = 100_000  # in the search for one set's exclusive views
 MOST_ALIGNED = 6  # states, for a search over their permutations
@@ -255,8 +256,8 @@ def plan(graph: Any, estimator: str = "auto") -> Plan:
     Normalise to get the tables.
     """
     graph = as_graph(graph)
-    if estimator not in ("auto", "ml", "pl"):
-        raise unknown("estimator", estimator, ["auto", "ml", "pl"])
+    if estimator not in ESTIMATORS:
+        raise unknown("estimator", estimator, ESTIMATORS)
     states = math.prod(graph.sizes[v] for v in graph._core)
     if estimator == "ml" and states > 2**24 and not graph.directed:
         raise InputError("The supervised likelihood sums over at most 2^24 states, and this graph has more. Use pl.")

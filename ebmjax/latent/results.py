@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from ..data.container import PathLike
 from ..data.sequences import read_cells
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
+from ..fitting.diagnosis import UNCHECKED
 from ..fitting.estimates import Estimates, Result, Text, aligned, frozen
 from ..fitting.using import decode, encode
 from ..models import Model
 from .builders import hmm
 from .distribution import Tables, as_potts, centred, checked_tables, sample
+from .errors import LatentSandwich
 from .graph import Graph
 from .likelihoods import ChainLikelihood, Likelihood, hidden_states, row_scores
 from .parameters import parameters
@@ -137,6 +139,15 @@ class LatentFit(Estimates):
                 lines += [f"{title}: {listing(tally, 30)}"] if values else []
         return tuple(lines)
 
+    def _checked(self) -> Self:
+        """With the Hessian formed, and the status and notes that it gives."""
+        if UNCHECKED not in self.notes or not isinstance(errors := self._uncertainty, LatentSandwich):
+            return self
+        changes: dict[str, Any] = {"notes": tuple(note for note in self.notes if note != UNCHECKED)}
+        if errors.undetermined.any():
+            changes = {"notes": (*changes["notes"], errors.singular_note()), "status": "singular"}
+        return type(self)(**vars(self) | changes)
+
     def encode(self, data: Any) -> np.ndarray:
         """A table's labels as this fit's states, and −1 where a cell is missing."""
         return encode(self.coding, self._settings, data)
@@ -161,7 +172,8 @@ class LatentFit(Estimates):
         """Write one file that `ebmjax.load` opens. A costly covariance is left out, unless known or asked for."""
         from .saving import save_latent
 
-        save_latent(self, path, bool(self.starts) and (self._uncertainty.ready if covariance is None else covariance))
+        covariance = bool(self.starts) and (self._uncertainty.ready if covariance is None else covariance)
+        save_latent(self._checked() if covariance else self, path, covariance)
 
 
 class GraphFit(LatentFit):
@@ -316,7 +328,9 @@ class HMMFit(LatentFit):
 
     def encode(self, data: Any) -> np.ndarray:
         """Sequences as this fit's symbol numbers, [N, longest], and −1 where missing or ended."""
-        return read_cells(data, na=self._settings["na"], usual=self._settings["columns"]).states(self.coding)
+        return read_cells(data, None, self._settings["left_out"], self._settings["na"], absent_ok=True).states(
+            self.coding
+        )
 
     def _states(self, data: Any, best: bool) -> tuple[np.ndarray, np.ndarray]:
         x = self.encode(data)
@@ -344,7 +358,7 @@ class Selection(Result):
 
     Attributes:
         fits: by k. `selection[k]` is the same.
-        best: the converged fit with the least BIC, or None.
+        best: the fit with the least BIC, which may be `singular`.
     """
 
     fits: Mapping[int, LatentFit]
@@ -353,8 +367,8 @@ class Selection(Result):
         return self.fits[k]
 
     @property
-    def best(self) -> LatentFit | None:
-        return min((fit for fit in self.fits.values() if fit.converged), key=lambda fit: fit.bic, default=None)
+    def best(self) -> LatentFit:
+        return min(self.fits.values(), key=lambda fit: fit.bic)
 
     def _digest(self) -> list[dict[str, Any]]:
         kept = ("log_likelihood", "size", "aic", "bic", "status")

@@ -231,3 +231,30 @@ def test_too_few_steps_give_no_errors():
     with warnings.catch_warnings(action="ignore", category=ebm.FitWarning):
         result = latent.fit_classes(two_classes(5000), 2, starts=0, max_steps=1)
     assert result.status == "max_steps" and np.isnan(result.se).all()
+
+
+def test_tied_columns_share_one_coding():
+    graph = latent.hmm(2, 3, 4)
+    table = latent.sample(graph, latent.random_tables(graph), 2000).map(["lo", "mid", "hi"].__getitem__)
+    plain = latent.fit_graph(graph, table, polish=False)
+    shuffled = latent.fit_graph(graph, table.apply(lambda c: pd.Categorical(c, c.unique())), polish=False)
+    assert shuffled.log_likelihood == pytest.approx(plain.log_likelihood) and len(set(shuffled.coding.values())) == 1
+    with pytest.raises(ebm.InputError, match="share a table of 3 states"):
+        latent.fit_graph(graph, table.assign(x2=table.x2.replace("hi", "high")))
+
+
+def test_a_question_that_one_class_never_meets_is_undetermined():
+    rng = np.random.default_rng(0)
+    smokes = rng.random(1000) < 0.4
+    table = pd.DataFrame(1 * (rng.random((1000, 3)) < np.where(smokes, 0.9, 0.1)[:, None]), columns=list("abc"))
+    table = table.assign(smokes=smokes, brand=np.where(smokes, rng.choice(["x", "y"], 1000), None))
+    with pytest.warns(ebm.FitWarning, match="brand=x"):
+        row = latent.fit_classes(table, 2, starts=2).to_frame().loc[["brand=x|class=0", "brand=x|class=1"]]
+    assert row.estimate.iloc[0] == 0.5 and row.se.isna().tolist() == [True, False] and not row.boundary.any()
+
+
+def test_a_singularity_found_late_is_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr("ebmjax.latent.errors._AFFORDABLE_WORK", 0)
+    result = latent.fit_classes(two_classes(5000)[:, :2], 2, starts=1)
+    result.save(tmp_path / "a.ebm", covariance=True)
+    assert "not checked" in result.notes[-1] and ebm.load(tmp_path / "a.ebm").status == "singular"

@@ -51,7 +51,7 @@ def test_the_closed_form_equals_autodiff(name, estimator):
         case.model, every_estimator(case.model)[estimator], case.params, *rows_for(case.model)
     )
     assert check.score_error < 1e-10 and check.hessian_error < 1e-10 and check.passed
-    assert abs(check.hessian).max() > 1e-3
+    assert abs(check.hessian).max() > 1e-3 or (name, estimator) == ("tied ising", "swaps")  # swaps keep its energy
 
 
 def test_the_closed_form_equals_differences_of_plain_numpy():
