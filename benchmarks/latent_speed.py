@@ -12,7 +12,7 @@ from .common import interleaved, peak_gb, report, shared_data
 
 
 def grid():
-    fits, sides = [], np.array([10, 7, 14])
+    fits, sides = [], np.array([10, 20])
     for n in sides.tolist():
         graph = latent.grid(n, 2, 3)
         truth = latent.random_tables(graph)
@@ -26,7 +26,7 @@ def grid():
             report("10 × 10 grid, peak GB", peak_gb(), most=2, detail=detail)
     each = 1000 * interleaved(3, *fits) / sides**2
     detail = ", ".join(f"{ms:.0f} ms at {n * n}" for n, ms in sorted(zip(sides, each, strict=True)))
-    report("time a node at 196 nodes, over that at 49", each[2] / each[1], most=1.5, detail=detail)
+    report("time a node at 400 nodes, over that at 100", each[1] / each[0], most=1.5, detail=detail)
 
 
 def race(what, ours, theirs, runs, least):

@@ -33,6 +33,11 @@ class Table:
     def n(self) -> float:
         return float(self.counts.sum())
 
+    @property
+    def grain(self) -> float:
+        """One observation weighs 1, or less where counts are fractions, but never under 1e-9 of the total."""
+        return max(min(float(self.counts.min()), 1), 1e-9 * self.n)
+
     def merged(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
         """The distinct rows' x and y, with their sums of count·w and of count·w²."""
         x = np.packbits(self.x, axis=1) if max(self.coding.sizes) == 2 and self.x.min() >= 0 else self.x

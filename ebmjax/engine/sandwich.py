@@ -73,10 +73,16 @@ class Bread:
     floor: np.ndarray
 
     @classmethod
-    def of(cls, hessian: np.ndarray, floor: np.ndarray) -> "Bread":
-        """Split the Hessian of a minimised objective: v is flat when vᵀHv < vᵀ·diag(floor)·v."""
+    def of(cls, hessian: np.ndarray, floor: np.ndarray, idle: np.ndarray | None = None) -> "Bread":
+        """Split the Hessian of a minimised objective: v is flat when vᵀHv < vᵀ·diag(floor)·v.
+
+        `idle` is another split's `flat`, whose directions count as flat here too.
+        """
         from scipy.linalg import eigh, lapack
 
+        if idle is not None and idle.size:
+            projection = np.eye(len(floor)) - idle @ (idle.T * floor)
+            hessian = projection.T @ hessian @ projection
         # Most Hessians have no flat direction, which the trace of the inverse proves at a tenth of eigh's cost.
         factor, failed = lapack.dpotrf(hessian.T)
         if not failed:

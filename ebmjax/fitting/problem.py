@@ -93,9 +93,7 @@ class Problem:
 
     @cached_property
     def scale(self) -> Scale:
-        """One observation weighs 1, or less where counts are fractions, but never under 1e-9 of the total."""
-        grain = max(min(float(self.table.counts.min()), 1), 1e-9 * self.table.n)
-        return Scale(self.cast(self.conditioning.unit if self.unit is None else self.unit), self.cast(grain))
+        return Scale(self.cast(self.conditioning.unit if self.unit is None else self.unit), self.cast(self.table.grain))
 
     @cached_property
     def empty_cells(self) -> list[EmptyCell]:

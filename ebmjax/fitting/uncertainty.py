@@ -152,10 +152,7 @@ class Sandwich(Uncertainty):
     def _bread(self) -> Bread:
         floor = self._problem.scale.floor(self._hessian.diagonal(), self._problem.dtype)
         hessian, floor = self._free(self._hessian), floor[self._problem.free]
-        if (idle := self._idle_directions(floor)).size:
-            projection = np.eye(len(floor)) - idle @ (idle.T * floor)
-            hessian = projection.T @ hessian @ projection
-        return Bread.of(hessian, floor)
+        return Bread.of(hessian, floor, self._idle_directions(floor))
 
     def _idle_directions(self, floor: np.ndarray) -> np.ndarray:
         """Those in which no log-odds changes, to first order.

@@ -5,10 +5,12 @@ from .classes import fit_classes
 from .distribution import exact_moments, marginal, random_tables, sample
 from .general import fit_graph
 from .graph import Graph, read_graph
+from .kinds import ClassFit, GraphFit, HMMFit
 from .marginals import HiddenMarginal, hidden_marginal
 from .markov import fit_hmm
 from .planning import Plan, plan
-from .results import ClassFit, GraphFit, HMMFit, LatentFit, Selection, Start
+from .polishing import Start
+from .results import LatentFit, Selection
 from .views import Decomposition, decompose, rank_test
 
 __all__ = [

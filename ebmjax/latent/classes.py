@@ -13,9 +13,9 @@ from ..errors import InputError
 from .counting import count_moments
 from .estimation import description, em_on, over_k, polished, state_counts, working_scope
 from .graph import Graph
+from .kinds import ClassFit
 from .likelihoods import Likelihood
 from .polishing import EM, smoothed
-from .results import ClassFit
 from .views import FLAGGED, decompose, stochastic, weakest_pair
 
 Block = tuple[int, ...]  # items merged into one variable, with a state for each combination of theirs

@@ -14,7 +14,7 @@ from ..errors import FitWarning, listing, printable
 from ..fitting.diagnosis import loaded
 from ..fitting.solving import check_covariance_size
 from ..fitting.uncertainty import Uncertainty
-from .likelihoods import Normalised
+from .likelihoods import ChainLikelihood, Normalised
 from .polishing import EM, natural
 
 _AFFORDABLE_WORK = 2e8  # rows × a row's work × parameters
@@ -26,12 +26,11 @@ _hessian = jax.jit(total_hessian)
 class LatentSandwich(Uncertainty):
     """The covariance of the cells, computed on first use. Probabilities on the `boundary` are held there.
 
-    Within each row of probabilities, the free parameters are the logits against the largest. `doubt` withholds all
-    errors.
+    Within each row of probabilities, the free parameters are the logits against the largest.
     """
 
-    def __init__(self, em: EM, theta: np.ndarray, names: Any, grain: float, doubt: bool) -> None:
-        self._em, self._theta, self._names, self._grain, self._doubt = em, theta, names, grain, doubt
+    def __init__(self, em: EM, theta: np.ndarray, names: Any, grain: float) -> None:
+        self._em, self._theta, self._names, self._grain = em, theta, names, grain
         block, layout = em.block, em.likelihood.layout
         self._counts = em.counts(theta)[1]
         p, counts = theta[: len(block)], self._counts[: len(block)]
@@ -46,13 +45,12 @@ class LatentSandwich(Uncertainty):
         self._affordable = len(rows.weight) * em.likelihood.work(rows.data.shape[1]) * len(theta) <= _AFFORDABLE_WORK
         self._affordable &= len(theta) <= 2000
         # J has the rank of the rows at most, so it cannot serve a few long sequences.
-        self.model_based = (
-            rows.data.shape[1] > len(layout.graph.observed) and em.n < _ROWS_PER_PARAMETER * grain * self._free.sum()
-        )
+        few = em.n < _ROWS_PER_PARAMETER * grain * self._free.sum()
+        self.model_based = few and isinstance(em.likelihood, ChainLikelihood)
 
     @property
     def ready(self) -> bool:  # type: ignore[override]
-        return self._affordable or self._doubt or "_inverse" in vars(self)
+        return self._affordable or "_inverse" in vars(self)
 
     @cached_property
     def _inverse(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -69,10 +67,7 @@ class LatentSandwich(Uncertainty):
         complete = np.concatenate([self._counts[: len(em.block)], np.full(len(z) - len(em.block), em.n)])[self._free]
         floor = (1e-7 if em.dtype == np.float64 else 1e-4) * complete + 1e-6 * self._grain
         # On a ridge H is flat only at the very crest, but J is flat anywhere.
-        if (idle := Bread.of(meat, floor).flat).size:
-            projection = np.eye(len(floor)) - idle @ (idle.T * floor)
-            hessian = projection.T @ hessian @ projection
-        bread = Bread.of(hessian, floor)
+        bread = Bread.of(hessian, floor, Bread.of(meat, floor).flat)
         return bread.inverse, meat, bread.flat
 
     @cached_property
@@ -103,14 +98,12 @@ class LatentSandwich(Uncertainty):
         names = listing(np.array(self._names)[self.undetermined], 6)
         return (
             f"Singular: the data do not determine {names}. Their values are one choice of many with this "
-            "log-likelihood, and have no standard error. Use fewer hidden states, or more observed variables; a state "
-            "that never meets a question says nothing of it."
+            "log-likelihood, and have no standard error. There may be too many hidden states for these "
+            "observed variables, or a state in which some variable is never observed."
         )
 
     @cached_property
     def cov(self) -> np.ndarray:
-        if self._doubt:
-            return np.full((len(self.boundary),) * 2, np.nan)
         late = not self.ready
         inverse, meat, _ = self._inverse
         spread = self._slopes @ inverse
@@ -119,3 +112,12 @@ class LatentSandwich(Uncertainty):
         if late and self.undetermined.any():
             warnings.warn(printable(self.singular_note()), FitWarning, stacklevel=2)
         return cov
+
+
+class Withheld(Uncertainty):
+    """No cell has a standard error."""
+
+    ready = True
+
+    def __init__(self, size: int) -> None:
+        self.cov = np.broadcast_to(np.nan, (size, size))

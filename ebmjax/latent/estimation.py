@@ -1,8 +1,7 @@
 """What the three fitting functions share: from a table and a start to a judged result."""
 
-import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import combinations
 from typing import Any, TypeVar
@@ -19,7 +18,9 @@ from ..errors import FitWarning, InputError, printable
 from ..fitting.diagnosis import UNCHECKED
 from ..fitting.uncertainty import Stored
 from ..sampling.query import check_counts
-from .errors import LatentSandwich
+from .distribution import Tables
+from .errors import LatentSandwich, Withheld
+from .graph import Graph
 from .likelihoods import Likelihood
 from .polishing import EM, MAX_STEPS, random_start, smoothed
 from .results import LatentFit, Selection
@@ -108,83 +109,75 @@ def polished(
     count = starts if points else max(starts, 1)
     points |= {f"random {i + 1}": draw(likelihood, np.random.default_rng([seed, i])) for i in range(count)}
     end, converged, report = em.best_of(points, seed, max_steps or MAX_STEPS)
-    theta, notes = end.theta, list(notes)
     if not np.isfinite(end.value):
         raise InputError("The log-likelihood is not finite from any start. Check the counts and weights.")
-    if ordered:
-        leaf = layout.index[next(iter(layout.graph.leaves))]
-        root = layout.index[next(iter(layout.graph.hidden))]
-        mass = theta[root] if len(layout.graph.hidden) == 1 else em.counts(theta)[1][leaf].sum(axis=1)
-        profile = np.hstack([theta[layout.index[x]] for x in layout.graph.leaves]).round(3)
-        order = np.lexsort([*-profile.T[::-1], -(mass / mass.sum()).round(4)])
-        theta = layout.relabelled(theta, dict.fromkeys(layout.graph.hidden, order))
+    theta, unreached = _tidied(em, end.theta, table.grain, ordered)
+    errors = LatentSandwich(em, theta, kind._names_for(layout.graph, known["coding"]), table.grain)
     agreeing = sum(run.log_likelihood > end.value - 0.01 - 1e-5 * em.n * (not run.finished) for run in report)
-    if len(report) > 2 and agreeing == 1 and len(em.host_rows.weight) < 2**13:
-        notes.append(
-            f"Only one of {len(report)} starts reached this log-likelihood, so a higher one may exist. Raise --starts "
-            "(starts=)."
-        )
-
-    grain = max(min(float(table.counts.min()), 1), 1e-9 * table.n)
-    # A row that no data reach could be anything, and must not pass for a certain 0 or 1.
-    unreached = np.flatnonzero(
-        np.bincount(layout.block, em.counts(theta)[1][: len(layout.block)])[layout.block] < 1e-6 * grain
-    )
-    theta[unreached] = 1 / np.bincount(layout.block)[layout.block[unreached]]
-    names = kind._names_for(layout.graph, known["coding"])
-    twins = _twins(likelihood, theta)
-    errors = LatentSandwich(em, theta, names, grain, bool(twins) or not converged)
-    status = "converged"
-    if errors.boundary.any():
-        notes.append(
-            f"{errors.boundary.sum():,} probabilities are on the boundary, at 0 or 1. They have no standard error, and "
-            "the others' errors take them as known."
-        )
-    if errors.model_based:
-        notes.append(
-            "There are too few sequences for a sandwich, so the errors are the inverse Hessian's, and assume the model."
-        )
-    if twins:
-        status = "singular"
-        notes.append(f"Singular: {twins}, so the data support fewer states than were asked for. Lower their number.")
-    elif not converged or (
-        errors.ready and not errors.undetermined.any() and errors.decrement > 0.1 * math.sqrt(grain)
-    ):
-        status, errors._doubt = "max_steps", True
-        notes.append(
-            f"Not converged after {end.steps:,} EM steps, so no standard errors are given. Raise --max-steps "
-            "(max_steps=)."
-        )
-    else:
-        notes.append(UNCHECKED)
+    remarks = [
+        (_ALONE.format(len(report)), len(report) > 2 and agreeing == 1),
+        (_BOUNDARY.format(errors.boundary.sum()), errors.boundary.any()),
+        (_MODEL_BASED, errors.model_based),
+    ]
+    status, verdict, cells = "converged", UNCHECKED, layout.cells(theta)
+    if twins := _twins(layout.graph, layout.tables(cells)):
+        status, verdict = "singular", _TWINS.format(twins)
+    elif not converged or (errors.ready and not errors.undetermined.any() and errors.decrement**2 > 0.01 * table.grain):
+        status, verdict = "max_steps", _MAX_STEPS.format(end.steps)
     result = kind(
-        theta=layout.cells(theta),
+        theta=cells,
         log_likelihood=end.value,
         status=status,
         starts=tuple(report),
         boundary=errors.boundary,
-        notes=tuple(notes),
-        _uncertainty=errors,
+        notes=(*notes, *(text for text, holds in remarks if holds), verdict),
+        _uncertainty=errors if status == "converged" else Withheld(len(cells)),
         **known,
     )
-    return result._checked() if errors.ready or unreached.size else result
+    return result._checked() if errors.ready or unreached else result
 
 
-def _twins(likelihood: Likelihood, theta: np.ndarray) -> str:
-    """Two states of a hidden variable that act alike on everything, in words."""
-    graph, layout = likelihood.graph, likelihood.layout
-    tables: Mapping[Any, np.ndarray] = layout.tables(layout.cells(theta))
-    for h, k in graph.hidden.items():
+def _tidied(em: EM, theta: np.ndarray, grain: float, ordered: bool) -> tuple[np.ndarray, bool]:
+    """θ with its states in order if asked, and its rows that no data reach made uniform; and whether there are any.
+
+    Such a row could be anything, and must not pass for a certain 0 or 1.
+    """
+    layout, block, counts = em.likelihood.layout, em.block, em.counts(theta)[1]
+    unreached = np.flatnonzero(np.bincount(block, counts[: len(block)])[block] < 1e-6 * grain)
+    theta, graph = theta.copy(), layout.graph
+    theta[unreached] = 1 / np.bincount(block)[block[unreached]]
+    if ordered:
+        visits = np.vstack([counts[layout.index[h]] for h in graph.hidden]).sum(axis=0)
+        profile = np.hstack([theta[layout.index[x]] for x in graph.leaves]).round(3)
+        order = np.lexsort([*-profile.T[::-1], -(visits / visits.sum()).round(4)])
+        theta = layout.relabelled(theta, dict.fromkeys(graph.hidden, order))
+    return theta, bool(unreached.size)
+
+
+def _twins(graph: Graph, tables: Tables) -> str:
+    """Two states that act alike on everything, in words. Variables that share their labels are judged together."""
+    groups = {frozenset(next((own for own in graph._alike if h in own), [h])): h for h in reversed(list(graph.hidden))}
+    for group, h in groups.items():
         effects = [
-            np.moveaxis(tables[key], scope.index(h), 0).reshape(k, -1)
+            np.moveaxis(tables[key], axis, 0).reshape(graph.sizes[h], -1)
             for key, scope in graph.scopes.items()
-            if h in scope and key != h
+            for axis, v in enumerate(scope)
+            if v in group and key != v
         ]
-        # An HMM's graph ends after two steps, so only its first has all the effects of a state.
-        if not effects or (type(likelihood) is not Likelihood and h != "h1"):
-            continue
-        rows = np.hstack(effects)
-        for a, b in combinations(range(k), 2):
+        rows = np.hstack(effects) if effects else np.zeros((0, 0))
+        for a, b in combinations(range(len(rows)), 2):
             if abs(rows[a] - rows[b]).max() < _SAME:
-                return f"states {a} and {b} of {h if type(likelihood) is Likelihood else 'the chain'} are identical"
+                return f"{a} and {b}" + f" of {h}" * (len(groups) > 1)
     return ""
+
+
+_ALONE = "Only one of {} starts reached this log-likelihood, so a higher one may exist. Raise --starts (starts=)."
+_BOUNDARY = (
+    "Probabilities on the boundary, at 0 or 1: {:,}. They have no standard error, and the others' errors take them as "
+    "known."
+)
+_MODEL_BASED = (
+    "There are too few sequences for a sandwich, so the errors are the inverse Hessian's, and assume the model."
+)
+_TWINS = "Singular: the hidden states {} are identical, so the data support fewer than were asked for. Use fewer."
+_MAX_STEPS = "Not converged after {:,} EM steps, so no standard errors are given. Raise --max-steps (max_steps=)."

@@ -10,10 +10,11 @@ from ..errors import InputError, unknown
 from .distribution import ExactMoments
 from .estimation import description, em_on, polished, unpolished, warned, working_scope
 from .graph import as_graph
+from .kinds import GraphFit
 from .likelihoods import Likelihood
 from .planning import ESTIMATORS, plan
 from .recovery import Recovery
-from .results import MOST_ROW_WORK, GraphFit
+from .results import MOST_ROW_WORK
 
 _AFFORDABLE_WORK, _AFFORDABLE_VARIABLES = 2e8, 64  # for EM unasked: numbers in a pass, and variables to compile
 
@@ -90,33 +91,17 @@ def fit_graph(
             }
             source, notes = data, []
         else:
-            reading = {
-                "counts": counts,
-                "weights": weights,
-                "columns": columns,
-                "ignore": ignore,
-                "na": na,
-                "levels": levels,
-            }
-            table = build_table(
-                read_table(data),
-                sizes=list(graph.observed.values()),
-                labels=list(graph.observed),
-                partial=True,
-                alike=[[i for i, x in enumerate(graph.observed) if x in own] for own in graph._alike],
-                **reading,
-            )
+            reading = {"counts": counts, "weights": weights, "columns": columns, "ignore": ignore, "na": na}
+            alike = [[i for i, x in enumerate(graph.observed) if x in own] for own in graph._alike]
+            sites: Any = {"sizes": list(graph.observed.values()), "labels": list(graph.observed), "alike": alike}
+            table = build_table(read_table(data), partial=True, levels=levels, **sites, **reading)
             known, notes = description(table, na, seed, **settings), list(table.notes)
             source = (table.x, table.counts * table.weights)
         start, doubts, gap = None, [], math.nan
         if steps is not None:
             found = Recovery(steps, source, marginals, seed, working_dtype(None), display)
-            start, doubts, gap, notes = (
-                likelihood.layout.theta(found.tables),
-                found.doubts,
-                float(found.gap),
-                notes + found.notes,
-            )
+            start, doubts, gap = likelihood.layout.theta(found.tables), found.doubts, float(found.gap)
+            notes += found.notes
         known |= {"graph": graph, "gap": gap}
 
         quick = not exact and tractable and len(graph._core) <= _AFFORDABLE_VARIABLES

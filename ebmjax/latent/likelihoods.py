@@ -124,7 +124,7 @@ class Normalised:
 
     def prepare(self, logits: Array) -> Shared:
         block = self.likelihood.layout.block
-        if not len(block):
+        if not len(block):  # an undirected graph without leaves
             return self.likelihood.prepare(logits)
         totals = jax.ops.segment_sum(jnp.exp(logits[: len(block)]), block, int(block[-1]) + 1)
         return self.likelihood.prepare(logits.at[: len(block)].add(-jnp.log(totals)[block]))

@@ -10,10 +10,10 @@ from .acceleration import normalised
 from .builders import hmm
 from .counting import count_moments
 from .estimation import description, em_on, over_k, polished, state_counts, working_scope
+from .kinds import HMMFit
 from .likelihoods import ChainLikelihood, Likelihood
 from .marginals import hidden_marginal
 from .polishing import EM, random_start
-from .results import HMMFit
 from .views import FLAGGED, decompose, stochastic, weakest_pair
 
 _MOST_CELLS = 2**22

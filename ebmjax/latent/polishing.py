@@ -9,7 +9,7 @@ import numpy as np
 from ..engine.objective import total_and_gradient
 from ..engine.progress import Progress
 from ..engine.reduction import Rows
-from .acceleration import Iterate, accelerated, normalised
+from .acceleration import TINY, Iterate, accelerated, normalised
 from .likelihoods import Likelihood, prior_information
 
 MAX_STEPS = 20_000
@@ -32,7 +32,7 @@ class Start(NamedTuple):
 
 def natural(theta: np.ndarray, count: int, dtype: Any) -> np.ndarray:
     """θ with its first `count` entries, the probabilities, as logarithms."""
-    return np.concatenate([np.log(np.maximum(theta[:count], 1e-30)), theta[count:]]).astype(dtype)
+    return np.concatenate([np.log(np.maximum(theta[:count], TINY)), theta[count:]]).astype(dtype)
 
 
 class EM:

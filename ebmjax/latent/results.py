@@ -1,36 +1,31 @@
-"""Fitted latent models."""
+"""What all fitted latent models share, and a choice among several."""
 
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import jax
 import numpy as np
 
 from ..data import Coding
 from ..data.container import PathLike
-from ..data.sequences import read_cells
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
 from ..fitting.diagnosis import UNCHECKED
 from ..fitting.estimates import Estimates, Result, Text, aligned, frozen
-from ..fitting.using import decode, encode
-from ..models import Model
-from .builders import hmm
-from .distribution import Tables, as_potts, centred, checked_tables, sample
+from ..fitting.using import encode
+from .distribution import Tables
 from .errors import LatentSandwich
 from .graph import Graph
-from .likelihoods import ChainLikelihood, Likelihood, hidden_states, row_scores
+from .likelihoods import Likelihood, row_scores
 from .parameters import parameters
-from .planning import Plan, plan
 from .polishing import Start, natural
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MOST_ROW_WORK = 2**20
-
-__all__ = ["ClassFit", "GraphFit", "HMMFit", "LatentFit", "Selection", "Start"]
 
 
 class LatentFit(Estimates):
@@ -130,7 +125,7 @@ class LatentFit(Estimates):
         if math.isfinite(self.log_likelihood):
             lines.append(f"Log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}")
         if self.starts:
-            ends = {"Moment start": [], "Random starts": []}  # type: dict[str, list[float]]
+            ends: dict[str, list[float]] = {"Moment start": [], "Random starts": []}
             for run in sorted(self.starts, key=lambda run: -run.log_likelihood):
                 ends["Moment start" if run.label == "moments" else "Random starts"].append(run.log_likelihood)
             for title, values in ends.items():
@@ -153,8 +148,6 @@ class LatentFit(Estimates):
         return encode(self.coding, self._settings, data)
 
     def _infer(self, function: Any, x: np.ndarray, **options: Any) -> Any:
-        import jax
-
         likelihood, dtype = self._likelihood(self.graph), working_dtype(None)
         if likelihood.work(1) > MOST_ROW_WORK:
             raise InputError("Exact inference on this graph takes over 2^20 cells a row, so it is not available.")
@@ -174,183 +167,6 @@ class LatentFit(Estimates):
 
         covariance = bool(self.starts) and (self._uncertainty.ready if covariance is None else covariance)
         save_latent(self._checked() if covariance else self, path, covariance)
-
-
-class GraphFit(LatentFit):
-    """A fitted `Graph`.
-
-    Attributes:
-        tables: by variable, or by edge for an undirected graph's log-potentials, which sum to zero along each axis.
-        plan: how the moments were used.
-        gap: the largest bound on a composite likelihood's distance from its maximum, a row.
-        model, params: an undirected graph as an ordinary `Potts` model of all its variables, hidden ones first.
-    """
-
-    gap: float
-    _kind = "graph"
-
-    def _title(self) -> str:
-        used = [run.label for run in self.starts]
-        method = "moments" if not used else "moments and EM" if "moments" in used else "EM"
-        return f"{'Directed' if self.graph.directed else 'Undirected'} latent graph by {method}"
-
-    @cached_property
-    def plan(self) -> Plan:
-        return plan(self.graph, self._settings["estimator"] or "auto")
-
-    @cached_property
-    def _potts(self) -> tuple[Model, Any]:
-        if self.graph.directed:
-            raise InputError("A directed graph has conditional tables, and no energy. Use .tables.")
-        model, params = as_potts(self.graph, self.tables, list(self.graph.sizes))
-        return model._labelled(
-            model.labels, [self.coding.get(v, range(q)) for v, q in self.graph.sizes.items()]
-        ), params
-
-    @property
-    def model(self) -> Model:
-        return self._potts[0]
-
-    @property
-    def params(self) -> Any:
-        return self._potts[1]
-
-    def posteriors(self, data: Any) -> dict[str, np.ndarray]:
-        """P(state | the row) for each hidden variable, [N, k]."""
-        return dict(zip(self.graph.hidden, self._infer(hidden_states, self.encode(data), best=False), strict=True))
-
-    def predict(self, data: Any) -> "pd.DataFrame":
-        """The jointly most probable hidden states of each row."""
-        import pandas as pd
-
-        found = self._infer(hidden_states, self.encode(data), best=True)
-        return pd.DataFrame({h: a.argmax(axis=1) for h, a in zip(self.graph.hidden, found, strict=True)})
-
-    def sample(self, n: int, *, seed: int = 0, **options: Any) -> "pd.DataFrame":
-        """Rows drawn from the fitted graph, as labels. The options are those of `latent.sample`."""
-        states = sample(self.graph, self.tables, n, seed=seed, **options)
-        return decode({v: self.coding.get(v, range(self.graph.sizes[v])) for v in states}, states.to_numpy())
-
-    def relabelled(self, reference: Mapping[Any, Any]) -> Tables:
-        """The tables with each hidden variable's states renumbered to match others, such as a simulation's truth."""
-        from scipy.optimize import linear_sum_assignment
-
-        graph, tables = self.graph, dict(self.tables)
-        reference = {
-            key: a if graph.is_conditional(key) else centred(a) for key, a in checked_tables(graph, reference).items()
-        }
-        settled, waiting = set(graph.observed), list(graph.hidden)
-        while waiting:
-            # Tables whose other variables are settled decide. Failing those, sorted rows do not depend on their labels.
-            def evidence(h: str) -> list[Any]:
-                return [
-                    key
-                    for key, scope in graph.scopes.items()
-                    if h in scope and len(scope) > 1 and settled.issuperset(set(scope) - {h})
-                ]
-
-            h = max(waiting, key=lambda h: len(evidence(h)))
-            own, cost = [key for key, scope in graph.scopes.items() if h in scope], np.zeros((graph.sizes[h],) * 2)
-            for key in own:
-                a, b = (
-                    np.moveaxis(t[key], graph.scopes[key].index(h), 0).reshape(len(cost), -1)
-                    for t in (reference, tables)
-                )
-                a, b = (a, b) if key in evidence(h) else (np.sort(a) / 10, np.sort(b) / 10)
-                cost += np.sum((a[:, None] - b) ** 2, axis=2)
-            order = linear_sum_assignment(cost)[1]
-            tables |= {key: tables[key].take(order, graph.scopes[key].index(h)) for key in own}
-            settled.add(h)
-            waiting.remove(h)
-        return tables
-
-
-class ClassFit(LatentFit):
-    """Fitted latent classes, from the largest to the smallest.
-
-    Attributes:
-        shares: P(class), [k].
-        profiles: for each column, P(level | class), [k, levels], in the order of `coding`.
-    """
-
-    _kind = "classes"
-
-    def _title(self) -> str:
-        return f"{len(self.shares)} latent class{'es' * (len(self.shares) > 1)}"
-
-    @property
-    def shares(self) -> np.ndarray:
-        return self.tables[next(iter(self.graph.hidden))]
-
-    @property
-    def profiles(self) -> dict[str, np.ndarray]:
-        return {item: self.tables[item] for item in self.coding}
-
-    def posteriors(self, data: Any) -> np.ndarray:
-        """P(class | the row), [N, k]."""
-        return self._infer(hidden_states, self.encode(data), best=False)[0]
-
-    def predict(self, data: Any) -> np.ndarray:
-        """Each row's most probable class, [N]."""
-        return self.posteriors(data).argmax(axis=1)
-
-    def sample(self, n: int, *, seed: int = 0) -> "pd.DataFrame":
-        """Rows drawn from the fitted classes, as labels."""
-        return decode(self.coding, sample(self.graph, self.tables, n, seed=seed).to_numpy())
-
-
-class HMMFit(LatentFit):
-    """A fitted hidden Markov model, with its states from the most visited to the least.
-
-    Attributes:
-        initial, transition, emission: P(first state) [k], P(next | state) [k, k] and P(symbol | state) [k, symbols].
-        symbols: the labels, in the order of the emission's columns.
-    """
-
-    _kind = "hmm"
-    _likelihood = ChainLikelihood
-
-    @classmethod
-    def _names_for(cls, graph: Graph, coding: Coding) -> tuple[str, ...]:
-        states = range(graph.sizes["h1"])
-        rest = [("next", states), ("symbol", coding["symbol"])]
-        return *(f"first={a}" for a in states), *(
-            f"{v}={b}|state={a}" for v, values in rest for a in states for b in values
-        )
-
-    def _title(self) -> str:
-        return f"Hidden Markov model with {plural(len(self.initial), 'state')}"
-
-    initial = property(lambda self: self.tables["h1"])
-    transition = property(lambda self: self.tables["h2"])
-    emission = property(lambda self: self.tables["x1"])
-    symbols = property(lambda self: self.coding["symbol"])
-
-    def encode(self, data: Any) -> np.ndarray:
-        """Sequences as this fit's symbol numbers, [N, longest], and −1 where missing or ended."""
-        return read_cells(data, None, self._settings["left_out"], self._settings["na"], absent_ok=True).states(
-            self.coding
-        )
-
-    def _states(self, data: Any, best: bool) -> tuple[np.ndarray, np.ndarray]:
-        x = self.encode(data)
-        return self._infer(hidden_states, x, best=best), np.maximum.accumulate(x[:, ::-1] >= 0, axis=1)[:, ::-1]
-
-    def posteriors(self, data: Any) -> np.ndarray:
-        """P(state | the whole sequence), [N, longest, k], and NaN after a sequence's last observed step."""
-        found, inside = self._states(data, False)
-        return np.where(inside[..., None], found, np.nan)
-
-    def predict(self, data: Any) -> np.ndarray:
-        """Each sequence's most probable path, [N, longest], and −1 after its last observed step."""
-        found, inside = self._states(data, True)
-        return np.where(inside, found.argmax(axis=2), -1)
-
-    def sample(self, n: int, length: int, *, seed: int = 0) -> "pd.DataFrame":
-        """n sequences drawn from the fitted model, as labels, one in each row."""
-        graph = hmm(len(self.initial), len(self.symbols), length)
-        states = sample(graph, {key: table for key, table in self.tables.items() if key in graph.scopes}, n, seed=seed)
-        return decode(dict.fromkeys(states, self.symbols), states.to_numpy())
 
 
 class Selection(Result):

@@ -6,9 +6,10 @@ from ..data import Coding
 from ..data.container import Container, PathLike, damage_reported, write_container
 from ..fitting.uncertainty import Stored
 from .graph import from_settings
+from .kinds import ClassFit, GraphFit, HMMFit
 from .parameters import parameters
 from .polishing import Start
-from .results import ClassFit, GraphFit, HMMFit, LatentFit
+from .results import LatentFit
 
 _KINDS = {kind._kind: kind for kind in (ClassFit, GraphFit, HMMFit)}
 

@@ -53,7 +53,7 @@ def test_a_batched_pytree_gives_what_asymptotics_does(name):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(sweep_batch, "chunk_budget", lambda: 2**15)
+    monkeypatch.setattr(sweep_batch, "chunk_budget", lambda: 2**14)
 
 
 @pytest.mark.usefixtures("small_batches")
