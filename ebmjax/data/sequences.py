@@ -96,9 +96,14 @@ def _from_sheet(sheet: Sheet, columns: Any, ignore: list[Any]) -> Cells:
             f"No column is left to hold the sequences. {' '.join(notes)} Name them with --columns (columns=)."
         )
     uses = Counter(key(value) for column in chosen for value in column.values)
-    apart = [c.name for c in chosen if len(c.values) > 1 and all(uses[key(value)] == 1 for value in c.values)]
+    judged = chosen if columns is None and len(chosen) > 1 and len(sheet) > 1 else []
+    alone = [c for c in judged if c.values and all(uses[key(value)] == 1 for value in c.values)]
+    apart = [c.name for c in alone if len(c.values) > 1]
+    if constant := [repr(c.name) for c in alone if len(c.values) == 1 and c.codes.min() >= 0]:
+        notes.append(
+            f"{listing(constant)} is taken as a step, though its one label is its own. If not, use --ignore (ignore=)."
+        )
     left_out = tuple(sorted(set(sheet.names) - {column.name for column in chosen}))
-    apart = apart if columns is None and len(chosen) > 1 else []
     return Cells(pooled(chosen), np.full(len(sheet), len(chosen)), sheet, notes, left_out, tuple(apart))
 
 
@@ -124,6 +129,11 @@ def build_sequences(
         )
     coding = Coding({column.name: found})
     x = cells.states(coding)
+    spellings = Counter(str(label).casefold() for label in found)
+    if alike := [repr(label) for label in found if spellings[str(label).casefold()] > 1]:
+        cells.notes.append(
+            f"The labels {listing(alike)} differ only in letter case, and are taken as different symbols."
+        )
     if -1 in found and levels is None:
         cells.notes.append("The label -1 is taken as a symbol. If it is padding, use --na -1 (na=-1).")
     count, weight = read_amounts(cells.sheet, counts, "counts"), read_amounts(cells.sheet, weights, "weights")

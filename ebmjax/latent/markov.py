@@ -49,6 +49,7 @@ def fit_hmm(
     state_counts(k)
     with working_scope(starts, seed, max_steps, progress) as display:
         table, left_out = build_sequences(data, columns, ignore, na, levels, counts, weights)
+        steps = float(table.counts * table.weights @ np.sum(table.x >= 0, axis=1))
 
         def fit(count: int) -> HMMFit:
             graph = hmm(count, table.coding.sizes[0], 2)
@@ -58,7 +59,7 @@ def fit_hmm(
                 "graph": graph,
                 "draw": _random_start,
                 "ordered": True,
-                **description(table, na, seed, left_out=left_out),
+                **description(table, na, seed, left_out=left_out, steps=steps),
             }
             return polished(HMMFit, em, table, start, starts * (count > 1), max_steps, [*table.notes, *notes], **known)
 

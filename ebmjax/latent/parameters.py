@@ -41,7 +41,7 @@ class Parameters:
         shapes = [graph.shape(key) for key in self.keys if graph.is_conditional(key)]
         widths = [shape[-1] for shape in shapes for _ in range(math.prod(shape[:-1]))]
         self.block = np.repeat(np.arange(len(widths), dtype=np.int32), widths)
-        parts = [reduce(np.kron, map(_contrasts, graph.shape(key))) for key in self.keys[len(shapes) :]]
+        parts = [coo_array(reduce(np.kron, map(_contrasts, graph.shape(key)))) for key in self.keys[len(shapes) :]]
         self.contrasts = coo_array(block_diag(parts) if parts else (0, 0))
         self.size = len(self.block) + self.contrasts.shape[1]
 

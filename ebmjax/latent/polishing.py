@@ -16,7 +16,7 @@ MAX_STEPS = 20_000
 _ROUGH, _FINE = 1e-7, 1e-12  # the gain a row, over a cycle of three steps, at which EM stops
 _ROUGH_STEPS = 600
 _SAMPLE = 4096  # rows on which a large table's starts are compared
-_FINISHED = 3
+_FINISHED, _REACH = 3, 5.0  # how many runs are finished, if their log-likelihoods are this near the best
 
 _counts = jax.jit(total_and_gradient)
 
@@ -94,9 +94,10 @@ class EM:
         def ranked() -> list[str]:
             return sorted(ends, key=lambda label: -ends[label].value)
 
-        for label in dict.fromkeys(
-            [*ranked()[: _FINISHED if rough is self else 1], *(["moments"] * ("moments" in ends))]
-        ):
+        chosen = [label for label in ranked()[:_FINISHED] if ends[label].value >= ends[ranked()[0]].value - _REACH]
+        if rough is not self:  # a sample's ranking is less sure, and each run is dear
+            chosen = list(dict.fromkeys([ranked()[0], *(["moments"] * ("moments" in ends))]))
+        for label in chosen:
             theta = ends[label].theta
             if rough is not self:  # the sample's zeros are not the table's
                 theta = smoothed(theta, self.block, 1e-3)

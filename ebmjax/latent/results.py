@@ -34,7 +34,8 @@ class LatentFit(Estimates):
     Attributes:
         names, theta, se, cov: the tables' cells, flat and aligned, with each tied table once.
         boundary: which of them are probabilities at 0 or 1. These have no standard error.
-        log_likelihood, aic, bic: over all rows. They are NaN where the likelihood is intractable.
+        log_likelihood, aic, bic: over all rows. They are NaN where the likelihood is intractable. BIC's sample size is
+            the rows, or an HMM's observed steps.
         size: the number of free parameters.
         starts: each run of EM, with its log-likelihood.
         status: `converged`, `max_steps` or `singular`, which includes identical hidden states.
@@ -75,7 +76,7 @@ class LatentFit(Estimates):
 
     @property
     def bic(self) -> float:
-        return self.size * math.log(self.n) - 2 * self.log_likelihood
+        return self.size * math.log(self._settings.get("steps", self.n)) - 2 * self.log_likelihood
 
     @cached_property
     def tables(self) -> Tables:

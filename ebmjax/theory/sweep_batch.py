@@ -77,7 +77,9 @@ class Batch:
         for m, by_identity in zip(chosen.values(), proven, strict=True):
             per_row = gradient_cost(m, rows.theta, rows.rows).memory * (2 if by_identity else min(size, 32))
             memory += prior.size * (per_row + 4 * size) + 16 * size**2
-        most = min(int(math.log2(chunk_budget() / memory)) + (4 if self._tiny else 2), (max(count, 64) - 1).bit_length())
+        most = min(
+            int(math.log2(chunk_budget() / memory)) + (4 if self._tiny else 2), (max(count, 64) - 1).bit_length()
+        )
         self.serial = model._uses_lapack(rows.example_y)
         self.width = 1 if self.serial else 1 << max(most, 0)
 

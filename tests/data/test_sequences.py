@@ -59,3 +59,8 @@ def test_new_sequences_may_be_longer_and_keep_their_other_columns_out():
     table, left_out = build({"t1": [0, 1], "t2": [1, 0], "w": [1, 2]}, counts="w")
     new = read_cells({"t1": [0], "w": [1], "t2": [1], "t3": [1]}, ignore=left_out, absent_ok=True)
     assert new.states(table.coding).tolist() == [[0, 1, 1]]
+
+
+def test_doubtful_symbols_get_notes():
+    notes = " ".join(build({"wave": ["w1"] * 3, "t1": ["a", "A", -1], "t2": ["a", -1, -1]})[0].notes)
+    assert "'wave' is taken as a step" in notes and "letter case" in notes and "--na -1" in notes

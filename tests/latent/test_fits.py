@@ -147,6 +147,7 @@ def test_one_long_sequence_gets_model_based_errors():
     graph = latent.hmm(2, 3, 3000)
     truth = {"h1": [0.5, 0.5], "h2": [[0.95, 0.05], [0.2, 0.8]], "x1": [[0.8, 0.15, 0.05], [0.1, 0.2, 0.7]]}
     result = latent.fit_hmm(latent.sample(graph, truth, 1).to_numpy()[0], 2, starts=0)
+    assert result.bic == pytest.approx(7 * np.log(3000) - 2 * result.log_likelihood)
     row = result.to_frame().loc["next=1|state=0"]
     assert result.converged and abs(row.estimate - 0.05) < 3 * row.se < 0.03 and "inverse Hessian" in result.notes[-1]
 
