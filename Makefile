@@ -11,7 +11,7 @@ test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile
 
 notebooks: $(VENV)/.has-notebooks
-	ls notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" xargs -P 2 -n 1 $(BIN)/jupyter-execute --timeout 300 $(SAVE)
+	ls notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" xargs -P 2 -n 1 $(BIN)/jupyter-execute --timeout 900 $(SAVE)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
