@@ -32,7 +32,8 @@ class Asymptotics(Result):
             `log_det` is infinite.
         null: orthonormal columns [P, K] that span the directions in which H is singular.
         exact: whether the states were enumerated.
-        theta_error, sigma_error, log_det_error: Monte Carlo errors, in root mean square. They are 0 if `exact`.
+        theta_error, sigma_error, log_det_error: Monte Carlo errors, in root mean square. They are 0 if `exact`,
+            and otherwise NaN unless `log_det` is finite.
         notes: what was found wrong.
     """
 
@@ -137,7 +138,8 @@ def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None) 
         theta = bias = np.full(model.size, np.nan)
         notes.append(_NO_LIMIT[status == "unbounded"].format(name))
 
-    errors = _Errors(np.zeros(model.size), np.zeros_like(sigma), 0.0, np.zeros((0, free.sum() + 1)))
+    unset = np.nan if isinstance(rows, Drawn) else 0.0
+    errors = _Errors(np.full(model.size, unset), np.full_like(sigma, unset), unset, np.zeros((0, free.sum() + 1)))
     if isinstance(rows, Drawn) and np.isfinite(log_det):
         errors = _jackknife(evaluate, theta, found, free, solved, sigma, log_det)
     return Asymptotics(

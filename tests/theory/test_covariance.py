@@ -164,3 +164,10 @@ def test_labelled_parameters_go_by_name():
 def test_the_search_for_the_limit_leaves_a_saddle_point():
     model = ebm.Model(lambda b, x: -(b**2) * x.prod(), 0.0, [2, 2])
     assert ebm.asymptotics(model, "ml", truth=[1, 1, 1, 5]).theta[0] ** 2 == pytest.approx(np.log(5))
+
+
+def test_a_singular_result_from_draws_does_not_claim_to_have_no_error():
+    model = ebm.LogLinear(lambda x: jnp.array([x[0], 2 * x[0], x[1]]), [2, 2])
+    with pytest.warns(ebm.FitWarning, match="Singular"):
+        found = ebm.asymptotics(model, "pl", [0.3, 0.1, 0.5], method="gibbs", draws=2**12)
+    assert np.isfinite(found.sigma[2, 2]) and np.isnan([found.sigma_error[2, 2], found.log_det_error]).all()
