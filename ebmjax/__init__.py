@@ -9,7 +9,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import os
 
-    from . import latent, plot, theory
+    from . import analysis, latent, plot, theory
+    from .analysis import (
+        Lasso,
+        adjust,
+        bootstrap,
+        centrality,
+        check_fit,
+        compare_groups,
+        delta,
+        edges,
+        export,
+        information_criteria,
+        stability,
+        to_networkx,
+        wald,
+    )
     from .data import Coding, read_table, rochdale
     from .errors import FitWarning, InputError
     from .estimators import (
@@ -60,6 +75,7 @@ __all__ = [
     "InputError",
     "Ising",
     "KPairwise",
+    "Lasso",
     "LogLinear",
     "Model",
     "NonLocal",
@@ -67,21 +83,31 @@ __all__ = [
     "Potts",
     "ThreeSiteMachine",
     "Transfer",
+    "adjust",
+    "analysis",
     "asymptotics",
+    "bootstrap",
     "bounds",
+    "centrality",
     "check_derivatives",
+    "check_fit",
     "compare",
+    "compare_groups",
     "composite",
     "conditionals",
     "contrastive",
     "criterion",
+    "delta",
     "design_transfer",
+    "edges",
     "efficiency",
     "entropy",
+    "export",
     "fit",
     "gibbs_step",
     "hessian",
     "influence",
+    "information_criteria",
     "latent",
     "load",
     "log_odds",
@@ -99,13 +125,16 @@ __all__ = [
     "sandwich",
     "scores",
     "simulate",
+    "stability",
     "stochastic_variance",
     "sweep",
     "theory",
+    "to_networkx",
+    "wald",
 ]
 
 # In import order, so that a name costs no more than its own layer.
-_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting", "theory", "latent", "plot"]
+_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting", "analysis", "theory", "latent", "plot"]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,7 @@ LAYERS = {
     "sampling": 2,
     "estimators": 3,
     "fitting": 4,
+    "analysis": 5,
     "theory": 5,
     "latent": 5,
     "plot": 6,

@@ -1,18 +1,21 @@
 """`ebmjax fit`."""
 
-import math
-from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from ..errors import InputError
 from . import options
 from .options import option
-from .output import print_json, print_notes, strict
+from .study import Files, Questions, show_fit, show_groups
 
 # Up to this many parameters, standard errors take seconds and are computed unless --no-se says otherwise.
 _DEFAULT_SE_SIZE = 6_000
 _ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal, sml, or FILE.py:NAME for your own."
+
+
+def _flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
 
 
 def run(
@@ -30,15 +33,40 @@ def run(
     ignore: options.Ignore = None,
     counts: options.Counts = None,
     weights: options.Weights = None,
+    clusters: options.Clusters = None,
+    strata: options.Strata = None,
+    lags: options.Lags = None,
+    small_sample: options.SmallSample = False,
     na: options.Na = None,
     levels: options.Levels = None,
-    missing: Annotated[str, typer.Option(help="What to do with incomplete rows.", metavar="HOW")] = "drop",
+    missing: Annotated[str, typer.Option(help="For incomplete rows: drop or marginalize.", metavar="HOW")] = "drop",
+    max_missing: Annotated[int | None, option("The most cells to sum out of a row. Default: 8 if binary.", "N")] = None,
     header: options.Header = None,
     delimiter: options.Delimiter = None,
     skip: options.Skip = 0,
     sheet: options.Worksheet = None,
     l2: options.L2 = None,
     l2_fields: Annotated[float | None, option("Penalise the fields by X·‖θ‖².", "X")] = None,
+    l1: Annotated[float | None, option("Penalise all parameters but the fields by X·Σ|θ|.", "X")] = None,
+    select: Annotated[
+        str | None, option("Choose a sparse model along a lasso path: ebic, cv or cv-1se.", "HOW")
+    ] = None,
+    gamma: Annotated[float | None, option("EBIC's γ. Default: 0.25.", "X")] = None,
+    folds: Annotated[int | None, option("Cross-validation's folds. Default: 10.", "N")] = None,
+    rule: Annotated[
+        str | None, option("Whether a nodewise edge needs both slopes (and) or either (or).", "RULE")
+    ] = None,
+    refit: Annotated[bool, _flag("--refit", "Fit the chosen graph again without the lasso.")] = False,
+    by: Annotated[str | None, option("Fit each group of this column, and compare them.", "COL")] = None,
+    test: Annotated[str | None, option("How to compare groups: wald or permutation.", "NAME")] = None,
+    permutations: Annotated[int | None, option("How many. Default: 1,000.", "N")] = None,
+    wald: Annotated[list[str] | None, option("Test that these parameters are all zero. Repeatable.", "A:B,A:C")] = None,
+    corrected: Annotated[bool, _flag("--corrected", "List the edges with Holm and false-discovery p-values.")] = False,
+    criteria: Annotated[bool, _flag("--criteria", "Give composite-likelihood AIC and BIC.")] = False,
+    centrality: Annotated[bool, _flag("--centrality", "Give each variable's centrality.")] = False,
+    check: Annotated[bool, _flag("--check", "Compare the table with rows drawn from the fit.")] = False,
+    bootstrap: Annotated[int | None, typer.Option(help="Repeat the fit on N resamples.", metavar="N", min=2)] = None,
+    stability: Annotated[bool, _flag("--stability", "Give the case-dropping stability of strength.")] = False,
     seed: options.Seed = 0,
     tol: Annotated[float | None, option("The Newton decrement at which to stop.", "X")] = None,
     max_steps: Annotated[int | None, option("The most solver steps.", "N")] = None,
@@ -47,63 +75,90 @@ def run(
     spins: Annotated[bool, typer.Option("--spins", help="Show an Ising model for spins of ±1.")] = False,
     as_json: options.Json = False,
     out: Annotated[str | None, option("Save the fit to this file.", "FIT")] = None,
+    csv: Annotated[str | None, option("Write the printed table to this file.", "CSV")] = None,
+    edges: Annotated[str | None, option("Write the edges to a csv or graphml file.", "FILE")] = None,
+    plot: Annotated[str | None, option("Draw the network to a png, pdf or svg file.", "PNG")] = None,
+    report: Annotated[str | None, option("Write one page with the figures, tables and notes.", "HTML")] = None,
 ) -> None:
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
     from ..data import read_table
-    from ..data.container import check_writable
 
-    if out is not None:
-        check_writable(out, sparing=[file])
+    files, questions = (
+        Files(out, csv, edges, plot, report),
+        Questions(wald, corrected, criteria, centrality, check, bootstrap, stability),
+    )
+    lasso: dict[str, Any] = {"gamma": gamma, "folds": folds, "rule": rule, "refit": refit or None}
+    comparing: dict[str, Any] = {"test": test, "permutations": permutations}
+    lasso, comparing = ({name: v for name, v in given.items() if v is not None} for given in (lasso, comparing))
+    needs = {
+        "gamma": (select == "ebic", "--select ebic"),
+        "folds": (select not in (None, "ebic"), "--select cv"),
+        "rule": ((select or l1) and estimator.lower() == "nodewise", "--estimator nodewise, and --select or --l1"),
+        "refit": (select or l1, "--select or --l1"),
+        **dict.fromkeys(comparing, (by, "--by")),
+    }
+    for name in [*lasso, *comparing]:
+        if not needs[name][0]:
+            raise InputError(f"--{name} applies only with {needs[name][1]}.")
+    single = [
+        *questions.asked(),
+        *(name for name, given in [("out", out), ("edges", edges), ("spins", spins)] if given),
+    ]
+    if by is not None and single:
+        raise InputError(f"--{single[0]} is for a single fit, so it cannot go with --by. Fit each group's rows alone.")
+    files.check([file, graph])
     table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet)
 
     from ..fitting import fit
 
+    built, method = options.find_model(model), options.find_estimator(estimator)
+    if (edges or corrected or centrality) and not _has_edges(built):
+        raise InputError("--edges, --corrected and --centrality need a model with edges, such as ising or potts.")
+    if select or lasso:
+        from ..analysis import Lasso
+
+        method = Lasso(method, select=select, **lasso)
     shape = {"hidden": hidden, "fields": fields, "order": order, "gauge": gauge}
-    fitter = partial(
-        fit,
-        options.find_model(model),
-        table,
-        options.find_estimator(estimator),
-        model_options=options.model_options(table.names, graph, tied, **shape),
-        y=options.column_names(features, table.names),
+    settings: dict[str, Any] = {
+        "estimator": method,
+        "model_options": options.model_options(table.names, graph, tied, **shape),
+        "y": options.column_names(features, table.names),
         **options.reading(table.names, columns, ignore, counts, weights, na, levels),
-        seed=seed,
-        missing=missing,
-        l2=l2 if l2_fields is None else {"*": l2 or 0, "fields": l2_fields},
-        tol=tol,
-        max_steps=max_steps,
-        dtype=dtype,
-    )
-    result = fitter(covariance=se)
-    wanted, se = se, result.model.size <= _DEFAULT_SE_SIZE if se is None else se
-    if wanted is None and se and result.converged and result.estimator and not result._uncertainty.ready:
-        result = fitter(covariance=True, init=result)  # so that the status covers what the Hessian shows
-    notes = list(result.notes)
-    if wanted is None and not se:
-        notes.append("With this many parameters, standard errors are computed only with --se.")
-    shown = result.to_spins() if spins else result
-    errors = shown.se if se else [math.nan] * len(shown.theta)
-    try:
-        if out is not None:
-            result.save(out, covariance=se)
-    finally:  # a full disk must not cost the printed result too
-        if as_json:
-            rows = zip(shown.names, shown.theta, errors, strict=True)
-            print_json(
-                {
-                    "status": result.status,
-                    "model": getattr(result.model, "kind", model),
-                    "estimator": result.settings["estimator"],
-                    "n": result.n,
-                    "coding": dict(result.coding),
-                    "spins": spins,
-                    "objective": strict(result.objective),
-                    "notes": notes,
-                    "parameters": [{"name": name, "estimate": strict(t), "se": strict(e)} for name, t, e in rows],
-                }
-            )
-        else:
-            print(shown.summary(se=se, notes=False), flush=True)
-        print_notes(notes)
+        **options.dependence(clusters, strata, lags, small_sample),
+        "missing": missing,
+        "max_missing": max_missing,
+        "l2": l2 if l2_fields is None else {"*": l2 or 0, "fields": l2_fields},
+        "l1": l1,
+        **{"seed": seed, "tol": tol, "max_steps": max_steps, "dtype": dtype},
+    }
+    result: Any
+    if by is not None:
+        from ..analysis import compare_groups
+
+        result = compare_groups(built, table, by, **comparing, **settings)
+        show_groups(
+            result,
+            model,
+            se is not False and all(own._uncertainty.ready for own in result.fits.values()),
+            files,
+            as_json,
+        )
+    else:
+        result = fit(built, table, **settings, covariance=se)
+        wanted, se = se, result.model.size <= _DEFAULT_SE_SIZE if se is None else se
+        plain = result.estimator and not (select or l1)
+        if wanted is None and se and result.converged and plain and not result._uncertainty.ready:
+            result = fit(built, table, **settings, covariance=True, init=result)  # the status then covers H
+        notes = ["With this many parameters, standard errors are computed only with --se."] * (
+            wanted is None and not se
+        )
+        show_fit(result, model, se, spins, notes, questions, files, as_json)
     if not result.converged:
         raise typer.Exit(3)
+
+
+def _has_edges(model: Any) -> bool:
+    from ..models import BUILT_IN
+    from ..models.pairwise import Pairwise
+
+    return issubclass(BUILT_IN.get(model.lower(), Pairwise) if isinstance(model, str) else type(model), Pairwise)

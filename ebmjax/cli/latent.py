@@ -1,5 +1,6 @@
 """`ebmjax latent`."""
 
+import inspect
 import math
 import re
 import sys
@@ -10,7 +11,7 @@ import typer
 from ..errors import InputError
 from . import options
 from .options import option
-from .output import plain, print_json, print_notes, write_csv
+from .output import plain, print_json, print_notes
 
 app = typer.Typer(
     help="Fit models with hidden variables, by moments and EM.", no_args_is_help=True, rich_markup_mode=None
@@ -53,6 +54,10 @@ def _command(kind: str, summary: str) -> None:
         ignore: options.Ignore = None,
         counts: options.Counts = None,
         weights: options.Weights = None,
+        clusters: options.Clusters = None,
+        strata: options.Strata = None,
+        lags: options.Lags = None,
+        small_sample: options.SmallSample = False,
         na: options.Na = None,
         levels: options.Levels = None,
         header: options.Header = None,
@@ -77,6 +82,8 @@ def _command(kind: str, summary: str) -> None:
 
         chosen = options.reading(table.names, columns, ignore, counts, weights, na, levels)
         chosen |= {"seed": seed, "max_steps": max_steps} | ({} if starts is None else {"starts": starts})
+        design = options.dependence(clusters, strata, lags, small_sample)
+        chosen |= design if kind == "classes" else {}
         _report(
             (latent.fit_hmm if kind == "hmm" else latent.fit_classes)(table, wanted, **chosen),
             table,
@@ -86,6 +93,11 @@ def _command(kind: str, summary: str) -> None:
             plot,
         )
 
+    if kind == "hmm":  # its sequences are taken as independent
+        own = [
+            p for p in inspect.signature(run).parameters.values() if p.name not in options.dependence("", "", "", False)
+        ]
+        run.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
     app.command(kind, help=summary)(run)
 
 
@@ -138,6 +150,7 @@ def graph(
 def _report(
     result: Any, table: Any, as_json: bool, out: str | None, states: str | None, plot: str | None = None
 ) -> None:
+    from ..data.container import write_csv
     from ..latent import Selection
     from ..plot import profiles
 

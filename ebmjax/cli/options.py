@@ -42,6 +42,10 @@ Columns = Annotated[list[str] | None, option("The columns to model, in order. A.
 Ignore = Annotated[list[str] | None, option("Columns to leave out.", metavar="A,B")]
 Counts = Annotated[str | None, option("The column that says how often each row occurs.", metavar="COL")]
 Weights = Annotated[str | None, option("The column of sampling weights.", metavar="COL")]
+Clusters = Annotated[str | None, option("The column that labels groups of rows that may be dependent.", "COL")]
+Strata = Annotated[str | None, option("The column of sampling strata.", "COL")]
+Lags = Annotated[str | None, option("For rows in time order, the lags that the errors span.", "N|auto")]
+SmallSample = Annotated[bool, typer.Option("--small-sample", help="Widen the errors by a small-sample factor.")]
 Na = Annotated[list[str] | None, option("More values that mean missing.", metavar="9,-99")]
 Levels = Annotated[list[str] | None, option("Labels in the order of their states. Repeatable.", metavar="[COL=]A,B")]
 Header = Annotated[bool | None, option("Whether the first line holds names. Default: tell from the content.")]
@@ -91,6 +95,12 @@ def reading(
     chosen = {"columns": columns, "ignore": ignore}
     roles = {role: column_names(values, names) for role, values in chosen.items()}
     return {**roles, "counts": counts, "weights": weights, "na": split(na), "levels": parse_levels(levels, names)}
+
+
+def dependence(clusters: str | None, strata: str | None, lags: str | None, small_sample: bool) -> dict[str, Any]:
+    """`fit`'s keywords about how the rows depend on each other."""
+    span = int(lags) if lags and lags.isdecimal() else lags
+    return {"clusters": clusters, "strata": strata, "lags": span, "small_sample": small_sample}
 
 
 def model_options(names: list[str], graph: str | None, tied: str | None, **others: Any) -> dict[str, Any]:

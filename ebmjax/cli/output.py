@@ -1,19 +1,16 @@
 """Results to standard output, and notes to standard error."""
 
-import codecs
-import csv
 import json
 import math
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..errors import FitWarning, inert, printable
+from ..errors import FitWarning, printable
 
 if TYPE_CHECKING:
     from ..fitting import Fit
@@ -42,20 +39,10 @@ def print_notes(notes: Iterable[str]) -> None:
         print(f"Note: {printable(note)}", file=sys.stderr)
 
 
-def _csv(file: IO[str], names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    csv.writer(file, lineterminator="\n").writerows(map(inert, row) for row in chain([names], rows))
-    file.flush()
-
-
 def print_csv(names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    _csv(sys.stdout, names, rows)
+    from ..data.container import write_rows
 
-
-def write_csv(path: str, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    from ..data.container import atomic_writer
-
-    with atomic_writer(path) as file:
-        _csv(codecs.getwriter("utf-8")(file), names, rows)  # type: ignore[arg-type]
+    write_rows(sys.stdout, names, rows)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import typer
 from ..errors import InputError, listing, unknown
 from . import options
 from .options import option
-from .output import plain, print_json, print_notes, write_csv
+from .output import plain, print_json, print_notes
 
 _MOST_NUMBERS = 2**28
 
@@ -86,6 +86,8 @@ def run(
     records = list(zip(*columns.values(), strict=True))
     try:
         if out is not None:
+            from ..data.container import write_csv
+
             write_csv(out, columns, records)
     finally:  # a full disk must not cost the printed result too
         if as_json:

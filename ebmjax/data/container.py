@@ -1,5 +1,7 @@
-"""The saved-file container: a zip of `meta.json` and plain npy arrays. It holds no pickle and no code."""
+"""Files written whole or not at all. The saved-file container is a zip of `meta.json` and plain npy arrays."""
 
+import codecs
+import csv
 import io
 import json
 import os
@@ -7,13 +9,14 @@ import secrets
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from .. import __version__
-from ..errors import InputError
+from ..errors import InputError, inert
 
 FORMAT_VERSION = 1
 
@@ -47,7 +50,7 @@ def check_writable(path: PathLike, sparing: Iterable[PathLike | None] = ()) -> N
     """Find an unwritable path now, and not after a long fit. `sparing` are inputs, which it must not be."""
     for source in sparing:
         if source is not None and os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
-            raise InputError(f"--out would overwrite the table {str(source)!r}. Choose another path.")
+            raise InputError(f"The output would overwrite the table {str(source)!r}. Choose another path.")
     try:
         trial = _beside(_target(path))
         trial.touch(exist_ok=False)
@@ -74,6 +77,17 @@ def atomic_writer(path: PathLike) -> Iterator[IO[bytes]]:
     finally:
         if partial is not None and partial.exists():
             partial.unlink()
+
+
+def write_rows(file: Any, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    """As CSV, with no cell that a spreadsheet would run."""
+    csv.writer(file, lineterminator="\n").writerows(map(inert, row) for row in chain([names], rows))
+    file.flush()
+
+
+def write_csv(path: PathLike, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    with atomic_writer(path) as file:
+        write_rows(codecs.getwriter("utf-8")(file), names, rows)
 
 
 def write_container(path: PathLike, kind: str, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

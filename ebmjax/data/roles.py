@@ -1,4 +1,4 @@
-"""The numbers that go with each row: its count, its weight and its y."""
+"""What goes with each row: its count, its weight, its y, and labels such as its cluster."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError, plural
 from .cells import key, parse
-from .columns import Sheet
+from .columns import Column, Sheet, column_of
 
 
 def as_list(names: Any) -> list[Any]:
@@ -55,7 +55,6 @@ def _numbers(sheet: Sheet, name: str) -> np.ndarray:
 
 
 def _aligned(sheet: Sheet, values: Any, role: str) -> np.ndarray:
-    index = getattr(values, "index", None)
     try:
         array = np.asarray(values)
         if array.dtype == object and hasattr(values, "iloc"):
@@ -63,11 +62,39 @@ def _aligned(sheet: Sheet, values: Any, role: str) -> np.ndarray:
         array = array.astype(np.int64 if array.dtype.kind in "iu" else float)  # a narrow integer would overflow
     except (TypeError, ValueError):
         raise InputError(f"{role} must be numbers, one per row, or the name of a column.") from None
-    if array.shape[:1] != (len(sheet),):
-        raise InputError(f"{role} has shape {array.shape}, but the table has {plural(len(sheet), 'row')}.")
+    _check_rows(sheet, values, array.shape, role)
+    return array
+
+
+def _check_rows(sheet: Sheet, values: Any, shape: tuple[int, ...], role: str) -> None:
+    if shape[:1] != (len(sheet),):
+        raise InputError(f"{role} has shape {shape}, but the table has {plural(len(sheet), 'row')}.")
+    index = getattr(values, "index", None)
     if hasattr(index, "equals") and sheet.index is not None and not sheet.index.equals(index):
         raise InputError(f"{role} and the table have different row labels. Align them, or pass {role}.to_numpy().")
-    return array
+
+
+def read_labels(sheet: Sheet, given: Any, role: str) -> Column:
+    """A column by name, or from a label per row."""
+    if isinstance(given, str):
+        return sheet.column(given)
+    if np.ndim(given) != 1:
+        raise InputError(f"{role} must be one label per row, or the name of a column.")
+    _check_rows(sheet, given, np.shape(given), role)
+    return column_of(given)
+
+
+def read_units(sheet: Sheet, given: Any, role: str, keep: np.ndarray) -> np.ndarray | None:
+    """A number per row for its cluster or stratum, which the rows to `keep` must have."""
+    if given is None:
+        return None
+    codes = read_labels(sheet, given, role).codes
+    if (blank := np.flatnonzero(keep & (codes < 0))).size:
+        raise InputError(
+            f"{role} is missing for {plural(len(blank), 'row')}, first at {sheet.place(blank[0])}. Give each a label, "
+            "or remove those rows."
+        )
+    return codes
 
 
 def read_amounts(sheet: Sheet, given: Any, role: str) -> np.ndarray:

@@ -13,9 +13,10 @@ from .cells import key
 from .coding import Coding, declared_levels
 from .columns import Column, Sheet, column_of, pooled
 from .files import check_padded_size, read_table
+from .gaps import answered
 from .roles import as_list, column_names, read_amounts
 from .selection import without_identifiers
-from .table import Table, answered
+from .table import Table
 
 MOST_SYMBOLS = 1024
 

@@ -1,7 +1,8 @@
-"""A table as integer states, with the counts, weights and y that follow its rows."""
+"""A table as integer states, with the counts, weights, clusters and y that follow its rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from ..errors import InputError, listing, plural
 from .cells import Level
 from .coding import Coding, declared_levels, levels_for_sizes, observed_levels
 from .columns import Column, Sheet, pooled
-from .roles import apply_na, as_list, column_names, read_amounts, read_features
+from .dependence import Dependence, checked_dependence
+from .gaps import answered, usable_rows
+from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units
 from .selection import check_level_count, check_order, match_sites, varying, without_identifiers
 
 
@@ -28,6 +31,21 @@ class Table:
     offered: tuple[str, ...]  # the columns that had no other role, constant ones included
     length: int  # rows in the source
     notes: tuple[str, ...]
+    dependence: Dependence = Dependence()  # noqa: RUF009 (immutable)
+    kept: np.ndarray | None = None  # each row's place in the source, unless all rows are here
+
+    @property
+    def positions(self) -> np.ndarray:
+        return np.arange(len(self.x)) if self.kept is None else self.kept
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return bool(self.x.min() < 0)
+
+    @property
+    def effective_n(self) -> float:
+        """Kish's: the unweighted rows that would be as informative."""
+        return self.n**2 / float(self.counts @ self.weights**2)
 
     @property
     def n(self) -> float:
@@ -38,12 +56,50 @@ class Table:
         """One observation weighs 1, or less where counts are fractions, but never under 1e-9 of the total."""
         return max(min(float(self.counts.min()), 1), 1e-9 * self.n)
 
+    @cached_property
+    def kinds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first row of each distinct x and y, those that lack the fewest cells first; and each row's kind."""
+        x = np.packbits(self.x, axis=1) if max(self.coding.sizes) == 2 and not self.has_gaps else self.x
+        first, kind = distinct_rows(x) if self.y is None else distinct_rows(x, self.y)
+        if not self.has_gaps:
+            return first, kind
+        order = np.argsort((self.x[first] < 0).sum(axis=1), kind="stable")
+        return first[order], np.argsort(order)[kind]
+
     def merged(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
         """The distinct rows' x and y, with their sums of count·w and of count·w²."""
-        x = np.packbits(self.x, axis=1) if max(self.coding.sizes) == 2 and self.x.min() >= 0 else self.x
-        first, group = distinct_rows(x) if self.y is None else distinct_rows(x, self.y)
-        sums = [np.bincount(group, self.counts * self.weights**power) for power in (1, 2)]
+        first, kind = self.kinds
+        sums = [np.bincount(kind, self.counts * self.weights**power) for power in (1, 2)]
         return self.x[first], None if self.y is None else self.y[first], sums[0], sums[1]
+
+    def take(self, rows: np.ndarray, counts: np.ndarray) -> "Table":
+        """These rows with these counts, under the same coding. Weights, clusters and y follow them."""
+        weights = self.weights[rows]
+        return replace(
+            self,
+            x=self.x[rows],
+            counts=counts.astype(float),
+            weights=weights / np.average(weights, weights=counts),
+            y=None if self.y is None else self.y[rows],
+            dependence=self.dependence.of_rows(rows),
+            kept=self.positions[rows],
+        )
+
+    def recounted(self, counts: np.ndarray) -> "Table":
+        """With a new count for each row, and without the rows whose count is 0."""
+        return self.take(rows := np.flatnonzero(counts), counts[rows])
+
+    def whole_counts(self, purpose: str) -> np.ndarray:
+        if (self.counts % 1).any():
+            raise InputError(f"{purpose} draws whole rows, but counts has fractions. If they are weights, say so.")
+        return self.counts.astype(np.int64)
+
+    def expanded(self, purpose: str) -> "Table":
+        """With each row written out as often as it occurs."""
+        counts = self.whole_counts(purpose)
+        if self.n > max(len(counts), 10**7):
+            raise InputError(f"{purpose} writes out every counted row, and the limit is 10 million; got {self.n:,.0f}.")
+        return self.take(np.repeat(np.arange(len(counts)), counts), np.ones(int(self.n)))
 
 
 def distinct_rows(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -68,6 +124,12 @@ def build_table(
     counts: Any = None,
     weights: Any = None,
     y: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    lags: Any = None,
+    small_sample: bool = False,
+    missing: str = "drop",
+    max_missing: int | None = None,
 ) -> Table:
     """Choose, code and check the columns, and drop incomplete rows. The keywords from `columns` on are `fit`'s.
 
@@ -76,17 +138,18 @@ def build_table(
     a row is dropped only if all its cells are missing. The sites of each list in `alike` share one coding.
     """
     notes = list(sheet.notes)
-    sheet = apply_na(sheet, na, spare=[*column_names(counts), *column_names(weights), *column_names(y)])
+    roles = (counts, weights, y, clusters, strata)
+    # A list of strings names y's columns, but labels each row's cluster.
+    spoken_for = [*column_names(y), *(v for v in (counts, weights, clusters, strata) if isinstance(v, str))]
+    sheet = apply_na(sheet, na, spare=spoken_for)
     count, weight = read_amounts(sheet, counts, "counts"), read_amounts(sheet, weights, "weights")
     features, feature_names = read_features(sheet, y)
-    taken = {
-        sheet.column(n).name for n in [*as_list(ignore), *(n for v in (counts, weights, y) for n in column_names(v))]
-    }
+    taken = {sheet.column(name).name for name in [*as_list(ignore), *spoken_for]}
     chosen = [sheet.column(name) for name in as_list(columns)] if columns is not None else list(sheet.columns)
     if len({column.name for column in chosen}) < len(chosen):
         raise InputError(f"columns names a column twice: {listing(as_list(columns), 20)}.")
     # A Series taken from the table has its column's role.
-    taken |= {v.name for v in (counts, weights, y) if isinstance(getattr(v, "name", None), str) and columns is None}
+    taken |= {v.name for v in roles if isinstance(getattr(v, "name", None), str) and columns is None}
     chosen = [column for column in chosen if column.name not in taken]
     live = (count > 0) & (weight > 0)
     if not live.all():
@@ -117,10 +180,15 @@ def build_table(
     if partial:
         keep = answered(np.any([column.codes >= 0 for column in chosen], axis=0), live, count, notes)
     else:
-        keep = _complete(chosen, features, live, count, notes)
+        states = max(sizes or [len(declared.get(c.name) or observed_levels(c, _rows(live))) for c in chosen])
+        keep = usable_rows(chosen, states, features, live, count, missing, max_missing, notes)
     rows = _rows(keep)
     if sizes is None:
-        chosen = varying(chosen, rows, " in the complete rows", notes) if keep.sum() < live.sum() else chosen
+        chosen = (
+            varying(chosen, rows, " in the complete rows" if missing == "drop" else " in the rows used", notes)
+            if keep.sum() < live.sum()
+            else chosen
+        )
         found = [declared.get(column.name) or observed_levels(column, rows) for column in chosen]
     else:
         free = [(column, q) for column, q in zip(chosen, sizes, strict=True) if column.name not in declared]
@@ -134,8 +202,12 @@ def build_table(
 
     coding = Coding(dict(zip(labels or [column.name for column in chosen], found, strict=True)))
     count, weight = count[rows], weight[rows] / weight[rows].max()
+    x, units = coding.states(sheet, chosen, rows), {"clusters": clusters, "strata": strata}
+    units = {role: read_units(sheet, given, role, keep) for role, given in units.items()}
+    dependence = Dependence(**units, lags=lags, small_sample=bool(small_sample)).of_rows(rows)
+    dependence = checked_dependence(dependence, x, count, notes)
     return Table(
-        coding.states(sheet, chosen, rows),
+        x,
         count,
         weight / np.average(weight, weights=count),
         None if features is None else features[rows],
@@ -145,6 +217,8 @@ def build_table(
         offered,
         len(sheet),
         tuple(notes),
+        dependence,
+        None if keep.all() else np.flatnonzero(keep),
     )
 
 
@@ -156,35 +230,3 @@ def _declared(sheet: Sheet, chosen: list[Column], levels: Any) -> dict[str, list
     if isinstance(levels, Mapping):
         return {sheet.column(name).name: declared_levels(name, labels) for name, labels in levels.items()}
     return {} if levels is None else {column.name: declared_levels(column.name, levels) for column in chosen}
-
-
-def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
-    """The live rows that have some cell filled."""
-    if not (keep := live & filled).any():
-        raise InputError("Every cell is missing, so there is nothing to fit.")
-    if keep.sum() < live.sum():
-        notes.append(f"Left out {plural(count[live & ~keep].sum(), 'row')} in which every cell is missing.")
-    return keep
-
-
-def _complete(
-    chosen: list[Column], y: np.ndarray | None, live: np.ndarray, count: np.ndarray, notes: list[str]
-) -> np.ndarray:
-    """The rows with no missing cell."""
-    gaps = {repr(column.name): column.codes < 0 for column in chosen if column.codes.min() < 0}
-    if y is not None:
-        gaps["y"] = np.isnan(y.reshape(len(y), -1)).any(axis=1)
-    keep = live & ~np.any(list(gaps.values()), axis=0)
-    if keep.sum() < live.sum():
-        lacking = sorted(((count[gap & live].sum(), name) for name, gap in gaps.items()), key=lambda pair: -pair[0])
-        worst = listing((f"{name} ({n:,.10g})" for n, name in lacking if n), 3)
-        if keep.sum() < 2:
-            raise InputError(
-                f"{'Only one row is' if keep.any() else 'No row is'} complete. Most cells are missing in {worst}; "
-                "leave such columns out with --ignore (ignore=)."
-            )
-        notes.append(
-            f"Used {count[keep].sum():,.10g} of {plural(count[live].sum(), 'row')}, and dropped "
-            f"{count[live & ~keep].sum():,.10g} with missing cells: {worst}."
-        )
-    return keep

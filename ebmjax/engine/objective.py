@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from .cost import Cost, measure, probe
+from .penalty import GroupNorm
 from .reduction import Rows, reduce_rows
 
 # `m(params, row) -> scalar`. To cross `jit` it must be a pytree, such as a `jax.tree_util.Partial`. It may also have
@@ -37,10 +37,17 @@ def total(m: RowFunction, params: Any, rows: Rows) -> Array:
 
 
 def total_and_gradient(m: RowFunction, params: Any, rows: Rows, copies: int = 1) -> tuple[Array, Any]:
-    """Σ weight·m and its gradient. Each chunk is differentiated on its own, so that nothing is computed twice."""
+    """Σ weight·m and its gradient. Each chunk is differentiated on its own, so that nothing is computed twice.
+
+    If m gives a vector of terms, they are totalled separately, and the gradient is that of their sum.
+    """
     shared, pull_back = jax.vjp(_prepare(m), params)
-    kernel = jax.value_and_grad(partial(_chunk_total, m))
-    value, gradient = reduce_rows(lambda chunk: kernel(shared, chunk), rows, copies=copies)
+
+    def kernel(chunk: Rows) -> tuple[Array, Any]:
+        value, back = jax.vjp(lambda shared: _chunk_total(m, shared, chunk), shared)
+        return value, back(jnp.ones_like(value))[0]
+
+    value, gradient = reduce_rows(kernel, rows, copies=copies)
     return value, pull_back(gradient)[0]
 
 
@@ -70,8 +77,10 @@ def hessian_products(m: RowFunction, params: Any, rows: Rows, vectors: Array) ->
 def total_hessian(m: RowFunction, params: Any, rows: Rows) -> Array:
     """Σ weight·∇²m over the flat parameters, [P, P]."""
     hessian = m.hessian(params, rows) if hasattr(m, "hessian") else None
-    if hessian is not None:
-        return hessian
+    return autodiff_hessian(m, params, rows) if hessian is None else hessian
+
+
+def autodiff_hessian(m: RowFunction, params: Any, rows: Rows) -> Array:
     theta = ravel_pytree(params)[0]
     hessian = hessian_products(m, params, rows, jnp.eye(theta.size, dtype=theta.dtype))
     return (hessian + hessian.T) / 2
@@ -88,18 +97,23 @@ def score_function(m: RowFunction, params: Any) -> Callable[[Any], Array]:
 class Objective:
     """What the solvers minimise over a flat θ: −Σ weight·m(θ, row) + Σ ridge·θ², moving only the `free` entries.
 
-    `ridge` and `free` are scalars or [P].
+    `ridge` and `free` are scalars or [P]. A `norm` adds its penalty, which is smooth only where no free group is zero.
     """
 
     m: RowFunction
     rows: Rows
     ridge: Any = 0.0
     free: Any = True
+    norm: GroupNorm | None = None
 
     def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
         value, gradient = total_and_gradient(self.m, theta, self.rows)
-        return jnp.sum(self.ridge * theta**2) - value, jnp.where(self.free, 2 * self.ridge * theta - gradient, 0)
+        value, gradient = jnp.sum(self.ridge * theta**2) - value, 2 * self.ridge * theta - gradient
+        if self.norm is not None:
+            value, gradient = value + self.norm.terms(theta).sum(), gradient + self.norm.gradient(theta)
+        return value, jnp.where(self.free, gradient, 0)
 
     def hessian(self, theta: Array) -> Array:
         """Over all entries, free or not."""
-        return jnp.diag(2 * self.ridge * jnp.ones_like(theta)) - total_hessian(self.m, theta, self.rows)
+        hessian = jnp.diag(2 * self.ridge * jnp.ones_like(theta)) - total_hessian(self.m, theta, self.rows)
+        return hessian if self.norm is None or self.norm.group is None else hessian + self.norm.hessian(theta)

@@ -1,6 +1,8 @@
 """The one reduction over rows: a kernel applied to a chunk at a time, and summed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -16,13 +18,43 @@ class Rows(NamedTuple):
 
     `weight` (count·w) weights the criterion and H, and `weight2` (count·w²) weights J. When `used` is given, rows from
     that position on are padding and cost nothing. It is traced, so tables of different lengths share one program;
-    the reduction is then differentiable in forward mode only.
+    the reduction is then differentiable in forward mode only. `rest` holds further rows whose data have other shapes.
     """
 
     data: Any
     weight: Any
     weight2: Any
     used: Any = None
+    rest: Any = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        return parts[0]._replace(rest=cls.joined(parts[1:]) if len(parts) > 1 else None)
+
+    def parts(self) -> list["Rows"]:
+        return [self._replace(rest=None), *([] if self.rest is None else self.rest.parts())]
+
+    def spans(self) -> list[slice]:
+        """Where each part's rows fall, when all are numbered in turn without their padding."""
+        ends = np.cumsum([0, *(len(part.weight) if part.used is None else int(part.used) for part in self.parts())])
+        return [slice(a, b) for a, b in pairwise(ends.tolist())]
+
+    def trimmed(self) -> "Rows":
+        """With little padding left, for rows that will be summed so often that a program of their own pays."""
+        parts = zip(jax.device_get(self).parts(), self.spans(), strict=True)
+        bare = [jax.tree.map(itemgetter(slice(s.stop - s.start)), part._replace(used=None)) for part, s in parts]
+        return self.joined([part.packed(steps=8) for part in bare])
+
+    def laid_out(self, weights: np.ndarray) -> list[np.ndarray]:
+        """Host weights […, rows] as one padded array per part, for `reweighted`."""
+        arrays = []
+        for part, span in zip(self.parts(), self.spans(), strict=True):
+            arrays.append(np.zeros((*weights.shape[:-1], len(part.weight)), part.weight.dtype))
+            arrays[-1][..., : span.stop - span.start] = weights[..., span]
+        return arrays
+
+    def reweighted(self, weights: Sequence[Any]) -> "Rows":
+        return self.joined([part._replace(weight=w, weight2=w) for part, w in zip(self.parts(), weights, strict=True)])
 
     @classmethod
     def unweighted(cls, data: Any, dtype: Any) -> "Rows":
@@ -69,6 +101,9 @@ def reduce_rows(kernel: Callable[[Rows], Any], rows: Rows, *, chunk: int | None 
     It is checkpointed, so differentiating the sum keeps one chunk's intermediate results at a time. `copies` says how
     many evaluations an enclosing `vmap` runs at once.
     """
+    if rows.rest is not None:
+        sums = [reduce_rows(kernel, part, chunk=chunk, copies=copies) for part in rows.parts()]
+        return jax.tree.map(lambda *terms: sum(terms), *sums)
     chunk = chunk or chunk_size(kernel, rows, copies)
     whole = rows._replace(used=None)
     if chunk >= len(rows.weight):
@@ -100,10 +135,11 @@ def map_rows(function: Callable[[Any], Any], data: Any) -> Any:
 
 
 def stream(rows: Rows, chunk: int) -> Iterator[Rows]:
-    """The chunks of `rows` for a host loop, all of one shape."""
-    host = jax.device_get(rows._replace(used=None))
-    for start in range(0, len(host.weight) if rows.used is None else int(rows.used), chunk):
-        yield jax.tree.map(lambda a, start=start: a[start : start + chunk], host).padded(chunk)
+    """The chunks of `rows` for a host loop, all of one shape within each part."""
+    for part, span in zip(rows.parts(), rows.spans(), strict=True):
+        host, size = jax.device_get(part._replace(used=None)), min(chunk, len(part.weight))
+        for start in range(0, span.stop - span.start, size):
+            yield jax.tree.map(itemgetter(slice(start, start + size)), host).padded(size)
 
 
 class _Sum(NamedTuple):

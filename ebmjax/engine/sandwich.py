@@ -1,6 +1,8 @@
 """The sandwich H⁻¹JH⁻¹: in JAX for the pure layer, and on the host with a check for flat directions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -13,6 +15,7 @@ from .reduction import Rows, map_rows, reduce_rows, stream
 
 # From this many parameters, BLAS's symmetric product on the host beats XLA's general one on a CPU by over 2 times.
 _HOST_PRODUCT = 1000
+_CHUNK = 2048
 
 
 def meat(m: RowFunction, params: Any, rows: Rows) -> Array:
@@ -40,15 +43,34 @@ def _chunk_scores(m: RowFunction, params: Any, chunk: Rows) -> Array:
     return map_rows(score_function(m, params), chunk.data) * jnp.sqrt(chunk.weight2)[:, None]
 
 
-def host_meat(m: RowFunction, theta: Array, rows: Rows) -> np.ndarray:
-    """`meat` as a float64 NumPy array."""
-    if theta.size < _HOST_PRODUCT or jax.default_backend() != "cpu":
+def summed_scores(m: RowFunction, theta: Array, rows: Rows, links: Any) -> np.ndarray:
+    """`links` @ the rows' scores, [U, P], for a sparse matrix [U, rows]. Only the rows that it uses are scored."""
+    links, result = links.tocsc(), np.zeros((links.shape[0], theta.size))
+    wanted = np.flatnonzero(np.diff(links.indptr))
+    for part, span in zip(rows.parts(), rows.spans(), strict=True):
+        own, size = wanted[(wanted >= span.start) & (wanted < span.stop)], min(_CHUNK, len(part.weight))
+        for start in range(0, len(own), size):
+            these = own[start : start + size]
+            data = jax.tree.map(itemgetter(np.resize(these - span.start, size)), part.data)
+            scores = _chunk_scores(m, theta, Rows.unweighted(data, theta.dtype))
+            result += links[:, these] @ np.asarray(scores, float)[: len(these)]
+    return result
+
+
+def host_meat(m: RowFunction, theta: Array, rows: Rows, links: Iterable[tuple[float, Any]] | None = None) -> np.ndarray:
+    """`meat` as a float64 NumPy array. For dependent rows it is Σ factor·SᵀS, with S the `summed_scores` of `links`."""
+    if links is None and (theta.size < _HOST_PRODUCT or jax.default_backend() != "cpu"):
         return np.asarray(_meat(m, theta, rows), np.float64)
     from scipy.linalg.blas import dsyrk
 
-    upper = np.zeros((theta.size, theta.size), order="F")
-    for chunk in stream(rows, min(2048, len(rows.weight))):
-        upper = dsyrk(1.0, np.asarray(_chunk_scores(m, theta, chunk)).T, beta=1.0, c=upper, overwrite_c=True)
+    upper, host = np.zeros((theta.size, theta.size), order="F"), jax.device_get(rows)
+    terms = (
+        ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in stream(host, _CHUNK))
+        if links is None
+        else ((factor, summed_scores(m, theta, host, block)) for factor, block in links)
+    )
+    for factor, scores in terms:
+        upper = dsyrk(factor, scores.T, beta=1.0, c=upper, overwrite_c=True)
     return _mirrored(upper)
 
 

@@ -1,4 +1,4 @@
-"""Newton's method and L-BFGS: a pure `init` and `step` with an integer status, which work under `vmap`."""
+"""Newton's method, BFGS and L-BFGS: a pure `init` and `step` with an integer status, which work under `vmap`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -168,6 +168,26 @@ class Newton(Solver):
         )
         degenerate = (damping > 0.5) | jnp.any(jnp.diag(lower) ** 2 < floor)
         return Proposal(-cho_solve((lower, True), point.gradient), floor, degenerate, hessian)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BFGS(Solver):
+    """BFGS from a given `inverse` Hessian, which is zero for fixed entries. It suits a problem near a solved one."""
+
+    inverse: Any = None
+    patience: ClassVar[int] = 8
+
+    def _memory(self, theta: Array) -> tuple[Array, Array, Array]:
+        return self.inverse, theta, jnp.zeros_like(theta)
+
+    def _propose(self, objective: Objective, point: Point, length: Array, memory: Any) -> Proposal:
+        inverse, step, change = memory[0], point.theta - memory[1], point.gradient - memory[2]
+        rho, image = jnp.where(step @ change > 0, 1 / (step @ change), 0), inverse @ change
+        other = rho * ((1 + rho * change @ image) / 2 * step - image)
+        inverse += step[:, None] * other + other[:, None] * step
+        floor = self.scale.floor(jnp.zeros_like(step), step.dtype)
+        return Proposal(-inverse @ point.gradient, floor, jnp.bool_(False), (inverse, point.theta, point.gradient))
 
 
 class _History(NamedTuple):

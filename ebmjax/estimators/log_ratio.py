@@ -1,5 +1,6 @@
 """The ratio R(x, A) = exp(−E(x)) / Σ_{x′∈A} exp(−E(x′)), kept in logarithms."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -38,3 +39,9 @@ class Ratio(NamedTuple):
         active = jnp.any(mask, axis=-1)
         logits = jnp.where(mask, -gaps, jnp.where(active[:, None], -jnp.inf, 0))
         return cls.from_log_odds(-jax.nn.logsumexp(logits, axis=-1), active)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ratio"], components: Any) -> "Ratio":
+        """The chosen components of several neighborhoods, numbered in turn."""
+        arrays = zip(*(jnp.broadcast_arrays(*part) for part in parts), strict=True)
+        return cls(*(jnp.concatenate(same)[components] for same in arrays))

@@ -1,7 +1,7 @@
 """A model and an estimator as the engine's per-row function."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -9,24 +9,33 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..engine.cost import PRODUCT_SPEEDUP, Cost
-from ..engine.objective import total_hessian
+from ..engine.objective import autodiff_hessian, total_hessian
 from ..engine.reduction import Rows, reduce_rows
 from ..models import Model
 from ..models.builtin import is_regression
 from ..sampling.enumeration import exact_log_partition, log_partition_hessian
 from .estimator import Estimator
 from .log_ratio import Ratio
+from .marginal import Marginal, marginal_ratio
 from .neighborhoods.single import SiteChanges
 from .neighborhoods.summed import Everything
 
 
 class Row(NamedTuple):
-    """One observation. `weights` [C] weights its components. `context` places its y among the distinct ones."""
+    """One observation. `weights` [C] weights its components. `context` places its y among the distinct ones.
+
+    `gaps` [K] lists its missing sites, at which x is 0, and is padded with −1.
+    """
 
     x: Any
     y: Any = None
     weights: Any = None
     context: Any = None
+    gaps: Any = None
+
+    def model_of(self, model: Model, dtype: Any) -> Model:
+        """The model of the sites that this row has."""
+        return model if self.gaps is None else Marginal(model, self.gaps, dtype)
 
 
 class Shared(NamedTuple):
@@ -56,11 +65,16 @@ class Criterion:
 
     def ratio(self, shared: Shared, row: Row, components: Any = slice(None)) -> Ratio:
         params, x = self.model.unflatten(shared.theta), row.x.astype(shared.theta.dtype)
-        neighborhood = self.estimator.neighborhood
-        if isinstance(neighborhood, Everything) and shared.log_sums is not None:
-            log_sum = shared.log_sums if row.context is None else shared.log_sums[row.context]
-            return neighborhood.from_log_sum(self.model, params, x, row.y, log_sum)
-        return neighborhood.ratio(self.model, params, x, row.y, components)
+        neighborhood, model = self.estimator.neighborhood, row.model_of(self.model, x.dtype)
+        if isinstance(neighborhood, Everything):
+            if shared.log_sums is None:
+                log_sum = exact_log_partition(self.model, shared.theta, row.y)
+            else:
+                log_sum = shared.log_sums if row.context is None else shared.log_sums[row.context]
+            return neighborhood.from_log_sum(model, params, x, row.y, log_sum)
+        if isinstance(model, Marginal):
+            return marginal_ratio(neighborhood, model, params, x, row.y, components)
+        return neighborhood.ratio(model, params, x, row.y, components)
 
     def __call__(self, shared: Shared, row: Row) -> Array:
         return self._sum(self.ratio(shared, row), row)
@@ -87,10 +101,10 @@ class Criterion:
         whole = isinstance(self.estimator.neighborhood, Everything)
         return whole and not self.model.conditional and self.model.size <= 1000
 
-    def hessian_work(self, gradient: Cost, rows: int) -> float:
-        """The work of the summed Hessian, in the engine's units, given the cost of the gradient."""
+    def hessian_work(self, gradient: Cost, rows: int, partial: bool) -> float:
+        """The work of the summed Hessian, in the engine's units, given the cost of the gradient on such rows."""
         size = self.model.size
-        if self._has_blocks and is_regression(self.model):
+        if self._has_blocks and is_regression(self.model) and not partial:
             d, s, k = self.model._design.place.shape
             return gradient.total(rows) + rows * k * k * (1 + d * s * s / PRODUCT_SPEEDUP)
         if self._has_one_sum and is_regression(self.model):
@@ -103,7 +117,10 @@ class Criterion:
             log_z, gradient = jax.value_and_grad(exact_log_partition, 1)(self.model, theta, None)
             expansion = (log_z, gradient, log_partition_hessian(self.model, theta, log_z, gradient))
             return total_hessian(_Expanded(self, theta, *expansion), theta, rows)
-        return self._block_hessian(theta, rows) if self._has_blocks else None
+        if not self._has_blocks or rows.data.gaps is not None:
+            return None
+        hessian = self._block_hessian(theta, rows._replace(rest=None))
+        return hessian if rows.rest is None else hessian + autodiff_hessian(self, theta, rows.rest)
 
     def _block_hessian(self, theta: Array, rows: Rows) -> Array:
         """Autodiff gives each row's curvature in its site energies, which are linear in θ.
@@ -152,3 +169,19 @@ class _Expanded:
 
     def __call__(self, shared: Shared, row: Row) -> Array:
         return self.criterion(shared, row)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Terms:
+    """A criterion as a vector: a term per component if `split`, and otherwise their sum alone."""
+
+    criterion: Criterion
+    split: bool = field(metadata={"static": True})
+
+    def prepare(self, theta: Array) -> Shared:
+        return self.criterion.prepare(theta)
+
+    def __call__(self, shared: Shared, row: Row) -> Array:
+        terms = self.criterion.estimator.transfer(self.criterion.ratio(shared, row))
+        return terms if self.split else terms.sum(keepdims=True)

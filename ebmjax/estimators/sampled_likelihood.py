@@ -18,7 +18,7 @@ from .row_function import Row
 
 
 def minus_energy(model: Model, theta: Array, row: Row) -> Array:
-    return -model._energy(model.unflatten(theta), row.x.astype(theta.dtype), row.y)
+    return -row.model_of(model, theta.dtype)._energy(model.unflatten(theta), row.x.astype(theta.dtype), row.y)
 
 
 def sampled_likelihood(model: Model, theta: np.ndarray, rows: Rows, draws: np.ndarray) -> tuple[RowFunction, Rows]:

@@ -2,29 +2,26 @@
 
 import warnings
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..data.gaps import filled
 from ..data.roles import parsed_na
-from ..engine.precision import precision, working_dtype
+from ..engine.precision import working_dtype
 from ..engine.progress import Progress
-from ..errors import FitWarning, printable, unknown
+from ..errors import FitWarning, printable
 from ..estimators import Estimator
-from ..estimators.estimator import NAMED, as_estimator
 from ..models import Model
-from .estimation import Procedure, estimate
+from .estimation import Procedure
+from .methods import as_procedure
 from .naming import model_and_table
-from .nodewise import Nodewise
-from .nonlocal_sets import NonLocal
-from .parameters import describe, penalty, start_and_free
+from .parameters import penalty, start_and_free
 from .problem import Problem
+from .recipe import Recipe
 from .result import Fit
-from .sml import SML
 from .solving import Options, check_covariance_size
-
-_METHODS: dict[str, Estimator | Procedure] = {**NAMED, **{p.name: p for p in (Nodewise(), NonLocal(), SML())}}
+from .sparse import Penalised
 
 
 def fit(
@@ -36,12 +33,18 @@ def fit(
     y: Any = None,
     counts: Any = None,
     weights: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    lags: int | str | None = None,
+    small_sample: bool = False,
     columns: Any = None,
     ignore: Any = None,
     na: Any = None,
     levels: Any = None,
     missing: str = "drop",
+    max_missing: int | None = None,
     l2: Any = None,
+    l1: Any = None,
     fixed: Any = None,
     init: Any = None,
     optimizer: Any = None,
@@ -62,18 +65,24 @@ def fit(
         model: a `Model`, or a built-in one's name, which takes its sizes and labels from the table.
         data: a DataFrame, an array, a mapping of columns, a path, or anything else that `read_table` takes.
         estimator: `pl`, `ml`, `rm`, `gsm`, `mpf`, `composite` or an `Estimator`; or the procedure `nodewise`,
-            `nonlocal` or `sml`, or a `NonLocal` or `SML` with other settings.
+            `nonlocal` or `sml`, or a `NonLocal` or `SML` with other settings; or a `Lasso`, which selects a graph.
         model_options: for a model given by name, its constructor's other arguments, such as `{"hidden": 8}`.
         y: what a conditional model is conditioned on: an array with a row per row, or column names.
         counts: how often each row occurs, possibly fractional: numbers or a column name.
         weights: sampling weights, likewise. They are rescaled to mean 1.
+        clusters: a label per row, or a column name. Rows with the same label may depend on each other.
+        strata: likewise, the strata within which the rows or clusters were sampled.
+        lags: for rows in time order, the lags that Newey and West's errors span, or `auto`.
+        small_sample: multiply J by G/(G−1)·(n−1)/(n−k), for G clusters or rows and k parameters a variable.
         columns: the columns to model, in order. By default all that have no other role.
         ignore: columns to leave out.
         na: more values that mean missing: a list, or a mapping from column to list.
         levels: labels in the order of their states: a list for all columns, or a mapping from column to list.
-        missing: `drop` leaves out incomplete rows, and counts them.
+        missing: `drop` leaves out incomplete rows, and counts them. `marginalize` sums out their missing cells.
+        max_missing: with `marginalize`, rows that lack more cells are dropped. By default 8 for binary columns.
         l2: adds l2·‖θ‖² to −Σ_rows Σ_components g. A number covers all parameters but a built-in model's fields; a
             mapping gives a strength per name, of a parameter or of a whole leaf.
+        l1: adds l1·Σ|θ|, and is given like `l2`. It gives exact zeros. A Potts edge's table counts by its norm.
         fixed: parameters to hold: a mapping from name to value, or names or a boolean mask to hold at their start.
         init: the start: a pytree, a flat vector, a mapping by name or an earlier `Fit`.
         optimizer: `newton` or `lbfgs`. By default Newton where the Hessian is cheap, and otherwise L-BFGS, finished by
@@ -94,80 +103,38 @@ def fit(
     >>> result.status, result.names, result.theta.round(4).tolist()
     ('converged', ('a', 'b', 'a:b'), [-1.3863, -1.3863, 2.7726])
     """
-    method = _method(estimator)
+    method = as_procedure(estimator)
     options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed)
     dtype = working_dtype(np.float32 if dtype is None and options.stochastic else dtype)
-    if missing != "drop":
-        raise unknown("way to treat missing cells called", missing, ["drop"])
-    if isinstance(model, Model) and isinstance(method, Estimator):
-        method.neighborhood.count(model.sizes)  # refuse a sum that is too large before reading anything
+    if isinstance(model, Model) and method._estimator:
+        method._estimator.neighborhood.count(model.sizes)  # refuse a sum that is too large before reading anything
     reading = {"columns": columns, "ignore": ignore, "na": na, "levels": levels, "counts": counts, "weights": weights}
-    model, table = model_and_table(model, model_options, data, {**reading, "y": y})
+    reading |= {"y": y, "clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
+    reading |= {"missing": missing, "max_missing": max_missing}
+    model, table = model_and_table(model, model_options, data, reading)
     doubts = []
-    if isinstance(method, Estimator):
-        method._check(model, None if table.y is None else table.y[0])
-        doubts = method._doubts(model.sizes)
+    if method._estimator:
+        method._estimator._check(model, None if table.y is None else table.y[0])
+        doubts = method._estimator._doubts(model.sizes)
     if optimizer == "newton" or covariance:
         check_covariance_size(model.size)
     theta, given, free = start_and_free(model, init, fixed)
     problem = Problem(model, table, theta, given, free, penalty(model, l2, "l2") * free, dtype, seed)
-    model._check_fit(table.x, problem.loose)
+    if l1 is not None and (strength := penalty(model, l1, "l1") * free).any():
+        problem.l1, method = strength, method if isinstance(method, Penalised) else Penalised(method)
+    model._check_fit(filled(table.x), problem.loose)
     for doubt in doubts:
         warnings.warn(doubt, FitWarning, stacklevel=2)
 
-    with precision(dtype), Progress(progress) as display:
-        run = partial(estimate, estimator=method) if isinstance(method, Estimator) else method._run
-        solution, uncertainty, verdict = run(problem, options=options, progress=display)
-    status = verdict.status.name.lower()
-    if status != "converged":
-        warnings.warn(printable(" ".join(verdict.notes)), FitWarning, stacklevel=2)
     settings = {
-        "estimator": getattr(method, "_spelling", None) or method.name,
-        "seed": int(seed),
-        "optimizer": solution.optimizer,
-        "tol": solution.tol,
-        "max_steps": None if max_steps is None else int(max_steps),
-        "dtype": dtype.name,
         "missing": missing,
         "weighted": weights is not None,
         "named": table.named,
         "scalar_y": table.y is not None and table.y.ndim == 1,
         "na": parsed_na(na),
     }
-    return Fit(
-        model=model,
-        estimator=method if isinstance(method, Estimator) else None,
-        theta=solution.theta,
-        status=status,
-        notes=(*table.notes, *model._notes(), *doubts, *_penalty_note(problem), *verdict.notes),
-        n=int(table.n) if table.n.is_integer() else table.n,
-        coding=table.coding,
-        objective=solution.value,
-        l2=problem.ridge,
-        fixed=~free,
-        steps=solution.steps,
-        evaluations=solution.evaluations,
-        decrement=solution.decrement,
-        _settings=settings,
-        _uncertainty=uncertainty,
-        _example_y=None if table.y is None else table.y[0],
-    )
-
-
-def _method(estimator: Any) -> Estimator | Procedure:
-    if isinstance(estimator, str) and not estimator.lower().startswith("power"):
-        if estimator.lower() not in _METHODS:
-            raise unknown("estimator", estimator, _METHODS)
-        return _METHODS[estimator.lower()]
-    return estimator if isinstance(estimator, Procedure) else as_estimator(estimator)
-
-
-def _penalty_note(problem: Problem) -> list[str]:
-    strengths = np.unique(problem.ridge[problem.ridge > 0])
-    if not strengths.size:
-        return []
-    if len(strengths) > 4:
-        what = f"l2 from {strengths[0]:g} to {strengths[-1]:g} on {describe(problem.model, problem.ridge > 0)}"
-    else:
-        what = "; ".join(f"l2 = {s:g} on {describe(problem.model, problem.ridge == s)}" for s in strengths)
-    return [f"Penalised: {what}. The errors are those of the shrunken estimate, and its intervals ignore its bias."]
+    with Progress(progress) as display:
+        result, faults = Recipe(problem, method, options, settings, tuple(doubts)).run(display)
+    for fault in faults:
+        warnings.warn(printable(fault), FitWarning, stacklevel=2)
+    return result

@@ -13,7 +13,7 @@ from jax.scipy.linalg import solve_triangular
 from ..engine.objective import Objective
 from ..engine.reduction import Rows
 from ..engine.sandwich import meat
-from ..engine.solvers import Newton, Scale, Status
+from ..engine.solvers import BFGS, Newton, Scale, State, Status
 
 _MAX_STEPS = 60
 
@@ -38,6 +38,12 @@ def stacked(tables: Sequence[tuple[Any, np.ndarray]], length: int, dtype: np.dty
     return Rows(data, counts, counts)
 
 
+def _finish(objective: Objective, start: Array, scale: Scale) -> State:
+    # The step that is left at this decrement is taken without checking, and leaves about its square.
+    tol = jnp.maximum(3e-3, 10 * jnp.finfo(start.dtype).eps * jnp.sqrt(objective.rows.weight.sum() * start.size))
+    return Newton(tol, scale, 1e-2).solve(objective, start, _MAX_STEPS)
+
+
 @jax.jit
 def refit(objective: Objective, start: Array, scale: Scale) -> Refits:
     """Newton's method from `start` on each table of an objective whose rows have a leading axis.
@@ -46,9 +52,7 @@ def refit(objective: Objective, start: Array, scale: Scale) -> Refits:
     """
 
     def one(rows: Rows) -> Refits:
-        # The step that is left at this decrement is taken without checking, and leaves about its square.
-        tol = jnp.maximum(3e-3, 10 * jnp.finfo(start.dtype).eps * jnp.sqrt(rows.weight.sum() * start.size))
-        state = Newton(tol, scale, 1e-2).solve(replace(objective, rows=rows), start, _MAX_STEPS)
+        state = _finish(replace(objective, rows=rows), start, scale)
         free = jnp.broadcast_to(objective.free, start.shape)
         both, eye = free & free[:, None], jnp.eye(start.size, dtype=start.dtype)
         root = solve_triangular(lax.linalg.cholesky(jnp.where(both, state.memory, eye)), eye, lower=True)
@@ -58,3 +62,25 @@ def refit(objective: Objective, start: Array, scale: Scale) -> Refits:
         return Refits(state.point.theta + state.direction + failed, variances + failed, state.status)
 
     return lax.map(one, objective.rows)
+
+
+@jax.jit
+def reweighted_fits(
+    objective: Objective, weights: list[Array], start: Array, inverse: Array, scale: Scale
+) -> tuple[Array, Array]:
+    """θ̂ [B, P] and its `Status` [B] under each set of `weights`, which are laid out for the objective's rows.
+
+    `start` is the optimum under the rows' own weights, and `inverse` the inverse Hessian there. BFGS takes each fit
+    close, and Newton's method judges it, since only a true Hessian tells an optimum from separation.
+    """
+
+    def mass(rows: Rows) -> Array:
+        return jnp.array([part.weight.sum() for part in rows.parts()]).sum()
+
+    def one(weights: list[Array]) -> tuple[Array, Array]:
+        own = replace(objective, rows=objective.rows.reweighted(weights))
+        near = BFGS(1e-3, scale, 3e-3, inverse * (mass(objective.rows) / mass(own.rows))).solve(own, start, 100)
+        state = _finish(own, near.point.theta, scale)
+        return state.point.theta + state.direction, state.status
+
+    return lax.map(one, weights)

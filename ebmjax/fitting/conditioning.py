@@ -43,15 +43,23 @@ class Conditioning:
         # A typical size over the rows where the derivative is not zero. Low powers keep an outlier from setting it.
         return np.where(eighths > 0, (quarters / np.where(eighths > 0, eighths, 1)) ** 8, 1)
 
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """About that of the summed criterion's Hessian, without a penalty, in the variables of `shear`."""
+        diagonal = self._moments[0] / 4
+        return np.where(diagonal > 0, diagonal, self.unit**2 / self.room) * self.rows.weight.sum()
+
+    def shear(self, absorbing: np.ndarray) -> Partial:
+        """A linear map to θ that decouples the parameters, and changes only those marked as `absorbing`."""
+        return Partial(_same)
+
     def basis(self, rank: int = 200) -> Partial:
         """Scale by the diagonal of the log-odds' Gram matrix, then shrink its largest eigenvalues to the rest.
 
         Those come from features that are not centred. Two rounds of Hessian-vector products find them.
         """
         size, dtype, total = self.model.size, self.theta.dtype, self.rows.weight.sum()
-        diagonal = self._moments[0] / 4
-        diagonal = np.where(diagonal > 0, diagonal, self.unit**2 / self.room) * total + 2 * self.ridge
-        scale = self.free / np.sqrt(diagonal)
+        scale = self.free / np.sqrt(self.diagonal + 2 * self.ridge)
         rank = int(min(size, rank, max(2**24 // size, 1)))
         gram = Criterion(self.model, Estimator(neighborhoods.flips(), GRAM))
         count = max(256, 2**15 // len(self.model.sizes))
@@ -164,17 +172,24 @@ class CentredConditioning(Conditioning):
             uses > 0, self._gather(abs(self.model._design.coefficient) * self._statistics[2]) / uses.clip(1), 1
         )
 
-    def basis(self, rank: int = 200) -> Partial:
-        mean, variance, extent, frequencies = self._statistics
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        _, variance, extent, frequencies = self._statistics
         index, coefficient = self.model._design
         p = frequencies[:, -index.shape[1] :, None]
-        spread = np.concatenate([[1], np.maximum(variance, extent**2 / self.room)[1:]])
-        diagonal = self._gather(coefficient**2 * p * (1 - p) * spread) * self.rows.weight.sum() + 2 * self.ridge
-        scale = self.free / np.sqrt(np.where(diagonal > 0, diagonal, 1))
-        share = (coefficient[..., 0] != 0) / self._gather(np.ones(1), 0).clip(1)[index[..., 0]]
-        norms = self._gather(coefficient**2)
-        arrays = (scale / np.where(norms > 0, norms, 1), self._whitening(), mean, share)
-        return Partial(_centred, self.model, index[..., 0], *(a.astype(self.theta.dtype) for a in arrays))
+        spread = np.concatenate([[1], np.maximum(variance, extent**2 / (2 * self.room))[1:]])
+        return self._gather(coefficient**2 * p * (1 - p) * spread) * self.rows.weight.sum()
+
+    def shear(self, absorbing: np.ndarray) -> Partial:
+        index, coefficient = (a[..., 0] for a in self.model._design)
+        share = (coefficient != 0) * (absorbing / self._gather(np.ones(1), 0).clip(1))[index]
+        return Partial(_centred, self.model, index, *(a.astype(self.theta.dtype) for a in (self._statistics[0], share)))
+
+    def basis(self, rank: int = 200) -> Partial:
+        diagonal, norms = self.diagonal + 2 * self.ridge, self._gather(self.model._design.coefficient**2)
+        scale = self.free / np.sqrt(np.where(diagonal > 0, diagonal, 1)) / np.where(norms > 0, norms, 1)
+        arrays = (a.astype(self.theta.dtype) for a in (scale, self._whitening()))
+        return Partial(_whitened, self.model, self.shear(np.ones(self.model.size)), *arrays)
 
     def _whitening(self) -> np.ndarray:
         """The inverse root of the features' correlations [K, K], or 1 where too few rows would make it noise."""
@@ -190,12 +205,14 @@ class CentredConditioning(Conditioning):
         return vectors / np.sqrt(values.clip(0) + 0.02) @ vectors.T
 
 
-def _centred(
-    model: SiteRegression, fields: Array, scale: Array, whitening: Array, mean: Array, share: Array, u: Array
-) -> Array:
-    """Whiten each site's weights and average those that are tied. Each field gives back what they add on average."""
+def _whitened(model: SiteRegression, shear: Partial, scale: Array, whitening: Array, u: Array) -> Array:
+    """Whiten each site's weights, and average those that are tied."""
     weights, gather = jax.vjp(lambda theta: model._weights(model.unflatten(theta)), u)
-    theta = scale * gather(jnp.dot(weights, whitening))[0]
+    return shear(scale * gather(jnp.dot(weights, whitening))[0])
+
+
+def _centred(model: SiteRegression, fields: Array, mean: Array, share: Array, theta: Array) -> Array:
+    """Each field gives back what its site's other weights add on average."""
     return theta.at[fields].add(-share * (model._weights(model.unflatten(theta))[..., 1:] @ mean[1:]))
 
 

@@ -55,6 +55,7 @@ class Estimates(Result):
 
     theta: np.ndarray
     notes: tuple[str, ...]
+    left_out: Any = False  # which parameters a lasso set to zero
     _uncertainty: Uncertainty
     _names: tuple[str, ...]
     _heading: tuple[str, ...]
@@ -75,7 +76,7 @@ class Estimates(Result):
     @cached_property
     def se(self) -> np.ndarray:
         """The sandwich standard errors, [P], computed on first use."""
-        return frozen(np.sqrt(self._uncertainty.variances.clip(0)))
+        return frozen(np.where(self.left_out, np.nan, np.sqrt(self._uncertainty.variances.clip(0))))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Normal confidence intervals, [P, 2]."""
@@ -98,7 +99,8 @@ class Estimates(Result):
 
     def _marks(self) -> Iterator[tuple[int, str]]:
         """The parameters that show a word in place of an error."""
-        return ((int(i), "fixed") for i in np.flatnonzero(self.se == 0))
+        yield from ((int(i), "fixed") for i in np.flatnonzero(self.se == 0))
+        yield from ((int(i), "left out") for i in np.flatnonzero(self.left_out))
 
     def summary(self, level: float = 0.95, *, se: bool | None = None, notes: bool = True) -> str:
         """The result as text. A costly covariance is left out, unless it is known already or `se` is True."""
@@ -107,7 +109,7 @@ class Estimates(Result):
         # Four decimals would hide a parameter whose whole scale is smaller.
         scale = np.nan_to_num(columns.get("se", np.maximum(abs(self.theta), 1)), nan=1)
         tiny = (scale > 0) & (scale < 1e-3) & self._scientific
-        cells = [[titles.get(name, name), *map(partial(_cell, name), values, tiny)] for name, values in columns.items()]
+        cells = [[titles.get(name, name), *map(partial(cell, name), values, tiny)] for name, values in columns.items()]
         for i, mark in self._marks() if "se" in columns else ():
             for number, column in enumerate(cells[1:]):
                 column[i + 1] = "" if number else mark
@@ -115,14 +117,17 @@ class Estimates(Result):
         if notes and se is None and "se" not in columns:
             remarks.append("Standard errors have not been computed: use .se or summary(se=True).")
         table = aligned([["parameter", *map(printable, self.names)], *cells])
-        footer = ["", *(f"Note: {printable(remark)}" for remark in remarks)] if remarks else []
-        return Text("\n".join([*map(printable, self._heading), "", *table, *footer]))
+        return with_notes([*map(printable, self._heading), "", *table], remarks)
 
 
-def _cell(column: str, value: float, tiny: bool) -> str:
+def with_notes(lines: Sequence[str], notes: Sequence[str]) -> Text:
+    return Text("\n".join([*lines, *[""] * bool(notes), *(f"Note: {printable(note)}" for note in notes)]))
+
+
+def cell(column: str, value: float, tiny: bool = False) -> str:
     if math.isnan(value):
         return "-"
-    if column == "p":
+    if column == "p" or column.startswith("p_"):
         return "<0.001" if value < 0.001 else f"{value:.3f}"
     if column == "z":
         return f"{value:z.2f}"
@@ -157,3 +162,6 @@ class Mapped(Uncertainty):
     @cached_property
     def cov(self) -> np.ndarray:
         return self._function(self._function(self._source.cov).T)
+
+    def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
+        return self._function(self._source.influences(unit, count))

@@ -1,6 +1,11 @@
 """From a prepared problem to a judged estimate: for an estimator, and the interface for procedures built on that."""
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from ..engine.progress import Progress
 from ..engine.solvers import Status
@@ -13,9 +18,12 @@ from .uncertainty import Sandwich, Uncertainty
 
 
 class Outcome(NamedTuple):
+    """`extras` are further attributes of the result."""
+
     solution: Solution
     uncertainty: Uncertainty
     verdict: Verdict
+    extras: Mapping[str, Any] = MappingProxyType({})
 
 
 class Procedure:
@@ -23,12 +31,44 @@ class Procedure:
 
     name: ClassVar[str]
 
+    @property
+    def _estimator(self) -> Estimator | None:
+        """The one criterion that it maximises, if there is one."""
+        return None
+
+    def _settings(self) -> dict[str, Any]:
+        return {"estimator": self.name}
+
     def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
         raise NotImplementedError
+
+    def _point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
+        """θ̂ and its status alone, as for a resample."""
+        outcome = self._run(problem, options, Progress(False))
+        return outcome.solution.theta, outcome.verdict.status
+
+
+@dataclass(frozen=True)
+class Plain(Procedure):
+    """An estimator as it is."""
+
+    estimator: Estimator
+
+    @property
+    def _estimator(self) -> Estimator:
+        return self.estimator
+
+    def _settings(self) -> dict[str, Any]:
+        return {"estimator": self.estimator._spelling or self.estimator.name}
+
+    def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
+        return estimate(problem, self.estimator, options, progress)
 
 
 def estimate(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Outcome:
     """Maximise one criterion, and judge where that ended."""
+    if options.stochastic and problem.table.has_gaps:
+        problem = replace(problem, grouped=False)
     count = estimator.neighborhood.count(problem.model.sizes)
     solution = (solve_stochastic if options.stochastic else solve)(problem, estimator, options, progress)
     for retries in (2, 1, 0):

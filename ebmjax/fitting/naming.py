@@ -5,13 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..data import read_table
+from ..data.gaps import filled
 from ..data.table import Table, build_table
 from ..errors import InputError, unknown
 from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn, TableShape
 from ..models.graphs import edge_list
 
-READING = ("columns", "ignore", "na", "levels", "counts", "weights", "y")  # the keywords of `fit` about the table
+# The keywords of `fit` about the table.
+READING = (
+    *("columns", "ignore", "na", "levels", "missing", "max_missing"),
+    *("counts", "weights", "y", "clusters", "strata", "lags", "small_sample"),
+)
 _FROM_TABLE = {"d", "sizes", "features"}
 
 
@@ -64,4 +69,4 @@ def _by_name(name: str, options: dict[str, Any], data: Any, reading: dict[str, A
         edges = edge_list(options["graph"], len(table.offered), table.offered)
         ends = [[site.get(table.offered[node]) for node in edge] for edge in edges]
         options["graph"] = [edge for edge in ends if None not in edge]
-    return kind._for_table(TableShape(table.coding.sizes, table.x, table.y), **options), table
+    return kind._for_table(TableShape(table.coding.sizes, filled(table.x), table.y), **options), table

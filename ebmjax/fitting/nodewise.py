@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import matmul
 from typing import Any
 
 import jax
@@ -51,9 +52,10 @@ class Untied(SiteRegression):
         assert is_regression(self.model)
         place, coefficient = self.model._design
         wanted = np.arange(len(place))[:, None, None] * self.model.size + place
-        return Design(
-            np.searchsorted(self.site * self.model.size + self.source, wanted) * (coefficient != 0), coefficient
-        )
+        present = self.site * self.model.size + self.source
+        found = np.searchsorted(present, wanted).clip(max=len(present) - 1)
+        coefficient = coefficient * (present[found] == wanted)  # a copy that is left out counts as zero
+        return Design(found * (coefficient != 0), coefficient)
 
     def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
         if self._regression:
@@ -68,23 +70,30 @@ class Untied(SiteRegression):
             thetas, jnp.arange(d)
         )
 
+    def _groups(self) -> np.ndarray:
+        return self.site * self.model.size + self.model._groups()[self.source]
+
     def _names(self) -> Iterator[str]:
         sites = self.model.labels or [f"x{i}" for i in range(len(self.sizes))]
         for i, p in zip(self.site, self.source, strict=True):
             yield self.model.names[p] + ("" if self.model.names[p] == sites[i] else f" (from {sites[i]})")
 
 
-def _uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The sites and parameters, in order, for which the site's conditional depends on the parameter."""
     model, d = problem.model, len(problem.model.sizes)
     if is_regression(model):
         place, coefficient = model._design
         return np.divmod(np.unique((np.arange(d)[:, None, None] * model.size + place)[coefficient != 0]), model.size)
     if d * model.size > _MOST_COPIES:
-        raise InputError(f"nodewise would search {d * model.size:,} site–parameter pairs; the limit is 2^22. Use pl.")
+        raise InputError(
+            f"There are {d * model.size:,} site–parameter pairs to search, and the limit for nodewise and for EBIC is "
+            "2^22. Use pl, and cv to select."
+        )
     # Only the table's rows matter, and at random parameters a dependence shows in their summed gradient.
     theta = problem.cast(problem.theta + 0.1 * np.random.default_rng(0).normal(size=model.size))
-    gradients = abs(np.asarray(_site_gradients(Criterion(model, NAMED["pl"]), theta, problem.rows)))
+    rows = problem.host_rows.packed(problem.room)
+    gradients = abs(np.asarray(_site_gradients(Criterion(model, NAMED["pl"]), theta, rows)))
     used = gradients > 1e3 * np.finfo(problem.dtype).eps * gradients.max(axis=0)
     used[0] |= ~used.any(axis=0)  # a parameter that nothing uses keeps one copy, and is then found singular
     return np.nonzero(used)  # type: ignore[return-value]
@@ -110,30 +119,45 @@ def _check_each_site(untied: Problem) -> None:
         )
 
 
-def _average(source: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    order, counts = np.argsort(source, kind="stable"), np.bincount(source)
-    return (np.add.reduceat(copies[order], np.cumsum(counts) - counts).T / counts).T
+def untie(problem: Problem) -> Problem:
+    """The problem of the untied model. A parameter's penalties are shared among its copies."""
+    if not problem.model._identifiable:
+        raise InputError("nodewise averages each site's estimates, which means nothing for hidden units. Use pl.")
+    if problem.table.has_gaps:
+        raise InputError("nodewise has no joint distribution over which to sum missing cells. Use pl, or drop them.")
+    site, source = uses(problem)
+    copies = {name: getattr(problem, name)[source] for name in ("theta", "given", "free")}
+    for name in ("ridge", "l1"):
+        copies[name] = None if (s := getattr(problem, name)) is None else (s / np.bincount(source))[source]
+    untied = replace(problem, model=Untied(problem.model, site, source), **copies)
+    if not untied.loose[untied.free].all() and not problem.model._sitewise:
+        _check_each_site(untied)
+    return untied
+
+
+def averaging(source: np.ndarray, kept: Any = True) -> Any:
+    """The sparse matrix that averages each parameter's copies, with those that are not `kept` as zero."""
+    from scipy.sparse import csr_array
+
+    matrix = csr_array((kept / np.bincount(source)[source], (source, np.arange(len(source)))))
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def averaged(problem: Problem, outcome: Outcome, matrix: Any) -> Outcome:
+    """An untied problem's outcome, for the parameters of this one."""
+    theta = np.where(problem.free, matrix @ outcome.solution.theta, problem.theta)
+    uncertainty = Mapped(outcome.uncertainty, partial(matmul, matrix))
+    return outcome._replace(solution=outcome.solution._replace(theta=theta), uncertainty=uncertainty)
 
 
 @dataclass(frozen=True)
 class Nodewise(Procedure):
-    """Pseudolikelihood on the untied model, then a linear map that averages the copies and their covariance.
-
-    A parameter's penalty is shared among its copies, so that the objective equals `pl`'s where they agree.
-    """
+    """Pseudolikelihood on the untied model, then a linear map that averages the copies and their covariance."""
 
     name = "nodewise"
 
     def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
-        if not problem.model._identifiable:
-            raise InputError("nodewise averages each site's estimates, which means nothing for hidden units. Use pl.")
-        site, source = _uses(problem)
-        copies = {name: getattr(problem, name)[source] for name in ("theta", "given", "free")}
-        ridge = (problem.ridge / np.bincount(source))[source]
-        untied = replace(problem, model=Untied(problem.model, site, source), ridge=ridge, **copies)
-        if ridge.any() and not problem.model._sitewise:
-            _check_each_site(untied)
-        solution, uncertainty, verdict = estimate(untied, NAMED["pl"], options, progress)
-        average = partial(_average, source)
-        theta = np.where(problem.free, average(solution.theta), problem.theta)
-        return Outcome(solution._replace(theta=theta), Mapped(uncertainty, average), verdict)
+        untied = untie(problem)
+        assert isinstance(untied.model, Untied)
+        return averaged(problem, estimate(untied, NAMED["pl"], options, progress), averaging(untied.model.source))

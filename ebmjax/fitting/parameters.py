@@ -10,7 +10,7 @@ from ..errors import InputError, listing, unknown
 from ..models import Model
 
 
-def _places(model: Model, name: Any, argument: str) -> slice:
+def places(model: Model, name: Any, argument: str) -> slice:
     """A parameter's name, a whole leaf's, or `*` for all, as a slice of θ."""
     groups = {"*": slice(0, model.size), **model._layout.groups()}
     if name in groups:
@@ -24,7 +24,7 @@ def _places(model: Model, name: Any, argument: str) -> slice:
 def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, np.ndarray]]:
     """Slices of θ and their values, from a mapping by name, a pytree like the model's, or a flat vector."""
     if isinstance(given, Mapping) and not any(isinstance(value, Mapping) for value in given.values()):
-        pairs = [(_places(model, name, argument), name, value) for name, value in given.items()]
+        pairs = [(places(model, name, argument), name, value) for name, value in given.items()]
         pairs.sort(key=lambda pair: pair[0].start - pair[0].stop)  # a single name overrides its leaf
     elif model._layout.treedef == jax.tree.structure(given) and not jax.tree_util.all_leaves([given]):
         leaves = [leaf for i, leaf in enumerate(jax.tree.leaves(given)) if i not in model._layout.static]

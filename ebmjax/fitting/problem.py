@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
 
+from ..data.gaps import filled
 from ..data.table import Table, distinct_rows
 from ..engine.cost import PRODUCT_SPEEDUP
 from ..engine.objective import Objective, gradient_cost
@@ -19,6 +21,8 @@ from ..estimators.row_function import Criterion, Row
 from ..models import Model
 from ..models.model import EmptyCell
 from .conditioning import Conditioning, conditioning_for
+
+_PADDING = 4096  # energies
 
 
 @dataclass
@@ -34,24 +38,33 @@ class Problem:
     dtype: np.dtype
     seed: int = 0
     unit: np.ndarray | None = None  # in place of the one measured at the start
+    l1: np.ndarray | None = None
+    grouped: bool = True  # whether rows that lack different numbers of cells may have different shapes
 
     def cast(self, values: Any) -> Any:
         return np.asarray(values, self.dtype)
 
     @cached_property
     def host_rows(self) -> Rows:
+        """The distinct rows, for starts and scales. Their missing cells are filled in."""
         x, y, weight, weight2 = self.table.merged()
         y = self.cast(y) if y is not None and y.dtype.kind == "f" else y
-        return Rows(Row(x, y), self.cast(weight), self.cast(weight2))
+        return Rows(Row(filled(x), y), self.cast(weight), self.cast(weight2))
 
     @cached_property
     def room(self) -> int:
         """A bound on the distinct rows that depends on the table's shape alone, and so fixes the compiled shapes."""
-        return self.table.length if self.model.conditional else min(self.table.length, math.prod(self.model.sizes[:64]))
+        unlimited = self.model.conditional or self.table.has_gaps
+        return self.table.length if unlimited else min(self.table.length, math.prod(self.model.sizes[:64]))
 
     @cached_property
     def rows(self) -> Rows:
-        return self.host_rows.packed(self.room)
+        return self._packed(self.host_rows)
+
+    def _packed(self, rows: Rows) -> Rows:
+        if not self.table.has_gaps:
+            return rows.packed(self.room)
+        return grouped_by_gaps(rows, self.table.x[self.table.kinds[0]] < 0, max(self.model.sizes), self.grouped)
 
     @cached_property
     def conditioning(self) -> Conditioning:
@@ -68,8 +81,9 @@ class Problem:
 
     @cached_property
     def is_linear(self) -> bool:
+        """Whether each row's energy is, which it is not once sites are summed out."""
         y = self.host_rows.data.y
-        return self.model._is_linear(None if y is None else y[0])
+        return not self.table.has_gaps and self.model._is_linear(None if y is None else y[0])
 
     def basis(self, theta: np.ndarray, rank: int = 200) -> Any:
         """The solver's variables near θ."""
@@ -98,11 +112,11 @@ class Problem:
     @cached_property
     def empty_cells(self) -> list[EmptyCell]:
         """The empty cells that let parameters run off, since none of those is fixed or penalised."""
-        return self.model._empty_cells(self.host_rows.data.x, self.loose)
+        return [] if self.table.has_gaps else self.model._empty_cells(self.host_rows.data.x, self.loose)
 
     @property
     def loose(self) -> np.ndarray:
-        return self.free & (self.ridge == 0)
+        return self.free & (self.ridge == 0) & (self.l1 is None or self.l1 == 0)
 
     def objective(self, estimator: Estimator) -> Objective:
         rows, contexts = self.rows, None
@@ -111,7 +125,7 @@ class Problem:
             slots = 1 << (len(first) - 1).bit_length()
             if slots <= len(y) and slots * self.model.size <= 2**24:
                 contexts = y[np.resize(first, slots)]
-                rows = self.host_rows._replace(data=self.host_rows.data._replace(context=context)).packed(self.room)
+                rows = self._packed(self.host_rows._replace(data=self.host_rows.data._replace(context=context)))
         return jax.device_put(
             Objective(Criterion(self.model, estimator, contexts), rows, self.cast(self.ridge), self.free)
         )
@@ -121,5 +135,28 @@ class Problem:
         size, m = self.model.size, objective.m
         if not isinstance(m, Criterion):  # a likelihood from up to 2^18 sampled states
             return math.inf, 2**18 * size**2 / PRODUCT_SPEEDUP
-        gradient = gradient_cost(m, self.cast(self.theta), objective.rows)
-        return gradient.total(self.room), m.hessian_work(gradient, self.room) + size**3 / 6 / PRODUCT_SPEEDUP
+        rows, total = objective.rows, np.array([0, size**3 / 6 / PRODUCT_SPEEDUP])
+        for part, span in zip(rows.parts(), rows.spans(), strict=True):
+            cost, count = gradient_cost(m, self.cast(self.theta), part), span.stop - span.start
+            count = count if self.table.has_gaps else self.room
+            total += [cost.total(count), m.hessian_work(cost, count, part.data.gaps is not None)]
+        return float(total[0]), float(total[1])
+
+
+def grouped_by_gaps(rows: Rows, missing: np.ndarray, states: int, grouped: bool) -> Rows:
+    """Host rows on the device, in a part for each number of missing cells. They are in order of that number."""
+    lacking = missing.sum(axis=1)
+    counts, parts, start = np.unique(lacking).tolist(), [], 0
+    for count, following in zip(counts, [*counts[1:], None], strict=True):
+        stop = int(np.searchsorted(lacking, count, "right"))
+        # Each part is compiled on its own, so a small one is padded to join the next.
+        if following and (not grouped or (count and (stop - start) * (states**following - states**count) < _PADDING)):
+            continue
+        part, own = jax.tree.map(itemgetter(slice(start, stop)), rows), missing[start:stop]
+        if count:
+            sites = np.argsort(~own, axis=1, kind="stable")[:, :count].astype(np.int32)
+            gaps = np.where(np.take_along_axis(own, sites, axis=1), sites, -1)
+            part = part._replace(data=part.data._replace(x=part.data.x * ~own, gaps=gaps))
+        parts.append(part.packed())
+        start = stop
+    return Rows.joined(parts)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..data.container import PathLike
+from ..data.dependence import describe_errors
 from ..errors import InputError, plural
 from ..models import Model
 from ..models.builtin import BuiltIn
 from .estimates import Estimates, Mapped, frozen
+from .path import Path
 from .using import FittedModel
 
 
@@ -27,7 +29,9 @@ class Fit(Estimates, FittedModel):
         coding: each column's labels, in the order of their states.
         model, estimator: as fitted. The estimator is None after a procedure, or if your own was not passed to `load`.
         objective: the minimised −Σ_rows Σ_components g + penalty. It is NaN for `sml`.
-        l2, fixed: the penalty's strength and whether it was held, per parameter.
+        l2, l1, fixed, left_out: per parameter, the penalties' strengths, whether it was held, and whether a lasso set
+            it to zero. One that was left out has no standard error, and `cov` takes it as known.
+        path: what a `Lasso` tried, or None.
         steps, evaluations, decrement: the solver's work, and the Newton decrement at its end.
         settings: the estimator's name, the optimizer, `tol`, `dtype` and how the table was read.
     """
@@ -36,10 +40,14 @@ class Fit(Estimates, FittedModel):
     n: int | float
     objective: float
     l2: np.ndarray
+    l1: np.ndarray
     fixed: np.ndarray
+    left_out: np.ndarray
+    path: Path | None
     steps: int
     evaluations: int
     decrement: float
+    _recipe: Any = None
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -68,10 +76,12 @@ class Fit(Estimates, FittedModel):
     def _title(self) -> tuple[str, str]:
         name = type(self.model).__name__ if type(self.model) is not Model else "Custom"
         status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
+        selected = self.left_out.any() or self.path is not None
         return (
             f"{name} model by {self.settings['estimator']}: {status}",
             f"{plural(self.n, 'row')}, {plural(len(self.coding), 'variable')}, {plural(self.model.size, 'parameter')}; "
-            f"{'penalised, with ' if self.l2.any() else ''}sandwich standard errors",
+            f"{'penalised, with ' if self.l2.any() or self.l1.any() else ''}{describe_errors(self.settings)}"
+            f"{', not accounting for selection' * bool(selected)}",
         )
 
     def to_spins(self) -> Estimates:
@@ -89,6 +99,7 @@ class Fit(Estimates, FittedModel):
         return Estimates(
             theta=convert(self.theta),
             notes=self.notes,
+            left_out=self.left_out & (convert(~self.left_out * 1.0) == 0),
             _names=self.names,
             _heading=(*self._heading, title),
             _uncertainty=Mapped(self._uncertainty, convert),

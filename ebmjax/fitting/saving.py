@@ -13,6 +13,7 @@ from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
 from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn
+from .path import ARRAYS, Path
 from .result import Fit
 from .uncertainty import Stored
 
@@ -30,6 +31,10 @@ def energies(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarr
 def save_fit(fit: Fit, path: PathLike, covariance: bool) -> None:
     model = fit.model
     arrays = {"theta": fit.theta, "l2": fit.l2, "fixed": fit.fixed, **{n: np.array(getattr(fit, n)) for n in _FLOATS}}
+    if fit.l1.any() or fit.left_out.any():
+        arrays |= {"l1": fit.l1, "left_out": fit.left_out}
+    if fit.path is not None:
+        arrays |= {f"path_{name}": getattr(fit.path, name) for name in ARRAYS}
     if covariance:
         arrays |= fit._uncertainty.matrices()
     described: dict[str, Any]
@@ -72,12 +77,16 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
         square = [arrays[name].shape for name in ("cov", "H", "J") if name in arrays]
         if arrays["theta"].shape != (model.size,) or set(square) - {(model.size, model.size)}:
             raise ValueError("its arrays do not fit its model")
+        steps = {name: arrays[f"path_{name}"] for name in ARRAYS} if "path_theta" in arrays else None
         return Fit(
             model=model,
             estimator=as_estimator(meta["settings"]["estimator"]) if meta["named_estimator"] else estimator,
             theta=arrays["theta"],
             l2=arrays["l2"],
+            l1=arrays.get("l1", np.zeros(model.size)),
             fixed=arrays["fixed"],
+            left_out=arrays.get("left_out", np.zeros(model.size, bool)),
+            path=steps and Path(criterion=meta["settings"]["select"], **steps),
             coding=coding,
             notes=tuple(meta["notes"]),
             _settings=meta["settings"],

@@ -1,7 +1,7 @@
 """`sml`: stochastic maximum likelihood with persistent Gibbs chains and averaged iterates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -60,6 +60,7 @@ class SML(Procedure):
     def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
         if options.optimizer is not None:
             raise InputError("sml has its own steps, so it takes no optimizer. Tune it with SML(chains=, rate=).")
+        problem = replace(problem, grouped=False)
         theta, first = starting_point(problem), None
         if problem.model._identifiable:
             # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.

@@ -141,7 +141,7 @@ def _descend(
         gradient, hessian = problem.work(objective)
         newton_only = hessian <= max(_CHEAP_WORK, 8 * gradient)
     finish = options.optimizer is None and (small if options.covariance is None else options.covariance)
-    tol = options.tol or _default_tol(problem, newton_only or (small and options.covariance is not False))
+    tol = options.tol or default_tol(problem, newton_only or (small and options.covariance is not False))
 
     steps = evaluations = 0
     names: list[str] = []
@@ -180,7 +180,7 @@ def _descend(
     return run("newton", newton, solution.theta, most)
 
 
-def _default_tol(problem: Problem, tight: bool) -> float:
+def default_tol(problem: Problem, tight: bool) -> float:
     tol = (1e-7 if tight else 1e-2) * math.sqrt(problem.scale.grain)
     if problem.dtype == np.float64:
         return tol

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..engine.objective import Objective
 from ..engine.precision import precision
-from ..engine.sandwich import Bread, host_meat
+from ..engine.sandwich import Bread, summed_scores
 from ..engine.solvers import Status
 from ..errors import FitWarning, InputError, printable
 from ..estimators import Estimator, neighborhoods
@@ -21,6 +21,7 @@ from .conditioning import GRAM
 from .diagnosis import Verdict, diagnose
 from .problem import Problem
 from .solving import Solution, check_covariance_size, is_affordable
+from .survey import summing, table_meat
 
 _hessian = jax.jit(Objective.hessian)
 
@@ -45,6 +46,10 @@ class Uncertainty:
     @property
     def variances(self) -> np.ndarray:
         return self.cov.diagonal()
+
+    def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
+        """What each of `count` units adds to θ̂, [P, count], given the unit of each of the table's rows."""
+        raise NotImplementedError
 
     def __getattr__(self, name: str) -> Any:
         if name in ("H", "J"):
@@ -142,7 +147,21 @@ class Sandwich(Uncertainty):
     def _meat(self) -> np.ndarray:
         check_covariance_size(self._problem.model.size)
         with precision(self._problem.dtype):
-            return host_meat(self._objective.m, self._problem.cast(self._solution.theta), self._objective.rows)
+            return table_meat(*self._scored, self._problem.table, int(self._problem.free.sum()))
+
+    @property
+    def _scored(self) -> tuple[Any, Any, Any]:
+        return self._objective.m, self._problem.cast(self._solution.theta), self._objective.rows
+
+    def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
+        problem, (m, theta, rows) = self._problem, self._scored
+        links = summing(problem.table, unit, problem.table.counts * problem.table.weights, count)
+        with precision(problem.dtype):
+            scores = summed_scores(m, theta, jax.device_get(rows), links)
+        result = np.zeros(scores.shape[::-1])
+        result[problem.free] = self._bread.inverse @ scores.T[problem.free] * np.sqrt(self._inflation)
+        result[self._withheld] = np.nan
+        return result
 
     def _free(self, matrix: np.ndarray) -> np.ndarray:
         free = self._problem.free

@@ -1,7 +1,8 @@
 """`fit_classes`: latent class analysis."""
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from ..data import read_table
 from ..data.table import build_table
-from ..errors import InputError
+from ..errors import FitWarning, InputError
+from ..fitting.survey import sample_notes
 from .counting import count_moments
 from .estimation import description, em_on, over_k, polished, state_counts, working_scope
 from .graph import Graph
@@ -30,6 +32,10 @@ def fit_classes(
     *,
     counts: Any = None,
     weights: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    lags: int | str | None = None,
+    small_sample: bool = False,
     columns: Any = None,
     ignore: Any = None,
     na: Any = None,
@@ -51,6 +57,7 @@ def fit_classes(
     """
     state_counts(k)
     reading = {"counts": counts, "weights": weights, "columns": columns, "ignore": ignore, "na": na, "levels": levels}
+    reading |= {"clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
     with working_scope(starts, seed, max_steps, progress) as display:
         table = build_table(read_table(data), most_levels=64, partial=True, **reading)
         items = dict(zip(table.coding, table.coding.sizes, strict=True))
@@ -63,10 +70,13 @@ def fit_classes(
             em = em_on(Likelihood(graph), table, display)
             start, notes = _moment_start(em, count, seed)
             known = {"graph": graph, **description(table, na, seed)}
-            random = starts * (count > 1)
-            return polished(
-                ClassFit, em, table, start, random, max_steps, [*table.notes, *notes], ordered=True, **known
-            )
+            doubts, remarks = sample_notes(table, graph.size)
+            for doubt in doubts:
+                warnings.warn(doubt, FitWarning, stacklevel=4)
+            notes = [*table.notes, *doubts, *remarks, *notes]
+            if isinstance(k, Iterable) and (table.dependence.clusters is not None or table.dependence.lags):
+                notes.append("AIC and BIC count the rows as independent, so here they favor too many classes.")
+            return polished(ClassFit, em, table, start, starts * (count > 1), max_steps, notes, ordered=True, **known)
 
         return over_k(k, fit)
 

@@ -7,12 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..data.table import Table
 from ..engine.objective import total_hessian
 from ..engine.precision import precision
 from ..engine.sandwich import Bread, host_meat
 from ..errors import FitWarning, listing, printable
 from ..fitting.diagnosis import loaded
 from ..fitting.solving import check_covariance_size
+from ..fitting.survey import table_meat
 from ..fitting.uncertainty import Uncertainty
 from .likelihoods import ChainLikelihood, Normalised
 from .polishing import EM, natural
@@ -29,8 +31,9 @@ class LatentSandwich(Uncertainty):
     Within each row of probabilities, the free parameters are the logits against the largest.
     """
 
-    def __init__(self, em: EM, theta: np.ndarray, names: Any, grain: float) -> None:
-        self._em, self._theta, self._names, self._grain = em, theta, names, grain
+    def __init__(self, em: EM, theta: np.ndarray, names: Any, table: Table) -> None:
+        grain = table.grain
+        self._em, self._theta, self._names, self._table, self._grain = em, theta, names, table, grain
         block, layout = em.block, em.likelihood.layout
         self._counts = em.counts(theta)[1]
         p, counts = theta[: len(block)], self._counts[: len(block)]
@@ -62,12 +65,14 @@ class LatentSandwich(Uncertainty):
         with precision(em.dtype):
             m, z = Normalised(em.likelihood), jax.numpy.asarray(natural(self._theta, len(em.block), em.dtype))
             hessian = -np.asarray(_hessian(m, z, em.rows), float)[free]
-            meat = hessian if self.model_based else host_meat(m, z, em.rows)[free]
+            meat = plain = hessian if self.model_based else host_meat(m, z, em.rows)[free]
+            if not self._table.dependence.independent or self._table.dependence.small_sample:
+                meat = table_meat(m, z, em.rows, self._table, int(self._free.sum()))[free]
         # Against the information that the hidden states would give if they were seen.
         complete = np.concatenate([self._counts[: len(em.block)], np.full(len(z) - len(em.block), em.n)])[self._free]
         floor = (1e-7 if em.dtype == np.float64 else 1e-4) * complete + 1e-6 * self._grain
         # On a ridge H is flat only at the very crest, but J is flat anywhere.
-        bread = Bread.of(hessian, floor, Bread.of(meat, floor).flat)
+        bread = Bread.of(hessian, floor, Bread.of(plain, floor).flat)
         return bread.inverse, meat, bread.flat
 
     @cached_property

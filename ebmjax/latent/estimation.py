@@ -69,7 +69,7 @@ def em_on(likelihood: Likelihood, table: Table, progress: Progress) -> EM:
 
 def description(table: Table, na: Any, seed: int, **more: Any) -> dict[str, Any]:
     """A result's attributes that come from its table."""
-    settings = {"na": parsed_na(na), "named": table.named, "seed": int(seed), **more}
+    settings = {"na": parsed_na(na), "named": table.named, "seed": int(seed), **table.dependence.settings(), **more}
     return {"coding": table.coding, "n": int(table.n) if table.n.is_integer() else table.n, "_settings": settings}
 
 
@@ -112,7 +112,7 @@ def polished(
     if not np.isfinite(end.value):
         raise InputError("The log-likelihood is not finite from any start. Check the counts and weights.")
     theta, unreached = _tidied(em, end.theta, table.grain, ordered)
-    errors = LatentSandwich(em, theta, kind._names_for(layout.graph, known["coding"]), table.grain)
+    errors = LatentSandwich(em, theta, kind._names_for(layout.graph, known["coding"]), table)
     agreeing = sum(run.log_likelihood > end.value - 0.01 - 1e-5 * em.n * (not run.finished) for run in report)
     remarks = [
         (_ALONE.format(len(report)), len(report) > 2 and agreeing == 1),

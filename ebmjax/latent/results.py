@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data import Coding
 from ..data.container import PathLike
+from ..data.dependence import describe_errors
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
 from ..fitting.diagnosis import UNCHECKED
@@ -123,6 +124,8 @@ class LatentFit(Estimates):
         status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
         rows = "exact moments" if math.isinf(self.n) else plural(self.n, "sequence" if self._kind == "hmm" else "row")
         lines = [f"{self._title()}: {status}", f"{rows}, {plural(self.size, 'free parameter')}"]
+        if (errors := describe_errors(self._settings)) != describe_errors({}):
+            lines[1] += f"; {errors}"
         if math.isfinite(self.log_likelihood):
             lines.append(f"Log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}")
         if self.starts:

@@ -166,6 +166,10 @@ class Model:
         """Which parameters a single penalty strength leaves out, [P]."""
         return np.zeros(self.size, bool)
 
+    def _groups(self) -> np.ndarray:
+        """A label per parameter, [P]. A lasso keeps or drops those with the same label together."""
+        return np.arange(self.size)
+
     def _check(self, y: Any) -> None:
         """Check the energy and its shortcut, once for each shape of y (one row of it)."""
         shape = None if y is None else (y.shape, y.dtype.kind)

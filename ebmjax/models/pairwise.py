@@ -78,6 +78,17 @@ class Pairwise(SiteRegression):
 
         return number(states, self._tied_fields), number(tables, self._tied_couplings)
 
+    @cached_property
+    def _edge_parameters(self) -> np.ndarray:
+        """Where each edge's table is in θ, [E, A, A], and −1 for padding."""
+        fields, tables = self._places
+        return np.where(tables >= 0, tables + fields.max() + 1, -1)
+
+    def _groups(self) -> np.ndarray:
+        groups, tables = super()._groups(), self._edge_parameters
+        groups[tables[tables >= 0]] = np.broadcast_to(tables[:, :1, :1], tables.shape)[tables >= 0]
+        return groups
+
     def _tables(self, params: Any) -> list[Any]:
         """The fields [D, S] and the edges' tables [E, A, A], in JAX or NumPy as `params` are."""
         return [

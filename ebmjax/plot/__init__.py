@@ -1,5 +1,18 @@
 """Figures. Each function returns a Matplotlib `Figure`, and writes it to `path` if that is given."""
 
 from .latent import profiles
+from .networks import heatmap, layout, network
+from .page import report
+from .studies import fit_check, intervals, selection_path, stability
 
-__all__ = ["profiles"]
+__all__ = [
+    "fit_check",
+    "heatmap",
+    "intervals",
+    "layout",
+    "network",
+    "profiles",
+    "report",
+    "selection_path",
+    "stability",
+]

@@ -4,36 +4,72 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from ..data.container import PathLike, atomic_writer, check_writable
-from ..errors import InputError
+from ..errors import InputError, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FORMATS = ("png", "pdf", "svg")
+POSITIVE, NEGATIVE, NEUTRAL = "#2166ac", "#c7372f", "#555555"
+
+_BARE: dict[str, Any] = {
+    "png": None,
+    "pdf": {"CreationDate": None},
+    "svg": dict.fromkeys(["Date", "Creator", "Format", "Type"]),
+}
+_STYLE: Any = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "font.size": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+}
 
 
 def check_path(path: PathLike) -> str:
     """The format of a figure's file, which must be writable."""
     kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in _FORMATS:
+    if kind not in _BARE:
         raise InputError(f"A figure's file must end in .png, .pdf or .svg; got {str(path)!r}.")
     check_writable(path)
     return kind
+
+
+def label(text: object, most: int = 40) -> str:
+    """Users' text, short enough to draw."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 @contextmanager
 def canvas(width: float, height: float, path: PathLike | None) -> Iterator["Figure"]:
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
     kind = path and check_path(path)
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
+    with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
-        if path is not None:
-            with atomic_writer(path) as file, warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph .* missing")
-                figure.savefig(file, format=str(kind), dpi=150)
+        for ax in figure.axes:  # ticks are made when first drawn, which may be outside this scope
+            ax.get_xticklabels(), ax.get_yticklabels()
+        for text in figure.findobj(Text):
+            text.set_parse_math(False)
+    if path is not None:
+        with atomic_writer(path) as file:
+            save(figure, file, str(kind))
+
+
+def save(figure: "Figure", file: IO[bytes], kind: str) -> None:
+    import matplotlib
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format=kind, dpi=200, metadata=_BARE[kind])

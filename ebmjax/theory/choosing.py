@@ -14,7 +14,7 @@ from ..errors import FitWarning, InputError, plural, printable
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, as_estimator
 from ..fitting import Fit, fit
-from ..fitting.estimates import Result, Text, aligned
+from ..fitting.estimates import Result, aligned, with_notes
 from ..fitting.naming import READING, model_and_table
 from ..models import Model
 from .common import criteria
@@ -119,8 +119,7 @@ class Efficiency(Result):
             "",
             printable(self.advice),
         ]
-        footer = ["", *(f"Note: {printable(note)}" for note in self.notes)] if notes else []
-        return Text("\n".join(lines + footer))
+        return with_notes(lines, self.notes if notes else ())
 
 
 def efficiency(
@@ -143,7 +142,7 @@ def efficiency(
     ('ml', 0.99)
     """
     chosen, data = criteria(estimators), read_table(data)
-    reading = {name: options.get(name) for name in READING}
+    reading = {name: options[name] for name in READING if name in options}
     built, table = model_and_table(model, options.get("model_options"), data, reading)
     trials: dict[str, Trial] = {}
     with warnings.catch_warnings(action="ignore", category=FitWarning), Progress(options.get("progress")) as display:
@@ -167,6 +166,8 @@ def efficiency(
             except InputError as error:
                 notes.append(f"Efficiencies were not computed. {error}")
             notes += [note for note in truth.notes if note.startswith("Penalised")][:1]
+            if table.has_gaps or not table.dependence.independent:
+                notes.append("The efficiencies are for complete, independent rows, which this table's are not.")
     recommended, advice = _advice(trials, reference)
     return Efficiency(
         names=built.names,

@@ -16,7 +16,7 @@ from ..engine.solvers import Scale, Status
 from ..errors import InputError, listing, plural, printable
 from ..fitting.batches import Refits, refit, stacked
 from ..fitting.conditioning import conditioning_for
-from ..fitting.estimates import Result, Text, aligned, check_level, frozen
+from ..fitting.estimates import Result, aligned, check_level, frozen, with_notes
 from ..fitting.parameters import penalty
 from ..models import Model
 from ..sampling.query import check_counts
@@ -125,8 +125,7 @@ class Simulation(Result):
             cells = ["-" if math.isnan(value) else format(value, form) for value, form in figures]
             rows.append([printable(self.labels[e]), f"{self.n[k]:,}", f"{self.failed[k, e]:,}", *cells])
         title = f"{plural(self.theta.shape[2], 'table')} of each size, and {plural(len(self.names), 'parameter')}"
-        footer = ["", *(f"Note: {printable(note)}" for note in self.notes)] if notes and self.notes else []
-        return Text("\n".join([title, "", *aligned(list(zip(*rows, strict=True))), *footer]))
+        return with_notes([title, "", *aligned(list(zip(*rows, strict=True)))], self.notes if notes else ())
 
 
 def simulate(

@@ -48,11 +48,14 @@ class Neighborhood:
 
     def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
         """R for one row: the energy, vmapped over the members. Every faster path is tested against this one."""
-        others, mask = self.members(model.sizes, x, components)
-        # The energy may be undefined on padding, and `where` alone would still leak a NaN gradient.
-        others = jnp.where(mask[..., None], others, x)
-        energies = jax.vmap(jax.vmap(lambda other: model._energy(params, other, y)))(others)
-        return Ratio.from_gaps(energies - model._energy(params, x, y), mask)
+        return listed_ratio(model, params, x, y, *self.members(model.sizes, x, components))
+
+
+def listed_ratio(model: Model, params: Any, x: Array, y: Any, others: Array, mask: Any) -> Ratio:
+    # The energy may be undefined on padding, and `where` alone would still leak a NaN gradient.
+    others = jnp.where(mask[..., None], others, x)
+    energies = jax.vmap(jax.vmap(lambda other: model._energy(params, other, y)))(others)
+    return Ratio.from_gaps(energies - model._energy(params, x, y), mask)
 
 
 def pick(table: np.ndarray, components: Any) -> Any:
@@ -83,8 +86,7 @@ class Union(Neighborhood, holds_arrays=True):
         return others[components], mask[components]
 
     def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
-        parts = [jnp.broadcast_arrays(*part.ratio(model, params, x, y)) for part in (self.first, self.second)]
-        return Ratio(*(jnp.concatenate(both)[components] for both in zip(*parts, strict=True)))
+        return Ratio.joined([part.ratio(model, params, x, y) for part in (self.first, self.second)], components)
 
 
 def site_lists(groups: Iterable[Iterable[int]], function: str) -> tuple[tuple[int, ...], ...]:

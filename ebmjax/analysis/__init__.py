@@ -1,0 +1,31 @@
+"""An analyst's questions: selection, tests, resampling, groups, the check of a fit, and its network."""
+
+from .checking import FitCheck, check_fit
+from .exports import export
+from .groups import GroupComparison, compare_groups
+from .inference import HypothesisTest, InformationCriteria, adjust, delta, information_criteria, wald
+from .network import centrality, edges, to_networkx
+from .resampling import Bootstrap, Stability, bootstrap, stability
+from .selection import Lasso
+
+__all__ = [
+    "Bootstrap",
+    "FitCheck",
+    "GroupComparison",
+    "HypothesisTest",
+    "InformationCriteria",
+    "Lasso",
+    "Stability",
+    "adjust",
+    "bootstrap",
+    "centrality",
+    "check_fit",
+    "compare_groups",
+    "delta",
+    "edges",
+    "export",
+    "information_criteria",
+    "stability",
+    "to_networkx",
+    "wald",
+]

@@ -1,0 +1,41 @@
+"""Results as files that other programs open."""
+
+from pathlib import Path
+from typing import Any
+
+from ..data.container import PathLike, atomic_writer, check_writable, write_csv
+from ..errors import InputError, printable
+from .network import to_networkx
+
+
+def export_format(path: PathLike) -> str:
+    """That of a file, which must be writable."""
+    if (kind := Path(path).suffix.lower()) not in (".csv", ".graphml"):
+        raise InputError(f"An export's file must end in .csv or .graphml; got {str(path)!r}.")
+    check_writable(path)
+    return kind
+
+
+def export(result: Any, path: PathLike) -> None:
+    """Write a result or a DataFrame to a `.csv` file, or a fit's network to a `.graphml` file.
+
+    A result's table is its `to_frame()`. Text that a spreadsheet would run as a formula gets an apostrophe first, which
+    pandas's own `to_csv` does not give it. So for an edge list, use `export(edges(fit), path)`.
+    """
+    if export_format(path) == ".graphml":
+        import networkx as nx
+
+        graph = nx.relabel_nodes(to_networkx(result), printable)  # XML cannot hold control characters
+        for attributes in (graph.graph, *graph.nodes.values()):
+            attributes.update({key: printable(text) for key, text in attributes.items() if isinstance(text, str)})
+        with atomic_writer(path) as file:
+            nx.write_graphml_xml(graph, file, named_key_ids=True)
+        return
+    frame = result if hasattr(result, "columns") or not hasattr(result, "to_frame") else result.to_frame()
+    if not hasattr(frame, "itertuples"):
+        raise InputError(f"export takes a result or a DataFrame, not a {type(result).__name__}.")
+    labelled = any(frame.index.names) or frame.index.dtype.kind != "i"
+    header = [*(name or "" for name in frame.index.names if labelled), *map(str, frame.columns)]
+    cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    keys = (key if isinstance(key, tuple) else (key,) for key in frame.index)
+    write_csv(path, header, ([*key * labelled, *row] for key, row in zip(keys, cells, strict=True)))

@@ -1,0 +1,262 @@
+"""Questions that a fit's covariance answers: Wald tests, the delta method and information criteria."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..engine.precision import precision, working_dtype
+from ..errors import InputError, listing, unknown
+from ..estimators import transfers
+from ..fitting import Estimates, Fit
+from ..fitting.parameters import places
+from ..fitting.uncertainty import Stored
+from ..models.calling import call_detached
+
+_CAVEATS = ("Few ", "The lasso kept", "Penalised", "The rows look serially", "This estimator is inconsistent")
+
+
+class HypothesisTest(NamedTuple):
+    """A `statistic`, its χ² degrees of freedom (0 in a permutation test), its p-value, and notes that bear on it."""
+
+    statistic: float
+    df: int
+    p: float
+    notes: tuple[str, ...] = ()
+
+
+def caveats(fit: Estimates) -> tuple[str, ...]:
+    """The notes that limit what the errors mean."""
+    return tuple(note for note in fit.notes if note.startswith(_CAVEATS))
+
+
+def _check(fit: Any, function: str) -> None:
+    if not isinstance(fit, Estimates):
+        raise InputError(f"{function} takes a result that has estimates and a covariance, not a {type(fit).__name__}.")
+
+
+def quadratic_test(value: np.ndarray, cov: np.ndarray) -> tuple[float, float]:
+    """valueᵀ·cov⁻¹·value and its χ² p-value, or NaN unless `cov` has full rank."""
+    from scipy.special import chdtrc
+
+    if not (len(value) and np.isfinite(cov).all() and (cov.diagonal() > 0).all()):
+        return math.nan, math.nan
+    spread = np.sqrt(cov.diagonal())
+    variances, axes = np.linalg.eigh(cov / spread / spread[:, None])
+    if variances[0] < 1e-10 * variances[-1]:
+        return math.nan, math.nan
+    statistic = float(((value / spread) @ axes) ** 2 @ (1 / variances))
+    return statistic, float(chdtrc(len(value), statistic))
+
+
+def _propagated(fit: Estimates, slopes: np.ndarray) -> np.ndarray:
+    """slopes·cov·slopesᵀ, with NaN for the rows that involve a parameter without a standard error."""
+    used = np.flatnonzero(slopes.any(axis=0))
+    slopes, cov = slopes[:, used], fit.cov[np.ix_(used, used)]
+    result, unknown_ = slopes @ np.nan_to_num(cov) @ slopes.T, slopes[:, np.isnan(cov.diagonal())].any(axis=1)
+    result[unknown_] = result[:, unknown_] = np.nan
+    return result
+
+
+def _span(fit: Estimates, name: Any) -> range:
+    if name in fit.names:
+        return range(i := fit.names.index(name), i + 1)
+    if not isinstance(fit, Fit):
+        raise unknown("parameter", name, fit.names)
+    return range(len(fit.theta))[places(fit.model, name, "the hypothesis")]
+
+
+def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
+    size, items = len(fit.theta), [hypothesis] if isinstance(hypothesis, str | Mapping) else hypothesis
+    try:
+        if not all(isinstance(item, str | Mapping) for item in items):
+            matrix = np.atleast_2d(np.asarray(hypothesis, float))
+        else:
+            rows = []
+            for item in items:
+                for terms in [{fit.names[i]: 1} for i in _span(fit, item)] if isinstance(item, str) else [item]:
+                    rows.append(np.zeros(size))
+                    for name, coefficient in terms.items():
+                        rows[-1][_span(fit, name)] += coefficient
+            matrix = np.array(rows)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        matrix = np.zeros(0)
+    if matrix.ndim != 2 or matrix.shape[1] != size or not np.isfinite(matrix).all() or not matrix.any(axis=1).all():
+        raise InputError(
+            "A hypothesis is parameters' names, mappings such as {'a:b': 1, 'a:c': -1}, or a matrix with "
+            f"{size} columns and no row of zeros."
+        )
+    return matrix
+
+
+def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
+    """Test that R·θ = `value`, by (Rθ̂ − value)ᵀ(R·cov·Rᵀ)⁻¹(Rθ̂ − value), which is χ² on the rank of R.
+
+    `hypothesis` gives the rows of R: a parameter's name, a whole leaf's such as `couplings`, a mapping from names to
+    coefficients, a list of any of those, or the matrix itself. For a nonlinear hypothesis, test the result of `delta`.
+
+    >>> import ebmjax as ebm
+    >>> fit = ebm.fit("ising", ebm.rochdale(), counts="count")
+    >>> ebm.wald(fit, "couplings").df, round(ebm.wald(fit, {"EconActive:Child": 1, "EconActive:Asian": -1}).p, 2)
+    (28, 0.14)
+    """
+    _check(fit, "wald")
+    matrix = contrast_matrix(fit, hypothesis)
+    if (
+        np.size(value) not in (1, len(matrix))
+        or np.asarray(value).dtype.kind not in "iuf"
+        or not np.isfinite(value).all()
+    ):
+        raise InputError(f"value must be one finite number, or one for each of the {len(matrix)} restrictions.")
+    if (lacking := np.flatnonzero(matrix.any(axis=0) & np.isnan(fit.se))).size:
+        raise InputError(
+            f"{listing(fit.names[i] for i in lacking)} cannot be tested, having no standard error. See the fit's notes."
+        )
+    from scipy.linalg import qr
+
+    gap, lengths = matrix @ fit.theta - np.ravel(value), np.linalg.norm(matrix, axis=1)
+    triangle, order = qr(matrix.T / lengths, mode="r", pivoting=True)
+    own = order[: np.sum(abs(triangle.diagonal()) > 1e-9)]
+    if len(own) < len(matrix) and not np.allclose(matrix @ np.linalg.lstsq(matrix[own], gap[own])[0], gap, atol=1e-8):
+        raise InputError("The restrictions contradict each other. Check value.")
+    statistic, p = quadratic_test(gap[own], _propagated(fit, matrix[own]))
+    if math.isnan(p):
+        raise InputError(
+            f"These {len(own)} restrictions have a singular covariance: they involve fixed parameters alone, or "
+            "outnumber the clusters or the distinct rows. Test fewer at once."
+        )
+    return HypothesisTest(statistic, len(own), p, caveats(fit))
+
+
+def flat_statistic(fit: Estimates, function: Any, by_name: bool) -> tuple[list[str], Callable[[Any], Any]]:
+    """The names of a function's outputs, and the function from θ to them as a vector."""
+    if not callable(function):
+        raise InputError(f"The statistic must be a function of the parameters, not {function!r}.")
+
+    def call(theta: Any) -> Any:
+        named = by_name or not isinstance(fit, Fit)
+        result = function(_ByName(fit, theta) if named else fit.model.unflatten(theta))  # type: ignore[attr-defined]
+        return dict(result.items()) if hasattr(result, "iloc") and result.ndim == 1 else result
+
+    with precision(working_dtype(None)):
+        example = call(np.array(fit.theta))
+    leaves = example if isinstance(example, Mapping) else {"value": example}
+    names = []
+    for key, leaf in leaves.items():
+        try:
+            shape = np.asarray(leaf, float).shape
+        except (TypeError, ValueError):
+            raise InputError("The function must return a number, an array, or a mapping from names to those.") from None
+        names += [f"{key}[{','.join(map(str, index))}]" if index else str(key) for index in np.ndindex(shape)]
+
+    def flat(theta: Any) -> Any:
+        result, xp = call(theta), theta.__array_namespace__()
+        parts = [result[key] for key in leaves] if isinstance(example, Mapping) else [result]
+        return xp.concatenate([xp.ravel(xp.asarray(part, dtype=theta.dtype)) for part in parts])
+
+    return names, flat
+
+
+class _ByName(Mapping[str, Any]):
+    def __init__(self, fit: Estimates, theta: Any) -> None:
+        self._fit, self._theta = fit, theta
+
+    def __getitem__(self, name: str) -> Any:
+        span = _span(self._fit, name)
+        return self._theta[span.start] if len(span) == 1 else self._theta[span.start : span.stop]
+
+    def __iter__(self) -> Any:
+        return iter(self._fit.names)
+
+    def __len__(self) -> int:
+        return len(self._theta)
+
+
+def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = False) -> Estimates:
+    """A JAX function of the parameters, with the covariance G·cov·Gᵀ from its Jacobian G.
+
+    The function takes the model's pytree, or with `by_name` a mapping from each parameter's name. A latent model's
+    always takes the mapping. It returns a number, an array, or a mapping from names to those.
+
+    >>> import ebmjax as ebm, jax.numpy as jnp
+    >>> fit = ebm.fit("ising", {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}, counts=[40, 10, 10, 40])
+    >>> ratio = ebm.delta(fit, lambda p: {"odds ratio": jnp.exp(p["a:b"])}, by_name=True)
+    >>> ratio.names, ratio.theta.round(3).tolist(), ratio.se.round(3).tolist()
+    (('odds ratio',), [16.0], [8.0])
+    """
+    _check(fit, "delta")
+    names, flat = flat_statistic(fit, function, by_name)
+    with precision(working_dtype(None)):
+        theta = jnp.asarray(fit.theta)
+        try:
+            value, slopes = (np.asarray(call_detached(f, theta), float) for f in (flat, jax.jacrev(flat)))
+        except jax.errors.JAXTypeError:
+            raise InputError(
+                "delta differentiates the function, so write it with jax.numpy. Or use bootstrap."
+            ) from None
+    cov, notes = _propagated(fit, slopes), list(caveats(fit))
+    # A zero variance here means a flat or constant function, for which a linear approximation says nothing.
+    if (blind := ~(cov.diagonal() > 0) | ~np.isfinite(value)).any():
+        cov[blind] = cov[:, blind] = np.nan
+        notes.append(
+            f"No standard error for {listing(np.array(names)[blind])}: it depends on parameters that have none, or its "
+            "gradient is zero or not finite. A bootstrap may serve."
+        )
+    heading = ("By the delta method", *fit._heading[:2])
+    return Estimates(
+        theta=value, notes=tuple(notes), _names=tuple(names), _heading=heading, _uncertainty=Stored({"cov": cov})
+    )
+
+
+def adjust(p: Any, method: str = "holm") -> np.ndarray:
+    """p-values corrected for their number: `holm` for the chance of any false finding, or `fdr` (Benjamini–Hochberg).
+
+    A NaN stays NaN, and counts as a test that found nothing.
+
+    >>> adjust([0.01, 0.04, 0.03]).round(2).tolist(), adjust([0.01, 0.04, 0.03], "fdr").round(2).tolist()
+    ([0.03, 0.06, 0.06], [0.03, 0.04, 0.04])
+    """
+    if method not in ("holm", "fdr"):
+        raise unknown("correction", method, ["holm", "fdr"])
+    p = np.asarray(p, float)
+    if p.ndim != 1 or np.any((p < 0) | (p > 1)):
+        raise InputError("p must be a list of p-values, from 0 to 1.")
+    order = np.argsort(p)
+    ranked, rank, result = np.nan_to_num(p[order], nan=1), np.arange(len(p)), np.empty(len(p))
+    if method == "holm":
+        result[order] = np.maximum.accumulate(ranked * (len(p) - rank))
+    else:
+        result[order] = np.minimum.accumulate((ranked * len(p) / (rank + 1))[::-1])[::-1]
+    return np.where(np.isnan(p), np.nan, result.clip(max=1))
+
+
+class InformationCriteria(NamedTuple):
+    """The summed log composite likelihood ℓ, the effective number of parameters, and two criteria to minimise."""
+
+    log_likelihood: float
+    df: float
+    aic: float
+    bic: float
+
+
+def information_criteria(fit: Fit) -> InformationCriteria:
+    """−2ℓ + 2·df (Varin and Vidoni) and −2ℓ + log(n)·df (Gao and Song), with df = tr(−H⁻¹J).
+
+    They compare models that were fitted to the same rows by the same estimator, whose transfer must be the logarithm.
+    Under `pl` an edge is in two conditionals, so it counts about twice.
+    """
+    if not isinstance(fit, Fit) or fit.estimator is None or getattr(fit.estimator, "transfer", None) != transfers.LOG:
+        raise InputError("Information criteria need a fit by a composite likelihood: pl, ml, composite or contrastive.")
+    if not fit.converged:
+        raise InputError(f"This fit ended as {fit.status}, so it has no information criteria. See its notes.")
+    groups = fit.model._groups()
+    norms = np.sqrt(np.bincount(groups, (fit.theta * (fit.l1 > 0)) ** 2))[groups]
+    penalty = fit.l2 @ fit.theta**2 + fit.l1 @ (fit.theta**2 / np.where(norms > 0, norms, 1))
+    value = float(penalty - fit.objective)
+    df = float(-np.vdot(fit.H, fit.cov) * fit.n * fit.estimator.neighborhood.count(fit.model.sizes))
+    return InformationCriteria(value, df, 2 * df - 2 * value, math.log(fit.n) * df - 2 * value)

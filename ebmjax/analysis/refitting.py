@@ -1,0 +1,106 @@
+"""A fit repeated under other counts for its rows: the work behind bootstraps and permutations."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..engine.parallel import in_parallel, one_blas_thread
+from ..engine.precision import precision
+from ..engine.progress import Progress
+from ..engine.solvers import Status
+from ..errors import InputError
+from ..fitting import Fit
+from ..fitting.batches import reweighted_fits
+from ..fitting.estimates import Mapped
+from ..fitting.estimation import Plain
+from ..fitting.nodewise import Nodewise
+from ..fitting.recipe import Recipe
+from ..fitting.sparse import Penalised
+from ..fitting.uncertainty import Sandwich
+from .resamples import merged_weights
+
+_BATCH_WORK = 2e9
+_MOST_STORED = 2**28
+
+
+def refits(fit: Fit, counts: Iterable[np.ndarray], total: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
+    """θ̂ [total, P] for each vector of counts, NaN unless it converged; and the name of each one's status."""
+    recipe = fit._recipe
+    if total * fit.model.size > _MOST_STORED:
+        raise InputError(f"{total:,} refits of {fit.model.size:,} parameters would hold over 2^28 numbers. Use fewer.")
+    thetas, codes, done = np.zeros((total, fit.model.size)), np.zeros(total, int), 0
+    with precision(recipe.problem.dtype), one_blas_thread():
+        direct = isinstance(recipe.method, Plain | Nodewise) and not recipe.options.stochastic
+        quick = direct and fit.converged and _sandwich(fit)._affordable
+        for theta, code in (_batched if quick else _one_by_one)(fit, iter(counts)):
+            thetas[done : done + len(code)], codes[done : done + len(code)] = theta, code
+            done += len(code)
+            progress.update(f"refitted {done:,} of {total:,}")
+    thetas[codes != Status.CONVERGED] = np.nan
+    return thetas, np.array([status.name.lower() for status in Status])[codes]
+
+
+def failures(statuses: np.ndarray) -> str:
+    """`31 unbounded, 2 singular`."""
+    tally = Counter(status for status in statuses.ravel().tolist() if status != "converged")
+    return ", ".join(f"{count:,} {status}" for status, count in tally.most_common())
+
+
+def _sandwich(fit: Fit) -> Sandwich:
+    errors: Any = fit._uncertainty
+    return getattr(errors, "_source", errors)
+
+
+def _serial(recipe: Recipe) -> bool:
+    y = recipe.problem.host_rows.data.y
+    return recipe.problem.model._uses_lapack(None if y is None else y[0])
+
+
+def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """On the device, from the whole table's optimum and Hessian."""
+    errors = _sandwich(fit)
+    problem, objective = errors._problem, errors._objective
+    objective = replace(objective, rows=objective.rows.trimmed())
+    inverse = np.zeros((problem.model.size,) * 2, problem.dtype)
+    inverse[np.ix_(problem.free, problem.free)] = errors._bread.inverse
+    fixed = jax.device_put((problem.cast(errors._solution.theta), inverse, problem.scale))
+    size = int(np.clip(_BATCH_WORK / (10 * problem.work(errors._objective)[1]), 1, 32))
+
+    def batches() -> Iterator[np.ndarray]:
+        while batch := [merged_weights(problem.table, own) for own in islice(counts, size)]:
+            yield np.array(batch)
+
+    def run(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        padded = objective.rows.laid_out(weights[np.arange(size) % len(weights)])
+        theta, code = (a[: len(weights)] for a in jax.device_get(reweighted_fits(objective, padded, *fixed)))
+        if isinstance(fit._uncertainty, Mapped):
+            theta = fit._uncertainty._function(theta.T).T
+        return np.where(fit.fixed, fit.theta, theta), code
+
+    return in_parallel(run, batches(), serial=_serial(fit._recipe))
+
+
+def _one_by_one(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The whole procedure on each table, its selection included."""
+    recipe = fit._recipe
+    problem, table = recipe.problem, recipe.problem.table
+    if fit.converged and not isinstance(recipe.method, Penalised):
+        problem = replace(problem, theta=np.array(fit.theta), given=np.ones_like(problem.given))
+    if table.dependence.clusters is None and table.dependence.lags is None and (table.counts == 1).all():
+        # A row's copies then stay in one fold. In several, they would make cross-validation overfit.
+        table = replace(table, dependence=replace(table.dependence, clusters=np.arange(len(table.x))))
+
+    def run(numbered: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        options = replace(recipe.options, seed=(recipe.options.seed + numbered[0] + 1) % 2**31)
+        try:
+            theta, status = recipe.method._point(replace(problem, table=table.recounted(numbered[1])), options)
+        except InputError:  # such as a criterion that is not finite on these rows
+            theta, status = fit.theta, Status.STALLED
+        return theta[None], np.array([status])
+
+    return in_parallel(run, enumerate(counts), serial=_serial(recipe))

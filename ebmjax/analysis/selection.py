@@ -1,0 +1,246 @@
+"""`Lasso`: a path of penalties, and the choice among them by EBIC or cross-validation."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..engine.objective import Objective, total
+from ..engine.progress import Progress
+from ..errors import InputError, unknown
+from ..estimators.estimator import NAMED
+from ..fitting.nodewise import uses
+from ..fitting.parameters import penalty
+from ..fitting.path import Path
+from ..fitting.problem import Problem
+from ..fitting.solving import Options, default_tol, starting_point
+from ..fitting.sparse import Penalised, Sparse
+from ..models.builtin import is_regression
+from .resamples import fold_weights
+
+_CRITERIA = {"ebic": "EBIC", "cv": "cross-validation", "cv-1se": "cross-validation's one-standard-error rule"}
+_STEPS = 500  # at one penalty
+_PATIENCE = 10  # penalties past the least held-out deviance
+_MOST_STORED = 2**27
+
+_total = jax.jit(total)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lasso(Penalised):
+    """Select a sparse model along a warm-started lasso path. `fit` takes it in place of an estimator.
+
+    The path falls from the least penalty that selects nothing to 1e-4 of it, or 0.01 where rows are fewer than
+    candidates. Dense pairwise models penalise each term on its standardised scale. `fit`'s `l1`, if given, says which
+    parameters are candidates and how much each is penalised beside the others.
+
+    Args:
+        estimator: any estimator, for a joint fit; or `nodewise`, where each site chooses its own penalty.
+        select: `ebic`; `cv`, for the least held-out deviance; `cv-1se`, for the sparsest fit within a standard error of
+            that; or None, to take `l1` as it is.
+        rule: for `nodewise`, whether an edge needs both its sites' slopes to be non-zero (`and`), or either (`or`).
+        refit: fit the chosen graph again without the lasso, which undoes its shrinkage.
+        gamma: EBIC's γ. At 0 it is BIC.
+        folds: for cross-validation. They keep clusters whole, and with `lags` they are contiguous.
+        penalties: the most that are tried.
+
+    `Lasso("nodewise")` is R's IsingFit with its defaults.
+
+    >>> import ebmjax as ebm
+    >>> result = ebm.fit("ising", ebm.rochdale(), ebm.Lasso("nodewise"), counts="count")
+    >>> int(result.left_out.sum())
+    16
+    """
+
+    select: str | None = "ebic"
+    gamma: float = 0.25
+    folds: int = 10
+    penalties: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.select is not None and self.select not in _CRITERIA:
+            raise unknown("way to select called", self.select, _CRITERIA)
+        if not (isinstance(self.gamma, int | float | np.number) and 0 <= self.gamma < math.inf):
+            raise InputError(f"gamma must be a number, at least 0, such as 0.25; got {self.gamma!r}.")
+        for name in ("folds", "penalties"):
+            if not isinstance(value := getattr(self, name), int | np.integer) or not 2 <= value <= 1000:
+                raise InputError(f"{name} must be a whole number from 2 to 1,000; got {value!r}.")
+
+    def _settings(self) -> dict[str, Any]:
+        own = {"gamma": float(self.gamma)} if self.select == "ebic" else {"folds": int(self.folds)}
+        return {**super()._settings(), "select": self.select, **(own if self.select else {})}
+
+    def _notes(self, problem: Problem) -> list[str]:
+        if self.select is None:
+            return []
+        design, each = problem.table.dependence, "Each site's" if self._estimator is None else "The"
+        detail = (
+            f"γ = {self.gamma:g}"
+            if self.select == "ebic"
+            else f"{self.folds}{' contiguous' * (design.lags is not None)} folds"
+        )
+        note = f"{each} penalty was chosen by {_CRITERIA[self.select]} ({detail})."
+        if self.select == "ebic" and (design.clusters is not None or design.lags):
+            note += " EBIC counts the rows as independent, so here it keeps too much. Use --select cv-1se."
+        return [note]
+
+    def _prepared(self, problem: Problem) -> Problem:
+        if self.select is None and problem.l1 is None:
+            raise InputError("Without select, a lasso needs its strength: give --l1 X (l1=).")
+        if self.select is not None and not problem.model._identifiable:
+            raise InputError("A path starts with all weights at zero, which hidden units never leave. Give l1 instead.")
+        if self.select is not None and problem.model.size * self.penalties > _MOST_STORED:
+            raise InputError(
+                f"The path would hold over 2^27 numbers. Lower penalties from {self.penalties}, or give l1."
+            )
+        if problem.l1 is None:
+            problem = replace(problem, l1=penalty(problem.model, 1, "l1") * problem.free)
+        if not np.any(problem.l1):
+            raise InputError("There is nothing to select: the model has no free parameters but its fields.")
+        return problem
+
+    def _choose(self, sparse: Sparse, options: Options, progress: Progress) -> tuple[np.ndarray, np.ndarray, Any]:
+        if self.select is None:
+            return super()._choose(sparse, options, progress)
+        walker = _Walker(sparse, sparse.objective)
+        strength, largest = _largest(sparse, walker.state.gradient)
+        few = sparse.problem.table.n < np.bincount(sparse.block, sparse.penalised).max() * (
+            1 if sparse.nodewise else 2 / len(sparse.problem.model.sizes)
+        )
+        fractions = np.geomspace(1, 0.01 if few else 1e-4, self.penalties)
+        judge = (
+            _EBIC(sparse, self.gamma) if self.select == "ebic" else _CrossValidation(sparse, self.folds, options.seed)
+        )
+        null, running, thetas = walker.state.loss.astype(float), np.ones(sparse.blocks, bool), []
+        scores: list[np.ndarray] = []
+        for step, fraction in enumerate(fractions):
+            progress.update(f"lasso path, penalty {step + 1} of at most {len(fractions)}")
+            before = walker.state.loss
+            state = walker.advance(strength * fraction, running, judge.care(np.array(scores))) if step else walker.state
+            thetas.append(state.theta.astype(float))
+            solved = running & (~state.running | (step == 0))
+            scores.append(np.where(solved, judge.score(state, strength * fraction, running), np.nan))
+            # As in glmnet, a path ends once the fit no longer improves, or has explained nearly everything.
+            spent = (before - state.loss < np.minimum(1e-5 * abs(null), 0.05)) | (abs(state.loss) < 1e-3 * abs(null))
+            running = solved & ~((step >= 4) & (spent | judge.hopeless(np.array(scores))))
+            if not running.any():
+                break
+        chosen = np.nan_to_num(scores, nan=np.inf).argmin(axis=0)
+        if self.select == "cv-1se" and isinstance(judge, _CrossValidation):
+            chosen = judge.within_one_error(np.array(scores), chosen)
+        counted = sparse.penalised / sparse.group_size
+        sizes = [np.bincount(sparse.block, counted * (sparse.of_groups(abs(t)) > 0), sparse.blocks) for t in thetas]
+        path = Path(
+            criterion=self.select,
+            fractions=fractions[: len(thetas)],
+            largest=largest,
+            scores=np.array(scores),
+            sizes=np.rint(sizes).astype(int),
+            chosen=chosen,
+            theta=np.array([sparse.joined(theta, self.rule) for theta in thetas]),
+        )
+        own = chosen[sparse.block]
+        # At the first step a term is on the verge of entering, and rounding must not let it in.
+        return strength * np.where(own, fractions[own], 1.01), np.array(thetas)[own, np.arange(len(own))], path
+
+
+def _largest(sparse: Sparse, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least strengths [P] at which nothing is selected, and the multiple [B] of their scales that they are."""
+    scale = sparse.l1 * np.sqrt(sparse.group_size * (sparse.curvature if is_regression(sparse.problem.model) else 1))
+    largest = np.zeros(sparse.blocks)
+    pull = np.sqrt(sparse.of_groups(gradient.astype(float) ** 2))
+    np.maximum.at(largest, sparse.block, np.where(scale > 0, pull, 0) / np.where(scale > 0, scale, 1))
+    return scale * largest.clip(1e-6)[sparse.block], largest
+
+
+class _Walker:
+    """One table's fits along a path, beginning with the one in which nothing is selected."""
+
+    def __init__(self, sparse: Sparse, objective: Objective) -> None:
+        self.sparse, self.objective, self.tol = sparse, objective, default_tol(sparse.problem, False)
+        self.least = default_tol(sparse.problem, True)
+        theta, strength = starting_point(sparse.problem) * ~sparse.penalised, 1e30 * sparse.penalised
+        self.state = sparse.descend(objective, strength, theta, None, True, self.least, _STEPS)
+        self.before = self.state.theta
+
+    def advance(self, strength: np.ndarray, running: np.ndarray, care: Any = 1) -> Any:
+        """Start on the line through the last two fits, but cross no zero. `care` divides the tolerance."""
+        now, tol = self.state.theta, np.maximum(self.tol / care, self.least) * np.ones(len(running))
+        guess = now + 0.9 * (now - self.before) * running[self.sparse.block]
+        guess = np.where(self.sparse.penalised & (guess * now <= 0), 0, guess)
+        self.before, self.state = (
+            now,
+            self.sparse.descend(self.objective, strength, guess, self.state, running, tol, _STEPS),
+        )
+        return self.state
+
+
+def _scorer(sparse: Sparse) -> Objective:
+    """Other criteria have arbitrary scales, so fits are scored by the likelihood or else by the pseudolikelihood."""
+    own = sparse.estimator._is_likelihood or sparse.estimator is NAMED["pl"]
+    return sparse.objective if own else sparse.criterion(NAMED["pl"])
+
+
+class _EBIC:
+    """−2ℓ + k·log n + 2γk·log(candidates). A joint pseudolikelihood's is the sum of its sites'."""
+
+    def __init__(self, sparse: Sparse, gamma: float) -> None:
+        self.sparse, self.scorer, table = sparse, _scorer(sparse), sparse.problem.table
+        once = sparse.nodewise or sparse.estimator._is_likelihood
+        site, source = (sparse.block, np.arange(len(sparse.block))) if once else uses(sparse.problem)
+        share = (sparse.penalised / sparse.group_size)[source]
+        cost = math.log(max(table.effective_n, 2)) + 2 * gamma * share * np.log(np.bincount(site, share).clip(1))[site]
+        self.cost = np.bincount(source, cost) * sparse.penalised
+        self.worth = table.effective_n / table.n
+
+    def score(self, state: Any, strength: np.ndarray, running: np.ndarray) -> np.ndarray:
+        sparse, scorer = self.sparse, self.scorer
+        loss = state.loss if scorer is sparse.objective else -np.asarray(_total(scorer.m, state.theta, scorer.rows))
+        self.paid = np.bincount(sparse.block, self.cost * (sparse.of_groups(abs(state.theta)) > 0), sparse.blocks)
+        return 2 * self.worth * loss + self.paid
+
+    def care(self, scores: np.ndarray) -> Any:
+        """One stray term would cost a fit its place, so those near the best are solved far more exactly."""
+        return np.where(scores[-1] < np.fmin.reduce(scores) + 3 * self.cost.max(), 50, 0.2)
+
+    def hopeless(self, scores: np.ndarray) -> np.ndarray:
+        """Where even a perfect fit of this size could not win."""
+        return self.paid > np.fmin.reduce(scores)
+
+
+class _CrossValidation:
+    def __init__(self, sparse: Sparse, folds: int, seed: int) -> None:
+        held = fold_weights(sparse.problem.table, folds, np.random.default_rng(seed))
+        scorer, rows, whole = _scorer(sparse), sparse.objective.rows, held.sum(axis=0)
+        self.m, self.shares = scorer.m, held.sum(axis=1) / whole.sum()
+        self.tests = [jax.device_put(scorer.rows.reweighted(scorer.rows.laid_out(own))) for own in held]
+        # Each training set is weighted up to the whole table's size, so that a penalty means the same.
+        training = [
+            rows.laid_out((whole - own).clip(0) / (1 - share)) for own, share in zip(held, self.shares, strict=True)
+        ]
+        self.walkers = [
+            _Walker(sparse, replace(sparse.objective, rows=jax.device_put(rows.reweighted(w)))) for w in training
+        ]
+        self.deviances: list[np.ndarray] = []
+
+    def score(self, state: Any, strength: np.ndarray, running: np.ndarray) -> np.ndarray:
+        thetas = [walker.advance(strength, running).theta for walker in self.walkers]
+        self.deviances.append(
+            -2 * np.array([_total(self.m, *both) for both in zip(thetas, self.tests, strict=True)], float)
+        )
+        return self.deviances[-1].sum(axis=0)
+
+    def care(self, scores: np.ndarray) -> Any:
+        return 1
+
+    def hopeless(self, scores: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(scores, nan=np.inf).argmin(axis=0) < len(scores) - _PATIENCE
+
+    def within_one_error(self, scores: np.ndarray, best: np.ndarray) -> np.ndarray:
+        blocks = np.arange(len(best))
+        estimates = np.array(self.deviances)[best, :, blocks] / self.shares  # each fold's, of the whole deviance
+        error = np.sqrt((estimates - scores[best, blocks, None]) ** 2 @ self.shares / (len(self.shares) - 1))
+        return np.argmax(scores <= scores[best, blocks] + error, axis=0)

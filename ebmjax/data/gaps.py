@@ -1,0 +1,93 @@
+"""Which rows with missing cells are used, and what is said of the others."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, listing, plural, unknown
+from .columns import Column
+
+# A row's missing cells are summed over this many joint states by default, and at most.
+DEFAULT_COMPLETIONS, MOST_COMPLETIONS = 2**8, 2**16
+
+
+def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
+    """The live rows that have some cell filled."""
+    if not (keep := live & filled).any():
+        raise InputError("Every cell is missing, so there is nothing to fit.")
+    if keep.sum() < live.sum():
+        notes.append(f"Left out {plural(count[live & ~keep].sum(), 'row')} in which every cell is missing.")
+    return keep
+
+
+def _cap(missing: Any, max_missing: Any, states: int, sites: int) -> int:
+    """The most cells that a row may lack."""
+    if missing not in ("drop", "marginalize"):
+        raise unknown("way to treat missing cells called", missing, ["drop", "marginalize"])
+    default, most = (int(math.log(total, max(states, 2)) + 1e-9) for total in (DEFAULT_COMPLETIONS, MOST_COMPLETIONS))
+    if max_missing is None:
+        return 0 if missing == "drop" else min(max(default, 1), sites - 1)
+    if missing == "drop":
+        raise InputError('max_missing applies only with --missing marginalize (missing="marginalize").')
+    if not isinstance(max_missing, int | np.integer) or not 0 <= min(max_missing, sites - 1) <= most:
+        raise InputError(
+            f"max_missing must be a whole number from 0 to {most} for columns of {states} levels, since a row's "
+            f"missing cells may have at most 2^16 joint states; got {max_missing!r}."
+        )
+    return min(int(max_missing), sites - 1)
+
+
+def usable_rows(
+    chosen: Sequence[Column],
+    states: int,
+    y: np.ndarray | None,
+    live: np.ndarray,
+    count: np.ndarray,
+    missing: Any,
+    max_missing: Any,
+    notes: list[str],
+) -> np.ndarray:
+    """The live rows that have their y and lack few enough cells. `states` is the most that a column has."""
+    cap = _cap(missing, max_missing, states, len(chosen))
+    gaps = {repr(column.name): column.codes < 0 for column in chosen if column.codes.min() < 0}
+    lacking = sum(gaps.values(), np.zeros(len(live), np.int32))
+    has_y = live
+    if y is not None:
+        gaps["y"] = np.isnan(y.reshape(len(y), -1)).any(axis=1)
+        has_y = live & ~gaps["y"]
+    keep = has_y & (lacking <= cap)
+    if missing != "drop" and (partial := count[keep & (lacking > 0)].sum()):
+        notes.append(f"Missing cells were summed out in {plural(partial, 'row')}.")
+    if keep.sum() == live.sum():
+        return keep
+    tally = sorted(((count[gap & live].sum(), name) for name, gap in gaps.items()), key=lambda pair: -pair[0])
+    worst = listing((f"{name} ({n:,.10g})" for n, name in tally if n), 3)
+    remedy = ""
+    if np.any(has_y & ~keep & (lacking < len(chosen))):
+        remedy = " To use partial rows, give " + (
+            '--missing marginalize (missing="marginalize").' if missing == "drop" else "a higher --max-missing."
+        )
+    if keep.sum() < 2:
+        raise InputError(
+            f"{'Only one row is' if keep.any() else 'No row is'} complete{' enough' * bool(cap)}. Most cells are "
+            f"missing in {worst}; leave such columns out with --ignore (ignore=).{remedy}"
+        )
+    cause = f"more than {plural(cap, 'missing cell')}{', or no y' * (y is not None)}" if cap else "missing cells"
+    notes.append(
+        f"Used {count[keep].sum():,.10g} of {plural(count[live].sum(), 'row')}, and dropped "
+        f"{count[live & ~keep].sum():,.10g} with {cause}: {worst}.{remedy}"
+    )
+    return keep
+
+
+def filled(x: np.ndarray) -> np.ndarray:
+    """With each missing cell given another row's state. This serves starts and scales, never an estimate."""
+    if x.min() >= 0:
+        return x
+    x, rng = x.copy(), np.random.default_rng(0)
+    for column in x.T:
+        seen = column[column >= 0]
+        column[column < 0] = rng.choice(seen, len(column) - len(seen)) if seen.size else 0
+    return x

@@ -1,0 +1,60 @@
+"""The ratio for a row with missing sites, which are summed out of its numerator and its denominator."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..models import Model
+from ..sampling.enumeration import all_states
+from .log_ratio import Ratio
+from .neighborhoods.base import Neighborhood, Union, listed_ratio, pick
+from .neighborhoods.single import SiteChanges
+
+
+class Marginal(Model):
+    """The model of one row's observed sites: −log Σ exp(−E) over the sites `gaps` [K], which is padded with −1.
+
+    It holds traced arrays, so it lives within one evaluation of that row.
+    """
+
+    def __init__(self, model: Model, gaps: Array, dtype: Any) -> None:
+        self.model, self.sizes, self.site_energies = model, model.sizes, model.site_energies
+        states, place = all_states([max(self.sizes)] * len(gaps)), jax.nn.one_hot(gaps, len(self.sizes), dtype=dtype)
+        self.missing = place.any(axis=0)
+        self._real = jnp.all(states < jnp.where(gaps < 0, 1, jnp.asarray(self.sizes)[gaps]), axis=1)
+        self._completions = states.astype(dtype) @ place * self._real[:, None]
+
+    def _completed(self, params: Any, x: Array, y: Any) -> tuple[Array, Array]:
+        rows = jnp.where(self.missing, self._completions, x)
+        return rows, jnp.where(self._real, jax.vmap(lambda row: self.model._energy(params, row, y))(rows), jnp.inf)
+
+    def _energy(self, params: Any, x: Array, y: Any) -> Array:
+        return -jax.nn.logsumexp(-self._completed(params, x, y)[1])
+
+    def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
+        rows, energies = self._completed(params, x, y)
+        states = np.arange(max(self.sizes))
+        local = jax.vmap(lambda row: self.model._site_energies(params, row, y))(rows)
+        local = jnp.where((states < np.array(self.sizes)[:, None]) & ~self.missing[:, None], local, 0)
+        changes = local - jnp.sum(local * (x[:, None] == states), axis=2, keepdims=True)
+        return -jax.nn.logsumexp(-energies[:, None, None] - changes, axis=0)
+
+
+def marginal_ratio(
+    neighborhood: Neighborhood, model: Marginal, params: Any, x: Array, y: Any, components: Any
+) -> Ratio:
+    """Over the members that change observed sites alone. x is 0 at the others.
+
+    Sets that partition the states still do so within that slice, so a consistent estimator stays one.
+    """
+    if isinstance(neighborhood, Union):
+        both = (neighborhood.first, neighborhood.second)
+        return Ratio.joined([marginal_ratio(part, model, params, x, y, slice(None)) for part in both], components)
+    if isinstance(neighborhood, SiteChanges):
+        ratio = neighborhood.ratio(model, params, x, y, components)
+        return ratio._replace(active=~model.missing[pick(neighborhood.shifts(model.sizes)[0], components)])
+    others, mask = neighborhood.members(model.sizes, x, components)
+    return listed_ratio(model, params, x, y, others, mask & ~jnp.any(model.missing & (others != x), axis=-1))

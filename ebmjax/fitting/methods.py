@@ -1,0 +1,20 @@
+"""What `fit` takes as its estimator."""
+
+from typing import Any
+
+from ..errors import unknown
+from ..estimators.estimator import NAMED, as_estimator
+from .estimation import Plain, Procedure
+from .nodewise import Nodewise
+from .nonlocal_sets import NonLocal
+from .sml import SML
+
+_PROCEDURES = {procedure.name: procedure for procedure in (Nodewise(), NonLocal(), SML())}
+
+
+def as_procedure(estimator: Any) -> Procedure:
+    if isinstance(estimator, str) and not estimator.lower().startswith("power"):
+        if estimator.lower() not in {*NAMED, *_PROCEDURES}:
+            raise unknown("estimator", estimator, [*NAMED, *_PROCEDURES])
+        estimator = _PROCEDURES.get(estimator.lower(), estimator)
+    return estimator if isinstance(estimator, Procedure) else Plain(as_estimator(estimator))

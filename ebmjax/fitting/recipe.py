@@ -1,0 +1,113 @@
+"""All that goes into a fit, so that it can be run again on other rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..data.table import Table
+from ..engine.precision import precision
+from ..engine.progress import Progress
+from ..errors import InputError
+from .estimation import Procedure
+from .parameters import describe
+from .problem import Problem
+from .result import Fit
+from .sml import SML
+from .solving import MAX_COVARIANCE, Options
+from .survey import sample_notes
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`settings` say how the table was read. `doubts` are about the estimator."""
+
+    problem: Problem
+    method: Procedure
+    options: Options
+    settings: dict[str, Any]
+    doubts: tuple[str, ...]
+
+    def __reduce__(self) -> Any:
+        """A copy of a result holds no rows."""
+        return type(None), ()
+
+    def on(self, table: Table) -> "Recipe":
+        return replace(self, problem=replace(self.problem, table=table))
+
+    def run(self, progress: Progress) -> tuple[Fit, list[str]]:
+        """The result, and what should be raised as warnings."""
+        problem, table, steps = self.problem, self.problem.table, self.options.max_steps
+        with precision(problem.dtype):
+            solution, uncertainty, verdict, extras = self.method._run(problem, self.options, progress)
+        extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
+        size = int(np.sum(problem.free & ~extras["left_out"]))
+        doubts, remarks = sample_notes(table, size) if size <= MAX_COVARIANCE else ([], [])
+        settings = {
+            **self.method._settings(),
+            "seed": int(problem.seed),
+            "optimizer": solution.optimizer,
+            "tol": solution.tol,
+            "max_steps": None if steps is None else int(steps),
+            "dtype": problem.dtype.name,
+            **self.settings,
+            **table.dependence.settings(),
+        }
+        notes = [*table.notes, *self._missing_note(), *problem.model._notes(), *self.doubts, *doubts, *remarks]
+        result = Fit(
+            model=problem.model,
+            estimator=self.method._estimator,
+            theta=solution.theta,
+            status=verdict.status.name.lower(),
+            notes=(*notes, *_penalty_note(problem), *verdict.notes),
+            n=int(table.n) if table.n.is_integer() else table.n,
+            coding=table.coding,
+            objective=solution.value,
+            l2=problem.ridge,
+            fixed=~problem.free,
+            steps=solution.steps,
+            evaluations=solution.evaluations,
+            decrement=solution.decrement,
+            _settings=settings,
+            _uncertainty=uncertainty,
+            _example_y=None if table.y is None else table.y[0],
+            _recipe=self,
+            **extras,
+        )
+        return result, [*doubts, *([] if result.converged else [" ".join(verdict.notes)])]
+
+    def _missing_note(self) -> list[str]:
+        if not self.problem.table.has_gaps:
+            return []
+        estimator = self.method._estimator
+        likelihood = isinstance(self.method, SML) or (estimator is not None and estimator._is_likelihood)
+        return [_AT_RANDOM if likelihood else _COMPLETELY_AT_RANDOM]
+
+
+def recipe_of(fit: Any, purpose: str) -> Recipe:
+    if not isinstance(fit, Fit):
+        raise InputError(f"{purpose} takes the result of fit, not a {type(fit).__name__}.")
+    if fit._recipe is None:
+        raise InputError(f"{purpose} needs the table, and a loaded or copied fit holds no rows. Fit the table again.")
+    return fit._recipe
+
+
+def _penalty_note(problem: Problem) -> list[str]:
+    strengths = np.unique(problem.ridge[problem.ridge > 0])
+    if not strengths.size:
+        return []
+    if len(strengths) > 4:
+        what = f"l2 from {strengths[0]:g} to {strengths[-1]:g} on {describe(problem.model, problem.ridge > 0)}"
+    else:
+        what = "; ".join(f"l2 = {s:g} on {describe(problem.model, problem.ridge == s)}" for s in strengths)
+    return [f"Penalised: {what}. The errors are those of the shrunken estimate, and its intervals ignore its bias."]
+
+
+_AT_RANDOM = (
+    "Maximum likelihood stays consistent if whether a cell is missing depends only on observed values (missing at "
+    "random), so long as few rows are dropped."
+)
+_COMPLETELY_AT_RANDOM = (
+    "This estimator needs the cells to be missing completely at random. If that depends on the observed answers, only "
+    "maximum likelihood (ml or sml) stays consistent."
+)

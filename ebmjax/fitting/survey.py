@@ -1,0 +1,124 @@
+"""J for weighted, clustered, stratified and serially dependent rows, and notes on when there are too few of them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..data.dependence import serial_note
+from ..data.table import Table
+from ..engine.objective import RowFunction
+from ..engine.reduction import Rows
+from ..engine.sandwich import host_meat
+from ..errors import InputError, plural
+
+_BLOCK = 2048  # sums of scores held at once
+FEW_CLUSTERS = 30
+_UNITS_PER_PARAMETER = 3
+
+
+def table_meat(m: RowFunction, theta: Any, rows: Rows, table: Table, size: int) -> np.ndarray:
+    """The variance of the summed score. `rows` are the table's merged ones, and `size` counts the free parameters."""
+    meat = host_meat(m, theta, rows, None if table.dependence.independent else _links(table))
+    if table.dependence.small_sample:
+        meat = meat * small_sample_factor(table, size)
+    return meat
+
+
+def small_sample_factor(table: Table, size: int) -> float:
+    """G/(G−1)·(n−1)/(n−k) for G clusters or rows, and k parameters a variable. Strata already have the first part."""
+    n, k, design = table.n, size / len(table.coding), table.dependence
+    if n <= max(k, 1):
+        raise InputError(f"small_sample needs more rows than parameters per variable: {n:g} against {k:g}.")
+    units = design.units(table.counts)[2].sum()
+    return float((n - 1) / (n - k) * (units / (units - 1) if design.strata is None else 1))
+
+
+def summing(table: Table, unit: np.ndarray, values: Any, count: int) -> Any:
+    """The sparse matrix [count, distinct rows] that adds each row's score, times its value, to its unit's."""
+    from scipy.sparse import csr_array
+
+    first, kind = table.kinds
+    return csr_array((values, (unit, kind)), (count, len(first)))
+
+
+def stratum_sizes(stratum: np.ndarray, amount: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each stratum's n_h/(n_h − 1) and 1/(n_h − 1): its factor on its units' squares, and on that of their total.
+
+    The first is no small-sample nicety. With two clusters a stratum, the variance would be half of the true one.
+    """
+    sizes = np.bincount(stratum, amount)
+    centring = np.where(sizes >= 2, 1 / (sizes - 1).clip(1), 0)
+    return 1 + centring, centring
+
+
+def _links(table: Table) -> Iterator[tuple[float, Any]]:
+    design, amount = table.dependence, table.counts * table.weights
+    if design.lags is not None:
+        yield from _windows(table, design.lags)
+        return
+    unit, stratum, copies = design.units(table.counts)
+    factor, centring = (np.ones(1), np.zeros(1)) if design.strata is None else stratum_sizes(stratum, copies)
+    own = stratum[unit]
+    if design.clusters is None:
+        kind = table.kinds[1]
+        squares = summing(table, kind, factor[own] * amount * table.weights, kind.max() + 1).sqrt()
+    else:
+        squares = summing(table, unit, np.sqrt(factor[own]) * amount, len(stratum))
+    totals = summing(table, own, np.sqrt(centring[own]) * amount, len(factor))
+    for sign, matrix in [(1.0, squares), (-1.0, totals)][: 1 + bool(centring.any())]:
+        yield from ((sign, matrix[start : start + _BLOCK]) for start in range(0, matrix.shape[0], _BLOCK))
+
+
+def _windows(table: Table, lags: int) -> Iterator[tuple[float, Any]]:
+    """Newey and West's estimator is the mean square of the sums over all windows of `lags` + 1 steps.
+
+    A dropped row keeps its place in time, with a score of zero.
+    """
+    from scipy.sparse import csr_array
+
+    (first, kind), times = table.kinds, table.positions
+    for start in range(times[0], times[-1] + lags + 1, _BLOCK):
+        low, high = np.searchsorted(times, [start - lags, start + _BLOCK])
+        ends = start + np.arange(_BLOCK)[:, None]
+        window, row = np.nonzero((times[low:high] <= ends) & (times[low:high] >= ends - lags))
+        yield 1 / (lags + 1), csr_array((table.weights[low + row], (window, kind[low + row])), (_BLOCK, len(first)))
+
+
+def independent_units(table: Table) -> tuple[float, str]:
+    """About how many independent pieces J is estimated from, and what they are."""
+    design = table.dependence
+    if design.lags:
+        return 1.5 * table.n / (design.lags + 1), "independent stretch"  # Bartlett's degrees of freedom
+    if design.clusters is None:
+        return table.effective_n, "row" if table.effective_n > 0.99 * table.n else "effective row"
+    _, stratum, amount = design.units(table.counts)
+    if design.strata is None:
+        return len(stratum), "cluster"
+    return float((np.bincount(stratum, amount) - 1).clip(1).sum()), "free cluster"
+
+
+def sample_notes(table: Table, size: int) -> tuple[list[str], list[str]]:
+    """Doubts about the errors of `size` free parameters, which deserve a warning, and milder notes."""
+    design, (count, unit) = table.dependence, independent_units(table)
+    units = plural(round(count), unit).replace("stretchs", "stretches")
+    notes = (
+        []
+        if design.clusters is not None or design.lags is not None
+        else serial_note(table.x, table.counts, list(table.coding))
+    )
+    if count < FEW_CLUSTERS and (design.clusters is not None or design.lags):
+        return [_FEW_UNITS.format(units, FEW_CLUSTERS)], notes
+    if count < _UNITS_PER_PARAMETER * size and table.grain >= 1:
+        notes.append(_FEW_FOR_SIZE.format(units, plural(size, "parameter")))
+    return [], notes
+
+
+_FEW_UNITS = (
+    "Few clusters: the errors rest on only {}. With under {}, they are noisy and tend to be too small, so intervals "
+    "cover less than they claim."
+)
+_FEW_FOR_SIZE = (
+    "Few data for this model: {} for {}. The errors are large-sample ones, and may be too small; joint tests suffer "
+    "most. Compare a bootstrap, or fit a sparser model."
+)
