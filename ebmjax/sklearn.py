@@ -115,5 +115,5 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         return np.array([f"{name}={level}" for name, levels in result.coding.items() for level in levels[1:]], object)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The jointly most probable labels given the features; or for an unconditional model, X with its gaps filled."""
+        """The jointly most probable labels given the features; or if the model has none, X with its gaps filled."""
         return (self._result.predict(X) if self._conditional else self._result.predict(clamp=X)).to_numpy()

@@ -2,7 +2,8 @@
 
 from .checking import FitCheck, check_fit
 from .exports import export
-from .groups import GroupComparison, compare_groups
+from .group_result import GroupComparison
+from .groups import compare_groups
 from .inference import HypothesisTest, InformationCriteria, adjust, delta, information_criteria, wald
 from .network import centrality, edges, to_networkx
 from .resampling import Bootstrap, Stability, bootstrap, stability

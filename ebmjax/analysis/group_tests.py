@@ -31,7 +31,7 @@ class Findings(NamedTuple):
 def spans_groups(table: Table, group: np.ndarray) -> bool:
     """Whether some cluster has rows in two groups, as when the same people answer twice."""
     clusters = table.dependence.clusters
-    return clusters is not None and len(np.unique(clusters * (group.max() + 1) + group)) > clusters.max() + 1
+    return clusters is not None and len(np.unique(clusters * (group.max() + 1) + group)) > int(clusters.max()) + 1
 
 
 def _contrast_covariance(fits: Sequence[Fit], table: Table, group: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

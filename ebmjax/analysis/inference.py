@@ -103,7 +103,7 @@ def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
     >>> import ebmjax as ebm
     >>> fit = ebm.fit("ising", ebm.rochdale(), counts="count")
     >>> ebm.wald(fit, "couplings").df, round(ebm.wald(fit, {"EconActive:Child": 1, "EconActive:Asian": -1}).p, 2)
-    (28, 0.14)
+    (28, 0.21)
     """
     _check(fit, "wald")
     matrix = contrast_matrix(fit, hypothesis)

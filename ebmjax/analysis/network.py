@@ -76,7 +76,7 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None) -> "pd.DataF
     >>> import ebmjax as ebm
     >>> table = ebm.edges(ebm.fit("ising", ebm.rochdale(), counts="count"))
     >>> len(table), int((table.p < 0.05).sum()), int((table.p_holm < 0.05).sum())
-    (28, 16, 10)
+    (28, 14, 10)
     """
     model = pairwise(fit)
     weight, index = edge_weights(model, fit.theta), model._edge_parameters

@@ -48,11 +48,8 @@ def _ready(fit: Any, purpose: str, **counts: Any) -> Fit:
     if not fit.converged:
         raise InputError(f"This fit ended as {fit.status}, so there is no estimate to resample. See its notes.")
     table = recipe.problem.table
-    if (
-        str(fit.settings.get("select")).startswith("cv")
-        and table.dependence.clusters is None
-        and table.counts.max() > 1
-    ):
+    folded = fit.settings.get("select") in ("cv", "cv-1se")
+    if folded and table.dependence.clusters is None and table.counts.max() > 1:
         return Fit(**vars(fit) | {"_recipe": recipe.on(table.expanded(purpose))})  # folds need single observations
     return fit
 
@@ -162,10 +159,8 @@ def bootstrap(
     draw = with_replacement(table)
     with Progress(progress) as display:
         thetas, statuses = refits(fit, (draw(rng) for _ in range(resamples)), resamples, display)
-    failed, notes = (
-        int(np.sum(statuses != "converged")),
-        [n for n in fit.notes if n.startswith(("Few cl", "The rows look"))],
-    )
+    failed = int(np.sum(statuses != "converged"))
+    notes = [note for note in fit.notes if note.startswith(("Few clusters", "The rows look"))]
     if resamples - failed < 2:
         raise InputError(
             f"Fewer than two of the {resamples:,} resamples converged ({failures(statuses) or 'none failed'}). Use "
@@ -260,12 +255,9 @@ def stability(
     values, whole = function(thetas), whole - whole.mean()
     values = values - values.mean(axis=1, keepdims=True)
     lengths = np.linalg.norm(values, axis=1) * np.linalg.norm(whole)
+    title = statistic if isinstance(statistic, str) else "the parameters" if statistic is None else "the statistic"
     return Stability(
-        statistic=statistic
-        if isinstance(statistic, str)
-        else "the parameters"
-        if statistic is None
-        else "the statistic",
+        statistic=title,
         fractions=shares,
         correlations=(values @ whole / np.where(lengths > 0, lengths, np.nan)).reshape(len(shares), resamples),
         notes=(f"Subsamples that failed, and count as unstable: {failures(statuses)}.",) * bool(failures(statuses)),

@@ -51,7 +51,7 @@ class Lasso(Penalised):
     >>> import ebmjax as ebm
     >>> result = ebm.fit("ising", ebm.rochdale(), ebm.Lasso("nodewise"), counts="count")
     >>> int(result.left_out.sum())
-    16
+    13
     """
 
     select: str | None = "ebic"
@@ -107,10 +107,9 @@ class Lasso(Penalised):
             return super()._choose(sparse, options, progress)
         walker = _Walker(sparse, sparse.objective)
         strength, largest = _largest(sparse, walker.state.gradient)
-        few = sparse.problem.table.n < np.bincount(sparse.block, sparse.penalised).max() * (
-            1 if sparse.nodewise else 2 / len(sparse.problem.model.sizes)
-        )
-        fractions = np.geomspace(1, 0.01 if few else 1e-4, self.penalties)
+        candidates = np.bincount(sparse.block, sparse.penalised).max()
+        candidates *= 1 if sparse.nodewise else 2 / len(sparse.problem.model.sizes)  # in one site's regression
+        fractions = np.geomspace(1, 0.01 if sparse.problem.table.n < candidates else 1e-4, self.penalties)
         judge = (
             _EBIC(sparse, self.gamma) if self.select == "ebic" else _CrossValidation(sparse, self.folds, options.seed)
         )
@@ -171,10 +170,8 @@ class _Walker:
         now, tol = self.state.theta, np.maximum(self.tol / care, self.least) * np.ones(len(running))
         guess = now + 0.9 * (now - self.before) * running[self.sparse.block]
         guess = np.where(self.sparse.penalised & (guess * now <= 0), 0, guess)
-        self.before, self.state = (
-            now,
-            self.sparse.descend(self.objective, strength, guess, self.state, running, tol, _STEPS),
-        )
+        self.before = now
+        self.state = self.sparse.descend(self.objective, strength, guess, self.state, running, tol, _STEPS)
         return self.state
 
 

@@ -83,10 +83,8 @@ def run(
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
     from ..data import read_table
 
-    files, questions = (
-        Files(out, csv, edges, plot, report),
-        Questions(wald, corrected, criteria, centrality, check, bootstrap, stability),
-    )
+    files = Files(out, csv, edges, plot, report)
+    questions = Questions(wald, corrected, criteria, centrality, check, bootstrap, stability)
     lasso: dict[str, Any] = {"gamma": gamma, "folds": folds, "rule": rule, "refit": refit or None}
     comparing: dict[str, Any] = {"test": test, "permutations": permutations}
     lasso, comparing = ({name: v for name, v in given.items() if v is not None} for given in (lasso, comparing))
@@ -100,10 +98,7 @@ def run(
     for name in [*lasso, *comparing]:
         if not needs[name][0]:
             raise InputError(f"--{name} applies only with {needs[name][1]}.")
-    single = [
-        *questions.asked(),
-        *(name for name, given in [("out", out), ("edges", edges), ("spins", spins)] if given),
-    ]
+    single = questions.asked() + [name for name, given in [("out", out), ("edges", edges), ("spins", spins)] if given]
     if by is not None and single:
         raise InputError(f"--{single[0]} is for a single fit, so it cannot go with --by. Fit each group's rows alone.")
     files.check([file, graph])
@@ -136,23 +131,13 @@ def run(
         from ..analysis import compare_groups
 
         result = compare_groups(built, table, by, **comparing, **settings)
-        show_groups(
-            result,
-            model,
-            se is not False and all(own._uncertainty.ready for own in result.fits.values()),
-            files,
-            as_json,
-        )
+        show_groups(result, model, se is not False, files, as_json)
     else:
-        result = fit(built, table, **settings, covariance=se)
-        wanted, se = se, result.model.size <= _DEFAULT_SE_SIZE if se is None else se
-        plain = result.estimator and not (select or l1)
-        if wanted is None and se and result.converged and plain and not result._uncertainty.ready:
-            result = fit(built, table, **settings, covariance=True, init=result)  # the status then covers H
-        notes = ["With this many parameters, standard errors are computed only with --se."] * (
-            wanted is None and not se
-        )
-        show_fit(result, model, se, spins, notes, questions, files, as_json)
+        result, notes = fit(built, table, **settings, covariance=se), []
+        if se is None and not (se := result.model.size <= _DEFAULT_SE_SIZE):
+            notes.append("With this many parameters, standard errors are computed only with --se.")
+        result = result._with_hessian() if se else result
+        show_fit(result, model, bool(se), spins, notes, questions, files, as_json)
     if not result.converged:
         raise typer.Exit(3)
 

@@ -157,32 +157,28 @@ def show_fit(
 
 
 def show_groups(result: Any, model: str, se: bool, files: Files, as_json: bool) -> None:
+    se = se and all(fit._uncertainty.ready for fit in result.fits.values())
     try:
         files.write(result, result.to_frame, se, [])
     finally:
-        if as_json:
-            fits = list(result.fits.values())
-            groups = [
-                {"label": k, "status": fit.status, "n": fit.n, "parameters": _parameters(fit, se)}
-                for k, fit in result.fits.items()
-            ]
-            overall = {
-                name: {"statistic": t.statistic, "df": t.df or None, "p": t.p} for name, t in result.overall.items()
-            }
-            record = {
-                "status": result.status,
-                **_description(fits[0], model),
-                "n": sum(fit.n for fit in fits),
-                "notes": result.notes,
-            }
-            record |= {
-                "by": result.by,
-                "test": result.test,
-                "overall": overall,
-                "groups": groups,
-                "terms": _records(result.to_frame()),
-            }
-            print_json(plain(record))
-        else:
-            print(result.summary(notes=False), flush=True)
+        print_json(plain(_groups_record(result, model, se))) if as_json else print(result.summary(notes=False))
         print_notes(result.notes)
+
+
+def _groups_record(result: Any, model: str, se: bool) -> dict[str, Any]:
+    return {
+        "status": result.status,
+        **_description(next(iter(result.fits.values())), model),
+        "n": sum(fit.n for fit in result.fits.values()),
+        "notes": result.notes,
+        "by": result.by,
+        "test": result.test,
+        "overall": {
+            name: {"statistic": t.statistic, "df": t.df or None, "p": t.p} for name, t in result.overall.items()
+        },
+        "groups": [
+            {"label": label, "status": fit.status, "n": fit.n, "parameters": _parameters(fit, se)}
+            for label, fit in result.fits.items()
+        ],
+        "terms": _records(result.to_frame()),
+    }

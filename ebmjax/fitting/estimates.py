@@ -165,3 +165,6 @@ class Mapped(Uncertainty):
 
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
         return self._function(self._source.influences(unit, count))
+
+    def late_verdict(self) -> Any:
+        return self._source.late_verdict()

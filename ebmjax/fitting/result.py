@@ -12,6 +12,7 @@ from ..data.dependence import describe_errors
 from ..errors import InputError, plural
 from ..models import Model
 from ..models.builtin import BuiltIn
+from .diagnosis import UNCHECKED
 from .estimates import Estimates, Mapped, frozen
 from .path import Path
 from .using import FittedModel
@@ -83,6 +84,13 @@ class Fit(Estimates, FittedModel):
             f"{'penalised, with ' if self.l2.any() or self.l1.any() else ''}{describe_errors(self.settings)}"
             f"{', not accounting for selection' * bool(selected)}",
         )
+
+    def _with_hessian(self) -> "Fit":
+        """This fit, with a status that covers singularity."""
+        if (verdict := self._uncertainty.late_verdict()) is None:
+            return self
+        notes = (*(note for note in self.notes if note != UNCHECKED), *verdict.notes)
+        return type(self)(**vars(self) | {"status": verdict.status.name.lower(), "notes": notes})
 
     def to_spins(self) -> Estimates:
         """An Ising fit for spins s = ±1, with E = −Σ h_i·s_i − Σ_{i<j} J_ij·s_i·s_j: h under `a`, and J under `a:b`."""

@@ -195,10 +195,8 @@ class Penalised(Procedure):
 
     def _point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
         sparse, _, solution, _ = self._solved(problem, options, Progress(False))
-        if sparse.tied.empty_cells or solution.status != Status.CONVERGED:
-            return solution.theta[
-                : problem.model.size
-            ], Status.UNBOUNDED if sparse.tied.empty_cells else solution.status
+        if (status := Status.UNBOUNDED if sparse.tied.empty_cells else solution.status) != Status.CONVERGED:
+            return problem.theta, status
         if (refit := self._refitted(sparse, solution.theta, options, Progress(False))) is not None:
             return sparse.joined(refit.solution.theta, "or"), refit.verdict.status
         return sparse.joined(solution.theta, self.rule), solution.status

@@ -102,11 +102,8 @@ def sample_notes(table: Table, size: int) -> tuple[list[str], list[str]]:
     """Doubts about the errors of `size` free parameters, which deserve a warning, and milder notes."""
     design, (count, unit) = table.dependence, independent_units(table)
     units = plural(round(count), unit).replace("stretchs", "stretches")
-    notes = (
-        []
-        if design.clusters is not None or design.lags is not None
-        else serial_note(table.x, table.counts, list(table.coding))
-    )
+    modelled = design.clusters is not None or design.lags is not None
+    notes = [] if modelled else serial_note(table.x, table.counts, list(table.coding))
     if count < FEW_CLUSTERS and (design.clusters is not None or design.lags):
         return [_FEW_UNITS.format(units, FEW_CLUSTERS)], notes
     if count < _UNITS_PER_PARAMETER * size and table.grain >= 1:

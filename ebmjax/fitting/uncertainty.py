@@ -18,7 +18,7 @@ from ..estimators.neighborhoods import Neighborhood
 from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion
 from .conditioning import GRAM
-from .diagnosis import Verdict, diagnose
+from .diagnosis import UNCHECKED, Verdict, diagnose
 from .problem import Problem
 from .solving import Solution, check_covariance_size, is_affordable
 from .survey import summing, table_meat
@@ -50,6 +50,10 @@ class Uncertainty:
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
         """What each of `count` units adds to θ̂, [P, count], given the unit of each of the table's rows."""
         raise NotImplementedError
+
+    def late_verdict(self) -> Verdict | None:
+        """Form the Hessian, if the fit's status did not cover it, and judge by that."""
+        return None
 
     def __getattr__(self, name: str) -> Any:
         if name in ("H", "J"):
@@ -106,6 +110,9 @@ class Sandwich(Uncertainty):
         """Take a procedure's own verdict. Flat directions are still looked for once H is formed."""
         self._checked, self._verdict = False, verdict
         return verdict
+
+    def late_verdict(self) -> Verdict | None:
+        return self.judge(True) if UNCHECKED in self._verdict.notes else None
 
     def _diagnose_without_hessian(self) -> Verdict:
         return diagnose(self._problem, self._objective, self._solution, None, self._proven)

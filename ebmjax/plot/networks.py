@@ -22,7 +22,7 @@ _MOST_NODES = 500
 def panels(result: Any) -> dict[str, Fit]:
     """The fits to draw, by title."""
     if isinstance(result, GroupComparison):
-        result = {f"{result.by}={name} (n = {fit.n:,.10g})": fit for name, fit in result.fits.items()}
+        result = {f"{title} (n = {fit.n:,.10g})": fit for title, fit in result._titled.items()}
     fits = result if isinstance(result, Mapping) and result else {"": result}
     if len({(tuple(fit.coding), is_signed(model)) for fit in fits.values() if (model := pairwise(fit))}) > 1:
         raise InputError(
@@ -121,7 +121,7 @@ def network(
             if pairs:
                 colors, widths, dashes = zip(*(style(matrix[*pair]) for pair in pairs), strict=True)
                 ax.add_collection(
-                    LineCollection(list(points[pairs]), colors=colors, linewidths=widths, linestyles=dashes)
+                    LineCollection(list(points[pairs]), colors=colors, linewidths=widths, linestyles=list(dashes))
                 )
             box = {
                 "boxstyle": "round,pad=0.35,rounding_size=0.7",

@@ -66,57 +66,51 @@ def _figure(draw: Any, result: Any, caption: str) -> str:
 
 
 def _sections(result: Fit | GroupComparison, more: Sequence[Any]) -> Iterator[str]:
-    fits = (
-        {f"{result.by}={k}": fit for k, fit in result.fits.items()}
-        if isinstance(result, GroupComparison)
-        else {"": result}
-    )
+    fits = result._titled if isinstance(result, GroupComparison) else {"": result}
     first, ready = next(iter(fits.values())), all(fit._uncertainty.ready for fit in fits.values())
     yield _tag("title", result._heading[0]) + "</head><body>"
-    yield _tag("h1", result._heading[0], ' class="failed"' * (not result.converged)) + _tag(
-        "p", result._heading[1], ' class="lead"'
-    )
-    yield _notes(result.notes) + "<h2>Coding</h2>" + "".join(_tag("p", line) for line in str(result.coding).split("\n"))
+    yield _tag("h1", result._heading[0], ' class="failed"' * (not result.converged))
+    yield _tag("p", result._heading[1], ' class="lead"') + _notes(result.notes)
+    yield "<h2>Coding</h2>" + "".join(_tag("p", line) for line in str(result.coding).split("\n"))
     if isinstance(result, GroupComparison):
-        yield (
-            "<h2>Tests</h2>" + _table(result._overall_rows()) + _folded("Term by term", result.names, result._columns())
-        )
+        yield "<h2>Tests</h2>" + _table(result._overall_rows())
+        yield _folded("Term by term", result.names, result._columns())
     if isinstance(first.model, Pairwise):
-        yield "<h2>Network</h2>" + _figure(
-            networks.network, result, "The network. A wider line is a stronger coupling."
-        )
+        yield "<h2>Network</h2>"
+        yield _figure(networks.network, result, "The network. A wider line is a stronger coupling.")
         yield _figure(networks.heatmap, result, "The couplings as a matrix.")
         for name, fit in fits.items() if result.converged and len(first.coding) <= 200 else ():
             yield _folded(f"Centrality {name}", list(fit.coding), {k: v.to_numpy() for k, v in centrality(fit).items()})
-    yield "<h2>Estimates</h2>" + (
-        _figure(studies.intervals, result, "Estimates with their sandwich intervals.") if ready else ""
-    )
+    yield "<h2>Estimates</h2>"
+    if ready:
+        yield _figure(studies.intervals, result, "Estimates with their sandwich intervals.")
     for name, fit in fits.items():
         yield _folded(f"All {fit.model.size:,} parameters {name}", fit.names, fit._columns(0.95, ready))
     for name, fit in fits.items():
         if fit.path is not None:
-            yield _tag("h2", f"Selection {name}") + _figure(
-                studies.selection_path, fit, "The lasso path, and the choice along it."
-            )
+            yield _tag("h2", f"Selection {name}")
+            yield _figure(studies.selection_path, fit, "The lasso path, and the choice along it.")
     made = next((extra for extra in more if isinstance(extra, FitCheck) and len(fits) == 1), None)
     for name, fit in fits.items():
-        try:
-            check = made or check_fit(fit)
-        except InputError as error:
-            yield _tag("p", f"The fit was not checked. {error}", ' class="lead"')
-            continue
-        yield _tag("h2", f"Check of the fit {name}") + _notes(check.notes)
-        yield _figure(studies.fit_check, check, f"The table against {check.draws:,} rows drawn from the fitted model.")
+        yield _tag("h2", f"Check of the fit {name}") + _checked(fit, made)
     for extra in more:
         if isinstance(extra, Bootstrap):
-            yield (
-                "<h2>Bootstrap</h2>" + _notes(extra.notes) + _figure(studies.intervals, extra, f"{extra._heading[0]}.")
-            )
+            yield "<h2>Bootstrap</h2>" + _notes(extra.notes)
+            yield _figure(studies.intervals, extra, f"{extra._heading[0]}.")
             yield _folded(f"All {len(extra.names):,} values", extra.names, extra._columns(0.95, True))
         elif isinstance(extra, Stability):
             yield "<h2>Stability</h2>" + _notes(extra.notes)
             yield _figure(studies.stability, extra, "The median and the 95% range, over subsamples.")
     yield _tag("footer", f"ebmjax {__version__}") + "</body></html>"
+
+
+def _checked(fit: Fit, made: FitCheck | None) -> str:
+    try:
+        check = made or check_fit(fit)
+    except InputError as error:
+        return _tag("p", f"The fit was not checked. {error}", ' class="lead"')
+    caption = f"The table against {check.draws:,} rows drawn from the fitted model."
+    return _notes(check.notes) + _figure(studies.fit_check, check, caption)
 
 
 def report(result: Fit | GroupComparison, path: PathLike, *more: Bootstrap | Stability | FitCheck) -> None:

@@ -32,22 +32,15 @@ def intervals(result: Any, path: PathLike | None = None, *, level: float = 0.95,
 
     It takes a fit, a `Bootstrap` or the result of `delta`. Of a `GroupComparison` it shows the edges that differ most.
     """
-    groups = (
-        {f"{result.by}={k}": fit for k, fit in result.fits.items()}
-        if isinstance(result, GroupComparison)
-        else {"": result}
-    )
+    groups = result._titled if isinstance(result, GroupComparison) else {"": result}
     first = next(iter(groups.values()))
     if not isinstance(first, Estimates) or not 1 <= most <= 400:
         raise InputError("intervals draws from 1 to 400 values of a fit, a bootstrap or a comparison of groups.")
     (places, noun), thetas = _edge_places(first), np.array([own.theta for own in groups.values()])
     bounds = np.array([own.conf_int(level) for own in groups.values()])
     # The values of a failed fit that have no interval are arbitrary.
-    thetas[
-        np.isnan(bounds[..., 0])
-        & np.array([[not getattr(own, "converged", True)] for own in groups.values()])
-        & (thetas != 0)
-    ] = np.nan
+    failed = np.array([[not getattr(own, "converged", True)] for own in groups.values()])
+    thetas[failed & np.isnan(bounds[..., 0]) & (thetas != 0)] = np.nan
     size = np.nan_to_num(np.ptp(thetas, axis=0) if len(groups) > 1 else abs(thetas[0]))
     drawn = places[(size[places] > 0) | (np.ptp(bounds[0, places], axis=1) > 0)]
     drawn = drawn[np.argsort(-size[drawn], kind="stable")[:most]]

@@ -1,0 +1,105 @@
+"""The result of `compare_groups`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data import Coding
+from ..errors import printable, unknown
+from ..fitting import Fit
+from ..fitting.estimates import Result, aligned, cell, with_notes
+from .inference import HypothesisTest, adjust
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TITLES = {"all": "all parameters", "edges": "all edges", "strength": "global strength"}
+
+
+class GroupComparison(Result):
+    """A fit per group, and tests that they are equal. A term is one parameter, or a Potts edge's whole table.
+
+    Attributes:
+        fits: by the groups' labels, in order. `comparison[label]` is the same.
+        test: `wald` or `permutation`.
+        overall: tests of `all` parameters, of all `edges` and, by permutation, of the global `strength` Σ|weight|.
+        names, is_edge, estimates, p: for the terms. `estimates` is [groups, terms].
+        se: the Wald errors of the second group's estimates less the first's, if there are two.
+        status: `converged` if every fit is, and otherwise the first other status.
+    """
+
+    fits: Mapping[Any, Fit]
+    by: str
+    test: str
+    overall: Mapping[str, HypothesisTest]
+    names: tuple[str, ...]
+    is_edge: np.ndarray
+    estimates: np.ndarray
+    p: np.ndarray
+    se: np.ndarray
+    notes: tuple[str, ...]
+    _heading: tuple[str, ...]
+
+    def __getitem__(self, label: Any) -> Fit:
+        if label not in self.fits:
+            raise unknown("group", label, map(repr, self.fits))
+        return self.fits[label]
+
+    def __repr__(self) -> str:
+        return f"<GroupComparison: {printable(self._heading[0])}>"
+
+    @property
+    def coding(self) -> Coding:
+        return next(iter(self.fits.values())).coding
+
+    @property
+    def status(self) -> str:
+        return next((own.status for own in self.fits.values() if not own.converged), "converged")
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+    @property
+    def _titled(self) -> dict[str, Fit]:
+        return {f"{self.by}={label}": fit for label, fit in self.fits.items()}
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        columns = dict(zip(self._titled, self.estimates, strict=True))
+        if len(self.fits) == 2:
+            columns["difference"] = self.estimates[1] - self.estimates[0]
+            columns |= {"se": self.se} if self.test == "wald" else {}
+        columns["p"] = self.p
+        for method in ("holm", "fdr"):
+            columns[f"p_{method}"] = corrected = np.zeros(len(self.p))
+            for family in (self.is_edge, ~self.is_edge):
+                corrected[family] = adjust(self.p[family], method)
+        return columns
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per term: each group's estimate, their difference, and p-values.
+
+        `p_holm` and `p_fdr` are corrected over the edges, and separately over the other terms.
+        """
+        import pandas as pd
+
+        return pd.DataFrame({"is_edge": self.is_edge, **self._columns()}, index=pd.Index(self.names, name="name"))
+
+    def _overall_rows(self) -> list[list[str]]:
+        rows = [["test that the groups have equal", "statistic", "df", "p"]]
+        for name, found in self.overall.items():
+            rows.append([_TITLES[name], cell("z", found.statistic), f"{found.df or '-'}", cell("p", found.p)])
+        return rows
+
+    def summary(self, *, notes: bool = True) -> str:
+        """The overall tests, and the table of terms."""
+        terms = [["term", *map(printable, self.names)]]
+        terms += [
+            [printable(name), *(cell("" if "=" in name else name, v) for v in values)]
+            for name, values in self._columns().items()
+        ]
+        overall = aligned(list(zip(*self._overall_rows(), strict=True)))
+        return with_notes(
+            [*map(printable, self._heading), "", *overall, "", *aligned(terms)], self.notes if notes else ()
+        )

@@ -1,0 +1,33 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Binarizer, StandardScaler
+
+import ebmjax as ebm
+from ebmjax.sklearn import EnergyModel
+from tests import oracle
+
+
+def test_a_grid_search_over_a_pipeline():
+    x = oracle.draw_ising(4, 300, spread=1)
+    pipeline = make_pipeline(Binarizer(threshold=2.5), EnergyModel())
+    search = GridSearchCV(pipeline, {"energymodel__l2": [1.0, 1e4]}, cv=3).fit(5.0 * x)
+    assert search.best_params_ == {"energymodel__l2": 1.0}
+    assert search.best_estimator_[-1].result_.theta == pytest.approx(ebm.fit("ising", x, l2=1).theta)
+    assert pickle.loads(pickle.dumps(search)).score(5.0 * x) == search.score(5.0 * x)
+    assert not hasattr(clone(search.best_estimator_[-1]), "result_")
+
+
+def test_a_one_label_crf_is_a_logistic_regression():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(200, 2))
+    labels = (rng.logistic(size=200) < features @ [1, -1]).astype(int)
+    ours = make_pipeline(StandardScaler(), EnergyModel("crf")).fit(features, labels[:, None])
+    peer = LogisticRegression(C=np.inf, tol=1e-10).fit(features, labels)
+    assert ours.transform(features) == pytest.approx(peer.predict_proba(features)[:, 1:], abs=1e-6)
+    assert np.array_equal(ours.predict(features)[:, 0], peer.predict(features))
