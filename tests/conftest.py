@@ -44,3 +44,11 @@ def cli():
         return Outcome(stop.value.code, out.getvalue(), err.getvalue())
 
     return call
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _few_programs():
+    """Every compiled program holds memory maps, and a Linux process that passes 65,530 of them crashes."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()

@@ -191,7 +191,11 @@ class _EBIC:
         share = (sparse.penalised / sparse.group_size)[source]
         cost = math.log(max(table.effective_n, 2)) + 2 * gamma * share * np.log(np.bincount(site, share).clip(1))[site]
         self.cost = np.bincount(source, cost) * sparse.penalised
-        self.worth = table.effective_n / table.n
+        self.worth, self.least = table.effective_n / table.n, np.zeros(sparse.blocks)
+        if self.scorer is sparse.objective and sparse.problem.is_linear and not sparse.problem.ridge.any():
+            start, tol = starting_point(sparse.problem), default_tol(sparse.problem, False)
+            full = sparse.descend(self.scorer, 0 * start, start, None, True, tol, 100)
+            self.least = np.where(full.running, 0, 2 * self.worth * full.loss)
 
     def score(self, state: Any, strength: np.ndarray, running: np.ndarray) -> np.ndarray:
         sparse, scorer = self.sparse, self.scorer
@@ -204,8 +208,8 @@ class _EBIC:
         return np.where(scores[-1] < np.fmin.reduce(scores) + 3 * self.cost.max(), 50, 0.2)
 
     def hopeless(self, scores: np.ndarray) -> np.ndarray:
-        """Where even a perfect fit of this size could not win."""
-        return self.paid > np.fmin.reduce(scores)
+        """Where three terms fewer could not win, even if they fitted as well as all the terms without a penalty."""
+        return self.least + self.paid - 3 * self.cost.max() > np.fmin.reduce(scores)
 
 
 class _CrossValidation:
