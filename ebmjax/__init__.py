@@ -17,6 +17,8 @@ if TYPE_CHECKING:
         centrality,
         check_fit,
         compare_groups,
+        contacts,
+        contrasts,
         delta,
         edges,
         export,
@@ -25,8 +27,8 @@ if TYPE_CHECKING:
         to_networkx,
         wald,
     )
-    from .data import Coding, read_table, rochdale
-    from .errors import FitWarning, InputError
+    from .data import Coding, read_alignment, read_table, rochdale, stream
+    from .errors import FitWarning, InputError, PeerError
     from .estimators import (
         Estimator,
         Transfer,
@@ -80,6 +82,7 @@ __all__ = [
     "Model",
     "NonLocal",
     "Ordinal",
+    "PeerError",
     "Potts",
     "ThreeSiteMachine",
     "Transfer",
@@ -95,7 +98,9 @@ __all__ = [
     "compare_groups",
     "composite",
     "conditionals",
+    "contacts",
     "contrastive",
+    "contrasts",
     "criterion",
     "delta",
     "design_transfer",
@@ -119,6 +124,7 @@ __all__ = [
     "plot",
     "power",
     "ratio",
+    "read_alignment",
     "read_table",
     "rochdale",
     "sample",
@@ -127,6 +133,7 @@ __all__ = [
     "simulate",
     "stability",
     "stochastic_variance",
+    "stream",
     "sweep",
     "theory",
     "to_networkx",
@@ -154,14 +161,18 @@ def __dir__() -> list[str]:
 
 
 def load(path: "str | os.PathLike[str]", model: "Model | None" = None, *, estimator: "Estimator | None" = None) -> Any:
-    """Open a result written by `save`: a `Fit`, or a fitted latent model.
+    """Open a result written by `save`: a `Fit`, `Contacts`, or a fitted latent model.
 
     A file holds no code. If the fit used your own model, pass it back in; your own estimator is needed only to score
     new rows.
     """
     from .data.container import read_container
 
-    saved = read_container(path, kinds=["fit", "classes", "hmm", "graph"])
+    saved = read_container(path, kinds=["fit", "contacts", "classes", "hmm", "graph"])
+    if saved.meta["kind"] == "contacts":
+        from .analysis.contact_result import restore_contacts
+
+        return restore_contacts(saved)
     if saved.meta["kind"] != "fit":
         from .latent.saving import restore_latent
 

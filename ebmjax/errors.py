@@ -3,11 +3,15 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-__all__ = ["FitWarning", "InputError"]
+__all__ = ["FitWarning", "InputError", "PeerError"]
 
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause, the place and the remedy."""
+
+
+class PeerError(RuntimeError):
+    """Another process of a distributed run stopped, or could not be reached."""
 
 
 class FitWarning(UserWarning):

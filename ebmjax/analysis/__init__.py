@@ -1,16 +1,19 @@
 """An analyst's questions: selection, tests, resampling, groups, the check of a fit, and its network."""
 
 from .checking import FitCheck, check_fit
+from .contact_result import Contacts
 from .exports import export
+from .families import contacts
 from .group_result import GroupComparison
 from .groups import compare_groups
-from .inference import HypothesisTest, InformationCriteria, adjust, delta, information_criteria, wald
+from .inference import HypothesisTest, InformationCriteria, adjust, contrasts, delta, information_criteria, wald
 from .network import centrality, edges, to_networkx
 from .resampling import Bootstrap, Stability, bootstrap, stability
 from .selection import Lasso
 
 __all__ = [
     "Bootstrap",
+    "Contacts",
     "FitCheck",
     "GroupComparison",
     "HypothesisTest",
@@ -22,6 +25,8 @@ __all__ = [
     "centrality",
     "check_fit",
     "compare_groups",
+    "contacts",
+    "contrasts",
     "delta",
     "edges",
     "export",

@@ -56,6 +56,8 @@ def compare_groups(
     if test not in (None, "wald", "permutation"):
         raise unknown("test", test, ["wald", "permutation"])
     check_counts(permutations=permutations)
+    if options.get("checkpoint") is not None:
+        raise InputError("A checkpoint is for a single fit, so compare_groups takes none.")
     sheet = read_table(data)
     column = read_labels(apply_na(sheet, options.get("na")), by, "by")
     name = column.name or str(getattr(by, "name", None) or "group")

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..engine.memory import check_memory
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
 from ..fitting.parameters import places
-from ..fitting.uncertainty import Stored
+from ..fitting.uncertainty import Stored, blanked
 from ..models.calling import call_detached
 
 _CAVEATS = ("Few ", "The lasso kept", "Penalised", "The rows look serially", "This estimator is inconsistent")
@@ -52,15 +53,6 @@ def quadratic_test(value: np.ndarray, cov: np.ndarray) -> tuple[float, float]:
     return statistic, float(chdtrc(len(value), statistic))
 
 
-def _propagated(fit: Estimates, slopes: np.ndarray) -> np.ndarray:
-    """slopes·cov·slopesᵀ, with NaN for the rows that involve a parameter without a standard error."""
-    used = np.flatnonzero(slopes.any(axis=0))
-    slopes, cov = slopes[:, used], fit.cov[np.ix_(used, used)]
-    result, unknown_ = slopes @ np.nan_to_num(cov) @ slopes.T, slopes[:, np.isnan(cov.diagonal())].any(axis=1)
-    result[unknown_] = result[:, unknown_] = np.nan
-    return result
-
-
 def _span(fit: Estimates, name: Any) -> range:
     if name in fit.names:
         return range(i := fit.names.index(name), i + 1)
@@ -75,9 +67,10 @@ def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
         if not all(isinstance(item, str | Mapping) for item in items):
             matrix = np.atleast_2d(np.asarray(hypothesis, float))
         else:
-            rows = []
+            rows: list[np.ndarray] = []
             for item in items:
-                for terms in [{fit.names[i]: 1} for i in _span(fit, item)] if isinstance(item, str) else [item]:
+                for terms in ({fit.names[i]: 1} for i in _span(fit, item)) if isinstance(item, str) else [item]:
+                    check_memory(32 * size * len(rows), "This many contrasts", "Ask for fewer at once.")
                     rows.append(np.zeros(size))
                     for name, coefficient in terms.items():
                         rows[-1][_span(fit, name)] += coefficient
@@ -92,6 +85,42 @@ def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
             f"{size} columns and no row of zeros."
         )
     return matrix
+
+
+def _covariance(fit: Estimates, matrix: np.ndarray) -> np.ndarray:
+    return blanked(fit._uncertainty.of_contrasts(matrix), np.any((matrix != 0) & fit.left_out, axis=1))
+
+
+def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
+    """Chosen parameters or linear combinations R·θ̂, with their covariance. `hypothesis` gives R, as for `wald`.
+
+    Where H is costly, it solves H·u = r by conjugate gradients and never forms H, so it serves a million parameters.
+
+    >>> import ebmjax as ebm
+    >>> fit = ebm.fit("ising", {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}, counts=[40, 10, 10, 40])
+    >>> found = ebm.contrasts(fit, ["a:b", {"a": 1, "b": -1}])
+    >>> found.names, found.se.round(4).tolist()
+    (('a:b', 'a − b'), [0.5, 0.4472])
+    """
+    _check(fit, "contrasts")
+    matrix, notes = contrast_matrix(fit, hypothesis), list(caveats(fit))
+    names, cov = [_written(fit, row) for row in matrix], _covariance(fit, matrix)
+    if (blind := np.isnan(cov.diagonal())).any():
+        notes.append(f"No standard error for {listing(np.array(names)[blind])}: the fit does not determine it.")
+    heading = ("Contrasts", *fit._heading[:2])
+    return Estimates(
+        theta=matrix @ fit.theta,
+        notes=tuple(notes),
+        _names=tuple(names),
+        _heading=heading,
+        _uncertainty=Stored({"cov": cov}),
+    )
+
+
+def _written(fit: Estimates, row: np.ndarray) -> str:
+    places = np.flatnonzero(row)
+    terms = (f"{'−+'[int(row[i] > 0)]} {f'{abs(row[i]):g}·' * int(abs(row[i]) != 1)}{fit.names[i]}" for i in places[:6])
+    return " ".join(terms).removeprefix("+ ") + " …" * (len(places) > 6)
 
 
 def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
@@ -113,18 +142,20 @@ def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
         or not np.isfinite(value).all()
     ):
         raise InputError(f"value must be one finite number, or one for each of the {len(matrix)} restrictions.")
-    if (lacking := np.flatnonzero(matrix.any(axis=0) & np.isnan(fit.se))).size:
-        raise InputError(
-            f"{listing(fit.names[i] for i in lacking)} cannot be tested, having no standard error. See the fit's notes."
-        )
     from scipy.linalg import qr
 
     gap, lengths = matrix @ fit.theta - np.ravel(value), np.linalg.norm(matrix, axis=1)
-    triangle, order = qr(matrix.T / lengths, mode="r", pivoting=True)
+    used = matrix[:, matrix.any(axis=0)]
+    triangle, order = qr(used.T / lengths, mode="r", pivoting=True)
     own = order[: np.sum(abs(triangle.diagonal()) > 1e-9)]
-    if len(own) < len(matrix) and not np.allclose(matrix @ np.linalg.lstsq(matrix[own], gap[own])[0], gap, atol=1e-8):
+    if len(own) < len(matrix) and not np.allclose(used @ np.linalg.lstsq(used[own], gap[own])[0], gap, atol=1e-8):
         raise InputError("The restrictions contradict each other. Check value.")
-    statistic, p = quadratic_test(gap[own], _propagated(fit, matrix[own]))
+    cov = _covariance(fit, matrix[own])
+    if (lacking := np.flatnonzero(matrix[own[np.isnan(cov.diagonal())]].any(axis=0))).size:
+        raise InputError(
+            f"{listing(fit.names[i] for i in lacking)} cannot be tested, having no standard error. See the fit's notes."
+        )
+    statistic, p = quadratic_test(gap[own], cov)
     if math.isnan(p):
         raise InputError(
             f"These {len(own)} restrictions have a singular covariance: they involve fixed parameters alone, or "
@@ -199,7 +230,7 @@ def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = Fal
             raise InputError(
                 "delta differentiates the function, so write it with jax.numpy. Or use bootstrap."
             ) from None
-    cov, notes = _propagated(fit, slopes), list(caveats(fit))
+    cov, notes = fit._uncertainty.of_contrasts(slopes), list(caveats(fit))
     # A zero variance here means a flat or constant function, for which a linear approximation says nothing.
     if (blind := ~(cov.diagonal() > 0) | ~np.isfinite(value)).any():
         cov[blind] = cov[:, blind] = np.nan

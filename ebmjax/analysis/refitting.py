@@ -88,7 +88,7 @@ def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarra
 def _one_by_one(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The whole procedure on each table, its selection included."""
     recipe = fit._recipe
-    problem, table = recipe.problem, recipe.problem.table
+    problem, table = recipe.problem.in_memory("Refitting"), recipe.problem.table
     if fit.converged and not isinstance(recipe.method, Penalised):
         problem = replace(problem, theta=np.array(fit.theta), given=np.ones_like(problem.given))
     if table.dependence.clusters is None and table.dependence.lags is None and (table.counts == 1).all():

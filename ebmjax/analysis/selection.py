@@ -96,6 +96,8 @@ class Lasso(Penalised):
             raise InputError(
                 f"The path would hold over 2^27 numbers. Lower penalties from {self.penalties}, or give l1."
             )
+        if self.select not in (None, "ebic"):
+            problem.in_memory("Cross-validation")
         if problem.l1 is None:
             problem = replace(problem, l1=penalty(problem.model, 1, "l1") * problem.free)
         if not np.any(problem.l1):

@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from ..errors import FitWarning, InputError, printable
-from . import demo, efficiency, fit, latent, sample, score, sweep, verify
+from ..errors import FitWarning, InputError, PeerError, printable
+from . import contacts, demo, efficiency, fit, latent, sample, score, sweep, verify
 
 app = typer.Typer(
     help="Fit discrete energy-based models, with sandwich standard errors.\n\n"
-    "Exit codes: 0 done, 2 bad input or usage, 3 no trustworthy optimum.",
+    "Exit codes: 0 done, 2 bad input or usage, 3 no trustworthy optimum, 4 another process was lost.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -27,6 +27,7 @@ app.command("score")(score.run)
 app.command("efficiency")(efficiency.run)
 app.command("sweep")(sweep.run)
 app.command("verify")(verify.run)
+app.command("contacts")(contacts.run)
 app.add_typer(latent.app, name="latent")
 app.command("demo")(demo.run)
 
@@ -65,6 +66,9 @@ def run(arguments: list[str]) -> None:
     except InputError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)
         sys.exit(2)
+    except PeerError as error:
+        print(f"Error: {printable(error)}", file=sys.stderr, flush=True)
+        os._exit(4)  # an ordinary exit would wait for the lost process
     except OSError as error:
         print(f"Error: cannot write the output: {error.strerror}.", file=sys.stderr)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import InputError
-from . import options
+from . import cluster, options
 from .options import option
+from .output import check_outputs
 from .study import Files, Questions, show_fit, show_groups
 
 # Up to this many parameters, standard errors take seconds and are computed unless --no-se says otherwise.
@@ -61,6 +62,9 @@ def run(
     test: Annotated[str | None, option("How to compare groups: wald or permutation.", "NAME")] = None,
     permutations: Annotated[int | None, option("How many. Default: 1,000.", "N")] = None,
     wald: Annotated[list[str] | None, option("Test that these parameters are all zero. Repeatable.", "A:B,A:C")] = None,
+    errors: Annotated[
+        list[str] | None, option("Give these parameters' errors, however large the model.", "A,A:B")
+    ] = None,
     corrected: Annotated[bool, _flag("--corrected", "List the edges with Holm and false-discovery p-values.")] = False,
     criteria: Annotated[bool, _flag("--criteria", "Give composite-likelihood AIC and BIC.")] = False,
     centrality: Annotated[bool, _flag("--centrality", "Give each variable's centrality.")] = False,
@@ -68,9 +72,13 @@ def run(
     bootstrap: Annotated[int | None, typer.Option(help="Repeat the fit on N resamples.", metavar="N", min=2)] = None,
     stability: Annotated[bool, _flag("--stability", "Give the case-dropping stability of strength.")] = False,
     seed: options.Seed = 0,
-    tol: Annotated[float | None, option("The Newton decrement at which to stop.", "X")] = None,
-    max_steps: Annotated[int | None, option("The most solver steps.", "N")] = None,
-    dtype: Annotated[str | None, option("float64 or float32.", "NAME")] = None,
+    tol: options.Tol = None,
+    max_steps: options.MaxSteps = None,
+    dtype: options.Dtype = None,
+    stream: Annotated[bool, _flag("--stream", "Read FILE in pieces. It may then be a folder or a pattern.")] = False,
+    devices: options.Devices = None,
+    distributed: options.Distributed = False,
+    checkpoint: options.Checkpoint = None,
     se: Annotated[bool | None, option("Compute standard errors. Default: up to 6,000 parameters.")] = None,
     spins: Annotated[bool, typer.Option("--spins", help="Show an Ising model for spins of ±1.")] = False,
     as_json: options.Json = False,
@@ -81,10 +89,11 @@ def run(
     report: Annotated[str | None, option("Write one page with the figures, tables and notes.", "HTML")] = None,
 ) -> None:
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
-    from ..data import read_table
+    from .. import data
+    from ..data.streams import is_large
 
     files = Files(out, csv, edges, plot, report)
-    questions = Questions(wald, corrected, criteria, centrality, check, bootstrap, stability)
+    questions = Questions(wald, errors, corrected, criteria, centrality, check, bootstrap, stability)
     lasso: dict[str, Any] = {"gamma": gamma, "folds": folds, "rule": rule, "refit": refit or None}
     comparing: dict[str, Any] = {"test": test, "permutations": permutations}
     lasso, comparing = ({name: v for name, v in given.items() if v is not None} for given in (lasso, comparing))
@@ -98,11 +107,20 @@ def run(
     for name in [*lasso, *comparing]:
         if not needs[name][0]:
             raise InputError(f"--{name} applies only with {needs[name][1]}.")
-    single = questions.asked() + [name for name, given in [("out", out), ("edges", edges), ("spins", spins)] if given]
+    single = questions.asked() + [
+        name for name, given in [("out", out), ("checkpoint", checkpoint), ("edges", edges), ("spins", spins)] if given
+    ]
     if by is not None and single:
         raise InputError(f"--{single[0]} is for a single fit, so it cannot go with --by. Fit each group's rows alone.")
-    files.check([file, graph])
-    table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet)
+    check_outputs({**vars(files), "checkpoint": checkpoint}, [file, graph])
+    reading: dict[str, Any] = {"header": header, "delimiter": delimiter, "skip": skip}
+    if stream or is_large(file):
+        if needy := [name for name in questions.asked() if name in ("check", "bootstrap", "stability")]:
+            raise InputError(f"--{needy[0]} needs the table in memory, and this one is streamed. Use a part of it.")
+        table: Any = data.stream(file, **reading)
+    else:
+        table = data.read_table(file, sheet=sheet, **reading)
+    files = files if cluster.join(distributed) else Files(None, None, None, None, None)
 
     from ..fitting import fit
 
@@ -124,7 +142,14 @@ def run(
         "max_missing": max_missing,
         "l2": l2 if l2_fields is None else {"*": l2 or 0, "fields": l2_fields},
         "l1": l1,
-        **{"seed": seed, "tol": tol, "max_steps": max_steps, "dtype": dtype},
+        **{
+            "seed": seed,
+            "tol": tol,
+            "max_steps": max_steps,
+            "dtype": dtype,
+            "devices": devices,
+            "checkpoint": checkpoint,
+        },
     }
     result: Any
     if by is not None:

@@ -55,6 +55,12 @@ Worksheet = Annotated[str | None, option("The worksheet of an xlsx file.", metav
 Saved = Annotated[str, typer.Argument(metavar="FIT", help="A file written by `fit --out`.")]
 OwnModel = Annotated[str | None, option("Your own model, if the fit used one.", metavar="FILE.py:NAME")]
 Seed = Annotated[int, typer.Option(help="The seed of all random choices.", metavar="N")]
+Dtype = Annotated[str | None, option("float64 or float32.", "NAME")]
+Tol = Annotated[float | None, option("The Newton decrement at which to stop.", "X")]
+MaxSteps = Annotated[int | None, option("The most solver steps.", "N")]
+Devices = Annotated[int | None, option("How many of this machine's devices to use. Default: all.", "N")]
+Distributed = Annotated[bool, typer.Option("--distributed", help="Share the work with the job's other processes.")]
+Checkpoint = Annotated[str | None, option("Keep the solver's state here, and resume from it.", "FILE")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -197,5 +203,5 @@ def load_fit(path: str, model: str | None) -> "Fit":
 
     fit = load(path, None if model is None else find_model(model))
     if not hasattr(fit, "objective"):
-        raise InputError(f"{path!r} holds a latent model, which this command does not take. Use ebmjax.load in Python.")
+        raise InputError(f"{path!r} holds a latent model or a family's contacts, which this command does not take.")
     return fit

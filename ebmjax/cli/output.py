@@ -6,14 +6,31 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..errors import FitWarning, printable
+from ..errors import FitWarning, InputError, printable
 
 if TYPE_CHECKING:
     from ..fitting import Fit
+
+
+_ENDINGS = {"csv": [".csv"], "edges": [".csv", ".graphml"], "plot": [".png", ".pdf", ".svg"]}
+
+
+def check_outputs(outputs: dict[str, str | None], inputs: list[str | None]) -> None:
+    """Find a bad path before the work. `outputs` are by flag."""
+    from ..data.container import check_writable
+
+    given = {flag: path for flag, path in outputs.items() if path is not None}
+    for flag, path in given.items():
+        check_writable(path, sparing=inputs)
+        if flag in _ENDINGS and Path(path).suffix.lower() not in _ENDINGS[flag]:
+            raise InputError(f"The file of --{flag} must end in {' or '.join(_ENDINGS[flag])}; got {path!r}.")
+    if len({Path(path).resolve() for path in given.values()}) < len(given):
+        raise InputError("Two outputs have the same path. Give each its own.")
 
 
 def strict(value: Any) -> Any:

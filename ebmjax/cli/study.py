@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
@@ -17,19 +16,6 @@ class Files:
     edges: str | None
     plot: str | None
     report: str | None
-
-    def check(self, inputs: list[str | None]) -> None:
-        """Find a bad path before the fit."""
-        from ..data.container import check_writable
-
-        paths = [path for path in vars(self).values() if path is not None]
-        for path in paths:
-            check_writable(path, sparing=inputs)
-        if len({Path(path).resolve() for path in paths}) < len(paths):
-            raise InputError("Two outputs have the same path. Give each its own.")
-        for flag, kinds in [("csv", [".csv"]), ("edges", [".csv", ".graphml"]), ("plot", [".png", ".pdf", ".svg"])]:
-            if (path := getattr(self, flag)) is not None and Path(path).suffix.lower() not in kinds:
-                raise InputError(f"The file of --{flag} must end in {' or '.join(kinds)}; got {path!r}.")
 
     def write(self, result: Any, table: Any, se: bool, more: list[Any]) -> None:
         if self.out is not None:
@@ -54,6 +40,7 @@ class Files:
 @dataclass(frozen=True)
 class Questions:
     wald: list[str] | None
+    errors: list[str] | None
     corrected: bool
     criteria: bool
     centrality: bool
@@ -72,6 +59,9 @@ class Questions:
             tests = {text: analysis.wald(fit, options.split([text], fit.names)) for text in self.wald or ()}
             rows = [{"hypothesis": text, "statistic": t.statistic, "df": t.df, "p": t.p} for text, t in tests.items()]
             return None, _text("Wald tests that these are all zero", rows), rows
+        if name == "errors":
+            chosen = analysis.contrasts(fit, options.split(self.errors, fit.names))
+            return None, chosen.summary(notes=False), _parameters(chosen, True)
         if name == "criteria":
             row = analysis.information_criteria(fit)._asdict()
             return None, _text("Composite-likelihood information criteria", [{"": "", **row}]), row
@@ -127,6 +117,7 @@ def _description(fit: Any, model: str) -> dict[str, Any]:
         "model": getattr(fit.model, "kind", model),
         "estimator": fit.settings["estimator"],
         "coding": dict(fit.coding),
+        "device": fit.device,
     }
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import InputError, listing, unknown
-from . import options
+from . import cluster, options
 from .options import option
 from .output import plain, print_json, print_notes
 
@@ -33,6 +33,8 @@ def run(
     l2: options.L2 = None,
     seed: options.Seed = 0,
     out: Annotated[str | None, option("Write all results here. An interrupted sweep resumes from it.", "CSV")] = None,
+    devices: options.Devices = None,
+    distributed: options.Distributed = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare estimators' exact covariances over many models, or with --rows their errors on simulated tables."""
@@ -45,6 +47,9 @@ def run(
         raise InputError("Give only one of --draws, --thetas and --fit.")
     if (rows and statistics) or (l2 is not None and not rows):
         raise InputError("--l2 needs --rows, and --statistics cannot go with it.")
+    if rows and (distributed or devices):
+        raise InputError("--rows runs on one device. Leave out --devices and --distributed.")
+    cluster.join(distributed)
     if out is not None:
         check_writable(out, sparing=[thetas, saved])
         if rows:
@@ -67,7 +72,8 @@ def run(
         values = values if thetas is None else _read_thetas(thetas, built.names)
 
     if not rows:
-        swept = theory.sweep(built, chosen, values, y=y, statistics=_statistics(statistics, built, chosen, y), out=out)
+        functions = _statistics(statistics, built, chosen, y)
+        swept = theory.sweep(built, chosen, values, y=y, statistics=functions, out=out, devices=devices)
         notes = [f"Resumed: {swept.resumed:,} models were read from {out!r}."] if swept.resumed else []
         notes += ["The statistics go only to a file: add --out CSV."] if statistics and out is None else []
         if as_json:

@@ -68,6 +68,7 @@ class Sheet:
     place: Callable[[int], str]  # where a row is, for messages: "line 7"
     notes: tuple[str, ...] = ()
     index: Any = None  # a DataFrame's row labels
+    layout: Any = None  # how a text file's lines were read, so that more of them can be
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self):

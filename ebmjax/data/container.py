@@ -50,7 +50,7 @@ def check_writable(path: PathLike, sparing: Iterable[PathLike | None] = ()) -> N
     """Find an unwritable path now, and not after a long fit. `sparing` are inputs, which it must not be."""
     for source in sparing:
         if source is not None and os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
-            raise InputError(f"The output would overwrite the table {str(source)!r}. Choose another path.")
+            raise InputError(f"The output would overwrite the input {str(source)!r}. Choose another path.")
     try:
         trial = _beside(_target(path))
         trial.touch(exist_ok=False)
@@ -119,6 +119,10 @@ def damage_reported(path: PathLike) -> Iterator[None]:
         ) from None
 
 
+def is_container(path: PathLike) -> bool:
+    return os.path.isfile(path) and zipfile.is_zipfile(path)
+
+
 def read_container(path: PathLike, kinds: Sequence[str]) -> Container:
     try:
         file = Path(path).expanduser().open("rb")
@@ -130,6 +134,8 @@ def read_container(path: PathLike, kinds: Sequence[str]) -> Container:
         meta = json.loads(archive.read("meta.json"))
         if meta["format"] != "ebmjax":
             raise ValueError(f"its format is {meta['format']!r}")
+        if meta["kind"] == "checkpoint" and "checkpoint" not in kinds:
+            raise InputError(f"{str(path)!r} is a checkpoint. Run its fit again with it, and save the result.")
         if meta["version"] > FORMAT_VERSION or meta["kind"] not in kinds:
             raise InputError(
                 f"{str(path)!r} was saved by a newer ebmjax ({meta.get('written_by')}, format {meta['version']}); this "

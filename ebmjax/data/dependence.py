@@ -108,7 +108,7 @@ def _autocorrelations(x: np.ndarray) -> np.ndarray:
 
 def serial_note(x: np.ndarray, counts: np.ndarray, names: list[str]) -> list[str]:
     """A note if neighboring rows resemble each other, and not merely because the table is sorted by its columns."""
-    if len(x) < 100 or (counts != 1).any():
+    if len(x) < 100 or not counts.min() == counts.max() == 1:
         return []
     rho, rows = _autocorrelations(x), min(len(x), max(_SAMPLED_CELLS // x.shape[1], 2000))
     # A rare state's autocorrelation is far from normal: two chance neighbors would pass any z test.

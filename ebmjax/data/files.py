@@ -14,6 +14,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -24,7 +25,7 @@ import numpy as np
 from ..errors import InputError, unknown
 from .cells import tidy
 from .columns import Sheet, from_memory
-from .records import Record, from_records
+from .records import Record, from_body, from_records
 
 MAX_BYTES = 2**31
 
@@ -67,6 +68,8 @@ def read_table(
     """
     if isinstance(source, Sheet):
         return source
+    if hasattr(source, "_pieces"):
+        raise InputError("Only fit takes a stream. This needs the table in memory: pass the file or the array itself.")
     if not isinstance(source, str | os.PathLike | io.IOBase):
         return from_memory(source)
     content, notes = _content(source), list[str]()
@@ -81,6 +84,22 @@ def read_table(
             records, header = iter(listed), header if sum(bool(cells) for _, cells in listed) > 1 else False
         table = from_records(records, header, delimiter, "line")
     return replace(table, notes=(*notes, *table.notes))
+
+
+def read_further(content: bytes, first: Sheet) -> Sheet:
+    """More lines of the text file that began with this sheet."""
+    return from_body(_delimited(_decode(content, []), first.layout.delimiter, 0)[0], first.layout, [])
+
+
+@contextmanager
+def open_unpacked(path: str) -> Iterator[Any]:
+    """A file's bytes, to be read in turn, whether it is compressed or not."""
+    try:
+        with open(path, "rb") as file:
+            head = file.peek(10)
+            yield next((opener(file) for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), file)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"Cannot read {path!r}: {error}. Check the file.") from None
 
 
 def _evened(records: Iterator[Record]) -> list[Record]:
@@ -98,9 +117,13 @@ def check_padded_size(rows: int, longest: int) -> None:
         )
 
 
+def read_text(source: Any) -> str:
+    return _decode(_content(source), [])
+
+
 def read_lines(source: Any) -> list[Record]:
     """The lines of a delimited file that hold anything, as tidied cells. Comments are left out."""
-    records = _delimited(_decode(_content(source), []), None, 0)[0]
+    records = _delimited(read_text(source), None, 0)[0]
     tidied = [(line, [tidy(cell) for cell in cells]) for line, cells in records]
     return [(line, cells) for line, cells in tidied if any(cells) and not cells[0].startswith("#")]
 
@@ -140,7 +163,9 @@ def _blocks(file: Any) -> Iterator[bytes]:
 
 def _check_size(size: int) -> None:
     if size > MAX_BYTES:
-        raise InputError("The file holds over 2 GiB, which is the limit. Merge equal rows and use --counts (counts=).")
+        raise InputError(
+            "The file holds over 2 GiB, which is the limit. To fit a longer table, use --stream (ebmjax.stream)."
+        )
 
 
 def _array(content: bytes) -> np.ndarray:

@@ -24,12 +24,12 @@ def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: lis
 
 def _cap(missing: Any, max_missing: Any, states: int, sites: int) -> int:
     """The most cells that a row may lack."""
-    if missing not in ("drop", "marginalize"):
-        raise unknown("way to treat missing cells called", missing, ["drop", "marginalize"])
+    if missing not in (choices := ("drop", "marginalize", "ignore")):
+        raise unknown("way to treat missing cells called", missing, choices)
     default, most = (int(math.log(total, max(states, 2)) + 1e-9) for total in (DEFAULT_COMPLETIONS, MOST_COMPLETIONS))
     if max_missing is None:
-        return 0 if missing == "drop" else min(max(default, 1), sites - 1)
-    if missing == "drop":
+        return {"drop": 0, "marginalize": min(max(default, 1), sites - 1), "ignore": sites - 1}[missing]
+    if missing != "marginalize":
         raise InputError('max_missing applies only with --missing marginalize (missing="marginalize").')
     if not isinstance(max_missing, int | np.integer) or not 0 <= min(max_missing, sites - 1) <= most:
         raise InputError(
@@ -59,7 +59,9 @@ def usable_rows(
         has_y = live & ~gaps["y"]
     keep = has_y & (lacking <= cap)
     if missing != "drop" and (partial := count[keep & (lacking > 0)].sum()):
-        notes.append(f"Missing cells were summed out in {plural(partial, 'row')}.")
+        notes.append(
+            f"Missing cells were {'ignored' if missing == 'ignore' else 'summed out'} in {plural(partial, 'row')}."
+        )
     if keep.sum() == live.sum():
         return keep
     tally = sorted(((count[gap & live].sum(), name) for name, gap in gaps.items()), key=lambda pair: -pair[0])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,11 +77,25 @@ def from_records(records: Iterator[Record], header: bool | None, delimiter: str 
     shape, notes = _Shape([cells for _, cells in filled]), list[str]()
     start, names = _find_header(filled, shape, header, unit, notes)
     body = (record for record in chain(sample, records) if record[0] >= start)
-    columns, lines = _read_body(body, shape, len(names or ()) or shape.width, delimiter, unit, notes)
-    named = [column for column in name_columns(columns, names) if column.named or column.values]
-    if names is None:  # number the columns from the first that holds anything
-        named = list(name_columns(named, None))
-    return Sheet(tuple(named), lambda i: f"{unit} {lines[i]}", tuple(notes))
+    return from_body(body, Layout(shape, names, delimiter, unit), notes)
+
+
+class Layout(NamedTuple):
+    shape: _Shape
+    names: list[str] | None
+    delimiter: str | None
+    unit: str
+    kept: list[int] | None = None  # the places of the columns that are not blank and unnamed
+
+
+def from_body(records: Iterator[Record], layout: Layout, notes: list[str]) -> Sheet:
+    shape, names, delimiter, unit, kept = layout
+    columns, lines = _read_body(records, shape, len(names or ()) or shape.width, delimiter, unit, notes)
+    named = name_columns(columns, names)
+    kept = kept or [i for i, column in enumerate(named) if column.named or column.values]
+    # Without names, the columns are numbered from the first that holds anything.
+    named = tuple(named[i] for i in kept) if names else name_columns([columns[i] for i in kept], None)
+    return Sheet(named, lambda i: f"{unit} {lines[i]}", tuple(notes), layout=layout._replace(kept=kept))
 
 
 def _find_header(

@@ -12,7 +12,7 @@ from .cells import Level
 from .coding import Coding, declared_levels, levels_for_sizes, observed_levels
 from .columns import Column, Sheet, pooled
 from .dependence import Dependence, checked_dependence
-from .gaps import answered, usable_rows
+from .gaps import answered, filled, usable_rows
 from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units
 from .selection import check_level_count, check_order, match_sites, varying, without_identifiers
 
@@ -33,6 +33,7 @@ class Table:
     notes: tuple[str, ...]
     dependence: Dependence = Dependence()  # noqa: RUF009 (immutable)
     kept: np.ndarray | None = None  # each row's place in the source, unless all rows are here
+    ignoring: bool = False  # a missing cell is neither predicted nor a predictor
 
     @property
     def positions(self) -> np.ndarray:
@@ -40,7 +41,8 @@ class Table:
 
     @cached_property
     def has_gaps(self) -> bool:
-        return bool(self.x.min() < 0)
+        """Whether there are cells to sum out."""
+        return not self.ignoring and bool(self.x.min() < 0)
 
     @property
     def effective_n(self) -> float:
@@ -59,7 +61,7 @@ class Table:
     @cached_property
     def kinds(self) -> tuple[np.ndarray, np.ndarray]:
         """The first row of each distinct x and y, those that lack the fewest cells first; and each row's kind."""
-        x = np.packbits(self.x, axis=1) if max(self.coding.sizes) == 2 and not self.has_gaps else self.x
+        x = np.packbits(self.x, axis=1) if max(self.coding.sizes) == 2 and self.x.min() >= 0 else self.x
         first, kind = distinct_rows(x) if self.y is None else distinct_rows(x, self.y)
         if not self.has_gaps:
             return first, kind
@@ -71,6 +73,20 @@ class Table:
         first, kind = self.kinds
         sums = [np.bincount(kind, self.counts * self.weights**power) for power in (1, 2)]
         return self.x[first], None if self.y is None else self.y[first], sums[0], sums[1]
+
+    @property
+    def examples(self) -> np.ndarray:
+        """Rows of states that include every row sum."""
+        return filled(self.x)
+
+    def outline(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
+        """Rows like `merged`'s that are in memory and have nothing to sum out. They serve starts and scales."""
+        x, *rest = self.merged()
+        return (filled(x) if self.has_gaps else x), *rest  # type: ignore[return-value]
+
+    def lacks(self, cells: Sequence[tuple[Sequence[int], Sequence[int]]]) -> np.ndarray:
+        """Of the combinations of sites and states that the `outline` lacks, which the whole table does."""
+        return np.ones(len(cells), bool)
 
     def take(self, rows: np.ndarray, counts: np.ndarray) -> "Table":
         """These rows with these counts, under the same coding. Weights, clusters and y follow them."""
@@ -219,6 +235,7 @@ def build_table(
         tuple(notes),
         dependence,
         None if keep.all() else np.flatnonzero(keep),
+        missing == "ignore",
     )
 
 

@@ -11,7 +11,8 @@ from jax.flatten_util import ravel_pytree
 
 from .cost import Cost, measure, probe
 from .penalty import GroupNorm
-from .reduction import Rows, reduce_rows
+from .reduction import reduce_rows
+from .rows import Rows
 
 # `m(params, row) -> scalar`. To cross `jit` it must be a pytree, such as a `jax.tree_util.Partial`. It may also have
 #   prepare(params): work that all rows share. Its result is computed once, and passed to `m` in place of `params`.
@@ -22,7 +23,7 @@ RowFunction = Callable[[Any, Any], Array]
 _TANGENTS = 32
 
 
-def _prepare(m: RowFunction) -> Callable[[Any], Any]:
+def prepared(m: RowFunction) -> Callable[[Any], Any]:
     return getattr(m, "prepare", lambda params: params)
 
 
@@ -32,7 +33,7 @@ def _chunk_total(m: RowFunction, shared: Any, chunk: Rows) -> Array:
 
 def total(m: RowFunction, params: Any, rows: Rows) -> Array:
     """Σ weight·m."""
-    shared = _prepare(m)(params)
+    shared = prepared(m)(params)
     return reduce_rows(lambda chunk: _chunk_total(m, shared, chunk), rows)
 
 
@@ -41,7 +42,7 @@ def total_and_gradient(m: RowFunction, params: Any, rows: Rows, copies: int = 1)
 
     If m gives a vector of terms, they are totalled separately, and the gradient is that of their sum.
     """
-    shared, pull_back = jax.vjp(_prepare(m), params)
+    shared, pull_back = jax.vjp(prepared(m), params)
 
     def kernel(chunk: Rows) -> tuple[Array, Any]:
         value, back = jax.vjp(lambda shared: _chunk_total(m, shared, chunk), shared)
@@ -53,12 +54,12 @@ def total_and_gradient(m: RowFunction, params: Any, rows: Rows, copies: int = 1)
 
 @jax.jit
 def _unchunked_gradient(m: RowFunction, params: Any, rows: Rows) -> Any:
-    return jax.value_and_grad(lambda params: _chunk_total(m, _prepare(m)(params), rows))(params)
+    return jax.value_and_grad(lambda params: _chunk_total(m, prepared(m)(params), rows))(params)
 
 
 def gradient_cost(m: RowFunction, params: Any, rows: Rows) -> Cost:
     """What one value and gradient take, from a trace alone."""
-    return measure(_unchunked_gradient.trace(m, params, probe(rows._replace(used=None))).jaxpr)
+    return measure(_unchunked_gradient.trace(m, params, probe(rows.bare())).jaxpr)
 
 
 def hessian_products(m: RowFunction, params: Any, rows: Rows, vectors: Array) -> Array:
@@ -88,7 +89,7 @@ def autodiff_hessian(m: RowFunction, params: Any, rows: Rows) -> Array:
 
 def score_function(m: RowFunction, params: Any) -> Callable[[Any], Array]:
     """The function from a row to its flat score ∇m."""
-    shared, pull_back = jax.vjp(_prepare(m), params)
+    shared, pull_back = jax.vjp(prepared(m), params)
     return lambda row: ravel_pytree(pull_back(jax.grad(m)(shared, row)))[0]
 
 

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import time
-from typing import Self
+from typing import Any, Self
 
 
 class Progress:
@@ -23,6 +23,13 @@ class Progress:
     def __exit__(self, *exception: object) -> None:
         if self._shown:
             print("\r" + " " * self._shown, end="\r", file=sys.stderr, flush=True)
+
+    def resumed(self, state: Any) -> Any:
+        """Begin a loop at this pytree. A subclass that keeps checkpoints gives the one where the loop had got to."""
+        return state
+
+    def keep(self, state: Any) -> None:
+        """Record where the loop that began last has got to."""
 
     def update(self, text: str) -> None:
         if self._enabled and (now := time.monotonic()) >= self._due:

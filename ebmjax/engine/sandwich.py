@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from .objective import RowFunction, score_function
-from .reduction import Rows, map_rows, reduce_rows, stream
+from .reduction import chunks, map_rows, reduce_rows
+from .rows import Rows
 
 # From this many parameters, BLAS's symmetric product on the host beats XLA's general one on a CPU by over 2 times.
 _HOST_PRODUCT = 1000
@@ -40,6 +41,7 @@ _meat = jax.jit(meat)
 
 @jax.jit
 def _chunk_scores(m: RowFunction, params: Any, chunk: Rows) -> Array:
+    chunk = jax.tree.map(lambda a: a.astype(params.dtype) if a.dtype.kind == "f" else a, chunk)
     return map_rows(score_function(m, params), chunk.data) * jnp.sqrt(chunk.weight2)[:, None]
 
 
@@ -59,13 +61,14 @@ def summed_scores(m: RowFunction, theta: Array, rows: Rows, links: Any) -> np.nd
 
 def host_meat(m: RowFunction, theta: Array, rows: Rows, links: Iterable[tuple[float, Any]] | None = None) -> np.ndarray:
     """`meat` as a float64 NumPy array. For dependent rows it is Σ factor·SᵀS, with S the `summed_scores` of `links`."""
-    if links is None and (theta.size < _HOST_PRODUCT or jax.default_backend() != "cpu"):
+    spread = rows.placement is not None and rows.placement.mesh is not None
+    if links is None and (theta.size < _HOST_PRODUCT or jax.default_backend() != "cpu" or spread):
         return np.asarray(_meat(m, theta, rows), np.float64)
     from scipy.linalg.blas import dsyrk
 
-    upper, host = np.zeros((theta.size, theta.size), order="F"), jax.device_get(rows)
+    upper, host = np.zeros((theta.size, theta.size), order="F"), rows.host()
     terms = (
-        ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in stream(host, _CHUNK))
+        ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in chunks(host, _CHUNK))
         if links is None
         else ((factor, summed_scores(m, theta, host, block)) for factor, block in links)
     )

@@ -116,7 +116,7 @@ class Solver:
         idle = jnp.where(progress, 0, state.idle + 1)
         settled = (decrement < self.tol) & (reach < self.settled)
         flat = decrement**2 < jnp.minimum(0.1 * jnp.max(floor * direction**2), 1e-3 * scale.grain)
-        runaway = ran_away(point.value, first, objective.rows.weight.sum())
+        runaway = ran_away(point.value, first, objective.rows.mass)
         verdicts = [
             (~jnp.isfinite(point.value), Status.STALLED),
             (runaway | flat & (reach > 0.05), Status.UNBOUNDED),

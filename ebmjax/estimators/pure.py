@@ -16,7 +16,8 @@ from jax import Array
 
 from ..engine import sandwich as sandwiches
 from ..engine.objective import score_function, total, total_hessian
-from ..engine.reduction import Rows, map_rows
+from ..engine.reduction import map_rows
+from ..engine.rows import Rows
 from ..errors import InputError
 from ..models.model import Model, check_model
 from .estimator import Estimator, as_estimator

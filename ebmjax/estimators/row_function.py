@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from ..engine.cost import PRODUCT_SPEEDUP, Cost
 from ..engine.objective import autodiff_hessian, total_hessian
-from ..engine.reduction import Rows, reduce_rows
+from ..engine.reduction import reduce_rows
+from ..engine.rows import Rows
 from ..models import Model
 from ..models.builtin import is_regression
 from ..sampling.enumeration import exact_log_partition, log_partition_hessian

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 
 from ..data.table import distinct_rows
 from ..engine.objective import RowFunction, total_and_gradient, total_hessian
-from ..engine.reduction import Rows
+from ..engine.rows import Rows
 from ..engine.sandwich import meat
 from ..models import Model
 from .row_function import Row

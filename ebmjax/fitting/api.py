@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..data.gaps import filled
+from ..data.container import PathLike
 from ..data.roles import parsed_na
+from ..engine.devices import Team, find_mesh
 from ..engine.precision import working_dtype
 from ..engine.progress import Progress
-from ..errors import FitWarning, printable
+from ..errors import FitWarning, InputError, printable
 from ..estimators import Estimator
+from ..estimators.estimator import NAMED
 from ..models import Model
+from .checkpoint import Checkpointed, data_digest
 from .estimation import Procedure
 from .methods import as_procedure
 from .naming import model_and_table
@@ -20,8 +23,10 @@ from .parameters import penalty, start_and_free
 from .problem import Problem
 from .recipe import Recipe
 from .result import Fit
-from .solving import Options, check_covariance_size
+from .solving import Options, check_covariance_size, check_fit_size
 from .sparse import Penalised
+
+_ROWS_PER_DEVICE = 1024
 
 
 def fit(
@@ -55,6 +60,8 @@ def fit(
     covariance: bool | None = None,
     dtype: Any = None,
     seed: int = 0,
+    devices: Any = None,
+    checkpoint: PathLike | None = None,
     progress: bool | None = None,
 ) -> Fit:
     """Fit a model to a table by maximising an estimator's criterion, with sandwich standard errors.
@@ -63,7 +70,8 @@ def fit(
 
     Args:
         model: a `Model`, or a built-in one's name, which takes its sizes and labels from the table.
-        data: a DataFrame, an array, a mapping of columns, a path, or anything else that `read_table` takes.
+        data: a DataFrame, an array, a mapping of columns, a path, or anything else that `read_table` takes. A
+            `stream`, or a memory-mapped array of over 2^24 cells, is never in memory whole.
         estimator: `pl`, `ml`, `rm`, `gsm`, `mpf`, `composite` or an `Estimator`; or the procedure `nodewise`,
             `nonlocal` or `sml`, or a `NonLocal` or `SML` with other settings; or a `Lasso`, which selects a graph.
         model_options: for a model given by name, its constructor's other arguments, such as `{"hidden": 8}`.
@@ -79,6 +87,7 @@ def fit(
         na: more values that mean missing: a list, or a mapping from column to list.
         levels: labels in the order of their states: a list for all columns, or a mapping from column to list.
         missing: `drop` leaves out incomplete rows, and counts them. `marginalize` sums out their missing cells.
+            `ignore`, for `pl` on a Potts model in the full gauge, takes them as neither targets nor predictors.
         max_missing: with `marginalize`, rows that lack more cells are dropped. By default 8 for binary columns.
         l2: adds l2·‖θ‖² to −Σ_rows Σ_components g. A number covers all parameters but a built-in model's fields; a
             mapping gives a strength per name, of a parameter or of a whole leaf.
@@ -96,6 +105,9 @@ def fit(
             costly one until standard errors are asked for.
         dtype: `float64` (the default, except on a TPU or with an optax optimiser) or `float32`.
         seed: for minibatches, chains, searches and an RBM's start.
+        devices: those that share the rows: a list, or a count of local ones. By default all, if each would get 1,024
+            rows. After `jax.distributed.initialize`, that is every process's, and each must make the same call.
+        checkpoint: a file that keeps the solver's state. If it exists, the fit goes on from there.
         progress: whether to show progress on standard error. By default, once a fit has taken a few seconds.
 
     >>> import ebmjax as ebm
@@ -111,7 +123,14 @@ def fit(
     reading = {"columns": columns, "ignore": ignore, "na": na, "levels": levels, "counts": counts, "weights": weights}
     reading |= {"y": y, "clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
     reading |= {"missing": missing, "max_missing": max_missing}
-    model, table = model_and_table(model, model_options, data, reading)
+    mesh = find_mesh(devices)
+    with (team := Team.of(mesh)).watched():
+        model, table = model_and_table(model, model_options, data, reading, team)
+    few = devices is None and team.size == 1 and mesh is not None and table.length < _ROWS_PER_DEVICE * mesh.size
+    mesh = None if few or options.stochastic or not method._spreads else mesh
+    check_fit_size(model.size, dtype)
+    if table.ignoring and not (model._takes_blanks and method._estimator is NAMED["pl"]):
+        raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')
     doubts = []
     if method._estimator:
         method._estimator._check(model, None if table.y is None else table.y[0])
@@ -119,10 +138,10 @@ def fit(
     if optimizer == "newton" or covariance:
         check_covariance_size(model.size)
     theta, given, free = start_and_free(model, init, fixed)
-    problem = Problem(model, table, theta, given, free, penalty(model, l2, "l2") * free, dtype, seed)
+    problem = Problem(model, table, theta, given, free, penalty(model, l2, "l2") * free, dtype, seed, mesh=mesh)
     if l1 is not None and (strength := penalty(model, l1, "l1") * free).any():
         problem.l1, method = strength, method if isinstance(method, Penalised) else Penalised(method)
-    model._check_fit(filled(table.x), problem.loose)
+    model._check_fit(table.examples, problem.loose)
     for doubt in doubts:
         warnings.warn(doubt, FitWarning, stacklevel=2)
 
@@ -133,8 +152,25 @@ def fit(
         "scalar_y": table.y is not None and table.y.ndim == 1,
         "na": parsed_na(na),
     }
-    with Progress(progress) as display:
-        result, faults = Recipe(problem, method, options, settings, tuple(doubts)).run(display)
+    with Team.of(mesh).watched():
+        result, faults = _run(Recipe(problem, method, options, settings, tuple(doubts)), checkpoint, progress)
     for fault in faults:
         warnings.warn(printable(fault), FitWarning, stacklevel=2)
     return result
+
+
+def _run(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> tuple[Fit, list[str]]:
+    team = Team.of(recipe.problem.mesh)
+    if team.size > 1 and not recipe.problem.is_bulk and len(set(team.gather(data_digest(recipe)))) > 1:
+        raise InputError(
+            "The processes have different tables or settings. If each has its own rows, pass stream(rows, own=True). "
+            "For a separate fit in each, pass devices=1."
+        )
+    progress = progress if team.rank == 0 else False
+    with Progress(progress) if checkpoint is None else Checkpointed(progress, checkpoint, recipe) as display:
+        result, faults = recipe.run(display)
+    if team.size > 1 and result._uncertainty.ready:
+        result._uncertainty.matrices()  # while every process is here to take part
+    if getattr(display, "was_resumed", False):
+        result = Fit(**vars(result) | {"notes": (*result.notes, "Resumed from a checkpoint.")})
+    return result, faults

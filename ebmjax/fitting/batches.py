@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from ..engine.objective import Objective
-from ..engine.reduction import Rows
+from ..engine.rows import Rows
 from ..engine.sandwich import meat
 from ..engine.solvers import BFGS, Newton, Scale, State, Status
 
@@ -74,12 +74,9 @@ def reweighted_fits(
     close, and Newton's method judges it, since only a true Hessian tells an optimum from separation.
     """
 
-    def mass(rows: Rows) -> Array:
-        return jnp.array([part.weight.sum() for part in rows.parts()]).sum()
-
     def one(weights: list[Array]) -> tuple[Array, Array]:
         own = replace(objective, rows=objective.rows.reweighted(weights))
-        near = BFGS(1e-3, scale, 3e-3, inverse * (mass(objective.rows) / mass(own.rows))).solve(own, start, 100)
+        near = BFGS(1e-3, scale, 3e-3, inverse * (objective.rows.mass / own.rows.mass)).solve(own, start, 100)
         state = _finish(own, near.point.theta, scale)
         return state.point.theta + state.direction, state.status
 

@@ -14,7 +14,8 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from ..engine.objective import RowFunction, hessian_products, score_function
-from ..engine.reduction import Rows, reduce_rows
+from ..engine.reduction import reduce_rows
+from ..engine.rows import Rows
 from ..estimators import Estimator, Transfer, neighborhoods
 from ..estimators.row_function import Criterion, Row
 from ..models import Model
@@ -63,7 +64,8 @@ class Conditioning:
         rank = int(min(size, rank, max(2**24 // size, 1)))
         gram = Criterion(self.model, Estimator(neighborhoods.flips(), GRAM))
         count = max(256, 2**15 // len(self.model.sizes))
-        sample = self._sample(count).packed(min(self.room, count))
+        sample = self._sample(count)
+        sample = sample._replace(data=sample.data._replace(weights=None)).packed(min(self.room, count))
 
         def times(vectors: np.ndarray) -> np.ndarray:
             products = _products(gram, self.theta, sample, (vectors * scale).astype(dtype))
@@ -148,7 +150,9 @@ class CentredConditioning(Conditioning):
             sums = sums + np.stack([weight[part] @ z, weight[part] @ (z * z)])
             extent = np.maximum(extent, abs(z).max(axis=0))
         states = np.stack([np.einsum("n,nd->d", weight, x == a) for a in range(1, max(self.model.sizes))], axis=1)
-        frequencies = np.column_stack([1 - states.sum(axis=1), states]).clip(0) + 0.5 / max(self.room, 1 / weight.min())
+        known = 1 if self.rows.data.weights is None else weight @ self.rows.data.weights
+        frequencies = np.column_stack([known - states.sum(axis=1), states]).clip(0)
+        frequencies += 0.5 / max(self.room, 1 / weight.min())
         frequencies /= frequencies.sum(axis=1, keepdims=True)
         return origin + sums[0], (sums[1] - sums[0] ** 2).clip(0), np.where(extent > 0, extent, 1), frequencies
 
@@ -161,7 +165,8 @@ class CentredConditioning(Conditioning):
     def start(self) -> np.ndarray:
         """Fields that match the marginal frequencies."""
         logs, s = np.log(self._statistics[3]), self.model._design.place.shape[1]
-        odds = logs[:, -s:] - logs[:, :1]
+        real = np.arange(logs.shape[1]) < np.array(self.model.sizes)[:, None]
+        odds = logs[:, -s:] - (logs[:, :1] if s < logs.shape[1] else logs.mean(axis=1, keepdims=True, where=real))
         uses = self._gather(np.ones(1), 0)
         return np.where(uses > 0, self._gather(odds, 0) / uses.clip(1), self.theta)
 
@@ -189,7 +194,12 @@ class CentredConditioning(Conditioning):
         diagonal, norms = self.diagonal + 2 * self.ridge, self._gather(self.model._design.coefficient**2)
         scale = self.free / np.sqrt(np.where(diagonal > 0, diagonal, 1)) / np.where(norms > 0, norms, 1)
         arrays = (a.astype(self.theta.dtype) for a in (scale, self._whitening()))
-        return Partial(_whitened, self.model, self.shear(np.ones(self.model.size)), *arrays)
+        basis = Partial(_whitened, self.model, self.shear(np.ones(self.model.size)), *arrays)
+        fields, real = (a[..., 0] for a in self.model._design)
+        if fields.shape[1] < max(self.model.sizes) or self._gather(np.ones(1), 0).max() > 1:
+            return basis
+        level = 1 / np.sqrt(2 * np.max(self.ridge[fields] * real, axis=1, keepdims=True).clip(1e-6))
+        return Partial(_levelled, basis, fields, *(a.astype(self.theta.dtype) for a in (real, level)))
 
     def _whitening(self) -> np.ndarray:
         """The inverse root of the features' correlations [K, K], or 1 where too few rows would make it noise."""
@@ -209,6 +219,13 @@ def _whitened(model: SiteRegression, shear: Partial, scale: Array, whitening: Ar
     """Whiten each site's weights, and average those that are tied."""
     weights, gather = jax.vjp(lambda theta: model._weights(model.unflatten(theta)), u)
     return shear(scale * gather(jnp.dot(weights, whitening))[0])
+
+
+def _levelled(basis: Partial, fields: Array, real: Array, level: Array, u: Array) -> Array:
+    """When every state has a field, only the penalty curves their common level, so it gets a scale of its own."""
+    theta = basis(u)
+    change = ((level * u[fields] - theta[fields]) * real).sum(axis=1, keepdims=True) / real.sum(axis=1, keepdims=True)
+    return theta.at[fields].add(change * real)
 
 
 def _centred(model: SiteRegression, fields: Array, mean: Array, share: Array, theta: Array) -> Array:

@@ -47,7 +47,7 @@ def diagnose(problem: Problem, objective: Objective, solution: Solution, bread: 
         concerned[[i for cell in problem.empty_cells for i in cell.direction]] = True
 
     if status == Status.CONVERGED:
-        return Verdict(status, concerned, (UNCHECKED,) if bread is None else ())
+        return Verdict(status, concerned, (UNCHECKED,) * (bread is None and not problem.has_one_optimum(objective.m)))
     if status in (Status.MAX_STEPS, Status.STALLED):
         names = describe(model, concerned) if concerned.any() else _leading(problem, reach)
         template = _MAX_STEPS if status == Status.MAX_STEPS else _STALLED

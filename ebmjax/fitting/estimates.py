@@ -2,8 +2,9 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from operator import matmul
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
@@ -150,10 +151,16 @@ def aligned(columns: Sequence[Sequence[str]]) -> list[str]:
 
 
 class Mapped(Uncertainty):
-    """The covariance after a linear map, which acts on the first axis of an array."""
+    """The covariance after a linear map: a sparse matrix, or a function that acts on the first axis of an array."""
 
-    def __init__(self, source: Uncertainty, function: Callable[[np.ndarray], np.ndarray]) -> None:
-        self._source, self._function = source, function
+    def __init__(self, source: Uncertainty, linear: Any) -> None:
+        self._source, self._linear = source, linear
+        self._function = linear if callable(linear) else partial(matmul, linear)
+
+    def of_contrasts(self, matrix: np.ndarray) -> np.ndarray:
+        if self.ready or callable(self._linear):
+            return super().of_contrasts(matrix)
+        return self._source.of_contrasts(matrix @ self._linear)
 
     @property
     def ready(self) -> bool:  # type: ignore[override]

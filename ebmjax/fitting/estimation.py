@@ -30,6 +30,7 @@ class Procedure:
     """A way to fit that is more than one criterion. `fit` takes it in place of an estimator."""
 
     name: ClassVar[str]
+    _spreads: ClassVar[bool] = True  # whether it reads the rows through the reduction alone
 
     @property
     def _estimator(self) -> Estimator | None:
@@ -67,8 +68,8 @@ class Plain(Procedure):
 
 def estimate(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Outcome:
     """Maximise one criterion, and judge where that ended."""
-    if options.stochastic and problem.table.has_gaps:
-        problem = replace(problem, grouped=False)
+    if options.stochastic:
+        problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
     count = estimator.neighborhood.count(problem.model.sizes)
     solution = (solve_stochastic if options.stochastic else solve)(problem, estimator, options, progress)
     for retries in (2, 1, 0):

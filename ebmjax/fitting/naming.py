@@ -1,12 +1,14 @@
 """A model and its table, from a model or from a built-in one's name."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..data import read_table
-from ..data.gaps import filled
+from ..data.bulk import build_bulk_table
+from ..data.streams import is_large, stream
 from ..data.table import Table, build_table
+from ..engine.devices import Team
 from ..errors import InputError, unknown
 from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn, TableShape
@@ -21,17 +23,23 @@ _FROM_TABLE = {"d", "sizes", "features"}
 
 
 def model_and_table(
-    model: Any, options: Mapping[str, Any] | None, data: Any, reading: dict[str, Any]
+    model: Any, options: Mapping[str, Any] | None, data: Any, reading: dict[str, Any], team: Team | None = None
 ) -> tuple[Model, Table]:
-    """`reading` holds the keywords of `READING`. The model returned is labelled from it."""
+    """`reading` holds the keywords of `READING`. With a `team`, the table may be streamed. It labels the model."""
+
+    def build(**shape: Any) -> Table:
+        if team is not None and is_large(data):
+            return build_bulk_table(stream(data), team, **shape, **reading)
+        return build_table(read_table(data), **shape, **reading)
+
     if isinstance(model, str):
-        model, table = _by_name(model, dict(options or {}), data, reading)
+        model, table = _by_name(model, dict(options or {}), build)
     elif not isinstance(model, Model):
         raise InputError(f'fit takes the model first, as in fit("ising", table); got a {type(model).__name__}.')
     elif options:
         raise InputError("model_options is for a model given by name. Pass them to the model's constructor.")
     else:
-        table = build_table(read_table(data), sizes=model.sizes, labels=model.labels, ordered=model._ordered, **reading)
+        table = build(sizes=model.sizes, labels=model.labels, ordered=model._ordered)
     model._expect_y(table.y)
     if table.y is not None:
         model._check(table.y[0])
@@ -60,13 +68,13 @@ def built_in(name: str, options: Mapping[str, Any]) -> type[BuiltIn]:
     return kind
 
 
-def _by_name(name: str, options: dict[str, Any], data: Any, reading: dict[str, Any]) -> tuple[Model, Table]:
-    kind, sheet = built_in(name, options), read_table(data)
-    table = build_table(sheet, most_levels=kind._most_levels, ordered=kind._ordered, **reading)
+def _by_name(name: str, options: dict[str, Any], build: Callable[..., Table]) -> tuple[Model, Table]:
+    kind = built_in(name, options)
+    table = build(most_levels=kind._most_levels, ordered=kind._ordered)
     if options.get("graph") is not None:
         # Nodes refer to the columns on offer, so that leaving out a constant one renumbers nothing.
         site = {label: i for i, label in enumerate(table.coding)}
         edges = edge_list(options["graph"], len(table.offered), table.offered)
         ends = [[site.get(table.offered[node]) for node in edge] for edge in edges]
         options["graph"] = [edge for edge in ends if None not in edge]
-    return kind._for_table(TableShape(table.coding.sizes, filled(table.x), table.y), **options), table
+    return kind._for_table(TableShape(table.coding.sizes, table.examples, table.y), **options), table

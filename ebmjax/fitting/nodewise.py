@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from operator import matmul
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -92,7 +91,7 @@ def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         )
     # Only the table's rows matter, and at random parameters a dependence shows in their summed gradient.
     theta = problem.cast(problem.theta + 0.1 * np.random.default_rng(0).normal(size=model.size))
-    rows = problem.host_rows.packed(problem.room)
+    rows = problem.in_memory("For this model, nodewise or EBIC").host_rows.packed(problem.room)
     gradients = abs(np.asarray(_site_gradients(Criterion(model, NAMED["pl"]), theta, rows)))
     used = gradients > 1e3 * np.finfo(problem.dtype).eps * gradients.max(axis=0)
     used[0] |= ~used.any(axis=0)  # a parameter that nothing uses keeps one copy, and is then found singular
@@ -147,7 +146,7 @@ def averaging(source: np.ndarray, kept: Any = True) -> Any:
 def averaged(problem: Problem, outcome: Outcome, matrix: Any) -> Outcome:
     """An untied problem's outcome, for the parameters of this one."""
     theta = np.where(problem.free, matrix @ outcome.solution.theta, problem.theta)
-    uncertainty = Mapped(outcome.uncertainty, partial(matmul, matrix))
+    uncertainty = Mapped(outcome.uncertainty, matrix)
     return outcome._replace(solution=outcome.solution._replace(theta=theta), uncertainty=uncertainty)
 
 

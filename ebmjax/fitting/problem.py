@@ -3,18 +3,21 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
 
-from ..data.gaps import filled
+from ..data.bulk import BulkTable
 from ..data.table import Table, distinct_rows
 from ..engine.cost import PRODUCT_SPEEDUP
 from ..engine.objective import Objective, gradient_cost
-from ..engine.reduction import Rows
+from ..engine.placement import Source
+from ..engine.rows import Rows
 from ..engine.solvers import Scale
+from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion, Row
@@ -23,6 +26,7 @@ from ..models.model import EmptyCell
 from .conditioning import Conditioning, conditioning_for
 
 _PADDING = 4096  # energies
+_LARGE = 100_000  # parameters
 
 
 @dataclass
@@ -40,16 +44,30 @@ class Problem:
     unit: np.ndarray | None = None  # in place of the one measured at the start
     l1: np.ndarray | None = None
     grouped: bool = True  # whether rows that lack different numbers of cells may have different shapes
+    mesh: Any = None  # the devices that share the rows, if not just the default one
 
     def cast(self, values: Any) -> Any:
         return np.asarray(values, self.dtype)
 
     @cached_property
     def host_rows(self) -> Rows:
-        """The distinct rows, for starts and scales. Their missing cells are filled in."""
-        x, y, weight, weight2 = self.table.merged()
+        """The table's outline, for starts and scales."""
+        x, y, weight, weight2 = self.table.outline()
         y = self.cast(y) if y is not None and y.dtype.kind == "f" else y
-        return Rows(Row(filled(x), y), self.cast(weight), self.cast(weight2))
+        return Rows(Row(x, y, x >= 0 if self.table.ignoring else None), self.cast(weight), self.cast(weight2))
+
+    @property
+    def is_bulk(self) -> bool:
+        return isinstance(self.table, BulkTable)
+
+    def in_memory(self, purpose: str) -> "Problem":
+        """On one device, for work that reads single rows."""
+        if self.is_bulk:
+            raise InputError(
+                f"{purpose} needs the table in memory, and this one is streamed. Pass read_table(…) of it, or of a "
+                "part."
+            )
+        return self if self.mesh is None else replace(self, mesh=None)
 
     @cached_property
     def room(self) -> int:
@@ -59,12 +77,27 @@ class Problem:
 
     @cached_property
     def rows(self) -> Rows:
+        if self.is_bulk:
+            x, y, *weights = self.table.merged()
+            return self._placed(Rows(Row(x, y), *weights))
         return self._packed(self.host_rows)
 
     def _packed(self, rows: Rows) -> Rows:
         if not self.table.has_gaps:
-            return rows.packed(self.room)
-        return grouped_by_gaps(rows, self.table.x[self.table.kinds[0]] < 0, max(self.model.sizes), self.grouped)
+            return self._placed(rows, self.room)
+        missing = self.table.x[self.table.kinds[0]] < 0
+        return Rows.joined([*map(self._placed, grouped_by_gaps(rows, missing, max(self.model.sizes), self.grouped))])
+
+    def _placed(self, rows: Rows, room: int = 0) -> Rows:
+        if self.mesh is None and not self.is_bulk:
+            # Padding lets tables of about one length share a program. For a large model it costs more than it saves.
+            return rows.packed(room) if self.model.size < _LARGE else rows.packed(steps=64)
+        self._sources.append(Source(rows, self.dtype, self.mesh, split=self.is_bulk, large=self.is_bulk))
+        return self._sources[-1].placed()
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return []
 
     @cached_property
     def conditioning(self) -> Conditioning:
@@ -112,7 +145,13 @@ class Problem:
     @cached_property
     def empty_cells(self) -> list[EmptyCell]:
         """The empty cells that let parameters run off, since none of those is fixed or penalised."""
-        return [] if self.table.has_gaps else self.model._empty_cells(self.host_rows.data.x, self.loose)
+        cells = [] if self.table.has_gaps else self.model._empty_cells(self.host_rows.data.x, self.loose)
+        return list(compress(cells, self.table.lacks([cell[:2] for cell in cells])))
+
+    def has_one_optimum(self, m: Any) -> bool:
+        """Whether a penalty on every parameter makes a concave criterion strictly so."""
+        concave = isinstance(m, Criterion) and m.estimator.transfer.concave
+        return concave and bool(np.all(self.ridge > 0, where=self.free)) and self.is_linear
 
     @property
     def loose(self) -> np.ndarray:
@@ -120,7 +159,8 @@ class Problem:
 
     def objective(self, estimator: Estimator) -> Objective:
         rows, contexts = self.rows, None
-        if isinstance(estimator.neighborhood, Everything) and (y := self.host_rows.data.y) is not None:
+        y = None if self.is_bulk else self.host_rows.data.y
+        if isinstance(estimator.neighborhood, Everything) and y is not None:
             first, context = distinct_rows(y)
             slots = 1 << (len(first) - 1).bit_length()
             if slots <= len(y) and slots * self.model.size <= 2**24:
@@ -143,8 +183,8 @@ class Problem:
         return float(total[0]), float(total[1])
 
 
-def grouped_by_gaps(rows: Rows, missing: np.ndarray, states: int, grouped: bool) -> Rows:
-    """Host rows on the device, in a part for each number of missing cells. They are in order of that number."""
+def grouped_by_gaps(rows: Rows, missing: np.ndarray, states: int, grouped: bool) -> list[Rows]:
+    """Host rows in a part for each number of missing cells. They are in order of that number."""
     lacking = missing.sum(axis=1)
     counts, parts, start = np.unique(lacking).tolist(), [], 0
     for count, following in zip(counts, [*counts[1:], None], strict=True):
@@ -157,6 +197,6 @@ def grouped_by_gaps(rows: Rows, missing: np.ndarray, states: int, grouped: bool)
             sites = np.argsort(~own, axis=1, kind="stable")[:, :count].astype(np.int32)
             gaps = np.where(np.take_along_axis(own, sites, axis=1), sites, -1)
             part = part._replace(data=part.data._replace(x=part.data.x * ~own, gaps=gaps))
-        parts.append(part.packed())
+        parts.append(part)
         start = stop
-    return Rows.joined(parts)
+    return parts

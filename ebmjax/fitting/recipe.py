@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.table import Table
+from ..engine.devices import device_name
 from ..engine.precision import precision
 from ..engine.progress import Progress
 from ..errors import InputError
@@ -50,6 +51,7 @@ class Recipe:
             "tol": solution.tol,
             "max_steps": None if steps is None else int(steps),
             "dtype": problem.dtype.name,
+            "device": device_name(problem.mesh),
             **self.settings,
             **table.dependence.settings(),
         }
@@ -89,7 +91,7 @@ def recipe_of(fit: Any, purpose: str) -> Recipe:
         raise InputError(f"{purpose} takes the result of fit, not a {type(fit).__name__}.")
     if fit._recipe is None:
         raise InputError(f"{purpose} needs the table, and a loaded or copied fit holds no rows. Fit the table again.")
-    return fit._recipe
+    return replace(fit._recipe, problem=fit._recipe.problem.in_memory(purpose))
 
 
 def _penalty_note(problem: Problem) -> list[str]:

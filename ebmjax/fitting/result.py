@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.container import PathLike
+from ..data.container import PathLike, write_container
 from ..data.dependence import describe_errors
 from ..errors import InputError, plural
 from ..models import Model
@@ -34,6 +34,7 @@ class Fit(Estimates, FittedModel):
             it to zero. One that was left out has no standard error, and `cov` takes it as known.
         path: what a `Lasso` tried, or None.
         steps, evaluations, decrement: the solver's work, and the Newton decrement at its end.
+        device: where it ran, such as `cpu` or `4 × NVIDIA H100`.
         settings: the estimator's name, the optimizer, `tol`, `dtype` and how the table was read.
     """
 
@@ -57,6 +58,10 @@ class Fit(Estimates, FittedModel):
     @property
     def names(self) -> tuple[str, ...]:
         return self.model.names
+
+    @property
+    def device(self) -> str:
+        return str(self.settings.get("device", "unknown"))
 
     @property
     def converged(self) -> bool:
@@ -118,6 +123,6 @@ class Fit(Estimates, FittedModel):
 
         A costly covariance is left out, unless it is known already or `covariance` is True.
         """
-        from .saving import save_fit
+        from .saving import fit_contents
 
-        save_fit(self, path, self._uncertainty.ready if covariance is None else covariance)
+        write_container(path, "fit", *fit_contents(self, self._uncertainty.ready if covariance is None else covariance))

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ..data import Coding
-from ..data.container import Container, PathLike, damage_reported, write_container
+from ..data.container import Container, damage_reported
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing
 from ..estimators import Estimator
@@ -28,7 +28,7 @@ def energies(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarr
         return np.asarray(jax.vmap(lambda row: model._energy(params, row, y))(x.astype(float)), float)
 
 
-def save_fit(fit: Fit, path: PathLike, covariance: bool) -> None:
+def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     model = fit.model
     arrays = {"theta": fit.theta, "l2": fit.l2, "fixed": fit.fixed, **{n: np.array(getattr(fit, n)) for n in _FLOATS}}
     if fit.l1.any() or fit.left_out.any():
@@ -56,7 +56,7 @@ def save_fit(fit: Fit, path: PathLike, covariance: bool) -> None:
         "settings": dict(fit.settings),
         **{name: getattr(fit, name) for name in _SCALARS},
     }
-    write_container(path, "fit", meta, arrays)
+    return meta, arrays
 
 
 def restore_fit(saved: Container, model: Model | None, estimator: Estimator | None) -> Fit:

@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 
 from ..engine.objective import Objective, total_and_gradient
 from ..engine.progress import Progress
-from ..engine.reduction import Rows
+from ..engine.rows import Rows
 from ..engine.solvers import Status
 from ..errors import InputError, listing
 from ..estimators.estimator import NAMED
@@ -51,6 +51,7 @@ class SML(Procedure):
     sweeps: int = 1
     rate: float = 0.1
     name = "sml"
+    _spreads = False
 
     def __post_init__(self) -> None:
         check_counts(chains=self.chains, sweeps=self.sweeps)
@@ -60,7 +61,7 @@ class SML(Procedure):
     def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
         if options.optimizer is not None:
             raise InputError("sml has its own steps, so it takes no optimizer. Tune it with SML(chains=, rate=).")
-        problem = replace(problem, grouped=False)
+        problem = replace(problem.in_memory("sml"), grouped=False)
         theta, first = starting_point(problem), None
         if problem.model._identifiable:
             # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
@@ -148,11 +149,13 @@ class _Sampler:
 
     def run(self, theta: Any, basis: Any, rate: float, length: int) -> tuple[Any, np.ndarray, np.ndarray]:
         """The last θ, and the means of θ and of the log-likelihood's gradient."""
-        sums: Any = 0
-        for count in strides(length):
+        done, sums = 0, np.zeros((2, len(theta)))
+        self.chains, theta, sums, self.steps, done = self.progress.resumed((self.chains, theta, sums, self.steps, done))
+        for count in strides(length - int(done)):
             arguments = (self.data, basis, self.chains, theta, self.problem.cast(rate), self.settings.sweeps, count)
             self.chains, theta, part = _steps(self.problem.model, self.problem.is_linear, *arguments)
             sums, self.steps = sums + np.asarray(part, float), self.steps + count * bool(rate)
+            self.progress.keep((self.chains, theta, sums, self.steps, done := done + count))
             self.progress.update(f"sml, step {self.steps}{'' if rate else ', checking the moments'}")
         if not np.isfinite(sums).all():
             raise InputError(f"The parameters became NaN or infinite by step {self.steps}. Lower SML's rate.")

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
+from ..engine.devices import replicated
+from ..engine.memory import check_memory, gigabytes
 from ..engine.objective import Objective
 from ..engine.progress import Progress
 from ..engine.solvers import LBFGS, Newton, Solver, State, Status, ran_away
@@ -90,11 +93,18 @@ class Options:
 
 
 def check_covariance_size(size: int) -> None:
+    remedy = "For the errors of chosen parameters use contrasts (--errors), which never forms it."
     if size > MAX_COVARIANCE:
         raise InputError(
-            f"A Hessian of {size:,} parameters would take {8e-9 * size**2:,.1f} GB, and the limit is "
-            f"{MAX_COVARIANCE:,} parameters. Fit by L-BFGS without standard errors, or use fewer columns."
+            f"A Hessian of {size:,} parameters would take {gigabytes(8 * size**2)}, and the limit is "
+            f"{MAX_COVARIANCE:,} parameters. {remedy}"
         )
+    check_memory(5 * 8 * size**2, f"The covariance of {size:,} parameters", remedy)
+
+
+def check_fit_size(size: int, dtype: np.dtype) -> None:
+    """The host keeps about 20 numbers a parameter, and the solver about 30."""
+    check_memory(size * (20 * 8 + 30 * dtype.itemsize), f"A fit of {size:,} parameters", "Use fewer columns.")
 
 
 def is_affordable(problem: Problem, objective: Objective) -> bool:
@@ -163,6 +173,7 @@ def _descend(
         theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
     # Before Newton's method, L-BFGS need only come close, and may leave separation to it.
     loose, settled = (max(tol, 1e-3 * math.sqrt(scale.grain)), np.inf) if finish else (tol, 1e-3)
+    settled = np.inf if problem.has_one_optimum(objective.m) else settled
     budget = _LBFGS_STEPS if options.max_steps is None else options.max_steps
     while True:
         # A nonlinear energy's scales change as it moves, so its variables are chosen afresh from time to time.
@@ -193,7 +204,7 @@ def _init(solver: Solver, theta: Array) -> State:
     return solver.init(theta)
 
 
-@jax.jit
+@partial(jax.jit, donate_argnames="state")
 def _step(solver: Solver, objective: Objective, state: State) -> State:
     return solver.step(objective, state)
 
@@ -201,14 +212,14 @@ def _step(solver: Solver, objective: Objective, state: State) -> State:
 def run_solver(
     solver: Solver, objective: Objective, theta: np.ndarray, steps: int, progress: Progress, label: str
 ) -> Any:
-    """The last state, as NumPy arrays."""
-    state = _init(solver, theta)
-    for step in range(steps + 1):
-        state = _step(solver, objective, state)
-        if int(state.status) != Status.RUNNING:
-            break
-        progress.update(f"{label}, step {step}: decrement {float(state.decrement):.1e}, to reach {solver.tol:.0e}")
-    return jax.device_get(state)
+    """The last state, as NumPy arrays and without an L-BFGS history."""
+    state, placement = progress.resumed(_init(solver, theta)), objective.rows.placement
+    state = replicated(state, placement and placement.mesh)
+    while int(state.status) == Status.RUNNING and (step := int(state.steps)) < steps:
+        if step >= 0:
+            progress.update(f"{label}, step {step}: decrement {float(state.decrement):.1e}, to reach {solver.tol:.0e}")
+        progress.keep(state := _step(solver, objective, state))
+    return jax.device_get(state._replace(memory=state.memory if isinstance(solver, Newton) else None))
 
 
 def _why_not_finite(problem: Problem, estimator: Estimator, theta: np.ndarray) -> str:

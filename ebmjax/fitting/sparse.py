@@ -34,7 +34,8 @@ _evaluate = jax.jit(Objective.value_and_gradient)
 class Sparse:
     """A problem made ready for the proximal solver. If nodewise, `problem` is untied and each site is a block."""
 
-    def __init__(self, tied: Problem, estimator: Estimator | None) -> None:
+    def __init__(self, tied: Problem, estimator: Estimator | None, progress: Progress) -> None:
+        self.progress = progress
         self.tied, self.nodewise, self.estimator = tied, estimator is None, estimator or NAMED["pl"]
         self.problem = problem = untie(tied) if self.nodewise else tied
         model, size = problem.model, problem.model.size
@@ -87,7 +88,11 @@ class Sparse:
         """A `Descent` on the host. The step lengths carry on from `before`."""
         cast, ones = self.problem.cast, np.ones(self.blocks)
         start = (cast(theta), cast(ones / 2 if before is None else before.length), running * ones > 0)
-        return jax.device_get(descend(objective, self.norm(strength), self.geometry, *start, cast(tol * ones), steps))
+        state = self.progress.resumed(Descent._make([-1] * len(Descent._fields)))
+        if state.steps < 0 or (state.running.any() and state.steps < steps):
+            state = descend(objective, self.norm(strength), self.geometry, *start, cast(tol * ones), steps)
+            self.progress.keep(state := jax.device_get(state))
+        return state
 
     def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options, progress: Progress) -> Solution:
         problem, state, steps, first = self.problem, None, 0, 0.0
@@ -182,7 +187,7 @@ class Penalised(Procedure):
     ) -> tuple[Sparse, np.ndarray, Solution, Any]:
         if options.optimizer is not None:
             raise InputError("A lasso has its own solver, which gives exact zeros. Leave out optimizer.")
-        sparse = Sparse(self._prepared(problem), self._estimator)
+        sparse = Sparse(self._prepared(problem), self._estimator, progress)
         strength, theta, path = self._choose(sparse, options, progress)
         return sparse, strength, sparse.solve(strength, theta, options, progress), path
 

@@ -54,12 +54,14 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, p
     shape = (options.batch_size or _BATCH, options.components)
 
     for length in windows(250, max(_STEPS if options.max_steps is None else options.max_steps, 1)):
-        total = np.zeros(model.size)
-        for count in strides(length):
+        theta, memory, total, done = progress.resumed((theta, memory, np.zeros(model.size), 0))
+        steps += int(done)
+        for count in strides(length - int(done)):
             theta, memory, part = _steps(
                 options.optimizer, shape, objective, cumulative, theta, memory, key, steps, count
             )
             total, steps = total + np.asarray(part, float), steps + count
+            progress.keep((theta, memory, total, done := done + count))
             progress.update(f"{estimator.name} by minibatches, step {steps}")
         if not np.isfinite(total).all():
             raise InputError(f"The parameters became NaN or infinite by step {steps}. Lower the learning rate.")

@@ -8,7 +8,7 @@ import numpy as np
 from ..data.dependence import serial_note
 from ..data.table import Table
 from ..engine.objective import RowFunction
-from ..engine.reduction import Rows
+from ..engine.rows import Rows
 from ..engine.sandwich import host_meat
 from ..errors import InputError, plural
 
@@ -30,7 +30,7 @@ def small_sample_factor(table: Table, size: int) -> float:
     n, k, design = table.n, size / len(table.coding), table.dependence
     if n <= max(k, 1):
         raise InputError(f"small_sample needs more rows than parameters per variable: {n:g} against {k:g}.")
-    units = design.units(table.counts)[2].sum()
+    units = n if design.clusters is None else design.clusters.max() + 1
     return float((n - 1) / (n - k) * (units / (units - 1) if design.strata is None else 1))
 
 

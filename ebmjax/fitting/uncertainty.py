@@ -18,9 +18,10 @@ from ..estimators.neighborhoods import Neighborhood
 from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion
 from .conditioning import GRAM
+from .contrasts import contrast_covariance
 from .diagnosis import UNCHECKED, Verdict, diagnose
 from .problem import Problem
-from .solving import Solution, check_covariance_size, is_affordable
+from .solving import MAX_COVARIANCE, Solution, check_covariance_size, is_affordable
 from .survey import summing, table_meat
 
 _hessian = jax.jit(Objective.hessian)
@@ -35,6 +36,10 @@ def idle_directions(problem: Problem, neighborhood: Neighborhood, theta: np.ndar
     return Bread.of(matrix[np.ix_(problem.free, problem.free)], floor).flat
 
 
+def blanked(cov: np.ndarray, unknown: Any) -> np.ndarray:
+    return np.where(unknown | unknown[:, None], np.nan, cov)
+
+
 class Uncertainty:
     """Where a result's matrices come from. `ready` says that they are known or cheap."""
 
@@ -46,6 +51,12 @@ class Uncertainty:
     @property
     def variances(self) -> np.ndarray:
         return self.cov.diagonal()
+
+    def of_contrasts(self, matrix: np.ndarray) -> np.ndarray:
+        """matrix·cov·matrixᵀ, with NaN for the rows that involve a parameter without a standard error."""
+        used = np.flatnonzero(matrix.any(axis=0))
+        matrix, cov = matrix[:, used], self.cov[np.ix_(used, used)]
+        return blanked(matrix @ np.nan_to_num(cov) @ matrix.T, matrix[:, np.isnan(cov.diagonal())].any(axis=1))
 
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
         """What each of `count` units adds to θ̂, [P, count], given the unit of each of the table's rows."""
@@ -160,11 +171,19 @@ class Sandwich(Uncertainty):
     def _scored(self) -> tuple[Any, Any, Any]:
         return self._objective.m, self._problem.cast(self._solution.theta), self._objective.rows
 
+    def of_contrasts(self, matrix: np.ndarray) -> np.ndarray:
+        """Each contrast takes some dozens of Hessian-vector products, where all of H takes one a parameter."""
+        size, unknown = matrix.shape[1], np.asarray(matrix[:, self._verdict.withheld].any(axis=1))
+        if self.ready or (size <= MAX_COVARIANCE and 500 * len(matrix) > size):
+            return super().of_contrasts(matrix)
+        cov = contrast_covariance(self._problem, self._objective, self._solution.theta, matrix * ~unknown[:, None])
+        return blanked(self._inflation * cov, unknown)
+
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
         problem, (m, theta, rows) = self._problem, self._scored
         links = summing(problem.table, unit, problem.table.counts * problem.table.weights, count)
         with precision(problem.dtype):
-            scores = summed_scores(m, theta, jax.device_get(rows), links)
+            scores = summed_scores(m, theta, rows.host(), links)
         result = np.zeros(scores.shape[::-1])
         result[problem.free] = self._bread.inverse @ scores.T[problem.free] * np.sqrt(self._inflation)
         result[self._withheld] = np.nan

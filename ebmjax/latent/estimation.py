@@ -13,7 +13,7 @@ from ..data.table import Table
 from ..engine.parallel import one_blas_thread
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
-from ..engine.reduction import Rows
+from ..engine.rows import Rows
 from ..errors import FitWarning, InputError, printable
 from ..fitting.diagnosis import UNCHECKED
 from ..fitting.uncertainty import Stored

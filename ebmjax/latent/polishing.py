@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.objective import total_and_gradient
 from ..engine.progress import Progress
-from ..engine.reduction import Rows
+from ..engine.rows import Rows
 from .acceleration import TINY, Iterate, accelerated, normalised
 from .likelihoods import Likelihood, prior_information
 

@@ -17,7 +17,7 @@ from jax import Array
 
 from ..engine.objective import Objective
 from ..engine.progress import Progress
-from ..engine.reduction import Rows
+from ..engine.rows import Rows
 from ..engine.solvers import LBFGS, Newton, Scale, Status
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion, Row

@@ -52,7 +52,7 @@ class Potts(Categorical):
         if gauge not in ("reference", "full"):
             raise unknown("gauge", gauge, ["reference", "full"])
         listed, labels = _sizes_and_labels(sizes)
-        settings = {"sizes": listed, "gauge": gauge}
+        settings, self._takes_blanks = {"sizes": listed, "gauge": gauge}, gauge == "full"
         super().__init__(listed, labels, graph, tied, settings, scored=False, held=int(gauge == "reference"))
 
     def _check_fit(self, x: np.ndarray, loose: np.ndarray) -> None:

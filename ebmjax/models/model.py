@@ -52,6 +52,7 @@ class Model:
     _levels: Sequence[Sequence[Any]] | None = None  # each site's labels, for parameter names
     _identifiable = True
     _sitewise = False  # a site's conditional identifies every parameter that it uses
+    _takes_blanks = False  # the state −1 adds nothing to the energy, and is no other state
     _ordered = False  # the order of a site's states matters
     # `(params, key, x)`: a whole Gibbs sweep, where the model has a faster one than site by site.
     _block_sweep: Any = None

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.reduction import Rows
+from ..engine.rows import Rows
 from ..errors import InputError
 from ..estimators import Estimator, Transfer, contrastive, log_odds, neighborhoods
 from ..estimators.neighborhoods import Neighborhood

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from ..engine.objective import score_function, total_hessian
-from ..engine.reduction import Rows, reduce_rows
+from ..engine.reduction import reduce_rows
+from ..engine.rows import Rows
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model

@@ -15,7 +15,8 @@ import numpy as np
 from jax import Array
 
 from ..engine.objective import score_function
-from ..engine.reduction import Rows, map_rows, reduce_rows
+from ..engine.reduction import map_rows, reduce_rows
+from ..engine.rows import Rows
 from ..errors import InputError, listing, unknown
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from ..engine.parallel import one_blas_thread
-from ..engine.reduction import Rows
+from ..engine.rows import Rows
 from ..errors import FitWarning, InputError, listing, unknown
 from ..estimators import Estimator
 from ..estimators.row_function import Criterion, Row

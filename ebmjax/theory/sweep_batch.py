@@ -13,8 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..engine.devices import batch_split
 from ..engine.objective import gradient_cost, score_function
-from ..engine.reduction import Rows, chunk_budget, map_rows
+from ..engine.reduction import chunk_budget, map_rows
+from ..engine.rows import Rows
 from ..errors import InputError, listing
 from ..estimators.row_function import Criterion, Row
 from ..estimators.sampled_likelihood import minus_energy
@@ -64,7 +66,7 @@ class Batch:
     """The function from up to `width` parameter vectors to their `Block`."""
 
     def __init__(
-        self, rows: Enumerated, chosen: dict[str, Criterion], functions: Mapping[str, Any], count: int
+        self, rows: Enumerated, chosen: dict[str, Criterion], functions: Mapping[str, Any], count: int, mesh: Any
     ) -> None:
         model, size = rows.model, rows.model.size
         self._dtype, self._model, self._labels, self._functions = rows.dtype, model, list(chosen), functions
@@ -80,8 +82,9 @@ class Batch:
         most = min(
             int(math.log2(chunk_budget() / memory)) + (4 if self._tiny else 2), (max(count, 64) - 1).bit_length()
         )
-        self.serial = model._uses_lapack(rows.example_y)
-        self.width = 1 if self.serial else 1 << max(most, 0)
+        lapack, self._mesh = model._uses_lapack(rows.example_y), mesh
+        self.serial = lapack or mesh is not None  # devices must exchange their results in one order
+        self.width = (1 if lapack else 1 << max(most, 0)) * (1 if mesh is None else mesh.size)
 
         self._statistics = jax.jit(self._apply_functions)
         matrices = jax.ShapeDtypeStruct((1, len(chosen), size, size), rows.dtype)
@@ -93,12 +96,12 @@ class Batch:
         count = len(thetas)
         thetas = np.resize(thetas, (self.width, thetas.shape[1])).astype(self._dtype)
         if self._tiny:
-            determinants = np.array(_unrolled(*self._arguments, thetas), float).T[:count]
+            determinants = np.array(batch_split(_unrolled, self._mesh)(self._arguments, thetas), float).T[:count]
             if np.all((determinants > 0) & (determinants < np.inf)):
                 return Block(np.log(determinants), np.full(determinants.shape, OK, np.int8), {})
-        values, statuses, found = _evaluate(*self._arguments, thetas)
+        values, statuses, found = batch_split(_evaluate, self._mesh)(self._arguments, thetas)
         if np.any(np.asarray(statuses) == _NOT_FINITE):
-            values, statuses, found = _evaluate(*self._arguments, thetas, guarded=True)
+            values, statuses, found = batch_split(_guarded, self._mesh)(self._arguments, thetas)
         log_det, codes = np.array(values, float), np.array(statuses)
         if (doubtful := codes == _SINGULAR).any():
             part = Moments(*(np.asarray(a)[doubtful] for a in found))
@@ -106,7 +109,11 @@ class Batch:
             sound = (np.minimum(curvature, part.lowest(part.J)) >= 1) & np.isfinite(log_det[doubtful])
             codes[doubtful] = np.select([curvature < -1, sound], [_INCONSISTENT, OK], _SINGULAR)
         log_det[codes != OK] = np.inf
-        extra = self._statistics(thetas, found.H, found.J, log_det.astype(self._dtype)) if self._functions else []
+        extra = (
+            self._statistics(thetas, *jax.device_get((found.H, found.J)), log_det.astype(self._dtype))
+            if self._functions
+            else []
+        )
         named = {name: np.asarray(a, float)[:count] for name, a in zip(self.shapes, extra, strict=True)}
         return Block(log_det[:count], codes[:count], named)
 
@@ -131,7 +138,6 @@ class Batch:
         return lax.map(one, batch)
 
 
-@partial(jax.jit, static_argnames="guarded")
 def _evaluate(
     chosen: tuple[Criterion, ...], data: Row, prior: Array, thetas: Array, guarded: bool = False
 ) -> tuple[Array, Array, Moments]:
@@ -158,6 +164,9 @@ def _evaluate(
     return logs[1] - 2 * logs[0], codes.astype(jnp.int8), found
 
 
+_guarded = partial(_evaluate, guarded=True)
+
+
 def _pivots(matrices: Array) -> Array:
     """D in LDLᵀ for a batch of symmetric matrices."""
 
@@ -169,7 +178,6 @@ def _pivots(matrices: Array) -> Array:
     return jnp.moveaxis(lax.scan(eliminate, batch_last, jnp.arange(len(batch_last)))[1], 0, -1)
 
 
-@jax.jit
 def _unrolled(chosen: tuple[Criterion, ...], data: Row, prior: Array, thetas: Array) -> list[Array]:
     """det Σ by `moments`' formulas, for a tiny model and consistent estimators. It is NaN where `_evaluate` must look.
 

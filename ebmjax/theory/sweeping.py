@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from ..data.container import PathLike
+from ..engine.devices import Team, device_name, find_mesh
 from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
 from ..errors import InputError, listing, plural, printable
@@ -36,6 +37,7 @@ class Sweep(Result):
         best: the label with the least `log_det` for each model, or None.
         statistics: each statistic's values, [M, …]. An estimator that is not `ok` gives them a Σ of NaN.
         resumed: how many models were read back from the file.
+        device: where it ran.
     """
 
     labels: tuple[str, ...]
@@ -44,6 +46,7 @@ class Sweep(Result):
     log_det: np.ndarray
     statistics: Mapping[str, np.ndarray]
     resumed: int
+    device: str
     _codes: np.ndarray
 
     @cached_property
@@ -117,6 +120,7 @@ def sweep(
     y: Any = None,
     statistics: Mapping[str, Callable[[SweepPoint], Any]] | None = None,
     out: PathLike | None = None,
+    devices: Any = None,
     progress: bool | None = None,
 ) -> Sweep:
     """Exact log det Σ for each estimator at each of M true parameter vectors, a batch at a time.
@@ -127,6 +131,7 @@ def sweep(
         y: for a conditional model, rows of y, each equally likely.
         statistics: JAX functions of one `SweepPoint`, by name. Each returns a number or an array.
         out: a CSV file, written as the sweep goes. If it holds the start of this same sweep, the sweep resumes.
+        devices: those that share each batch, as for `fit`. Among several processes, the first writes the file.
         progress: whether to show progress on standard error. By default, once the sweep has taken a few seconds.
 
     >>> import ebmjax as ebm
@@ -137,12 +142,23 @@ def sweep(
     thetas, chosen, functions = _stacked(model, thetas), criteria(estimators), statistics or {}
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise InputError('statistics must map names to functions, as in {"trace": lambda m: m.sigma["pl"].trace()}.')
-    with enumerated(model, thetas[0], y, uniform=True) as rows, Progress(progress) as display:
-        work = Batch(rows, {name: rows.criterion(e) for name, e in chosen.items()}, functions, len(thetas))
-        whole = Block.empty(len(thetas), len(chosen), work.shapes)
-        file = None if out is None else SweepFile(out, headings(model.names, list(chosen), work.shapes))
-        with file or nullcontext():
-            done = resumed = file.resume(thetas, whole, work) if file else 0
+    team = Team.of(mesh := find_mesh(devices))
+    with enumerated(model, thetas[0], y, uniform=True) as rows, Progress(progress) as display, team.watched():
+        each = {name: rows.criterion(estimator) for name, estimator in chosen.items()}
+        work = Batch(rows, each, functions, len(thetas), mesh)
+        whole, file = Block.empty(len(thetas), len(chosen), work.shapes), None
+        with ExitStack() as stack:
+
+            def resume() -> tuple[int, Block] | None:
+                nonlocal file
+                if out is None or team.rank:
+                    return None
+                file = stack.enter_context(SweepFile(out, headings(model.names, list(chosen), work.shapes)))
+                alone = work if team.size == 1 else Batch(rows, each, functions, 1, None)
+                return file.resume(thetas, whole, alone), whole
+
+            resumed, whole = team.each(resume)[0] or (0, whole)
+            done = resumed
             batches = (thetas[start : start + work.width] for start in range(done, len(thetas), work.width))
             for block in in_parallel(work, batches, serial=work.serial):
                 if file:
@@ -156,6 +172,7 @@ def sweep(
         log_det=whole.log_det,
         statistics={name: frozen(values) for name, values in whole.statistics.items()},
         resumed=resumed,
+        device=device_name(mesh),
         _codes=whole.codes,
     )
 

@@ -5,7 +5,8 @@ import pytest
 from jax.tree_util import Partial
 
 from ebmjax.engine import objective, sandwich
-from ebmjax.engine.reduction import Rows, chunk_size, map_rows, reduce_rows, stream
+from ebmjax.engine.reduction import chunk_size, chunks, map_rows, reduce_rows
+from ebmjax.engine.rows import Rows
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -27,9 +28,9 @@ def test_the_sum_does_not_depend_on_chunks_or_padding(chunk, packed):
 
 
 def test_a_host_loop_gives_the_same_sum():
-    chunks = list(stream(ROWS.packed(300), 32))
-    assert [len(chunk.weight) for chunk in chunks] == [32] * 4
-    np.testing.assert_allclose(sum(weighted_sum(chunk)["x"] for chunk in chunks), W @ X, rtol=1e-13)
+    pieces = list(chunks(ROWS.packed(300), 32))
+    assert [len(chunk.weight) for chunk in pieces] == [32] * 4
+    np.testing.assert_allclose(sum(weighted_sum(chunk)["x"] for chunk in pieces), W @ X, rtol=1e-13)
 
 
 def test_long_float32_sums_do_not_drift():

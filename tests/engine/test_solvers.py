@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from jax.tree_util import Partial
 
 from ebmjax.engine.objective import Objective
-from ebmjax.engine.reduction import Rows
+from ebmjax.engine.rows import Rows
 from ebmjax.engine.solvers import LBFGS, Newton, Status
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("kind", [Newton, LBFGS])]

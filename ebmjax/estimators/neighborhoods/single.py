@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -60,6 +61,15 @@ class Flips(SiteChanges):
 class Sites(SiteChanges):
     def shifts(self, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(len(sizes)), np.tile(np.arange(1, max(sizes)), (len(sizes), 1))
+
+    def from_site_energies(self, sizes: tuple[int, ...], energies: Array, x: Array, components: Any) -> Ratio:
+        """By masks, which are several times faster than gathers."""
+        if max(sizes) == 2:
+            return super().from_site_energies(sizes, energies, x, components)
+        states, energies = np.arange(max(sizes)), energies[components]
+        own, real = x[components, None] == states, pick(states < np.array(sizes)[:, None], components)
+        others = jax.nn.logsumexp(jnp.where(real & ~own, -energies, -jnp.inf), axis=1)
+        return Ratio.from_log_odds(-jnp.where(own, energies, 0).sum(axis=1) - others)
 
 
 def flips() -> Neighborhood:

@@ -1,0 +1,179 @@
+"""The result of `contacts`."""
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data.alignments import GAP, match_columns, read_records, states
+from ..data.container import Container, PathLike, atomic_writer, damage_reported, write_container
+from ..errors import InputError
+from ..fitting import Fit
+from ..fitting.estimates import Result, frozen
+from ..fitting.saving import fit_contents, restore_fit
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ARRAYS, _TEXTS = ("counts", "positions", "_columns"), ("focus", "consensus", "alphabet", "_width")
+
+
+class Contacts(Result):
+    """A Potts model of L columns of an alignment.
+
+    Attributes:
+        fit: the `Fit`, with its `objective`, `evaluations` and `params`. Its parameters are named like `12=A:40=L`.
+        scores: [L, L], F_ij − F̄_i·F̄_j/F̄, where F is the Frobenius norm of a pair's couplings.
+        positions: [L], the columns' numbers.
+        focus, consensus: the focus sequence's L letters or None, and each column's commonest residue.
+        counts: each record's weight, and 0 for one that was dropped. Their sum is the `effective_size`.
+    """
+
+    fit: Fit
+    counts: np.ndarray
+    positions: np.ndarray
+    focus: str | None
+    consensus: str
+    alphabet: str
+    notes: tuple[str, ...]
+    _columns: np.ndarray
+    _width: int
+
+    def __repr__(self) -> str:
+        return f"<Contacts: {len(self.positions):,} columns, effective size {self.effective_size:,.1f}: {self.status}>"
+
+    @property
+    def status(self) -> str:
+        return self.fit.status
+
+    @property
+    def converged(self) -> bool:
+        return self.fit.converged
+
+    @property
+    def effective_size(self) -> float:
+        return float(self.counts.sum())
+
+    @cached_property
+    def _tables(self) -> tuple[np.ndarray, np.ndarray]:
+        """The fields [L, q] and the couplings [pairs, q, q]."""
+        fields, couplings = self.fit.params
+        q = self.fit.model.sizes[0]
+        return fields.reshape(-1, q), couplings.reshape(-1, q, q)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        d, tables = len(self.positions), self._tables[1]
+        norms = np.zeros((d, d))
+        norms[np.triu_indices(d, 1)] = np.sqrt(np.einsum("eab,eab->e", tables, tables))
+        norms += norms.T
+        means = norms.sum(axis=1) / (d - 1)
+        return frozen((norms - np.outer(means, means) / (means.mean() or 1)) * (1 - np.eye(d)))
+
+    def _pairs(self) -> dict[str, np.ndarray]:
+        i, j = np.triu_indices(len(self.positions), 1)
+        letters = np.array(list(self.focus or GAP * len(self.positions)))
+        at = self.positions
+        return {"i": at[i], "letter_i": letters[i], "j": at[j], "letter_j": letters[j], "score": self.scores[i, j]}
+
+    def to_frame(self, separation: int = 1) -> "pd.DataFrame":
+        """A row per pair whose numbers differ by at least `separation`, best first. The usual choice is 6."""
+        import pandas as pd
+
+        frame = pd.DataFrame(self._pairs())
+        return frame[frame.j - frame.i >= separation].sort_values("score", ascending=False, ignore_index=True)
+
+    def to_text(self) -> str:
+        """The scores in plmc's format: a line `i letter j letter 0 score` for each pair."""
+        return "".join(
+            f"{i} {a} {j} {b} 0 {score:f}\n" for i, a, j, b, score in zip(*self._pairs().values(), strict=True)
+        )
+
+    def save_counts(self, path: PathLike) -> None:
+        """Write `counts`, one a line, as `contacts(counts=path)` and plmc read them."""
+        with atomic_writer(path) as file:
+            np.savetxt(file, self.counts, "%.16e")
+
+    def _states(self, letters: np.ndarray) -> np.ndarray:
+        """The model's states, with −1 for an ignored gap and less for a letter outside the alphabet."""
+        x = states(letters, self.alphabet).astype(int)
+        return np.where(x < 0, -2, x - (len(self.alphabet) - self.fit.model.sizes[0]))
+
+    def _log_weights(self, x: np.ndarray) -> np.ndarray:
+        """−E for rows of states."""
+        (fields, tables), (i, j) = self._tables, np.triu_indices(x.shape[1], 1)
+        pairs, totals = np.arange(len(i)), np.sum(fields[np.arange(x.shape[1]), x], axis=1, where=x >= 0)
+        for start in range(0, len(x), step := max(2**21 // len(i), 1)):
+            a, b = x[start : start + step, i], x[start : start + step, j]
+            totals[start : start + step] += np.sum(tables[pairs, a, b], axis=1, where=(a >= 0) & (b >= 0))
+        return np.where((x >= -1).all(axis=1), totals, np.nan)
+
+    @cached_property
+    def _reference(self) -> np.ndarray:
+        x = self._states(np.frombuffer((self.focus or self.consensus).encode(), np.uint8))
+        return x.clip(-1)
+
+    def score_sequences(self, sequences: Any) -> "pd.Series":
+        """log P(sequence) − log P(the focus, or else the consensus), by name.
+
+        The sequences are a file or a list. They are aligned like the fitted ones, or have just the model's L columns.
+        One with a letter outside the alphabet scores NaN.
+        """
+        import pandas as pd
+
+        single = isinstance(sequences, str) and re.fullmatch(r"[A-Z-]+", sequences)
+        names, texts = read_records([sequences] if single else sequences)
+        letters = match_columns(names, texts, [])[0]
+        if letters.shape[1] not in (self._width, len(self.positions)):
+            raise InputError(
+                f"The sequences have {letters.shape[1]:,} columns. Align them to the fitted alignment's "
+                f"{self._width:,}, or to the model's {len(self.positions):,}."
+            )
+        x = self._states(letters[:, self._columns] if letters.shape[1] == self._width else letters)
+        values = self._log_weights(np.vstack([self._reference, x]))
+        return pd.Series(values[1:] - values[0], pd.Index(names, name="name"), name="score")
+
+    def score_mutations(self, mutations: Any = None) -> "pd.Series":
+        """The change in log P from the focus, or else the consensus, for mutations such as `A12G` or `A12G:L40V`.
+
+        By default, every change of one residue. A negative score means that the family disfavours it.
+        """
+        import pandas as pd
+
+        reference, place = self.focus or self.consensus, {int(p): i for i, p in enumerate(self.positions)}
+        residues = self.alphabet.replace(GAP, "")
+        if mutations is None:
+            mutations = [f"{reference[i]}{p}{b}" for p, i in place.items() for b in residues if b != reference[i]]
+        mutations = [mutations] if isinstance(mutations, str) else list(map(str, mutations))
+        x = np.tile(self._reference, (len(mutations) + 1, 1))
+        for row, mutation in zip(x[1:], mutations, strict=True):
+            for change in re.split(r"[:,+/;]\s*", mutation.strip().upper()):
+                if not (found := re.fullmatch(r"(.)(\d{1,9})(.)", change, re.ASCII)) or int(found[2]) not in place:
+                    raise InputError(
+                        f"Cannot score {mutation!r}. Write a change as in "
+                        f"{reference[0]}{self.positions[0]}{residues[-1]}, at a column that was modelled, from "
+                        f"{self.positions[0]} to {self.positions[-1]}."
+                    )
+                i = place[int(found[2])]
+                row[i] = self._states(np.array([min(ord(found[3]), 255)]))[0]
+                if found[1] != reference[i] or row[i] < 0:
+                    raise InputError(
+                        f"Cannot score {mutation!r}: the {'focus' if self.focus else 'consensus'} has {reference[i]} "
+                        f"at {found[2]}, and the residues are {residues}. Check the numbering."
+                    )
+        values = self._log_weights(x)
+        return pd.Series(values[1:] - values[0], pd.Index(mutations, name="mutation"), name="score")
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that `ebmjax.load` opens."""
+        meta, arrays = fit_contents(self.fit, False)
+        meta["contacts"] = {"notes": self.notes, **{name.lstrip("_"): getattr(self, name) for name in _TEXTS}}
+        write_container(path, "contacts", meta, arrays | {name.lstrip("_"): getattr(self, name) for name in _ARRAYS})
+
+
+def restore_contacts(saved: Container) -> Contacts:
+    with damage_reported(saved.path):
+        own = saved.meta["contacts"] | saved.arrays
+        fields = {name: own[name.lstrip("_")] for name in (*_ARRAYS, *_TEXTS)}
+        return Contacts(fit=restore_fit(saved, None, None), notes=tuple(own["notes"]), **fields)

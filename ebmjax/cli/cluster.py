@@ -1,0 +1,29 @@
+"""`--distributed`: one command in several processes, of which the first reports."""
+
+import os
+import sys
+
+from ..errors import InputError
+
+
+def join(distributed: bool) -> bool:
+    """Whether this process prints the result and writes the files."""
+    if not distributed:
+        return True
+    import jax
+
+    address, count, rank = (
+        os.environ.get(f"JAX_{name}") for name in ("COORDINATOR_ADDRESS", "NUM_PROCESSES", "PROCESS_ID")
+    )
+    try:
+        jax.distributed.initialize(address, int(count) if count else None, int(rank) if rank else None)
+    except ValueError as error:
+        raise InputError(
+            f"--distributed cannot find the other processes ({error}). Start it with srun or mpirun, or set "
+            "JAX_COORDINATOR_ADDRESS=HOST:PORT, JAX_NUM_PROCESSES and JAX_PROCESS_ID in each."
+        ) from None
+    # The collectives' library greets on standard output, which must hold the result alone.
+    sys.stdout.flush()
+    sys.stdout = open(os.dup(1) if jax.process_index() == 0 else os.devnull, "w", errors="backslashreplace")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return jax.process_index() == 0

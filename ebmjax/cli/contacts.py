@@ -1,0 +1,113 @@
+"""`ebmjax contacts`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import InputError, plural
+from . import cluster, options
+from .options import option
+from .output import check_outputs, plain, print_csv, print_json, print_notes
+
+
+def run(
+    alignment: Annotated[
+        str,
+        typer.Argument(metavar="ALIGNMENT", help="FASTA, a2m, a3m or Stockholm, gzipped or not; or a saved result."),
+    ],
+    focus: Annotated[str | None, option("Model this record's residues, and number them as it does.", "NAME")] = None,
+    alphabet: Annotated[
+        str | None, option("protein, rna, dna or the letters. Default: tell from the content.", "X")
+    ] = None,
+    other_letters: Annotated[
+        str, typer.Option(help="For X, B, Z…: drop the sequence, or gap.", metavar="HOW")
+    ] = "drop",
+    gaps: Annotated[str, typer.Option(help="Take a gap as a state, or ignore it.", metavar="HOW")] = "state",
+    identity: Annotated[float, typer.Option(help="Sequences this alike share one weight.", metavar="X")] = 0.8,
+    counts: Annotated[str | None, option("Read the sequences' weights, one a line.", "FILE")] = None,
+    l2: Annotated[float | None, option("plmc's λ_e. Default: 0.2·(columns − 1).", "X")] = None,
+    l2_fields: Annotated[float, typer.Option(help="plmc's λ_h.", metavar="X")] = 0.01,
+    mutations: Annotated[
+        list[str] | None, option("Print these changes' scores in place of the pairs'.", "A1G,…|all")
+    ] = None,
+    sequences: Annotated[str | None, option("Print these sequences' scores in place of the pairs'.", "FILE")] = None,
+    tol: options.Tol = None,
+    max_steps: options.MaxSteps = None,
+    dtype: options.Dtype = None,
+    devices: options.Devices = None,
+    distributed: options.Distributed = False,
+    checkpoint: options.Checkpoint = None,
+    as_json: options.Json = False,
+    out: Annotated[str | None, option("Save the result. Give it as ALIGNMENT to use it again.", "FIT")] = None,
+    save_counts: Annotated[str | None, option("Write the sequences' weights.", "FILE")] = None,
+    plot: Annotated[str | None, option("Draw the contact map to a png, pdf or svg file.", "PNG")] = None,
+) -> None:
+    """Fit a Potts model to a sequence family, and print each pair of columns' score in plmc's format."""
+    check_outputs(
+        {"out": out, "save-counts": save_counts, "plot": plot, "checkpoint": checkpoint}, [alignment, counts, sequences]
+    )
+    if mutations and sequences and not as_json:
+        raise InputError("--mutations and --sequences each print a table. Give one of them, or add --json.")
+    from .. import analysis, load
+    from ..data.alignments import read_records
+    from ..data.container import is_container
+
+    writes = cluster.join(distributed)
+    if sequences is not None:
+        read_records(sequences)  # a fault is found before the fit
+    if is_container(alignment):
+        if not isinstance(result := load(alignment), analysis.Contacts):
+            raise InputError(f"{alignment!r} is a saved fit of a table, not of an alignment.")
+    else:
+        reading: dict[str, Any] = {"focus": focus, "alphabet": alphabet, "other_letters": other_letters, "gaps": gaps}
+        reading |= {"identity": identity, "counts": counts, "l2": l2, "l2_fields": l2_fields}
+        solving: dict[str, Any] = {"tol": tol, "max_steps": max_steps, "dtype": dtype, "checkpoint": checkpoint}
+        result = analysis.contacts(alignment, **reading, **solving, devices=devices)
+    scored = {}
+    try:
+        if writes:
+            _write(result, out, save_counts, plot)
+        if mutations:
+            scored["mutations"] = result.score_mutations(None if mutations == ["all"] else options.split(mutations))
+        if sequences is not None:
+            scored["sequences"] = result.score_sequences(sequences)
+    finally:  # a full disk or a mistyped mutation must not cost the fit
+        _show(result, scored, as_json)
+    if not result.converged:
+        raise typer.Exit(3)
+
+
+def _write(result: Any, out: str | None, counts: str | None, picture: str | None) -> None:
+    if out is not None:
+        result.save(out)
+    if counts is not None:
+        result.save_counts(counts)
+    if picture is not None:
+        from ..plot import contact_map
+
+        contact_map(result, picture)
+
+
+def _show(result: Any, scored: dict[str, Any], as_json: bool) -> None:
+    fit, used = result.fit, int((result.counts > 0).sum())
+    if as_json:
+        record = {name: getattr(fit, name) for name in ("status", "objective", "evaluations", "device")}
+        record |= {"effective_size": result.effective_size, "n": used, "alphabet": result.alphabet}
+        record |= {"focus": result.focus, "positions": result.positions.tolist(), "notes": result.notes}
+        record |= {name: [{"name": k, "score": v} for k, v in values.items()] for name, values in scored.items()}
+        print_json(plain(record | {"scores": result.to_frame().to_dict("records")}))
+    elif scored:
+        (values,) = scored.values()
+        print_csv([values.index.name, "score"], plain(list(values.items())))
+    else:
+        sys.stdout.write(result.to_text())
+        sys.stdout.flush()
+    print_notes(
+        [
+            f"{plural(used, 'sequence')} of {len(result.positions):,} columns, with an effective size of "
+            f"{result.effective_size:,.1f}. The objective is {fit.objective:,.1f} after "
+            f"{plural(fit.evaluations, 'evaluation')} on {fit.device}.",
+            *result.notes,
+        ]
+    )

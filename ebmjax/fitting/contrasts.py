@@ -1,0 +1,42 @@
+"""The covariance of a few linear combinations of a fit's parameters, for a model whose H is too large to form."""
+
+import jax
+import numpy as np
+
+from ..engine import conjugate
+from ..engine.objective import Objective
+from ..engine.precision import precision
+from ..engine.progress import Progress
+from .problem import Problem
+from .survey import table_meat
+
+_STEPS = 1000
+
+
+def contrast_covariance(problem: Problem, objective: Objective, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """UᵀJU for U = H⁻¹·matrixᵀ. It is NaN for a contrast that H does not determine."""
+    with precision(problem.dtype), Progress(None) as display:
+        basis, point, found = (
+            problem.basis(theta),
+            jax.device_put(problem.cast(theta)),
+            np.zeros_like(matrix, problem.dtype),
+        )
+        tol, solved = (1e-5 if problem.dtype == np.float64 else 3e-4) ** 2, np.zeros(len(matrix), bool)
+        floor = problem.scale.floor(np.zeros(len(theta)), problem.dtype)
+        for k, contrast in enumerate(problem.cast(matrix)):
+            state = conjugate.start(basis, objective.free, contrast)
+            first, gained = float(state.size), 0.0
+            # Past this, the contrast's standard error would be that of a flat direction.
+            most = float(contrast**2 @ (1 / floor))
+            for step in range(_STEPS):
+                if float(state.size) <= tol * first:
+                    found[k], solved[k] = state.solution, True
+                    break
+                display.update(f"errors of contrast {k + 1} of {len(matrix)}, step {step}")
+                state = conjugate.advance(objective, basis, point, state)
+                if not (float(state.gain) > 0 and (gained := gained + float(state.gain)) < most):
+                    break
+        along, zeros = conjugate.Along(objective.m, point, found), np.zeros(len(matrix), problem.dtype)
+        cov = np.array(table_meat(along, zeros, objective.rows, problem.table, int(problem.free.sum())))
+    cov[~solved] = cov[:, ~solved] = np.nan
+    return cov

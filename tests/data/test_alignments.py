@@ -1,0 +1,86 @@
+import gzip
+
+import pytest
+
+import ebmjax as ebm
+
+FASTA = ">one/11-15 a protein\nMK-LV\nE\n>two\nMRALVD\n"
+STOCKHOLM = "# STOCKHOLM 1.0\n#=GF ID test\none/11-15 MK.\ntwo MRA\n\none/11-15 LVE\ntwo LVD\n//\n"
+
+
+def letters(alignment):
+    return ["".join(alignment.alphabet[a] for a in row) for row in alignment.x]
+
+
+def read(tmp_path, content, **options):
+    (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
+    return ebm.read_alignment(tmp_path / "file", **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FASTA,
+        FASTA.replace("\n", "\r\n"),
+        "\ufeff#A3M\n" + FASTA.replace("-L", ".L") + "\n\n",
+        FASTA.lower(),
+        gzip.compress(FASTA.encode()),
+        STOCKHOLM,
+    ],
+)
+def test_formats_agree(tmp_path, content):
+    assert letters(read(tmp_path, content)) == ["MK-LVE", "MRALVD"]
+    focused = read(tmp_path, content, focus="one")
+    assert (letters(focused), focused.focus, focused.positions.tolist()) == (
+        ["MKLVE", "MRLVD"],
+        "MKLVE",
+        [*range(11, 16)],
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ">a\nACgU\n>b\nAC.U\n",
+        ">a\nACgU\n>b\nAggCU\n",
+        ">a\nACgU\n>b\nAgCT\n",
+        "# STOCKHOLM 1.0\na ACgU\nb AC.U\n//\n",
+        "# STOCKHOLM 1.0\na ACGU\nb AC-U\n#=GC RF xx.x\n//\n",
+    ],
+)
+def test_insertions_are_left_out_and_keep_their_numbers(tmp_path, content):
+    for focus in (None, "a"):
+        alignment = read(tmp_path, content, focus=focus, alphabet="rna")
+        assert (letters(alignment), alignment.positions.tolist()) == (["ACU", "ACU"], [1, 2, 4])
+
+
+def test_dots_that_are_gaps_shift_nothing():
+    assert letters(ebm.read_alignment(["AC.U", "A.CU"])) == ["AC-U", "A-CU"]
+
+
+def test_other_letters_are_counted():
+    sequences = ["MKLV", "MXLV", "BKXV", "MRLV"]
+    dropped = ebm.read_alignment(sequences)
+    assert dropped.kept.tolist() == [True, False, False, True]
+    assert (
+        "Dropped 2 of 4 sequences for letters outside the alphabet -ACDEFGHIKLMNPQRSTVWY: B (1), X (2)"
+        in dropped.notes[0]
+    )
+    assert letters(ebm.read_alignment(sequences, other_letters="gap"))[2] == "-K-V"
+    assert letters(ebm.read_alignment(["0110", "1001"], alphabet="10")) == ["0110", "1001"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (">a\nMKLV\n>short\nMKL\n>c\nMKLV\n", "record 2, 'short', has 3 columns"),
+        (">long\nMKLVV\n>b\nMKLV\n>c\nMKLV\n", "record 1, 'long', has 5 columns"),
+        ("", "no sequences"),
+        ("CLUSTAL W\n\na MKLV\n", "not FASTA"),
+        (STOCKHOLM[:-3], "cut short"),
+        (">a\nMKéV\n", "'a' has 'é' at place 3"),
+    ],
+)
+def test_faults_are_named(tmp_path, content, message):
+    with pytest.raises(ebm.InputError, match=message):
+        read(tmp_path, content)
