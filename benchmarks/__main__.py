@@ -15,6 +15,8 @@ BENCHMARKS = {
     "coverage": "coverage",
     **dict.fromkeys(["crf", "lattice", "spikes", "non_local", "rbm", "neural"], "models"),
     **dict.fromkeys(["designs", "groups", "selection", "bootstrap"], "study"),
+    **dict.fromkeys(["protein", "dhfr", "contrast", "streaming"], "scale"),
+    "device": "accelerator",
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
     **dict.fromkeys(["grid", "hmm", "classes"], "latent_speed"),
     **dict.fromkeys(["moments", "restarts", "rank", "composite"], "latent_accuracy"),

@@ -21,11 +21,14 @@ def results(folder, devices):
     fits = {
         "streamed": ebm.fit("ising", mapped, weights=weights, devices=devices),
         "clustered": ebm.fit("ising", blanks, clusters=rows // 9, missing="marginalize", devices=devices),
+        "selected": ebm.fit("ising", x, ebm.Lasso(select="cv", folds=2, penalties=4), tol=1e-9, devices=devices),
         "lbfgs": ebm.fit("ising", x, "nodewise", optimizer="lbfgs", tol=1e-9, devices=devices),
     }
     thetas = np.random.default_rng(0).normal(size=(77, 6))
     swept = ebm.sweep(ebm.ThreeSiteMachine(), ["pl"], thetas, devices=devices, out=f"{folder}/sweep.csv")
-    numbers = {name: [*fit.theta, *fit.se] for name, fit in fits.items()} | {"sweep": swept.log_det.ravel().tolist()}
+    numbers = {name: [*fit.theta, *np.nan_to_num(fit.se)] for name, fit in fits.items()} | {
+        "sweep": swept.log_det.ravel().tolist()
+    }
     return numbers | {"device": fits["streamed"].device, "held": len(fits["streamed"]._recipe.problem.table.x)}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..engine.devices import on_device
 from ..engine.objective import Objective, total
 from ..engine.progress import Progress
 from ..errors import InputError, unknown
@@ -219,13 +220,13 @@ class _CrossValidation:
         held = fold_weights(sparse.problem.table, folds, np.random.default_rng(seed))
         scorer, rows, whole = _scorer(sparse), sparse.objective.rows, held.sum(axis=0)
         self.m, self.shares = scorer.m, held.sum(axis=1) / whole.sum()
-        self.tests = [jax.device_put(scorer.rows.reweighted(scorer.rows.laid_out(own))) for own in held]
+        self.tests = [on_device(scorer.rows.reweighted(scorer.rows.laid_out(own))) for own in held]
         # Each training set is weighted up to the whole table's size, so that a penalty means the same.
         training = [
             rows.laid_out((whole - own).clip(0) / (1 - share)) for own, share in zip(held, self.shares, strict=True)
         ]
         self.walkers = [
-            _Walker(sparse, replace(sparse.objective, rows=jax.device_put(rows.reweighted(w)))) for w in training
+            _Walker(sparse, replace(sparse.objective, rows=on_device(rows.reweighted(w)))) for w in training
         ]
         self.deviances: list[np.ndarray] = []
 

@@ -45,6 +45,11 @@ def device_name(mesh: Mesh | None) -> str:
     )
 
 
+def on_device(tree: Any) -> Any:
+    """With host arrays on the default device, and the others left where they are."""
+    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
+
+
 def replicated(tree: Any, mesh: Mesh | None) -> Any:
     """Arrays that are the same in every process, on each of the mesh's devices."""
     if mesh is None:

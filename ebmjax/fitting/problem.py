@@ -13,6 +13,7 @@ import numpy as np
 from ..data.bulk import BulkTable
 from ..data.table import Table, distinct_rows
 from ..engine.cost import PRODUCT_SPEEDUP
+from ..engine.devices import on_device
 from ..engine.objective import Objective, gradient_cost
 from ..engine.placement import Source
 from ..engine.rows import Rows
@@ -166,9 +167,7 @@ class Problem:
             if slots <= len(y) and slots * self.model.size <= 2**24:
                 contexts = y[np.resize(first, slots)]
                 rows = self._packed(self.host_rows._replace(data=self.host_rows.data._replace(context=context)))
-        return jax.device_put(
-            Objective(Criterion(self.model, estimator, contexts), rows, self.cast(self.ridge), self.free)
-        )
+        return on_device(Objective(Criterion(self.model, estimator, contexts), rows, self.cast(self.ridge), self.free))
 
     def work(self, objective: Objective) -> tuple[float, float]:
         """Of one gradient and of one factored Hessian, in units of about a nanosecond on a CPU."""

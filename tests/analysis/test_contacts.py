@@ -52,10 +52,10 @@ def test_weights_do_not_depend_on_the_chunks(family, monkeypatch):
 def test_scores_of_mutations_and_sequences_are_log_probabilities(tmp_path):
     result = ebm.contacts(["AC"] * 95 + ["GC"] * 5, counts=np.ones(100), tol=1e-6)
     assert result.score_mutations("A1G").item() == pytest.approx(np.log(5 / 95), abs=0.05)
-    rows = list(itertools.product("ACGT", repeat=2))
+    rows = list(itertools.product("ACGU", repeat=2))
     exact = result.fit.score(dict(zip("12", zip(*rows, strict=True), strict=True)), kind="likelihood")
     assert result.score_sequences(map("".join, rows)).to_numpy() == pytest.approx(exact - exact[1])
-    assert result.score_mutations(["A1T:C2G"]).item() == pytest.approx(exact[14] - exact[1])
+    assert result.score_mutations(["A1U:C2G"]).item() == pytest.approx(exact[14] - exact[1])
     assert np.isnan(result.score_sequences("AX").item())
     with pytest.raises(ebm.InputError, match="has A at 1"):
         result.score_mutations("C1G")

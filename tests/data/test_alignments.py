@@ -24,7 +24,7 @@ def read(tmp_path, content, **options):
         FASTA.replace("\n", "\r\n"),
         "\ufeff#A3M\n" + FASTA.replace("-L", ".L") + "\n\n",
         FASTA.lower(),
-        gzip.compress(FASTA.encode()),
+        gzip.compress(FASTA.encode(), mtime=0),
         STOCKHOLM,
     ],
 )

@@ -145,7 +145,7 @@ def test_numbers_in_local_spellings(delimiter, cells, total):
         (b"\xd0\xcf\x11\xe0\0\0", "Excel"),
         (bytes(range(256)), "not a text file"),
     ],
-    ids=lambda value: str(value)[-24:],
+    ids=lambda value: value if isinstance(value, str) else "bytes",
 )
 def test_bad_files(content, message):
     with pytest.raises(ebm.InputError, match=message):
