@@ -31,8 +31,6 @@ def agreement(result, name):
 
 
 def protein():
-    from scipy.sparse import csr_array
-
     alignment, start = ebm.read_alignment(shared_data("1atzA.fas")), time.perf_counter()
     result = ebm.contacts(alignment, l2=16, progress=False)
     detail = f"{time.perf_counter() - start:.1f} s with compilation; objective {result.fit.objective:.1f}"
@@ -40,24 +38,11 @@ def protein():
     report("1atzA, objective over plmc's, less 1", result.fit.objective / 91299.2 - 1, most=1e-4)
     report("1atzA, correlation with plmc's scores", agreement(result, "1atzA.fas"), least=0.999)
     with jax.enable_x64(True):
-        z = np.eye(21)[alignment.x].reshape(len(alignment.x), -1)
-        w, codes = np.random.default_rng(0).normal(size=(1575, 1575)), alignment.x + 21 * np.arange(75)
-        dense, sparse, arrays = jax.jit(lambda z, w: z.T @ (z @ w)), csr_array(z), jax.device_put((z, w, codes))
-
-        @jax.jit
-        def gathered(w, codes):
-            sums = jax.lax.scan(lambda total, c: (total + w[c], None), jnp.zeros(z.shape), codes.T)[0]
-            return jax.lax.map(lambda c: jax.ops.segment_sum(sums, c % 21, 21), codes.T)
-
-        runs = [
-            evaluation(result.fit),
-            lambda: dense(*arrays[:2]).block_until_ready(),
-            lambda: gathered(*arrays[1:]).block_until_ready(),
-            lambda: sparse.T @ (sparse @ w),
-        ]
-        interleaved(1, *runs)
-        ours, products, *others = interleaved(7, *runs)
-    detail = f"{ours:.2f} s against {products:.2f} s; {others[0]:.2f} s gathered; {others[1]:.2f} s sparse in SciPy"
+        z = jnp.asarray(np.eye(21)[alignment.x].reshape(len(alignment.x), -1))
+        w, dense = jnp.asarray(np.random.default_rng(0).normal(size=(1575, 1575))), jax.jit(lambda z, w: z.T @ (z @ w))
+        dense(z, w)
+        ours, products = interleaved(7, evaluation(result.fit), lambda: dense(z, w).block_until_ready())
+    detail = f"{ours:.2f} s against {products:.2f} s"
     report("1atzA, an evaluation over its two dense products", ours / products, most=1.3, detail=detail)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .. import __version__
 from ..data.container import PathLike, check_writable, damage_reported, read_container, write_container
 from ..engine.devices import Team
 from ..engine.objective import total
@@ -38,7 +39,7 @@ def data_digest(recipe: Recipe) -> str:
         {k: v for k, v in vars(recipe.method).items() if isinstance(v, int | float | str)},
     )
     settings = (solver, options.tol, options.covariance, options.batch_size, options.components, options.seed)
-    digest.update(repr((method, settings, problem.dtype, problem.model.sizes, table.ignoring)).encode())
+    digest.update(repr((__version__, method, settings, problem.dtype, problem.model.sizes, table.ignoring)).encode())
     design = (table.dependence.clusters, table.dependence.strata, table.dependence.lags)  # which shape the folds
     rows = (table.x, table.y, table.counts, table.weights, *design)
     for array in map(
@@ -89,7 +90,7 @@ class Checkpointed(Progress):
                 saved.arrays["value"], self._value, 1e-5, equal_nan=True
             ):
                 raise InputError(
-                    f"{path!r} is the checkpoint of another fit: the table, model, settings or number of processes "
+                    f"{path!r} is the checkpoint of another fit: the table, model, settings, release or processes "
                     f"differ. {remedy}"
                 )
             self._loops = [[saved.arrays[f"{i}_{k}"] for k in range(n)] for i, n in enumerate(saved.meta["leaves"])]

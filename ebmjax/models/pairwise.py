@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +14,8 @@ from .builtin import Design, SiteRegression, zeros
 from .graphs import edge_list
 from .model import EmptyCell
 from .separation import empty_cells
+
+_GATHERED_STATES, _GATHERED_FEATURES = 12, 400
 
 
 class PairwiseParams(NamedTuple):
@@ -146,12 +149,26 @@ class Pairwise(SiteRegression):
 
     def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
         if self._edges is None:
-            return super()._shortcut(params, x, y)
+            mostly_zeros = self._ranks.max() >= _GATHERED_STATES and self._ranks.sum() >= _GATHERED_FEATURES
+            gathers = mostly_zeros and jax.default_backend() == "cpu"
+            return self._gathered(params, x, y) if gathers else super()._shortcut(params, x, y)
         (i, j), tables, phi = self.pairs.T, self._tables(params)[1], self._phi(jnp.asarray(x))
         pull = (
             jnp.zeros_like(phi).at[i].add((tables * phi[j, None]).sum(2)).at[j].add((tables * phi[i, :, None]).sum(1))
         )
         return jnp.pad(-self._local_fields(params, y) - self._per_state(pull), [(0, 0), (self._held, 0)])
+
+    def _gathered(self, params: Any, x: Array, y: Any) -> Array:
+        """The same energies from one row of the couplings a site. For proteins, a CPU does that twice as fast."""
+        fields = jnp.asarray(self._local_fields(params, y))
+        matrix = self._matrix(jnp.asarray(self._tables(params)[1])).reshape(*fields.shape, -1)
+
+        def add(total: Array, site: tuple[Array, Array]) -> tuple[Array, None]:
+            rows, state = site
+            return total + rows.at[state].get(mode="fill", fill_value=0, wrap_negative_indices=False), None
+
+        pull = jax.lax.scan(add, fields.ravel(), (matrix, x.astype(jnp.int32) - self._held))[0]
+        return jnp.pad(-pull.reshape(fields.shape), [(0, 0), (self._held, 0)])
 
     def _conditional(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
         fields, tables, d = self._local_fields(params, y), self._tables(params)[1], len(self.sizes)

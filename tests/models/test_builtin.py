@@ -1,3 +1,4 @@
+import jax
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -112,3 +113,12 @@ def test_kpairwise_matches_the_counts_seen_and_rules_out_those_beyond():
 def test_what_a_model_needs_is_named(name, data, options, message):
     with pytest.raises(ebm.InputError, match=message):
         ebm.fit(name, data, **options)
+
+
+@pytest.mark.parametrize("gauge", ["reference", "full"])
+def test_gathered_site_energies_are_the_dense_ones(gauge, x64):
+    model, rng = ebm.Potts([21] * 20 + [5, 13], gauge=gauge), np.random.default_rng(0)
+    theta, x = rng.normal(size=model.size), rng.integers(-1, model.sizes).astype(float)
+    dense = model._weights(model.unflatten(theta)) @ model._features(x, None)
+    gathered = jax.jit(model.site_energies)(model.unflatten(theta), x)
+    assert np.asarray(gathered[:, gauge == "reference" :]) == pytest.approx(-dense)
