@@ -72,7 +72,7 @@ def hmm():
 
 def binary_items(k, items, n, seed):
     """Shares are Dirichlet(10), and each class's answers to an item Dirichlet(0.5)."""
-    graph, rng = latent.mixture(k, 2, items), np.random.default_rng(seed)
+    graph, rng = latent.mixture(k, 2, leaves=items), np.random.default_rng(seed)
     truth = {"h": rng.dirichlet([10] * k), **{x: rng.dirichlet([0.5] * 2, k) for x in graph.observed}}
     return latent.sample(graph, truth, n, seed=seed).to_numpy()
 

@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -78,12 +80,18 @@ def errors():
 
 
 def process():
-    environment = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
-    commands = [
-        [Path(sys.executable).with_name("ebmjax"), "fit", shared_data("adhd_items.csv")],
-        [sys.executable, "-c", "import jax, optax"],
-    ]
-    runs = [lambda c=c: subprocess.run(c, env=environment, check=True, capture_output=True) for c in commands]
-    ours, imports = interleaved(9, *runs)
-    detail = f"{ours:.1f} s against {imports:.1f} s"
-    report("`ebmjax fit adhd_items.csv` over importing jax and optax", ours / imports, most=3, detail=detail)
+    command = [Path(sys.executable).with_name("ebmjax"), "fit", shared_data("adhd_items.csv")]
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [
+            partial(subprocess.run, arguments, env=os.environ | settings, check=True, capture_output=True)
+            for arguments, settings in [
+                (command, {"XDG_CACHE_HOME": folder}),
+                (command, {"JAX_ENABLE_COMPILATION_CACHE": "false"}),
+                ([sys.executable, "-c", "import jax, optax"], {}),
+            ]
+        ]
+        runs[0]()
+        cached, fresh, imports = interleaved(9, *runs)
+    for kind, ours, most in [("with its cache", cached, 2), ("with no cache", fresh, 3)]:
+        what, detail = f"`ebmjax fit adhd_items.csv` {kind}", f"{ours:.1f} s against {imports:.1f} s"
+        report(f"{what}, over importing jax and optax", ours / imports, most=most, detail=detail)

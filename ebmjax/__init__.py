@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         to_networkx,
         wald,
     )
-    from .data import Coding, read_alignment, read_table, rochdale, stream
+    from .data import Alignment, Coding, read_alignment, read_table, rochdale, stream
     from .errors import FitWarning, InputError, PeerError
     from .estimators import (
         Estimator,
@@ -67,6 +67,7 @@ __all__ = [
     "CRF",
     "RBM",
     "SML",
+    "Alignment",
     "Approximation",
     "Boltzmann",
     "Coding",

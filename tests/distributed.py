@@ -33,7 +33,6 @@ def results(folder, devices):
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_disable_most_optimizations", True)
     streams._PIECE_CELLS, placement._BLOCK_BYTES = 1000, 2000
     cluster.join(sys.argv[2] == "processes")
     print(json.dumps(results(sys.argv[1], jax.devices())), flush=True)

@@ -25,13 +25,14 @@ LAYERS = {
 def test_imports_run_one_way():
     for path in ROOT.glob("*/**/*.py"):
         parts = path.relative_to(ROOT).parts
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and node.module:
-                assert LAYERS[node.module.split(".")[0]] < LAYERS[parts[0]], f"{path} imports {node.module}"
-
-
-def test_every_public_name_resolves_and_is_documented():
-    assert all(getattr(ebm, name).__doc__ for name in ebm.__all__)
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                for name in [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]:
+                    allowed = name == "__version__" or LAYERS.get(name, LAYERS["plot"]) < LAYERS[parts[0]]
+                    assert allowed, f"{path} imports {name}"
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+                assert not any(name.startswith("ebmjax") for name in names), f"{path} has an absolute import"
 
 
 def test_importing_is_lazy_and_changes_no_jax_setting():

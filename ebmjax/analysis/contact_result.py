@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..data.alignments import GAP, match_columns, read_records, states
-from ..data.container import Container, PathLike, atomic_writer, damage_reported, write_container
+from ..data.container import Container, PathLike, atomic_writer, check_shapes, damage_reported, write_container
 from ..errors import InputError
 from ..fitting import Fit
 from ..fitting.estimates import Result, frozen
@@ -166,7 +166,7 @@ class Contacts(Result):
         return pd.Series(values[1:] - values[0], pd.Index(mutations, name="mutation"), name="score")
 
     def save(self, path: PathLike) -> None:
-        """Write one file that `ebmjax.load` opens."""
+        """Write one file that `ebmjax.load` opens. It holds no covariance."""
         meta, arrays = fit_contents(self.fit, False)
         meta["contacts"] = {"notes": self.notes, **{name.lstrip("_"): getattr(self, name) for name in _TEXTS}}
         write_container(path, "contacts", meta, arrays | {name.lstrip("_"): getattr(self, name) for name in _ARRAYS})
@@ -176,4 +176,10 @@ def restore_contacts(saved: Container) -> Contacts:
     with damage_reported(saved.path):
         own = saved.meta["contacts"] | saved.arrays
         fields = {name: own[name.lstrip("_")] for name in (*_ARRAYS, *_TEXTS)}
-        return Contacts(fit=restore_fit(saved, None, None), notes=tuple(own["notes"]), **fields)
+        result = Contacts(fit=restore_fit(saved, None, None), notes=tuple(map(str, own["notes"])), **fields)
+        length = len(result.fit.coding)
+        check_shapes([result.positions, result._columns, result._reference], (length,), "iu")
+        check_shapes([result.counts], (result.counts.size,))
+        if len(result.consensus) != length or not 0 <= result._columns.min() <= result._columns.max() < result._width:
+            raise ValueError("its columns do not fit its model")
+        return result

@@ -11,6 +11,7 @@ import typer
 from .. import __version__
 from ..errors import FitWarning, InputError, PeerError, printable
 from . import contacts, demo, efficiency, fit, latent, sample, score, sweep, verify
+from .cache import enable_cache
 
 app = typer.Typer(
     help="Fit discrete energy-based models, with sandwich standard errors.\n\n"
@@ -52,6 +53,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Importing and tracing make many objects that live to the end. Searching them for cycles costs a tenth of a run.
     gc.set_threshold(100_000)
+    enable_cache()
     try:
         run(sys.argv[1:])
     finally:
@@ -69,6 +71,9 @@ def run(arguments: list[str]) -> None:
     except PeerError as error:
         print(f"Error: {printable(error)}", file=sys.stderr, flush=True)
         os._exit(4)  # an ordinary exit would wait for the lost process
+    except MemoryError:
+        print("Error: out of memory. Use fewer columns, or for a long table --stream.", file=sys.stderr)
+        sys.exit(2)
     except OSError as error:
         print(f"Error: cannot write the output: {error.strerror}.", file=sys.stderr)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits

@@ -161,7 +161,7 @@ def run(
         result, notes = fit(built, table, **settings, covariance=se), []
         if se is None and not (se := result.model.size <= _DEFAULT_SE_SIZE):
             notes.append("With this many parameters, standard errors are computed only with --se.")
-        result = result._with_hessian() if se else result
+        result = result._checked() if se else result
         show_fit(result, model, bool(se), spins, notes, questions, files, as_json)
     if not result.converged:
         raise typer.Exit(3)

@@ -11,7 +11,7 @@ import typer
 from ..errors import InputError
 from . import options
 from .options import option
-from .output import plain, print_json, print_notes
+from .output import check_outputs, plain, print_json, print_notes
 
 app = typer.Typer(
     help="Fit models with hidden variables, by moments and EM.", no_args_is_help=True, rich_markup_mode=None
@@ -34,16 +34,6 @@ def _counts(text: str) -> Any:
             raise InputError(f"-k takes a number, a list such as 2,3 or a range such as 1..5; got {text!r}.")
         counts += range(int(match[1]), int(match[2] or match[1]) + 1)
     return counts[0] if text.strip().isdecimal() else counts
-
-
-def _check_outputs(inputs: list[str | None], out: str | None, states: str | None, plot: str | None = None) -> None:
-    from ..data.container import check_writable
-    from ..plot.canvas import check_path
-
-    for path in filter(None, (out, states, plot)):
-        check_writable(path, sparing=inputs)
-    if plot is not None:
-        check_path(plot)
 
 
 def _command(kind: str, summary: str) -> None:
@@ -75,7 +65,7 @@ def _command(kind: str, summary: str) -> None:
         from ..data import read_table
 
         wanted = _counts(k)
-        _check_outputs([file], out, states, plot)
+        check_outputs({"out": out, "states": states, "plot": plot}, [file])
         table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet, ragged=kind == "hmm")
 
         from .. import latent
@@ -84,14 +74,8 @@ def _command(kind: str, summary: str) -> None:
         chosen |= {"seed": seed, "max_steps": max_steps} | ({} if starts is None else {"starts": starts})
         design = options.dependence(clusters, strata, lags, small_sample)
         chosen |= design if kind == "classes" else {}
-        _report(
-            (latent.fit_hmm if kind == "hmm" else latent.fit_classes)(table, wanted, **chosen),
-            table,
-            as_json,
-            out,
-            states,
-            plot,
-        )
+        result = (latent.fit_hmm if kind == "hmm" else latent.fit_classes)(table, wanted, **chosen)
+        _report(result, table, as_json, out, states, plot)
 
     if kind == "hmm":  # its sequences are taken as independent
         own = [
@@ -133,7 +117,7 @@ def graph(
     from .. import latent
     from ..data import read_table
 
-    _check_outputs([path, file], out, states)
+    check_outputs({"out": out, "states": states}, [path, file])
     model = latent.read_graph(path)
     steps = str(latent.plan(model, estimator)) if moments or file is None else None
     if file is None:
@@ -162,7 +146,7 @@ def _report(
         selection = Selection(
             fits={k: fit if other is selection.best else other for k, other in selection.fits.items()}
         )
-    errors, notes, status = fit.se if se else [math.nan] * len(fit.theta), fit.notes, fit.status
+    errors = fit.se if se else [math.nan] * len(fit.theta)
     try:
         if out is not None:
             fit.save(out)
@@ -172,33 +156,25 @@ def _report(
             profiles(fit, plot)
     finally:  # a full disk must not cost the printed result too
         if as_json:
-            rows = zip(fit.names, fit.theta, errors, fit.boundary.tolist(), strict=True)
-            print_json(
-                plain(
-                    {
-                        "status": status,
-                        **{name: getattr(fit, name) for name in ("n", "log_likelihood", "size", "aic", "bic")},
-                        "hidden": dict(fit.graph.hidden) if fit._kind != "hmm" else {"state": len(fit.initial)},
-                        "coding": dict(fit.coding),
-                        "notes": notes,
-                        "starts": [run._asdict() for run in fit.starts],
-                        "parameters": [
-                            dict(zip(("name", "estimate", "se", "boundary"), row, strict=True)) for row in rows
-                        ],
-                        **({} if selection is None else {"selection": selection._digest()}),
-                    }
-                )
-            )
+            print_json(plain(_record(fit, errors) | ({} if selection is None else {"selection": selection._digest()})))
         else:
-            print(
-                *([] if selection is None else [selection.summary()]),
-                fit.summary(se=se, notes=False),
-                sep="\n\n",
-                flush=True,
-            )
-        print_notes(notes)
-    if status != "converged":
+            tables = [] if selection is None else [selection.summary()]
+            print(*tables, fit.summary(se=se, notes=False), sep="\n\n", flush=True)
+        print_notes(fit.notes)
+    if not fit.converged:
         raise typer.Exit(3)
+
+
+def _record(fit: Any, errors: Any) -> dict[str, Any]:
+    rows = zip(fit.names, fit.theta, errors, fit.boundary.tolist(), strict=True)
+    return {
+        **{name: getattr(fit, name) for name in ("status", "n", "log_likelihood", "size", "aic", "bic", "device")},
+        "hidden": dict(fit.graph.hidden) if fit._kind != "hmm" else {"state": len(fit.initial)},
+        "coding": dict(fit.coding),
+        "notes": fit.notes,
+        "starts": [run._asdict() for run in fit.starts],
+        "parameters": [dict(zip(("name", "estimate", "se", "boundary"), row, strict=True)) for row in rows],
+    }
 
 
 def _states(fit: Any, table: Any) -> tuple[list[str], Any]:

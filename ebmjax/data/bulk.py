@@ -173,7 +173,7 @@ class _Reader:
             chosen = [sheet.column(name) for name in columns]
             keep = _complete(chosen, roles["y"], live)
             if not as_is:
-                spools["x"].add(coding.states(sheet, chosen, keep))
+                spools["x"].add(coding._states(sheet, chosen, keep))
             for name, known in numbers.items():
                 if read_units(sheet, roles[name], name, keep) is not None:
                     labels = read_labels(sheet, roles[name], name)

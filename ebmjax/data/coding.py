@@ -46,7 +46,7 @@ class Coding(Mapping[str, tuple[Level, ...]]):
         """The number of states of each column."""
         return tuple(map(len, self.values()))
 
-    def states(self, sheet: Sheet, columns: Sequence[Column], rows: Any = slice(None)) -> np.ndarray:
+    def _states(self, sheet: Sheet, columns: Sequence[Column], rows: Any = slice(None)) -> np.ndarray:
         """The states [N, D] of these rows of these columns, −1 where missing. An unknown label is an error."""
         coded = []
         for column, labels in zip(columns, self.values(), strict=True):

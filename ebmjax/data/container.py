@@ -119,6 +119,12 @@ def damage_reported(path: PathLike) -> Iterator[None]:
         ) from None
 
 
+def check_shapes(arrays: Iterable[Any], shape: tuple[int, ...], kinds: str = "biuf") -> None:
+    """Within `damage_reported`. An array that is None is absent."""
+    if any(array is not None and (array.shape != shape or array.dtype.kind not in kinds) for array in arrays):
+        raise ValueError("its arrays do not fit its model")
+
+
 def is_container(path: PathLike) -> bool:
     return os.path.isfile(path) and zipfile.is_zipfile(path)
 

@@ -39,7 +39,7 @@ class Cells(NamedTuple):
             row = int(np.searchsorted(ends, cell, "right"))
             return f"{self.sheet.place(row)}, step {cell - ends[row] + self.lengths[row] + 1}"
 
-        flat = coding.states(Sheet((self.column,), place), [self.column])[:, 0]
+        flat = coding._states(Sheet((self.column,), place), [self.column])[:, 0]
         x = np.full((len(ends), self.lengths.max()), -1, flat.dtype)
         x[np.arange(x.shape[1]) < self.lengths[:, None]] = flat
         return x

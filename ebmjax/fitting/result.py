@@ -61,7 +61,7 @@ class Fit(Estimates, FittedModel):
 
     @property
     def device(self) -> str:
-        return str(self.settings.get("device", "unknown"))
+        return str(self.settings["device"])
 
     @property
     def converged(self) -> bool:
@@ -90,7 +90,7 @@ class Fit(Estimates, FittedModel):
             f"{', not accounting for selection' * bool(selected)}",
         )
 
-    def _with_hessian(self) -> "Fit":
+    def _checked(self) -> "Fit":
         """This fit, with a status that covers singularity."""
         if (verdict := self._uncertainty.late_verdict()) is None:
             return self

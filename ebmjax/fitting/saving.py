@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ..data import Coding
-from ..data.container import Container, damage_reported
+from ..data.container import Container, check_shapes, damage_reported
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing
 from ..estimators import Estimator
@@ -74,11 +74,10 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             model = built
         coding = Coding(dict(meta["coding"]))
         model = model._labelled(described["labels"], list(coding.values()), described["features"])
-        square = [arrays[name].shape for name in ("cov", "H", "J") if name in arrays]
-        if arrays["theta"].shape != (model.size,) or set(square) - {(model.size, model.size)}:
-            raise ValueError("its arrays do not fit its model")
+        check_shapes(map(arrays.get, ["theta", "l2", "l1", "fixed", "left_out"]), (model.size,))
+        check_shapes(map(arrays.get, ["cov", "H", "J"]), (model.size,) * 2)
         steps = {name: arrays[f"path_{name}"] for name in ARRAYS} if "path_theta" in arrays else None
-        return Fit(
+        result = Fit(
             model=model,
             estimator=as_estimator(meta["settings"]["estimator"]) if meta["named_estimator"] else estimator,
             theta=arrays["theta"],
@@ -88,13 +87,17 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             left_out=arrays.get("left_out", np.zeros(model.size, bool)),
             path=steps and Path(criterion=meta["settings"]["select"], **steps),
             coding=coding,
-            notes=tuple(meta["notes"]),
+            notes=tuple(map(str, meta["notes"])),
             _settings=meta["settings"],
             _uncertainty=Stored(arrays),
             _example_y=arrays.get("check_y"),
             **{name: meta[name] for name in _SCALARS},
             **{name: float(arrays[name]) for name in _FLOATS},
         )
+        if coding.sizes != model.sizes or not all(isinstance(name, str) for name in [*coding, *(model.labels or ())]):
+            raise ValueError("its coding does not fit its model")
+        repr(result)  # which reads the status, the settings and the coding
+        return result
 
 
 def _users_model(saved: Container, model: Model | None) -> Model:

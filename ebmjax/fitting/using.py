@@ -30,7 +30,7 @@ def encode(coding: Coding, settings: Mapping[str, Any], data: Any) -> np.ndarray
     by_name = settings["named"] or set(coding) <= set(sheet.names)
     columns = [sheet.column(name) for name in coding] if by_name and not settings["named"] else None
     columns = columns or match_sites(sheet.columns, len(coding), list(coding) if by_name else None)
-    return coding.states(sheet, columns)
+    return coding._states(sheet, columns)
 
 
 def decode(coding: Mapping[str, Any], x: Any) -> "pd.DataFrame":

@@ -19,7 +19,7 @@ def _with_leaves(k: int, d: int, leaves: Mapping[Any, int], edges: Iterable[Any]
     return Graph({f"h{i}": k for i in leaves}, {x: d for _, x in emissions}, links + emissions, directed=directed)
 
 
-def mixture(k: int, d: int, leaves: int = 3) -> Graph:
+def mixture(k: int, d: int, *, leaves: int = 3) -> Graph:
     """One hidden variable `h`, with leaves `x1`, `x2`…"""
     check_counts(leaves=leaves)
     observed = {f"x{i + 1}": d for i in range(leaves)}

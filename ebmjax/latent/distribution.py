@@ -41,9 +41,9 @@ def checked_tables(graph: Graph, tables: Mapping[Any, Any]) -> Tables:
             )
         if any(not np.allclose(a, given[0]) for a in given):
             raise InputError(f"The tables of {listing(copies)} are tied, but they differ. Give just one.")
-        if graph.is_conditional(owner) and (given[0].min() < 0 or abs(given[0].sum(axis=-1) - 1).max() > 1e-6):
+        if graph._is_conditional(owner) and (given[0].min() < 0 or abs(given[0].sum(axis=-1) - 1).max() > 1e-6):
             raise InputError(f"The table of {owner!r} must be probabilities that sum to 1 over its last axis.")
-        table = given[0] / given[0].sum(axis=-1, keepdims=True) if graph.is_conditional(owner) else given[0]
+        table = given[0] / given[0].sum(axis=-1, keepdims=True) if graph._is_conditional(owner) else given[0]
         result |= dict.fromkeys(copies, table)
     return result
 
@@ -66,7 +66,7 @@ def random_tables(graph: Graph, seed: int = 0) -> Tables:
     graph, rng, tables = as_graph(graph), np.random.default_rng(seed), Tables()
     for key, copies in graph._copies.items():
         *parents, size = graph.shape(key)
-        if not graph.is_conditional(key):
+        if not graph._is_conditional(key):
             table = (
                 2 * rng.uniform(0.3, 0.6) * np.eye(parents[0], size)
                 if parents
@@ -89,7 +89,7 @@ def as_potts(graph: Graph, tables: Tables, names: Sequence[str]) -> tuple[Potts,
     fields, couplings = [np.zeros(graph.sizes[name]) for name in names], {}
     for key, scope in graph.scopes.items():
         if all(v in site for v in scope):
-            table = np.log(np.maximum(tables[key], 1e-300)) if graph.is_conditional(key) else tables[key]
+            table = np.log(np.maximum(tables[key], 1e-300)) if graph._is_conditional(key) else tables[key]
             if len(scope) == 1:
                 fields[site[scope[0]]] += table
                 continue
@@ -158,10 +158,10 @@ class ExactMoments:
         factors = [
             (
                 scope,
-                self.tables[key] if graph.is_conditional(key) else np.exp(self.tables[key] - self.tables[key].max()),
+                self.tables[key] if graph._is_conditional(key) else np.exp(self.tables[key] - self.tables[key].max()),
             )
             for key, scope in graph.scopes.items()
-            if key in needed or not graph.is_conditional(key)
+            if key in needed or not graph._is_conditional(key)
         ]
         order, cells = elimination_order((scope for scope, _ in factors), graph.sizes, keep)
         if cells + math.prod(graph.sizes[v] for v in keep) > _MOST_WORK:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data.roles import parsed_na
 from ..data.table import Table
+from ..engine.devices import device_name
 from ..engine.parallel import one_blas_thread
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
@@ -69,7 +70,14 @@ def em_on(likelihood: Likelihood, table: Table, progress: Progress) -> EM:
 
 def description(table: Table, na: Any, seed: int, **more: Any) -> dict[str, Any]:
     """A result's attributes that come from its table."""
-    settings = {"na": parsed_na(na), "named": table.named, "seed": int(seed), **table.dependence.settings(), **more}
+    settings = {
+        "na": parsed_na(na),
+        "named": table.named,
+        "seed": int(seed),
+        "device": device_name(None),
+        **table.dependence.settings(),
+        **more,
+    }
     return {"coding": table.coding, "n": int(table.n) if table.n.is_integer() else table.n, "_settings": settings}
 
 

@@ -98,8 +98,8 @@ class Graph:
         for key, count in Counter(key for group in self.tied for key in group).items():
             if count > 1:
                 raise InputError(f"tied names {key!r} in two lists. Merge them.")
-        for key, owner in self.owners.items():
-            if self.shape(key) != self.shape(owner) or self.is_conditional(key) != self.is_conditional(owner):
+        for key, owner in self._owners.items():
+            if self.shape(key) != self.shape(owner) or self._is_conditional(key) != self._is_conditional(owner):
                 raise InputError(
                     f"The tables of {owner!r} {self.shape(owner)} and {key!r} {self.shape(key)} cannot be tied: they "
                     "must have the same shape, and be both probabilities or both potentials."
@@ -155,7 +155,7 @@ class Graph:
         return MappingProxyType(scopes | {x: (h, x) for x, h in self.leaves.items()})
 
     @cached_property
-    def owners(self) -> Mapping[Key, Key]:
+    def _owners(self) -> Mapping[Key, Key]:
         """For each table, the first of those that are tied to it."""
         first = {key: group[0] for group in self.tied for key in group}
         return MappingProxyType({key: first.get(key, key) for key in self.scopes})
@@ -163,7 +163,7 @@ class Graph:
     @cached_property
     def _copies(self) -> dict[Key, list[Key]]:
         copies: dict[Key, list[Key]] = {}
-        for key, owner in self.owners.items():
+        for key, owner in self._owners.items():
             copies.setdefault(owner, []).append(key)
         return copies
 
@@ -184,14 +184,14 @@ class Graph:
         """The shape of a table."""
         return tuple(self.sizes[v] for v in self.scopes[key])
 
-    def is_conditional(self, key: Key) -> bool:
+    def _is_conditional(self, key: Key) -> bool:
         """Whether a table holds probabilities that sum to 1 over its last axis, and not log-potentials."""
         return self.directed or key in self.leaves
 
     @property
     def size(self) -> int:
         """The number of free parameters."""
-        shapes = ((self.shape(key), self.is_conditional(key)) for key in self._copies)
+        shapes = ((self.shape(key), self._is_conditional(key)) for key in self._copies)
         return sum(math.prod(s[:-1]) * (s[-1] - 1) if rows else math.prod(q - 1 for q in s) for s, rows in shapes)
 
 

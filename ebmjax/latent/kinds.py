@@ -83,7 +83,7 @@ class GraphFit(LatentFit):
 
         graph, tables = self.graph, dict(self.tables)
         reference = {
-            key: a if graph.is_conditional(key) else centred(a) for key, a in checked_tables(graph, reference).items()
+            key: a if graph._is_conditional(key) else centred(a) for key, a in checked_tables(graph, reference).items()
         }
         settled, waiting = set(graph.observed), list(graph.hidden)
         while waiting:

@@ -32,13 +32,13 @@ class Parameters:
         from scipy.sparse import block_diag, coo_array
 
         self.graph = graph
-        self.keys = sorted(graph._copies, key=lambda key: not graph.is_conditional(key))
+        self.keys = sorted(graph._copies, key=lambda key: not graph._is_conditional(key))
         ends = np.cumsum([0, *(math.prod(graph.shape(key)) for key in self.keys)], dtype=np.int32)
         own = {
             key: np.arange(a, b).reshape(graph.shape(key)) for key, a, b in zip(self.keys, ends, ends[1:], strict=False)
         }
-        self.index = {key: own[owner].astype(np.int32) for key, owner in graph.owners.items()}
-        shapes = [graph.shape(key) for key in self.keys if graph.is_conditional(key)]
+        self.index = {key: own[owner].astype(np.int32) for key, owner in graph._owners.items()}
+        shapes = [graph.shape(key) for key in self.keys if graph._is_conditional(key)]
         widths = [shape[-1] for shape in shapes for _ in range(math.prod(shape[:-1]))]
         self.block = np.repeat(np.arange(len(widths), dtype=np.int32), widths)
         parts = [coo_array(reduce(np.kron, map(_contrasts, graph.shape(key)))) for key in self.keys[len(shapes) :]]
@@ -71,7 +71,7 @@ class Parameters:
                     f"{v}={levels[v][a] if v in levels else a}"
                     for v, a in zip(self.graph.scopes[key], cell, strict=True)
                 ]
-                given = self.graph.is_conditional(key) and terms[:-1]
+                given = self.graph._is_conditional(key) and terms[:-1]
                 yield f"{terms[-1]}|{','.join(given)}" if given else ":".join(terms)
 
     @cached_property

@@ -47,7 +47,7 @@ class Plan:
         self._pieces: dict[str, list[tuple[str, ...]]] = {}
         for copies in graph._copies.values():
             reasons = [self._admit(key) for key in copies]
-            if all(reasons) or (any(reasons) and not graph.is_conditional(copies[0])):
+            if all(reasons) or (any(reasons) and not graph._is_conditional(copies[0])):
                 raise self._refusal(next(filter(None, reasons)))
         for v in graph._core if self.estimator == "pl" else ():
             self._pieces[v] = self._neighborhood(v)

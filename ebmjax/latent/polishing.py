@@ -119,6 +119,6 @@ def random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray
     layout = likelihood.layout
     theta = np.concatenate([rng.exponential(size=len(layout.block)), rng.normal(0, 0.2, layout.contrasts.shape[1])])
     for key, index in layout.index.items():
-        if index.ndim == 1 and layout.graph.is_conditional(key):
+        if index.ndim == 1 and layout.graph._is_conditional(key):
             theta[index] = 1
     return normalised(theta, layout.block)

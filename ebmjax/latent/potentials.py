@@ -125,7 +125,7 @@ def fit_potentials(
     state = run_solver(solver, objective, np.zeros(size, dtype), 2000, progress, f"potentials by {plan.estimator}")
     tables = layout.tables(layout.cells(np.concatenate([np.zeros(len(layout.block)), state.point.theta])))
     return {
-        key: table for key, table in tables.items() if not graph.is_conditional(key)
+        key: table for key, table in tables.items() if not graph._is_conditional(key)
     }, state.status == Status.CONVERGED
 
 

@@ -148,7 +148,7 @@ class Recovery:
         joints = {group: self._joint(group) for group in plan.exclusive}
         copies, weights = dict[Key, np.ndarray](), dict[Key, np.ndarray]()
         for key, scope in graph.scopes.items():
-            if key in plan._usable and graph.is_conditional(key):
+            if key in plan._usable and graph._is_conditional(key):
                 joint = self._with(scope[0], scope[1:]) if key in graph.leaves else joints[scope]
                 weights[key] = joint.sum(axis=-1, keepdims=True)
                 known = self._views[scope[0]].get(scope[1:]) if key in graph.leaves else None

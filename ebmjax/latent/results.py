@@ -41,6 +41,7 @@ class LatentFit(Estimates):
         starts: each run of EM, with its log-likelihood.
         status: `converged`, `max_steps` or `singular`, which includes identical hidden states.
         graph, n, coding, notes: the model, the rows used, each column's labels, and what there is to know.
+        device: where it ran.
     """
 
     graph: Graph
@@ -66,6 +67,10 @@ class LatentFit(Estimates):
     @property
     def converged(self) -> bool:
         return self.status == "converged"
+
+    @property
+    def device(self) -> str:
+        return str(self._settings["device"])
 
     @property
     def size(self) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..data import Coding
-from ..data.container import Container, PathLike, damage_reported, write_container
+from ..data.container import Container, PathLike, check_shapes, damage_reported, write_container
 from ..fitting.uncertainty import Stored
 from .graph import from_settings
 from .kinds import ClassFit, GraphFit, HMMFit
@@ -36,12 +36,10 @@ def restore_latent(saved: Container) -> LatentFit:
         graph, n = from_settings(meta["graph"]), float(arrays["n"])
         layout = parameters(graph)
         shape = (len(layout.block) + layout.contrasts.shape[0],)
-        if {arrays["theta"].shape, arrays["boundary"].shape} != {shape} or (
-            "cov" in arrays and arrays["cov"].shape != 2 * shape
-        ):
-            raise ValueError("its arrays do not fit its graph")
+        check_shapes([arrays["theta"], arrays["boundary"]], shape)
+        check_shapes([arrays.get("cov")], 2 * shape)
         runs = zip(meta["starts"], arrays["start_log_likelihoods"].tolist(), strict=True)
-        return _KINDS[meta["kind"]](
+        result = _KINDS[meta["kind"]](
             graph=graph,
             theta=arrays["theta"],
             boundary=arrays["boundary"],
@@ -50,8 +48,12 @@ def restore_latent(saved: Container) -> LatentFit:
             n=int(n) if n.is_integer() else n,
             coding=Coding(dict(meta["coding"])),
             status=meta["status"],
-            notes=tuple(meta["notes"]),
+            notes=tuple(map(str, meta["notes"])),
             starts=tuple(Start(label, value, steps, finished) for (label, steps, finished), value in runs),
             _settings=meta["settings"],
             _uncertainty=Stored(arrays),
         )
+        if len(result.names) != shape[0]:
+            raise ValueError("its coding does not fit its graph")
+        repr(result)  # which reads the status, the settings and the starts
+        return result

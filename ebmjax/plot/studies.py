@@ -75,25 +75,25 @@ def intervals(result: Any, path: PathLike | None = None, *, level: float = 0.95,
     return figure
 
 
-def selection_path(fit: Fit, path: PathLike | None = None) -> "Figure":
+def selection_path(result: Fit, path: PathLike | None = None) -> "Figure":
     """The edges as the penalty falls, and the score that chose among them. A nodewise fit has a score for each site."""
     from matplotlib.collections import LineCollection
 
-    if not isinstance(fit, Fit) or fit.path is None:
+    if not isinstance(result, Fit) or result.path is None:
         raise InputError("selection_path draws a fit made with Lasso or --select, which tries many penalties.")
-    steps, places = fit.path, _edge_places(fit)[0]
+    steps, places = result.path, _edge_places(result)[0]
     places = places[np.argsort(-abs(steps.theta[:, places]).max(axis=0))[:2000][::-1]]
     x, blocks = np.log10(steps.fractions), np.arange(len(steps.chosen))
     with canvas(6.5, 5.6, path) as figure:
         top, bottom = figure.subplots(2, sharex=True, height_ratios=[3, 2])
         for kept in (False, True):
-            own = places[(fit.theta[places] != 0) == kept]
-            colors = np.where(fit.theta[own] > 0, POSITIVE, NEGATIVE).tolist() if kept else "0.8"
+            own = places[(result.theta[places] != 0) == kept]
+            colors = np.where(result.theta[own] > 0, POSITIVE, NEGATIVE).tolist() if kept else "0.8"
             lines = [np.column_stack([x, steps.theta[:, i]]) for i in own]
             top.add_collection(LineCollection(lines, colors=colors, linewidths=0.7, alpha=0.75))
         top.autoscale()
         top.set(
-            ylabel="coupling" if isinstance(fit.model, Pairwise) else "estimate",
+            ylabel="coupling" if isinstance(result.model, Pairwise) else "estimate",
             title="Selected terms in color, and the rest in grey",
         )
         excess = steps.scores - np.nanmin(steps.scores, axis=0)

@@ -73,7 +73,7 @@ def test_identical_classes_are_flagged():
 
 
 def test_a_large_table_compares_its_starts_on_a_sample():
-    graph = latent.mixture(3, 4, 12)
+    graph = latent.mixture(3, 4, leaves=12)
     truth = latent.random_tables(graph)
     result = latent.fit_classes(table := latent.sample(graph, truth, 12_000), 3, starts=2)
     np.testing.assert_allclose(result.shares, np.sort(truth["h"])[::-1], atol=0.02)

@@ -20,7 +20,7 @@ def joint(graph, tables):
     x = dict(zip(graph.sizes, np.indices(tuple(graph.sizes.values())), strict=True))
     terms = [tables[key][tuple(x[v] for v in scope)] for key, scope in graph.scopes.items()]
     mass = np.prod(
-        [a if graph.is_conditional(key) else np.exp(a) for key, a in zip(graph.scopes, terms, strict=True)], 0
+        [a if graph._is_conditional(key) else np.exp(a) for key, a in zip(graph.scopes, terms, strict=True)], 0
     )
     return mass / mass.sum()
 
@@ -60,7 +60,7 @@ DIRECTED = {
     "grid": latent.grid(3, 2, 3, directed=True),
     "short hmm": latent.hmm(3, 4, 3),
     "hmm": latent.hmm(8, 9, 5),
-    "binary items": latent.mixture(8, 2, 9),
+    "binary items": latent.mixture(8, 2, leaves=9),
     "observed parent": leafy(
         "ab", [("g", "a"), ("g", "b"), ("a", "b"), ("b", "y"), ("g", "y")], [2, 2], observed={"g": 2, "y": 3}
     ),
@@ -119,7 +119,7 @@ def test_an_undirected_fit_is_an_ordinary_model():
             leafy("rabcz", [*(("r", v) for v in "abcz"), *((v, "z") for v in "abc")], [0, 3, 3, 3, 3]),
             "r has no exclusive view",
         ),
-        (latent.mixture(3, 2, 4), "h is no bottleneck. It needs three observed views of its 3 states"),
+        (latent.mixture(3, 2, leaves=4), "h is no bottleneck. It needs three observed views of its 3 states"),
         (latent.hmm(2, 3, 2), "h1 is no bottleneck"),
     ],
     ids=["noisy-or", "all bottlenecks", "four binary items", "two steps"],

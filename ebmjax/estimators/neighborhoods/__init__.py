@@ -1,13 +1,12 @@
 """Neighborhoods: for each component c, the set N_c(x) of states against which x is compared. `a + b` has both's."""
 
-from .base import Neighborhood
+from .base import Neighborhood as Neighborhood
 from .given import custom, sets
 from .listed import blocks, hamming_ball, pairs, transpositions
 from .single import flips, sites
 from .summed import chains, everything
 
 __all__ = [
-    "Neighborhood",
     "blocks",
     "chains",
     "custom",

@@ -1,0 +1,195 @@
+"""Damaged input gives a result or a named error, and a failed output costs nothing that was there."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ebmjax as ebm
+from ebmjax.cli import options
+from ebmjax.data.bulk import build_bulk_table
+from ebmjax.engine.devices import Team
+from tests.data.test_alignments import FASTA, STOCKHOLM
+
+SAVED = sorted((Path(__file__).parent / "fixtures").glob("*/*.ebm"))
+GRAPH = """edges = [["h", "a"], ["h", "b"], ["h", "c"]]
+directed = true
+tied = [["a", "b"]]
+[hidden]
+h = 2
+[observed]
+a = 3
+b = 3
+c = 4
+"""
+TABLE = "id,a,b\n" + "".join(f"{i},{i % 2},{'yes' if i % 3 else 'no'}\n" for i in range(14))
+
+
+def mutated(text, rng):
+    """With a few of its bytes changed, or stretches of it cut, repeated or moved."""
+    content = bytearray(text.encode())
+    for _ in range(rng.integers(1, 4)):
+        start, source, length = *rng.integers(len(content) + 1, size=2), rng.integers(6)
+        noise = bytes(rng.choice(list(b'>#/=[]{}",.-*azAZ09 \t\r\n\x00\xff'), rng.integers(3)).tolist())
+        content[start : start + length] = content[source : source + rng.integers(9)] if rng.random() < 0.5 else noise
+    return content
+
+
+def read_streamed(path):
+    return build_bulk_table(ebm.stream(path), Team())
+
+
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        (FASTA, ebm.read_alignment),
+        (">a/3-6\nACgU\n>b\nAC.U\n>c\nA-U\n", lambda path: ebm.read_alignment(path, focus="a")),
+        (STOCKHOLM.replace("two LVD\n", "two LVD\n#=GC RF xx.xxx\n"), ebm.read_alignment),
+        (GRAPH, lambda path: ebm.latent.plan(ebm.latent.read_graph(path))),
+        ("from,to\na,b\nb,c\n", lambda path: ebm.Ising(list("abc"), graph=options.read_graph(path, list("abc")))),
+        (TABLE, read_streamed),
+    ],
+    ids=["fasta", "a3m", "stockholm", "latent graph", "edge list", "stream"],
+)
+def test_fuzzed_text(text, read, tmp_path):
+    rng, outcomes = np.random.default_rng(0), set()
+    for _ in range(int(os.environ.get("EBMJAX_FUZZ", 600))):
+        (tmp_path / "file").write_bytes(mutated(text, rng))
+        try:
+            outcomes.add(read(tmp_path / "file") is not None)
+        except ebm.InputError:
+            outcomes.add(False)
+    assert outcomes == {True, False}
+
+
+def leaves(tree):
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        yield tree, key
+        if isinstance(value, dict | list):
+            yield from leaves(value)
+
+
+@pytest.mark.parametrize("path", [path for path in SAVED if path.stem != "own"], ids=lambda path: path.stem)
+def test_fuzzed_saved_files(path, tmp_path):
+    """The archive stays whole, so that the damage gets past its checksums."""
+    rng, refused = np.random.default_rng(0), 0
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    for _ in range(int(os.environ.get("EBMJAX_FUZZ", 600)) // 4):
+        meta, changed = json.loads(members["meta.json"]), dict(members)
+        if rng.random() < 0.7:
+            places = list(leaves(meta))
+            parent, key = places[rng.integers(len(places))]
+            parent[key] = [None, -1, 10**12, "x", [], {}, [[1]], 1.5][rng.integers(8)]
+        else:
+            np.save(array := io.BytesIO(), [np.zeros(2), np.zeros((0, 3)), np.array("x"), np.array(1)][rng.integers(4)])
+            changed[rng.choice(list(members)[1:])] = array.getvalue()
+        with zipfile.ZipFile(tmp_path / "file", "w") as archive:
+            for name, content in (changed | {"meta.json": json.dumps(meta)}).items():
+                archive.writestr(name, content)
+        try:
+            result = ebm.load(tmp_path / "file")
+            repr(result), result.to_frame(), getattr(result, "summary", str)()
+        except ebm.InputError:
+            refused += 1
+    assert refused
+
+
+PAST_THE_LIMITS = """
+import resource, numpy as np, ebmjax as ebm
+resource.setrlimit(resource.RLIMIT_DATA, (3 * 10**9,) * 2)
+wide = np.random.default_rng(0).integers(0, 2, (20, 200))
+small = ebm.fit("ising", wide[:, :2], l2=1)
+for attempt in [
+    lambda: ebm.Ising(10**6),
+    lambda: ebm.Boltzmann(100, 10),
+    lambda: ebm.Potts([2**15, 2]),
+    lambda: ebm.fit("ising", wide, "ml"),
+    lambda: ebm.fit("ising", wide, covariance=True),
+    lambda: ebm.fit("ising", wide[:, :170], covariance=True),
+    lambda: ebm.fit("ising", np.tile(wide, 60)),
+    lambda: ebm.fit("ising", wide, missing="marginalize", max_missing=40),
+    lambda: ebm.fit("ising", wide, ebm.contrastive(ebm.neighborhoods.hamming_ball(5))),
+    lambda: ebm.contacts(["MKLVE" * 60] * 3),
+    lambda: ebm.sample(small.model, small.params, 10**10),
+    lambda: ebm.bootstrap(small, resamples=10**10),
+    lambda: ebm.stability(small, "edges", resamples=10**10),
+    lambda: ebm.check_fit(small, draws=10**11),
+    lambda: ebm.compare_groups("ising", wide[:, :2], wide[:, 2], l2=1, permutations=10**10),
+    lambda: ebm.simulate(small.model, ["pl"], small.params, 100, datasets=10**9),
+    lambda: ebm.latent.fit_classes(wide, 1000),
+    lambda: ebm.latent.fit_hmm([[0] * 10**5] + [[1]] * 10**4, 2),
+    lambda: ebm.latent.Graph({"h": 3000, "g": 3000}, {"x": 2}, [("h", "g"), ("g", "x")]),
+]:
+    try:
+        print("accepted", attempt())
+    except ebm.InputError:
+        print("refused")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+def test_past_a_limit_the_refusal_needs_little_memory():
+    done = subprocess.run([sys.executable, "-c", PAST_THE_LIMITS], capture_output=True, text=True, timeout=120)
+    assert done.stdout.split("\n")[:-1] == ["refused"] * PAST_THE_LIMITS.count("lambda"), done.stderr
+
+
+OUTPUTS = [
+    ["fit", "t.csv", flag, name]
+    for flag, name in [
+        ("--out", "o"),
+        ("--csv", "o.csv"),
+        ("--edges", "o.graphml"),
+        ("--plot", "o.png"),
+        ("--report", "o"),
+    ]
+]
+OUTPUTS += [["latent", "classes", "t.csv", "-k", 1, "--states", "o"], ["contacts", "f.fa", "--save-counts", "o"]]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.csv").write_text(TABLE)
+    (tmp_path / "f.fa").write_text(">a\nAC\n>b\nGC\n")
+    return tmp_path
+
+
+@pytest.mark.parametrize("command", OUTPUTS, ids=lambda command: command[-2])
+def test_a_full_disk_costs_neither_the_earlier_file_nor_the_printed_result(cli, folder, monkeypatch, command):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (folder / command[-1]).write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    outcome = cli(*command)
+    assert (outcome.code, (folder / command[-1]).read_text(), len(list(folder.iterdir()))) == (2, "earlier", 3)
+    assert outcome.out
+    assert "No space left" in outcome.err
+
+
+@pytest.mark.parametrize("command", [*OUTPUTS, ["fit", "t.csv", "--checkpoint", "o"], ["sweep", "--out", "o"]])
+def test_an_unwritable_path_is_found_before_the_input_is_read(cli, folder, command):
+    (folder / "t.csv").unlink(), (folder / "f.fa").unlink()
+    outcome = cli(*command[:-1], f"absent/{command[-1]}")
+    assert (outcome.code, "Cannot write 'absent/" in outcome.err) == (2, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("sink", ["closed pipe", "/dev/full"])
+def test_a_lost_standard_output_still_saves_the_fit(folder, sink):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, open("/dev/full", "w") as full:
+        out = pipe if sink == "closed pipe" else full
+        command = [sys.executable, "-m", "ebmjax", "fit", "t.csv", "--out", "o"]
+        done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode != 0, "Traceback" in done.stderr, "Exception" in done.stderr) == (True, False, False)
+    assert ebm.load("o").converged
+    assert list(Path(os.environ["XDG_CACHE_HOME"]).glob("ebmjax/*/jit_*"))
