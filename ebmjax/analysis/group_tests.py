@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.dependence import numbered
 from ..data.table import Table
 from ..engine.progress import Progress
 from ..errors import InputError
@@ -74,26 +75,42 @@ def by_wald(
         notes.append(f"Parameters that lack a standard error in some group, and so are not tested: {lacking:,}.")
     if any(math.isnan(found.p) and found.df for found in overall.values()):
         notes.append("There are too many parameters for an overall Wald test on these data. Use --test permutation.")
+    if table.dependence.lags:
+        notes.append(
+            "The tests take the groups as independent of each other, as they are if each is a long stretch of time."
+        )
     paired = [len(fits) == 2 and len(own) == 1 and sound[own[0]] for own in terms]
     se = [math.sqrt(covariance(own)[0, 0]) if single else math.nan for own, single in zip(terms, paired, strict=True)]
     return Findings(overall, np.array([test(own).p for own in terms]), np.array(se), notes)
 
 
+def _mixing(cell: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """For each row, the share of its cell that is in other groups."""
+    both = numbered(cell * (group.max() + 1) + group)
+    return 1 - np.bincount(both)[both] / np.bincount(cell)[cell]
+
+
 def _shuffles(table: Table, group: np.ndarray, count: int, seed: int) -> Iterator[np.ndarray]:
-    """Each group's counts in turn, for each of `count` permutations."""
-    design, rows = table.dependence, np.arange(len(group))
+    """Each group's counts in turn, for each of `count` permutations, which exchange units' labels within cells.
+
+    A cluster within one group is a unit, and its cell is its stratum. One that spans groups is a cell of its rows.
+    """
+    design, rows, amount = table.dependence, np.arange(len(group)), table.counts
     if design.lags is not None:
         raise InputError("Rows in time order cannot be permuted. Use --test wald, without a penalty.")
-    if design.clusters is not None and not spans_groups(table, group):
-        (unit, cell, _), amount = design.units(table.counts), table.counts
-    else:
+    if design.clusters is None or spans_groups(table, group):
         rows = np.searchsorted(table.positions, table.expanded("A permutation test").positions)
-        within = design.strata if design.clusters is None else design.clusters
-        unit, cell, amount = np.arange(len(rows)), (0 * group if within is None else within)[rows], np.ones(len(rows))
-    label, rng = np.zeros(len(cell), int), np.random.default_rng(seed)
-    label[unit] = group[rows]
-    if len(np.unique(cell * (group.max() + 1) + label)) == len(np.unique(cell)):  # the groups are made of strata
-        cell = 0 * cell
+        amount = np.ones(len(rows))
+    own = np.arange(len(rows))
+    cluster, stratum = (
+        none if a is None else a[rows] for a, none in [(design.clusters, own), (design.strata, 0 * own)]
+    )
+    mixed = _mixing(cluster, group[rows]) > 0
+    if _mixing(stratum, group[rows]).mean() < _mixing(0 * own, group[rows]).mean() / 2:
+        stratum = 0 * own  # the groups are all but made of strata, within which nothing would move
+    unit = numbered(np.where(mixed, -1 - own, cluster))
+    cell, label, rng = *np.zeros((2, unit.max() + 1), int), np.random.default_rng(seed)
+    cell[unit], label[unit] = np.where(mixed, -1 - cluster, stratum), group[rows]
     in_order = np.argsort(cell, kind="stable")
     for _ in range(count):
         label[in_order] = label[np.lexsort([rng.random(len(cell)), cell])]

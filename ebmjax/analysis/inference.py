@@ -230,7 +230,7 @@ def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = Fal
             raise InputError(
                 "delta differentiates the function, so write it with jax.numpy. Or use bootstrap."
             ) from None
-    cov, notes = fit._uncertainty.of_contrasts(slopes), list(caveats(fit))
+    cov, notes = _covariance(fit, slopes), list(caveats(fit))
     # A zero variance here means a flat or constant function, for which a linear approximation says nothing.
     if (blind := ~(cov.diagonal() > 0) | ~np.isfinite(value)).any():
         cov[blind] = cov[:, blind] = np.nan

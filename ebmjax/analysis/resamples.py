@@ -39,8 +39,9 @@ def with_replacement(table: Table) -> Draw:
         times = np.zeros(len(stratum))
         for own in members:
             size = copies[own].sum()
-            drawn = max(size - (design.strata is not None), 1)
-            times[own] = rng.multinomial(drawn, copies[own] / size) * (size / drawn)
+            drawn = size - (design.strata is not None)
+            # A stratum's only unit counts twice or not at all, which varies as the sandwich takes it to.
+            times[own] = rng.multinomial(drawn, copies[own] / size) * (size / drawn) if drawn else 2 * rng.integers(2)
         return times[unit] * each
 
     return draw

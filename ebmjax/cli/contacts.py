@@ -12,6 +12,7 @@ from .output import check_outputs, plain, print_csv, print_json, print_notes
 
 
 def run(
+    context: typer.Context,
     alignment: Annotated[
         str,
         typer.Argument(metavar="ALIGNMENT", help="FASTA, a2m, a3m or Stockholm, gzipped or not; or a saved result."),
@@ -57,6 +58,12 @@ def run(
     if sequences is not None:
         read_records(sequences)  # a fault is found before the fit
     if is_container(alignment):
+        uses = ("alignment", "mutations", "sequences", "as_json", "out", "save_counts", "plot")
+        for name in (name for name in context.params if name not in uses):
+            if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE":
+                raise InputError(
+                    f"{alignment!r} is fitted already, so --{name.replace('_', '-')} cannot apply. Give the alignment."
+                )
         if not isinstance(result := load(alignment), analysis.Contacts):
             raise InputError(f"{alignment!r} is a saved fit of a table, not of an alignment.")
     else:

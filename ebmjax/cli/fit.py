@@ -112,6 +112,12 @@ def run(
     ]
     if by is not None and single:
         raise InputError(f"--{single[0]} is for a single fit, so it cannot go with --by. Fit each group's rows alone.")
+    in_states = {"edges": edges, "plot": plot, "report": report, **vars(questions)}
+    for name in ("edges", "plot", "report", "corrected", "centrality", "bootstrap", "stability") if spins else ():
+        if in_states[name]:
+            raise InputError(f"--{name} is for the states 0 and 1, so it cannot go with --spins. Run it separately.")
+    if sheet is not None and stream:
+        raise InputError("A workbook is read whole, so --sheet cannot go with --stream.")
     check_outputs({**vars(files), "checkpoint": checkpoint}, [file, graph])
     reading: dict[str, Any] = {"header": header, "delimiter": delimiter, "skip": skip}
     if stream or is_large(file):

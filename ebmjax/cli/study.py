@@ -132,7 +132,9 @@ def show_fit(
         Files(files.out, None, None, None, None).write(fit, None, se, [])  # before any long resampling
         for name in questions.asked():
             try:
-                result, text, record[name] = questions.answer(name, fit, fit.settings["seed"])
+                result, text, record[name] = questions.answer(
+                    name, shown if name in ("wald", "errors") else fit, fit.settings["seed"]
+                )
             except InputError as error:
                 if fit.converged:
                     raise

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import InputError, plural
 from .cells import key
+from .coding import Coding
 from .columns import Column, Sheet, column_of
 from .dependence import Dependence, checked_dependence
 from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_labels, read_units
@@ -136,7 +137,7 @@ class _Reader:
                 raise InputError(f"{name} has {len(values):,} rows, but the table has {length:,}.")
 
     def witnesses(self, most: int) -> tuple[list[tuple[str, bool]], list[tuple[str, list[Any]]]]:
-        """The columns; and the place and cells of the first rows, and of one with each label, to `most` a column."""
+        """The columns; and the place and cells of the first rows, and of a few with each label, to `most` a column."""
         seen: dict[str, set[Any]] = {}
         found: list[tuple[str, list[Any]]] = []
         heading, self.whole, self.notes, self.whole_y = [], True, list[str](), True
@@ -150,7 +151,7 @@ class _Reader:
                         break
                     if key(value) not in known and (rows := (column.codes == code) & live).any():
                         known.add(key(value))
-                        wanted.add(int(rows.argmax()))
+                        wanted.update(np.flatnonzero(rows)[:4].tolist())  # several, or it would pass for an id
             found += [(sheet.place(i), [(*c.values, None)[c.codes[i]] for c in sheet.columns]) for i in sorted(wanted)]
             heading = [(column.name, column.named) for column in sheet.columns]
             self.whole &= bool(_complete(sheet.columns, roles["y"], live).all())
@@ -163,9 +164,7 @@ class _Reader:
     def code(self, table: Table, columns: list[str]) -> dict[str, Any]:
         """Fill `arrays`, and return this process's totals and its sample."""
         mapped, coding = self.stream._array(*self.team), table.coding
-        as_is = mapped is not None and self.whole and mapped.ndim == 2 and mapped.dtype.itemsize == 1
-        as_is = as_is and columns == [f"x{i}" for i in range(mapped.shape[1])] and mapped.flags.c_contiguous  # type: ignore[union-attr]
-        as_is = as_is and all(labels == tuple(range(len(labels))) and len(labels) < 128 for labels in coding.values())
+        as_is = self.whole and _holds_states(mapped, columns, coding)
         spools = {name: _Spool() for name in ("x", "kept", *_ROLES)}
         numbers: dict[str, dict[Any, int]] = {"clusters": {}, "strata": {}}
         length, dropped, self.features = 0, 0.0, None
@@ -195,7 +194,7 @@ class _Reader:
             self.arrays = {name: spool.array() for name, spool in spools.items()}
         except ValueError:  # an empty file cannot be mapped
             raise InputError("No row is complete. Leave out the columns with most blanks (--ignore).") from None
-        x = self.arrays["x"] = mapped.view(np.int8) if as_is else self.arrays["x"]  # type: ignore[union-attr]
+        x = self.arrays["x"] = np.asarray(mapped).view(np.int8) if as_is else self.arrays["x"]
         for name in ("counts", "weights"):
             self.arrays[name] = np.broadcast_to(1.0, len(x)) if self.arrays[name] is None else self.arrays[name]
         count, weight, y = (self.arrays[name] for name in ("counts", "weights", "y"))
@@ -210,6 +209,14 @@ class _Reader:
             "sample": (x[rows], None if y is None else y[rows], count[rows] * weight[rows]),
             "notes": self.notes,
         }
+
+
+def _holds_states(array: np.ndarray | None, columns: list[str], coding: Coding) -> bool:
+    """Whether the array is already what a temporary file would be."""
+    if array is None or array.ndim != 2 or array.dtype not in (bool, np.int8, np.uint8) or not array.flags.c_contiguous:
+        return False
+    in_order = columns == [f"x{i}" for i in range(array.shape[1])]
+    return in_order and all(labels == tuple(range(len(labels))) and len(labels) < 128 for labels in coding.values())
 
 
 def _complete(columns: Sequence[Column], y: np.ndarray | None, live: np.ndarray) -> np.ndarray:

@@ -59,7 +59,9 @@ def _aligned(sheet: Sheet, values: Any, role: str) -> np.ndarray:
         array = np.asarray(values)
         if array.dtype == object and hasattr(values, "iloc"):
             array = values.to_numpy(float, na_value=np.nan)
-        array = array.astype(np.int64 if array.dtype.kind in "iu" else float)  # a narrow integer would overflow
+        # Integers may index. Narrow ones would overflow in an energy, and huge ones on a device.
+        whole = array.dtype.kind in "iu" and abs(array.astype(float)).max(initial=0) < 2**31
+        array = array.astype(np.int64 if whole else float)
     except (TypeError, ValueError):
         raise InputError(f"{role} must be numbers, one per row, or the name of a column.") from None
     _check_rows(sheet, values, array.shape, role)

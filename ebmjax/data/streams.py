@@ -34,7 +34,9 @@ class Stream:
     @cached_property
     def names(self) -> list[str]:
         """The columns' names."""
-        return next(self._pieces(0, 1))[1].names
+        for _, sheet in self._pieces(0, 1):
+            return sheet.names
+        raise InputError("The table has no rows. Give one row per observation and one column per variable.")
 
     def _array(self, rank: int, size: int) -> np.ndarray | None:
         """A process's rows, if the source is one array."""
@@ -86,7 +88,7 @@ def stream(
         return source
     sources = [part for item in (source if isinstance(source, list | tuple) else [source]) for part in _parts(item)]
     if not sources:
-        raise InputError(f"There is nothing to stream in {source!r}. Check the path.")
+        raise InputError("There is nothing to stream: the list is empty.")
     return Stream(tuple(sources), own, {"header": header, "delimiter": delimiter, "skip": skip})
 
 
@@ -97,8 +99,10 @@ def _parts(item: Any) -> list[Any]:
         raise InputError("A stream is read many times, so it takes arrays and paths, not pipes or other tables.")
     path = Path(item).expanduser()
     found = path.glob("[!.]*") if path.is_dir() else [path] if path.exists() else map(Path, glob.glob(str(path)))
+    if not (files := [str(path) for path in found if path.is_file() and path.name != "_SUCCESS"]):
+        raise InputError(f"There is no file to stream at {str(item)!r}. Check the path.")
     # part-2 comes before part-10, since the order may be that of time.
-    return sorted((str(p) for p in found if p.is_file()), key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p))
+    return sorted(files, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
 
 
 def is_large(data: Any) -> bool:
@@ -119,7 +123,7 @@ def _mapped(source: Any) -> np.ndarray | None:
             raise InputError(f"Cannot read {source!r}: {error}. Check the file.") from None
     if source.ndim not in (1, 2) or not source.size:
         raise InputError(f"A table must have rows and columns, but this array has shape {source.shape}.")
-    return np.asarray(source)
+    return source if np.ma.isMaskedArray(source) else np.asarray(source)
 
 
 def _slices(array: np.ndarray, share: slice, where: str) -> Iterator[Sheet]:
@@ -143,7 +147,7 @@ def _blocks(path: str, options: dict[str, Any], where: str) -> Iterator[Sheet]:
             try:
                 sheet = read_table(io.BytesIO(block), **options) if first is None else read_further(block, first)
             except InputError as error:
-                if first is not None and "has no rows" in str(error):  # only blank lines or footnotes are left
+                if (first or where) and "has no rows" in str(error):  # a footnote, or an empty part among others
                     continue
                 raise InputError(f"In the part{context}: {error}" if context else str(error)) from None
             first, line = first or sheet, line + block.count(b"\n")

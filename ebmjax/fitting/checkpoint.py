@@ -5,6 +5,7 @@ Run again, the fit passes through its finished loops at once and goes on in the 
 
 import hashlib
 import os
+import re
 import time
 from contextlib import suppress
 from typing import Any
@@ -33,7 +34,7 @@ _total = jax.jit(total)
 def data_digest(recipe: Recipe) -> str:
     """Of this process's rows, and of every setting that changes the solver's path."""
     problem, options, digest = recipe.problem, recipe.options, hashlib.sha256()
-    table, solver = problem.table, "optax" if options.stochastic else options.optimizer
+    table, solver = problem.table, _traced(options.optimizer) if options.stochastic else options.optimizer
     method = (
         recipe.method._settings(),
         {k: v for k, v in vars(recipe.method).items() if isinstance(v, int | float | str)},
@@ -48,6 +49,18 @@ def data_digest(recipe: Recipe) -> str:
         for start in range(0, len(array), step := max(2**22 // array[:1].size, 1)):
             digest.update(np.ascontiguousarray(array[start : start + step]).data)
     return digest.hexdigest()
+
+
+def _traced(optimizer: Any) -> str:
+    """An optax optimiser's program, which holds its rates and schedules."""
+    import optax
+
+    def update(x: Any) -> Any:
+        extras = {"value": x, "grad": x, "value_fn": lambda x: x}
+        return optax.with_extra_args_support(optimizer).update(x, optimizer.init(x), x, **extras)
+
+    program = jax.make_jaxpr(update)(np.float32(1))
+    return re.sub(r"0x[0-9a-f]+", "", f"{program}{program.consts}")
 
 
 def _criterion(recipe: Recipe) -> float:

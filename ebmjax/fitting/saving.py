@@ -96,6 +96,8 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
         )
         if coding.sizes != model.sizes or not all(isinstance(name, str) for name in [*coding, *(model.labels or ())]):
             raise ValueError("its coding does not fit its model")
+        if len(model.labels or coding) != len(coding) or (model.features and len(model.names) != model.size):
+            raise ValueError("its labels do not fit its model")
         repr(result)  # which reads the status, the settings and the coding
         return result
 

@@ -74,6 +74,7 @@ def test_the_command(cli, family, tmp_path, monkeypatch):
     first = cli("contacts", "f.fa", "--focus", "ref", "--save-counts", "w", "--out", "fit", "--plot", "map.png")
     assert first.out.splitlines()[2].startswith("7 A 10 U 0 ")
     assert cli("contacts", "f.fa", "--focus", "ref", "--counts", "w").out == cli("contacts", "fit").out == first.out
+    assert "--l2 cannot apply" in cli("contacts", "fit", "--l2", 3).err
     result = json.loads(cli("contacts", "fit", "--json", "--mutations", "all", "--sequences", "f.fa").out)
     assert result["effective_size"] == pytest.approx(np.loadtxt("w").sum())
     assert (len(result["mutations"]), result["sequences"][0]) == (12, {"name": "ref/7-10", "score": 0})

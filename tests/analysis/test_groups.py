@@ -67,3 +67,13 @@ def test_adhd_by_diagnosis(shared):
     assert (result.status, result.test, result.overall["all"].p) == ("converged", "permutation", 0.01)
     assert np.isfinite(result.p).all()
     assert "and 12 more" in result.notes[1]  # the rest of the 18 pairs with an empty cell
+
+
+@pytest.mark.parametrize("role", ["clusters", "strata"])
+def test_one_stray_row_does_not_freeze_the_permutations(parts, role):
+    labels = np.arange(800) // (2 if role == "clusters" else 400)
+    labels[400] = 0
+    result = ebm.compare_groups(
+        "ising", np.vstack(parts[:2]), np.arange(800) // 400, test="permutation", **{role: labels}
+    )
+    assert result.overall["edges"].p < 0.01

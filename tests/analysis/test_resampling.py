@@ -27,7 +27,15 @@ def test_each_draw_is_the_fit_to_its_weighted_resample(x):
     assert result.of(lambda p: np.max(p.couplings)).draws[:, 0] == pytest.approx(result.draws[:, 3:].max(axis=1))
 
 
-@pytest.mark.parametrize("design", [{"clusters": np.arange(1200) // 4}, {"lags": 20}, {"strata": np.arange(1200) % 3}])
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"clusters": np.arange(1200) // 4},
+        {"lags": 20},
+        {"strata": np.arange(1200) % 3},
+        {"clusters": np.arange(1200) // 4, "strata": np.arange(1200).clip(0, 999) // 4},
+    ],
+)
 def test_the_bootstrap_draws_as_the_errors_assume(x, design):
     fit = ebm.fit("ising", np.repeat(x, 4, axis=0), **design)
     assert ebm.bootstrap(fit).se == pytest.approx(fit.se, rel=0.12)

@@ -43,6 +43,7 @@ def test_groups_and_selection(cli, path):
     [
         (["--gamma", 1], "only with --select ebic"),
         (["--by", "arm", "--bootstrap", 9], "cannot go with --by"),
+        (["--spins", "--centrality"], "cannot go with --spins"),
         (["--plot", "network.gif"], ".png"),
         (["--report", "no/such/folder.html"], "folder"),
         (["--ignore", "w,school,arm", "--lags", "many"], "lags must be"),

@@ -56,8 +56,16 @@ def test_text_in_parts_with_labels_blanks_and_roles(tmp_path, design):
     table = table.assign(**{name: values for name, values in roles.items() if name in design.values()})
     table[:600].to_csv(tmp_path / "part-2.csv", index=False, sep=";")
     (tmp_path / "part-10.csv").write_bytes(gzip.compress(table[600:].to_csv(index=False).encode()))
+    table[:0].to_csv(tmp_path / "part-1.csv", index=False)
     options = {"weights": "w", "y": "t", **design}
     assert_same(ebm.fit("crf", ebm.stream(tmp_path), **options), ebm.fit("crf", table, **options))
+
+
+@pytest.mark.parametrize(
+    "x", [X.astype("S1"), X.astype(bool), 2.0 * X - 1, np.ma.array(X, mask=X.cumsum().reshape(-1, 4) % 9 == 0)]
+)
+def test_other_arrays_stream_as_they_read(x):
+    assert_same(ebm.fit("ising", ebm.stream(x)), ebm.fit("ising", x))
 
 
 def test_a_stream_has_the_empty_cells_of_all_its_rows():
@@ -79,6 +87,8 @@ def test_faults_in_a_stream_name_their_place(tmp_path):
     (tmp_path / "b.csv").write_text("b,a\n0,1\n1,1\n")
     with pytest.raises(ebm.InputError, match=r"b\.csv' are b, a"):
         ebm.fit("ising", ebm.stream(tmp_path / "*.csv"))
+    with pytest.raises(ebm.InputError, match="typo"):
+        ebm.stream([tmp_path / "a.csv", tmp_path / "typo.csv"])
     with pytest.raises(ebm.InputError, match="counts has 1,004 rows"):
         ebm.fit("ising", ebm.stream(X), counts=np.ones(1004))
 
@@ -124,6 +134,11 @@ def test_a_checkpoint_belongs_to_one_fit(tmp_path):
         with pytest.raises(ebm.InputError, match="checkpoint of another fit"):
             ebm.fit("ising", data, **options, checkpoint=path)
     assert path.read_bytes() == before
+    assert (
+        checkpoint._traced(optax.adam(0.1))
+        == checkpoint._traced(optax.adam(0.1))
+        != checkpoint._traced(optax.adam(0.2))
+    )
     assert ebm.fit("ising", X, checkpoint=path).theta.tolist() == ebm.fit("ising", X).theta.tolist()
 
 
