@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test notebooks lint bench clean
+.PHONY: demo test wheel notebooks lint bench clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/ebmjax demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile
+
+wheel:
+	@set -e; scratch="$$(mktemp -d)"; trap 'rm -rf "$$scratch"' EXIT; rm -rf build; \
+	$(PYTHON) -m venv "$$scratch/venv"; \
+	"$$scratch/venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$$scratch" .; \
+	"$$scratch/venv/bin/pip" install --quiet "$$scratch"/*.whl; \
+	cd "$$scratch" && venv/bin/python -P "$(CURDIR)/tests/wheel.py" >/dev/null; \
+	mkdir -p "$(CURDIR)/dist"; cp *.whl "$(CURDIR)/dist"; ls "$(CURDIR)"/dist/*.whl
 
 notebooks: $(VENV)/.has-notebooks
 	ls notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" xargs -P 2 -n 1 $(BIN)/jupyter-execute --timeout 900 $(SAVE)
@@ -22,7 +30,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks
 
 clean:
-	rm -rf $(VENV) build *.egg-info
+	rm -rf $(VENV) build dist *.egg-info
 
 $(VENV)/.has-base: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "ebmjax needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -100,7 +100,13 @@ def contrastive(neighborhood: Neighborhood, name: str = "contrastive") -> Estima
 
 
 def composite(blocks: Any = None, *, graph: Any = None, labels: Sequence[str] | None = None) -> Estimator:
-    """Composite likelihood, Σ log P(block | rest): on given blocks of site numbers, a graph's edges, or all pairs."""
+    """Composite likelihood, Σ log P(block | rest): on given blocks of site numbers, a graph's edges, or all pairs.
+
+    `labels` are the sites' names, for a graph whose nodes are names.
+
+    >>> composite([[0, 1], [2]]).name
+    'composite'
+    """
     if blocks is not None and graph is not None:
         raise InputError("Give composite either blocks or a graph, not both.")
     return contrastive(

@@ -46,12 +46,26 @@ def conditionals(model: Model, params: Any, x: Any, y: Any = None) -> Array:
 
 
 def criterion(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
-    """f, the mean over rows of m = (1/C) Σ_c g(R_c), which the estimator maximises (Eqs. 3.10 and 3.11)."""
+    """f, the mean over rows of m = (1/C) Σ_c g(R_c), which the estimator maximises (Eqs. 3.10 and 3.11).
+
+    x is [N, D] states, or one row [D]. The result is a scalar in the dtype of `params`.
+
+    >>> import ebmjax as ebm
+    >>> model = ebm.Ising(2)
+    >>> float(ebm.criterion(model, "rm", model.params, [[0, 1], [1, 1]]))
+    -0.25
+    """
     return _apply(_criterion, model, estimator, params, x, y)
 
 
 def scores(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
-    """∇m for each row, [N, P] (Eq. 3.6)."""
+    """∇m for each row, [N, P] (Eq. 3.6).
+
+    >>> import ebmjax as ebm
+    >>> model = ebm.Ising(2)
+    >>> ebm.scores(model, "ml", model.params, [[1, 1]]).round(2).tolist()
+    [[0.5, 0.5, 0.75]]
+    """
     return _apply(_scores, model, estimator, params, x, y, per_row=True)
 
 

@@ -40,7 +40,10 @@ def frequencies(table: Any, axes: int) -> np.ndarray:
 
 
 def rank_test(table: Any, k: int, n: float) -> RankTest:
-    """Whether two views' joint table, from n rows, has rank k or more. A p above 0.01 says that it may not."""
+    """Whether two views' joint table, from n rows, has rank k or more. A p above 0.01 says that it may not.
+
+    `table` is [d₁, d₂] shares. The result has the χ² test of the singular values from the k-th on.
+    """
     from scipy.special import chdtrc
 
     check_counts(k=k)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_NODES = 500
+_ON_A_CIRCLE = 10  # up to this many variables, so that no edge passes behind one
 
 
 def panels(result: Any) -> dict[str, Fit]:
@@ -59,6 +60,9 @@ def layout(result: Any, seed: int = 0) -> dict[str, tuple[float, float]]:
     points = np.array(list(nx.spring_layout(graph, seed=seed, iterations=300).values()))
     points = points @ np.linalg.svd(points, full_matrices=False)[2].T if count > 2 else points
     points /= abs(points).max(axis=0).clip(1e-9)
+    if count <= _ON_A_CIRCLE:
+        angles = 2 * np.pi / count * np.argsort(np.argsort(np.arctan2(points[:, 1], points[:, 0])))
+        points = -np.column_stack([np.cos(angles), np.sin(angles)])
     room = 1.65 / math.sqrt(count + 2)
     for _ in range(150):
         gaps = points[:, None] - points
@@ -96,10 +100,8 @@ def network(
     names, signed, positions = list(first.coding), is_signed(pairwise(first)), positions or layout(result)
     if lacking := [name for name in names if np.size(positions.get(name, 0)) != 2]:
         raise InputError(f"positions needs an x and a y for {lacking[0]!r}.")
-    points, side = (
-        np.array([positions[name] for name in names], float),
-        float(np.clip(1.25 * math.sqrt(len(names)), 4, 14)),
-    )
+    points = np.array([positions[name] for name in names], float)
+    side = float(np.clip(1.25 * math.sqrt(len(names)), 4, 14))
     crowd = min(1.0, (4 * len(names) / max(np.sum(abs(matrices) > cutoff) / (2 * len(fits)), 1)) ** 0.5)
 
     def style(weight: float) -> tuple[Any, float, Any]:
@@ -132,7 +134,7 @@ def network(
             for name, point in zip(names, points, strict=True):
                 ax.text(*point, label(name, 18), ha="center", va="center", fontsize=8, bbox=box, zorder=3)
             ax.update_datalim(points)
-            ax.margins(0.1, 0.05)
+            ax.margins(0.05 + 0.045 * max(len(label(name, 18)) for name in names) / side, 0.05)
             ax.set_axis_off()
             ax.set_title(title, loc="center")
         steps = [float(f"{scale * share:.2g}") for share in (1, 0.5, 0.2)]
