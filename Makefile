@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test wheel notebooks lint bench clean
+.PHONY: demo test test-slow wheel notebooks lint bench clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/ebmjax demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.has-test
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 wheel:
 	@set -e; scratch="$$(mktemp -d)"; trap 'rm -rf "$$scratch"' EXIT; rm -rf build; \

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import os
 from pathlib import Path
@@ -11,6 +12,11 @@ from ebmjax.cli import run
 
 # The tests' problems are tiny and each compiles its own programs, so compiling is nearly all of their time.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version__.startswith("0.10."):  # later versions abort on these flags
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
+gc.set_threshold(200_000, 50, 1000)  # traces make many objects that live long
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the workers, which each have one core
 
 
 @pytest.fixture(scope="session", autouse=True)

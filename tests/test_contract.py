@@ -25,7 +25,7 @@ ESTIMATORS = {
 IDENTIFIABLE = [name for name in ZOO if "rbm" not in name and "full" not in name]
 OTHERS = list(ESTIMATORS)[:-1]
 PAIRINGS = [
-    (model, estimator)
+    pytest.param(model, estimator, marks=[pytest.mark.slow] * (estimator != "pl"))
     for k, model in enumerate(IDENTIFIABLE)
     for estimator in ESTIMATORS
     if os.environ.get("EBMJAX_FULL_CONTRACT") or estimator in ("pl", OTHERS[2 * k % 9], OTHERS[(2 * k + 1) % 9])

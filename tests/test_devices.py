@@ -34,7 +34,10 @@ def launch():
             started.append(subprocess.Popen(command, env=environment, cwd=Path(__file__).parent.parent, **pipes))
         return started[-processes:]
 
+    # A background job ignores Ctrl-C, and so would its children unless it has a handler of its own.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield start
+    signal.signal(signal.SIGINT, before)
     for process in started:
         with process:
             process.kill()
@@ -48,6 +51,7 @@ def alone(tmp_path_factory):
 @pytest.mark.parametrize(
     ("processes", "devices", "name", "held"), [(1, 4, "4 × cpu", 1003), (2, 1, "2 × cpu in 2 processes", 501)]
 )
+@pytest.mark.slow
 def test_the_answers_are_one_devices(launch, alone, tmp_path, processes, devices, name, held):
     running = launch(["tests.distributed", tmp_path, "processes" if processes > 1 else "one"], processes, devices)
     outputs = [process.communicate(timeout=250) for process in running]
@@ -66,6 +70,7 @@ def wait_for(path, process):
 
 
 @pytest.mark.parametrize("processes", [1, 2])
+@pytest.mark.slow
 def test_after_a_stop_the_checkpoint_is_whole_and_the_fit_goes_on(launch, tmp_path, processes):
     x, state = np.tile(oracle.draw_ising(6, 1001).astype(np.int8), (600, 1)), tmp_path / "state"
     np.save(tmp_path / "x.npy", x)

@@ -17,6 +17,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_python_blocks_run_and_their_fits_converge(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -56,6 +57,7 @@ def test_the_manuals_commands_parse_and_its_links_lead_somewhere():
             )
 
 
+@pytest.mark.slow
 def test_networks_learn_what_the_ising_model_cannot():
     ising, *networks = runpy.run_path(str(ROOT / "examples" / "neural_energy.py"))["scores"].values()
     assert min(networks) > ising + 0.3  # the truth gains 0.37

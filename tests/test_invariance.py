@@ -61,6 +61,7 @@ def test_a_constant_added_to_the_energy(estimator):
         )
 
 
+@pytest.mark.slow
 def test_the_chunk_size(estimator, monkeypatch):
     _, table, weights, _ = drawn(0)
     options = {"y": weights[::-1], "weights": weights}

@@ -135,6 +135,7 @@ for attempt in [
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+@pytest.mark.slow
 def test_past_a_limit_the_refusal_needs_little_memory():
     done = subprocess.run([sys.executable, "-c", PAST_THE_LIMITS], capture_output=True, text=True, timeout=120)
     assert done.stdout.split("\n")[:-1] == ["refused"] * PAST_THE_LIMITS.count("lambda"), done.stderr

@@ -107,22 +107,22 @@ def _autocorrelations(x: np.ndarray) -> np.ndarray:
 
 
 def serial_note(x: np.ndarray, counts: np.ndarray, names: list[str]) -> list[str]:
-    """A note if neighboring rows resemble each other, and not merely because the table is sorted by its columns."""
+    """A note if neighboring rows are correlated, and not merely because the table is sorted by its columns."""
     if len(x) < 100 or not counts.min() == counts.max() == 1:
         return []
     rho, rows = _autocorrelations(x), min(len(x), max(_SAMPLED_CELLS // x.shape[1], 2000))
     # A rare state's autocorrelation is far from normal: two chance neighbors would pass any z test.
     rarer = np.append(np.minimum((x[:rows] > 0).sum(axis=0), (x[:rows] == 0).sum(axis=0)), rows)
-    rho = np.where((rho * math.sqrt(rows) > 5) & (rho > 0.1) & (rho * rarer > 8), rho, 0)
+    rho = np.where(abs(rho) > np.maximum(max(5 / math.sqrt(rows), 0.1), 8 / rarer.clip(1)), rho, 0)
     if not rho.any():
         return []
     spread = x[:: -(-len(x) // rows)]
     steps = np.diff(np.column_stack([spread, spread.sum(axis=1)]), axis=0)
     if np.any(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)) & steps.any(axis=0)):
         return []
-    where = [*map(repr, names), "the sum score"][int(rho.argmax())]
+    where = [*map(repr, names), "the sum score"][worst := int(abs(rho).argmax())]
     return [
-        f"The rows look serially dependent: the lag-1 autocorrelation of {where} is {rho.max():.2f}, and the errors "
+        f"The rows look serially dependent: the lag-1 autocorrelation of {where} is {rho[worst]:.2f}, and the errors "
         'assume independent rows. For rows in time order use --lags auto (lags="auto"), or for groups of related rows '
         "--clusters. If the table is merely sorted, ignore this."
     ]

@@ -90,6 +90,7 @@ def true_contacts(path):
     return np.linalg.norm(points[:, None] - points, axis=2) < 8
 
 
+@pytest.mark.slow
 def test_1atza_matches_plmc_and_its_structure(shared):
     result = ebm.contacts(shared / "data" / "1atzA.fas", l2=16, progress=False)
     reference = np.loadtxt(shared / "reference" / "1atzA.plmc_couplings.txt", usecols=5)

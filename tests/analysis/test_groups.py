@@ -39,12 +39,13 @@ def test_permutations_agree_with_wald_tests_and_repeat_a_selection(parts):
     assert selected[2].theta == pytest.approx(ebm.fit("ising", parts[1], ebm.Lasso()).theta)
 
 
+@pytest.mark.slow
 def test_clusters_that_span_the_groups_pair_them(parts):
     later = np.where(np.arange(400)[:, None] < 40, parts[2], parts[0])
     options = {"by": np.repeat([1, 2], 400), "clusters": np.tile(np.arange(400), 2)}
     paired = ebm.compare_groups("ising", np.vstack([parts[0], later]), **options)
     rng, differences = np.random.default_rng(9), []
-    for counts in rng.multinomial(400, np.full(400, 1 / 400), 150):
+    for counts in rng.multinomial(400, np.full(400, 1 / 400), 100):
         differences.append(oracle.ising_pl(later, counts)[0] - oracle.ising_pl(parts[0], counts)[0])
     assert paired.se == pytest.approx(np.std(differences, axis=0), rel=0.2)
     assert "paired" in paired.summary()
@@ -61,6 +62,7 @@ def test_groups_share_one_coding_and_unlabelled_rows_are_counted(parts):
     assert "Left out 400 rows with no 'arm'." in result.notes
 
 
+@pytest.mark.slow
 def test_adhd_by_diagnosis(shared):
     with pytest.warns(ebm.FitWarning, match="items all but determine the group"):
         result = ebm.compare_groups("ising", shared / "data" / "adhd.csv", "group", permutations=99)

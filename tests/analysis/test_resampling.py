@@ -59,6 +59,7 @@ def test_a_resample_that_loses_a_rare_item_is_counted():
     assert np.isfinite(result.se).all()
 
 
+@pytest.mark.slow
 def test_adhds_failed_resamples_are_the_separated_ones(shared):
     x = pd.read_csv(shared / "data" / "adhd_items.csv").to_numpy()
     fit = ebm.fit("ising", x)

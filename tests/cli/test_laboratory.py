@@ -22,6 +22,7 @@ def own(tmp_path):
     return tmp_path / "own.py"
 
 
+@pytest.mark.slow
 def test_verify(cli, own):
     outcome = cli("verify", "--model", "three-site", "--estimators", f"rm,{own}:mine", "--json")
     result = json.loads(outcome.out)
@@ -69,6 +70,7 @@ def test_bad_usage(cli, arguments, message):
     assert outcome.code == 2 and message in outcome.err
 
 
+@pytest.mark.slow
 def test_efficiency_ranks_those_that_work_and_explains_the_others(cli, tmp_path, own):
     x = oracle.draw_ising(4, 400, seed=1)
     x = x[(x != [1, 0, 1, 1]).any(axis=1)]
@@ -95,6 +97,7 @@ def test_efficiency_when_nothing_works(cli, tmp_path):
     assert outcome.code == 3 and "Add a penalty" in outcome.out
 
 
+@pytest.mark.slow
 def test_efficiency_beyond_enumeration_still_measures_against_ml():
     x = np.random.default_rng(0).integers(2, size=(500, 26))
     result = ebm.efficiency("ising", x, ["ml", "pl"], model_options={"graph": [], "tied": True})

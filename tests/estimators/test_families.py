@@ -109,6 +109,7 @@ def test_a_transfer_per_component_and_no_leak_from_the_others():
         ebm.loss(model, ebm.Estimator(N.flips(), [flow, flow]), params, x)
 
 
+@pytest.mark.slow
 def test_a_non_local_set_beats_pl_on_a_two_mode_model():
     from benchmarks.models import log_dets
 

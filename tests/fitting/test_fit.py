@@ -124,6 +124,7 @@ def test_a_users_estimator_starts_from_pl_and_equals_the_named_one():
         np.testing.assert_allclose(ebm.fit("ising", X, mine, max_steps=0).theta, oracle.ising_pl(X)[0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_second_fit_of_the_same_shape_compiles_nothing():
     def table(distinct):
         return np.resize(np.random.default_rng(0).permutation(oracle.states([2] * 9))[:distinct], (600, 9))

@@ -48,6 +48,7 @@ def test_the_estimate_and_errors_are_those_of_enumeration(name):
     assert ("missing at random" if name == "ml" else "completely at random") in " ".join(fit.notes)
 
 
+@pytest.mark.slow
 def test_columns_of_unequal_sizes():
     x = blanked(np.random.default_rng(0).integers(0, [2, 3, 4], (300, 3)), 0.15)
     fit = ebm.fit("potts", x, missing="marginalize", l2={"*": 0.5})
@@ -61,6 +62,7 @@ def test_columns_of_unequal_sizes():
     assert fit.objective == pytest.approx(0.5 * fit.theta @ fit.theta - value, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_only_ml_survives_missingness_that_depends_on_answers():
     theta = np.array([-1, -1, 0.5, 2, -1.5, 1])
     x, p = oracle.distribution(lambda x: -oracle.ising_features(x) @ theta, [2] * 3)
@@ -73,6 +75,7 @@ def test_only_ml_survives_missingness_that_depends_on_answers():
     assert ebm.fit("ising", table, "pl", **options).theta == pytest.approx(theta, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_drop_points_to_marginalize_and_the_cap_counts_its_rows():
     x = blanked(np.random.default_rng(0).integers(0, 2, (1000, 20)), 0.1)
     lacking = np.isnan(x).sum(axis=1)
@@ -88,6 +91,7 @@ def test_drop_points_to_marginalize_and_the_cap_counts_its_rows():
         ebm.fit(chain, x, "nodewise", missing="marginalize")
 
 
+@pytest.mark.slow
 def test_ability_keeps_most_rows(shared):
     fit = ebm.fit("ising", shared / "data" / "ability.csv", missing="marginalize")
     assert fit.converged

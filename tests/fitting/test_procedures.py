@@ -52,6 +52,7 @@ def test_minibatches_that_fall_short_or_meet_separation_do_not_converge():
 
 
 @pytest.mark.parametrize("name", ["potts", "crf", "bent"])
+@pytest.mark.slow
 def test_sml_agrees_with_exact_ml_errors_included(name):
     bent = ebm.Model(
         lambda t, x: -x @ t[:4] - jnp.tanh(t[4] + 0.5) * x[0] * x[1] - t[5] ** 3 * x[2] * x[3],
@@ -66,6 +67,7 @@ def test_sml_agrees_with_exact_ml_errors_included(name):
     np.testing.assert_allclose(result.se, exact.se, rtol=0.2)
 
 
+@pytest.mark.slow
 def test_sml_moves_from_pl_to_match_the_moments_of_a_model_that_is_wrong():
     x = np.repeat(oracle.states([2] * 5), np.where(oracle.states([2] * 5).sum(axis=1) % 5, 20, 4000), axis=0)
     x = np.vstack([x, np.tile([1, 1, 0, 0, 0], (3000, 1))])
@@ -86,6 +88,7 @@ def test_sml_reports_separation_and_too_few_steps():
         assert ebm.fit("ising", X, "sml", init=np.ones(10), max_steps=2).status == "max_steps"
 
 
+@pytest.mark.slow
 def test_the_non_local_search_finds_both_modes():
     model = ebm.Ising(8, tied=True)
     x = ebm.sample(model, model.unflatten([-3.5, 1.0]), 2000)
@@ -93,6 +96,7 @@ def test_the_non_local_search_finds_both_modes():
     assert ml < non_local < pl / 2
 
 
+@pytest.mark.slow
 def test_sml_does_not_trust_chains_that_stay_in_their_modes():
     model = ebm.Ising(16, tied=True)
     x = ebm.sample(model, model.unflatten([-6.0, 0.8]), 200, seed=1)
@@ -100,6 +104,7 @@ def test_sml_does_not_trust_chains_that_stay_in_their_modes():
         assert np.isnan(ebm.fit(model, x, "sml").se).all()
 
 
+@pytest.mark.slow
 def test_sml_finds_redundant_parameters():
     with pytest.warns(ebm.FitWarning, match="Singular"):
         assert ebm.fit("rbm", X, "sml", model_options={"hidden": 4}).status == "singular"

@@ -50,6 +50,7 @@ def test_two_empty_cells_in_spikes15(shared):
     assert (result.status, np.isnan(result.se).sum()) == ("unbounded", 2)
 
 
+@pytest.mark.slow
 def test_intervals_cover(shared):
     covered, _ = simulate(shared / "data" / "scotus_rehnquist.csv", 1000)
     assert 0.93 <= covered.mean() <= 0.97

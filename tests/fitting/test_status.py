@@ -118,6 +118,7 @@ def test_where_h_is_not_formed_the_notes_say_so_and_errors_check_it_later():
         assert withheld(result) == {"theta[0]", "theta[1]"}
 
 
+@pytest.mark.slow
 def test_a_large_model_starts_no_covariance_unasked_and_still_finds_separation(tmp_path):
     x = RNG.integers(0, 2, (3000, 64))
     result = ebm.fit("ising", x)

@@ -92,6 +92,7 @@ KNOWN = {
 
 
 @pytest.mark.parametrize("name", KNOWN)
+@pytest.mark.slow
 def test_published_log_likelihoods_are_reached(name, shared):
     table = pd.read_csv(shared / "data" / f"{name}.csv").drop(columns="GPA", errors="ignore").dropna()
     for k, result in latent.fit_classes(table, list(KNOWN[name])).fits.items():
@@ -105,6 +106,7 @@ def test_published_log_likelihoods_are_reached(name, shared):
             assert result.boundary.any() and np.array_equal(np.isnan(result.se), result.boundary)
 
 
+@pytest.mark.slow
 def test_mvad_from_the_moments(shared):
     result = latent.fit_hmm(shared / "data" / "mvad.csv", 5, starts=0)
     assert abs(result.log_likelihood + 16250.033) < 0.01 and result.converged and result.size == 49
@@ -153,6 +155,7 @@ def test_one_long_sequence_gets_model_based_errors():
 
 
 @pytest.mark.parametrize("directed", [True, False])
+@pytest.mark.slow
 def test_em_on_a_graph_ends_at_a_maximum_of_the_enumerated_likelihood(directed):
     edges = [("a", "b"), ("g", "b"), *((h, f"{h}{i}") for h in "ab" for i in (0, 1))]
     observed = {"g": 2, **{x: 3 for _, x in edges[2:]}}
@@ -189,6 +192,7 @@ def test_results_survive_saving_and_pickling(gappy, chain, tmp_path):
             np.testing.assert_array_equal(again.score(data[:5]), result.score(data[:5]))
 
 
+@pytest.mark.slow
 def test_the_classes_command(cli, tmp_path):
     frame = pd.DataFrame(np.array(["no", "yes"])[two_classes(500)], columns=["$a$", "b", "class", "d", "e"])
     frame.to_csv(tmp_path / "t.csv", index=False)

@@ -86,6 +86,7 @@ def test_exact_moments_give_an_undirected_graphs_tables(estimator):
     assert exact_error(latent.tree(3, 4, directed=False), estimator=estimator) < 1e-6
 
 
+@pytest.mark.slow
 def test_a_shared_coupling_survives_separate_decompositions():
     edges = latent.grid(3, 2, 3).edges[:12]
     graph = latent.grid(3, 2, 3).with_ties([edges])
@@ -163,6 +164,7 @@ def random_graph(rng, qualified, directed):
     return latent.Graph(hidden, observed or {"alone": 2}, edges, directed=directed)
 
 
+@pytest.mark.slow
 def test_random_graphs_are_recovered_or_refused_and_never_wrong():
     rng, recovered = np.random.default_rng(0), [0, 0]
     for trial in range(206):

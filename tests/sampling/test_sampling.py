@@ -99,6 +99,7 @@ def test_log_z_and_entropy_exactly_and_by_annealing(name):
         assert abs(annealed.value - truth) < 4 * annealed.error < 0.5
 
 
+@pytest.mark.slow
 def test_annealed_errors_are_calibrated_on_a_large_rbm():
     model = ebm.RBM(40, 6)
     params = model.unflatten(np.random.default_rng(0).normal(0, 0.5, model.size))

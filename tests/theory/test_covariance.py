@@ -51,6 +51,7 @@ def test_the_bounds_from_plain_conditionals():
         ebm.bounds(ZOO["potts"].model, ZOO["potts"].params)
 
 
+@pytest.mark.slow
 def test_an_inconsistent_estimator_gets_its_limit_and_bias():
     theta = np.array([0.5, -0.5, 0, 1, -1, 0.5])
     found = ebm.asymptotics(ebm.Ising(3), BALL, theta)
@@ -114,6 +115,7 @@ def test_sampling_agrees_with_enumeration_within_its_error(name, estimator):
     assert abs(drawn.log_det - exact.log_det) < 4 * drawn.log_det_error < 0.5
 
 
+@pytest.mark.slow
 def test_sampling_finds_an_inconsistent_limit_and_pairs_its_errors():
     case, unknown = ZOO["ising"], ebm.Estimator(ebm.neighborhoods.flips(), lambda r: -((1 - r) ** 2))
     exact, drawn = (ebm.asymptotics(case.model, BALL, case.params, method=m, draws=2**12) for m in ("exact", "gibbs"))

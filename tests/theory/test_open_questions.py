@@ -14,6 +14,7 @@ def excess(model, estimator, params):
     return ebm.compare(model, estimator, "ml", params).log_det_difference
 
 
+@pytest.mark.slow
 def test_the_designed_transfer_beats_every_power(x64):
     assert [round(excess(MACHINE, name, W), 3) for name in ("pl", "mpf")] == [0.408, 0.345]
     best = minimize_scalar(lambda alpha: excess(MACHINE, ebm.power(alpha), W), bounds=(-4, 1))
@@ -29,6 +30,7 @@ def test_the_designed_transfer_beats_every_power(x64):
     np.testing.assert_allclose(g.value(0.97), fixed_quad(lambda r: g.weight(r) / r, 0.5, 0.97, n=60)[0], rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_on_the_courts_votes_pl_is_about_the_best(shared):
     fit = ebm.fit("ising", shared / "data" / "scotus_rehnquist.csv")
     found = [excess(fit.model, name, fit.params) for name in ("pl", "rm", "mpf")]
@@ -44,6 +46,7 @@ def test_the_sandwich_covers_where_the_inverse_hessian_does_not(shared):
     assert abs(np.mean(abs(result.theta - fit.theta) < 1.96 * naive) - 0.83) < 0.03
 
 
+@pytest.mark.slow
 def test_only_the_logarithm_serves_larger_sets_and_nothing_serves_overlapping_ones():
     case = ZOO["potts"]
     assert ebm.design_transfer(case.model, case.params, ebm.neighborhoods.sites()).transfer.weight(

@@ -14,6 +14,7 @@ DRAWS = np.random.default_rng(0).normal(size=(1000, 6))
 BALL = ebm.contrastive(ebm.neighborhoods.hamming_ball())
 
 
+@pytest.mark.slow
 def test_the_papers_simulation():
     statistics = {
         "eigenvalues": lambda m: jnp.linalg.eigvalsh(m.sigma["rm"] - m.sigma["pl"]),
@@ -28,6 +29,7 @@ def test_the_papers_simulation():
     assert np.all((bounds[:, :1] <= ratios) & (ratios <= bounds[:, 1:]))
 
 
+@pytest.mark.slow
 def test_the_proofs_step_fails_for_a_sixth_of_the_models():
     results = [ebm.bounds(MACHINE, w) for w in DRAWS]
     assert abs(sum(not result.proof_holds for result in results) - 166) < 35
