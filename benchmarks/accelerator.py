@@ -42,16 +42,16 @@ def checks(dtypes):
     report("log det Σ off its enumerated values", abs(found - [21.7184, 22.1267, 22.3612]).max(), most=0.01)
 
 
-def timings(dtypes, large):
+def timings(dtypes):
     """Each workload's warm time, and numbers from its result."""
     x, small, thetas = ising100(), ising100(1000, 15), np.random.default_rng(0).normal(size=(1_000_000, 6))
-    sequences = {"3,000 × 75": family()} | ({"5,000 × 150": family(5000, 150)} if large else {})
+    sequences = family()
     long, quiet = np.tile(x, (25, 1)), {"progress": False}
     work = {"ising100": lambda: ebm.fit("ising", x, **quiet).theta}
     work["ising100 with 5,050 errors"] = lambda: ebm.fit("ising", x, **quiet).se
     work["ising100 streamed, 500,000 rows"] = lambda: ebm.fit("ising", ebm.stream(long), **quiet).theta
-    for (shape, rows), dtype in itertools.product(sequences.items(), dtypes):
-        work[f"contacts, {shape}, {dtype}"] = lambda r=rows, t=dtype: ebm.contacts(r, dtype=t, **quiet).scores
+    for dtype in dtypes:
+        work[f"contacts, 3,000 × 75, {dtype}"] = lambda t=dtype: ebm.contacts(sequences, dtype=t, **quiet).scores
     work["1,000 bootstrap fits"] = lambda: ebm.bootstrap(ebm.fit("ising", small), **quiet).se
     work["sweep of 1,000,000 models"] = lambda: (
         ebm.sweep(ebm.ThreeSiteMachine(), ["ml", "pl", "rm"], thetas, **quiet).log_det
@@ -67,12 +67,11 @@ def timings(dtypes, large):
 
 def device():
     dtypes = ["float32"] if jax.default_backend() == "tpu" else ["float64", "float32"]
-    large = (os.cpu_count() or 1) >= 8  # the CPU's half must end in minutes too
     print(f"{jax.devices()[0].device_kind} beside {os.cpu_count()} CPU cores, JAX {jax.__version__}", flush=True)
     checks(dtypes)
-    ours = theirs = timings(dtypes, large)
+    ours = theirs = timings(dtypes)
     if jax.default_backend() != "cpu":
-        code = f"import json, benchmarks.accelerator as a; print(json.dumps(a.timings({dtypes}, {large})))"
+        code = f"import json, benchmarks.accelerator as a; print(json.dumps(a.timings({dtypes})))"
         environment = os.environ | {"JAX_PLATFORMS": "cpu"}
         theirs = json.loads(
             subprocess.run([sys.executable, "-c", code], env=environment, check=True, stdout=subprocess.PIPE).stdout

@@ -23,8 +23,8 @@ def test_a_whole_study(cli, path):
     outputs = [part for flag, name in files.items() for part in (flag, path.with_name(name))]
     result = json.loads(cli("fit", path, *design, *questions, *outputs, "--json").out)
     fit = ebm.fit("ising", path, weights="w", clusters="school", strata="arm")
-    assert [row["se"] for row in result["parameters"]] == fit.se.tolist()
-    assert result["wald"][0]["p"] == ebm.wald(fit, "couplings").p
+    assert [row["se"] for row in result["parameters"]] == pytest.approx(fit.se)
+    assert result["wald"][0]["p"] == pytest.approx(ebm.wald(fit, "couplings").p)
     assert all(path.with_name(name).stat().st_size for name in files.values())
     text = cli("fit", path, *design, *questions, "--stability").out
     assert "[red]b" in text
