@@ -36,12 +36,15 @@ def fit():
     start = time.perf_counter()
     result = ebm.fit("ising", x)
     cold = time.perf_counter() - start
-    ours, theirs = interleaved(7, lambda: ebm.fit("ising", x), lambda: nodewise_sklearn(x))
+    single = ebm.fit("ising", x, dtype="float32")
+    runs = [partial(ebm.fit, "ising", x, dtype=dtype) for dtype in ("float64", "float32")]
+    ours, quick, theirs = interleaved(7, *runs, lambda: nodewise_sklearn(x))
     detail = f"{ours:.2f} s warm ({cold:.1f} s cold, {result.evaluations} evaluations) against {theirs:.2f} s"
     report("ising100, times faster than scikit-learn", theirs / ours, least=5, detail=detail)
+    report("the same in float32", theirs / quick, least=10, detail=f"{quick:.2f} s")
     optimum = ebm.fit("ising", x, init=result, optimizer="newton")
-    distance = np.max(abs(result.theta - optimum.theta) / optimum.se)
-    report("ising100, largest distance from the optimum in standard errors", distance, most=0.05)
+    distance = np.max(abs(np.array([result.theta, single.theta]) - optimum.theta) / optimum.se)
+    report("ising100, largest distance of either from the optimum in standard errors", distance, most=0.05)
 
 
 def multilinear():

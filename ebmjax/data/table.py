@@ -47,7 +47,7 @@ class Table:
     @property
     def effective_n(self) -> float:
         """Kish's: the unweighted rows that would be as informative."""
-        return self.n**2 / float(self.counts @ self.weights**2)
+        return self.n**2 / float(np.sum(self.counts * self.weights**2))
 
     @property
     def n(self) -> float:

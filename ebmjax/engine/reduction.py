@@ -23,9 +23,9 @@ Kernel = Callable[[Rows], Any]
 def chunk_budget(output: int = 0) -> int:
     """How many numbers a chunk's intermediate results may hold: on a CPU about its cache, and at most 1/16 of memory.
 
-    Each chunk also pays to add up its `output`, so a large one gets larger chunks.
+    Each chunk also pays to add up its `output`, so a sum, and most of all a large one, gets larger chunks.
     """
-    usual = min(max(2**23, 32 * output), 2**26) if jax.default_backend() == "cpu" else 2**29
+    usual = min(max(2**24 if output else 2**23, 32 * output), 2**26) if jax.default_backend() == "cpu" else 2**29
     return min(usual, 1 << (device_capacity() // 128).bit_length() - 1)
 
 

@@ -15,6 +15,7 @@ from ..data.table import Table, distinct_rows
 from ..engine.cost import PRODUCT_SPEEDUP
 from ..engine.devices import on_device
 from ..engine.objective import Objective, gradient_cost
+from ..engine.parallel import one_blas_thread
 from ..engine.placement import Source
 from ..engine.rows import Rows
 from ..engine.solvers import Scale
@@ -125,7 +126,8 @@ class Problem:
 
     @cached_property
     def _linear_basis(self) -> Any:
-        return jax.device_put(self.conditioning.basis())
+        with one_blas_thread():
+            return jax.device_put(self.conditioning.basis())
 
     def rescaled(self, theta: np.ndarray) -> "Problem | None":
         """The problem from θ with its units measured there, or None if no unit has shrunk much.
@@ -146,7 +148,8 @@ class Problem:
     @cached_property
     def empty_cells(self) -> list[EmptyCell]:
         """The empty cells that let parameters run off, since none of those is fixed or penalised."""
-        cells = [] if self.table.has_gaps else self.model._empty_cells(self.host_rows.data.x, self.loose)
+        with one_blas_thread():
+            cells = [] if self.table.has_gaps else self.model._empty_cells(self.host_rows.data.x, self.loose)
         return list(compress(cells, self.table.lacks([cell[:2] for cell in cells])))
 
     def has_one_optimum(self, m: Any) -> bool:

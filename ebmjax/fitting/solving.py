@@ -12,6 +12,7 @@ from jax import Array
 from ..engine.devices import replicated
 from ..engine.memory import check_memory, gigabytes
 from ..engine.objective import Objective
+from ..engine.parallel import one_blas_thread
 from ..engine.progress import Progress
 from ..engine.solvers import LBFGS, Newton, Solver, State, Status, ran_away
 from ..errors import InputError, unknown
@@ -115,7 +116,8 @@ def is_affordable(problem: Problem, objective: Objective) -> bool:
 
 
 def starting_point(problem: Problem) -> np.ndarray:
-    return np.where(problem.given, problem.theta, problem.conditioning.start)
+    with one_blas_thread():
+        return np.where(problem.given, problem.theta, problem.conditioning.start)
 
 
 def pl_start(problem: Problem, theta: np.ndarray, options: Options, progress: Progress) -> np.ndarray | None:
