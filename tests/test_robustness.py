@@ -13,7 +13,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.cli import options
-from ebmjax.data.bulk import build_bulk_table
+from ebmjax.data.spooling import build_bulk_table
 from ebmjax.engine.devices import Team
 from tests.data.test_alignments import FASTA, STOCKHOLM
 

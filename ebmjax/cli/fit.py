@@ -13,6 +13,12 @@ from .study import Files, Questions, show_fit, show_groups
 # Up to this many parameters, standard errors take seconds and are computed unless --no-se says otherwise.
 _DEFAULT_SE_SIZE = 6_000
 _ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal, sml, or FILE.py:NAME for your own."
+_OF_EDGES = ["edges", "corrected", "centrality", "bootstrap", "stability"]
+_CLASHES = {
+    "by": ([*_OF_EDGES, "wald", "errors", "criteria", "check", "out", "checkpoint", "spins"], "is for a single fit"),
+    "spins": ([*_OF_EDGES, "plot", "report"], "is for the states 0 and 1"),
+    "stream": (["sheet", "by"], "needs the table in memory"),
+}
 
 
 def _flag(name: str, text: str) -> Any:
@@ -89,35 +95,14 @@ def run(
     report: Annotated[str | None, option("Write one page with the figures, tables and notes.", "HTML")] = None,
 ) -> None:
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
+    _check_flags(flags := dict(locals()))
     from .. import data
     from ..data.streams import is_large
 
     files = Files(out, csv, edges, plot, report)
     questions = Questions(wald, errors, corrected, criteria, centrality, check, bootstrap, stability)
-    lasso: dict[str, Any] = {"gamma": gamma, "folds": folds, "rule": rule, "refit": refit or None}
-    comparing: dict[str, Any] = {"test": test, "permutations": permutations}
-    lasso, comparing = ({name: v for name, v in given.items() if v is not None} for given in (lasso, comparing))
-    needs = {
-        "gamma": (select == "ebic", "--select ebic"),
-        "folds": (select not in (None, "ebic"), "--select cv"),
-        "rule": ((select or l1) and estimator.lower() == "nodewise", "--estimator nodewise, and --select or --l1"),
-        "refit": (select or l1, "--select or --l1"),
-        **dict.fromkeys(comparing, (by, "--by")),
-    }
-    for name in [*lasso, *comparing]:
-        if not needs[name][0]:
-            raise InputError(f"--{name} applies only with {needs[name][1]}.")
-    single = questions.asked() + [
-        name for name, given in [("out", out), ("checkpoint", checkpoint), ("edges", edges), ("spins", spins)] if given
-    ]
-    if by is not None and single:
-        raise InputError(f"--{single[0]} is for a single fit, so it cannot go with --by. Fit each group's rows alone.")
-    in_states = {"edges": edges, "plot": plot, "report": report, **vars(questions)}
-    for name in ("edges", "plot", "report", "corrected", "centrality", "bootstrap", "stability") if spins else ():
-        if in_states[name]:
-            raise InputError(f"--{name} is for the states 0 and 1, so it cannot go with --spins. Run it separately.")
-    if sheet is not None and stream:
-        raise InputError("A workbook is read whole, so --sheet cannot go with --stream.")
+    lasso = {name: flags[name] for name in ("gamma", "folds", "rule", "refit") if _given(flags[name])}
+    comparing = {name: flags[name] for name in ("test", "permutations") if _given(flags[name])}
     check_outputs({**vars(files), "checkpoint": checkpoint}, [file, graph])
     reading: dict[str, Any] = {"header": header, "delimiter": delimiter, "skip": skip}
     if stream or is_large(file):
@@ -148,14 +133,7 @@ def run(
         "max_missing": max_missing,
         "l2": l2 if l2_fields is None else {"*": l2 or 0, "fields": l2_fields},
         "l1": l1,
-        **{
-            "seed": seed,
-            "tol": tol,
-            "max_steps": max_steps,
-            "dtype": dtype,
-            "devices": devices,
-            "checkpoint": checkpoint,
-        },
+        **{name: flags[name] for name in ("seed", "tol", "max_steps", "dtype", "devices", "checkpoint")},
     }
     result: Any
     if by is not None:
@@ -171,6 +149,30 @@ def run(
         show_fit(result, model, bool(se), spins, notes, questions, files, as_json)
     if not result.converged:
         raise typer.Exit(3)
+
+
+def _given(value: Any) -> bool:
+    return value is not None and value is not False and value not in ((), [])
+
+
+def _check_flags(flags: dict[str, Any]) -> None:
+    """Refuse a flag that would have no effect, or another than the user expects."""
+    given, select = {name for name, value in flags.items() if _given(value)}, flags["select"]
+    sparse = select or flags["l1"]
+    needs = {
+        "gamma": (select == "ebic", "--select ebic"),
+        "folds": (select not in (None, "ebic"), "--select cv"),
+        "rule": (sparse and flags["estimator"].lower() == "nodewise", "--estimator nodewise, and --select or --l1"),
+        "refit": (sparse, "--select or --l1"),
+        **dict.fromkeys(["test", "permutations"], (flags["by"], "--by")),
+    }
+    for name, (met, other) in needs.items():
+        if name in given and not met:
+            raise InputError(f"--{name} applies only with {other}.")
+    for other, (names, reason) in _CLASHES.items():
+        for name in names if other in given else ():
+            if name in given:
+                raise InputError(f"--{name} {reason}, so it cannot go with --{other}. Run it separately.")
 
 
 def _has_edges(model: Any) -> bool:

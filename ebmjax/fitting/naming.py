@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..data import read_table
-from ..data.bulk import build_bulk_table
+from ..data.spooling import build_bulk_table
 from ..data.streams import is_large, stream
 from ..data.table import Table, build_table
 from ..engine.devices import Team

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data import bulk, streams
+from ebmjax.data import spooling, streams
 from ebmjax.engine import memory, placement
 from ebmjax.fitting import checkpoint, solving, uncertainty
 from tests import oracle
@@ -23,8 +23,8 @@ def _small_pieces(monkeypatch):
         (streams, "_PIECE_BYTES", 4000),
         (streams, "_LARGE_CELLS", 100),
         (placement, "_BLOCK_BYTES", 4000),
-        (bulk, "_SAMPLED_ROWS", 20),
-        (bulk, "_SAMPLE_CELLS", 0),
+        (spooling, "_SAMPLED_ROWS", 20),
+        (spooling, "_SAMPLE_CELLS", 0),
     ]:
         monkeypatch.setattr(module, name, value)
 
