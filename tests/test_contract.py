@@ -101,3 +101,10 @@ def test_ratio_matching_on_a_set_of_three_is_inconsistent_by_the_known_amount():
         result = ebm.fit("potts", [0, 1, 2], on_sites, counts=[0.6, 0.3, 0.1])
     assert "inconsistent" in str(caught[0].message)
     np.testing.assert_allclose(result.marginals()[0], [2 / 3, 1 / 3, 0], atol=1e-4)
+
+
+def test_a_users_inconsistent_transfer_is_warned_of():
+    x = oracle.draw_ising(2, 200)
+    with pytest.warns(ebm.FitWarning, match="symmetric about"):
+        ebm.fit("ising", x, ebm.Estimator(N.flips(), lambda r: r**0.5))
+    assert not ebm.Estimator(N.everything(), lambda r: 2 * jax.numpy.log(r))._doubts((2, 2))

@@ -71,16 +71,20 @@ def run(
         reading |= {"identity": identity, "counts": counts, "l2": l2, "l2_fields": l2_fields}
         solving: dict[str, Any] = {"tol": tol, "max_steps": max_steps, "dtype": dtype, "checkpoint": checkpoint}
         result = analysis.contacts(alignment, **reading, **solving, devices=devices)
-    scored = {}
+    scored, safe = {}, False
     try:
         if writes:
             _write(result, out, save_counts, plot)
+        safe = out is not None or is_container(alignment)
         if mutations:
             scored["mutations"] = result.score_mutations(None if mutations == ["all"] else options.split(mutations))
         if sequences is not None:
             scored["sequences"] = result.score_sequences(sequences)
-    finally:  # a full disk or a mistyped mutation must not cost the fit
-        _show(result, scored, as_json)
+    except InputError:
+        if not safe:  # a full disk or a mistyped mutation must not cost the fit
+            _show(result, {}, as_json)
+        raise
+    _show(result, scored, as_json)
     if not result.converged:
         raise typer.Exit(3)
 
@@ -101,7 +105,12 @@ def _show(result: Any, scored: dict[str, Any], as_json: bool) -> None:
     if as_json:
         record = {name: getattr(fit, name) for name in ("status", "objective", "evaluations", "device")}
         record |= {"effective_size": result.effective_size, "n": used, "alphabet": result.alphabet}
-        record |= {"focus": result.focus, "positions": result.positions.tolist(), "notes": result.notes}
+        record |= {
+            "focus": result.focus,
+            "consensus": result.consensus,
+            "positions": result.positions.tolist(),
+            "notes": result.notes,
+        }
         record |= {name: [{"name": k, "score": v} for k, v in values.items()] for name, values in scored.items()}
         print_json(plain(record | {"scores": result.to_frame().to_dict("records")}))
     elif scored:
@@ -115,6 +124,7 @@ def _show(result: Any, scored: dict[str, Any], as_json: bool) -> None:
             f"{plural(used, 'sequence')} of {len(result.positions):,} columns, with an effective size of "
             f"{result.effective_size:,.1f}. The objective is {fit.objective:,.1f} after "
             f"{plural(fit.evaluations, 'evaluation')} on {fit.device}.",
+            *[f"There is no focus, so mutations are of the consensus, {result.consensus}."] * (result.focus is None),
             *result.notes,
         ]
     )

@@ -202,6 +202,10 @@ def load_fit(path: str, model: str | None) -> "Fit":
     from .. import load
 
     fit = load(path, None if model is None else find_model(model))
+    if hasattr(fit, "consensus"):
+        raise InputError(f"{path!r} holds a family's contacts. Use: ebmjax contacts {path} --sequences FILE.")
     if not hasattr(fit, "objective"):
-        raise InputError(f"{path!r} holds a latent model or a family's contacts, which this command does not take.")
+        raise InputError(
+            f"{path!r} holds a latent model. In Python, ebmjax.load gives it back, with predict, score and sample."
+        )
     return fit

@@ -43,6 +43,7 @@ def run(
                 raise
             notes.append(f"Skipped {label}. {error}")
             continue
+        notes += [f"{label}: {doubt}" for doubt in estimator._doubts(built.sizes)]
         for check, size in errors.items():
             limit = DIFFERENCE_TOLERANCE if check == "finite differences" else TOLERANCE
             checks.append({"estimator": label, "check": check, "error": size, "limit": limit, "passed": size < limit})

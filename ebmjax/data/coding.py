@@ -35,8 +35,10 @@ class Coding(Mapping[str, tuple[Level, ...]]):
 
     def __str__(self) -> str:
         groups: dict[str, list[str]] = {}
+        spellings: dict[Any, str] = {}
         for name, labels in self.items():
-            groups.setdefault(", ".join(f"{label} → {state}" for state, label in enumerate(labels)), []).append(name)
+            text = ", ".join(f"{label} → {state}" for state, label in enumerate(labels))
+            groups.setdefault(spellings.setdefault((tuple(map(key, labels)), text.casefold()), text), []).append(name)
         if len(groups) == 1 and len(self) > 1:
             groups = {next(iter(groups)): ["all columns"]}
         return "\n".join(printable(f"{labels}: {', '.join(names)}") for labels, names in groups.items())

@@ -79,7 +79,7 @@ def match_sites(columns: Sequence[Column], count: int, labels: Sequence[str] | N
     if len(columns) != count:
         raise InputError(
             f"The model has {count} sites, but the table has {len(columns)} columns: "
-            f"{listing((c.name for c in columns), 20)}. Choose them with columns= or ignore=."
+            f"{listing((c.name for c in columns), 20)}. Choose them with --columns (columns=) or --ignore (ignore=)."
         )
     return list(columns)
 

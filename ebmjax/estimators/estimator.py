@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..engine.precision import precision, working_dtype
 from ..errors import InputError, unknown
 from ..models import Model
 from . import neighborhoods, transfers
@@ -77,12 +78,22 @@ class Estimator:
         suits = function is transfers.LOG.function or (function in FOR_PAIRS and self.neighborhood.pairs_only(sizes))
         return bool(suits and self.neighborhood.partitions(sizes))
 
+    def _weighs_evenly(self, sizes: tuple[int, ...]) -> bool:
+        """Whether a user's transfers meet the condition for consistency, at a few ratios."""
+        listed = self.transfer.transfers if isinstance(self.transfer, PerComponent) else (self.transfer,)
+        with precision(working_dtype(None)):
+            weights = np.array([transfer.weight(np.array([0.1, 0.3, 0.45, 0.55, 0.7, 0.9])) for transfer in listed])
+        larger = len(listed) == 1 and self.neighborhood.pairs_only(sizes) is False
+        return bool(np.allclose(weights, weights[:, :1] if larger else weights[:, ::-1], 1e-3, 0, equal_nan=True))
+
     def _doubts(self, sizes: tuple[int, ...]) -> list[str]:
         """Why it is inconsistent on these sites, where that is known."""
         if self.neighborhood.partitions(sizes) is False:
             cause = "its neighborhoods overlap without partitioning the states. Use sites() or blocks()"
         elif getattr(self.transfer, "function", None) in FOR_PAIRS and self.neighborhood.pairs_only(sizes) is False:
             cause = "its transfer suits pairs only, and these sets are larger. Use flips(), or the log transfer"
+        elif self.neighborhood.partitions(sizes) and not self._is_consistent(sizes) and not self._weighs_evenly(sizes):
+            cause = "R·g′(R) must be symmetric about ½ on pairs, and constant on larger sets, and for its transfer it is not"
         else:
             return []
         return [f"This estimator is inconsistent, so its estimates stay biased however many rows there are: {cause}."]

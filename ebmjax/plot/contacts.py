@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def contact_map(
     result: Contacts, path: PathLike | None = None, *, most: int | None = None, separation: int = 6
 ) -> "Figure":
-    """Above the diagonal, every pair's score. Below it, the `most` best pairs at that `separation`: by default L."""
+    """Above the diagonal, every pair's score. Below it, the `most` (or L) best at that `separation`, sized by it."""
     if not isinstance(result, Contacts):
         raise InputError(f"This draws the result of ebmjax.contacts, not a {type(result).__name__}.")
     at = result.positions - result.positions[0]
@@ -34,7 +34,8 @@ def contact_map(
         ax = figure.add_subplot()
         image = ax.imshow(grid, "Greys", vmin=0, vmax=top, extent=(*ends, *ends[::-1]), interpolation="none")
         ax.plot(ends, ends, color="0.7", linewidth=0.6)
-        ax.scatter(best.i, best.j, float(np.clip((330 / len(grid)) ** 2, 3, 60)), NEGATIVE, linewidths=0)
+        areas = np.clip((450 / len(grid)) ** 2, 6, 90) * (best.score.to_numpy() / top).clip(0.08, 1)
+        ax.scatter(best.i, best.j, areas, NEGATIVE, linewidths=0)
         ax.spines[:].set(visible=True, color="0.7")
         title = f"Scores, and the {len(best):,} best pairs at least {separation} apart"
         ax.set(
