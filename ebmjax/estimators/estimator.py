@@ -93,7 +93,7 @@ class Estimator:
         elif getattr(self.transfer, "function", None) in FOR_PAIRS and self.neighborhood.pairs_only(sizes) is False:
             cause = "its transfer suits pairs only, and these sets are larger. Use flips(), or the log transfer"
         elif self.neighborhood.partitions(sizes) and not self._is_consistent(sizes) and not self._weighs_evenly(sizes):
-            cause = "R·g′(R) must be symmetric about ½ on pairs, and constant on larger sets, and for its transfer it is not"
+            cause = "its R·g′(R) would have to be symmetric about ½ on pairs, and constant on larger sets"
         else:
             return []
         return [f"This estimator is inconsistent, so its estimates stay biased however many rows there are: {cause}."]
