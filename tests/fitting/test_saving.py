@@ -45,7 +45,7 @@ def test_a_users_model_is_passed_back_in(tmp_path):
         return ebm.Model(lambda p, x, y: sign * y * x @ p[:2], np.zeros(size), [2, 2], conditional=True)
 
     mine = ebm.Estimator(
-        ebm.neighborhoods.sites(), ebm.Transfer.from_log_odds(lambda t: -(2.0**-t), concave=True), "pl"
+        ebm.neighborhoods.sites(), ebm.Transfer.from_log_odds(lambda t: -(np.e ** (-t / 2)), concave=True), "pl"
     )
     result = ebm.fit(model(), PAIRS, mine, y=[1.0, 2, 3, 4])
     result.save(path := tmp_path / "fit")
