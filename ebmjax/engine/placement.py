@@ -1,6 +1,8 @@
 """Rows that are spread over several devices, or that stay on the host and are fetched a block at a time."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -51,6 +53,24 @@ def _fetch(key: Any, device: Any, index: Any) -> list[np.ndarray]:
     source = _sources[int(key)]
     block = source.piece(int(device), int(index) * source.block, source.block)
     return [np.ascontiguousarray(a)[..., None].view(np.uint8) for a in jax.tree.leaves(block)]
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Keep Ctrl-C a KeyboardInterrupt. If it comes while a block is fetched, JAX logs it and raises its text."""
+
+    def worth_logging(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and record.exc_info[0] is KeyboardInterrupt)
+
+    (logger := logging.getLogger(jax.pure_callback.__module__)).addFilter(worth_logging)
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "callback" in str(error).partition("\n")[0].lower() and "\nKeyboardInterrupt" in str(error):
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        logger.removeFilter(worth_logging)
 
 
 class Source:

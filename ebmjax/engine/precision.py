@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ..errors import InputError
+from .placement import interruptible
 
 
 def working_dtype(dtype: Any) -> np.dtype:
@@ -25,5 +26,5 @@ def working_dtype(dtype: Any) -> np.dtype:
 @contextmanager
 def precision(dtype: np.dtype) -> Iterator[None]:
     # Accelerators multiply float32 matrices with fewer digits by default, too few for a Hessian.
-    with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"), interruptible():
         yield

@@ -1,6 +1,7 @@
 """Streams, checkpoints, errors without H, and float32."""
 
 import gzip
+import itertools
 
 import numpy as np
 import optax
@@ -123,6 +124,22 @@ def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, o
     assert len(calls) == 2 * total
     assert (resumed.theta.tolist(), resumed.steps) == (whole.theta.tolist(), whole.steps)
     assert whole.theta.tolist() == ebm.fit("ising", X, **options).theta.tolist()
+
+
+@pytest.mark.parametrize("fetches", [1, 9])
+def test_ctrl_c_while_a_block_is_fetched_stays_an_interrupt(monkeypatch, caplog, fetches):
+    fetch, calls = placement._fetch, itertools.count(1)
+
+    def interrupted(*arguments):
+        if next(calls) == fetches:
+            raise KeyboardInterrupt
+        return fetch(*arguments)
+
+    monkeypatch.setattr(placement, "_fetch", interrupted)
+    monkeypatch.setattr(placement, "device_capacity", lambda: 0)
+    with pytest.raises(KeyboardInterrupt):
+        ebm.fit(ebm.Model(lambda p, x: -p @ x, np.zeros(4), [2] * 4), ebm.stream(X))
+    assert not caplog.records
 
 
 def test_a_checkpoint_belongs_to_one_fit(tmp_path):
