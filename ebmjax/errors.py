@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from enum import StrEnum
 
 __all__ = ["FitWarning", "InputError", "PeerError"]
 
@@ -10,12 +11,30 @@ class InputError(ValueError):
     """Input that cannot be used. The message names the cause, the place and the remedy."""
 
 
+class NoRowsError(InputError):
+    """A table without rows, which is no fault in one part of a stream."""
+
+
 class PeerError(RuntimeError):
     """Another process of a distributed run stopped, or could not be reached."""
 
 
 class FitWarning(UserWarning):
     """A result that should not be taken at face value."""
+
+
+class Topic(StrEnum):
+    """The opening words of notes that other results pass on or leave out. Saved notes hold them, so they are fixed."""
+
+    EMPTY_CELLS = "In the data"
+    FEW_CLUSTERS = "Few clusters"
+    FEW_DATA = "Few data"
+    INCONSISTENT = "This estimator is inconsistent"
+    MISSING = "Missing cells were"
+    PENALISED = "Penalised"
+    SELECTED = "The lasso kept"
+    SERIAL = "The rows look serially dependent"
+    USED = "Used"
 
 
 def printable(text: object) -> str:

@@ -9,6 +9,7 @@ import jax
 import pytest
 
 from ebmjax.cli import run
+from ebmjax.engine.memory import release_programs
 
 # The tests' problems are tiny and each compiles its own programs, so compiling is nearly all of their time.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -62,7 +63,4 @@ def cli():
 
 @pytest.fixture(autouse=True, scope="module")
 def _few_programs():
-    """Every compiled program holds memory maps, and a Linux process that passes 65,530 of them crashes."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
-        jax.clear_caches()
+    release_programs()  # for the tests of the pure layer

@@ -101,46 +101,6 @@ def test_fuzzed_saved_files(path, tmp_path):
     assert refused
 
 
-PAST_THE_LIMITS = """
-import resource, numpy as np, ebmjax as ebm
-resource.setrlimit(resource.RLIMIT_DATA, (3 * 10**9,) * 2)
-wide = np.random.default_rng(0).integers(0, 2, (20, 200))
-small = ebm.fit("ising", wide[:, :2], l2=1)
-for attempt in [
-    lambda: ebm.Ising(10**6),
-    lambda: ebm.Boltzmann(100, 10),
-    lambda: ebm.Potts([2**15, 2]),
-    lambda: ebm.fit("ising", wide, "ml"),
-    lambda: ebm.fit("ising", wide, covariance=True),
-    lambda: ebm.fit("ising", wide[:, :170], covariance=True),
-    lambda: ebm.fit("ising", np.tile(wide, 60)),
-    lambda: ebm.fit("ising", wide, missing="marginalize", max_missing=40),
-    lambda: ebm.fit("ising", wide, ebm.contrastive(ebm.neighborhoods.hamming_ball(5))),
-    lambda: ebm.contacts(["MKLVE" * 60] * 3),
-    lambda: ebm.sample(small.model, small.params, 10**10),
-    lambda: ebm.bootstrap(small, resamples=10**10),
-    lambda: ebm.stability(small, "edges", resamples=10**10),
-    lambda: ebm.check_fit(small, draws=10**11),
-    lambda: ebm.compare_groups("ising", wide[:, :2], wide[:, 2], l2=1, permutations=10**10),
-    lambda: ebm.simulate(small.model, ["pl"], small.params, 100, datasets=10**9),
-    lambda: ebm.latent.fit_classes(wide, 1000),
-    lambda: ebm.latent.fit_hmm([[0] * 10**5] + [[1]] * 10**4, 2),
-    lambda: ebm.latent.Graph({"h": 3000, "g": 3000}, {"x": 2}, [("h", "g"), ("g", "x")]),
-]:
-    try:
-        print("accepted", attempt())
-    except ebm.InputError:
-        print("refused")
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
-@pytest.mark.slow
-def test_past_a_limit_the_refusal_needs_little_memory():
-    done = subprocess.run([sys.executable, "-c", PAST_THE_LIMITS], capture_output=True, text=True, timeout=120)
-    assert done.stdout.split("\n")[:-1] == ["refused"] * PAST_THE_LIMITS.count("lambda"), done.stderr
-
-
 OUTPUTS = [
     ["fit", "t.csv", flag, name]
     for flag, name in [

@@ -28,6 +28,8 @@ class Contacts(Result):
         positions: [L], the columns' numbers.
         focus, consensus: the focus sequence's L letters or None, and each column's commonest residue.
         counts: each record's weight, and 0 for one that was dropped. Their sum is the `effective_size`.
+        alphabet: the letters, in the order of their states.
+        status, converged, notes: as for a `Fit`.
     """
 
     fit: Fit
@@ -101,7 +103,7 @@ class Contacts(Result):
         return np.where(x < 0, -2, x - (len(self.alphabet) - self.fit.model.sizes[0]))
 
     def _log_weights(self, x: np.ndarray) -> np.ndarray:
-        """−E for rows of states."""
+        """−E for rows of states. It skips ignored gaps, and gives NaN for a letter outside the alphabet."""
         (fields, tables), (i, j) = self._tables, np.triu_indices(x.shape[1], 1)
         pairs, totals = np.arange(len(i)), np.sum(fields[np.arange(x.shape[1]), x], axis=1, where=x >= 0)
         for start in range(0, len(x), step := max(2**21 // len(i), 1)):

@@ -1,19 +1,10 @@
 """Results as files that other programs open."""
 
-from pathlib import Path
 from typing import Any
 
-from ..data.container import PathLike, atomic_writer, check_writable, write_csv
+from ..data.container import EXPORT_FORMATS, PathLike, atomic_writer, file_format, write_csv
 from ..errors import InputError, printable
 from .network import to_networkx
-
-
-def export_format(path: PathLike) -> str:
-    """That of a file, which must be writable."""
-    if (kind := Path(path).suffix.lower()) not in (".csv", ".graphml"):
-        raise InputError(f"An export's file must end in .csv or .graphml; got {str(path)!r}.")
-    check_writable(path)
-    return kind
 
 
 def export(result: Any, path: PathLike) -> None:
@@ -22,7 +13,7 @@ def export(result: Any, path: PathLike) -> None:
     A result's table is its `to_frame()`. Text that a spreadsheet would run as a formula gets an apostrophe first, which
     pandas's own `to_csv` does not give it. So for an edge list, use `export(edges(fit), path)`.
     """
-    if export_format(path) == ".graphml":
+    if file_format(path, EXPORT_FORMATS, "an export") == "graphml":
         import networkx as nx
 
         graph = nx.relabel_nodes(to_networkx(result), printable)  # XML cannot hold control characters

@@ -12,14 +12,14 @@ from ..data.container import PathLike
 from ..data.files import read_text
 from ..engine.precision import working_dtype
 from ..engine.progress import Progress
-from ..errors import InputError, plural, unknown
+from ..errors import InputError, Topic, plural, unknown
 from ..fitting import fit
 from ..fitting.solving import check_fit_size
 from ..models import Potts
 from .contact_result import Contacts
 from .identity import identity_weights
 
-_BENIGN = ("Penalised", "Missing cells were ignored", "Few data", "The rows look", "Used ")
+_BENIGN = (Topic.PENALISED, Topic.MISSING, Topic.FEW_DATA, Topic.SERIAL, Topic.USED)  # usual for an alignment
 
 
 def contacts(

@@ -12,7 +12,7 @@ from ..data.columns import Column
 from ..data.roles import apply_na, as_list, read_labels
 from ..data.table import Table
 from ..engine.progress import Progress
-from ..errors import FitWarning, InputError, listing, plural, printable, unknown
+from ..errors import FitWarning, InputError, Topic, listing, plural, printable, unknown
 from ..fitting import SML, Fit, NonLocal, fit
 from ..fitting.recipe import Recipe
 from ..fitting.sparse import Penalised
@@ -151,7 +151,7 @@ def _fitted(
     lost = next((title for title, own in fits.items() if own.status in ("unbounded", "singular")), None)
     if lost is None or not permutable or _is_penalised(recipe):
         return recipe, fits
-    causes = [note for note in fits[lost].notes if note.startswith("In the data")]
+    causes = [note for note in fits[lost].notes if note.startswith(Topic.EMPTY_CELLS)]
     notes.append(" ".join([_PENALISED.format(lost, fits[lost].status), *causes]))
     ridge = np.where(recipe.problem.model._unpenalised(), 0.01, 1) * recipe.problem.free
     return _fitted(replace(recipe, problem=replace(recipe.problem, ridge=ridge)), parts, False, notes, display)

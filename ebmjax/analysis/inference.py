@@ -10,18 +10,18 @@ import numpy as np
 
 from ..engine.memory import check_memory
 from ..engine.precision import precision, working_dtype
-from ..errors import InputError, listing, unknown
+from ..errors import InputError, Topic, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
 from ..fitting.parameters import places
 from ..fitting.uncertainty import Stored, blanked
 from ..models.calling import call_detached
 
-_CAVEATS = ("Few ", "The lasso kept", "Penalised", "The rows look serially", "This estimator is inconsistent")
+_CAVEATS = (Topic.FEW_CLUSTERS, Topic.FEW_DATA, Topic.SELECTED, Topic.PENALISED, Topic.SERIAL, Topic.INCONSISTENT)
 
 
 class HypothesisTest(NamedTuple):
-    """A `statistic`, its χ² degrees of freedom (0 in a permutation test), its p-value, and notes that bear on it."""
+    """A `statistic`, its χ² degrees of freedom `df` (0 in a permutation test), its `p`, and `notes` that bear on it."""
 
     statistic: float
     df: int
@@ -267,7 +267,7 @@ def adjust(p: Any, method: str = "holm") -> np.ndarray:
 
 
 class InformationCriteria(NamedTuple):
-    """The summed log composite likelihood ℓ, the effective number of parameters, and two criteria to minimise."""
+    """The summed composite `log_likelihood` ℓ, the effective number of parameters `df`, and `aic` and `bic`."""
 
     log_likelihood: float
     df: float

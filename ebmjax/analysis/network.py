@@ -114,6 +114,11 @@ def centrality(fit: Fit) -> "pd.DataFrame":
 
     `strength` is Σ|weight| and `expected_influence` is Σ weight. `closeness` and `betweenness` are NetworkX's, with
     1/|weight| as an edge's length. Betweenness counts pairs, and is not normalised.
+
+    >>> import ebmjax as ebm
+    >>> fit = ebm.fit("ising", ebm.rochdale(), counts="count")
+    >>> ebm.centrality(fit).shape
+    (8, 4)
     """
     import pandas as pd
 
@@ -136,6 +141,12 @@ def to_networkx(fit: Fit) -> "nx.Graph":
     """The fit as a NetworkX graph on its columns' names, with the columns of `edges` on each edge that is not zero.
 
     A node has its `levels`, and its `field` if it has just one. The graph has the fit's `status` and `notes`.
+
+    >>> import ebmjax as ebm
+    >>> fit = ebm.fit("ising", ebm.rochdale(), counts="count")
+    >>> graph = ebm.to_networkx(fit)
+    >>> len(graph), len(graph.edges)
+    (8, 28)
     """
     import networkx as nx
 

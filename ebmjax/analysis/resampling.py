@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
-from ..errors import FitWarning, InputError, printable
+from ..errors import FitWarning, InputError, Topic, printable
 from ..fitting import Estimates, Fit
 from ..fitting.estimates import Result, aligned, check_level, frozen, with_notes
 from ..fitting.recipe import recipe_of
@@ -160,7 +160,7 @@ def bootstrap(
     with Progress(progress) as display:
         thetas, statuses = refits(fit, (draw(rng) for _ in range(resamples)), resamples, display)
     failed = int(np.sum(statuses != "converged"))
-    notes = [note for note in fit.notes if note.startswith(("Few clusters", "The rows look"))]
+    notes = [note for note in fit.notes if note.startswith((Topic.FEW_CLUSTERS, Topic.SERIAL))]
     if resamples - failed < 2:
         raise InputError(
             f"Fewer than two of the {resamples:,} resamples converged ({failures(statuses) or 'none failed'}). Use "

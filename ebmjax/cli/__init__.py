@@ -53,7 +53,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Importing and tracing make many objects that live to the end. Searching them for cycles costs a tenth of a run.
     gc.set_threshold(100_000)
-    enable_cache()
+    if sys.argv[1:] and not {"-h", "--help", "--version"} & set(sys.argv):
+        enable_cache()
     try:
         run(sys.argv[1:])
     finally:

@@ -55,8 +55,7 @@ def run(
     from ..data.container import is_container
 
     writes = cluster.join(distributed)
-    if sequences is not None:
-        read_records(sequences)  # a fault is found before the fit
+    records = None if sequences is None else read_records(sequences)  # a fault is found before the fit
     if is_container(alignment):
         uses = ("alignment", "mutations", "sequences", "as_json", "out", "save_counts", "plot")
         for name in (name for name in context.params if name not in uses):
@@ -78,8 +77,8 @@ def run(
         safe = out is not None or is_container(alignment)
         if mutations:
             scored["mutations"] = result.score_mutations(None if mutations == ["all"] else options.split(mutations))
-        if sequences is not None:
-            scored["sequences"] = result.score_sequences(sequences)
+        if records is not None:
+            scored["sequences"] = result.score_sequences(records)
     except InputError:
         if not safe:  # a full disk or a mistyped mutation must not cost the fit
             _show(result, {}, as_json)

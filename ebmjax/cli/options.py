@@ -10,7 +10,7 @@ import typer
 from ..errors import InputError
 
 if TYPE_CHECKING:
-    from ..fitting import Fit
+    pass
 
 _MOST_SITES = 1000
 
@@ -198,14 +198,11 @@ def read_graph(path: str, names: list[str]) -> list[tuple[str, str]]:
     return edges[1:] if titled else edges
 
 
-def load_fit(path: str, model: str | None) -> "Fit":
+def load_fit(path: str, model: str | None) -> Any:
+    """A `Fit` or a `LatentFit`."""
     from .. import load
 
     fit = load(path, None if model is None else find_model(model))
     if hasattr(fit, "consensus"):
         raise InputError(f"{path!r} holds a family's contacts. Use: ebmjax contacts {path} --sequences FILE.")
-    if not hasattr(fit, "objective"):
-        raise InputError(
-            f"{path!r} holds a latent model. In Python, ebmjax.load gives it back, with predict, score and sample."
-        )
     return fit

@@ -7,28 +7,23 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
 from ..errors import FitWarning, InputError, printable
 
-if TYPE_CHECKING:
-    from ..fitting import Fit
-
-
-_ENDINGS = {"csv": [".csv"], "edges": [".csv", ".graphml"], "plot": [".png", ".pdf", ".svg"]}
-
 
 def check_outputs(outputs: dict[str, str | None], inputs: list[str | None]) -> None:
     """Find a bad path before the work. `outputs` are by flag."""
-    from ..data.container import check_writable
+    from ..data.container import EXPORT_FORMATS, FIGURE_FORMATS, check_writable, file_format
 
+    formats = {"csv": ("csv",), "edges": EXPORT_FORMATS, "plot": FIGURE_FORMATS}
     given = {flag: path for flag, path in outputs.items() if path is not None}
     for flag, path in given.items():
         check_writable(path, sparing=inputs)
-        if flag in _ENDINGS and Path(path).suffix.lower() not in _ENDINGS[flag]:
-            raise InputError(f"The file of --{flag} must end in {' or '.join(_ENDINGS[flag])}; got {path!r}.")
+        if flag in formats:
+            file_format(path, formats[flag], f"--{flag}")
     if len({Path(path).resolve() for path in given.values()}) < len(given):
         raise InputError("Two outputs have the same path. Give each its own.")
 
@@ -63,7 +58,7 @@ def print_csv(names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
 
 
 @contextmanager
-def using(fit: "Fit") -> Iterator[Callable[..., list[str]]]:
+def using(fit: Any) -> Iterator[Callable[..., list[str]]]:
     """Around the use of a saved fit: gives a function that adds and lists notes, and prints them at the end.
 
     Warnings become notes. With one, or with a fit that did not converge, the exit code is 3.

@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-import typer
-
-from ..errors import plural
+from ..errors import InputError, plural
 from . import options
+from .options import option
 from .output import print_csv, print_json, strict, using
 
 _UNITS = {
@@ -18,7 +17,10 @@ _UNITS = {
 def run(
     saved: options.Saved,
     file: options.File,
-    kind: Annotated[str, typer.Option(help="pseudolikelihood, likelihood or criterion.")] = "pseudolikelihood",
+    kind: Annotated[
+        str | None,
+        option("pseudolikelihood (the default), likelihood or criterion. A latent model gives its likelihood.", "NAME"),
+    ] = None,
     header: options.Header = None,
     delimiter: options.Delimiter = None,
     skip: options.Skip = 0,
@@ -26,13 +28,20 @@ def run(
     model: options.OwnModel = None,
     as_json: options.Json = False,
 ) -> None:
-    """Score each row of a table under a saved fit, and print CSV. An incomplete row's score is blank."""
+    """Score each row of a table under a saved fit, and print CSV.
+
+    An incomplete row's score is blank, but a latent model sums out the missing cells.
+    """
     from ..data import read_table
 
-    table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet)
     fit = options.load_fit(saved, model)
+    latent = getattr(fit, "_kind", None)
+    if latent and kind not in (None, "likelihood"):
+        raise InputError("A latent model scores rows by their likelihood. Leave out --kind.")
+    kind = kind or ("likelihood" if latent else "pseudolikelihood")
+    table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet, ragged=latent == "hmm")
     with using(fit) as notes:
-        values, error = fit._scores(table, None, kind, {})
+        values, error = (fit.score(table), 0.0) if latent else fit._scores(table, None, kind, {})
         scores = [strict(value) for value in values]
         remarks = list(table.notes)
         if blank := scores.count(None):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,8 +88,15 @@ def read_alignment(
     )
 
 
-def read_records(source: Any) -> tuple[list[str], list[str]]:
+class Records(NamedTuple):
+    names: list[str]
+    texts: list[str]
+
+
+def read_records(source: Any) -> Records:
     """The names and the aligned texts."""
+    if isinstance(source, Records):
+        return source
     if isinstance(source, str | os.PathLike | io.IOBase):
         pairs = _parsed(read_text(source))
     elif isinstance(source, Mapping):
@@ -106,7 +113,7 @@ def read_records(source: Any) -> tuple[list[str], list[str]]:
             raise InputError(f"The record {name!r} has {found[0]!r} at place {found.start() + 1}, which is no letter.")
     if all(text.endswith("*") for text in texts):  # a stop codon
         texts = [text[:-1] for text in texts]
-    return names, texts
+    return Records(names, texts)
 
 
 def _parsed(text: str) -> list[tuple[Any, Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, listing, unknown
+from ..errors import InputError, NoRowsError, listing, unknown
 from .cells import Level, decimal_mark, key, parse, tidy
 
 
@@ -72,7 +72,7 @@ class Sheet:
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self):
-            raise InputError("The table has no rows. Give one row per observation and one column per variable.")
+            raise NoRowsError("The table has no rows. Give one row per observation and one column per variable.")
         if twice := [name for name, count in Counter(self.names).items() if count > 1]:
             places = listing(i + 1 for i, name in enumerate(self.names) if name == twice[0])
             raise InputError(f"Duplicate column name {twice[0]!r}, at columns {places}. Give each its own name.")

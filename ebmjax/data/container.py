@@ -19,6 +19,7 @@ from .. import __version__
 from ..errors import InputError, inert
 
 FORMAT_VERSION = 1
+FIGURE_FORMATS, EXPORT_FORMATS = ("png", "pdf", "svg"), ("csv", "graphml")
 
 PathLike = str | os.PathLike[str]
 
@@ -59,6 +60,13 @@ def check_writable(path: PathLike, sparing: Iterable[PathLike | None] = ()) -> N
         raise _unwritable(path, error.strerror) from None
 
 
+def file_format(path: PathLike, formats: Sequence[str], what: str) -> str:
+    """Which of these formats a path's ending names."""
+    if (ending := Path(path).suffix.lower().removeprefix(".")) not in formats:
+        raise InputError(f"The file of {what} must end in .{' or .'.join(formats)}; got {str(path)!r}.")
+    return ending
+
+
 @contextmanager
 def atomic_writer(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is whole and on disk."""
@@ -77,6 +85,13 @@ def atomic_writer(path: PathLike) -> Iterator[IO[bytes]]:
     finally:
         if partial is not None and partial.exists():
             partial.unlink()
+
+
+def write_whole(file: Any, data: Any) -> None:
+    """To an unbuffered file, which may take only some of the bytes at a time."""
+    view = memoryview(data)
+    while view:
+        view = view[file.write(view) :]
 
 
 def write_rows(file: Any, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:

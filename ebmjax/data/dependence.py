@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, plural
+from ..errors import InputError, Topic, plural
 
 _SAMPLED_CELLS = 2**19  # of the table's start, from which autocorrelations are taken
 MOST_LAGS = 10_000
@@ -122,7 +122,7 @@ def serial_note(x: np.ndarray, counts: np.ndarray, names: list[str]) -> list[str
         return []
     where = [*map(repr, names), "the sum score"][worst := int(abs(rho).argmax())]
     return [
-        f"The rows look serially dependent: the lag-1 autocorrelation of {where} is {rho[worst]:.2f}, and the errors "
+        f"{Topic.SERIAL}: the lag-1 autocorrelation of {where} is {rho[worst]:.2f}, and the errors "
         'assume independent rows. For rows in time order use --lags auto (lags="auto"), or for groups of related rows '
         "--clusters. If the table is merely sorted, ignore this."
     ]

@@ -65,6 +65,9 @@ def read_table(
         skip: how many lines to pass over first.
         sheet: the worksheet's name. By default the first that holds a table.
         ragged: lines may differ in length, as sequences do. Short ones end in missing cells.
+
+    >>> read_table(io.StringIO("a;b\\nyes;1\\nno;0\\n")).names
+    ['a', 'b']
     """
     if isinstance(source, Sheet):
         return source

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, listing, plural, unknown
+from ..errors import InputError, Topic, listing, plural, unknown
 from .columns import Column
 
 # A row's missing cells are summed over this many joint states by default, and at most.
@@ -60,7 +60,7 @@ def usable_rows(
     keep = has_y & (lacking <= cap)
     if missing != "drop" and (partial := count[keep & (lacking > 0)].sum()):
         notes.append(
-            f"Missing cells were {'ignored' if missing == 'ignore' else 'summed out'} in {plural(partial, 'row')}."
+            f"{Topic.MISSING} {'ignored' if missing == 'ignore' else 'summed out'} in {plural(partial, 'row')}."
         )
     if keep.sum() == live.sum():
         return keep
@@ -78,7 +78,7 @@ def usable_rows(
         )
     cause = f"more than {plural(cap, 'missing cell')}{', or no y' * (y is not None)}" if cap else "missing cells"
     notes.append(
-        f"Used {count[keep].sum():,.10g} of {plural(count[live].sum(), 'row')}, and dropped "
+        f"{Topic.USED} {count[keep].sum():,.10g} of {plural(count[live].sum(), 'row')}, and dropped "
         f"{count[live & ~keep].sum():,.10g} with {cause}: {worst}.{remedy}"
     )
     return keep

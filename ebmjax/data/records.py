@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, listing, plural
+from ..errors import InputError, NoRowsError, listing, plural
 from .cells import key, meaning, parse
 from .columns import Column, Sheet, name_columns
 
@@ -73,7 +73,7 @@ def from_records(records: Iterator[Record], header: bool | None, delimiter: str 
         sample[0] = (sample[0][0], sample[0][1][1:])  # numpy.savetxt's header
     filled = [record for record in sample if _filled(record[1])]
     if not filled:
-        raise InputError("The file is empty: it has no rows. Give one row per observation.")
+        raise NoRowsError("The file is empty: it has no rows. Give one row per observation.")
     shape, notes = _Shape([cells for _, cells in filled]), list[str]()
     start, names = _find_header(filled, shape, header, unit, notes)
     body = (record for record in chain(sample, records) if record[0] >= start)

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, plural
+from ..errors import InputError, Topic, plural
 from .bulk import BulkTable
 from .cells import key
 from .coding import Coding
 from .columns import Column, Sheet, column_of
+from .container import write_whole
 from .dependence import Dependence, checked_dependence
 from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_labels, read_units
 from .streams import Stream
@@ -36,9 +37,7 @@ class _Spool:
         try:
             if self._file is None:
                 self._file, self._example = tempfile.TemporaryFile(buffering=0), values[:0].copy()  # noqa: SIM115
-            view = np.ascontiguousarray(values, self._example.dtype).reshape(-1).view(np.uint8).data
-            while view:
-                view = view[self._file.write(view) :]
+            write_whole(self._file, np.ascontiguousarray(values, self._example.dtype).reshape(-1).view(np.uint8))
         except OSError as error:
             raise InputError(
                 f"Cannot keep the table's states in {tempfile.gettempdir()!r}: {error.strerror}. Set TMPDIR to a "
@@ -220,7 +219,9 @@ def build_bulk_table(stream: Stream, team: Any, **options: Any) -> BulkTable:
     notes = [*dict.fromkeys(note for part in parts for note in part["notes"])]
     notes += [note for note in table.notes if "every cell is missing" not in note]
     if dropped := sum(part["dropped"] for part in parts):
-        notes.append(f"Used {n:,.10g} of {plural(n + dropped, 'row')}, and dropped {dropped:,.10g} with missing cells.")
+        notes.append(
+            f"{Topic.USED} {n:,.10g} of {plural(n + dropped, 'row')}, and dropped {dropped:,.10g} with missing cells."
+        )
     dependence = Dependence(arrays["clusters"], arrays["strata"], lags, small_sample).of_rows(slice(None))
     dependence = checked_dependence(dependence, arrays["x"], count, notes)
     sample = tuple(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, listing
+from ..errors import InputError, NoRowsError, listing
 from .columns import Sheet, from_memory
 from .files import MAX_BYTES, open_unpacked, read_further, read_table
 
@@ -147,7 +147,7 @@ def _blocks(path: str, options: dict[str, Any], where: str) -> Iterator[Sheet]:
             try:
                 sheet = read_table(io.BytesIO(block), **options) if first is None else read_further(block, first)
             except InputError as error:
-                if (first or where) and "has no rows" in str(error):  # a footnote, or an empty part among others
+                if (first or where) and isinstance(error, NoRowsError):  # a footnote, or an empty part among others
                     continue
                 raise InputError(f"In the part{context}: {error}" if context else str(error)) from None
             first, line = first or sheet, line + block.count(b"\n")

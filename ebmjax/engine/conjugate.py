@@ -21,14 +21,21 @@ class Conjugate(NamedTuple):
     gain: Array
 
 
-def _preconditioned(basis: Callable[[Array], Array], free: Any, residual: Array) -> Array:
-    return jnp.where(free, basis(jax.vjp(basis, residual)[1](residual)[0]), 0)
+@jax.jit
+def transposed(basis: Callable[[Array], Array], gradient: Array) -> Array:
+    """A gradient in the solver's variables: Bᵀ·gradient, for the linear map B from those to θ."""
+    return jax.vjp(basis, gradient)[1](gradient)[0]
+
+
+def preconditioned(basis: Callable[[Array], Array], free: Any, gradient: Array) -> Array:
+    """BBᵀ·gradient, which is about H⁻¹·gradient."""
+    return jnp.where(free, basis(transposed(basis, gradient)), 0)
 
 
 @jax.jit
 def start(basis: Any, free: Any, contrast: Array) -> Conjugate:
     residual = jnp.where(free, contrast, 0)
-    direction = _preconditioned(basis, free, residual)
+    direction = preconditioned(basis, free, residual)
     return Conjugate(jnp.zeros_like(contrast), residual, direction, residual @ direction, jnp.zeros((), contrast.dtype))
 
 
@@ -38,7 +45,7 @@ def advance(objective: Objective, basis: Any, theta: Array, s: Conjugate) -> Con
     product = jax.jvp(lambda t: objective.value_and_gradient(t)[1], (theta,), (s.direction,))[1]
     length = s.size / (s.direction @ product)
     residual = s.residual - length * product
-    scaled = _preconditioned(basis, objective.free, residual)
+    scaled = preconditioned(basis, objective.free, residual)
     size = residual @ scaled
     return Conjugate(
         s.solution + length * s.direction, residual, scaled + size / s.size * s.direction, size, length * s.size

@@ -39,3 +39,18 @@ def check_memory(needed: float, what: str, remedy: str) -> None:
         raise InputError(
             f"{what} needs about {gigabytes(needed)} of memory, and there are {gigabytes(capacity)}. {remedy}"
         )
+
+
+def release_programs() -> None:
+    """Drop JAX's compiled programs once half of the memory maps that Linux allows a process are in use.
+
+    Each program holds some, and a loop over new energies or shapes would otherwise end in a crash.
+    """
+    with suppress(OSError, ValueError):
+        if 2 * Path("/proc/self/maps").read_bytes().count(b"\n") > _most_maps():
+            jax.clear_caches()
+
+
+@cache
+def _most_maps() -> int:
+    return int(Path("/proc/sys/vm/max_map_count").read_text())

@@ -76,26 +76,23 @@ def interruptible() -> Iterator[None]:
 class Source:
     """Host rows, and each device's share of them. Keep it for as long as its placed rows are in use.
 
-    Args:
-        split: each process has only its own rows. Otherwise all have the same.
-        large: they are streamed, unless they fit in a third of an accelerator's memory.
+    Of a `bulk` table each process has only its own rows, and they are streamed unless they fit in a third of an
+    accelerator's memory. Otherwise all processes have the same rows.
     """
 
-    def __init__(self, rows: Rows, dtype: np.dtype, mesh: Mesh | None, *, split: bool, large: bool) -> None:
+    def __init__(self, rows: Rows, dtype: np.dtype, mesh: Mesh | None, *, bulk: bool) -> None:
         self.rows, self.mesh = rows, mesh
         self._cast: Callable[[Any], np.ndarray] = lambda a: np.asarray(a, dtype if a.dtype.kind == "f" else _index(a))
         everyone = [None] if mesh is None else list(mesh.devices)
-        sharing = [
-            i for i, d in enumerate(everyone) if d is None or not split or d.process_index == jax.process_index()
-        ]
+        sharing = [i for i, d in enumerate(everyone) if d is None or not bulk or d.process_index == jax.process_index()]
         self._length = -(-len(rows.weight) // len(sharing))
         self._starts = {device: i * self._length for i, device in enumerate(sharing)}
         own = (self._length, float(rows.weight.sum(dtype=float)))
-        lengths, masses = zip(*(Team.of(mesh) if split else Team()).gather(own), strict=True)
+        lengths, masses = zip(*(Team.of(mesh) if bulk else Team()).gather(own), strict=True)
         self._longest, self._mass = max(lengths), np.asarray(sum(masses), dtype)
         row_bytes = sum(a.nbytes for a in jax.tree.leaves(self.piece(sharing[0], 0, 1)))
         fits = jax.default_backend() != "cpu" and 3 * row_bytes * self._longest < device_capacity()
-        self._streamed = large and not fits
+        self._streamed = bulk and not fits
         most = max(_BLOCK_BYTES * (1 if jax.default_backend() == "cpu" else 16) // row_bytes, 1)
         self.block = min(1 << most.bit_length() - 1, 1 << (self._longest - 1).bit_length())
         self._key = next(_keys)

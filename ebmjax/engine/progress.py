@@ -9,6 +9,8 @@ from typing import Any, Self
 class Progress:
     """Silent for the first two seconds, unless `enabled` is True. A terminal's line is rewritten; a log gets a few."""
 
+    was_resumed = False
+
     def __init__(self, enabled: bool | None) -> None:
         self._live = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self._interval = 0.1 if self._live else 10.0

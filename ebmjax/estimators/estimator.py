@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..engine.precision import precision, working_dtype
-from ..errors import InputError, unknown
+from ..errors import InputError, Topic, unknown
 from ..models import Model
 from . import neighborhoods, transfers
 from .neighborhoods import Neighborhood
@@ -96,7 +96,7 @@ class Estimator:
             cause = "its R·g′(R) would have to be symmetric about ½ on pairs, and constant on larger sets"
         else:
             return []
-        return [f"This estimator is inconsistent, so its estimates stay biased however many rows there are: {cause}."]
+        return [f"{Topic.INCONSISTENT}, so its estimates stay biased however many rows there are: {cause}."]
 
 
 def _as_transfer(transfer: Any) -> Any:
@@ -106,7 +106,11 @@ def _as_transfer(transfer: Any) -> Any:
 
 
 def contrastive(neighborhood: Neighborhood, name: str = "contrastive") -> Estimator:
-    """g = log R on any neighborhood: contrastive estimation and, with `neighborhoods.sets`, non-local objectives."""
+    """g = log R on any neighborhood: contrastive estimation and, with `neighborhoods.sets`, non-local objectives.
+
+    >>> contrastive(neighborhoods.blocks([[0, 1], [1, 2]]), "overlapping").name
+    'overlapping'
+    """
     return Estimator(neighborhood, transfers.LOG, name)
 
 
@@ -129,6 +133,9 @@ def power(alpha: float) -> Estimator:
     """The consistent transfer on pairs with R·g′(R) = (R(1−R))^α, and g(½) = 0.
 
     Up to scale, α = 0 is `pl` on binary sites, 1 is `rm` and −½ is `mpf`. The whole family compiles once.
+
+    >>> power(1).transfer.weight([0.5, 0.75]).round(4).tolist()
+    [0.25, 0.1875]
     """
     alpha = alpha if isinstance(alpha, jax.Array) else float(alpha)
     return Estimator(neighborhoods.flips(), Transfer.from_log_odds(transfers.power_transfer, alpha), "power")

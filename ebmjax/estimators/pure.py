@@ -36,12 +36,24 @@ def ratio(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any 
 
 
 def log_odds(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
-    """t = log R − log(1−R), [N, C]. It keeps its digits where R rounds to 0 or 1."""
+    """t = log R − log(1−R), [N, C]. It keeps its digits where R rounds to 0 or 1.
+
+    >>> import ebmjax as ebm
+    >>> model = ebm.Ising(2)
+    >>> ebm.log_odds(model, "pl", model.unflatten([1.0, 0.0, 0.5]), [[1, 1]]).tolist()
+    [[1.5, 0.5]]
+    """
     return _apply(_log_odds, model, estimator, params, x, y, per_row=True)
 
 
 def conditionals(model: Model, params: Any, x: Any, y: Any = None) -> Array:
-    """P(x_i = a | all other sites) for each row, site and state, [N, D, max q]."""
+    """P(x_i = a | all other sites) for each row, site and state, [N, D, max q].
+
+    >>> import ebmjax as ebm
+    >>> model = ebm.Ising(2)
+    >>> ebm.conditionals(model, model.params, [[0, 1]]).tolist()
+    [[[0.5, 0.5], [0.5, 0.5]]]
+    """
     return _apply(_conditionals, model, "pl", params, x, y, per_row=True)
 
 
@@ -70,7 +82,13 @@ def scores(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any
 
 
 def hessian(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
-    """H, the mean over rows of ∇²m, [P, P] (Eq. 3.7)."""
+    """H, the mean over rows of ∇²m, [P, P] (Eq. 3.7).
+
+    >>> import ebmjax as ebm
+    >>> model = ebm.Ising(1)
+    >>> ebm.hessian(model, "pl", model.params, [[0], [1]]).tolist()
+    [[-0.25]]
+    """
     return _apply(_hessian, model, estimator, params, x, y)
 
 
@@ -78,6 +96,11 @@ def sandwich(model: Model, estimator: Estimator | str, params: Any, x: Any, y: A
     """Σ = H⁻¹JH⁻¹, with J the mean of ∇m ∇mᵀ, [P, P] (Eq. 3.14). At the estimate, Var(θ̂) ≈ Σ/N.
 
     Unlike `fit`, it does not check that H is invertible.
+
+    >>> import ebmjax as ebm
+    >>> model = ebm.Ising(1)
+    >>> ebm.sandwich(model, "pl", model.params, [[0], [1]]).round(4).tolist()
+    [[4.0]]
     """
     return _apply(_sandwich, model, estimator, params, x, y)
 
@@ -96,6 +119,11 @@ def loss(
 
     With `components` and a random `key`, each row uses that many of its components, drawn without replacement. The
     result is then an unbiased estimate of −m.
+
+    >>> import ebmjax as ebm, jax
+    >>> model = ebm.Ising(2)
+    >>> jax.grad(lambda params: ebm.loss(model, "pl", params, [[1, 1]]).mean())(model.params).couplings.tolist()
+    [-0.5]
     """
     if components is not None and (key is None or components < 1):
         raise InputError("To sample components, give a positive number and a key: key=jax.random.key(0).")

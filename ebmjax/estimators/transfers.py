@@ -24,6 +24,9 @@ class Transfer:
     The function is applied to one number at a time. `args` are traced, so a family of transfers compiles once.
     `concave` says that the criterion has a single maximum for log-linear models, so that `fit` need not start from the
     pseudolikelihood estimate.
+
+    >>> Transfer(lambda r, k: -((1 - r) ** k), (2.0,)).value([0.5, 0.75]).tolist()
+    [-0.25, -0.0625]
     """
 
     function: Callable[..., Array] = field(metadata={"static": True})

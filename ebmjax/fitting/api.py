@@ -9,6 +9,7 @@ import numpy as np
 from ..data.container import PathLike
 from ..data.roles import parsed_na
 from ..engine.devices import Team, find_mesh
+from ..engine.memory import release_programs
 from ..engine.precision import working_dtype
 from ..engine.progress import Progress
 from ..errors import FitWarning, InputError, printable
@@ -115,6 +116,7 @@ def fit(
     >>> result.status, result.names, result.theta.round(4).tolist()
     ('converged', ('a', 'b', 'a:b'), [-1.3863, -1.3863, 2.7726])
     """
+    release_programs()
     method = as_procedure(estimator)
     options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed)
     dtype = working_dtype(np.float32 if dtype is None and options.stochastic else dtype)
@@ -171,6 +173,6 @@ def _run(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> 
         result, faults = recipe.run(display)
     if team.size > 1 and result._uncertainty.ready:
         result._uncertainty.matrices()  # while every process is here to take part
-    if getattr(display, "was_resumed", False):
+    if display.was_resumed:
         result = Fit(**vars(result) | {"notes": (*result.notes, "Resumed from a checkpoint.")})
     return result, faults

@@ -9,7 +9,7 @@ import numpy as np
 from ..engine.objective import Objective
 from ..engine.sandwich import Bread
 from ..engine.solvers import Status
-from ..errors import listing
+from ..errors import Topic, listing
 from .parameters import describe
 from .problem import Problem
 from .solving import Solution
@@ -99,7 +99,7 @@ def _explain_cells(problem: Problem) -> str:
                 terms = (f"{columns[i]} = {levels[i][a]}" for i, a in zip(sites, cell_states, strict=True))
                 facts.append(f"no row has {' with '.join(terms)}")
     constant = " A single l2 leaves fields unpenalised: use l2={'fields': 1}." * any(len(s) == 1 for s in groups)
-    return f"In the data, {listing(facts, 6, '; ')}.{constant}"
+    return f"{Topic.EMPTY_CELLS}, {listing(facts, 6, '; ')}.{constant}"
 
 
 UNCHECKED = (

@@ -94,7 +94,7 @@ class Problem:
         if self.mesh is None and not self.is_bulk:
             # Padding lets tables of about one length share a program. For a large model it costs more than it saves.
             return rows.packed(room) if self.model.size < _LARGE else rows.packed(steps=64)
-        self._sources.append(Source(rows, self.dtype, self.mesh, split=self.is_bulk, large=self.is_bulk))
+        self._sources.append(Source(rows, self.dtype, self.mesh, bulk=self.is_bulk))
         return self._sources[-1].placed()
 
     @cached_property

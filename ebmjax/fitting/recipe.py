@@ -9,7 +9,7 @@ from ..data.table import Table
 from ..engine.devices import device_name
 from ..engine.precision import precision
 from ..engine.progress import Progress
-from ..errors import InputError
+from ..errors import InputError, Topic
 from .estimation import Procedure
 from .parameters import describe
 from .problem import Problem
@@ -102,7 +102,9 @@ def _penalty_note(problem: Problem) -> list[str]:
         what = f"l2 from {strengths[0]:g} to {strengths[-1]:g} on {describe(problem.model, problem.ridge > 0)}"
     else:
         what = "; ".join(f"l2 = {s:g} on {describe(problem.model, problem.ridge == s)}" for s in strengths)
-    return [f"Penalised: {what}. The errors are those of the shrunken estimate, and its intervals ignore its bias."]
+    return [
+        f"{Topic.PENALISED}: {what}. The errors are those of the shrunken estimate, and its intervals ignore its bias."
+    ]
 
 
 _AT_RANDOM = (

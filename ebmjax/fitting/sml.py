@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from ..engine.conjugate import preconditioned, transposed
 from ..engine.objective import Objective, total_and_gradient
 from ..engine.progress import Progress
 from ..engine.rows import Rows
@@ -115,13 +116,8 @@ def _mismatch(problem: Problem, theta: np.ndarray, gradient: np.ndarray, basis: 
     n, m, theta = problem.table.n, Partial(minus_energy, problem.model), problem.cast(theta)
     total, squares = (np.asarray(a, float) for a in power_sums(m, theta, problem.rows, (1, 2)))
     spread = np.maximum(squares - total**2 / n, problem.scale.grain * problem.scale.unit**2) + 2 * problem.ridge
-    z, round_ = gradient / np.sqrt(spread), np.asarray(_transposed(basis, problem.cast(gradient)), float)
+    z, round_ = gradient / np.sqrt(spread), np.asarray(transposed(basis, problem.cast(gradient)), float)
     return z, math.sqrt(max(z @ z, round_ @ round_) / problem.free.sum())
-
-
-@jax.jit
-def _transposed(basis: Any, gradient: Array) -> Array:
-    return jax.vjp(basis, gradient)[1](gradient)[0]
 
 
 class _Chains(NamedTuple):
@@ -213,7 +209,7 @@ def _steps(
         rows = Rows(Row(chains.x, chains.y), chains.weight, chains.weight)
         gradient = (observed(theta) if constant is None else constant) - total_and_gradient(data.m, theta, rows)[1]
         gradient = jnp.where(data.free, gradient - 2 * data.ridge * theta, 0)
-        direction = jnp.where(data.free, basis(_transposed(basis, gradient)), 0)
+        direction = preconditioned(basis, data.free, gradient)
         # Collective modes make the likelihood stiffer than the basis knows, so never go past the optimum on this line.
         change = jax.jvp(lambda t: jax.vmap(data.m, (None, 0))(t, rows.data), (theta,), (direction,))[1]
         change -= chains.weight @ change / chains.weight.sum()

@@ -13,7 +13,7 @@ from ..engine.penalty import GroupNorm
 from ..engine.progress import Progress
 from ..engine.proximal import Descent, Geometry, descend
 from ..engine.solvers import Status, ran_away
-from ..errors import InputError, plural, unknown
+from ..errors import InputError, Topic, plural, unknown
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion, Terms
@@ -222,7 +222,7 @@ class Penalised(Procedure):
         noun = "edge" if np.isin(sparse.source[sparse.penalised], edges).all() else "term"
         notes = [
             *self._notes(problem),
-            f"The lasso kept {chosen:,} of {plural(total, noun)}"
+            f"{Topic.SELECTED} {chosen:,} of {plural(total, noun)}"
             + (f", by the {self.rule.upper()} rule" if sparse.nodewise else "")
             + (_REFITTED if refit else _SHRUNKEN),
         ]

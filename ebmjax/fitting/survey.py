@@ -10,7 +10,7 @@ from ..data.table import Table
 from ..engine.objective import RowFunction
 from ..engine.rows import Rows
 from ..engine.sandwich import host_meat
-from ..errors import InputError, plural
+from ..errors import InputError, Topic, plural
 
 _BLOCK = 2048  # sums of scores held at once
 FEW_CLUSTERS = 30
@@ -112,10 +112,10 @@ def sample_notes(table: Table, size: int) -> tuple[list[str], list[str]]:
 
 
 _FEW_UNITS = (
-    "Few clusters: the errors rest on only {}. With under {}, they are noisy and tend to be too small, so intervals "
-    "cover less than they claim."
+    Topic.FEW_CLUSTERS + ": the errors rest on only {}. With under {}, they are noisy and tend to be too small, so "
+    "intervals cover less than they claim."
 )
 _FEW_FOR_SIZE = (
-    "Few data for this model: {} for {}. The errors are large-sample ones, and may be too small; joint tests suffer "
-    "most. Compare a bootstrap, or fit a sparser model."
+    Topic.FEW_DATA + " for this model: {} for {}. The errors are large-sample ones, and may be too small; joint tests "
+    "suffer most. Compare a bootstrap, or fit a sparser model."
 )

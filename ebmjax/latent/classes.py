@@ -13,12 +13,12 @@ from ..data.table import build_table
 from ..errors import FitWarning, InputError
 from ..fitting.survey import sample_notes
 from .counting import count_moments
-from .estimation import description, em_on, over_k, polished, state_counts, working_scope
+from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
 from .graph import Graph
 from .kinds import ClassFit
 from .likelihoods import Likelihood
 from .polishing import EM, smoothed
-from .views import FLAGGED, decompose, stochastic, weakest_pair
+from .views import decompose, stochastic, weakest_pair
 
 Block = tuple[int, ...]  # items merged into one variable, with a state for each combination of theirs
 
@@ -142,9 +142,5 @@ def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[st
             if groupings
             else f"the items cannot form three views of {k} states"
         )
-        return None, [f"Moments cannot identify {k} classes here, since {lack}. EM ran from random starts alone."]
-    weak = (
-        f"The rank check cannot confirm {k} classes (p = {least_p:.2g}), so the moment start is weak, and the random "
-        "starts matter."
-    )
-    return max(candidates, key=lambda pair: pair[0])[1], [weak] * (least_p > FLAGGED)
+        return None, no_start(f"{k} classes", lack)
+    return max(candidates, key=lambda pair: pair[0])[1], weak_start(f"{k} classes", least_p)

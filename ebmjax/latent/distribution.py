@@ -11,6 +11,7 @@ import numpy as np
 from .. import sampling
 from ..errors import InputError, listing, unknown
 from ..models import Potts
+from ..sampling.draws import check_draws
 from ..sampling.query import check_counts
 from .elimination import eliminate, elimination_order, product
 from .graph import Graph, Key, as_graph
@@ -124,6 +125,7 @@ def sample(
 
     graph = as_graph(graph)
     check_counts(n=n, seed=seed)
+    check_draws(n, len(graph.sizes))
     tables, rng, states = checked_tables(graph, tables), np.random.default_rng([seed, 1]), {}
     if not graph.directed:
         model, params = as_potts(graph, tables, list(graph._core))
@@ -137,7 +139,13 @@ def sample(
 
 
 def marginal(graph: Graph, tables: Mapping[Any, Any], names: Iterable[str]) -> np.ndarray:
-    """The exact joint distribution of some variables, hidden or observed, with an axis for each."""
+    """The exact joint distribution of some variables, hidden or observed, with an axis for each.
+
+    >>> from ebmjax import latent
+    >>> graph = latent.bridge(2, 3)
+    >>> latent.marginal(graph, latent.random_tables(graph), ["h1", "x2a"]).shape
+    (2, 3)
+    """
     graph = as_graph(graph)
     keep = [graph._known(name) for name in ([names] if isinstance(names, str) else names)]
     if not keep or len(set(keep)) < len(keep):

@@ -11,6 +11,7 @@ import numpy as np
 from ..data.roles import parsed_na
 from ..data.table import Table
 from ..engine.devices import device_name
+from ..engine.memory import release_programs
 from ..engine.parallel import one_blas_thread
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
@@ -20,11 +21,12 @@ from ..fitting.diagnosis import UNCHECKED
 from ..fitting.uncertainty import Stored
 from ..sampling.query import check_counts
 from .distribution import Tables
-from .errors import LatentSandwich, Withheld
 from .graph import Graph
 from .likelihoods import Likelihood
 from .polishing import EM, MAX_STEPS, random_start, smoothed
 from .results import LatentFit, Selection
+from .uncertainty import LatentSandwich, Withheld
+from .views import FLAGGED
 
 Fitted = TypeVar("Fitted", bound=LatentFit)
 MOST_STATES = 256
@@ -37,6 +39,7 @@ def working_scope(starts: int, seed: int, max_steps: int | None, progress: bool 
     check_counts(seed=seed, max_steps=MAX_STEPS if max_steps is None else max_steps)
     if not isinstance(starts, int | np.integer) or not 0 <= starts <= 100_000:
         raise InputError(f"starts is the number of random starts, from 0 to 100,000; got {starts!r}.")
+    release_programs()
     with precision(working_dtype(None)), one_blas_thread(), Progress(progress) as display:
         yield display
 
@@ -79,6 +82,17 @@ def description(table: Table, na: Any, seed: int, **more: Any) -> dict[str, Any]
         **more,
     }
     return {"coding": table.coding, "n": int(table.n) if table.n.is_integer() else table.n, "_settings": settings}
+
+
+def no_start(states: str, cause: str) -> list[str]:
+    """The note where there is no moment start for these `states`, such as `3 classes`."""
+    return [f"Moments cannot identify {states} here, since {cause}. EM ran from random starts alone."]
+
+
+def weak_start(states: str, p: float) -> list[str]:
+    """A note if the rank check's p-value leaves these `states` in doubt."""
+    doubt = f"The rank check cannot confirm {states} (p = {p:.2g})"
+    return [f"{doubt}, so the moment start is weak, and the random starts matter."] * (p > FLAGGED)
 
 
 def unpolished(

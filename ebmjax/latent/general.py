@@ -5,6 +5,7 @@ from typing import Any
 
 from ..data import Coding, read_table
 from ..data.table import build_table
+from ..engine.devices import device_name
 from ..engine.precision import working_dtype
 from ..errors import InputError, unknown
 from .distribution import ExactMoments
@@ -87,7 +88,7 @@ def fit_graph(
             known: dict[str, Any] = {
                 "coding": coding,
                 "n": math.inf,
-                "_settings": {"na": [], "named": True, "seed": seed, **settings},
+                "_settings": {"na": [], "named": True, "seed": int(seed), "device": device_name(None), **settings},
             }
             source, notes = data, []
         else:

@@ -9,12 +9,12 @@ from ..data.sequences import build_sequences
 from .acceleration import normalised
 from .builders import hmm
 from .counting import count_moments
-from .estimation import description, em_on, over_k, polished, state_counts, working_scope
+from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
 from .kinds import HMMFit
 from .likelihoods import ChainLikelihood, Likelihood
 from .marginals import hidden_marginal
 from .polishing import EM, random_start
-from .views import FLAGGED, decompose, stochastic, weakest_pair
+from .views import decompose, stochastic, weakest_pair
 
 _MOST_CELLS = 2**22
 
@@ -93,7 +93,7 @@ def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[st
         moments = count_moments(runs, np.repeat(weight, x.shape[1] + 2).astype(float), [d] * 3, [(0, 2, 1), (0, 1)])
         lack = "" if moments[0, 2, 1].n else "no sequence has three steps in a row"
     if lack:
-        return None, [f"Moments cannot identify {k} states here, since {lack}. EM ran from random starts alone."]
+        return None, no_start(f"{k} states", lack)
     triples = moments[0, 2, 1]
     emission = stochastic(decompose(triples.table, k, seed=seed).tables[2], 1e-9)
     first = np.bincount(x[x[:, 0] >= 0, 0], weight[x[:, 0] >= 0], d) + 1e-9
@@ -104,8 +104,4 @@ def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[st
         "x1": emission,
     }
     p = weakest_pair(triples.table, k, triples.n).p
-    weak = (
-        f"The rank check cannot confirm {k} states (p = {p:.2g}), so the moment start is weak, and the random starts "
-        "matter."
-    )
-    return layout.theta(tables), [weak] * (p > FLAGGED)  # type: ignore[arg-type]
+    return layout.theta(tables), weak_start(f"{k} states", p)  # type: ignore[arg-type]

@@ -19,6 +19,7 @@ from .views import FLAGGED, decompose, stochastic, weakest_pair
 
 _WEAK = 1e-4  # from exact moments, a canonical correlation below this would lose too many digits
 _AGREE = 1e-7
+_UNCONVERGED = "The fit of the log-potentials to the hidden marginals did not converge."
 
 
 class Recovery:
@@ -156,8 +157,8 @@ class Recovery:
         if not graph.directed:
             potentials, converged = fit_potentials(plan, graph, joints, self._n, self._dtype, self._progress)
             copies |= potentials
-            if not converged:
-                self.doubts.append("The fit of the log-potentials to the hidden marginals did not converge.")
+            if not converged and _UNCONVERGED not in self.doubts:
+                self.doubts.append(_UNCONVERGED)
         return copies, weights
 
     def _pooled(self, copies: Tables, weights: dict[Key, np.ndarray]) -> Tables:

@@ -17,11 +17,11 @@ from ..fitting.diagnosis import UNCHECKED
 from ..fitting.estimates import Estimates, Result, Text, aligned, frozen
 from ..fitting.using import encode
 from .distribution import Tables
-from .errors import LatentSandwich
 from .graph import Graph
 from .likelihoods import Likelihood, row_scores
 from .parameters import parameters
 from .polishing import Start, natural
+from .uncertainty import LatentSandwich
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -22,7 +22,7 @@ class RankTest(NamedTuple):
 
 
 class Decomposition(NamedTuple):
-    """P(h), and each view's P(x | h) as [k, d]. `whitened` is False if an eigenvalue was not positive."""
+    """P(h) as `shares` [k], and the views' `tables` P(x | h), [k, d]. Unless `whitened`, an eigenvalue was negative."""
 
     shares: np.ndarray
     tables: tuple[np.ndarray, ...]
@@ -42,7 +42,11 @@ def frequencies(table: Any, axes: int) -> np.ndarray:
 def rank_test(table: Any, k: int, n: float) -> RankTest:
     """Whether two views' joint table, from n rows, has rank k or more. A p above 0.01 says that it may not.
 
-    `table` is [d₁, d₂] shares. The result has the χ² test of the singular values from the k-th on.
+    `table` is [d₁, d₂] shares. With s its canonical correlations from the k-th on, n·Σs² is χ² on
+    (d₁ − k + 1)(d₂ − k + 1) degrees of freedom.
+
+    >>> rank_test([[0.25, 0.25], [0.25, 0.25]], 2, 1000).p
+    1.0
     """
     from scipy.special import chdtrc
 

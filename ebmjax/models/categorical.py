@@ -29,6 +29,9 @@ def _sizes_and_labels(sizes: Iterable[int] | Mapping[str, int]) -> tuple[list[in
 class Potts(Categorical):
     """E(x) = −Σ_i fields_i[x_i] − Σ_{i<j} couplings_ij[x_i, x_j], on sites with any numbers of states.
 
+    Its `params` are flat `fields` and `couplings`, in the order of `names`. `field_matrix` and `coupling_matrix` give
+    them an axis per site and per state.
+
     Args:
         sizes: each site's number of states, as a list or a mapping from its name.
         gauge: `"reference"` holds every entry for state 0 at zero. `"full"` keeps whole tables, and a fit then needs a
@@ -67,6 +70,8 @@ class Ordinal(Categorical):
     """E(x) = −Σ_i fields_i[x_i] − Σ_{i<j} couplings_ij·x_i·x_j, on ordered levels scored 0…q−1.
 
     Each level above the lowest has a field, and each pair has one coupling. The arguments are those of `Potts`.
+
+    Its `params` are flat `fields` [Σ(q − 1)] and `couplings` [edges].
 
     >>> Ordinal({"a": 3, "b": 2}).names
     ('a=1', 'a=2', 'b=1', 'a:b')

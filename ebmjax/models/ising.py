@@ -40,6 +40,8 @@ def _to_w(model: "Ising", theta: np.ndarray) -> np.ndarray:
 class Ising(Binary):
     """E(x) = −Σ_i fields_i·x_i − Σ_{i<j} couplings_ij·x_i·x_j, with x ∈ {0, 1}.
 
+    Its `params` are `fields` [D] and `couplings` [edges], in the order of `pairs`. A tied leaf has one entry.
+
     Args:
         d: the number of sites, or their names.
         graph: the pairs that are coupled, as a list or a NetworkX graph. By default all are.
@@ -69,6 +71,8 @@ class CRFParams(NamedTuple):
 
 class CRF(Binary):
     """A conditional random field (Eq. 2.4): an Ising model of labels x whose fields are fields + weights·y.
+
+    Its `params` are Ising's `fields` [D] and `couplings` [edges], and the `weights` [D, F]. A row of y is [F].
 
     Args:
         d: the number of labels, or their names.
@@ -133,6 +137,8 @@ class KPairwise(Binary):
     A constant, K and K² in V are confounded with the other terms, so V is 0 at the three lowest counts of `seen`.
     Between seen counts V is interpolated linearly. Outside their range it falls by 100 per site, so that such rows are
     in effect impossible, as maximum likelihood would make them.
+
+    Its `params` are Ising's `fields` and `couplings`, and the `potentials` of the seen counts after the lowest three.
 
     Args:
         d: the number of sites, or their names.

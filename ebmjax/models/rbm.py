@@ -28,6 +28,8 @@ class RBM(BuiltIn):
     It is not identifiable: hidden units can be reordered or negated. The starting weights are random, to break that
     symmetry, and `fit` draws them anew from its `seed`.
 
+    Its `params` are `fields` [D], `offsets` [K] and `weights` [D, K].
+
     Args:
         d: the number of visible sites, or their names.
         hidden: the number of hidden units, K.

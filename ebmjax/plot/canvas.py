@@ -3,11 +3,10 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from ..data.container import PathLike, atomic_writer, check_writable
-from ..errors import InputError, printable
+from ..data.container import FIGURE_FORMATS, PathLike, atomic_writer, check_writable, file_format
+from ..errors import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,15 +32,6 @@ _STYLE: Any = {
 }
 
 
-def check_path(path: PathLike) -> str:
-    """The format of a figure's file, which must be writable."""
-    kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in _BARE:
-        raise InputError(f"A figure's file must end in .png, .pdf or .svg; got {str(path)!r}.")
-    check_writable(path)
-    return kind
-
-
 def label(text: object, most: int = 40) -> str:
     """Users' text, short enough to draw."""
     text = printable(text)
@@ -54,7 +44,9 @@ def canvas(width: float, height: float, path: PathLike | None) -> Iterator["Figu
     from matplotlib.figure import Figure
     from matplotlib.text import Text
 
-    kind = path and check_path(path)
+    if path is not None:
+        kind = file_format(path, FIGURE_FORMATS, "a figure")
+        check_writable(path)
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
@@ -64,7 +56,7 @@ def canvas(width: float, height: float, path: PathLike | None) -> Iterator["Figu
             text.set_parse_math(False)
     if path is not None:
         with atomic_writer(path) as file:
-            save(figure, file, str(kind))
+            save(figure, file, kind)
 
 
 def save(figure: "Figure", file: IO[bytes], kind: str) -> None:

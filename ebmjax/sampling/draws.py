@@ -27,6 +27,11 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
     return mass / mass.sum()
 
 
+def check_draws(n: int, sites: int) -> None:
+    if n * sites > _MOST_CELLS:
+        raise InputError(f"{n:,} draws would pass the limit of 2^31 cells. Draw in batches with different seeds.")
+
+
 def sample(
     model: Model,
     params: Any,
@@ -54,8 +59,7 @@ def sample(
         check_counts(n=n, sweeps=sweeps, thin=thin, seed=seed)
         if cases not in (1, n):
             raise InputError(f"There is one draw per row of y or clamp: {cases}, not {n}. Repeat rows to get more.")
-        if n * len(model.sizes) > _MOST_CELLS:
-            raise InputError(f"{n:,} draws would pass the limit of 2^31 cells. Draw in batches with different seeds.")
+        check_draws(n, len(model.sizes))
         if not q.is_exact(method, "gibbs"):
             if cases > 1:
                 return q.gibbs(np.arange(n), sweeps, 1, 1, seed)[
@@ -126,6 +130,11 @@ def most_probable(
     """The state of lowest energy given the clamped sites and y: [D], or [N, D] where `y` or `clamp` has rows.
 
     Where the states are too many to list, it is the best that greedy descent reaches from Gibbs draws, with a warning.
+
+    >>> import ebmjax as ebm
+    >>> model = ebm.Ising(2)
+    >>> ebm.most_probable(model, model.unflatten([1.0, -3.0, 1.0])).tolist()
+    [1, 0]
     """
     check_counts(sweeps=sweeps, seed=seed)
     with query(model, params, y, clamp) as q:

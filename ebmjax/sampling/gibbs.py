@@ -16,6 +16,11 @@ def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, 
     """One sweep over the sites of one row x [D], each drawn given the others. It is pure: `vmap` it over chains.
 
     Sites where the boolean `clamped` [D] is True keep their states. The result has the dtype of x.
+
+    >>> import ebmjax as ebm
+    >>> model = ebm.Ising(2)
+    >>> ebm.gibbs_step(model, model.unflatten([30.0, -30.0, 0.0]), jax.random.key(0), jnp.array([0, 1])).tolist()
+    [1, 0]
     """
     theta, x = jnp.asarray(model.flatten(params)), jnp.asarray(x)
     return sweeper(model, theta, y, clamped)(key, x.astype(theta.dtype), None).astype(x.dtype)

@@ -68,7 +68,13 @@ def entropy(
     steps: int = 1000,
     seed: int = 0,
 ) -> Approximation:
-    """−Σ_x P(x) log P(x) = log Z + E[E], in nats. The arguments are those of `log_partition`."""
+    """−Σ_x P(x) log P(x) = log Z + E[E], in nats. The arguments are those of `log_partition`.
+
+    >>> import ebmjax as ebm
+    >>> model = ebm.Ising(2)
+    >>> round(float(ebm.entropy(model, model.params).value / np.log(2)), 4)  # in bits
+    2.0
+    """
     with query(model, params, y, None) as q:
         return (_exact(q) if q.is_exact(method, "ais") else _annealed(q, chains, steps, seed))[1]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data import read_table
 from ..engine.progress import Progress
-from ..errors import FitWarning, InputError, plural, printable
+from ..errors import FitWarning, InputError, Topic, plural, printable
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, as_estimator
 from ..fitting import Fit, fit
@@ -165,7 +165,7 @@ def efficiency(
                 notes.append(_MEANING.format(reference, plural(truth.n, "row")) + _AGREEMENT[truth.l2.any().item()])
             except InputError as error:
                 notes.append(f"Efficiencies were not computed. {error}")
-            notes += [note for note in truth.notes if note.startswith("Penalised")][:1]
+            notes += [note for note in truth.notes if note.startswith(Topic.PENALISED)][:1]
             if table.has_gaps or not table.dependence.independent:
                 notes.append("The efficiencies are for complete, independent rows, which this table's are not.")
     recommended, advice = _advice(trials, reference)

@@ -91,10 +91,11 @@ def check_derivatives(
         params = model.unflatten(theta)
         rows = jax.device_get(checked_arguments(model, params, x, y)[1])
         estimator._check(model, None if rows.y is None else rows.y[0])
+        every = neighborhoods_of(model, estimator.neighborhood, theta, rows.x, rows.y)
         each, terms = np.zeros((len(rows.x), model.size)), np.zeros((3, model.size, model.size))
         reach = size = 0.0  # of ∇E and of g′·R, which set the rounding error where a term nearly cancels
         differences, slopes = np.zeros((2, len(rows.x)))
-        for n, local in enumerate(neighborhoods_of(model, estimator.neighborhood, theta, rows.x, rows.y)):
+        for n, local in enumerate(every):
             if np.isnan(local.r).any():
                 raise InputError(
                     f"The energy is NaN or infinite at row {n}, or NaN at a neighbor. Use possible states."
@@ -172,13 +173,17 @@ class Local(NamedTuple):
 
 
 def neighborhoods_of(model: Model, neighborhood: Neighborhood, theta: np.ndarray, x: Any, y: Any) -> Iterator[Local]:
-    """Each row's neighborhoods in turn, in float64 scope."""
+    """Each row's neighborhoods in turn, in float64 scope. Too many are refused at once."""
     shape = _members.eval_shape(neighborhood, model.sizes, np.asarray(x[0], float))[1].shape
     if max(np.prod(shape, dtype=float), model.size) * model.size > _MOST_NUMBERS:
         raise InputError(
             f"The closed form would hold {np.prod(shape):,} members of {model.size:,} parameters, past the limit of "
             "2^27 numbers. Check a smaller model of this kind."
         )
+    return _each_row(model, neighborhood, theta, x, y)
+
+
+def _each_row(model: Model, neighborhood: Neighborhood, theta: np.ndarray, x: Any, y: Any) -> Iterator[Local]:
     for n, row in enumerate(np.asarray(x, float)):
         others, mask = map(np.asarray, _members(neighborhood, model.sizes, row))
         if np.isnan(others[mask]).any():

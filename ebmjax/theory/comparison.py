@@ -115,6 +115,7 @@ class Bounds(Result):
 
     Attributes:
         l, h: V_min²/q_max⁴ and V_max²/q_min⁴, over all conditionals q and their variances V = q(1−q).
+        q_min, q_max, v_min, v_max: those extremes.
         width: log h − log l.
         holds: whether the claim holds: `comparison.ratios` all lie between l and h.
         proof_holds: whether the proof's step 4V_min²·J_PL ≼ J_RM ≼ 4V_max²·J_PL does. Often it does not.
@@ -150,7 +151,7 @@ def _extremes(model: Model, params: Any, y: Any) -> tuple[Array, Array, Array, A
 
 
 def bound_coefficients(model: Model, params: Any, y: Any = None) -> Array:
-    """[l, h] of Theorem 5.1. It is pure, so it can be a statistic of `sweep`."""
+    """[l, h] = [V_min²/q_max⁴, V_max²/q_min⁴] of Theorem 5.1. It is pure, so it can be a statistic of `sweep`."""
     q_min, q_max, v_min, v_max = _extremes(model, params, y)
     return jnp.stack([(v_min / q_max**2) ** 2, (v_max / q_min**2) ** 2])
 

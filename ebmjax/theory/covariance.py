@@ -97,8 +97,8 @@ def asymptotics(
     return result
 
 
-def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None) -> Asymptotics:
-    """`asymptotics` on a population, inside its scope."""
+def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None, jackknife: bool = True) -> Asymptotics:
+    """`asymptotics` on a population, inside its scope. Without the `jackknife`, Monte Carlo errors are NaN."""
     model = rows.model
     start, _, free = start_and_free(model, rows.theta, fixed)
     theta, status = start.astype(rows.dtype), "converged"
@@ -108,7 +108,11 @@ def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None) 
         found = evaluate(theta, None)
         if not np.isfinite(found.H).all() or not np.isfinite(found.J).all():
             raise InputError(_NOT_FINITE.format(name))
-        solved = not estimator._is_consistent(model.sizes) and _is_elsewhere(rows, evaluate, theta, found, free)
+        # A test on draws can miss a small bias, so what is known of the estimator comes first.
+        solved = isinstance(rows, Drawn) and bool(estimator._doubts(model.sizes))
+        solved = solved or (
+            not estimator._is_consistent(model.sizes) and _is_elsewhere(rows, evaluate, theta, found, free)
+        )
     if solved:
         theta, status = _maximiser(rows, estimator, start, free)
         evaluate = _evaluator(rows, estimator, at_truth=False)
@@ -140,7 +144,7 @@ def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None) 
 
     unset = np.nan if isinstance(rows, Drawn) else 0.0
     errors = _Errors(np.full(model.size, unset), np.full_like(sigma, unset), unset, np.zeros((0, free.sum() + 1)))
-    if isinstance(rows, Drawn) and np.isfinite(log_det):
+    if jackknife and isinstance(rows, Drawn) and np.isfinite(log_det):
         errors = _jackknife(evaluate, theta, found, free, solved, sigma, log_det)
     return Asymptotics(
         label=name,

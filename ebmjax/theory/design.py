@@ -52,7 +52,7 @@ def design_transfer(
     check_counts(terms=terms)
     plain = contrastive(neighborhoods.flips() if neighborhood is None else neighborhood, "designed")
     with population(model, params, y=y, method=method, draws=draws, sweeps=sweeps, seed=seed) as rows:
-        start = limit(rows, plain, "the log transfer")
+        start = limit(rows, plain, "the log transfer", jackknife=False)
         if start.status != "ok":
             raise InputError(f"No transfer can serve these neighborhoods. {start.notes[-1]}")
         m, (x, y, *_) = rows.criterion(plain), rows.rows.data
@@ -66,7 +66,7 @@ def design_transfer(
 
         pairs = plain.neighborhood.pairs_only(model.sizes)
         if pairs is None:
-            pairs = limit(rows, estimator(np.full(terms, 0.5 / terms)), "trial").status == "ok"
+            pairs = limit(rows, estimator(np.full(terms, 0.5 / terms)), "trial", jackknife=False).status == "ok"
         if not pairs:
             return plain
         roughness = _SMOOTHING * model.size * np.arange(1, terms + 1) ** 2

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..engine.memory import release_programs
 from ..engine.parallel import one_blas_thread
 from ..engine.rows import Rows
 from ..errors import FitWarning, InputError, listing, unknown
@@ -141,6 +142,7 @@ def population(
         raise InputError("Give the true parameters, such as fit.params.")
     theta = flat(model, getattr(model, "params", None) if params is None else params)
     check_covariance_size(model.size)
+    release_programs()
     with (
         query(model, model.unflatten(theta), y, None) as own,
         one_blas_thread() if model.size < 1000 else nullcontext(),

@@ -18,7 +18,7 @@ from ..fitting.batches import Refits, refit, stacked
 from ..fitting.conditioning import conditioning_for
 from ..fitting.estimates import Result, aligned, check_level, frozen, with_notes
 from ..fitting.parameters import penalty
-from ..models import Model
+from ..models.model import Model, check_model
 from ..sampling.query import check_counts
 from .common import criteria
 from .covariance import limit
@@ -39,6 +39,7 @@ class Simulation(Result):
         target: what is estimated, [E, P]: the true parameters, or under a `truth` each estimator's θ∞.
         sigma: the asymptotic covariance, [E, P, P].
         theta, se, status: each fit's, [K, E, R, P] and [K, E, R]. A failed fit's numbers are NaN.
+        level: the intervals' nominal coverage.
         failed: how many fits did not converge, [K, E].
         bias, variance, coverage: the mean of θ̂ − target, Var(θ̂), and the share of intervals that hold the target.
         bias_error, variance_error, coverage_error: their Monte Carlo standard errors.
@@ -158,14 +159,15 @@ def simulate(
     check_counts(datasets=datasets)
     for size in sizes or [None]:  # type: ignore[list-item]
         check_counts(n=size)
+    check_model(model)
+    shape = (len(sizes), len(chosen), datasets)
+    if model.size > _MOST_PARAMETERS or math.prod(shape) * model.size > _MOST_NUMBERS:
+        raise InputError(
+            f"That would be {math.prod(shape):,} fits of {model.size:,} parameters. The limits are "
+            f"{_MOST_PARAMETERS:,} parameters and 2^27 estimates in all. Use fewer datasets, or a smaller model."
+        )
     with population(model, params, **{"method": "auto", **options}, seed=seed) as rows, Progress(progress) as display:
-        shape = (len(sizes), len(chosen), datasets)
-        if model.size > _MOST_PARAMETERS or math.prod(shape) * model.size > _MOST_NUMBERS:
-            raise InputError(
-                f"That would be {math.prod(shape):,} fits of {model.size:,} parameters. The limits are "
-                f"{_MOST_PARAMETERS:,} parameters and 2^27 estimates in all. Use fewer datasets, or a smaller model."
-            )
-        limits = [limit(rows, estimator, name, fixed) for name, estimator in chosen.items()]
+        limits = [limit(rows, estimator, name, fixed, jackknife=False) for name, estimator in chosen.items()]
         for found in limits:
             if not np.isfinite(found.log_det):
                 raise InputError(f"No table could be fitted. {found.notes[-1]}")

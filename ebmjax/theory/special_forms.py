@@ -21,7 +21,7 @@ _MOST_STATES = 2**12
 
 
 def well_specified_form(model: Model, estimator: str, params: Any, *, y: Any = None) -> tuple[np.ndarray, np.ndarray]:
-    """H and J of `ml`, `pl` or `rm` by the paper's formulas for a true model, to check `asymptotics` against.
+    """H and J [P, P] of `ml`, `pl` or `rm` by the paper's formulas for a true model, to check `asymptotics` against.
 
     With a_d = E[∇E | x_−d] − ∇E(x), q_d = P(x_d | x_−d) and means over the sites d:
 
@@ -30,6 +30,10 @@ def well_specified_form(model: Model, estimator: str, params: Any, *, y: Any = N
     - `rm`: H = −2·E[mean q_d²·a_d a_dᵀ], and J is `pl`'s with each a_d weighted by 2·q_d(1−q_d).
 
     It loops over the states on the host, and takes at most 4,096 of them.
+
+    >>> import ebmjax as ebm
+    >>> [a.tolist() for a in well_specified_form(ebm.Ising(1), "pl", [0.0])]
+    [[[-0.25]], [[0.25]]]
     """
     if estimator not in ("ml", "pl", "rm"):
         raise unknown("well-specified form for", estimator, ["ml", "pl", "rm"])
@@ -37,8 +41,8 @@ def well_specified_form(model: Model, estimator: str, params: Any, *, y: Any = N
         (x, y, *_), weights = rows.rows.data, rows.rows.weight
         if len(x) > _MOST_STATES:
             raise InputError(f"This check takes at most {_MOST_STATES:,} states, and there are {len(x):,}.")
-        h, j = np.zeros((2, model.size, model.size))
         every = neighborhoods_of(model, NAMED[estimator].neighborhood, flat(model, params), x, y)
+        h, j = np.zeros((2, model.size, model.size))
         for p, local in zip(weights, every, strict=True):
             even = np.full(len(local.r), 1 / len(local.r))
             if estimator == "rm":

@@ -30,7 +30,7 @@ _UNROLLED = 100  # states times parameters
 
 
 class SweepPoint(NamedTuple):
-    """One model of a sweep, as a statistic sees it. `H`, `J`, `sigma` and `log_det` map each label to its value."""
+    """One model of a sweep, as a statistic sees it: its `params`, and by label `H`, `J`, `sigma` and `log_det`."""
 
     params: Any
     H: dict[str, Array]

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from ..data.container import PathLike, check_writable
+from ..data.container import PathLike, check_writable, write_whole
 from ..errors import InputError, inert
 from .sweep_batch import STATUSES, Block
 
@@ -97,8 +97,7 @@ class SweepFile:
 
     def _write(self, data: bytes) -> None:
         try:
-            while data:
-                data = data[self._file.write(data) :]
+            write_whole(self._file, data)
         except OSError as error:
             raise InputError(
                 f"Cannot write {self._path!r}: {error.strerror}. The finished rows are kept: run the same sweep again "

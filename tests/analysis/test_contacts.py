@@ -1,3 +1,4 @@
+import io
 import itertools
 import json
 
@@ -79,6 +80,8 @@ def test_the_command(cli, family, tmp_path, monkeypatch):
     assert result["effective_size"] == pytest.approx(np.loadtxt("w").sum())
     assert (len(result["mutations"]), result["sequences"][0]) == (12, {"name": "ref/7-10", "score": 0})
     assert {"objective", "evaluations"} <= result.keys()
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO((tmp_path / "f.fa").read_bytes())))
+    assert json.loads(cli("contacts", "fit", "--json", "--sequences", "-").out)["sequences"] == result["sequences"]
     assert (tmp_path / "map.png").stat().st_size
 
 

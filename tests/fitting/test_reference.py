@@ -56,6 +56,13 @@ def test_intervals_cover(shared):
     assert 0.93 <= covered.mean() <= 0.97
 
 
+def test_ordinal_in_float32_is_within_a_hundredth_of_an_error(shared):
+    expected = pd.read_csv(shared / "reference" / "wenchuan_ordinal.csv", index_col=0)
+    fit = ebm.fit("ordinal", pd.read_csv(shared / "data" / "wenchuan.csv").dropna().iloc[:, :8], dtype="float32")
+    assert abs((fit.theta - expected["pl"]) / expected["pl_se"]).max() < 0.01
+    np.testing.assert_allclose(fit.se, expected["pl_se"], rtol=0.01)
+
+
 def test_ordinal_matches_dmrfit(shared):
     expected = pd.read_csv(shared / "reference" / "wenchuan_ordinal.csv", index_col=0)
     found = ebm.fit("ordinal", pd.read_csv(shared / "data" / "wenchuan.csv").dropna().iloc[:, :8]).to_frame()

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import sys
 
 import numpy as np
 import optax
@@ -184,6 +185,16 @@ def test_a_contrast_that_the_data_leave_open_has_no_error(monkeypatch):
     fit = ebm.fit(model, X[:, :2], optimizer="lbfgs", covariance=False)
     se = ebm.contrasts(fit, [[1, 0, 0], [1, 1, 0]]).se
     assert se == pytest.approx([np.nan, (1003 * X[:, 0].var()) ** -0.5], rel=1e-3, nan_ok=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_programs_are_released_before_the_memory_maps_run_out(monkeypatch):
+    cleared = []
+    monkeypatch.setattr(memory.jax, "clear_caches", lambda: cleared.append(True))
+    for most, count in [(10**9, 0), (10, 1)]:
+        monkeypatch.setattr(memory, "_most_maps", lambda most=most: most)
+        ebm.fit("ising", X)
+        assert len(cleared) == count
 
 
 def test_what_cannot_fit_in_memory_is_refused(monkeypatch):

@@ -2,7 +2,9 @@ import itertools
 import json
 import pickle
 import warnings
+from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -204,7 +206,7 @@ def test_the_classes_command(cli, tmp_path):
         and result["log_likelihood"] == saved.log_likelihood == result["selection"][1]["log_likelihood"]
     )
     np.testing.assert_array_equal(pd.read_csv(tmp_path / "s.csv")["class"], saved.predict(frame))
-    assert "$a$ = yes" in (tmp_path / "p.svg").read_text("utf-8") and cli("sample", tmp_path / "f.ebm").code == 2
+    assert "$a$ = yes" in (tmp_path / "p.svg").read_text("utf-8")
     for bad in (
         ["-k", 0],
         ["-k", "two"],
@@ -259,7 +261,52 @@ def test_a_question_that_one_class_never_meets_is_undetermined():
 
 
 def test_a_singularity_found_late_is_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr("ebmjax.latent.errors._AFFORDABLE_WORK", 0)
+    monkeypatch.setattr("ebmjax.latent.uncertainty._AFFORDABLE_WORK", 0)
     result = latent.fit_classes(two_classes(5000)[:, :2], 2, starts=1)
     result.save(tmp_path / "a.ebm", covariance=True)
     assert "not checked" in result.notes[-1] and ebm.load(tmp_path / "a.ebm").status == "singular"
+
+
+@pytest.mark.parametrize("kind", ["classes", "hmm", "graph"])
+def test_the_commands_draw_from_a_saved_fit_and_score_under_it(cli, tmp_path, kind):
+    path, more = Path(__file__).parent.parent / "fixtures" / "format1" / f"{kind}.ebm", [4] * (kind == "hmm")
+    saved, drawn = ebm.load(path), cli("sample", path, "-n", 30, "--seed", 2, *["--length", 4] * len(more))
+    (tmp_path / "t.csv").write_text(drawn.out)
+    table = pd.read_csv(tmp_path / "t.csv")
+    np.testing.assert_array_equal(table, saved.sample(30, *more, seed=2))
+    scored = json.loads(cli("score", path, tmp_path / "t.csv", "--json").out)
+    assert scored["kind"] == "likelihood" and scored["scores"] == pytest.approx(saved.score(table))
+    assert cli("score", path, tmp_path / "t.csv", "--kind", "criterion").code == 2
+    assert cli("sample", path, "--clamp", "x1=0").code == cli("sample", path, *["--length", 4] * (not more)).code == 2
+
+
+def test_undirected_errors_equal_plain_numpy():
+    graph = latent.bridge(2, 2, leaves=3, directed=False)
+    table = latent.sample(graph, latent.random_tables(graph), 4000)
+    result, x = latent.fit_graph(graph, table, starts=1), table.to_numpy()
+    spins, hidden = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]), np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+
+    def rows(theta):
+        prior = np.exp(spins @ theta[:2] + theta[2] * spins.prod(axis=1))
+        rates = theta[3:].reshape(6, 2)[range(6), hidden.repeat(3, axis=1)]
+        return np.log(class_likelihoods(prior / prior.sum(), rates, x).sum(axis=1))
+
+    names = ["h1=1", "h2=1", "h1=1:h2=1", *(f"{v}=1|h{v[1]}={h}" for v in graph.observed for h in (0, 1))]
+    found = result.to_frame().loc[names]
+    scores = oracle.jacobian(rows, theta := found.estimate.to_numpy())
+    bread = np.linalg.inv(oracle.jacobian(lambda t: oracle.jacobian(rows, t).sum(axis=0), theta))
+    np.testing.assert_allclose(found.se, np.sqrt((bread @ scores.T @ scores @ bread).diagonal()), rtol=1e-3)
+
+
+def test_a_device_without_float64_gives_the_same_classes(gappy, monkeypatch):
+    x, weights, exact = gappy
+    monkeypatch.setattr("ebmjax.latent.estimation.working_dtype", lambda _: np.dtype(np.float32))
+    result = latent.fit_classes(x, 2, weights=weights, starts=3)
+    assert result.converged and abs((result.theta - exact.theta) / exact.se).max() < 0.02
+    np.testing.assert_allclose(result.se, exact.se, rtol=0.01)
+
+
+def test_a_fit_to_exact_moments_names_its_device():
+    graph = latent.mixture(2, 3)
+    result = latent.fit_graph(graph, latent.exact_moments(graph, latent.random_tables(graph)))
+    assert result.device == jax.devices()[0].device_kind

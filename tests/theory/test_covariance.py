@@ -156,6 +156,13 @@ def test_an_estimator_that_shrinks_towards_the_truth_is_still_inconsistent(metho
     assert ebm.asymptotics(ebm.Ising(4), BALL, np.zeros(10), method=method, draws=2**12).status == "inconsistent"
 
 
+def test_a_bias_too_small_for_the_draws_to_show_is_still_reported():
+    model, params = ebm.Ising(2), [0.2, -0.1, 0.3]
+    tilted = ebm.Estimator(ebm.neighborhoods.flips(), lambda r: jnp.log(r) + 0.01 * r)
+    found = [ebm.asymptotics(model, tilted, params, method=method, draws=2**10) for method in ("exact", "gibbs")]
+    assert [result.status for result in found] == ["inconsistent"] * 2 and abs(found[0].bias).max() < 0.01
+
+
 def test_labelled_parameters_go_by_name():
     named = pd.Series(W, MACHINE.names)[::-1]
     assert ebm.asymptotics(MACHINE, "pl", named).log_det == pytest.approx(22.126672)

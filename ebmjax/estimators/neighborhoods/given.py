@@ -90,6 +90,11 @@ def sets(groups: Iterable[Any]) -> Neighborhood:
     """One component per fixed set of states, each an array [M, D]. A row counts in the sets that hold it.
 
     These non-local terms compare distant states. Add them to local ones, as in `sites() + sets(…)`.
+
+    >>> import ebmjax as ebm
+    >>> model, estimator = ebm.Ising(2), ebm.contrastive(ebm.neighborhoods.sites() + sets([[[0, 0], [1, 1]]]))
+    >>> (1 / ebm.ratio(model, estimator, model.params, [1, 1])).round().tolist()  # the sets' sizes
+    [2.0, 2.0, 2.0]
     """
     listed = [np.asarray(group) for group in groups]
     sound = all(a.ndim == 2 and a.size and a.dtype.kind in "biuf" and np.all((a >= 0) & (a % 1 == 0)) for a in listed)
@@ -106,5 +111,11 @@ def custom(function: Callable[[Array], tuple[Array, Array]], *, distinct: bool =
     The library adds x itself. Members where `mask` is False are padding. Repeated members and copies of x count once;
     `distinct=True` promises that there are none, and saves M² comparisons per component. A member with a state that
     does not exist makes the ratio NaN.
+
+    >>> import ebmjax as ebm
+    >>> mirror = custom(lambda x: ((1 - x)[None, None], jnp.ones((1, 1), bool)))
+    >>> model = ebm.Ising(2)
+    >>> ebm.ratio(model, ebm.contrastive(mirror), model.params, [0, 1]).round(2).tolist()
+    [0.5]
     """
     return Custom(function, distinct)

@@ -115,7 +115,13 @@ class Transpositions(Neighborhood):
 
 
 def blocks(groups: Iterable[Iterable[int]]) -> Neighborhood:
-    """One component per group of site numbers: all values of those sites. Groups may overlap and differ in size."""
+    """One component per group of site numbers: all values of those sites. Groups may overlap and differ in size.
+
+    >>> import ebmjax as ebm
+    >>> model, estimator = ebm.Ising(3), ebm.contrastive(blocks([[0, 1], [2]]))
+    >>> (1 / ebm.ratio(model, estimator, model.params, [0, 0, 0])).round().tolist()  # the sets' sizes
+    [4.0, 2.0]
+    """
     return Blocks(site_lists(groups, "blocks"))
 
 

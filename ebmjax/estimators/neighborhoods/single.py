@@ -73,10 +73,22 @@ class Sites(SiteChanges):
 
 
 def flips() -> Neighborhood:
-    """Pairs {x, x with one site changed}: q−1 components per site, which move its state by 1…q−1 modulo q."""
+    """Pairs {x, x with one site changed}: q−1 components per site, which move its state by 1…q−1 modulo q.
+
+    >>> import ebmjax as ebm
+    >>> model, estimator = ebm.Potts([2, 3]), ebm.contrastive(flips())
+    >>> (1 / ebm.ratio(model, estimator, model.params, [0, 0])).round().tolist()  # the sets' sizes
+    [2.0, 2.0, 2.0]
+    """
     return Flips()
 
 
 def sites() -> Neighborhood:
-    """One component per site: all values of that site. On binary sites it equals `flips()`."""
+    """One component per site: all values of that site. On binary sites it equals `flips()`.
+
+    >>> import ebmjax as ebm
+    >>> model, estimator = ebm.Potts([2, 3]), ebm.contrastive(sites())
+    >>> (1 / ebm.ratio(model, estimator, model.params, [0, 0])).round().tolist()  # the sets' sizes
+    [2.0, 3.0]
+    """
     return Sites()
