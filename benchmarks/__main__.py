@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+import time
 from importlib.metadata import version
 
 BENCHMARKS = {
@@ -29,4 +30,11 @@ if len(names) == 1:
     getattr(importlib.import_module(f"benchmarks.{BENCHMARKS[names[0]]}"), names[0])()
 else:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, JAX {version('jax')}")
-    sys.exit(max(abs(subprocess.run([sys.executable, "-m", "benchmarks", name]).returncode) for name in names))
+    failed = []
+    for name in names:
+        print(f"\n{name}", flush=True)
+        start = time.perf_counter()
+        if subprocess.run([sys.executable, "-m", "benchmarks", name]).returncode:
+            failed.append(name)
+        print(f"       ({time.perf_counter() - start:.0f} s)", flush=True)
+    sys.exit(f"These did not run to their end: {', '.join(failed)}." if failed else 0)

@@ -25,7 +25,7 @@ def chunk_budget(output: int = 0) -> int:
 
     Each chunk also pays to add up its `output`, so a sum, and most of all a large one, gets larger chunks.
     """
-    usual = min(max(2**24 if output else 2**23, 32 * output), 2**26) if jax.default_backend() == "cpu" else 2**29
+    usual = min(max(2**25 if output else 2**23, 32 * output), 2**26) if jax.default_backend() == "cpu" else 2**29
     return min(usual, 1 << (device_capacity() // 128).bit_length() - 1)
 
 

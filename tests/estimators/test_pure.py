@@ -102,6 +102,11 @@ def test_log_sigmoid_is_exact_to_rounding(x64):
     t = np.concatenate([np.linspace(-50, 50, 10_001), [-1e3, 700, 1e-20]])
     np.testing.assert_allclose(log_sigmoid(jnp.asarray(t)), log_expit(t), rtol=1e-15)
     assert (jax.grad(log_sigmoid)(0.0), jax.grad(jax.grad(log_sigmoid))(0.0)) == (0.5, -0.25)
+    near = t[abs(t) <= 50]
+    np.testing.assert_allclose(log_sigmoid(jnp.asarray(s := near.astype(np.float32))), log_expit(s), rtol=1e-6)
+    curvature = jax.vmap(jax.grad(jax.grad(log_sigmoid)))(near)
+    np.testing.assert_allclose(curvature, -np.exp(log_expit(near) + log_expit(-near)), rtol=1e-13)
+    assert log_sigmoid(jnp.array([np.inf, -np.inf])).tolist() == [0, -np.inf]
 
 
 def test_the_sum_over_many_blocks_of_states(x64):
