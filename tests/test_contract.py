@@ -108,3 +108,4 @@ def test_a_users_inconsistent_transfer_is_warned_of():
     with pytest.warns(ebm.FitWarning, match="symmetric about"):
         ebm.fit("ising", x, ebm.Estimator(N.flips(), lambda r: r**0.5))
     assert not ebm.Estimator(N.everything(), lambda r: 2 * jax.numpy.log(r))._doubts((2, 2))
+    assert not ebm.Estimator(N.sites(), ebm.estimators.power(0).transfer)._doubts((3, 3))

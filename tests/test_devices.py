@@ -52,6 +52,7 @@ def alone(tmp_path_factory):
     ("processes", "devices", "name", "held"), [(1, 4, "4 × cpu", 1003), (2, 1, "2 × cpu in 2 processes", 501)]
 )
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_the_answers_are_one_devices(launch, alone, tmp_path, processes, devices, name, held):
     running = launch(["tests.distributed", tmp_path, "processes" if processes > 1 else "one"], processes, devices)
     outputs = [process.communicate(timeout=250) for process in running]
@@ -64,13 +65,16 @@ def test_the_answers_are_one_devices(launch, alone, tmp_path, processes, devices
 
 
 def wait_for(path, process):
+    deadline = time.monotonic() + 200
     while not path.exists():
+        assert time.monotonic() < deadline, "no checkpoint was written"
         assert process.poll() is None, process.communicate()
         time.sleep(0.005)
 
 
 @pytest.mark.parametrize("processes", [1, 2])
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_after_a_stop_the_checkpoint_is_whole_and_the_fit_goes_on(launch, tmp_path, processes):
     x, state = np.tile(oracle.draw_ising(6, 1001).astype(np.int8), (600, 1)), tmp_path / "state"
     np.save(tmp_path / "x.npy", x)
@@ -82,6 +86,9 @@ def test_after_a_stop_the_checkpoint_is_whole_and_the_fit_goes_on(launch, tmp_pa
     out, err = running[0].communicate(timeout=200)
     assert (running[0].returncode, out, "Traceback" in err) == (4 if processes > 1 else 130, "", False), err
     assert read_container(state, ["checkpoint"]).meta["leaves"]
-    result = json.loads(launch(command, processes)[0].communicate(timeout=200)[0])
+    resumed = launch(command, processes)[0]
+    out, err = resumed.communicate(timeout=200)
+    assert resumed.returncode == 0, err
+    result = json.loads(out)
     assert "Resumed from a checkpoint." in result["notes"]
     assert [row["estimate"] for row in result["parameters"]] == pytest.approx(ebm.fit("ising", x).theta, abs=1e-8)

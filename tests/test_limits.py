@@ -131,6 +131,13 @@ def attempts(folder):
             ("1,024", lambda: latent.fit_hmm([list(range(1025))] * 3, 2)),
             ("2^26", lambda: latent.fit_hmm([[0] * 10**5] + [[1]] * 10**4, 2)),
         ],
+        "Variables of a ready-made latent graph": [
+            ("2^18", lambda: latent.hmm(2, 2, 10**9)),
+            ("2^18", lambda: latent.grid(10**5, 2, 2)),
+            ("2^18", lambda: latent.grid(300, 2, 2)),
+            ("2^18", lambda: latent.mixture(2, 2, leaves=10**9)),
+            ("2^18", lambda: ebm.load(ROOT / "tests/fixtures/format1/hmm.ebm").sample(1, 10**8)),
+        ],
         "One table of a latent graph": [
             ("2^22", lambda: latent.Graph({"h": 3000, "g": 3000}, {"x": 2}, [("h", "g"), ("g", "x")]))
         ],

@@ -3,14 +3,11 @@
 import csv
 import re
 import runpy
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from ..errors import InputError
-
-if TYPE_CHECKING:
-    pass
 
 _MOST_SITES = 1000
 

@@ -13,7 +13,10 @@ from .output import print_csv, print_json, using
 
 def run(
     saved: options.Saved,
-    n: Annotated[int | None, typer.Option("-n", help="How many rows. Default: as many as were fitted.", min=1)] = None,
+    n: Annotated[
+        int | None,
+        typer.Option("-n", help="How many rows. Default: as many as were fitted, or 1,000 after exact moments.", min=1),
+    ] = None,
     clamp: Annotated[list[str] | None, option("Hold a variable at a label. Repeatable.", "COL=LABEL")] = None,
     features: Annotated[str | None, option("For a conditional model, a table of y: one draw per row.", "FILE")] = None,
     method: Annotated[str, typer.Option(help="auto, exact or gibbs.", metavar="NAME")] = "auto",
@@ -37,7 +40,9 @@ def run(
         settings |= {"y": features, "clamp": _held(clamp or [], list(fit.coding)) or None}
     elif clamp or features is not None:
         raise InputError("A latent model's rows are drawn whole, so it takes neither --clamp nor --features.")
-    elif kind != "graph":  # these draws are always exact
+    elif kind != "graph" or fit.graph.directed:
+        if method not in ("auto", "exact"):
+            raise InputError(f"This model's draws are always exact. Leave out --method {method}.")
         settings = {"length": length} if kind == "hmm" else {}
     if n is None and features is None:
         n = max(round(fit.n), 1) if math.isfinite(fit.n) else 1000

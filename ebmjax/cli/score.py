@@ -43,7 +43,7 @@ def run(
     with using(fit) as notes:
         values, error = (fit.score(table), 0.0) if latent else fit._scores(table, None, kind, {})
         scores = [strict(value) for value in values]
-        remarks = list(table.notes)
+        remarks = list((fit._cells(table) if latent == "hmm" else table).notes)
         if blank := scores.count(None):
             remarks.append(f"No score for {plural(blank, 'row')} with missing cells.")
         if error:

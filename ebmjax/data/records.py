@@ -118,7 +118,7 @@ def _find_header(
         )
     line, cells = filled[top]
     if header is None:
-        header = _is_header(line, cells, shape, unit)
+        header = _is_header(line, cells, shape, unit, notes)
         if not header:
             notes.append(
                 f"{unit.title()} {line} looks like data, so the columns are named x0, x1… If not, use --header."
@@ -143,7 +143,7 @@ def _find_header(
     return line + 1, names
 
 
-def _is_header(line: int, cells: list[str], shape: _Shape, unit: str) -> bool:
+def _is_header(line: int, cells: list[str], shape: _Shape, unit: str, notes: list[str]) -> bool:
     names, data = shape.votes(cells)
     values = [value for cell in cells if (value := parse(cell)) is not None]
     distinct = len(set(values)) == len(values)
@@ -158,6 +158,8 @@ def _is_header(line: int, cells: list[str], shape: _Shape, unit: str) -> bool:
         ]
         counting = len(values) > 1 and values in (list(range(len(values))), list(range(1, len(values) + 1)))
         if distinct and (2 * len(new) > len(values) or (counting and (new or len(values) > 2 or not cells[0].strip()))):
+            if not new and cells[0].strip():
+                notes.append(f"{unit.title()} {line} is taken as column names. If it is data, use --no-header.")
             return True
         # Columns of male/female or smoker/nonsmoker are often named after one of their own labels.
         words = distinct and all(isinstance(value, str) and meaning(value) is None for value in values)

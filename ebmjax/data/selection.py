@@ -26,11 +26,17 @@ def _role_hint(column: Column) -> str | None:
     return None
 
 
+def is_named_as_identifier(column: Column, first: bool, among_named: bool) -> bool:
+    """By its name, or by having none at the head of named columns, as pandas and R write an index."""
+    by_name = _ID_NAME.fullmatch(column.name) or _INDEX_NAME.fullmatch(column.name)
+    return bool(by_name) or (first and among_named > column.named)
+
+
 def is_identifier(column: Column, first: bool, among_named: bool) -> bool:
     """A row index or a respondent's id. Labels that merely happen to differ in a few rows are not one."""
     values, filled = column.values, int(np.count_nonzero(column.codes >= 0))
     unique = len(values) == filled
-    if _ID_NAME.fullmatch(column.name) or _INDEX_NAME.fullmatch(column.name) or (first and among_named > column.named):
+    if is_named_as_identifier(column, first, among_named):
         return unique or len(values) > np.clip(filled / 3, 2, 10)
     if not unique or _role_hint(column) or any(isinstance(value, float) for value in values):
         return False

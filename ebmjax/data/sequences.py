@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from io import IOBase
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from .columns import Column, Sheet, column_of, pooled
 from .files import check_padded_size, read_table
 from .gaps import answered
 from .roles import as_list, column_names, read_amounts
-from .selection import without_identifiers
+from .selection import is_named_as_identifier, without_identifiers
 from .table import Table
 
 MOST_SYMBOLS = 1024
@@ -28,7 +29,7 @@ class Cells(NamedTuple):
     lengths: np.ndarray
     sheet: Sheet
     notes: list[str]
-    left_out: tuple[str, ...]  # columns
+    left_out: dict[str, list[str]]  # the columns, as `Fitted` takes them
     apart: tuple[str, ...]  # columns whose labels no other has
 
     def states(self, coding: Coding) -> np.ndarray:
@@ -45,20 +46,33 @@ class Cells(NamedTuple):
         return x
 
 
-def read_cells(data: Any, columns: Any = None, ignore: Any = None, na: Any = None, absent_ok: bool = False) -> Cells:
-    """From a table with a sequence per row, a list of sequences, or one sequence, which may be a single column.
+class Fitted(NamedTuple):
+    """What a fit knows of new sequences."""
 
-    With `absent_ok`, the table need not have the columns to ignore.
-    """
+    symbols: Collection[Any]
+    left_out: Collection[str] = ()  # the columns of its table that were no steps
+    identifiers: Collection[str] = ()  # those of them that had no name, and no symbol among their labels
+
+    def ignored(self, sheet: Sheet) -> list[str]:
+        """The columns to leave out again. Symbols where the identifiers stood are a step."""
+        known = set(map(key, self.symbols))
+        steps = {c.name for c in sheet.columns if c.name in self.identifiers and known & set(map(key, c.values))}
+        return [name for name in sheet.names if name in self.left_out and name not in steps]
+
+
+def read_cells(
+    data: Any, columns: Any = None, ignore: Any = None, na: Any = None, fitted: Fitted | None = None
+) -> Cells:
+    """From a table with a sequence per row, a list of sequences, or one sequence, which may be a single column."""
     if hasattr(data, "iloc") and data.ndim == 1:
         data = data.tolist()
     if isinstance(data, list | tuple) or (hasattr(data, "ndim") and not hasattr(data, "columns")):
-        if columns is not None or (as_list(ignore) and not absent_ok):
+        if columns is not None or as_list(ignore):
             raise InputError("These sequences have no column names. Give counts and weights as numbers.")
         cells = _from_lists(data if isinstance(data, list | tuple) else np.atleast_1d(np.asanyarray(data)))
     else:
         sheet = read_table(data, ragged=isinstance(data, str | os.PathLike | IOBase))
-        cells = _from_sheet(sheet, columns, [a for a in as_list(ignore) if not absent_ok or a in sheet.names])
+        cells = _from_sheet(sheet, columns, fitted.ignored(sheet) if fitted else as_list(ignore), fitted)
     column = replace(cells.column.without(as_list(na)), name="symbol")
     if not column.values:
         raise InputError("The sequences are empty: every cell is missing.")
@@ -82,35 +96,59 @@ def _from_lists(data: Any) -> Cells:
     check_padded_size(len(rows), int(lengths.max()))
     arrays = all(isinstance(row, np.ndarray) for row in rows)
     column = column_of(np.ma.concatenate(rows) if arrays else [cell for row in rows for cell in row])
-    return Cells(column, lengths, _numbered(len(rows)), [], (), ())
+    return Cells(column, lengths, _numbered(len(rows)), [], {}, ())
 
 
-def _from_sheet(sheet: Sheet, columns: Any, ignore: list[Any]) -> Cells:
+def _identifiers(chosen: list[Column], sheet: Sheet, notes: list[str], fitted: Fitted | None) -> list[Column]:
+    """A step's labels may differ in every row too, but most of them are symbols, which other steps have."""
+    uses, named = Counter(key(v) for c in chosen for v in c.values), any(c.named for c in sheet.columns)
+    symbols = set(map(key, fitted.symbols)) if fitted else {label for label, count in uses.items() if count > 1}
+
+    def is_step(column: Column) -> bool:
+        if column.codes.min() < 0:  # a late step, which few sequences reach
+            return True
+        if is_named_as_identifier(column, column is sheet.columns[0], named):
+            return False
+        cells = [column.values[code] for code in column.codes] if len(column.values) == len(sheet) else []
+        counts_rows = not fitted and cells in (list(range(len(sheet))), list(range(1, len(sheet) + 1)))
+        return not counts_rows and 2 * len(symbols.intersection(map(key, column.values))) >= len(column.values)
+
+    doubtful = [column for column in chosen if not is_step(column)]
+    kept = {column.name for column in without_identifiers(doubtful, sheet, notes)}
+    return [column for column in doubtful if column.name not in kept]
+
+
+def _from_sheet(sheet: Sheet, columns: Any, ignore: list[Any], fitted: Fitted | None) -> Cells:
     notes, ignored = list(sheet.notes), {sheet.column(name).name for name in ignore}
     chosen = [sheet.column(name) for name in as_list(columns)] or list(sheet.columns)
     chosen = [column for column in chosen if column.name not in ignored]
-    if columns is None and len(chosen) > 1:  # late steps may have a few cells, all different, and are no identifiers
-        whole = {c.name for c in without_identifiers([c for c in chosen if c.codes.min() >= 0], sheet, notes)}
-        chosen = [c for c in chosen if c.codes.min() < 0 or c.name in whole]
+    if fitted and ignore:
+        notes.append(f"Left out {listing(map(repr, ignore))}, as the fit did.")
+    judging = columns is None and len(chosen) > 1
+    identifiers = {c.name: c for c in _identifiers(chosen, sheet, notes, fitted)} if judging else {}
+    chosen = [column for column in chosen if column.name not in identifiers]
     if not chosen:
         raise InputError(
             f"No column is left to hold the sequences. {' '.join(notes)} Name them with --columns (columns=)."
         )
     uses = Counter(key(value) for column in chosen for value in column.values)
-    judged = chosen if columns is None and len(chosen) > 1 and len(sheet) > 1 else []
+    judged = chosen if judging and not fitted and len(chosen) > 1 and len(sheet) > 1 else []
     alone = [c for c in judged if c.values and all(uses[key(value)] == 1 for value in c.values)]
     apart = [c.name for c in alone if len(c.values) > 1]
     if constant := [repr(c.name) for c in alone if len(c.values) == 1 and c.codes.min() >= 0]:
         notes.append(
             f"{listing(constant)} is taken as a step, though its one label is its own. If not, use --ignore (ignore=)."
         )
-    left_out = tuple(sorted(set(sheet.names) - {column.name for column in chosen}))
+    left_out = {
+        "left_out": sorted(set(sheet.names) - {column.name for column in chosen}),
+        "identifiers": [n for n, c in identifiers.items() if not c.named and not uses.keys() & map(key, c.values)],
+    }
     return Cells(pooled(chosen), np.full(len(sheet), len(chosen)), sheet, notes, left_out, tuple(apart))
 
 
 def build_sequences(
     data: Any, columns: Any, ignore: Any, na: Any, levels: Any, counts: Any, weights: Any
-) -> tuple[Table, tuple[str, ...]]:
+) -> tuple[Table, dict[str, list[str]]]:
     """The table, and the columns left out of it. The keywords are `fit`'s, but `na` and `levels` serve all columns."""
     cells = read_cells(data, columns, [*as_list(ignore), *column_names(counts), *column_names(weights)], na)
     column = cells.column

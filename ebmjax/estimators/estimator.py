@@ -88,11 +88,14 @@ class Estimator:
 
     def _doubts(self, sizes: tuple[int, ...]) -> list[str]:
         """Why it is inconsistent on these sites, where that is known."""
+        for_pairs = getattr(self.transfer, "function", None) in FOR_PAIRS
         if self.neighborhood.partitions(sizes) is False:
             cause = "its neighborhoods overlap without partitioning the states. Use sites() or blocks()"
-        elif getattr(self.transfer, "function", None) in FOR_PAIRS and self.neighborhood.pairs_only(sizes) is False:
+        elif self._is_consistent(sizes):
+            return []
+        elif for_pairs and self.neighborhood.pairs_only(sizes) is False and not self._weighs_evenly(sizes):
             cause = "its transfer suits pairs only, and these sets are larger. Use flips(), or the log transfer"
-        elif self.neighborhood.partitions(sizes) and not self._is_consistent(sizes) and not self._weighs_evenly(sizes):
+        elif self.neighborhood.partitions(sizes) and not self._weighs_evenly(sizes):
             cause = "its R·g′(R) would have to be symmetric about ½ on pairs, and constant on larger sets"
         else:
             return []

@@ -10,10 +10,18 @@ from ..sampling.query import check_counts
 from .graph import Graph
 
 
+def _check_size(variables: int) -> None:
+    if variables > 2**18:
+        raise InputError(
+            f"That graph would have {variables:,} variables, and the limit is 2^18. Use fewer steps, nodes or leaves."
+        )
+
+
 def _with_leaves(k: int, d: int, leaves: Mapping[Any, int], edges: Iterable[Any], directed: bool) -> Graph:
     """`leaves` says how many each hidden variable has, by its number."""
     if not all(isinstance(count, int) and 0 <= count <= 26 for count in leaves.values()):
         raise InputError("leaves must be a whole number from 0 to 26.")
+    _check_size(len(leaves) + sum(leaves.values()))
     emissions = [(f"h{i}", f"x{i}{letter}") for i, count in leaves.items() for letter in ascii_lowercase[:count]]
     links = [(f"h{i}", f"h{j}") for i, j in edges]
     return Graph({f"h{i}": k for i in leaves}, {x: d for _, x in emissions}, links + emissions, directed=directed)
@@ -22,6 +30,7 @@ def _with_leaves(k: int, d: int, leaves: Mapping[Any, int], edges: Iterable[Any]
 def mixture(k: int, d: int, *, leaves: int = 3) -> Graph:
     """One hidden variable `h`, with leaves `x1`, `x2`…"""
     check_counts(leaves=leaves)
+    _check_size(1 + leaves)
     observed = {f"x{i + 1}": d for i in range(leaves)}
     return Graph({"h": k}, observed, [("h", x) for x in observed])
 
@@ -47,6 +56,7 @@ def grid(n: int, k: int, d: int, *, leaves: int = 2, directed: bool = False, tie
     With `tied`, all edges of an undirected grid share one table, and so do all its leaves.
     """
     check_counts(n=n)
+    _check_size(int(n) ** 2)
     if tied and directed:
         raise InputError("A directed grid's tables differ in shape, so tie them yourself, by with_ties.")
     sites = [(i, j) for i in range(1, n + 1) for j in range(1, n + 1)]
@@ -58,6 +68,7 @@ def grid(n: int, k: int, d: int, *, leaves: int = 2, directed: bool = False, tie
 def hmm(k: int, d: int, length: int) -> Graph:
     """A chain h1 → h2 → … with one leaf `x1`, `x2`… a step, and tied transitions and emissions."""
     check_counts(length=length)
+    _check_size(2 * int(length))
     states, symbols = ([f"{letter}{t + 1}" for t in range(length)] for letter in "hx")
     edges = [*pairwise(states), *zip(states, symbols, strict=True)]
     return Graph(dict.fromkeys(states, k), dict.fromkeys(symbols, d), edges, tied=[states[1:], symbols])

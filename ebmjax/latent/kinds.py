@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..data import Coding
-from ..data.sequences import read_cells
+from ..data.sequences import Cells, Fitted, read_cells
 from ..errors import InputError, plural
 from ..fitting.using import decode
 from ..models import Model
+from ..sampling.draws import check_draws
+from ..sampling.query import check_counts
 from .builders import hmm
 from .distribution import Tables, as_potts, centred, checked_tables, sample
 from .graph import Graph
@@ -172,11 +174,13 @@ class HMMFit(LatentFit):
     emission = property(lambda self: self.tables["x1"])
     symbols = property(lambda self: self.coding["symbol"])
 
+    def _cells(self, data: Any) -> Cells:
+        fitted = Fitted(self.symbols, *(self._settings.get(name, ()) for name in ("left_out", "identifiers")))
+        return read_cells(data, na=self._settings["na"], fitted=fitted)
+
     def encode(self, data: Any) -> np.ndarray:
         """Sequences as this fit's symbol numbers, [N, longest], and −1 where missing or ended."""
-        return read_cells(data, None, self._settings["left_out"], self._settings["na"], absent_ok=True).states(
-            self.coding
-        )
+        return self._cells(data).states(self.coding)
 
     def _states(self, data: Any, best: bool) -> tuple[np.ndarray, np.ndarray]:
         x = self.encode(data)
@@ -194,6 +198,8 @@ class HMMFit(LatentFit):
 
     def sample(self, n: int, length: int, *, seed: int = 0) -> "pd.DataFrame":
         """n sequences drawn from the fitted model, as labels, one in each row."""
+        check_counts(n=n, length=length)
+        check_draws(int(n), 2 * int(length))
         graph = hmm(len(self.initial), len(self.symbols), length)
         states = sample(graph, {key: table for key, table in self.tables.items() if key in graph.scopes}, n, seed=seed)
         return decode(dict.fromkeys(states, self.symbols), states.to_numpy())

@@ -59,7 +59,7 @@ def fit_hmm(
                 "graph": graph,
                 "draw": _random_start,
                 "ordered": True,
-                **description(table, na, seed, left_out=left_out, steps=steps),
+                **description(table, na, seed, steps=steps, **left_out),
             }
             return polished(HMMFit, em, table, start, starts * (count > 1), max_steps, [*table.notes, *notes], **known)
 

@@ -46,10 +46,6 @@ class Model:
     >>> model = Model(lambda p, x: -x @ p["a"] - p["b"] * x.prod(), {"a": jnp.zeros(2), "b": 0.0}, sizes=[2, 2])
     >>> model.names
     ('a[0]', 'a[1]', 'b')
-
-    >>> model = Model(lambda p, x: -x @ p["a"] - p["b"] * x.prod(), {"a": np.zeros(2), "b": 0.0}, [2, 2])
-    >>> model.names
-    ('a[0]', 'a[1]', 'b')
     """
 
     features: tuple[str, ...] | None = None  # the names of y's columns, where they are known

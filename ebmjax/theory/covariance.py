@@ -130,9 +130,8 @@ def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None, 
         if solved and rows.well_specified:
             status = "inconsistent"
             worst = abs(bias).argmax()
-            notes.append(
-                (_INCONSISTENT if abs(bias[worst]) > 1e-6 else _SHRINKS).format(name, model.names[worst], bias[worst])
-            )
+            note = _SAMPLED_BIAS if isinstance(rows, Drawn) else _INCONSISTENT if abs(bias[worst]) > 1e-6 else _SHRINKS
+            notes.append(note.format(name, model.names[worst], bias[worst]))
         if null.size:
             status = "singular"
             few = " With sampled states, too few draws can also do this." * isinstance(rows, Drawn)
@@ -293,6 +292,10 @@ _NOT_FINITE = (
 _INCONSISTENT = (
     "Inconsistent: {} does not converge to the true parameters. Its largest bias is in {}, {:.4g}, and more rows do "
     "not shrink it, so a small Σ is no merit."
+)
+_SAMPLED_BIAS = (
+    "Inconsistent: {} does not in general converge to the true parameters, so a small Σ is no merit. The bias here is "
+    "found from draws, and may be less than its Monte Carlo error, theta_error."
 )
 _SHRINKS = (
     "Inconsistent: {} happens to have no bias at these very parameters, but it has at others nearby, so a small Σ is "

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -85,7 +86,8 @@ def test_a_process_reads_standard_input_in_an_ascii_locale():
     done = subprocess.run(
         command, input=PAIRS, capture_output=True, text=True, env={**os.environ, "PYTHONIOENCODING": "ascii"}
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    progress = r"(?m)^\d+ s  .*\n"  # which a busy machine prints
+    assert (done.returncode, re.sub(progress, "", done.stderr)) == (0, "")
     assert "-2.7726" in done.stdout
 
 

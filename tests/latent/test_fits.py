@@ -278,6 +278,13 @@ def test_the_commands_draw_from_a_saved_fit_and_score_under_it(cli, tmp_path, ki
     assert scored["kind"] == "likelihood" and scored["scores"] == pytest.approx(saved.score(table))
     assert cli("score", path, tmp_path / "t.csv", "--kind", "criterion").code == 2
     assert cli("sample", path, "--clamp", "x1=0").code == cli("sample", path, *["--length", 4] * (not more)).code == 2
+    assert cli("sample", path, *["--length", 4] * len(more), "--method", "gibs").code == 2
+
+
+def test_scoring_says_how_it_read_the_sequences(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("s\n0\n1\n1\n0\n")
+    outcome = cli("score", Path(__file__).parent.parent / "fixtures" / "format1" / "hmm.ebm", tmp_path / "t.csv")
+    assert "one sequence of 4 steps" in outcome.err
 
 
 def test_undirected_errors_equal_plain_numpy():
