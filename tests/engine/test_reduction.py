@@ -5,7 +5,7 @@ import pytest
 from jax.tree_util import Partial
 
 from ebmjax.engine import objective, sandwich
-from ebmjax.engine.reduction import chunk_size, chunks, map_rows, reduce_rows
+from ebmjax.engine.reduction import chunk_budget, chunk_size, chunks, map_rows, reduce_rows
 from ebmjax.engine.rows import Rows
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -45,9 +45,11 @@ def test_memory_under_grad_follows_the_chunk_and_not_the_rows():
         rows = Rows.unweighted(x, float)
         return reduce_rows(lambda chunk: chunk.weight @ jnp.sin(chunk.data[:, None] * w).sum(1), rows)
 
-    n, width = 2**16, 2**12
-    compiled = jax.jit(jax.grad(loss)).lower(jnp.ones(width), jnp.ones(n)).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < 8 * n * width / 20
+    def scratch(n):
+        compiled = jax.jit(jax.grad(loss)).lower(jnp.ones(2**12), jnp.ones(n)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert scratch(2**22) < 1.1 * scratch(2**18) < 8 * chunk_budget(output=1)
 
 
 def test_wider_rows_get_smaller_chunks():
