@@ -99,10 +99,15 @@ def _from_lists(data: Any) -> Cells:
     return Cells(column, lengths, _numbered(len(rows)), [], {}, ())
 
 
-def _identifiers(chosen: list[Column], sheet: Sheet, notes: list[str], fitted: Fitted | None) -> list[Column]:
+def _uses(columns: list[Column]) -> Counter[Any]:
+    """How many of the columns have each label, by its key."""
+    return Counter(key(value) for column in columns for value in column.values)
+
+
+def _identifiers(chosen: list[Column], sheet: Sheet, notes: list[str], fitted: Fitted | None) -> dict[str, Column]:
     """A step's labels may differ in every row too, but most of them are symbols, which other steps have."""
-    uses, named = Counter(key(v) for c in chosen for v in c.values), any(c.named for c in sheet.columns)
-    symbols = set(map(key, fitted.symbols)) if fitted else {label for label, count in uses.items() if count > 1}
+    named = any(column.named for column in sheet.columns)
+    symbols = set(map(key, fitted.symbols)) if fitted else {label for label, n in _uses(chosen).items() if n > 1}
 
     def is_step(column: Column) -> bool:
         if column.codes.min() < 0:  # a late step, which few sequences reach
@@ -115,7 +120,7 @@ def _identifiers(chosen: list[Column], sheet: Sheet, notes: list[str], fitted: F
 
     doubtful = [column for column in chosen if not is_step(column)]
     kept = {column.name for column in without_identifiers(doubtful, sheet, notes)}
-    return [column for column in doubtful if column.name not in kept]
+    return {column.name: column for column in doubtful if column.name not in kept}
 
 
 def _from_sheet(sheet: Sheet, columns: Any, ignore: list[Any], fitted: Fitted | None) -> Cells:
@@ -125,13 +130,13 @@ def _from_sheet(sheet: Sheet, columns: Any, ignore: list[Any], fitted: Fitted | 
     if fitted and ignore:
         notes.append(f"Left out {listing(map(repr, ignore))}, as the fit did.")
     judging = columns is None and len(chosen) > 1
-    identifiers = {c.name: c for c in _identifiers(chosen, sheet, notes, fitted)} if judging else {}
+    identifiers = _identifiers(chosen, sheet, notes, fitted) if judging else {}
     chosen = [column for column in chosen if column.name not in identifiers]
     if not chosen:
         raise InputError(
             f"No column is left to hold the sequences. {' '.join(notes)} Name them with --columns (columns=)."
         )
-    uses = Counter(key(value) for column in chosen for value in column.values)
+    uses = _uses(chosen)
     judged = chosen if judging and not fitted and len(chosen) > 1 and len(sheet) > 1 else []
     alone = [c for c in judged if c.values and all(uses[key(value)] == 1 for value in c.values)]
     apart = [c.name for c in alone if len(c.values) > 1]
