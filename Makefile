@@ -22,7 +22,7 @@ wheel:
 	mkdir -p "$(CURDIR)/dist"; cp *.whl "$(CURDIR)/dist"; ls "$(CURDIR)"/dist/*.whl
 
 notebooks: $(VENV)/.has-notebooks
-	ls notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" xargs -P 2 -n 1 $(BIN)/jupyter-execute --timeout 900 $(SAVE)
+	ls notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" xargs -P 2 -n 1 $(BIN)/python notebooks/run.py $(SAVE)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
