@@ -1,6 +1,9 @@
 """The library's error and warning, and the helpers that word their messages."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from enum import StrEnum
 
@@ -21,6 +24,33 @@ class PeerError(RuntimeError):
 
 class FitWarning(UserWarning):
     """A result that should not be taken at face value."""
+
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected warnings", default=None)
+
+
+def warn(message: str, stacklevel: int = 2) -> None:
+    """Raise a `FitWarning`, unless `collected_warnings` is gathering them. `stacklevel` counts from the caller."""
+    collected = _collected.get()
+    if collected is None:
+        warnings.warn(printable(message), FitWarning, stacklevel=stacklevel + 1)
+    else:
+        collected.append(printable(message))
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gather this thread's `FitWarning`s in a list, instead of raising them.
+
+    `warnings.catch_warnings` cannot serve. It swaps the whole process's filters, so two threads that overlap in it
+    can leave the warning muted for good.
+    """
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 class Topic(StrEnum):

@@ -1,12 +1,11 @@
 """A check of a fit: the table's means, pair frequencies and sum scores beside those of rows drawn from the model."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..data.table import Table
-from ..errors import FitWarning, InputError, printable
+from ..errors import InputError, collected_warnings, printable
 from ..fitting import Fit
 from ..fitting.estimates import Result, aligned, cell, with_notes
 from ..fitting.recipe import recipe_of
@@ -125,9 +124,8 @@ def check_fit(fit: Fit, *, draws: int | None = None, seed: int = 0, sweeps: int 
         raise InputError(f"The check would pair {len(site):,} states, and the limit is {_MOST_STATES:,}.")
     draws = int(np.clip(10 * table.n, 20_000, 200_000)) if draws is None else draws
     check_counts(draws=draws)
-    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
+    with collected_warnings() as notes:
         rows = _drawn(fit, table, draws, seed=seed, sweeps=sweeps)
-    notes = [str(warning.message) for warning in caught if warning.category is FitWarning]
     observed, n = _frequencies(table.x, table.counts * table.weights ** np.array([[1], [2]]), sizes)
     simulated = _frequencies(rows, np.ones((2, draws)), sizes)[0]
     # Half an observation keeps a state that is never drawn from having no error at all.

@@ -1,6 +1,5 @@
 """`compare_groups`: one model fitted to each group of a table under one coding, and tests of their differences."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from ..data.columns import Column
 from ..data.roles import apply_na, as_list, read_labels
 from ..data.table import Table
 from ..engine.progress import Progress
-from ..errors import FitWarning, InputError, Topic, listing, plural, printable, unknown
+from ..errors import InputError, Topic, collected_warnings, listing, plural, unknown, warn
 from ..fitting import SML, Fit, NonLocal, fit
 from ..fitting.recipe import Recipe
 from ..fitting.sparse import Penalised
@@ -64,7 +63,7 @@ def compare_groups(
     if isinstance(by, str) or getattr(by, "name", None) in sheet.names:
         options["ignore"] = [*as_list(options.get("ignore")), name]
     _labels(column, slice(None), name)  # refuse a useless column before fitting
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
+    with collected_warnings():
         pooled = fit(model, sheet, estimator, **options)
     notes = list(pooled._recipe.problem.table.notes)
     table, group, labels = _grouped(pooled._recipe.problem.table, column, name, notes)
@@ -98,7 +97,7 @@ def compare_groups(
     notes += common + [f"In {title}: {n}" for title, own in titled.items() for n in own.notes if n not in common]
     determined = _determined(table, group, list(parts))
     for doubt in determined + [f"In {title}: {own.notes[-1]}" for title, own in titled.items() if not own.converged]:
-        warnings.warn(printable(doubt), FitWarning, stacklevel=2)
+        warn(doubt)
     method = "Wald tests" if test == "wald" else f"{permutations:,} permutations"
     method += ", paired" * spans_groups(table, group)
     heading = (

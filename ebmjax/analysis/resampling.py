@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
-from ..errors import FitWarning, InputError, Topic, printable
+from ..errors import InputError, Topic, printable, warn
 from ..fitting import Estimates, Fit
 from ..fitting.estimates import Result, aligned, check_level, frozen, with_notes
 from ..fitting.recipe import recipe_of
@@ -177,7 +177,7 @@ def bootstrap(
             "extreme ones, so the errors may be too small. A penalty (--l2 1, or l2=1) keeps more."
         )
     if failed > _TOLERATED * resamples:
-        warnings.warn(notes[-1], FitWarning, stacklevel=2)
+        warn(notes[-1])
     repeated = ", each with its own selection" * bool(fit.path is not None or fit.left_out.any())
     heading = (f"Bootstrap: {resamples:,} resamples of {unit_name(table)}{repeated}; percentile intervals",)
     return _summarised(fit, thetas, statistic, by_name, statuses, notes, heading)

@@ -3,13 +3,12 @@
 import gc
 import os
 import sys
-import warnings
 from typing import Annotated
 
 import typer
 
 from .. import __version__
-from ..errors import FitWarning, InputError, PeerError, printable
+from ..errors import InputError, PeerError, collected_warnings, printable
 from . import contacts, demo, efficiency, fit, latent, sample, score, sweep, verify
 from .cache import enable_cache
 
@@ -64,7 +63,7 @@ def main() -> None:
 def run(arguments: list[str]) -> None:
     """Run a command, and exit with its code."""
     try:
-        with warnings.catch_warnings(action="ignore", category=FitWarning):  # the notes say the same
+        with collected_warnings():  # the notes say the same
             app(arguments, prog_name="ebmjax")
     except InputError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)

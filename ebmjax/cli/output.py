@@ -3,7 +3,6 @@
 import json
 import math
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 import typer
 
-from ..errors import FitWarning, InputError, printable
+from ..errors import InputError, collected_warnings, printable
 
 
 def check_outputs(outputs: dict[str, str | None], inputs: list[str | None]) -> None:
@@ -64,16 +63,13 @@ def using(fit: Any) -> Iterator[Callable[..., list[str]]]:
     Warnings become notes. With one, or with a fit that did not converge, the exit code is 3.
     """
     added = [] if fit.converged else [f"This fit ended as {fit.status}, so results from it are not trustworthy."]
-    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
-
-        def doubts() -> list[str]:
-            return [str(warning.message) for warning in caught if warning.category is FitWarning]
+    with collected_warnings() as doubts:
 
         def notes(*more: str) -> list[str]:
             added.extend(more)
-            return added + doubts()
+            return added + doubts
 
         yield notes
     print_notes(notes())
-    if doubts() or not fit.converged:
+    if doubts or not fit.converged:
         raise typer.Exit(3)

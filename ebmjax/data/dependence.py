@@ -55,8 +55,11 @@ def describe_errors(settings: Any) -> str:
     return "sandwich standard errors" + (f" for {' in '.join(parts)}" if parts else "")
 
 
-def checked_dependence(given: Dependence, x: np.ndarray, counts: np.ndarray, notes: list[str]) -> Dependence:
+def checked_dependence(
+    given: Dependence, x: np.ndarray, counts: np.ndarray, notes: list[str], sample: Any = None
+) -> Dependence:
     """With clusters nested in strata and `lags="auto"` resolved, once the parts are found to agree."""
+    given = given if sample is None else given.of_rows(sample[0])
     clusters, strata = given.clusters, given.strata
     if given.lags is not None:
         return replace(given, lags=_lags(given, x, counts))

@@ -217,11 +217,12 @@ def build_table(
             check_order(column, these, notes)
 
     coding = Coding(dict(zip(labels or [column.name for column in chosen], found, strict=True)))
+    sampled = count
     count, weight = count[rows], weight[rows] / weight[rows].max()
     x, units = coding._states(sheet, chosen, rows), {"clusters": clusters, "strata": strata}
     units = {role: read_units(sheet, given, role, keep) for role, given in units.items()}
-    dependence = Dependence(**units, lags=lags, small_sample=bool(small_sample)).of_rows(rows)
-    dependence = checked_dependence(dependence, x, count, notes)
+    dependence = Dependence(**units, lags=lags, small_sample=bool(small_sample))
+    dependence = checked_dependence(dependence, x, count, notes, sample=(keep, sampled))
     return Table(
         x,
         count,

@@ -1,6 +1,5 @@
 """`fit`: from a model and a table to a result."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from ..engine.devices import Team, find_mesh
 from ..engine.memory import release_programs
 from ..engine.precision import working_dtype
 from ..engine.progress import Progress
-from ..errors import FitWarning, InputError, printable
+from ..errors import InputError, warn
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED
 from ..models import Model
@@ -145,7 +144,7 @@ def fit(
         problem.l1, method = strength, method if isinstance(method, Penalised) else Penalised(method)
     model._check_fit(table.examples, problem.loose)
     for doubt in doubts:
-        warnings.warn(doubt, FitWarning, stacklevel=2)
+        warn(doubt)
 
     settings = {
         "missing": missing,
@@ -157,7 +156,7 @@ def fit(
     with Team.of(mesh).watched():
         result, faults = _run(Recipe(problem, method, options, settings, tuple(doubts)), checkpoint, progress)
     for fault in faults:
-        warnings.warn(printable(fault), FitWarning, stacklevel=2)
+        warn(fault)
     return result
 
 

@@ -1,6 +1,5 @@
 """H, J and the covariance of a fit, each computed on first use."""
 
-import warnings
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ from ..engine.objective import Objective
 from ..engine.precision import precision
 from ..engine.sandwich import Bread, summed_scores
 from ..engine.solvers import Status
-from ..errors import FitWarning, InputError, printable
+from ..errors import InputError, warn
 from ..estimators import Estimator, neighborhoods
 from ..estimators.neighborhoods import Neighborhood
 from ..estimators.neighborhoods.summed import Everything
@@ -150,7 +149,7 @@ class Sandwich(Uncertainty):
         late = self._diagnose()
         if (late.withheld & ~self._verdict.withheld).any():
             message = " ".join(["The Hessian, now formed, shows a fault that the fit's status does not.", *late.notes])
-            warnings.warn(printable(message), FitWarning, stacklevel=2)
+            warn(message)
         return late.withheld | self._verdict.withheld
 
     @cached_property

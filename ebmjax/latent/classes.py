@@ -1,7 +1,6 @@
 """`fit_classes`: latent class analysis."""
 
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from ..data import read_table
 from ..data.table import build_table
-from ..errors import FitWarning, InputError
+from ..errors import InputError, warn
 from ..fitting.survey import sample_notes
 from .counting import count_moments
 from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
@@ -72,7 +71,7 @@ def fit_classes(
             known = {"graph": graph, **description(table, na, seed)}
             doubts, remarks = sample_notes(table, graph.size)
             for doubt in doubts:
-                warnings.warn(doubt, FitWarning, stacklevel=4)
+                warn(doubt, stacklevel=4)
             notes = [*table.notes, *doubts, *remarks, *notes]
             if isinstance(k, Iterable) and (table.dependence.clusters is not None or table.dependence.lags):
                 notes.append("AIC and BIC count the rows as independent, so here they favor too many classes.")

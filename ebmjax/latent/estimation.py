@@ -1,6 +1,5 @@
 """What the three fitting functions share: from a table and a start to a judged result."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import combinations
@@ -16,7 +15,7 @@ from ..engine.parallel import one_blas_thread
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
 from ..engine.rows import Rows
-from ..errors import FitWarning, InputError, printable
+from ..errors import InputError, warn
 from ..fitting.diagnosis import UNCHECKED
 from ..fitting.uncertainty import Stored
 from ..sampling.query import check_counts
@@ -61,7 +60,7 @@ def over_k(k: Any, fit: Callable[[int], Fitted]) -> Any:
 
 def warned(result: Fitted, level: int) -> Fitted:
     if not result.converged:
-        warnings.warn(printable(result.notes[-1]), FitWarning, stacklevel=level)
+        warn(result.notes[-1], stacklevel=level)
     return result
 
 

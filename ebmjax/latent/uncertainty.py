@@ -1,6 +1,5 @@
 """Standard errors at EM's end, by the engine's sandwich, and what its matrices say of that point."""
 
-import warnings
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +10,7 @@ from ..data.table import Table
 from ..engine.objective import total_hessian
 from ..engine.precision import precision
 from ..engine.sandwich import Bread, host_meat
-from ..errors import FitWarning, listing, printable
+from ..errors import listing, warn
 from ..fitting.diagnosis import loaded
 from ..fitting.solving import check_covariance_size
 from ..fitting.survey import table_meat
@@ -115,7 +114,7 @@ class LatentSandwich(Uncertainty):
         cov, withheld = spread @ meat @ spread.T, self.boundary | self.undetermined
         cov[withheld] = cov[:, withheld] = np.nan
         if late and self.undetermined.any():
-            warnings.warn(printable(self.singular_note()), FitWarning, stacklevel=2)
+            warn(self.singular_note())
         return cov
 
 

@@ -5,7 +5,6 @@ or an array [D] or [N, D] with −1 at the free sites. `method` is `auto`, `exac
 `sweeps` sweeps, and raise a `FitWarning` if they have not mixed.
 """
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..errors import FitWarning, InputError
+from ..errors import InputError, warn
 from ..models import Model
 from .query import Query, check_counts, query
 
@@ -143,7 +142,7 @@ def most_probable(
             for rows, free, logits in q.enumerated():
                 x[np.ix_(rows, free)] = np.unravel_index(logits.argmax(), logits.shape)
         else:
-            warnings.warn("The states were searched, not listed: a better one may exist.", FitWarning, stacklevel=2)
+            warn("The states were searched, not listed: a better one may exist.")
             draws = _chain_draws(q, sweeps, seed)
             starts = draws[:, np.random.default_rng(seed).permutation(draws.shape[1])[: max(16, 1024 // len(x))]]
             found, energies = jax.vmap(partial(descend, model, q.theta))(starts, q.y, q.clamp >= 0)

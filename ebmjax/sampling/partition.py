@@ -1,6 +1,5 @@
 """The log partition function and the entropy: exact where possible, and otherwise by annealed importance sampling."""
 
-import warnings
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..errors import FitWarning
+from ..errors import warn
 from ..models import Model
 from .gibbs import sweep_chains
 from .query import Query, check_counts, query
@@ -111,10 +110,9 @@ def _annealed(q: Query, chains: int, steps: int, seed: int) -> list[Approximatio
         errors[k] = np.std([weights, weights * (1 + energies - mean)], axis=1) / np.sqrt(max(chains - 1, 1))
         fewest = min(fewest, chains / np.mean(weights**2))
     if not fewest >= max(0.1 * chains, 10):
-        warnings.warn(
+        warn(
             f"In effect {fewest:.1f} of {chains} annealing chains carry the estimate, so it and its error are likely "
             "too low. Raise steps.",
-            FitWarning,
             stacklevel=3,
         )
     return _both(q, values[case], errors[case], "ais")

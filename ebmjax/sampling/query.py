@@ -1,7 +1,6 @@
 """A question to a model: its parameters, and for each case the clamped sites and y."""
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from jax import Array, lax
 
 from ..data.table import distinct_rows
 from ..engine.precision import precision, working_dtype
-from ..errors import FitWarning, InputError, unknown
+from ..errors import InputError, unknown, warn
 from ..models.model import Model, check_model
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 from .gibbs import r_hat, run_chains
@@ -69,10 +68,9 @@ class Query:
         """Draws [kept, 2, len(rows), D] from two chains for each of these rows. It warns if they do not mix."""
         draws, worst = self.paired_chains(rows, sweeps, thin, kept, seed)
         if worst > MIXED:
-            warnings.warn(
+            warn(
                 f"The Gibbs chains have not mixed: R̂ is {worst:.3g}, and should be under {MIXED}. The draws depend on "
                 "their starts. Raise --sweeps (sweeps=); with well-separated modes even that may not do.",
-                FitWarning,
                 stacklevel=3,
             )
         return draws

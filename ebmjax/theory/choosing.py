@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from ..data import read_table
 from ..engine.progress import Progress
-from ..errors import FitWarning, InputError, Topic, plural, printable
+from ..errors import InputError, Topic, collected_warnings, plural, printable
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, as_estimator
 from ..fitting import Fit, fit
@@ -145,7 +144,7 @@ def efficiency(
     reading = {name: options[name] for name in READING if name in options}
     built, table = model_and_table(model, options.get("model_options"), data, reading)
     trials: dict[str, Trial] = {}
-    with warnings.catch_warnings(action="ignore", category=FitWarning), Progress(options.get("progress")) as display:
+    with collected_warnings(), Progress(options.get("progress")) as display:
         for label, estimator in chosen.items():
             display.update(f"fitting by {label}")
             trials[label] = _trial(model, data, estimator, options)

@@ -1,6 +1,5 @@
 """`asymptotics`: where an estimator converges, and its covariance there."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import jax
 import numpy as np
 
 from ..engine.sandwich import Bread
-from ..errors import FitWarning, InputError, printable
+from ..errors import InputError, collected_warnings, printable, warn
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, as_estimator
 from ..fitting import fit
@@ -93,7 +92,7 @@ def asymptotics(
     with population(model, params, truth=truth, y=y, method=method, draws=draws, sweeps=sweeps, seed=seed) as rows:
         result = limit(rows, chosen, label(estimator), fixed)
     if result.status not in ("ok", "inconsistent"):
-        warnings.warn(printable(result.notes[-1]), FitWarning, stacklevel=2)
+        warn(result.notes[-1])
     return result
 
 
@@ -217,7 +216,7 @@ def _maximiser(rows: Population, estimator: Estimator, start: np.ndarray, free: 
         init = {rows.model.names[i]: start[i] for i in np.flatnonzero(~free)} or None
     elif rows.theta is None:
         init += free * (rows.model._start(x[keep], weight[keep], 0) - start)
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
+    with collected_warnings():
         options = {"y": None if y is None else y[keep], "init": init, "fixed": ~free, "covariance": True}
         result = fit(rows.model, x[keep], estimator, counts=weight[keep], **options)
     return result.theta.astype(rows.dtype), result.status

@@ -1,7 +1,6 @@
 """The true distribution as weighted rows: every state with its probability, or Gibbs draws."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import numpy as np
 from ..engine.memory import release_programs
 from ..engine.parallel import one_blas_thread
 from ..engine.rows import Rows
-from ..errors import FitWarning, InputError, listing, unknown
+from ..errors import InputError, listing, unknown, warn
 from ..estimators import Estimator
 from ..estimators.row_function import Criterion, Row
 from ..fitting import Fit
@@ -247,6 +246,6 @@ def _drawn(known: _Known, source: Query, draws: int, sweeps: int, seed: int) -> 
     weight = np.full(len(x), 1 / len(x), source.theta.dtype)
     notes = (_UNMIXED.format(r_hat),) if r_hat > MIXED else ()
     for note in notes:
-        warnings.warn(note, FitWarning, stacklevel=5)
+        warn(note, stacklevel=5)
     rows = Rows(Row(x, _take(source.y, np.repeat(slots, kept * width))), weight, weight)
     return Drawn(*known, rows, notes, source, sweeps, width)
