@@ -14,6 +14,7 @@ BENCHMARKS = {
     "errors": "speed",
     "process": "speed",
     "coverage": "coverage",
+    "calibration": "calibration",
     **dict.fromkeys(["crf", "lattice", "spikes", "non_local", "rbm", "neural"], "models"),
     **dict.fromkeys(["designs", "groups", "selection", "bootstrap"], "study"),
     **dict.fromkeys(["protein", "dhfr", "contrast", "streaming"], "scale"),

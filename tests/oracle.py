@@ -68,7 +68,10 @@ def jacobian(function, theta, step=1e-4):
 
 
 def ising_pl(x, counts=None, weights=None, ridge=0.0, start=None, free=None):
-    """Pseudolikelihood as one stacked logistic regression: the estimate and its sandwich covariance."""
+    """Pseudolikelihood as one stacked logistic regression: the estimate and its sandwich covariance.
+
+    A ridge adds its curvature and the size of its gradient to the diagonal of J.
+    """
     n, d = x.shape
     counts = np.ones(n) if counts is None else counts
     w = np.ones(n) if weights is None else weights / np.average(weights, weights=counts)
@@ -82,6 +85,7 @@ def ising_pl(x, counts=None, weights=None, ridge=0.0, start=None, free=None):
         scores = np.einsum("nd,ndp->np", x - p, a)
         hessian = np.einsum("n,nd,ndp,ndq->pq", counts * w, p * (1 - p), a, a, optimize=True) + 2 * np.diag(ridge)
         theta[free] += np.linalg.solve(hessian, counts * w @ scores - 2 * ridge * theta[free])
+    meat = (scores.T * counts * w**2) @ scores + np.diag(2 * ridge * (1 + abs(theta[free])))
     bread, cov = np.linalg.inv(hessian), np.zeros((len(theta), len(theta)))
-    cov[np.ix_(free, free)] = bread @ (scores.T * counts * w**2) @ scores @ bread
+    cov[np.ix_(free, free)] = bread @ meat @ bread
     return theta, cov

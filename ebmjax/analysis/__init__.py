@@ -6,7 +6,8 @@ from .exports import export
 from .families import contacts
 from .group_result import GroupComparison
 from .groups import compare_groups
-from .inference import HypothesisTest, InformationCriteria, adjust, contrasts, delta, information_criteria, wald
+from .inference import InformationCriteria, adjust, contrasts, delta, information_criteria, wald
+from .joint_tests import HypothesisTest
 from .network import centrality, edges, to_networkx
 from .resampling import Bootstrap, Stability, bootstrap, stability
 from .selection import Lasso

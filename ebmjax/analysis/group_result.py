@@ -9,7 +9,8 @@ from ..data import Coding
 from ..errors import printable, unknown
 from ..fitting import Fit
 from ..fitting.estimates import Result, aligned, cell, with_notes
-from .inference import HypothesisTest, adjust
+from .inference import adjust
+from .joint_tests import HypothesisTest
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -20,8 +20,9 @@ from ..models import Model
 from ..models.pairwise import Pairwise
 from ..sampling.query import check_counts
 from .group_result import GroupComparison
-from .group_tests import by_permutation, by_wald, spans_groups
+from .group_tests import by_wald, spans_groups
 from .network import edge_names, edge_weights
+from .permutations import by_permutation
 
 _MOST_GROUPS = 50
 _UNITS_FOR_WALD = 10  # per parameter, in each group
@@ -85,7 +86,7 @@ def compare_groups(
             families["edges"] = problem.free & np.isin(np.arange(len(problem.free)), np.hstack(terms[-is_edge.sum() :]))
         if test == "wald":
             found = by_wald(fits, table, group, terms, families)
-            notes += [_SHRUNKEN] * _is_penalised(recipe) + [_FEW] * (not plenty)
+            notes += [_SHRUNKEN] * _is_penalised(recipe)
         else:
             same = table.n == pooled.n and np.array_equal(problem.ridge, pooled.l2)
             pooled = Fit(**vars(pooled) | {"_recipe": recipe}) if same else recipe.run(display)[0]
@@ -95,8 +96,8 @@ def compare_groups(
 
     common = [note for note in fits[0].notes if all(note in own.notes for own in fits)]
     notes += common + [f"In {title}: {n}" for title, own in titled.items() for n in own.notes if n not in common]
-    determined = _determined(table, group, list(parts))
-    for doubt in determined + [f"In {title}: {own.notes[-1]}" for title, own in titled.items() if not own.converged]:
+    doubts = [*_determined(table, group, list(parts)), *found.doubts]
+    for doubt in doubts + [f"In {title}: {own.notes[-1]}" for title, own in titled.items() if not own.converged]:
         warn(doubt)
     method = "Wald tests" if test == "wald" else f"{permutations:,} permutations"
     method += ", paired" * spans_groups(table, group)
@@ -115,7 +116,7 @@ def compare_groups(
         estimates=estimates,
         p=found.p,
         se=found.se,
-        notes=(*determined, *notes, *found.notes),
+        notes=(*doubts, *notes, *found.notes),
         _heading=heading,
     )
 
@@ -209,6 +210,5 @@ _PENALISED = (
     "compared by permutations, which stay valid under it. To choose for yourself, give --l2, --select or --test wald."
 )
 _SHRUNKEN = "A penalty shrinks a smaller group more, and Wald tests take that for a difference. Use --test permutation."
-_FEW = "Some group has under ten rows or clusters a parameter, so the overall Wald tests may reject too often."
 _COARSE = "With {:,} permutations and {:,} edges, no p_holm can fall below 0.05. Raise --permutations for that."
 _WEIGHTED = "Permutations take the weights, too, as alike across the groups. If they are not, use --test wald."

@@ -14,19 +14,11 @@ from ..errors import InputError, Topic, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
 from ..fitting.parameters import places
-from ..fitting.uncertainty import Stored, blanked
+from ..fitting.uncertainty import Stored
 from ..models.calling import call_detached
+from .joint_tests import HypothesisTest, joint_test
 
 _CAVEATS = (Topic.FEW_CLUSTERS, Topic.FEW_DATA, Topic.SELECTED, Topic.PENALISED, Topic.SERIAL, Topic.INCONSISTENT)
-
-
-class HypothesisTest(NamedTuple):
-    """A `statistic`, its χ² degrees of freedom `df` (0 in a permutation test), its `p`, and `notes` that bear on it."""
-
-    statistic: float
-    df: int
-    p: float
-    notes: tuple[str, ...] = ()
 
 
 def caveats(fit: Estimates) -> tuple[str, ...]:
@@ -37,20 +29,6 @@ def caveats(fit: Estimates) -> tuple[str, ...]:
 def _check(fit: Any, function: str) -> None:
     if not isinstance(fit, Estimates):
         raise InputError(f"{function} takes a result that has estimates and a covariance, not a {type(fit).__name__}.")
-
-
-def quadratic_test(value: np.ndarray, cov: np.ndarray) -> tuple[float, float]:
-    """valueᵀ·cov⁻¹·value and its χ² p-value, or NaN unless `cov` has full rank."""
-    from scipy.special import chdtrc
-
-    if not (len(value) and np.isfinite(cov).all() and (cov.diagonal() > 0).all()):
-        return math.nan, math.nan
-    spread = np.sqrt(cov.diagonal())
-    variances, axes = np.linalg.eigh(cov / spread / spread[:, None])
-    if variances[0] < 1e-10 * variances[-1]:
-        return math.nan, math.nan
-    statistic = float(((value / spread) @ axes) ** 2 @ (1 / variances))
-    return statistic, float(chdtrc(len(value), statistic))
 
 
 def _span(fit: Estimates, name: Any) -> range:
@@ -87,8 +65,8 @@ def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
     return matrix
 
 
-def _covariance(fit: Estimates, matrix: np.ndarray) -> np.ndarray:
-    return blanked(fit._uncertainty.of_contrasts(matrix), np.any((matrix != 0) & fit.left_out, axis=1))
+def _uncertainty(fit: Estimates, matrix: np.ndarray) -> Stored:
+    return fit._uncertainty.of_contrasts(matrix).without(np.any((matrix != 0) & fit.left_out, axis=1))
 
 
 def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
@@ -104,8 +82,9 @@ def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
     """
     _check(fit, "contrasts")
     matrix, notes = contrast_matrix(fit, hypothesis), list(caveats(fit))
-    names, cov = [_written(fit, row) for row in matrix], _covariance(fit, matrix)
-    if (blind := np.isnan(cov.diagonal())).any():
+    names = [_written(fit, row) for row in matrix]
+    errors = _uncertainty(fit, matrix)
+    if (blind := np.isnan(errors.variances)).any():
         notes.append(f"No standard error for {listing(np.array(names)[blind])}: the fit does not determine it.")
     heading = ("Contrasts", *fit._heading[:2])
     return Estimates(
@@ -113,7 +92,7 @@ def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
         notes=tuple(notes),
         _names=tuple(names),
         _heading=heading,
-        _uncertainty=Stored({"cov": cov}),
+        _uncertainty=errors,
     )
 
 
@@ -124,7 +103,10 @@ def _written(fit: Estimates, row: np.ndarray) -> str:
 
 
 def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
-    """Test that R·θ = `value`, by (Rθ̂ − value)ᵀ(R·cov·Rᵀ)⁻¹(Rθ̂ − value), which is χ² on the rank of R.
+    """Test that R·θ = `value`, by (Rθ̂ − value)ᵀ(R·cov·Rᵀ)⁻¹(Rθ̂ − value), on as many `df` as the rank of R.
+
+    With under ten degrees of freedom for each restriction, the covariance is too noisy to invert. Rao and Scott's
+    statistic then takes the place of Wald's, and a note says so.
 
     `hypothesis` gives the rows of R: a parameter's name, a whole leaf's such as `couplings`, a mapping from names to
     coefficients, a list of any of those, or the matrix itself. For a nonlinear hypothesis, test the result of `delta`.
@@ -132,7 +114,7 @@ def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
     >>> import ebmjax as ebm
     >>> fit = ebm.fit("ising", ebm.rochdale(), counts="count")
     >>> ebm.wald(fit, "couplings").df, round(ebm.wald(fit, {"EconActive:Child": 1, "EconActive:Asian": -1}).p, 2)
-    (28, 0.21)
+    (28, 0.23)
     """
     _check(fit, "wald")
     matrix = contrast_matrix(fit, hypothesis)
@@ -150,18 +132,18 @@ def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
     own = order[: np.sum(abs(triangle.diagonal()) > 1e-9)]
     if len(own) < len(matrix) and not np.allclose(used @ np.linalg.lstsq(used[own], gap[own])[0], gap, atol=1e-8):
         raise InputError("The restrictions contradict each other. Check value.")
-    cov = _covariance(fit, matrix[own])
-    if (lacking := np.flatnonzero(matrix[own[np.isnan(cov.diagonal())]].any(axis=0))).size:
+    errors = _uncertainty(fit, matrix[own])
+    if (lacking := np.flatnonzero(matrix[own[np.isnan(errors.variances)]].any(axis=0))).size:
         raise InputError(
             f"{listing(fit.names[i] for i in lacking)} cannot be tested, having no standard error. See the fit's notes."
         )
-    statistic, p = quadratic_test(gap[own], cov)
-    if math.isnan(p):
+    found = joint_test(gap[own], errors)
+    if math.isnan(found.p):
         raise InputError(
-            f"These {len(own)} restrictions have a singular covariance: they involve fixed parameters alone, or "
-            "outnumber the clusters or the distinct rows. Test fewer at once."
+            f"These {len(own)} restrictions have a singular covariance: some involve fixed parameters alone, or follow "
+            "from the others. Test fewer at once."
         )
-    return HypothesisTest(statistic, len(own), p, caveats(fit))
+    return found._replace(notes=(*caveats(fit), *found.notes))
 
 
 def flat_statistic(fit: Estimates, function: Any, by_name: bool) -> tuple[list[str], Callable[[Any], Any]]:
@@ -230,18 +212,17 @@ def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = Fal
             raise InputError(
                 "delta differentiates the function, so write it with jax.numpy. Or use bootstrap."
             ) from None
-    cov, notes = _covariance(fit, slopes), list(caveats(fit))
+    errors = _uncertainty(fit, slopes)
+    notes = list(caveats(fit))
     # A zero variance here means a flat or constant function, for which a linear approximation says nothing.
-    if (blind := ~(cov.diagonal() > 0) | ~np.isfinite(value)).any():
-        cov[blind] = cov[:, blind] = np.nan
+    if (blind := ~(errors.variances > 0) | ~np.isfinite(value)).any():
+        errors = errors.without(blind)
         notes.append(
             f"No standard error for {listing(np.array(names)[blind])}: it depends on parameters that have none, or its "
             "gradient is zero or not finite. A bootstrap may serve."
         )
     heading = ("By the delta method", *fit._heading[:2])
-    return Estimates(
-        theta=value, notes=tuple(notes), _names=tuple(names), _heading=heading, _uncertainty=Stored({"cov": cov})
-    )
+    return Estimates(theta=value, notes=tuple(notes), _names=tuple(names), _heading=heading, _uncertainty=errors)
 
 
 def adjust(p: Any, method: str = "holm") -> np.ndarray:
@@ -289,5 +270,7 @@ def information_criteria(fit: Fit) -> InformationCriteria:
     norms = np.sqrt(np.bincount(groups, (fit.theta * (fit.l1 > 0)) ** 2))[groups]
     penalty = fit.l2 @ fit.theta**2 + fit.l1 @ (fit.theta**2 / np.where(norms > 0, norms, 1))
     value = float(penalty - fit.objective)
-    df = float(-np.vdot(fit.H, fit.cov) * fit.n * fit.estimator.neighborhood.count(fit.model.sizes))
+    estimated = np.ix_(~fit.fixed & ~fit.left_out, ~fit.fixed & ~fit.left_out)
+    components = fit.estimator.neighborhood.count(fit.model.sizes)
+    df = float(np.trace(np.linalg.solve(-fit.H[estimated], fit.J[estimated])) * components)
     return InformationCriteria(value, df, 2 * df - 2 * value, math.log(fit.n) * df - 2 * value)

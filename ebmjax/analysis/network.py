@@ -8,7 +8,8 @@ import numpy as np
 from ..errors import InputError, unknown
 from ..fitting import Fit
 from ..models.pairwise import Pairwise
-from .inference import adjust, quadratic_test
+from .inference import adjust
+from .joint_tests import joint_test
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -27,6 +28,11 @@ def pairwise(fit: Any) -> Pairwise:
 
 def is_signed(model: Pairwise) -> bool:
     return model._edge_parameters.shape[1] == 1
+
+
+def is_unsigned(model: Pairwise, statistic: str) -> bool:
+    """Whether `edges` or a centrality depends on the edges' sizes alone."""
+    return not is_signed(model) or statistic not in ("edges", "expected_influence")
 
 
 def edge_weights(model: Pairwise, theta: np.ndarray) -> np.ndarray:
@@ -86,7 +92,7 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None) -> "pd.DataF
         columns = fit._columns(level, True)
         return edge_frame(fit, weight=weight, **{k: columns[k][index[:, 0, 0]] for k in ("se", "lower", "upper", "p")})
     tables = (table[table >= 0] for table in index)
-    p = [quadratic_test(fit.theta[own], fit.cov[np.ix_(own, own)])[1] for own in tables]
+    p = [joint_test(fit.theta[own], fit._uncertainty.of_parameters(own)).p for own in tables]
     return edge_frame(fit, weight=weight, p=np.array(p))
 
 

@@ -14,6 +14,7 @@ from ..engine.precision import precision
 from ..engine.progress import Progress
 from ..engine.solvers import Status
 from ..errors import InputError
+from ..estimators.estimator import NAMED
 from ..fitting import Fit
 from ..fitting.batches import reweighted_fits
 from ..fitting.estimates import Mapped
@@ -21,7 +22,7 @@ from ..fitting.estimation import Plain
 from ..fitting.nodewise import Nodewise
 from ..fitting.recipe import Recipe
 from ..fitting.sparse import Penalised
-from ..fitting.uncertainty import Sandwich
+from ..fitting.uncertainty import Sandwich, objective_hessian
 from .resamples import merged_weights
 
 _BATCH_WORK = 2e9
@@ -43,6 +44,39 @@ def refits(fit: Fit, counts: Iterable[np.ndarray], total: int, progress: Progres
             progress.update(f"refitted {done:,} of {total:,}")
     thetas[codes != Status.CONVERGED] = np.nan
     return thetas, np.array([status.name.lower() for status in Status])[codes]
+
+
+def precisions(
+    fit: Fit, counts: Iterable[np.ndarray], thetas: np.ndarray, progress: Progress
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each refit, the variance of each estimate up to a factor, and the share of it that a ridge retains.
+
+    The variance is the sandwich's with the data's curvature as J, which rare answers do not make erratic. A procedure
+    is taken to be as precise as pseudolikelihood. A refit that failed gets NaN.
+    """
+    problem, method = fit._recipe.problem, fit._recipe.method
+    free, curvature = problem.free, 2 * problem.ridge[problem.free]
+
+    def run(refit: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        own_counts, theta = refit
+        found = np.ones((2, len(theta)))
+        if np.isnan(theta).any():
+            return found * np.nan
+        rows = objective.rows.reweighted(objective.rows.laid_out(merged_weights(problem.table, own_counts)))
+        hessian = np.asarray(objective_hessian(replace(objective, rows=rows), problem.cast(theta)), float)
+        floor = problem.scale.floor(hessian.diagonal(), problem.dtype)
+        inverse = np.linalg.inv((hessian + np.diag(floor))[np.ix_(free, free)])
+        found[:, free] = inverse.diagonal() - inverse**2 @ curvature, 1 - inverse.diagonal() * curvature
+        return found.clip(1e-30)
+
+    results = []
+    with precision(problem.dtype), one_blas_thread():
+        objective = problem.objective(method.estimator if isinstance(method, Plain) else NAMED["pl"])
+        for found in in_parallel(run, zip(counts, thetas, strict=True), serial=_serial(fit._recipe)):
+            results.append(found)
+            progress.update(f"errors of refit {len(results):,} of {len(thetas):,}")
+    variances, retained = np.stack(results, axis=1)
+    return variances, retained
 
 
 def failures(statuses: np.ndarray) -> str:

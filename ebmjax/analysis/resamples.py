@@ -35,13 +35,18 @@ def with_replacement(table: Table) -> Draw:
     unit, stratum, copies, each = _units(table, "A bootstrap")
     members = np.split(np.argsort(stratum, kind="stable"), np.cumsum(np.bincount(stratum))[:-1])
 
+    sizes = [copies.sum()] if design.sampled is None else design.sampled.round().astype(np.int64)
+
     def draw(rng: np.random.Generator) -> np.ndarray:
         times = np.zeros(len(stratum))
-        for own in members:
-            size = copies[own].sum()
+        for own, size in zip(members, sizes, strict=True):
             drawn = size - (design.strata is not None)
-            # A stratum's only unit counts twice or not at all, which varies as the sandwich takes it to.
-            times[own] = rng.multinomial(drawn, copies[own] / size) * (size / drawn) if drawn else 2 * rng.integers(2)
+            if not drawn:  # A stratum's only unit counts twice or not at all, which varies as the sandwich takes it to.
+                times[own] = 2 * rng.integers(2)
+                continue
+            # Units that have no row in the table are drawn too, as one last category.
+            absent = [size - copies[own].sum()] if size > copies[own].sum() else []
+            times[own] = rng.multinomial(drawn, np.append(copies[own], absent) / size)[: len(own)] * (size / drawn)
         return times[unit] * each
 
     return draw

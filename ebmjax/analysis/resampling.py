@@ -1,22 +1,23 @@
 """The bootstrap, and stability under case-dropping."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
-from ..errors import InputError, Topic, printable, warn
+from ..errors import InputError, Topic, listing, printable, warn
 from ..fitting import Estimates, Fit
 from ..fitting.estimates import Result, aligned, check_level, frozen, with_notes
 from ..fitting.recipe import recipe_of
+from ..fitting.survey import design_df
 from ..fitting.uncertainty import Uncertainty
 from ..sampling.query import check_counts
 from .inference import flat_statistic
-from .network import network_statistic
+from .network import is_unsigned, network_statistic, pairwise
+from .percentiles import Percentiles, less_noise
 from .refitting import failures, refits
 from .resamples import unit_name, with_replacement, without
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TOLERATED = 0.1  # the share of failed resamples past which the result warns
+_LARGE_BIAS = 1  # in standard errors
 
 
 def _statistic(fit: Fit, statistic: Any, by_name: bool) -> tuple[Sequence[str], Callable[[np.ndarray], np.ndarray]]:
@@ -81,7 +83,8 @@ class Bootstrap(Estimates):
     draws: np.ndarray
     statuses: np.ndarray
     _fit: Fit
-    _thetas: np.ndarray
+    _resamples: "_Resamples"
+    _percentiles: Percentiles
 
     @property
     def failed(self) -> int:
@@ -96,9 +99,9 @@ class Bootstrap(Estimates):
         return frozen((self._sound != 0).mean(axis=0))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
-        """Percentile intervals, [K, 2]."""
+        """Percentile intervals, [K, 2], widened for few clusters and for a ridge. Those of a norm can reach 0."""
         check_level(level)
-        return np.quantile(self._sound, [(1 - level) / 2, (1 + level) / 2], axis=0).T
+        return self._percentiles.interval(level)
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
         columns = {name: values for name, values in super()._columns(level, se).items() if name not in ("z", "p")}
@@ -109,25 +112,55 @@ class Bootstrap(Estimates):
 
     def of(self, statistic: Any, *, by_name: bool = False) -> "Bootstrap":
         """Another statistic of the same resamples, without refitting."""
-        return _summarised(self._fit, self._thetas, statistic, by_name, self.statuses, self.notes, self._heading)
+        return _summarised(self._fit, self._resamples, statistic, by_name)
 
 
-def _summarised(
-    fit: Fit, thetas: np.ndarray, statistic: Any, by_name: bool, statuses: np.ndarray, notes: Any, heading: Any
-) -> Bootstrap:
+class _Resamples(NamedTuple):
+    """What all statistics of one bootstrap share. `noise` is a ridge's part in each θ's spread, or else 0."""
+
+    thetas: np.ndarray
+    statuses: np.ndarray
+    noise: Any
+    df: float
+    notes: tuple[str, ...]
+    heading: tuple[str, ...]
+
+
+def _summarised(fit: Fit, resamples: _Resamples, statistic: Any, by_name: bool) -> Bootstrap:
     names, function = _statistic(fit, statistic, by_name)
-    draws = function(thetas)
+    estimate = function(fit.theta[None])[0]
+    draws = function(resamples.thetas)
+    sound = resamples.statuses == "converged"
+    spread = _Spread(draws[sound])
+    thetas = (resamples.thetas + resamples.noise)[sound]
+    percentiles = Percentiles(function(thetas) if np.ndim(resamples.noise) else draws[sound], resamples.df)
+    notes = resamples.notes
+    if isinstance(statistic, str) and is_unsigned(pairwise(fit), statistic):
+        percentiles = percentiles._replace(least=less_noise(pairwise(fit), fit.theta, thetas, function))
+        notes += (_NORM,)
+    elif callable(statistic):
+        bias = abs(draws[sound].mean(axis=0) - estimate)
+        if (biased := (bias > _LARGE_BIAS * np.sqrt(spread.variances)) & (np.ptp(draws[sound], axis=0) > 0)).any():
+            notes += (_BIASED.format(listing(np.array(names)[biased])),)
     return Bootstrap(
-        theta=function(fit.theta[None])[0],
+        theta=estimate,
         draws=draws,
-        statuses=statuses,
-        notes=tuple(notes),
+        statuses=resamples.statuses,
+        notes=notes,
         _names=tuple(names),
-        _heading=heading,
-        _uncertainty=_Spread(draws[statuses == "converged"]),
+        _heading=resamples.heading,
+        _uncertainty=spread,
         _fit=fit,
-        _thetas=thetas,
+        _resamples=resamples,
+        _percentiles=percentiles,
     )
+
+
+_NORM = "Noise adds to the size of an edge, so these estimates are biased. The intervals' lower ends allow for that."
+_BIASED = (
+    "The draws of {} lie mostly to one side of the estimate, as those of a norm or a maximum do. Percentile intervals "
+    "then miss the truth. Resample a signed function of the parameters, or test them together by wald."
+)
 
 
 def bootstrap(
@@ -160,16 +193,17 @@ def bootstrap(
     with Progress(progress) as display:
         thetas, statuses = refits(fit, (draw(rng) for _ in range(resamples)), resamples, display)
     failed = int(np.sum(statuses != "converged"))
-    notes = [note for note in fit.notes if note.startswith((Topic.FEW_CLUSTERS, Topic.SERIAL))]
+    notes = [note for note in fit.notes if note.startswith((Topic.FEW_CLUSTERS, Topic.SERIAL, Topic.PENALISED))]
     if resamples - failed < 2:
         raise InputError(
             f"Fewer than two of the {resamples:,} resamples converged ({failures(statuses) or 'none failed'}). Use "
             "more resamples, add a penalty (--l2 1, or l2=1), or leave out rare columns."
         )
-    if fit.l1.any() or fit.l2.any():
+    selected = fit.l1.any() or fit.left_out.any()
+    if fit.l1.any():
         notes.append(
             "The intervals show how the shrunken estimates vary. They need not hold the true values, and are no test "
-            "of zero."
+            "of zero. For intervals that do, resample a fit without the lasso."
         )
     if failed:
         notes.append(
@@ -180,7 +214,10 @@ def bootstrap(
         warn(notes[-1])
     repeated = ", each with its own selection" * bool(fit.path is not None or fit.left_out.any())
     heading = (f"Bootstrap: {resamples:,} resamples of {unit_name(table)}{repeated}; percentile intervals",)
-    return _summarised(fit, thetas, statistic, by_name, statuses, notes, heading)
+    # No resample fills an empty cell, so under a ridge the draws alone would be sure of what the table leaves open.
+    noise = 0.0 if selected else fit._uncertainty.penalty_noise(rng, resamples)
+    found = _Resamples(thetas, statuses, noise, design_df(table), tuple(notes), heading)
+    return _summarised(fit, found, statistic, by_name)
 
 
 class Stability(Result):
@@ -204,8 +241,9 @@ class Stability(Result):
         return float(self.fractions[np.logical_and.accumulate(self._columns()["above"] >= 0.95)].max(initial=0))
 
     def _columns(self) -> dict[str, np.ndarray]:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all of a row may be NaN
-            lower, median, upper = np.nanquantile(self.correlations, [0.025, 0.5, 0.975], axis=1)
+        lower, median, upper = quantiles = np.full((3, len(self.fractions)), np.nan)
+        some = ~np.isnan(self.correlations).all(axis=1)
+        quantiles[:, some] = np.nanquantile(self.correlations[some], [0.025, 0.5, 0.975], axis=1)
         shares = {"above": (self.correlations >= 0.7).mean(axis=1), "failed": np.isnan(self.correlations).mean(axis=1)}
         return {"dropped": self.fractions, "median": median, "lower": lower, "upper": upper, **shares}
 

@@ -14,12 +14,17 @@ MOST_LAGS = 10_000
 
 @dataclass(frozen=True)
 class Dependence:
-    """`clusters` and `strata` number the rows' own from 0. `lags` is not None for rows in time order."""
+    """`clusters` and `strata` number the rows' own from 0. `lags` is not None for rows in time order.
+
+    `sampled` counts the units that were drawn from each stratum, with those that have no row in this table. They add a
+    score of zero, so that a subpopulation's errors allow for the chance that a unit falls outside it.
+    """
 
     clusters: np.ndarray | None = None
     strata: np.ndarray | None = None
     lags: int | None = None
     small_sample: bool = False
+    sampled: np.ndarray | None = None
 
     @property
     def independent(self) -> bool:
@@ -27,7 +32,10 @@ class Dependence:
 
     def of_rows(self, rows: Any) -> "Dependence":
         clusters, strata = (None if a is None else numbered(a[rows]) for a in (self.clusters, self.strata))
-        return replace(self, clusters=clusters, strata=strata)
+        sampled = self.sampled
+        if sampled is not None and self.strata is not None:
+            sampled = sampled[np.unique(self.strata[rows])]
+        return replace(self, clusters=clusters, strata=strata, sampled=sampled)
 
     def units(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What was sampled independently: each row's unit, and per unit its stratum and how many it stands for."""
@@ -58,26 +66,39 @@ def describe_errors(settings: Any) -> str:
 def checked_dependence(
     given: Dependence, x: np.ndarray, counts: np.ndarray, notes: list[str], sample: Any = None
 ) -> Dependence:
-    """With clusters nested in strata and `lags="auto"` resolved, once the parts are found to agree."""
-    given = given if sample is None else given.of_rows(sample[0])
-    clusters, strata = given.clusters, given.strata
+    """The design of the table's rows, with clusters nested in strata and `lags="auto"` resolved.
+
+    `x` and `counts` are the table's. `given` labels all the source's rows, with −1 for a blank, and `sample` is a mask
+    of those that are in the table, and the counts of them all.
+    """
+    kept, source_counts = (slice(None), counts) if sample is None else sample
     if given.lags is not None:
         return replace(given, lags=_lags(given, x, counts))
-    if clusters is not None and strata is not None:
-        nested = numbered(strata * (clusters.max() + 1) + clusters)
-        if nested.max() > clusters.max():
-            notes.append("Cluster labels recur across strata. Each stratum's are taken as different clusters.")
-        given = replace(given, clusters=nested)
-    if given.clusters is not None and given.clusters.max() == 0:
+    if given.strata is not None:
+        given = _stratified(given, given.strata, source_counts, notes)
+    design = given.of_rows(kept)
+    if design.clusters is not None and design.clusters.max() == 0:
         raise InputError("All rows are in one cluster, so there is no variation between clusters. Give two or more.")
-    if strata is not None:
-        _, stratum, amount = given.units(counts)
-        if alone := int(np.sum(np.bincount(stratum, amount) < 2)):
-            notes.append(
-                f"Strata with a single {'row' if clusters is None else 'cluster'}: {alone:,}. They are centred on the "
-                "overall mean, which errs towards larger standard errors."
-            )
-    return given
+    if design.sampled is not None and (alone := int(np.sum(design.sampled < 2))):
+        notes.append(
+            f"Strata with a single {'row' if design.clusters is None else 'cluster'}: {alone:,}. They are centred on "
+            "the overall mean, which errs towards larger standard errors."
+        )
+    return design
+
+
+def _stratified(given: Dependence, strata: np.ndarray, counts: np.ndarray, notes: list[str]) -> Dependence:
+    """With each stratum's units counted, and its clusters told apart from those of other strata."""
+    drawn = (counts > 0) & (strata >= 0)
+    if given.clusters is None:
+        return replace(given, sampled=np.bincount(strata[drawn], counts[drawn]))
+    drawn &= given.clusters >= 0
+    width = int(given.clusters.max()) + 1
+    nested = strata.astype(np.int64) * width + given.clusters
+    units = np.unique(nested[drawn])
+    if len(units) > len(np.unique(given.clusters[drawn])):
+        notes.append("Cluster labels recur across strata. Each stratum's are taken as different clusters.")
+    return replace(given, clusters=nested, sampled=np.bincount(units // width))
 
 
 def _lags(given: Dependence, x: np.ndarray, counts: np.ndarray) -> int:

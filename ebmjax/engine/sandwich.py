@@ -1,6 +1,6 @@
 """The sandwich H⁻¹JH⁻¹: in JAX for the pure layer, and on the host with a check for flat directions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .objective import RowFunction, score_function
+from .objective import RowFunction, prepared, score_function
 from .reduction import chunks, map_rows, reduce_rows
 from .rows import Rows
 
@@ -39,23 +39,57 @@ def sandwich(hessian: Array, meat: Array) -> Array:
 _meat = jax.jit(meat)
 
 
+def _cast(data: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, data)
+
+
 @jax.jit
 def _chunk_scores(m: RowFunction, params: Any, chunk: Rows) -> Array:
-    chunk = jax.tree.map(lambda a: a.astype(params.dtype) if a.dtype.kind == "f" else a, chunk)
+    chunk = _cast(chunk, params.dtype)
     return map_rows(score_function(m, params), chunk.data) * jnp.sqrt(chunk.weight2)[:, None]
+
+
+@jax.jit
+def _chunk_curvatures(m: RowFunction, theta: Array, data: Any, directions: Array) -> Array:
+    def curvature(pair: tuple[Any, Array]) -> Array:
+        row, direction = pair
+
+        def slope(point: Array) -> Array:
+            return jax.jvp(lambda t: m(prepared(m)(t), row), (point,), (direction,))[1]
+
+        return jax.jvp(slope, (theta,), (direction,))[1]
+
+    return map_rows(curvature, _cast((data, directions), theta.dtype))
+
+
+def _gathered(rows: Rows, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+    """Positions in `wanted`, which numbers some host rows, and those rows' data padded to a chunk's length."""
+    for part, span in zip(rows.parts(), rows.spans(), strict=True):
+        own = np.flatnonzero((wanted >= span.start) & (wanted < span.stop))
+        size = min(_CHUNK, len(part.weight))
+        for start in range(0, len(own), size):
+            these = own[start : start + size]
+            yield these, jax.tree.map(itemgetter(np.resize(wanted[these] - span.start, size)), part.data)
 
 
 def summed_scores(m: RowFunction, theta: Array, rows: Rows, links: Any) -> np.ndarray:
     """`links` @ the rows' scores, [U, P], for a sparse matrix [U, rows]. Only the rows that it uses are scored."""
     links, result = links.tocsc(), np.zeros((links.shape[0], theta.size))
     wanted = np.flatnonzero(np.diff(links.indptr))
-    for part, span in zip(rows.parts(), rows.spans(), strict=True):
-        own, size = wanted[(wanted >= span.start) & (wanted < span.stop)], min(_CHUNK, len(part.weight))
-        for start in range(0, len(own), size):
-            these = own[start : start + size]
-            data = jax.tree.map(itemgetter(np.resize(these - span.start, size)), part.data)
-            scores = _chunk_scores(m, theta, Rows.unweighted(data, theta.dtype))
-            result += links[:, these] @ np.asarray(scores, float)[: len(these)]
+    for these, data in _gathered(rows, wanted):
+        scores = _chunk_scores(m, theta, Rows.unweighted(data, theta.dtype))
+        result += links[:, wanted[these]] @ np.asarray(scores, float)[: len(these)]
+    return result
+
+
+def summed_curvatures(m: RowFunction, theta: Array, rows: Rows, links: Any, directions: np.ndarray) -> np.ndarray:
+    """vᵀ(Σ link·∇²m)v for each unit of `links` [U, rows], where v is that unit's row of `directions` [U, P]."""
+    links, result = links.tocoo(), np.zeros(len(directions))
+    for these, data in _gathered(rows, links.col):
+        unit = links.row[these]
+        length = len(jax.tree.leaves(data)[0])
+        curvatures = np.asarray(_chunk_curvatures(m, theta, data, directions[np.resize(unit, length)]), float)
+        result += np.bincount(unit, links.data[these] * curvatures[: len(these)], len(result))
     return result
 
 

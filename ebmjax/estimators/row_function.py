@@ -93,6 +93,11 @@ class Criterion:
         return terms.sum() if row.weights is None else terms @ row.weights
 
     @property
+    def is_local(self) -> bool:
+        """Whether a row's term involves its neighbors alone, and no sum over all states."""
+        return not isinstance(self.estimator.neighborhood, Everything)
+
+    @property
     def _has_blocks(self) -> bool:
         return is_regression(self.model) and isinstance(self.estimator.neighborhood, SiteChanges)
 

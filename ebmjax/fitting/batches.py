@@ -57,9 +57,11 @@ def refit(objective: Objective, start: Array, scale: Scale) -> Refits:
         both, eye = free & free[:, None], jnp.eye(start.size, dtype=start.dtype)
         root = solve_triangular(lax.linalg.cholesky(jnp.where(both, state.memory, eye)), eye, lower=True)
         inverse = root.T @ root
-        variances = jnp.sum(inverse @ jnp.where(both, meat(objective.m, state.point.theta, rows), 0) * inverse, axis=1)
+        theta = state.point.theta
+        whole_meat = meat(objective.m, theta, rows) + jnp.diag(objective.penalty_meat(theta, scale.unit))
+        variances = jnp.sum(inverse @ jnp.where(both, whole_meat, 0) * inverse, axis=1)
         failed = jnp.where(state.status == Status.CONVERGED, 0, jnp.nan).astype(start.dtype)
-        return Refits(state.point.theta + state.direction + failed, variances + failed, state.status)
+        return Refits(theta + state.direction + failed, variances + failed, state.status)
 
     return lax.map(one, objective.rows)
 

@@ -7,14 +7,20 @@ from ..engine import conjugate
 from ..engine.objective import Objective
 from ..engine.precision import precision
 from ..engine.progress import Progress
+from .jackknife import jackknife_reference
 from .problem import Problem
 from .survey import table_meat
 
 _STEPS = 1000
 
 
-def contrast_covariance(problem: Problem, objective: Objective, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """UᵀJU for U = H⁻¹·matrixᵀ. It is NaN for a contrast that H does not determine."""
+def contrast_matrices(
+    problem: Problem, objective: Objective, theta: np.ndarray, matrix: np.ndarray, penalty_meat: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The covariance UᵀJU for U = H⁻¹·matrixᵀ, the working one matrix·U, and the reference, as `Stored` takes them.
+
+    The covariance is NaN for a contrast that H does not determine.
+    """
     with precision(problem.dtype), Progress(None) as display:
         basis, point, found = (
             problem.basis(theta),
@@ -37,6 +43,11 @@ def contrast_covariance(problem: Problem, objective: Objective, theta: np.ndarra
                 if not (float(state.gain) > 0 and (gained := gained + float(state.gain)) < most):
                     break
         along, zeros = conjugate.Along(objective.m, point, found), np.zeros(len(matrix), problem.dtype)
-        cov = np.array(table_meat(along, zeros, objective.rows, problem.table, int(problem.free.sum())))
+        scored = (along, zeros, objective.rows, problem.table)
+        size = int(problem.free.sum())
+        penalty_cov = found * penalty_meat @ found.T
+        cov = table_meat(*scored, size) + penalty_cov
+        reference = jackknife_reference(*scored, np.eye(len(matrix)), penalty_cov.diagonal(), size)
     cov[~solved] = cov[:, ~solved] = np.nan
-    return cov
+    working = matrix @ found.T
+    return {"cov": cov, "working": (working + working.T) / 2, **reference._asdict()}

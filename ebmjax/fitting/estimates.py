@@ -5,13 +5,13 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from operator import matmul
-from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import InputError, printable
-from .uncertainty import Uncertainty
+from .reference import Reference
+from .uncertainty import Stored, Uncertainty
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,17 +79,22 @@ class Estimates(Result):
         """The sandwich standard errors, [P], computed on first use."""
         return frozen(np.where(self.left_out, np.nan, np.sqrt(self._uncertainty.variances.clip(0))))
 
+    @property
+    def reference(self) -> Reference:
+        """The scaled t distribution behind each p-value and interval, computed on first use."""
+        return Reference(*map(frozen, self._uncertainty.reference))
+
     def conf_int(self, level: float = 0.95) -> np.ndarray:
-        """Normal confidence intervals, [P, 2]."""
+        """Confidence intervals from the `reference` distribution, [P, 2]."""
         check_level(level)
-        return self.theta[:, None] + NormalDist().inv_cdf((1 + level) / 2) * self.se[:, None] * [-1, 1]
+        return self.theta[:, None] + self.reference.limits(level) * self.se[:, None]
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
         if not se:
             return {"estimate": self.theta}
         lower, upper = self.conf_int(level).T
         z = self.theta / np.where(self.se > 0, self.se, np.nan)
-        p = np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z])
+        p = self.reference.p(z)
         return {"estimate": self.theta, "se": self.se, "z": z, "p": p, "lower": lower, "upper": upper}
 
     def to_frame(self, level: float = 0.95, *, se: bool = True) -> "pd.DataFrame":
@@ -157,7 +162,7 @@ class Mapped(Uncertainty):
         self._source, self._linear = source, linear
         self._function = linear if callable(linear) else partial(matmul, linear)
 
-    def of_contrasts(self, matrix: np.ndarray) -> np.ndarray:
+    def of_contrasts(self, matrix: np.ndarray) -> Stored:
         if self.ready or callable(self._linear):
             return super().of_contrasts(matrix)
         return self._source.of_contrasts(matrix @ self._linear)
@@ -169,6 +174,20 @@ class Mapped(Uncertainty):
     @cached_property
     def cov(self) -> np.ndarray:
         return self._function(self._function(self._source.cov).T)
+
+    @cached_property
+    def working(self) -> np.ndarray:
+        return self._function(self._function(self._source.working).T)
+
+    @cached_property
+    def reference(self) -> Reference:
+        variances = self._source.variances
+        matrix = self._linear(np.eye(len(variances))) if callable(self._linear) else self._linear
+        return self._source.reference.of_combinations(matrix, variances)
+
+    def penalty_noise(self, rng: np.random.Generator, count: int) -> Any:
+        noise = self._source.penalty_noise(rng, count)
+        return self._function(noise.T).T if np.ndim(noise) else noise
 
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
         return self._function(self._source.influences(unit, count))

@@ -103,7 +103,8 @@ def _penalty_note(problem: Problem) -> list[str]:
     else:
         what = "; ".join(f"l2 = {s:g} on {describe(problem.model, problem.ridge == s)}" for s in strengths)
     return [
-        f"{Topic.PENALISED}: {what}. The errors are those of the shrunken estimate, and its intervals ignore its bias."
+        f"{Topic.PENALISED}: {what}. The errors take it as a normal prior. Intervals lie too near 0 for a true value "
+        f"much beyond ±{(2 * strengths[-1]) ** -0.5:.2g}, so lower l2 if you expect such values."
     ]
 
 

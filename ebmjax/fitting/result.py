@@ -23,7 +23,9 @@ class Fit(Estimates, FittedModel):
 
     Attributes:
         names, theta, se, cov: flat and aligned. `params` is `theta` as the model's pytree.
-        H, J: the mean Hessian of m (with a penalty's curvature) and the mean of ∇m ∇mᵀ. `cov` is H⁻¹JH⁻¹/n.
+        H, J: the mean Hessian of m (with a penalty's curvature) and the mean of ∇m ∇mᵀ. `cov` is H⁻¹JH⁻¹/n,
+            with a penalty's own variance added to J.
+        reference: the scaled t distribution behind each p-value and interval.
         status: `converged`, `max_steps`, `stalled`, `unbounded` or `singular`.
         notes: what was left out, penalised or found wrong.
         n: the rows used, counts included.

@@ -14,6 +14,7 @@ from ..estimators.estimator import as_estimator
 from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn
 from .path import ARRAYS, Path
+from .reference import Reference
 from .result import Fit
 from .uncertainty import Stored
 
@@ -74,8 +75,8 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             model = built
         coding = Coding(dict(meta["coding"]))
         model = model._labelled(described["labels"], list(coding.values()), described["features"])
-        check_shapes(map(arrays.get, ["theta", "l2", "l1", "fixed", "left_out"]), (model.size,))
-        check_shapes(map(arrays.get, ["cov", "H", "J"]), (model.size,) * 2)
+        check_shapes(map(arrays.get, ["theta", "l2", "l1", "fixed", "left_out", *Reference._fields]), (model.size,))
+        check_shapes(map(arrays.get, ["cov", "H", "J", "working"]), (model.size,) * 2)
         steps = {name: arrays[f"path_{name}"] for name in ARRAYS} if "path_theta" in arrays else None
         result = Fit(
             model=model,

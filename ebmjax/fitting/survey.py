@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ..data.dependence import serial_note
+from ..data.dependence import Dependence, serial_note
 from ..data.table import Table
 from ..engine.objective import RowFunction
 from ..engine.rows import Rows
 from ..engine.sandwich import host_meat
 from ..errors import InputError, Topic, plural
 
-_BLOCK = 2048  # sums of scores held at once
+BLOCK = 2048  # sums of scores held at once
 FEW_CLUSTERS = 30
+FEW_DF = 5
 _UNITS_PER_PARAMETER = 3
 
 
@@ -42,13 +43,15 @@ def summing(table: Table, unit: np.ndarray, values: Any, count: int) -> Any:
     return csr_array((values, (unit, kind)), (count, len(first)))
 
 
-def stratum_sizes(stratum: np.ndarray, amount: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def stratum_factors(design: Dependence) -> tuple[np.ndarray, np.ndarray]:
     """Each stratum's n_h/(n_h − 1) and 1/(n_h − 1): its factor on its units' squares, and on that of their total.
 
     The first is no small-sample nicety. With two clusters a stratum, the variance would be half of the true one.
+    Without strata there is one factor of each kind, and it changes nothing.
     """
-    sizes = np.bincount(stratum, amount)
-    centring = np.where(sizes >= 2, 1 / (sizes - 1).clip(1), 0)
+    if design.sampled is None:
+        return np.ones(1), np.zeros(1)
+    centring = np.where(design.sampled >= 2, 1 / (design.sampled - 1).clip(1), 0)
     return 1 + centring, centring
 
 
@@ -57,8 +60,8 @@ def _links(table: Table) -> Iterator[tuple[float, Any]]:
     if design.lags is not None:
         yield from _windows(table, design.lags)
         return
-    unit, stratum, copies = design.units(table.counts)
-    factor, centring = (np.ones(1), np.zeros(1)) if design.strata is None else stratum_sizes(stratum, copies)
+    unit, stratum, _ = design.units(table.counts)
+    factor, centring = stratum_factors(design)
     own = stratum[unit]
     if design.clusters is None:
         kind = table.kinds[1]
@@ -67,7 +70,7 @@ def _links(table: Table) -> Iterator[tuple[float, Any]]:
         squares = summing(table, unit, np.sqrt(factor[own]) * amount, len(stratum))
     totals = summing(table, own, np.sqrt(centring[own]) * amount, len(factor))
     for sign, matrix in [(1.0, squares), (-1.0, totals)][: 1 + bool(centring.any())]:
-        yield from ((sign, matrix[start : start + _BLOCK]) for start in range(0, matrix.shape[0], _BLOCK))
+        yield from ((sign, matrix[start : start + BLOCK]) for start in range(0, matrix.shape[0], BLOCK))
 
 
 def _windows(table: Table, lags: int) -> Iterator[tuple[float, Any]]:
@@ -78,11 +81,11 @@ def _windows(table: Table, lags: int) -> Iterator[tuple[float, Any]]:
     from scipy.sparse import csr_array
 
     (first, kind), times = table.kinds, table.positions
-    for start in range(times[0], times[-1] + lags + 1, _BLOCK):
-        low, high = np.searchsorted(times, [start - lags, start + _BLOCK])
-        ends = start + np.arange(_BLOCK)[:, None]
+    for start in range(times[0], times[-1] + lags + 1, BLOCK):
+        low, high = np.searchsorted(times, [start - lags, start + BLOCK])
+        ends = start + np.arange(BLOCK)[:, None]
         window, row = np.nonzero((times[low:high] <= ends) & (times[low:high] >= ends - lags))
-        yield 1 / (lags + 1), csr_array((table.weights[low + row], (window, kind[low + row])), (_BLOCK, len(first)))
+        yield 1 / (lags + 1), csr_array((table.weights[low + row], (window, kind[low + row])), (BLOCK, len(first)))
 
 
 def independent_units(table: Table) -> tuple[float, str]:
@@ -98,6 +101,22 @@ def independent_units(table: Table) -> tuple[float, str]:
     return float((np.bincount(stratum, amount) - 1).clip(1).sum()), "free cluster"
 
 
+def design_df(table: Table) -> float:
+    """The degrees of freedom that the design leaves for a variance, by Satterthwaite's rule, and at least 1.
+
+    For clusters of equal size this is their number less that of the strata. Unequal sizes or weights lower it.
+    """
+    design = table.dependence
+    if design.lags:
+        return max(independent_units(table)[0], 1)
+    if design.clusters is None:
+        return max(table.effective_n - 1, 1)
+    unit, stratum, _ = design.units(table.counts)
+    shares = np.bincount(unit, table.counts * table.weights) / table.n
+    factor = len(shares) / max(len(shares) - 1, 1) if design.strata is None else stratum_factors(design)[0][stratum]
+    return max(1 / float(np.sum(factor * shares**2)), 1)
+
+
 def sample_notes(table: Table, size: int) -> tuple[list[str], list[str]]:
     """Doubts about the errors of `size` free parameters, which deserve a warning, and milder notes."""
     design, (count, unit) = table.dependence, independent_units(table)
@@ -106,16 +125,24 @@ def sample_notes(table: Table, size: int) -> tuple[list[str], list[str]]:
     notes = [] if modelled else serial_note(table.x, table.counts, list(table.coding))
     if count < FEW_CLUSTERS and (design.clusters is not None or design.lags):
         return [_FEW_UNITS.format(units, FEW_CLUSTERS)], notes
+    if design.clusters is not None and design_df(table) < FEW_DF:
+        largest = np.bincount(design.clusters, table.counts * table.weights).max() / table.n
+        return [_UNEVEN_UNITS.format(largest, design_df(table))], notes
     if count < _UNITS_PER_PARAMETER * size and table.grain >= 1:
         notes.append(_FEW_FOR_SIZE.format(units, plural(size, "parameter")))
     return [], notes
 
 
 _FEW_UNITS = (
-    Topic.FEW_CLUSTERS + ": the errors rest on only {}. With under {}, they are noisy and tend to be too small, so "
-    "intervals cover less than they claim."
+    Topic.FEW_CLUSTERS + ": the errors rest on only {}. With under {}, they are noisy and tend to be too small. Report "
+    "the p-values and intervals, which allow for that, and not the estimate ± 2 errors."
+)
+_UNEVEN_UNITS = (
+    Topic.FEW_CLUSTERS + " in effect: the largest holds {:.0%} of the table, which leaves {:.1f} degrees of freedom. "
+    "The errors are far too small, and the intervals that allow for that are wide. Fit the largest clusters apart, or "
+    "give each cluster's rows equal weight in all (--weights, or weights=)."
 )
 _FEW_FOR_SIZE = (
-    Topic.FEW_DATA + " for this model: {} for {}. The errors are large-sample ones, and may be too small; joint tests "
-    "suffer most. Compare a bootstrap, or fit a sparser model."
+    Topic.FEW_DATA + " for this model: {} for {}. The errors may be too small. The p-values and intervals allow for "
+    "that, but joint tests have little power. A sparser model would have more."
 )

@@ -11,26 +11,31 @@ from ..engine.objective import Objective
 from ..engine.precision import precision
 from ..engine.sandwich import Bread, summed_scores
 from ..engine.solvers import Status
-from ..errors import InputError, warn
+from ..errors import InputError, listing, warn
 from ..estimators import Estimator, neighborhoods
 from ..estimators.neighborhoods import Neighborhood
-from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion
 from .conditioning import GRAM
-from .contrasts import contrast_covariance
+from .contrasts import contrast_matrices
 from .diagnosis import UNCHECKED, Verdict, diagnose
+from .jackknife import jackknife_reference
 from .problem import Problem
+from .reference import Reference
 from .solving import MAX_COVARIANCE, Solution, check_covariance_size, is_affordable
 from .survey import summing, table_meat
 
-_hessian = jax.jit(Objective.hessian)
+objective_hessian = jax.jit(Objective.hessian)
+_penalty_meat = jax.jit(Objective.penalty_meat)
+
+# A variance under this fraction of H⁻¹ is what rounding and the solver's tolerance leave of a J of zero.
+_NO_VARIATION = {"float64": 1e-9, "float32": 1e-5}
 
 
 def idle_directions(problem: Problem, neighborhood: Neighborhood, theta: np.ndarray, floor: Any = None) -> np.ndarray:
     """The free, unpenalised directions in which no log-odds of the rows changes at θ, to first order."""
     # Its Hessian is minus the log-odds' Gram matrix, and minus the penalty's curvature when that is negated.
     gram = replace(problem.objective(Estimator(neighborhood, GRAM)), ridge=problem.cast(-problem.ridge))
-    matrix = -np.asarray(_hessian(gram, problem.cast(theta)), float)
+    matrix = -np.asarray(objective_hessian(gram, problem.cast(theta)), float)
     floor = problem.scale.floor(matrix.diagonal(), problem.dtype)[problem.free] if floor is None else floor
     return Bread.of(matrix[np.ix_(problem.free, problem.free)], floor).flat
 
@@ -51,11 +56,39 @@ class Uncertainty:
     def variances(self) -> np.ndarray:
         return self.cov.diagonal()
 
-    def of_contrasts(self, matrix: np.ndarray) -> np.ndarray:
-        """matrix·cov·matrixᵀ, with NaN for the rows that involve a parameter without a standard error."""
+    @property
+    def reference(self) -> Reference:
+        """The distribution of each estimate over its standard error."""
+        return Reference.normal(len(self.variances))
+
+    @property
+    def working(self) -> np.ndarray:
+        """A steady guess at the covariance, up to a factor, which weighs a joint test's terms. It is H⁻¹ if known."""
+        return np.diag(np.nan_to_num(self.variances))
+
+    def of_parameters(self, places: np.ndarray) -> "Stored":
+        """The uncertainty of θ̂[places]."""
+        block = np.ix_(places, places)
+        reference = {name: values[places] for name, values in self.reference._asdict().items()}
+        return Stored({"cov": self.cov[block], "working": self.working[block], **reference})
+
+    def of_contrasts(self, matrix: np.ndarray) -> "Stored":
+        """The uncertainty of matrix·θ̂. Rows that involve a parameter without a standard error get NaN."""
         used = np.flatnonzero(matrix.any(axis=0))
-        matrix, cov = matrix[:, used], self.cov[np.ix_(used, used)]
-        return blanked(matrix @ np.nan_to_num(cov) @ matrix.T, matrix[:, np.isnan(cov.diagonal())].any(axis=1))
+        matrix = matrix[:, used]
+        terms = self.of_parameters(used)
+        unknown = matrix[:, np.isnan(terms.variances)].any(axis=1)
+        return Stored(
+            {
+                "cov": blanked(matrix @ np.nan_to_num(terms.cov) @ matrix.T, unknown),
+                "working": matrix @ terms.working @ matrix.T,
+                **terms.reference.of_combinations(matrix, terms.variances)._asdict(),
+            }
+        )
+
+    def penalty_noise(self, rng: np.random.Generator, count: int) -> Any:
+        """Draws [count, P] with the part of the covariance that is the penalty's, which no resample of rows shows."""
+        return 0.0
 
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
         """What each of `count` units adds to θ̂, [P, count], given the unit of each of the table's rows."""
@@ -71,9 +104,10 @@ class Uncertainty:
         raise AttributeError(name)
 
     def matrices(self) -> dict[str, np.ndarray]:
-        """The covariance, and H and J where they exist."""
+        """The covariance and its reference, with H and J where they exist, and otherwise the working covariance."""
         own = "H" in vars(self) or hasattr(type(self), "H")
-        return {name: getattr(self, name) for name in (("cov", "H", "J") if own else ("cov",))}
+        names = ("cov", "H", "J") if own else ("cov", "working")
+        return {name: getattr(self, name) for name in names} | self.reference._asdict()
 
     def __reduce__(self) -> Any:
         """A copy holds the matrices, since the data's device arrays would not keep their precision."""
@@ -85,12 +119,35 @@ class Stored(Uncertainty):
 
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self.ready = "cov" in arrays
+        self._arrays = arrays
         vars(self).update({name: arrays[name] for name in ("H", "J", "cov") if name in arrays})
 
     def __getattr__(self, name: str) -> Any:
         if name in ("H", "J", "cov") and not self.ready:
             raise InputError("This fit was saved without its covariance. Refit, and use save(path, covariance=True).")
         return super().__getattr__(name)
+
+    @property
+    def reference(self) -> Reference:
+        """It is the normal distribution for a file that holds no other."""
+        if all(name in self._arrays for name in Reference._fields):
+            return Reference(*(self._arrays[name] for name in Reference._fields))
+        return super().reference
+
+    @cached_property
+    def working(self) -> np.ndarray:
+        if "working" in self._arrays:
+            return self._arrays["working"]
+        if "H" not in self._arrays:
+            return super().working
+        known = np.ix_(self.variances > 0, self.variances > 0)
+        inverse = np.zeros(self.H.shape)
+        inverse[known] = np.linalg.inv(-self.H[known])
+        return inverse
+
+    def without(self, unknown: np.ndarray) -> "Stored":
+        """With no standard error for the estimates of this mask."""
+        return Stored({**self._arrays, "cov": blanked(self.cov, unknown)})
 
 
 class Sandwich(Uncertainty):
@@ -158,7 +215,7 @@ class Sandwich(Uncertainty):
             return self._solution.hessian
         check_covariance_size(self._problem.model.size)
         with precision(self._problem.dtype):
-            return np.asarray(_hessian(self._objective, self._problem.cast(self._solution.theta)), float)
+            return np.asarray(objective_hessian(self._objective, self._problem.cast(self._solution.theta)), float)
 
     @cached_property
     def _meat(self) -> np.ndarray:
@@ -170,13 +227,54 @@ class Sandwich(Uncertainty):
     def _scored(self) -> tuple[Any, Any, Any]:
         return self._objective.m, self._problem.cast(self._solution.theta), self._objective.rows
 
-    def of_contrasts(self, matrix: np.ndarray) -> np.ndarray:
+    def of_contrasts(self, matrix: np.ndarray) -> Stored:
         """Each contrast takes some dozens of Hessian-vector products, where all of H takes one a parameter."""
         size, unknown = matrix.shape[1], np.asarray(matrix[:, self._verdict.withheld].any(axis=1))
         if self.ready or (size <= MAX_COVARIANCE and 500 * len(matrix) > size):
             return super().of_contrasts(matrix)
-        cov = contrast_covariance(self._problem, self._objective, self._solution.theta, matrix * ~unknown[:, None])
-        return blanked(self._inflation * cov, unknown)
+        wanted = matrix * ~unknown[:, None]
+        found = contrast_matrices(self._problem, self._objective, self._solution.theta, wanted, self._penalty_meat)
+        return Stored({**found, "cov": blanked(self._inflation * found["cov"], unknown)})
+
+    @cached_property
+    def _penalty_meat(self) -> np.ndarray:
+        problem = self._problem
+        if not problem.ridge.any() and self._objective.norm is None:
+            return np.zeros(len(problem.free))
+        with precision(problem.dtype):
+            penalty = replace(self._objective, m=None, rows=None)
+            return np.asarray(_penalty_meat(penalty, problem.cast(self._solution.theta), problem.scale.unit), float)
+
+    def _whole_meat(self) -> np.ndarray:
+        """The rows' and the penalty's, over the free parameters."""
+        meat = self._free(self._meat)
+        return meat + np.diag(self._penalty_meat[self._problem.free]) if self._penalty_meat.any() else meat
+
+    def penalty_noise(self, rng: np.random.Generator, count: int) -> Any:
+        if not self._penalty_meat.any():
+            return 0.0
+        return rng.normal(size=(count, len(self._penalty_meat))) * np.sqrt(self._penalty_meat) @ self.working
+
+    @cached_property
+    def working(self) -> np.ndarray:
+        free = self._problem.free
+        if self._withheld[free].all():
+            return np.zeros((len(free), len(free)))
+        if free.all():
+            return self._bread.inverse
+        inverse = np.zeros((len(free), len(free)))
+        inverse[np.ix_(free, free)] = self._bread.inverse
+        return inverse
+
+    @cached_property
+    def reference(self) -> Reference:
+        problem = self._problem
+        if not (self.variances > 0).any():
+            return super().reference
+        penalty_variance = np.einsum("pq,pq,q->p", self.working, self.working, self._penalty_meat)
+        size = int(problem.free.sum())
+        with precision(problem.dtype):
+            return jackknife_reference(*self._scored, problem.table, self.working, penalty_variance, size)
 
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
         problem, (m, theta, rows) = self._problem, self._scored
@@ -207,8 +305,7 @@ class Sandwich(Uncertainty):
         with precision(problem.dtype):
             if problem.is_linear:
                 return np.zeros((len(floor), 0))
-            local = m.estimator.neighborhood if isinstance(m, Criterion) else None
-            local = neighborhoods.flips() if local is None or isinstance(local, Everything) else local
+            local = m.estimator.neighborhood if isinstance(m, Criterion) and m.is_local else neighborhoods.flips()
             return idle_directions(problem, local, self._solution.theta, floor)
 
     @cached_property
@@ -220,19 +317,40 @@ class Sandwich(Uncertainty):
         return self._meat / (self._problem.table.n * self._count**2)
 
     @cached_property
-    def variances(self) -> np.ndarray:
-        free, withheld = self._problem.free, self._withheld
+    def _constant(self) -> np.ndarray:
+        """Which estimates every unit agrees on, so that their variance is rounding error. They get none."""
+        negligible = _NO_VARIATION[self._problem.dtype.name] * self.working.diagonal()
+        constant = self._problem.free & ~self._withheld & (self._raw_variances <= negligible)
+        if constant.any():
+            warn(_NO_SPREAD.format(listing(np.array(self._problem.model.names)[constant])))
+        return constant
+
+    @cached_property
+    def _raw_variances(self) -> np.ndarray:
+        free = self._problem.free
         variances = np.zeros(len(free))
-        if not withheld[free].all():
-            variances[free] = self._inflation * self._bread.variances(self._free(self._meat)).clip(0)
-        return np.where(withheld, np.nan, variances)
+        if not self._withheld[free].all():
+            variances[free] = self._inflation * self._bread.variances(self._whole_meat()).clip(0)
+        return variances
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return np.where(self._withheld | self._constant, np.nan, self._raw_variances)
 
     @cached_property
     def cov(self) -> np.ndarray:
-        free, withheld = self._problem.free, self._withheld
+        free = self._problem.free
         check_covariance_size(len(free))
         cov = np.zeros((len(free), len(free)))
-        if not withheld[free].all():
-            cov[np.ix_(free, free)] = self._inflation * self._bread.sandwich(self._free(self._meat))
-        cov[withheld] = cov[:, withheld] = np.nan
+        if not self._withheld[free].all():
+            cov[np.ix_(free, free)] = self._inflation * self._bread.sandwich(self._whole_meat())
+        vars(self).setdefault("_raw_variances", cov.diagonal().clip(0))  # which saves a product of matrices
+        unknown = self._withheld | self._constant
+        cov[unknown] = cov[:, unknown] = np.nan
         return cov
+
+
+_NO_SPREAD = (
+    "No standard error for {}: every row or cluster gives the same estimate, so the table shows nothing of how it "
+    "would vary. Add rows that differ, or check that the clusters and strata are not formed from the answers."
+)

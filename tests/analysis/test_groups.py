@@ -26,7 +26,8 @@ def test_wald_tests_are_cochrans_q(parts):
     assert result.overall["all"][:2] == pytest.approx((np.einsum("gi,gij,gj", gaps, precisions, gaps), 12))
     weights = 1 / covs.diagonal(axis1=1, axis2=2)
     q = (weights * (thetas - np.average(thetas, 0, weights)) ** 2).sum(axis=0)
-    assert result.p == pytest.approx(chi2.sf(q, 2), rel=1e-5)
+    assert (result.p > chi2.sf(q, 2)).all()
+    assert chi2.isf(result.p, 2) == pytest.approx(q, rel=0.15)  # less what the reference allows for 400 rows
     assert result.to_frame().query("is_edge and p_holm < 0.05").index.tolist() == ["x0:x1"]
 
 

@@ -26,7 +26,13 @@ def test_wald_tests_equal_statsmodels(x):
     fit = ebm.fit("crf", x[:, :1], y=x[:, 1:])
     first, second, third = fit.names[1:]
     ours = ebm.wald(fit, [{first: 1, second: -1}, third, {third: 2}], [0, 0.2, 0.4])
-    assert ours[:3] == pytest.approx((theirs.statistic, 2, theirs.pvalue))
+    assert ours[:2] == pytest.approx((theirs.statistic, 2))
+    assert theirs.pvalue < ours.p < 2 * theirs.pvalue
+    # The same gaps in standard errors, from so many rows that the reference is the χ² distribution.
+    large = ebm.fit("crf", x[:, :1], y=x[:, 1:], counts=np.full(600, 10**6))
+    rows = np.array([[0, 1, -1, 0], [0, 0, 0, 1]])
+    value = rows @ large.theta - (rows @ large.theta - [0, 0.2]) / 1000
+    assert ebm.wald(large, rows, value)[:3] == pytest.approx((theirs.statistic, 2, theirs.pvalue), rel=1e-5)
     with pytest.raises(ebm.InputError, match="contradict"):
         ebm.wald(fit, [third, third], [0, 1])
 

@@ -53,7 +53,8 @@ def test_counts_weights_and_penalty_against_numpy():
     assert "l2 = 3 on all 6 couplings" in result.notes[0]
     assert "penalised" in result.summary()
     bread = np.linalg.inv(result.H)
-    np.testing.assert_allclose(bread @ result.J @ bread / result.n, result.cov, atol=1e-12)
+    penalty = np.diag(2 * result.l2 * (1 + abs(result.theta))) / (result.n * 4**2)  # m is a mean over four sites
+    np.testing.assert_allclose(bread @ (result.J + penalty) @ bread / result.n, result.cov, atol=1e-12)
     check(ebm.fit("ising", X, counts=counts, weights=1000 * weights, l2=3), result.theta, result.cov, 1e-12)
 
 
@@ -162,9 +163,15 @@ def test_results_are_immutable_numpy_and_leave_jax_alone():
 def test_intervals_and_the_frame():
     result = ebm.fit("ising", X)
     frame = result.to_frame(0.9)
-    np.testing.assert_allclose(frame["upper"] - frame["estimate"], 1.6448536 * result.se)
+    scale, df_above, df_below = result.reference
+    student = sm.stats.stattools.stats.t
+    np.testing.assert_allclose(frame["upper"] - frame["estimate"], student.ppf(0.95, df_below) * scale * result.se)
+    np.testing.assert_allclose(frame["lower"] - frame["estimate"], student.ppf(0.05, df_above) * scale * result.se)
     np.testing.assert_allclose(frame[["lower", "upper"]], result.conf_int(0.9))
-    np.testing.assert_allclose(frame["p"], sm.stats.stattools.stats.norm.sf(abs(result.theta / result.se)) * 2)
+    z = result.theta / result.se
+    np.testing.assert_allclose(frame["p"], 2 * student.sf(abs(z) / scale, np.where(z > 0, df_above, df_below)))
+    large = ebm.fit("ising", X, counts=np.full(len(X), 10**6))
+    np.testing.assert_allclose(large.conf_int(0.9)[:, 1] - large.theta, 1.6448536 * large.se)
     with pytest.raises(ebm.InputError, match=r"0\.95"):
         result.conf_int(0.05)
 
