@@ -77,8 +77,7 @@ def calibration(words=()):
     missed = []
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     workers = int(os.environ.get("WORKERS", min(os.cpu_count(), 8)))
-    # A worker keeps every program that it compiles, so each is replaced after a few cells.
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), max_tasks_per_child=10) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         for name, found in zip(names, pool.map(_run, names), strict=True):
             met = all(holds(*item) for item in found.items())
             missed += [] if met else [name]

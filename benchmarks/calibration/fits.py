@@ -94,6 +94,9 @@ def _cells():
                     yield cell(f"{n} rows", Chains(d, share), Rows(n), replicates, **({"l2": l2} if l2 else {}))
     for l2 in (1, 0.1):
         yield cell("500 rows", Chains(10, 0.03, 0), Rows(500), 150, l2=l2)
+        for share in (0.03, 0.3):
+            yield cell("500 rows, couplings of 1.4", Chains(6, share, 1.4), Rows(500), 200, l2=l2)
+    yield cell("1000 rows, couplings of -1.5", Chains(6, 0.15, -1.5), Rows(1000), 200)
     for share in (0.15, 0.5):
         yield cell("700 rows", Chains(20, share, 0), Rows(700), 60)
     yield cell("200 rows", Chains(10, 0.5), Rows(200), 150, l2=1)

@@ -33,16 +33,16 @@ def joint_test(values: np.ndarray, errors: Uncertainty) -> HypothesisTest:
     untested = HypothesisTest(math.nan, count, math.nan)
     if not (count and (errors.variances > 0).all()):
         return untested
-    scale, df_above, df_below = errors.reference
-    df = _harmonic_mean(errors.reference.df(values))
-    least_df = _harmonic_mean(np.minimum(df_above, df_below))
+    reference = errors.reference
+    df = _harmonic_mean(reference.df(values))
+    least_df = _harmonic_mean(np.minimum(reference.df_above, reference.df_below))
     plenty = count == 1 or least_df >= _DF_FOR_WALD * count
     whitening = _whitening(errors.cov if plenty else errors.working)
     if whitening is None:
         return untested
     length = float(np.sum((whitening @ values) ** 2))
     # The length is a sum of χ² variables, weighted by the eigenvalues of this matrix.
-    effects = whitening @ (errors.cov * scale * scale[:, None]) @ whitening.T
+    effects = whitening @ (errors.cov * np.outer(reference.scale, reference.scale)) @ whitening.T
     mean = np.trace(effects)
     if plenty:
         spare = df - count + 1

@@ -58,7 +58,8 @@ class Questions:
         if name == "wald":
             tests = {text: analysis.wald(fit, options.split([text], fit.names)) for text in self.wald or ()}
             rows = [{"hypothesis": text, "statistic": t.statistic, "df": t.df, "p": t.p} for text, t in tests.items()]
-            return None, _text("Wald tests that these are all zero", rows), rows
+            notes = dict.fromkeys(note for test in tests.values() for note in test.notes if note not in fit.notes)
+            return None, "\n".join([_text("Wald tests that these are all zero", rows), *notes]), rows
         if name == "errors":
             chosen = analysis.contrasts(fit, options.split(self.errors, fit.names))
             return None, chosen.summary(notes=False), _parameters(chosen, True)

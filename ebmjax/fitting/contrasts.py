@@ -49,5 +49,7 @@ def contrast_matrices(
         cov = table_meat(*scored, size) + penalty_cov
         reference = jackknife_reference(*scored, np.eye(len(matrix)), penalty_cov.diagonal(), size)
     cov[~solved] = cov[:, ~solved] = np.nan
+    shrinkage = (found * matrix) @ (2 * problem.ridge) / np.sum(matrix**2, axis=1).clip(1e-300)
+    reference = reference._replace(shrinkage=shrinkage.clip(0, 1))
     working = matrix @ found.T
     return {"cov": cov, "working": (working + working.T) / 2, **reference._asdict()}

@@ -87,7 +87,7 @@ class Estimates(Result):
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Confidence intervals from the `reference` distribution, [P, 2]."""
         check_level(level)
-        return self.theta[:, None] + self.reference.limits(level) * self.se[:, None]
+        return self.reference.interval(self.theta, self.se, level)
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
         if not se:

@@ -58,7 +58,7 @@ def jackknife_reference(
     allowed_for = small_sample_factor(table, size) if table.dependence.small_sample else 1
     effective_units = jackknife**2 / sums[2:].clip(1e-12 * jackknife**2)
     df_above, df_below = np.minimum(effective_units + _SPARE_DF, design_df(table))
-    return Reference(np.sqrt(jackknife / plain / allowed_for).clip(1), df_above, df_below)
+    return Reference(np.sqrt(jackknife / plain / allowed_for).clip(1), df_above, df_below, np.zeros(len(inverse)))
 
 
 def _units(rows: Rows, table: Table) -> Iterator[tuple[Rows, Any, np.ndarray]]:

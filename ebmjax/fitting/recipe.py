@@ -102,9 +102,10 @@ def _penalty_note(problem: Problem) -> list[str]:
         what = f"l2 from {strengths[0]:g} to {strengths[-1]:g} on {describe(problem.model, problem.ridge > 0)}"
     else:
         what = "; ".join(f"l2 = {s:g} on {describe(problem.model, problem.ridge == s)}" for s in strengths)
+    two_prior_deviations = 2 / np.sqrt(2 * strengths[-1])
     return [
-        f"{Topic.PENALISED}: {what}. The errors take it as a normal prior. Intervals lie too near 0 for a true value "
-        f"much beyond ±{(2 * strengths[-1]) ** -0.5:.2g}, so lower l2 if you expect such values."
+        f"{Topic.PENALISED}: {what}. The errors take it as a normal prior. Where the data are few, intervals may lie "
+        f"too near 0 for a true value beyond ±{two_prior_deviations:.2g}. Lower l2 if you expect such values."
     ]
 
 

@@ -10,24 +10,26 @@ class Reference(NamedTuple):
 
     The two tails have their own degrees of freedom: `df_above` for an estimate that is above the truth, and `df_below`
     for one that is below. In large, even samples `scale` tends to 1 and both to infinity, which is the normal
-    distribution.
+    distribution. `shrinkage` is the share of each true value that a ridge takes from its estimate.
     """
 
     scale: np.ndarray
     df_above: np.ndarray
     df_below: np.ndarray
+    shrinkage: np.ndarray
 
     @classmethod
     def normal(cls, size: int) -> "Reference":
         """The large-sample reference of this many estimates."""
-        return cls(np.ones(size), np.full(size, np.inf), np.full(size, np.inf))
+        return cls(np.ones(size), np.full(size, np.inf), np.full(size, np.inf), np.zeros(size))
 
-    def limits(self, level: float) -> np.ndarray:
-        """Where each interval with this coverage ends, in standard errors from the estimate, [P, 2]."""
+    def interval(self, estimates: np.ndarray, se: np.ndarray, level: float) -> np.ndarray:
+        """The confidence intervals with this coverage, [P, 2]."""
         from scipy.special import stdtrit
 
         tail = (1 - level) / 2
-        return self.scale[:, None] * np.column_stack([stdtrit(self.df_above, tail), -stdtrit(self.df_below, tail)])
+        quantiles = np.column_stack([stdtrit(self.df_above, tail), -stdtrit(self.df_below, tail)])
+        return unshrunk(estimates[:, None] + (self.scale * se)[:, None] * quantiles, self.shrinkage)
 
     def df(self, z: np.ndarray) -> np.ndarray:
         """The degrees of freedom of the tail in which each z lies."""
@@ -42,18 +44,23 @@ class Reference(NamedTuple):
     def of_combinations(self, matrix: Any, variances: np.ndarray) -> "Reference":
         """The reference of each row of `matrix` (dense or sparse) times the estimates, which have these `variances`.
 
-        It averages the terms' squared scales and inverse degrees of freedom, each by its share of the variance. Welch's
-        rule would add the degrees of freedom, but these terms rest on the same rows.
+        It averages the terms' squared scales, shrinkage and inverse degrees of freedom, each by its share of the
+        variance. Welch's rule would add the degrees of freedom, but these terms rest on the same rows.
         """
-        terms = np.nan_to_num(variances) * [
-            np.ones(len(variances)),
-            self.scale**2,
-            1 / self.df_above,
-            1 / self.df_below,
-        ]
+        averaged = [np.ones(len(variances)), self.scale**2, self.shrinkage, 1 / self.df_above, 1 / self.df_below]
+        terms = np.nan_to_num(variances) * averaged
         added = (matrix * (matrix > 0)) ** 2 @ terms.T
-        subtracted = (matrix * (matrix < 0)) ** 2 @ terms[[0, 1, 3, 2]].T  # with their tails exchanged
-        total, scaled, *noises = (added + subtracted).T
-        scale = np.sqrt(np.divide(scaled, total, out=np.ones(len(total)), where=total > 0))
-        above, below = (np.divide(total, noise, out=np.full(len(total), np.inf), where=noise > 0) for noise in noises)
-        return Reference(scale, above, below)
+        subtracted = (matrix * (matrix < 0)) ** 2 @ terms[[0, 1, 2, 4, 3]].T  # with their tails exchanged
+        total, *sums = (added + subtracted).T
+        squared_scale, shrinkage, *inverse_dfs = sums / np.where(total > 0, total, 1)
+        with np.errstate(divide="ignore"):
+            df_above, df_below = np.reciprocal(inverse_dfs)
+        return Reference(np.sqrt(squared_scale).clip(1), df_above, df_below, shrinkage)
+
+
+def unshrunk(bounds: np.ndarray, shrinkage: np.ndarray) -> np.ndarray:
+    """Intervals [P, 2] with each end that faces away from 0 moved out by the bias that a true value there would have.
+
+    A true 0 has no bias, so whether an interval holds 0 does not change.
+    """
+    return bounds * (1 + shrinkage[:, None] * (bounds * [-1, 1] > 0))

@@ -17,6 +17,11 @@ from .estimates import Estimates, Mapped, frozen
 from .path import Path
 from .using import FittedModel
 
+_NO_REFERENCE = (
+    "This file holds no small-sample reference, so its p-values and intervals are the normal ones. They are too sure "
+    "with rare answers, a penalty or few clusters. Fit the table again to allow for those."
+)
+
 
 class Fit(Estimates, FittedModel):
     """An immutable fitted model, holding NumPy arrays.
@@ -79,7 +84,8 @@ class Fit(Estimates, FittedModel):
 
     @property
     def _heading(self) -> tuple[str, ...]:  # type: ignore[override]
-        return *self._title(), *(f"Coding: {line}" for line in str(self.coding).split("\n"))
+        coding = (f"Coding: {line}" for line in str(self.coding).split("\n"))
+        return *self._title(), *coding, *([_NO_REFERENCE] if self._uncertainty.lacks_reference else [])
 
     def _title(self) -> tuple[str, str]:
         name = type(self.model).__name__ if type(self.model) is not Model else "Custom"

@@ -48,6 +48,7 @@ class Uncertainty:
     """Where a result's matrices come from. `ready` says that they are known or cheap."""
 
     ready: bool
+    lacks_reference = False  # whether it comes from a file that has errors, but not their distribution
     H: Any
     J: Any
     cov: Any
@@ -107,7 +108,8 @@ class Uncertainty:
         """The covariance and its reference, with H and J where they exist, and otherwise the working covariance."""
         own = "H" in vars(self) or hasattr(type(self), "H")
         names = ("cov", "H", "J") if own else ("cov", "working")
-        return {name: getattr(self, name) for name in names} | self.reference._asdict()
+        reference = {} if self.lacks_reference else self.reference._asdict()
+        return {name: getattr(self, name) for name in names} | reference
 
     def __reduce__(self) -> Any:
         """A copy holds the matrices, since the data's device arrays would not keep their precision."""
@@ -120,6 +122,7 @@ class Stored(Uncertainty):
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self.ready = "cov" in arrays
         self._arrays = arrays
+        self.lacks_reference = self.ready and not all(name in arrays for name in Reference._fields)
         vars(self).update({name: arrays[name] for name in ("H", "J", "cov") if name in arrays})
 
     def __getattr__(self, name: str) -> Any:
@@ -130,7 +133,7 @@ class Stored(Uncertainty):
     @property
     def reference(self) -> Reference:
         """It is the normal distribution for a file that holds no other."""
-        if all(name in self._arrays for name in Reference._fields):
+        if self.ready and not self.lacks_reference:
             return Reference(*(self._arrays[name] for name in Reference._fields))
         return super().reference
 
@@ -274,7 +277,8 @@ class Sandwich(Uncertainty):
         penalty_variance = np.einsum("pq,pq,q->p", self.working, self.working, self._penalty_meat)
         size = int(problem.free.sum())
         with precision(problem.dtype):
-            return jackknife_reference(*self._scored, problem.table, self.working, penalty_variance, size)
+            reference = jackknife_reference(*self._scored, problem.table, self.working, penalty_variance, size)
+        return reference._replace(shrinkage=2 * problem.ridge * self.working.diagonal())
 
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
         problem, (m, theta, rows) = self._problem, self._scored

@@ -42,6 +42,7 @@ class Simulation(Result):
         level: the intervals' nominal coverage.
         failed: how many fits did not converge, [K, E].
         bias, variance, coverage: the mean of θ̂ − target, Var(θ̂), and the share of intervals that hold the target.
+            These are the normal intervals θ̂ ± z·se of the asymptotic theory. A fit's own are a little wider.
         bias_error, variance_error, coverage_error: their Monte Carlo standard errors.
     """
 

@@ -163,7 +163,7 @@ def test_results_are_immutable_numpy_and_leave_jax_alone():
 def test_intervals_and_the_frame():
     result = ebm.fit("ising", X)
     frame = result.to_frame(0.9)
-    scale, df_above, df_below = result.reference
+    scale, df_above, df_below, _ = result.reference
     student = sm.stats.stattools.stats.t
     np.testing.assert_allclose(frame["upper"] - frame["estimate"], student.ppf(0.95, df_below) * scale * result.se)
     np.testing.assert_allclose(frame["lower"] - frame["estimate"], student.ppf(0.05, df_above) * scale * result.se)
