@@ -10,8 +10,8 @@ from .populations import Chains, Clusters, categories, rejected
 
 
 def _scored(result, kind, fields_differ=False):
-    """A comparison whose notes open with a warning counts as withheld."""
-    warned = any("reject too often" in note for note in result.notes)
+    """A comparison counts as withheld if it says that a penalty makes the groups differ."""
+    warned = any("take that for a difference" in note for note in result.notes)
     found = {f"{kind} each edge": result.p[result.is_edge]}
     for name, test in result.overall.items():
         found[f"{'power' if name == 'all' and fields_differ else kind} {name}"] = test.p

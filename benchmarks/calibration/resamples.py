@@ -7,7 +7,7 @@ import numpy as np
 
 import ebmjax as ebm
 
-from .populations import Chains, Clusters, Rows, Series, categories, covered, sampled
+from .populations import Chains, Clusters, Rows, Series, categories, covered, rejected, sampled
 
 _RESAMPLES = 200
 
@@ -40,6 +40,8 @@ def ising(population, design, rng, *, paths=False, **options):
     found = {"cover fields": cover[:d], "cover absent edges": cover[d:][couplings == 0]}
     found["cover strength"] = covered(strength, strengths)
     found["cover influence"] = covered(_bounds(result, "expected_influence", d), strengths)
+    if result is not None and not options:
+        found["alarm wald"] = rejected(ebm.wald(result, np.eye(len(cover))[d:][couplings == 0]).p)
     if paths:
         graph = nx.from_numpy_array(np.divide(1, matrix, out=np.zeros((d, d)), where=matrix != 0))
         closeness = list(nx.closeness_centrality(graph, distance="weight").values())

@@ -12,6 +12,7 @@ from ..errors import InputError, Topic, listing, printable, warn
 from ..fitting import Estimates, Fit
 from ..fitting.estimates import Result, aligned, check_level, frozen, with_notes
 from ..fitting.recipe import recipe_of
+from ..fitting.reference import Reference
 from ..fitting.survey import design_df
 from ..fitting.uncertainty import Uncertainty
 from ..sampling.query import check_counts
@@ -59,8 +60,16 @@ def _ready(fit: Any, purpose: str, **counts: Any) -> Fit:
 class _Spread(Uncertainty):
     ready = True
 
-    def __init__(self, draws: np.ndarray) -> None:
+    def __init__(self, draws: np.ndarray, design_df: float) -> None:
         self._centred = (draws - draws.mean(axis=0)) / np.sqrt(len(draws) - 1)
+        self._design_df = design_df
+
+    @property
+    def reference(self) -> Reference:
+        """That of a test on this covariance, which is noisy from both the table's units and the resamples."""
+        resamples, size = self._centred.shape
+        df = np.full(size, 1 / (1 / self._design_df + 1 / (resamples - 1)))
+        return Reference(np.full(size, np.sqrt(1 + 1 / self._design_df)), df, df, np.zeros(size))
 
     @property
     def variances(self) -> np.ndarray:
@@ -131,7 +140,7 @@ def _summarised(fit: Fit, resamples: _Resamples, statistic: Any, by_name: bool) 
     estimate = function(fit.theta[None])[0]
     draws = function(resamples.thetas)
     sound = resamples.statuses == "converged"
-    spread = _Spread(draws[sound])
+    spread = _Spread(draws[sound], resamples.df)
     thetas = (resamples.thetas + resamples.noise)[sound]
     percentiles = Percentiles(function(thetas) if np.ndim(resamples.noise) else draws[sound], resamples.df)
     notes = resamples.notes

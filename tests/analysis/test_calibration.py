@@ -48,7 +48,7 @@ def test_the_tests_have_power():
 
 
 def test_many_restrictions_take_rao_and_scotts_test():
-    fit = ebm.fit("ising", oracle.draw_ising(6, 200, spread=0.2))
+    fit = ebm.fit("ising", oracle.draw_ising(6, 140, spread=0.2))
     found = ebm.wald(fit, "couplings")
     theta, scale = fit.theta[6:], fit.reference.scale[6:]
     weight = np.linalg.inv(np.linalg.inv(-fit.H)[6:, 6:])
