@@ -2,7 +2,8 @@
 
 A cell is a name, a trial and a number of replicates. `trial(rng)` draws a table, analyses it, and returns an array of
 1, 0 or NaN for each label. A label starts with `cover` (an interval holds the truth), `alarm` (a true hypothesis is
-rejected at 5%) or `power` (a false one is). NaN stands for a result that was withheld or warned of.
+rejected at 5%) or `power` (a false one is). NaN stands for a result that was withheld or warned of. A label that
+starts with `warned` gives the coverage of such results, and has no target.
 
 `python -m benchmarks.calibration WORD…` runs the cells whose names hold one of the words.
 """

@@ -33,6 +33,10 @@ def ising(population, design, rng, *, blanks=0, **options):
         # The notes say that these intervals allow for neither selection nor shrinkage.
         return found
     found |= {"cover fields": cover[:d], "alarm wald": _wald(fit, d + np.flatnonzero(absent))}
+    if any(note.startswith("Few clusters:") for note in fit.notes) and population.share <= 0.1:
+        # The warning names this case: often no sampled cluster has the answer as its own, and no table can show that.
+        found["warned fields"] = found["cover fields"]
+        found["cover fields"] = cover[:d] * np.nan
     found["alarm wald of 3"] = _wald(fit, d + np.flatnonzero(absent)[:3])
     difference = ebm.contrasts(fit, {fit.names[d]: 1, fit.names[d + 1]: -1})
     found["cover contrast"] = covered(difference.conf_int(), truth[d] - truth[d + 1])

@@ -114,17 +114,6 @@ class Objective:
             value, gradient = value + self.norm.terms(theta).sum(), gradient + self.norm.gradient(theta)
         return value, jnp.where(self.free, gradient, 0)
 
-    def penalty_meat(self, theta: Array, unit: Any) -> Array:
-        """What the penalty adds to the diagonal of J, [P]. One `unit` of a parameter moves a log-odds by about 1.
-
-        A ridge is a normal prior, which adds its curvature. A penalty also stands in for the rows of an empty cell,
-        which leave J near 0: it pulls as a fraction of such a row would, and adds that fraction of its squared score.
-        """
-        pull = 2 * self.ridge * theta
-        if self.norm is not None:
-            pull = pull + self.norm.gradient(theta)
-        return jnp.where(self.free, 2 * self.ridge + abs(pull * unit), 0)
-
     def hessian(self, theta: Array) -> Array:
         """Over all entries, free or not."""
         hessian = jnp.diag(2 * self.ridge * jnp.ones_like(theta)) - total_hessian(self.m, theta, self.rows)

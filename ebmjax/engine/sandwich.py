@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .objective import RowFunction, prepared, score_function
+from .objective import RowFunction, score_function
 from .reduction import chunks, map_rows, reduce_rows
 from .rows import Rows
 
@@ -50,16 +50,12 @@ def _chunk_scores(m: RowFunction, params: Any, chunk: Rows) -> Array:
 
 
 @jax.jit
-def _chunk_curvatures(m: RowFunction, theta: Array, data: Any, directions: Array) -> Array:
-    def curvature(pair: tuple[Any, Array]) -> Array:
+def _chunk_products(m: RowFunction, theta: Array, data: Any, directions: Array) -> Array:
+    def product(pair: tuple[Any, Array]) -> Array:
         row, direction = pair
+        return jax.jvp(lambda point: score_function(m, point)(row), (theta,), (direction,))[1]
 
-        def slope(point: Array) -> Array:
-            return jax.jvp(lambda t: m(prepared(m)(t), row), (point,), (direction,))[1]
-
-        return jax.jvp(slope, (theta,), (direction,))[1]
-
-    return map_rows(curvature, _cast((data, directions), theta.dtype))
+    return map_rows(product, _cast((data, directions), theta.dtype))
 
 
 def _gathered(rows: Rows, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
@@ -82,14 +78,16 @@ def summed_scores(m: RowFunction, theta: Array, rows: Rows, links: Any) -> np.nd
     return result
 
 
-def summed_curvatures(m: RowFunction, theta: Array, rows: Rows, links: Any, directions: np.ndarray) -> np.ndarray:
-    """vᵀ(Σ link·∇²m)v for each unit of `links` [U, rows], where v is that unit's row of `directions` [U, P]."""
-    links, result = links.tocoo(), np.zeros(len(directions))
+def summed_products(m: RowFunction, theta: Array, rows: Rows, links: Any, directions: np.ndarray) -> np.ndarray:
+    """(Σ link·∇²m)·v for each unit of `links` [U, rows], where v is that unit's row of `directions` [U, P]."""
+    from scipy.sparse import csr_array
+
+    links, result = links.tocoo(), np.zeros(directions.shape)
     for these, data in _gathered(rows, links.col):
         unit = links.row[these]
         length = len(jax.tree.leaves(data)[0])
-        curvatures = np.asarray(_chunk_curvatures(m, theta, data, directions[np.resize(unit, length)]), float)
-        result += np.bincount(unit, links.data[these] * curvatures[: len(these)], len(result))
+        products = np.asarray(_chunk_products(m, theta, data, directions[np.resize(unit, length)]), float)
+        result += csr_array((links.data[these], (unit, np.arange(len(unit)))), (len(result), length)) @ products
     return result
 
 

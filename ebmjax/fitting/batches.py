@@ -14,6 +14,7 @@ from ..engine.objective import Objective
 from ..engine.rows import Rows
 from ..engine.sandwich import meat
 from ..engine.solvers import BFGS, Newton, Scale, State, Status
+from .penalty_meat import penalty_meat
 
 _MAX_STEPS = 60
 
@@ -52,13 +53,14 @@ def refit(objective: Objective, start: Array, scale: Scale) -> Refits:
     """
 
     def one(rows: Rows) -> Refits:
-        state = _finish(replace(objective, rows=rows), start, scale)
+        own = replace(objective, rows=rows)
+        state = _finish(own, start, scale)
         free = jnp.broadcast_to(objective.free, start.shape)
         both, eye = free & free[:, None], jnp.eye(start.size, dtype=start.dtype)
         root = solve_triangular(lax.linalg.cholesky(jnp.where(both, state.memory, eye)), eye, lower=True)
         inverse = root.T @ root
         theta = state.point.theta
-        whole_meat = meat(objective.m, theta, rows) + jnp.diag(objective.penalty_meat(theta, scale.unit))
+        whole_meat = meat(objective.m, theta, rows) + jnp.diag(penalty_meat(own, theta, scale.unit))
         variances = jnp.sum(inverse @ jnp.where(both, whole_meat, 0) * inverse, axis=1)
         failed = jnp.where(state.status == Status.CONVERGED, 0, jnp.nan).astype(start.dtype)
         return Refits(theta + state.direction + failed, variances + failed, state.status)

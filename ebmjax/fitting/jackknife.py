@@ -15,7 +15,7 @@ from ..data.table import Table
 from ..engine.objective import RowFunction
 from ..engine.reduction import chunks
 from ..engine.rows import Rows
-from ..engine.sandwich import summed_curvatures, summed_scores
+from ..engine.sandwich import summed_products, summed_scores
 from ..estimators.row_function import Criterion
 from .reference import Reference
 from .survey import BLOCK, design_df, small_sample_factor, summing
@@ -23,6 +23,7 @@ from .survey import BLOCK, design_df, small_sample_factor, summing
 _MOST_LEVERAGE = 0.99
 # With these added, the t interval for the log of a small count is close to the exact Poisson one.
 _SPARE_DF = 2
+_SINGLE_PRECISION = 1000  # parameters, from which the products with H⁻¹ take most of the time
 
 
 def jackknife_reference(
@@ -33,24 +34,22 @@ def jackknife_reference(
     `rows` are the table's merged ones, and `size` counts the free parameters. `other_variance` [P] is the part of each
     variance that comes from no unit, such as a penalty's. Call this in the fit's precision scope.
     """
+    if len(inverse) >= _SINGLE_PRECISION:
+        inverse = inverse.astype(np.float32)
     sums = np.zeros((4, len(inverse)))
     for part, links, copies in _units(rows, table):
         scores = summed_scores(m, theta, part, links)
-        influences = scores @ inverse
+        influences = _times(scores, inverse)
         if isinstance(m, Criterion) and m.is_local:
-            # The leverage is the unit's share of the curvature, in the direction in which it moves the estimate.
-            whole = np.einsum("up,up->u", scores, influences)
-            leverage = -summed_curvatures(m, theta, part, links, influences) / np.where(whole > 0, whole, np.inf)
+            pulls = -summed_products(m, theta, part, links, influences)
+            moves = _moves(scores, influences, pulls, None if table.dependence.clusters is None else inverse)
         else:
-            leverage = links.sum(axis=1) / table.n
-        # Leaving a unit out moves the estimate by its influence over one less its leverage.
-        gain = 1 / (1 - leverage.clip(0, _MOST_LEVERAGE)) ** 2
-        squares = influences**2
-        sums[:2] += np.array([copies, copies * gain]) @ squares
-        fourth_powers = squares * squares
-        upward = fourth_powers * (influences > 0)
-        sums[2] += copies * gain**2 @ upward
-        sums[3] += copies * gain**2 @ (fourth_powers - upward)
+            moves = influences / (1 - (links.sum(axis=1) / table.n).clip(max=_MOST_LEVERAGE))[:, None]
+        sums[0] += np.einsum("u,up,up->p", copies, influences, influences)
+        for k, one_way in enumerate([moves.clip(min=0), moves.clip(max=0)]):
+            one_way *= one_way
+            sums[1] += copies @ one_way
+            sums[2 + k] += np.einsum("u,up,up->p", copies, one_way, one_way)
     if isinstance(table, BulkTable):
         sums = np.sum(table.team.gather(sums), axis=0)
 
@@ -59,6 +58,23 @@ def jackknife_reference(
     effective_units = jackknife**2 / sums[2:].clip(1e-12 * jackknife**2)
     df_above, df_below = np.minimum(effective_units + _SPARE_DF, design_df(table))
     return Reference(np.sqrt(jackknife / plain / allowed_for).clip(1), df_above, df_below, np.zeros(len(inverse)))
+
+
+def _times(vectors: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors.astype(inverse.dtype, copy=False) @ inverse, float)
+
+
+def _moves(scores: np.ndarray, influences: np.ndarray, pulls: np.ndarray, inverse: np.ndarray | None) -> np.ndarray:
+    """How far leaving out each unit would move the estimate: (H − H_u)⁻¹·score, as a series in H⁻¹H_u.
+
+    `pulls` are H_u times the influences. Each term is about the one before it times the unit's leverage, which is its
+    share of the curvature along its influence. With H⁻¹ the second term is exact, which matters for a parameter that
+    rests on a few clusters.
+    """
+    whole = np.einsum("up,up->u", scores, influences)
+    leverage = np.einsum("up,up->u", pulls, influences) / np.where(whole > 0, whole, np.inf)
+    series = 1 / (1 - leverage.clip(0, _MOST_LEVERAGE))[:, None]
+    return influences * series if inverse is None else influences + _times(pulls, inverse) * series
 
 
 def _units(rows: Rows, table: Table) -> Iterator[tuple[Rows, Any, np.ndarray]]:

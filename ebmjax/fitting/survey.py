@@ -135,7 +135,8 @@ def sample_notes(table: Table, size: int) -> tuple[list[str], list[str]]:
 
 _FEW_UNITS = (
     Topic.FEW_CLUSTERS + ": the errors rest on only {}. With under {}, they are noisy and tend to be too small. Report "
-    "the p-values and intervals, which allow for that, and not the estimate ± 2 errors."
+    "the p-values and intervals, which allow for that, and not the estimate ± 2 errors. Even those miss an answer "
+    "that is common in just a few clusters, if none of them was sampled."
 )
 _UNEVEN_UNITS = (
     Topic.FEW_CLUSTERS + " in effect: the largest holds {:.0%} of the table, which leaves {:.1f} degrees of freedom. "

@@ -19,13 +19,13 @@ from .conditioning import GRAM
 from .contrasts import contrast_matrices
 from .diagnosis import UNCHECKED, Verdict, diagnose
 from .jackknife import jackknife_reference
+from .penalty_meat import penalty_meat
 from .problem import Problem
 from .reference import Reference
 from .solving import MAX_COVARIANCE, Solution, check_covariance_size, is_affordable
 from .survey import summing, table_meat
 
 objective_hessian = jax.jit(Objective.hessian)
-_penalty_meat = jax.jit(Objective.penalty_meat)
 
 # A variance under this fraction of H⁻¹ is what rounding and the solver's tolerance leave of a J of zero.
 _NO_VARIATION = {"float64": 1e-9, "float32": 1e-5}
@@ -245,8 +245,8 @@ class Sandwich(Uncertainty):
         if not problem.ridge.any() and self._objective.norm is None:
             return np.zeros(len(problem.free))
         with precision(problem.dtype):
-            penalty = replace(self._objective, m=None, rows=None)
-            return np.asarray(_penalty_meat(penalty, problem.cast(self._solution.theta), problem.scale.unit), float)
+            without_rows = replace(self._objective, rows=None)
+            return np.asarray(penalty_meat(without_rows, problem.cast(self._solution.theta), problem.scale.unit), float)
 
     def _whole_meat(self) -> np.ndarray:
         """The rows' and the penalty's, over the free parameters."""

@@ -52,10 +52,17 @@ def test_an_empty_cell_is_no_finding(penalty, flipped):
     assert row.lower < -1 < 1.5 < row.upper
 
 
+@pytest.mark.parametrize("estimator", ["pl", "ml", "rm", "mpf", "nodewise"])
+def test_an_empty_cell_is_no_finding_by_any_estimator(estimator):
+    """It would be empty in 27% of such tables."""
+    assert ebm.fit("ising", PAIRS[:3], estimator, counts=[450, 25, 25], l2=0.1).to_frame().p.iloc[-1] > 0.1
+
+
 def test_an_interval_holds_zero_just_when_its_p_value_does_not_reject():
-    frame = ebm.fit("ising", ebm.rochdale(), counts="count", l2=5).to_frame()
+    fit = ebm.fit("ising", ebm.rochdale(), counts="count", l2=5)
+    frame = fit.to_frame()
     for level in frame.p[(frame.p > 1e-4) & (frame.p < 0.5)]:
-        bounds = ebm.fit("ising", ebm.rochdale(), counts="count", l2=5).conf_int(1 - level)[frame.p == level]
+        bounds = fit.conf_int(1 - level)[frame.p == level]
         assert abs(bounds).min() == pytest.approx(0, abs=1e-8)
 
 
