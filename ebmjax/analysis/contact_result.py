@@ -84,7 +84,7 @@ class Contacts(Result):
         import pandas as pd
 
         frame = pd.DataFrame(self._pairs())
-        return frame[frame.j - frame.i >= separation].sort_values("score", ascending=False, ignore_index=True)
+        return frame[abs(frame.j - frame.i) >= separation].sort_values("score", ascending=False, ignore_index=True)
 
     def to_text(self) -> str:
         """The scores in plmc's format: a line `i letter j letter 0 score` for each pair."""

@@ -21,8 +21,9 @@ _CLASHES = {
 }
 
 
-def _flag(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
+def _flag(name: str, text: str, metavar: str | None = None) -> Any:
+    """An option with its name spelled out. Some versions of Typer would call `csv` with the metavar CSV `--CSV`."""
+    return typer.Option(name, help=text, metavar=metavar, show_default=False)
 
 
 def run(
@@ -61,7 +62,7 @@ def run(
     gamma: Annotated[float | None, option("EBIC's γ. Default: 0.25.", "X")] = None,
     folds: Annotated[int | None, option("Cross-validation's folds. Default: 10.", "N")] = None,
     rule: Annotated[
-        str | None, option("Whether a nodewise edge needs both slopes (and) or either (or).", "RULE")
+        str | None, _flag("--rule", "Whether a nodewise edge needs both slopes (and) or either (or).", "RULE")
     ] = None,
     refit: Annotated[bool, _flag("--refit", "Fit the chosen graph again without the lasso.")] = False,
     by: Annotated[str | None, option("Fit each group of this column, and compare them.", "COL")] = None,
@@ -89,7 +90,7 @@ def run(
     spins: Annotated[bool, typer.Option("--spins", help="Show an Ising model for spins of ±1.")] = False,
     as_json: options.Json = False,
     out: Annotated[str | None, option("Save the fit to this file.", "FIT")] = None,
-    csv: Annotated[str | None, option("Write the printed table to this file.", "CSV")] = None,
+    csv: Annotated[str | None, _flag("--csv", "Write the printed table to this file.", "CSV")] = None,
     edges: Annotated[str | None, option("Write the edges to a csv or graphml file.", "FILE")] = None,
     plot: Annotated[str | None, option("Draw the network to a png, pdf or svg file.", "PNG")] = None,
     report: Annotated[str | None, option("Write one page with the figures, tables and notes.", "HTML")] = None,

@@ -52,7 +52,8 @@ def read_alignment(
     """Read a multiple sequence alignment. Insertions, which are in lower case, are left out.
 
     Args:
-        source: a FASTA, a2m, a3m or Stockholm file, compressed or not; a list of sequences; or a mapping from names.
+        source: a FASTA, a2m, a3m or Stockholm file, or one with a sequence a line, compressed or not; a list of
+            sequences; or a mapping from names.
         focus: a record's name, with or without its `/start-end`. Only the columns where it has a residue are kept, and
             they are numbered as it is.
         alphabet: `protein`, `rna`, `dna`, or the letters themselves. By default it is told from the content.
@@ -73,9 +74,9 @@ def read_alignment(
     matched = np.array([not _INSERTED.match(c) for c in texts[row]]) if matched is None else matched
     columns, positions = np.arange(letters.shape[1]), np.flatnonzero(matched) + 1
     if focus is not None:
-        span = re.search(r"/(\d{1,9})-\d+$", names[row])
         columns = np.flatnonzero(letters[row] != _DASH)
-        positions = (np.cumsum((own != _DASH) & (own != _DOT)) + (int(span[1]) - 1 if span else 0))[matched][columns]
+        residues_before = np.cumsum((own != _DASH) & (own != _DOT)) - 1
+        positions = _numbered_as(names[row], residues_before)[matched][columns]
     if len(columns) < 2:
         raise InputError(f"The alignment has {plural(len(columns), 'column')} to model, and needs at least two.")
     width, letters = letters.shape[1], letters[:, columns]
@@ -86,6 +87,15 @@ def read_alignment(
     return Alignment(
         x[kept], tuple(compress(names, kept)), alphabet, positions, sequence, columns, width, kept, tuple(notes)
     )
+
+
+def _numbered_as(name: str, residues_before: np.ndarray) -> np.ndarray:
+    """Residues' numbers by the `/start-end` in a record's name. On the minus strand they count down."""
+    span = re.search(r"/(\d{1,9})-(\d{1,9})$", name)
+    if span is None:
+        return 1 + residues_before
+    start, end = map(int, span.groups())
+    return start - residues_before if end < start else start + residues_before
 
 
 class Records(NamedTuple):
@@ -120,13 +130,17 @@ def _parsed(text: str) -> list[tuple[Any, Any]]:
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
     text = text.lstrip().replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"(?m)^\x00+", "", text)  # MMseqs2 and ColabFold end each block with a null byte
     if text.startswith("# STOCKHOLM"):
         return _stockholm(text)
     text = re.sub(r"(?m)^[#;].*\n?", "", text).lstrip()
-    if text and not text.startswith(">"):
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if all(re.fullmatch(r"[A-Za-z.*-]+", line) for line in lines):  # as PSICOV and CCMpred take them
+        return list(enumerate(lines, 1))
+    if not text.startswith(">"):
         raise InputError(
-            f"The file starts with {text.splitlines()[0][:30]!r}, so it is not FASTA, a2m or a3m (which start with >) "
-            "nor Stockholm (# STOCKHOLM 1.0). Convert it to one of those."
+            f"The file starts with {lines[0][:30]!r}, so it is not FASTA, a2m or a3m (which start with >), "
+            "Stockholm (# STOCKHOLM 1.0) nor one bare sequence a line. Convert it to one of those."
         )
     pairs = [([*title.split(), ""][0], letters) for title, letters in SimpleFastaParser(io.StringIO(text))]
     # HH-suite writes structure annotations as records.
@@ -137,8 +151,11 @@ def _stockholm(text: str) -> list[tuple[Any, Any]]:
     """As a2m. A column is an insertion if the RF line says so, or else if it has a lower-case letter and no capital."""
     from Bio import AlignIO
 
+    # Biopython splits only at spaces, and stumbles on annotations, of which just RF matters here.
+    body = text.partition("\n")[2].replace("\t", " ")
+    body = re.sub(r"(?m)^ *#=(?!GC +RF ).*", "", body)
     try:
-        alignment = AlignIO.read(io.StringIO("# STOCKHOLM 1.0\n" + text.partition("\n")[2]), "stockholm")
+        alignment = AlignIO.read(io.StringIO("# STOCKHOLM 1.0\n" + body), "stockholm")
         letters = np.array([np.frombuffer(bytes(record.seq), "S1") for record in alignment])
     except Exception as error:  # Biopython's parser raises several kinds
         raise InputError(f"Cannot read the Stockholm file ({error}). It must hold one whole alignment.") from None
@@ -204,8 +221,8 @@ def _alphabet(letters: np.ndarray, given: Any, notes: list[str]) -> str:
         notes += [f"The letters were read as {given.upper()}. If they are not, give --alphabet (alphabet=)."] * bool(
             nucleic
         )
-    text = ALPHABETS.get(str(given).lower(), str(given).upper())
-    if not re.fullmatch(r"[!-\-/-~]{2,64}", text) or len(set(text)) < len(text):
+    text = ALPHABETS.get(str(given).lower(), str(given).upper()).replace(".", GAP)  # plmc's gap may be a dot
+    if not re.fullmatch(r"[!-~]{2,64}", text) or len(set(text)) < len(text):
         raise InputError(f"alphabet must be protein, rna, dna, or 2 to 64 different letters; got {given!r}.")
     return GAP + text.replace(GAP, "") if GAP in text or (letters == _DASH).any() else text
 

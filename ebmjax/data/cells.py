@@ -40,7 +40,7 @@ def parse(cell: Any, decimal: str | None = ".") -> Level | None:
         return None if math.isnan(number) else int(number) if number.is_integer() else _finite(number)
     if cell is None:
         return None
-    text = tidy(cell.decode("utf-8", "replace") if isinstance(cell, bytes) else str(cell))
+    text = tidy(cell.decode("utf-8", "backslashreplace") if isinstance(cell, bytes) else str(cell))
     if text.casefold() in _MISSING:
         return None
     digits = text if text.isascii() else text.translate(_WIDE)

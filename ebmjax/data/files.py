@@ -1,11 +1,11 @@
 """Files to records. The format is told from the content, so standard input and misnamed files work too."""
 
 import bz2
-import codecs
 import csv
 import gzip
 import io
 import lzma
+import math
 import os
 import re
 import sys
@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from charset_normalizer import from_bytes
 
 from ..errors import InputError, unknown
 from .cells import tidy
@@ -38,12 +39,13 @@ _FOREIGN = {
     b"%PDF": "a PDF",
     b"MATLAB ": "a MATLAB file",
 }
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+# The encodings that are read, each with a handicap on charset-normalizer's score, where lower is better. The library
+# scores by prose, so without these a short table of symbols in UTF-8 can score better as Chinese in UTF-16.
+_ENCODINGS = {
+    **dict.fromkeys(["ascii", "utf_8"], 0.0),
+    **dict.fromkeys(["cp1252", "latin_1"], 0.5),
+    **dict.fromkeys(["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"], 2.5),
+}
 
 
 def read_table(
@@ -179,20 +181,11 @@ def _array(content: bytes) -> np.ndarray:
 
 
 def _decode(content: bytes, notes: list[str]) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and content[:200].count(0) > len(content[:200]) / 3:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8-sig":
-            raise InputError(f"The file is not whole {encoding} text. Save it again as CSV in UTF-8.") from None
-        text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", "backslashreplace")
+    readings = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
+    best = min(readings, key=lambda reading: reading.chaos + _ENCODINGS[reading.encoding])
+    if best.encoding in ("cp1252", "latin_1"):
         notes.append("The file is not UTF-8, so it was read as Windows-1252 (Latin-1).")
-    text = text.rstrip("\0\x1a")
-    if "\0" in text:
-        raise InputError("This is not a text file. The formats are CSV, TSV, xlsx and npy, compressed or not.")
-    return text
+    return str(best).rstrip("\0\x1a")
 
 
 def _reader(lines: Any, delimiter: str) -> Any:
@@ -217,6 +210,10 @@ def _guess_delimiter(lines: list[str], ragged: bool) -> str:
 
 
 def _delimited(text: str, delimiter: str | None, skip: int, ragged: bool = False) -> tuple[Iterator[Record], str]:
+    if "\0" in text:
+        raise InputError(
+            "This is not a text file, or it is cut short. The formats are CSV, TSV, xlsx and npy, compressed or not."
+        )
     file = io.StringIO(text, newline="")
     sample = list(islice(file, skip, skip + 200))
     if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):  # Excel's hint

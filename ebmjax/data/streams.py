@@ -138,7 +138,7 @@ def _blocks(path: str, options: dict[str, Any], where: str) -> Iterator[Sheet]:
     line, first = 0, None
     with open_unpacked(path) as file:
         while block := file.read(_PIECE_BYTES):
-            if first is None and (b"\0" in block[:200] or b"\n" not in block):  # no plain lines, so read it whole
+            if first is None and (b"\0" in block or b"\n" not in block):  # no plain lines, so read it whole
                 block += file.read(MAX_BYTES)
             block += file.readline(_PIECE_BYTES)
             while block.count(b'"') % 2 and len(block) < 2 * _PIECE_BYTES and (more := file.readline(_PIECE_BYTES)):
