@@ -1,5 +1,6 @@
 """The library's error and warning, and the helpers that word their messages."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -69,7 +70,12 @@ class Topic(StrEnum):
 
 def printable(text: object) -> str:
     """Users' text with control characters spelled out, so that it cannot drive a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return "".join(c if c.isprintable() or _is_spacing(c) else ascii(c)[1:-1] for c in str(text))
+
+
+def _is_spacing(character: str) -> bool:
+    """Whether it is a space or a joiner, which Japanese, Persian and other ordinary text has."""
+    return unicodedata.category(character) == "Zs" or character in "\u200c\u200d"
 
 
 def inert(cell: object) -> object:

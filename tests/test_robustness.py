@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.cli import options
+from ebmjax.data.edge_lists import read_graph
 from ebmjax.data.spooling import build_bulk_table
 from ebmjax.engine.devices import Team
 from tests.data.test_alignments import FASTA, STOCKHOLM
@@ -52,7 +52,7 @@ def read_streamed(path):
         (">a/3-6\nACgU\n>b\nAC.U\n>c\nA-U\n", lambda path: ebm.read_alignment(path, focus="a")),
         (STOCKHOLM.replace("two LVD\n", "two LVD\n#=GC RF xx.xxx\n"), ebm.read_alignment),
         (GRAPH, lambda path: ebm.latent.plan(ebm.latent.read_graph(path))),
-        ("from,to\na,b\nb,c\n", lambda path: ebm.Ising(list("abc"), graph=options.read_graph(path, list("abc")))),
+        ("from,to\na,b\nb,c\n", lambda path: ebm.Ising(list("abc"), graph=read_graph(path, list("abc")))),
         (TABLE, read_streamed),
     ],
     ids=["fasta", "a3m", "stockholm", "latent graph", "edge list", "stream"],

@@ -9,7 +9,7 @@ import numpy as np
 from ..data.alignments import GAP, Alignment, read_alignment
 from ..data.columns import Column, Sheet
 from ..data.container import PathLike
-from ..data.files import read_text
+from ..data.content import read_text
 from ..engine.precision import working_dtype
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, plural, unknown

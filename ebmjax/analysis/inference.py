@@ -13,7 +13,7 @@ from ..engine.precision import precision, working_dtype
 from ..errors import InputError, Topic, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
-from ..fitting.parameters import places
+from ..fitting.parameter_names import places
 from ..fitting.uncertainty import Stored, blanked
 from ..models.calling import call_detached
 
@@ -54,11 +54,11 @@ def quadratic_test(value: np.ndarray, cov: np.ndarray) -> tuple[float, float]:
 
 
 def _span(fit: Estimates, name: Any) -> range:
-    if name in fit.names:
-        return range(i := fit.names.index(name), i + 1)
-    if not isinstance(fit, Fit):
+    if isinstance(fit, Fit):
+        return range(len(fit.theta))[places(fit.model, name, "the hypothesis")]
+    if name not in fit.names:
         raise unknown("parameter", name, fit.names)
-    return range(len(fit.theta))[places(fit.model, name, "the hypothesis")]
+    return range(i := fit.names.index(name), i + 1)
 
 
 def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
@@ -69,11 +69,11 @@ def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
         else:
             rows: list[np.ndarray] = []
             for item in items:
-                for terms in ({fit.names[i]: 1} for i in _span(fit, item)) if isinstance(item, str) else [item]:
+                for terms in ({i: 1} for i in _span(fit, item)) if isinstance(item, str) else [item]:
                     check_memory(32 * size * len(rows), "This many contrasts", "Ask for fewer at once.")
                     rows.append(np.zeros(size))
                     for name, coefficient in terms.items():
-                        rows[-1][_span(fit, name)] += coefficient
+                        rows[-1][name if isinstance(item, str) else _span(fit, name)] += coefficient
             matrix = np.array(rows)
     except (TypeError, ValueError) as error:
         if isinstance(error, InputError):

@@ -29,6 +29,9 @@ def run(
     delimiter: options.Delimiter = None,
     skip: options.Skip = 0,
     sheet: options.Worksheet = None,
+    header_rows: options.HeaderRows = None,
+    checkboxes: options.Checkboxes = None,
+    transpose: options.Transpose = False,
     l2: options.L2 = None,
     draws: Annotated[int, typer.Option(help="Gibbs draws, where the states are too many to list.", metavar="N")] = 2
     ** 16,
@@ -39,7 +42,7 @@ def run(
     """Fit a table by each estimator, and say how efficient each is and which to use."""
     from ..data import read_table
 
-    table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet)
+    table = read_table(file, **options.layout(locals()))
 
     from ..theory import efficiency
 

@@ -17,7 +17,7 @@ _OF_EDGES = ["edges", "corrected", "centrality", "bootstrap", "stability"]
 _CLASHES = {
     "by": ([*_OF_EDGES, "wald", "errors", "criteria", "check", "out", "checkpoint", "spins"], "is for a single fit"),
     "spins": ([*_OF_EDGES, "plot", "report"], "is for the states 0 and 1"),
-    "stream": (["sheet", "by"], "needs the table in memory"),
+    "stream": (["sheet", "transpose", "by"], "needs the table in memory"),
 }
 
 
@@ -53,6 +53,9 @@ def run(
     delimiter: options.Delimiter = None,
     skip: options.Skip = 0,
     sheet: options.Worksheet = None,
+    header_rows: options.HeaderRows = None,
+    checkboxes: options.Checkboxes = None,
+    transpose: options.Transpose = False,
     l2: options.L2 = None,
     l2_fields: Annotated[float | None, option("Penalise the fields by X·‖θ‖².", "X")] = None,
     l1: Annotated[float | None, option("Penalise all parameters but the fields by X·Σ|θ|.", "X")] = None,
@@ -98,6 +101,7 @@ def run(
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
     _check_flags(flags := dict(locals()))
     from .. import data
+    from ..data.selection import suggesting_transposition
     from ..data.streams import is_large
 
     files = Files(out, csv, edges, plot, report)
@@ -105,13 +109,14 @@ def run(
     lasso = {name: flags[name] for name in ("gamma", "folds", "rule", "refit") if _given(flags[name])}
     comparing = {name: flags[name] for name in ("test", "permutations") if _given(flags[name])}
     check_outputs({**vars(files), "checkpoint": checkpoint}, [file, graph])
-    reading: dict[str, Any] = {"header": header, "delimiter": delimiter, "skip": skip}
-    if stream or is_large(file):
+    layout = options.layout(flags)
+    if stream or (is_large(file) and not transpose):
         if needy := [name for name in questions.asked() if name in ("check", "bootstrap", "stability")]:
             raise InputError(f"--{needy[0]} needs the table in memory, and this one is streamed. Use a part of it.")
-        table: Any = data.stream(file, **reading)
+        del layout["sheet"], layout["transpose"]
+        table: Any = data.stream(file, **layout)
     else:
-        table = data.read_table(file, sheet=sheet, **reading)
+        table = data.read_table(file, **layout)
     files = files if cluster.join(distributed) else Files(None, None, None, None, None)
 
     from ..fitting import fit
@@ -132,7 +137,7 @@ def run(
         **options.dependence(clusters, strata, lags, small_sample),
         "missing": missing,
         "max_missing": max_missing,
-        "l2": l2 if l2_fields is None else {"*": l2 or 0, "fields": l2_fields},
+        "l2": l2 if l2_fields is None else {"*": l2 or 0, "fields.*": l2_fields},
         "l1": l1,
         **{name: flags[name] for name in ("seed", "tol", "max_steps", "dtype", "devices", "checkpoint")},
     }
@@ -143,7 +148,9 @@ def run(
         result = compare_groups(built, table, by, **comparing, **settings)
         show_groups(result, model, se is not False, files, as_json)
     else:
-        result, notes = fit(built, table, **settings, covariance=se), []
+        with suggesting_transposition(table):
+            result = fit(built, table, **settings, covariance=se)
+        notes = []
         if se is None and not (se := result.model.size <= _DEFAULT_SE_SIZE):
             notes.append("With this many parameters, standard errors are computed only with --se.")
         result = result._checked() if se else result

@@ -54,6 +54,9 @@ def _command(kind: str, summary: str) -> None:
         delimiter: options.Delimiter = None,
         skip: options.Skip = 0,
         sheet: options.Worksheet = None,
+        header_rows: options.HeaderRows = None,
+        checkboxes: options.Checkboxes = None,
+        transpose: options.Transpose = False,
         starts: Starts = None,
         max_steps: MaxSteps = None,
         seed: options.Seed = 0,
@@ -66,7 +69,7 @@ def _command(kind: str, summary: str) -> None:
 
         wanted = _counts(k)
         check_outputs({"out": out, "states": states, "plot": plot}, [file])
-        table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet, ragged=kind == "hmm")
+        table = read_table(file, **options.layout(locals()), ragged=kind == "hmm")
 
         from .. import latent
 
@@ -102,6 +105,9 @@ def graph(
     delimiter: options.Delimiter = None,
     skip: options.Skip = 0,
     sheet: options.Worksheet = None,
+    header_rows: options.HeaderRows = None,
+    checkboxes: options.Checkboxes = None,
+    transpose: options.Transpose = False,
     marginals: Annotated[str, typer.Option(help="composite or pseudoinverse.", metavar="NAME")] = "composite",
     estimator: Annotated[str, typer.Option(help="For an undirected graph: ml, pl or auto.", metavar="NAME")] = "auto",
     moments: Annotated[bool, typer.Option(help="Start from the moments. Without, EM runs alone.")] = True,
@@ -124,7 +130,7 @@ def graph(
         return print_json({"plan": str(steps).split("\n")}) if as_json else print(steps, flush=True)
     if steps:
         print(steps, file=sys.stderr, flush=True)
-    table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet)
+    table = read_table(file, **options.layout(locals()))
     chosen = options.reading(table.names, columns, None, counts, weights, na, levels)
     chosen |= {"marginals": marginals, "estimator": estimator, "moments": moments, "polish": polish, "seed": seed}
     chosen |= {"max_steps": max_steps} | ({} if starts is None else {"starts": starts})

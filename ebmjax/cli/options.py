@@ -1,8 +1,8 @@
 """Options that commands share, and their parsing."""
 
 import csv
-import re
 import runpy
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -43,9 +43,12 @@ Clusters = Annotated[str | None, option("The column that labels groups of rows t
 Strata = Annotated[str | None, option("The column of sampling strata.", "COL")]
 Lags = Annotated[str | None, option("For rows in time order, the lags that the errors span.", "N|auto")]
 SmallSample = Annotated[bool, typer.Option("--small-sample", help="Widen the errors by a small-sample factor.")]
-Na = Annotated[list[str] | None, option("More values that mean missing.", metavar="9,-99")]
+Na = Annotated[list[str] | None, option("More values that mean missing. Repeatable.", metavar="[COL=]9,-99")]
 Levels = Annotated[list[str] | None, option("Labels in the order of their states. Repeatable.", metavar="[COL=]A,B")]
 Header = Annotated[bool | None, option("Whether the first line holds names. Default: tell from the content.")]
+HeaderRows = Annotated[int | None, option("How many rows the header has. The first holds the names.", "N")]
+Checkboxes = Annotated[list[str] | None, option("Columns where a blank means not ticked. A..B is a range.", "A,B")]
+Transpose = Annotated[bool, typer.Option("--transpose", help="The file has a row per variable.")]
 Delimiter = Annotated[str | None, option("The character between cells, or tab, or space.", metavar="CHAR")]
 Skip = Annotated[int, typer.Option(help="Lines to pass over first.", min=0, metavar="N", show_default=False)]
 Worksheet = Annotated[str | None, option("The worksheet of an xlsx file.", metavar="NAME")]
@@ -68,10 +71,37 @@ def split(values: list[str] | None, whole: Any = ()) -> list[str] | None:
     return [item for value in values for item in ([value] if value in whole else next(csv.reader([value]), []))]
 
 
+def layout(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`read_table`'s keywords, from a command's arguments by name."""
+    plain = ("header", "header_rows", "delimiter", "skip", "sheet", "transpose")
+    return {name: given[name] for name in plain} | {"checkboxes": split(given["checkboxes"])}
+
+
+def _column_and_value(value: str, names: list[str]) -> tuple[str, str] | None:
+    """COL=VALUE in two. A column's own name may hold an equals sign, as REDCap's do."""
+    fitting = [name for name in names if value.casefold().startswith(f"{name.casefold()}=")]
+    if not fitting:
+        return None
+    length = max(map(len, fitting))
+    return value[:length], value[length + 1 :]
+
+
+def parse_na(values: list[str] | None, names: list[str]) -> Any:
+    """A list of codes, or a mapping by column if some are for one column."""
+    codes: dict[str, list[str]] = {}
+    for value in values or ():
+        name, listed = _column_and_value(value, names) or ("*", value)
+        codes.setdefault(name, []).extend(split([listed]) or ())
+    return codes if codes.keys() - {"*"} else codes.get("*")
+
+
 def parse_levels(values: list[str] | None, names: list[str]) -> Any:
     if not values:
         return None
     parts = [value.partition("=") for value in values]
+    for place, value in enumerate(values):
+        if own := _column_and_value(value, names):
+            parts[place] = (own[0], "=", own[1])
     if len(values) == 1 and (not parts[0][1] or "," in parts[0][0]) and parts[0][0] not in names:
         return split(values)
     if not all(mark for _, mark, _ in parts):
@@ -81,14 +111,10 @@ def parse_levels(values: list[str] | None, names: list[str]) -> Any:
 
 def column_names(values: list[str] | None, names: list[str]) -> list[str] | None:
     """Like `split`, and FIRST..LAST stands for those columns and all between."""
-    if (items := split(values, names)) is None:
-        return None
-    chosen = []
-    for item in items:
-        first, _, last = item.partition("..")
-        is_range = item not in names and first in names and last in names[names.index(first) :]
-        chosen += names[names.index(first) : names.index(last) + 1] if is_range else [item]
-    return chosen
+    from ..data.columns import with_ranges
+
+    items = split(values, names)
+    return None if items is None else with_ranges(items, names)
 
 
 def reading(
@@ -97,7 +123,13 @@ def reading(
     """`fit`'s keywords about a table with these column names."""
     chosen = {"columns": columns, "ignore": ignore}
     roles = {role: column_names(values, names) for role, values in chosen.items()}
-    return {**roles, "counts": counts, "weights": weights, "na": split(na), "levels": parse_levels(levels, names)}
+    return {
+        **roles,
+        "counts": counts,
+        "weights": weights,
+        "na": parse_na(na, names),
+        "levels": parse_levels(levels, names),
+    }
 
 
 def dependence(clusters: str | None, strata: str | None, lags: str | None, small_sample: bool) -> dict[str, Any]:
@@ -107,6 +139,8 @@ def dependence(clusters: str | None, strata: str | None, lags: str | None, small
 
 
 def model_options(names: list[str], graph: str | None, tied: str | None, **others: Any) -> dict[str, Any]:
+    from ..data.edge_lists import read_graph
+
     chosen = {**others, "graph": graph and read_graph(graph, names), "tied": tied == "both" or tied}
     return {name: value for name, value in chosen.items() if value is not None}
 
@@ -178,21 +212,6 @@ def sized_model(
     elif sites or states or shape:
         raise InputError("Your own model has its own sizes. Leave out --sites, --states, --hidden and --order.")
     return model, y if model.conditional else None
-
-
-def read_graph(path: str, names: list[str]) -> list[tuple[str, str]]:
-    """An edge list: two column names a line, under an optional header."""
-    from ..data.files import read_lines
-
-    edges = []
-    for line, cells in read_lines(path):
-        if len(cells) < 2:
-            raise InputError(f"Line {line} of the graph {path!r} must hold two column names.")
-        edges.append((cells[0], cells[1]))
-    # Any other first line is an edge, so that a mistyped one is reported and not dropped.
-    heading = re.compile(r"from|to|source|target|[ijuv]|(node|site|var|variable|item)[ _]?[12ab]", re.IGNORECASE)
-    titled = edges and all(heading.fullmatch(cell) and cell not in names for cell in edges[0])
-    return edges[1:] if titled else edges
 
 
 def load_fit(path: str, model: str | None) -> Any:

@@ -25,6 +25,9 @@ def run(
     delimiter: options.Delimiter = None,
     skip: options.Skip = 0,
     sheet: options.Worksheet = None,
+    header_rows: options.HeaderRows = None,
+    checkboxes: options.Checkboxes = None,
+    transpose: options.Transpose = False,
     model: options.OwnModel = None,
     as_json: options.Json = False,
 ) -> None:
@@ -32,14 +35,14 @@ def run(
 
     An incomplete row's score is blank, but a latent model sums out the missing cells.
     """
-    from ..data import read_table
+    from ..data.files import read_new_rows
 
     fit = options.load_fit(saved, model)
     latent = getattr(fit, "_kind", None)
     if latent and kind not in (None, "likelihood"):
         raise InputError("A latent model scores rows by their likelihood. Leave out --kind.")
     kind = kind or ("likelihood" if latent else "pseudolikelihood")
-    table = read_table(file, header=header, delimiter=delimiter, skip=skip, sheet=sheet, ragged=latent == "hmm")
+    table = read_new_rows(file, fit.coding, **options.layout(locals()), ragged=latent == "hmm")
     with using(fit) as notes:
         values, error = (fit.score(table), 0.0) if latent else fit._scores(table, None, kind, {})
         scores = [strict(value) for value in values]

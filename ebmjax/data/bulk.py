@@ -1,5 +1,7 @@
 """A table whose arrays are on disk, and whose rows may be split between processes."""
 
+import mmap
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from .table import Table
 
 
@@ -15,13 +18,24 @@ class BulkTable(Table):
     """This process's rows, none of them merged. `n` and the like are totals over the `team` of processes.
 
     `sample` is some rows' x, y and weights, the same in every process. It has every state and every row sum that
-    occurs.
+    occurs. Where x is the user's own array, `digest` is its `digest_of` when the table was built.
     """
 
     team: Any
     sums: tuple[float, float, float]  # Σ count, Σ count·w², and the least count
     masses: tuple[np.ndarray, np.ndarray]  # count·w and count·w²
     sample: tuple[np.ndarray, np.ndarray | None, np.ndarray]
+    digest: tuple[int, int] | None = None
+
+    def check_unchanged(self) -> None:
+        if self.digest is None:
+            return
+        # The size comes first, since reading a mapping past the end of its file would kill the process.
+        if _file_size(self.x) != self.digest[0] or digest_of(self.x) != self.digest:
+            raise InputError(
+                "The streamed file or array has changed since it was fitted, so its rows no longer belong with the "
+                "estimates. Fit it again. To keep the errors of a table that will change, read .se before it does."
+            )
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -64,3 +78,18 @@ class BulkTable(Table):
             if not lacking.any():
                 break
         return np.all(self.team.gather(lacking), axis=0)
+
+
+def digest_of(x: np.ndarray) -> tuple[int, int]:
+    """The size of the file behind a contiguous array of bytes, and a checksum of the array."""
+    return _file_size(x), zlib.crc32(x.data)
+
+
+def _file_size(array: Any) -> int:
+    """Of the file that the array maps, as it is now, and 0 if there is none."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    try:
+        return array.size() if isinstance(array, mmap.mmap) else 0
+    except OSError:  # anonymous shared memory
+        return 0

@@ -9,9 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import printable
+
 Level = bool | int | float | str
 
-_MISSING = {"", "na", "n/a", "nan", "?", ".", "null", "#n/a", "<na>", "\\n"}
+BLANK = "(blank)"  # the label of a box that was not ticked
+
+_MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "?", ".", "null", "(null)", "<na>", "\\n", "sysmis", "$sysmis"}
+_MISSING_MARK = re.compile(
+    r"""
+      \#[¡¿]?[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я/0]+[!?]    # a spreadsheet's error in any language, such as #NULL! or #WERT!
+    | \#(?i:n/?[abdv]|n/a\ n/a|н/д)            # and its "not available"
+    | Err:\d{3}                                # LibreOffice's
+    | \.[A-Za-z_]                              # Stata's and SAS's kinds of missing
+    | -?1\.\#(IND|QNAN)                        # NaN from Microsoft's C library
+    """,
+    re.VERBOSE,
+)
+_GUARDED = ("'=", "'+", "'-", "'@")  # as `errors.inert` and spreadsheets write text that looks like a formula
 _MEANINGS = {"no": 0, "n": 0, "false": 0, "yes": 1, "y": 1, "true": 1}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _WIDE = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
@@ -20,10 +35,20 @@ _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark} '’]\d{{3}})+([.,]\
 
 
 def tidy(text: str) -> str:
-    """Without the differences that a reader cannot see."""
+    """Without the differences that a reader of a spreadsheet cannot see."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE)).replace("\xa0", " ").replace("\u202f", " ")
-    return text.strip()
+    text = text.strip()
+    return text[1:] if text.startswith(_GUARDED) else text
+
+
+def text_of(cell: Any) -> str:
+    return tidy(cell.decode("utf-8", "backslashreplace") if isinstance(cell, bytes) else str(cell))
+
+
+def spelling(label: Level) -> str:
+    """Equal for labels that differ only in letter case or spacing, or in how we write control characters."""
+    return " ".join(printable(tidy(str(label))).casefold().split())
 
 
 def parse(cell: Any, decimal: str | None = ".") -> Level | None:
@@ -40,8 +65,8 @@ def parse(cell: Any, decimal: str | None = ".") -> Level | None:
         return None if math.isnan(number) else int(number) if number.is_integer() else _finite(number)
     if cell is None:
         return None
-    text = tidy(cell.decode("utf-8", "backslashreplace") if isinstance(cell, bytes) else str(cell))
-    if text.casefold() in _MISSING:
+    text = text_of(cell)
+    if text.casefold() in _MISSING or _MISSING_MARK.fullmatch(text):
         return None
     digits = text if text.isascii() else text.translate(_WIDE)
     if decimal is not None:

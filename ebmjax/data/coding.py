@@ -1,13 +1,15 @@
 """Which label of each column is which state."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, listing, plural, printable
-from .cells import Level, key, meaning, parse
+from .cells import Level, key, meaning, parse, spelling
 from .columns import Column, Sheet
+from .labels import in_order, na_hint
 
 
 class Coding(Mapping[str, tuple[Level, ...]]):
@@ -52,6 +54,7 @@ class Coding(Mapping[str, tuple[Level, ...]]):
         """The states [N, D] of these rows of these columns, −1 where missing. An unknown label is an error."""
         coded = []
         for column, labels in zip(columns, self.values(), strict=True):
+            column = respelled(column, labels)
             state = {key(label): i for i, label in enumerate(labels)}
             found = [state.get(key(value), -1) for value in column.values]
             if -1 in found and (strays := np.flatnonzero((np.array(found) < 0) & (column.tally(rows) > 0))).size:
@@ -69,14 +72,30 @@ def describe_level(sheet: Sheet, column: Column, code: Any) -> str:
     return f"the level {column.values[code]!r} in {plural(len(rows), 'row')}, first at {sheet.place(rows[0])}"
 
 
-def na_hint(value: Level) -> str:
-    return f"--na {value if str(value).replace('-', '').isalnum() else repr(value)} (na={value!r})"
+def respelled(column: Column, levels: Sequence[Level]) -> Column:
+    """With each label that is not among the levels replaced by the one level, if any, that is spelled like it."""
+    known = set(map(key, levels))
+    if all(key(value) in known for value in column.values):
+        return column
+    alike = defaultdict(list)
+    for level in levels:
+        alike[spelling(level)].append(level)
+    matches = [[value] if key(value) in known else alike[spelling(value)] for value in column.values]
+    return column._with([own[0] if len(own) == 1 else value for value, own in zip(column.values, matches, strict=True)])
 
 
 def observed_levels(column: Column, rows: Any) -> list[Level]:
     """The levels in these rows, in the order of states."""
     levels = [value for value, count in zip(column.values, column.tally(rows), strict=True) if count]
-    return levels if column.declared else sorted(levels, key=key)
+    return levels if column.declared else in_order(levels)
+
+
+def scale_levels(column: Column, rows: Any) -> list[Level]:
+    """The levels from the lowest in these rows to the highest. A declared one between them keeps its score."""
+    if not column.declared:
+        return observed_levels(column, rows)
+    used = np.flatnonzero(column.tally(rows))
+    return list(column.values[used[0] : used[-1] + 1])
 
 
 def declared_levels(name: str, labels: Any) -> list[Level]:

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, NoRowsError, listing, unknown
-from .cells import Level, decimal_mark, key, parse, tidy
+from ..errors import InputError, NoRowsError, listing, printable, unknown
+from .cells import Level, decimal_mark, key, parse, text_of, tidy
 
 
 @dataclass(frozen=True)
 class Column:
     """`codes` index `values`, the distinct cells, and are −1 for a missing cell.
 
-    `declared` says that the source fixed the order of the values, and `named` that it gave the name.
+    `declared` says that the source fixed the order of the values, and `named` that it gave the name. For a
+    column of text, `written` has the distinct cells and their codes from before those that mean the same were merged.
     """
 
     name: str
@@ -24,13 +25,28 @@ class Column:
     codes: np.ndarray
     declared: bool = False
     named: bool = True
+    written: tuple[list[Any], np.ndarray] | None = None
 
     @classmethod
     def of(cls, name: str, cells: Iterable[Any], codes: np.ndarray, delimiter: str | None = None) -> "Column":
         """From distinct raw cells, merging those that mean the same."""
         cells = list(cells)
         decimal = decimal_mark(cells, delimiter)
-        return cls(name, (), codes)._with([parse(cell, decimal) for cell in cells])
+        written = (cells, codes) if any(isinstance(cell, str | bytes) for cell in cells) else None
+        return cls(name, (), codes, written=written)._with([parse(cell, decimal) for cell in cells])
+
+    def as_written(self) -> tuple[list[str], np.ndarray]:
+        """The distinct labels as text, and each row's place among them or −1. Here 01 is not 1, nor 1.10 1.1."""
+        if self.written is None:
+            return list(map(str, self.values)), self.codes
+        cells, codes = self.written
+        places: dict[str, int] = {}
+        numbers = np.full(len(cells) + 1, -1)
+        for code in np.unique(codes[self.codes >= 0]).tolist():
+            cell = cells[code]
+            text = text_of(cell if isinstance(cell, str | bytes) else parse(cell))
+            numbers[code] = places.setdefault(text, len(places))
+        return list(places), numbers[codes]
 
     def _with(self, values: Sequence[Level | None]) -> "Column":
         keys = [None if value is None else key(value) for value in values]
@@ -73,9 +89,6 @@ class Sheet:
     def __post_init__(self) -> None:
         if not self.columns or not len(self):
             raise NoRowsError("The table has no rows. Give one row per observation and one column per variable.")
-        if twice := [name for name, count in Counter(self.names).items() if count > 1]:
-            places = listing(i + 1 for i, name in enumerate(self.names) if name == twice[0])
-            raise InputError(f"Duplicate column name {twice[0]!r}, at columns {places}. Give each its own name.")
 
     def __len__(self) -> int:
         return len(self.columns[0].codes)
@@ -89,13 +102,40 @@ class Sheet:
 
     def column(self, name: Any) -> Column:
         """By name, in any letter case if that is clear; or in a table without names, by position."""
+        found = self.called(name)
+        if len(found) > 1:
+            self.check_distinct(found)
+        return found[0]
+
+    def called(self, name: Any) -> list[Column]:
+        """Like `column`, but all the columns that share the name."""
         text = tidy(str(name))
-        for i, column in enumerate(self.columns):
-            if column.name == text or (not column.named and text == str(i)):
-                return column
-        if len(alike := [column for column in self.columns if column.name.casefold() == text.casefold()]) == 1:
-            return alike[0]
-        raise unknown("column", name, self.names)
+        found = [column for column in self.columns if column.name == text]
+        found = found or [column for i, column in enumerate(self.columns) if not column.named and text == str(i)]
+        found = found or [c for c in self.columns if printable(c.name).casefold() == printable(text).casefold()]
+        if len({column.name for column in found}) != 1:
+            raise unknown("column", name, self.names)
+        return found
+
+    def check_distinct(self, used: Sequence[Column]) -> None:
+        """Refuse a name that several columns have, if one of those is used."""
+        uses = Counter(self.names)
+        for name in (column.name for column in used if uses[column.name] > 1):
+            places = listing(i + 1 for i, other in enumerate(self.names) if other == name)
+            raise InputError(
+                f"Duplicate column name {name!r}, at columns {places}. Give each its own name, or leave them out with "
+                "--ignore (ignore=)."
+            )
+
+
+def with_ranges(items: Iterable[Any], names: list[str]) -> list[Any]:
+    """Column names, with each FIRST..LAST replaced by those columns and all between."""
+    chosen: list[Any] = []
+    for item in items:
+        first, _, last = str(item).partition("..")
+        is_range = item not in names and first in names and last in names[names.index(first) :]
+        chosen += names[names.index(first) : names.index(last) + 1] if is_range else [item]
+    return chosen
 
 
 def pooled(columns: Sequence[Column]) -> Column:

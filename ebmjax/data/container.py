@@ -1,10 +1,10 @@
 """Files written whole or not at all. The saved-file container is a zip of `meta.json` and plain npy arrays."""
 
 import codecs
-import csv
 import io
 import json
 import os
+import re
 import secrets
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +20,8 @@ from ..errors import InputError, inert
 
 FORMAT_VERSION = 1
 FIGURE_FORMATS, EXPORT_FORMATS = ("png", "pdf", "svg"), ("csv", "graphml")
+_SPLITS_CELL = re.compile(r'[,;|"\r\n]')
+_SPLITS_LONE_CELL = re.compile(r'[,;|"\s]|^$')
 
 PathLike = str | os.PathLike[str]
 
@@ -94,9 +96,17 @@ def write_whole(file: Any, data: Any) -> None:
         view = view[file.write(view) :]
 
 
+def csv_line(row: Iterable[Any]) -> str:
+    """A line of CSV with no cell that a spreadsheet would run, or would split by its own country's delimiter."""
+    cells = ["" if cell is None else str(inert(cell)) for cell in row]
+    # A lone cell shows no delimiter, so a reader could take its spaces for one, or skip it as a blank line.
+    splitting = _SPLITS_LONE_CELL if len(cells) == 1 else _SPLITS_CELL
+    return ",".join('"' + cell.replace('"', '""') + '"' if splitting.search(cell) else cell for cell in cells) + "\n"
+
+
 def write_rows(file: Any, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    """As CSV, with no cell that a spreadsheet would run."""
-    csv.writer(file, lineterminator="\n").writerows(map(inert, row) for row in chain([names], rows))
+    for row in chain([names], rows):
+        file.write(csv_line(row))
     file.flush()
 
 

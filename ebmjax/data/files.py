@@ -1,51 +1,27 @@
 """Files to records. The format is told from the content, so standard input and misnamed files work too."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
-import math
 import os
 import re
-import sys
-import warnings
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from charset_normalizer import from_bytes
 
-from ..errors import InputError, unknown
-from .cells import tidy
-from .columns import Sheet, from_memory
-from .records import Record, from_body, from_records
+from ..errors import InputError, plural
+from .cells import BLANK, Level, tidy
+from .checkboxes import with_checkboxes
+from .columns import Sheet, from_memory, with_ranges
+from .content import decode, read_bytes
+from .records import Hints, Record, from_body, from_records
+from .roles import as_list
+from .workbooks import read_workbook
 
-MAX_BYTES = 2**31
-
-_DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
-_FOREIGN = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
-    b"PAR1": "a Parquet file",
-    b"$FL2": "an SPSS file",
-    b"<stata_dta>": "a Stata file",
-    b"%PDF": "a PDF",
-    b"MATLAB ": "a MATLAB file",
-}
-# The encodings that are read, each with a handicap on charset-normalizer's score, where lower is better. The library
-# scores by prose, so without these a short table of symbols in UTF-8 can score better as Chinese in UTF-16.
-_ENCODINGS = {
-    **dict.fromkeys(["ascii", "utf_8"], 0.0),
-    **dict.fromkeys(["cp1252", "latin_1"], 0.5),
-    **dict.fromkeys(["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"], 2.5),
-}
+_QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*"(?![^\s,;|])')
 
 
 def read_table(
@@ -56,6 +32,9 @@ def read_table(
     skip: int = 0,
     sheet: str | None = None,
     ragged: bool = False,
+    header_rows: int | None = None,
+    checkboxes: Any = None,
+    transpose: bool = False,
 ) -> Sheet:
     """Read a table for `fit`, which calls this with the defaults on whatever it is given.
 
@@ -67,44 +46,106 @@ def read_table(
         skip: how many lines to pass over first.
         sheet: the worksheet's name. By default the first that holds a table.
         ragged: lines may differ in length, as sequences do. Short ones end in missing cells.
+        header_rows: how many rows the header has. The first holds the names. By default that is told from the content.
+        checkboxes: the columns in which a blank means "not ticked", and not missing. `"A..B"` is a range.
+        transpose: the source has a row per variable and a column per observation.
 
     >>> read_table(io.StringIO("a;b\\nyes;1\\nno;0\\n")).names
     ['a', 'b']
     """
-    if isinstance(source, Sheet):
-        return source
+    table = _read(source, _hints(header, header_rows, checkboxes), delimiter, skip, sheet, ragged, transpose)
+    return _ticked(table, checkboxes)
+
+
+def read_new_rows(
+    source: Any,
+    coding: Mapping[str, Sequence[Level]],
+    *,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    skip: int = 0,
+    sheet: str | None = None,
+    ragged: bool = False,
+    header_rows: int | None = None,
+    checkboxes: Any = None,
+    transpose: bool = False,
+) -> Sheet:
+    """As `read_table`, for a fit with this coding. Its names show where the header is, and its checkboxes stay so."""
+    boxes = [name for name, levels in coding.items() if BLANK in levels]
+    hints = _hints(header, header_rows, checkboxes or boxes)._replace(names=() if ragged else list(coding))
+    table = _read(source, hints, delimiter, skip, sheet, ragged, transpose)
+    return _ticked(table, checkboxes or [name for name in boxes if name in table.names])
+
+
+def read_further(content: bytes, first: Sheet, checkboxes: Any) -> Sheet:
+    """More lines of the text file that began with this sheet."""
+    records = _delimited(decode(content, []), first.layout.delimiter, 0)[0]
+    return _ticked(from_body(records, first.layout, []), checkboxes)
+
+
+def _hints(header: bool | None, header_rows: int | None, checkboxes: Any) -> Hints:
+    if header_rows is not None:
+        if isinstance(header_rows, bool) or not isinstance(header_rows, int | np.integer) or header_rows < 0:
+            raise InputError(f"header_rows must be a whole number of at least 0; got {header_rows!r}.")
+        if header is not None and header != (header_rows > 0):
+            raise InputError(f"--header-rows {header_rows} contradicts --{'' if header else 'no-'}header. Give one.")
+        header = bool(header_rows > 0)
+    return Hints(header, header_rows, checkboxes=bool(as_list(checkboxes)))
+
+
+def _ticked(table: Sheet, checkboxes: Any) -> Sheet:
+    names = {table.called(name)[0].name for name in with_ranges(as_list(checkboxes), table.names)}
+    return with_checkboxes(table, names)
+
+
+def _read(
+    source: Any, hints: Hints, delimiter: str | None, skip: int, sheet: str | None, ragged: bool, transpose: bool
+) -> Sheet:
     if hasattr(source, "_pieces"):
         raise InputError("Only fit takes a stream. This needs the table in memory: pass the file or the array itself.")
     if not isinstance(source, str | os.PathLike | io.IOBase):
-        return from_memory(source)
-    content, notes = _content(source), list[str]()
+        source = _transposed_in_memory(source) if transpose else source
+        return source if isinstance(source, Sheet) else from_memory(source)
+    content = read_bytes(source)
     if content.startswith(b"\x93NUMPY"):
-        return from_memory(_array(content))
-    if content.startswith(b"PK\x03\x04"):
-        table = from_records(islice(_workbook(content, sheet, notes), skip, None), header, None, "row")
+        return from_memory(_array(content).T if transpose else _array(content))
+    notes: list[str] = []
+    records: Iterator[Record]
+    is_workbook = content.startswith(b"PK\x03\x04")
+    if is_workbook:
+        records, delimiter = islice(read_workbook(content, sheet, notes), skip, None), None
     else:
-        records, delimiter = _delimited(_decode(content, notes), delimiter, skip, ragged)
-        if ragged:
-            listed = _evened(records)
-            records, header = iter(listed), header if sum(bool(cells) for _, cells in listed) > 1 else False
-        table = from_records(records, header, delimiter, "line")
+        records, delimiter = _delimited(decode(content, notes), delimiter, skip, ragged)
+    if ragged and not is_workbook:
+        listed = _evened(records)
+        records = iter(listed)
+        if sum(bool(cells) for _, cells in listed) <= 1:
+            hints = hints._replace(header=False)
+    unit = "row" if is_workbook else "line"
+    if transpose:
+        records, unit = _transposed(records, unit), "column"
+    table = from_records(records, hints, delimiter, unit)
+    if ragged:  # every column is a step
+        table.check_distinct(table.columns)
     return replace(table, notes=(*notes, *table.notes))
 
 
-def read_further(content: bytes, first: Sheet) -> Sheet:
-    """More lines of the text file that began with this sheet."""
-    return from_body(_delimited(_decode(content, []), first.layout.delimiter, 0)[0], first.layout, [])
+def _transposed_in_memory(data: Any) -> Any:
+    if isinstance(data, Sheet | Mapping):
+        raise InputError("transpose takes a file, an array, a list of rows or a DataFrame. Pass one of those.")
+    return data.T if hasattr(data, "T") else np.array(data, object).T
 
 
-@contextmanager
-def open_unpacked(path: str) -> Iterator[Any]:
-    """A file's bytes, to be read in turn, whether it is compressed or not."""
-    try:
-        with open(path, "rb") as file:
-            head = file.peek(10)
-            yield next((opener(file) for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), file)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"Cannot read {path!r}: {error}. Check the file.") from None
+def _transposed(records: Iterator[Record], unit: str) -> Iterator[Record]:
+    """A record for each column of the file."""
+    lines = [(line, cells) for line, cells in records if "".join(cells).strip() and not cells[0].startswith("# ")]
+    for line, cells in lines:
+        if len(cells) != len(lines[-1][1]):
+            raise InputError(
+                f"Cannot transpose the table: {unit} {line} has {plural(len(cells), 'cell')}, and the last has "
+                f"{len(lines[-1][1]):,}. Pass over titles with --skip (read_table's skip=), or mend the {unit}."
+            )
+    return enumerate(map(list, zip(*(cells for _, cells in lines), strict=True)), 1)
 
 
 def _evened(records: Iterator[Record]) -> list[Record]:
@@ -122,55 +163,10 @@ def check_padded_size(rows: int, longest: int) -> None:
         )
 
 
-def read_text(source: Any) -> str:
-    return _decode(_content(source), [])
-
-
-def read_lines(source: Any) -> list[Record]:
-    """The lines of a delimited file that hold anything, as tidied cells. Comments are left out."""
-    records = _delimited(read_text(source), None, 0)[0]
-    tidied = [(line, [tidy(cell) for cell in cells]) for line, cells in records]
-    return [(line, cells) for line, cells in tidied if any(cells) and not cells[0].startswith("#")]
-
-
-def _content(source: Any) -> bytes:
-    try:
-        if hasattr(source, "read"):
-            content = source.read(MAX_BYTES + 1)
-        elif source == "-":
-            content = sys.stdin.buffer.read(MAX_BYTES + 1)
-        else:
-            path = Path(source).expanduser()
-            _check_size(path.stat().st_size)
-            content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {str(source)[:200]!r}: {error.strerror or error}. Check the path.") from None
-    content = content.encode() if isinstance(content, str) else content
-    for magic, opener in _DECOMPRESSORS.items():
-        if re.match(magic, content):
-            try:
-                content = b"".join(_blocks(opener(io.BytesIO(content))))
-            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-                raise InputError(f"The compressed file is damaged or cut short ({error}). Copy it again.") from None
-    _check_size(len(content))
-    for magic, kind in _FOREIGN.items():
-        if content.startswith(magic) and b"\0" in content:
-            raise InputError(f"This is {kind}. Save it as CSV or xlsx, or in Python pass a DataFrame.")
-    return content
-
-
-def _blocks(file: Any) -> Iterator[bytes]:
-    size = 0
-    while block := file.read(2**24):
-        _check_size(size := size + len(block))
-        yield block
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(
-            "The file holds over 2 GiB, which is the limit. To fit a longer table, use --stream (ebmjax.stream)."
-        )
+def split_lines(text: str) -> list[Record]:
+    """The lines of delimited text that hold anything, as tidied cells."""
+    tidied = [(line, [tidy(cell) for cell in cells]) for line, cells in _delimited(text, None, 0)[0]]
+    return [(line, cells) for line, cells in tidied if any(cells)]
 
 
 def _array(content: bytes) -> np.ndarray:
@@ -178,14 +174,6 @@ def _array(content: bytes) -> np.ndarray:
         return np.load(io.BytesIO(content), allow_pickle=False)
     except Exception as error:  # NumPy's header parser raises whatever the tokenizer does
         raise InputError(f"Cannot read the npy file: {error}. Save it again as an array of numbers.") from None
-
-
-def _decode(content: bytes, notes: list[str]) -> str:
-    readings = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
-    best = min(readings, key=lambda reading: reading.chaos + _ENCODINGS[reading.encoding])
-    if best.encoding in ("cp1252", "latin_1"):
-        notes.append("The file is not UTF-8, so it was read as Windows-1252 (Latin-1).")
-    return str(best).rstrip("\0\x1a")
 
 
 def _reader(lines: Any, delimiter: str) -> Any:
@@ -196,6 +184,7 @@ def _reader(lines: Any, delimiter: str) -> Any:
 
 def _guess_delimiter(lines: list[str], ragged: bool) -> str:
     """The one that splits most lines into the same number of cells. Commas may be decimal, so they lose ties."""
+    lines = [_QUOTED.sub('""', line) for line in lines]  # a delimiter within quotes splits nothing
 
     def agreement(delimiter: str) -> int:
         try:
@@ -246,43 +235,3 @@ def _check_no_rows_inside(cells: list[str], delimiter: str) -> None:
         lines = cell.splitlines()[1:]
         if any(len(re.findall(separator, line)) >= max(len(cells) - 1, 1) for line in lines) or len(lines) > 200:
             raise csv.Error("a quoted cell runs on over other rows")
-
-
-def _workbook(content: bytes, sheet: str | None, notes: list[str]) -> Iterator[Record]:
-    import openpyxl
-
-    def read(values: bool) -> dict[str, list[tuple[Any, ...]]]:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            _check_size(sum(member.file_size for member in archive.infolist()))
-        with warnings.catch_warnings(action="ignore"):  # about styles and other things that hold no data
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=values)
-            for page in book.worksheets:
-                page.reset_dimensions()  # some programs record a wrong size
-            visible = [page for page in book.worksheets if page.sheet_state == "visible" or page.title == sheet]
-            return {page.title: [tuple(row) for row in page.iter_rows(values_only=True)] for page in visible}
-
-    try:
-        pages = read(values=True)
-    except InputError:
-        raise
-    except Exception as error:  # openpyxl passes on the errors of zipfile, zlib and the XML parser
-        raise InputError(
-            f"This zip file is not a whole xlsx workbook ({error}). Unpack it, or save it again."
-        ) from None
-    if sheet is None:
-        filled = {name: sum(cell is not None for row in rows for cell in row) for name, rows in pages.items()}
-        sheet = next((name for name, size in filled.items() if 10 * size >= max(filled.values())), "")
-        if sum(map(bool, filled.values())) > 1:
-            notes.append(f"Read the worksheet {sheet!r}; choose another with --sheet (read_table's sheet=).")
-    if sheet not in pages:
-        raise unknown("worksheet", sheet, pages)
-    rows = pages[sheet]
-    if any(None in row for row in rows):
-        cells = zip(chain(*rows), chain(*read(values=False)[sheet]), strict=True)
-        results = [value for value, written in cells if isinstance(written, str) and written.startswith("=")]
-        # A formula may rightly give a blank, but a workbook that was never calculated gives nothing else.
-        if results and all(value is None for value in results):
-            raise InputError("The worksheet's formulas have no saved values. Open it in a spreadsheet and save it.")
-    width = max(map(len, rows), default=0)
-    for number, row in enumerate(rows, 1):
-        yield number, ["" if cell is None else str(cell) for cell in (*row, *[None] * (width - len(row)))]

@@ -1,20 +1,31 @@
 """Records of text to columns: finding the header among titles and notes, and refusing ragged lines."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Collection, Iterator
+from itertools import chain, islice, takewhile, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, NoRowsError, listing, plural
-from .cells import key, meaning, parse
+from ..errors import InputError, NoRowsError, listing, plural, printable
+from .cells import key, meaning, parse, tidy
 from .columns import Column, Sheet, name_columns
+from .selection import ID_NAME
+from .subheadings import count_subheadings
 
 Record = tuple[int, list[str]]  # the line number and the cells
 
 _SAMPLE = 300
 _BATCH = 2**14
+
+
+class Hints(NamedTuple):
+    """What is known of a table before it is read. `header` and `header_rows` are `read_table`'s."""
+
+    header: bool | None = None
+    header_rows: int | None = None
+    names: Collection[str] = ()  # of columns that it should have
+    checkboxes: bool = False  # a row may be blank but for its identifier
 
 
 class _Shape:
@@ -62,7 +73,7 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def from_records(records: Iterator[Record], header: bool | None, delimiter: str | None, unit: str) -> Sheet:
+def from_records(records: Iterator[Record], hints: Hints, delimiter: str | None, unit: str) -> Sheet:
     """The table in these records. `unit` is what messages call one."""
     sample, found = [], 0
     for record in records:
@@ -75,9 +86,9 @@ def from_records(records: Iterator[Record], header: bool | None, delimiter: str 
     if not filled:
         raise NoRowsError("The file is empty: it has no rows. Give one row per observation.")
     shape, notes = _Shape([cells for _, cells in filled]), list[str]()
-    start, names = _find_header(filled, shape, header, unit, notes)
+    start, names = _find_header(filled, shape, hints, unit, notes)
     body = (record for record in chain(sample, records) if record[0] >= start)
-    return from_body(body, Layout(shape, names, delimiter, unit), notes)
+    return from_body(body, Layout(shape, names, delimiter, unit, hints.checkboxes), notes)
 
 
 class Layout(NamedTuple):
@@ -85,62 +96,95 @@ class Layout(NamedTuple):
     names: list[str] | None
     delimiter: str | None
     unit: str
+    checkboxes: bool
     kept: list[int] | None = None  # the places of the columns that are not blank and unnamed
 
 
 def from_body(records: Iterator[Record], layout: Layout, notes: list[str]) -> Sheet:
-    shape, names, delimiter, unit, kept = layout
-    columns, lines = _read_body(records, shape, len(names or ()) or shape.width, delimiter, unit, notes)
+    names, unit = layout.names, layout.unit
+    columns, lines = _read_body(records, layout, notes)
     named = name_columns(columns, names)
-    kept = kept or [i for i, column in enumerate(named) if column.named or column.values]
+    kept = layout.kept or [i for i, column in enumerate(named) if column.named or column.values]
     # Without names, the columns are numbered from the first that holds anything.
     named = tuple(named[i] for i in kept) if names else name_columns([columns[i] for i in kept], None)
     return Sheet(named, lambda i: f"{unit} {lines[i]}", tuple(notes), layout=layout._replace(kept=kept))
 
 
-def _find_header(
-    filled: list[Record], shape: _Shape, header: bool | None, unit: str, notes: list[str]
-) -> tuple[int, list[str] | None]:
-    """The line at which the data start, and the names if there are any."""
+def _count_titles(filled: list[Record], shape: _Shape, hints: Hints) -> int:
+    """How many of the lines are above the table."""
     top = 0
-    while top + 1 < len(filled):
+    while top + 1 < len(filled) and not _has_names(filled[top][1], hints.names):
         cells, following = filled[top][1], filled[top + 1][1]
+        # The first of several header rows has blanks wherever a question spans columns.
+        if len(cells) == shape.width and _filled(cells) > 1 and ID_NAME.fullmatch(tidy(cells[0])):
+            break
+        if len(cells) == shape.width and (hints.header_rows or 0) > 1:
+            break
         like_names, like_data = shape.votes(following)
         # A line of several cells is a title only when it is short and a header or another title follows it.
         short = _filled(cells) < _filled(following) or len(cells) != shape.width
         short |= 2 * _filled(cells) <= shape.width and shape.is_remark(following)
-        if not (shape.is_remark(cells) or (short and like_names > like_data and header is not False)):
+        if not (shape.is_remark(cells) or (short and like_names > like_data and hints.header is not False)):
             break
         top += 1
+    return top
+
+
+def _has_names(cells: list[str], names: Collection[str]) -> bool:
+    return bool(names) and {printable(name) for name in names} <= {printable(tidy(cell)) for cell in cells}
+
+
+def _subheadings(table: list[Record], shape: _Shape, hints: Hints, unit: str, notes: list[str]) -> list[Record]:
+    """The header's rows after its first, with which `table` starts."""
+    (line, names), below = table[0], table[1:]
+    if hints.header_rows is not None:
+        return below[: hints.header_rows - 1]
+    found = below[: count_subheadings(names, [cells for _, cells in below])]
+    if found:
+        notes.append(
+            f"The names are from {unit} {line}. Passed over {plural(len(found), f'more header {unit}')}, from {unit} "
+            f"{found[0][0]}: {_quote(found[0][1])}. If that is data, use --header-rows 1 (read_table's header_rows=)."
+        )
+    elif hints.header is None and len(below) > 2 and not _has_names(names, hints.names):
+        second, cells = below[0]
+        like_names, like_data = shape.votes(cells)
+        if like_names > max(like_data, 1):
+            raise InputError(
+                f"{unit.title()}s {line} and {second} both look like headers. Use --header-rows 2 to take the names "
+                f"from {unit} {line} and pass over {unit} {second}, --header-rows 1 if {unit} {second} is data, or "
+                f"--skip {second - 1} to take the names from it (read_table's header_rows= and skip=)."
+            )
+    return found
+
+
+def _find_header(
+    filled: list[Record], shape: _Shape, hints: Hints, unit: str, notes: list[str]
+) -> tuple[int, list[str] | None]:
+    """The line at which the data start, and the names if there are any."""
+    top = _count_titles(filled, shape, hints)
     if top:
         notes.append(
             f"Skipped {plural(top, unit)} above the table, from {unit} {filled[0][0]}: {_quote(filled[0][1])}."
         )
     line, cells = filled[top]
-    if header is None:
-        header = _is_header(line, cells, shape, unit, notes)
-        if not header:
-            notes.append(
-                f"{unit.title()} {line} looks like data, so the columns are named x0, x1… If not, use --header."
-            )
-        elif len(filled) > top + 3 and (votes := shape.votes(filled[top + 1][1]))[0] > max(votes[1], 1):
-            second = filled[top + 1][0]
-            raise InputError(
-                f"{unit.title()}s {line} and {second} both look like headers. Delete one, or use "
-                f"--skip {second - 1} to take the names from {unit} {second}."
-            )
-    if not header:
+    if hints.header is False:
+        return line, None
+    if not (hints.header or _has_names(cells, hints.names) or _is_header(line, cells, shape, unit, notes)):
+        notes.append(f"{unit.title()} {line} looks like data, so the columns are named x0, x1… If not, use --header.")
         return line, None
     names = [cells[0].removeprefix("# "), *cells[1:]]  # numpy.savetxt marks its header
+    more = _subheadings(filled[top:], shape, hints, unit, notes)
+    for _, subheading in more:
+        names = [name if name.strip() else own for name, own in zip_longest(names, subheading, fillvalue="")]
     while len(names) > shape.width and not names[-1].strip():
         names.pop()
     if len(names) == shape.width - 1:
-        rows = [cells for _, cells in filled[top + 1 :] if len(cells) == shape.width]
+        rows = [cells for _, cells in filled[top + 1 + len(more) :] if len(cells) == shape.width]
         if not any(row[-1].strip() for row in rows):  # a delimiter ends each row
             names.append("")
         elif len({row[0] for row in rows}) == len(rows):  # R's write.table gives row names no heading
             names.insert(0, "")
-    return line + 1, names
+    return filled[top + len(more)][0] + 1, names
 
 
 def _is_header(line: int, cells: list[str], shape: _Shape, unit: str, notes: list[str]) -> bool:
@@ -175,14 +219,13 @@ def _quote(cells: list[str]) -> str:
     return repr(listing((cell for cell in cells if cell.strip()), 6)[:80])
 
 
-def _read_body(
-    records: Iterator[Record], shape: _Shape, width: int, delimiter: str | None, unit: str, notes: list[str]
-) -> tuple[list[Column], np.ndarray]:
+def _read_body(records: Iterator[Record], layout: Layout, notes: list[str]) -> tuple[list[Column], np.ndarray]:
     """Code the cells a batch of rows at a time, so that only the distinct texts are kept."""
+    width, delimiter = len(layout.names or ()) or layout.shape.width, layout.delimiter
     positions: list[dict[str, int]] = [{} for _ in range(width)]
     codes: list[list[np.ndarray]] = [[np.zeros(0, np.int8)] for _ in range(width)]
     lines: list[int] = []
-    rows = _rows(records, shape, width, unit, notes)
+    rows = _rows(records, layout, width, notes)
     while batch := list(islice(rows, _BATCH)):
         lines.extend(line for line, _ in batch)
         for position, parts, cells in zip(positions, codes, zip(*(row for _, row in batch), strict=True), strict=True):
@@ -193,8 +236,9 @@ def _read_body(
     return columns, np.array(lines)
 
 
-def _rows(records: Iterator[Record], shape: _Shape, width: int, unit: str, notes: list[str]) -> Iterator[Record]:
+def _rows(records: Iterator[Record], layout: Layout, width: int, notes: list[str]) -> Iterator[Record]:
     """The records that are rows. Blank lines, comments and a closing footnote are left out."""
+    shape, unit = layout.shape, layout.unit
     pending: list[Record] = []  # rows of nothing, or of one remark: data if the table goes on, and a footer if not
     comments = []
     for line, cells in records:
@@ -210,6 +254,10 @@ def _rows(records: Iterator[Record], shape: _Shape, width: int, unit: str, notes
             for held in [*pending, (line, cells)]:
                 yield _fitted(held, width, unit)
             pending = []
+    if layout.checkboxes:  # the last respondents may have ticked nothing, and an identifier is one word
+        last = list(takewhile(lambda held: len(held[1]) == width and len("".join(held[1]).split()) <= 1, pending))
+        yield from last
+        pending = pending[len(last) :]
     if skipped := sorted(comments + [line for line, cells in pending if _filled(cells)]):
         notes.append(f"Skipped {plural(len(skipped), unit)} of comments or footnotes: {listing(skipped)}.")
 

@@ -25,12 +25,19 @@ def column_names(argument: Any) -> list[str]:
 
 
 def apply_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
-    """Read more values as missing: per column from a mapping, or else in all but `spare`, where a 9 may be real."""
-    if isinstance(na, Mapping):
-        codes = {sheet.column(name).name: as_list(values) for name, values in na.items()}
-    else:
-        spared = {sheet.column(name).name for name in spare}
-        codes = {name: as_list(na) for name in sheet.names if name not in spared}
+    """Read more values as missing: per column from a mapping, or else in all but `spare`, where a 9 may be real.
+
+    In a mapping, `*` stands for all the columns but `spare`.
+    """
+    by_column = dict(na) if isinstance(na, Mapping) else {}
+    general = [] if isinstance(na, Mapping) else as_list(na)
+    if "*" in by_column and "*" not in sheet.names:
+        general = as_list(by_column.pop("*"))
+    spared = {sheet.column(name).name for name in spare}
+    codes = {name: general for name in sheet.names if name not in spared}
+    for name, values in by_column.items():
+        own = sheet.called(name)[0].name
+        codes[own] = [*codes.get(own, []), *as_list(values)]
     return replace(sheet, columns=tuple(column.without(codes.get(column.name, ())) for column in sheet.columns))
 
 
@@ -86,17 +93,27 @@ def read_labels(sheet: Sheet, given: Any, role: str) -> Column:
     return column_of(given)
 
 
-def read_units(sheet: Sheet, given: Any, role: str, keep: np.ndarray) -> np.ndarray | None:
-    """A number per row for its cluster or stratum, which the rows to `keep` must have."""
+def read_units(sheet: Sheet, given: Any, role: str, keep: np.ndarray) -> tuple[list[str], np.ndarray | None]:
+    """The labels of the clusters or strata, and each row's place among them. The rows to `keep` must have one."""
     if given is None:
-        return None
-    codes = read_labels(sheet, given, role).codes
+        return [], None
+    labels, codes = read_labels(sheet, given, role).as_written()
     if (blank := np.flatnonzero(keep & (codes < 0))).size:
         raise InputError(
             f"{role} is missing for {plural(len(blank), 'row')}, first at {sheet.place(blank[0])}. Give each a label, "
             "or remove those rows."
         )
-    return codes
+    return labels, codes
+
+
+def units_note(labels: Iterable[str], role: str) -> list[str]:
+    """A note if two labels of clusters or strata would be one level of a variable."""
+    first: dict[Any, str] = {}
+    for label in labels:
+        value = parse(label)
+        if value is not None and first.setdefault(key(value), label) != label:
+            return [f"Labels such as {first[key(value)]!r} and {label!r} are taken as different {role}."]
+    return []
 
 
 def read_amounts(sheet: Sheet, given: Any, role: str) -> np.ndarray:

@@ -1,18 +1,21 @@
 """Which columns of a table are a model's sites, and why the others are not."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, listing
-from .cells import Level, key
-from .coding import describe_level, na_hint, observed_levels
+from ..errors import InputError, listing, plural, printable
+from .cells import Level, key, tidy
+from .checkboxes import checkbox_advice
+from .coding import describe_level, observed_levels
 from .columns import Column, Sheet
+from .labels import merging_hint, missing_codes, na_hint
 
 _INDEX_NAME = re.compile(r"unnamed: \d+|\.\.\.1|index|row(names?)?", re.IGNORECASE)
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|respondent|participant|subject|caseid|respid)|id[\W_].*)|.*[a-z]I[dD]")
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|respondent|participant|subject|caseid|respid)|id[\W_].*)|.*[a-z]I[dD]")
 _COUNT_NAME = re.compile(r"counts?|freq(uency)?|n", re.IGNORECASE)
 _WEIGHT_NAME = re.compile(r"(.*[\W_])?(weights?|wt|wgt)", re.IGNORECASE)
 
@@ -28,7 +31,7 @@ def _role_hint(column: Column) -> str | None:
 
 def is_named_as_identifier(column: Column, first: bool, among_named: bool) -> bool:
     """By its name, or by having none at the head of named columns, as pandas and R write an index."""
-    by_name = _ID_NAME.fullmatch(column.name) or _INDEX_NAME.fullmatch(column.name)
+    by_name = ID_NAME.fullmatch(column.name) or _INDEX_NAME.fullmatch(column.name)
     return bool(by_name) or (first and among_named > column.named)
 
 
@@ -63,7 +66,12 @@ def check_level_count(sheet: Sheet, column: Column, rows: Any, most: int) -> Non
         return
     rarest = min(reversed(sorted(present, key=lambda i: key(column.values[i]))), key=lambda i: tally[i])  # noqa: C413
     levels = sorted((column.values[i] for i in present), key=key)
-    remedies = [_role_hint(column), f"If that level means missing, use {na_hint(column.values[rarest])}."]
+    remedies = [_role_hint(column), merging_hint(column.name, levels) if len(levels) <= 2 * most else None]
+    codes = missing_codes(levels)
+    if codes:
+        remedies.append(f"If {listing(map(repr, codes), separator=' or ')} means missing, use {na_hint(*codes)}.")
+    else:
+        remedies.append(f"If that level means missing, use {na_hint(column.values[rarest])}.")
     if most == 2:
         remedies.append('If the levels are real, use --model potts ("potts").')
     raise InputError(
@@ -76,12 +84,13 @@ def check_level_count(sheet: Sheet, column: Column, rows: Any, most: int) -> Non
 def match_sites(columns: Sequence[Column], count: int, labels: Sequence[str] | None) -> list[Column]:
     """The column of each site of a given model: by name if both have names, and otherwise in order."""
     if labels is not None and any(column.named for column in columns):
-        by_name = {column.name: column for column in columns}
-        if lacking := [label for label in labels if label not in by_name]:
+        # In a file that we wrote, a name's control characters are spelled out.
+        by_name = {printable(column.name): column for column in columns}
+        if lacking := [label for label in labels if printable(tidy(label)) not in by_name]:
             raise InputError(
                 f"The table lacks the model's columns {listing(map(repr, lacking))}. It has {listing(by_name, 20)}."
             )
-        return [by_name[label] for label in labels]
+        return [by_name[printable(tidy(label))] for label in labels]
     if len(columns) != count:
         raise InputError(
             f"The model has {count} sites, but the table has {len(columns)} columns: "
@@ -114,7 +123,7 @@ def check_order(column: Column, levels: list[Level], notes: list[str]) -> None:
 
 
 def varying(chosen: list[Column], rows: Any, where: str, notes: list[str]) -> list[Column]:
-    kept = []
+    kept, boxes = [], []
     for column in chosen:
         if len(levels := observed_levels(column, rows)) > 1:
             kept.append(column)
@@ -122,6 +131,33 @@ def varying(chosen: list[Column], rows: Any, where: str, notes: list[str]) -> li
             blanks = ", and a blank is missing, never 0" if (column.codes[rows] < 0).any() else ""
             reason = f"constant{where} (always {levels[0]!r}{blanks})" if levels else "empty"
             notes.append(f"Left out column {column.name!r}: it is {reason}.")
+            if blanks and len(column.values) == 1:
+                boxes.append(column.name)
+    advice = [checkbox_advice(boxes, [column.name for column in chosen])] if boxes else []
     if not kept:
-        raise InputError(f"No column is left to fit: a variable needs two levels. {listing(notes, 4, ' ')}".strip())
+        causes = " ".join([listing(notes, 4, " "), *advice])
+        raise InputError(f"No column is left to fit: a variable needs two levels. {causes}".strip())
+    notes += advice
     return kept
+
+
+def transposition_hint(sheet: Sheet, rows: float) -> str | None:
+    """For a table so wide that its rows may be the variables, as neurons are in a raster of spikes."""
+    if len(sheet.columns) < max(2 * rows, 10) or any(column.declared for column in sheet.columns):
+        return None
+    return (
+        f"The table has {len(sheet.columns):,} columns but only {plural(rows, 'row')}, so it may be transposed. If "
+        "each row is a variable, use --transpose (read_table's transpose=True)."
+    )
+
+
+@contextmanager
+def suggesting_transposition(table: Any) -> Iterator[None]:
+    """Add the hint to any refusal of such a table, since the remedies that a refusal names would lead astray."""
+    try:
+        yield
+    except InputError as error:
+        hint = transposition_hint(table, len(table)) if isinstance(table, Sheet) else None
+        if hint is None or "--transpose" in str(error):
+            raise
+        raise InputError(f"{error} {hint}") from None

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, listing, plural
+from ..errors import InputError, listing, plural, warn
 from .cells import key
 from .coding import Coding, declared_levels
 from .columns import Column, Sheet, column_of, pooled
 from .files import check_padded_size, read_table
 from .gaps import answered
+from .labels import doubts_about_codes
 from .roles import as_list, column_names, read_amounts
 from .selection import is_named_as_identifier, without_identifiers
 from .table import Table
@@ -162,6 +163,8 @@ def build_sequences(
             f"The column {cells.apart[0]!r} shares no label with the others, so it does not look like a step. Give one "
             "sequence a row, and leave other columns out with --ignore (ignore=), or name the steps in --columns."
         )
+    if isinstance(na, dict):
+        raise InputError("All the steps share their symbols, so give --na (na=) as a list, with no column's name.")
     found = list(column.values) if column.declared else sorted(column.values, key=key)
     found = found if levels is None else declared_levels("the sequences", levels)
     run_together = len(found) > max(3, len(column.codes) / 2) and levels is None and len(cells.lengths) == 1
@@ -173,6 +176,9 @@ def build_sequences(
         )
     coding = Coding({column.name: found})
     x = cells.states(coding)
+    for doubt in doubts_about_codes({column.name: [label for label in found if label != -1]} if levels is None else {}):
+        warn(doubt, stacklevel=3)
+        cells.notes.append(doubt)
     spellings = Counter(str(label).casefold() for label in found)
     if alike := [repr(label) for label in found if spellings[str(label).casefold()] > 1]:
         cells.notes.append(

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, Topic, plural
-from .bulk import BulkTable
+from .bulk import BulkTable, digest_of
 from .cells import key
 from .coding import Coding
 from .columns import Column, Sheet, column_of
 from .container import write_whole
 from .dependence import Dependence, checked_dependence
-from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_labels, read_units
+from .labels import doubts_about_feature
+from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units, units_note
 from .streams import Stream
 from .table import Table, build_table
 
@@ -84,6 +85,7 @@ class _Reader:
         seen: dict[str, set[Any]] = {}
         found: list[tuple[str, list[Any]]] = []
         heading, self.whole, self.notes, self.whole_y = [], True, list[str](), True
+        self.doubts: dict[str, None] = {}
         for sheet, roles, live in self.pieces():
             wanted = set() if found else set(np.flatnonzero(live)[:64].tolist())
             spared = {sheet.column(name).name for name in self.named}
@@ -100,6 +102,8 @@ class _Reader:
             self.whole &= bool(_complete(sheet.columns, roles["y"], live).all())
             self.whole_y &= roles["y"] is None or roles["y"].dtype.kind == "i"
             self.notes += [note for note in sheet.notes if note not in self.notes]
+            for name in column_names(self.roles["y"]):
+                self.doubts |= dict.fromkeys(doubts_about_feature(name, sheet.column(name).values))
         if not found:
             raise InputError("There are no rows to fit. Among several processes, each needs a text file of its own.")
         return heading, found
@@ -108,8 +112,8 @@ class _Reader:
         """Fill `arrays`, and return this process's totals and its sample."""
         mapped, coding = self.stream._array(*self.team), table.coding
         as_is = self.whole and _holds_states(mapped, columns, coding)
-        spools = {name: _Spool() for name in ("x", "kept", *_ROLES)}
-        numbers: dict[str, dict[Any, int]] = {"clusters": {}, "strata": {}}
+        spools = {name: _Spool() for name in ("x", "kept", "keep", "all counts", *_ROLES)}
+        numbers: dict[str, dict[str, int]] = {"clusters": {}, "strata": {}}
         length, dropped, self.features = 0, 0.0, None
         for sheet, roles, live in () if as_is and not (self.named or self.given) else self.pieces():
             chosen = [sheet.column(name) for name in columns]
@@ -117,16 +121,18 @@ class _Reader:
             if not as_is:
                 spools["x"].add(coding._states(sheet, chosen, keep))
             for name, known in numbers.items():
-                if read_units(sheet, roles[name], name, keep) is not None:
-                    labels = read_labels(sheet, roles[name], name)
-                    codes = labels.look_up([known.setdefault(key(value), len(known)) for value in labels.values])
-                    roles[name] = codes.astype(int)
+                labels, codes = read_units(sheet, roles[name], name, keep)
+                if codes is not None:  # of all the rows, since a unit was sampled even if none of its rows is kept
+                    spools[name].add(np.array([*(known.setdefault(label, len(known)) for label in labels), -1])[codes])
             if roles["y"] is not None:
                 roles["y"] = roles["y"].astype(np.int32 if self.whole_y else float)
-            for name in (name for name in _ROLES if self.roles[name] is not None):
+            for name in (name for name in ("counts", "weights", "y") if self.roles[name] is not None):
                 spools[name].add(roles[name][keep])
             if not self.whole:
                 spools["kept"].add(length + np.flatnonzero(keep))
+                spools["keep"].add(keep)
+                if self.roles["counts"] is not None:
+                    spools["all counts"].add(roles["counts"])
             length, dropped = length + len(sheet), dropped + roles["counts"][live & ~keep].sum()
             self.features = roles["features"]
         try:
@@ -136,6 +142,13 @@ class _Reader:
         x = self.arrays["x"] = np.asarray(mapped).view(np.int8) if as_is else self.arrays["x"]
         for name in ("counts", "weights"):
             self.arrays[name] = np.broadcast_to(1.0, len(x)) if self.arrays[name] is None else self.arrays[name]
+        self.digest = digest_of(x) if as_is else None
+        if self.whole:
+            self.sampled = np.broadcast_to(True, len(x)), self.arrays["counts"]
+        else:
+            counted = self.roles["counts"] is not None
+            self.sampled = self.arrays["keep"], self.arrays["all counts"] if counted else np.broadcast_to(1.0, length)
+        self.notes += [note for name, known in numbers.items() for note in units_note(known, name)]
         count, weight, y = (self.arrays[name] for name in ("counts", "weights", "y"))
         wanted = max(_SAMPLE_CELLS // (x.shape[1] + (0 if y is None else y[0].size)), _SAMPLED_ROWS)
         rows = _telling_rows(x, coding.sizes, wanted // self.team.size + 1)
@@ -147,6 +160,7 @@ class _Reader:
             "length": length or len(x),
             "sample": (x[rows], None if y is None else y[rows], count[rows] * weight[rows]),
             "notes": self.notes,
+            "doubts": list(self.doubts),
         }
 
 
@@ -200,7 +214,7 @@ def build_bulk_table(stream: Stream, team: Any, **options: Any) -> BulkTable:
     )
     options["ignore"] = [*as_list(options.get("ignore")), *reader.named]
     try:
-        table = build_table(sheet, partial=True, **options)
+        table = build_table(sheet, excerpt=True, **options)
     except InputError as error:
         raise InputError(f"{error} (Any counts here are from a sample of the stream.)") from None
     columns = list(table.offered if options.get("sizes") else table.coding)
@@ -217,13 +231,15 @@ def build_bulk_table(stream: Stream, team: Any, **options: Any) -> BulkTable:
                 spool.add(count[start : start + _STEP] * weight[start : start + _STEP] ** power)
         masses = [spool.array() for spool in spools]
     notes = [*dict.fromkeys(note for part in parts for note in part["notes"])]
+    doubts = [*dict.fromkeys(doubt for part in parts for doubt in part["doubts"])]
+    notes += doubts
     notes += [note for note in table.notes if "every cell is missing" not in note]
     if dropped := sum(part["dropped"] for part in parts):
         notes.append(
             f"{Topic.USED} {n:,.10g} of {plural(n + dropped, 'row')}, and dropped {dropped:,.10g} with missing cells."
         )
-    dependence = Dependence(arrays["clusters"], arrays["strata"], lags, small_sample).of_rows(slice(None))
-    dependence = checked_dependence(dependence, arrays["x"], count, notes)
+    dependence = Dependence(arrays["clusters"], arrays["strata"], lags, small_sample)
+    dependence = checked_dependence(dependence, arrays["x"], count, notes, sample=reader.sampled)
     sample = tuple(
         None if a[0] is None else np.concatenate(a) for a in zip(*(part["sample"] for part in parts), strict=True)
     )
@@ -233,7 +249,9 @@ def build_bulk_table(stream: Stream, team: Any, **options: Any) -> BulkTable:
         **{name: getattr(table, name) for name in ("coding", "named", "offered")},
         **own,
         length=sum(part["length"] for part in parts),
+        doubts=(*doubts, *table.doubts),
         team=team,
+        digest=reader.digest,
         sums=(float(n), float(squares * (n / mass) ** 2), min(part["least"] for part in parts)),
         masses=(masses[0], masses[1]),
         sample=sample,  # type: ignore[arg-type]

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, NoRowsError, listing
-from .columns import Sheet, from_memory
-from .files import MAX_BYTES, open_unpacked, read_further, read_table
+from .columns import Sheet
+from .content import MAX_BYTES, open_unpacked
+from .files import read_further, read_table
 
 _PIECE_CELLS, _PIECE_BYTES = 2**23, 2**23
 _LARGE_CELLS = 2**24
@@ -54,7 +55,7 @@ class Stream:
             where = f" of {source!r}" if isinstance(source, str) and len(self.sources) > 1 else ""
             if (array := _mapped(source)) is not None:
                 share = self._share(len(array), rank, size)
-                start, sheets = start + share.start, _slices(array, share, where)
+                start, sheets = start + share.start, _slices(array, share, self.options["checkboxes"], where)
             else:
                 share, sheets = None, _blocks(source, self.options, where) if number in own else iter(())
             for sheet in sheets:
@@ -69,7 +70,14 @@ class Stream:
 
 
 def stream(
-    source: Any, *, own: bool = False, header: bool | None = None, delimiter: str | None = None, skip: int = 0
+    source: Any,
+    *,
+    own: bool = False,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    skip: int = 0,
+    header_rows: int | None = None,
+    checkboxes: Any = None,
 ) -> Stream:
     """A table for `fit` that is never in memory whole. Among several processes, each reads only its share.
 
@@ -77,7 +85,7 @@ def stream(
         source: an array, memory-mapped or not; an npy file; a text file of any length, compressed or not; a list of
             those; a folder of files; or a pattern such as `parts/*.csv`.
         own: among several processes, this one's source holds its own rows, and is not to be shared out.
-        header, delimiter, skip: as for `read_table`, for each text file.
+        header, delimiter, skip, header_rows, checkboxes: as for `read_table`, for each text file.
 
     >>> import ebmjax as ebm, numpy as np
     >>> parts = [np.array([[0, 0], [0, 1], [1, 1]]), np.array([[1, 0], [1, 1], [0, 0]])]
@@ -89,7 +97,8 @@ def stream(
     sources = [part for item in (source if isinstance(source, list | tuple) else [source]) for part in _parts(item)]
     if not sources:
         raise InputError("There is nothing to stream: the list is empty.")
-    return Stream(tuple(sources), own, {"header": header, "delimiter": delimiter, "skip": skip})
+    layout = {"header": header, "delimiter": delimiter, "skip": skip, "header_rows": header_rows}
+    return Stream(tuple(sources), own, layout | {"checkboxes": checkboxes})
 
 
 def _parts(item: Any) -> list[Any]:
@@ -126,10 +135,10 @@ def _mapped(source: Any) -> np.ndarray | None:
     return source if np.ma.isMaskedArray(source) else np.asarray(source)
 
 
-def _slices(array: np.ndarray, share: slice, where: str) -> Iterator[Sheet]:
+def _slices(array: np.ndarray, share: slice, checkboxes: Any, where: str) -> Iterator[Sheet]:
     step = max(_PIECE_CELLS * len(array) // array.size // max(array.itemsize // 2, 1), 1)
     for start in range(share.start, share.stop, step):
-        sheet = from_memory(array[start : min(start + step, share.stop)])
+        sheet = read_table(array[start : min(start + step, share.stop)], checkboxes=checkboxes)
         yield replace(sheet, place=lambda i, start=start: f"row {start + i}{where}")  # type: ignore[misc]
 
 
@@ -145,7 +154,10 @@ def _blocks(path: str, options: dict[str, Any], where: str) -> Iterator[Sheet]:
                 block += more  # a quoted cell spans lines
             context = f"{f' after line {line:,}' * bool(line)}{where}"
             try:
-                sheet = read_table(io.BytesIO(block), **options) if first is None else read_further(block, first)
+                if first is None:
+                    sheet = read_table(io.BytesIO(block), **options)
+                else:
+                    sheet = read_further(block, first, options["checkboxes"])
             except InputError as error:
                 if (first or where) and isinstance(error, NoRowsError):  # a footnote, or an empty part among others
                     continue

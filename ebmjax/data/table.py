@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, listing, plural
+from ..errors import InputError, listing, plural, warn
 from .cells import Level
-from .coding import Coding, declared_levels, levels_for_sizes, observed_levels
+from .coding import Coding, declared_levels, levels_for_sizes, observed_levels, respelled, scale_levels
 from .columns import Column, Sheet, pooled
 from .dependence import Dependence, checked_dependence
 from .gaps import answered, filled, usable_rows
-from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units
-from .selection import check_level_count, check_order, match_sites, varying, without_identifiers
+from .labels import alphabetical_note, doubts_about_codes, doubts_about_feature, doubts_about_spelling
+from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units, units_note
+from .selection import check_level_count, check_order, match_sites, transposition_hint, varying, without_identifiers
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Table:
     dependence: Dependence = Dependence()  # noqa: RUF009 (immutable)
     kept: np.ndarray | None = None  # each row's place in the source, unless all rows are here
     ignoring: bool = False  # a missing cell is neither predicted nor a predictor
+    doubts: tuple[str, ...] = ()  # those of the notes that a fit should raise as warnings
 
     @property
     def positions(self) -> np.ndarray:
@@ -88,6 +90,14 @@ class Table:
         """Of the combinations of sites and states that the `outline` lacks, which the whole table does."""
         return np.ones(len(cells), bool)
 
+    def warn_of_doubts(self, stacklevel: int) -> None:
+        """`stacklevel` counts from the caller."""
+        for doubt in self.doubts:
+            warn(doubt, stacklevel + 1)
+
+    def check_unchanged(self) -> None:
+        """Refuse rows that have changed since the table was built. These are its own copy, so they cannot have."""
+
     def take(self, rows: np.ndarray, counts: np.ndarray) -> "Table":
         """These rows with these counts, under the same coding. Weights, clusters and y follow them."""
         weights = self.weights[rows]
@@ -132,6 +142,7 @@ def build_table(
     most_levels: int = 2,
     ordered: bool = False,
     partial: bool = False,
+    excerpt: bool = False,
     alike: Sequence[Sequence[int]] = (),
     columns: Any = None,
     ignore: Any = None,
@@ -151,7 +162,8 @@ def build_table(
 
     With `sizes` (and `labels`) the columns must match a given model. Without, the model will be made to fit them, and
     columns that it could not use are left out. `ordered` says that the order of the levels matters. With `partial`,
-    a row is dropped only if all its cells are missing. The sites of each list in `alike` share one coding.
+    a row is dropped only if all its cells are missing. An `excerpt` is some rows of a stream, with all its labels. The
+    sites of each list in `alike` share one coding.
     """
     notes = list(sheet.notes)
     roles = (counts, weights, y, clusters, strata)
@@ -160,9 +172,9 @@ def build_table(
     sheet = apply_na(sheet, na, spare=spoken_for)
     count, weight = read_amounts(sheet, counts, "counts"), read_amounts(sheet, weights, "weights")
     features, feature_names = read_features(sheet, y)
-    taken = {sheet.column(name).name for name in [*as_list(ignore), *spoken_for]}
+    taken = {sheet.called(name)[0].name for name in [*as_list(ignore), *spoken_for]}
     chosen = [sheet.column(name) for name in as_list(columns)] if columns is not None else list(sheet.columns)
-    if len({column.name for column in chosen}) < len(chosen):
+    if columns is not None and len({column.name for column in chosen}) < len(chosen):
         raise InputError(f"columns names a column twice: {listing(as_list(columns), 20)}.")
     # A Series taken from the table has its column's role.
     taken |= {v.name for v in roles if isinstance(getattr(v, "name", None), str) and columns is None}
@@ -179,7 +191,9 @@ def build_table(
         chosen = match_sites(chosen, len(sizes), labels)
     offered = tuple(column.name for column in chosen)
     chosen = varying(chosen, _rows(live), "", notes) if sizes is None else chosen
+    sheet.check_distinct(chosen)
     declared = _declared(sheet, chosen, levels)
+    chosen = [respelled(column, declared[column.name]) if column.name in declared else column for column in chosen]
     for column, most in zip(chosen, sizes or [most_levels] * len(chosen), strict=True):
         check_level_count(sheet, column, _rows(live), most)
     for group in alike:
@@ -193,7 +207,7 @@ def build_table(
                     "its levels."
                 )
             declared |= dict.fromkeys((column.name for column in rest), shared)
-    if partial:
+    if partial or excerpt:
         keep = answered(np.any([column.codes >= 0 for column in chosen], axis=0), live, count, notes)
     else:
         states = max(sizes or [len(declared.get(c.name) or observed_levels(c, _rows(live))) for c in chosen])
@@ -205,7 +219,8 @@ def build_table(
             if keep.sum() < live.sum()
             else chosen
         )
-        found = [declared.get(column.name) or observed_levels(column, rows) for column in chosen]
+        levels_of = scale_levels if ordered else observed_levels
+        found = [declared.get(column.name) or levels_of(column, rows) for column in chosen]
     else:
         free = [(column, q) for column, q in zip(chosen, sizes, strict=True) if column.name not in declared]
         inferred = iter(levels_for_sizes([column for column, _ in free], [q for _, q in free], _rows(live)))
@@ -216,11 +231,28 @@ def build_table(
         if ordered and not column.declared and column.name not in declared:
             check_order(column, these, notes)
 
+    inferred_levels = {
+        column.name: these
+        for column, these in zip(chosen, found, strict=True)
+        if not column.declared and column.name not in declared
+    }
+    doubts = doubts_about_codes(inferred_levels) + doubts_about_spelling(inferred_levels)
+    doubts += [doubt for name in column_names(y) for doubt in doubts_about_feature(name, sheet.column(name).values)]
+    if not partial:  # a latent model's parameters are probabilities, which have no signs
+        notes += alphabetical_note(inferred_levels)
+    if sizes is None and not excerpt and (hint := transposition_hint(sheet, count[live].sum())):
+        # A wide table may well be meant, and more surely so if its columns have names.
+        (notes if any(column.named for column in chosen) else doubts).append(hint)
+    notes += doubts
+
     coding = Coding(dict(zip(labels or [column.name for column in chosen], found, strict=True)))
     sampled = count
     count, weight = count[rows], weight[rows] / weight[rows].max()
-    x, units = coding._states(sheet, chosen, rows), {"clusters": clusters, "strata": strata}
-    units = {role: read_units(sheet, given, role, keep) for role, given in units.items()}
+    x = coding._states(sheet, chosen, rows)
+    units = {}
+    for role, given in {"clusters": clusters, "strata": strata}.items():
+        unit_labels, units[role] = read_units(sheet, given, role, keep)
+        notes += units_note(unit_labels, role)
     dependence = Dependence(**units, lags=lags, small_sample=bool(small_sample))
     dependence = checked_dependence(dependence, x, count, notes, sample=(keep, sampled))
     return Table(
@@ -237,6 +269,7 @@ def build_table(
         dependence,
         None if keep.all() else np.flatnonzero(keep),
         missing == "ignore",
+        tuple(doubts),
     )
 
 

@@ -1,10 +1,13 @@
 """A model and its table, from a model or from a built-in one's name."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..data import read_table
+from ..data.edge_lists import read_graph
+from ..data.selection import suggesting_transposition
 from ..data.spooling import build_bulk_table
 from ..data.streams import is_large, stream
 from ..data.table import Table, build_table
@@ -30,7 +33,9 @@ def model_and_table(
     def build(**shape: Any) -> Table:
         if team is not None and is_large(data):
             return build_bulk_table(stream(data), team, **shape, **reading)
-        return build_table(read_table(data), **shape, **reading)
+        sheet = read_table(data)
+        with suggesting_transposition(sheet):
+            return build_table(sheet, **shape, **reading)
 
     if isinstance(model, str):
         model, table = _by_name(model, dict(options or {}), build)
@@ -40,6 +45,7 @@ def model_and_table(
         raise InputError("model_options is for a model given by name. Pass them to the model's constructor.")
     else:
         table = build(sizes=model.sizes, labels=model.labels, ordered=model._ordered)
+    table.warn_of_doubts(stacklevel=3)
     model._expect_y(table.y)
     if table.y is not None:
         model._check(table.y[0])
@@ -74,7 +80,9 @@ def _by_name(name: str, options: dict[str, Any], build: Callable[..., Table]) ->
     if options.get("graph") is not None:
         # Nodes refer to the columns on offer, so that leaving out a constant one renumbers nothing.
         site = {label: i for i, label in enumerate(table.coding)}
-        edges = edge_list(options["graph"], len(table.offered), table.offered)
+        graph = options["graph"]
+        graph = read_graph(graph, table.offered) if isinstance(graph, str | os.PathLike) else graph
+        edges = edge_list(graph, len(table.offered), table.offered)
         ends = [[site.get(table.offered[node]) for node in edge] for edge in edges]
         options["graph"] = [edge for edge in ends if None not in edge]
     return kind._for_table(TableShape(table.coding.sizes, table.examples, table.y), **options), table

@@ -6,19 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..errors import InputError, listing, unknown
+from ..errors import InputError, listing
 from ..models import Model
-
-
-def places(model: Model, name: Any, argument: str) -> slice:
-    """A parameter's name, a whole leaf's, or `*` for all, as a slice of θ."""
-    groups = {"*": slice(0, model.size), **model._layout.groups()}
-    if name in groups:
-        return groups[name]
-    for spelling in (name, ":".join(reversed(str(name).split(":")))):
-        if spelling in model.names:
-            return slice(i := model.names.index(spelling), i + 1)
-    raise InputError(f"In {argument}: {unknown('parameter', name, dict.fromkeys([*list(groups)[1:], *model.names]))}")
+from .parameter_names import carried_over, places
 
 
 def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, np.ndarray]]:
@@ -41,24 +31,11 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
         yield span, array.ravel()
 
 
-def _by_name(model: Model, earlier: Any) -> np.ndarray:
-    """An earlier fit's values, whatever the order of the columns. Parameters that it lacks keep their start."""
-    if earlier.names == model.names:
-        return earlier.theta
-    values = {frozenset(name.split(":")): value for name, value in zip(earlier.names, earlier.theta, strict=True)}
-    keys = [frozenset(name.split(":")) for name in model.names]
-    if values.keys().isdisjoint(keys):
-        raise InputError(
-            "init is a fit that shares no parameter name with this model. To go by position, pass its theta."
-        )
-    return np.array([values.get(k, start) for k, start in zip(keys, model._layout.start, strict=True)])
-
-
 def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The starting θ, which entries of it the user set, and which entries may move."""
     theta, given, free = model._layout.start.copy(), np.zeros(model.size, bool), np.ones(model.size, bool)
     if hasattr(init, "theta") and hasattr(init, "names"):
-        init = _by_name(model, init)
+        init = carried_over(model, init)
     for span, values in _entries(model, init, "init") if init is not None else ():
         theta[span], given[span] = values, True
     names = [fixed] if isinstance(fixed, str) else fixed

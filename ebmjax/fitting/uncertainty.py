@@ -129,6 +129,7 @@ class Sandwich(Uncertainty):
 
     def _diagnose(self) -> Verdict:
         problem, solution = self._problem, self._solution
+        problem.table.check_unchanged()
         if not np.isfinite(self._hessian).all():
             return diagnose(problem, self._objective, solution._replace(status=Status.STALLED), None, False)
         if solution.hessian is None and solution.status == Status.CONVERGED:
@@ -157,6 +158,7 @@ class Sandwich(Uncertainty):
         if self._solution.hessian is not None:
             return self._solution.hessian
         check_covariance_size(self._problem.model.size)
+        self._problem.table.check_unchanged()
         with precision(self._problem.dtype):
             return np.asarray(_hessian(self._objective, self._problem.cast(self._solution.theta)), float)
 
@@ -168,6 +170,7 @@ class Sandwich(Uncertainty):
 
     @property
     def _scored(self) -> tuple[Any, Any, Any]:
+        self._problem.table.check_unchanged()
         return self._objective.m, self._problem.cast(self._solution.theta), self._objective.rows
 
     def of_contrasts(self, matrix: np.ndarray) -> np.ndarray:
@@ -175,6 +178,7 @@ class Sandwich(Uncertainty):
         size, unknown = matrix.shape[1], np.asarray(matrix[:, self._verdict.withheld].any(axis=1))
         if self.ready or (size <= MAX_COVARIANCE and 500 * len(matrix) > size):
             return super().of_contrasts(matrix)
+        self._problem.table.check_unchanged()
         cov = contrast_covariance(self._problem, self._objective, self._solution.theta, matrix * ~unknown[:, None])
         return blanked(self._inflation * cov, unknown)
 

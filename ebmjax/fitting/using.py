@@ -1,7 +1,7 @@
 """What a fitted model answers, in the labels of its table."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..data import Coding, read_table
+from ..data.columns import Sheet
+from ..data.files import read_new_rows
 from ..data.roles import apply_na, read_features
 from ..data.selection import match_sites
 from ..engine.precision import precision, working_dtype
@@ -26,10 +28,23 @@ if TYPE_CHECKING:
 
 def encode(coding: Coding, settings: Mapping[str, Any], data: Any) -> np.ndarray:
     """A table's states under a fit's coding and its settings `na` and `named`."""
-    sheet = apply_na(read_table(data), settings["na"])
+    return _states(coding, settings, read_new_rows(data, coding))
+
+
+def _with_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
+    """With a fit's codes for missing. New rows need not have every column that those were given for."""
+    if isinstance(na, Mapping):
+        present = {"*", *(name.casefold() for name in sheet.names)}
+        na = {name: codes for name, codes in na.items() if name.casefold() in present or name.isdecimal()}
+    return apply_na(sheet, na, spare)
+
+
+def _states(coding: Coding, settings: Mapping[str, Any], sheet: Sheet) -> np.ndarray:
+    sheet = _with_na(sheet, settings["na"])
     by_name = settings["named"] or set(coding) <= set(sheet.names)
     columns = [sheet.column(name) for name in coding] if by_name and not settings["named"] else None
     columns = columns or match_sites(sheet.columns, len(coding), list(coding) if by_name else None)
+    sheet.check_distinct(columns if by_name else [])
     return coding._states(sheet, columns)
 
 
@@ -68,16 +83,17 @@ class FittedModel:
         elif not names or not (hasattr(y, "columns") or isinstance(y, Mapping | str | os.PathLike)):
             return None if y is None else np.asarray(y)
         sheet = read_table(y)
-        values = read_features(apply_na(sheet, self._settings["na"], spare=names), names)[0]
+        values = read_features(_with_na(sheet, self._settings["na"], spare=names), names)[0]
         return values[:, 0] if values is not None and self._settings["scalar_y"] else values
 
     def _clamp(self, clamp: Any) -> np.ndarray | None:
         """From a mapping of columns to labels, or a table whose missing cells are the free sites."""
         if not isinstance(clamp, Mapping) or any(np.ndim(value) for value in clamp.values()):
-            return None if clamp is None else self.encode(clamp)
+            return None if clamp is None else _states(self.coding, self._settings, read_table(clamp))
         for name in clamp.keys() - self.coding.keys():
             raise unknown("variable", name, self.coding)
-        return self.encode({name: [clamp.get(name)] for name in self.coding})[0]
+        row = read_table({name: [clamp.get(name)] for name in self.coding})
+        return _states(self.coding, self._settings, row)[0]
 
     def _ask(self, question: Any, y: Any, clamp: Any, options: dict[str, Any]) -> Any:
         return question(self.model, self.params, y=self._y(y), clamp=self._clamp(clamp), **options)
@@ -111,7 +127,7 @@ class FittedModel:
 
     def _per_row(self, function: Any, data: Any, y: Any) -> np.ndarray:
         """`function(x, y)` on a table's complete rows, and NaN on the others."""
-        sheet = read_table(data)
+        sheet = read_new_rows(data, self.coding)
         x, y = self.encode(sheet), self._y(y, sheet)
         if y is not None and y.shape[:1] != x.shape[:1]:
             raise InputError(f"y has shape {y.shape}, but the table has {plural(len(x), 'row')}.")

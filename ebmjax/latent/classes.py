@@ -59,6 +59,7 @@ def fit_classes(
     reading |= {"clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
     with working_scope(starts, seed, max_steps, progress) as display:
         table = build_table(read_table(data), most_levels=64, partial=True, **reading)
+        table.warn_of_doubts(stacklevel=2)
         items = dict(zip(table.coding, table.coding.sizes, strict=True))
         hidden = next(name for n in range(len(items) + 1) if (name := "class" + "_" * n) not in items)
 

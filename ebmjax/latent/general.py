@@ -96,6 +96,7 @@ def fit_graph(
             alike = [[i for i, x in enumerate(graph.observed) if x in own] for own in graph._alike]
             sites: Any = {"sizes": list(graph.observed.values()), "labels": list(graph.observed), "alike": alike}
             table = build_table(read_table(data), partial=True, levels=levels, **sites, **reading)
+            table.warn_of_doubts(stacklevel=2)
             known, notes = description(table, na, seed, **settings), list(table.notes)
             source = (table.x, table.counts * table.weights)
         start, doubts, gap = None, [], math.nan

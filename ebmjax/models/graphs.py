@@ -9,11 +9,14 @@ from ..errors import InputError, listing
 
 
 def edge_list(graph: Any, count: int | None, labels: Sequence[str] | None = None) -> np.ndarray:
-    """The distinct edges [E, 2], with i < j and in order, of a NetworkX graph or a list of pairs.
+    """The distinct edges [E, 2], with i < j and in order, of a NetworkX graph, a list of pairs, or a fit's `edges`.
 
     Nodes are the sites' labels or their numbers. Those of a NetworkX graph may also be neither text nor numbers, as a
     grid's coordinates are, and are then the sites in the graph's own order.
     """
+    if {"source", "target"} <= set(getattr(graph, "columns", ())):
+        graph = graph[graph["weight"] != 0] if "weight" in graph.columns else graph
+        graph = list(zip(graph["source"], graph["target"], strict=True))
     whole = hasattr(graph, "edges")
     try:
         edges = [(a, b) for a, b in (graph.edges() if whole else graph)]

@@ -1,6 +1,5 @@
 """A sweep's CSV file, which grows as the sweep goes and from which it resumes."""
 
-import csv
 import io
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from ..data.container import PathLike, check_writable, write_whole
-from ..errors import InputError, inert
+from ..data.container import PathLike, check_writable, csv_line, write_whole
+from ..errors import InputError
 from .sweep_batch import STATUSES, Block
 
 
@@ -29,9 +28,8 @@ class SweepFile:
 
     def __init__(self, path: PathLike, columns: Sequence[str]) -> None:
         check_writable(path)
-        self._path, line = str(path), io.StringIO()
-        csv.writer(line, lineterminator="\n").writerow(map(inert, columns))
-        self._header = line.getvalue().encode()
+        self._path = str(path)
+        self._header = csv_line(columns).encode()
 
     def __enter__(self) -> Self:
         self._file = Path(self._path).expanduser().open("a+b", buffering=0)

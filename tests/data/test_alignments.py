@@ -84,3 +84,33 @@ def test_other_letters_are_counted():
 def test_faults_are_named(tmp_path, content, message):
     with pytest.raises(ebm.InputError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (">101\nMKVLE\n>u\nMRVaLD\n\0>101\nMKVLE\n\0", ["MKVLE", "MRVLD", "MKVLE"]),
+        ("MKVLE\r\nMRVLD\r\n\r\n-KILE\r\n", ["MKVLE", "MRVLD", "-KILE"]),
+        ("# STOCKHOLM 1.0\na\tMKVLE\nb\t\tMRVLD\n#=GC\tRF\txx.xx\n//\n", ["MKLE", "MRLD"]),
+        ("# STOCKHOLM 1.0\n#=GF CC\n#=GF CC   \n#=GS a DE\na MKVLE\nb MRVLD\n//\n", ["MKVLE", "MRVLD"]),
+    ],
+    ids=["null bytes between blocks", "one sequence a line", "tabs", "empty annotations"],
+)
+def test_files_as_tools_write_them(tmp_path, content, expected):
+    assert letters(read(tmp_path, content)) == expected
+
+
+def test_a_dot_in_the_alphabet_is_the_gap():
+    alignment = ebm.read_alignment(["AC.U", "A-CU"], alphabet=".ACGU")
+    assert (alignment.alphabet, letters(alignment)) == ("-ACGU", ["AC-U", "A-CU"])
+
+
+def test_the_minus_strand_is_numbered_downwards(tmp_path):
+    sequences = {"chrT/105-101": "GACUC", "chrU/11-15": "CACUG", "chrV/31-35": "AAGUU", "chrW/55-51": "UACUA"}
+    result = ebm.contacts(sequences, focus="chrT")
+    assert result.positions.tolist() == [105, 104, 103, 102, 101]
+    assert result.to_frame(separation=4)[["i", "j"]].to_numpy().tolist() == [[105, 101]]
+    assert result.score_mutations("G105C").iloc[0] == pytest.approx(result.score_sequences("CACUC").iloc[0])
+    image = ebm.plot.contact_map(result, separation=2).axes[0].images[0]
+    assert image.get_extent()[:2] == pytest.approx([100.5, 105.5])
+    assert image.get_array()[0, 4] == result.scores[0, 4]

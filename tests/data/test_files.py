@@ -164,3 +164,31 @@ def test_damaged_files_give_a_table_or_a_named_error():
         except ebm.InputError:
             outcomes.add("refused")
     assert outcomes == {1, "refused"}
+
+
+ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", *(f"utf-{n}{order}" for n in (16, 32) for order in ("", "-le", "-be"))]
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("heading", ["a,b", "café,b", "größe,b", "niño,año", "£,€", "µg,°C", "“q”,N°"])
+def test_short_files_in_every_encoding(heading, encoding):
+    for labels in [("0", "1"), ("não", "sim"), ("-", "+")]:
+        for rows in (2, 3, 30):
+            text = heading + "\n" + "".join(f"{labels[i % 2]},{labels[i % 2]}\n" for i in range(rows))
+            sheet = ebm.read_table(io.BytesIO(text.encode(encoding)), header=True)
+            assert sheet.names == heading.split(",")
+            assert tuple(map(str, sheet.columns[0].values)) == labels
+            assert bool(sheet.notes) == (encoding == "cp1252" and not text.isascii())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("labels", [("×", "✓"), ("いいえ", "はい"), ("нет", "да"), ("é", "è")])
+def test_symbols_and_other_scripts(labels, encoding):
+    text = "a,b\n" + "".join(f"{labels[a]},{labels[b]}\n" for a, b in X[:, :2])
+    assert set(ebm.read_table(io.BytesIO(text.encode(encoding))).columns[0].values) == set(labels)
+
+
+def test_one_accent_late_in_a_long_file():
+    for encoding in ("utf-8", "cp1252"):
+        content = ("a,b\n" + "no,no\n" * 9000 + "né,no\n" + "no,no\n" * 99).encode(encoding)
+        assert ebm.read_table(io.BytesIO(content)).columns[0].values == ("no", "né")

@@ -1,0 +1,101 @@
+"""A file's bytes, unpacked, and its text."""
+
+import bz2
+import gzip
+import io
+import lzma
+import math
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
+
+from ..errors import InputError
+
+MAX_BYTES = 2**31
+
+_DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
+_FOREIGN = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
+    b"PAR1": "a Parquet file",
+    b"$FL2": "an SPSS file",
+    b"<stata_dta>": "a Stata file",
+    b"%PDF": "a PDF",
+    b"MATLAB ": "a MATLAB file",
+}
+# The encodings that are read, each with a handicap on charset-normalizer's score, where lower is better. The library
+# scores by prose, so without these a short table of symbols in UTF-8 can score better as Chinese in UTF-16.
+_ENCODINGS = {
+    **dict.fromkeys(["ascii", "utf_8"], 0.0),
+    **dict.fromkeys(["cp1252", "latin_1"], 0.5),
+    **dict.fromkeys(["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"], 2.5),
+}
+
+
+def read_text(source: Any) -> str:
+    return decode(read_bytes(source), [])
+
+
+def decode(content: bytes, notes: list[str]) -> str:
+    """The bytes as text, without the padding that some programs end a file with."""
+    readings = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
+    best = min(readings, key=lambda reading: reading.chaos + _ENCODINGS[reading.encoding])
+    if best.encoding in ("cp1252", "latin_1"):
+        notes.append("The file is not UTF-8, so it was read as Windows-1252 (Latin-1).")
+    return str(best).rstrip("\0\x1a")
+
+
+def read_bytes(source: Any) -> bytes:
+    try:
+        if hasattr(source, "read"):
+            content = source.read(MAX_BYTES + 1)
+        elif source == "-":
+            content = sys.stdin.buffer.read(MAX_BYTES + 1)
+        else:
+            path = Path(source).expanduser()
+            check_size(path.stat().st_size)
+            content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {str(source)[:200]!r}: {error.strerror or error}. Check the path.") from None
+    content = content.encode() if isinstance(content, str) else content
+    for magic, opener in _DECOMPRESSORS.items():
+        if re.match(magic, content):
+            try:
+                content = b"".join(_blocks(opener(io.BytesIO(content))))
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                raise InputError(f"The compressed file is damaged or cut short ({error}). Copy it again.") from None
+    check_size(len(content))
+    for magic, kind in _FOREIGN.items():
+        if content.startswith(magic) and b"\0" in content:
+            raise InputError(f"This is {kind}. Save it as CSV or xlsx, or in Python pass a DataFrame.")
+    return content
+
+
+def _blocks(file: Any) -> Iterator[bytes]:
+    size = 0
+    while block := file.read(2**24):
+        check_size(size := size + len(block))
+        yield block
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            "The file holds over 2 GiB, which is the limit. To fit a longer table, use --stream (ebmjax.stream)."
+        )
+
+
+@contextmanager
+def open_unpacked(path: str) -> Iterator[Any]:
+    """A file's bytes, to be read in turn, whether it is compressed or not."""
+    try:
+        with open(path, "rb") as file:
+            head = file.peek(10)
+            yield next((opener(file) for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), file)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"Cannot read {path!r}: {error}. Check the file.") from None

@@ -1,0 +1,172 @@
+"""What a column's labels say between them: which of two means no, and which look like faults of the export."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from ..errors import listing
+from .cells import BLANK, Level, key, meaning, spelling
+
+# Wordings of no and yes. They order a column that has just those two labels. Unlike `meaning`, they merge none.
+_OPPOSITES = {
+    ("absent", "present"),
+    ("off", "on"),
+    ("negative", "positive"),
+    ("neg", "pos"),
+    ("-", "+"),
+    ("f", "t"),
+    ("fail", "pass"),
+    ("failure", "success"),
+    ("wrong", "right"),
+    ("wrong", "correct"),
+    ("nein", "ja"),
+    ("nee", "ja"),
+    ("nej", "ja"),
+    ("nei", "ja"),
+    ("non", "oui"),
+    ("não", "sim"),
+    ("nie", "tak"),
+    ("нет", "да"),
+    ("いいえ", "はい"),
+    ("否", "是"),
+    ("falsch", "wahr"),
+    ("faux", "vrai"),
+    ("falso", "verdadero"),
+    ("falso", "verdadeiro"),
+    ("falso", "vero"),
+}
+_NEGATION = re.compile(r"(un|in|dis|non?|not|never|did not|do not|does not)[ _-]?")
+_NEGATIVE_WORDS = {"no", "false", "none", "never", "not selected", "not checked", "unchecked", "unselected"}
+
+# Numbers that questionnaires and statistics packages put in place of an answer: −1 to −9, 9, 99, −999, 98, 777…
+_MISSING_CODE = re.compile(r"-[1-9]|9|-?(9+[6-9]|66+|77+|88+)")
+_MISSING_WORDS = {"missing", "<missing>", "(missing)", "--", "---", "–", "—"}
+
+
+def _is_no_to(no: Level, yes: Level) -> bool:
+    """Whether the first of two labels is known to mean no, and the second yes."""
+    first, second = spelling(no), spelling(yes)
+    if (first, second) in _OPPOSITES or first in _NEGATIVE_WORDS or second in ("yes", "true"):
+        return True
+    negated = first.endswith(second) and _NEGATION.fullmatch(first.removesuffix(second))
+    return bool(negated) or (meaning(no), meaning(yes)) == (0, 1)
+
+
+def in_order(labels: Iterable[Level]) -> list[Level]:
+    """Labels in the order of their states, where the user has declared none."""
+    levels = sorted(labels, key=lambda label: (label != BLANK, key(label)))
+    if len(levels) != 2 or BLANK in levels or not all(isinstance(label, str) for label in levels):
+        return levels
+    first, second = levels
+    if is_alphabetical(levels):
+        return sorted(levels, key=spelling)
+    return [first, second] if _is_no_to(first, second) else [second, first]
+
+
+def is_alphabetical(levels: Sequence[Level]) -> bool:
+    """Whether these are two labels whose order only the alphabet can settle."""
+    if len(levels) != 2 or BLANK in levels or not all(isinstance(label, str) for label in levels):
+        return False
+    return not _is_no_to(levels[0], levels[1]) and not _is_no_to(levels[1], levels[0])
+
+
+def alphabetical_note(levels: dict[str, list[Level]]) -> list[str]:
+    """A note on the columns whose two labels have no known order."""
+    names = [name for name, own in levels.items() if is_alphabetical(own)]
+    if not names:
+        return []
+    return [
+        f"The order of the labels of {listing(map(repr, names))} is alphabetical, and it sets the signs of their "
+        f"parameters. For another order, use {_levels_hint(names[0], levels[names[0]][::-1])}."
+    ]
+
+
+def flag_value(items: Iterable[object], prefix: str = "") -> str:
+    """A comma-separated list as it is typed in a shell."""
+    texts = [str(item) for item in items]
+    cells = ['"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text for text in texts]
+    return shlex.quote(prefix + ",".join(cells))
+
+
+def _levels_hint(name: str, levels: Sequence[Level]) -> str:
+    return f"--levels {flag_value(levels, f'{name}=')} (levels={ {name: list(levels)}!r})"
+
+
+def na_hint(*values: Level) -> str:
+    return f"--na {flag_value(values)} (na={values[0] if len(values) == 1 else list(values)!r})"
+
+
+def missing_codes(levels: Iterable[Level]) -> list[Level]:
+    """The levels that look like marks of a missing answer: the usual codes, where they stand apart from the others."""
+    levels = list(levels)
+    words = [level for level in levels if isinstance(level, str) and level.casefold() in _MISSING_WORDS]
+    numbers = sorted(key(level)[1] for level in levels if key(level)[0] == 0)
+    codes = [n for n in numbers if _MISSING_CODE.fullmatch(str(n)) or (n in (7, 8) and 9 in numbers)]
+    answers = [n for n in numbers if n not in codes]
+    if not answers:  # codes beside labels in words
+        return [*codes, *words] if len(numbers) + len(words) < len(levels) else []
+    if len(answers) == 1:  # −1 and 1 are spins
+        codes = [code for code in codes if abs(code) >= 9 or code != -answers[0]]
+    # A code no further from the answers than they are from each other goes on with their scale.
+    step = max((b - a for a, b in pairwise(answers)), default=1)
+    low, high = answers[0], answers[-1]
+    for code in sorted(codes, key=lambda code: abs(code - answers[0])):
+        if low - step <= code <= high + step:
+            low, high = min(low, code), max(high, code)
+    return [*(code for code in codes if not low <= code <= high), *words]
+
+
+def spelled_alike(levels: Iterable[Level]) -> list[list[Level]]:
+    """The groups of labels that differ only in letter case or spacing."""
+    groups = defaultdict(list)
+    for level in levels:
+        groups[spelling(level)].append(level)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def merging_hint(name: str, levels: Sequence[Level]) -> str:
+    """How to read labels that are spelled alike as one. It is empty if there are none."""
+    groups = spelled_alike(levels)
+    if not groups:
+        return ""
+    repeats = {label for group in groups for label in group[1:]}
+    return (
+        f"In {name!r}, the labels {listing(map(repr, groups[0]))} differ only in letter case or spacing. If they are "
+        f"one answer, use {_levels_hint(name, [label for label in levels if label not in repeats])}."
+    )
+
+
+def doubts_about_codes(levels: dict[str, list[Level]]) -> list[str]:
+    """A warning of the levels that are fitted as answers, but look like marks of a missing one."""
+    codes = {name: found for name, own in levels.items() if (found := missing_codes(own))}
+    if not codes:
+        return []
+    distinct = sorted({code for found in codes.values() for code in found}, key=key)
+    return [
+        f"Fitted as an answer in {listing(map(repr, codes))}: {listing(map(repr, distinct))}. If that means missing, "
+        f"use {na_hint(*distinct)}. If it is an answer, list all the levels in --levels (levels=)."
+    ]
+
+
+def doubts_about_spelling(levels: dict[str, list[Level]]) -> list[str]:
+    """A warning for each column whose labels may be slips of typing. They are not merged, since Aa is not aa."""
+    hints = [merging_hint(name, own) for name, own in levels.items()]
+    return [f"{hint} They were fitted as different levels." for hint in hints if hint]
+
+
+def doubts_about_feature(name: str, values: Sequence[Level]) -> list[str]:
+    """A warning of a code for missing among a feature's numbers. A measurement may be 9, so only long codes count."""
+    numbers = [key(value)[1] for value in values if key(value)[0] == 0]
+    codes = [n for n in numbers if abs(n) >= 99 and _MISSING_CODE.fullmatch(str(n))]
+    others = [n for n in numbers if n not in codes]
+    if not codes or not others:
+        return []
+    low, high = min(others), max(others)
+    far = [code for code in codes if code < 0 <= low or not 2 * low - high <= code <= 2 * high - low]
+    return [
+        f"The feature {name!r} has the value {code}, far from its others. If that means missing, use "
+        f"--na {flag_value([code], f'{name}=')} (na={ {name: code}!r})."
+        for code in far
+    ]
