@@ -101,7 +101,7 @@ def run(
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
     _check_flags(flags := dict(locals()))
     from .. import data
-    from ..data.selection import suggesting_transposition
+    from ..data.doubts import suggesting_transposition
     from ..data.streams import is_large
 
     files = Files(out, csv, edges, plot, report)

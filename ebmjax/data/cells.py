@@ -27,6 +27,8 @@ _MISSING_MARK = re.compile(
     re.VERBOSE,
 )
 _GUARDED = ("'=", "'+", "'-", "'@")  # as `errors.inert` and spreadsheets write text that looks like a formula
+# Terminal colours, HTML, Markdown's bold and a closing full stop.
+_FORMATTING = re.compile(r"\\x1b\[[\d;]*m|</?[a-z]+ ?/?>|&nbsp;|^\*\*|\*\*$|\.$")
 _MEANINGS = {"no": 0, "n": 0, "false": 0, "yes": 1, "y": 1, "true": 1}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _WIDE = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
@@ -47,8 +49,9 @@ def text_of(cell: Any) -> str:
 
 
 def spelling(label: Level) -> str:
-    """Equal for labels that differ only in letter case or spacing, or in how we write control characters."""
-    return " ".join(printable(tidy(str(label))).casefold().split())
+    """Equal for labels that differ only in case, spacing or formatting, or in how we write control characters."""
+    text = unicodedata.normalize("NFKC", printable(tidy(str(label)))).casefold()
+    return " ".join(_FORMATTING.sub("", text).split()) or text
 
 
 def parse(cell: Any, decimal: str | None = ".") -> Level | None:

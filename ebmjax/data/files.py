@@ -200,8 +200,10 @@ def _guess_delimiter(lines: list[str], ragged: bool) -> str:
 
 def _delimited(text: str, delimiter: str | None, skip: int, ragged: bool = False) -> tuple[Iterator[Record], str]:
     if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(
-            "This is not a text file, or it is cut short. The formats are CSV, TSV, xlsx and npy, compressed or not."
+            f"This is not a text file, or it is damaged: line {line:,} has a null byte. Save it again as CSV in UTF-8. "
+            "The other formats are TSV, xlsx and npy, compressed or not."
         )
     file = io.StringIO(text, newline="")
     sample = list(islice(file, skip, skip + 200))

@@ -41,7 +41,7 @@ _NEGATION = re.compile(r"(un|in|dis|non?|not|never|did not|do not|does not)[ _-]
 _NEGATIVE_WORDS = {"no", "false", "none", "never", "not selected", "not checked", "unchecked", "unselected"}
 
 # Numbers that questionnaires and statistics packages put in place of an answer: −1 to −9, 9, 99, −999, 98, 777…
-_MISSING_CODE = re.compile(r"-[1-9]|9|-?(9+[6-9]|66+|77+|88+)")
+MISSING_CODE = re.compile(r"-[1-9]|9|-?(9+[6-9]|66+|77+|88+)")
 _MISSING_WORDS = {"missing", "<missing>", "(missing)", "--", "---", "–", "—"}
 
 
@@ -101,9 +101,10 @@ def na_hint(*values: Level) -> str:
 def missing_codes(levels: Iterable[Level]) -> list[Level]:
     """The levels that look like marks of a missing answer: the usual codes, where they stand apart from the others."""
     levels = list(levels)
-    words = [level for level in levels if isinstance(level, str) and level.casefold() in _MISSING_WORDS]
     numbers = sorted(key(level)[1] for level in levels if key(level)[0] == 0)
-    codes = [n for n in numbers if _MISSING_CODE.fullmatch(str(n)) or (n in (7, 8) and 9 in numbers)]
+    marks = _MISSING_WORDS | {"-"} if len(numbers) > 1 else _MISSING_WORDS  # beside letters, a dash is a gap
+    words = [level for level in levels if isinstance(level, str) and level.casefold() in marks]
+    codes = [n for n in numbers if MISSING_CODE.fullmatch(str(n)) or (n in (7, 8) and 9 in numbers)]
     answers = [n for n in numbers if n not in codes]
     if not answers:  # codes beside labels in words
         return [*codes, *words] if len(numbers) + len(words) < len(levels) else []
@@ -119,7 +120,7 @@ def missing_codes(levels: Iterable[Level]) -> list[Level]:
 
 
 def spelled_alike(levels: Iterable[Level]) -> list[list[Level]]:
-    """The groups of labels that differ only in letter case or spacing."""
+    """The groups of labels that differ only in letter case, spacing or formatting."""
     groups = defaultdict(list)
     for level in levels:
         groups[spelling(level)].append(level)
@@ -133,40 +134,6 @@ def merging_hint(name: str, levels: Sequence[Level]) -> str:
         return ""
     repeats = {label for group in groups for label in group[1:]}
     return (
-        f"In {name!r}, the labels {listing(map(repr, groups[0]))} differ only in letter case or spacing. If they are "
-        f"one answer, use {_levels_hint(name, [label for label in levels if label not in repeats])}."
+        f"In {name!r}, the labels {listing(map(repr, groups[0]))} differ only in letter case or formatting. If they "
+        f"are one answer, use {_levels_hint(name, [label for label in levels if label not in repeats])}."
     )
-
-
-def doubts_about_codes(levels: dict[str, list[Level]]) -> list[str]:
-    """A warning of the levels that are fitted as answers, but look like marks of a missing one."""
-    codes = {name: found for name, own in levels.items() if (found := missing_codes(own))}
-    if not codes:
-        return []
-    distinct = sorted({code for found in codes.values() for code in found}, key=key)
-    return [
-        f"Fitted as an answer in {listing(map(repr, codes))}: {listing(map(repr, distinct))}. If that means missing, "
-        f"use {na_hint(*distinct)}. If it is an answer, list all the levels in --levels (levels=)."
-    ]
-
-
-def doubts_about_spelling(levels: dict[str, list[Level]]) -> list[str]:
-    """A warning for each column whose labels may be slips of typing. They are not merged, since Aa is not aa."""
-    hints = [merging_hint(name, own) for name, own in levels.items()]
-    return [f"{hint} They were fitted as different levels." for hint in hints if hint]
-
-
-def doubts_about_feature(name: str, values: Sequence[Level]) -> list[str]:
-    """A warning of a code for missing among a feature's numbers. A measurement may be 9, so only long codes count."""
-    numbers = [key(value)[1] for value in values if key(value)[0] == 0]
-    codes = [n for n in numbers if abs(n) >= 99 and _MISSING_CODE.fullmatch(str(n))]
-    others = [n for n in numbers if n not in codes]
-    if not codes or not others:
-        return []
-    low, high = min(others), max(others)
-    far = [code for code in codes if code < 0 <= low or not 2 * low - high <= code <= 2 * high - low]
-    return [
-        f"The feature {name!r} has the value {code}, far from its others. If that means missing, use "
-        f"--na {flag_value([code], f'{name}=')} (na={ {name: code}!r})."
-        for code in far
-    ]

@@ -17,6 +17,13 @@ Record = tuple[int, list[str]]  # the line number and the cells
 
 _SAMPLE = 300
 _BATCH = 2**14
+# A spreadsheet's last row may hold its columns' sums.
+_TOTALS = {
+    spelled(word) + colon
+    for word in ("total", "totals", "grand total", "sum", "summe", "gesamt")
+    for spelled in (str.lower, str.upper, str.title, str.capitalize)
+    for colon in ("", ":")
+}
 
 
 class Hints(NamedTuple):
@@ -239,10 +246,14 @@ def _read_body(records: Iterator[Record], layout: Layout, notes: list[str]) -> t
 def _rows(records: Iterator[Record], layout: Layout, width: int, notes: list[str]) -> Iterator[Record]:
     """The records that are rows. Blank lines, comments and a closing footnote are left out."""
     shape, unit = layout.shape, layout.unit
-    pending: list[Record] = []  # rows of nothing, or of one remark: data if the table goes on, and a footer if not
+    pending: list[Record] = []  # rows of nothing, a remark or totals: data if the table goes on, and a footer if not
     comments = []
+    totals = {word for word in _TOTALS if shape.seen[_key(word)] <= 1}
     for line, cells in records:
-        if len(cells) == width and width > 1 and cells[-1] and cells[1 if width > 2 else 0] and not pending:
+        if cells and cells[0] in totals and width > 1:
+            totals.remove(cells[0])  # if it recurs, it is a label
+            pending.append((line, cells))
+        elif len(cells) == width and width > 1 and cells[-1] and cells[1 if width > 2 else 0] and not pending:
             yield line, cells  # most rows, without a look at each cell
         elif not _filled(cells):
             pending += [(line, [""] * width)] if len(cells) >= width else []
@@ -254,12 +265,17 @@ def _rows(records: Iterator[Record], layout: Layout, width: int, notes: list[str
             for held in [*pending, (line, cells)]:
                 yield _fitted(held, width, unit)
             pending = []
-    if layout.checkboxes:  # the last respondents may have ticked nothing, and an identifier is one word
-        last = list(takewhile(lambda held: len(held[1]) == width and len("".join(held[1]).split()) <= 1, pending))
+    if layout.checkboxes:  # the last respondents are no footer
+        last = list(takewhile(lambda held: _ticks_nothing(held[1], width), pending))
         yield from last
         pending = pending[len(last) :]
     if skipped := sorted(comments + [line for line, cells in pending if _filled(cells)]):
-        notes.append(f"Skipped {plural(len(skipped), unit)} of comments or footnotes: {listing(skipped)}.")
+        notes.append(f"Skipped {plural(len(skipped), unit)} of comments, totals or footnotes: {listing(skipped)}.")
+
+
+def _ticks_nothing(cells: list[str], width: int) -> bool:
+    """Whether the line could be a row that is blank but for an identifier, which is one word."""
+    return len(cells) == width and len(" ".join(cells).split()) <= 1 and cells[0] not in _TOTALS
 
 
 def _fitted(record: Record, width: int, unit: str) -> Record:

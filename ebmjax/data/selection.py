@@ -1,13 +1,12 @@
 """Which columns of a table are a model's sites, and why the others are not."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, listing, plural, printable
+from ..errors import InputError, listing, printable
 from .cells import Level, key, tidy
 from .checkboxes import checkbox_advice
 from .coding import describe_level, observed_levels
@@ -139,25 +138,3 @@ def varying(chosen: list[Column], rows: Any, where: str, notes: list[str]) -> li
         raise InputError(f"No column is left to fit: a variable needs two levels. {causes}".strip())
     notes += advice
     return kept
-
-
-def transposition_hint(sheet: Sheet, rows: float) -> str | None:
-    """For a table so wide that its rows may be the variables, as neurons are in a raster of spikes."""
-    if len(sheet.columns) < max(2 * rows, 10) or any(column.declared for column in sheet.columns):
-        return None
-    return (
-        f"The table has {len(sheet.columns):,} columns but only {plural(rows, 'row')}, so it may be transposed. If "
-        "each row is a variable, use --transpose (read_table's transpose=True)."
-    )
-
-
-@contextmanager
-def suggesting_transposition(table: Any) -> Iterator[None]:
-    """Add the hint to any refusal of such a table, since the remedies that a refusal names would lead astray."""
-    try:
-        yield
-    except InputError as error:
-        hint = transposition_hint(table, len(table)) if isinstance(table, Sheet) else None
-        if hint is None or "--transpose" in str(error):
-            raise
-        raise InputError(f"{error} {hint}") from None

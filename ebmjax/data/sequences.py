@@ -13,9 +13,9 @@ from ..errors import InputError, listing, plural, warn
 from .cells import key
 from .coding import Coding, declared_levels
 from .columns import Column, Sheet, column_of, pooled
+from .doubts import doubts_about_codes
 from .files import check_padded_size, read_table
 from .gaps import answered
-from .labels import doubts_about_codes
 from .roles import as_list, column_names, read_amounts
 from .selection import is_named_as_identifier, without_identifiers
 from .table import Table

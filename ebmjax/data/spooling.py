@@ -18,7 +18,7 @@ from .coding import Coding
 from .columns import Column, Sheet, column_of
 from .container import write_whole
 from .dependence import Dependence, checked_dependence
-from .labels import doubts_about_feature
+from .doubts import doubts_about_feature
 from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units, units_note
 from .streams import Stream
 from .table import Table, build_table

@@ -12,10 +12,11 @@ from .cells import Level
 from .coding import Coding, declared_levels, levels_for_sizes, observed_levels, respelled, scale_levels
 from .columns import Column, Sheet, pooled
 from .dependence import Dependence, checked_dependence
+from .doubts import doubts_about_codes, doubts_about_feature, doubts_about_spelling, stray_labels, transposition_hint
 from .gaps import answered, filled, usable_rows
-from .labels import alphabetical_note, doubts_about_codes, doubts_about_feature, doubts_about_spelling
+from .labels import alphabetical_note
 from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units, units_note
-from .selection import check_level_count, check_order, match_sites, transposition_hint, varying, without_identifiers
+from .selection import check_level_count, check_order, match_sites, varying, without_identifiers
 
 
 @dataclass(frozen=True)
@@ -238,6 +239,10 @@ def build_table(
     }
     doubts = doubts_about_codes(inferred_levels) + doubts_about_spelling(inferred_levels)
     doubts += [doubt for name in column_names(y) for doubt in doubts_about_feature(name, sheet.column(name).values)]
+    if not excerpt:
+        strays, remarks = stray_labels(sheet, [c for c in chosen if c.name in inferred_levels], count * keep)
+        doubts += strays
+        notes += remarks
     if not partial:  # a latent model's parameters are probabilities, which have no signs
         notes += alphabetical_note(inferred_levels)
     if sizes is None and not excerpt and (hint := transposition_hint(sheet, count[live].sum())):

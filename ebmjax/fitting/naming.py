@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..data import read_table
+from ..data.doubts import suggesting_transposition
 from ..data.edge_lists import read_graph
-from ..data.selection import suggesting_transposition
 from ..data.spooling import build_bulk_table
 from ..data.streams import is_large, stream
 from ..data.table import Table, build_table

@@ -39,7 +39,7 @@ def table(text, reading=None, **options):
 
 def advised(text, flag):
     """The flag and its value, as a message gives them."""
-    return shlex.split(re.search(rf"{flag} .*?(?= \((read_table|\w+=))", text)[0])
+    return shlex.split(re.search(rf"{flag} .*?(?= \((read_table|na=|levels=))", text)[0])
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_wordings_of_no_and_yes_go_by_meaning(labels):
 
 
 def test_wordings_merge_no_levels():
-    found = build_table(ebm.read_table({"a": ["no", "absent", "Unchecked", "yes"]}), most_levels=9)
+    found = build_table(ebm.read_table({"a": ["no", "absent", "Unchecked", "yes"] * 2}), most_levels=9)
     assert found.coding.sizes == (4,)
 
 
@@ -106,6 +106,7 @@ def test_other_labels_are_alphabetical_and_a_note_says_how_to_reverse_them(run):
         ([0, 1, 98, 99], [98, 99]),
         ([-9, -8, -1, 1, 2, 3], [-9, -8, -1]),
         (["a", "b", "Missing"], ["Missing"]),
+        ([1, 2, "-"], ["-"]),
         ([-1, 1], []),
         ([-2, -1, 0, 1, 2], []),
         ([-3, -1, 1, 3], []),
@@ -178,7 +179,7 @@ def test_errors_of_spreadsheets_and_marks_of_packages_are_missing(mark):
 
 
 def test_hashtags_and_ranks_are_answers():
-    assert build_table(ebm.read_table({"a": ["#1", "#metoo!", "#A", "None"]}), most_levels=9).coding.sizes == (4,)
+    assert build_table(ebm.read_table({"a": ["#1", "#metoo!", "#A", "None"] * 2}), most_levels=9).coding.sizes == (4,)
 
 
 IMPORT_IDS = ",".join(f'"{{""ImportId"":""{name}""}}"' for name in ("_recordId", "QID1", "QID2")) + "\n"
@@ -215,7 +216,7 @@ def test_further_header_rows_are_passed_over(tool):
     np.testing.assert_array_equal(found.x, PAIR)
     assert list(found.coding) == ["Q1", "Q2"]
     assert re.match(r"The names are from line 1\. Passed over . more header lines?, from line 2", found.notes[0])
-    assert len(ebm.read_table(io.StringIO(text), header_rows=1)) > len(PAIR)
+    assert len(ebm.read_table(io.StringIO(text), header_rows=1, **reading)) > len(PAIR)
 
 
 def test_a_first_respondent_is_no_header_row():
@@ -324,3 +325,34 @@ def test_an_unused_middle_category_keeps_its_score():
     fit = ebm.fit("ordinal", frame, l2=penalty)
     assert fit.coding.sizes == (4, 4)
     assert fit.theta == pytest.approx(ebm.fit("ordinal", x, levels=scale, l2=penalty).theta)
+
+
+def with_stray(label, others):
+    return {"a": [label, *others * 20], "b": [0, *[0, 1, 1] * 20]}
+
+
+@pytest.mark.parametrize("label", ["MID", "mid.", "ｍｉｄ", "<b>mid</b>&nbsp;", "**mid**", "\x1b[32mmid\x1b[0m"])
+def test_a_label_with_stray_formatting_is_warned_of_and_can_be_merged(label):
+    sheet = ebm.read_table(with_stray(label, ["low", "mid", "high"]))
+    assert "differ only in letter case or formatting" in build_table(sheet, most_levels=9).doubts[0]
+    assert build_table(sheet, most_levels=9, levels={"a": ["low", "mid", "high"]}).x[0, 0] == 1
+
+
+@pytest.mark.parametrize("label", ["about 1", "(kg)", "inf"])
+def test_a_word_among_numbers_is_warned_of(label):
+    sheet = ebm.read_table(with_stray(label, [1, 2, 3]))
+    (doubt,) = build_table(sheet, most_levels=9, partial=True).doubts
+    assert f"{label!r} in 1 row, first at row 0" in doubt
+    found = build_table(sheet, most_levels=9, partial=True, na=advised(doubt, "--na")[1])
+    assert (found.coding["a"], found.doubts) == ((1, 2, 3), ())
+
+
+def test_a_label_that_occurs_once_is_noted():
+    found = build_table(ebm.read_table(with_stray("mdi", ["low", "mid", "high"])), most_levels=9)
+    assert any("only once, and so may be slips: 'mdi' in 'a' (row 0)" in note for note in found.notes)
+
+
+def test_a_last_row_of_totals_is_no_respondent():
+    found = table("a,b,n\nno,0,8\nno,1,2\nyes,0,2\nyes,1,8\nTotal,2,20\n", counts="n", most_levels=9, partial=True)
+    assert (found.n, found.notes) == (20, ("Skipped 1 line of comments, totals or footnotes: 6.",))
+    assert table("a,b\n" + "Partial,0\nPartial,1\n" * 200 + "Total,1\nTotal,0\n").n == 402

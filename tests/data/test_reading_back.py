@@ -70,10 +70,10 @@ def test_score_takes_what_sample_prints(cli, survey, tmp_path):
 
 @pytest.mark.parametrize("name", ["edges.csv", "edges.graphml"])
 def test_the_edges_that_a_lasso_kept_serve_as_a_graph(cli, survey, tmp_path, name):
-    sparse = json.loads(cli("fit", survey, "--l1", 25, "--edges", tmp_path / name, "--json").out)["parameters"]
+    sparse = json.loads(cli("fit", survey, "--l1", 10, "--edges", tmp_path / name, "--json").out)["parameters"]
     kept = [row["name"] for row in sparse if row["estimate"] != 0]
     assert 3 < len(kept) < 6
     refit = json.loads(cli("fit", survey, "--graph", tmp_path / name, "--json").out)["parameters"]
     assert [row["name"] for row in refit] == kept
-    for graph in (tmp_path / name, ebm.edges(ebm.fit("ising", survey, l1=25))):
+    for graph in (tmp_path / name, ebm.edges(ebm.fit("ising", survey, l1=10))):
         assert list(ebm.fit("ising", survey, model_options={"graph": graph}).names) == kept
