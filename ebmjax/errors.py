@@ -70,6 +70,8 @@ class Topic(StrEnum):
 
 def printable(text: object) -> str:
     """Users' text with control characters spelled out, so that it cannot drive a terminal."""
+    if str(text).isprintable():
+        return str(text)
     return "".join(c if c.isprintable() or _is_spacing(c) else ascii(c)[1:-1] for c in str(text))
 
 

@@ -98,10 +98,16 @@ def write_whole(file: Any, data: Any) -> None:
 
 def csv_line(row: Iterable[Any]) -> str:
     """A line of CSV with no cell that a spreadsheet would run, or would split by its own country's delimiter."""
-    cells = ["" if cell is None else str(inert(cell)) for cell in row]
+    cells = list(row)
     # A lone cell shows no delimiter, so a reader could take its spaces for one, or skip it as a blank line.
     splitting = _SPLITS_LONE_CELL if len(cells) == 1 else _SPLITS_CELL
-    return ",".join('"' + cell.replace('"', '""') + '"' if splitting.search(cell) else cell for cell in cells) + "\n"
+    texts = [str(cell) if type(cell) in (int, float) else _csv_cell(cell, splitting) for cell in cells]
+    return ",".join(texts) + "\n"
+
+
+def _csv_cell(cell: Any, splitting: re.Pattern[str]) -> str:
+    text = "" if cell is None else str(inert(cell))
+    return '"' + text.replace('"', '""') + '"' if splitting.search(text) else text
 
 
 def write_rows(file: Any, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:

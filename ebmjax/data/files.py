@@ -53,28 +53,19 @@ def read_table(
     >>> read_table(io.StringIO("a;b\\nyes;1\\nno;0\\n")).names
     ['a', 'b']
     """
-    table = _read(source, _hints(header, header_rows, checkboxes), delimiter, skip, sheet, ragged, transpose)
-    return _ticked(table, checkboxes)
+    hints = _hints(header, header_rows, checkboxes)
+    return _ticked(_read(source, hints, delimiter, skip, sheet, ragged, transpose), checkboxes)
 
 
-def read_new_rows(
-    source: Any,
-    coding: Mapping[str, Sequence[Level]],
-    *,
-    header: bool | None = None,
-    delimiter: str | None = None,
-    skip: int = 0,
-    sheet: str | None = None,
-    ragged: bool = False,
-    header_rows: int | None = None,
-    checkboxes: Any = None,
-    transpose: bool = False,
-) -> Sheet:
+def read_new_rows(source: Any, coding: Mapping[str, Sequence[Level]], **options: Any) -> Sheet:
     """As `read_table`, for a fit with this coding. Its names show where the header is, and its checkboxes stay so."""
+    given = options.pop("checkboxes", None)
     boxes = [name for name, levels in coding.items() if BLANK in levels]
-    hints = _hints(header, header_rows, checkboxes or boxes)._replace(names=() if ragged else list(coding))
-    table = _read(source, hints, delimiter, skip, sheet, ragged, transpose)
-    return _ticked(table, checkboxes or [name for name in boxes if name in table.names])
+    hints = _hints(options.pop("header", None), options.pop("header_rows", None), given or boxes)
+    if not options.get("ragged"):  # a coding of sequences names no columns
+        hints = hints._replace(names=list(coding))
+    table = _read(source, hints, **options)
+    return _ticked(table, given or [name for name in boxes if name in table.names])
 
 
 def read_further(content: bytes, first: Sheet, checkboxes: Any) -> Sheet:
@@ -99,7 +90,13 @@ def _ticked(table: Sheet, checkboxes: Any) -> Sheet:
 
 
 def _read(
-    source: Any, hints: Hints, delimiter: str | None, skip: int, sheet: str | None, ragged: bool, transpose: bool
+    source: Any,
+    hints: Hints,
+    delimiter: str | None = None,
+    skip: int = 0,
+    sheet: str | None = None,
+    ragged: bool = False,
+    transpose: bool = False,
 ) -> Sheet:
     if hasattr(source, "_pieces"):
         raise InputError("Only fit takes a stream. This needs the table in memory: pass the file or the array itself.")

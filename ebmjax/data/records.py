@@ -179,7 +179,9 @@ def _find_header(
     if not (hints.header or _has_names(cells, hints.names) or _is_header(line, cells, shape, unit, notes)):
         notes.append(f"{unit.title()} {line} looks like data, so the columns are named x0, x1… If not, use --header.")
         return line, None
-    names = [cells[0].removeprefix("# "), *cells[1:]]  # numpy.savetxt marks its header
+    names = list(cells)
+    if names[0] not in hints.names:
+        names[0] = names[0].removeprefix("# ")  # numpy.savetxt marks its header
     more = _subheadings(filled[top:], shape, hints, unit, notes)
     for _, subheading in more:
         names = [name if name.strip() else own for name, own in zip_longest(names, subheading, fillvalue="")]

@@ -93,11 +93,16 @@ def read_labels(sheet: Sheet, given: Any, role: str) -> Column:
     return column_of(given)
 
 
-def read_units(sheet: Sheet, given: Any, role: str, keep: np.ndarray) -> tuple[list[str], np.ndarray | None]:
+def read_units(
+    sheet: Sheet, given: Any, role: str, keep: np.ndarray, notes: list[str]
+) -> tuple[list[str], np.ndarray | None]:
     """The labels of the clusters or strata, and each row's place among them. The rows to `keep` must have one."""
     if given is None:
         return [], None
-    labels, codes = read_labels(sheet, given, role).as_written()
+    column = read_labels(sheet, given, role)
+    labels, codes = column.as_written()
+    if len(labels) > len(column.values):
+        notes += units_note(labels, role)
     if (blank := np.flatnonzero(keep & (codes < 0))).size:
         raise InputError(
             f"{role} is missing for {plural(len(blank), 'row')}, first at {sheet.place(blank[0])}. Give each a label, "

@@ -121,7 +121,7 @@ class _Reader:
             if not as_is:
                 spools["x"].add(coding._states(sheet, chosen, keep))
             for name, known in numbers.items():
-                labels, codes = read_units(sheet, roles[name], name, keep)
+                labels, codes = read_units(sheet, roles[name], name, keep, notes=[])  # noted once all are known
                 if codes is not None:  # of all the rows, since a unit was sampled even if none of its rows is kept
                     spools[name].add(np.array([*(known.setdefault(label, len(known)) for label in labels), -1])[codes])
             if roles["y"] is not None:

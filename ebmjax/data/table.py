@@ -15,7 +15,7 @@ from .dependence import Dependence, checked_dependence
 from .doubts import doubts_about_codes, doubts_about_feature, doubts_about_spelling, stray_labels, transposition_hint
 from .gaps import answered, filled, usable_rows
 from .labels import alphabetical_note
-from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units, units_note
+from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units
 from .selection import check_level_count, check_order, match_sites, varying, without_identifiers
 
 
@@ -254,10 +254,8 @@ def build_table(
     sampled = count
     count, weight = count[rows], weight[rows] / weight[rows].max()
     x = coding._states(sheet, chosen, rows)
-    units = {}
-    for role, given in {"clusters": clusters, "strata": strata}.items():
-        unit_labels, units[role] = read_units(sheet, given, role, keep)
-        notes += units_note(unit_labels, role)
+    units = {"clusters": clusters, "strata": strata}
+    units = {role: read_units(sheet, given, role, keep, notes)[1] for role, given in units.items()}
     dependence = Dependence(**units, lags=lags, small_sample=bool(small_sample))
     dependence = checked_dependence(dependence, x, count, notes, sample=(keep, sampled))
     return Table(

@@ -5,6 +5,7 @@ import json
 import math
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from tests.data.test_files import workbook
 # Counts 8, 2, 2, 8, whose log odds ratio is log 16. The first and the last respondent answer no twice.
 PAIR = [(0, 0), *[(1, 1)] * 8, *[(0, 1), (1, 0)] * 2, *[(0, 0)] * 7]
 COUPLING = math.log(16)
+FILES = Path(__file__).parents[1] / "fixtures" / "exports"
 
 
 def lines(row):
@@ -216,7 +218,18 @@ def test_further_header_rows_are_passed_over(tool):
     np.testing.assert_array_equal(found.x, PAIR)
     assert list(found.coding) == ["Q1", "Q2"]
     assert re.match(r"The names are from line 1\. Passed over . more header lines?, from line 2", found.notes[0])
-    assert len(ebm.read_table(io.StringIO(text), header_rows=1, **reading)) > len(PAIR)
+    assert ebm.read_table(io.StringIO(text), header_rows=1).place(0) == "line 2"
+
+
+@pytest.mark.parametrize("name", ["redcap_checked", "qualtrics_three_headers", "surveymonkey_two_headers"])
+def test_whole_exports_of_the_pair(name):
+    assert ebm.fit("ising", FILES / f"{name}.csv").theta[-1] == pytest.approx(COUPLING)
+
+
+@pytest.mark.parametrize(("name", "na"), [("missing_minus99.csv", -99), ("missing_spss_null.xlsx", None)])
+def test_latent_classes_with_marks_for_missing(name, na):
+    fit = ebm.latent.fit_classes(FILES / name, 2, na=na, starts=2)
+    assert (fit.size, fit.log_likelihood) == (9, pytest.approx(-259.7972, abs=1e-4))
 
 
 def test_a_first_respondent_is_no_header_row():

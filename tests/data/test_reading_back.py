@@ -33,6 +33,7 @@ def written(frame):
         ("not at all", "a good deal"),
         ("two\nlines", "a\ttab"),
         ("#1", "#2"),
+        ("# of cars", "# of vans"),
     ],
 )
 def test_any_label_and_name_reads_back(labels, width):
