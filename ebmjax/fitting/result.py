@@ -17,13 +17,20 @@ from .estimates import Estimates, Mapped, frozen
 from .path import Path
 from .using import FittedModel
 
+_NO_REFERENCE = (
+    "This file holds no small-sample reference, so its p-values and intervals are the normal ones. They are too sure "
+    "with rare answers, a penalty or few clusters. Fit the table again to allow for those."
+)
+
 
 class Fit(Estimates, FittedModel):
     """An immutable fitted model, holding NumPy arrays.
 
     Attributes:
         names, theta, se, cov: flat and aligned. `params` is `theta` as the model's pytree.
-        H, J: the mean Hessian of m (with a penalty's curvature) and the mean of ∇m ∇mᵀ. `cov` is H⁻¹JH⁻¹/n.
+        H, J: the mean Hessian of m (with a penalty's curvature) and the mean of ∇m ∇mᵀ. `cov` is H⁻¹JH⁻¹/n,
+            with a penalty's own variance added to J.
+        reference: the scaled t distribution behind each p-value and interval.
         status: `converged`, `max_steps`, `stalled`, `unbounded` or `singular`.
         notes: what was left out, penalised or found wrong.
         n: the rows used, counts included.
@@ -77,7 +84,8 @@ class Fit(Estimates, FittedModel):
 
     @property
     def _heading(self) -> tuple[str, ...]:  # type: ignore[override]
-        return *self._title(), *(f"Coding: {line}" for line in str(self.coding).split("\n"))
+        coding = (f"Coding: {line}" for line in str(self.coding).split("\n"))
+        return *self._title(), *coding, *([_NO_REFERENCE] if self._uncertainty.lacks_reference else [])
 
     def _title(self) -> tuple[str, str]:
         name = type(self.model).__name__ if type(self.model) is not Model else "Custom"

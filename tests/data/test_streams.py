@@ -34,12 +34,11 @@ def test_errors_from_an_overwritten_file_are_refused(tmp_path, errors, other):
 def test_errors_from_an_array_changed_in_place_are_refused_unless_they_were_read_before(estimator):
     x = X.copy()
     unread, read = (ebm.fit("ising", ebm.stream(x), estimator) for _ in range(2))
-    before = read.cov.copy()
-    read.se  # noqa: B018
+    before = read.summary()
     x[-1, -1] ^= 1
     with pytest.raises(ebm.InputError, match="has changed since it was fitted"):
         unread.se  # noqa: B018
-    assert read.se == pytest.approx(np.sqrt(before.diagonal()))
+    assert read.summary() == before
 
 
 def test_a_table_that_was_copied_is_untouched_by_a_change(tmp_path, errors):
