@@ -34,7 +34,7 @@ class BulkTable(Table):
         if _file_size(self.x) != self.digest[0] or digest_of(self.x) != self.digest:
             raise InputError(
                 "The streamed file or array has changed since it was fitted, so its rows no longer belong with the "
-                "estimates. Fit it again. To keep the errors of a table that will change, call summary() before it does."
+                "estimates. Fit it again. To keep the errors of a table that will change, call summary() first."
             )
 
     @cached_property
