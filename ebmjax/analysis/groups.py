@@ -8,7 +8,8 @@ import numpy as np
 from ..data import read_table
 from ..data.coding import observed_levels
 from ..data.columns import Column
-from ..data.roles import apply_na, as_list, read_labels
+from ..data.labels import missing_codes, na_hint
+from ..data.roles import alike_labels, apply_na, as_list, read_labels
 from ..data.table import Table
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, collected_warnings, listing, plural, unknown, warn
@@ -66,8 +67,9 @@ def compare_groups(
     _labels(column, slice(None), name)  # refuse a useless column before fitting
     with collected_warnings():
         pooled = fit(model, sheet, estimator, **options)
-    notes = list(pooled._recipe.problem.table.notes)
-    table, group, labels = _grouped(pooled._recipe.problem.table, column, name, notes)
+    whole = pooled._recipe.problem.table
+    notes = [note for note in whole.notes if note not in whole.doubts]
+    table, group, labels = _grouped(whole, column, name, notes)
     parts = {f"{name}={label}": table.recounted(table.counts * (group == g)) for g, label in enumerate(labels)}
     for title, part in parts.items():
         if (count := part.n if part.dependence.clusters is None else part.dependence.clusters.max() + 1) < 2:
@@ -96,7 +98,8 @@ def compare_groups(
 
     common = [note for note in fits[0].notes if all(note in own.notes for own in fits)]
     notes += common + [f"In {title}: {n}" for title, own in titled.items() for n in own.notes if n not in common]
-    doubts = [*_determined(table, group, list(parts)), *found.doubts]
+    doubts = [*whole.doubts, *_doubts_about_labels(column, name, labels)]
+    doubts += [*_determined(table, group, list(parts)), *found.doubts]
     for doubt in doubts + [f"In {title}: {own.notes[-1]}" for title, own in titled.items() if not own.converged]:
         warn(doubt)
     method = "Wald tests" if test == "wald" else f"{permutations:,} permutations"
@@ -128,6 +131,21 @@ def _labels(column: Column, rows: Any, name: str) -> list[Any]:
             f"{_MOST_GROUPS} groups. Choose another column."
         )
     return labels
+
+
+def _doubts_about_labels(column: Column, name: str, labels: list[Any]) -> list[str]:
+    """Warnings of groups that may not be the ones meant."""
+    doubts = []
+    if codes := missing_codes(labels):
+        remedy = f"use {na_hint(*codes)}" if column.name else "make those labels None or NaN"
+        doubts.append(f"{name!r} has a group for {listing(map(repr, codes))}. If that means missing, {remedy}.")
+    pair = alike_labels(column.as_written()[0])
+    if pair and not any(label.isalpha() for label in pair):
+        doubts.append(
+            f"Labels of {name!r} such as {pair[0]!r} and {pair[1]!r} are one number, and so one group. If they are "
+            "different groups, put a letter before each label."
+        )
+    return doubts
 
 
 def _grouped(table: Table, column: Column, name: str, notes: list[str]) -> tuple[Table, np.ndarray, list[Any]]:

@@ -113,12 +113,18 @@ def read_units(
 
 def units_note(labels: Iterable[str], role: str) -> list[str]:
     """A note if two labels of clusters or strata would be one level of a variable."""
+    pair = alike_labels(labels)
+    return [f"Labels such as {pair[0]!r} and {pair[1]!r} are taken as different {role}."] if pair else []
+
+
+def alike_labels(labels: Iterable[str]) -> tuple[str, str] | None:
+    """The first two labels that are written differently but have one value, such as 1.1 and 1.10."""
     first: dict[Any, str] = {}
     for label in labels:
         value = parse(label)
         if value is not None and first.setdefault(key(value), label) != label:
-            return [f"Labels such as {first[key(value)]!r} and {label!r} are taken as different {role}."]
-    return []
+            return first[key(value)], label
+    return None
 
 
 def read_amounts(sheet: Sheet, given: Any, role: str) -> np.ndarray:

@@ -249,8 +249,8 @@ class Sandwich(Uncertainty):
         if not problem.ridge.any() and self._objective.norm is None:
             return np.zeros(len(problem.free))
         with precision(problem.dtype):
-            without_rows = replace(self._objective, rows=None)
-            return np.asarray(penalty_meat(without_rows, problem.cast(self._solution.theta), problem.scale.unit), float)
+            theta = problem.cast(self._solution.theta)
+            return np.asarray(penalty_meat(self._objective, theta, problem.scale.unit), float)
 
     def _whole_meat(self) -> np.ndarray:
         """The rows' and the penalty's, over the free parameters."""

@@ -80,3 +80,21 @@ def test_one_stray_row_does_not_freeze_the_permutations(parts, role):
         "ising", np.vstack(parts[:2]), np.arange(800) // 400, test="permutation", **{role: labels}
     )
     assert result.overall["edges"].p < 0.01
+
+
+def test_doubtful_labels_warn_and_the_advice_works(parts):
+    x = np.vstack(parts)
+    table = pd.DataFrame(x, columns=list("abc")).assign(arm=np.repeat([1, 2, -99], 400))
+    with pytest.warns(ebm.FitWarning, match="a group for -99.*--na -99"):
+        ebm.compare_groups("ising", table, "arm")
+    assert list(ebm.compare_groups("ising", table, "arm", na=-99).fits) == [1, 2]
+    with pytest.warns(ebm.FitWarning, match="a group for -99.*None or NaN"):
+        ebm.compare_groups("ising", x, table.arm.tolist())
+    assert list(ebm.compare_groups("ising", x, np.repeat([1, 2, np.nan], 400)).fits) == [1, 2]
+    with pytest.warns(ebm.FitWarning, match="one number, and so one group"):
+        ebm.compare_groups("ising", x, np.repeat(["1.1", "1.10", "2.1"], 400))
+    assert len(ebm.compare_groups("ising", x, np.repeat(["g1.1", "g1.10", "g2.1"], 400)).fits) == 3
+    table["arm"] = np.repeat([1, 2], 600)
+    table.loc[::3, "c"] = -99
+    with pytest.warns(ebm.FitWarning, match="Fitted as an answer in 'c'"):
+        ebm.compare_groups("potts", table, "arm", test="wald")
