@@ -17,7 +17,7 @@ from .transfers import FOR_PAIRS, PerComponent, Transfer
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, eq=False)
 class Estimator:
     """The estimator that maximises the mean over rows of m(x) = (1/C) Σ_c g(R(x, N_c(x))).
 
@@ -48,6 +48,17 @@ class Estimator:
         object.__setattr__(self, "transfer", _as_transfer(transfer))
         object.__setattr__(self, "name", name)
 
+    def __eq__(self, other: object) -> bool:
+        """An estimator equals its frozen copies, but copies that hold different functions differ."""
+        if not isinstance(other, Estimator):
+            return NotImplemented
+        if vars(self).get("_original") is other or vars(other).get("_original") is self:
+            return True
+        return (self.neighborhood, self.transfer, self.name) == (other.neighborhood, other.transfer, other.name)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def _spelling(self) -> str | None:
         """The name from which `as_estimator` gives it back, if there is one."""
@@ -65,12 +76,24 @@ class Estimator:
         whole = self.neighborhood == neighborhoods.everything()
         return whole and getattr(self.transfer, "function", None) is transfers.LOG.function
 
-    def _check(self, model: Model, y: Any) -> None:
-        """Raise `InputError` if it cannot serve this model. `y` is one row of y."""
-        self.neighborhood.check(model, y)
-        count = self.neighborhood.count(model.sizes)
+    def _frozen(self, sizes: tuple[int, ...]) -> "Estimator":
+        """The estimator with any functions of the user's as they are now."""
+        neighborhood = self.neighborhood._frozen(sizes)
+        transfer = self.transfer._frozen()
+        if neighborhood is self.neighborhood and transfer is self.transfer:
+            return self
+        frozen = Estimator(neighborhood, transfer, self.name)
+        object.__setattr__(frozen, "_original", self)
+        return frozen
+
+    def _for(self, model: Model, y: Any) -> "Estimator":
+        """Frozen, once it is found to serve this frozen model. `y` is one row of y."""
+        frozen = self._frozen(model.sizes)
+        frozen.neighborhood.check(model, y)
+        count = frozen.neighborhood.count(model.sizes)
         if isinstance(self.transfer, PerComponent) and len(self.transfer.choice) != count:
             raise InputError(f"There are {count} components but {len(self.transfer.choice)} transfers. Give one each.")
+        return frozen
 
     def _is_consistent(self, sizes: tuple[int, ...]) -> bool:
         """Whether its expected score is provably zero at the true parameters of every model on these sites."""

@@ -139,9 +139,9 @@ def _apply(
     y: Any,
     per_row: bool = False,
 ) -> Array:
-    m = Criterion(model, as_estimator(estimator))
+    estimator = as_estimator(estimator)
     theta, rows, valid, single = checked_arguments(model, params, x, y)
-    m.estimator._check(model, None if rows.y is None else rows.y[0])
+    m = frozen_criterion(model, estimator, rows)
     with jax.default_matmul_precision("highest"):
         result = function(m, theta, rows)
     if valid is not None:
@@ -149,6 +149,13 @@ def _apply(
         valid = valid.reshape(-1, *[1] * (result.ndim - 1)) if per_row else valid.all()
         result = result * jnp.where(valid, 1, jnp.nan).astype(result.dtype)
     return result[0] if single and per_row else result
+
+
+def frozen_criterion(model: Model, estimator: Estimator, rows: Row) -> Criterion:
+    """The criterion for these rows, checked, with the user's functions as they are now."""
+    y = None if rows.y is None else rows.y[0]
+    model = model._frozen(y)
+    return Criterion(model, estimator._for(model, y))
 
 
 def flat_parameters(model: Model, params: Any) -> Array:
@@ -176,7 +183,6 @@ def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array,
         y = y[None] if single else y
         if y.shape[:1] != x.shape[:1]:
             raise InputError(f"y has shape {y.shape}, but x has {len(x)} rows. Give one row of y for each.")
-        model._check(y[0])
         y = jnp.asarray(y, theta.dtype if jnp.issubdtype(y.dtype, jnp.floating) else None)
     valid = (x >= 0) & (x < sizes) & ((x == x.round()) if jnp.issubdtype(x.dtype, jnp.floating) else True)
     if not traced and not valid.all():

@@ -1,8 +1,9 @@
 """Transfer functions g, which turn a ratio into a term of the criterion."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import is_
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from ..errors import InputError
+from ..models.snapshot import Snapshot
 from ..models.special import log_sigmoid
 from .log_ratio import Ratio
 
@@ -39,6 +41,18 @@ class Transfer:
         """g as `function(t, *args)`, with t = log(R/(1−R)). Unlike R, t keeps its digits when R is near 1."""
         return cls(function, args, "log_odds", concave)
 
+    def _frozen(self) -> "Transfer":
+        """The transfer with its function and its arguments as they are now."""
+        is_ours = self.function is LOG.function or self.function in FOR_PAIRS
+        holds_arrays = any(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(self.args))
+        if isinstance(self.function, Snapshot) or (is_ours and not holds_arrays):
+            return self
+        args = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, self.args)
+        if is_ours:
+            return replace(self, args=args)
+        example = (np.zeros(()), *jax.tree.map(_stand_in, args))
+        return replace(self, function=Snapshot.of(self.function, example, "transfer function"), args=args)
+
     def __call__(self, ratio: Ratio, components: Any = slice(None)) -> Array:
         """g for each component, [C], and 0 for one that is not active."""
         value = jnp.exp(ratio.log_r) if self.argument == "r" else getattr(ratio, self.argument)
@@ -58,6 +72,11 @@ class Transfer:
         return jax.jvp(self.value, (r,), (r,))[1]
 
 
+def _stand_in(leaf: Any) -> Any:
+    """The argument, or zeros of its type if it is traced."""
+    return np.zeros(leaf.shape, leaf.dtype) if isinstance(leaf, jax.core.Tracer) else leaf
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PerComponent:
@@ -69,6 +88,10 @@ class PerComponent:
     @property
     def concave(self) -> bool:
         return all(transfer.concave for transfer in self.transfers)
+
+    def _frozen(self) -> "PerComponent":
+        frozen = tuple(transfer._frozen() for transfer in self.transfers)
+        return self if all(map(is_, frozen, self.transfers)) else PerComponent(frozen, self.choice)
 
     def __call__(self, ratio: Ratio, components: Any = slice(None)) -> Array:
         choice, total = jnp.asarray(self.choice)[components], jnp.zeros_like(ratio.log_r)

@@ -17,7 +17,7 @@ from ..estimators.estimator import NAMED
 from ..models import Model
 from .checkpoint import Checkpointed, data_digest
 from .estimation import Procedure
-from .methods import as_procedure
+from .methods import as_procedure, with_estimator
 from .naming import model_and_table
 from .parameters import penalty, start_and_free
 from .problem import Problem
@@ -134,8 +134,9 @@ def fit(
         raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')
     doubts = []
     if method._estimator:
-        method._estimator._check(model, None if table.y is None else table.y[0])
-        doubts = method._estimator._doubts(model.sizes)
+        frozen = method._estimator._for(model, None if table.y is None else table.y[0])
+        method = with_estimator(method, frozen)
+        doubts = frozen._doubts(model.sizes)
     if optimizer == "newton" or covariance:
         check_covariance_size(model.size)
     theta, given, free = start_and_free(model, init, fixed)

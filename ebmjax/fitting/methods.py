@@ -1,9 +1,10 @@
 """What `fit` takes as its estimator."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..errors import unknown
-from ..estimators.estimator import NAMED, as_estimator
+from ..estimators.estimator import NAMED, Estimator, as_estimator
 from .estimation import Plain, Procedure
 from .nodewise import Nodewise
 from .nonlocal_sets import NonLocal
@@ -18,3 +19,8 @@ def as_procedure(estimator: Any) -> Procedure:
             raise unknown("estimator", estimator, [*NAMED, *_PROCEDURES])
         estimator = _PROCEDURES.get(estimator.lower(), estimator)
     return estimator if isinstance(estimator, Procedure) else Plain(as_estimator(estimator))
+
+
+def with_estimator(method: Any, estimator: Estimator) -> Procedure:
+    """The procedure with another in place of its one estimator."""
+    return method if method._estimator is estimator else replace(method, estimator=estimator)

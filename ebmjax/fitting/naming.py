@@ -41,10 +41,9 @@ def model_and_table(
     else:
         table = build(sizes=model.sizes, labels=model.labels, ordered=model._ordered)
     model._expect_y(table.y)
-    if table.y is not None:
-        model._check(table.y[0])
-        if model.features and table.features and model.features != table.features:
-            raise InputError(f"The model's features are {model.features}, but y has {table.features}. Match them.")
+    model = model._frozen(None if table.y is None else table.y[0])
+    if model.features and table.features and model.features != table.features:
+        raise InputError(f"The model's features are {model.features}, but y has {table.features}. Match them.")
     by_position = not table.named and list(table.coding) == [f"x{i}" for i in range(len(model.sizes))]
     return model._labelled(
         None if by_position else list(table.coding), list(table.coding.values()), table.features

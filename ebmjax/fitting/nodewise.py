@@ -37,7 +37,7 @@ class Untied(SiteRegression):
         self.model, self.site, self.source = model, site, source
         self._regression = is_regression(model)
         super().__init__(np.zeros(len(source)), model.sizes, None, {}, model.conditional)
-        self._key = (Untied, model._key, site.tobytes(), source.tobytes())
+        self._key = (Untied, model._key, model._snapshots, site.tobytes(), source.tobytes())
 
     def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
         return jnp.full((), jnp.nan, x.dtype)

@@ -22,6 +22,7 @@ _FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infini
 
 
 def energies(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarray:
+    model = model._frozen(y)
     with precision(working_dtype(None)):
         params = model.unflatten(jax.numpy.asarray(theta))
         y = None if y is None else jax.numpy.asarray(y)
@@ -77,9 +78,10 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
         check_shapes(map(arrays.get, ["theta", "l2", "l1", "fixed", "left_out"]), (model.size,))
         check_shapes(map(arrays.get, ["cov", "H", "J"]), (model.size,) * 2)
         steps = {name: arrays[f"path_{name}"] for name in ARRAYS} if "path_theta" in arrays else None
+        own_estimator = estimator._frozen(model.sizes) if isinstance(estimator, Estimator) else estimator
         result = Fit(
             model=model,
-            estimator=as_estimator(meta["settings"]["estimator"]) if meta["named_estimator"] else estimator,
+            estimator=as_estimator(meta["settings"]["estimator"]) if meta["named_estimator"] else own_estimator,
             theta=arrays["theta"],
             l2=arrays["l2"],
             l1=arrays.get("l1", np.zeros(model.size)),
@@ -116,6 +118,7 @@ def _users_model(saved: Container, model: Model | None) -> Model:
         raise InputError(f"This is not the model saved in {saved.path!r}, which has {expected}.")
     then, y = arrays["check_energies"], arrays.get("check_y")
     same = model.conditional == (y is not None)
+    model = model._frozen(y) if same else model
     if not same or not np.allclose(energies(model, arrays["theta"], arrays["check_x"], y), then, 1e-4, 1e-4, True):
         raise InputError(f"This model's energy differs from the one saved in {saved.path!r}. Pass the original.")
     return model

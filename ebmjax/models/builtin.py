@@ -61,12 +61,16 @@ class BuiltIn(Model):
     def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
         raise NotImplementedError
 
-    def _check(self, y: Any) -> None:
-        pass
+    def _frozen(self, y: Any) -> Self:
+        """A built-in model never changes. Its tables are int32 or cast on use, so they suit either precision."""
+        return self
 
-    def _call(self, function: Callable[..., Array], params: Any, x: Array, y: Any) -> Array:
-        """The tables that a built-in model keeps are int32 or cast on use, so they suit either precision."""
-        return function(params, x, y)
+    def _energy(self, params: Any, x: Array, y: Any) -> Array:
+        return self.energy(params, x, y)
+
+    def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
+        assert self.site_energies is not None
+        return self.site_energies(params, x, y)
 
     def _is_linear(self, y: Any) -> bool:
         return self._identifiable

@@ -1,7 +1,7 @@
 """Checks of a user's energy: that it gives one finite number, and that its shortcut agrees with it."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import InputError
+from .snapshot import Snapshot, has_float64, in_clean_thread
 
 if TYPE_CHECKING:
     from .model import Model
@@ -18,19 +19,41 @@ _ROWS = 12
 _MOST_CHANGES = 512  # single-site changes compared per row
 
 
+def example_y(y: Any) -> np.ndarray | None:
+    """One row of y as real numbers. They are made up if it is traced."""
+    if not isinstance(y, jax.core.Tracer):
+        return None if y is None else np.asarray(y)
+    if jnp.issubdtype(y.dtype, jnp.floating):
+        return np.random.default_rng(0).uniform(0.1, 0.9, y.shape)
+    return np.zeros(y.shape, y.dtype)
+
+
 def outside_traces(check: Callable[[Any, float], None], y: Any) -> None:
     """Run `check(y, tolerance)` on real numbers in float64, even under a caller's `jit`. `y` is one row of y."""
-    if isinstance(y, jax.core.Tracer):
-        floating = jnp.issubdtype(y.dtype, jnp.floating)
-        y = np.random.default_rng(0).uniform(0.1, 0.9, y.shape) if floating else np.zeros(y.shape, y.dtype)
+    y = example_y(y)
+    in_clean_thread(lambda: check(y, 1e-6 if has_float64() else 1e-3))
 
-    def run() -> None:
-        wide = jax.default_backend() != "tpu"
-        with jax.enable_x64(wide), jax.default_matmul_precision("highest"):
-            check(None if y is None else np.asarray(y), 1e-6 if wide else 1e-3)
 
-    with ThreadPoolExecutor(1) as pool:  # JAX's tracing state is per thread
-        pool.submit(run).result()
+def snapshot_of(model: "Model", name: str, y: Any) -> Snapshot:
+    """The model's `energy` or `site_energies` as it is now. `y` is one row of y."""
+    example = (model.unflatten(model._layout.start), np.zeros(len(model.sizes)))
+    with _failure_named(model, name):
+        return Snapshot.of(getattr(model, name), (*example, example_y(y)) if model.conditional else example, name)
+
+
+@contextmanager
+def _failure_named(model: "Model", name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        signature = "(params, x, y)" if model.conditional else "(params, x)"
+        raise InputError(
+            f"{name}{signature} failed on a row of {len(model.sizes)} floats: {type(error).__name__}: "
+            f"{str(error).partition(chr(10))[0]} It must be a pure JAX function; to index with a state, use "
+            "x.astype(int), and pass conditional=True if it takes y."
+        ) from error
 
 
 def check_energy(model: "Model", y: Any, tolerance: float) -> None:
@@ -43,15 +66,8 @@ def check_energy(model: "Model", y: Any, tolerance: float) -> None:
 def _check_shapes(model: "Model", y: Any) -> None:
     def shape_of(function: Any, name: str) -> Any:
         arguments = model._layout.start, np.zeros(len(model.sizes)), y
-        try:
+        with _failure_named(model, name):
             result = jax.eval_shape(lambda theta, x, y: function(model.unflatten(theta), x, y), *arguments)
-        except Exception as error:
-            signature = "(params, x, y)" if model.conditional else "(params, x)"
-            raise InputError(
-                f"{name}{signature} failed on a row of {len(model.sizes)} floats: {type(error).__name__}: "
-                f"{str(error).partition(chr(10))[0]} It must be a pure JAX function; to index with a state, use "
-                "x.astype(int), and pass conditional=True if it takes y."
-            ) from error
         return result.shape if hasattr(result, "shape") else type(result).__name__
 
     if (shape := shape_of(model._energy, "energy")) != ():

@@ -1,6 +1,7 @@
 """A log-linear model from any feature function."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError
+from .calling import call_detached
 from .model import Model, site_sizes
 
 
@@ -38,7 +40,7 @@ class LogLinear(Model):
         y: Any = None,
     ) -> None:
         sizes, example = site_sizes(sizes), [] if y is None else [np.asarray(y)]
-        shape = getattr(jax.eval_shape(features, np.zeros(len(sizes)), *example), "shape", None)
+        shape = getattr(jax.eval_shape(partial(call_detached, features), np.zeros(len(sizes)), *example), "shape", None)
         if shape is None or len(shape) != 1:
             raise InputError(f"features must return one vector for one row, but it returned shape {shape}.")
 

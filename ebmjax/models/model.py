@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError, listing
-from .calling import call_detached
-from .checks import check_energy, outside_traces
+from .checks import check_energy, outside_traces, snapshot_of
 from .layout import Layout
+from .snapshot import Snapshot
 
 MAX_STATES = 2**15 - 1
 
@@ -42,6 +42,8 @@ class Model:
         labels: a name per site. A table's columns are then matched to the sites by name.
 
     Both shortcuts are checked against `energy` at random parameters: here, or for a conditional model on first use.
+    Each use takes the functions as they are then, with the current values of any variables that they read. A fit's
+    `model` keeps them as they were when it was fitted.
 
     >>> model = Model(lambda p, x: -x @ p["a"] - p["b"] * x.prod(), {"a": jnp.zeros(2), "b": 0.0}, sizes=[2, 2])
     >>> model.names
@@ -56,6 +58,8 @@ class Model:
     _ordered = False  # the order of a site's states matters
     # `(params, key, x)`: a whole Gibbs sweep, where the model has a faster one than site by site.
     _block_sweep: Any = None
+    # In a frozen model, what stands for `energy` and, if the user gave it, for `site_energies`.
+    _snapshots: tuple[Snapshot, ...] = ()
 
     def __init__(
         self,
@@ -81,21 +85,23 @@ class Model:
         self._multilinear = multilinear
         self._layout = Layout(params)
         self._given_names = None if names is None else _distinct(names, self.size, "names", "parameter")
-        # Compiled programs are shared between models with equal keys. A user's function may read variables that
-        # change, so each of their models has its own.
+        # Compiled programs are shared between models with equal keys and the same snapshots.
         self._key: Any = object()
         self._checked: set[Hashable] = set()
         if not conditional:
-            self._check(None)
+            self._frozen(None)
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_static(cls)
+        _register(cls)
 
     def __hash__(self) -> int:
         return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Model) and self._key == other._key
+        """A model equals its frozen copies, but copies that hold different energies differ."""
+        if not isinstance(other, Model) or self._key != other._key:
+            return False
+        return not self._snapshots or not other._snapshots or self._snapshots == other._snapshots
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.sizes)} sites, {self.size} parameters>"
@@ -171,12 +177,27 @@ class Model:
         """A label per parameter, [P]. A lasso keeps or drops those with the same label together."""
         return np.arange(self.size)
 
-    def _check(self, y: Any) -> None:
-        """Check the energy and its shortcut, once for each shape of y (one row of it)."""
+    def _frozen(self, y: Any) -> Self:
+        """The model with its functions as they are now, checked. `y` is one row of y.
+
+        Only a frozen model gives energies, so every public function begins by freezing the one that it is given.
+        """
+        model = self
+        if not self._snapshots:
+            has_shortcut = self.site_energies is not None and not self._multilinear
+            names = ("energy", "site_energies") if has_shortcut else ("energy",)
+            model = copy.copy(self)
+            model._snapshots = tuple(snapshot_of(self, name, y) for name in names)
+        model._check_once("energy", check_energy, y)
+        return model
+
+    def _check_once(self, subject: Hashable, check: Callable[["Model", Any, float], None], y: Any) -> None:
+        """Run `check(model, y, tolerance)`, unless the subject has passed with these functions and this shape of y."""
         shape = None if y is None else (y.shape, y.dtype.kind)
-        if shape not in self._checked:
-            outside_traces(partial(check_energy, self), y)
-            self._checked.add(shape)
+        case = (subject, shape, *(snapshot.digest for snapshot in self._snapshots))
+        if case not in self._checked:
+            outside_traces(partial(check, self), y)
+            self._checked.add(case)
 
     def _expect_y(self, y: Any) -> None:
         if self.conditional != (y is not None):
@@ -201,22 +222,29 @@ class Model:
                 tainted.update(map(id, eqn.outvars))
         return id(jaxpr.outvars[0]) not in tainted
 
-    def _call(self, function: Callable[..., Array], params: Any, x: Array, y: Any) -> Array:
-        return call_detached(function, params, x, *[y] * self.conditional)
+    def _call(self, which: int, params: Any, x: Array, y: Any) -> Array:
+        assert self._snapshots, "a compiled program could outlive the energy of a model that is not frozen"
+        snapshot = self._snapshots[which]
+        return snapshot(params, x, y) if self.conditional else snapshot(params, x)
 
     def _energy(self, params: Any, x: Array, y: Any) -> Array:
-        return self._call(self.energy, params, x, y)
+        return self._call(0, params, x, y)
 
     def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
-        assert self.site_energies is not None
-        return self._call(self.site_energies, params, x, y)
+        return self._from_gradient(params, x, y) if self._multilinear else self._call(1, params, x, y)
 
     def _from_gradient(self, params: Any, x: Array, y: Any = None) -> Array:
-        slope = jax.grad(self._energy, argnums=1)(params, x, y)
+        model = self if self._snapshots else self._frozen(y)
+        slope = jax.grad(model._energy, argnums=1)(params, x, y)
         return jnp.stack([a * slope if a else jnp.zeros_like(slope) for a in range(max(self.sizes))], axis=1)
 
 
-jax.tree_util.register_static(Model)
+def _register(kind: type[Model]) -> None:
+    """Make it a pytree without leaves, so that `jit` compiles once for each model and its snapshots."""
+    jax.tree_util.register_pytree_node(kind, lambda model: ((), (model, model._snapshots)), lambda key, _: key[0])
+
+
+_register(Model)
 
 
 @jax.jit

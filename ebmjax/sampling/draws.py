@@ -145,7 +145,7 @@ def most_probable(
             warn("The states were searched, not listed: a better one may exist.")
             draws = _chain_draws(q, sweeps, seed)
             starts = draws[:, np.random.default_rng(seed).permutation(draws.shape[1])[: max(16, 1024 // len(x))]]
-            found, energies = jax.vmap(partial(descend, model, q.theta))(starts, q.y, q.clamp >= 0)
+            found, energies = jax.vmap(partial(descend, q.model, q.theta))(starts, q.y, q.clamp >= 0)
             x = np.asarray(found, int)[range(len(x)), np.argmin(energies, axis=1)]
         return x[0] if q.single else x
 

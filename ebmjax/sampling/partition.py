@@ -51,7 +51,7 @@ def log_partition(
     """
     with query(model, params, y, None) as q:
         if method != "ais":
-            with query(*model._smaller(model.unflatten(q.theta)), y, None) as smaller:
+            with query(*q.model._smaller(model.unflatten(q.theta)), y, None) as smaller:
                 if smaller.is_exact(method, "ais"):
                     return _exact(smaller)[0]
         return _annealed(q, chains, steps, seed)[0]

@@ -121,11 +121,10 @@ def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
         if len(y) != len(states) and 1 not in (len(y), len(states)):
             raise InputError(f"y has {len(y)} rows, but clamp has {len(states)}.")
         y = y.astype(dtype) if y.dtype.kind == "f" else y
-        model._check(y[0])
         count = max(len(y), len(states))
         y, states = (np.broadcast_to(a, (count, *a.shape[1:])) for a in (y, states))
     with precision(dtype):
-        yield Query(model, theta, states, y, single)
+        yield Query(model._frozen(None if y is None else y[0]), theta, states, y, single)
 
 
 def _clamp_states(model: Model, clamp: Any) -> np.ndarray:

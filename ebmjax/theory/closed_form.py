@@ -18,7 +18,7 @@ from ..errors import InputError
 from ..estimators import Estimator, Transfer, hessian, scores, transfers
 from ..estimators.estimator import as_estimator
 from ..estimators.neighborhoods import Neighborhood
-from ..estimators.pure import checked_arguments
+from ..estimators.pure import checked_arguments, frozen_criterion
 from ..fitting.estimates import Result
 from ..models import Model
 from .common import flat
@@ -90,7 +90,8 @@ def check_derivatives(
     with precision(np.dtype(float)):
         params = model.unflatten(theta)
         rows = jax.device_get(checked_arguments(model, params, x, y)[1])
-        estimator._check(model, None if rows.y is None else rows.y[0])
+        m = frozen_criterion(model, estimator, rows)
+        model, estimator = m.model, m.estimator
         every = neighborhoods_of(model, estimator.neighborhood, theta, rows.x, rows.y)
         each, terms = np.zeros((len(rows.x), model.size)), np.zeros((3, model.size, model.size))
         reach = size = 0.0  # of ∇E and of g′·R, which set the rounding error where a term nearly cancels

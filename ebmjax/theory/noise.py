@@ -110,7 +110,7 @@ def stochastic_variance(
         # Per label: whose Σ and H it has, V, the cost of a draw, and the least budget.
         table: dict[str, tuple[str, Any, float, float]] = {"ml": ("ml", 0, 1, 1)}
         table |= {name: (name, 0, 1 + changes, 1 + changes) for name in ("pl", "rm")}
-        linear = model._is_linear(rows.example_y)
+        linear = rows.model._is_linear(rows.example_y)
         sweeps = _long_run_covariance(rows)
         table["sml"] = ("ml", sweeps, changes, 1) if linear else ("ml", sweeps + limits["ml"].J, changes + 1, 0)
         for name in ("pl", "rm"):

@@ -57,8 +57,7 @@ class Population:
         return None if self.rows.data.y is None else self.rows.data.y[0]
 
     def criterion(self, estimator: Estimator) -> Criterion:
-        estimator._check(self.model, self.example_y)
-        return Criterion(self.model, estimator)
+        return Criterion(self.model, estimator._for(self.model, self.example_y))
 
     def table(self, n: int, rng: np.random.Generator) -> tuple[Row, np.ndarray]:
         """A sample of n rows, as rows and their counts."""
@@ -147,7 +146,7 @@ def population(
         one_blas_thread() if model.size < 1000 else nullcontext(),
     ):
         source = own if truth is None else _source(own, truth)
-        known = (model, None if params is None else own.theta, truth is None)
+        known = (own.model, None if params is None else own.theta, truth is None)
         first, case = own.cases()
         # A row of y is repeated for every state, and four of its numbers take the room of one state.
         size = math.prod(model.sizes) * len(first) * (1 + (0 if own.y is None else own.y[0].size // 4))
@@ -191,8 +190,7 @@ def _source(own: Query, truth: Any) -> Query | np.ndarray:
             raise InputError(
                 f"The truth's sites are {listing(other.labels)}, but the model's are {listing(model.labels)}."
             )
-        if other.conditional and own.y is not None:
-            other._check(own.y[0])
+        other = other._frozen(own.y[0] if other.conditional and own.y is not None else None)
         return replace(own, model=other, theta=flat(other, truth[1]).astype(own.theta.dtype))
     cases, count = len(own.clamp), math.prod(model.sizes)
     try:

@@ -173,10 +173,10 @@ def simulate(
                 raise InputError(f"No table could be fitted. {found.notes[-1]}")
         free = limits[0]._free
         ridge = (penalty(model, l2, "l2") * free).astype(rows.dtype)
-        unit = conditioning_for(model)(model, rows.rows, limits[0].theta, ridge, free, len(rows.rows.weight)).unit
+        unit = conditioning_for(model)(rows.model, rows.rows, limits[0].theta, ridge, free, len(rows.rows.weight)).unit
         scale = Scale(unit.astype(rows.dtype), np.ones((), rows.dtype))
         criterions = [rows.criterion(estimator) for estimator in chosen.values()]
-        serial = model._uses_lapack(rows.example_y) or not isinstance(rows, Enumerated)
+        serial = rows.model._uses_lapack(rows.example_y) or not isinstance(rows, Enumerated)
         whole = Refits(np.zeros((*shape, model.size)), np.zeros((*shape, model.size)), np.zeros(shape, np.int8))
         for k, size in enumerate(sizes):
             length = _room(rows, size)

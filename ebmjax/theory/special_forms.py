@@ -41,7 +41,7 @@ def well_specified_form(model: Model, estimator: str, params: Any, *, y: Any = N
         (x, y, *_), weights = rows.rows.data, rows.rows.weight
         if len(x) > _MOST_STATES:
             raise InputError(f"This check takes at most {_MOST_STATES:,} states, and there are {len(x):,}.")
-        every = neighborhoods_of(model, NAMED[estimator].neighborhood, flat(model, params), x, y)
+        every = neighborhoods_of(rows.model, NAMED[estimator].neighborhood, flat(model, params), x, y)
         h, j = np.zeros((2, model.size, model.size))
         for p, local in zip(weights, every, strict=True):
             even = np.full(len(local.r), 1 / len(local.r))

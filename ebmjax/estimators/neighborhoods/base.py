@@ -26,6 +26,10 @@ class Neighborhood:
         """The components of both."""
         return Union(self, other)
 
+    def _frozen(self, sizes: tuple[int, ...]) -> "Neighborhood":
+        """The neighborhood with any function of the user's as it is now."""
+        return self
+
     def check(self, model: Model, y: Any) -> None:
         """Raise `InputError` if the neighborhood cannot serve this model. `y` is one row of y."""
         self.count(model.sizes)
@@ -67,6 +71,10 @@ def pick(table: np.ndarray, components: Any) -> Any:
 class Union(Neighborhood, holds_arrays=True):
     first: Neighborhood
     second: Neighborhood
+
+    def _frozen(self, sizes: tuple[int, ...]) -> Neighborhood:
+        first, second = (part._frozen(sizes) for part in (self.first, self.second))
+        return self if first is self.first and second is self.second else Union(first, second)
 
     def count(self, sizes: tuple[int, ...]) -> int:
         return self.first.count(sizes) + self.second.count(sizes)

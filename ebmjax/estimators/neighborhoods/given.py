@@ -11,7 +11,7 @@ from jax import Array
 
 from ...errors import InputError
 from ...models import Model
-from ...models.calling import call_detached
+from ...models.snapshot import Snapshot, in_clean_thread
 from ..log_ratio import Ratio
 from .base import Neighborhood
 
@@ -21,8 +21,13 @@ class Custom(Neighborhood):
     function: Callable[[Array], tuple[Array, Array]]
     distinct: bool
 
+    def _frozen(self, sizes: tuple[int, ...]) -> "Custom":
+        if isinstance(self.function, Snapshot):
+            return self
+        return Custom(Snapshot.of(self.function, (np.zeros(len(sizes)),), "neighborhood function"), self.distinct)
+
     def _listed(self, x: Array) -> tuple[Array, Array]:
-        result = call_detached(self.function, x)
+        result = self.function(x)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError("A neighborhood function must return two arrays: others [C, M, D] and mask [C, M].")
         others, mask = jnp.asarray(result[0], x.dtype), jnp.asarray(result[1], bool)
@@ -37,7 +42,7 @@ class Custom(Neighborhood):
         return None
 
     def count(self, sizes: tuple[int, ...]) -> int:
-        return _custom_mask.eval_shape(self, np.zeros(len(sizes), np.float32)).shape[0]
+        return in_clean_thread(lambda: _custom_mask.eval_shape(self._frozen(sizes), np.zeros(len(sizes)))).shape[0]
 
     def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
         others, mask = (a[components] for a in self._listed(x))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +12,6 @@ from jax import Array
 
 from ...errors import InputError
 from ...models import Model
-from ...models.checks import outside_traces
 from ...sampling.enumeration import MAX_ENUMERATED, count_text, exact_log_partition
 from ..log_ratio import Ratio
 from .base import Neighborhood, check_sites, pick, site_lists
@@ -93,9 +91,7 @@ class Chains(Neighborhood):
 
     def check(self, model: Model, y: Any) -> None:
         self.count(model.sizes)
-        if self not in model._checked:
-            outside_traces(partial(self._check_structure, model), y)
-            model._checked.add(self)
+        model._check_once(self, self._check_structure, y)
 
     def _check_structure(self, model: Model, y: Any, tolerance: float) -> None:
         """At random parameters, the potentials must give the energy of random changes to each chain."""
