@@ -1,5 +1,6 @@
-"""A scikit-learn estimator around `fit`. It needs the extra: `pip install 'ebmjax[sklearn]'`."""
+"""A scikit-learn estimator around `fit`. It needs an extra: in a clone, `pip install '.[sklearn]'`."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ try:
     from sklearn.base import BaseEstimator, TransformerMixin
     from sklearn.utils.validation import check_is_fitted
 except ImportError as error:
-    raise ImportError("ebmjax.sklearn needs scikit-learn. Install it with: pip install 'ebmjax[sklearn]'") from error
+    raise ImportError("ebmjax.sklearn needs scikit-learn. In a clone of ebmjax, run: pip install '.[sklearn]'") from error
 
 from .errors import InputError
 from .fitting import Fit, fit
@@ -54,8 +55,10 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         self.seed = seed
 
     def __sklearn_clone__(self) -> Self:
-        """Models and estimators never change, and a copy of one would be compiled again."""
-        return type(self)(**self.get_params(deep=False))
+        """scikit-learn's own clone, but sharing the arguments, since a copy of a model would be compiled again."""
+        arguments = self.get_params(deep=False)
+        without_arguments = copy.copy(self).set_params(**dict.fromkeys(arguments))
+        return super(EnergyModel, without_arguments).__sklearn_clone__().set_params(**arguments)
 
     @property
     def _conditional(self) -> bool:
@@ -81,6 +84,8 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         self.n_features_in_ = np.shape(X)[1]
         if all(isinstance(name, str) for name in getattr(X, "columns", [None])):
             self.feature_names_in_ = np.array(X.columns, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def score_samples(self, X: Any, y: Any = None) -> np.ndarray:

@@ -11,6 +11,7 @@ from .. import __version__
 from ..errors import InputError, PeerError, collected_warnings, printable
 from . import contacts, demo, efficiency, fit, latent, sample, score, sweep, verify
 from .cache import enable_cache
+from .interrupts import insistent_interrupts
 
 app = typer.Typer(
     help="Fit discrete energy-based models, with sandwich standard errors.\n\n"
@@ -49,13 +50,14 @@ def main() -> None:
     """The process's entry point."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
     # Importing and tracing make many objects that live to the end. Searching them for cycles costs a tenth of a run.
     gc.set_threshold(100_000)
-    if sys.argv[1:] and not {"-h", "--help", "--version"} & set(sys.argv):
-        enable_cache()
     try:
-        run(sys.argv[1:])
+        with insistent_interrupts():
+            if sys.argv[1:] and not {"-h", "--help", "--version"} & set(sys.argv):
+                enable_cache()
+            run(sys.argv[1:])
     finally:
         gc.freeze()
 

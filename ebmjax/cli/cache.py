@@ -1,12 +1,16 @@
 """The command's store of compiled programs, which spares a second run most of its start."""
 
+import glob
 import os
 import platform
+import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 _MOST_BYTES = 2**28
+_UNREADABLE = "Error reading persistent compilation cache entry for '(.*?)'"
 
 
 def enable_cache() -> None:
@@ -17,12 +21,43 @@ def enable_cache() -> None:
         # A program is compiled for one kind of processor, and a cluster's hosts share their home folders.
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ebmjax", platform.node())
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        size = 0
-        for status, path in sorted(((p.stat(), p) for p in folder.iterdir()), key=lambda pair: -pair[0].st_mtime):
-            if (size := size + status.st_size) > _MOST_BYTES or not status.st_size:
-                path.unlink(missing_ok=True)
+        prune(folder, _MOST_BYTES)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-        warnings.filterwarnings(
-            "ignore", "Error (reading|writing) persistent compilation cache"
-        )  # JAX compiles instead
+        warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
+        _delete_unreadable_entries(folder)
+
+
+def prune(folder: Path, most_bytes: int) -> None:
+    """Keep the newest files that fit. On a GPU, XLA keeps some in a subfolder."""
+    files = {}
+    for path in folder.rglob("*"):
+        with suppress(OSError):  # another command may be pruning too
+            if path.is_file():
+                files[path] = path.stat()
+    size = 0
+    for path in sorted(files, key=lambda path: files[path].st_mtime, reverse=True):
+        size += files[path].st_size
+        if size > most_bytes:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _delete_unreadable_entries(folder: Path) -> None:
+    """When JAX cannot read an entry it warns and compiles, but it stores the result only if no file is in the way.
+
+    The warning names the function and not the file, so all of that function's entries go.
+    """
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, *details: Any, **more: Any) -> None:
+        unreadable = re.match(_UNREADABLE, str(message))
+        if unreadable is None:
+            show_other(message, *details, **more)
+            return
+        for path in folder.glob(f"{glob.escape(unreadable[1])}-*"):
+            with suppress(OSError):
+                path.unlink()
+
+    warnings.showwarning = show
+    warnings.filterwarnings("always", _UNREADABLE)

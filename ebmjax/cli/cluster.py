@@ -24,6 +24,7 @@ def join(distributed: bool) -> bool:
         ) from None
     # The collectives' library greets on standard output, which must hold the result alone.
     sys.stdout.flush()
-    sys.stdout = open(os.dup(1) if jax.process_index() == 0 else os.devnull, "w", errors="backslashreplace")  # noqa: SIM115
+    target = os.dup(1) if jax.process_index() == 0 else os.devnull
+    sys.stdout = open(target, "w", encoding=sys.stdout.encoding, errors="backslashreplace")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return jax.process_index() == 0

@@ -4,15 +4,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import copy_context
 from functools import cache
 from itertools import islice
 from typing import Any
 
 import jax
-import numpy as np
-
-from .precision import precision
 
 
 @cache
@@ -28,25 +26,37 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
+def _jax_settings() -> list[tuple[Any, Any]]:
+    """The settings that JAX keeps for each thread, such as `jax.default_device`, with their values in this one."""
+    settings = [item for item in vars(jax).values() if isinstance(item, type(jax.default_device))]
+    values = [(setting, setting.value) for setting in settings]
+    return [*values, (jax.disable_jit, jax.config.values["jax_disable_jit"])]
+
+
 def in_parallel(function: Callable[[Any], Any], items: Iterable[Any], *, serial: bool = False) -> Iterator[Any]:
-    """`map(function, items)`, in order and in the caller's precision, with only a few items in hand at a time.
+    """`map(function, items)`, in order, with only a few items in hand at a time.
+
+    Each call has the caller's JAX settings and context variables.
 
     XLA runs a program made of small operations on one core, so several threads each run their own. A program with
     batched LAPACK calls must be `serial`: two of them at once can each wait for ever on XLA's thread pool.
     """
-    items, dtype = iter(items), jax.dtypes.canonicalize_dtype(np.float64)
+    items = iter(items)
     yield from map(function, islice(items, None if serial else 1))  # compiles, once
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores, 8) if jax.default_backend() == "cpu" else 2
+    settings = _jax_settings()
 
     def call(item: Any) -> Any:
-        with precision(dtype):
+        with ExitStack() as scopes:
+            for setting, value in settings:
+                scopes.enter_context(setting(value))
             return function(item)
 
     pool, pending = ThreadPoolExecutor(workers), deque[Future[Any]]()
     try:
         for item in items:
-            pending.append(pool.submit(call, item))
+            pending.append(pool.submit(copy_context().run, call, item))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:

@@ -63,7 +63,12 @@ class BuiltIn(Model):
 
     def _frozen(self, y: Any) -> Self:
         """A built-in model never changes. Its tables are int32 or cast on use, so they suit either precision."""
+        if y is not None:
+            self._check(y)
         return self
+
+    def _check(self, y: Any) -> None:
+        """Refuse this row of y, if it does not suit the model."""
 
     def _energy(self, params: Any, x: Array, y: Any) -> Array:
         return self.energy(params, x, y)

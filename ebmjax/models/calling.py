@@ -75,7 +75,8 @@ class Program(NamedTuple):
         def trace() -> Program:
             def of_inputs(*inputs: Any) -> Any:
                 remaining = iter(inputs)
-                return function(*structure.unflatten(next(remaining) if is_traced(leaf) else leaf for leaf in leaves))
+                filled = [next(remaining) if is_traced(leaf) else leaf for leaf in leaves]
+                return function(*jax.tree.unflatten(structure, filled))
 
             with _arrays_read_afresh():
                 jaxpr, shapes = jax.make_jaxpr(of_inputs, return_shape=True)(*filter(is_traced, leaves))

@@ -103,7 +103,9 @@ class Pairwise(SiteRegression):
         """The tables as one symmetric [D, A, D, A] array."""
         (i, j), shape = self.pairs.T, (len(self.sizes), len(self.sizes), *tables.shape[1:])
         if isinstance(tables, Array):
-            upper: Any = jnp.zeros(shape, tables.dtype).at[i, j].set(tables, unique_indices=True)
+            # Without the promise XLA checks each index as it compiles, which takes minutes for millions of edges.
+            places = jnp.zeros(shape, tables.dtype).at[i, j]
+            upper: Any = places.set(tables, unique_indices=True, mode="promise_in_bounds")
         else:
             upper = np.zeros(shape)
             upper[i, j] = tables

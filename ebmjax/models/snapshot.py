@@ -23,8 +23,10 @@ def has_float64() -> bool:
 def in_clean_thread(work: Callable[[], Result]) -> Result:
     """`work()` in the widest precision, outside any `jit` or mesh of the caller's. JAX keeps those per thread."""
 
+    device = jax.default_device.value
+
     def run() -> Result:
-        with jax.enable_x64(has_float64()), jax.default_matmul_precision("highest"):
+        with jax.default_device(device), jax.enable_x64(has_float64()), jax.default_matmul_precision("highest"):
             return work()
 
     with ThreadPoolExecutor(1) as pool:

@@ -1,5 +1,6 @@
 """Figures that need no screen, show users' text as it is, and are saved whole or not at all."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ _STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
 }
+# Matplotlib's settings are the whole process's, so two threads that overlapped in ours could leave them changed.
+_styling = threading.RLock()
 
 
 def label(text: object, most: int = 40) -> str:
@@ -47,7 +50,7 @@ def canvas(width: float, height: float, path: PathLike | None) -> Iterator["Figu
     if path is not None:
         kind = file_format(path, FIGURE_FORMATS, "a figure")
         check_writable(path)
-    with matplotlib.rc_context(_STYLE):
+    with _styling, matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
         for ax in figure.axes:  # ticks are made when first drawn, which may be outside this scope
@@ -62,6 +65,7 @@ def canvas(width: float, height: float, path: PathLike | None) -> Iterator["Figu
 def save(figure: "Figure", file: IO[bytes], kind: str) -> None:
     import matplotlib
 
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    # The filter stays, and covers only the warnings that this module causes.
+    warnings.filterwarnings("ignore", "Glyph .* missing", module=__name__)
+    with _styling, matplotlib.rc_context(_STYLE):
         figure.savefig(file, format=kind, dpi=200, metadata=_BARE[kind])

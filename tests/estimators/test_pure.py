@@ -9,6 +9,7 @@ from ebmjax.models.pairwise import PairwiseParams
 from ebmjax.models.special import log_sigmoid
 from ebmjax.sampling.enumeration import exact_log_partition
 from tests import oracle
+from tests.compiling import compilations
 
 NAMES = ["ml", "pl", "rm", "gsm", "mpf"]
 RNG = np.random.default_rng(0)
@@ -113,7 +114,7 @@ def test_the_sum_over_many_blocks_of_states(x64):
     sizes, theta = [3, 5, 2, 7, 4, 3, 2], np.linspace(-1, 1, 28)
     model, features = ebm.Model(pairwise, ebm.Ising(7).params, sizes), oracle.ising_features(oracle.states(sizes))
     p = np.exp(features @ theta / 9 - logsumexp(features @ theta / 9))
-    value, gradient = jax.value_and_grad(exact_log_partition, 1)(model, jnp.asarray(theta / 9), None)
+    value, gradient = jax.value_and_grad(exact_log_partition, 1)(model._frozen(None), jnp.asarray(theta / 9), None)
     np.testing.assert_allclose(value, logsumexp(features @ theta / 9), rtol=1e-13)
     np.testing.assert_allclose(gradient, p @ features, rtol=1e-11)
     hessian = ebm.hessian(model, "ml", model.unflatten(theta / 9), np.zeros((1, 7), int))
@@ -138,11 +139,8 @@ def test_a_users_transfer_in_either_form_equals_the_named_one(x64):
         )
 
 
-def test_a_family_of_transfers_is_traced_once():
-    traces = []
-
+def test_a_family_of_transfers_is_compiled_once():
     def flow(t, rate):
-        traces.append(1)
         return -jnp.exp(-rate * t)
 
     def value(rate):
@@ -151,9 +149,10 @@ def test_a_family_of_transfers_is_traced_once():
         )
 
     assert value(0.5) == pytest.approx(ebm.criterion(BENT, "mpf", THETA, X))
-    before = len(traces)
-    assert value(0.25) != value(0.5)
-    assert len(traces) == before
+    with compilations() as compiled:
+        values = float(value(0.25)), float(value(0.5))
+    assert values[0] != values[1]
+    assert not compiled
 
 
 def test_blocks_of_unequal_size(x64):

@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 import ebmjax as ebm
 from ebmjax import neighborhoods
 from tests import oracle
+from tests.compiling import compilations
 
 # One site with E = −k·θ·x, so that θ̂ and its error are those of a log-odds, over k.
 ROWS, COUNTS = np.array([[0], [1]]), [25, 75]
@@ -168,20 +169,11 @@ def test_a_neighborhood_is_taken_as_it_is_at_each_use():
 def test_a_refit_with_unchanged_functions_compiles_nothing():
     model = ebm.Model(jitted(np.ones(1)), np.zeros(1), [2], multilinear=True)
     mirror = neighborhoods.custom(lambda x: ((1 - x)[None, None], jnp.ones((1, 1), bool)))
-    estimator, compiled = ebm.Estimator(mirror, lambda r: -((1 - r) ** 2)), []
-
-    def listener(event, seconds, **_):
-        compiled.extend([event] if "backend_compile" in event else [])
-
-    jax.monitoring.register_event_duration_secs_listener(listener)
-    try:
-        assert fit_one_site(model, estimator).se == pytest.approx([ERROR])
-        assert compiled
-        compiled.clear()
-        assert fit_one_site(model, estimator).se == pytest.approx([ERROR])
-        assert not compiled
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listener)
+    estimator = ebm.Estimator(mirror, lambda r: -((1 - r) ** 2))
+    for is_first in (True, False):
+        with compilations() as compiled:
+            assert fit_one_site(model, estimator).se == pytest.approx([ERROR])
+        assert bool(compiled) == is_first
 
 
 def test_a_captured_variable_can_be_differentiated():
