@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow wheel notebooks lint bench clean
+.PHONY: demo test test-slow lowest wheel notebooks lint bench clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/ebmjax demo
@@ -12,6 +12,16 @@ test: $(VENV)/.has-test
 
 test-slow: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
+
+# Each dependency at the lowest version that pyproject.toml allows.
+lowest:
+	@set -e; scratch="$$(mktemp -d)"; trap 'rm -rf "$$scratch"' EXIT; bin="$$scratch/venv/bin"; \
+	$(PYTHON) -m venv "$$scratch/venv"; \
+	"$$bin/pip" install --quiet uv; \
+	"$$bin/uv" pip install --quiet --python "$$bin/python" --resolution lowest-direct --only-binary :all: \
+		--requirements pyproject.toml --extra sklearn 'pytest>=8' 'pytest-timeout>=2.3'; \
+	"$$bin/python" -m pytest -q -p no:cacheprovider -W ignore::DeprecationWarning tests/test_smoke.py \
+		tests/test_promises.py::test_the_public_surface_is_the_pinned_one
 
 wheel:
 	@set -e; scratch="$$(mktemp -d)"; trap 'rm -rf "$$scratch"' EXIT; rm -rf build; \

@@ -9,7 +9,9 @@ try:
     from sklearn.base import BaseEstimator, TransformerMixin
     from sklearn.utils.validation import check_is_fitted
 except ImportError as error:
-    raise ImportError("ebmjax.sklearn needs scikit-learn. In a clone of ebmjax, run: pip install '.[sklearn]'") from error
+    raise ImportError(
+        "ebmjax.sklearn needs scikit-learn. In a clone of ebmjax, run: pip install '.[sklearn]'"
+    ) from error
 
 from .errors import InputError
 from .fitting import Fit, fit

@@ -1,7 +1,9 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -31,3 +33,21 @@ def test_a_one_label_crf_is_a_logistic_regression():
     peer = LogisticRegression(C=np.inf, tol=1e-10).fit(features, labels)
     assert ours.transform(features) == pytest.approx(peer.predict_proba(features)[:, 1:], abs=1e-6)
     assert np.array_equal(ours.predict(features)[:, 0], peer.predict(features))
+
+
+def test_a_clone_keeps_its_output_and_its_metadata_requests_and_shares_the_model():
+    x, model = oracle.draw_ising(4, 300, spread=1), ebm.Ising(4)
+    counts = 1 + np.arange(300) % 3
+    with config_context(enable_metadata_routing=True):
+        twin = clone(EnergyModel(model).set_output(transform="pandas").set_fit_request(counts=True))
+        make_pipeline(twin).fit(x, counts=counts)
+    assert twin.model is model
+    assert twin.result_.n == counts.sum()
+    assert list(twin.transform(x).columns) == ["x0=1", "x1=1", "x2=1", "x3=1"]
+
+
+def test_a_refit_without_names_forgets_the_earlier_names():
+    x = oracle.draw_ising(4, 300, spread=1)
+    model = EnergyModel().fit(pd.DataFrame(x, columns=list("abcd")))
+    assert list(model.feature_names_in_) == list("abcd")
+    assert not hasattr(model.fit(x), "feature_names_in_")

@@ -1,6 +1,8 @@
 """How much memory there is, so that work which cannot fit is refused before it starts."""
 
+import math
 import os
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -9,20 +11,59 @@ import jax
 
 from ..errors import InputError
 
+# Address space that work takes beyond its arrays: a share for the compiler's copies, and some for new threads.
+_ADDRESS_FACTOR = 1.5
+_ADDRESS_RESERVE = 4e8
+
 
 @cache
 def host_capacity() -> int:
-    """In bytes: the least of the machine's, its container's and this process's limits."""
-    limits = []
-    with suppress(AttributeError, ImportError, ValueError):  # Windows has neither
-        import resource
-
-        limits += [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    """In bytes: the least of the machine's, its control groups' and this process's limits."""
+    limits = [*cgroup_limits(), *_process_limits().values()]
+    with suppress(AttributeError, ValueError):  # Windows has no sysconf
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     return min((limit for limit in limits if limit > 0), default=2**36)
+
+
+def cgroup_limits(membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")) -> list[int]:
+    """The memory limits of this process's control group and of all above it. Slurm sets one on the job's group."""
+    try:
+        lines = membership.read_text().splitlines()
+    except OSError:
+        return []
+    limits = []
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        # Version 1 has a tree for each controller. Version 2 has one tree, and names no controller.
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # a container hides the outer groups, and `max` is no limit
+                limits.append(int((mount / controllers / folder / name).read_text()))
+    return limits
+
+
+def _process_limits() -> dict[str, int]:
+    """Those of `ulimit -v` and `ulimit -d` that are set, by the name of what they limit in /proc/self/status."""
+    try:
+        import resource
+    except ImportError:  # Windows
+        return {}
+    kinds = {"VmSize": resource.RLIMIT_AS, "VmData": resource.RLIMIT_DATA}
+    limits = {name: resource.getrlimit(kind)[0] for name, kind in kinds.items()}
+    return {name: limit for name, limit in limits.items() if limit != resource.RLIM_INFINITY}
+
+
+def free_address_space() -> float:
+    """In bytes, what the process's limits leave. JAX's libraries and threads take over a gigabyte from the start."""
+    free = math.inf
+    for name, limit in _process_limits().items():
+        with suppress(OSError):
+            if used := re.search(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+                free = min(free, max(limit - 1024 * int(used[1]), 0))
+    return free
 
 
 @cache
@@ -38,6 +79,13 @@ def check_memory(needed: float, what: str, remedy: str) -> None:
     if needed > (capacity := min(host_capacity(), device_capacity())):
         raise InputError(
             f"{what} needs about {gigabytes(needed)} of memory, and there are {gigabytes(capacity)}. {remedy}"
+        )
+    # XLA does not survive an allocation that fails, so this limit is approached with a margin.
+    addresses = _ADDRESS_FACTOR * needed + min(needed, _ADDRESS_RESERVE)
+    if addresses > (free := free_address_space()):
+        raise InputError(
+            f"{what} needs about {gigabytes(addresses)} of address space, and the process's limit (ulimit -v or -d) "
+            f"leaves {gigabytes(free)}. {remedy} Or raise the limit."
         )
 
 
