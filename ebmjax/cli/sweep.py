@@ -75,11 +75,12 @@ def run(
         functions = _statistics(statistics, built, chosen, y)
         swept = theory.sweep(built, chosen, values, y=y, statistics=functions, out=out, devices=devices)
         notes = [f"Resumed: {swept.resumed:,} models were read from {out!r}."] if swept.resumed else []
+        notes += swept._notes()
         notes += ["The statistics go only to a file: add --out CSV."] if statistics and out is None else []
         if as_json:
             print_json({"models": len(values), "estimators": plain(swept._digest()), "notes": notes})
         else:
-            print(swept.summary(), flush=True)
+            print(swept.summary(notes=False), flush=True)
         print_notes(notes)
         return
     if len(values) > 1:

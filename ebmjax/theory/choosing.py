@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data import read_table
 from ..engine.progress import Progress
-from ..errors import InputError, Topic, collected_warnings, plural, printable
+from ..errors import InputError, Topic, collected_warnings, listing, plural, printable
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, as_estimator
 from ..fitting import Fit, fit
@@ -167,7 +167,8 @@ def efficiency(
             notes += [note for note in truth.notes if note.startswith(Topic.PENALISED)][:1]
             if table.has_gaps or not table.dependence.independent:
                 notes.append("The efficiencies are for complete, independent rows, which this table's are not.")
-    recommended, advice = _advice(trials, reference)
+    unranked = [label for label in sound if chosen[label]._is_consistent(built.sizes) and not trials[label].comparison]
+    recommended, advice = _advice(trials, reference, unranked)
     return Efficiency(
         names=built.names,
         trials=trials,
@@ -211,7 +212,7 @@ def _compared(
 ) -> dict[str, Trial]:
     """The trials with their comparisons, which a failed fit gets too: it is what a larger table would give."""
     with population(truth.model, truth.params, y=y, method="auto", **sampling) as rows:
-        if rows.notes:
+        if rows.unmixed:
             raise InputError(" ".join(rows.notes))
         best, done = limit(rows, NAMED["ml"], "ml", truth.fixed), {}
         if best.status != "ok":
@@ -248,7 +249,8 @@ def _in_words(found: Comparison, is_best: bool, n: float) -> str:
     )
 
 
-def _advice(trials: dict[str, Trial], reference: str | None) -> tuple[str | None, str]:
+def _advice(trials: dict[str, Trial], reference: str | None, unranked: list[str]) -> tuple[str | None, str]:
+    """The estimator to use and why. The `unranked` are consistent and converged, but have no efficiency."""
     if reference is None:
         separated = any(trial.status in ("unbounded", "singular") for trial in trials.values())
         return (
@@ -260,6 +262,8 @@ def _advice(trials: dict[str, Trial], reference: str | None) -> tuple[str | None
         return None, f"The estimators could not be ranked: see the notes. The fit by {reference} converged."
     best = max(rated, key=lambda label: round(rated[label], 6))
     advice = f"Use {best}: it is the most precise of those that work on this table."
+    if unranked and round(rated[best], 6) < 1:
+        return None, f"There is no best: Σ could not be computed for {listing(unranked)}. Of the others, use {best}."
     close = [label for label in rated if rated[label] >= _CLOSE * rated[best]]
     quick = min(close, key=lambda label: trials[label].seconds)
     if trials[best].seconds > max(1, 2 * trials[quick].seconds):

@@ -98,8 +98,8 @@ def compare(
 ) -> Comparison:
     """Which of two estimators is more efficient, and by how much. The options are those of `asymptotics`.
 
-    An estimator that is inconsistent or singular is refused. Under a `truth` outside the model, each Σ is about its own
-    estimator's θ∞, so look at their `bias` too.
+    An estimator that is inconsistent or singular is refused, and so are Gibbs chains that have not mixed. Under a
+    `truth` outside the model, each Σ is about its own estimator's θ∞, so look at their `bias` too.
 
     >>> import ebmjax as ebm
     >>> result = ebm.compare(ebm.ThreeSiteMachine(), "rm", "pl", [-2, -2, -2, 2, 2, 2])

@@ -28,7 +28,7 @@ class Asymptotics(Result):
         H, J, sigma, log_det: E[∇²m], E[∇m ∇mᵀ], Σ = H⁻¹JH⁻¹ and log det Σ, all at θ∞.
         status: `ok`; `inconsistent` if θ∞ is not the true parameters, here or nearby; `singular`; or, if θ∞ was not
             found, `unbounded`, `max_steps` or `stalled`. After `singular`, Σ is NaN for the parameters concerned and
-            `log_det` is infinite.
+            `log_det` is infinite. `unmixed` says that the Gibbs chains have not mixed, so that no figure can be trusted.
         null: orthonormal columns [P, K] that span the directions in which H is singular.
         exact: whether the states were enumerated.
         theta_error, sigma_error, log_det_error: Monte Carlo errors, in root mean square. They are 0 if `exact`,
@@ -91,7 +91,7 @@ def asymptotics(
     chosen = as_estimator(estimator)
     with population(model, params, truth=truth, y=y, method=method, draws=draws, sweeps=sweeps, seed=seed) as rows:
         result = limit(rows, chosen, label(estimator), fixed)
-    if result.status not in ("ok", "inconsistent"):
+    if result.status not in ("ok", "inconsistent", "unmixed"):  # the draws have warned of the last
         warn(result.notes[-1])
     return result
 
@@ -139,6 +139,9 @@ def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None, 
         sigma, log_det, null = np.full_like(found.H, np.nan), np.inf, np.zeros((model.size, 0))
         theta = bias = np.full(model.size, np.nan)
         notes.append(_NO_LIMIT[status == "unbounded"].format(name))
+    if rows.unmixed:  # any other fault may be the draws' own
+        status = "unmixed"
+        notes = list(rows.notes)
 
     unset = np.nan if isinstance(rows, Drawn) else 0.0
     errors = _Errors(np.full(model.size, unset), np.full_like(sigma, unset), unset, np.zeros((0, free.sum() + 1)))

@@ -52,6 +52,8 @@ def design_transfer(
     check_counts(terms=terms)
     plain = contrastive(neighborhoods.flips() if neighborhood is None else neighborhood, "designed")
     with population(model, params, y=y, method=method, draws=draws, sweeps=sweeps, seed=seed) as rows:
+        if rows.unmixed:
+            raise InputError(f"No transfer can be designed from these draws. {rows.notes[-1]}")
         start = limit(rows, plain, "the log transfer", jackknife=False)
         if start.status != "ok":
             raise InputError(f"No transfer can serve these neighborhoods. {start.notes[-1]}")

@@ -48,6 +48,11 @@ class Population:
     def dtype(self) -> np.dtype:
         return self.rows.weight.dtype
 
+    @property
+    def unmixed(self) -> bool:
+        """Whether the rows are from Gibbs chains that have not mixed, which is all that the notes can say."""
+        return bool(self.notes)
+
     @cached_property
     def device_rows(self) -> Rows:
         return jax.device_put(self.rows)

@@ -24,7 +24,7 @@ from .moments import Moments, moments
 from .population import Enumerated
 
 STATUSES = ("ok", "inconsistent", "singular", "not_finite")
-OK, _INCONSISTENT, _SINGULAR, _NOT_FINITE = range(4)
+OK, INCONSISTENT, _SINGULAR, _NOT_FINITE = range(4)
 _CLEAR = 1e5  # pivots this far above their floor need no closer look
 _UNROLLED = 100  # states times parameters
 
@@ -107,7 +107,7 @@ class Batch:
             part = Moments(*(np.asarray(a)[doubtful] for a in found))
             curvature = part.lowest(-part.H)
             sound = (np.minimum(curvature, part.lowest(part.J)) >= 1) & np.isfinite(log_det[doubtful])
-            codes[doubtful] = np.select([curvature < -1, sound], [_INCONSISTENT, OK], _SINGULAR)
+            codes[doubtful] = np.select([curvature < -1, sound], [INCONSISTENT, OK], _SINGULAR)
         log_det[codes != OK] = np.inf
         extra = (
             self._statistics(thetas, *jax.device_get((found.H, found.J)), log_det.astype(self._dtype))
@@ -160,7 +160,7 @@ def _evaluate(
     logs = jnp.log(pivots).sum(axis=-1)
     clear = (pivots > _CLEAR * found.floor(matrices)).all(axis=(0, -1))
     finite = jnp.isfinite(matrices.diagonal(0, -2, -1)).all(axis=(0, -1))
-    codes = jnp.select([~finite, found.is_biased(), clear], [_NOT_FINITE, _INCONSISTENT, OK], _SINGULAR)
+    codes = jnp.select([~finite, found.is_biased(), clear], [_NOT_FINITE, INCONSISTENT, OK], _SINGULAR)
     return logs[1] - 2 * logs[0], codes.astype(jnp.int8), found
 
 

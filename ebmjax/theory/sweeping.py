@@ -14,17 +14,21 @@ from ..engine.devices import Team, device_name, find_mesh
 from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
 from ..errors import InputError, listing, plural, printable
-from ..fitting.estimates import Result, Text, aligned, frozen
+from ..fitting.estimates import Result, aligned, frozen, with_notes
 from ..models.model import Model, check_model
 from .common import by_name, criteria
 from .population import enumerated
-from .sweep_batch import OK, STATUSES, Batch, Block, SweepPoint
+from .sweep_batch import INCONSISTENT, OK, STATUSES, Batch, Block, SweepPoint
 from .sweep_file import SweepFile, headings
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TIE = 1e-9
+_NO_BEST = (
+    "There is no best estimator in {}, where some Σ is singular or not finite, and so cannot be ranked. The median "
+    "excess leaves those out. Use smaller parameters, or leave out an estimator that does not determine them."
+)
 
 
 class Sweep(Result):
@@ -32,9 +36,10 @@ class Sweep(Result):
 
     Attributes:
         labels, names, theta: the estimators, the parameters and their values [M, P].
-        log_det: log det Σ, [M, E]. It is infinite unless the status is `ok`, so that such an estimator ranks last.
+        log_det: log det Σ, [M, E]. It is infinite unless the status is `ok`.
         status: [M, E] of `ok`, `inconsistent` (the truth is not the criterion's maximum), `singular` or `not_finite`.
-        best: the label with the least `log_det` for each model, or None.
+        best: the label with the least `log_det` for each model. It is None if no estimator is `ok`, or if one whose Σ
+            could not be computed might be better.
         statistics: each statistic's values, [M, …]. An estimator that is not `ok` gives them a Σ of NaN.
         resumed: how many models were read back from the file.
         device: where it ran.
@@ -48,20 +53,37 @@ class Sweep(Result):
     resumed: int
     device: str
     _codes: np.ndarray
+    _efficient: np.ndarray  # which estimators are the likelihood, which none can beat
 
     @cached_property
     def status(self) -> np.ndarray:
         return frozen(np.array(STATUSES, object)[self._codes])
 
     @cached_property
+    def _ranked(self) -> np.ndarray:
+        """Whose place is known, [M, E]. An inconsistent estimator is last, but a Σ that was not computed may be any."""
+        return (self._codes == OK) | (self._codes == INCONSISTENT)
+
+    @cached_property
+    def _has_best(self) -> np.ndarray:
+        computed = self._codes == OK
+        return (computed.any(axis=1) & self._ranked.all(axis=1)) | (computed & self._efficient).any(axis=1)
+
+    @cached_property
     def best(self) -> np.ndarray:
-        choice = np.where((self._codes == OK).any(axis=1), self.log_det.argmin(axis=1), -1)
+        # Rounding error can put an estimator that ties with the likelihood just ahead of it.
+        unbeatable = (self._codes == OK) & self._efficient
+        choice = np.where(self._has_best, np.where(unbeatable, -np.inf, self.log_det).argmin(axis=1), -1)
         return frozen(np.array([*self.labels, None], object)[choice])
 
     @property
     def wins(self) -> np.ndarray:
-        """In how many models the row's estimator has a lower `log_det` than the column's, [E, E]."""
-        return np.array([[np.sum(a + _TIE < b) for b in self.log_det.T] for a in self.log_det.T])
+        """In how many models the row's estimator has a lower `log_det` than the column's, [E, E].
+
+        A model in which either is `singular` or `not_finite` counts for neither.
+        """
+        values = np.where(self._ranked, self.log_det, np.nan).T
+        return np.array([[np.sum(a + _TIE < b) for b in values] for a in values]) * ~self._efficient
 
     def __repr__(self) -> str:
         return f"<Sweep: {plural(len(self.theta), 'model')} by {printable(listing(self.labels))}>"
@@ -79,7 +101,8 @@ class Sweep(Result):
         """Per estimator, its statuses, its median excess over the best one, and its wins."""
         least, digest = self.log_det.min(axis=1), []
         for label, values, codes, wins in zip(self.labels, self.log_det.T, self._codes.T, self.wins, strict=True):
-            excess = values[codes == OK] - least[codes == OK]
+            compared = (codes == OK) & self._has_best
+            excess = values[compared] - least[compared]
             counts = np.bincount(codes, minlength=len(STATUSES)).tolist()
             digest.append(
                 {
@@ -91,7 +114,11 @@ class Sweep(Result):
             )
         return digest
 
-    def summary(self) -> str:
+    def _notes(self) -> list[str]:
+        undecided = int(np.sum(~self._has_best & ~self._ranked.all(axis=1)))
+        return [_NO_BEST.format(plural(undecided, "model"))] if undecided else []
+
+    def summary(self, *, notes: bool = True) -> str:
         """Each estimator's median excess in log det Σ over the best, and how often it beats each other one."""
         digest = self._digest()
         columns = [
@@ -109,7 +136,7 @@ class Sweep(Result):
             if any(counts := [row["statuses"][status] for row in digest]):
                 columns.append([status, *(f"{n:,}" for n in counts)])
         title = f"log det Σ of {plural(len(self.theta), 'model')}, each of {plural(len(self.names), 'parameter')}"
-        return Text("\n".join([title, "", *aligned(columns)]))
+        return with_notes([title, "", *aligned(columns)], self._notes() if notes else ())
 
 
 def sweep(
@@ -174,6 +201,7 @@ def sweep(
         resumed=resumed,
         device=device_name(mesh),
         _codes=whole.codes,
+        _efficient=np.array([estimator._is_likelihood for estimator in chosen.values()]),
     )
 
 

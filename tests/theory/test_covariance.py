@@ -180,3 +180,16 @@ def test_a_singular_result_from_draws_does_not_claim_to_have_no_error():
     with pytest.warns(ebm.FitWarning, match="Singular"):
         found = ebm.asymptotics(model, "pl", [0.3, 0.1, 0.5], method="gibbs", draws=2**12)
     assert np.isfinite(found.sigma[2, 2]) and np.isnan([found.sigma_error[2, 2], found.log_det_error]).all()
+
+
+def test_chains_that_have_not_mixed_are_not_ok_and_nothing_is_ranked_by_them():
+    model = ebm.Ising(6)
+    two_modes = np.r_[np.full(6, -5.0), np.full(15, 2.0)]
+    sampling = {"method": "gibbs", "draws": 512, "sweeps": 1}
+    with pytest.warns(ebm.FitWarning, match="not mixed") as caught:
+        result = ebm.asymptotics(model, "pl", two_modes, **sampling)
+    assert result.status == "unmixed" and len(caught) == 1
+    with pytest.warns(ebm.FitWarning), pytest.raises(ebm.InputError, match="not mixed"):
+        ebm.compare(model, "pl", "rm", two_modes, **sampling)
+    with pytest.warns(ebm.FitWarning), pytest.raises(ebm.InputError, match="not mixed"):
+        ebm.design_transfer(model, two_modes, **sampling)

@@ -142,3 +142,16 @@ def test_each_model_of_a_sweep_has_its_own_impossible_states():
     model = ebm.Model(lambda t, x: jnp.where(x.sum() > t + 1.5, jnp.inf, -t * x.sum()), 0.0, [2, 2])
     result = ebm.sweep(model, "ml", pd.DataFrame({"other": 0, "theta": [0.0, 1.0]}))
     np.testing.assert_allclose(np.exp(result.log_det[:, 0]), [9 / 2, (1 + np.e) ** 2 / np.e / 2])
+
+
+def test_there_is_no_best_where_a_covariance_could_not_be_computed():
+    model = ebm.Ising(4)
+    thetas = np.random.default_rng(0).normal(0, 1, (100, model.size)) * np.repeat([1, 15], [1, 99])[:, None]
+    result = ebm.sweep(model, THREE, thetas)
+    ok = result.status == "ok"
+    assert set(result.best[ok[:, 0]]) == {"ml"} and set(result.best[~ok[:, 0]]) == {None}
+    assert (ok[:, 1] & ~ok[:, 0]).any() and not result.wins[1:, 0].any()
+    assert np.all(result.log_det[ok[:, 0], 0] < result.log_det[ok[:, 0], 1] + 1e-4)
+    assert f"no best estimator in {np.sum(~ok[:, 0])} models" in result.summary()
+    rivals = ebm.sweep(model, ["pl", "rm"], thetas)
+    assert (ok[:, 1] != ok[:, 2]).any() and [best is not None for best in rivals.best] == ok[:, 1:].all(axis=1).tolist()
