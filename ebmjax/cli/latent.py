@@ -24,6 +24,12 @@ Starts = Annotated[int | None, option("EM's random starts, besides the moments'.
 MaxSteps = Annotated[int | None, option("The most EM steps from one start.", "N")]
 Out = Annotated[str | None, option("Save the fit to this file.", "FIT")]
 Plot = Annotated[str | None, option("Draw the profiles to a png, pdf or svg file.", "PNG")]
+Id = Annotated[
+    str | None, typer.Option("--id", help="In a long table, the column that names the sequence.", metavar="COLUMN")
+]
+Time = Annotated[
+    str | None, typer.Option("--time", help="In a long table, the column that orders the steps.", metavar="COLUMN")
+]
 States = Annotated[str | None, option("Write each row's most probable hidden states here.", "CSV")]
 
 
@@ -40,6 +46,8 @@ def _command(kind: str, summary: str) -> None:
     def run(
         file: options.File,
         k: K,
+        id: Id = None,
+        time: Time = None,
         columns: options.Columns = None,
         ignore: options.Ignore = None,
         counts: options.Counts = None,
@@ -73,20 +81,19 @@ def _command(kind: str, summary: str) -> None:
         chosen = options.reading(table.names, columns, ignore, counts, weights, na, levels)
         chosen |= {"seed": seed, "max_steps": max_steps} | ({} if starts is None else {"starts": starts})
         design = options.dependence(clusters, strata, lags, small_sample)
-        chosen |= design if kind == "classes" else {}
+        chosen |= design if kind == "classes" else {"id": id, "time": time}
         result = (latent.fit_hmm if kind == "hmm" else latent.fit_classes)(table, wanted, **chosen)
         _report(result, table, as_json, out, states, plot)
 
-    if kind == "hmm":  # its sequences are taken as independent
-        own = [
-            p for p in inspect.signature(run).parameters.values() if p.name not in options.dependence("", "", "", False)
-        ]
-        run.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+    # An HMM's sequences are taken as independent, and latent classes have no steps.
+    foreign = options.dependence("", "", "", False) if kind == "hmm" else ("id", "time")
+    own = [parameter for parameter in inspect.signature(run).parameters.values() if parameter.name not in foreign]
+    run.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
     app.command(kind, help=summary)(run)
 
 
 _command("classes", "Fit latent classes to a table. Rows with missing cells are used.")
-_command("hmm", "Fit a hidden Markov model to a file with one sequence in each row. Rows may differ in length.")
+_command("hmm", "Fit a hidden Markov model to a sequence in each row, or with --id and --time to a step in each row.")
 
 
 @app.command("graph")
@@ -184,6 +191,11 @@ def _states(fit: Any, table: Any) -> tuple[list[str], Any]:
     found = fit.predict(table)
     if fit._kind == "graph":
         return list(found), found.to_numpy().tolist()
+    if (steps := fit._cells(table).steps) is not None:
+        states: list[int | None] = [None] * len(table)
+        for row, state in zip(steps.rows, found[steps.sequence, steps.position].tolist(), strict=True):
+            states[row] = None if state < 0 else state
+        return ["state"], ([state] for state in states)
     return [f"step{t + 1}" for t in range(found.shape[1])], (
         [None if h < 0 else h for h in row] for row in found.tolist()
     )

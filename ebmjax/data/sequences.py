@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from io import IOBase
 from typing import Any, NamedTuple
@@ -15,22 +15,30 @@ from .coding import Coding, declared_levels
 from .columns import Column, Sheet, column_of, pooled
 from .files import check_padded_size, read_table
 from .gaps import answered
+from .long_tables import LongLayout, Steps, arrange, check_not_long, likely_roles
 from .roles import as_list, column_names, read_amounts
 from .selection import is_named_as_identifier, without_identifiers
 from .table import Table
 
 MOST_SYMBOLS = 1024
+_VOID, _NONRESPONSE = "%", "*"  # TraMineR's marks for the cells after a sequence's end, and for a gap in it
 
 
 class Cells(NamedTuple):
-    """All cells as one column, sequence after sequence. `sheet` has a row per sequence."""
+    """All cells as one column, sequence after sequence. `sheet` has a row per sequence, or with `steps` per step."""
 
     column: Column
     lengths: np.ndarray
     sheet: Sheet
     notes: list[str]
-    left_out: dict[str, list[str]]  # the columns, as `Fitted` takes them
+    left_out: dict[str, Any]  # how the columns and marks were read, as `Fitted` takes it
     apart: tuple[str, ...]  # columns whose labels no other has
+    steps: Steps | None = None  # where a long table's rows went
+
+    def amounts(self, given: Any, role: str) -> np.ndarray:
+        """Each sequence's count or weight."""
+        values = read_amounts(self.sheet, given, role)
+        return values if self.steps is None else self.steps.per_sequence(self.sheet, values, role)
 
     def states(self, coding: Coding) -> np.ndarray:
         """[N, longest], with −1 for a missing cell and after a sequence's end."""
@@ -38,7 +46,10 @@ class Cells(NamedTuple):
 
         def place(cell: int) -> str:
             row = int(np.searchsorted(ends, cell, "right"))
-            return f"{self.sheet.place(row)}, step {cell - ends[row] + self.lengths[row] + 1}"
+            position = cell - ends[row] + self.lengths[row]
+            if (steps := self.steps) is not None:
+                return self.sheet.place(steps.rows[(steps.sequence == row) & (steps.position == position)][0])
+            return f"{self.sheet.place(row)}, step {position + 1}"
 
         flat = coding._states(Sheet((self.column,), place), [self.column])[:, 0]
         x = np.full((len(ends), self.lengths.max()), -1, flat.dtype)
@@ -52,6 +63,17 @@ class Fitted(NamedTuple):
     symbols: Collection[Any]
     left_out: Collection[str] = ()  # the columns of its table that were no steps
     identifiers: Collection[str] = ()  # those of them that had no name, and no symbol among their labels
+    marks: Collection[str] = ()  # the labels that were found to mean a missing cell
+    long: Sequence[Any] = ()  # a `LongLayout`, if its table was long
+
+    def layout(self, sheet: Sheet) -> LongLayout | None:
+        """How to read this table, if it is a long one like the fit's."""
+        if not self.long or (own := LongLayout(*self.long)).symbol not in sheet.names:
+            return None
+        if own.time is not None and own.time not in sheet.names:
+            own = LongLayout(own.id, None, own.symbol)
+        own = own if own.id in sheet.names else own._replace(id=None)
+        return own if own.id or own.time else None
 
     def ignored(self, sheet: Sheet) -> list[str]:
         """The columns to leave out again. Symbols where the identifiers stood are a step."""
@@ -61,26 +83,92 @@ class Fitted(NamedTuple):
 
 
 def read_cells(
-    data: Any, columns: Any = None, ignore: Any = None, na: Any = None, fitted: Fitted | None = None
+    data: Any,
+    columns: Any = None,
+    ignore: Any = None,
+    na: Any = None,
+    fitted: Fitted | None = None,
+    *,
+    levels: Any = None,
+    id: Any = None,
+    time: Any = None,
 ) -> Cells:
-    """From a table with a sequence per row, a list of sequences, or one sequence, which may be a single column."""
+    """From a table with a sequence per row, a list of sequences, or one sequence, which may be a single column.
+
+    With `id` or `time`, the table has a row per step.
+    """
+    is_long = id is not None or time is not None
     if hasattr(data, "iloc") and data.ndim == 1:
         data = data.tolist()
     if isinstance(data, list | tuple) or (hasattr(data, "ndim") and not hasattr(data, "columns")):
+        if is_long:
+            raise InputError("id and time name columns, but these data have none. Give a DataFrame or a file.")
         if columns is not None or as_list(ignore):
             raise InputError("These sequences have no column names. Give counts and weights as numbers.")
         cells = _from_lists(data if isinstance(data, list | tuple) else np.atleast_1d(np.asanyarray(data)))
     else:
         sheet = read_table(data, ragged=isinstance(data, str | os.PathLike | IOBase))
-        cells = _from_sheet(sheet, columns, fitted.ignored(sheet) if fitted else as_list(ignore), fitted)
-    column = replace(cells.column.without(as_list(na)), name="symbol")
+        layout = _long_layout(sheet, id, time, columns, as_list(ignore)) if is_long else fitted and fitted.layout(sheet)
+        if layout:
+            cells = _from_long(sheet, layout)
+        else:
+            cells = _from_sheet(sheet, columns, fitted.ignored(sheet) if fitted else as_list(ignore), fitted)
+    column = replace(cells.column.without([*as_list(na), *(fitted.marks if fitted else ())]), name="symbol")
+    if marks := _padding_marks(column, cells.lengths, fitted.symbols if fitted else as_list(levels)):
+        column = column.without(marks)
+        cells.left_out["marks"] = marks
+        cells.notes.append(
+            f"Read {' and '.join(map(repr, marks))} as missing, as TraMineR means it. If it is a symbol, list the "
+            "symbols in --levels (levels=)."
+        )
     if not column.values:
         raise InputError("The sequences are empty: every cell is missing.")
+    if cells.steps is not None:
+        if cells.lengths.max() == 1 and not fitted:
+            raise InputError(f"Each {id!r} has one row, so there are no sequences. If a row holds one, leave out --id.")
+        return cells._replace(column=column)
     if cells.lengths.max() == 1:  # a column of steps
         cells = cells._replace(lengths=np.array([len(column.codes)]), sheet=_numbered(1))
     if len(cells.lengths) == 1:
         cells.notes.append(f"Read the data as one sequence of {plural(cells.lengths[0], 'step')}.")
     return cells._replace(column=column)
+
+
+def _padding_marks(column: Column, lengths: np.ndarray, symbols: Collection[Any]) -> list[str]:
+    """TraMineR's marks, if its padding is here and no symbol ever follows that. Those among `symbols` are no marks."""
+    marks = [mark for mark in (_VOID, _NONRESPONSE) if mark in column.values and mark not in symbols]
+    if _VOID not in marks:
+        return []
+    void = column.codes == column.values.index(_VOID)
+    followed = void[:-1] & ~void[1:] & (column.codes[1:] >= 0)
+    return marks if np.isin(np.flatnonzero(followed) + 1, np.cumsum(lengths)).all() else []
+
+
+def _long_layout(sheet: Sheet, id: Any, time: Any, columns: Any, ignore: list[Any]) -> LongLayout:
+    if not all(name is None or isinstance(name, str | int) for name in (id, time)):
+        raise InputError("id and time are each the name of one column of the table.")
+    id, time = (None if name is None else sheet.column(name).name for name in (id, time))
+    if id == time:
+        raise InputError(f"id and time are both {id!r}. One names the sequence, and the other the step within it.")
+    taken = {id, time, *(sheet.column(name).name for name in ignore)}
+    chosen = [sheet.column(name) for name in as_list(columns)] or sheet.columns
+    chosen = [column for column in chosen if column.name not in taken]
+    if len(chosen) > 1 and columns is None:
+        chosen = without_identifiers(chosen, sheet, [])
+    if len(chosen) != 1:
+        names = listing(repr(column.name) for column in chosen) or "none is left"
+        raise InputError(
+            f"A long table needs one column of symbols, besides its id and time, and here there are {len(chosen)}: "
+            f"{names}. Name it with --columns (columns=). A column of times or ids goes in --time or --id (time=, id=)."
+        )
+    return LongLayout(id, time, chosen[0].name)
+
+
+def _from_long(sheet: Sheet, layout: LongLayout) -> Cells:
+    notes = list(sheet.notes)
+    steps = arrange(sheet, layout, notes)
+    reading = {"left_out": sorted(set(sheet.names) - {layout.symbol}), "long": list(steps.layout)}
+    return Cells(steps.in_order(sheet.column(layout.symbol)), steps.lengths, sheet, notes, reading, (), steps)
 
 
 def _numbered(count: int) -> Sheet:
@@ -136,6 +224,11 @@ def _from_sheet(sheet: Sheet, columns: Any, ignore: list[Any], fitted: Fitted | 
         raise InputError(
             f"No column is left to hold the sequences. {' '.join(notes)} Name them with --columns (columns=)."
         )
+    if fitted:  # only a repeating id beside a time is plain enough to overrule how the fit's table was read
+        if len(chosen) > 1 and all(likely_roles(sheet.columns)):
+            check_not_long(sheet.columns, chosen, notes)
+    elif columns is None or len(chosen) == 1:
+        check_not_long([column for column in sheet.columns if column.name not in ignored], chosen, notes)
     uses = _uses(chosen)
     judged = chosen if judging and not fitted and len(chosen) > 1 and len(sheet) > 1 else []
     alone = [c for c in judged if c.values and all(uses[key(value)] == 1 for value in c.values)]
@@ -152,10 +245,19 @@ def _from_sheet(sheet: Sheet, columns: Any, ignore: list[Any], fitted: Fitted | 
 
 
 def build_sequences(
-    data: Any, columns: Any, ignore: Any, na: Any, levels: Any, counts: Any, weights: Any
-) -> tuple[Table, dict[str, list[str]]]:
-    """The table, and the columns left out of it. The keywords are `fit`'s, but `na` and `levels` serve all columns."""
-    cells = read_cells(data, columns, [*as_list(ignore), *column_names(counts), *column_names(weights)], na)
+    data: Any,
+    columns: Any,
+    ignore: Any,
+    na: Any,
+    levels: Any,
+    counts: Any,
+    weights: Any,
+    id: Any = None,
+    time: Any = None,
+) -> tuple[Table, dict[str, Any]]:
+    """The table, and how it was read, as `Fitted` takes that. The keywords are `fit_hmm`'s."""
+    ignore = [*as_list(ignore), *column_names(counts), *column_names(weights)]
+    cells = read_cells(data, columns, ignore, na, levels=levels, id=id, time=time)
     column = cells.column
     if cells.apart:
         raise InputError(
@@ -180,7 +282,14 @@ def build_sequences(
         )
     if -1 in found and levels is None:
         cells.notes.append("The label -1 is taken as a symbol. If it is padding, use --na -1 (na=-1).")
-    count, weight = read_amounts(cells.sheet, counts, "counts"), read_amounts(cells.sheet, weights, "weights")
+    for mark in (_VOID, _NONRESPONSE):
+        if mark in found and levels is None:
+            cells.notes.append(
+                f"The label {mark!r} is taken as a symbol. If it is TraMineR's mark for a missing step, use "
+                f"--na '{mark}' (na={mark!r})."
+            )
+    count = cells.amounts(counts, "counts")
+    weight = cells.amounts(weights, "weights")
     keep = answered(x.max(axis=1) >= 0, (count > 0) & (weight > 0), count, cells.notes)
     count, weight = count[keep], weight[keep] / weight[keep].max()
     weight /= np.average(weight, weights=count)

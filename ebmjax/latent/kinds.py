@@ -175,7 +175,7 @@ class HMMFit(LatentFit):
     symbols = property(lambda self: self.coding["symbol"])
 
     def _cells(self, data: Any) -> Cells:
-        fitted = Fitted(self.symbols, *(self._settings.get(name, ()) for name in ("left_out", "identifiers")))
+        fitted = Fitted(self.symbols, *(self._settings.get(name, ()) for name in Fitted._fields[1:]))
         return read_cells(data, na=self._settings["na"], fitted=fitted)
 
     def encode(self, data: Any) -> np.ndarray:

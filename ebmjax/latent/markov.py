@@ -23,6 +23,8 @@ def fit_hmm(
     data: Any,
     k: Any,
     *,
+    id: str | None = None,
+    time: str | None = None,
     counts: Any = None,
     weights: Any = None,
     columns: Any = None,
@@ -40,6 +42,9 @@ def fit_hmm(
     cells may be missing. It returns an `HMMFit`, or for a list or range of k a `Selection`. The keywords are as for
     `fit_classes`, except that `na` and `levels` are lists that serve all columns.
 
+    A long table has a row for each step. Then `id` names the column that tells the sequences apart, and `time` the
+    column of numbers or dates that orders their steps. A step without a row is missing.
+
     >>> from ebmjax import latent
     >>> graph = latent.hmm(2, 3, length=10)
     >>> result = latent.fit_hmm(latent.sample(graph, latent.random_tables(graph), 500), 2)
@@ -48,7 +53,7 @@ def fit_hmm(
     """
     state_counts(k)
     with working_scope(starts, seed, max_steps, progress) as display:
-        table, left_out = build_sequences(data, columns, ignore, na, levels, counts, weights)
+        table, left_out = build_sequences(data, columns, ignore, na, levels, counts, weights, id, time)
         steps = float(table.counts * table.weights @ np.sum(table.x >= 0, axis=1))
 
         def fit(count: int) -> HMMFit:
