@@ -17,18 +17,18 @@ from ..engine.progress import Progress
 from ..engine.rows import Rows
 from ..errors import InputError, warn
 from ..fitting.diagnosis import UNCHECKED
-from ..fitting.uncertainty import Stored
 from ..sampling.query import check_counts
 from .distribution import Tables
 from .graph import Graph
 from .likelihoods import Likelihood
 from .polishing import EM, MAX_STEPS, random_start, smoothed
 from .results import LatentFit, Selection
-from .uncertainty import LatentSandwich, Withheld
+from .uncertainty import NO_VARIATION, LatentSandwich, StoredErrors, Withheld
 from .views import FLAGGED
 
 Fitted = TypeVar("Fitted", bound=LatentFit)
 MOST_STATES = 256
+_FREE_WORK = 2**12  # numbers in a pass that take less time than the call
 _SAME = 1e-3  # states whose tables all differ by less than this are one
 
 
@@ -59,6 +59,9 @@ def over_k(k: Any, fit: Callable[[int], Fitted]) -> Any:
 
 
 def warned(result: Fitted, level: int) -> Fitted:
+    for note in result.notes:
+        if note.startswith(NO_VARIATION):
+            warn(note, stacklevel=level)
     if not result.converged:
         warn(result.notes[-1], stacklevel=level)
     return result
@@ -67,7 +70,9 @@ def warned(result: Fitted, level: int) -> Fitted:
 def em_on(likelihood: Likelihood, table: Table, progress: Progress) -> EM:
     x, _, weight, weight2 = table.merged()
     dtype = working_dtype(None)
-    return EM(likelihood, Rows(x, weight.astype(dtype), weight2.astype(dtype)), progress)
+    # A little padding costs nothing, and lets tables with different numbers of distinct rows share one program.
+    room = min(len(table.x), _FREE_WORK // likelihood.work(x.shape[1]))
+    return EM(likelihood, Rows(x, weight.astype(dtype), weight2.astype(dtype)), progress, room)
 
 
 def description(table: Table, na: Any, seed: int, **more: Any) -> dict[str, Any]:
@@ -106,7 +111,7 @@ def unpolished(
         starts=(),
         boundary=np.zeros(len(cells), bool),
         notes=(*notes, "This is the moment estimate, without EM, so it has no standard errors.", *doubts),
-        _uncertainty=Stored({}),
+        _uncertainty=StoredErrors({}),
         **known,
     )
 
@@ -195,10 +200,11 @@ def _twins(graph: Graph, tables: Tables) -> str:
 _ALONE = "Only one of {} starts reached this log-likelihood, so a higher one may exist. Raise --starts (starts=)."
 _BOUNDARY = (
     "Probabilities on the boundary, at 0 or 1: {:,}. They have no standard error, and the others' errors take them as "
-    "known."
+    "known. The intervals do not, and these have one too."
 )
 _MODEL_BASED = (
-    "There are too few sequences for a sandwich, so the errors are the inverse Hessian's, and assume the model."
+    "Given their lengths and weights, there are too few sequences for a sandwich, so the errors are the inverse "
+    "Hessian's, and assume the model."
 )
 _TWINS = "Singular: the hidden states {} are identical, so the data support fewer than were asked for. Use fewer."
 _MAX_STEPS = "Not converged after {:,} EM steps, so no standard errors are given. Raise --max-steps (max_steps=)."

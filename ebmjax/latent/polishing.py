@@ -42,6 +42,7 @@ class EM:
         self.likelihood, self.block, self.progress = likelihood, likelihood.layout.block, progress
         self.host_rows, self.rows, self.n = rows, rows.packed(room, 16), float(rows.weight.sum(dtype=float))
         self.dtype = rows.weight.dtype
+        self.room = room
 
     def counts(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """The log-likelihood, and the expected counts followed by the gradient in the contrasts."""

@@ -14,10 +14,11 @@ from ..data.dependence import describe_errors
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
 from ..fitting.diagnosis import UNCHECKED
-from ..fitting.estimates import Estimates, Result, Text, aligned, frozen
+from ..fitting.estimates import Estimates, Result, Text, aligned, check_level, frozen
 from ..fitting.using import encode
 from .distribution import Tables
 from .graph import Graph
+from .intervals import IntervalBasis
 from .likelihoods import Likelihood, row_scores
 from .parameters import parameters
 from .polishing import Start, natural
@@ -34,7 +35,7 @@ class LatentFit(Estimates):
 
     Attributes:
         names, theta, se, cov: the tables' cells, flat and aligned, with each tied table once.
-        boundary: which of them are probabilities at 0 or 1. These have no standard error.
+        boundary: which of them are probabilities at 0 or 1. These have an interval, but no standard error.
         log_likelihood, aic, bic: over all rows. They are NaN where the likelihood is intractable. BIC's sample size is
             the rows, or an HMM's observed steps.
         size: the number of free parameters.
@@ -102,12 +103,21 @@ class LatentFit(Estimates):
         return frozen(np.sqrt(self.cov.diagonal().clip(0)) if self.starts else np.full(len(self.theta), np.nan))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
-        """Confidence intervals, [P, 2]. Those of probabilities are normal in the logit, so they stay within 0 and 1."""
-        from scipy.special import expit, logit
+        """Confidence intervals, [P, 2]. A probability's lies within 0 and 1, and one on the boundary has one too."""
+        check_level(level)
+        basis = self._interval_basis
+        return np.full((len(self.theta), 2), np.nan) if basis is None else basis.limits(self.theta, level)
 
-        plain, count = super().conf_int(level), len(parameters(self.graph).block)
-        p = self.theta[:count, None].clip(1e-300, 1 - 1e-16)
-        return np.vstack([expit(logit(p) + (plain[:count] - p) / (p * (1 - p))), plain[count:]])
+    @property
+    def _interval_basis(self) -> IntervalBasis | None:
+        if not self.starts:
+            return None
+        if (basis := getattr(self._uncertainty, "interval_basis", None)) is not None:
+            return basis
+        # A file may hold the covariance alone. No row of probabilities has more trials than the whole table.
+        is_probability = np.arange(len(self.theta)) < len(parameters(self.graph).block)
+        trials = np.where(is_probability, self._settings.get("steps", self.n), np.inf)
+        return IntervalBasis(self.theta, self.se**2, trials, np.full(len(trials), np.inf))
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
         # Zero is on the boundary for a probability, so there is no z or p.
@@ -147,10 +157,9 @@ class LatentFit(Estimates):
         """With the Hessian formed, and the status and notes that it gives."""
         if UNCHECKED not in self.notes or not isinstance(errors := self._uncertainty, LatentSandwich):
             return self
-        changes: dict[str, Any] = {"notes": tuple(note for note in self.notes if note != UNCHECKED)}
-        if errors.undetermined.any():
-            changes = {"notes": (*changes["notes"], errors.singular_note()), "status": "singular"}
-        return type(self)(**vars(self) | changes)
+        notes = (*(note for note in self.notes if note != UNCHECKED), *errors.doubts())
+        status = "singular" if errors.undetermined.any() else self.status
+        return type(self)(**vars(self) | {"notes": notes, "status": status})
 
     def encode(self, data: Any) -> np.ndarray:
         """A table's labels as this fit's states, and −1 where a cell is missing."""

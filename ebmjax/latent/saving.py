@@ -4,12 +4,13 @@ import numpy as np
 
 from ..data import Coding
 from ..data.container import Container, PathLike, check_shapes, damage_reported, write_container
-from ..fitting.uncertainty import Stored
 from .graph import from_settings
+from .intervals import IntervalBasis
 from .kinds import ClassFit, GraphFit, HMMFit
 from .parameters import parameters
 from .polishing import Start
 from .results import LatentFit
+from .uncertainty import StoredErrors
 
 _KINDS = {kind._kind: kind for kind in (ClassFit, GraphFit, HMMFit)}
 
@@ -27,7 +28,9 @@ def save_latent(fit: LatentFit, path: PathLike, covariance: bool) -> None:
         "settings": fit._settings,
         "starts": [(run.label, run.steps, run.finished) for run in fit.starts],
     }
-    write_container(path, fit._kind, meta, arrays | ({"cov": fit.cov} if covariance else {}))
+    if covariance:
+        arrays |= {"cov": fit.cov, "intervals": np.array(fit._interval_basis)}
+    write_container(path, fit._kind, meta, arrays)
 
 
 def restore_latent(saved: Container) -> LatentFit:
@@ -38,6 +41,7 @@ def restore_latent(saved: Container) -> LatentFit:
         shape = (len(layout.block) + layout.contrasts.shape[0],)
         check_shapes([arrays["theta"], arrays["boundary"]], shape)
         check_shapes([arrays.get("cov")], 2 * shape)
+        check_shapes([arrays.get("intervals")], (len(IntervalBasis._fields), *shape))
         runs = zip(meta["starts"], arrays["start_log_likelihoods"].tolist(), strict=True)
         result = _KINDS[meta["kind"]](
             graph=graph,
@@ -51,7 +55,7 @@ def restore_latent(saved: Container) -> LatentFit:
             notes=tuple(map(str, meta["notes"])),
             starts=tuple(Start(label, value, steps, finished) for (label, steps, finished), value in runs),
             _settings=meta["settings"],
-            _uncertainty=Stored(arrays),
+            _uncertainty=StoredErrors(arrays),
         )
         if len(result.names) != shape[0]:
             raise ValueError("its coding does not fit its graph")

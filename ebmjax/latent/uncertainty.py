@@ -3,25 +3,31 @@
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from ..data.table import Table
-from ..engine.objective import total_hessian
 from ..engine.precision import precision
 from ..engine.sandwich import Bread, host_meat
 from ..errors import listing, warn
 from ..fitting.diagnosis import loaded
 from ..fitting.solving import check_covariance_size
-from ..fitting.survey import table_meat
-from ..fitting.uncertainty import Uncertainty
-from .likelihoods import ChainLikelihood, Normalised
-from .polishing import EM, natural
+from ..fitting.survey import independent_units, table_meat
+from ..fitting.uncertainty import Stored, Uncertainty
+from .information import free_logits, free_to_leave, in_logits, observed_information, slopes, unidentified
+from .intervals import IntervalBasis, SmoothedEM
+from .likelihoods import ChainLikelihood
+from .polishing import EM
 
 _AFFORDABLE_WORK = 2e8  # rows × a row's work × parameters
-_ROWS_PER_PARAMETER = 5
+_SEQUENCES_PER_PARAMETER = 5
+NO_VARIATION = "No variation"
 
-_hessian = jax.jit(total_hessian)
+
+def effective_sequences(em: EM) -> float:
+    """Kish's number of equal sequences that would be as informative, where each weighs as much as its observed steps."""
+    x, weight, weight2, *_ = em.host_rows
+    steps = np.sum(x >= 0, axis=1, dtype=float)
+    return float((weight @ steps) ** 2 / (weight2 @ steps**2))
 
 
 class LatentSandwich(Uncertainty):
@@ -31,65 +37,104 @@ class LatentSandwich(Uncertainty):
     """
 
     def __init__(self, em: EM, theta: np.ndarray, names: Any, table: Table) -> None:
-        grain = table.grain
-        self._em, self._theta, self._names, self._table, self._grain = em, theta, names, table, grain
+        self._em = em
+        self._theta = theta
+        self._names = names
+        self._table = table
         block, layout = em.block, em.likelihood.layout
         self._counts = em.counts(theta)[1]
-        p, counts = theta[: len(block)], self._counts[: len(block)]
-        zero = (counts < 1e-3 * grain) & (p < 1e-3)
-        order = np.lexsort([p, block])
-        largest = order[np.flatnonzero(np.diff(block[order], append=len(block)))]
-        self._free = np.ones(len(theta), bool)
-        self._free[np.flatnonzero(zero)] = self._free[largest] = False
+        zero = (self._counts[: len(block)] < 1e-3 * table.grain) & (theta[: len(block)] < 1e-3)
+        self._zero = np.pad(zero, (0, len(theta) - len(block)))
+        self._free = free_logits(theta, block) & ~self._zero
         sure = (np.bincount(block, ~zero) == 1) & (np.bincount(block) > 1)
         self.boundary = np.pad(zero | sure[block], (0, layout.contrasts.shape[0]))
         rows = em.host_rows
         self._affordable = len(rows.weight) * em.likelihood.work(rows.data.shape[1]) * len(theta) <= _AFFORDABLE_WORK
         self._affordable &= len(theta) <= 2000
-        # J has the rank of the rows at most, so it cannot serve a few long sequences.
-        few = em.n < _ROWS_PER_PARAMETER * grain * self._free.sum()
-        self.model_based = few and isinstance(em.likelihood, ChainLikelihood)
+        self._chain = isinstance(em.likelihood, ChainLikelihood)
+        self._copies = len(rows.weight) == 1 and table.n > table.grain
+        # J is a sum over sequences, so it cannot serve where a few long or heavy ones hold most of the steps.
+        needed = _SEQUENCES_PER_PARAMETER * table.grain * max(self._free.sum(), 1)
+        self.model_based = self._chain and not self._copies and effective_sequences(em) < needed
 
     @property
     def ready(self) -> bool:  # type: ignore[override]
         return self._affordable or "_inverse" in vars(self)
 
+    def __reduce__(self) -> Any:
+        return StoredErrors, ({"cov": self.cov, "intervals": np.array(self.interval_basis)} if self.ready else {},)
+
+    def _weighting_effect(self, theta: np.ndarray) -> np.ndarray:
+        """Kish's design effect of the weights, for each entry of θ, over the observations in its row of probabilities."""
+        em, block = self._em, self._em.block
+        overall = float(em.host_rows.weight2.sum()) / em.n
+        if np.array_equal(em.host_rows.weight, em.host_rows.weight2):
+            return np.ones(len(theta))
+        squared = EM(em.likelihood, em.host_rows._replace(weight=em.host_rows.weight2), em.progress, em.room)
+        plain, weighted = (np.bincount(block, each.counts(theta)[1][: len(block)]) + 1e-100 for each in (em, squared))
+        return np.append((weighted / plain)[block], np.full(len(theta) - len(block), overall))
+
+    def _meats(self, theta: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """J under the table's design, and a J whose flat directions are the likelihood's."""
+        if self._copies:
+            return np.zeros_like(hessian), hessian
+        if self.model_based:
+            root = np.sqrt(self._weighting_effect(theta))
+            return hessian * root * root[:, None], hessian
+        function, logits = in_logits(self._em, theta)
+        plain = host_meat(function, logits, self._em.rows)
+        if self._table.dependence.independent and not self._table.dependence.small_sample:
+            return plain, plain
+        return table_meat(function, logits, self._em.rows, self._table, int(self._free.sum())), plain
+
+    def _floor(self, counts: np.ndarray) -> np.ndarray:
+        """The least curvature that counts, against the information that the hidden states would give if seen."""
+        em = self._em
+        complete = np.append(counts[: len(em.block)], np.full(len(counts) - len(em.block), em.n))
+        return (1e-7 if em.dtype == np.float64 else 1e-4) * complete + 1e-6 * self._table.grain
+
     @cached_property
     def _inverse(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """H⁻¹, J and the flat directions, over the free parameters."""
-        em, free = self._em, np.ix_(self._free, self._free)
+        free = np.ix_(self._free, self._free)
         check_covariance_size(len(self._theta))
         if not self._free.any():
             return np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0))
-        with precision(em.dtype):
-            m, z = Normalised(em.likelihood), jax.numpy.asarray(natural(self._theta, len(em.block), em.dtype))
-            hessian = -np.asarray(_hessian(m, z, em.rows), float)[free]
-            meat = plain = hessian if self.model_based else host_meat(m, z, em.rows)[free]
-            if not self._table.dependence.independent or self._table.dependence.small_sample:
-                meat = table_meat(m, z, em.rows, self._table, int(self._free.sum()))[free]
-        # Against the information that the hidden states would give if they were seen.
-        complete = np.concatenate([self._counts[: len(em.block)], np.full(len(z) - len(em.block), em.n)])[self._free]
-        floor = (1e-7 if em.dtype == np.float64 else 1e-4) * complete + 1e-6 * self._grain
+        with precision(self._em.dtype):
+            hessian = observed_information(self._em, self._theta)
+            meat, plain = self._meats(self._theta, hessian)
+        floor = self._floor(self._counts)[self._free]
         # On a ridge H is flat only at the very crest, but J is flat anywhere.
-        bread = Bread.of(hessian, floor, Bread.of(plain, floor).flat)
-        return bread.inverse, meat, bread.flat
+        bread = Bread.of(hessian[free], floor, Bread.of(plain[free], floor).flat)
+        return bread.inverse, meat[free], bread.flat
 
     @cached_property
     def _slopes(self) -> Any:
-        """The cells' derivatives in the free parameters, as a sparse matrix."""
-        from scipy.sparse import block_diag, csr_array, diags_array
-
-        block = self._em.block
-        p = self._theta[: len(block)]
-        shares = csr_array((p, (np.arange(len(p)), block)), (len(p), len(np.bincount(block))))
-        whole = block_diag([diags_array(p) - shares @ shares.T, self._em.likelihood.layout.contrasts], "csr")
-        return whole[:, self._free]
+        return slopes(self._em.likelihood.layout, self._theta)[:, self._free]
 
     @cached_property
     def undetermined(self) -> np.ndarray:
-        """Which cells move along a flat direction."""
-        flat = self._inverse[2]
-        return loaded(self._slopes @ flat, self._em.dtype) if flat.size else np.zeros(len(self.boundary), bool)
+        """Which cells move along a flat direction, including one that is hidden by holding the boundary's cells."""
+        em, flat = self._em, self._inverse[2]
+        found = loaded(self._slopes @ flat, em.dtype) if flat.size else np.zeros(len(self.boundary), bool)
+        if not self._zero.any():
+            return found
+        sizes = list(self._table.coding.sizes) * (self._table.x.shape[1] if self._chain else 1)
+        with precision(em.dtype):
+            found |= unidentified(em, self._theta, sizes)
+            if not self.model_based and not self._copies:
+                found |= free_to_leave(em, self._theta, self._zero)
+        return found
+
+    @cached_property
+    def _sandwich(self) -> tuple[np.ndarray, np.ndarray]:
+        """The cells' covariance, and which cells have a J of zero, and so a variance that is only rounding error."""
+        inverse, meat, _ = self._inverse
+        spread = self._slopes @ inverse
+        cov = spread @ meat @ spread.T
+        by_model = self._slopes.multiply(spread).sum(axis=1)
+        least = 1e-6 if self._em.dtype == np.float64 else 1e-4
+        return cov, (cov.diagonal() < least * by_model) & ~self.boundary & ~self.undetermined
 
     @property
     def decrement(self) -> float:
@@ -98,24 +143,56 @@ class LatentSandwich(Uncertainty):
         gradient[: len(block)] -= self._theta[: len(block)] * np.bincount(block, gradient[: len(block)])[block]
         return float(np.sqrt(abs(gradient[self._free] @ self._inverse[0] @ gradient[self._free])))
 
-    def singular_note(self) -> str:
-        names = listing(np.array(self._names)[self.undetermined], 6)
-        return (
-            f"Singular: the data do not determine {names}. Their values are one choice of many with this "
-            "log-likelihood, and have no standard error. There may be too many hidden states for these "
-            "observed variables, or a state in which some variable is never observed."
-        )
+    def doubts(self) -> list[str]:
+        """Why cells off the boundary have no standard error."""
+        found = [(_NO_VARIATION, self._sandwich[1]), (_SINGULAR, self.undetermined)]
+        return [text.format(listing(np.array(self._names)[cells], 6)) for text, cells in found if cells.any()]
 
     @cached_property
     def cov(self) -> np.ndarray:
         late = not self.ready
-        inverse, meat, _ = self._inverse
-        spread = self._slopes @ inverse
-        cov, withheld = spread @ meat @ spread.T, self.boundary | self.undetermined
+        cov, unvarying = self._sandwich
+        withheld = self.boundary | self.undetermined | unvarying
         cov[withheld] = cov[:, withheld] = np.nan
-        if late and self.undetermined.any():
-            warn(self.singular_note())
+        for doubt in self.doubts() if late else ():
+            warn(doubt)
         return cov
+
+    @cached_property
+    def interval_basis(self) -> IntervalBasis:
+        """From the sandwich at a point just off the boundary, where no cell need be held."""
+        em, table, layout = self._em, self._table, self._em.likelihood.layout
+        withheld = np.isnan(self.cov.diagonal()) & ~self.boundary
+        withheld |= self.undetermined | self._copies
+        smoothing = SmoothedEM(em, table.grain)
+        with precision(em.dtype):
+            mode = smoothing.mode(self._theta)
+            counts = smoothing.counts(mode)[1]
+            hessian = observed_information(em, mode)
+            meat = self._meats(mode, hessian)[0]
+            effect = self._weighting_effect(mode)
+        free = free_logits(mode, em.block)
+        prior = smoothing.prior_information(mode)
+        inner = np.ix_(free, free)
+        variance = np.zeros(len(withheld))
+        if free.any():
+            bread = Bread.of((hessian + prior)[inner], self._floor(counts)[free])
+            spread = slopes(layout, mode)[:, free] @ bread.inverse
+            variance = np.einsum("ij,ij->i", spread @ (meat + prior)[inner], spread)
+        trials = np.full(len(withheld), np.inf)
+        size = len(em.block)
+        trials[:size] = np.bincount(em.block, counts[:size] - smoothing.pseudo_counts)[em.block] / effect[:size] + 1e-9
+        units = np.inf if self.model_based else effective_sequences(em) if self._chain else independent_units(table)[0]
+        df = np.full(len(withheld), max(units / table.grain - 1, 1))
+        return IntervalBasis(layout.cells(mode), np.where(withheld, np.nan, variance), trials, df)
+
+
+class StoredErrors(Stored):
+    """The covariance from a file, with the intervals' basis if the file has it."""
+
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        super().__init__(arrays)
+        self.interval_basis = IntervalBasis(*arrays["intervals"]) if "intervals" in arrays else None
 
 
 class Withheld(Uncertainty):
@@ -125,3 +202,18 @@ class Withheld(Uncertainty):
 
     def __init__(self, size: int) -> None:
         self.cov = np.broadcast_to(np.nan, (size, size))
+        self.interval_basis = IntervalBasis(*np.full((4, size), np.nan))
+
+    def __reduce__(self) -> Any:
+        return Withheld, (len(self.cov),)
+
+
+_SINGULAR = (
+    "Singular: the data do not determine {}. Their values are one choice of many with this log-likelihood, and have no "
+    "standard error. There may be too many hidden states for these observed variables, or a state in which some "
+    "variable is never observed."
+)
+_NO_VARIATION = (
+    NO_VARIATION + ": all the rows, sequences or clusters say exactly the same of {}, as copies of one would, so these "
+    "have no standard error. Remove the copies, or give more that were sampled independently."
+)

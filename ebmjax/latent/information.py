@@ -1,0 +1,83 @@
+"""H and J in the logits of the probabilities, and the ridges that probabilities on the boundary can hide."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..engine.objective import total_hessian
+from ..engine.rows import Rows
+from ..engine.sandwich import Bread, host_meat
+from ..fitting.diagnosis import loaded
+from .acceleration import normalised
+from .likelihoods import Normalised
+from .parameters import Parameters
+from .polishing import EM, natural, smoothed
+
+_MOST_PATTERNS = 4096
+_NO_PULL = 0.999  # a boundary cell that a step of EM shrinks by less than this is not held there by the data
+_LIFT = 1e-9
+
+_hessian = jax.jit(total_hessian)
+
+
+def in_logits(em: EM, theta: np.ndarray) -> tuple[Normalised, Any]:
+    """A row's log-likelihood as a function of logits and contrasts, and their values at θ."""
+    return Normalised(em.likelihood), jax.numpy.asarray(natural(theta, len(em.block), em.dtype))
+
+
+def observed_information(em: EM, theta: np.ndarray) -> np.ndarray:
+    """Minus the log-likelihood's Hessian in all the logits and contrasts."""
+    return -np.asarray(_hessian(*in_logits(em, theta), em.rows), float)
+
+
+def free_logits(theta: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """Which entries of θ are free: all but each row's largest probability, against which the logits are taken."""
+    order = np.lexsort([theta[: len(block)], block])
+    largest = order[np.flatnonzero(np.diff(block[order], append=len(block)))]
+    free = np.ones(len(theta), bool)
+    free[largest] = False
+    return free
+
+
+def slopes(layout: Parameters, theta: np.ndarray) -> Any:
+    """The cells' derivatives in the logits and contrasts, as a sparse matrix."""
+    from scipy.sparse import block_diag, csr_array, diags_array
+
+    block = layout.block
+    p = theta[: len(block)]
+    shares = csr_array((p, (np.arange(len(p)), block)), (len(p), len(np.bincount(block))))
+    return block_diag([diags_array(p) - shares @ shares.T, layout.contrasts], "csr")
+
+
+def unidentified(em: EM, theta: np.ndarray, sizes: list[int]) -> np.ndarray:
+    """Which cells no table of these columns could determine, if the columns' patterns are few enough to list.
+
+    The probabilities of all patterns are differentiated a little inside the boundary, where every cell can move.
+    """
+    if len(sizes) > math.log2(_MOST_PATTERNS) or math.prod(sizes) > _MOST_PATTERNS:
+        return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
+    patterns = np.indices(sizes, em.host_rows.data.dtype).reshape(len(sizes), -1).T
+    inside = smoothed(theta, em.block, 0.1)
+    return _on_a_ridge(em, inside, Rows.unweighted(patterns, em.dtype), free_logits(inside, em.block))
+
+
+def free_to_leave(em: EM, theta: np.ndarray, zero: np.ndarray) -> np.ndarray:
+    """Which cells lie on a ridge that ends on the boundary. `zero` marks the entries of θ that are 0.
+
+    EM may stop at such an end by chance. Nothing then pulls the cell outwards, so it is released and J is judged again.
+    """
+    loose = zero & (em.step(theta)[1] > _NO_PULL * theta)
+    if not loose.any():
+        return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
+    lifted = normalised(np.where(loose, np.maximum(theta, _LIFT), theta), em.block)
+    return _on_a_ridge(em, lifted, em.rows, free_logits(theta, em.block) & (loose | ~zero))
+
+
+def _on_a_ridge(em: EM, theta: np.ndarray, rows: Rows, free: np.ndarray) -> np.ndarray:
+    """Which cells move along a direction in which no row's probability changes."""
+    meat = host_meat(*in_logits(em, theta), rows)[np.ix_(free, free)]
+    floor = (1e-9 if em.dtype == np.float64 else 1e-5) * meat.diagonal() + 1e-100
+    moves = slopes(em.likelihood.layout, theta)[:, free] @ Bread.of(meat, floor).flat
+    return loaded(moves, em.dtype) if moves.size else np.zeros(len(moves), bool)

@@ -1,0 +1,77 @@
+"""Confidence intervals for probabilities that hold near and on the boundary.
+
+A probability's estimate varies for two reasons. It would vary as a binomial share even if the hidden states were seen,
+and that part vanishes at 0 and 1. The rest comes from not seeing them, and does not. So the interval holds each p with
+
+    (p − estimate)² ≤ t²·(hidden_variance + p(1 − p)/trials),
+
+which is Wilson's where the states are certain, and the estimate ± t errors in a large sample.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.progress import Progress
+from .polishing import EM, natural, smoothed
+
+
+class IntervalBasis(NamedTuple):
+    """What the intervals are made from, at any level. Each has an entry for each cell.
+
+    Attributes:
+        centre: the estimate after a few pseudo-counts are added, which keep it off the boundary.
+        variance: the variance of `centre`, with no cell held fixed.
+        trials: the effective number of observations in a probability's row, and infinity for a log-potential.
+        df: the degrees of freedom of `variance`.
+    """
+
+    centre: np.ndarray
+    variance: np.ndarray
+    trials: np.ndarray
+    df: np.ndarray
+
+    def limits(self, estimate: np.ndarray, level: float) -> np.ndarray:
+        """The intervals, [P, 2]. Each spans those about the estimate and about the `centre`."""
+        from scipy.special import stdtrit
+
+        t_squared = stdtrit(self.df, (1 + level) / 2) ** 2
+        hidden_variance = np.maximum(self.variance - self.centre * (1 - self.centre) / self.trials, 0)
+        pull = t_squared / self.trials
+
+        def root(point: np.ndarray, sign: int) -> np.ndarray:
+            square = (1 + pull) * t_squared * hidden_variance + pull * point * (1 - point) + pull**2 / 4
+            return (point + pull / 2 + sign * np.sqrt(square)) / (1 + pull)
+
+        ends = np.column_stack(
+            [root(np.minimum(estimate, self.centre), -1), root(np.maximum(estimate, self.centre), 1)]
+        )
+        return np.where(np.isfinite(self.trials)[:, None], ends.clip(0, 1), ends)
+
+
+class SmoothedEM(EM):
+    """EM for the posterior mode under a weak Dirichlet prior: half an observation a cell, and at most two a row."""
+
+    def __init__(self, em: EM, observation_weight: float) -> None:
+        vars(self).update(vars(em), progress=Progress(False))
+        self._observation_weight = observation_weight
+        self.pseudo_counts = observation_weight * np.minimum(0.5, 2 / np.bincount(self.block))[self.block]
+
+    def counts(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        value, counts = super().counts(theta)
+        size = len(self.block)
+        counts[:size] += self.pseudo_counts
+        return value + float(self.pseudo_counts @ natural(theta, size, float)[:size]), counts
+
+    def mode(self, theta: np.ndarray) -> np.ndarray:
+        """The mode nearest to the estimate θ."""
+        start = smoothed(theta, self.block, 1e-4)
+        return self.climb(start, 1e-5 * self._observation_weight / self.n, 2000, "the estimate")[0].theta
+
+    def prior_information(self, theta: np.ndarray) -> np.ndarray:
+        """Minus the log-prior's Hessian in the logits and contrasts."""
+        block = self.block
+        p = theta[: len(block)]
+        same_row = block[:, None] == block
+        information = np.bincount(block, self.pseudo_counts)[block] * (np.diag(p) - same_row * np.outer(p, p))
+        return np.pad(information, (0, len(theta) - len(block)))
