@@ -112,7 +112,8 @@ class Estimates(Result):
         tiny = (scale > 0) & (scale < 1e-3) & self._scientific
         cells = [[titles.get(name, name), *map(partial(cell, name), values, tiny)] for name, values in columns.items()]
         for i, mark in self._marks() if "se" in columns else ():
-            for number, column in enumerate(cells[1:]):
+            has_interval = columns["lower"][i] < columns["upper"][i]
+            for number, column in enumerate(cells[1:2] if has_interval else cells[1:]):
                 column[i + 1] = "" if number else mark
         remarks = list(self.notes) if notes else []
         if notes and se is None and "se" not in columns:

@@ -121,7 +121,10 @@ class LatentFit(Estimates):
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
         # Zero is on the boundary for a probability, so there is no z or p.
-        return {name: values for name, values in super()._columns(level, se).items() if name not in ("z", "p")}
+        if not se:
+            return {"estimate": self.theta}
+        lower, upper = self.conf_int(level).T
+        return {"estimate": self.theta, "se": self.se, "lower": lower, "upper": upper}
 
     def _marks(self) -> Iterator[tuple[int, str]]:
         yield from super()._marks()

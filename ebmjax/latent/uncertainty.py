@@ -30,6 +30,12 @@ def effective_sequences(em: EM) -> float:
     return float((weight @ steps) ** 2 / (weight2 @ steps**2))
 
 
+def _meat_by_model(hessian: np.ndarray, weighting_effect: np.ndarray) -> np.ndarray:
+    """J if the model holds and the rows are independent."""
+    root = np.sqrt(weighting_effect)
+    return hessian * root * root[:, None]
+
+
 class LatentSandwich(Uncertainty):
     """The covariance of the cells, computed on first use. Probabilities on the `boundary` are held there.
 
@@ -79,8 +85,7 @@ class LatentSandwich(Uncertainty):
         if self._copies:
             return np.zeros_like(hessian), hessian
         if self.model_based:
-            root = np.sqrt(self._weighting_effect(theta))
-            return hessian * root * root[:, None], hessian
+            return _meat_by_model(hessian, self._weighting_effect(theta)), hessian
         function, logits = in_logits(self._em, theta)
         plain = host_meat(function, logits, self._em.rows)
         if self._table.dependence.independent and not self._table.dependence.small_sample:
@@ -178,7 +183,9 @@ class LatentSandwich(Uncertainty):
         if free.any():
             bread = Bread.of((hessian + prior)[inner], self._floor(counts)[free])
             spread = slopes(layout, mode)[:, free] @ bread.inverse
-            variance = np.einsum("ij,ij->i", spread @ (meat + prior)[inner], spread)
+            # J is noisy where few rows bear on a cell, and a design is seldom better than independent rows.
+            for each in (meat, _meat_by_model(hessian, effect)):
+                variance = np.maximum(variance, np.einsum("ij,ij->i", spread @ (each + prior)[inner], spread))
         trials = np.full(len(withheld), np.inf)
         size = len(em.block)
         trials[:size] = np.bincount(em.block, counts[:size] - smoothing.pseudo_counts)[em.block] / effect[:size] + 1e-9
