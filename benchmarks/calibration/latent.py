@@ -9,13 +9,15 @@ from itertools import permutations
 import numpy as np
 
 from ebmjax import latent
-from ebmjax.errors import collected_warnings
+from ebmjax.errors import Topic, collected_warnings
 
 RARE = 0.05  # probabilities this near 0 or 1 are also counted apart, so that the others cannot hide them
 
 PLAIN = np.array([[0.2, 0.15, 0.25, 0.3, 0.1, 0.2], [0.8, 0.7, 0.85, 0.75, 0.7, 0.9]])  # P(yes | class)
 RARE_YES = np.array([[0.03, 0.03, 0.03, 0.03, 0.2, 0.2], [0.5, 0.6, 0.03, 0.4, 0.8, 0.8]])
 NEVER_YES = np.array([[0, 0.002, 0.01, 0.3, 0.2, 0.2], [0.5, 0.6, 0.4, 1, 0.8, 0.8]])
+WEAK = np.array([[0.3] * 5, [0.7] * 5])
+MANY = np.array([[0.03, 0.1, 0.2, 0.03, 0.3] * 5, [0.3, 0.5, 0.2, 0.1, 0.6] * 5])
 THREE = np.array([[0.1] * 9, [0.85] * 5 + [0.15] * 4, [0.25] * 2 + [0.85] * 7])
 
 FIRST = np.array([0.6, 0.4])
@@ -38,6 +40,8 @@ def coverage(fit_once, truths):
     with collected_warnings() as warnings:
         fit = fit_once()
         limits = dict(zip(fit.names, fit.conf_int(), strict=True))
+    # The warning of few clusters is about the errors, and tells the user to rely on the intervals.
+    warned = any(not text.startswith(Topic.FEW_CLUSTERS) for text in warnings)
     estimates = dict(zip(fit.names, fit.theta, strict=True))
 
     def distance(truth):
@@ -45,7 +49,7 @@ def coverage(fit_once, truths):
 
     def holds(name, p):
         lower, upper = limits.get(name, (np.nan, np.nan))
-        return np.nan if warnings or np.isnan(lower) else float(lower - 1e-9 <= p <= upper + 1e-9)
+        return np.nan if warned or np.isnan(lower) else float(lower - 1e-9 <= p <= upper + 1e-9)
 
     truth = min(truths, key=distance)
     every = {name: p for values in truth.values() for name, p in values.items()}
@@ -76,18 +80,23 @@ def independent_rows(rows, shares, rates, rng, blank=0.0):
     return fit_answers(rng, rng.choice(len(shares), rows, p=shares), shares, rates, blank)
 
 
-def weighted_rows(rows, shares, rates, rng):
+def weighted_rows(rows, spread, shares, rates, rng):
     """The last class is sampled at three times its share, and the weights, which are also noisy, undo that."""
     chance = np.append(np.ones(len(shares) - 1), 3)
     classes = rng.choice(len(shares), rows, p=shares * chance / (shares @ chance))
-    return fit_answers(rng, classes, shares, rates, weights=rng.lognormal(0, 0.8, rows) / chance[classes])
+    return fit_answers(rng, classes, shares, rates, weights=rng.lognormal(0, spread, rows) / chance[classes])
 
 
-def clustered_rows(rows, count, spread, shares, rates, rng, strata=None, weighted=False):
-    """Clusters of lognormal sizes, each with its own class shares and its own chances of a yes about the true ones."""
+def clustered_rows(rows, count, spread, shares, rates, rng, strata=None, weighted=False, largest=None):
+    """Clusters of lognormal sizes, each with its own class shares and its own chances of a yes about the true ones.
+
+    `largest` is the share of the rows in the largest cluster.
+    """
     from scipy.special import ndtr, ndtri
 
     sizes = np.exp(spread * ndtri((np.arange(count) + 0.5) / count))
+    if largest:
+        sizes[-1] = sizes[:-1].sum() * largest / (1 - largest)
     clusters = np.repeat(np.arange(count), np.maximum(np.round(rows * sizes / sizes.sum()), 1).astype(int))
 
     def correlated_uniforms(columns, correlation):
@@ -167,28 +176,32 @@ SMALL = np.array([0.93, 0.07])
 UNEQUAL = [2, 3, 5, 8, 12, 30] * 25
 
 CELLS = [
-    ("classes, 200 rows", partial(independent_rows, 200, EVEN, PLAIN), 150),
-    ("classes, 200 rows, 3% yes", partial(independent_rows, 200, EVEN, RARE_YES), 150),
-    ("classes, 200 rows, a class of 7%", partial(independent_rows, 200, SMALL, PLAIN), 150),
-    ("classes, 1,000 rows, on the boundary", partial(independent_rows, 1000, EVEN, NEVER_YES), 150),
-    ("classes, 5,000 rows, 3% yes, a class of 7%", partial(independent_rows, 5000, SMALL, RARE_YES), 150),
-    ("three classes, 500 rows, 10% blank", partial(independent_rows, 500, [0.6, 0.3, 0.1], THREE, blank=0.1), 100),
-    ("classes, 500 weighted rows, 3% yes", partial(weighted_rows, 500, np.array([0.85, 0.15]), RARE_YES), 150),
-    ("classes, 4 strata", partial(stratified_rows, 600, RARE_YES), 150),
-    ("classes, 20 unequal clusters", partial(clustered_rows, 1000, 20, 0.5, EVEN, PLAIN), 150),
-    ("classes, 50 very unequal clusters, 3% yes", partial(clustered_rows, 2000, 50, 1.0, EVEN, RARE_YES), 150),
-    ("classes, 40 clusters, a class of 7%", partial(clustered_rows, 1000, 40, 0.5, SMALL, PLAIN), 150),
+    ("classes, 200 rows", partial(independent_rows, 200, EVEN, PLAIN), 100),
+    ("classes, 200 rows, 3% yes", partial(independent_rows, 200, EVEN, RARE_YES), 100),
+    ("classes, 200 rows, a class of 7%", partial(independent_rows, 200, SMALL, PLAIN), 100),
+    ("classes, 200 rows, weakly separated", partial(independent_rows, 200, EVEN, WEAK), 100),
+    ("classes, 200 rows, 25 items", partial(independent_rows, 200, [0.8, 0.2], MANY), 60),
+    ("classes, 1,000 rows, a class of 2%", partial(independent_rows, 1000, [0.98, 0.02], PLAIN), 80),
+    ("classes, 1,000 rows, on the boundary", partial(independent_rows, 1000, EVEN, NEVER_YES), 100),
+    ("classes, 5,000 rows, 3% yes, a class of 7%", partial(independent_rows, 5000, SMALL, RARE_YES), 100),
+    ("three classes, 500 rows, 10% blank", partial(independent_rows, 500, [0.6, 0.3, 0.1], THREE, blank=0.1), 50),
+    ("classes, 500 weighted rows, 3% yes", partial(weighted_rows, 500, 1.2, np.array([0.85, 0.15]), RARE_YES), 100),
+    ("classes, 4 strata", partial(stratified_rows, 600, RARE_YES), 80),
+    ("classes, 20 unequal clusters", partial(clustered_rows, 1000, 20, 0.5, EVEN, PLAIN), 100),
+    ("classes, 40 clusters, a class of 7%", partial(clustered_rows, 1000, 40, 0.5, SMALL, PLAIN), 80),
+    ("classes, 50 very unequal clusters, 3% yes", partial(clustered_rows, 2000, 50, 1.0, EVEN, RARE_YES), 100),
+    ("classes, 50 clusters, one with 80%", partial(clustered_rows, 2000, 50, 0, EVEN, PLAIN, largest=0.8), 50),
     (
         "classes, 100 clusters in 10 strata, weights",
         partial(clustered_rows, 1000, 100, 0.7, EVEN, RARE_YES, strata=10, weighted=True),
-        150,
+        100,
     ),
-    ("HMM, 50 sequences of 10", partial(sequences, [10] * 50, NEXT, SYMBOL), 100),
-    ("HMM, 150 sequences of 2 to 30, a rare symbol", partial(sequences, UNEQUAL, NEXT, RARE_SYMBOL), 100),
-    ("HMM, 150 sequences, an absorbing state", partial(sequences, UNEQUAL, ABSORBING, SYMBOL), 100),
-    ("HMM, 150 weighted sequences", partial(sequences, UNEQUAL, NEXT, SYMBOL, spread=0.8), 100),
-    ("HMM, one sequence of 500", partial(sequences, [500], NEXT, SYMBOL), 100),
-    ("HMM, one sequence of 1,000 and 40 of 5", partial(sequences, [1000] + [5] * 40, NEXT, SYMBOL), 40),
-    ("directed graph, 500 rows", partial(bridge, 500, True), 100),
-    ("undirected graph, 500 rows", partial(bridge, 500, False), 100),
+    ("HMM, 50 sequences of 10", partial(sequences, [10] * 50, NEXT, SYMBOL), 70),
+    ("HMM, 150 sequences of 2 to 30, a rare symbol", partial(sequences, UNEQUAL, NEXT, RARE_SYMBOL), 50),
+    ("HMM, 150 sequences, an absorbing state", partial(sequences, UNEQUAL, ABSORBING, SYMBOL), 60),
+    ("HMM, 150 weighted sequences", partial(sequences, UNEQUAL, NEXT, SYMBOL, spread=0.8), 70),
+    ("HMM, one sequence of 500", partial(sequences, [500], NEXT, SYMBOL), 70),
+    ("HMM, one sequence of 500 and 40 of 5", partial(sequences, [500] + [5] * 40, NEXT, SYMBOL), 30),
+    ("directed latent graph, 500 rows", partial(bridge, 500, True), 80),
+    ("undirected latent graph, 500 rows", partial(bridge, 500, False), 50),
 ]

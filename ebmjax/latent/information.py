@@ -17,7 +17,7 @@ from .polishing import EM, natural, smoothed
 
 _MOST_PATTERNS = 4096
 _NO_PULL = 0.999  # a boundary cell that a step of EM shrinks by less than this is not held there by the data
-_LIFT = 1e-9
+_LIFT = 1e-9  # far enough from 0 for a cell's score to keep its digits
 
 _hessian = jax.jit(total_hessian)
 
@@ -68,10 +68,10 @@ def free_to_leave(em: EM, theta: np.ndarray, zero: np.ndarray) -> np.ndarray:
 
     EM may stop at such an end by chance. Nothing then pulls the cell outwards, so it is released and J is judged again.
     """
-    loose = zero & (em.step(theta)[1] > _NO_PULL * theta)
+    lifted = normalised(np.where(zero, np.maximum(theta, _LIFT), theta), em.block)
+    loose = zero & (em.step(lifted)[1] > _NO_PULL * lifted)
     if not loose.any():
         return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
-    lifted = normalised(np.where(loose, np.maximum(theta, _LIFT), theta), em.block)
     return _on_a_ridge(em, lifted, em.rows, free_logits(theta, em.block) & (loose | ~zero))
 
 

@@ -23,29 +23,31 @@ class IntervalBasis(NamedTuple):
         centre: the estimate after a few pseudo-counts are added, which keep it off the boundary.
         variance: the variance of `centre`, with no cell held fixed.
         trials: the effective number of observations in a probability's row, and infinity for a log-potential.
-        df: the degrees of freedom of `variance`.
+        df_above, df_below: t's degrees of freedom for an estimate that is above the truth, and for one below it.
     """
 
     centre: np.ndarray
     variance: np.ndarray
     trials: np.ndarray
-    df: np.ndarray
+    df_above: np.ndarray
+    df_below: np.ndarray
 
     def limits(self, estimate: np.ndarray, level: float) -> np.ndarray:
         """The intervals, [P, 2]. Each spans those about the estimate and about the `centre`."""
         from scipy.special import stdtrit
 
-        t_squared = stdtrit(self.df, (1 + level) / 2) ** 2
         hidden_variance = np.maximum(self.variance - self.centre * (1 - self.centre) / self.trials, 0)
-        pull = t_squared / self.trials
 
-        def root(point: np.ndarray, sign: int) -> np.ndarray:
+        def root(point: np.ndarray, df: np.ndarray, sign: int) -> np.ndarray:
+            t_squared = stdtrit(df, (1 + level) / 2) ** 2
+            pull = t_squared / self.trials
             square = (1 + pull) * t_squared * hidden_variance + pull * point * (1 - point) + pull**2 / 4
             return (point + pull / 2 + sign * np.sqrt(square)) / (1 + pull)
 
-        ends = np.column_stack(
-            [root(np.minimum(estimate, self.centre), -1), root(np.maximum(estimate, self.centre), 1)]
-        )
+        lower = root(np.minimum(estimate, self.centre), self.df_above, -1)
+        upper = root(np.maximum(estimate, self.centre), self.df_below, 1)
+        # Rounding must not put an estimate of 0 or 1 outside its own interval.
+        ends = np.column_stack([np.minimum(lower, estimate), np.maximum(upper, estimate)])
         return np.where(np.isfinite(self.trials)[:, None], ends.clip(0, 1), ends)
 
 

@@ -117,7 +117,7 @@ class LatentFit(Estimates):
         # A file may hold the covariance alone. No row of probabilities has more trials than the whole table.
         is_probability = np.arange(len(self.theta)) < len(parameters(self.graph).block)
         trials = np.where(is_probability, self._settings.get("steps", self.n), np.inf)
-        return IntervalBasis(self.theta, self.se**2, trials, np.full(len(trials), np.inf))
+        return IntervalBasis(self.theta, self.se**2, trials, *np.full((2, len(trials)), np.inf))
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
         # Zero is on the boundary for a probability, so there is no z or p.

@@ -10,8 +10,10 @@ from ..engine.precision import precision
 from ..engine.sandwich import Bread, host_meat
 from ..errors import listing, warn
 from ..fitting.diagnosis import loaded
+from ..fitting.jackknife import jackknife_reference
+from ..fitting.reference import Reference
 from ..fitting.solving import check_covariance_size
-from ..fitting.survey import independent_units, table_meat
+from ..fitting.survey import design_df, table_meat
 from ..fitting.uncertainty import Stored, Uncertainty
 from .information import free_logits, free_to_leave, in_logits, observed_information, slopes, unidentified
 from .intervals import IntervalBasis, SmoothedEM
@@ -24,7 +26,7 @@ NO_VARIATION = "No variation"
 
 
 def effective_sequences(em: EM) -> float:
-    """Kish's number of equal sequences that would be as informative, where each weighs as much as its observed steps."""
+    """Kish's effective number of sequences, where each counts by its weight times its observed steps."""
     x, weight, weight2, *_ = em.host_rows
     steps = np.sum(x >= 0, axis=1, dtype=float)
     return float((weight @ steps) ** 2 / (weight2 @ steps**2))
@@ -71,7 +73,7 @@ class LatentSandwich(Uncertainty):
         return StoredErrors, ({"cov": self.cov, "intervals": np.array(self.interval_basis)} if self.ready else {},)
 
     def _weighting_effect(self, theta: np.ndarray) -> np.ndarray:
-        """Kish's design effect of the weights, for each entry of θ, over the observations in its row of probabilities."""
+        """Kish's design effect for each entry of θ, from the weights of the observations in its row."""
         em, block = self._em, self._em.block
         overall = float(em.host_rows.weight2.sum()) / em.n
         if np.array_equal(em.host_rows.weight, em.host_rows.weight2):
@@ -166,32 +168,45 @@ class LatentSandwich(Uncertainty):
     @cached_property
     def interval_basis(self) -> IntervalBasis:
         """From the sandwich at a point just off the boundary, where no cell need be held."""
-        em, table, layout = self._em, self._table, self._em.likelihood.layout
-        withheld = np.isnan(self.cov.diagonal()) & ~self.boundary
-        withheld |= self.undetermined | self._copies
-        smoothing = SmoothedEM(em, table.grain)
+        em, layout = self._em, self._em.likelihood.layout
+        withheld = (np.isnan(self.cov.diagonal()) & ~self.boundary) | self.undetermined | self._copies
+        smoothing = SmoothedEM(em, self._table.grain)
         with precision(em.dtype):
             mode = smoothing.mode(self._theta)
             counts = smoothing.counts(mode)[1]
             hessian = observed_information(em, mode)
             meat = self._meats(mode, hessian)[0]
             effect = self._weighting_effect(mode)
-        free = free_logits(mode, em.block)
-        prior = smoothing.prior_information(mode)
-        inner = np.ix_(free, free)
-        variance = np.zeros(len(withheld))
-        if free.any():
-            bread = Bread.of((hessian + prior)[inner], self._floor(counts)[free])
-            spread = slopes(layout, mode)[:, free] @ bread.inverse
-            # J is noisy where few rows bear on a cell, and a design is seldom better than independent rows.
-            for each in (meat, _meat_by_model(hessian, effect)):
-                variance = np.maximum(variance, np.einsum("ij,ij->i", spread @ (each + prior)[inner], spread))
-        trials = np.full(len(withheld), np.inf)
+            prior = smoothing.prior_information(mode)
+            free = np.flatnonzero(free_logits(mode, em.block))
+            inverse = np.zeros_like(hessian)
+            if free.size:
+                inner = np.ix_(free, free)
+                inverse[inner] = Bread.of((hessian + prior)[inner], self._floor(counts)[free]).inverse
+            spread = slopes(layout, mode) @ inverse
+            reference = self._reference(mode, spread)
+
+        def variance(middle: np.ndarray) -> np.ndarray:
+            return np.einsum("ij,ij->i", spread @ middle, spread)
+
+        # J is noisy where few rows bear on a cell, and a design is seldom better than independent rows.
+        larger = np.maximum(reference.scale**2 * variance(meat), variance(_meat_by_model(hessian, effect)))
         size = len(em.block)
-        trials[:size] = np.bincount(em.block, counts[:size] - smoothing.pseudo_counts)[em.block] / effect[:size] + 1e-9
-        units = np.inf if self.model_based else effective_sequences(em) if self._chain else independent_units(table)[0]
-        df = np.full(len(withheld), max(units / table.grain - 1, 1))
-        return IntervalBasis(layout.cells(mode), np.where(withheld, np.nan, variance), trials, df)
+        observations = np.bincount(em.block, counts[:size] - smoothing.pseudo_counts).clip(1e-9)
+        trials = np.append(observations[em.block] / effect[:size], np.full(len(withheld) - size, np.inf))
+        total = np.where(withheld, np.nan, larger + variance(prior))
+        return IntervalBasis(layout.cells(mode), total, trials, reference.df_above, reference.df_below)
+
+    def _reference(self, theta: np.ndarray, spread: np.ndarray) -> Reference:
+        """The cells' small-sample reference. `spread` takes a score to the change that it makes in the cells."""
+        em, table, design = self._em, self._table, self._table.dependence
+        if design.clusters is None and not design.lags:
+            # With independent rows, the interval's own form allows for the skewness of a rare answer's count.
+            df = effective_sequences(em) - 1 if self._chain else design_df(table)
+            each = np.full(len(spread), np.inf if self.model_based or table.grain < 1 else max(df, 1))
+            return Reference(np.ones(len(spread)), each, each)
+        # Only latent classes take such a design, and they have as many cells as logits.
+        return jackknife_reference(*in_logits(em, theta), em.rows, table, spread.T, 0, int(self._free.sum()))
 
 
 class StoredErrors(Stored):
@@ -209,7 +224,7 @@ class Withheld(Uncertainty):
 
     def __init__(self, size: int) -> None:
         self.cov = np.broadcast_to(np.nan, (size, size))
-        self.interval_basis = IntervalBasis(*np.full((4, size), np.nan))
+        self.interval_basis = IntervalBasis(*np.full((len(IntervalBasis._fields), size), np.nan))
 
     def __reduce__(self) -> Any:
         return Withheld, (len(self.cov),)

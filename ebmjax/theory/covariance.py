@@ -28,7 +28,7 @@ class Asymptotics(Result):
         H, J, sigma, log_det: E[∇²m], E[∇m ∇mᵀ], Σ = H⁻¹JH⁻¹ and log det Σ, all at θ∞.
         status: `ok`; `inconsistent` if θ∞ is not the true parameters, here or nearby; `singular`; or, if θ∞ was not
             found, `unbounded`, `max_steps` or `stalled`. After `singular`, Σ is NaN for the parameters concerned and
-            `log_det` is infinite. `unmixed` says that the Gibbs chains have not mixed, so that no figure can be trusted.
+            `log_det` is infinite. `unmixed` says that the Gibbs chains have not mixed, so no figure can be trusted.
         null: orthonormal columns [P, K] that span the directions in which H is singular.
         exact: whether the states were enumerated.
         theta_error, sigma_error, log_det_error: Monte Carlo errors, in root mean square. They are 0 if `exact`,

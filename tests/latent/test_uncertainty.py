@@ -58,10 +58,10 @@ def test_a_model_that_no_table_identifies_is_singular_even_if_the_boundary_pins_
 
 def test_the_interval_is_wilsons_where_the_states_are_seen_and_walds_where_they_hide_all():
     p, trials, endless = np.array([0, 0.03, 0.5, 1]), np.full(4, 100), np.full(4, np.inf)
-    seen = IntervalBasis(p, p * (1 - p) / trials, trials, endless).limits(p, 0.9)
+    seen = IntervalBasis(p, p * (1 - p) / trials, trials, endless, endless).limits(p, 0.9)
     np.testing.assert_allclose(seen.T, proportion_confint(p * trials, trials, 0.1, "wilson"), atol=1e-12)
     p = np.array([0.0015])
-    hidden = IntervalBasis(p, np.array([0.009**2]), np.array([1e9]), endless[:1]).limits(p, 0.95)
+    hidden = IntervalBasis(p, np.array([0.009**2]), np.array([1e9]), endless[:1], endless[:1]).limits(p, 0.95)
     np.testing.assert_allclose(hidden, [[0, 0.0015 + 1.96 * 0.009]], atol=1e-6)
 
 
