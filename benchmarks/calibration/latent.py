@@ -201,7 +201,7 @@ CELLS = [
     ("HMM, 150 sequences, an absorbing state", partial(sequences, UNEQUAL, ABSORBING, SYMBOL), 60),
     ("HMM, 150 weighted sequences", partial(sequences, UNEQUAL, NEXT, SYMBOL, spread=0.8), 70),
     ("HMM, one sequence of 500", partial(sequences, [500], NEXT, SYMBOL), 70),
-    ("HMM, one sequence of 500 and 40 of 5", partial(sequences, [500] + [5] * 40, NEXT, SYMBOL), 30),
+    ("HMM, one sequence of 500 and 40 of 5", partial(sequences, [500] + [5] * 40, NEXT, SYMBOL), 20),
     ("directed latent graph, 500 rows", partial(bridge, 500, True), 80),
     ("undirected latent graph, 500 rows", partial(bridge, 500, False), 50),
 ]

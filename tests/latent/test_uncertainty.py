@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -82,7 +83,7 @@ def test_intervals_near_and_on_the_boundary_are_short_and_are_saved(tmp_path):
 
 
 def test_intervals_cover_near_and_on_the_boundary():
-    covered = mean_coverage(lambda rng: calibration.independent_rows(300, [0.6, 0.4], calibration.NEVER_YES, rng), 40)
+    covered = mean_coverage(partial(calibration.independent_rows, 300, [0.6, 0.4], calibration.NEVER_YES), 40)
     assert 0.92 < covered["cover profiles"] < 0.995 and covered["cover rare probabilities"] > 0.92
 
 
@@ -97,3 +98,8 @@ def test_clusters_that_are_copies_of_one_give_no_errors():
     with collected_warnings() as warnings:
         result = latent.fit_classes(np.tile(two_classes(200), (40, 1)), 2, clusters=np.arange(8000) // 200, starts=1)
     assert np.isnan(result.se).all() and np.isnan(result.conf_int()).all() and "No variation" in warnings[-1]
+
+
+def test_intervals_cover_when_one_cluster_holds_half_of_the_rows():
+    trial = partial(calibration.clustered_rows, 600, 40, 0, calibration.EVEN, calibration.PLAIN, largest=0.5)
+    assert mean_coverage(trial, 20)["cover profiles"] > 0.92
