@@ -1,14 +1,14 @@
-"""The coverage of the intervals of latent classes, hidden Markov models and latent graphs.
+"""The intervals of latent classes, hidden Markov models and latent graphs, and Wald tests on the classes' profiles.
 
-Latent fits print no tests, so every label is a coverage. The tables are drawn here in plain NumPy.
+The tables are drawn here in plain NumPy.
 """
 
 from functools import partial
-from itertools import permutations
+from itertools import combinations, permutations
 
 import numpy as np
 
-from ebmjax import latent
+from ebmjax import latent, wald
 from ebmjax.errors import Topic, collected_warnings
 
 RARE = 0.05  # probabilities this near 0 or 1 are also counted apart, so that the others cannot hide them
@@ -33,9 +33,9 @@ def draw(rng, probabilities):
 
 
 def coverage(fit_once, truths):
-    """Whether each interval holds the truth. Of `truths`, one for each numbering of the states, the nearest counts.
+    """Whether each interval holds the truth, and whether each test rejects.
 
-    Each maps a label to the true values by name.
+    Of `truths`, one for each numbering of the states, the nearest counts. Each maps a label to the true values by name.
     """
     with collected_warnings() as warnings:
         fit = fit_once()
@@ -54,11 +54,29 @@ def coverage(fit_once, truths):
     truth = min(truths, key=distance)
     every = {name: p for values in truth.values() for name, p in values.items()}
     truth = truth | {"rare probabilities": {name: p for name, p in every.items() if 0 <= min(p, 1 - p) < RARE}}
-    return {
+    found = {
         f"cover {label}": np.array([holds(name, p) for name, p in values.items()])
         for label, values in truth.items()
         if values
     }
+    return found | wald_tests(fit, truth.get("profiles", {}), warned)
+
+
+def wald_tests(fit, profiles, warned):
+    """Tests that two probabilities are equal: up to five pairs that are, and five that differ by 0.1 to 0.3."""
+    errors = dict(zip(fit.names, fit.se, strict=True))
+
+    def rejects(a, b):
+        if warned or np.isnan(errors.get(a, np.nan) + errors.get(b, np.nan)):
+            return np.nan
+        return float(wald(fit, {a: 1, b: -1}).p < 0.05)
+
+    gaps = {(a, b): abs(profiles[a] - profiles[b]) for a, b in combinations(profiles, 2)}
+    pairs = {
+        "alarm wald": [pair for pair, gap in gaps.items() if gap == 0],
+        "power wald": [pair for pair, gap in gaps.items() if 0.099 < gap < 0.301],
+    }
+    return {label: np.array([rejects(*pair) for pair in own[:5]]) for label, own in pairs.items() if own}
 
 
 def class_truths(shares, rates):

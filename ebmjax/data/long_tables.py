@@ -136,7 +136,7 @@ def _step(
         remedy = (
             "Keep one row for each id and time." if layout.id else "If there are several sequences, use --id (id=)."
         )
-        raise InputError(f"One sequence has the same {layout.time!r} twice, at {places(waits.argmin())}. {remedy}")
+        raise InputError(f"One sequence has the same {layout.time!r} twice, at {places(int(waits.argmin()))}. {remedy}")
     step = layout.step or float(waits.min())
     # The allowance is for rounded times, such as months written 0.083, 0.167 and 0.25 years.
     uneven = (abs(waits / step - np.round(waits / step)) > 0.03 * np.sqrt(waits / step)) | (waits < step / 2)
@@ -198,7 +198,7 @@ def _calendar_times(dates: list[datetime], codes: np.ndarray, sequence: np.ndarr
 
 
 def _repeats(column: Column) -> bool:
-    return len(column.values) < np.count_nonzero(column.codes >= 0)
+    return len(column.values) < int(np.count_nonzero(column.codes >= 0))
 
 
 def _counts_within(ids: Column, times: Column) -> bool:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.progress import Progress
+from ..fitting.reference import Reference
 from .polishing import EM, natural, smoothed
 
 
@@ -31,6 +32,13 @@ class IntervalBasis(NamedTuple):
     trials: np.ndarray
     df_above: np.ndarray
     df_below: np.ndarray
+
+    def reference(self, variances: np.ndarray) -> Reference:
+        """The t distribution for tests on estimates with these sandwich variances, scaled up to `variance`."""
+        known = (variances > 0) & np.isfinite(self.variance)
+        inflation = np.divide(self.variance, variances, out=np.ones(len(known)), where=known)
+        scale = np.sqrt(inflation.clip(1))
+        return Reference.normal(len(known))._replace(scale=scale, df_above=self.df_above, df_below=self.df_below)
 
     def limits(self, estimate: np.ndarray, level: float) -> np.ndarray:
         """The intervals, [P, 2]. Each spans those about the estimate and about the `centre`."""

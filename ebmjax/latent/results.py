@@ -22,7 +22,7 @@ from .intervals import IntervalBasis
 from .likelihoods import Likelihood, row_scores
 from .parameters import parameters
 from .polishing import Start, natural
-from .uncertainty import LatentSandwich
+from .uncertainty import LatentSandwich, StoredErrors, Withheld
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,6 +53,7 @@ class LatentFit(Estimates):
     n: int | float
     coding: Coding
     _settings: dict[str, Any]
+    _uncertainty: LatentSandwich | StoredErrors | Withheld
     _scientific = False
     _kind: ClassVar[str]
     _likelihood: ClassVar[type[Likelihood]] = Likelihood
@@ -112,8 +113,8 @@ class LatentFit(Estimates):
     def _interval_basis(self) -> IntervalBasis | None:
         if not self.starts:
             return None
-        if (basis := getattr(self._uncertainty, "interval_basis", None)) is not None:
-            return basis
+        if self._uncertainty.interval_basis is not None:
+            return self._uncertainty.interval_basis
         # A file may hold the covariance alone. No row of probabilities has more trials than the whole table.
         is_probability = np.arange(len(self.theta)) < len(parameters(self.graph).block)
         trials = np.where(is_probability, self._settings.get("steps", self.n), np.inf)

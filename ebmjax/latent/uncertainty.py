@@ -184,7 +184,7 @@ class LatentSandwich(Uncertainty):
                 inner = np.ix_(free, free)
                 inverse[inner] = Bread.of((hessian + prior)[inner], self._floor(counts)[free]).inverse
             spread = slopes(layout, mode) @ inverse
-            reference = self._reference(mode, spread)
+            reference = self._design_reference(mode, spread)
 
         def variance(middle: np.ndarray) -> np.ndarray:
             return np.einsum("ij,ij->i", spread @ middle, spread)
@@ -197,14 +197,18 @@ class LatentSandwich(Uncertainty):
         total = np.where(withheld, np.nan, larger + variance(prior))
         return IntervalBasis(layout.cells(mode), total, trials, reference.df_above, reference.df_below)
 
-    def _reference(self, theta: np.ndarray, spread: np.ndarray) -> Reference:
+    @property
+    def reference(self) -> Reference:
+        return self.interval_basis.reference(self.variances)
+
+    def _design_reference(self, theta: np.ndarray, spread: np.ndarray) -> Reference:
         """The cells' small-sample reference. `spread` takes a score to the change that it makes in the cells."""
         em, table, design = self._em, self._table, self._table.dependence
         if design.clusters is None and not design.lags:
             # With independent rows, the interval's own form allows for the skewness of a rare answer's count.
             df = effective_sequences(em) - 1 if self._chain else design_df(table)
             each = np.full(len(spread), np.inf if self.model_based or table.grain < 1 else max(df, 1))
-            return Reference(np.ones(len(spread)), each, each)
+            return Reference.normal(len(spread))._replace(df_above=each, df_below=each)
         # Only latent classes take such a design, and they have as many cells as logits.
         return jackknife_reference(*in_logits(em, theta), em.rows, table, spread.T, 0, int(self._free.sum()))
 
@@ -215,6 +219,11 @@ class StoredErrors(Stored):
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         super().__init__(arrays)
         self.interval_basis = IntervalBasis(*arrays["intervals"]) if "intervals" in arrays else None
+        self.lacks_reference = self.ready and self.interval_basis is None
+
+    @property
+    def reference(self) -> Reference:
+        return super().reference if self.interval_basis is None else self.interval_basis.reference(self.variances)
 
 
 class Withheld(Uncertainty):

@@ -80,6 +80,7 @@ def test_intervals_near_and_on_the_boundary_are_short_and_are_saved(tmp_path):
     result.save(tmp_path / "a.ebm")
     for again in (ebm.load(tmp_path / "a.ebm"), pickle.loads(pickle.dumps(result))):
         pd.testing.assert_frame_equal(again.to_frame(0.9), result.to_frame(0.9))
+        np.testing.assert_array_equal(again.reference, result.reference)
 
 
 def test_intervals_cover_near_and_on_the_boundary():
@@ -100,6 +101,7 @@ def test_clusters_that_are_copies_of_one_give_no_errors():
     assert np.isnan(result.se).all() and np.isnan(result.conf_int()).all() and "No variation" in warnings[-1]
 
 
-def test_intervals_cover_when_one_cluster_holds_half_of_the_rows():
+def test_intervals_and_tests_hold_when_one_cluster_holds_half_of_the_rows():
     trial = partial(calibration.clustered_rows, 600, 40, 0, calibration.EVEN, calibration.PLAIN, largest=0.5)
-    assert mean_coverage(trial, 20)["cover profiles"] > 0.92
+    rates = mean_coverage(trial, 20)
+    assert rates["cover profiles"] > 0.92 and rates["alarm wald"] < 0.08
