@@ -19,13 +19,13 @@ from .conditioning import GRAM
 from .contrasts import contrast_matrices
 from .diagnosis import UNCHECKED, Verdict, diagnose
 from .jackknife import jackknife_reference
+from .penalty_meat import penalty_meat
 from .problem import Problem
 from .reference import Reference
 from .solving import MAX_COVARIANCE, Solution, check_covariance_size, is_affordable
 from .survey import summing, table_meat
 
 objective_hessian = jax.jit(Objective.hessian)
-_penalty_meat = jax.jit(Objective.penalty_meat)
 
 # A variance under this fraction of H⁻¹ is what rounding and the solver's tolerance leave of a J of zero.
 _NO_VARIATION = {"float64": 1e-9, "float32": 1e-5}
@@ -189,6 +189,7 @@ class Sandwich(Uncertainty):
 
     def _diagnose(self) -> Verdict:
         problem, solution = self._problem, self._solution
+        problem.table.check_unchanged()
         if not np.isfinite(self._hessian).all():
             return diagnose(problem, self._objective, solution._replace(status=Status.STALLED), None, False)
         if solution.hessian is None and solution.status == Status.CONVERGED:
@@ -217,6 +218,7 @@ class Sandwich(Uncertainty):
         if self._solution.hessian is not None:
             return self._solution.hessian
         check_covariance_size(self._problem.model.size)
+        self._problem.table.check_unchanged()
         with precision(self._problem.dtype):
             return np.asarray(objective_hessian(self._objective, self._problem.cast(self._solution.theta)), float)
 
@@ -228,6 +230,7 @@ class Sandwich(Uncertainty):
 
     @property
     def _scored(self) -> tuple[Any, Any, Any]:
+        self._problem.table.check_unchanged()
         return self._objective.m, self._problem.cast(self._solution.theta), self._objective.rows
 
     def of_contrasts(self, matrix: np.ndarray) -> Stored:
@@ -235,6 +238,7 @@ class Sandwich(Uncertainty):
         size, unknown = matrix.shape[1], np.asarray(matrix[:, self._verdict.withheld].any(axis=1))
         if self.ready or (size <= MAX_COVARIANCE and 500 * len(matrix) > size):
             return super().of_contrasts(matrix)
+        self._problem.table.check_unchanged()
         wanted = matrix * ~unknown[:, None]
         found = contrast_matrices(self._problem, self._objective, self._solution.theta, wanted, self._penalty_meat)
         return Stored({**found, "cov": blanked(self._inflation * found["cov"], unknown)})
@@ -245,8 +249,8 @@ class Sandwich(Uncertainty):
         if not problem.ridge.any() and self._objective.norm is None:
             return np.zeros(len(problem.free))
         with precision(problem.dtype):
-            penalty = replace(self._objective, m=None, rows=None)
-            return np.asarray(_penalty_meat(penalty, problem.cast(self._solution.theta), problem.scale.unit), float)
+            without_rows = replace(self._objective, rows=None)
+            return np.asarray(penalty_meat(without_rows, problem.cast(self._solution.theta), problem.scale.unit), float)
 
     def _whole_meat(self) -> np.ndarray:
         """The rows' and the penalty's, over the free parameters."""
