@@ -13,7 +13,7 @@ from ..errors import InputError, listing, plural
 from .cells import Level
 from .columns import Column, Sheet
 from .files import check_padded_size
-from .roles import read_labels
+from .roles import read_units, units_note
 from .selection import is_named_as_identifier
 
 _TIME_NAME = re.compile(
@@ -77,8 +77,11 @@ class Steps(NamedTuple):
 
 def arrange(sheet: Sheet, layout: LongLayout, notes: list[str]) -> Steps:
     """Sort the rows into sequences, in the order in which their ids first appear. Each starts at its own first time."""
-    rows = np.flatnonzero(np.any([column.codes >= 0 for column in sheet.columns], axis=0))  # a spacer row is no row
-    ids = np.zeros(len(rows), int) if layout.id is None else _filled(sheet, layout.id, "id", rows)
+    filled = np.any([column.codes >= 0 for column in sheet.columns], axis=0)  # a spacer row is no row
+    rows = np.flatnonzero(filled)
+    labels, codes = read_units(sheet, layout.id, "id", filled)
+    notes += units_note(labels, "ids")
+    ids = np.zeros(len(rows), int) if codes is None else codes[rows]
     _, first, sequence = np.unique(ids, return_index=True, return_inverse=True)
     sequence = np.argsort(np.argsort(first))[sequence]
     if layout.time is None:
@@ -87,7 +90,7 @@ def arrange(sheet: Sheet, layout: LongLayout, notes: list[str]) -> Steps:
         notes.append("Each id's rows are taken as consecutive steps, in the table's order. If not, use --time (time=).")
         unit = ""
     else:
-        _filled(sheet, layout.time, "time", rows)
+        read_units(sheet, layout.time, "time", filled)  # which refuses a blank time
         times, unit = _times(sheet, sheet.column(layout.time), rows, sequence)
     step = _step(sheet, layout._replace(unit=layout.unit or unit), unit, rows, sequence, times)
     starts = np.full(len(first), np.inf)
@@ -101,16 +104,6 @@ def arrange(sheet: Sheet, layout: LongLayout, notes: list[str]) -> Steps:
             note += f" Steps without a row are missing: {absent:,}. To close those gaps, number the steps 1, 2, 3…"
         notes.append(note)
     return steps
-
-
-def _filled(sheet: Sheet, name: str, role: str, rows: np.ndarray) -> np.ndarray:
-    codes = read_labels(sheet, name, role).codes[rows]
-    if (blank := rows[codes < 0]).size:
-        raise InputError(
-            f"The {role} {name!r} is missing for {plural(len(blank), 'row')}, first at {sheet.place(blank[0])}. Fill "
-            "it in on every row, or remove those rows."
-        )
-    return codes
 
 
 def _span(length: float, unit: str) -> str:

@@ -9,7 +9,7 @@ import pytest
 import ebmjax as ebm
 from ebmjax.data.sequences import Fitted, build_sequences, read_cells
 
-FILES = Path(__file__).parent.parent / "fixtures" / "sequences"
+FILES = Path(__file__).parent.parent / "fixtures" / "exports"
 WIDE = pd.read_csv(FILES / "reference_hmm_wide.csv", index_col="id")
 LONG = pd.read_csv(FILES / "hmm_long.csv")
 STATES = (WIDE.fillna(0) - 1).astype(int).to_numpy()
@@ -99,6 +99,11 @@ def test_new_sequences_keep_the_fits_step_and_start_at_their_own_first_time():
     assert cells.states(table.coding).tolist() == [[2, -1, 0], [1, -1, -1]]
 
 
+def test_ids_that_differ_only_as_text_are_different_sequences():
+    text = io.StringIO("id,time,s\n1.1,1,a\n1.1,2,b\n1.10,1,b\n1.10,2,b\n")
+    assert build(text, id="id", time="time")[0].x.tolist() == [[0, 1], [1, 1]]
+
+
 def test_weights_belong_to_whole_sequences():
     table = build(LONG.assign(w=LONG.id - 100), id="id", time="time", weights="w")[0]
     np.testing.assert_allclose(table.weights, np.arange(1, 31) / 15.5)
@@ -112,8 +117,8 @@ def test_weights_belong_to_whole_sequences():
         ("id,time,s\n1,1,a\n1,2,b\n1,1,b\n", "same 'time' twice, at line 2 and line 4"),
         ("id,time,s\n1,0,a\n1,2,b\n1,5,b\n", "unevenly spaced: a step is 2, but line 3 and line 4 are 3 apart"),
         ("id,time,s\n1,01/02/2024,a\n1,01/03/2024,b\n", "line 2 has '01/02/2024'.*year first"),
-        ("id,time,s\n1,1,a\n,2,b\n", "id 'id' is missing for 1 row, first at line 3"),
-        ("id,time,s\n1,1,a\n1,,b\n", "time 'time' is missing for 1 row, first at line 3"),
+        ("id,time,s\n1,1,a\n,2,b\n", "id is missing for 1 row, first at line 3"),
+        ("id,time,s\n1,1,a\n1,,b\n", "time is missing for 1 row, first at line 3"),
         ("id,time,s,sex\n1,1,a,f\n1,2,b,f\n", "'s', 'sex'. Name it with --columns"),
         ("id,time,s\n1,1,a\n2,1,b\n", "one row, so there are no sequences"),
         ("id,time,s\n1,1,a\n1,2,b\n1,1e12,b\n", "limit"),
