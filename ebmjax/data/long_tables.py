@@ -13,7 +13,7 @@ from ..errors import InputError, listing, plural
 from .cells import Level
 from .columns import Column, Sheet
 from .files import check_padded_size
-from .roles import read_units, units_note
+from .roles import read_units
 from .selection import is_named_as_identifier
 
 _TIME_NAME = re.compile(
@@ -79,8 +79,7 @@ def arrange(sheet: Sheet, layout: LongLayout, notes: list[str]) -> Steps:
     """Sort the rows into sequences, in the order in which their ids first appear. Each starts at its own first time."""
     filled = np.any([column.codes >= 0 for column in sheet.columns], axis=0)  # a spacer row is no row
     rows = np.flatnonzero(filled)
-    labels, codes = read_units(sheet, layout.id, "id", filled)
-    notes += units_note(labels, "ids")
+    codes = read_units(sheet, layout.id, "id", filled, notes)[1]
     ids = np.zeros(len(rows), int) if codes is None else codes[rows]
     _, first, sequence = np.unique(ids, return_index=True, return_inverse=True)
     sequence = np.argsort(np.argsort(first))[sequence]
@@ -90,7 +89,7 @@ def arrange(sheet: Sheet, layout: LongLayout, notes: list[str]) -> Steps:
         notes.append("Each id's rows are taken as consecutive steps, in the table's order. If not, use --time (time=).")
         unit = ""
     else:
-        read_units(sheet, layout.time, "time", filled)  # which refuses a blank time
+        read_units(sheet, layout.time, "time", filled, [])  # which refuses a blank time
         times, unit = _times(sheet, sheet.column(layout.time), rows, sequence)
     step = _step(sheet, layout._replace(unit=layout.unit or unit), unit, rows, sequence, times)
     starts = np.full(len(first), np.inf)
