@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
+from ebmjax.theory import choosing
 from tests import oracle
 from tests.zoo import ZOO, Y
 
@@ -193,3 +194,18 @@ def test_chains_that_have_not_mixed_are_not_ok_and_nothing_is_ranked_by_them():
         ebm.compare(model, "pl", "rm", two_modes, **sampling)
     with pytest.warns(ebm.FitWarning), pytest.raises(ebm.InputError, match="not mixed"):
         ebm.design_transfer(model, two_modes, **sampling)
+
+
+def test_nothing_is_recommended_over_an_estimator_whose_covariance_is_unknown(monkeypatch):
+    computed = choosing.limit
+
+    def failing_for_pl(rows, estimator, name, fixed):
+        if name == "pl":
+            raise ebm.InputError("Its derivatives are not finite.")
+        return computed(rows, estimator, name, fixed)
+
+    monkeypatch.setattr(choosing, "limit", failing_for_pl)
+    table = {"data": oracle.states([2] * 3), "counts": [40, 10, 12, 9, 8, 11, 13, 45]}
+    result = ebm.efficiency("ising", estimators=["pl", "rm"], **table)
+    assert result.recommended is None and "could not be computed for pl" in result.advice
+    assert ebm.efficiency("ising", estimators=["pl", "ml"], **table).recommended == "ml"
