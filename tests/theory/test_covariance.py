@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
+from ebmjax.theory import choosing
 from tests import oracle
 from tests.zoo import ZOO, Y
 
@@ -180,3 +181,31 @@ def test_a_singular_result_from_draws_does_not_claim_to_have_no_error():
     with pytest.warns(ebm.FitWarning, match="Singular"):
         found = ebm.asymptotics(model, "pl", [0.3, 0.1, 0.5], method="gibbs", draws=2**12)
     assert np.isfinite(found.sigma[2, 2]) and np.isnan([found.sigma_error[2, 2], found.log_det_error]).all()
+
+
+def test_chains_that_have_not_mixed_are_not_ok_and_nothing_is_ranked_by_them():
+    model = ebm.Ising(6)
+    two_modes = np.r_[np.full(6, -5.0), np.full(15, 2.0)]
+    sampling = {"method": "gibbs", "draws": 512, "sweeps": 1}
+    with pytest.warns(ebm.FitWarning, match="not mixed") as caught:
+        result = ebm.asymptotics(model, "pl", two_modes, **sampling)
+    assert result.status == "unmixed" and len(caught) == 1
+    with pytest.warns(ebm.FitWarning), pytest.raises(ebm.InputError, match="not mixed"):
+        ebm.compare(model, "pl", "rm", two_modes, **sampling)
+    with pytest.warns(ebm.FitWarning), pytest.raises(ebm.InputError, match="not mixed"):
+        ebm.design_transfer(model, two_modes, **sampling)
+
+
+def test_nothing_is_recommended_over_an_estimator_whose_covariance_is_unknown(monkeypatch):
+    computed = choosing.limit
+
+    def failing_for_pl(rows, estimator, name, fixed):
+        if name == "pl":
+            raise ebm.InputError("Its derivatives are not finite.")
+        return computed(rows, estimator, name, fixed)
+
+    monkeypatch.setattr(choosing, "limit", failing_for_pl)
+    table = {"data": oracle.states([2] * 3), "counts": [40, 10, 12, 9, 8, 11, 13, 45]}
+    result = ebm.efficiency("ising", estimators=["pl", "rm"], **table)
+    assert result.recommended is None and "could not be computed for pl" in result.advice
+    assert ebm.efficiency("ising", estimators=["pl", "ml"], **table).recommended == "ml"
