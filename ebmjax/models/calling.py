@@ -20,7 +20,8 @@ _MOST_TOKENS = 1000
 
 # During our traces, each captured array with a view of it, by the array's id.
 _views: ContextVar[dict[int, tuple[np.ndarray, np.ndarray]] | None] = ContextVar("views", default=None)
-_canonicalize = jax_dtypes.canonicalize_value
+# This function is private to JAX. A release that lacks it must not stop the library from being imported.
+_canonicalize: Any = getattr(jax_dtypes, "canonicalize_value", None)
 
 
 def _canonicalize_view(value: Any) -> Any:
@@ -37,7 +38,8 @@ def _canonicalize_view(value: Any) -> Any:
     return _canonicalize(value)
 
 
-jax_dtypes.canonicalize_value = _canonicalize_view
+if _canonicalize is not None:
+    jax_dtypes.canonicalize_value = _canonicalize_view
 
 
 @contextmanager
