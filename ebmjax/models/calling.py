@@ -1,54 +1,28 @@
-"""Tracing a user's JAX function as it is now, past everything that JAX remembers of it."""
+"""Tracing a user's JAX function as it is now, past everything that JAX remembers of it.
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from contextvars import ContextVar
+JAX remembers two things. It keeps the traces of jitted functions and of loops' bodies. It also keeps its conversion of
+a NumPy array for as long as any trace holds it, whatever the precision was and however the array has changed since.
+After a user's float32 `jit`, a float64 trace would therefore get old, rounded numbers, or fail on int32 indices.
+"""
+
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from itertools import count
 from numbers import Number
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src import dtypes as jax_dtypes
 
-from .jaxprs import inner_calls, with_copied_constants
+from .jaxprs import fingerprint, inner_calls, numpy_constants, release_constants, with_copied_constants
 
 # JAX keeps the trace of a jitted function, or of a loop's body, for each value of this setting.
 _trace_token = jax.make_user_context()
 _tokens = count(1)
 _MOST_TOKENS = 1000
-
-# During our traces, each captured array with a view of it, by the array's id.
-_views: ContextVar[dict[int, tuple[np.ndarray, np.ndarray]] | None] = ContextVar("views", default=None)
-# This function is private to JAX. A release that lacks it must not stop the library from being imported.
-_canonicalize: Any = getattr(jax_dtypes, "canonicalize_value", None)
-
-
-def _canonicalize_view(value: Any) -> Any:
-    """JAX's conversion of an operand. During our traces it gets a view of a NumPy array, which it has not seen before.
-
-    JAX remembers how it converted an array for as long as any program holds the result, whatever the precision was
-    and however the array has changed since. After a user's float32 `jit`, our float64 trace would get old, rounded
-    numbers, or fail on int32 indices; and our trace would break their next `jit` in the same way. The only public
-    remedy is to drop every compiled program in the process.
-    """
-    views = _views.get()
-    if views is not None and type(value) is np.ndarray:
-        _, value = views.setdefault(id(value), (value, value.view()))
-    return _canonicalize(value)
-
-
-if _canonicalize is not None:
-    jax_dtypes.canonicalize_value = _canonicalize_view
-
-
-@contextmanager
-def _arrays_read_afresh() -> Iterator[None]:
-    token = _views.set({})
-    try:
-        yield
-    finally:
-        _views.reset(token)
+# The fingerprints of programs that were traced just after JAX's caches were cleared.
+_known_fresh: set[str] = set()
 
 
 def _new_trace_token() -> AbstractContextManager[Any]:
@@ -57,6 +31,12 @@ def _new_trace_token() -> AbstractContextManager[Any]:
     if token % _MOST_TOKENS == 0:
         jax.clear_caches()
     return _trace_token(token)
+
+
+def _is_of_other_precision(array: np.ndarray) -> bool:
+    """Whether it has 32 bits where JAX now works in 64, or the reverse."""
+    other_bits = 32 if jax.dtypes.canonicalize_dtype(float) == np.float64 else 64
+    return array.dtype.name in (f"float{other_bits}", f"int{other_bits}", f"uint{other_bits}")
 
 
 def is_traced(leaf: Any) -> bool:
@@ -72,26 +52,38 @@ class Program(NamedTuple):
 
     @classmethod
     def of(cls, function: Callable[..., Any], *arguments: Any) -> "Program":
+        """Trace the function in the cheapest way that is sure to read its variables as they are now."""
+        # A new token makes JAX trace all of its own functions again too, which is several times slower.
+        with suppress(Exception):
+            program, is_doubtful = cls._trace(function, arguments)
+            if any(inner_calls(program.jaxpr.jaxpr)):
+                with _new_trace_token():
+                    program, is_doubtful = cls._trace(function, arguments)
+            if not is_doubtful or fingerprint(program.jaxpr) in _known_fresh:
+                return program
+        # This is the only way to drop a conversion. It comes last because the whole process must then compile again.
+        jax.clear_caches()
+        program, _ = cls._trace(function, arguments)
+        _known_fresh.add(fingerprint(program.jaxpr))
+        return program
+
+    @classmethod
+    def _trace(cls, function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple["Program", bool]:
+        """The program, and whether it may hold an array that was converted for another precision."""
         leaves, structure = jax.tree.flatten(arguments)
 
-        def trace() -> Program:
-            def of_inputs(*inputs: Any) -> Any:
-                remaining = iter(inputs)
-                filled = [next(remaining) if is_traced(leaf) else leaf for leaf in leaves]
-                return function(*jax.tree.unflatten(structure, filled))
+        def of_inputs(*inputs: Any) -> Any:
+            remaining = iter(inputs)
+            filled = [next(remaining) if is_traced(leaf) else leaf for leaf in leaves]
+            return function(*jax.tree.unflatten(structure, filled))
 
-            with _arrays_read_afresh():
-                jaxpr, shapes = jax.make_jaxpr(of_inputs, return_shape=True)(*filter(is_traced, leaves))
-            return cls(with_copied_constants(jaxpr), jax.tree.structure(shapes))
-
-        # A new token makes JAX trace all of its own functions again too, which is several times slower. So it is for
-        # functions with inner calls, whose remembered traces may be out of date, or may even have made this one fail.
-        with suppress(Exception):
-            program = trace()
-            if not any(inner_calls(program.jaxpr.jaxpr)):
-                return program
-        with _new_trace_token():
-            return trace()
+        jaxpr, shapes = jax.make_jaxpr(of_inputs, return_shape=True)(*filter(is_traced, leaves))
+        program = cls(with_copied_constants(jaxpr), jax.tree.structure(shapes))
+        suspects = [weakref.ref(array) for array in numpy_constants(jaxpr) if _is_of_other_precision(array)]
+        release_constants(jaxpr)
+        # A conversion that outlives this trace belongs to another one.
+        del of_inputs, jaxpr
+        return program, any(suspect() is not None for suspect in suspects)
 
     def __call__(self, *arguments: Any) -> Any:
         inputs = filter(is_traced, jax.tree.leaves(arguments))

@@ -89,10 +89,46 @@ def _equation_pieces(jaxpr: Any) -> Iterator[Any]:
 
 def inner_calls(jaxpr: Any) -> Iterator[str]:
     """The kinds of call in it, at any depth, such as `jit` or `scan`. Calls to JAX's own functions are left out."""
+    for equation in _users_equations(jaxpr):
+        if _users_inner_jaxprs(equation):
+            yield equation.primitive.name
+
+
+def numpy_constants(closed: ClosedJaxpr) -> list[np.ndarray]:
+    """The NumPy arrays that the user's code brought into it, at any depth."""
+    constants = list(closed.consts)
+    for equation in _users_equations(closed.jaxpr):
+        constants += [operand.val for operand in equation.invars if isinstance(operand, Literal)]
+    for inner in _users_jits(closed.jaxpr):
+        constants += inner.consts
+    return [constant for constant in constants if isinstance(constant, np.ndarray)]
+
+
+def release_constants(closed: ClosedJaxpr) -> None:
+    """Give the user's jitted functions copies of their NumPy constants, in the traces that JAX keeps of them.
+
+    JAX can then forget how it converted those arrays, and the user's next trace converts them in its own precision.
+    """
+    for inner in _users_jits(closed.jaxpr):
+        inner.consts[:] = with_copied_constants(inner.consts)
+
+
+def _users_jits(jaxpr: Any) -> Iterator[ClosedJaxpr]:
+    for equation in _users_equations(jaxpr):
+        if equation.primitive.name == "jit" and _users_inner_jaxprs(equation):
+            yield equation.params["jaxpr"]
+
+
+def _users_equations(jaxpr: Any) -> Iterator[Any]:
+    """Its equations at any depth, but for those inside JAX's own functions."""
     for equation in jaxpr.eqns:
-        kind = equation.primitive.name
-        for inner in jaxprs_in_params(equation.params):
-            source = Path(inner.debug_info.func_filename or "")
-            if kind not in ("jit", "custom_jvp_call") or not source.is_relative_to(_JAX_FOLDER):
-                yield kind
-                yield from inner_calls(inner)
+        yield equation
+        for inner in _users_inner_jaxprs(equation):
+            yield from _users_equations(inner)
+
+
+def _users_inner_jaxprs(equation: Any) -> list[Any]:
+    inners = list(jaxprs_in_params(equation.params))
+    if equation.primitive.name not in ("jit", "custom_jvp_call"):
+        return inners
+    return [inner for inner in inners if not Path(inner.debug_info.func_filename or "").is_relative_to(_JAX_FOLDER)]

@@ -198,3 +198,14 @@ def test_features_may_index_with_numpy_arrays(jit_first):
     assert ebm.criterion(model, "pl", model.params, x) == pytest.approx(np.log(0.5), rel=1e-5)
     assert ebm.fit(model, x).theta == pytest.approx(ebm.fit("ising", x).theta, abs=1e-6)
     assert own(jnp.ones(5, int)).tolist() == [1] * 15  # a new trace of the user's own still works
+
+
+@pytest.mark.parametrize("energy_of", [plain, jitted])
+def test_a_captured_float32_array_costs_the_user_no_compiled_program(energy_of):
+    own = jax.jit(lambda x: x + 1)
+    own(1.0)
+    fit = fit_one_site(ebm.Model(energy_of(np.ones(1, np.float32)), np.zeros(1), [2]))
+    with compilations() as compiled:
+        own(1.0)
+    assert fit.theta == pytest.approx([LOG_ODDS])
+    assert not compiled
