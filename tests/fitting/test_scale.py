@@ -172,7 +172,7 @@ def test_errors_without_the_hessian(monkeypatch, options):
     monkeypatch.setattr(uncertainty, "is_affordable", lambda *_: False)
     monkeypatch.setattr(uncertainty, "MAX_COVARIANCE", 0)
     fit = ebm.fit("ising", ebm.stream(X), **options, optimizer="lbfgs", covariance=False, tol=1e-6)
-    monkeypatch.setattr(uncertainty, "_hessian", None)
+    monkeypatch.setattr(uncertainty, "objective_hessian", None)
     matrix = np.random.default_rng(0).normal(size=(3, 10))
     assert ebm.contrasts(fit, matrix).cov == pytest.approx(matrix @ exact.cov @ matrix.T, rel=1e-4, abs=1e-6)
     assert ebm.wald(fit, "x0:x1").p == pytest.approx(ebm.wald(exact, "x0:x1").p, rel=1e-3)
