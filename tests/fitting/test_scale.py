@@ -175,7 +175,9 @@ def test_errors_without_the_hessian(monkeypatch, options):
     monkeypatch.setattr(uncertainty, "objective_hessian", None)
     matrix = np.random.default_rng(0).normal(size=(3, 10))
     assert ebm.contrasts(fit, matrix).cov == pytest.approx(matrix @ exact.cov @ matrix.T, rel=1e-4, abs=1e-6)
-    assert ebm.wald(fit, "x0:x1").p == pytest.approx(ebm.wald(exact, "x0:x1").p, rel=1e-3)
+    found, expected = ebm.wald(fit, "x0:x1"), ebm.wald(exact, "x0:x1")
+    assert found.statistic == pytest.approx(expected.statistic, rel=1e-3)
+    assert found.p == pytest.approx(expected.p, rel=0.01)  # without H, a unit's leverage is its share of the rows
 
 
 def test_a_contrast_that_the_data_leave_open_has_no_error(monkeypatch):
