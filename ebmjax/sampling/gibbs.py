@@ -23,7 +23,8 @@ def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, 
     [1, 0]
     """
     theta, x = jnp.asarray(model.flatten(params)), jnp.asarray(x)
-    return sweeper(model, theta, y, clamped)(key, x.astype(theta.dtype), None).astype(x.dtype)
+    y = None if y is None else jnp.asarray(y)
+    return sweeper(model._frozen(y), theta, y, clamped)(key, x.astype(theta.dtype), None).astype(x.dtype)
 
 
 def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Callable[[Array, Array, Any], Array]:
@@ -58,7 +59,8 @@ def sweep_chains(
     """One sweep of each chain in x [B, D]. `y` and `clamped` have a row per chain, or are None."""
 
     def one(key: Array, x: Array, y: Any, clamped: Any) -> Array:
-        return sweeper(model, theta, y, clamped)(key, x, beta)
+        y = None if y is None else jnp.asarray(y)
+    return sweeper(model._frozen(y), theta, y, clamped)(key, x, beta)
 
     return jax.vmap(one)(jax.random.split(key, len(x)), x, y, clamped)
 
