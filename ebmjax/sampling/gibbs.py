@@ -59,8 +59,7 @@ def sweep_chains(
     """One sweep of each chain in x [B, D]. `y` and `clamped` have a row per chain, or are None."""
 
     def one(key: Array, x: Array, y: Any, clamped: Any) -> Array:
-        y = None if y is None else jnp.asarray(y)
-    return sweeper(model._frozen(y), theta, y, clamped)(key, x, beta)
+        return sweeper(model, theta, y, clamped)(key, x, beta)
 
     return jax.vmap(one)(jax.random.split(key, len(x)), x, y, clamped)
 
