@@ -45,7 +45,7 @@ if TYPE_CHECKING:
         sandwich,
         scores,
     )
-    from .fitting import SML, Estimates, Fit, NonLocal, fit
+    from .fitting import SML, Estimates, Fit, NonLocal, Solution, Status, fit, solve
     from .models import CRF, RBM, Boltzmann, Ising, KPairwise, LogLinear, Model, Ordinal, Potts, ThreeSiteMachine
     from .sampling import Approximation, entropy, gibbs_step, log_partition, marginals, most_probable, sample
     from .theory import (
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
         design_transfer,
         efficiency,
         influence,
+        population_covariance,
         simulate,
         stochastic_variance,
         sweep,
@@ -85,6 +86,8 @@ __all__ = [
     "Ordinal",
     "PeerError",
     "Potts",
+    "Solution",
+    "Status",
     "ThreeSiteMachine",
     "Transfer",
     "adjust",
@@ -123,6 +126,7 @@ __all__ = [
     "most_probable",
     "neighborhoods",
     "plot",
+    "population_covariance",
     "power",
     "ratio",
     "read_alignment",
@@ -132,6 +136,7 @@ __all__ = [
     "sandwich",
     "scores",
     "simulate",
+    "solve",
     "stability",
     "stochastic_variance",
     "stream",

@@ -1,5 +1,7 @@
 """The library's error and warning, and the helpers that word their messages."""
 
+import sys
+import traceback
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
@@ -7,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 from enum import StrEnum
+from itertools import takewhile
 
 __all__ = ["FitWarning", "InputError", "PeerError"]
 
@@ -30,11 +33,17 @@ class FitWarning(UserWarning):
 _collected: ContextVar[list[str] | None] = ContextVar("collected warnings", default=None)
 
 
-def warn(message: str, stacklevel: int = 2) -> None:
-    """Raise a `FitWarning`, unless `collected_warnings` is gathering them. `stacklevel` counts from the caller."""
+def _depth_of_caller() -> int:
+    """The `stacklevel` of the nearest code that is neither in this package nor in a context manager's machinery."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return 1 + len(list(takewhile(lambda name: name.partition(".")[0] in (__package__, "contextlib"), modules)))
+
+
+def warn(message: str) -> None:
+    """Raise a `FitWarning` at the user's line, unless `collected_warnings` is gathering them."""
     collected = _collected.get()
     if collected is None:
-        warnings.warn(printable(message), FitWarning, stacklevel=stacklevel + 1)
+        warnings.warn(printable(message), FitWarning, stacklevel=_depth_of_caller())
     else:
         collected.append(printable(message))
 

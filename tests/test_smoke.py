@@ -45,6 +45,11 @@ def test_an_own_energy_is_fitted_by_minibatches():
     assert ebm.fit(model, TABLE, counts="n", optimizer=optax.adam(0.05)).theta == pytest.approx(THETA, abs=0.2)
 
 
+def test_the_pure_solve_finds_the_estimate():
+    found = ebm.solve(ebm.Ising(2), "pl", np.zeros(3), [[0, 0], [0, 1], [1, 0], [1, 1]], counts=TABLE["n"])
+    assert found.theta.tolist() == pytest.approx(THETA, abs=1e-4)
+
+
 def test_an_alignment_is_read(tmp_path):
     (tmp_path / "family.sto").write_text("# STOCKHOLM 1.0\na ACDE\nb AC-E\n//\n")
     assert ebm.read_alignment("family.sto").names == ("a", "b")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..data.table import Table
+from ..engine.host import on_host
 from ..errors import InputError, collected_warnings, printable
 from ..fitting import Fit
 from ..fitting.estimates import Result, aligned, cell, with_notes
@@ -108,6 +109,7 @@ def _drawn(fit: Fit, table: Table, draws: int, **options: Any) -> np.ndarray:
     return sample(fit.model, fit.params, y=table.y[rows], **options)
 
 
+@on_host()
 def check_fit(fit: Fit, *, draws: int | None = None, seed: int = 0, sweeps: int = 200) -> FitCheck:
     """Compare a fit's table with `draws` rows from the fitted model, by default ten for each, from 20,000 to 200,000.
 

@@ -11,6 +11,7 @@ from ..data.columns import Column
 from ..data.labels import missing_codes, na_hint
 from ..data.roles import alike_labels, apply_na, as_list, read_labels
 from ..data.table import Table
+from ..engine.host import on_host
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, collected_warnings, listing, plural, unknown, warn
 from ..fitting import SML, Fit, NonLocal, fit
@@ -30,6 +31,7 @@ _UNITS_FOR_WALD = 10  # per parameter, in each group
 _DETERMINED = 0.97
 
 
+@on_host(pure="solve")
 def compare_groups(
     model: Model | str,
     data: Any,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..engine.host import on_host
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, listing, printable, warn
@@ -172,6 +173,7 @@ _BIASED = (
 )
 
 
+@on_host(pure="solve")
 def bootstrap(
     fit: Fit,
     statistic: Any = None,
@@ -272,6 +274,7 @@ class Stability(Result):
     __repr__ = summary
 
 
+@on_host(pure="solve")
 def stability(
     fit: Fit,
     statistic: Any = "strength",

@@ -279,7 +279,7 @@ def build_sequences(
     coding = Coding({column.name: found})
     x = cells.states(coding)
     for doubt in doubts_about_codes({column.name: [label for label in found if label != -1]} if levels is None else {}):
-        warn(doubt, stacklevel=3)
+        warn(doubt)
         cells.notes.append(doubt)
     spellings = Counter(str(label).casefold() for label in found)
     if alike := [repr(label) for label in found if spellings[str(label).casefold()] > 1]:

@@ -91,10 +91,10 @@ class Table:
         """Of the combinations of sites and states that the `outline` lacks, which the whole table does."""
         return np.ones(len(cells), bool)
 
-    def warn_of_doubts(self, stacklevel: int) -> None:
-        """`stacklevel` counts from the caller."""
+    def warn_of_doubts(self) -> None:
+        """Warn of each doubt about how the table was read."""
         for doubt in self.doubts:
-            warn(doubt, stacklevel + 1)
+            warn(doubt)
 
     def check_unchanged(self) -> None:
         """Refuse rows that have changed since the table was built. These are its own copy, so they cannot have."""

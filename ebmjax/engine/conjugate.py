@@ -1,4 +1,4 @@
-"""The sandwich for a few contrasts, without H: conjugate gradients on Hessian-vector products."""
+"""H⁻¹ times a vector, without forming H: conjugate gradients on Hessian-vector products."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .objective import Objective, RowFunction, prepared
+
+MAX_STEPS = 1000
 
 
 class Conjugate(NamedTuple):
@@ -40,9 +42,10 @@ def start(basis: Any, free: Any, contrast: Array) -> Conjugate:
 
 
 @jax.jit
-def advance(objective: Objective, basis: Any, theta: Array, s: Conjugate) -> Conjugate:
-    """Where H is not positive definite along the direction, `gain` is not positive."""
+def advance(objective: Objective, basis: Any, theta: Array, s: Conjugate, damping: Any = 0) -> Conjugate:
+    """One step, with `damping` added to H's diagonal. Where that curves downwards, `gain` is not positive."""
     product = jax.jvp(lambda t: objective.value_and_gradient(t)[1], (theta,), (s.direction,))[1]
+    product += damping * s.direction
     length = s.size / (s.direction @ product)
     residual = s.residual - length * product
     scaled = preconditioned(basis, objective.free, residual)
@@ -50,6 +53,33 @@ def advance(objective: Objective, basis: Any, theta: Array, s: Conjugate) -> Con
     return Conjugate(
         s.solution + length * s.direction, residual, scaled + size / s.size * s.direction, size, length * s.size
     )
+
+
+class Solved(NamedTuple):
+    """The last sound iterate, the direction that would follow it, and whether the residual met the tolerance."""
+
+    solution: Array
+    direction: Array
+    converged: Array
+
+
+def solve(objective: Objective, basis: Any, theta: Array, vector: Array, tolerance: Any, damping: Any = 0) -> Solved:
+    """Step towards H⁻¹·vector, until the residual has shrunk by `tolerance` or a direction fails to curve upwards."""
+    first = start(basis, objective.free, vector)
+    small_enough = tolerance**2 * first.size
+
+    def unfinished(carry: tuple[Conjugate, Array, Array]) -> Array:
+        state, steps, curved = carry
+        return curved & (state.size > small_enough) & (steps < MAX_STEPS)
+
+    def step(carry: tuple[Conjugate, Array, Array]) -> tuple[Conjugate, Array, Array]:
+        state, steps, _ = carry
+        following = advance(objective, basis, theta, state, damping)
+        curved = (following.gain > 0) & jnp.isfinite(following.size)
+        return jax.tree.map(lambda new, old: jnp.where(curved, new, old), following, state), steps + 1, curved
+
+    last, _, _ = lax.while_loop(unfinished, step, (first, jnp.int32(0), jnp.bool_(True)))
+    return Solved(last.solution, last.direction, last.size <= small_enough)
 
 
 @jax.tree_util.register_dataclass

@@ -1,4 +1,4 @@
-"""Newton's method, BFGS and L-BFGS: a pure `init` and `step` with an integer status, which work under `vmap`."""
+"""Newton's method, BFGS and L-BFGS: each a pure `init` and `step` with an integer status, which work under `vmap`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,17 +11,25 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from . import conjugate
 from .linesearch import Point, search
 from .objective import Objective
 
 
 class Status(IntEnum):
+    """How a solver ended. `fit` gives these names in lower case, and `solve` their numbers.
+
+    `UNBOUNDED`: there is no finite optimum. `SINGULAR`: there are many. `INVALID`: a traced argument has a value that
+    would be an `InputError` if it could be inspected.
+    """
+
     RUNNING = 0
     CONVERGED = 1
     MAX_STEPS = 2
     STALLED = 3
     UNBOUNDED = 4
     SINGULAR = 5
+    INVALID = 6
 
 
 class Scale(NamedTuple):
@@ -168,6 +176,25 @@ class Newton(Solver):
         )
         degenerate = (damping > 0.5) | jnp.any(jnp.diag(lower) ** 2 < floor)
         return Proposal(-cho_solve((lower, True), point.gradient), floor, degenerate, hessian)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NewtonCG(Solver):
+    """Newton's method without the Hessian: each step is found by conjugate gradients, preconditioned by `basis`."""
+
+    basis: Any = None
+    patience: ClassVar[int] = 8
+
+    def _memory(self, theta: Array) -> None:
+        return None
+
+    def _propose(self, objective: Objective, point: Point, length: Array, memory: None) -> Proposal:
+        floor = self.scale.floor(jnp.zeros_like(point.theta), point.theta.dtype)
+        found = conjugate.solve(objective, self.basis, point.theta, -point.gradient, 0.03, 1e-2 * floor)
+        # Where the very first direction curves downwards, that direction is the step.
+        direction = jnp.where(found.solution.any(), found.solution, found.direction)
+        return Proposal(direction, floor, jnp.bool_(False), None)
 
 
 @jax.tree_util.register_dataclass

@@ -2,7 +2,8 @@
 
 All take `(model, estimator, params, x, y=None)`. `x` is [N, D] states, or one row [D]; `y` has a matching leading axis.
 They compute in the dtype of `params`. Derivatives are in the flat order of `model.names`. A state that does not exist
-is an error, or NaN where x is traced and cannot be inspected.
+is an error, or NaN where x is traced and cannot be inspected. The means over rows also take `counts` and `weights`, as
+`fit` does.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,8 @@ from ..engine.objective import score_function, total, total_hessian
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
 from ..errors import InputError
-from ..models.model import Model, check_model
+from ..models.model import Model
+from .arguments import checked_arguments, frozen_criterion, weighted_rows
 from .estimator import Estimator, as_estimator
 from .row_function import Criterion, Row
 
@@ -32,7 +34,7 @@ def ratio(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any 
     >>> ebm.ratio(model, "ml", model.params, [[0, 1]]).round(2).tolist()
     [[0.25]]
     """
-    return _apply(_ratio, model, estimator, params, x, y, per_row=True)
+    return _for_each_row(_ratio, model, estimator, params, x, y)
 
 
 def log_odds(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
@@ -43,7 +45,7 @@ def log_odds(model: Model, estimator: Estimator | str, params: Any, x: Any, y: A
     >>> ebm.log_odds(model, "pl", model.unflatten([1.0, 0.0, 0.5]), [[1, 1]]).tolist()
     [[1.5, 0.5]]
     """
-    return _apply(_log_odds, model, estimator, params, x, y, per_row=True)
+    return _for_each_row(_log_odds, model, estimator, params, x, y)
 
 
 def conditionals(model: Model, params: Any, x: Any, y: Any = None) -> Array:
@@ -54,10 +56,19 @@ def conditionals(model: Model, params: Any, x: Any, y: Any = None) -> Array:
     >>> ebm.conditionals(model, model.params, [[0, 1]]).tolist()
     [[[0.5, 0.5], [0.5, 0.5]]]
     """
-    return _apply(_conditionals, model, "pl", params, x, y, per_row=True)
+    return _for_each_row(_conditionals, model, "pl", params, x, y)
 
 
-def criterion(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
+def criterion(
+    model: Model,
+    estimator: Estimator | str,
+    params: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    counts: Any = None,
+    weights: Any = None,
+) -> Array:
     """f, the mean over rows of m = (1/C) Σ_c g(R_c), which the estimator maximises (Eqs. 3.10 and 3.11).
 
     x is [N, D] states, or one row [D]. The result is a scalar in the dtype of `params`.
@@ -67,7 +78,7 @@ def criterion(model: Model, estimator: Estimator | str, params: Any, x: Any, y: 
     >>> float(ebm.criterion(model, "rm", model.params, [[0, 1], [1, 1]]))
     -0.25
     """
-    return _apply(_criterion, model, estimator, params, x, y)
+    return _over_rows(_criterion, model, estimator, params, x, y, counts, weights)
 
 
 def scores(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
@@ -78,10 +89,19 @@ def scores(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any
     >>> ebm.scores(model, "ml", model.params, [[1, 1]]).round(2).tolist()
     [[0.5, 0.5, 0.75]]
     """
-    return _apply(_scores, model, estimator, params, x, y, per_row=True)
+    return _for_each_row(_scores, model, estimator, params, x, y)
 
 
-def hessian(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
+def hessian(
+    model: Model,
+    estimator: Estimator | str,
+    params: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    counts: Any = None,
+    weights: Any = None,
+) -> Array:
     """H, the mean over rows of ∇²m, [P, P] (Eq. 3.7).
 
     >>> import ebmjax as ebm
@@ -89,20 +109,30 @@ def hessian(model: Model, estimator: Estimator | str, params: Any, x: Any, y: An
     >>> ebm.hessian(model, "pl", model.params, [[0], [1]]).tolist()
     [[-0.25]]
     """
-    return _apply(_hessian, model, estimator, params, x, y)
+    return _over_rows(_hessian, model, estimator, params, x, y, counts, weights)
 
 
-def sandwich(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
+def sandwich(
+    model: Model,
+    estimator: Estimator | str,
+    params: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    counts: Any = None,
+    weights: Any = None,
+) -> Array:
     """Σ = H⁻¹JH⁻¹, with J the mean of ∇m ∇mᵀ, [P, P] (Eq. 3.14). At the estimate, Var(θ̂) ≈ Σ/N.
 
-    Unlike `fit`, it does not check that H is invertible.
+    N is the sum of the counts, over the rows whose weight is not 0. Unlike `fit`, it does not check that H is
+    invertible.
 
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(1)
     >>> ebm.sandwich(model, "pl", model.params, [[0], [1]]).round(4).tolist()
     [[4.0]]
     """
-    return _apply(_sandwich, model, estimator, params, x, y)
+    return _over_rows(_sandwich, model, estimator, params, x, y, counts, weights)
 
 
 def loss(
@@ -127,71 +157,51 @@ def loss(
     """
     if components is not None and (key is None or components < 1):
         raise InputError("To sample components, give a positive number and a key: key=jax.random.key(0).")
-    return _apply(partial(_loss, key=key, components=components), model, estimator, params, x, y, per_row=True)
+    return _for_each_row(partial(_loss, key=key, components=components), model, estimator, params, x, y)
 
 
-def _apply(
+def _for_each_row(
     function: Callable[[Criterion, Array, Row], Array],
     model: Model,
     estimator: Estimator | str,
     params: Any,
     x: Any,
     y: Any,
-    per_row: bool = False,
 ) -> Array:
+    """A result with an axis for the rows, unless one row was given. An invalid row gets NaN."""
     estimator = as_estimator(estimator)
-    theta, rows, valid, single = checked_arguments(model, params, x, y)
-    m = frozen_criterion(model, estimator, rows)
+    theta, data, valid, single = checked_arguments(model, params, x, y)
+    m = frozen_criterion(model, estimator, data)
     with jax.default_matmul_precision("highest"):
-        result = function(m, theta, rows)
+        result = function(m, theta, data)
     if valid is not None:
-        # A factor, not a choice, so that gradients are NaN too.
-        valid = valid.reshape(-1, *[1] * (result.ndim - 1)) if per_row else valid.all()
-        result = result * jnp.where(valid, 1, jnp.nan).astype(result.dtype)
-    return result[0] if single and per_row else result
+        result = nan_unless(valid.reshape(-1, *[1] * (result.ndim - 1)), result)
+    return result[0] if single else result
 
 
-def frozen_criterion(model: Model, estimator: Estimator, rows: Row) -> Criterion:
-    """The criterion for these rows, checked, with the user's functions as they are now."""
-    y = None if rows.y is None else rows.y[0]
-    model = model._frozen(y)
-    return Criterion(model, estimator._for(model, y))
+def _over_rows(
+    function: Callable[[Criterion, Array, Rows], Array],
+    model: Model,
+    estimator: Estimator | str,
+    params: Any,
+    x: Any,
+    y: Any,
+    counts: Any,
+    weights: Any,
+) -> Array:
+    """A result that is a weighted mean over the rows. It is NaN if any of them is invalid."""
+    estimator = as_estimator(estimator)
+    theta, data, valid_states, _ = checked_arguments(model, params, x, y)
+    m = frozen_criterion(model, estimator, data)
+    with jax.default_matmul_precision("highest"):
+        rows, valid = weighted_rows(data, counts, weights, theta.dtype)
+        result = function(m, theta, rows)
+    return nan_unless(valid if valid_states is None else valid & valid_states.all(), result)
 
 
-def flat_parameters(model: Model, params: Any) -> Array:
-    """θ as a JAX vector of floats."""
-    check_model(model)
-    theta = jnp.asarray(model.flatten(params))
-    return theta if jnp.issubdtype(theta.dtype, jnp.floating) else theta.astype(float)
-
-
-def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array, Row, Array | None, bool]:
-    """θ, the rows with a leading axis, which of them are valid if x is traced, and whether one row was given."""
-    theta = flat_parameters(model, params)
-    traced = isinstance(x, jax.core.Tracer)
-    x, sizes = x if traced else np.asarray(x), np.array(model.sizes)
-    if x.ndim not in (1, 2) or x.shape[-1] != len(sizes) or not x.size or x.dtype.kind not in "biufV":
-        raise InputError(
-            f"x must be numbers of shape [N, {len(sizes)}] or [{len(sizes)}], but it is {x.dtype} of shape {x.shape}. "
-            "To turn labels into states, use fit.encode(table)."
-        )
-    model._expect_y(y)
-    single = x.ndim == 1
-    x = x[None] if single else x
-    if y is not None:
-        y = y if isinstance(y, jax.Array) else np.asarray(y)
-        y = y[None] if single else y
-        if y.shape[:1] != x.shape[:1]:
-            raise InputError(f"y has shape {y.shape}, but x has {len(x)} rows. Give one row of y for each.")
-        y = jnp.asarray(y, theta.dtype if jnp.issubdtype(y.dtype, jnp.floating) else None)
-    valid = (x >= 0) & (x < sizes) & ((x == x.round()) if jnp.issubdtype(x.dtype, jnp.floating) else True)
-    if not traced and not valid.all():
-        row, site = np.argwhere(~valid)[0]
-        raise InputError(
-            f"x[{row}, {site}] is {x[row, site]}, but that site's states are 0…{sizes[site] - 1}. "
-            "Recode it; ±1 spins become (s + 1) // 2."
-        )
-    return theta, Row(jnp.asarray(x), y), valid.all(axis=1) if traced else None, single
+def nan_unless(valid: Array, result: Array) -> Array:
+    """The result where it is valid, and otherwise NaN. NaN enters as a factor, so that gradients are NaN too."""
+    return result * jnp.where(valid, 1, jnp.nan).astype(result.dtype)
 
 
 def _count(m: Criterion) -> int:
@@ -223,8 +233,8 @@ def _conditionals(m: Criterion, theta: Array, rows: Row) -> Array:
 
 
 @jax.jit
-def _criterion(m: Criterion, theta: Array, rows: Row) -> Array:
-    return total(m, theta, Rows.unweighted(rows, theta.dtype)) / float(len(rows.x) * _count(m))
+def _criterion(m: Criterion, theta: Array, rows: Rows) -> Array:
+    return total(m, theta, rows) / (rows.mass * _count(m))
 
 
 @jax.jit
@@ -233,14 +243,13 @@ def _scores(m: Criterion, theta: Array, rows: Row) -> Array:
 
 
 @jax.jit
-def _hessian(m: Criterion, theta: Array, rows: Row) -> Array:
-    return total_hessian(m, theta, Rows.unweighted(rows, theta.dtype)) / float(len(rows.x) * _count(m))
+def _hessian(m: Criterion, theta: Array, rows: Rows) -> Array:
+    return total_hessian(m, theta, rows) / (rows.mass * _count(m))
 
 
 @jax.jit
-def _sandwich(m: Criterion, theta: Array, rows: Row) -> Array:
-    weighted = Rows.unweighted(rows, theta.dtype)
-    return len(rows.x) * sandwiches.sandwich(total_hessian(m, theta, weighted), sandwiches.meat(m, theta, weighted))
+def _sandwich(m: Criterion, theta: Array, rows: Rows) -> Array:
+    return rows.mass * sandwiches.sandwich(total_hessian(m, theta, rows), sandwiches.meat(m, theta, rows))
 
 
 @partial(jax.jit, static_argnames="components")

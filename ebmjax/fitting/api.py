@@ -8,6 +8,7 @@ import numpy as np
 from ..data.container import PathLike
 from ..data.roles import parsed_na
 from ..engine.devices import Team, find_mesh
+from ..engine.host import on_host
 from ..engine.memory import release_programs
 from ..engine.precision import working_dtype
 from ..engine.progress import Progress
@@ -29,6 +30,7 @@ from .sparse import Penalised
 _ROWS_PER_DEVICE = 1024
 
 
+@on_host(pure="solve")
 def fit(
     model: Model | str,
     data: Any,

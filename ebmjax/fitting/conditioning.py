@@ -24,14 +24,18 @@ from ..models.builtin import SiteRegression, is_regression
 
 @dataclass
 class Conditioning:
-    """For any energy, from derivatives on a sample of the rows. All arrays are on the host."""
+    """For any energy, from derivatives on a sample of the rows. It computes in NumPy or in JAX, as its rows are."""
 
     model: Model
     rows: Rows
-    theta: np.ndarray
+    theta: Any
     ridge: np.ndarray
     free: np.ndarray
     room: int
+
+    @property
+    def _xp(self) -> Any:
+        return self.rows.weight.__array_namespace__()
 
     @property
     def start(self) -> np.ndarray:
@@ -42,13 +46,13 @@ class Conditioning:
         """About how far one unit of each parameter moves a log-odds."""
         _, eighths, quarters = self._moments
         # A typical size over the rows where the derivative is not zero. Low powers keep an outlier from setting it.
-        return np.where(eighths > 0, (quarters / np.where(eighths > 0, eighths, 1)) ** 8, 1)
+        return self._xp.where(eighths > 0, (quarters / self._xp.where(eighths > 0, eighths, 1)) ** 8, 1)
 
     @cached_property
     def diagonal(self) -> np.ndarray:
         """About that of the summed criterion's Hessian, without a penalty, in the variables of `shear`."""
         diagonal = self._moments[0] / 4
-        return np.where(diagonal > 0, diagonal, self.unit**2 / self.room) * self.rows.weight.sum()
+        return self._xp.where(diagonal > 0, diagonal, self.unit**2 / self.room) * self.rows.weight.sum()
 
     def shear(self, absorbing: np.ndarray) -> Partial:
         """A linear map to θ that decouples the parameters, and changes only those marked as `absorbing`."""
@@ -60,29 +64,33 @@ class Conditioning:
         Those come from features that are not centred. Two rounds of Hessian-vector products find them.
         """
         size, dtype, total = self.model.size, self.theta.dtype, self.rows.weight.sum()
-        scale = self.free / np.sqrt(self.diagonal + 2 * self.ridge)
+        scale = self.free / self._xp.sqrt(self.diagonal + 2 * self.ridge)
         rank = int(min(size, rank, max(2**24 // size, 1)))
         gram = Criterion(self.model, Estimator(neighborhoods.flips(), GRAM))
         count = max(256, 2**15 // len(self.model.sizes))
         sample = self._sample(count)
-        sample = sample._replace(data=sample.data._replace(weights=None)).packed(min(self.room, count))
+        sample = self._packed(sample._replace(data=sample.data._replace(weights=None)), count)
 
         def times(vectors: np.ndarray) -> np.ndarray:
             products = _products(gram, self.theta, sample, (vectors * scale).astype(dtype))
-            return (np.asarray(products, float) * total + 2 * self.ridge * vectors * scale) * scale
+            return (self._xp.asarray(products, float) * total + 2 * self.ridge * vectors * scale) * scale
 
         vectors = np.random.default_rng(0).normal(size=(rank, size))
-        vectors = np.linalg.qr((times(vectors) if rank < size else vectors).T)[0].T
-        directions, values, _ = np.linalg.svd(times(vectors).T, full_matrices=False)
-        level = max(values[-1], 0.01)
-        shrink = np.sqrt(level / np.maximum(values, level)) - 1
-        return Partial(_deflated, *(a.astype(dtype) for a in (scale / np.sqrt(level), directions, shrink)))
+        vectors = self._xp.linalg.qr((times(vectors) if rank < size else vectors).T)[0].T
+        directions, values, _ = self._xp.linalg.svd(times(vectors).T, full_matrices=False)
+        level = values[-1].clip(0.01)
+        shrink = self._xp.sqrt(level / self._xp.maximum(values, level)) - 1
+        return Partial(_deflated, *(a.astype(dtype) for a in (scale / self._xp.sqrt(level), directions, shrink)))
+
+    def _packed(self, sample: Rows, count: int) -> Rows:
+        """A sample of at most `count` rows, in a shape that tables of about its length share if it is on the host."""
+        return sample.packed(min(self.room, count)) if self._xp is np else sample
 
     def _sample(self, count: int) -> Rows:
         """At most `count` rows, whose weights sum to 1."""
         chosen = np.random.default_rng(0).permutation(len(self.rows.weight))[:count]
         rows = jax.tree.map(lambda a: a[chosen], self.rows)
-        return rows._replace(weight=rows.weight / rows.weight.sum())
+        return rows._replace(weight=rows.weight / rows.weight.sum().clip(1e-30))
 
     @cached_property
     def _moments(self) -> np.ndarray:
@@ -91,9 +99,9 @@ class Conditioning:
         sample = self._sample(2048)
         signs = np.random.default_rng(0).choice([-1, 1], (len(sample.weight), sum(q - 1 for q in self.model.sizes)))
         data = Row(sample.data.x, sample.data.y, signs.astype(self.theta.dtype))
-        rows = sample._replace(data=data).packed(min(self.room, 2048))
-        sums = np.array(power_sums(m, self.theta, rows, (2, 0.125, 0.25)), float)
-        return np.where(np.isfinite(sums).all(axis=0), sums, 0)
+        rows = self._packed(sample._replace(data=data), 2048)
+        sums = self._xp.asarray(power_sums(m, self.theta, rows, (2, 0.125, 0.25)), float)
+        return self._xp.where(self._xp.isfinite(sums).all(axis=0), sums, 0)
 
 
 def _same(t: Array) -> Array:

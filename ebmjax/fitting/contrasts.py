@@ -11,8 +11,6 @@ from .jackknife import jackknife_reference
 from .problem import Problem
 from .survey import table_meat
 
-_STEPS = 1000
-
 
 def contrast_matrices(
     problem: Problem, objective: Objective, theta: np.ndarray, matrix: np.ndarray, penalty_meat: np.ndarray
@@ -34,7 +32,7 @@ def contrast_matrices(
             first, gained = float(state.size), 0.0
             # Past this, the contrast's standard error would be that of a flat direction.
             most = float(contrast**2 @ (1 / floor))
-            for step in range(_STEPS):
+            for step in range(conjugate.MAX_STEPS):
                 if float(state.size) <= tol * first:
                     found[k], solved[k] = state.solution, True
                     break

@@ -12,7 +12,7 @@ from ..engine.solvers import Status
 from ..errors import Topic, listing
 from .parameters import describe
 from .problem import Problem
-from .solving import Solution
+from .solving import Endpoint
 
 _value = jax.jit(lambda objective, theta: objective.value_and_gradient(theta)[0])
 
@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
     notes: tuple[str, ...]
 
 
-def diagnose(problem: Problem, objective: Objective, solution: Solution, bread: Bread | None, proven: bool) -> Verdict:
+def diagnose(problem: Problem, objective: Objective, solution: Endpoint, bread: Bread | None, proven: bool) -> Verdict:
     """Judge a solution, by its Hessian's `bread` if that was formed. `proven`: an empty cell proves it unbounded."""
     model, free, status = problem.model, problem.free, solution.status
     reach = abs(solution.direction * problem.scale.unit)
@@ -65,7 +65,7 @@ def loaded(directions: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.linalg.norm(np.linalg.qr(directions)[0], axis=1) > (1e-4 if dtype == np.float64 else 3e-3)
 
 
-def _probe(problem: Problem, objective: Objective, solution: Solution, bread: Bread) -> Status:
+def _probe(problem: Problem, objective: Objective, solution: Endpoint, bread: Bread) -> Status:
     """Retrace the flat part of the way from the model's own start, and repeat it.
 
     Under separation, going back costs much and going on costs nothing. Along a ridge the two cost the same.

@@ -12,7 +12,7 @@ from ..engine.solvers import Status
 from ..estimators import Estimator
 from .diagnosis import Verdict
 from .problem import Problem
-from .solving import Options, Solution, is_affordable, solve
+from .solving import Endpoint, Options, is_affordable, maximise
 from .stochastic import solve_stochastic
 from .uncertainty import Sandwich, Uncertainty
 
@@ -20,7 +20,7 @@ from .uncertainty import Sandwich, Uncertainty
 class Outcome(NamedTuple):
     """`extras` are further attributes of the result."""
 
-    solution: Solution
+    solution: Endpoint
     uncertainty: Uncertainty
     verdict: Verdict
     extras: Mapping[str, Any] = MappingProxyType({})
@@ -71,7 +71,7 @@ def estimate(problem: Problem, estimator: Estimator, options: Options, progress:
     if options.stochastic:
         problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
     count = estimator.neighborhood.count(problem.model.sizes)
-    solution = (solve_stochastic if options.stochastic else solve)(problem, estimator, options, progress)
+    solution = (solve_stochastic if options.stochastic else maximise)(problem, estimator, options, progress)
     for retries in (2, 1, 0):
         objective = problem.objective(estimator)
         sandwich = Sandwich(problem, objective, solution, count, estimator._is_named)
@@ -87,7 +87,7 @@ def estimate(problem: Problem, estimator: Estimator, options: Options, progress:
             break
         if (rescaled := problem.rescaled(solution.theta)) is None:
             break
-        problem, again = rescaled, solve(rescaled, estimator, options, progress)
+        problem, again = rescaled, maximise(rescaled, estimator, options, progress)
         solution = again._replace(
             steps=solution.steps + again.steps, evaluations=solution.evaluations + again.evaluations
         )

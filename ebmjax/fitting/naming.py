@@ -45,7 +45,7 @@ def model_and_table(
         raise InputError("model_options is for a model given by name. Pass them to the model's constructor.")
     else:
         table = build(sizes=model.sizes, labels=model.labels, ordered=model._ordered)
-    table.warn_of_doubts(stacklevel=3)
+    table.warn_of_doubts()
     model._expect_y(table.y)
     model = model._frozen(None if table.y is None else table.y[0])
     if model.features and table.features and model.features != table.features:

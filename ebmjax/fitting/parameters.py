@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..errors import InputError, listing
@@ -22,8 +23,11 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
     else:
         pairs = [(slice(0, model.size), "the flat vector", given)]
     for span, name, value in pairs:
-        array, size = np.asarray(value), span.stop - span.start
-        if array.dtype.kind not in "biuf" or not np.isfinite(array).all() or (array.ndim and array.size != size):
+        traced = isinstance(value, jax.core.Tracer)
+        array = value if traced else np.asarray(value)
+        size = span.stop - span.start
+        finite = array.dtype.kind in "biuf" and (traced or np.isfinite(array).all())
+        if not finite or (array.ndim and array.size != size):
             raise InputError(
                 f"In {argument}, {name} needs {size} finite numbers, or one for all; got {array.dtype} of shape "
                 f"{array.shape}. Give a pytree like model.params, a flat vector, or a mapping by name."
@@ -54,13 +58,16 @@ def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.
 
 
 def penalty(model: Model, strength: Any, argument: str) -> np.ndarray:
-    """A strength per parameter."""
-    result = np.zeros(model.size)
+    """The strength of a penalty on each parameter, [P]. It is traced if any part of `strength` is."""
+    result: Any = np.zeros(model.size)
     for span, values in _entries(model, strength, argument) if strength is not None else ():
-        result[span] = values
-    if (result < 0).any():
-        raise InputError(f"{argument} must be at least 0, but it is {result.min():g}.")
-    return np.where(model._unpenalised(), 0, result) if np.isscalar(strength) or _is_0d(strength) else result
+        if isinstance(values, np.ndarray) and (values < 0).any():
+            raise InputError(f"{argument} must be at least 0, but it is {values.min():g}.")
+        if isinstance(values, np.ndarray) and isinstance(result, np.ndarray):
+            result[span] = values
+        else:
+            result = jnp.asarray(result).at[span].set(values)
+    return result * ~model._unpenalised() if np.isscalar(strength) or _is_0d(strength) else result
 
 
 def _is_0d(value: Any) -> bool:

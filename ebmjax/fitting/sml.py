@@ -27,7 +27,7 @@ from .conditioning import power_sums
 from .diagnosis import Verdict
 from .estimation import Outcome, Procedure, estimate
 from .problem import Problem
-from .solving import Options, Solution, starting_point
+from .solving import Endpoint, Options, starting_point
 from .stochastic import strides, windows
 from .uncertainty import Sandwich
 
@@ -84,7 +84,7 @@ class SML(Procedure):
         status = Status.CONVERGED if matched else Status.MAX_STEPS
         size, zeros = math.sqrt(problem.free.sum()), np.zeros(len(theta))
         theta = np.where(problem.free, theta, problem.theta)
-        solution = Solution(
+        solution = Endpoint(
             theta, math.nan, zeros, zeros, distance * size, status, False, None, "sml", steps, steps, tol
         )
         m, rows = sampled_likelihood(problem.model, problem.cast(theta), problem.rows, sampler.draws(theta))

@@ -1,6 +1,7 @@
 """Choosing the solvers and the start, and stepping them from the host, where a fit can be watched and interrupted."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,12 +26,12 @@ MAX_COVARIANCE = 15_000  # parameters; a matrix then takes 1.8 GB, and the sandw
 
 _CHEAP_WORK = 2e8  # Newton throughout: a few Hessians cost less than compiling a second solver
 _AFFORDABLE_WORK, _AFFORDABLE_SIZE = 2e10, 2_000  # H is formed without being asked for
-_NEWTON_STEPS, _LBFGS_STEPS = 200, 2_000
+NEWTON_STEPS, _LBFGS_STEPS = 200, 2_000
 # The log-odds by which an empty cell is lowered at the start. L-BFGS would otherwise crawl there, cell by cell.
 _EMPTY = 25
 
 
-class Solution(NamedTuple):
+class Endpoint(NamedTuple):
     """Where the solvers ended, on the host. `hessian` is the minimised objective's, if Newton's method formed it."""
 
     theta: np.ndarray
@@ -48,7 +49,7 @@ class Solution(NamedTuple):
     settled: float = 0.1  # the longest true Newton step, in log-odds, that this solver's end may leave
 
     @classmethod
-    def of(cls, problem: Problem, state: Any, optimizer: str, steps: int, evaluations: int, tol: float) -> "Solution":
+    def of(cls, problem: Problem, state: Any, optimizer: str, steps: int, evaluations: int, tol: float) -> "Endpoint":
         """From a solver's last state."""
         return cls(
             np.where(problem.free, state.point.theta, problem.theta),
@@ -110,9 +111,12 @@ def check_fit_size(size: int, dtype: np.dtype) -> None:
 
 def is_affordable(problem: Problem, objective: Objective) -> bool:
     """Whether H and J may be formed unasked."""
-    if problem.model.size > _AFFORDABLE_SIZE:
-        return False
-    return problem.model.size <= 64 or problem.work(objective)[1] <= _AFFORDABLE_WORK
+    return hessian_is_affordable(problem.model.size, lambda: problem.work(objective)[1])
+
+
+def hessian_is_affordable(size: int, work: Callable[[], float]) -> bool:
+    """Whether a Hessian of that many parameters is. Its `work` takes a trace, so it is asked for only if it decides."""
+    return size <= 64 or (size <= _AFFORDABLE_SIZE and work() <= _AFFORDABLE_WORK)
 
 
 def starting_point(problem: Problem) -> np.ndarray:
@@ -130,7 +134,7 @@ def pl_start(problem: Problem, theta: np.ndarray, options: Options, progress: Pr
     return first.theta if math.isfinite(first.value) else None
 
 
-def solve(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Solution:
+def maximise(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Endpoint:
     """Maximise the criterion. One that may have several maxima starts from the pseudolikelihood estimate."""
     theta = starting_point(problem)
     if not estimator.transfer.concave and (first := pl_start(problem, theta, options, progress)) is not None:
@@ -145,7 +149,7 @@ def solve(problem: Problem, estimator: Estimator, options: Options, progress: Pr
 
 def _descend(
     problem: Problem, estimator: Estimator, theta: np.ndarray, options: Options, progress: Progress, moved: bool = False
-) -> Solution:
+) -> Endpoint:
     objective, scale = problem.objective(estimator), problem.scale
     small = is_affordable(problem, objective)
     newton_only = options.optimizer == "newton"
@@ -158,18 +162,18 @@ def _descend(
     steps = evaluations = 0
     names: list[str] = []
 
-    def run(name: str, solver: Solver, theta: np.ndarray, most: int) -> Solution:
+    def run(name: str, solver: Solver, theta: np.ndarray, most: int) -> Endpoint:
         nonlocal steps, evaluations
         if options.max_steps is not None:
             most = min(most, options.max_steps - steps)
         state = run_solver(solver, objective, problem.cast(theta), most, progress, f"{estimator.name} by {name}")
         steps, evaluations = steps + int(state.steps), evaluations + int(state.evaluations)
         names.append(name)
-        return Solution.of(problem, state, "+".join(dict.fromkeys(names)), steps, evaluations, tol)
+        return Endpoint.of(problem, state, "+".join(dict.fromkeys(names)), steps, evaluations, tol)
 
     newton = Newton(problem.cast(tol), scale, problem.cast(1e-3))
     if newton_only:
-        return run("newton", newton, theta, options.max_steps or _NEWTON_STEPS)
+        return run("newton", newton, theta, options.max_steps or NEWTON_STEPS)
     theta = theta.copy()
     for cell in problem.empty_cells if estimator._is_named and not moved else ():
         theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
@@ -187,8 +191,8 @@ def _descend(
     if not finish or solution.runaway or not math.isfinite(solution.value):
         return solution
     # Newton's method gets the time of a few affordable Hessians, and none of that if L-BFGS is still far off.
-    most = int(np.clip(10 * _AFFORDABLE_WORK / problem.work(objective)[1], 25, _NEWTON_STEPS))
-    if solution.status == Status.MAX_STEPS and most < _NEWTON_STEPS:
+    most = int(np.clip(10 * _AFFORDABLE_WORK / problem.work(objective)[1], 25, NEWTON_STEPS))
+    if solution.status == Status.MAX_STEPS and most < NEWTON_STEPS:
         return solution
     return run("newton", newton, solution.theta, most)
 

@@ -22,7 +22,7 @@ from .estimation import Outcome, Plain, Procedure, estimate
 from .methods import as_procedure
 from .nodewise import Nodewise, Untied, averaged, averaging, untie
 from .problem import Problem
-from .solving import Options, Solution, default_tol, starting_point
+from .solving import Endpoint, Options, default_tol, starting_point
 from .uncertainty import Sandwich
 
 _MAX_STEPS, _STRIDE = 10_000, 200
@@ -94,7 +94,7 @@ class Sparse:
             self.progress.keep(state := jax.device_get(state))
         return state
 
-    def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options, progress: Progress) -> Solution:
+    def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options, progress: Progress) -> Endpoint:
         problem, state, steps, first = self.problem, None, 0, 0.0
         small = problem.model.size <= _LARGE
         # The metric overstates the curvature of soft directions, so the solver's decrement understates Newton's.
@@ -113,7 +113,7 @@ class Sparse:
             progress.update(f"lasso, step {steps}: decrement {decrement:.1e}, to reach {tol:.0e}")
         status = Status.UNBOUNDED if runaway else Status.MAX_STEPS if state.running.any() else Status.CONVERGED
         theta, zeros = np.where(problem.free, theta, problem.theta), np.zeros(len(theta))
-        return Solution(theta, math.nan, zeros, zeros, decrement, status, runaway, None, "proximal", steps, steps, tol)
+        return Endpoint(theta, math.nan, zeros, zeros, decrement, status, runaway, None, "proximal", steps, steps, tol)
 
     def kept(self, theta: np.ndarray, rule: str) -> np.ndarray:
         """For each copy, whether its parameter is in the graph: if all its copies are not zero, or if any is."""
@@ -125,7 +125,7 @@ class Sparse:
         """The tied model's θ."""
         return np.bincount(self.source, theta * self.kept(theta, rule)) / np.bincount(self.source) + 0.0
 
-    def judged(self, solution: Solution, strength: np.ndarray, options: Options) -> tuple[Outcome, np.ndarray]:
+    def judged(self, solution: Endpoint, strength: np.ndarray, options: Options) -> tuple[Outcome, np.ndarray]:
         """With the sandwich of the parameters that are not zero, and which of the problem's the outcome has."""
         problem, theta, present = self.problem, solution.theta, np.arange(len(solution.theta))
         moving = problem.free & (~self.penalised | (self.of_groups(abs(theta)) > 0))
@@ -184,7 +184,7 @@ class Penalised(Procedure):
 
     def _solved(
         self, problem: Problem, options: Options, progress: Progress
-    ) -> tuple[Sparse, np.ndarray, Solution, Any]:
+    ) -> tuple[Sparse, np.ndarray, Endpoint, Any]:
         if options.optimizer is not None:
             raise InputError("A lasso has its own solver, which gives exact zeros. Leave out optimizer.")
         sparse = Sparse(self._prepared(problem), self._estimator, progress)

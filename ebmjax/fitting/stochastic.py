@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.row_function import Criterion
 from .problem import Problem
-from .solving import Options, Solution, is_affordable, pl_start, run_solver, starting_point
+from .solving import Endpoint, Options, is_affordable, pl_start, run_solver, starting_point
 
 _STEPS, _BATCH = 10_000, 128
 STRIDE = 50  # steps between returns to the host
@@ -36,7 +36,7 @@ def strides(length: int) -> list[int]:
     return [min(STRIDE, length - done) for done in range(0, length, STRIDE)]
 
 
-def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Solution:
+def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Endpoint:
     """Converged means that the distance left is small beside the sampling error: by default a fifth of it."""
     objective, model, scale = problem.objective(estimator), problem.model, problem.scale
     tol = options.tol or 0.2 * math.sqrt(problem.free.sum())
@@ -71,7 +71,7 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, p
         state = min(ends, key=lambda end: end.point.value)
         if state.status in (Status.CONVERGED, Status.SINGULAR, Status.UNBOUNDED):
             break
-    solution = Solution.of(problem, state, "optax", steps, steps, tol)._replace(settled=0.3)
+    solution = Endpoint.of(problem, state, "optax", steps, steps, tol)._replace(settled=0.3)
     return solution._replace(status=Status.MAX_STEPS) if solution.status == Status.STALLED else solution
 
 

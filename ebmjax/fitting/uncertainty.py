@@ -22,7 +22,7 @@ from .jackknife import jackknife_reference
 from .penalty_meat import penalty_meat
 from .problem import Problem
 from .reference import Reference
-from .solving import MAX_COVARIANCE, Solution, check_covariance_size, is_affordable
+from .solving import MAX_COVARIANCE, Endpoint, check_covariance_size, is_affordable
 from .survey import summing, table_meat
 
 objective_hessian = jax.jit(Objective.hessian)
@@ -160,7 +160,7 @@ class Sandwich(Uncertainty):
     """
 
     def __init__(
-        self, problem: Problem, objective: Objective, solution: Solution, count: int, proven: bool, inflation: float = 1
+        self, problem: Problem, objective: Objective, solution: Endpoint, count: int, proven: bool, inflation: float = 1
     ) -> None:
         self._problem, self._objective, self._solution, self._proven = problem, objective, solution, proven
         self._count, self._inflation = count, inflation

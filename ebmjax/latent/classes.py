@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data import read_table
 from ..data.table import build_table
+from ..engine.host import on_host
 from ..errors import InputError, warn
 from ..fitting.survey import sample_notes
 from .counting import count_moments
@@ -25,6 +26,7 @@ _GROUPINGS, _BLOCKS, _BLOCK_STATES = 6, 3, 16
 _MOST_CELLS = 2**21
 
 
+@on_host()
 def fit_classes(
     data: Any,
     k: Any,
@@ -59,7 +61,7 @@ def fit_classes(
     reading |= {"clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
     with working_scope(starts, seed, max_steps, progress) as display:
         table = build_table(read_table(data), most_levels=64, partial=True, **reading)
-        table.warn_of_doubts(stacklevel=2)
+        table.warn_of_doubts()
         items = dict(zip(table.coding, table.coding.sizes, strict=True))
         hidden = next(name for n in range(len(items) + 1) if (name := "class" + "_" * n) not in items)
 
@@ -72,7 +74,7 @@ def fit_classes(
             known = {"graph": graph, **description(table, na, seed)}
             doubts, remarks = sample_notes(table, graph.size)
             for doubt in doubts:
-                warn(doubt, stacklevel=4)
+                warn(doubt)
             notes = [*table.notes, *doubts, *remarks, *notes]
             if isinstance(k, Iterable) and (table.dependence.clusters is not None or table.dependence.lags):
                 notes.append("AIC and BIC count the rows as independent, so here they favor too many classes.")

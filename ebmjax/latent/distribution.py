@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 
 from .. import sampling
+from ..engine.host import as_seed, on_host
 from ..errors import InputError, listing, unknown
 from ..models import Potts
 from ..sampling.draws import check_draws
@@ -63,6 +64,7 @@ def random_tables(graph: Graph, seed: int = 0) -> Tables:
     symbol for each state, different ones if it has enough. Roots are Dirichlet(10). Fields are within ±0.2, and an edge
     favors equal states: for two states its coupling of ±1 spins is from 0.3 to 0.6.
     """
+    seed = as_seed(seed)
     check_counts(seed=seed)
     graph, rng, tables = as_graph(graph), np.random.default_rng(seed), Tables()
     for key, copies in graph._copies.items():
@@ -109,6 +111,7 @@ def _draw(rng: np.random.Generator, rows: np.ndarray) -> Any:
     return np.sum(rng.random((len(rows), 1)) >= rows[:, :-1].cumsum(axis=1), axis=1, dtype=np.int16)
 
 
+@on_host()
 def sample(
     graph: Graph, tables: Mapping[Any, Any], n: int, *, seed: int = 0, hidden: bool = False, **options: Any
 ) -> "pd.DataFrame":

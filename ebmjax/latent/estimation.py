@@ -55,15 +55,15 @@ def over_k(k: Any, fit: Callable[[int], Fitted]) -> Any:
     """One fit, which warns of its faults, or for several k a `Selection`, whose table shows them."""
     if isinstance(k, Iterable) and getattr(k, "ndim", None) != 0:
         return Selection(fits={count: fit(count) for count in sorted(set(state_counts(k)))})
-    return warned(fit(state_counts(k)[0]), 4)
+    return warned(fit(state_counts(k)[0]))
 
 
-def warned(result: Fitted, level: int) -> Fitted:
+def warned(result: Fitted) -> Fitted:
     for note in result.notes:
         if note.startswith(NO_VARIATION):
-            warn(note, stacklevel=level)
+            warn(note)
     if not result.converged:
-        warn(result.notes[-1], stacklevel=level)
+        warn(result.notes[-1])
     return result
 
 

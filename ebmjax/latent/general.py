@@ -6,6 +6,7 @@ from typing import Any
 from ..data import Coding, read_table
 from ..data.table import build_table
 from ..engine.devices import device_name
+from ..engine.host import on_host
 from ..engine.precision import working_dtype
 from ..errors import InputError, unknown
 from .distribution import ExactMoments
@@ -20,6 +21,7 @@ from .results import MOST_ROW_WORK
 _AFFORDABLE_WORK, _AFFORDABLE_VARIABLES = 2e8, 64  # for EM unasked: numbers in a pass, and variables to compile
 
 
+@on_host()
 def fit_graph(
     graph: Any,
     data: Any,
@@ -96,7 +98,7 @@ def fit_graph(
             alike = [[i for i, x in enumerate(graph.observed) if x in own] for own in graph._alike]
             sites: Any = {"sizes": list(graph.observed.values()), "labels": list(graph.observed), "alike": alike}
             table = build_table(read_table(data), partial=True, levels=levels, **sites, **reading)
-            table.warn_of_doubts(stacklevel=2)
+            table.warn_of_doubts()
             known, notes = description(table, na, seed, **settings), list(table.notes)
             source = (table.x, table.counts * table.weights)
         start, doubts, gap = None, [], math.nan
@@ -110,7 +112,7 @@ def fit_graph(
         em = em_on(likelihood, table, display) if quick or polish or not moments else None
         quick = quick and em is not None and len(em.host_rows.weight) * likelihood.work(0) <= _AFFORDABLE_WORK
         if em is not None and (not moments or (quick if polish is None else polish)):
-            return warned(polished(GraphFit, em, table, start, starts, max_steps, notes + doubts, **known), 3)
+            return warned(polished(GraphFit, em, table, start, starts, max_steps, notes + doubts, **known))
         assert start is not None
         if polish is None and not exact:
             notes.append(
@@ -119,4 +121,4 @@ def fit_graph(
                 else "EM was not run, since exact inference on this graph is intractable."
             )
         value = math.nan if em is None else em.counts(start)[0]
-        return warned(unpolished(GraphFit, start, value, doubts, notes, **known), 3)
+        return warned(unpolished(GraphFit, start, value, doubts, notes, **known))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..data import Coding
 from ..data.sequences import Cells, Fitted, read_cells
+from ..engine.host import on_host
 from ..errors import InputError, plural
 from ..fitting.using import decode
 from ..models import Model
@@ -74,6 +75,7 @@ class GraphFit(LatentFit):
         found = self._infer(hidden_states, self.encode(data), best=True)
         return pd.DataFrame({h: a.argmax(axis=1) for h, a in zip(self.graph.hidden, found, strict=True)})
 
+    @on_host()
     def sample(self, n: int, *, seed: int = 0, **options: Any) -> "pd.DataFrame":
         """Rows drawn from the fitted graph, as labels. The options are those of `latent.sample`."""
         states = sample(self.graph, self.tables, n, seed=seed, **options)
@@ -142,6 +144,7 @@ class ClassFit(LatentFit):
         """Each row's most probable class, [N]."""
         return self.posteriors(data).argmax(axis=1)
 
+    @on_host()
     def sample(self, n: int, *, seed: int = 0) -> "pd.DataFrame":
         """Rows drawn from the fitted classes, as labels."""
         return decode(self.coding, sample(self.graph, self.tables, n, seed=seed).to_numpy())
@@ -196,6 +199,7 @@ class HMMFit(LatentFit):
         found, inside = self._states(data, True)
         return np.where(inside, found.argmax(axis=2), -1)
 
+    @on_host()
     def sample(self, n: int, length: int, *, seed: int = 0) -> "pd.DataFrame":
         """n sequences drawn from the fitted model, as labels, one in each row."""
         check_counts(n=n, length=length)

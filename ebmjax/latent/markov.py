@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.sequences import build_sequences
+from ..engine.host import on_host
 from .acceleration import normalised
 from .builders import hmm
 from .counting import count_moments
@@ -19,6 +20,7 @@ from .views import decompose, stochastic, weakest_pair
 _MOST_CELLS = 2**22
 
 
+@on_host()
 def fit_hmm(
     data: Any,
     k: Any,

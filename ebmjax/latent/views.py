@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..engine.host import on_host
 from ..errors import InputError
 from ..sampling.query import check_counts
 from .acceleration import accelerated, normalised
@@ -144,6 +145,7 @@ def _refined(table: np.ndarray, start: Decomposition) -> Decomposition:
     return Decomposition(shares, tuple(tables), start.whitened)
 
 
+@on_host()
 def decompose(table: Any, k: int, *, exact: bool = False, refine: bool = True, seed: int = 0) -> Decomposition:
     """P(h) and P(x | h) from the joint table of three views that are independent given h, by the tensor power method.
 

@@ -34,6 +34,15 @@ def outside_traces(check: Callable[[Any, float], None], y: Any) -> None:
     in_clean_thread(lambda: check(y, 1e-6 if has_float64() else 1e-3))
 
 
+def require_real_numbers(model: "Model", shortcut: str) -> None:
+    """Refuse a shortcut that cannot be checked, since a wrong one would give plausible numbers."""
+    if any(snapshot.reads_tracer for snapshot in model._snapshots):
+        raise InputError(
+            f"The energy reads a variable of an enclosing jit, vmap or grad, so {shortcut} cannot be checked against "
+            "it. Do without that, or make the model conditional and pass the variable in y."
+        )
+
+
 def snapshot_of(model: "Model", name: str, y: Any) -> Snapshot:
     """The model's `energy` or `site_energies` as it is now. `y` is one row of y."""
     example = (model.unflatten(model._layout.start), np.zeros(len(model.sizes)))
@@ -79,6 +88,7 @@ def _check_shapes(model: "Model", y: Any) -> None:
 
 def _check_shortcut(model: "Model", y: Any, tolerance: float) -> None:
     """Compare at perturbed parameters: at zero, a term that the shortcut misses may vanish too."""
+    require_real_numbers(model, "multilinear or site_energies")
     rng = np.random.default_rng(0)
     sizes, start = np.array(model.sizes), model._layout.start
     # From all-lowest to all-highest states, since some terms act only on nearly empty or nearly full rows.

@@ -113,7 +113,9 @@ class Model:
 
     @property
     def params(self) -> Any:
-        """The starting values, as NumPy arrays."""
+        """The starting values, as NumPy arrays unless they were traced."""
+        if self._layout.traced_start is not None:
+            return self._layout.traced_start
         return self.unflatten(self._layout.start.copy())
 
     @cached_property
@@ -122,7 +124,7 @@ class Model:
         return self._given_names or tuple(self._names())
 
     def flatten(self, params: Any) -> Any:
-        """The pytree as a vector [P]: a NumPy array, unless a leaf is a JAX array."""
+        """The pytree as a vector [P]: a NumPy array, unless a leaf is a JAX array. A flat vector stays as it is."""
         return self._layout.flatten(params)
 
     def unflatten(self, theta: Any) -> Any:

@@ -88,6 +88,12 @@ class Snapshot:
                 program = self._programs[signature] = Program.of(self.function, *arguments)
         return program(*arguments)
 
+    @property
+    def reads_tracer(self) -> bool:
+        """Whether the function captured a variable of the caller's own `jit`, `vmap` or `grad`."""
+        constants = (constant for program in self._programs.values() for constant in program.jaxpr.consts)
+        return any(isinstance(constant, jax.core.Tracer) for constant in constants)
+
     def _check_unchanged(self) -> None:
         if self._jax_version != jax.__version__:  # it was pickled, and digests do not compare across versions
             return

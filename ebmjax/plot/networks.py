@@ -9,6 +9,7 @@ import numpy as np
 from ..analysis import GroupComparison
 from ..analysis.network import is_signed, pairwise, weight_matrix
 from ..data.container import PathLike
+from ..engine.host import as_seed
 from ..errors import InputError
 from ..fitting import Fit
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, label
@@ -57,7 +58,7 @@ def layout(result: Any, seed: int = 0) -> dict[str, tuple[float, float]]:
     count = len(pull)
     # A faint pull between all pairs keeps isolated variables from drifting off.
     graph = nx.from_numpy_array((pull**2 + 0.05 / count) * (1 - np.eye(count)))
-    points = np.array(list(nx.spring_layout(graph, seed=seed, iterations=300).values()))
+    points = np.array(list(nx.spring_layout(graph, seed=as_seed(seed), iterations=300).values()))
     points = points @ np.linalg.svd(points, full_matrices=False)[2].T if count > 2 else points
     points /= abs(points).max(axis=0).clip(1e-9)
     if count <= _ON_A_CIRCLE:

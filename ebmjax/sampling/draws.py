@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..engine.host import on_host
 from ..errors import InputError, warn
 from ..models import Model
 from .query import Query, check_counts, query
@@ -31,6 +32,7 @@ def check_draws(n: int, sites: int) -> None:
         raise InputError(f"{n:,} draws would pass the limit of 2^31 cells. Draw in batches with different seeds.")
 
 
+@on_host(pure="gibbs_step")
 def sample(
     model: Model,
     params: Any,
@@ -83,6 +85,7 @@ def _chain_draws(q: Query, sweeps: int, seed: int) -> np.ndarray:
     return draws.reshape(-1, *q.clamp.shape).swapaxes(0, 1)
 
 
+@on_host(pure="conditionals")
 def marginals(
     model: Model,
     params: Any,
@@ -116,6 +119,7 @@ def marginals(
         return result[0] if q.single else result
 
 
+@on_host()
 def most_probable(
     model: Model,
     params: Any,

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..engine.host import on_host
 from ..errors import warn
 from ..models import Model
 from .gibbs import sweep_chains
@@ -28,6 +29,7 @@ class Approximation(NamedTuple):
         return float(self.value)
 
 
+@on_host()
 def log_partition(
     model: Model,
     params: Any,
@@ -57,6 +59,7 @@ def log_partition(
         return _annealed(q, chains, steps, seed)[0]
 
 
+@on_host()
 def entropy(
     model: Model,
     params: Any,
@@ -113,7 +116,6 @@ def _annealed(q: Query, chains: int, steps: int, seed: int) -> list[Approximatio
         warn(
             f"In effect {fewest:.1f} of {chains} annealing chains carry the estimate, so it and its error are likely "
             "too low. Raise steps.",
-            stacklevel=3,
         )
     return _both(q, values[case], errors[case], "ais")
 

@@ -71,7 +71,6 @@ class Query:
             warn(
                 f"The Gibbs chains have not mixed: R̂ is {worst:.3g}, and should be under {MIXED}. The draws depend on "
                 "their starts. Raise --sweeps (sweeps=); with well-separated modes even that may not do.",
-                stacklevel=3,
             )
         return draws
 

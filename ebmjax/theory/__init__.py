@@ -6,6 +6,7 @@ from .comparison import Bounds, Comparison, bound_coefficients, bounds, compare
 from .covariance import Asymptotics, asymptotics
 from .design import design_transfer
 from .noise import StochasticVariance, stochastic_variance
+from .pure import population_covariance
 from .robustness import Influence, influence
 from .simulation import Simulation, simulate
 from .special_forms import long_form, well_specified_form
@@ -32,6 +33,7 @@ __all__ = [
     "efficiency",
     "influence",
     "long_form",
+    "population_covariance",
     "simulate",
     "stochastic_variance",
     "sweep",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..data import read_table
+from ..engine.host import on_host
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, collected_warnings, listing, plural, printable
 from ..estimators import Estimator
@@ -121,6 +122,7 @@ class Efficiency(Result):
         return with_notes(lines, self.notes if notes else ())
 
 
+@on_host(pure="population_covariance")
 def efficiency(
     model: Model | str,
     data: Any,

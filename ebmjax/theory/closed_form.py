@@ -13,12 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine.host import on_host
 from ..engine.precision import precision
 from ..errors import InputError
 from ..estimators import Estimator, Transfer, hessian, scores, transfers
+from ..estimators.arguments import checked_arguments, frozen_criterion
 from ..estimators.estimator import as_estimator
 from ..estimators.neighborhoods import Neighborhood
-from ..estimators.pure import checked_arguments, frozen_criterion
+from ..estimators.row_function import Criterion, Row
 from ..fitting.estimates import Result
 from ..models import Model
 from .common import flat
@@ -73,10 +75,11 @@ class DerivativeCheck(Result):
         return f"<DerivativeCheck {'passed' if self.passed else 'FAILED'}: {errors}>"
 
 
+@on_host(pure="hessian")
 def check_derivatives(
     model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None, *, derivatives: Any = None
 ) -> DerivativeCheck:
-    """Compare `scores` and `hessian` on the rows x with Eqs. 3.6 and 3.7 in closed form, in float64.
+    """Compare `scores`, `hessian` and `jax.hessian` on the rows x with Eqs. 3.6 and 3.7 in closed form, in float64.
 
     g′ and g″ are written out for the named estimators, and otherwise come from g alone. To check your own, pass
     `derivatives`: a function from an array of R to the pair (g′, g″). A set may have at most 65,536 members.
@@ -114,16 +117,26 @@ def check_derivatives(
             size = max(size, abs(first).sum())
             slopes[n], differences[n] = _along_a_line(estimator, local, each[n], n)
         terms /= len(rows.x)
-        automatic = (np.asarray(f(model, estimator, params, rows.x, rows.y)) for f in (scores, hessian))
+        automatic_scores = np.asarray(scores(model, estimator, params, rows.x, rows.y))
+        hessians = np.array([hessian(model, estimator, params, rows.x, rows.y), _plain_hessian(m, theta, rows)])
         return DerivativeCheck(
-            score_error=relative_error(next(automatic), each, 1e-3 * size * reach),
-            hessian_error=relative_error(
-                next(automatic), terms.sum(axis=0), max(abs(terms).max(), 1e-3 * size * reach**2)
-            ),
+            score_error=relative_error(automatic_scores, each, 1e-3 * size * reach),
+            hessian_error=relative_error(hessians, terms.sum(axis=0), max(abs(terms).max(), 1e-3 * size * reach**2)),
             difference_error=relative_error(differences, slopes, 1e-4 * max(abs(each).max(), size)),
             scores=each,
             terms=terms,
         )
+
+
+@jax.jit
+def _plain_hessian(m: Criterion, theta: Array, rows: Row) -> Array:
+    """The mean of ∇²m by `jax.hessian` itself, a row at a time."""
+
+    def add_row(total: Array, row: Row) -> tuple[Array, None]:
+        return total + jax.hessian(lambda theta: m(m.prepare(theta), row))(theta), None
+
+    total, _ = jax.lax.scan(add_row, jnp.zeros((theta.size, theta.size)), rows)
+    return total / (len(rows.x) * m.estimator.neighborhood.count(m.model.sizes))
 
 
 def relative_error(a: Any, b: Any, scale: float = 0.0) -> float:

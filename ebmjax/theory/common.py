@@ -27,10 +27,7 @@ def flat(model: Model, params: Any) -> np.ndarray:
     """θ from the model's pytree, or from a flat vector."""
     check_model(model)
     if hasattr(params, "iloc") and params.ndim == 1:
-        params = params[by_name(model.names, list(params.index), "params")]
-    numbers = type(params) in (list, tuple) and all(np.isscalar(value) for value in params)
-    if numbers or getattr(params, "ndim", None) == 1:
-        params = model.unflatten(np.asarray(params))
+        params = params[by_name(model.names, list(params.index), "params")].to_numpy()
     theta = np.asarray(model.flatten(params))
     if theta.dtype.kind not in "biufV" or not np.isfinite(theta := theta.astype(float)).all():
         raise InputError("The parameters must be finite numbers.")

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine.host import on_host
 from ..errors import InputError, printable
 from ..estimators import Estimator, log_odds
 from ..estimators.estimator import NAMED
@@ -87,6 +88,7 @@ def comparison(first: Asymptotics, second: Asymptotics) -> Comparison:
     )
 
 
+@on_host(pure="population_covariance")
 def compare(
     model: Model,
     first: Estimator | str,
@@ -150,12 +152,14 @@ def _extremes(model: Model, params: Any, y: Any) -> tuple[Array, Array, Array, A
     return low, high, low * high, jax.nn.sigmoid(near) * jax.nn.sigmoid(-near)
 
 
+@on_host()
 def bound_coefficients(model: Model, params: Any, y: Any = None) -> Array:
     """[l, h] = [V_min²/q_max⁴, V_max²/q_min⁴] of Theorem 5.1. It is pure, so it can be a statistic of `sweep`."""
     q_min, q_max, v_min, v_max = _extremes(model, params, y)
     return jnp.stack([(v_min / q_max**2) ** 2, (v_max / q_min**2) ** 2])
 
 
+@on_host(pure="population_covariance")
 def bounds(model: Model, params: Any, *, y: Any = None) -> Bounds:
     """Theorem 5.1's l and h for a binary model, and whether they do bound `rm`'s covariance by `pl`'s.
 

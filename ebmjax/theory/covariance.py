@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..engine.host import on_host
 from ..engine.sandwich import Bread
 from ..errors import InputError, collected_warnings, printable, warn
 from ..estimators import Estimator
@@ -59,6 +60,7 @@ class Asymptotics(Result):
         return f"<Asymptotics of {printable(self.label)}: {self.status}, log det Σ = {self.log_det:.6f}{error}>"
 
 
+@on_host(pure="population_covariance")
 def asymptotics(
     model: Model,
     estimator: Estimator | str,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine.host import on_host
 from ..engine.rows import Rows
 from ..errors import InputError
 from ..estimators import Estimator, Transfer, contrastive, log_odds, neighborhoods
@@ -23,6 +24,7 @@ from .population import DRAWS, SWEEPS, Enumerated, population
 _SMOOTHING = 1e-7
 
 
+@on_host(pure="population_covariance")
 def design_transfer(
     model: Model,
     params: Any,

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine.host import on_host
 from ..engine.objective import score_function
 from ..engine.reduction import map_rows, reduce_rows
 from ..engine.rows import Rows
@@ -79,6 +80,7 @@ class StochasticVariance(Result):
         return pd.DataFrame(columns, index=pd.Index(self.labels, name="estimator")).rename_axis(columns="budget")
 
 
+@on_host()
 def stochastic_variance(
     model: Model, params: Any, *, components: int | Iterable[int] = 1, y: Any = None
 ) -> StochasticVariance:

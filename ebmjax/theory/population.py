@@ -249,6 +249,6 @@ def _drawn(known: _Known, source: Query, draws: int, sweeps: int, seed: int) -> 
     weight = np.full(len(x), 1 / len(x), source.theta.dtype)
     notes = (_UNMIXED.format(r_hat),) if r_hat > MIXED else ()
     for note in notes:
-        warn(note, stacklevel=5)
+        warn(note)
     rows = Rows(Row(x, _take(source.y, np.repeat(slots, kept * width))), weight, weight)
     return Drawn(*known, rows, notes, source, sweeps, width)

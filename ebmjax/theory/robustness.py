@@ -5,10 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..engine.host import on_host
 from ..errors import InputError, printable
 from ..estimators import Estimator, scores
+from ..estimators.arguments import checked_arguments
 from ..estimators.estimator import as_estimator
-from ..estimators.pure import checked_arguments
 from ..fitting.estimates import Result
 from ..models import Model
 from ..sampling.enumeration import all_states
@@ -46,6 +47,7 @@ class Influence(Result):
         return f"<Influence on {printable(self.asymptotics.label)}: {figures}>"
 
 
+@on_host(pure="solve")
 def influence(
     model: Model,
     estimator: Estimator | str,

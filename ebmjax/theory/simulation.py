@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from ..engine.host import on_host
 from ..engine.objective import Objective
 from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
@@ -130,6 +131,7 @@ class Simulation(Result):
         return with_notes([title, "", *aligned(list(zip(*rows, strict=True)))], self.notes if notes else ())
 
 
+@on_host(pure="solve")
 def simulate(
     model: Model,
     estimators: Any,

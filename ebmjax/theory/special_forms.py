@@ -6,11 +6,12 @@ import jax
 import numpy as np
 
 from ..data.table import distinct_rows
+from ..engine.host import on_host
 from ..engine.precision import precision
 from ..errors import InputError, unknown
 from ..estimators import Estimator, criterion, log_odds
+from ..estimators.arguments import checked_arguments
 from ..estimators.estimator import NAMED
-from ..estimators.pure import checked_arguments
 from ..models import Model
 from .closed_form import neighborhoods_of, relative_error
 from .common import flat
@@ -20,6 +21,7 @@ from .population import enumerated
 _MOST_STATES = 2**12
 
 
+@on_host(pure="population_covariance")
 def well_specified_form(model: Model, estimator: str, params: Any, *, y: Any = None) -> tuple[np.ndarray, np.ndarray]:
     """H and J [P, P] of `ml`, `pl` or `rm` by the paper's formulas for a true model, to check `asymptotics` against.
 
@@ -55,6 +57,7 @@ def well_specified_form(model: Model, estimator: str, params: Any, *, y: Any = N
     return h, -h if estimator == "ml" else j
 
 
+@on_host(pure="criterion")
 def long_form(model: Model, estimator: str, params: Any, x: Any) -> float:
     """The criterion of `rm` (Eq. 4.19) or `gsm` (Eq. 4.21), as distances from the binary rows' own conditionals.
 

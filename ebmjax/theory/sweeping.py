@@ -11,6 +11,7 @@ import numpy as np
 
 from ..data.container import PathLike
 from ..engine.devices import Team, device_name, find_mesh
+from ..engine.host import on_host
 from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
 from ..errors import InputError, listing, plural, printable
@@ -139,6 +140,7 @@ class Sweep(Result):
         return with_notes([title, "", *aligned(columns)], self._notes() if notes else ())
 
 
+@on_host(pure="population_covariance")
 def sweep(
     model: Model,
     estimators: Any,

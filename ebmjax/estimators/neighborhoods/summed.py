@@ -12,6 +12,7 @@ from jax import Array
 
 from ...errors import InputError
 from ...models import Model
+from ...models.checks import require_real_numbers
 from ...sampling.enumeration import MAX_ENUMERATED, count_text, exact_log_partition
 from ..log_ratio import Ratio
 from .base import Neighborhood, check_sites, pick, site_lists
@@ -95,6 +96,7 @@ class Chains(Neighborhood):
 
     def _check_structure(self, model: Model, y: Any, tolerance: float) -> None:
         """At random parameters, the potentials must give the energy of random changes to each chain."""
+        require_real_numbers(model, "a neighborhood of chains")
         rng, sizes, sites = np.random.default_rng(0), np.array(model.sizes), self._sites()
         params = model.unflatten(jnp.asarray(model._layout.start + 0.3 * rng.normal(size=model.size)))
         place = np.arange(sites.shape[1])

@@ -1,0 +1,49 @@
+"""What every function of the host layer does at its door: it takes a JAX key as its seed, and explains a tracer."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from ..errors import InputError
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_TRACER_ERRORS = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError)
+
+
+def as_seed(seed: Any) -> Any:
+    """A whole number in place of a JAX key, always the same for the same key. Any other seed stays as it is."""
+    if not isinstance(seed, jax.Array):
+        return seed
+    is_key = jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
+    if (is_key and seed.shape == ()) or (seed.dtype == np.uint32 and seed.shape == (2,)):
+        return int(jax.random.bits(seed, dtype=np.uint32)) // 2
+    return seed.item() if seed.shape == () and not is_key else seed
+
+
+def on_host(pure: str | None = None) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Mark a public function that needs real numbers. `pure` names the function to use in its place under a trace."""
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @wraps(function)
+        def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            try:
+                if "seed" in keywords:
+                    keywords["seed"] = as_seed(keywords["seed"])
+                return function(*arguments, **keywords)
+            except Exception as error:
+                given = [*arguments, *keywords.values()]
+                if not isinstance(error, _TRACER_ERRORS) and not any(isinstance(a, jax.core.Tracer) for a in given):
+                    raise
+                remedy = f"Use ebmjax.{pure} there, which is pure" if pure else "Call it outside them"
+                raise InputError(
+                    f"{function.__name__} needs real numbers, so it cannot run under jit, vmap or grad. {remedy}."
+                ) from error
+
+        return guarded
+
+    return decorate

@@ -1,0 +1,92 @@
+"""The pure functions' arguments, checked. A faulty value is an error, or is flagged where it is traced."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..engine.rows import Rows
+from ..errors import InputError
+from ..models.model import Model, check_model
+from .estimator import Estimator
+from .row_function import Criterion, Row
+
+
+def frozen_criterion(model: Model, estimator: Estimator, rows: Row) -> Criterion:
+    """The criterion for these rows, checked, with the user's functions as they are now."""
+    y = None if rows.y is None else rows.y[0]
+    model = model._frozen(y)
+    return Criterion(model, estimator._for(model, y))
+
+
+def flat_parameters(model: Model, params: Any) -> Array:
+    """θ as a JAX vector of floats, from the pytree or the flat vector."""
+    check_model(model)
+    theta = jnp.asarray(model.flatten(params))
+    return theta if jnp.issubdtype(theta.dtype, jnp.floating) else theta.astype(float)
+
+
+def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array, Row, Array | None, bool]:
+    """θ, the rows with a leading axis, which of them are valid if x is traced, and whether one row was given."""
+    theta = flat_parameters(model, params)
+    traced = isinstance(x, jax.core.Tracer)
+    x, sizes = x if traced else np.asarray(x), np.array(model.sizes)
+    if x.ndim not in (1, 2) or x.shape[-1] != len(sizes) or not x.size or x.dtype.kind not in "biufV":
+        raise InputError(
+            f"x must be numbers of shape [N, {len(sizes)}] or [{len(sizes)}], but it is {x.dtype} of shape {x.shape}. "
+            "To turn labels into states, use fit.encode(table)."
+        )
+    model._expect_y(y)
+    single = x.ndim == 1
+    x = x[None] if single else x
+    if y is not None:
+        y = y if isinstance(y, jax.Array) else np.asarray(y)
+        y = y[None] if single else y
+        if y.shape[:1] != x.shape[:1]:
+            raise InputError(f"y has shape {y.shape}, but x has {len(x)} rows. Give one row of y for each.")
+        y = jnp.asarray(y, theta.dtype if jnp.issubdtype(y.dtype, jnp.floating) else None)
+    valid = (x >= 0) & (x < sizes) & ((x == x.round()) if jnp.issubdtype(x.dtype, jnp.floating) else True)
+    if not traced and not valid.all():
+        row, site = np.argwhere(~valid)[0]
+        raise InputError(
+            f"x[{row}, {site}] is {x[row, site]}, but that site's states are 0…{sizes[site] - 1}. "
+            "Recode it; ±1 spins become (s + 1) // 2."
+        )
+    return theta, Row(jnp.asarray(x), y), valid.all(axis=1) if traced else None, single
+
+
+def checked_amounts(amounts: Any, name: str, length: int, dtype: Any) -> tuple[Array, Array]:
+    """The `counts` or the `weights` of that many rows, and whether they are valid. Invalid ones are replaced by 1."""
+    if amounts is None:
+        return jnp.ones(length, dtype), jnp.bool_(True)
+    traced = isinstance(amounts, jax.core.Tracer)
+    amounts = amounts if traced else np.atleast_1d(np.asarray(amounts))
+    if amounts.shape != (length,) or amounts.dtype.kind not in "biufV":
+        raise InputError(
+            f"{name} must be {length} numbers, one for each row of x, but it is {amounts.dtype} of shape "
+            f"{amounts.shape}."
+        )
+    sound = (amounts >= 0) & (amounts < np.inf)
+    if not traced and not sound.all():
+        row = np.argmin(sound)
+        raise InputError(f"{name}[{row}] is {amounts[row]}, but it must be finite and at least 0. Use 0 to omit a row.")
+    if not traced and not amounts.any():
+        raise InputError(f"All of {name} are 0, so no row is left.")
+    valid = jnp.asarray(sound.all() & amounts.any())
+    return jnp.where(valid, jnp.asarray(amounts, dtype), 1), valid
+
+
+def weighted_rows(data: Row, counts: Any, weights: Any, dtype: Any) -> tuple[Rows, Array]:
+    """The rows as `fit` weighs them, and whether the counts and weights are valid.
+
+    Rows with a weight of 0 are not counted, and the others' weights are rescaled to a mean of 1.
+    """
+    counts, counts_valid = checked_amounts(counts, "counts", len(data.x), dtype)
+    if weights is None:
+        return Rows(data, counts, counts), counts_valid
+    weights, weights_valid = checked_amounts(weights, "weights", len(data.x), dtype)
+    mass = counts @ weights
+    weights = weights * (counts @ (weights > 0).astype(dtype)) / jnp.where(mass > 0, mass, 1)
+    return Rows(data, counts * weights, counts * weights**2), counts_valid & weights_valid & (mass > 0)

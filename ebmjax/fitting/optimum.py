@@ -1,0 +1,194 @@
+"""`solve`: the estimate as a pure function, which works under `jit`, `vmap` and `grad`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from ..engine import conjugate
+from ..engine.implicit import differentiable_minimum
+from ..engine.objective import Objective, gradient_cost
+from ..engine.rows import Rows
+from ..engine.solvers import Newton, NewtonCG, Scale, State, Status
+from ..estimators import Estimator
+from ..estimators.arguments import checked_arguments, frozen_criterion, weighted_rows
+from ..estimators.estimator import as_estimator
+from ..estimators.row_function import Criterion
+from ..models import Model
+from .conditioning import Conditioning
+from .parameters import penalty
+from .solving import NEWTON_STEPS, Options, hessian_is_affordable
+
+TimesInverse = Callable[[Array], Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Solution:
+    """What `solve` found. It is a pytree, so under `vmap` each of its arrays gains a leading axis.
+
+    Attributes:
+        theta: the estimate as a flat vector, [P]. If the solve failed it is the last point, or NaN for invalid input.
+        status: a number from `Status`.
+        decrement: the Newton decrement, which is about the distance from the optimum in standard errors.
+        steps: how many Newton steps were taken.
+    """
+
+    theta: Array
+    status: Array
+    decrement: Array
+    steps: Array
+    _layout: Any = field(repr=False, metadata={"static": True})
+
+    @property
+    def params(self) -> Any:
+        """The estimate as the model's pytree."""
+        return self._layout.unflatten_batch(self.theta)
+
+    @property
+    def converged(self) -> Array:
+        """Whether the estimate is a strict maximum of the criterion."""
+        return self.status == Status.CONVERGED
+
+
+def solve(
+    model: Model,
+    estimator: Estimator | str,
+    params: Any,
+    x: Any,
+    y: Any = None,
+    counts: Any = None,
+    weights: Any = None,
+    l2: Any = 0.0,
+    tol: Any = None,
+    max_steps: Any = None,
+) -> Solution:
+    """Maximise an estimator's criterion from the start `params`, as a pure function in the dtype of `params`.
+
+    x is [N, D] states. `y`, `counts`, `weights` and `l2` are as for `fit`. A failure raises nothing: check `converged`.
+    A criterion with several maxima, such as `rm`'s, is best started from the `pl` estimate, as `fit` starts it.
+
+    The estimate has derivatives in `counts`, `weights`, `l2`, `y` and a transfer's arguments. They come from the
+    optimum's equations and not from the steps, and are NaN for a solve that failed.
+
+    Args:
+        tol: the Newton decrement at which to stop. By default 1e-7, or in float32 what rounding allows.
+        max_steps: by default 200.
+
+    >>> import ebmjax as ebm
+    >>> model, x = ebm.Ising(2), [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> solution = ebm.solve(model, "pl", model.params, x, counts=[40, 10, 10, 40])
+    >>> bool(solution.converged), round(float(solution.params.couplings[0]), 3)
+    (True, 2.773)
+    """
+    estimator = as_estimator(estimator)
+    settings = {"tol": tol, "max_steps": max_steps}
+    Options(**{name: value for name, value in settings.items() if not isinstance(value, jax.Array)})
+    start, data, valid_states, _ = checked_arguments(model, params, x, y)
+    m = frozen_criterion(model, estimator, data)
+    ridge = jnp.asarray(penalty(model, l2, "l2"), start.dtype)
+    with jax.default_matmul_precision("highest"):
+        rows, valid = weighted_rows(data, counts, weights, start.dtype)
+        valid = valid if valid_states is None else valid & valid_states.all()
+        lightest = 1 if counts is None else jnp.asarray(counts, start.dtype).min(initial=1, where=rows.weight > 0)
+        max_steps = NEWTON_STEPS if max_steps is None else max_steps
+        theta, status, decrement, steps = _solve(m, rows, ridge, start, valid, lightest, tol, max_steps)
+    return Solution(theta, status, decrement, steps, model._layout)
+
+
+@jax.jit
+def _solve(
+    m: Criterion, rows: Rows, ridge: Array, start: Array, valid: Array, lightest: Any, tol: Any, max_steps: Any
+) -> tuple[Array, Array, Array, Array]:
+    """The fields of a `Solution`. `lightest` is the least count, or 1 if that is less."""
+    import chex
+
+    chex.assert_shape([start, ridge], (m.model.size,))
+    chex.assert_tree_shape_prefix(rows, rows.weight.shape)
+    objective, start, valid = _made_harmless(Objective(m, rows, ridge), start, valid)
+    constant, start, lightest, tol = lax.stop_gradient((objective, start, lightest, tol))
+
+    observation_weight = jnp.maximum(jnp.where(valid, lightest, 1), 1e-9 * constant.rows.mass).astype(start.dtype)
+    conditioning = Conditioning(
+        m.model, constant.rows, start, constant.ridge, np.ones(start.size, bool), len(rows.weight)
+    )
+    scale = Scale(conditioning.unit.astype(start.dtype), observation_weight)
+    tol = _default_tol(constant.rows.mass, start.size, observation_weight) if tol is None else tol
+    max_steps = jnp.where(valid, max_steps, 0)
+    if _can_form_hessian(m, start, rows):
+        state, times_inverse = _by_newton(constant, start, Newton(tol, scale), max_steps)
+    else:
+        solver = NewtonCG(tol, scale, basis=conditioning.basis())
+        state, times_inverse = _without_hessian(constant, start, solver, max_steps)
+    # An energy may have captured a variable that is being differentiated.
+    state = lax.stop_gradient(state)
+
+    converged = state.status == Status.CONVERGED
+    # The step that is left is too short to need checking, and leaves about the square of the decrement.
+    theta = state.point.theta + jnp.where(converged, state.direction, 0)
+    theta = differentiable_minimum(objective, theta, lambda v: jnp.where(converged, times_inverse(v), jnp.nan))
+    status = jnp.where(valid, state.status, Status.INVALID.value)
+    return jnp.where(valid, theta, jnp.nan), status, jnp.where(valid, state.decrement, jnp.nan), state.steps
+
+
+def _made_harmless(objective: Objective, start: Array, valid: Array) -> tuple[Objective, Array, Array]:
+    """The objective and the start, and whether all their values are valid. If not, they are replaced by zeros.
+
+    A NaN would otherwise reach the derivative in an argument that a whole batch shares.
+    """
+    inputs = (objective.rows.data, objective.ridge, start)
+    for array in jax.tree.leaves(inputs):
+        valid &= jnp.isfinite(array).all()
+    valid &= (objective.ridge >= 0).all()
+    data, ridge, start = jax.tree.map(lambda array: jnp.where(valid, array, jnp.zeros_like(array)), inputs)
+    return Objective(objective.m, objective.rows._replace(data=data), ridge), start, valid
+
+
+def _default_tol(rows: Array, size: int, observation_weight: Array) -> Array:
+    tol = 1e-7 * jnp.sqrt(observation_weight)
+    return tol if tol.dtype == np.float64 else jnp.maximum(tol, 1e-6 * jnp.sqrt(rows * size))
+
+
+def _can_form_hessian(m: Criterion, theta: Array, rows: Rows) -> bool:
+    return hessian_is_affordable(
+        theta.size, lambda: m.hessian_work(gradient_cost(m, theta, rows), len(rows.weight), partial=False)
+    )
+
+
+def _by_newton(objective: Objective, start: Array, solver: Newton, max_steps: Array) -> tuple[State, TimesInverse]:
+    """The solver's last state, and the product with H⁻¹ there."""
+    state = solver.solve(objective, start, max_steps)
+    lower = lax.linalg.cholesky(lax.stop_gradient(state.memory))
+    is_minimum = jnp.isfinite(lower.diagonal()).all()
+    return _singular_unless(is_minimum, state), partial(cho_solve, (lower, True))
+
+
+def _without_hessian(
+    objective: Objective, start: Array, solver: NewtonCG, max_steps: Array
+) -> tuple[State, TimesInverse]:
+    """The solver's last state, and the product with H⁻¹ there, by conjugate gradients."""
+    state = solver.solve(objective, start, max_steps)
+    theta = lax.stop_gradient(state.point.theta)
+    tolerance = 1e-9 if start.dtype == np.float64 else 1e-4
+
+    def times_inverse(vector: Array) -> Array:
+        found = conjugate.solve(objective, solver.basis, theta, vector, tolerance)
+        return jnp.where(found.converged, found.solution, jnp.nan)
+
+    # H⁻¹ turns a random vector towards the flattest direction, so the curvature along the result shows a flat one.
+    min_curvature = solver.scale.floor(jnp.zeros_like(theta), theta.dtype)
+    probe = np.random.default_rng(0).normal(size=theta.size).astype(theta.dtype) * jnp.sqrt(min_curvature)
+    probe = jnp.where(state.status == Status.CONVERGED, probe, 0)
+    flattest = times_inverse(probe)
+    return _singular_unless(flattest @ probe > min_curvature @ flattest**2, state), times_inverse
+
+
+def _singular_unless(is_minimum: Array, state: State) -> State:
+    is_ridge = (state.status == Status.CONVERGED) & ~is_minimum
+    return state._replace(status=jnp.where(is_ridge, Status.SINGULAR.value, state.status))
