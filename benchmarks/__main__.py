@@ -13,6 +13,7 @@ BENCHMARKS = {
     "multilinear": "speed",
     "errors": "speed",
     "process": "speed",
+    **dict.fromkeys(["mapped", "implicit"], "pure"),
     "coverage": "coverage",
     "calibration": "calibration",
     **dict.fromkeys(["crf", "lattice", "spikes", "non_local", "rbm", "neural"], "models"),

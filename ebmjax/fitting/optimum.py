@@ -164,8 +164,11 @@ def _can_form_hessian(m: Criterion, theta: Array, rows: Rows) -> bool:
 def _by_newton(objective: Objective, start: Array, solver: Newton, max_steps: Array) -> tuple[State, TimesInverse]:
     """The solver's last state, and the product with H⁻¹ there."""
     state = solver.solve(objective, start, max_steps)
-    lower = lax.linalg.cholesky(lax.stop_gradient(state.memory))
-    is_minimum = jnp.isfinite(lower.diagonal()).all()
+    hessian = lax.stop_gradient(state.memory)
+    min_curvature = solver.scale.floor(hessian.diagonal(), hessian.dtype)
+    is_minimum = jnp.isfinite(lax.linalg.cholesky(hessian - jnp.diag(min_curvature)).diagonal()).all()
+    # This factor waits for that one, since two batched LAPACK calls at once can hang a CPU.
+    lower = lax.linalg.cholesky(jnp.where(is_minimum, hessian, jnp.nan))
     return _singular_unless(is_minimum, state), partial(cho_solve, (lower, True))
 
 

@@ -122,6 +122,14 @@ def test_each_failure_has_its_status():
     assert jax.jit(lambda l2: ebm.solve(ISING, "pl", ISING.params, X, l2=l2).status)(-1.0) == ebm.Status.INVALID
 
 
+def test_a_plateau_of_ratio_matching_has_not_converged():
+    states = np.array(np.meshgrid(*[[0, 1]] * 4)).reshape(4, -1).T
+    counts = [15, 0, 1, 42, 0, 47, 0, 1, 0, 8, 152, 63, 20, 3, 0, 48]
+    with pytest.warns(ebm.FitWarning, match="Unbounded"):
+        ebm.fit(ISING, states, "rm", counts=counts)
+    assert not ebm.solve(ISING, "rm", ISING.params, states, counts=counts).converged
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
