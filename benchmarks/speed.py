@@ -79,6 +79,9 @@ def errors():
     ours, numpy = interleaved(3, lambda: fits.pop().se, lambda: scores.T @ scores)
     detail = f"{ours:.1f} s against {numpy:.1f} s"
     report("ising100, 5,050 standard errors over NumPy's GᵀG", ours / numpy, most=3, detail=detail)
+    fit = ebm.fit("ising", x)
+    (errors_alone,), (intervals,) = interleaved(1, lambda: fit.se), interleaved(1, fit.conf_int)
+    print(f"       p-values and intervals then take {intervals:.1f} s more, after {errors_alone:.1f} s for the errors")
     report("ising100, peak GB of the fit and its standard errors", memory, most=3)
 
 

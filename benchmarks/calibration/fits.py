@@ -33,7 +33,7 @@ def ising(population, design, rng, *, blanks=0, **options):
         # The notes say that these intervals allow for neither selection nor shrinkage.
         return found
     found |= {"cover fields": cover[:d], "alarm wald": _wald(fit, d + np.flatnonzero(absent))}
-    if any(note.startswith("Few clusters:") for note in fit.notes) and population.share <= 0.1:
+    if any(note.startswith("Few clusters for answers") for note in fit.notes):
         # The warning names this case: often no sampled cluster has the answer as its own, and no table can show that.
         found["warned fields"] = found["cover fields"]
         found["cover fields"] = cover[:d] * np.nan
@@ -116,6 +116,8 @@ def _cells():
     for count in (20, 50, 100):
         for d, share, n in [(6, 0.5, 1000), (6, 0.1, 3000), (15, 0.3, 2000)]:
             yield cell(f"{n} rows in {count} unequal clusters", Chains(d, share), Clusters(n, count), 1200 // d)
+    for share, count in [(0.03, 50), (0.03, 100), (0.15, 35), (0.25, 100)]:
+        yield cell(f"5000 rows in {count} unequal clusters", Chains(5, share), Clusters(5000, count), 300)
     designs = {
         "64 equal clusters": Clusters(960, 64, spread=0),
         "50 clusters, one with 80% of the rows": Clusters(2000, 50, largest=0.8),

@@ -70,7 +70,9 @@ class _Spread(Uncertainty):
         """That of a test on this covariance, which is noisy from both the table's units and the resamples."""
         resamples, size = self._centred.shape
         df = np.full(size, 1 / (1 / self._design_df + 1 / (resamples - 1)))
-        return Reference(np.full(size, np.sqrt(1 + 1 / self._design_df)), df, df, np.zeros(size))
+        # With no H, a joint test weighs each term by its own noisy variance. It sums squares of t, whose mean is this.
+        mean_square = df / np.maximum(df - 2, df / 3)
+        return Reference(np.sqrt((1 + 1 / self._design_df) * mean_square), df, df, np.zeros(size))
 
     @property
     def variances(self) -> np.ndarray:

@@ -10,12 +10,17 @@ from ..data.table import Table
 from ..engine.objective import RowFunction
 from ..engine.rows import Rows
 from ..engine.sandwich import host_meat
-from ..errors import InputError, Topic, plural
+from ..errors import InputError, Topic, listing, plural
 
 BLOCK = 2048  # sums of scores held at once
 FEW_CLUSTERS = 30
 FEW_DF = 5
 _UNITS_PER_PARAMETER = 3
+# In simulation a field's 95% interval covers under 92% when its answer's share times the effective number of clusters
+# is under this, unless the answer is common or the clusters have only a few rows each.
+_CLUSTERS_PER_ANSWER = 6
+_COMMON_SHARE = 0.3
+_SMALL_CLUSTER = 5
 
 
 def table_meat(m: RowFunction, theta: Any, rows: Rows, table: Table, size: int) -> np.ndarray:
@@ -124,19 +129,42 @@ def sample_notes(table: Table, size: int) -> tuple[list[str], list[str]]:
     modelled = design.clusters is not None or design.lags is not None
     notes = [] if modelled else serial_note(table.x, table.counts, list(table.coding))
     if count < FEW_CLUSTERS and (design.clusters is not None or design.lags):
-        return [_FEW_UNITS.format(units, FEW_CLUSTERS)], notes
+        return [_FEW_UNITS.format(units, FEW_CLUSTERS), *_rare_answer_doubts(table)], notes
     if design.clusters is not None and design_df(table) < FEW_DF:
         largest = np.bincount(design.clusters, table.counts * table.weights).max() / table.n
         return [_UNEVEN_UNITS.format(largest, design_df(table))], notes
     if count < _UNITS_PER_PARAMETER * size and table.grain >= 1:
         notes.append(_FEW_FOR_SIZE.format(units, plural(size, "parameter")))
-    return [], notes
+    return _rare_answer_doubts(table), notes
+
+
+def _rare_answer_doubts(table: Table) -> list[str]:
+    """A warning if some answer is so rare that the few clusters in which it is common could all have been missed.
+
+    Such a table looks like one whose clusters are alike, so no reference distribution can allow for it.
+    """
+    if table.dependence.clusters is None:
+        return []
+    effective_clusters = design_df(table)
+    if table.counts.sum() < _SMALL_CLUSTER * effective_clusters:
+        return []
+    least_share = min(_CLUSTERS_PER_ANSWER / effective_clusters, _COMMON_SHARE)
+    weight, rare = table.counts * table.weights, []
+    for name, states in zip(table.coding, table.x.T, strict=True):
+        amounts = np.bincount(states[states >= 0], weight[states >= 0])
+        if ((amounts > 0) & (amounts < least_share * amounts.sum())).any():
+            rare.append(repr(name))
+    return [_RARE_ANSWERS.format(least_share, listing(rare), effective_clusters)] if rare else []
 
 
 _FEW_UNITS = (
     Topic.FEW_CLUSTERS + ": the errors rest on only {}. With under {}, they are noisy and tend to be too small. Report "
-    "the p-values and intervals, which allow for that, and not the estimate ± 2 errors. Even those miss an answer "
-    "that is common in just a few clusters, if none of them was sampled."
+    "the p-values and intervals, which allow for that, and not the estimate ± 2 errors."
+)
+_RARE_ANSWERS = (
+    Topic.FEW_CLUSTERS + " for answers as rare as these: under {:.1%} in {}, with about {:.0f} clusters in effect. If "
+    "such an answer is common in just a few clusters, the sample may have none of them, and its field's interval is "
+    "then too short. Report the edges and not those fields, or merge the answer with another."
 )
 _UNEVEN_UNITS = (
     Topic.FEW_CLUSTERS + " in effect: the largest holds {:.0%} of the table, which leaves {:.1f} degrees of freedom. "

@@ -10,6 +10,8 @@ from scipy import stats
 import ebmjax as ebm
 from benchmarks.calibration import fits, groups, holds, rates, resamples
 from benchmarks.calibration.populations import Chains, Clusters, Rows, sampled
+from ebmjax.analysis.joint import joint_test
+from ebmjax.analysis.resampling import _Spread
 from tests import oracle
 
 STRATIFIED = Clusters(3000, 100, 0.5, alike=0.6, strata=25)
@@ -45,6 +47,14 @@ def test_the_tests_have_power():
     found |= rates(partial(groups.rows, [Chains(6, 0.4, 0), Chains(6, 0.4, 1.3)], (1000, 200), test="permutation"), 5)
     labels = ["power edge", "power wald", "power strength", "power edges"]
     assert min(found[label].share for label in labels) > 0.75
+
+
+def test_a_joint_test_on_a_bootstrap_of_ten_clusters_holds_its_level():
+    rng, alarms = np.random.default_rng(0), []
+    for clusters in rng.normal(size=(1000, 10, 12)):
+        means = clusters[rng.integers(10, size=(200, 10))].mean(axis=1)
+        alarms.append(joint_test(clusters.mean(axis=0), _Spread(means, design_df=9)).p < 0.05)
+    assert 0.01 < np.mean(alarms) < 0.07
 
 
 def test_many_restrictions_take_rao_and_scotts_test():

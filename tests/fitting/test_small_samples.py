@@ -89,6 +89,15 @@ def test_one_large_cluster_warns_and_the_advice_works():
     assert evened.reference.df_above.min() > 10
 
 
+def test_an_answer_too_rare_for_the_clusters_warns_and_the_advice_works():
+    rng, cluster = np.random.default_rng(0), np.arange(2000) // 50
+    table = pd.DataFrame({"vote": rng.choice(3, 2000, p=[0.5, 0.44, 0.06]), "sex": rng.integers(2, size=2000)})
+    with pytest.warns(ebm.FitWarning, match=r"as rare as these: under 15\.4% in 'vote', with about 39 clusters"):
+        ebm.fit("potts", table, clusters=cluster)
+    assert not ebm.fit("potts", table.clip(upper=1), clusters=cluster).notes
+    assert not ebm.fit("potts", table[:160], clusters=np.arange(160) // 4, l2=1).notes[0].startswith("Few clusters")
+
+
 @pytest.mark.parametrize("clustered", [False, True])
 @pytest.mark.parametrize("lost_by", ["weights", "blanks"])
 def test_a_subpopulation_keeps_its_strata_whole(clustered, lost_by):
