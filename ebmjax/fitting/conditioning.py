@@ -150,24 +150,29 @@ class CentredConditioning(Conditioning):
         (x, y, *_), weight = self.rows.data, self.rows.weight / self.rows.weight.sum(dtype=float)
         sums: Any = 0
         extent, origin = np.zeros(1), None
-        for start in range(0, len(x), 1024):
-            part = slice(start, start + 1024)
+        xp = self._xp
+        block = 1024 if xp is np else len(x)  # a trace would unroll the loop
+        for start in range(0, len(x), block):
+            part = slice(start, start + block)
             z = self.model._features(x[part].astype(float), None if y is None else y[part])
             origin = z[0].copy() if origin is None else origin
             z -= origin
-            sums = sums + np.stack([weight[part] @ z, weight[part] @ (z * z)])
-            extent = np.maximum(extent, abs(z).max(axis=0))
-        states = np.stack([np.einsum("n,nd->d", weight, x == a) for a in range(1, max(self.model.sizes))], axis=1)
+            sums = sums + xp.stack([weight[part] @ z, weight[part] @ (z * z)])
+            extent = xp.maximum(extent, abs(z).max(axis=0))
+        states = xp.stack([xp.einsum("n,nd->d", weight, x == a) for a in range(1, max(self.model.sizes))], axis=1)
         known = 1 if self.rows.data.weights is None else weight @ self.rows.data.weights
-        frequencies = np.column_stack([known - states.sum(axis=1), states]).clip(0)
-        frequencies += 0.5 / max(self.room, 1 / weight.min())
+        frequencies = xp.column_stack([known - states.sum(axis=1), states]).clip(0)
+        frequencies += 0.5 * xp.min(weight, initial=1 / self.room, where=weight > 0)
         frequencies /= frequencies.sum(axis=1, keepdims=True)
-        return origin + sums[0], (sums[1] - sums[0] ** 2).clip(0), np.where(extent > 0, extent, 1), frequencies
+        return origin + sums[0], (sums[1] - sums[0] ** 2).clip(0), xp.where(extent > 0, extent, 1), frequencies
 
-    def _gather(self, values: np.ndarray, features: Any = slice(None)) -> np.ndarray:
+    def _gather(self, values: np.ndarray, features: Any = slice(None)) -> Any:
         """Per parameter, the sum of values [D, S, K] over the weights that it makes."""
         index, coefficient = (a[..., features] for a in self.model._design)
-        return np.bincount(index.ravel(), ((coefficient != 0) * values).ravel(), self.model.size)
+        terms = ((coefficient != 0) * values).ravel()
+        if isinstance(terms, np.ndarray):
+            return np.bincount(index.ravel(), terms, self.model.size)
+        return jnp.bincount(index.ravel(), terms, length=self.model.size)
 
     @property
     def start(self) -> np.ndarray:
@@ -181,7 +186,7 @@ class CentredConditioning(Conditioning):
     @property
     def unit(self) -> np.ndarray:
         uses = self._gather(np.ones(1))
-        return np.where(
+        return self._xp.where(
             uses > 0, self._gather(abs(self.model._design.coefficient) * self._statistics[2]) / uses.clip(1), 1
         )
 
@@ -190,7 +195,7 @@ class CentredConditioning(Conditioning):
         _, variance, extent, frequencies = self._statistics
         index, coefficient = self.model._design
         p = frequencies[:, -index.shape[1] :, None]
-        spread = np.concatenate([[1], np.maximum(variance, extent**2 / (2 * self.room))[1:]])
+        spread = self._xp.concatenate([np.ones(1), self._xp.maximum(variance, extent**2 / (2 * self.room))[1:]])
         return self._gather(coefficient**2 * p * (1 - p) * spread) * self.rows.weight.sum()
 
     def shear(self, absorbing: np.ndarray) -> Partial:
@@ -200,13 +205,13 @@ class CentredConditioning(Conditioning):
 
     def basis(self, rank: int = 200) -> Partial:
         diagonal, norms = self.diagonal + 2 * self.ridge, self._gather(self.model._design.coefficient**2)
-        scale = self.free / np.sqrt(np.where(diagonal > 0, diagonal, 1)) / np.where(norms > 0, norms, 1)
+        scale = self.free / self._xp.sqrt(self._xp.where(diagonal > 0, diagonal, 1)) / np.where(norms > 0, norms, 1)
         arrays = (a.astype(self.theta.dtype) for a in (scale, self._whitening()))
         basis = Partial(_whitened, self.model, self.shear(np.ones(self.model.size)), *arrays)
         fields, real = (a[..., 0] for a in self.model._design)
         if fields.shape[1] < max(self.model.sizes) or self._gather(np.ones(1), 0).max() > 1:
             return basis
-        level = 1 / np.sqrt(2 * np.max(self.ridge[fields] * real, axis=1, keepdims=True).clip(1e-6))
+        level = 1 / self._xp.sqrt(2 * (self.ridge[fields] * real).max(axis=1, keepdims=True).clip(1e-6))
         return Partial(_levelled, basis, fields, *(a.astype(self.theta.dtype) for a in (real, level)))
 
     def _whitening(self) -> np.ndarray:
@@ -216,11 +221,11 @@ class CentredConditioning(Conditioning):
             return np.ones(())
         sample = self._sample(max(8192, 4 * len(mean)))
         z = self.model._features(sample.data.x.astype(float), sample.data.y) - mean
-        z *= np.sqrt(sample.weight[:, None] / np.where(variance > 0, variance, np.inf))
+        z *= self._xp.sqrt(sample.weight[:, None] / self._xp.where(variance > 0, variance, np.inf))
         correlations = z.T @ z
-        np.fill_diagonal(correlations, np.maximum(correlations.diagonal(), 1))
-        values, vectors = np.linalg.eigh(correlations)
-        return vectors / np.sqrt(values.clip(0) + 0.02) @ vectors.T
+        correlations += self._xp.diag((1 - correlations.diagonal()).clip(0))
+        values, vectors = self._xp.linalg.eigh(correlations)
+        return vectors / self._xp.sqrt(values.clip(0) + 0.02) @ vectors.T
 
 
 def _whitened(model: SiteRegression, shear: Partial, scale: Array, whitening: Array, u: Array) -> Array:

@@ -21,7 +21,7 @@ from ..estimators.arguments import checked_arguments, frozen_criterion, weighted
 from ..estimators.estimator import as_estimator
 from ..estimators.row_function import Criterion
 from ..models import Model
-from .conditioning import Conditioning
+from .conditioning import conditioning_for
 from .parameters import penalty
 from .solving import NEWTON_STEPS, Options, hessian_is_affordable
 
@@ -115,7 +115,7 @@ def _solve(
     constant, start, lightest, tol = lax.stop_gradient((objective, start, lightest, tol))
 
     observation_weight = jnp.maximum(jnp.where(valid, lightest, 1), 1e-9 * constant.rows.mass).astype(start.dtype)
-    conditioning = Conditioning(
+    conditioning = conditioning_for(m.model)(
         m.model, constant.rows, start, constant.ridge, np.ones(start.size, bool), len(rows.weight)
     )
     scale = Scale(conditioning.unit.astype(start.dtype), observation_weight)

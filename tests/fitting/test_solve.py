@@ -156,6 +156,17 @@ def test_conjugate_gradients_give_the_same_estimate_and_derivative(without_hessi
     assert (estimate, np.sqrt(influence**2 @ counts)) == pytest.approx((fit.theta[-1], fit.se[-1]), abs=1e-7)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["full potts", "ordinal", "crf", "tied ising", "kpairwise", "log-linear"])
+def test_conjugate_gradients_serve_each_kind_of_model(name, without_hessian):
+    model, population = ZOO[name].model, ZOO[name].population()
+    x, y, counts = population["data"], population.get("y"), 1000 * population["counts"]
+    ridge = np.full(model.size, 0.1)
+    found = ebm.solve(model, "pl", model.params, x, y, counts, l2=ridge)
+    assert found.converged
+    np.testing.assert_allclose(found.theta, ebm.fit(model, x, y=y, counts=counts, l2=ridge).theta, atol=1e-6)
+
+
 def test_conjugate_gradients_notice_flat_directions(without_hessian):
     twice, pair = ebm.Model(lambda p, x: -(p[0] + p[1]) * x[0], np.zeros(2), [2]), ebm.Ising(2)
     assert ebm.solve(twice, "pl", twice.params, [[0], [1], [1]]).status == ebm.Status.SINGULAR
