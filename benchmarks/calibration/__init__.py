@@ -45,7 +45,9 @@ def rates(trial, replicates, seed=0):
         hits, given, asked = np.transpose(tallies)
         total = given.sum() or np.nan
         share = hits.sum() / total
-        found[label] = Rate(share, np.linalg.norm(hits - share * given) / total, 1 - given.sum() / asked.sum())
+        # The spread between trials is 0 if only one gave a result, so the error is at least the binomial one.
+        error = max(np.linalg.norm(hits - share * given) / total, np.sqrt(share * (1 - share) / total))
+        found[label] = Rate(share, error, 1 - given.sum() / asked.sum())
     return found
 
 

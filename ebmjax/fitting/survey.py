@@ -19,7 +19,7 @@ _UNITS_PER_PARAMETER = 3
 # In simulation a field's 95% interval covers under 92% when its answer's share times the effective number of clusters
 # is under this, unless the answer is common or the clusters have only a few rows each.
 _CLUSTERS_PER_ANSWER = 6
-_COMMON_SHARE = 0.3
+_COMMON_SHARE = 0.25
 _SMALL_CLUSTER = 5
 
 
