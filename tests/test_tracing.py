@@ -15,8 +15,8 @@ MODEL, THETA = ebm.Ising(3), np.linspace(-1, 1, 6)
 X = oracle.draw_ising(3, 200, spread=0.5)
 
 
-def scaled_fields(scale, **options):
-    return ebm.Model(lambda fields, x: -scale * fields @ x, jnp.ones(3), [2] * 3, **options)
+def scaled_fields(scale, ones=jnp.ones, **options):
+    return ebm.Model(lambda fields, x: -scale * fields @ x, ones(3), [2] * 3, **options)
 
 
 def test_a_model_is_built_and_solved_under_a_trace(x64):
@@ -34,12 +34,12 @@ def test_a_traced_start_is_kept():
 
 def test_a_shortcut_that_cannot_be_checked_is_refused_and_its_remedy_works():
     with pytest.raises(ebm.InputError, match="pass the variable in y"):
-        jax.jit(lambda scale: scaled_fields(scale, multilinear=True).size)(2.0)
+        jax.jit(lambda scale: scaled_fields(scale, np.ones, multilinear=True).size)(2.0)
+    with pytest.raises(ebm.InputError, match="Give them as NumPy arrays"):
+        jax.jit(lambda: scaled_fields(2.0, multilinear=True).size)()
 
     def in_y(scale):
-        model = ebm.Model(
-            lambda fields, x, y: -y * fields @ x, jnp.ones(3), [2] * 3, conditional=True, multilinear=True
-        )
+        model = ebm.Model(lambda fields, x, y: -y * fields @ x, np.ones(3), [2] * 3, conditional=True, multilinear=True)
         return ebm.criterion(model, "pl", model.params, X, jnp.full(len(X), scale))
 
     assert jax.jit(in_y)(2.0) == pytest.approx(-np.logaddexp(0, 2 * (1 - 2 * X)).mean(), rel=1e-5)
@@ -61,6 +61,18 @@ def test_a_shortcut_that_cannot_be_checked_is_refused_and_its_remedy_works():
 def test_a_host_function_names_the_pure_one(call, remedy, transformation):
     with pytest.raises(ebm.InputError, match=f"cannot run under jit, vmap or grad.*{remedy}"):
         transformation(call)(1.0)
+
+
+def test_a_tracer_error_in_a_users_own_function_is_not_blamed_on_the_caller():
+    with pytest.raises(jax.errors.TracerArrayConversionError):
+        ebm.fit(MODEL, X, ebm.Estimator(ebm.neighborhoods.flips(), lambda r: np.log(r)))
+
+
+def test_a_list_of_tracers_is_a_flat_vector():
+    slope = jax.grad(lambda theta: ebm.criterion(MODEL, "pl", theta, X))
+    np.testing.assert_allclose(slope(THETA.tolist()), slope(THETA), rtol=1e-5)
+    listed = jax.jit(lambda a: ebm.solve(MODEL, "pl", THETA, X, l2=[0, 0, 0, a, a, a]).theta)(2.0)
+    np.testing.assert_allclose(listed, ebm.fit(MODEL, X, l2=2.0).theta, atol=1e-4)
 
 
 def test_a_key_is_a_seed():

@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from ..errors import InputError
 
@@ -25,6 +26,13 @@ def as_seed(seed: Any) -> Any:
     return seed.item() if seed.shape == () and not is_key else seed
 
 
+def _is_under_trace() -> bool:
+    """Whether the caller is inside a `jit`, `vmap` or `grad`."""
+    current = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return current != get_opaque_trace_state()
+
+
 def on_host(pure: str | None = None) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Mark a public function that needs real numbers. `pure` names the function to use in its place under a trace."""
 
@@ -36,8 +44,8 @@ def on_host(pure: str | None = None) -> Callable[[Callable[Arguments, Result]], 
                     keywords["seed"] = as_seed(keywords["seed"])
                 return function(*arguments, **keywords)
             except Exception as error:
-                given = [*arguments, *keywords.values()]
-                if not isinstance(error, _TRACER_ERRORS) and not any(isinstance(a, jax.core.Tracer) for a in given):
+                given_tracer = any(isinstance(value, jax.core.Tracer) for value in [*arguments, *keywords.values()])
+                if not (given_tracer or (isinstance(error, _TRACER_ERRORS) and _is_under_trace())):
                     raise
                 remedy = f"Use ebmjax.{pure} there, which is pure" if pure else "Call it outside them"
                 raise InputError(

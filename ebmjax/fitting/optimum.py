@@ -15,7 +15,7 @@ from ..engine import conjugate
 from ..engine.implicit import differentiable_minimum
 from ..engine.objective import Objective, gradient_cost
 from ..engine.rows import Rows
-from ..engine.solvers import Newton, NewtonCG, Scale, State, Status
+from ..engine.solvers import Newton, NewtonCG, Scale, Solver, State, Status
 from ..estimators import Estimator
 from ..estimators.arguments import checked_arguments, frozen_criterion, weighted_rows
 from ..estimators.estimator import as_estimator
@@ -26,6 +26,9 @@ from .parameters import penalty
 from .solving import NEWTON_STEPS, Options, hessian_is_affordable
 
 TimesInverse = Callable[[Array], Array]
+
+# In float32, a gradient that is summed over many like rows can keep this many times its usual rounding error.
+_ROUNDING_SLACK = 300
 
 
 @jax.tree_util.register_dataclass
@@ -116,16 +119,19 @@ def _solve(
 
     observation_weight = jnp.maximum(jnp.where(valid, lightest, 1), 1e-9 * constant.rows.mass).astype(start.dtype)
     conditioning = conditioning_for(m.model)(
-        m.model, constant.rows, start, constant.ridge, np.ones(start.size, bool), len(rows.weight)
+        m.model, _without_omitted(constant.rows), start, constant.ridge, np.ones(start.size, bool), len(rows.weight)
     )
     scale = Scale(conditioning.unit.astype(start.dtype), observation_weight)
+    slack = _ROUNDING_SLACK if tol is None and start.dtype != np.float64 else 1
     tol = _default_tol(constant.rows.mass, start.size, observation_weight) if tol is None else tol
     max_steps = jnp.where(valid, max_steps, 0)
     if _can_form_hessian(m, start, rows):
-        state, times_inverse = _by_newton(constant, start, Newton(tol, scale), max_steps)
+        state = _descend(Newton(tol, scale), constant, start, max_steps, slack)
+        state, times_inverse = _inverted_by_factor(state, scale)
     else:
         solver = NewtonCG(tol, scale, basis=conditioning.basis())
-        state, times_inverse = _without_hessian(constant, start, solver, max_steps)
+        state = _descend(solver, constant, start, max_steps, slack)
+        state, times_inverse = _inverted_by_products(state, solver, constant)
     # An energy may have captured a variable that is being differentiated.
     state = lax.stop_gradient(state)
 
@@ -161,24 +167,34 @@ def _can_form_hessian(m: Criterion, theta: Array, rows: Rows) -> bool:
     )
 
 
-def _by_newton(objective: Objective, start: Array, solver: Newton, max_steps: Array) -> tuple[State, TimesInverse]:
-    """The solver's last state, and the product with H⁻¹ there."""
+def _without_omitted(rows: Rows) -> Rows:
+    """With the heaviest row in place of each that has no weight, so that their values set no scale."""
+    source = jnp.where(rows.weight > 0, jnp.arange(len(rows.weight)), rows.weight.argmax())
+    return rows._replace(data=jax.tree.map(lambda array: array[source], rows.data))
+
+
+def _descend(solver: Solver, objective: Objective, start: Array, max_steps: Array, slack: float) -> State:
+    """The solver's last state. A stall within `slack` times the tolerance, with only a short step left, converged."""
     state = solver.solve(objective, start, max_steps)
+    is_near = (state.decrement < slack * solver.tol) & (solver.scale.reach(state.direction) < solver.settled)
+    is_rounding = (state.status == Status.STALLED) & is_near & jnp.isfinite(state.point.value)
+    return state._replace(status=jnp.where(is_rounding, Status.CONVERGED.value, state.status))
+
+
+def _inverted_by_factor(state: State, scale: Scale) -> tuple[State, TimesInverse]:
+    """Newton's last state, which is singular if H has a flat direction, and the product with H⁻¹ there."""
     hessian = lax.stop_gradient(state.memory)
-    min_curvature = solver.scale.floor(hessian.diagonal(), hessian.dtype)
+    min_curvature = scale.floor(hessian.diagonal(), hessian.dtype)
     is_minimum = jnp.isfinite(lax.linalg.cholesky(hessian - jnp.diag(min_curvature)).diagonal()).all()
     # This factor waits for that one, since two batched LAPACK calls at once can hang a CPU.
     lower = lax.linalg.cholesky(jnp.where(is_minimum, hessian, jnp.nan))
     return _singular_unless(is_minimum, state), partial(cho_solve, (lower, True))
 
 
-def _without_hessian(
-    objective: Objective, start: Array, solver: NewtonCG, max_steps: Array
-) -> tuple[State, TimesInverse]:
-    """The solver's last state, and the product with H⁻¹ there, by conjugate gradients."""
-    state = solver.solve(objective, start, max_steps)
+def _inverted_by_products(state: State, solver: NewtonCG, objective: Objective) -> tuple[State, TimesInverse]:
+    """The same by conjugate gradients, without forming H."""
     theta = lax.stop_gradient(state.point.theta)
-    tolerance = 1e-9 if start.dtype == np.float64 else 1e-4
+    tolerance = 1e-9 if theta.dtype == np.float64 else 1e-4
 
     def times_inverse(vector: Array) -> Array:
         found = conjugate.solve(objective, solver.basis, theta, vector, tolerance)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import InputError, listing
 from ..models import Model
+from ..models.layout import as_array
 from .parameter_names import carried_over, places
 
 
@@ -23,8 +24,9 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
     else:
         pairs = [(slice(0, model.size), "the flat vector", given)]
     for span, name, value in pairs:
-        traced = isinstance(value, jax.core.Tracer)
-        array = value if traced else np.asarray(value)
+        array = as_array(value)
+        traced = isinstance(array, jax.core.Tracer)
+        array = array if traced else np.asarray(array)
         size = span.stop - span.start
         finite = array.dtype.kind in "biuf" and (traced or np.isfinite(array).all())
         if not finite or (array.ndim and array.size != size):

@@ -36,6 +36,10 @@ def outside_traces(check: Callable[[Any, float], None], y: Any) -> None:
 
 def require_real_numbers(model: "Model", shortcut: str) -> None:
     """Refuse a shortcut that cannot be checked, since a wrong one would give plausible numbers."""
+    if model._layout.traced_start is not None:
+        raise InputError(
+            f"The starting values are traced, so {shortcut} cannot be checked near them. Give them as NumPy arrays."
+        )
     if any(snapshot.reads_tracer for snapshot in model._snapshots):
         raise InputError(
             f"The energy reads a variable of an enclosing jit, vmap or grad, so {shortcut} cannot be checked against "

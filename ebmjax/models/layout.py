@@ -16,6 +16,12 @@ def _is_numeric(leaf: Any) -> bool:
     return isinstance(leaf, Real | np.ndarray | jax.Array)
 
 
+def as_array(values: Any) -> Any:
+    """Numbers as one array: JAX's if they are one or hold a tracer, and otherwise NumPy's."""
+    holds_tracer = type(values) in (list, tuple) and any(isinstance(value, jax.core.Tracer) for value in values)
+    return jnp.asarray(values) if holds_tracer or isinstance(values, jax.Array) else np.asarray(values)
+
+
 class Layout:
     """Leaves in JAX's order, each row by row. Leaves that are no numbers, such as activations, stay put."""
 
@@ -42,6 +48,15 @@ class Layout:
             if not np.isfinite(self.start[span]).all():
                 raise InputError(f"The starting value of {name!r} is not finite.")
 
+    def __eq__(self, other: object) -> bool:
+        """Layouts are equal if they make the same pytree of a vector."""
+        if not isinstance(other, Layout):
+            return NotImplemented
+        return (self.treedef, self.shapes, self.static) == (other.treedef, other.shapes, other.static)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.shapes))
+
     def names(self) -> Iterator[str]:
         for path, shape in zip(self.paths, self.shapes, strict=True):
             for index in np.ndindex(shape):
@@ -55,12 +70,12 @@ class Layout:
         """Whether these parameters are the flat vector, as an array or a list of numbers, and not the pytree."""
         if jax.tree.structure(params) == self.treedef and np.shape(jax.tree.leaves(params)[0]) == self.shapes[0]:
             return False
-        is_list = type(params) in (list, tuple) and all(isinstance(value, Real) for value in params)
+        is_list = type(params) in (list, tuple) and all(_is_numeric(v) and np.ndim(v) == 0 for v in params)
         return is_list or (isinstance(params, np.ndarray | jax.Array) and params.ndim == 1)
 
     def flatten(self, params: Any) -> Any:
         if self._is_flat(params):
-            params = self.unflatten(params)
+            params = self.unflatten(as_array(params))
         try:
             leaves = [leaf for i, leaf in enumerate(self.treedef.flatten_up_to(params)) if i not in self.static]
         except (ValueError, TypeError):

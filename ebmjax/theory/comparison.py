@@ -152,7 +152,6 @@ def _extremes(model: Model, params: Any, y: Any) -> tuple[Array, Array, Array, A
     return low, high, low * high, jax.nn.sigmoid(near) * jax.nn.sigmoid(-near)
 
 
-@on_host()
 def bound_coefficients(model: Model, params: Any, y: Any = None) -> Array:
     """[l, h] = [V_min²/q_max⁴, V_max²/q_min⁴] of Theorem 5.1. It is pure, so it can be a statistic of `sweep`."""
     q_min, q_max, v_min, v_max = _extremes(model, params, y)

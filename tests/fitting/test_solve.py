@@ -181,6 +181,28 @@ def test_it_follows_float32():
     np.testing.assert_allclose(np.asarray(found.theta), fit.theta, atol=1e-3 * fit.se.min())
 
 
+def test_rounding_in_float32_is_no_failure():
+    fields = ebm.Model(lambda theta, x: -theta @ x, np.zeros(3), [2] * 3)
+    tables = np.random.default_rng(0).random((20, 5000, 3)) < 0.4
+    with jax.enable_x64(False):
+        found = jax.device_get(jax.vmap(lambda x: ebm.solve(fields, "pl", fields.params, x))(tables))
+    shares = tables.mean(axis=1)
+    assert found.converged.all()
+    np.testing.assert_allclose(found.theta, np.log(shares / (1 - shares)), atol=5e-4)
+
+
+def test_the_values_in_an_omitted_row_do_not_matter():
+    y, counts = np.vstack([[99999], FEATURE[1:]]), np.arange(len(X)) > 0
+    found = ebm.solve(CRF, "pl", CRF.params, X, y, counts)
+    assert found.converged
+    np.testing.assert_allclose(found.theta, ebm.fit(CRF, X[1:], y=y[1:]).theta, atol=1e-7)
+
+
+def test_solutions_of_equal_models_are_stacked():
+    solutions = [ebm.solve(ebm.Ising(4), "pl", ISING.params, x) for x in (X, 1 - X)]
+    assert jax.tree.map(lambda *parts: jnp.stack(parts), *solutions).params.fields.shape == (2, 4)
+
+
 def test_other_tables_and_penalties_share_one_trace(monkeypatch):
     chex.clear_trace_counter()
     monkeypatch.setattr(optimum, "_solve", jax.jit(chex.assert_max_traces(optimum._solve.__wrapped__, n=1)))
