@@ -10,7 +10,7 @@ from jax import Array
 from ..engine.rows import Rows
 from ..errors import InputError
 from ..models.model import Model, check_model
-from .estimator import Estimator
+from .estimator import Estimator, as_estimator
 from .row_function import Criterion, Row
 
 
@@ -90,3 +90,15 @@ def weighted_rows(data: Row, counts: Any, weights: Any, dtype: Any) -> tuple[Row
     mass = counts @ weights
     weights = weights * (counts @ (weights > 0).astype(dtype)) / jnp.where(mass > 0, mass, 1)
     return Rows(data, counts * weights, counts * weights**2), counts_valid & weights_valid & (mass > 0)
+
+
+def checked_sample(
+    model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any, counts: Any, weights: Any
+) -> tuple[Criterion, Array, Rows, Array]:
+    """The criterion, θ, the weighted rows, and whether all the states, counts and weights are valid."""
+    estimator = as_estimator(estimator)
+    theta, data, valid_states, _ = checked_arguments(model, params, x, y)
+    m = frozen_criterion(model, estimator, data)
+    with jax.default_matmul_precision("highest"):
+        rows, valid = weighted_rows(data, counts, weights, theta.dtype)
+    return m, theta, rows, valid if valid_states is None else valid & valid_states.all()

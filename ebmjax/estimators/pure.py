@@ -21,7 +21,7 @@ from ..engine.reduction import map_rows
 from ..engine.rows import Rows
 from ..errors import InputError
 from ..models.model import Model
-from .arguments import checked_arguments, frozen_criterion, weighted_rows
+from .arguments import checked_arguments, checked_sample, frozen_criterion
 from .estimator import Estimator, as_estimator
 from .row_function import Criterion, Row
 
@@ -190,13 +190,9 @@ def _over_rows(
     weights: Any,
 ) -> Array:
     """A result that is a weighted mean over the rows. It is NaN if any of them is invalid."""
-    estimator = as_estimator(estimator)
-    theta, data, valid_states, _ = checked_arguments(model, params, x, y)
-    m = frozen_criterion(model, estimator, data)
+    m, theta, rows, valid = checked_sample(model, estimator, params, x, y, counts, weights)
     with jax.default_matmul_precision("highest"):
-        rows, valid = weighted_rows(data, counts, weights, theta.dtype)
-        result = function(m, theta, rows)
-    return nan_unless(valid if valid_states is None else valid & valid_states.all(), result)
+        return nan_unless(valid, function(m, theta, rows))
 
 
 def nan_unless(valid: Array, result: Array) -> Array:

@@ -17,13 +17,12 @@ from ..engine.objective import Objective, gradient_cost
 from ..engine.rows import Rows
 from ..engine.solvers import Newton, NewtonCG, Scale, Solver, State, Status
 from ..estimators import Estimator
-from ..estimators.arguments import checked_arguments, frozen_criterion, weighted_rows
-from ..estimators.estimator import as_estimator
+from ..estimators.arguments import checked_sample
 from ..estimators.row_function import Criterion
 from ..models import Model
 from .conditioning import conditioning_for
 from .parameters import penalty
-from .solving import NEWTON_STEPS, Options, hessian_is_affordable
+from .solving import NEWTON_STEPS, Options, hessian_is_affordable, stopping_decrement
 
 TimesInverse = Callable[[Array], Array]
 
@@ -90,15 +89,11 @@ def solve(
     >>> bool(solution.converged), round(float(solution.params.couplings[0]), 3)
     (True, 2.773)
     """
-    estimator = as_estimator(estimator)
     settings = {"tol": tol, "max_steps": max_steps}
     Options(**{name: value for name, value in settings.items() if not isinstance(value, jax.Array)})
-    start, data, valid_states, _ = checked_arguments(model, params, x, y)
-    m = frozen_criterion(model, estimator, data)
+    m, start, rows, valid = checked_sample(model, estimator, params, x, y, counts, weights)
     ridge = jnp.asarray(penalty(model, l2, "l2"), start.dtype)
     with jax.default_matmul_precision("highest"):
-        rows, valid = weighted_rows(data, counts, weights, start.dtype)
-        valid = valid if valid_states is None else valid & valid_states.all()
         lightest = 1 if counts is None else jnp.asarray(counts, start.dtype).min(initial=1, where=rows.weight > 0)
         max_steps = NEWTON_STEPS if max_steps is None else max_steps
         theta, status, decrement, steps = _solve(m, rows, ridge, start, valid, lightest, tol, max_steps)
@@ -123,7 +118,7 @@ def _solve(
     )
     scale = Scale(conditioning.unit.astype(start.dtype), observation_weight)
     slack = _ROUNDING_SLACK if tol is None and start.dtype != np.float64 else 1
-    tol = _default_tol(constant.rows.mass, start.size, observation_weight) if tol is None else tol
+    tol = stopping_decrement(observation_weight, constant.rows.mass, start.size, start.dtype) if tol is None else tol
     max_steps = jnp.where(valid, max_steps, 0)
     if _can_form_hessian(m, start, rows):
         state = _descend(Newton(tol, scale), constant, start, max_steps, slack)
@@ -154,11 +149,6 @@ def _made_harmless(objective: Objective, start: Array, valid: Array) -> tuple[Ob
     valid &= (objective.ridge >= 0).all()
     data, ridge, start = jax.tree.map(lambda array: jnp.where(valid, array, jnp.zeros_like(array)), inputs)
     return Objective(objective.m, objective.rows._replace(data=data), ridge), start, valid
-
-
-def _default_tol(rows: Array, size: int, observation_weight: Array) -> Array:
-    tol = 1e-7 * jnp.sqrt(observation_weight)
-    return tol if tol.dtype == np.float64 else jnp.maximum(tol, 1e-6 * jnp.sqrt(rows * size))
 
 
 def _can_form_hessian(m: Criterion, theta: Array, rows: Rows) -> bool:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -198,11 +199,18 @@ def _descend(
 
 
 def default_tol(problem: Problem, tight: bool) -> float:
-    tol = (1e-7 if tight else 1e-2) * math.sqrt(problem.scale.grain)
-    if problem.dtype == np.float64:
+    observation_weight = float(problem.scale.grain)
+    return float(stopping_decrement(observation_weight, problem.table.n, problem.model.size, problem.dtype, tight))
+
+
+def stopping_decrement(observation_weight: Any, rows: Any, size: int, dtype: np.dtype, tight: bool = True) -> Any:
+    """The default tolerance for that many rows and parameters. It is a JAX array if `rows` is one."""
+    xp: Any = jnp if isinstance(rows, jax.Array) else np
+    tol = (1e-7 if tight else 1e-2) * xp.sqrt(observation_weight)
+    if dtype == np.float64:
         return tol
     # Rounding θ to float32 alone leaves a decrement of about a tenth of this.
-    return max(tol, 1e-6 * math.sqrt(problem.table.n * problem.model.size))
+    return xp.maximum(tol, 1e-6 * xp.sqrt(rows * size))
 
 
 @jax.jit
