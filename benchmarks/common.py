@@ -33,33 +33,19 @@ def peak_gb():
 
 def report(what, value, *, least=-np.inf, most=np.inf, detail=""):
     limits = [f"{sign} {limit:g}" for sign, limit in [("≥", least), ("≤", most)] if np.isfinite(limit)]
-    verdict = "met" if least <= value <= most else "MISSED"
-    print(f"{verdict:6} {what}: {value:.4g} (target {' and '.join(limits)}). {detail}".rstrip(), flush=True)
+    verdict = ("met" if least <= value <= most else "MISSED") if limits else ""
+    target = f" (target {' and '.join(limits)})" if limits else ""
+    print(f"{verdict:6} {what}: {value:.4g}{target}. {detail}".rstrip(), flush=True)
 
 
-def family(rows=3000, columns=75, states=21, seed=0):
-    """Related sequences with skewed letter frequencies, in which a third of the columns follow another column."""
-    rng = np.random.default_rng(seed)
-    profiles = rng.dirichlet(np.full(states, 0.3), columns)
-
-    def fresh(count):
-        return np.column_stack([rng.choice(states, count, p=p) for p in profiles])
-
-    x = np.where(rng.random((rows, columns)) < 0.6, fresh(60)[rng.integers(60, size=rows)], fresh(rows))
-    pairs = rng.permutation(columns)[: 2 * (columns // 3)].reshape(-1, 2)
-    for i, j in pairs:
-        x[:, j] = np.where(rng.random(rows) < 0.4, rng.permutation(states)[x[:, i]], x[:, j])
-    return ["".join("-ACDEFGHIKLMNPQRSTVWY"[a] for a in row) for row in x]
-
-
-def ising100(rows=20_000, d=100, seed=0):
-    """Each pair is coupled with probability 6/d by N(0, 0.8²). Rows are separate Gibbs chains after 60 sweeps."""
+def ising100(rows=20_000, d=100, seed=0, sweeps=60):
+    """Each pair is coupled with probability 6/d by N(0, 0.8²). Rows are separate Gibbs chains of that many sweeps."""
     rng = np.random.default_rng(seed)
     couplings = np.triu((rng.random((d, d)) < 6 / d) * rng.normal(0, 0.8, (d, d)), 1)
     couplings += couplings.T
     fields = -couplings.sum(axis=1) / 2 + rng.normal(-0.5, 0.5, d)
     x = rng.integers(0, 2, (d, rows)).astype(float)
-    for _, i in np.ndindex(60, d):
+    for _, i in np.ndindex(sweeps, d):
         near = np.flatnonzero(couplings[i])
         x[i] = rng.logistic(size=rows) < fields[i] + couplings[i, near] @ x[near]
     return np.ascontiguousarray(x.T, np.int8)

@@ -102,7 +102,7 @@ def contacts(
         )
     spread = np.zeros(len(alignment.kept))
     spread[alignment.kept] = weights
-    tally = np.stack([weights @ (alignment.x == a) for a in range(len(alignment.alphabet))])
+    tally = np.stack([np.bincount(states, weights, len(alignment.alphabet)) for states in alignment.x.T], axis=1)
     tally[0] *= GAP not in alignment.alphabet
     return Contacts(
         fit=result,

@@ -174,13 +174,14 @@ def find_estimator(name: str) -> Any:
 
 
 def find_estimators(values: list[str] | None, default: str) -> dict[str, Any]:
-    """By label: a built-in's name, or the NAME of FILE.py:NAME if that is free."""
+    """By label: a built-in's name, or the NAME of FILE.py:NAME if that is free. `nodewise` stays a name."""
     from ..estimators.estimator import as_estimator
 
     names = list(dict.fromkeys(name.strip() for name in split(values) or default.split(",")))
     short = [name.rpartition(":")[2] for name in names]
     labels = [label if short.count(label) == 1 else name for label, name in zip(short, names, strict=True)]
-    return {label: as_estimator(find_estimator(name)) for label, name in zip(labels, names, strict=True)}
+    found = [name if name.lower() == "nodewise" else as_estimator(find_estimator(name)) for name in names]
+    return dict(zip(labels, found, strict=True))
 
 
 def sized_model(

@@ -31,6 +31,7 @@ def run(
     rows: Annotated[list[str] | None, option("Draw and fit tables of these sizes, at one θ.", "100,1000")] = None,
     datasets: Annotated[int, typer.Option(help="With --rows, how many tables of each size.", metavar="N")] = 1000,
     l2: options.L2 = None,
+    select: Annotated[str | None, option("With --rows, fit by a lasso chosen by ebic, cv or cv-1se.", "HOW")] = None,
     seed: options.Seed = 0,
     out: Annotated[str | None, option("Write all results here. An interrupted sweep resumes from it.", "CSV")] = None,
     devices: options.Devices = None,
@@ -45,8 +46,8 @@ def run(
 
     if sum(source is not None for source in (draws, thetas, saved)) > 1:
         raise InputError("Give only one of --draws, --thetas and --fit.")
-    if (rows and statistics) or (l2 is not None and not rows):
-        raise InputError("--l2 needs --rows, and --statistics cannot go with it.")
+    if (rows and statistics) or ((l2 is not None or select) and not rows):
+        raise InputError("--l2 and --select need --rows, and --statistics cannot go with it.")
     if rows and (distributed or devices):
         raise InputError("--rows runs on one device. Leave out --devices and --distributed.")
     cluster.join(distributed)
@@ -54,7 +55,11 @@ def run(
         check_writable(out, sparing=[thetas, saved])
         if rows:
             _check_replaceable(out)
-    chosen = options.find_estimators(estimators, "ml,pl,rm")
+    chosen = options.find_estimators(estimators, "nodewise" if select else "ml,pl,rm")
+    if select:
+        from ..analysis import Lasso
+
+        chosen = {f"lasso({label})": Lasso(estimator, select=select) for label, estimator in chosen.items()}
     if saved is not None:
         fit = options.load_fit(saved, model)
         if fit.model.conditional or not fit.converged:

@@ -16,6 +16,7 @@ from .content import read_text
 GAP = "-"
 ALPHABETS = {"protein": "-ACDEFGHIKLMNPQRSTVWY", "rna": "-ACGU", "dna": "-ACGT"}
 _INSERTED = re.compile(r"[a-z.]+")
+_NO_LETTER = re.compile(r"[^!-+\--=?-Z\\-~]")  # anything but printable ASCII, and also a comma, > or [
 _DASH, _DOT = b"-."
 
 
@@ -119,7 +120,7 @@ def read_records(source: Any) -> Records:
         raise InputError("The alignment has no sequences.")
     names, texts = [str(name) for name, _ in pairs], ["".join(str(text).split()) for _, text in pairs]
     for name, text in zip(names, texts, strict=True):
-        if found := re.search(r"[^!-~]|[>\[,]", text):
+        if found := _NO_LETTER.search(text):
             raise InputError(f"The record {name!r} has {found[0]!r} at place {found.start() + 1}, which is no letter.")
     if all(text.endswith("*") for text in texts):  # a stop codon
         texts = [text[:-1] for text in texts]

@@ -10,6 +10,7 @@ from ..errors import InputError, listing, plural, printable
 from .cells import Level, key, meaning, parse, spelling
 from .columns import Column, Sheet
 from .labels import in_order, na_hint
+from .transposing import transposed
 
 
 class Coding(Mapping[str, tuple[Level, ...]]):
@@ -64,7 +65,7 @@ class Coding(Mapping[str, tuple[Level, ...]]):
                     f"{na_hint(column.values[strays[0]])}."
                 )
             coded.append(column.look_up(found))
-        return np.stack(coded).T[rows].astype(np.min_scalar_type(-max(self.sizes)), order="C")
+        return transposed(np.stack(coded, dtype=np.min_scalar_type(-max(self.sizes))))[rows]
 
 
 def describe_level(sheet: Sheet, column: Column, code: Any) -> str:

@@ -4,12 +4,14 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, NoRowsError, listing, printable, unknown
 from .cells import Level, decimal_mark, key, parse, text_of, tidy
+from .transposing import transposed
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,10 @@ class Column:
 
     def look_up(self, integers: Sequence[int]) -> np.ndarray:
         """One integer per value, spread over the rows, and −1 where the cell is missing."""
-        return np.array([*integers, -1], np.min_scalar_type(-max([0, *integers]) - 1)).take(self.codes)
+        dtype = np.min_scalar_type(-max([0, *integers]) - 1)
+        if list(integers) == list(range(len(integers))):
+            return self.codes.astype(dtype, copy=False)
+        return np.array([*integers, -1], dtype).take(self.codes)
 
     def without(self, missing: Iterable[Any]) -> "Column":
         """With these values read as missing."""
@@ -70,7 +75,13 @@ class Column:
 
     def tally(self, rows: Any = slice(None)) -> np.ndarray:
         """How many of these rows have each value."""
-        codes = self.codes[rows]
+        return self._whole_tally if isinstance(rows, slice) and rows == slice(None) else self._tally(self.codes[rows])
+
+    @cached_property
+    def _whole_tally(self) -> np.ndarray:
+        return self._tally(self.codes)
+
+    def _tally(self, codes: np.ndarray) -> np.ndarray:
         if len(self.values) <= 4:
             return np.array([np.count_nonzero(codes == i) for i in range(len(self.values))], int)
         return np.bincount(codes[codes >= 0], minlength=len(self.values))
@@ -202,14 +213,14 @@ def from_memory(data: Any) -> Sheet:
     elif names := list(getattr(data, "columns", None) or getattr(getattr(data, "dtype", None), "names", None) or ()):
         cells = [data[name] for name in names]
     else:
-        names, cells = None, list(_transposed(data))
+        names, cells = None, list(_columns_of(data))
     read = [column_of(column) for column in cells]
     if len({len(column.codes) for column in read}) > 1:
         raise InputError(f"The columns differ in length: {listing(len(column.codes) for column in read)}.")
     return Sheet(name_columns(read, names), "row {}".format)
 
 
-def _transposed(data: Any) -> np.ndarray:
+def _columns_of(data: Any) -> np.ndarray:
     if hasattr(data, "toarray"):
         data = data.toarray()
     if isinstance(data, list | tuple) and data and all(isinstance(row, list | tuple | np.ndarray) for row in data):
@@ -222,4 +233,4 @@ def _transposed(data: Any) -> np.ndarray:
             "A table must be a file, a DataFrame or an array of rows by columns, but this is a "
             f"{type(data).__name__} of shape {array.shape}."
         )
-    return (array[:, None] if array.ndim == 1 else array).T.copy(order="C")
+    return transposed(array[:, None] if array.ndim == 1 else array)

@@ -26,7 +26,7 @@ def as_seed(seed: Any) -> Any:
     return seed.item() if seed.shape == () and not is_key else seed
 
 
-def _is_under_trace() -> bool:
+def is_under_trace() -> bool:
     """Whether the caller is inside a `jit`, `vmap` or `grad`."""
     current = get_opaque_trace_state()
     with jax.core.eval_context():
@@ -45,7 +45,7 @@ def on_host(pure: str | None = None) -> Callable[[Callable[Arguments, Result]], 
                 return function(*arguments, **keywords)
             except Exception as error:
                 given_tracer = any(isinstance(value, jax.core.Tracer) for value in [*arguments, *keywords.values()])
-                if not (given_tracer or (isinstance(error, _TRACER_ERRORS) and _is_under_trace())):
+                if not (given_tracer or (isinstance(error, _TRACER_ERRORS) and is_under_trace())):
                     raise
                 remedy = f"Use ebmjax.{pure} there, which is pure" if pure else "Call it outside them"
                 raise InputError(

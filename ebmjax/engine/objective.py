@@ -93,6 +93,11 @@ def score_function(m: RowFunction, params: Any) -> Callable[[Any], Array]:
     return lambda row: ravel_pytree(pull_back(jax.grad(m)(shared, row)))[0]
 
 
+def curvature_product(m: RowFunction, theta: Array, row: Any, direction: Array) -> Array:
+    """∇²m·direction for one row."""
+    return jax.jvp(lambda point: score_function(m, point)(row), (theta,), (direction,))[1]
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Objective:

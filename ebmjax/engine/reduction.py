@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 
@@ -62,12 +63,12 @@ def reduce_rows(kernel: Kernel, rows: Rows, *, chunk: int | None = None, copies:
     return _summed(part, count if rows.used is None else -(-rows.used // chunk))
 
 
-def _across(reduce: Kernel, rows: Rows, placement: Placement) -> Any:
+def _across(total_of: Kernel, rows: Rows, placement: Placement) -> Any:
     """Each device reduces its own rows, fetching them block by block if they are streamed, and the devices add up."""
 
     def own(rows: Rows, placement: Placement) -> Any:
         streamed = placement.block is not None
-        total = _summed(lambda i: reduce(placement.fetch(rows, i)), placement.blocks) if streamed else reduce(rows)
+        total = _summed(lambda i: total_of(placement.fetch(rows, i)), placement.blocks) if streamed else total_of(rows)
         return total if placement.mesh is None else lax.psum(total, AXIS)
 
     if placement.mesh is None:
@@ -86,6 +87,24 @@ def _summed(part: Callable[[Any], Any], stop: Any) -> Any:
         return [total.add(term) for total, term in zip(sums, jax.tree.leaves(part(i)), strict=True)]
 
     return jax.tree.unflatten(treedef, [s.total for s in lax.fori_loop(0, stop, add, [_Sum.zero(s) for s in shapes])])
+
+
+def fold_rows(kernel: Kernel, combine: Callable[[Any, Any], Any], rows: Rows, length: int) -> Any:
+    """`combine` the kernel's results on blocks of at most that length, in NumPy or in JAX as the rows are.
+
+    It serves statistics that need no derivative. Combining a result with zeros must leave it as it is.
+    """
+    rows = rows.bare()
+    count = -(-len(rows.weight) // length)
+    if count == 1:
+        return kernel(rows)
+    if isinstance(rows.weight, np.ndarray):
+        blocks = (slice(k * length, (k + 1) * length) for k in range(count))
+        return reduce(combine, (kernel(jax.tree.map(itemgetter(block), rows)) for block in blocks))
+    length = -(-len(rows.weight) // count)
+    stacked = jax.tree.map(lambda a: a.reshape(count, length, *a.shape[1:]), rows.padded(count * length))
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(kernel, jax.tree.map(itemgetter(0), stacked)))
+    return lax.scan(lambda total, block: (combine(total, kernel(block)), None), zeros, stacked)[0]
 
 
 def map_rows(function: Callable[[Any], Any], data: Any) -> Any:

@@ -1,7 +1,6 @@
-"""The sandwich H⁻¹JH⁻¹: in JAX for the pure layer, and on the host with a check for flat directions."""
+"""The sandwich's meat J, from the scores of rows or of their sums, and H⁻¹JH⁻¹ for the pure layer."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -10,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .objective import RowFunction, score_function
+from .bread import mirrored
+from .objective import RowFunction, curvature_product, score_function
+from .programs import program
 from .reduction import chunks, map_rows, reduce_rows
 from .rows import Rows
 
@@ -36,26 +37,22 @@ def sandwich(hessian: Array, meat: Array) -> Array:
     return inverse @ meat @ inverse.T
 
 
-_meat = jax.jit(meat)
+device_meat = program(meat)
 
 
 def _cast(data: Any, dtype: Any) -> Any:
     return jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, data)
 
 
-@jax.jit
+@program
 def _chunk_scores(m: RowFunction, params: Any, chunk: Rows) -> Array:
     chunk = _cast(chunk, params.dtype)
     return map_rows(score_function(m, params), chunk.data) * jnp.sqrt(chunk.weight2)[:, None]
 
 
-@jax.jit
+@program
 def _chunk_products(m: RowFunction, theta: Array, data: Any, directions: Array) -> Array:
-    def product(pair: tuple[Any, Array]) -> Array:
-        row, direction = pair
-        return jax.jvp(lambda point: score_function(m, point)(row), (theta,), (direction,))[1]
-
-    return map_rows(product, _cast((data, directions), theta.dtype))
+    return map_rows(lambda pair: curvature_product(m, theta, *pair), _cast((data, directions), theta.dtype))
 
 
 def _gathered(rows: Rows, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
@@ -95,7 +92,7 @@ def host_meat(m: RowFunction, theta: Array, rows: Rows, links: Iterable[tuple[fl
     """`meat` as a float64 NumPy array. For dependent rows it is Σ factor·SᵀS, with S the `summed_scores` of `links`."""
     spread = rows.placement is not None and rows.placement.mesh is not None
     if links is None and (theta.size < _HOST_PRODUCT or jax.default_backend() != "cpu" or spread):
-        return np.asarray(_meat(m, theta, rows), np.float64)
+        return np.asarray(device_meat(m, theta, rows), np.float64)
     from scipy.linalg.blas import dsyrk
 
     upper, host = np.zeros((theta.size, theta.size), order="F"), rows.host()
@@ -106,60 +103,4 @@ def host_meat(m: RowFunction, theta: Array, rows: Rows, links: Iterable[tuple[fl
     )
     for factor, scores in terms:
         upper = dsyrk(factor, scores.T, beta=1.0, c=upper, overwrite_c=True)
-    return _mirrored(upper)
-
-
-def _mirrored(upper: np.ndarray) -> np.ndarray:
-    """Make a matrix symmetric in place from its upper triangle, in strips that stay in the cache."""
-    for start in range(0, len(upper), 128):
-        strip, rest = slice(start, start + 128), slice(start + 128, None)
-        upper[rest, strip] = upper[strip, rest].T
-        upper[strip, strip] = np.triu(upper[strip, strip]) + np.triu(upper[strip, strip], 1).T
-    return upper
-
-
-@dataclass(frozen=True)
-class Bread:
-    """The inverse of a Hessian over the directions in which it has curvature.
-
-    `flat` [P, K] spans the other directions. Its columns are orthonormal in the metric diag(`floor`).
-    """
-
-    inverse: np.ndarray
-    flat: np.ndarray
-    floor: np.ndarray
-
-    @classmethod
-    def of(cls, hessian: np.ndarray, floor: np.ndarray, idle: np.ndarray | None = None) -> "Bread":
-        """Split the Hessian of a minimised objective: v is flat when vᵀHv < vᵀ·diag(floor)·v.
-
-        `idle` is another split's `flat`, whose directions count as flat here too.
-        """
-        from scipy.linalg import eigh, lapack
-
-        if idle is not None and idle.size:
-            projection = np.eye(len(floor)) - idle @ (idle.T * floor)
-            hessian = projection.T @ hessian @ projection
-        # Most Hessians have no flat direction, which the trace of the inverse proves at a tenth of eigh's cost.
-        factor, failed = lapack.dpotrf(hessian.T)
-        if not failed:
-            inverse, failed = lapack.dpotri(factor, overwrite_c=True)
-            if not failed and inverse.diagonal() @ floor < 1:
-                return cls(_mirrored(inverse), np.zeros((len(floor), 0)), floor)
-        root = np.sqrt(floor)
-        values, vectors = eigh(hessian / root / root[:, None], driver="evd", overwrite_a=True)
-        vectors /= root[:, None]
-        curved = vectors[:, values >= 1] / np.sqrt(values[values >= 1])
-        return cls(curved @ curved.T, vectors[:, values < 1], floor)
-
-    def flat_part(self, vector: np.ndarray) -> np.ndarray:
-        """The projection of a vector on the flat directions."""
-        return self.flat @ (self.flat.T @ (self.floor * vector))
-
-    def variances(self, meat: np.ndarray) -> np.ndarray:
-        """The diagonal of the sandwich, at half the cost of the whole."""
-        return np.einsum("ij,ij->i", self.inverse @ meat, self.inverse)
-
-    def sandwich(self, meat: np.ndarray) -> np.ndarray:
-        product = self.inverse @ meat @ self.inverse
-        return (product + product.T) / 2
+    return mirrored(upper)

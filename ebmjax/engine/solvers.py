@@ -139,13 +139,15 @@ class Solver:
         evaluations = state.evaluations + found.trials
         return State(point, direction, decrement, status, state.steps + 1, evaluations, first, best, idle, memory)
 
-    def solve(self, objective: Objective, theta: Array, max_steps: int | Array) -> State:
-        """Step until the status is final, with no return to the host."""
-        state = lax.while_loop(
-            lambda s: (s.status == Status.RUNNING) & (s.steps < max_steps),
-            lambda s: self.step(objective, s),
-            self.init(theta),
+    def advance(self, objective: Objective, state: State, last_step: int | Array) -> State:
+        """Step until the status is final or that step is reached, with no return to the host."""
+        return lax.while_loop(
+            lambda s: (s.status == Status.RUNNING) & (s.steps < last_step), lambda s: self.step(objective, s), state
         )
+
+    def solve(self, objective: Objective, theta: Array, max_steps: int | Array) -> State:
+        """The whole way from a start."""
+        state = self.advance(objective, self.init(theta), max_steps)
         return state._replace(status=jnp.where(state.status == Status.RUNNING, Status.MAX_STEPS.value, state.status))
 
 

@@ -142,7 +142,9 @@ def fit(
     if optimizer == "newton" or covariance:
         check_covariance_size(model.size)
     theta, given, free = start_and_free(model, init, fixed)
-    problem = Problem(model, table, theta, given, free, penalty(model, l2, "l2") * free, dtype, seed, mesh=mesh)
+    ridge = penalty(model, l2, "l2")
+    ridge[~free] = 0
+    problem = Problem(model, table, theta, given, free, ridge, dtype, seed, mesh=mesh)
     if l1 is not None and (strength := penalty(model, l1, "l1") * free).any():
         problem.l1, method = strength, method if isinstance(method, Penalised) else Penalised(method)
     model._check_fit(table.examples, problem.loose)

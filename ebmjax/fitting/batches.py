@@ -1,16 +1,16 @@
 """Many fits of one criterion to small tables, each wholly on the device."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from ..engine.objective import Objective
+from ..engine.programs import program
 from ..engine.rows import Rows
 from ..engine.sandwich import meat
 from ..engine.solvers import BFGS, Newton, Scale, State, Status
@@ -27,29 +27,17 @@ class Refits(NamedTuple):
     status: Any
 
 
-def stacked(tables: Sequence[tuple[Any, np.ndarray]], length: int, dtype: np.dtype) -> Rows:
-    """Tables of rows and counts as one `Rows` with a leading axis, each padded to the same length."""
-    counts = np.zeros((len(tables), length), dtype)
-    for target, (_, own) in zip(counts, tables, strict=True):
-        target[: len(own)] = own
-    place = np.arange(length)
-    data = jax.tree.map(
-        lambda *parts: np.stack([a.take(place, 0, mode="clip") for a in parts]), *(t[0] for t in tables)
-    )
-    return Rows(data, counts, counts)
-
-
 def _finish(objective: Objective, start: Array, scale: Scale) -> State:
     # The step that is left at this decrement is taken without checking, and leaves about its square.
     tol = jnp.maximum(3e-3, 10 * jnp.finfo(start.dtype).eps * jnp.sqrt(objective.rows.weight.sum() * start.size))
     return Newton(tol, scale, 1e-2).solve(objective, start, _MAX_STEPS)
 
 
-@jax.jit
-def refit(objective: Objective, start: Array, scale: Scale) -> Refits:
+@partial(program, static_argnames="together")
+def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> Refits:
     """Newton's method from `start` on each table of an objective whose rows have a leading axis.
 
-    The tables go one after another: under `vmap`, all would wait for the slowest, which is often a separated one.
+    `together` they are mapped by `vmap`, so that all wait for the slowest. Otherwise they go one after another.
     """
 
     def one(rows: Rows) -> Refits:
@@ -65,10 +53,10 @@ def refit(objective: Objective, start: Array, scale: Scale) -> Refits:
         failed = jnp.where(state.status == Status.CONVERGED, 0, jnp.nan).astype(start.dtype)
         return Refits(theta + state.direction + failed, variances + failed, state.status)
 
-    return lax.map(one, objective.rows)
+    return jax.vmap(one)(objective.rows) if together else lax.map(one, objective.rows)
 
 
-@jax.jit
+@program
 def reweighted_fits(
     objective: Objective, weights: list[Array], start: Array, inverse: Array, scale: Scale
 ) -> tuple[Array, Array]:

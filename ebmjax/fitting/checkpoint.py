@@ -18,6 +18,7 @@ from ..data.container import PathLike, check_writable, damage_reported, read_con
 from ..engine.devices import Team
 from ..engine.objective import total
 from ..engine.precision import precision
+from ..engine.programs import program
 from ..engine.progress import Progress
 from ..engine.rows import Rows
 from ..errors import InputError
@@ -28,7 +29,7 @@ from .recipe import Recipe
 _INTERVAL = 1.0  # seconds between saves, at least
 _PATIENCE = 20  # and at least this many times as long as the last one took
 
-_total = jax.jit(total)
+_total = program(total)
 
 
 def data_digest(recipe: Recipe) -> str:

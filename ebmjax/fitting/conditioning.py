@@ -5,7 +5,8 @@ Both come from the model and the data, whatever the estimator: from how single-s
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from operator import add
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +15,13 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from ..engine.objective import RowFunction, hessian_products, score_function
-from ..engine.reduction import reduce_rows
+from ..engine.programs import program
+from ..engine.reduction import chunk_budget, fold_rows, reduce_rows
 from ..engine.rows import Rows
 from ..estimators import Estimator, Transfer, neighborhoods
 from ..estimators.row_function import Criterion, Row
 from ..models import Model
-from ..models.builtin import SiteRegression, is_regression
+from ..models.builtin import Design, SiteRegression, is_regression
 
 
 @dataclass
@@ -29,8 +31,8 @@ class Conditioning:
     model: Model
     rows: Rows
     theta: Any
-    ridge: np.ndarray
-    free: np.ndarray
+    ridge: Any
+    free: Any
     room: int
 
     @property
@@ -116,7 +118,7 @@ def _square(t: Array) -> Array:
 GRAM = Transfer.from_log_odds(_square)
 
 
-@partial(jax.jit, static_argnames="powers")
+@partial(program, static_argnames="powers")
 def power_sums(m: RowFunction, theta: Array, rows: Rows, powers: tuple[float, ...]) -> Any:
     """Σ weight·(∇m)^power for each power, elementwise. A fractional power is taken of the absolute value."""
 
@@ -131,11 +133,20 @@ def _power(values: Array, power: float) -> Array:
     return values**power if power >= 1 else jnp.sqrt(abs(_power(values, 2 * power) if power < 0.5 else values))
 
 
-_products = jax.jit(hessian_products)
+_products = program(hessian_products)
 
 
 def _deflated(scale: Array, directions: Array, shrink: Array, u: Array) -> Array:
     return scale * (u + directions @ (shrink * (u @ directions)))
+
+
+class _Statistics(NamedTuple):
+    """The features' means, variances and largest distances from the first row's, and the states' frequencies [D, Q]."""
+
+    mean: Any
+    variance: Any
+    extent: Any
+    frequencies: Any
 
 
 @dataclass
@@ -145,73 +156,96 @@ class CentredConditioning(Conditioning):
     model: SiteRegression
 
     @cached_property
-    def _statistics(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The features' means, variances and ranges, and the frequencies [D, Q] of the states."""
-        (x, y, *_), weight = self.rows.data, self.rows.weight / self.rows.weight.sum(dtype=float)
-        sums: Any = 0
-        extent, origin = np.zeros(1), None
-        xp = self._xp
-        block = 1024 if xp is np else len(x)  # a trace would unroll the loop
-        for start in range(0, len(x), block):
-            part = slice(start, start + block)
-            z = self.model._features(x[part].astype(float), None if y is None else y[part])
-            origin = z[0].copy() if origin is None else origin
-            z -= origin
-            sums = sums + xp.stack([weight[part] @ z, weight[part] @ (z * z)])
-            extent = xp.maximum(extent, abs(z).max(axis=0))
-        states = xp.stack([xp.einsum("n,nd->d", weight, x == a) for a in range(1, max(self.model.sizes))], axis=1)
-        known = 1 if self.rows.data.weights is None else weight @ self.rows.data.weights
-        frequencies = xp.column_stack([known - states.sum(axis=1), states]).clip(0)
-        frequencies += 0.5 * xp.min(weight, initial=1 / self.room, where=weight > 0)
-        frequencies /= frequencies.sum(axis=1, keepdims=True)
-        return origin + sums[0], (sums[1] - sums[0] ** 2).clip(0), xp.where(extent > 0, extent, 1), frequencies
+    def _statistics(self) -> _Statistics:
+        xp, rows = self._xp, self.rows._replace(weight=self.rows.weight / self.rows.weight.sum(dtype=float))
+        # Sums about the first row lose no digits to a feature's large mean.
+        origin = self._features(jax.tree.map(lambda a: a[:1], rows.data))[0]
 
-    def _gather(self, values: np.ndarray, features: Any = slice(None)) -> Any:
-        """Per parameter, the sum of values [D, S, K] over the weights that it makes."""
-        index, coefficient = (a[..., features] for a in self.model._design)
-        terms = ((coefficient != 0) * values).ravel()
-        if isinstance(terms, np.ndarray):
-            return np.bincount(index.ravel(), terms, self.model.size)
-        return jnp.bincount(index.ravel(), terms, length=self.model.size)
+        def sums_and_extent(block: Rows) -> tuple[list[Any], Any]:
+            z = self._features(block.data)
+            z -= origin
+            weight, x, known = block.weight, block.data.x, block.data.weights
+            states = xp.stack([xp.einsum("n,nd->d", weight, x == a) for a in range(1, max(self.model.sizes))], axis=1)
+            return [weight @ z, weight @ (z * z), states, weight.sum() if known is None else weight @ known], abs(
+                z
+            ).max(axis=0)
+
+        def combine(first: Any, second: Any) -> tuple[list[Any], Any]:
+            return jax.tree.map(add, first[0], second[0]), xp.maximum(first[1], second[1])
+
+        length = 1024 if xp is np else max(chunk_budget() // (4 * len(origin)), 1)
+        (mean, squares, states, known), extent = fold_rows(sums_and_extent, combine, rows, length)
+        frequencies = xp.column_stack([known - states.sum(axis=1), states]).clip(0)
+        frequencies += 0.5 * xp.min(rows.weight, initial=1 / self.room, where=rows.weight > 0)
+        frequencies /= frequencies.sum(axis=1, keepdims=True)
+        return _Statistics(origin + mean, (squares - mean**2).clip(0), xp.where(extent > 0, extent, 1), frequencies)
+
+    def _features(self, rows: Row) -> Any:
+        return self.model._features(rows.x.astype(float), rows.y)
+
+    @cached_property
+    def _design(self) -> Design:
+        """In JAX it is computed by the program, which would otherwise hold it as a constant of twice θ's size."""
+        if self._xp is np:
+            return self.model._design
+        # The barrier keeps the compiler from computing it instead, which is slow.
+        size = self.model.size
+        return self.model._design_from(
+            *lax.optimization_barrier((jnp.ones(size, "int32"), jnp.arange(size, dtype="int32")))
+        )
+
+    def _gather(self, values: Any, design: Design) -> Any:
+        """Per parameter, the sum of the values over those of the design's weights that it makes."""
+        places, terms = design.place.ravel(), ((design.coefficient != 0) * values).ravel()
+        if self._xp is np:
+            return np.bincount(places, terms, self.model.size)
+        return jnp.bincount(places, terms.astype(float), length=self.model.size)
+
+    @cached_property
+    def _field_uses(self) -> Any:
+        """For how many sites and states each parameter is the field."""
+        return self._gather(1.0, self.model._field_design)
 
     @property
     def start(self) -> np.ndarray:
         """Fields that match the marginal frequencies."""
-        logs, s = np.log(self._statistics[3]), self.model._design.place.shape[1]
+        fields, uses = self.model._field_design, self._field_uses
+        logs, s = self._xp.log(self._statistics.frequencies), fields.place.shape[1]
         real = np.arange(logs.shape[1]) < np.array(self.model.sizes)[:, None]
         odds = logs[:, -s:] - (logs[:, :1] if s < logs.shape[1] else logs.mean(axis=1, keepdims=True, where=real))
-        uses = self._gather(np.ones(1), 0)
-        return np.where(uses > 0, self._gather(odds, 0) / uses.clip(1), self.theta)
+        return self._xp.where(uses > 0, self._gather(odds, fields) / uses.clip(1), self.theta)
 
     @property
     def unit(self) -> np.ndarray:
-        uses = self._gather(np.ones(1))
-        return self._xp.where(
-            uses > 0, self._gather(abs(self.model._design.coefficient) * self._statistics[2]) / uses.clip(1), 1
-        )
+        design = self._design
+        uses, total = self._gather(1.0, design), self._gather(abs(design.coefficient) * self._statistics.extent, design)
+        return self._xp.where(uses > 0, total / uses.clip(1), 1)
 
     @cached_property
     def diagonal(self) -> np.ndarray:
         _, variance, extent, frequencies = self._statistics
-        index, coefficient = self.model._design
-        p = frequencies[:, -index.shape[1] :, None]
+        design = self._design
+        p = frequencies[:, -design.place.shape[1] :, None]
         spread = self._xp.concatenate([np.ones(1), self._xp.maximum(variance, extent**2 / (2 * self.room))[1:]])
-        return self._gather(coefficient**2 * p * (1 - p) * spread) * self.rows.weight.sum()
+        return self._gather(design.coefficient**2 * p * (1 - p) * spread, design) * self.rows.weight.sum()
 
-    def shear(self, absorbing: np.ndarray) -> Partial:
-        index, coefficient = (a[..., 0] for a in self.model._design)
-        share = (coefficient != 0) * (absorbing / self._gather(np.ones(1), 0).clip(1))[index]
-        return Partial(_centred, self.model, index, *(a.astype(self.theta.dtype) for a in (self._statistics[0], share)))
+    def shear(self, absorbing: Any) -> Partial:
+        fields, coefficient = self.model._field_design
+        share = (coefficient != 0) * (absorbing / self._field_uses.clip(1))[fields]
+        arrays = (a.astype(self.theta.dtype) for a in (self._statistics.mean, share))
+        return Partial(_centred, self.model, fields, *arrays)
 
     def basis(self, rank: int = 200) -> Partial:
-        diagonal, norms = self.diagonal + 2 * self.ridge, self._gather(self.model._design.coefficient**2)
-        scale = self.free / self._xp.sqrt(self._xp.where(diagonal > 0, diagonal, 1)) / np.where(norms > 0, norms, 1)
+        xp = self._xp
+        diagonal, norms = self.diagonal + 2 * self.ridge, self._gather(self._design.coefficient**2, self._design)
+        scale = self.free / xp.sqrt(xp.where(diagonal > 0, diagonal, 1)) / xp.where(norms > 0, norms, 1)
         arrays = (a.astype(self.theta.dtype) for a in (scale, self._whitening()))
-        basis = Partial(_whitened, self.model, self.shear(np.ones(self.model.size)), *arrays)
-        fields, real = (a[..., 0] for a in self.model._design)
-        if fields.shape[1] < max(self.model.sizes) or self._gather(np.ones(1), 0).max() > 1:
+        basis = Partial(_whitened, self.model, self.shear(1.0), *arrays)
+        fields, real = self.model._field_design
+        is_tied = np.bincount(fields[real != 0]).max(initial=0) > 1
+        if fields.shape[1] < max(self.model.sizes) or is_tied:
             return basis
-        level = 1 / self._xp.sqrt(2 * (self.ridge[fields] * real).max(axis=1, keepdims=True).clip(1e-6))
+        level = 1 / xp.sqrt(2 * (self.ridge[fields] * real).max(axis=1, keepdims=True).clip(1e-6))
         return Partial(_levelled, basis, fields, *(a.astype(self.theta.dtype) for a in (real, level)))
 
     def _whitening(self) -> np.ndarray:
@@ -220,7 +254,7 @@ class CentredConditioning(Conditioning):
         if 4 * len(mean) > self.room:
             return np.ones(())
         sample = self._sample(max(8192, 4 * len(mean)))
-        z = self.model._features(sample.data.x.astype(float), sample.data.y) - mean
+        z = self._features(sample.data) - mean
         z *= self._xp.sqrt(sample.weight[:, None] / self._xp.where(variance > 0, variance, np.inf))
         correlations = z.T @ z
         correlations += self._xp.diag((1 - correlations.diagonal()).clip(0))
@@ -244,6 +278,23 @@ def _levelled(basis: Partial, fields: Array, real: Array, level: Array, u: Array
 def _centred(model: SiteRegression, fields: Array, mean: Array, share: Array, theta: Array) -> Array:
     """Each field gives back what its site's other weights add on average."""
     return theta.at[fields].add(-share * (model._weights(model.unflatten(theta))[..., 1:] @ mean[1:]))
+
+
+class Prepared(NamedTuple):
+    """What a solver needs of a `Conditioning`."""
+
+    start: Any
+    unit: Any
+    basis: Partial
+
+
+@partial(program, static_argnames="room")
+def prepare_on_device(
+    model: SiteRegression, rows: Rows, theta: Array, ridge: Array, free: Array, room: int
+) -> Prepared:
+    """The same as one program, for a model so large that compiling it takes less time than NumPy would."""
+    conditioning = CentredConditioning(model, rows.bare(), theta, ridge, free, room)
+    return Prepared(conditioning.start.astype(theta.dtype), conditioning.unit.astype(theta.dtype), conditioning.basis())
 
 
 def conditioning_for(model: Model) -> type[Conditioning]:

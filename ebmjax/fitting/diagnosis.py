@@ -3,18 +3,18 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from ..engine.bread import Bread
 from ..engine.objective import Objective
-from ..engine.sandwich import Bread
+from ..engine.programs import program
 from ..engine.solvers import Status
 from ..errors import Topic, listing
 from .parameters import describe
 from .problem import Problem
 from .solving import Endpoint
 
-_value = jax.jit(lambda objective, theta: objective.value_and_gradient(theta)[0])
+_value = program(lambda objective, theta: objective.value_and_gradient(theta)[0])
 
 
 class Verdict(NamedTuple):
@@ -28,7 +28,6 @@ class Verdict(NamedTuple):
 def diagnose(problem: Problem, objective: Objective, solution: Endpoint, bread: Bread | None, proven: bool) -> Verdict:
     """Judge a solution, by its Hessian's `bread` if that was formed. `proven`: an empty cell proves it unbounded."""
     model, free, status = problem.model, problem.free, solution.status
-    reach = abs(solution.direction * problem.scale.unit)
     if solution.runaway:
         moved = abs(solution.theta - problem.theta) * problem.scale.unit
         return Verdict(Status.UNBOUNDED, free, (_RUNAWAY.format(_leading(problem, moved)),))
@@ -41,6 +40,7 @@ def diagnose(problem: Problem, objective: Objective, solution: Endpoint, bread: 
     elif status == Status.SINGULAR:  # the solver's test is the coarser one
         status = Status.CONVERGED if solution.decrement < solution.tol else Status.STALLED
     elif status == Status.UNBOUNDED:
+        reach = abs(solution.direction * problem.scale.unit)
         concerned = reach > 0.01 * reach.max()
     if proven and (near or bread is None) and (status != Status.CONVERGED or bread is None) and problem.empty_cells:
         status = Status.UNBOUNDED
@@ -49,6 +49,7 @@ def diagnose(problem: Problem, objective: Objective, solution: Endpoint, bread: 
     if status == Status.CONVERGED:
         return Verdict(status, concerned, (UNCHECKED,) * (bread is None and not problem.has_one_optimum(objective.m)))
     if status in (Status.MAX_STEPS, Status.STALLED):
+        reach = abs(solution.direction * problem.scale.unit)
         names = describe(model, concerned) if concerned.any() else _leading(problem, reach)
         template = _MAX_STEPS if status == Status.MAX_STEPS else _STALLED
         return Verdict(status, free, (template.format(solution.steps, solution.decrement, solution.tol, names),))

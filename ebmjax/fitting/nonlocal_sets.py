@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
+from ..engine.programs import program
 from ..engine.progress import Progress
 from ..engine.reduction import map_rows
 from ..engine.solvers import Status
@@ -57,7 +57,7 @@ class NonLocal(Procedure):
         return outcome._replace(verdict=outcome.verdict._replace(notes=(note, *outcome.verdict.notes)))
 
 
-@jax.jit
+@program
 def _energies(model: Model, theta: Array, x: Array, y: Any) -> Array:
     return map_rows(partial(model._energy, model.unflatten(theta), y=y), x.astype(theta.dtype))
 

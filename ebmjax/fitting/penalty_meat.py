@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..engine.objective import Objective
+from ..engine.programs import program
 from ..estimators.log_ratio import Ratio
 from ..estimators.row_function import Criterion
 
 _EMPTY_CELL_LOG_ODDS = math.log(0.01)  # about what a penalised fit gives a row that the table lacks
 
 
-@jax.jit
+@program
 def penalty_meat(objective: Objective, theta: Array, unit: Any) -> Array:
     """The diagonal [P] that it adds to the summed J. One `unit` of a parameter moves a log-odds by about 1.
 

@@ -17,6 +17,7 @@ from ..engine.devices import on_device
 from ..engine.objective import Objective, gradient_cost
 from ..engine.parallel import one_blas_thread
 from ..engine.placement import Source
+from ..engine.precision import precision
 from ..engine.rows import Rows
 from ..engine.solvers import Scale
 from ..errors import InputError
@@ -24,8 +25,10 @@ from ..estimators import Estimator
 from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion, Row
 from ..models import Model
-from ..models.model import EmptyCell
-from .conditioning import Conditioning, conditioning_for
+from ..models.builtin import is_regression
+from ..models.products import has_tensor_cores
+from .conditioning import Conditioning, Prepared, conditioning_for, prepare_on_device
+from .separation import EmptyCell, empty_cells
 
 _PADDING = 4096  # energies
 _LARGE = 100_000  # parameters
@@ -93,7 +96,7 @@ class Problem:
     def _placed(self, rows: Rows, room: int = 0) -> Rows:
         if self.mesh is None and not self.is_bulk:
             # Padding lets tables of about one length share a program. For a large model it costs more than it saves.
-            return rows.packed(room) if self.model.size < _LARGE else rows.packed(steps=64)
+            return rows.packed(steps=64) if self._is_large else rows.packed(room)
         self._sources.append(Source(rows, self.dtype, self.mesh, bulk=self.is_bulk))
         return self._sources[-1].placed()
 
@@ -112,7 +115,41 @@ class Problem:
     @cached_property
     def start(self) -> np.ndarray:
         own = self.model._start(self.host_rows.data.x, self.host_rows.weight.astype(float), self.seed)
-        return np.where(self.given, self.theta, own)
+        return self._with_given(own)
+
+    def _with_given(self, theta: np.ndarray) -> np.ndarray:
+        return np.where(self.given, self.theta, theta) if self.given.any() else theta
+
+    @cached_property
+    def matched_start(self) -> np.ndarray:
+        """The start, with fields that match the table's frequencies if the model has them. Do not change it."""
+        if self._prepared is not None:
+            return self._with_given(np.asarray(self._prepared.start))
+        with one_blas_thread():
+            return self._with_given(self.conditioning.start)
+
+    @property
+    def _is_large(self) -> bool:
+        return self.model.size >= _LARGE
+
+    @cached_property
+    def _device_outline(self) -> Rows:
+        """`host_rows` on the device, where they may be already."""
+        is_whole_table = self.mesh is None and not self.is_bulk and not self.table.has_gaps
+        return self.rows if is_whole_table else self.host_rows.packed(steps=64)
+
+    @cached_property
+    def _prepared(self) -> Prepared | None:
+        """For a large model of regressions, the conditioning as the device computes it."""
+        if not (self._is_large and is_regression(self.model)):
+            return None
+        with precision(self.dtype):
+            return prepare_on_device(self.model, self._device_outline, self.cast(self.start), *self._limits, self.room)
+
+    @cached_property
+    def _limits(self) -> tuple[jax.Array, jax.Array]:
+        """`ridge` and `free` on the device."""
+        return jax.device_put((self.cast(self.ridge), self.free))
 
     @cached_property
     def is_linear(self) -> bool:
@@ -126,6 +163,8 @@ class Problem:
 
     @cached_property
     def _linear_basis(self) -> Any:
+        if self._prepared is not None:
+            return self._prepared.basis
         with one_blas_thread():
             return jax.device_put(self.conditioning.basis())
 
@@ -143,19 +182,26 @@ class Problem:
 
     @cached_property
     def scale(self) -> Scale:
-        return Scale(self.cast(self.conditioning.unit if self.unit is None else self.unit), self.cast(self.table.grain))
+        unit = (self._prepared or self.conditioning).unit if self.unit is None else self.unit
+        return Scale(self.cast(unit), self.cast(self.table.grain))
 
     @cached_property
     def empty_cells(self) -> list[EmptyCell]:
         """The empty cells that let parameters run off, since none of those is fixed or penalised."""
-        with one_blas_thread():
-            cells = [] if self.table.has_gaps else self.model._empty_cells(self.host_rows.data.x, self.loose)
+        if self.table.has_gaps or not (loose := self.loose).any():
+            return []
+        with one_blas_thread(), precision(self.dtype):
+            cells = empty_cells(self.model, self._device_outline if self._is_large else self.host_rows, loose)
         return list(compress(cells, self.table.lacks([cell[:2] for cell in cells])))
 
     def has_one_optimum(self, m: Any) -> bool:
         """Whether a penalty on every parameter makes a concave criterion strictly so."""
         concave = isinstance(m, Criterion) and m.estimator.transfer.concave
-        return concave and bool(np.all(self.ridge > 0, where=self.free)) and self.is_linear
+        return concave and self._is_all_ridged and self.is_linear
+
+    @cached_property
+    def _is_all_ridged(self) -> bool:
+        return not (self.free & (self.ridge == 0)).any()
 
     @property
     def loose(self) -> np.ndarray:
@@ -170,7 +216,10 @@ class Problem:
             if slots <= len(y) and slots * self.model.size <= 2**24:
                 contexts = y[np.resize(first, slots)]
                 rows = self._packed(self.host_rows._replace(data=self.host_rows.data._replace(context=context)))
-        return on_device(Objective(Criterion(self.model, estimator, contexts), rows, self.cast(self.ridge), self.free))
+        model = self.model
+        if self._is_large and is_regression(model) and self.dtype == np.float32 and has_tensor_cores():
+            model = model._on_tensor_cores()
+        return on_device(Objective(Criterion(model, estimator, contexts), rows, *self._limits))
 
     def work(self, objective: Objective) -> tuple[float, float]:
         """Of one gradient and of one factored Hessian, in units of about a nanosecond on a CPU."""

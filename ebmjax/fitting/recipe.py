@@ -95,7 +95,9 @@ def recipe_of(fit: Any, purpose: str) -> Recipe:
 
 
 def _penalty_note(problem: Problem) -> list[str]:
-    strengths = np.unique(problem.ridge[problem.ridge > 0])
+    ridge = problem.ridge
+    changes = np.flatnonzero(ridge[1:] != ridge[:-1])  # which are few, and sorting millions of strengths is slow
+    strengths = np.setdiff1d(np.append(ridge[changes], ridge[-1]), [0])
     if not strengths.size:
         return []
     if len(strengths) > 4:

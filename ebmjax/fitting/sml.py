@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 
 from ..engine.conjugate import preconditioned, transposed
 from ..engine.objective import Objective, total_and_gradient
+from ..engine.programs import program
 from ..engine.progress import Progress
 from ..engine.rows import Rows
 from ..engine.solvers import Status
@@ -177,7 +178,7 @@ class _Sampler:
         return states.reshape(-1, rows, d).swapaxes(0, 1) if problem.model.conditional else states
 
 
-@jax.jit
+@program
 def _sweeps(model: Model, theta: Array, chains: _Chains, count: Any) -> _Chains:
     def sweep(_: Array, chains: _Chains) -> _Chains:
         key, used = jax.random.split(chains.key)
@@ -186,7 +187,7 @@ def _sweeps(model: Model, theta: Array, chains: _Chains, count: Any) -> _Chains:
     return lax.fori_loop(0, count, sweep, chains)
 
 
-@partial(jax.jit, static_argnames="linear")
+@partial(program, static_argnames="linear")
 def _steps(
     model: Model,
     linear: bool,

@@ -1,6 +1,7 @@
 """Choosing the solvers and the start, and stepping them from the host, where a fit can be watched and interrupted."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.devices import replicated
+from ..engine.devices import Team, on_device, replicated
 from ..engine.memory import check_memory, gigabytes
 from ..engine.objective import Objective
-from ..engine.parallel import one_blas_thread
+from ..engine.programs import program
 from ..engine.progress import Progress
 from ..engine.solvers import LBFGS, Newton, Solver, State, Status, ran_away
 from ..errors import InputError, unknown
@@ -30,6 +31,7 @@ _AFFORDABLE_WORK, _AFFORDABLE_SIZE = 2e10, 2_000  # H is formed without being as
 NEWTON_STEPS, _LBFGS_STEPS = 200, 2_000
 # The log-odds by which an empty cell is lowered at the start. L-BFGS would otherwise crawl there, cell by cell.
 _EMPTY = 25
+_VISIT_INTERVAL = 0.1  # seconds, about, for which a solver runs before the host can show, save or stop it
 
 
 class Endpoint(NamedTuple):
@@ -52,11 +54,13 @@ class Endpoint(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, state: Any, optimizer: str, steps: int, evaluations: int, tol: float) -> "Endpoint":
         """From a solver's last state."""
+        theta = state.point.theta.astype(float)
+        theta[~problem.free] = problem.theta[~problem.free]
         return cls(
-            np.where(problem.free, state.point.theta, problem.theta),
+            theta,
             float(state.point.value),
-            state.point.gradient.astype(float),
-            state.direction.astype(float),
+            state.point.gradient,
+            state.direction,
             float(state.decrement),
             Status(int(state.status)) or Status.MAX_STEPS,
             bool(ran_away(state.point.value, state.first_value, problem.table.n)),
@@ -121,8 +125,7 @@ def hessian_is_affordable(size: int, work: Callable[[], float]) -> bool:
 
 
 def starting_point(problem: Problem) -> np.ndarray:
-    with one_blas_thread():
-        return np.where(problem.given, problem.theta, problem.conditioning.start)
+    return problem.matched_start.astype(float)
 
 
 def pl_start(problem: Problem, theta: np.ndarray, options: Options, progress: Progress) -> np.ndarray | None:
@@ -137,12 +140,12 @@ def pl_start(problem: Problem, theta: np.ndarray, options: Options, progress: Pr
 
 def maximise(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Endpoint:
     """Maximise the criterion. One that may have several maxima starts from the pseudolikelihood estimate."""
-    theta = starting_point(problem)
+    theta = problem.matched_start
     if not estimator.transfer.concave and (first := pl_start(problem, theta, options, progress)) is not None:
         solution = _descend(problem, estimator, first, options, progress, moved=True)
         if math.isfinite(solution.value):
             return solution
-    solution = _descend(problem, estimator, theta, options, progress, moved=problem.given[problem.free].any())
+    solution = _descend(problem, estimator, theta, options, progress, moved=bool((problem.given & problem.free).any()))
     if not math.isfinite(solution.value):
         raise InputError(_why_not_finite(problem, estimator, theta))
     return solution
@@ -175,9 +178,10 @@ def _descend(
     newton = Newton(problem.cast(tol), scale, problem.cast(1e-3))
     if newton_only:
         return run("newton", newton, theta, options.max_steps or NEWTON_STEPS)
-    theta = theta.copy()
-    for cell in problem.empty_cells if estimator._is_named and not moved else ():
-        theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
+    if estimator._is_named and not moved and problem.empty_cells:
+        theta = theta.copy()
+        for cell in problem.empty_cells:
+            theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
     # Before Newton's method, L-BFGS need only come close, and may leave separation to it.
     loose, settled = (max(tol, 1e-3 * math.sqrt(scale.grain)), np.inf) if finish else (tol, 1e-3)
     settled = np.inf if problem.has_one_optimum(objective.m) else settled
@@ -213,26 +217,33 @@ def stopping_decrement(observation_weight: Any, rows: Any, size: int, dtype: np.
     return xp.maximum(tol, 1e-6 * xp.sqrt(rows * size))
 
 
-@jax.jit
+@program
 def _init(solver: Solver, theta: Array) -> State:
     return solver.init(theta)
 
 
-@partial(jax.jit, donate_argnames="state")
-def _step(solver: Solver, objective: Objective, state: State) -> State:
-    return solver.step(objective, state)
+@partial(program, donate_argnames="state")
+def _advance(solver: Solver, objective: Objective, state: State, last_step: int) -> State:
+    return solver.advance(objective, state, last_step)
 
 
 def run_solver(
     solver: Solver, objective: Objective, theta: np.ndarray, steps: int, progress: Progress, label: str
 ) -> Any:
     """The last state, as NumPy arrays and without an L-BFGS history."""
-    state, placement = progress.resumed(_init(solver, theta)), objective.rows.placement
-    state = replicated(state, placement and placement.mesh)
+    mesh = objective.rows.placement and objective.rows.placement.mesh
+    tol, solver = float(solver.tol), on_device(solver)
+    state = replicated(progress.resumed(_init(solver, theta)), mesh)
+    stride = 1
     while int(state.status) == Status.RUNNING and (step := int(state.steps)) < steps:
         if step >= 0:
-            progress.update(f"{label}, step {step}: decrement {float(state.decrement):.1e}, to reach {solver.tol:.0e}")
-        progress.keep(state := _step(solver, objective, state))
+            progress.update(f"{label}, step {step}: decrement {float(state.decrement):.1e}, to reach {tol:.0e}")
+        began = time.monotonic()
+        state = _advance(solver, objective, state, int(min(step + stride, steps)))
+        progress.keep(state)
+        if Team.of(mesh).size == 1:  # several processes must take the same strides, and their clocks differ
+            state.status.block_until_ready()
+            stride = int(np.clip(stride * _VISIT_INTERVAL / max(time.monotonic() - began, 1e-4), 1, 4 * stride))
     return jax.device_get(state._replace(memory=state.memory if isinstance(solver, Newton) else None))
 
 

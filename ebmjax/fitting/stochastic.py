@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..engine.objective import Objective
+from ..engine.programs import program
 from ..engine.progress import Progress
 from ..engine.solvers import LBFGS, Newton, Solver, Status
 from ..errors import InputError
@@ -75,7 +76,7 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, p
     return solution._replace(status=Status.MAX_STEPS) if solution.status == Status.STALLED else solution
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(program, static_argnums=(0, 1))
 def _steps(
     optimizer: Any,
     shape: tuple[int, int | None],

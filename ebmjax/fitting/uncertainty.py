@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
+from ..engine.bread import Bread, Matrix, diagonal_if_finite, restricted, stays_on_device, where_stored
 from ..engine.objective import Objective
 from ..engine.precision import precision
-from ..engine.sandwich import Bread, summed_scores
+from ..engine.programs import program
+from ..engine.sandwich import device_meat, summed_scores
 from ..engine.solvers import Status
 from ..errors import InputError, listing, warn
 from ..estimators import Estimator, neighborhoods
@@ -23,9 +24,9 @@ from .penalty_meat import penalty_meat
 from .problem import Problem
 from .reference import Reference
 from .solving import MAX_COVARIANCE, Endpoint, check_covariance_size, is_affordable
-from .survey import summing, table_meat
+from .survey import small_sample_factor, summing, table_meat
 
-objective_hessian = jax.jit(Objective.hessian)
+objective_hessian = program(Objective.hessian)
 
 # A variance under this fraction of H⁻¹ is what rounding and the solver's tolerance leave of a J of zero.
 _NO_VARIATION = {"float64": 1e-9, "float32": 1e-5}
@@ -38,6 +39,23 @@ def idle_directions(problem: Problem, neighborhood: Neighborhood, theta: np.ndar
     matrix = -np.asarray(objective_hessian(gram, problem.cast(theta)), float)
     floor = problem.scale.floor(matrix.diagonal(), problem.dtype)[problem.free] if floor is None else floor
     return Bread.of(matrix[np.ix_(problem.free, problem.free)], floor).flat
+
+
+@where_stored
+def _plus_diagonal(matrix: Matrix, diagonal: np.ndarray) -> Matrix:
+    return matrix + matrix.__array_namespace__().diag(diagonal)
+
+
+@where_stored
+def _scaled(matrix: Matrix, factor: float) -> Matrix:
+    return matrix * factor
+
+
+@where_stored
+def _embedded(matrix: Matrix, free: np.ndarray) -> Matrix:
+    """A matrix over the free parameters as one over all, with zeros for the others."""
+    places = (free.cumsum() - 1).clip(0)
+    return matrix[places[:, None], places] * (free & free[:, None])
 
 
 def blanked(cov: np.ndarray, unknown: Any) -> np.ndarray:
@@ -165,6 +183,7 @@ class Sandwich(Uncertainty):
         self._problem, self._objective, self._solution, self._proven = problem, objective, solution, proven
         self._count, self._inflation = count, inflation
         self._affordable = is_affordable(problem, objective)
+        self._on_device = problem.mesh is None and stays_on_device(problem.model.size)
 
     @property
     def ready(self) -> bool:  # type: ignore[override]
@@ -190,12 +209,12 @@ class Sandwich(Uncertainty):
     def _diagnose(self) -> Verdict:
         problem, solution = self._problem, self._solution
         problem.table.check_unchanged()
-        if not np.isfinite(self._hessian).all():
+        if np.isnan(self._curvatures).any():
             return diagnose(problem, self._objective, solution._replace(status=Status.STALLED), None, False)
         if solution.hessian is None and solution.status == Status.CONVERGED:
             # L-BFGS only estimated the decrement. Hold its end to the true Newton step, with room for that.
             step = np.zeros(problem.model.size)
-            step[problem.free] = -self._bread.inverse @ solution.gradient[problem.free]
+            step[problem.free] = -self._bread.times(solution.gradient[problem.free].astype(float))
             decrement = float(np.sqrt(abs(step @ solution.gradient)))
             allowed = np.clip(20 * solution.tol, 0.01, 2 * solution.tol + 0.2)
             if decrement > allowed or problem.scale.reach(step) > solution.settled:
@@ -214,19 +233,29 @@ class Sandwich(Uncertainty):
         return late.withheld | self._verdict.withheld
 
     @cached_property
-    def _hessian(self) -> np.ndarray:
+    def _hessian(self) -> Matrix:
         if self._solution.hessian is not None:
             return self._solution.hessian
         check_covariance_size(self._problem.model.size)
         self._problem.table.check_unchanged()
         with precision(self._problem.dtype):
-            return np.asarray(objective_hessian(self._objective, self._problem.cast(self._solution.theta)), float)
+            hessian = objective_hessian(self._objective, self._problem.cast(self._solution.theta))
+        return hessian if self._on_device else np.asarray(hessian, float)
 
     @cached_property
-    def _meat(self) -> np.ndarray:
+    def _curvatures(self) -> np.ndarray:
+        """The Hessian's diagonal, or NaNs if any entry is not finite."""
+        return np.asarray(diagonal_if_finite(self._hessian), float)
+
+    @cached_property
+    def _meat(self) -> Matrix:
+        table, size = self._problem.table, int(self._problem.free.sum())
         check_covariance_size(self._problem.model.size)
         with precision(self._problem.dtype):
-            return table_meat(*self._scored, self._problem.table, int(self._problem.free.sum()))
+            if not (self._on_device and table.dependence.independent):
+                return table_meat(*self._scored, table, size)
+            meat = device_meat(*self._scored)
+        return _scaled(meat, small_sample_factor(table, size)) if table.dependence.small_sample else meat
 
     @property
     def _scored(self) -> tuple[Any, Any, Any]:
@@ -252,10 +281,10 @@ class Sandwich(Uncertainty):
             theta = problem.cast(self._solution.theta)
             return np.asarray(penalty_meat(self._objective, theta, problem.scale.unit), float)
 
-    def _whole_meat(self) -> np.ndarray:
+    def _whole_meat(self) -> Matrix:
         """The rows' and the penalty's, over the free parameters."""
         meat = self._free(self._meat)
-        return meat + np.diag(self._penalty_meat[self._problem.free]) if self._penalty_meat.any() else meat
+        return _plus_diagonal(meat, self._penalty_meat[self._problem.free]) if self._penalty_meat.any() else meat
 
     def penalty_noise(self, rng: np.random.Generator, count: int) -> Any:
         if not self._penalty_meat.any():
@@ -264,25 +293,34 @@ class Sandwich(Uncertainty):
 
     @cached_property
     def working(self) -> np.ndarray:
+        return np.asarray(self._stored_working)
+
+    @cached_property
+    def _stored_working(self) -> Matrix:
         free = self._problem.free
         if self._withheld[free].all():
             return np.zeros((len(free), len(free)))
-        if free.all():
-            return self._bread.inverse
-        inverse = np.zeros((len(free), len(free)))
-        inverse[np.ix_(free, free)] = self._bread.inverse
-        return inverse
+        return self._bread.stored if free.all() else _embedded(self._bread.stored, free)
+
+    @cached_property
+    def _working_variances(self) -> np.ndarray:
+        free = self._problem.free
+        variances = np.zeros(len(free))
+        if not self._withheld[free].all():
+            variances[free] = self._bread.diagonal
+        return variances
 
     @cached_property
     def reference(self) -> Reference:
-        problem = self._problem
+        problem, free = self._problem, self._problem.free
         if not (self.variances > 0).any():
             return super().reference
-        penalty_variance = np.einsum("pq,pq,q->p", self.working, self.working, self._penalty_meat)
-        size = int(problem.free.sum())
+        penalty_variance = np.zeros(len(free))
+        penalty_variance[free] = self._bread.variances_of_diagonal(self._penalty_meat[free])
         with precision(problem.dtype):
-            reference = jackknife_reference(*self._scored, problem.table, self.working, penalty_variance, size)
-        return reference._replace(shrinkage=2 * problem.ridge * self.working.diagonal())
+            inverse, size = self._stored_working, int(free.sum())
+            reference = jackknife_reference(*self._scored, problem.table, inverse, penalty_variance, size)
+        return reference._replace(shrinkage=2 * problem.ridge * self._working_variances)
 
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
         problem, (m, theta, rows) = self._problem, self._scored
@@ -290,17 +328,17 @@ class Sandwich(Uncertainty):
         with precision(problem.dtype):
             scores = summed_scores(m, theta, rows.host(), links)
         result = np.zeros(scores.shape[::-1])
-        result[problem.free] = self._bread.inverse @ scores.T[problem.free] * np.sqrt(self._inflation)
+        result[problem.free] = self._bread.times(scores.T[problem.free]) * np.sqrt(self._inflation)
         result[self._withheld] = np.nan
         return result
 
-    def _free(self, matrix: np.ndarray) -> np.ndarray:
+    def _free(self, matrix: Matrix) -> Matrix:
         free = self._problem.free
-        return matrix if free.all() else matrix[np.ix_(free, free)]
+        return matrix if free.all() else restricted(matrix, np.flatnonzero(free))
 
     @cached_property
     def _bread(self) -> Bread:
-        floor = self._problem.scale.floor(self._hessian.diagonal(), self._problem.dtype)
+        floor = self._problem.scale.floor(self._curvatures, self._problem.dtype)
         hessian, floor = self._free(self._hessian), floor[self._problem.free]
         return Bread.of(hessian, floor, self._idle_directions(floor))
 
@@ -318,16 +356,16 @@ class Sandwich(Uncertainty):
 
     @cached_property
     def H(self) -> np.ndarray:
-        return self._hessian / -(self._problem.table.n * self._count)
+        return np.asarray(self._hessian, float) / -(self._problem.table.n * self._count)
 
     @cached_property
     def J(self) -> np.ndarray:
-        return self._meat / (self._problem.table.n * self._count**2)
+        return np.asarray(self._meat, float) / (self._problem.table.n * self._count**2)
 
     @cached_property
     def _constant(self) -> np.ndarray:
         """Which estimates every unit agrees on, so that their variance is rounding error. They get none."""
-        negligible = _NO_VARIATION[self._problem.dtype.name] * self.working.diagonal()
+        negligible = _NO_VARIATION[self._problem.dtype.name] * self._working_variances
         constant = self._problem.free & ~self._withheld & (self._raw_variances <= negligible)
         if constant.any():
             warn(_NO_SPREAD.format(listing(np.array(self._problem.model.names)[constant])))

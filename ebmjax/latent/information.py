@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..engine.bread import Bread
 from ..engine.objective import total_hessian
 from ..engine.rows import Rows
-from ..engine.sandwich import Bread, host_meat
+from ..engine.sandwich import host_meat
 from ..fitting.diagnosis import loaded
 from .acceleration import normalised
 from .likelihoods import Normalised

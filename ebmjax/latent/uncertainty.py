@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..data.table import Table
+from ..engine.bread import Bread
 from ..engine.precision import precision
-from ..engine.sandwich import Bread, host_meat
+from ..engine.sandwich import host_meat
 from ..errors import listing, warn
 from ..fitting.diagnosis import loaded
 from ..fitting.jackknife import jackknife_reference

@@ -1,7 +1,9 @@
 """What the built-in models have in common."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import matmul
 from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
 
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ from jax import Array
 
 from ..errors import InputError
 from .model import Model
+from .products import LARGEST_EXACT, indicator_product
 
 MAX_PARAMETERS = 2**27
 
@@ -95,8 +98,8 @@ class BuiltIn(Model):
 class Design(NamedTuple):
     """Which parameter each site weight is: weights[i, a, k] = coefficient[i, a, k]·θ[place[i, a, k]]."""
 
-    place: np.ndarray
-    coefficient: np.ndarray
+    place: Any
+    coefficient: Any
 
 
 class SiteRegression(BuiltIn):
@@ -109,6 +112,7 @@ class SiteRegression(BuiltIn):
     """
 
     _regression = True
+    _uses_tensor_cores = False
 
     def _features(self, x: Any, y: Any) -> Any:
         """z for one row in JAX, or for many in NumPy."""
@@ -120,13 +124,34 @@ class SiteRegression(BuiltIn):
 
     def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
         weights = self._weights(params)
-        energies = -(weights.reshape(-1, weights.shape[-1]) @ self._features(x, y)).reshape(weights.shape[:2])
+        product = indicator_product if self._uses_tensor_cores else matmul
+        energies = -product(weights.reshape(-1, weights.shape[-1]), self._features(x, y)).reshape(weights.shape[:2])
         held = max(self.sizes) - weights.shape[1]
         return jnp.concatenate([jnp.zeros_like(energies, shape=(len(energies), held)), energies], axis=1)
+
+    def _on_tensor_cores(self) -> Self:
+        """The same model with its float32 site energies by `indicator_product`, if its features allow that."""
+        if self.conditional or max(self.sizes) > LARGEST_EXACT:
+            return self
+        model = copy.copy(self)
+        model._uses_tensor_cores = True
+        model._key = (self._key, indicator_product)
+        model.site_energies = model._shortcut
+        return model
 
     @cached_property
     def _design(self) -> Design:
         raise NotImplementedError
+
+    @cached_property
+    def _field_design(self) -> Design:
+        """The design of the weights of the constant feature, [D, S]."""
+        return Design(*(array[..., 0] for array in self._design))
+
+    def _design_from(self, ones: Any, numbers: Any) -> Design:
+        """The design, read off the weights at θ = (1, 1, 1…) and at θ = (0, 1, 2…). It is in JAX if they are."""
+        coefficient, scaled = (self._weights(self.unflatten(theta)) for theta in (ones, numbers))
+        return Design((scaled // coefficient.clip(1)).astype(np.int32), coefficient)
 
 
 def is_regression(model: Model) -> TypeGuard[SiteRegression]:

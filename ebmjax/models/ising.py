@@ -21,7 +21,7 @@ class Binary(Pairwise):
 
 def _to_spins(model: "Ising", theta: np.ndarray) -> np.ndarray:
     """x = (1 + s)/2 gives J = coupling/4 and h_i = field_i/2 + Σ_j J_ij."""
-    split, edges = model.params.fields.size, model._places[1].ravel()
+    split, edges = model.params.fields.size, model._table_places.ravel()
     degrees = np.bincount(model.pairs.ravel(), minlength=len(model.sizes))
     if model._tied_fields and not (model._tied_couplings and len(set(degrees)) == 1):
         raise InputError("In spins this model's fields would differ between sites, so its tied field has no value.")

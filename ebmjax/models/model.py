@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,14 +17,6 @@ from .layout import Layout
 from .snapshot import Snapshot
 
 MAX_STATES = 2**15 - 1
-
-
-class EmptyCell(NamedTuple):
-    """A combination of states that no row has, and a direction in θ that lowers its probability alone."""
-
-    sites: tuple[int, ...]
-    states: tuple[int, ...]
-    direction: dict[int, int]
 
 
 class Model:
@@ -152,10 +144,6 @@ class Model:
 
     def _check_fit(self, x: np.ndarray, loose: np.ndarray) -> None:
         """Refuse a fit that cannot work. `loose` marks the parameters that are neither fixed nor penalised."""
-
-    def _empty_cells(self, x: np.ndarray, loose: np.ndarray) -> list[EmptyCell]:
-        """The model's own proofs that the rows x are separated."""
-        return []
 
     def _smaller(self, params: Any) -> tuple["Model", Any]:
         """A model with the same partition function and as few states as possible."""

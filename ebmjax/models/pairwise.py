@@ -1,5 +1,6 @@
 """What all pairwise models share: a field per state and a table per edge, on any graph, tied or not."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,8 +13,6 @@ from jax import Array
 from ..errors import InputError, unknown
 from .builtin import Design, SiteRegression, zeros
 from .graphs import edge_list
-from .model import EmptyCell
-from .separation import empty_cells
 
 _GATHERED_STATES, _GATHERED_FEATURES = 12, 400
 
@@ -23,6 +22,17 @@ class PairwiseParams(NamedTuple):
 
     fields: Any
     couplings: Any
+
+
+def _numbered(real: np.ndarray, tied: bool) -> np.ndarray:
+    """Number the entries of a mask in turn, with −1 for the others. If `tied`, each row has the first one's numbers."""
+    counted = (real[:1] if tied else real).cumsum(dtype=np.int32) - 1
+    return np.where(real, counted.reshape(-1, *real.shape[1:]), -1)
+
+
+def _spread(leaf: Any, places: np.ndarray) -> Any:
+    """A leaf's entries at these places, with zeros for padding."""
+    return leaf.reshape(places.shape) if leaf.size == places.size else leaf[places] * (places >= 0)
 
 
 class Pairwise(SiteRegression):
@@ -70,22 +80,20 @@ class Pairwise(SiteRegression):
         return np.transpose(np.triu_indices(len(self.sizes), 1)) if self._edges is None else self._edges
 
     @cached_property
-    def _places(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where each field [D, S] and table entry [E, A, A] is in its leaf, or −1 for padding."""
-        states, entries = (np.arange(a.max()) < a[:, None] for a in (self._widths, self._ranks))
-        tables = entries[self.pairs[:, 0], :, None] & entries[self.pairs[:, 1], None]
+    def _field_places(self) -> np.ndarray:
+        """Where each field [D, S] is in its leaf, or −1 for padding."""
+        return _numbered(np.arange(self._widths.max()) < self._widths[:, None], self._tied_fields)
 
-        def number(real: np.ndarray, tied: bool) -> np.ndarray:
-            counted = (real[:1] if tied else real).cumsum(dtype=np.int32) - 1
-            return np.where(real, counted.reshape(-1, *real.shape[1:]), -1)
-
-        return number(states, self._tied_fields), number(tables, self._tied_couplings)
+    @cached_property
+    def _table_places(self) -> np.ndarray:
+        """Where each table entry [E, A, A] is in its leaf, or −1 for padding."""
+        entries = np.arange(self._ranks.max()) < self._ranks[:, None]
+        return _numbered(entries[self.pairs[:, 0], :, None] & entries[self.pairs[:, 1], None], self._tied_couplings)
 
     @cached_property
     def _edge_parameters(self) -> np.ndarray:
         """Where each edge's table is in θ, [E, A, A], and −1 for padding."""
-        fields, tables = self._places
-        return np.where(tables >= 0, tables + fields.max() + 1, -1)
+        return np.where(self._table_places >= 0, self._table_places + self._field_places.max() + 1, -1)
 
     def _groups(self) -> np.ndarray:
         groups, tables = super()._groups(), self._edge_parameters
@@ -94,10 +102,12 @@ class Pairwise(SiteRegression):
 
     def _tables(self, params: Any) -> list[Any]:
         """The fields [D, S] and the edges' tables [E, A, A], in JAX or NumPy as `params` are."""
-        return [
-            leaf.reshape(place.shape) if leaf.size == place.size else leaf[place] * (place >= 0)
-            for leaf, place in zip((params.fields, params.couplings), self._places, strict=True)
-        ]
+        fields, couplings, rank = params.fields, params.couplings, self._ranks.max()
+        shape = (len(self.pairs), rank, rank)
+        tables = (
+            couplings.reshape(shape) if couplings.size == math.prod(shape) else _spread(couplings, self._table_places)
+        )
+        return [_spread(fields, self._field_places), tables]
 
     def _matrix(self, tables: Any) -> Any:
         """The tables as one symmetric [D, A, D, A] array."""
@@ -135,7 +145,7 @@ class Pairwise(SiteRegression):
         """From coefficients of φ, [D, A, …], to those of the states' indicators, [D, S, …]."""
         if not self._scored or max(self.sizes) == 2:
             return pull
-        scores = np.arange(1, max(self.sizes)) * (self._places[0] >= 0)
+        scores = np.arange(1, max(self.sizes)) * (self._field_places >= 0)
         return pull * scores.reshape(scores.shape + (1,) * (pull.ndim - 2)).astype(pull.dtype)
 
     def _local_fields(self, params: Any, y: Any) -> Any:
@@ -198,10 +208,11 @@ class Pairwise(SiteRegression):
 
     @cached_property
     def _design(self) -> Design:
-        coefficient, scaled = (
-            self._weights(self.unflatten(v)) for v in (np.ones(self.size), np.arange(self.size * 1.0))
-        )
-        return Design(np.rint(scaled / np.where(coefficient == 0, 1, coefficient)).astype(np.int32), coefficient)
+        return self._design_from(np.ones(self.size), np.arange(self.size * 1.0))
+
+    @cached_property
+    def _field_design(self) -> Design:
+        return Design(self._field_places.clip(0), (self._field_places >= 0).astype(float))
 
     def _state_names(self) -> list[list[str]]:
         """Per site, a name for each state that has a parameter."""
@@ -219,6 +230,3 @@ class Pairwise(SiteRegression):
             yield from (f"{a}:{b}" for i, j in self.pairs.tolist() for a in terms[i] for b in terms[j])
         elif len(self.pairs):
             yield from ["coupling"] if self._scored else (f"coupling={a}:{b}" for a in shared for b in shared)
-
-    def _empty_cells(self, x: np.ndarray, loose: np.ndarray) -> list[EmptyCell]:
-        return empty_cells(self, x, loose) if self._held and not self._tied_fields else []

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..engine.host import on_host
+from ..engine.programs import program
 from ..errors import InputError, warn
 from ..models import Model
 from .query import Query, check_counts, query
@@ -154,7 +155,7 @@ def most_probable(
         return x[0] if q.single else x
 
 
-@jax.jit
+@program
 def descend(model: Model, theta: Array, starts: Array, y: Any, clamped: Array) -> tuple[Array, Array]:
     """From each start [B, D], set each free site to its best state until none changes. Also gives the energies."""
     params, sizes = model.unflatten(theta), jnp.asarray(model.sizes)

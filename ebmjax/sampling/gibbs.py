@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..engine.programs import program
 from ..models import Model
 
 
@@ -72,7 +73,7 @@ class Run(NamedTuple):
     variance: Array
 
 
-@partial(jax.jit, static_argnames="kept")
+@partial(program, static_argnames="kept")
 def run_chains(
     model: Model, theta: Array, key: Array, x: Array, y: Any, clamped: Any, sweeps: Any, thin: Any, kept: int
 ) -> Run:
@@ -96,6 +97,30 @@ def run_chains(
         0, total, advance, (x, zeros, zeros, jnp.zeros((kept, *x.shape), jnp.int16))
     )
     return Run(draws, mean, squares / (total - first))
+
+
+@partial(program, static_argnames="n")
+def independent_draws(
+    model: Model, theta: Array, y: Any, seed: int, numbers: Array, sweeps: int, n: int
+) -> tuple[Array, Any, Array]:
+    """For each number, a table of n rows: their states [B, n, D] and y, and whether all have a finite energy.
+
+    Each row ends a chain of its own from a random start, and has a random row of y.
+    """
+
+    def table(number: Array) -> tuple[Array, Any, Array]:
+        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), n), number)
+        start_key, y_key, sweep_key = jax.random.split(key, 3)
+        start = jax.random.randint(start_key, (n, len(model.sizes)), 0, jnp.asarray(model.sizes)).astype(theta.dtype)
+        own_y = None if y is None else jax.random.choice(y_key, y, (n,))
+        x = lax.fori_loop(
+            0, sweeps, lambda t, x: sweep_chains(model, theta, jax.random.fold_in(sweep_key, t), x, own_y), start
+        )
+        energies = jax.vmap(partial(model._energy, model.unflatten(theta)))(x, own_y)
+        return x.astype(jnp.int16), own_y, jnp.isfinite(energies).all()
+
+    x, own_y, finite = jax.vmap(table)(numbers)
+    return x, own_y, finite.all()
 
 
 def r_hat(mean: np.ndarray, variance: np.ndarray) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..engine.host import on_host
+from ..engine.programs import program
 from ..errors import warn
 from ..models import Model
 from .gibbs import sweep_chains
@@ -120,7 +121,7 @@ def _annealed(q: Query, chains: int, steps: int, seed: int) -> list[Approximatio
     return _both(q, values[case], errors[case], "ais")
 
 
-@partial(jax.jit, static_argnames="chains")
+@partial(program, static_argnames="chains")
 def _anneal(model: Model, theta: Array, key: Array, y: Any, steps: Any, chains: int) -> tuple[Array, Array]:
     """Each chain's log weight and final energy."""
     energies = jax.vmap(partial(model._energy, model.unflatten(theta)))

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from ..data.table import distinct_rows
 from ..engine.precision import precision, working_dtype
+from ..engine.programs import program
 from ..errors import InputError, unknown, warn
 from ..models.model import Model, check_model
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
@@ -92,7 +93,7 @@ class Query:
         return run.draws.reshape(kept, 2, len(rows), -1), worst
 
 
-@partial(jax.jit, static_argnames="sizes")
+@partial(program, static_argnames="sizes")
 def _logits(model: Model, sizes: tuple[int, ...], theta: Array, clamp: Array, free: Array, y: Any) -> Array:
     count, states = state_blocks(sizes, theta.dtype)
 

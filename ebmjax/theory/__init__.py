@@ -8,7 +8,8 @@ from .design import design_transfer
 from .noise import StochasticVariance, stochastic_variance
 from .pure import population_covariance
 from .robustness import Influence, influence
-from .simulation import Simulation, simulate
+from .simulation import simulate
+from .simulation_result import Simulation
 from .special_forms import long_form, well_specified_form
 from .sweep_batch import SweepPoint
 from .sweeping import Sweep, sweep

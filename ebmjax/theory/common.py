@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import InputError, listing
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
+from ..fitting.sparse import Penalised
 from ..models.model import Model, check_model
 
 
@@ -35,6 +36,8 @@ def flat(model: Model, params: Any) -> np.ndarray:
 
 
 def label(estimator: Any) -> str:
+    if isinstance(estimator, Penalised):
+        return f"lasso({label(estimator.estimator)})"
     return estimator.lower() if isinstance(estimator, str) else getattr(estimator, "_spelling", None) or estimator.name
 
 
@@ -46,7 +49,8 @@ def labelled(estimators: Any) -> dict[str, Any]:
         single = isinstance(estimators, str) or not isinstance(estimators, Iterable)
         named = {}
         for estimator in [estimators] if single else estimators:
-            if not isinstance(estimator, str) and not hasattr(estimator, "name"):
+            is_lasso = isinstance(estimator, Penalised)
+            if not isinstance(estimator, str) and not hasattr(estimator, "name") and not is_lasso:
                 as_estimator(estimator)
             names = (f"{label(estimator)}{f'#{k}' * (k > 1)}" for k in range(1, len(named) + 2))
             named[next(name for name in names if name not in named)] = estimator

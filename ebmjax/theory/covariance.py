@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..engine.bread import Bread
 from ..engine.host import on_host
-from ..engine.sandwich import Bread
 from ..errors import InputError, collected_warnings, printable, warn
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, as_estimator

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..engine.objective import score_function, total_hessian
+from ..engine.programs import program
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
 from ..estimators.row_function import Criterion
@@ -57,7 +58,7 @@ class Moments(NamedTuple):
         return np.linalg.eigvalsh(matrix / root[..., None] / root[..., None, :])[..., 0]
 
 
-@partial(jax.jit, static_argnames="own_law")
+@partial(program, static_argnames="own_law")
 def moments(m: Criterion, theta: Array, rows: Rows, own_law: bool = False) -> Moments:
     """`own_law` says that the rows and their weights are exactly the model's distribution at θ.
 
@@ -86,7 +87,7 @@ def moments(m: Criterion, theta: Array, rows: Rows, own_law: bool = False) -> Mo
     return Moments(mean / count, hessian, meat / count**2, unit, hessian if proven else response / count)
 
 
-@partial(jax.jit, static_argnames="width")
+@partial(program, static_argnames="width")
 def sampled_fisher(model: Model, theta: Array, rows: Rows, width: int) -> Moments:
     """`ml`'s moments without Z: −H = J = Cov(∇E | y), from runs of `width` independent draws that share a y."""
     slope = jax.vmap(jax.vmap(partial(jax.grad(minus_energy, 1), model, theta)))

@@ -16,6 +16,7 @@ from jax import Array
 
 from ..engine.host import on_host
 from ..engine.objective import score_function
+from ..engine.programs import program
 from ..engine.reduction import map_rows, reduce_rows
 from ..engine.rows import Rows
 from ..errors import InputError, listing, unknown
@@ -138,7 +139,7 @@ def stochastic_variance(
     )
 
 
-@jax.jit
+@program
 def _component_meat(m: Criterion, theta: Array, rows: Rows) -> Array:
     """E[∇g_c ∇g_cᵀ] for one random component."""
     score, choices = score_function(m, theta), jnp.eye(m.estimator.neighborhood.count(m.model.sizes), dtype=theta.dtype)
@@ -150,7 +151,7 @@ def _component_meat(m: Criterion, theta: Array, rows: Rows) -> Array:
     return reduce_rows(kernel, rows)
 
 
-@jax.jit
+@program
 def _slopes(model: Model, theta: Array, data: Any) -> Array:
     return map_rows(partial(jax.grad(minus_energy, 1), model, theta), data)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from ..fitting import Fit
 from ..fitting.solving import check_covariance_size
 from ..models import Model
 from ..sampling.enumeration import MAX_ENUMERATED, all_states, count_text
+from ..sampling.gibbs import independent_draws
 from ..sampling.query import MIXED, Query, check_counts, query
 from .common import flat
 
@@ -64,8 +66,12 @@ class Population:
     def criterion(self, estimator: Estimator) -> Criterion:
         return Criterion(self.model, estimator._for(self.model, self.example_y))
 
-    def table(self, n: int, rng: np.random.Generator) -> tuple[Row, np.ndarray]:
-        """A sample of n rows, as rows and their counts."""
+    def room(self, n: int) -> int:
+        """The length that `tables` all but always gives to a table of n rows, so that one compiled program serves."""
+        return n
+
+    def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
+        """Samples of n rows, with a leading axis for the tables. Each depends only on n, the seed and its number."""
         raise NotImplementedError
 
 
@@ -87,14 +93,32 @@ class Enumerated(Population):
         p = self.rows.weight / self.rows.weight.sum(dtype=float)
         return p, np.cumsum(p)
 
-    def table(self, n: int, rng: np.random.Generator) -> tuple[Row, np.ndarray]:
+    def room(self, n: int) -> int:
+        seen = -np.expm1(n * np.log1p(-self.rows.weight.astype(float).clip(max=1 - 1e-12)))
+        return min(n, len(seen), 16 * math.ceil((seen.sum() + 6 * math.sqrt(seen @ (1 - seen)) + 2) / 16))
+
+    def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
+        samples = [self._sample(n, np.random.default_rng([seed, n, number])) for number in numbers]
+        if n not in self._rooms:
+            self._rooms[n] = self.room(n)
+        length = max(self._rooms[n], *(len(states) for states, _ in samples))
+        places = np.stack([states.take(np.arange(length), mode="clip") for states, _ in samples])
+        counts = np.stack([np.pad(counts, (0, length - len(counts))) for _, counts in samples]).astype(self.dtype)
+        return Rows(jax.tree.map(itemgetter(places), self.rows.data), counts, counts)
+
+    @cached_property
+    def _rooms(self) -> dict[int, int]:
+        return {}
+
+    def _sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The states that n rows have, and their counts."""
         p, below = self._probabilities
         if n < len(p):
             seen, counts = np.unique(below.searchsorted(below[-1] * rng.random(n), "right"), return_counts=True)
         else:
             counts = rng.multinomial(n, p)
             counts = counts[seen := np.flatnonzero(counts)]
-        return Row(*(None if a is None else a[seen] for a in self.rows.data)), counts
+        return seen, counts
 
 
 @dataclass(frozen=True)
@@ -110,11 +134,13 @@ class Drawn(Population):
         size = len(self.rows.weight) // GROUPS
         return [jax.tree.map(lambda a, k=k: a[k * size : (k + 1) * size], self.rows) for k in range(GROUPS)]
 
-    def table(self, n: int, rng: np.random.Generator) -> tuple[Row, np.ndarray]:
-        # A chain per row keeps the rows independent.
-        cases = rng.integers(len(self.source.clamp), size=n)
-        x = self.source.paired_chains(cases, self.sweeps, 1, 1, int(rng.integers(2**31)))[0][0]
-        return Row(x[rng.integers(2, size=n), range(n)], _take(self.source.y, cases)), np.ones(n)
+    def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
+        source = self.source
+        x, y, finite = independent_draws(source.model, source.theta, source.y, seed, numbers, self.sweeps, n)
+        if not finite:
+            raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
+        ones = np.ones(x.shape[:2], self.dtype)
+        return Rows(Row(x, y), ones, ones)
 
 
 _Known = tuple[Model, np.ndarray | None, bool]  # the first fields of a `Population`

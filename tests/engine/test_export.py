@@ -31,7 +31,7 @@ def test_lowering(platform, dtype):
             (lambda t, x: ebm.criterion(model, "rm", model.unflatten(t), x), (theta, x)),
             (lambda t, x: ebm.sandwich(model, "pl", model.unflatten(t), x), (theta, x)),
             *(
-                (solving._step, (s, objective, s.init(theta)))
+                (solving._advance, (s, objective, s.init(theta), 5))
                 for s in (Newton(*limits), LBFGS(*limits, problem.basis(theta)))
             ),
             (sweep_batch._evaluate, batch),

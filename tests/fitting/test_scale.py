@@ -115,6 +115,8 @@ def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, o
         if len(calls) == stop[0]:
             raise KeyboardInterrupt
 
+    unbroken = ebm.fit("ising", X, **options)
+    monkeypatch.setattr(solving, "_VISIT_INTERVAL", 0)  # or the number of visits would depend on the clock
     monkeypatch.setattr(checkpoint.Checkpointed, "keep", counted)
     whole = ebm.fit("ising", X, **options, checkpoint=tmp_path / "whole")
     total = len(calls)
@@ -124,7 +126,7 @@ def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, o
     resumed = ebm.fit("ising", X, **options, checkpoint=tmp_path / "broken")
     assert len(calls) == 2 * total
     assert (resumed.theta.tolist(), resumed.steps) == (whole.theta.tolist(), whole.steps)
-    assert whole.theta.tolist() == ebm.fit("ising", X, **options).theta.tolist()
+    assert whole.theta.tolist() == unbroken.theta.tolist()
 
 
 @pytest.mark.parametrize("fetches", [1, 9])

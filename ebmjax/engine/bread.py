@@ -1,0 +1,170 @@
+"""The sandwich's bread H⁻¹, with a check for flat directions, and its products with the meat.
+
+A large matrix that a GPU made stays there, in float64, and only vectors come back. Others are NumPy's.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from .precision import precision
+from .programs import program
+
+Matrix = np.ndarray | Array
+
+_FEWEST_ON_DEVICE = 1000  # parameters; below this, LAPACK is done before a program could be compiled
+
+
+def stays_on_device(size: int) -> bool:
+    """Whether matrices over that many parameters should. A TPU has no float64."""
+    return jax.default_backend() == "gpu" and size >= _FEWEST_ON_DEVICE
+
+
+def where_stored(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Run a function of matrices in NumPy, or as a float64 program if its first argument is on the device."""
+    compiled = program(function)
+
+    @wraps(function)
+    def call(first: Matrix, *others: Any) -> Any:
+        if isinstance(first, np.ndarray):
+            return function(first, *others)
+        with precision(np.dtype(np.float64)):
+            return compiled(first, *others)
+
+    return call
+
+
+@where_stored
+def restricted(matrix: Matrix, places: np.ndarray) -> Matrix:
+    """These rows and columns."""
+    return matrix[places[:, None], places]
+
+
+@where_stored
+def diagonal_if_finite(matrix: Matrix) -> Matrix:
+    """The diagonal, or NaNs if any entry of the matrix is not finite."""
+    xp = matrix.__array_namespace__()
+    return xp.where(xp.isfinite(matrix).all(), matrix.diagonal(), np.nan)
+
+
+def mirrored(upper: np.ndarray) -> np.ndarray:
+    """Make a matrix symmetric in place from its upper triangle, in strips that stay in the cache."""
+    for start in range(0, len(upper), 128):
+        strip, rest = slice(start, start + 128), slice(start + 128, None)
+        upper[rest, strip] = upper[strip, rest].T
+        upper[strip, strip] = np.triu(upper[strip, strip]) + np.triu(upper[strip, strip], 1).T
+    return upper
+
+
+@dataclass(frozen=True)
+class Bread:
+    """The inverse of a Hessian over the directions in which it has curvature. It is `stored` on the host or the device.
+
+    `flat` [P, K] spans the other directions. Its columns are orthonormal in the metric diag(`floor`).
+    """
+
+    stored: Matrix
+    flat: np.ndarray
+    floor: np.ndarray
+
+    @classmethod
+    def of(cls, hessian: Matrix, floor: np.ndarray, idle: np.ndarray | None = None) -> "Bread":
+        """Split the Hessian of a minimised objective: v is flat when vᵀHv < vᵀ·diag(floor)·v.
+
+        `idle` is another split's `flat`, whose directions count as flat here too.
+        """
+        if idle is not None and idle.size:
+            projection = np.eye(len(floor)) - idle @ (idle.T * floor)
+            hessian = projection.T @ np.asarray(hessian, float) @ projection
+        # Most Hessians have no flat direction, which the trace of the inverse proves at a tenth of eigh's cost.
+        inverse = _inverse_on_host(hessian) if isinstance(hessian, np.ndarray) else _inverse_on_device(hessian)
+        if inverse is not None and (whole := cls(inverse, np.zeros((len(floor), 0)), floor)).diagonal @ floor < 1:
+            return whole
+        from scipy.linalg import eigh
+
+        root = np.sqrt(floor)
+        values, vectors = eigh(np.asarray(hessian, float) / root / root[:, None], driver="evd", overwrite_a=True)
+        vectors /= root[:, None]
+        curved = vectors[:, values >= 1] / np.sqrt(values[values >= 1])
+        return cls(curved @ curved.T, vectors[:, values < 1], floor)
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        return np.asarray(self.stored)
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        return np.asarray(_diagonal(self.stored))
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        return np.asarray(_product(self.stored, vectors))
+
+    def flat_part(self, vector: np.ndarray) -> np.ndarray:
+        """The projection of a vector on the flat directions."""
+        return self.flat @ (self.flat.T @ (self.floor * vector))
+
+    def variances(self, meat: Matrix) -> np.ndarray:
+        """The diagonal of the sandwich, at half the cost of the whole."""
+        return np.asarray(_variances(self.stored, self._beside(meat)))
+
+    def variances_of_diagonal(self, meat: np.ndarray) -> np.ndarray:
+        """The same for a meat that is diagonal, and is given as a vector."""
+        return np.asarray(_variances_of_diagonal(self.stored, meat))
+
+    def sandwich(self, meat: Matrix) -> np.ndarray:
+        return np.asarray(_sandwich(self.stored, self._beside(meat)))
+
+    def _beside(self, matrix: Matrix) -> Matrix:
+        return np.asarray(matrix, float) if isinstance(self.stored, np.ndarray) else matrix
+
+
+def _inverse_on_host(hessian: np.ndarray) -> np.ndarray | None:
+    """None unless the matrix is positive definite."""
+    from scipy.linalg import lapack
+
+    factor, failed = lapack.dpotrf(hessian.T)
+    if not failed:
+        inverse, failed = lapack.dpotri(factor, overwrite_c=True)
+    return None if failed else mirrored(inverse)
+
+
+@where_stored
+def _inverse_on_device(hessian: Array) -> Array:
+    """NaN unless the matrix is positive definite."""
+    lower = lax.linalg.cholesky(hessian.astype(float), symmetrize_input=False)
+    root = solve_triangular(lower, jnp.eye(len(lower)), lower=True)
+    inverse = root.T @ root
+    return (inverse + inverse.T) / 2
+
+
+@where_stored
+def _diagonal(inverse: Matrix) -> Matrix:
+    return inverse.diagonal()
+
+
+@where_stored
+def _product(inverse: Matrix, vectors: np.ndarray) -> Matrix:
+    return inverse @ vectors
+
+
+@where_stored
+def _variances(inverse: Matrix, meat: Matrix) -> Matrix:
+    return inverse.__array_namespace__().einsum("ij,ij->i", inverse @ meat, inverse)
+
+
+@where_stored
+def _variances_of_diagonal(inverse: Matrix, meat: np.ndarray) -> Matrix:
+    return inverse.__array_namespace__().einsum("ij,ij,j->i", inverse, inverse, meat)
+
+
+@where_stored
+def _sandwich(inverse: Matrix, meat: Matrix) -> Matrix:
+    product = inverse @ meat @ inverse
+    return (product + product.T) / 2

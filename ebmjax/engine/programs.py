@@ -1,0 +1,26 @@
+"""`jax.jit` with the compiler options that suit this library's programs, and that reach no other program."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+
+from .host import is_under_trace
+
+# XLA would build and time dozens of its own kernels for each matrix product, which is most of a first call on a GPU.
+# cuBLAS is about as fast.
+_GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+
+
+def program(function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
+    """Compile a function as `jax.jit` does. Inside another traced function, it takes that one's compiler options."""
+    plain = jax.jit(function, **jit_options)
+    for_gpu = jax.jit(function, compiler_options=_GPU_OPTIONS, **jit_options)
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        is_outermost_on_gpu = jax.default_backend() == "gpu" and not is_under_trace()
+        return (for_gpu if is_outermost_on_gpu else plain)(*arguments, **keywords)
+
+    return call

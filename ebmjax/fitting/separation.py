@@ -1,0 +1,96 @@
+"""Empty cells in the one-way and two-way tables of a pairwise model: the commonest proof of separation."""
+
+from functools import partial
+from operator import add
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..engine.programs import program
+from ..engine.reduction import fold_rows
+from ..engine.rows import Rows
+from ..models import Model
+from ..models.pairwise import Pairwise
+
+_MOST_CELLS = 20_000
+
+
+class EmptyCell(NamedTuple):
+    """A combination of states that no row has, and a direction in θ that lowers its probability alone."""
+
+    sites: tuple[int, ...]
+    states: tuple[int, ...]
+    direction: dict[int, int]
+
+
+def empty_cells(model: Model, rows: Rows, loose: np.ndarray) -> list[EmptyCell]:
+    """Those whose direction moves only `loose` parameters. The rows are counted where they are: host or device."""
+    if not isinstance(model, Pairwise) or not model._held or model._tied_fields:
+        return []
+    sizes, fields = np.array(model.sizes), model._field_places
+    offset = fields.max() + 1
+    whole_tables = not model._tied_couplings and (not model._scored or sizes.max() == 2)
+    with_pairs = bool(whole_tables and loose[model._layout.groups()["couplings"]].any())
+    count = _unseen if isinstance(rows.weight, np.ndarray) else _unseen_on_device
+    states, pairs = jax.device_get(count(model, rows, with_pairs))
+
+    def indicator(site: int, state: int) -> list[tuple[int, int]]:
+        """A state's indicator as signed terms: state 0 is the constant (numbered −1) less all the others."""
+        return [(state - 1, 1)] if state else [(-1, 1), *((a, -1) for a in range(sizes[site] - 1))]
+
+    cells = [
+        EmptyCell((i,), (a,), {int(fields[i, s]): -sign for s, sign in indicator(i, a) if s >= 0})
+        for i, a in np.argwhere(states & (np.arange(sizes.max()) < sizes[:, None])).tolist()
+    ]
+    for edge, a, b in np.argwhere(pairs)[:_MOST_CELLS].tolist() if with_pairs and pairs.any() else ():
+        i, j = model.pairs[edge].tolist()
+        table = model._table_places[edge]
+        direction = {
+            int(fields[j, t] if s < 0 else fields[i, s] if t < 0 else offset + table[s, t]): -u * v
+            for s, u in indicator(i, a)
+            for t, v in indicator(j, b)
+            if max(s, t) >= 0
+        }
+        cells.append(EmptyCell((i, j), (a, b), direction))
+    return [cell for cell in cells if loose[list(cell.direction)].all()]
+
+
+def _unseen(model: Pairwise, rows: Rows, with_pairs: bool) -> tuple[Any, Any]:
+    """Which states [D, Q] no row has, and which pairs of states [E, Q, Q] none has although each of the two occurs."""
+    xp, d, q = rows.weight.__array_namespace__(), len(model.sizes), max(model.sizes)
+    width = q * (d if model._edges is None else max(len(model.pairs), d))
+    length = int(np.clip(2**24 // width, 1, 2**14))
+    count = partial(_counts, model, with_pairs)
+    total, singles, pairs = fold_rows(count, partial(jax.tree.map, add), rows, length)
+    # State 0 has what the other states leave.
+    singles = xp.concatenate([total - singles.sum(axis=1, keepdims=True), singles], axis=1)
+    if not with_pairs:
+        return singles == 0, None
+    first, second = (singles[ends] for ends in model.pairs.T)
+    pairs = xp.concatenate([first[:, 1:, None] - pairs.sum(axis=2, keepdims=True), pairs], axis=2)
+    pairs = xp.concatenate([second[:, None] - pairs.sum(axis=1, keepdims=True), pairs], axis=1)
+    return singles == 0, (pairs == 0) & (first[:, :, None] > 0) & (second[:, None] > 0)
+
+
+_unseen_on_device = program(_unseen, static_argnums=2)
+
+
+def _counts(model: Pairwise, with_pairs: bool, block: Rows) -> tuple[Any, Any, Any]:
+    """The number of rows, and how many have each state [D, Q − 1] and pair [E, Q − 1, Q − 1] other than state 0.
+
+    Padding repeats a real row, so it fills no empty cell. A block's counts are exact in float32.
+    """
+    xp = block.weight.__array_namespace__()
+    z = model._indicators(block.data.x.astype(np.float32))
+    rows, d, states = z.shape
+    singles = z.sum(axis=0).astype(np.int32)
+    if not with_pairs:
+        return np.int32(rows), singles, None
+    i, j = model.pairs.T
+    if model._edges is None:
+        z = z.reshape(rows, -1)
+        pairs = (z.T @ z).reshape(d, states, d, states)[i, :, j]
+    else:
+        pairs = xp.einsum("nea,neb->eab", z[:, i], z[:, j])
+    return np.int32(rows), singles, pairs.astype(np.int32)
