@@ -132,6 +132,11 @@ class Problem:
     def _is_large(self) -> bool:
         return self.model.size >= _LARGE
 
+    @property
+    def _prepares_on_device(self) -> bool:
+        """On a CPU, NumPy takes less time than compiling the same work would."""
+        return self._is_large and is_regression(self.model) and jax.default_backend() != "cpu"
+
     @cached_property
     def _device_outline(self) -> Rows:
         """`host_rows` on the device, where they may be already."""
@@ -140,8 +145,8 @@ class Problem:
 
     @cached_property
     def _prepared(self) -> Prepared | None:
-        """For a large model of regressions, the conditioning as the device computes it."""
-        if not (self._is_large and is_regression(self.model)):
+        """The conditioning as the device computes it."""
+        if not self._prepares_on_device:
             return None
         with precision(self.dtype):
             return prepare_on_device(self.model, self._device_outline, self.cast(self.start), *self._limits, self.room)
@@ -191,7 +196,8 @@ class Problem:
         if self.table.has_gaps or not (loose := self.loose).any():
             return []
         with one_blas_thread(), precision(self.dtype):
-            cells = empty_cells(self.model, self._device_outline if self._is_large else self.host_rows, loose)
+            outline = self._device_outline if self._prepares_on_device else self.host_rows
+            cells = empty_cells(self.model, outline, loose)
         return list(compress(cells, self.table.lacks([cell[:2] for cell in cells])))
 
     def has_one_optimum(self, m: Any) -> bool:

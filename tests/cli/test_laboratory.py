@@ -54,11 +54,17 @@ def test_sweep_over_sample_sizes(cli, tmp_path):
     assert "coverage" in outcome.out and "failed" in outcome.err
 
 
+def test_sweep_of_a_selection(cli):
+    outcome = cli("sweep", "--model", "ising", "--sites", 4, "--select", "ebic", "--rows", 300, "--datasets", 4)
+    assert outcome.code == 0 and "lasso(nodewise)" in outcome.out and "sensitivity" in outcome.out
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["sweep", "--draws", 0], "--draws must be"),
         (["sweep", "--rows", "ten"], "whole numbers"),
+        (["sweep", "--select", "ebic"], "need --rows"),
         (["sweep", "--model", "ising", "--sites", 30], "too many to enumerate"),
         (["sweep", "--statistics", "trase"], "Did you mean 'trace'"),
         (["sweep", "--estimators", "sml"], "sml is a procedure"),

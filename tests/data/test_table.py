@@ -4,6 +4,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.data.table import build_table
+from ebmjax.data.transposing import transposed
 
 X = np.random.default_rng(0).integers(0, 2, (30, 3))
 FRAME = pd.DataFrame(X, columns=list("abc"))
@@ -161,3 +162,9 @@ def test_numbered_columns_keep_their_labels():
 def test_a_series_of_weights_is_no_variable():
     frame = FRAME.assign(sw=X[:, 0] + 1)
     assert list(table(frame, weights=frame.sw).coding) == list("abc")
+
+
+@pytest.mark.parametrize("shape", [(4100, 1030), (3, 1_500_000), (1_500_000, 3)])
+def test_a_large_table_is_transposed_as_numpy_would(shape):
+    matrix = np.random.default_rng(0).integers(0, 100, shape, np.int8)
+    assert transposed(matrix).flags.c_contiguous and np.array_equal(transposed(matrix), matrix.T)

@@ -2,6 +2,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
+from scipy.stats import norm
 
 import ebmjax as ebm
 from benchmarks.laboratory import three_site_numpy
@@ -155,3 +157,42 @@ def test_there_is_no_best_where_a_covariance_could_not_be_computed():
     assert f"no best estimator in {np.sum(~ok[:, 0])} models" in result.summary()
     rivals = ebm.sweep(model, ["pl", "rm"], thetas)
     assert (ok[:, 1] != ok[:, 2]).any() and [best is not None for best in rivals.best] == ok[:, 1:].all(axis=1).tolist()
+
+
+def test_power_is_that_of_a_normal_test_of_a_log_odds_ratio():
+    """With two sites the coupling is a 2 × 2 table's log odds ratio, whose variance is Σ 1/(n·p) over the cells."""
+    n, coupling = 1000, 0.3
+    result = ebm.simulate(ebm.Ising(2), "pl", [0, 0, coupling], n, datasets=2000)
+    cells = np.exp([0, 0, 0, coupling])
+    shift = coupling / np.sqrt(np.sum(cells.sum() / (n * cells)))
+    expected = [0.05, 0.05, norm.cdf(shift - 1.96) + norm.cdf(-shift - 1.96)]
+    assert np.all(abs(result.power[0, 0] - expected) < 3.5 * result.power_error[0, 0])
+    assert np.isnan(result.sensitivity).all() and "power" in result.to_frame()
+
+
+def test_a_simulated_selection_is_that_of_fit_on_the_same_tables():
+    model, theta, n = ebm.Ising(4), np.array([0, -0.5, 0, 0, 1.2, 0, 0, 0.5, 0, -0.8]), 200
+    methods = {"lasso": ebm.Lasso("nodewise"), "nodewise": "nodewise"}
+    result = ebm.simulate(model, methods, theta, n, datasets=6, seed=2)
+    x = oracle.states([2] * 4)
+    products = [x[:, i] * x[:, j] for i, j in zip(*np.triu_indices(4, 1), strict=True)]
+    p = softmax(np.column_stack([x, *products]) @ theta)
+    tables = [np.random.default_rng([2, n, i]).multinomial(n, p) for i in range(6)]
+    for k, method in enumerate(methods.values()):
+        expected = np.array([ebm.fit(model, x, method, counts=counts).theta for counts in tables])
+        np.testing.assert_allclose(result.theta[0, k], expected, atol=1e-4)
+    kept, present = result.theta[0, 0, :, 4:] != 0, theta[4:] != 0
+    assert 0 < result.sensitivity[0, 0] == pytest.approx(kept[:, present].mean())
+    assert result.sensitivity[0, 0] < 1 and np.isnan(result.specificity[0, 1])
+    assert result.specificity[0, 0] == pytest.approx(1 - kept[:, ~present].mean())
+    assert "sensitivity" in result.summary()
+
+
+@pytest.mark.parametrize(
+    ("estimator", "options", "message"),
+    [("ml", {}, "states"), (ebm.Lasso("nodewise"), {"truth": (ebm.Ising(40), np.zeros(820))}, "no known target")],
+)
+def test_an_impossible_simulation_is_refused_before_anything_is_drawn(monkeypatch, estimator, options, message):
+    monkeypatch.delattr("ebmjax.theory.simulation.population")
+    with pytest.raises(ebm.InputError, match=message):
+        ebm.simulate(ebm.Ising(40), estimator, np.zeros(820), 100, **options)
