@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ebmjax as ebm
+from ebmjax.fitting.problem import Problem
 
 from .common import interleaved, ising100, report, shared_data
 
@@ -82,6 +83,17 @@ def dhfr():
     against_float64("contacts, DHFR", result.fit, contacts("float64")[1].fit)
 
 
+def host():
+    """The calling thread's processor time, which leaves out the device's work. A CPU takes an accelerator's route."""
+    Problem._prepares_on_device = Problem._is_large
+    alignment, seconds = ebm.read_alignment(shared_data("DHFR.a2m"), focus="DYR_ECOLI"), []
+    for _ in range(4):
+        start = time.thread_time()
+        assert np.isfinite(ebm.contacts(alignment, l2=16, dtype="float32", progress=False).scores).all()
+        seconds.append(time.thread_time() - start)
+    report("contacts, DHFR, the host's own work once the file is read, s", np.median(seconds[1:]))
+
+
 def lactamase():
     path = shared_data("BLAT_ECOLX.a2m")
     command = [sys.executable, "-m", "ebmjax", "contacts", path, "--dtype", "float32"]
@@ -135,12 +147,13 @@ def accuracy():
     checks(["float32"] if jax.default_backend() == "tpu" else ["float64", "float32"])
 
 
-WORK = {work.__name__: work for work in (accuracy, dhfr, lactamase, ising1000, errors, simulation, others)}
+WORK = {work.__name__: work for work in (accuracy, dhfr, host, lactamase, ising1000, errors, simulation, others)}
 
 
 def device():
     """Each part has a process of its own, so that its first call finds nothing compiled and the device free."""
-    for name in WORK:
+    backend = subprocess.check_output([sys.executable, "-c", "import jax; print(jax.default_backend())"], text=True)
+    for name in ["accuracy", "host"] if backend.strip() == "cpu" else WORK:
         subprocess.run([sys.executable, "-m", __name__, name], check=True)
 
 

@@ -98,9 +98,9 @@ def inert(cell: object) -> object:
 
 def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
     """The first few items and a count of the rest."""
-    texts = [str(item) for item in items]
-    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
-    return separator.join(texts[:limit]) + rest
+    items = list(items)
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return separator.join(map(str, items[:limit])) + rest
 
 
 def plural(count: float, noun: str) -> str:

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -109,6 +110,7 @@ def meaning(value: Level) -> int | None:
     )
 
 
+@lru_cache(4096, typed=True)
 def key(value: Level) -> tuple[int, Any]:
     """Equal for cells of the same level, and sorted in the order of states: numbers, then no and yes, then text."""
     if (sense := meaning(value)) is not None:

@@ -81,8 +81,10 @@ def _probe(problem: Problem, objective: Objective, solution: Endpoint, bread: Br
 
 
 def _leading(problem: Problem, sizes: np.ndarray) -> str:
-    order = np.argsort(-np.nan_to_num(sizes), kind="stable")
-    return listing(problem.model.names[i] for i in order[problem.free[order]][:5])
+    """The five free parameters for which `sizes` is largest."""
+    sizes, count = np.where(problem.free, np.nan_to_num(sizes), -1), min(problem.free.sum(), 5)
+    leaders = np.flatnonzero(sizes >= np.partition(sizes, -count)[-count])
+    return listing(map(problem.model._name, leaders[np.argsort(-sizes[leaders], kind="stable")[:count]]))
 
 
 def _explain_cells(problem: Problem) -> str:

@@ -83,4 +83,5 @@ def describe(model: Model, mask: np.ndarray) -> str:
         if span.stop - span.start > 1 and mask[span].all():
             parts.append(f"all {span.stop - span.start:,} {name}" if name.endswith("s") else f"all of {name}")
             mask[span] = False
-    return listing([*parts, *(model.names[i] for i in np.flatnonzero(mask))], 12)
+    shown, counted = np.split(np.flatnonzero(mask), [12])
+    return listing([*parts, *map(model._name, shown), *counted], 12)

@@ -203,15 +203,15 @@ class Problem:
     def has_one_optimum(self, m: Any) -> bool:
         """Whether a penalty on every parameter makes a concave criterion strictly so."""
         concave = isinstance(m, Criterion) and m.estimator.transfer.concave
-        return concave and self._is_all_ridged and self.is_linear
+        return concave and not self._unridged.any() and self.is_linear
 
     @cached_property
-    def _is_all_ridged(self) -> bool:
-        return not (self.free & (self.ridge == 0)).any()
+    def _unridged(self) -> np.ndarray:
+        return self.free & (self.ridge == 0)
 
     @property
     def loose(self) -> np.ndarray:
-        return self.free & (self.ridge == 0) & (self.l1 is None or self.l1 == 0)
+        return self._unridged if self.l1 is None else self._unridged & (self.l1 == 0)
 
     def objective(self, estimator: Estimator) -> Objective:
         rows, contexts = self.rows, None

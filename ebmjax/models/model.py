@@ -126,6 +126,9 @@ class Model:
     def _names(self) -> Iterable[str]:
         return self._layout.names()
 
+    def _name(self, place: int) -> str:
+        return self.names[place]
+
     def _labelled(self, labels: Sequence[str] | None, levels: Any = None, features: Any = None) -> Self:
         """The same model with these names for its sites, their states and the columns of y."""
         model = copy.copy(self)

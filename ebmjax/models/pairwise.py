@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
@@ -219,9 +220,22 @@ class Pairwise(SiteRegression):
         levels = self._levels or [range(q) for q in self.sizes]
         return [[f"{a}={v}" for v in vs[self._held :]] for a, vs in zip(self._site_names(), levels, strict=True)]
 
+    def _term_names(self) -> list[list[str]]:
+        """Per site, a name for each entry of φ."""
+        return [[a] for a in self._site_names()] if self._scored else self._state_names()
+
+    def _name(self, place: int) -> str:
+        """Without making all the names, which takes seconds for a protein."""
+        spans = self._layout.groups()
+        if self._tied_couplings or not spans["couplings"].start <= place < spans["couplings"].stop:
+            return next(islice(self._names(), place, None))
+        ends = spans["couplings"].start + self._ranks[self.pairs].prod(axis=1).cumsum()
+        edge = np.searchsorted(ends, place, "right")
+        first, second = (self._term_names()[site] for site in self.pairs[edge])
+        return [f"{a}:{b}" for a in first for b in second][place - ends[edge]]
+
     def _names(self) -> Iterator[str]:
-        states, shared = self._state_names(), range(self._held, self.sizes[0])
-        terms = [[a] for a in self._site_names()] if self._scored else states
+        states, terms, shared = self._state_names(), self._term_names(), range(self._held, self.sizes[0])
         if self._tied_fields:
             yield from (f"field={a}" if len(shared) > 1 else "field" for a in shared)
         else:

@@ -127,3 +127,19 @@ def test_gathered_site_energies_are_the_dense_ones(gauge, x64):
     dense = model._weights(model.unflatten(theta)) @ model._features(x, None)
     gathered = jax.jit(model.site_energies)(model.unflatten(theta), x)
     assert np.asarray(gathered[:, gauge == "reference" :]) == pytest.approx(-dense)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ebm.Ising(4, graph=[(0, 3), (1, 2)]),
+        ebm.Ising(3, tied=True),
+        ebm.Potts([3, 2, 4]),
+        ebm.Potts([3, 3, 3], gauge="full", tied="fields"),
+        ebm.Ordinal([3, 2, 4]),
+        ebm.CRF(3, 2),
+    ],
+)
+def test_one_name_is_made_without_the_others(model):
+    found = tuple(map(model._name, range(model.size)))
+    assert "names" not in vars(model) and found == model.names
