@@ -13,11 +13,11 @@ from ..engine.host import on_host
 from ..errors import InputError, warn
 from ..fitting.survey import sample_notes
 from .counting import count_moments
+from .em import EM, smoothed
 from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
 from .graph import Graph
 from .kinds import ClassFit
 from .likelihoods import Likelihood
-from .polishing import EM, smoothed
 from .views import decompose, stochastic, weakest_pair
 
 Block = tuple[int, ...]  # items merged into one variable, with a state for each combination of theirs

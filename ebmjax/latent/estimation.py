@@ -19,9 +19,9 @@ from ..errors import InputError, warn
 from ..fitting.diagnosis import UNCHECKED
 from ..sampling.query import check_counts
 from .distribution import Tables
+from .em import EM, MAX_STEPS, random_start, smoothed
 from .graph import Graph
 from .likelihoods import Likelihood
-from .polishing import EM, MAX_STEPS, random_start, smoothed
 from .results import LatentFit, Selection
 from .uncertainty import NO_VARIATION, LatentSandwich, StoredErrors, Withheld
 from .views import FLAGGED

@@ -12,9 +12,9 @@ from ..engine.rows import Rows
 from ..engine.sandwich import host_meat
 from ..fitting.diagnosis import loaded
 from .acceleration import normalised
+from .em import EM, natural, smoothed
 from .likelihoods import Normalised
 from .parameters import Parameters
-from .polishing import EM, natural, smoothed
 
 _MOST_PATTERNS = 4096
 _NO_PULL = 0.999  # a boundary cell that a step of EM shrinks by less than this is not held there by the data

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..engine.progress import Progress
 from ..fitting.reference import Reference
-from .polishing import EM, natural, smoothed
+from .em import EM, natural, smoothed
 
 
 class IntervalBasis(NamedTuple):

@@ -10,11 +10,11 @@ from ..engine.host import on_host
 from .acceleration import normalised
 from .builders import hmm
 from .counting import count_moments
+from .em import EM, random_start
 from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
 from .kinds import HMMFit
 from .likelihoods import ChainLikelihood, Likelihood
 from .marginals import hidden_marginal
-from .polishing import EM, random_start
 from .views import decompose, stochastic, weakest_pair
 
 _MOST_CELLS = 2**22

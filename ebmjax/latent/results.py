@@ -17,11 +17,11 @@ from ..fitting.diagnosis import UNCHECKED
 from ..fitting.estimates import Estimates, Result, Text, aligned, check_level, frozen
 from ..fitting.using import encode
 from .distribution import Tables
+from .em import Start, natural
 from .graph import Graph
 from .intervals import IntervalBasis
 from .likelihoods import Likelihood, row_scores
 from .parameters import parameters
-from .polishing import Start, natural
 from .uncertainty import LatentSandwich, StoredErrors, Withheld
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ import numpy as np
 
 from ..data import Coding
 from ..data.container import Container, PathLike, check_shapes, damage_reported, write_container
+from .em import Start
 from .graph import from_settings
 from .intervals import IntervalBasis
 from .kinds import ClassFit, GraphFit, HMMFit
 from .parameters import parameters
-from .polishing import Start
 from .results import LatentFit
 from .uncertainty import StoredErrors
 

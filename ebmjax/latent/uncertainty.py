@@ -16,10 +16,10 @@ from ..fitting.reference import Reference
 from ..fitting.solving import check_covariance_size
 from ..fitting.survey import design_df, table_meat
 from ..fitting.uncertainty import Stored, Uncertainty
+from .em import EM
 from .information import free_logits, free_to_leave, in_logits, observed_information, slopes, unidentified
 from .intervals import IntervalBasis, SmoothedEM
 from .likelihoods import ChainLikelihood
-from .polishing import EM
 
 _AFFORDABLE_WORK = 2e8  # rows × a row's work × parameters
 _SEQUENCES_PER_PARAMETER = 5
