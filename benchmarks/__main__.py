@@ -21,7 +21,7 @@ BENCHMARKS = {
     **dict.fromkeys(["protein", "dhfr", "contrast", "streaming"], "scale"),
     "device": "accelerator",
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
-    **dict.fromkeys(["grid", "hmm", "classes"], "latent_speed"),
+    **dict.fromkeys(["grid", "hmm", "classes", "starts", "ragged"], "latent_speed"),
     **dict.fromkeys(["moments", "restarts", "rank", "composite"], "latent_accuracy"),
 }
 

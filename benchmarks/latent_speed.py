@@ -1,4 +1,4 @@
-"""Latent models: a large grid, and the time to the best known likelihood against hmmlearn and StepMix."""
+"""Latent models: a large grid, races to the best likelihood against hmmlearn and StepMix, many starts, and padding."""
 
 import time
 import warnings
@@ -87,3 +87,52 @@ def classes():
         return len(x) * model.fit(x).score(x)
 
     race("8 classes against StepMix", lambda: latent.fit_classes(x, 8, progress=False), theirs, 10, 3)
+
+
+def timed(function, *arguments, **keywords):
+    start = time.perf_counter()
+    result = function(*arguments, **keywords)
+    return time.perf_counter() - start, result
+
+
+def graded_items(rows=316, items=24, seed=0):
+    """Answers of three levels from three continuous traits. No number of classes is true, so there are many optima."""
+    rng = np.random.default_rng(seed)
+    loadings = rng.normal(0, 0.7, (3, items)) + np.array([[1.2], [0], [0]])
+    scores = rng.normal(size=(rows, 3)) @ loadings + rng.normal(0, 1, items) + rng.logistic(size=(rows, items))
+    return np.digitize(scores, [0, 2])
+
+
+def starts(table=None, k=5, seeds=20):
+    """The share of seeds whose fit is as good as the best of all, by default and from 30 starts."""
+    fit = partial(latent.fit_classes, graded_items() if table is None else table, k, progress=False)
+    with warnings.catch_warnings(action="ignore"):
+        first_call = timed(fit)[0]
+        default = [timed(fit, seed=seed) for seed in range(seeds)]
+        thirty = [timed(fit, seed=seed, starts=30) for seed in range(seeds)]
+    best = max(result.log_likelihood for _, result in default + thirty)
+
+    def outcome(runs):
+        share = np.mean([result.log_likelihood > best - 0.01 for _, result in runs])
+        warm = np.median([seconds for seconds, _ in runs])
+        return (
+            share,
+            f"{len(runs[0][1].starts) - 1} random starts reach it on {share:.0%} of seeds, in {warm:.2f} s warm",
+        )
+
+    share, text = outcome(default)
+    detail = f"{text}; the first call takes {first_call:.1f} s. {outcome(thirty)[1]}."
+    report(f"share of {seeds} seeds that reach {best:.3f}", share, least=0.9, detail=detail)
+
+
+def ragged():
+    """One sequence of 2,000 steps and 200 of 10, against as many steps in sequences of 10."""
+    truth = latent.random_tables(latent.hmm(3, 5, 10))
+    short = latent.sample(latent.hmm(3, 5, 10), truth, 400).to_numpy().tolist()
+    tables = {key: truth[key] for key in ("h1", "h2", "x1")}
+    long = latent.sample(latent.hmm(3, 5, 2000), tables, 1).to_numpy().tolist()
+    fits = [partial(latent.fit_hmm, data, 3, starts=10, progress=False) for data in (long + short[:200], short)]
+    first_calls = [timed(fit)[0] for fit in fits]
+    uneven, even = interleaved(1, *fits)
+    detail = f"{uneven:.2f} s against {even:.2f} s; first calls {first_calls[0]:.1f} s and {first_calls[1]:.1f} s"
+    report("one long and many short sequences, over even ones", uneven / even, most=2, detail=detail)

@@ -20,7 +20,9 @@ app = typer.Typer(
 K = Annotated[
     str, typer.Option("-k", help="How many hidden states. A list or range compares by BIC.", metavar="3|1..5")
 ]
-Starts = Annotated[int | None, option("EM's random starts, besides the moments'.", "N")]
+Starts = Annotated[
+    int | None, option("EM's random starts, besides the moments'. Default: by the table's and model's sizes.", "N")
+]
 MaxSteps = Annotated[int | None, option("The most EM steps from one start.", "N")]
 Out = Annotated[str | None, option("Save the fit to this file.", "FIT")]
 Plot = Annotated[str | None, option("Draw the profiles to a png, pdf or svg file.", "PNG")]
@@ -186,6 +188,7 @@ def _record(fit: Any, errors: Any) -> dict[str, Any]:
         "coding": dict(fit.coding),
         "notes": fit.notes,
         "starts": [run._asdict() for run in fit.starts],
+        "starts_at_best": fit.starts_at_best,
         "parameters": [dict(zip(("name", "estimate", "se", "boundary"), row, strict=True)) for row in rows],
     }
 

@@ -3,7 +3,6 @@
 from .builders import bridge, diamond, grid, hmm, mixture, tree
 from .classes import fit_classes
 from .distribution import exact_moments, marginal, random_tables, sample
-from .em import Start
 from .general import fit_graph
 from .graph import Graph, read_graph
 from .kinds import ClassFit, GraphFit, HMMFit
@@ -11,6 +10,7 @@ from .marginals import HiddenMarginal, hidden_marginal
 from .markov import fit_hmm
 from .planning import Plan, plan
 from .results import LatentFit, Selection
+from .starts import Start
 from .views import Decomposition, decompose, rank_test
 
 __all__ = [

@@ -18,12 +18,14 @@ from .estimation import description, em_on, no_start, over_k, polished, state_co
 from .graph import Graph
 from .kinds import ClassFit
 from .likelihoods import Likelihood
+from .starts import AtLeast
 from .views import decompose, stochastic, weakest_pair
 
 Block = tuple[int, ...]  # items merged into one variable, with a state for each combination of theirs
 
 _GROUPINGS, _BLOCKS, _BLOCK_STATES = 6, 3, 16
 _MOST_CELLS = 2**21
+_STARTS = AtLeast(30)
 
 
 @on_host()
@@ -41,7 +43,7 @@ def fit_classes(
     ignore: Any = None,
     na: Any = None,
     levels: Any = None,
-    starts: int = 30,
+    starts: int = _STARTS,
     max_steps: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -50,6 +52,8 @@ def fit_classes(
 
     It returns a `ClassFit`, or for a list or range of k a `Selection`. The keywords about the table are those of
     `ebmjax.fit`, but rows with missing cells are used. The others are those of `fit_graph`.
+
+    If `starts` is left out, there are at least 30 random starts, and up to 200 where the table and model are small.
 
     >>> import ebmjax as ebm
     >>> result = ebm.latent.fit_classes(ebm.rochdale(), 2, counts="count")
@@ -78,7 +82,8 @@ def fit_classes(
             notes = [*table.notes, *doubts, *remarks, *notes]
             if isinstance(k, Iterable) and (table.dependence.clusters is not None or table.dependence.lags):
                 notes.append("AIC and BIC count the rows as independent, so here they favor too many classes.")
-            return polished(ClassFit, em, table, start, starts * (count > 1), max_steps, notes, ordered=True, **known)
+            random_starts = starts if count > 1 else 0
+            return polished(ClassFit, em, table, start, random_starts, max_steps, notes, ordered=True, **known)
 
         return over_k(k, fit)
 
@@ -136,8 +141,8 @@ def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[st
                 for axis, item in enumerate(block, 1):
                     own = np.moveaxis(piece.reshape(k, *shape), axis, 1).reshape(k, sizes[item], -1).sum(axis=2)
                     theta[layout.index[items[item]]] = stochastic(own)
-        theta = em.step(smoothed(theta, layout.block))[1]
-        candidates.append((em.step(theta)[0], theta))
+        theta = em.evaluate(smoothed(theta, layout.block)).following
+        candidates.append((em.evaluate(theta).value, theta))
     if not candidates:
         lack = (
             "too few rows have enough items together"

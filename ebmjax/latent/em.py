@@ -1,112 +1,73 @@
-"""EM on the whole likelihood, from several starts."""
+"""EM on the whole likelihood: a pure solver, and the host's driver that maps it over many starts."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
-from ..engine.objective import total_and_gradient
+from ..engine.objective import total, total_and_gradient
+from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
+from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
-from .acceleration import TINY, Iterate, accelerated, normalised
-from .likelihoods import Likelihood, prior_information
+from ..engine.solvers import Status
+from .acceleration import GROWTH, TINY, Vector, extrapolated, normalised
+from .likelihoods import ChainLikelihood, Likelihood, prior_information
 
-MAX_STEPS = 20_000
-_ROUGH, _FINE = 1e-7, 1e-12  # the gain a row, over a cycle of three steps, at which EM stops
-_ROUGH_STEPS = 600
-_SAMPLE = 4096  # rows on which a large table's starts are compared
-_FINISHED, _REACH = 3, 5.0  # how many runs are finished, if their log-likelihoods are this near the best
+Tree = TypeVar("Tree")
 
-_counts = jax.jit(total_and_gradient)
+_MOST_REVIVALS = 4  # how often a run may lift probabilities that are near zero but rising
+_PARALLEL_ROW_WORK = 2**23  # a row cannot be chunked, so above this its memory is spent on one core at a time
+_VISIT_STEPS = 32  # the most steps between visits to the host, where ended runs give up their places in a batch
+_VISIT_BATCHES = 256  # a visit takes no longer than one step of this many full batches, or else is a single step
 
-
-class Start(NamedTuple):
-    """One run of EM. Its log-likelihood is on all rows. Only the most promising are `finished` to full precision."""
-
-    label: str
-    log_likelihood: float
-    steps: int
-    finished: bool
+_total = jax.jit(total)
 
 
-def natural(theta: np.ndarray, count: int, dtype: Any) -> np.ndarray:
+class Phase(IntEnum):
+    """Which point of a cycle of squared extrapolation is evaluated next."""
+
+    PLAIN = 0  # a start, or the point of two plain steps after a failed extrapolation
+    MIDDLE = 1  # one step from the best point
+    TRIAL = 2  # the extrapolation
+    SETTLED = 3  # one step from that, which is kept if it is no worse than the middle
+
+
+class Point(NamedTuple):
+    """θ with its log-likelihood, its expected counts followed by the gradient in the contrasts, and EM's next θ."""
+
+    theta: Any
+    value: Any
+    counts: Any
+    following: Any
+
+
+class State(NamedTuple):
+    """One run of EM, or with a leading axis many. Its arrays are JAX's in the solver, and NumPy's on the host."""
+
+    point: Point  # the last that was accepted
+    status: Any
+    steps: Any
+    pending: Any  # the θ to evaluate next
+    phase: Any
+    middle_value: Any
+    second: Any  # two plain steps from `point`
+    length: Any  # of the last extrapolation
+    max_length: Any
+    quiet: Any  # cycles in a row that gained no more than the tolerance
+    revivals: Any
+
+
+def natural(theta: Vector, count: int, dtype: Any) -> Vector:
     """θ with its first `count` entries, the probabilities, as logarithms."""
-    return np.concatenate([np.log(np.maximum(theta[:count], TINY)), theta[count:]]).astype(dtype)
-
-
-class EM:
-    """EM on one table's distinct rows, which are on the host. Use it in the working precision's scope."""
-
-    def __init__(self, likelihood: Likelihood, rows: Rows, progress: Progress, room: int = 0) -> None:
-        self.likelihood, self.block, self.progress = likelihood, likelihood.layout.block, progress
-        self.host_rows, self.rows, self.n = rows, rows.packed(room, 16), float(rows.weight.sum(dtype=float))
-        self.dtype = rows.weight.dtype
-        self.room = room
-
-    def counts(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log-likelihood, and the expected counts followed by the gradient in the contrasts."""
-        value, gradient = _counts(self.likelihood, natural(theta, len(self.block), self.dtype), self.rows)
-        return float(value), np.array(gradient, float)
-
-    def step(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        value, following = self.counts(theta)
-        if (count := len(self.block)) < len(theta):
-            # The potentials' M-step has no closed form. One Newton step towards it has the same fixed points and rate.
-            curvature = np.asarray(prior_information(self.likelihood, natural(theta, count, self.dtype)), float)
-            move = np.linalg.lstsq(np.nan_to_num(curvature), np.nan_to_num(following[count:]) / self.n, rcond=1e-12)[0]
-            following[count:] = theta[count:] + move / max(1, 2 * abs(move).max())
-        return value, normalised(following, self.block)
-
-    def climb(self, theta: np.ndarray, tol: float, most: int, label: str) -> tuple[Iterate, bool]:
-        """Where EM ends, and whether it converged."""
-        tol, spent, count = max(tol, float(np.finfo(self.dtype).eps)) * self.n, 0, len(self.block)
-        for _ in range(5):
-            before, quiet = -np.inf, 0
-            for now in accelerated(self.step, theta, self.block):
-                self.progress.update(f"EM from {label}, step {spent + now.steps}: log-likelihood {now.value:.3f}")
-                quiet, before = quiet + 1 if now.value - before <= tol else 0, now.value
-                if quiet == 2 or spent + now.steps >= most or not np.isfinite(now.value):
-                    break
-            spent += now.steps
-            # A probability so small that it cannot move the likelihood may still be on its way up.
-            rising = (now.theta[:count] < 1e-7) & (now.following[:count] > 1.001 * now.theta[:count])
-            if quiet < 2 or not rising.any():
-                break
-            theta = now.theta.copy()
-            theta[:count][rising] = 1e-5
-            theta = normalised(theta, self.block)
-        return now._replace(steps=spent), quiet == 2
-
-    def best_of(self, starts: Mapping[str, np.ndarray], seed: int, max_steps: int) -> tuple[Iterate, bool, list[Start]]:
-        """Run every start roughly, on a sample if the table is large, and finish the best few on all rows."""
-        rough, size, rows = self, max(_SAMPLE, 20 * self.likelihood.layout.size), self.host_rows
-        if len(rows.weight) > 2 * size and len(starts) > 1:
-            weight = rows.weight.astype(float)
-            drawn = np.random.default_rng(seed).multinomial(size, weight / weight.sum()).astype(self.dtype)
-            rough = EM(self.likelihood, Rows(rows.data[drawn > 0], *[drawn[drawn > 0]] * 2), self.progress, len(weight))
-        ends, converged = {}, {}
-        for label, theta in starts.items():
-            tol = _ROUGH if rough is self else 100 * _ROUGH
-            end = rough.climb(theta, tol, min(_ROUGH_STEPS, max_steps), label)[0]
-            value = end.value if rough is self else self.counts(end.theta)[0]
-            ends[label] = end._replace(value=value if np.isfinite(value) else -np.inf)
-
-        def ranked() -> list[str]:
-            return sorted(ends, key=lambda label: -ends[label].value)
-
-        chosen = [label for label in ranked()[:_FINISHED] if ends[label].value >= ends[ranked()[0]].value - _REACH]
-        if rough is not self:  # a sample's ranking is less sure, and each run is dear
-            chosen = list(dict.fromkeys([ranked()[0], *(["moments"] * ("moments" in ends))]))
-        for label in chosen:
-            theta = ends[label].theta
-            if rough is not self:  # the sample's zeros are not the table's
-                theta = smoothed(theta, self.block, 1e-3)
-            end, converged[label] = self.climb(theta, _FINE, max(max_steps - ends[label].steps, 1), label)
-            ends[label] = end._replace(steps=ends[label].steps + end.steps)
-        best = next(label for label in ranked() if label in converged)
-        report = [Start(label, end.value, end.steps, label in converged) for label, end in ends.items()]
-        return ends[best], converged[best], report
+    xp: Any = theta.__array_namespace__()
+    return xp.concatenate([xp.log(xp.maximum(theta[:count], TINY)), theta[count:]]).astype(dtype)
 
 
 def smoothed(theta: np.ndarray, block: np.ndarray, uniform: float = 0.01) -> np.ndarray:
@@ -115,11 +76,203 @@ def smoothed(theta: np.ndarray, block: np.ndarray, uniform: float = 0.01) -> np.
     return np.concatenate([mixed, theta[len(block) :]])
 
 
-def random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray:
-    """Dirichlet(1) rows and small contrasts. A root starts uniform, so that none of its states is starved."""
-    layout = likelihood.layout
-    theta = np.concatenate([rng.exponential(size=len(layout.block)), rng.normal(0, 0.2, layout.contrasts.shape[1])])
-    for key, index in layout.index.items():
-        if index.ndim == 1 and layout.graph._is_conditional(key):
-            theta[index] = 1
-    return normalised(theta, layout.block)
+def _where(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+    return jax.tree.map(partial(jnp.where, condition), chosen, otherwise)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class EMSolver:
+    """EM with squared extrapolation, as a pure `init` and `step` that work under `jit` and `vmap`.
+
+    Each step is one pass over the rows, whatever its `Phase`. So the pass is compiled once, and runs that are in
+    different phases share a batch. A run is `CONVERGED` after two cycles in a row that gain at most `tol`, and
+    `STALLED` if its log-likelihood is not finite. `pseudo_counts` add a Dirichlet prior on the probabilities.
+    """
+
+    likelihood: Likelihood
+    tol: Any
+    pseudo_counts: Any
+
+    @staticmethod
+    def init(theta: Vector) -> State:
+        """The state before the first step, which evaluates the start. θ is [P], or [starts, P]."""
+        xp: Any = theta.__array_namespace__()
+        zero = xp.zeros(theta.shape[:-1], theta.dtype)
+        count = xp.zeros(theta.shape[:-1], np.int32)
+        return State(
+            point=Point(theta, zero - np.inf, xp.zeros_like(theta), theta),
+            status=count + Status.RUNNING.value,
+            steps=count,
+            pending=theta,
+            phase=count + Phase.PLAIN.value,
+            middle_value=zero,
+            second=theta,
+            length=zero,
+            max_length=zero + GROWTH,
+            quiet=count,
+            revivals=count,
+        )
+
+    def evaluate(self, rows: Rows, theta: Array) -> Point:
+        """One plain step of EM. The E-step is the log-likelihood's gradient in the log-probabilities."""
+        block = self.likelihood.layout.block
+        count = len(block)
+        z = natural(theta, count, theta.dtype)
+        # A sample that shares its table's program pays for whole chunks, so they are short.
+        chunk = 2**11 if jax.default_backend() == "cpu" else 2**16
+        value, gradient = reduce_rows(partial(total_and_gradient, self.likelihood, z), rows, chunk=chunk)
+        counts = gradient[:count] + self.pseudo_counts
+        contrasts = theta[count:]
+        if contrasts.size:
+            # The potentials' M-step has no closed form. One Newton step towards it has the same fixed points and rate.
+            curvature = jnp.nan_to_num(prior_information(self.likelihood, z))
+            cutoff = max(1e-12, 10 * float(jnp.finfo(z.dtype).eps))
+            move = jnp.linalg.pinv(curvature, cutoff, hermitian=True) @ gradient[count:] / rows.mass
+            contrasts += move / jnp.maximum(1, 2 * abs(move).max())
+        return Point(
+            theta=theta,
+            value=value + self.pseudo_counts @ z[:count],
+            counts=jnp.concatenate([counts, gradient[count:]]),
+            following=normalised(jnp.concatenate([counts, contrasts]), block),
+        )
+
+    def step(self, rows: Rows, state: State, max_steps: Any) -> State:
+        """Evaluate the pending θ, judge it, and choose the next. A run ends only on a point that it accepts."""
+        block = self.likelihood.layout.block
+        old = state.point
+        new = self.evaluate(rows, state.pending)
+        at_plain, at_middle, at_trial, at_settled = (state.phase == phase.value for phase in Phase)
+
+        improved = at_settled & (new.value >= state.middle_value)
+        rejected = at_settled & ~improved
+        accepted = at_plain | improved
+        trial, length = extrapolated(old.theta, old.following, new.following, len(block), state.max_length)
+        max_length = state.max_length * jnp.where(improved & (state.length == state.max_length), GROWTH, 1)
+        max_length = jnp.where(rejected, jnp.maximum(state.length / GROWTH, 1), max_length)
+
+        quiet = jnp.where(new.value - old.value <= self.tol, state.quiet + 1, 0)
+        quiet = jnp.where(accepted, quiet, state.quiet)
+        # A probability so small that it cannot move the likelihood may still be on its way up.
+        is_probability = np.arange(len(new.theta)) < len(block)
+        rising = is_probability & (new.theta < 1e-7) & (new.following > 1.001 * new.theta)
+        revived = (quiet == 2) & rising.any() & (state.revivals < _MOST_REVIVALS)
+
+        status = jnp.where(accepted & (state.steps + 1 >= max_steps), Status.MAX_STEPS.value, state.status)
+        status = jnp.where((quiet == 2) & ~revived, Status.CONVERGED.value, status)
+        status = jnp.where(accepted & ~jnp.isfinite(new.value), Status.STALLED.value, status)
+
+        pending = jnp.where(at_middle, trial, jnp.where(rejected, state.second, new.following))
+        pending = jnp.where(revived, jnp.where(rising, 1e-5, new.theta), pending)
+        phase = jnp.where(at_middle | at_trial, state.phase + 1, Phase.MIDDLE.value)
+        return State(
+            point=_where(accepted, new, old),
+            status=status,
+            steps=state.steps + 1,
+            pending=normalised(pending, block),
+            phase=jnp.where(rejected | revived, Phase.PLAIN.value, phase),
+            middle_value=jnp.where(at_middle, new.value, state.middle_value),
+            second=jnp.where(at_middle, new.following, state.second),
+            length=jnp.where(at_middle, length, state.length),
+            max_length=jnp.where(revived, GROWTH, max_length),
+            quiet=jnp.where(revived, -1, quiet),  # the fall at the revived point is no sign of convergence
+            revivals=state.revivals + revived,
+        )
+
+
+@jax.jit
+def advance(solver: EMSolver, rows: Rows, states: State, max_steps: Array, visit_steps: Array) -> State:
+    """A batch of runs after `visit_steps` more steps, or at their ends. Each run has its own `max_steps`."""
+
+    def step(state: State, max_steps: Array) -> State:
+        return _where(state.status == Status.RUNNING.value, solver.step(rows, state, max_steps), state)
+
+    return lax.while_loop(
+        lambda loop: (loop[0] < visit_steps) & jnp.any(loop[1].status == Status.RUNNING.value),
+        lambda loop: (loop[0] + 1, jax.vmap(step)(loop[1], max_steps)),
+        (0, states),
+    )[1]
+
+
+def batch_limits(likelihood: Likelihood) -> tuple[int, int]:
+    """The most runs in a batch, and the most numbers in a pass of a batch of several, which bounds its memory.
+
+    A CPU gains only while a batch fits its cache, and runs a forward recursion fastest alone.
+    """
+    if jax.default_backend() != "cpu":
+        return 256, 2**24
+    return 1 if isinstance(likelihood, ChainLikelihood) else 8, 2**19
+
+
+class EM:
+    """EM on one table's distinct rows, which are on the host. Use it in the working precision's scope.
+
+    `run` and `evaluate` use one compiled program, whatever the number of starts. Tables with the same `row_capacity`
+    share it.
+    """
+
+    def __init__(self, likelihood: Likelihood, rows: Rows, progress: Progress, row_capacity: int = 0) -> None:
+        self.likelihood = likelihood
+        self.block = likelihood.layout.block
+        self.progress = progress
+        self.host_rows = rows
+        self.row_capacity = row_capacity
+        self.parts = likelihood.split(rows)
+        shared_capacity = row_capacity if len(self.parts) == 1 else 0
+        self.rows = Rows.joined([part.packed(shared_capacity, 16) for part in self.parts])
+        self.n = float(rows.weight.sum(dtype=float))
+        self.dtype = rows.weight.dtype
+        self.pseudo_counts = np.zeros(len(self.block))
+
+    def pass_work(self, *, padded: bool = False) -> int:
+        """About how many numbers one pass over the rows takes, with or without the rows of padding."""
+        parts = self.rows.parts() if padded else self.parts
+        return sum(len(part.weight) * self.likelihood.work(part.data.shape[1]) for part in parts)
+
+    def step_work(self, *, padded: bool = False) -> int:
+        """The same for one step of one run, with the potentials' Hessian and the extrapolation."""
+        layout = self.likelihood.layout
+        contrasts = layout.contrasts.shape[1]
+        return self.pass_work(padded=padded) + contrasts * (contrasts + self.likelihood.work(0)) + 16 * layout.size
+
+    def run(self, starts: np.ndarray, tol: float, max_steps: int | np.ndarray) -> State:
+        """Where EM ends from each of the starts [S, P]. `tol` is the gain a row, and `max_steps` is a number or [S].
+
+        Batches are made anew from the runs that go on, so a slow run holds up no other. They share a CPU's cores.
+        """
+        tol = max(tol, float(np.finfo(self.dtype).eps)) * self.n
+        solver = EMSolver(self.likelihood, np.asarray(tol, self.dtype), self.pseudo_counts.astype(self.dtype))
+        limits = np.broadcast_to(np.minimum(max_steps, 2**30), len(starts)).astype(np.int32)
+        most_runs, most_work = batch_limits(self.likelihood)
+        width = int(np.clip(most_work // self.step_work(padded=True), 1, most_runs))
+        visit_steps = np.int32(np.clip(_VISIT_BATCHES * most_work // (width * self.step_work()), 1, _VISIT_STEPS))
+        # The potentials' M-step calls LAPACK, which must not run in two programs at once. Nor must a very long row.
+        row_work = self.likelihood.work(self.host_rows.data.shape[1])
+        serial = not self.likelihood.graph.directed or row_work > _PARALLEL_ROW_WORK
+        states = jax.tree.map(np.array, solver.init(starts.astype(self.dtype)))
+
+        def visit(members: np.ndarray) -> State:
+            filled = np.resize(members, width)
+            batch = jax.tree.map(itemgetter(filled), states)
+            return jax.device_get(advance(solver, self.rows, batch, limits[filled], visit_steps))
+
+        while len(running := np.flatnonzero(states.status == Status.RUNNING)):
+            batches = np.split(running, range(width, len(running), width))
+            ends = in_parallel(visit, batches, serial=serial)
+            for members, end in zip(batches, ends, strict=True):
+                for every, own in zip(jax.tree.leaves(states), jax.tree.leaves(end), strict=True):
+                    every[members] = own[: len(members)]
+                self.progress.update(
+                    f"EM, step {end.steps.max()}: {len(running):,} of {len(starts):,} starts running, "
+                    f"best log-likelihood {np.fmax.reduce(states.point.value):.3f}"
+                )
+        return states._replace(point=jax.tree.map(partial(np.asarray, dtype=float), states.point))
+
+    def log_likelihood(self, theta: np.ndarray) -> float:
+        """The log-likelihood alone, by a program that is quicker to compile where EM will not run."""
+        return float(_total(self.likelihood, natural(theta, len(self.block), self.dtype), self.rows))
+
+    def evaluate(self, theta: np.ndarray) -> Point:
+        """One plain step from θ, which is [P] or [S, P]."""
+        point = self.run(np.atleast_2d(theta), 0, 1).point
+        return point if theta.ndim == 2 else jax.tree.map(itemgetter(0), point)

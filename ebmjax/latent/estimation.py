@@ -19,10 +19,11 @@ from ..errors import InputError, warn
 from ..fitting.diagnosis import UNCHECKED
 from ..sampling.query import check_counts
 from .distribution import Tables
-from .em import EM, MAX_STEPS, random_start, smoothed
+from .em import EM, smoothed
 from .graph import Graph
 from .likelihoods import Likelihood
 from .results import LatentFit, Selection
+from .starts import MAX_STEPS, best_of, random_start, start_count
 from .uncertainty import NO_VARIATION, LatentSandwich, StoredErrors, Withheld
 from .views import FLAGGED
 
@@ -71,8 +72,8 @@ def em_on(likelihood: Likelihood, table: Table, progress: Progress) -> EM:
     x, _, weight, weight2 = table.merged()
     dtype = working_dtype(None)
     # A little padding costs nothing, and lets tables with different numbers of distinct rows share one program.
-    room = min(len(table.x), _FREE_WORK // likelihood.work(x.shape[1]))
-    return EM(likelihood, Rows(x, weight.astype(dtype), weight2.astype(dtype)), progress, room)
+    row_capacity = min(len(table.x), _FREE_WORK // likelihood.work(x.shape[1]))
+    return EM(likelihood, Rows(x, weight.astype(dtype), weight2.astype(dtype)), progress, row_capacity)
 
 
 def description(table: Table, na: Any, seed: int, **more: Any) -> dict[str, Any]:
@@ -132,29 +133,31 @@ def polished(
     """The best of EM's runs from the moment `start` and from random ones. `ordered` puts common states first."""
     likelihood, layout, seed = em.likelihood, em.likelihood.layout, known["_settings"]["seed"]
     points = {} if start is None else {"moments": smoothed(start, layout.block)}
-    count = starts if points else max(starts, 1)
+    count = max(start_count(em, starts), 0 if points else 1)
     points |= {f"random {i + 1}": draw(likelihood, np.random.default_rng([seed, i])) for i in range(count)}
-    end, converged, report = em.best_of(points, seed, max_steps or MAX_STEPS)
-    if not np.isfinite(end.value):
+    best = best_of(em, points, seed, max_steps or MAX_STEPS)
+    if not np.isfinite(best.log_likelihood):
         raise InputError("The log-likelihood is not finite from any start. Check the counts and weights.")
-    theta, unreached = _tidied(em, end.theta, table.grain, ordered)
+    theta, unreached = _tidied(em, best.theta, table.grain, ordered)
     errors = LatentSandwich(em, theta, kind._names_for(layout.graph, known["coding"]), table)
-    agreeing = sum(run.log_likelihood > end.value - 0.01 - 1e-5 * em.n * (not run.finished) for run in report)
+    known["_settings"] |= {"starts_at_best": best.reached}
     remarks = [
-        (_ALONE.format(len(report)), len(report) > 2 and agreeing == 1),
+        (_ALONE.format(len(points)), len(points) > 2 and best.reached == 1),
         (_BOUNDARY.format(errors.boundary.sum()), errors.boundary.any()),
         (_MODEL_BASED, errors.model_based),
     ]
     status, verdict, cells = "converged", UNCHECKED, layout.cells(theta)
     if twins := _twins(layout.graph, layout.tables(cells)):
         status, verdict = "singular", _TWINS.format(twins)
-    elif not converged or (errors.ready and not errors.undetermined.any() and errors.decrement**2 > 0.01 * table.grain):
-        status, verdict = "max_steps", _MAX_STEPS.format(end.steps)
+    elif not best.converged or (
+        errors.ready and not errors.undetermined.any() and errors.decrement**2 > 0.01 * table.grain
+    ):
+        status, verdict = "max_steps", _MAX_STEPS.format(best.steps)
     result = kind(
         theta=cells,
-        log_likelihood=end.value,
+        log_likelihood=best.log_likelihood,
         status=status,
-        starts=tuple(report),
+        starts=best.starts,
         boundary=errors.boundary,
         notes=(*notes, *(text for text, holds in remarks if holds), verdict),
         _uncertainty=errors if status == "converged" else Withheld(len(cells)),
@@ -168,7 +171,7 @@ def _tidied(em: EM, theta: np.ndarray, grain: float, ordered: bool) -> tuple[np.
 
     Such a row could be anything, and must not pass for a certain 0 or 1.
     """
-    layout, block, counts = em.likelihood.layout, em.block, em.counts(theta)[1]
+    layout, block, counts = em.likelihood.layout, em.block, em.evaluate(theta).counts
     unreached = np.flatnonzero(np.bincount(block, counts[: len(block)])[block] < 1e-6 * grain)
     theta, graph = theta.copy(), layout.graph
     theta[unreached] = 1 / np.bincount(block)[block[unreached]]

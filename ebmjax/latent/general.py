@@ -110,7 +110,7 @@ def fit_graph(
 
         quick = not exact and tractable and len(graph._core) <= _AFFORDABLE_VARIABLES
         em = em_on(likelihood, table, display) if quick or polish or not moments else None
-        quick = quick and em is not None and len(em.host_rows.weight) * likelihood.work(0) <= _AFFORDABLE_WORK
+        quick = quick and em is not None and em.pass_work() <= _AFFORDABLE_WORK
         if em is not None and (not moments or (quick if polish is None else polish)):
             return warned(polished(GraphFit, em, table, start, starts, max_steps, notes + doubts, **known))
         assert start is not None
@@ -120,5 +120,5 @@ def fit_graph(
                 if tractable
                 else "EM was not run, since exact inference on this graph is intractable."
             )
-        value = math.nan if em is None else em.counts(start)[0]
+        value = math.nan if em is None else em.log_likelihood(start)
         return warned(unpolished(GraphFit, start, value, doubts, notes, **known))

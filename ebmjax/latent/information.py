@@ -70,7 +70,7 @@ def free_to_leave(em: EM, theta: np.ndarray, zero: np.ndarray) -> np.ndarray:
     EM may stop at such an end by chance. Nothing then pulls the cell outwards, so it is released and J is judged again.
     """
     lifted = normalised(np.where(zero, np.maximum(theta, _LIFT), theta), em.block)
-    loose = zero & (em.step(lifted)[1] > _NO_PULL * lifted)
+    loose = zero & (em.evaluate(lifted).following > _NO_PULL * lifted)
     if not loose.any():
         return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
     return _on_a_ridge(em, lifted, em.rows, free_logits(theta, em.block) & (loose | ~zero))

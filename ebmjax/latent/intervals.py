@@ -14,7 +14,7 @@ import numpy as np
 
 from ..engine.progress import Progress
 from ..fitting.reference import Reference
-from .em import EM, natural, smoothed
+from .em import EM, smoothed
 
 
 class IntervalBasis(NamedTuple):
@@ -67,16 +67,10 @@ class SmoothedEM(EM):
         self._observation_weight = observation_weight
         self.pseudo_counts = observation_weight * np.minimum(0.5, 2 / np.bincount(self.block))[self.block]
 
-    def counts(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        value, counts = super().counts(theta)
-        size = len(self.block)
-        counts[:size] += self.pseudo_counts
-        return value + float(self.pseudo_counts @ natural(theta, size, float)[:size]), counts
-
     def mode(self, theta: np.ndarray) -> np.ndarray:
         """The mode nearest to the estimate θ."""
         start = smoothed(theta, self.block, 1e-4)
-        return self.climb(start, 1e-5 * self._observation_weight / self.n, 2000, "the estimate")[0].theta
+        return self.run(start[None], 1e-5 * self._observation_weight / self.n, 2000).point.theta[0]
 
     def prior_information(self, theta: np.ndarray) -> np.ndarray:
         """Minus the log-prior's Hessian in the logits and contrasts."""

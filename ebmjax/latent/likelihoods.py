@@ -14,9 +14,12 @@ import numpy as np
 from jax import Array, lax
 
 from ..engine.reduction import map_rows
+from ..engine.rows import Rows
 from .elimination import eliminate, elimination_order
 from .graph import Graph
 from .parameters import Parameters, parameters
+
+_LEAST_SAVING = 2**14  # steps of padding a pass, which repay the compilation of another length
 
 
 class Shared(NamedTuple):
@@ -49,6 +52,10 @@ class Likelihood:
     def work(self, columns: int) -> int:
         """About how many numbers one row takes."""
         return self._order[1] + sum(self.graph.observed.values())
+
+    def split(self, rows: Rows) -> list[Rows]:
+        """The host's rows, in parts that are quicker to sum apart."""
+        return [rows]
 
     def nudges(self, x: Array, dtype: Any) -> Any:
         return [jnp.zeros(k, dtype) for k in self.graph.hidden.values()]
@@ -90,6 +97,19 @@ class ChainLikelihood(Likelihood):
     def work(self, columns: int) -> int:
         return columns * self.graph.sizes["h1"] * (self.graph.sizes["h1"] + 4)
 
+    def split(self, rows: Rows) -> list[Rows]:
+        """Short sequences go apart from long ones and lose their padding, while that saves a third of the steps."""
+        x = rows.data
+        lengths = sequence_lengths(x)
+        cuts = np.sort(lengths)
+        savings = np.arange(1, len(x) + 1) * (x.shape[1] - cuts)
+        cut = cuts[savings.argmax()]
+        if savings.max() < max(x.size / 3, _LEAST_SAVING):
+            return [rows]
+        groups = [(lengths > cut, x.shape[1]), (lengths <= cut, cut)]
+        parts = [Rows(x[own, :width], rows.weight[own], rows.weight2[own]) for own, width in groups if own.any()]
+        return [piece for part in parts for piece in self.split(part)]
+
     def nudges(self, x: Array, dtype: Any) -> Any:
         return jnp.zeros((len(x), self.graph.sizes["h1"]), dtype)
 
@@ -113,6 +133,11 @@ class ChainLikelihood(Likelihood):
             return following / total, total
 
         return jnp.log(jnp.where(inside, lax.scan(step, initial, evidence)[1], 1)).sum()
+
+
+def sequence_lengths(x: np.ndarray) -> np.ndarray:
+    """The number of steps up to each row's last observed one. A row with none counts whole."""
+    return x.shape[1] - np.argmax(x[:, ::-1] >= 0, axis=1)
 
 
 @jax.tree_util.register_static

@@ -10,14 +10,16 @@ from ..engine.host import on_host
 from .acceleration import normalised
 from .builders import hmm
 from .counting import count_moments
-from .em import EM, random_start
+from .em import EM
 from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
 from .kinds import HMMFit
-from .likelihoods import ChainLikelihood, Likelihood
+from .likelihoods import ChainLikelihood, Likelihood, sequence_lengths
 from .marginals import hidden_marginal
+from .starts import AtLeast, random_start
 from .views import decompose, stochastic, weakest_pair
 
 _MOST_CELLS = 2**22
+_STARTS = AtLeast(10)
 
 
 @on_host()
@@ -33,7 +35,7 @@ def fit_hmm(
     ignore: Any = None,
     na: Any = None,
     levels: Any = None,
-    starts: int = 10,
+    starts: int = _STARTS,
     max_steps: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -42,7 +44,8 @@ def fit_hmm(
 
     `data` is a list of sequences of labels, one sequence, or a table with one in each row. Lengths may differ, and
     cells may be missing. It returns an `HMMFit`, or for a list or range of k a `Selection`. The keywords are as for
-    `fit_classes`, except that `na` and `levels` are lists that serve all columns.
+    `fit_classes`, except that `na` and `levels` are lists that serve all columns. If `starts` is left out, there are at
+    least 10 random starts, and up to 200 where the table and model are small.
 
     A long table has a row for each step. Then `id` names the column that tells the sequences apart, and `time` the
     column of numbers or dates that orders their steps. A step without a row is missing.
@@ -68,7 +71,8 @@ def fit_hmm(
                 "ordered": True,
                 **description(table, na, seed, steps=steps, **left_out),
             }
-            return polished(HMMFit, em, table, start, starts * (count > 1), max_steps, [*table.notes, *notes], **known)
+            notes = [*table.notes, *notes]
+            return polished(HMMFit, em, table, start, starts if count > 1 else 0, max_steps, notes, **known)
 
         return over_k(k, fit)
 
@@ -95,9 +99,11 @@ def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[st
     )
     if not lack:
         # All steps in one column, with a gap between sequences, beside the two that follow.
-        steps = np.append(np.pad(x, [(0, 0), (0, 2)], constant_values=-1), [-1, -1])
+        spans = sequence_lengths(x) + 2
+        padded = np.pad(x, [(0, 0), (0, 2)], constant_values=-1)
+        steps = np.append(padded[np.arange(padded.shape[1]) < spans[:, None]], [-1, -1])
         runs = np.lib.stride_tricks.sliding_window_view(steps, 3)
-        moments = count_moments(runs, np.repeat(weight, x.shape[1] + 2).astype(float), [d] * 3, [(0, 2, 1), (0, 1)])
+        moments = count_moments(runs, np.repeat(weight, spans).astype(float), [d] * 3, [(0, 2, 1), (0, 1)])
         lack = "" if moments[0, 2, 1].n else "no sequence has three steps in a row"
     if lack:
         return None, no_start(f"{k} states", lack)

@@ -17,11 +17,12 @@ from ..fitting.diagnosis import UNCHECKED
 from ..fitting.estimates import Estimates, Result, Text, aligned, check_level, frozen
 from ..fitting.using import encode
 from .distribution import Tables
-from .em import Start, natural
+from .em import natural
 from .graph import Graph
 from .intervals import IntervalBasis
 from .likelihoods import Likelihood, row_scores
 from .parameters import parameters
+from .starts import Start
 from .uncertainty import LatentSandwich, StoredErrors, Withheld
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class LatentFit(Estimates):
             the rows, or an HMM's observed steps.
         size: the number of free parameters.
         starts: each run of EM, with its log-likelihood.
+        starts_at_best: how many of them reached the best one. It is None without EM, or if a file does not record it.
         status: `converged`, `max_steps` or `singular`, which includes identical hidden states.
         graph, n, coding, notes: the model, the rows used, each column's labels, and what there is to know.
         device: where it ran.
@@ -73,6 +75,10 @@ class LatentFit(Estimates):
     @property
     def device(self) -> str:
         return str(self._settings["device"])
+
+    @property
+    def starts_at_best(self) -> int | None:
+        return self._settings.get("starts_at_best")
 
     @property
     def size(self) -> int:
@@ -147,6 +153,8 @@ class LatentFit(Estimates):
             lines[1] += f"; {errors}"
         if math.isfinite(self.log_likelihood):
             lines.append(f"Log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}")
+        if len(self.starts) > 1 and self.starts_at_best is not None:
+            lines.append(f"{self.starts_at_best:,} of {len(self.starts):,} starts reached this optimum")
         if self.starts:
             ends: dict[str, list[float]] = {"Moment start": [], "Random starts": []}
             for run in sorted(self.starts, key=lambda run: -run.log_likelihood):

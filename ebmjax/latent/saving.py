@@ -4,12 +4,12 @@ import numpy as np
 
 from ..data import Coding
 from ..data.container import Container, PathLike, check_shapes, damage_reported, write_container
-from .em import Start
 from .graph import from_settings
 from .intervals import IntervalBasis
 from .kinds import ClassFit, GraphFit, HMMFit
 from .parameters import parameters
 from .results import LatentFit
+from .starts import Start
 from .uncertainty import StoredErrors
 
 _KINDS = {kind._kind: kind for kind in (ClassFit, GraphFit, HMMFit)}

@@ -51,14 +51,14 @@ class LatentSandwich(Uncertainty):
         self._names = names
         self._table = table
         block, layout = em.block, em.likelihood.layout
-        self._counts = em.counts(theta)[1]
+        self._counts = em.evaluate(theta).counts
         zero = (self._counts[: len(block)] < 1e-3 * table.grain) & (theta[: len(block)] < 1e-3)
         self._zero = np.pad(zero, (0, len(theta) - len(block)))
         self._free = free_logits(theta, block) & ~self._zero
         sure = (np.bincount(block, ~zero) == 1) & (np.bincount(block) > 1)
         self.boundary = np.pad(zero | sure[block], (0, layout.contrasts.shape[0]))
         rows = em.host_rows
-        self._affordable = len(rows.weight) * em.likelihood.work(rows.data.shape[1]) * len(theta) <= _AFFORDABLE_WORK
+        self._affordable = em.pass_work() * len(theta) <= _AFFORDABLE_WORK
         self._affordable &= len(theta) <= 2000
         self._chain = isinstance(em.likelihood, ChainLikelihood)
         self._copies = len(rows.weight) == 1 and table.n > table.grain
@@ -79,8 +79,10 @@ class LatentSandwich(Uncertainty):
         overall = float(em.host_rows.weight2.sum()) / em.n
         if np.array_equal(em.host_rows.weight, em.host_rows.weight2):
             return np.ones(len(theta))
-        squared = EM(em.likelihood, em.host_rows._replace(weight=em.host_rows.weight2), em.progress, em.room)
-        plain, weighted = (np.bincount(block, each.counts(theta)[1][: len(block)]) + 1e-100 for each in (em, squared))
+        squared = EM(em.likelihood, em.host_rows._replace(weight=em.host_rows.weight2), em.progress, em.row_capacity)
+        plain, weighted = (
+            np.bincount(block, each.evaluate(theta).counts[: len(block)]) + 1e-100 for each in (em, squared)
+        )
         return np.append((weighted / plain)[block], np.full(len(theta) - len(block), overall))
 
     def _meats(self, theta: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -174,7 +176,7 @@ class LatentSandwich(Uncertainty):
         smoothing = SmoothedEM(em, self._table.grain)
         with precision(em.dtype):
             mode = smoothing.mode(self._theta)
-            counts = smoothing.counts(mode)[1]
+            counts = smoothing.evaluate(mode).counts
             hessian = observed_information(em, mode)
             meat = self._meats(mode, hessian)[0]
             effect = self._weighting_effect(mode)

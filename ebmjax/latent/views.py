@@ -123,6 +123,8 @@ def _refined(table: np.ndarray, start: Decomposition) -> Decomposition:
     """By EM on the three views' table."""
     k, ends = len(start.shares), np.cumsum([len(start.shares), *(a.size for a in start.tables)])
     block = np.repeat(np.arange(3 * k + 1), [k, *np.repeat(table.shape, k)])
+    seen = np.flatnonzero(table)  # logarithms are most of a step's time, and a small sample leaves most cells empty
+    frequencies = table.ravel()[seen]
 
     def parts(theta: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         return theta[:k], [theta[a:b].reshape(k, -1) for a, b in pairwise(ends)]
@@ -134,7 +136,8 @@ def _refined(table: np.ndarray, start: Decomposition) -> Decomposition:
         ratio = table.reshape(fitted.shape) / fitted
         both, third = (pairs * (c @ ratio.T)).reshape(k, *table.shape[:2]), pairs @ ratio * c
         counts = [third.sum(axis=1), both.sum(axis=2), both.sum(axis=1), third]
-        return np.vdot(table, np.log(fitted)), normalised(np.concatenate([a.ravel() for a in counts]), block)
+        value = frequencies @ np.log(fitted.ravel()[seen])
+        return value, normalised(np.concatenate([a.ravel() for a in counts]), block)
 
     before = -np.inf
     for now in accelerated(step, np.concatenate([start.shares, *(a.ravel() for a in start.tables)]), block):
