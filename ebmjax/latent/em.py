@@ -25,6 +25,7 @@ Tree = TypeVar("Tree")
 _MOST_REVIVALS = 4  # how often a run may lift probabilities that are near zero but rising
 _PARALLEL_ROW_WORK = 2**23  # a row cannot be chunked, so above this its memory is spent on one core at a time
 _VISIT_STEPS = 32  # the most steps between visits to the host, where ended runs give up their places in a batch
+_LONE_VISIT_STEPS = 1024  # the same for a run that has no batch to share
 _VISIT_BATCHES = 256  # a visit takes no longer than one step of this many full batches, or else is a single step
 
 _total = jax.jit(total)
@@ -245,7 +246,8 @@ class EM:
         limits = np.broadcast_to(np.minimum(max_steps, 2**30), len(starts)).astype(np.int32)
         most_runs, most_work = batch_limits(self.likelihood)
         width = int(np.clip(most_work // self.step_work(padded=True), 1, most_runs))
-        visit_steps = np.int32(np.clip(_VISIT_BATCHES * most_work // (width * self.step_work()), 1, _VISIT_STEPS))
+        affordable_steps = _VISIT_BATCHES * most_work // (width * self.step_work())
+        visit_steps = np.int32(np.clip(affordable_steps, 1, _VISIT_STEPS if width > 1 else _LONE_VISIT_STEPS))
         # The potentials' M-step calls LAPACK, which must not run in two programs at once. Nor must a very long row.
         row_work = self.likelihood.work(self.host_rows.data.shape[1])
         serial = not self.likelihood.graph.directed or row_work > _PARALLEL_ROW_WORK

@@ -20,7 +20,7 @@ _FINISHED, _REACH = 3, 5.0  # the fewest runs to finish, if their log-likelihood
 
 _MOST_DEFAULT_STARTS = 200
 _DEFAULT_WORK = 2**23  # numbers in one step of all the default starts
-_CHAIN_COST = 3  # how many times longer a number takes in a forward recursion
+_CHAIN_COST = 5  # how many times longer a number takes in a forward recursion, which a CPU does not batch
 
 
 class Start(NamedTuple):

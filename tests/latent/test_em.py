@@ -11,7 +11,7 @@ from ebmjax.engine.rows import Rows
 from ebmjax.engine.solvers import Status
 from ebmjax.latent.em import EM, EMSolver, advance
 from ebmjax.latent.likelihoods import ChainLikelihood, Likelihood
-from ebmjax.latent.starts import AtLeast, best_of, random_start, start_count
+from ebmjax.latent.starts import AtLeast, _on_a_sample, best_of, random_start, start_count
 
 CLASSES = Likelihood(latent.mixture(3, 2, leaves=8))
 CHAIN = ChainLikelihood(latent.hmm(2, 3, 2))
@@ -116,7 +116,7 @@ def test_default_starts_grow_where_they_are_cheap():
 
     items, chain = Likelihood(latent.mixture(5, 3, leaves=24)), ChainLikelihood(latent.hmm(5, 6, 2))
     assert [count(items, (rows, 24), AtLeast(30)) for rows in (316, 1000, 10_000)] == [200, 101, 30]
-    assert [count(chain, shape, AtLeast(10)) for shape in ((30, 8), (557, 72))] == [200, 10]
+    assert [count(chain, shape, AtLeast(10)) for shape in ((10, 8), (557, 72))] == [200, 10]
     assert count(items, (316, 24), 30) == 30
 
 
@@ -140,7 +140,8 @@ def test_starts_compared_on_a_sample_are_counted_as_if_all_were_finished():
     starts = drawn_starts(em.likelihood, 4)
     starts[0] = 1 / np.bincount(em.block)[em.block]  # identical classes stay so
     best = best_of(em, {str(i): start for i, start in enumerate(starts)}, 0, 20_000)
-    values = em.run(starts, 1e-10, 20_000).point.value
+    on_the_sample = _on_a_sample(em, 0).run(starts, 1e-7, 600).point.theta
+    values = em.run(on_the_sample, 1e-10, 20_000).point.value
     assert sum(run.finished for run in best.starts) == 1 < best.reached == np.sum(values > values.max() - 0.01) < 4
 
 
