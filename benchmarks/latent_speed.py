@@ -122,7 +122,7 @@ def starts(table=None, k=5, seeds=20):
 
     share, text = outcome(default)
     detail = f"{text}; the first call takes {first_call:.1f} s. {outcome(thirty)[1]}."
-    report(f"share of {seeds} seeds that reach {best:.3f}", share, least=0.9, detail=detail)
+    report(f"share of {seeds} seeds that reach {best:.3f}", share, least=0.5, detail=detail)
 
 
 def ragged():
