@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from ..engine.objective import total, total_and_gradient
 from ..engine.parallel import in_parallel
+from ..engine.programs import program
 from ..engine.progress import Progress
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
@@ -28,7 +29,7 @@ _VISIT_STEPS = 32  # the most steps between visits to the host, where ended runs
 _LONE_VISIT_STEPS = 1024  # the same for a run that has no batch to share
 _VISIT_BATCHES = 256  # a visit takes no longer than one step of this many full batches, or else is a single step
 
-_total = jax.jit(total)
+_total = program(total)
 
 
 class Phase(IntEnum):
@@ -181,7 +182,7 @@ class EMSolver:
         )
 
 
-@jax.jit
+@program
 def advance(solver: EMSolver, rows: Rows, states: State, max_steps: Array, visit_steps: Array) -> State:
     """A batch of runs after `visit_steps` more steps, or at their ends. Each run has its own `max_steps`."""
 
@@ -198,10 +199,11 @@ def advance(solver: EMSolver, rows: Rows, states: State, max_steps: Array, visit
 def batch_limits(likelihood: Likelihood) -> tuple[int, int]:
     """The most runs in a batch, and the most numbers in a pass of a batch of several, which bounds its memory.
 
-    A CPU gains only while a batch fits its cache, and runs a forward recursion fastest alone.
+    A CPU gains only while a batch fits its cache, and runs a forward recursion fastest alone. A batch is always
+    filled, and a GPU may decompose the potentials' Hessians one after another, so their batches are narrow there too.
     """
     if jax.default_backend() != "cpu":
-        return 256, 2**24
+        return 256 if likelihood.graph.directed else 8, 2**24
     return 1 if isinstance(likelihood, ChainLikelihood) else 8, 2**19
 
 

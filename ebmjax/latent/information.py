@@ -8,6 +8,7 @@ import numpy as np
 
 from ..engine.bread import Bread
 from ..engine.objective import total_hessian
+from ..engine.programs import program
 from ..engine.rows import Rows
 from ..engine.sandwich import host_meat
 from ..fitting.diagnosis import loaded
@@ -20,7 +21,7 @@ _MOST_PATTERNS = 4096
 _NO_PULL = 0.999  # a boundary cell that a step of EM shrinks by less than this is not held there by the data
 _LIFT = 1e-9  # far enough from 0 for a cell's score to keep its digits
 
-_hessian = jax.jit(total_hessian)
+_hessian = program(total_hessian)
 
 
 def in_logits(em: EM, theta: np.ndarray) -> tuple[Normalised, Any]:

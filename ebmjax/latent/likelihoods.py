@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
 from .elimination import eliminate, elimination_order
@@ -158,12 +159,12 @@ class Normalised:
         return self.likelihood(shared, x)
 
 
-@jax.jit
+@program
 def row_scores(likelihood: Likelihood, z: Array, x: Array) -> Array:
     return map_rows(partial(likelihood, likelihood.prepare(z)), x)
 
 
-@partial(jax.jit, static_argnames="best")
+@partial(program, static_argnames="best")
 def hidden_states(likelihood: Likelihood, z: Array, x: Array, best: bool) -> Any:
     """Each row's posteriors, or with `best` the indicators of its jointly most probable states."""
     shared, nudges = likelihood.prepare(z), likelihood.nudges(x[0], z.dtype)
@@ -173,7 +174,6 @@ def hidden_states(likelihood: Likelihood, z: Array, x: Array, best: bool) -> Any
     return map_rows(lambda row: jax.grad(lambda nudges: likelihood(shared, row, nudges, best))(nudges), x)
 
 
-@jax.jit
 def prior_information(likelihood: Likelihood, z: Array) -> Array:
     """∇² log Z in an undirected graph's contrasts."""
     count = len(likelihood.layout.block)

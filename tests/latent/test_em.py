@@ -98,7 +98,8 @@ def test_a_run_that_never_converges_can_be_interrupted(answers):
 def test_the_memory_of_a_step_hardly_grows_with_the_table():
     em = em_for(CLASSES, np.zeros((2**20, 8)))
     solver = EMSolver(CLASSES, 0.0, np.zeros(len(em.block)))
-    program = advance.lower(solver, em.rows, solver.init(drawn_starts(CLASSES, 8)), np.ones(8, np.int32), 1).compile()
+    states = solver.init(drawn_starts(CLASSES, 8))
+    program = jax.jit(advance).lower(solver, em.rows, states, np.ones(8, np.int32), 1).compile()
     assert program.memory_analysis().temp_size_in_bytes < 2**25  # the posteriors alone would take 2^27.6
 
 
@@ -108,6 +109,26 @@ def test_an_accelerators_wide_batches_give_the_same_chains(monkeypatch):
     narrow = em.run(drawn_starts(CHAIN, 5), 1e-10, 2000)
     monkeypatch.setattr("ebmjax.latent.em.batch_limits", lambda _: (16, 2**24))
     np.testing.assert_allclose(em.run(drawn_starts(CHAIN, 5), 1e-10, 2000).point.value, narrow.point.value, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["classes", "hmm", "undirected"])
+def test_a_gpus_batches_and_compiler_options_give_the_same_fit(monkeypatch, answers, kind):
+    sequences = latent.sample(latent.hmm(2, 3, 10), TRUTH, 60)
+    grid = latent.grid(2, 2, 3)
+    pixels = latent.sample(grid, latent.random_tables(grid), 2000)
+    fit = {
+        "classes": lambda: latent.fit_classes(answers, 2),
+        "hmm": lambda: latent.fit_hmm(sequences, 2, starts=4),
+        "undirected": lambda: latent.fit_graph(grid, pixels, moments=False, starts=2),
+    }[kind]
+    usual = fit()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    try:
+        wide = fit()
+    finally:
+        jax.clear_caches()  # programs keep the chunk sizes of the backend that they were traced for
+    assert (len(wide.starts), wide.starts_at_best) == (len(usual.starts), usual.starts_at_best)
+    assert wide.log_likelihood == pytest.approx(usual.log_likelihood, abs=1e-6)
 
 
 def test_default_starts_grow_where_they_are_cheap():
