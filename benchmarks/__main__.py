@@ -18,7 +18,7 @@ BENCHMARKS = {
     "calibration": "calibration",
     **dict.fromkeys(["crf", "lattice", "spikes", "non_local", "rbm", "neural"], "models"),
     **dict.fromkeys(["designs", "groups", "selection", "bootstrap"], "study"),
-    **dict.fromkeys(["protein", "dhfr", "contrast", "streaming"], "scale"),
+    **dict.fromkeys(["protein", "plmc", "dhfr", "contrast", "streaming"], "scale"),
     "device": "accelerator",
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
     **dict.fromkeys(["grid", "hmm", "classes", "starts", "ragged"], "latent_speed"),

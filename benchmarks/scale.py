@@ -1,8 +1,15 @@
 """Protein families against plmc's results, and a table that is larger than its share of memory."""
 
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -44,6 +51,25 @@ def protein():
         ours, products = interleaved(7, evaluation(result.fit), lambda: dense(z, w).block_until_ready())
     detail = f"{ours:.2f} s against {products:.2f} s"
     report("1atzA, an evaluation over its two dense products", ours / products, most=1.3, detail=detail)
+
+
+def plmc():
+    """Whole processes. plmc stops at the iteration where it first reaches our objective, which a longer run finds."""
+    if not shutil.which("plmc"):
+        return print("skipped: put plmc on PATH")
+    path, run = shared_data("1atzA.fas"), partial(subprocess.run, check=True, capture_output=True, text=True)
+    uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    ours = partial(run, [sys.executable, "-m", "ebmjax", "contacts", path, "--l2", "16", "--json"], env=uncached)
+
+    def theirs(iterations):
+        return run(["plmc", "-le", "16", "-lh", "0.01", "-m", str(iterations), path])
+
+    objective = json.loads(ours().stdout)["objective"]
+    steps = [line.split() for line in theirs(300).stderr.splitlines() if re.match(r"\d+\t", line)]
+    iterations = next(int(step[0]) for step in steps if float(step[3]) <= objective)
+    quick, slow = interleaved(3, ours, partial(theirs, iterations))
+    detail = f"{quick:.1f} s with no cache, against {slow:.1f} s for {iterations} iterations"
+    report("ebmjax contacts 1atzA.fas, times faster than plmc", slow / quick, least=5, detail=detail)
 
 
 def dhfr():

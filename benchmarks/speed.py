@@ -32,16 +32,17 @@ def nodewise_sklearn(x):
 
 
 def fit():
-    x = ising100()
+    x, imported = ising100(), ebm.fit  # neither library's import is timed
     start = time.perf_counter()
-    result = ebm.fit("ising", x)
+    result = imported("ising", x)
     cold = time.perf_counter() - start
     single = ebm.fit("ising", x, dtype="float32")
     runs = [partial(ebm.fit, "ising", x, dtype=dtype) for dtype in ("float64", "float32")]
     ours, quick, theirs = interleaved(7, *runs, lambda: nodewise_sklearn(x))
     detail = f"{ours:.2f} s warm ({cold:.1f} s cold, {result.evaluations} evaluations) against {theirs:.2f} s"
     report("ising100, times faster than scikit-learn", theirs / ours, least=5, detail=detail)
-    report("the same in float32", theirs / quick, least=10, detail=f"{quick:.2f} s")
+    report("the same with compilation", theirs / cold, least=2)
+    report("the same, warm, in float32", theirs / quick, least=10, detail=f"{quick:.2f} s")
     optimum = ebm.fit("ising", x, init=result, optimizer="newton")
     distance = np.max(abs(np.array([result.theta, single.theta]) - optimum.theta) / optimum.se)
     report("ising100, largest distance of either from the optimum in standard errors", distance, most=0.05)
@@ -78,7 +79,7 @@ def errors():
     fits = [ebm.fit("ising", x) for _ in range(3)]
     ours, numpy = interleaved(3, lambda: fits.pop().se, lambda: scores.T @ scores)
     detail = f"{ours:.1f} s against {numpy:.1f} s"
-    report("ising100, 5,050 standard errors over NumPy's GᵀG", ours / numpy, most=3, detail=detail)
+    report("ising100, 5,050 standard errors over NumPy's GᵀG", ours / numpy, most=2, detail=detail)
     fit = ebm.fit("ising", x)
     (errors_alone,), (intervals,) = interleaved(1, lambda: fit.se), interleaved(1, fit.conf_int)
     print(f"       p-values and intervals then take {intervals:.1f} s more, after {errors_alone:.1f} s for the errors")

@@ -111,18 +111,18 @@ class Bread:
         return self.flat @ (self.flat.T @ (self.floor * vector))
 
     def variances(self, meat: Matrix) -> np.ndarray:
-        """The diagonal of the sandwich, at half the cost of the whole."""
-        return np.asarray(_variances(self.stored, self._beside(meat)))
+        """The diagonal of the sandwich, at a fraction of the cost of the whole."""
+        if isinstance(self.stored, np.ndarray):
+            return _variances_on_host(self.stored, np.asarray(meat, float))
+        return np.asarray(_variances_on_device(self.stored, meat))
 
     def variances_of_diagonal(self, meat: np.ndarray) -> np.ndarray:
         """The same for a meat that is diagonal, and is given as a vector."""
         return np.asarray(_variances_of_diagonal(self.stored, meat))
 
     def sandwich(self, meat: Matrix) -> np.ndarray:
-        return np.asarray(_sandwich(self.stored, self._beside(meat)))
-
-    def _beside(self, matrix: Matrix) -> Matrix:
-        return np.asarray(matrix, float) if isinstance(self.stored, np.ndarray) else matrix
+        meat = np.asarray(meat, float) if isinstance(self.stored, np.ndarray) else meat
+        return np.asarray(_sandwich(self.stored, meat))
 
 
 def _inverse_on_host(hessian: np.ndarray) -> np.ndarray | None:
@@ -154,9 +154,18 @@ def _product(inverse: Matrix, vectors: np.ndarray) -> Matrix:
     return inverse @ vectors
 
 
+def _variances_on_host(inverse: np.ndarray, meat: np.ndarray) -> np.ndarray:
+    """The meat's two triangles add the same, so only one is multiplied. Both hold its diagonal."""
+    from scipy.linalg.blas import dtrmm
+
+    inverse, meat = (matrix if matrix.flags.f_contiguous else matrix.T for matrix in (inverse, meat))
+    by_triangle = np.einsum("ij,ij->j", dtrmm(1.0, meat, inverse), inverse)
+    return 2 * by_triangle - _variances_of_diagonal(inverse, meat.diagonal())
+
+
 @where_stored
-def _variances(inverse: Matrix, meat: Matrix) -> Matrix:
-    return inverse.__array_namespace__().einsum("ij,ij->i", inverse @ meat, inverse)
+def _variances_on_device(inverse: Array, meat: Matrix) -> Array:
+    return jnp.einsum("ij,ij->i", inverse @ meat, inverse)
 
 
 @where_stored

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .objective import Objective, RowFunction, prepared
+from .programs import program
 
 MAX_STEPS = 1000
 
@@ -23,7 +24,7 @@ class Conjugate(NamedTuple):
     gain: Array
 
 
-@jax.jit
+@program
 def transposed(basis: Callable[[Array], Array], gradient: Array) -> Array:
     """A gradient in the solver's variables: Bᵀ·gradient, for the linear map B from those to θ."""
     return jax.vjp(basis, gradient)[1](gradient)[0]
@@ -34,14 +35,14 @@ def preconditioned(basis: Callable[[Array], Array], free: Any, gradient: Array) 
     return jnp.where(free, basis(transposed(basis, gradient)), 0)
 
 
-@jax.jit
+@program
 def start(basis: Any, free: Any, contrast: Array) -> Conjugate:
     residual = jnp.where(free, contrast, 0)
     direction = preconditioned(basis, free, residual)
     return Conjugate(jnp.zeros_like(contrast), residual, direction, residual @ direction, jnp.zeros((), contrast.dtype))
 
 
-@jax.jit
+@program
 def advance(objective: Objective, basis: Any, theta: Array, s: Conjugate, damping: Any = 0) -> Conjugate:
     """One step, with `damping` added to H's diagonal. Where that curves downwards, `gain` is not positive."""
     product = jax.jvp(lambda t: objective.value_and_gradient(t)[1], (theta,), (s.direction,))[1]

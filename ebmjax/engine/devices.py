@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..errors import InputError, PeerError
+from .programs import program
 
 AXIS = "rows"
 
@@ -66,10 +67,10 @@ def batch_split(function: Callable[..., Any], mesh: Mesh | None) -> Any:
         return function(*shared, batch)
 
     if mesh is None:
-        return jax.jit(call)
+        return program(call)
     same, split = PartitionSpec(), PartitionSpec(AXIS)
     mapped = jax.shard_map(call, mesh=mesh, in_specs=(same, split), out_specs=split, check_vma=False)
-    return jax.jit(mapped, out_shardings=NamedSharding(mesh, same))
+    return program(mapped, out_shardings=NamedSharding(mesh, same))
 
 
 class Team(NamedTuple):

@@ -17,6 +17,7 @@ from jax import Array
 
 from ..engine import sandwich as sandwiches
 from ..engine.objective import score_function, total, total_hessian
+from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
 from ..errors import InputError
@@ -204,19 +205,19 @@ def _count(m: Criterion) -> int:
     return m.estimator.neighborhood.count(m.model.sizes)
 
 
-@jax.jit
+@program
 def _ratio(m: Criterion, theta: Array, rows: Row) -> Array:
     ratios = map_rows(partial(m.ratio, m.prepare(theta)), rows)
     return jnp.where(ratios.active.reshape(len(rows.x), -1), jnp.exp(ratios.log_r), 1)
 
 
-@jax.jit
+@program
 def _log_odds(m: Criterion, theta: Array, rows: Row) -> Array:
     ratios = map_rows(partial(m.ratio, m.prepare(theta)), rows)
     return jnp.where(ratios.active.reshape(len(rows.x), -1), ratios.log_odds, jnp.inf)
 
 
-@jax.jit
+@program
 def _conditionals(m: Criterion, theta: Array, rows: Row) -> Array:
     model, sizes = m.model, np.array(m.model.sizes)
 
@@ -228,27 +229,27 @@ def _conditionals(m: Criterion, theta: Array, rows: Row) -> Array:
     return map_rows(one, rows)
 
 
-@jax.jit
+@program
 def _criterion(m: Criterion, theta: Array, rows: Rows) -> Array:
     return total(m, theta, rows) / (rows.mass * _count(m))
 
 
-@jax.jit
+@program
 def _scores(m: Criterion, theta: Array, rows: Row) -> Array:
     return map_rows(score_function(m, theta), rows) / _count(m)
 
 
-@jax.jit
+@program
 def _hessian(m: Criterion, theta: Array, rows: Rows) -> Array:
     return total_hessian(m, theta, rows) / (rows.mass * _count(m))
 
 
-@jax.jit
+@program
 def _sandwich(m: Criterion, theta: Array, rows: Rows) -> Array:
     return rows.mass * sandwiches.sandwich(total_hessian(m, theta, rows), sandwiches.meat(m, theta, rows))
 
 
-@partial(jax.jit, static_argnames="components")
+@partial(program, static_argnames="components")
 def _loss(m: Criterion, theta: Array, rows: Row, key: Array | None, components: int | None) -> Array:
     shared, count = m.prepare(theta), _count(m)
     if key is None:

@@ -14,6 +14,7 @@ from jax.scipy.linalg import cho_solve
 from ..engine import conjugate
 from ..engine.implicit import differentiable_minimum
 from ..engine.objective import Objective, gradient_cost
+from ..engine.programs import program
 from ..engine.rows import Rows
 from ..engine.solvers import Newton, NewtonCG, Scale, Solver, State, Status
 from ..estimators import Estimator
@@ -100,7 +101,7 @@ def solve(
     return Solution(theta, status, decrement, steps, model._layout)
 
 
-@jax.jit
+@program
 def _solve(
     m: Criterion, rows: Rows, ridge: Array, start: Array, valid: Array, lightest: Any, tol: Any, max_steps: Any
 ) -> tuple[Array, Array, Array, Array]:

@@ -15,6 +15,7 @@ from jax import Array
 
 from ..engine.host import on_host
 from ..engine.precision import precision
+from ..engine.programs import program
 from ..errors import InputError
 from ..estimators import Estimator, Transfer, hessian, scores, transfers
 from ..estimators.arguments import checked_arguments, frozen_criterion
@@ -128,7 +129,7 @@ def check_derivatives(
         )
 
 
-@jax.jit
+@program
 def _plain_hessian(m: Criterion, theta: Array, rows: Row) -> Array:
     """The mean of ∇²m by `jax.hessian` itself, a row at a time."""
 
@@ -188,7 +189,7 @@ class Local(NamedTuple):
 
 def neighborhoods_of(model: Model, neighborhood: Neighborhood, theta: np.ndarray, x: Any, y: Any) -> Iterator[Local]:
     """Each row's neighborhoods in turn, in float64 scope. Too many are refused at once."""
-    shape = _members.eval_shape(neighborhood, model.sizes, np.asarray(x[0], float))[1].shape
+    shape = jax.eval_shape(_members, neighborhood, model.sizes, np.asarray(x[0], float))[1].shape
     if max(np.prod(shape, dtype=float), model.size) * model.size > _MOST_NUMBERS:
         raise InputError(
             f"The closed form would hold {np.prod(shape):,} members of {model.size:,} parameters, past the limit of "
@@ -208,7 +209,7 @@ def _each_row(model: Model, neighborhood: Neighborhood, theta: np.ndarray, x: An
         yield Local.at(model, theta, states, None if y is None else y[n], mask)
 
 
-@partial(jax.jit, static_argnames="sizes")
+@partial(program, static_argnames="sizes")
 def _members(neighborhood: Neighborhood, sizes: tuple[int, ...], x: Array) -> tuple[Array, Array]:
     others, mask = neighborhood.members(sizes, x, slice(None))
     return others, jnp.broadcast_to(mask, others.shape[:2])
@@ -218,18 +219,18 @@ def _energy(model: Model, theta: Array, x: Array, y: Any) -> Array:
     return model._energy(model.unflatten(theta), x, y)
 
 
-@jax.jit
+@program
 def _energies(model: Model, theta: Array, states: Array, y: Any) -> tuple[Array, Array]:
     return jax.vmap(lambda x: jax.value_and_grad(_energy, 1)(model, theta, x, y))(states)
 
 
-@jax.jit
+@program
 def _curvature(model: Model, theta: Array, states: Array, y: Any, factors: Array) -> Array:
     slope = jax.grad(lambda theta: factors @ jax.vmap(lambda x: _energy(model, theta, x, y))(states))
     return jax.lax.map(lambda v: jax.jvp(slope, (theta,), (v,))[1], jnp.eye(len(theta)))
 
 
-@jax.jit
+@program
 def _with_derivatives(transfer: Transfer, argument: Array) -> tuple[Array, Array, Array]:
     def g(value: Array) -> Array:
         return jnp.asarray(transfer.function(value, *transfer.args), float)

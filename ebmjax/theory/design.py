@@ -1,5 +1,6 @@
 """The most efficient consistent transfer for a model: the paper's first open question."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..engine.host import on_host
+from ..engine.programs import program
 from ..engine.rows import Rows
 from ..errors import InputError
 from ..estimators import Estimator, Transfer, contrastive, log_odds, neighborhoods
@@ -86,7 +88,7 @@ def design_transfer(
         return estimator(minimize(objective, np.zeros(terms), jac=True, options={"gtol": 1e-6, "maxiter": 200}).x)
 
 
-@jax.jit(static_argnames="own_law")
+@partial(program, static_argnames="own_law")
 @jax.value_and_grad
 def _log_det(shape: Array, m: Criterion, theta: Array, rows: Rows, own_law: bool) -> Array:
     trial = Estimator(m.estimator.neighborhood, Transfer.from_log_odds(series_transfer, shape))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
 from ..engine.sandwich import sandwich
@@ -51,7 +52,7 @@ def population_covariance(model: Model, estimator: Estimator | str, params: Any,
         return _covariance(Criterion(m.model, m.estimator, example.y), theta, all_states(model.sizes))
 
 
-@jax.jit
+@program
 def _covariance(m: Criterion, theta: Array, states: Array) -> Array:
     import chex
 

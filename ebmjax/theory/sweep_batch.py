@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from ..engine.devices import batch_split
 from ..engine.objective import gradient_cost, score_function
+from ..engine.programs import program
 from ..engine.reduction import chunk_budget, map_rows
 from ..engine.rows import Rows
 from ..errors import InputError, listing
@@ -86,10 +87,10 @@ class Batch:
         self.serial = lapack or mesh is not None  # devices must exchange their results in one order
         self.width = (1 if lapack else 1 << max(most, 0)) * (1 if mesh is None else mesh.size)
 
-        self._statistics = jax.jit(self._apply_functions)
+        self._statistics = program(self._apply_functions)
         matrices = jax.ShapeDtypeStruct((1, len(chosen), size, size), rows.dtype)
         example = (np.zeros((1, size), rows.dtype), matrices, matrices, np.zeros((1, len(chosen)), rows.dtype))
-        shapes = self._statistics.eval_shape(*example) if functions else []
+        shapes = jax.eval_shape(self._statistics, *example) if functions else []
         self.shapes = {str(name): value.shape[1:] for name, value in zip(functions, shapes, strict=True)}
 
     def __call__(self, thetas: np.ndarray) -> Block:
