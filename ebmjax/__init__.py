@@ -6,6 +6,8 @@ Names are imported on first use, so that importing the package is quick and chan
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .version import __version__ as __version__
+
 if TYPE_CHECKING:
     import os
 
@@ -62,7 +64,6 @@ if TYPE_CHECKING:
         sweep,
     )
 
-__version__ = "0.1.0"
 
 __all__ = [
     "CRF",
@@ -180,9 +181,9 @@ def load(path: "str | os.PathLike[str]", model: "Model | None" = None, *, estima
 
         return restore_contacts(saved)
     if saved.meta["kind"] != "fit":
-        from .latent.saving import restore_latent
+        from .latent.loading import restore_latent
 
         return restore_latent(saved)
-    from .fitting.saving import restore_fit
+    from .fitting.loading import restore_fit
 
     return restore_fit(saved, model, estimator)

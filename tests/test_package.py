@@ -3,11 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networkx as nx
+
 import ebmjax as ebm
 
 ROOT = Path(ebm.__file__).parent
 LAYERS = {
     "errors": 0,
+    "version": 0,
     "data": 1,
     "engine": 1,
     "models": 1,
@@ -28,11 +31,39 @@ def test_imports_run_one_way():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 for name in [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]:
-                    allowed = name == "__version__" or LAYERS.get(name, LAYERS["plot"]) < LAYERS[parts[0]]
+                    allowed = LAYERS.get(name, LAYERS["plot"]) < LAYERS[parts[0]]
                     assert allowed, f"{path} imports {name}"
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
                 assert not any(name.startswith("ebmjax") for name in names), f"{path} has an absolute import"
+
+
+def executed(node):
+    """The nodes under this one, without those that only a type checker reads."""
+    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from executed(child)
+
+
+def imports():
+    """The importing file, the imported file and the name, for all imports of ours, even inside functions."""
+    for path in ROOT.glob("**/*.py"):
+        for node in executed(ast.parse(path.read_text("utf-8"))):
+            for alias in node.names if isinstance(node, ast.ImportFrom) and node.level else ():
+                base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                places = [base / f"{alias.name}.py", base / alias.name / "__init__.py", base.with_suffix(".py")]
+                yield path, next((place for place in places if place.exists()), base / "__init__.py"), alias.name
+
+
+def test_no_files_import_each_other():
+    graph = nx.DiGraph([(importer, imported) for importer, imported, _ in imports()])
+    assert len(graph) > 150
+    assert next(nx.simple_cycles(graph), None) is None
+
+
+def test_no_private_name_is_imported():
+    assert not [(path, name) for path, _, name in imports() if name.startswith("_") and not name.endswith("__")]
 
 
 def test_importing_is_lazy_and_changes_no_jax_setting():

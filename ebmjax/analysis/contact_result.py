@@ -11,7 +11,8 @@ from ..data.container import Container, PathLike, atomic_writer, check_shapes, d
 from ..errors import InputError
 from ..fitting import Fit
 from ..fitting.estimates import Result, frozen
-from ..fitting.saving import fit_contents, restore_fit
+from ..fitting.loading import restore_fit
+from ..fitting.result import fit_contents
 
 if TYPE_CHECKING:
     import pandas as pd

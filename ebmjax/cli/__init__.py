@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from .. import __version__
 from ..errors import InputError, PeerError, collected_warnings, printable
+from ..version import __version__
 from . import contacts, demo, efficiency, fit, latent, sample, score, sweep, verify
 from .cache import enable_cache
 from .interrupts import insistent_interrupts

@@ -70,11 +70,11 @@ def _possible_rows(model: Any, theta: Any, y: Any, rng: Any) -> Any:
     """Uniformly random rows, or the model's own draws where it rules some out."""
     import numpy as np
 
-    from ..fitting.saving import energies
+    from ..fitting.result import energies_of
     from ..sampling import sample
 
     x = rng.integers(0, model.sizes, (_ROWS, len(model.sizes)))
-    if all(np.isfinite(energies(model, theta, x, row)).all() for row in ([None] if y is None else y)):
+    if all(np.isfinite(energies_of(model, theta, x, row)).all() for row in ([None] if y is None else y)):
         return x
     return sample(model, model.unflatten(theta), _ROWS, y=None if y is None else np.resize(y, (_ROWS, y.shape[1])))
 

@@ -15,8 +15,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from .. import __version__
 from ..errors import InputError, inert
+from ..version import __version__
 
 FORMAT_VERSION = 1
 FIGURE_FORMATS, EXPORT_FORMATS = ("png", "pdf", "svg"), ("csv", "graphml")

@@ -1,4 +1,4 @@
-"""The sandwich's meat J, from the scores of rows or of their sums, and H⁻¹JH⁻¹ for the pure layer."""
+"""The sandwich's meat J, from the scores of rows or of their sums."""
 
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
@@ -29,12 +29,6 @@ def meat(m: RowFunction, params: Any, rows: Rows) -> Array:
         return scores.T @ (chunk.weight2[:, None] * scores)
 
     return reduce_rows(kernel, rows)
-
-
-def sandwich(hessian: Array, meat: Array) -> Array:
-    """H⁻¹JH⁻¹."""
-    inverse = jnp.linalg.inv(hessian)
-    return inverse @ meat @ inverse.T
 
 
 device_meat = program(meat)

@@ -11,7 +11,8 @@ from ..engine.rows import Rows
 from ..errors import InputError
 from ..models.model import Model, check_model
 from .estimator import Estimator, as_estimator
-from .row_function import Criterion, Row
+from .row import Row
+from .row_function import Criterion
 
 
 def frozen_criterion(model: Model, estimator: Estimator, rows: Row) -> Criterion:

@@ -32,12 +32,12 @@ class Ratio(NamedTuple):
         return cls(log_r, log_r - jnp.log(-jnp.expm1(jnp.minimum(log_r, -jnp.finfo(log_r.dtype).eps))))
 
     @classmethod
-    def from_gaps(cls, gaps: Array, mask: Any) -> "Ratio":
+    def from_energy_differences(cls, differences: Array, mask: Any) -> "Ratio":
         """From E(x′) − E(x) for the other members x′, [C, M], of which `mask` marks those that exist."""
-        if isinstance(mask, np.ndarray) and mask.all() and gaps.shape[-1] == 1:
-            return cls.from_log_odds(gaps[:, 0])
+        if isinstance(mask, np.ndarray) and mask.all() and differences.shape[-1] == 1:
+            return cls.from_log_odds(differences[:, 0])
         active = jnp.any(mask, axis=-1)
-        logits = jnp.where(mask, -gaps, jnp.where(active[:, None], -jnp.inf, 0))
+        logits = jnp.where(mask, -differences, jnp.where(active[:, None], -jnp.inf, 0))
         return cls.from_log_odds(-jax.nn.logsumexp(logits, axis=-1), active)
 
     @classmethod

@@ -12,19 +12,21 @@ from ..sampling.enumeration import all_states
 from .log_ratio import Ratio
 from .neighborhoods.base import Neighborhood, Union, listed_ratio, pick
 from .neighborhoods.single import SiteChanges
+from .row import Row
 
 
 class Marginal(Model):
-    """The model of one row's observed sites: −log Σ exp(−E) over the sites `gaps` [K], which is padded with −1.
+    """The model of one row's observed sites: −log Σ exp(−E) over the sites `absent` [K], which is padded with −1.
 
     It holds traced arrays, so it lives within one evaluation of that row.
     """
 
-    def __init__(self, model: Model, gaps: Array, dtype: Any) -> None:
+    def __init__(self, model: Model, absent: Array, dtype: Any) -> None:
         self.model, self.sizes, self.site_energies = model, model.sizes, model.site_energies
-        states, place = all_states([max(self.sizes)] * len(gaps)), jax.nn.one_hot(gaps, len(self.sizes), dtype=dtype)
+        states = all_states([max(self.sizes)] * len(absent))
+        place = jax.nn.one_hot(absent, len(self.sizes), dtype=dtype)
         self.missing = place.any(axis=0)
-        self._real = jnp.all(states < jnp.where(gaps < 0, 1, jnp.asarray(self.sizes)[gaps]), axis=1)
+        self._real = jnp.all(states < jnp.where(absent < 0, 1, jnp.asarray(self.sizes)[absent]), axis=1)
         self._completions = states.astype(dtype) @ place * self._real[:, None]
 
     def _completed(self, params: Any, x: Array, y: Any) -> tuple[Array, Array]:
@@ -41,6 +43,11 @@ class Marginal(Model):
         local = jnp.where((states < np.array(self.sizes)[:, None]) & ~self.missing[:, None], local, 0)
         changes = local - jnp.sum(local * (x[:, None] == states), axis=2, keepdims=True)
         return -jax.nn.logsumexp(-energies[:, None, None] - changes, axis=0)
+
+
+def observed_model(model: Model, row: Row, dtype: Any) -> Model:
+    """The model of the sites that this row has."""
+    return model if row.missing_sites is None else Marginal(model, row.missing_sites, dtype)
 
 
 def marginal_ratio(

@@ -15,16 +15,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine import sandwich as sandwiches
 from ..engine.objective import score_function, total, total_hessian
 from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
+from ..engine.sandwich import meat
 from ..errors import InputError
 from ..models.model import Model
 from .arguments import checked_arguments, checked_sample, frozen_criterion
+from .equations import covariance
 from .estimator import Estimator, as_estimator
-from .row_function import Criterion, Row
+from .row import Row
+from .row_function import Criterion
 
 
 def ratio(model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any = None) -> Array:
@@ -246,7 +248,7 @@ def _hessian(m: Criterion, theta: Array, rows: Rows) -> Array:
 
 @program
 def _sandwich(m: Criterion, theta: Array, rows: Rows) -> Array:
-    return rows.mass * sandwiches.sandwich(total_hessian(m, theta, rows), sandwiches.meat(m, theta, rows))
+    return rows.mass * covariance(total_hessian(m, theta, rows), meat(m, theta, rows))
 
 
 @partial(program, static_argnames="components")

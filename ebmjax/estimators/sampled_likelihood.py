@@ -14,11 +14,12 @@ from ..engine.objective import RowFunction, total_and_gradient, total_hessian
 from ..engine.rows import Rows
 from ..engine.sandwich import meat
 from ..models import Model
-from .row_function import Row
+from .marginal import observed_model
+from .row import Row
 
 
 def minus_energy(model: Model, theta: Array, row: Row) -> Array:
-    return -row.model_of(model, theta.dtype)._energy(model.unflatten(theta), row.x.astype(theta.dtype), row.y)
+    return -observed_model(model, row, theta.dtype)._energy(model.unflatten(theta), row.x.astype(theta.dtype), row.y)
 
 
 def sampled_likelihood(model: Model, theta: np.ndarray, rows: Rows, draws: np.ndarray) -> tuple[RowFunction, Rows]:

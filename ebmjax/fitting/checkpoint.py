@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from .. import __version__
 from ..data.container import PathLike, check_writable, damage_reported, read_container, write_container
 from ..engine.devices import Team
 from ..engine.objective import total
@@ -24,6 +23,7 @@ from ..engine.rows import Rows
 from ..errors import InputError
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
+from ..version import __version__
 from .recipe import Recipe
 
 _INTERVAL = 1.0  # seconds between saves, at least

@@ -19,7 +19,8 @@ from ..engine.programs import program
 from ..engine.reduction import chunk_budget, fold_rows, reduce_rows
 from ..engine.rows import Rows
 from ..estimators import Estimator, Transfer, neighborhoods
-from ..estimators.row_function import Criterion, Row
+from ..estimators.row import Row
+from ..estimators.row_function import Criterion
 from ..models import Model
 from ..models.builtin import Design, SiteRegression, is_regression
 

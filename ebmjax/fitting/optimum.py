@@ -19,6 +19,7 @@ from ..engine.rows import Rows
 from ..engine.solvers import Newton, NewtonCG, Scale, Solver, State, Status
 from ..estimators import Estimator
 from ..estimators.arguments import checked_sample
+from ..estimators.fast_hessians import hessian_work
 from ..estimators.row_function import Criterion
 from ..models import Model
 from .conditioning import conditioning_for
@@ -154,7 +155,7 @@ def _made_harmless(objective: Objective, start: Array, valid: Array) -> tuple[Ob
 
 def _can_form_hessian(m: Criterion, theta: Array, rows: Rows) -> bool:
     return hessian_is_affordable(
-        theta.size, lambda: m.hessian_work(gradient_cost(m, theta, rows), len(rows.weight), partial=False)
+        theta.size, lambda: hessian_work(m, gradient_cost(m, theta, rows), len(rows.weight), partial=False)
     )
 
 

@@ -22,8 +22,10 @@ from ..engine.rows import Rows
 from ..engine.solvers import Scale
 from ..errors import InputError
 from ..estimators import Estimator
+from ..estimators.fast_hessians import hessian_work
 from ..estimators.neighborhoods.summed import Everything
-from ..estimators.row_function import Criterion, Row
+from ..estimators.row import Row
+from ..estimators.row_function import Criterion
 from ..models import Model
 from ..models.builtin import is_regression
 from ..models.products import has_tensor_cores
@@ -236,7 +238,7 @@ class Problem:
         for part, span in zip(rows.parts(), rows.spans(), strict=True):
             cost, count = gradient_cost(m, self.cast(self.theta), part), span.stop - span.start
             count = count if self.table.has_gaps else self.room
-            total += [cost.total(count), m.hessian_work(cost, count, part.data.gaps is not None)]
+            total += [cost.total(count), hessian_work(m, cost, count, part.data.missing_sites is not None)]
         return float(total[0]), float(total[1])
 
 
@@ -253,7 +255,7 @@ def grouped_by_gaps(rows: Rows, missing: np.ndarray, states: int, grouped: bool)
         if count:
             sites = np.argsort(~own, axis=1, kind="stable")[:, :count].astype(np.int32)
             gaps = np.where(np.take_along_axis(own, sites, axis=1), sites, -1)
-            part = part._replace(data=part.data._replace(x=part.data.x * ~own, gaps=gaps))
+            part = part._replace(data=part.data._replace(x=part.data.x * ~own, missing_sites=gaps))
         parts.append(part)
         start = stop
     return parts

@@ -1,21 +1,26 @@
-"""The result of `fit`."""
+"""The result of `fit`, and what it saves."""
 
 from collections.abc import Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any
 
+import jax
 import numpy as np
 
 from ..data.container import PathLike, write_container
 from ..data.dependence import describe_errors
+from ..engine.precision import precision, working_dtype
 from ..errors import InputError, plural
-from ..models import Model
+from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn
 from .diagnosis import UNCHECKED
 from .estimates import Estimates, Mapped, frozen
-from .path import Path
+from .path import ARRAYS, Path
 from .using import FittedModel
+
+SAVED_SCALARS = ("status", "n", "steps", "evaluations")
+SAVED_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
 
 _NO_REFERENCE = (
     "This file holds no small-sample reference, so its p-values and intervals are the normal ones. They are too sure "
@@ -131,6 +136,45 @@ class Fit(Estimates, FittedModel):
 
         A costly covariance is left out, unless it is known already or `covariance` is True.
         """
-        from .saving import fit_contents
-
         write_container(path, "fit", *fit_contents(self, self._uncertainty.ready if covariance is None else covariance))
+
+
+def energies_of(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarray:
+    """The energies of the rows x, which a file keeps in place of a user's code."""
+    model = model._frozen(y)
+    with precision(working_dtype(None)):
+        params = model.unflatten(jax.numpy.asarray(theta))
+        y = None if y is None else jax.numpy.asarray(y)
+        return np.asarray(jax.vmap(lambda row: model._energy(params, row, y))(x.astype(float)), float)
+
+
+def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The text and the arrays of a saved fit. docs/files.md describes the format."""
+    model = fit.model
+    arrays = {name: np.asarray(getattr(fit, name)) for name in ("theta", "l2", "fixed", *SAVED_FLOATS)}
+    if fit.l1.any() or fit.left_out.any():
+        arrays |= {"l1": fit.l1, "left_out": fit.left_out}
+    if fit.path is not None:
+        arrays |= {f"path_{name}": getattr(fit.path, name) for name in ARRAYS}
+    if covariance:
+        arrays |= fit._uncertainty.matrices()
+    described: dict[str, Any]
+    if isinstance(model, BuiltIn) and BUILT_IN.get(model.kind) is type(model):
+        described = {"kind": model.kind, "settings": model._settings, "labels": model.labels}
+    else:
+        described = {"kind": None, "names": model.names, "sizes": model.sizes, "labels": model.labels}
+        # A few energies, by which `load` tells this model from another with the same parameters.
+        x = np.random.default_rng(0).integers(0, model.sizes, (16, len(model.sizes)))
+        y = vars(fit)["_example_y"]
+        arrays |= {"check_x": x, "check_energies": energies_of(model, fit.theta, x, y)} | (
+            {} if y is None else {"check_y": y}
+        )
+    meta = {
+        "model": {**described, "features": model.features},
+        "named_estimator": fit.estimator is not None and fit.estimator._spelling is not None,
+        "coding": list(fit.coding.items()),
+        "notes": fit.notes,
+        "settings": dict(fit.settings),
+        **{name: getattr(fit, name) for name in SAVED_SCALARS},
+    }
+    return meta, arrays

@@ -19,7 +19,7 @@ from ..engine.rows import Rows
 from ..engine.solvers import Status
 from ..errors import InputError, listing
 from ..estimators.estimator import NAMED
-from ..estimators.row_function import Row
+from ..estimators.row import Row
 from ..estimators.sampled_likelihood import minus_energy, sampled_likelihood
 from ..models import Model
 from ..sampling.gibbs import sweep_chains

@@ -17,7 +17,7 @@ from ..engine.precision import precision, working_dtype
 from ..engine.reduction import map_rows
 from ..errors import InputError, plural, unknown
 from ..estimators import Estimator, conditionals, loss
-from ..estimators.row_function import Row
+from ..estimators.row import Row
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
 from ..sampling import Approximation, entropy, log_partition, marginals, most_probable, sample

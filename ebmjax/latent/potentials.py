@@ -20,7 +20,8 @@ from ..engine.progress import Progress
 from ..engine.rows import Rows
 from ..engine.solvers import LBFGS, Newton, Scale, Status
 from ..estimators.estimator import NAMED
-from ..estimators.row_function import Criterion, Row
+from ..estimators.row import Row
+from ..estimators.row_function import Criterion
 from ..fitting.solving import run_solver
 from ..models import Potts
 from ..sampling.enumeration import all_states

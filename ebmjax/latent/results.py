@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ..data import Coding
-from ..data.container import PathLike
+from ..data.container import PathLike, write_container
 from ..data.dependence import describe_errors
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
@@ -193,10 +193,26 @@ class LatentFit(Estimates):
 
     def save(self, path: PathLike, *, covariance: bool | None = None) -> None:
         """Write one file that `ebmjax.load` opens. A costly covariance is left out, unless known or asked for."""
-        from .saving import save_latent
-
         covariance = bool(self.starts) and (self._uncertainty.ready if covariance is None else covariance)
-        save_latent(self._checked() if covariance else self, path, covariance)
+        _write(self._checked() if covariance else self, path, covariance)
+
+
+def _write(fit: LatentFit, path: PathLike, covariance: bool) -> None:
+    # Numbers that may be NaN or infinite are arrays, since JSON cannot hold them.
+    scalars = {name: np.array(getattr(fit, name, np.nan), float) for name in ("log_likelihood", "n", "gap")}
+    ends = np.array([run.log_likelihood for run in fit.starts], float)
+    arrays = {"theta": fit.theta, "boundary": fit.boundary, "start_log_likelihoods": ends, **scalars}
+    meta = {
+        "graph": fit.graph._settings,
+        "coding": list(fit.coding.items()),
+        "status": fit.status,
+        "notes": fit.notes,
+        "settings": fit._settings,
+        "starts": [(run.label, run.steps, run.finished) for run in fit.starts],
+    }
+    if covariance:
+        arrays |= {"cov": fit.cov, "intervals": np.array(fit._interval_basis)}
+    write_container(path, fit._kind, meta, arrays)
 
 
 class Selection(Result):

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from .. import __version__
 from ..analysis import Bootstrap, FitCheck, GroupComparison, Stability, centrality, check_fit
 from ..data.container import PathLike, atomic_writer, check_writable
 from ..errors import InputError, printable
 from ..fitting import Fit
 from ..fitting.estimates import cell
 from ..models.pairwise import Pairwise
+from ..version import __version__
 from . import networks, studies
 from .canvas import save
 

@@ -17,11 +17,12 @@ from ..engine.host import on_host
 from ..engine.precision import precision
 from ..engine.programs import program
 from ..errors import InputError
-from ..estimators import Estimator, Transfer, hessian, scores, transfers
+from ..estimators import Estimator, Transfer, equations, hessian, scores, transfers
 from ..estimators.arguments import checked_arguments, frozen_criterion
 from ..estimators.estimator import as_estimator
 from ..estimators.neighborhoods import Neighborhood
-from ..estimators.row_function import Criterion, Row
+from ..estimators.row import Row
+from ..estimators.row_function import Criterion
 from ..fitting.estimates import Result
 from ..models import Model
 from .common import flat
@@ -118,8 +119,9 @@ def check_derivatives(
             size = max(size, abs(first).sum())
             slopes[n], differences[n] = _along_a_line(estimator, local, each[n], n)
         terms /= len(rows.x)
-        automatic_scores = np.asarray(scores(model, estimator, params, rows.x, rows.y))
-        hessians = np.array([hessian(model, estimator, params, rows.x, rows.y), _plain_hessian(m, theta, rows)])
+        plain_scores, plain_hessian = _plain_derivatives(m, theta, rows)
+        automatic_scores = np.array([scores(model, estimator, params, rows.x, rows.y), plain_scores])
+        hessians = np.array([hessian(model, estimator, params, rows.x, rows.y), plain_hessian])
         return DerivativeCheck(
             score_error=relative_error(automatic_scores, each, 1e-3 * size * reach),
             hessian_error=relative_error(hessians, terms.sum(axis=0), max(abs(terms).max(), 1e-3 * size * reach**2)),
@@ -130,14 +132,13 @@ def check_derivatives(
 
 
 @program
-def _plain_hessian(m: Criterion, theta: Array, rows: Row) -> Array:
-    """The mean of ∇²m by `jax.hessian` itself, a row at a time."""
+def _plain_derivatives(summed: Criterion, theta: Array, rows: Row) -> tuple[Array, Array]:
+    """The scores and H by `jax.grad` and `jax.hessian` themselves."""
 
-    def add_row(total: Array, row: Row) -> tuple[Array, None]:
-        return total + jax.hessian(lambda theta: m(m.prepare(theta), row))(theta), None
+    def m(theta: Array, row: Row) -> Array:
+        return summed(summed.prepare(theta), row) / summed.estimator.neighborhood.count(summed.model.sizes)
 
-    total, _ = jax.lax.scan(add_row, jnp.zeros((theta.size, theta.size)), rows)
-    return total / (len(rows.x) * m.estimator.neighborhood.count(m.model.sizes))
+    return equations.scores(m, theta, rows), equations.hessian(m, theta, rows)
 
 
 def relative_error(a: Any, b: Any, scale: float = 0.0) -> float:

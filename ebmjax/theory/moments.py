@@ -12,6 +12,7 @@ from ..engine.objective import score_function, total_hessian
 from ..engine.programs import program
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
+from ..estimators.fast_hessians import has_site_blocks
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
@@ -66,7 +67,7 @@ def moments(m: Criterion, theta: Array, rows: Rows, own_law: bool = False) -> Mo
     """
     score, slope = score_function(m, theta), partial(jax.grad(minus_energy, 1), m.model, theta)
     proven = m.estimator._is_consistent(m.model.sizes)
-    by_identity = own_law and proven and not m._has_blocks
+    by_identity = own_law and proven and not has_site_blocks(m)
 
     def kernel(chunk: Rows) -> tuple[Array, ...]:
         scores = jax.vmap(score)(chunk.data)

@@ -16,7 +16,8 @@ from ..engine.parallel import one_blas_thread
 from ..engine.rows import Rows
 from ..errors import InputError, listing, unknown, warn
 from ..estimators import Estimator
-from ..estimators.row_function import Criterion, Row
+from ..estimators.row import Row
+from ..estimators.row_function import Criterion
 from ..fitting import Fit
 from ..fitting.solving import check_covariance_size
 from ..models import Model

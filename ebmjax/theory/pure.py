@@ -12,13 +12,14 @@ from jax import Array
 from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
-from ..engine.sandwich import sandwich
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.arguments import checked_arguments, frozen_criterion
+from ..estimators.equations import covariance
 from ..estimators.estimator import as_estimator
 from ..estimators.pure import nan_unless
-from ..estimators.row_function import Criterion, Row
+from ..estimators.row import Row
+from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models.model import Model, check_model
 from ..sampling.enumeration import MAX_ENUMERATED, all_states, count_text
@@ -64,7 +65,7 @@ def _covariance(m: Criterion, theta: Array, states: Array) -> Array:
     identified = jnp.isfinite(jnp.linalg.cholesky(curvatures - floors)).all()
     # The inverse waits for that factor, since two batched LAPACK calls at once can hang a CPU.
     hessian = jnp.where(identified, found.H, jnp.eye(theta.size, dtype=theta.dtype))
-    return nan_unless(identified & ~found.is_biased(), sandwich(hessian, found.J))
+    return nan_unless(identified & ~found.is_biased(), covariance(hessian, found.J))
 
 
 def _population(m: Criterion, theta: Array, states: Array) -> Rows:

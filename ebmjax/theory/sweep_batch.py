@@ -19,7 +19,8 @@ from ..engine.programs import program
 from ..engine.reduction import chunk_budget, map_rows
 from ..engine.rows import Rows
 from ..errors import InputError, listing
-from ..estimators.row_function import Criterion, Row
+from ..estimators.row import Row
+from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from .moments import Moments, moments
 from .population import Enumerated

@@ -8,6 +8,7 @@ from ebmjax.engine import objective, sandwich
 from ebmjax.engine.bread import Bread
 from ebmjax.engine.reduction import chunk_budget, chunk_size, chunks, map_rows, reduce_rows
 from ebmjax.engine.rows import Rows
+from ebmjax.estimators.equations import covariance
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -79,7 +80,7 @@ def test_derivatives_and_sandwich_of_any_row_function_with_pytree_parameters():
     meat = (scores.T * W**2) @ scores
     np.testing.assert_allclose(sandwich.meat(m, params, rows), meat)
     expected = np.linalg.solve(hessian, np.linalg.solve(hessian, meat).T)
-    np.testing.assert_allclose(sandwich.sandwich(hessian, meat), expected)
+    np.testing.assert_allclose(covariance(hessian, meat), expected)
     bread = Bread.of(-hessian, np.full(4, 1e-6))
     np.testing.assert_allclose(bread.sandwich(meat), expected)
     np.testing.assert_allclose(bread.variances(meat), expected.diagonal())

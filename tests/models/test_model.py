@@ -5,7 +5,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.engine.rows import Rows
-from ebmjax.estimators.row_function import Row
+from ebmjax.estimators.row import Row
 from ebmjax.fitting.separation import empty_cells
 from tests import oracle
 

@@ -11,6 +11,7 @@ from jax import Array
 
 from ...errors import InputError
 from ...models import Model
+from ..equations import ratio
 from ..log_ratio import Ratio
 
 
@@ -56,10 +57,7 @@ class Neighborhood:
 
 
 def listed_ratio(model: Model, params: Any, x: Array, y: Any, others: Array, mask: Any) -> Ratio:
-    # The energy may be undefined on padding, and `where` alone would still leak a NaN gradient.
-    others = jnp.where(mask[..., None], others, x)
-    energies = jax.vmap(jax.vmap(lambda other: model._energy(params, other, y)))(others)
-    return Ratio.from_gaps(energies - model._energy(params, x, y), mask)
+    return ratio(lambda state: model._energy(params, state, y), x, others, mask)
 
 
 def pick(table: np.ndarray, components: Any) -> Any:

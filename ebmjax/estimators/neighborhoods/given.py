@@ -88,7 +88,7 @@ class Sets(Neighborhood, holds_arrays=True):
         # These energies do not depend on x, so under `vmap` a chunk of rows shares them.
         energies = jax.vmap(jax.vmap(lambda state: model._energy(params, state, y)))(jnp.asarray(self.states, x.dtype))
         gaps = (energies - model._energy(params, x, y))[components]
-        return Ratio.from_gaps(gaps, self.members(model.sizes, x, components)[1])
+        return Ratio.from_energy_differences(gaps, self.members(model.sizes, x, components)[1])
 
 
 def sets(groups: Iterable[Any]) -> Neighborhood:

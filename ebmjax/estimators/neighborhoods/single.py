@@ -47,7 +47,7 @@ class SiteChanges(Neighborhood):
             return Ratio.from_log_odds(((2 * x - 1) * (energies[:, 0] - energies[:, 1]))[components])
         site, states, mask = self._changes(sizes, x, components)
         own = energies[site, x[site].astype(int)]
-        return Ratio.from_gaps(energies[site[:, None], states] - own[:, None], mask)
+        return Ratio.from_energy_differences(energies[site[:, None], states] - own[:, None], mask)
 
 
 @dataclass(frozen=True)

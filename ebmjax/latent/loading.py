@@ -1,9 +1,7 @@
-"""A fitted latent model to and from the container. docs/files.md describes the format."""
-
-import numpy as np
+"""A fitted latent model from a saved file. docs/files.md describes the format."""
 
 from ..data import Coding
-from ..data.container import Container, PathLike, check_shapes, damage_reported, write_container
+from ..data.container import Container, check_shapes, damage_reported
 from .graph import from_settings
 from .intervals import IntervalBasis
 from .kinds import ClassFit, GraphFit, HMMFit
@@ -13,24 +11,6 @@ from .starts import Start
 from .uncertainty import StoredErrors
 
 _KINDS = {kind._kind: kind for kind in (ClassFit, GraphFit, HMMFit)}
-
-
-def save_latent(fit: LatentFit, path: PathLike, covariance: bool) -> None:
-    # Numbers that may be NaN or infinite are arrays, since JSON cannot hold them.
-    scalars = {name: np.array(getattr(fit, name, np.nan), float) for name in ("log_likelihood", "n", "gap")}
-    ends = np.array([run.log_likelihood for run in fit.starts], float)
-    arrays = {"theta": fit.theta, "boundary": fit.boundary, "start_log_likelihoods": ends, **scalars}
-    meta = {
-        "graph": fit.graph._settings,
-        "coding": list(fit.coding.items()),
-        "status": fit.status,
-        "notes": fit.notes,
-        "settings": fit._settings,
-        "starts": [(run.label, run.steps, run.finished) for run in fit.starts],
-    }
-    if covariance:
-        arrays |= {"cov": fit.cov, "intervals": np.array(fit._interval_basis)}
-    write_container(path, fit._kind, meta, arrays)
 
 
 def restore_latent(saved: Container) -> LatentFit:

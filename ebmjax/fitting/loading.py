@@ -1,64 +1,17 @@
-"""A `Fit` to and from the container. docs/files.md describes the format."""
+"""A `Fit` from a saved file. docs/files.md describes the format."""
 
-from typing import Any
-
-import jax
 import numpy as np
 
 from ..data import Coding
 from ..data.container import Container, check_shapes, damage_reported
-from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
 from ..models import BUILT_IN, Model
-from ..models.builtin import BuiltIn
 from .path import ARRAYS, Path
 from .reference import Reference
-from .result import Fit
+from .result import SAVED_FLOATS, SAVED_SCALARS, Fit, energies_of
 from .uncertainty import Stored
-
-_SCALARS = ("status", "n", "steps", "evaluations")
-_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
-
-
-def energies(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarray:
-    model = model._frozen(y)
-    with precision(working_dtype(None)):
-        params = model.unflatten(jax.numpy.asarray(theta))
-        y = None if y is None else jax.numpy.asarray(y)
-        return np.asarray(jax.vmap(lambda row: model._energy(params, row, y))(x.astype(float)), float)
-
-
-def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    model = fit.model
-    arrays = {"theta": fit.theta, "l2": fit.l2, "fixed": fit.fixed, **{n: np.array(getattr(fit, n)) for n in _FLOATS}}
-    if fit.l1.any() or fit.left_out.any():
-        arrays |= {"l1": fit.l1, "left_out": fit.left_out}
-    if fit.path is not None:
-        arrays |= {f"path_{name}": getattr(fit.path, name) for name in ARRAYS}
-    if covariance:
-        arrays |= fit._uncertainty.matrices()
-    described: dict[str, Any]
-    if isinstance(model, BuiltIn) and BUILT_IN.get(model.kind) is type(model):
-        described = {"kind": model.kind, "settings": model._settings, "labels": model.labels}
-    else:
-        described = {"kind": None, "names": model.names, "sizes": model.sizes, "labels": model.labels}
-        # A few energies, by which `load` tells this model from another with the same parameters.
-        x = np.random.default_rng(0).integers(0, model.sizes, (16, len(model.sizes)))
-        y = vars(fit)["_example_y"]
-        arrays |= {"check_x": x, "check_energies": energies(model, fit.theta, x, y)} | (
-            {} if y is None else {"check_y": y}
-        )
-    meta = {
-        "model": {**described, "features": model.features},
-        "named_estimator": fit.estimator is not None and fit.estimator._spelling is not None,
-        "coding": list(fit.coding.items()),
-        "notes": fit.notes,
-        "settings": dict(fit.settings),
-        **{name: getattr(fit, name) for name in _SCALARS},
-    }
-    return meta, arrays
 
 
 def restore_fit(saved: Container, model: Model | None, estimator: Estimator | None) -> Fit:
@@ -94,8 +47,8 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             _settings=meta["settings"],
             _uncertainty=Stored(arrays),
             _example_y=arrays.get("check_y"),
-            **{name: meta[name] for name in _SCALARS},
-            **{name: float(arrays[name]) for name in _FLOATS},
+            **{name: meta[name] for name in SAVED_SCALARS},
+            **{name: float(arrays[name]) for name in SAVED_FLOATS},
         )
         if coding.sizes != model.sizes or not all(isinstance(name, str) for name in [*coding, *(model.labels or ())]):
             raise ValueError("its coding does not fit its model")
@@ -120,6 +73,6 @@ def _users_model(saved: Container, model: Model | None) -> Model:
     then, y = arrays["check_energies"], arrays.get("check_y")
     same = model.conditional == (y is not None)
     model = model._frozen(y) if same else model
-    if not same or not np.allclose(energies(model, arrays["theta"], arrays["check_x"], y), then, 1e-4, 1e-4, True):
+    if not same or not np.allclose(energies_of(model, arrays["theta"], arrays["check_x"], y), then, 1e-4, 1e-4, True):
         raise InputError(f"This model's energy differs from the one saved in {saved.path!r}. Pass the original.")
     return model
