@@ -2,6 +2,7 @@
 
 import inspect
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,6 +27,15 @@ def test_a_model_is_built_and_solved_under_a_trace(x64):
 
     log_odds = np.log(X[:, 0].mean() / (1 - X[:, 0].mean()))
     assert jax.jit(jax.value_and_grad(first_field))(2.0) == pytest.approx((log_odds / 2, -log_odds / 4))
+
+
+def test_a_first_fit_and_its_errors_trace_an_energy_at_most_six_times():
+    @chex.assert_max_traces(n=6)
+    def counted(theta, x):
+        return -theta[:3] @ x - theta[3] * x[0] * x[1]
+
+    fit = ebm.fit(ebm.Model(counted, np.zeros(4), [2] * 3), X)
+    assert fit.converged and np.isfinite(fit.conf_int()).all()
 
 
 def test_a_traced_start_is_kept():

@@ -23,7 +23,7 @@ def identity_weights(x: np.ndarray, identity: float, progress: Progress) -> np.n
     parts = jax.device_put(np.split(np.pad(x, [(0, blocks * size - n), (0, 0)], constant_values=-1), blocks))
     near, least = np.zeros((blocks, size)), math.ceil(identity * d - 1e-9)
     for i in range(blocks):
-        progress.update(f"reweighting: {1 - (1 - i / blocks) ** 2:.0%}")
+        progress.update("reweighting", 1 - (1 - i / blocks) ** 2)
         sums = jax.device_get([_neighbors(parts[i], other, least, states) for other in parts[i:]])
         near[i] += sum(own for own, _ in sums)
         near[i + 1 :] += np.reshape([theirs for _, theirs in sums[1:]], (-1, size))

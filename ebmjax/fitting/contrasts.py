@@ -36,7 +36,7 @@ def contrast_matrices(
                 if float(state.size) <= tol * first:
                     found[k], solved[k] = state.solution, True
                     break
-                display.update(f"errors of contrast {k + 1} of {len(matrix)}, step {step}")
+                display.update(f"errors of contrast {k + 1} of {len(matrix)}, step {step}", k / len(matrix))
                 state = conjugate.advance(objective, basis, point, state)
                 if not (float(state.gain) > 0 and (gained := gained + float(state.gain)) < most):
                     break

@@ -235,9 +235,12 @@ def run_solver(
     tol, solver = float(solver.tol), on_device(solver)
     state = replicated(progress.resumed(_init(solver, theta)), mesh)
     stride = 1
+    decrements: list[float] = []
     while int(state.status) == Status.RUNNING and (step := int(state.steps)) < steps:
         if step >= 0:
-            progress.update(f"{label}, step {step}: decrement {float(state.decrement):.1e}, to reach {tol:.0e}")
+            decrements.append(float(state.decrement))
+            text = f"{label}, step {step}: decrement {decrements[-1]:.1e}, to reach {tol:.0e}"
+            progress.update(text, _share_of_the_way(decrements[0], min(decrements), tol))
         began = time.monotonic()
         state = _advance(solver, objective, state, int(min(step + stride, steps)))
         progress.keep(state)
@@ -245,6 +248,11 @@ def run_solver(
             state.status.block_until_ready()
             stride = int(np.clip(stride * _VISIT_INTERVAL / max(time.monotonic() - began, 1e-4), 1, 4 * stride))
     return jax.device_get(state._replace(memory=state.memory if isinstance(solver, Newton) else None))
+
+
+def _share_of_the_way(first: float, least: float, tol: float) -> float | None:
+    """A solver shrinks the decrement by a roughly steady factor a step, so its way is measured in logarithms."""
+    return math.log(first / least) / math.log(first / tol) if 0 < tol < least <= first < math.inf else None
 
 
 def _why_not_finite(problem: Problem, estimator: Estimator, theta: np.ndarray) -> str:

@@ -103,7 +103,8 @@ def simulate(
                 for e, result in enumerate(results):
                     for target, values in zip(whole, result, strict=True):
                         target[k, e, first : first + width] = values[: datasets - first]
-                display.update(f"{size:,} rows: {min(first + width, datasets):,} of {datasets:,} tables")
+                done = min(first + width, datasets)
+                display.update(f"{size:,} rows: {done:,} of {datasets:,} tables", done / datasets)
 
     selection = np.full((*shape, 2), np.nan)
     for e, method in enumerate(chosen.values()):

@@ -193,7 +193,7 @@ def sweep(
                 if file:
                     file.append(thetas[done : done + len(block.codes)], block)
                 done = whole.put(done, block)
-                display.update(f"sweep: {done:,} of {len(thetas):,} models")
+                display.update(f"sweep: {done:,} of {len(thetas):,} models", done / len(thetas))
     return Sweep(
         labels=tuple(chosen),
         names=model.names,

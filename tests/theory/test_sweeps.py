@@ -68,7 +68,7 @@ def test_an_interrupted_sweep_resumes_to_the_same_file(tmp_path, monkeypatch):
     frame = pd.read_csv(whole, converters=dict.fromkeys(range(8), float))
     assert frame.columns[6] == "log_det[=pl]" and frame.to_dict("list") == expected.to_frame().to_dict("list")
 
-    def interrupt(self, text):
+    def interrupt(self, text, share):
         if int(text.split()[1].replace(",", "")) > 300:
             raise KeyboardInterrupt
 
