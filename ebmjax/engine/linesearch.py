@@ -1,7 +1,8 @@
-"""The line search that both solvers share.
+"""The line search that the solvers share.
 
-It looks for the weak Wolfe conditions by bracketing. Unlike optax's searches it has a longest step, which keeps a
-solver off the flat shelves of a saturated criterion, and it evaluates the objective in one place, so compiles it once.
+It looks for the weak Wolfe conditions by bracketing. Its longest step keeps a solver off the flat shelves of a
+saturated criterion. optax's zoom search can do the same, in as many evaluations. But it evaluates the objective in two
+places and needs a third for the start, and compiling those makes a first fit about 1.4 times as slow.
 """
 
 from collections.abc import Callable

@@ -390,7 +390,8 @@ class Sandwich(Uncertainty):
         cov = np.zeros((len(free), len(free)))
         if not self._withheld[free].all():
             cov[np.ix_(free, free)] = self._inflation * self._bread.sandwich(self._whole_meat())
-        vars(self).setdefault("_raw_variances", cov.diagonal().clip(0))  # which saves a product of matrices
+        # Whichever is asked for first, the diagonal and the variances are then the same to the last digit.
+        np.fill_diagonal(cov, vars(self).setdefault("_raw_variances", cov.diagonal().clip(0)))
         unknown = self._withheld | self._constant
         cov[unknown] = cov[:, unknown] = np.nan
         return cov

@@ -190,7 +190,7 @@ class Local(NamedTuple):
 
 def neighborhoods_of(model: Model, neighborhood: Neighborhood, theta: np.ndarray, x: Any, y: Any) -> Iterator[Local]:
     """Each row's neighborhoods in turn, in float64 scope. Too many are refused at once."""
-    shape = jax.eval_shape(_members, neighborhood, model.sizes, np.asarray(x[0], float))[1].shape
+    shape = jax.eval_shape(partial(_members, neighborhood, model.sizes), np.asarray(x[0], float))[1].shape
     if max(np.prod(shape, dtype=float), model.size) * model.size > _MOST_NUMBERS:
         raise InputError(
             f"The closed form would hold {np.prod(shape):,} members of {model.size:,} parameters, past the limit of "

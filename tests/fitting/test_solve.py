@@ -30,9 +30,9 @@ def central_difference(function, at, step=1e-4):
 @pytest.fixture
 def without_hessian(monkeypatch):
     monkeypatch.setattr(optimum, "_can_form_hessian", lambda *_: False)
-    optimum._solve.clear_cache()
+    jax.clear_caches()
     yield
-    optimum._solve.clear_cache()
+    jax.clear_caches()
 
 
 @pytest.mark.parametrize("estimator", ["pl", "rm"])
