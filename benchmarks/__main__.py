@@ -17,7 +17,7 @@ BENCHMARKS = {
     "coverage": "coverage",
     "calibration": "calibration",
     **dict.fromkeys(["crf", "lattice", "spikes", "non_local", "rbm", "neural"], "models"),
-    **dict.fromkeys(["designs", "groups", "selection", "bootstrap"], "study"),
+    **dict.fromkeys(["designs", "groups", "selection", "bootstrap", "reselection", "likert"], "study"),
     **dict.fromkeys(["protein", "plmc", "dhfr", "contrast", "streaming"], "scale"),
     "device": "accelerator",
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),

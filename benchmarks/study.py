@@ -1,8 +1,10 @@
 """Designs, missing cells and group comparisons in simulation; selection and the bootstrap against their peers."""
 
 import itertools
+import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -113,3 +115,71 @@ def bootstrap():
     ours = np.median([*ours, last])
     detail = f"{ours:.2f} s against {theirs:.1f} s; {results[0].failed} resamples failed"
     report("1,000 bootstrap fits of adhd_items, times faster than liblinear", theirs / ours, least=15, detail=detail)
+
+
+def _resampled(x, count):
+    """The counts of the rows in the resamples that `bootstrap` draws with its default seed."""
+    rng = np.random.default_rng(0)
+    return np.array([rng.multinomial(len(x), np.full(len(x), 1 / len(x))) for _ in range(count)])
+
+
+def reselection(resamples=500):
+    if not shutil.which("Rscript"):
+        print("skipped: reselection needs Rscript with glmnet")
+        return
+    table, results = shared_data("adhd_items.csv"), []
+    x = np.loadtxt(table, delimiter=",", skiprows=1)
+
+    def own():
+        results.append(ebm.bootstrap(ebm.fit("ising", x, ebm.Lasso("nodewise")), resamples=resamples, progress=False))
+
+    with tempfile.TemporaryDirectory() as folder:
+        counts, slopes = Path(folder, "counts.csv"), Path(folder, "slopes.csv")
+        np.savetxt(counts, _resampled(x, resamples), "%d", ",")
+        command = ["Rscript", Path(__file__).with_name("isingfit.R"), table, slopes, counts]
+        first, before = interleaved(1, own, own)
+        theirs = float(subprocess.run(command, check=True, capture_output=True).stdout)
+        ours = np.median([before, *interleaved(1, own, own)])
+        slopes = np.loadtxt(slopes, delimiter=",", skiprows=1).reshape(resamples, x.shape[1], -1)
+    detail = f"{ours:.1f} s ({first:.1f} s with compilation) against {theirs:.1f} s"
+    report(f"{resamples} selections of adhd_items, times faster than glmnet", theirs / ours, least=5, detail=detail)
+    chosen = (slopes * slopes.mT != 0)[:, *np.triu_indices(x.shape[1], 1)]
+    differing = np.sum(chosen != (results[0].draws[:, x.shape[1] :] != 0))
+    report("% of edges that differ from glmnet's", 100 * differing / chosen.sum(), most=1, detail=f"{differing} in all")
+
+
+_LIKERT = """
+import sys, time
+import numpy as np, pandas as pd
+import ebmjax as ebm
+
+items = pd.read_csv(sys.argv[1]).iloc[:, :25].dropna()
+start = time.perf_counter()
+fit = ebm.fit("ordinal", items, ebm.Lasso("nodewise"), progress=False)
+fitted = time.perf_counter()
+draws = ebm.bootstrap(fit, resamples=int(sys.argv[2]), progress=False).draws
+each = (time.perf_counter() - fitted) / len(draws)
+np.savez(sys.argv[3], thetas=[fit.theta, *draws], first=fitted - start, each=each)
+"""
+
+
+def likert(resamples=9):
+    """Beside the checkout that EBMJAX_BASELINE names, or else beside the 6.5 s that c3bd068 took on 2 cores."""
+    table = shared_data("bfi.csv").resolve()
+
+    def run(checkout):
+        with tempfile.TemporaryDirectory() as folder:
+            out = Path(folder, "out.npz")
+            subprocess.run([sys.executable, "-c", _LIKERT, table, str(resamples), out], check=True, cwd=checkout)
+            with np.load(out) as saved:
+                return dict(saved)
+
+    ours, baseline = run(Path(__file__).parent.parent), os.environ.get("EBMJAX_BASELINE")
+    theirs = run(baseline) if baseline else {"each": 6.5}
+    detail = f"{ours['each']:.2f} s against {theirs['each']:.1f} s; the fit, with compilation, {ours['first']:.1f} s"
+    detail += f" against {theirs['first']:.1f} s" if baseline else ""
+    report("a selection of bfi, times faster than the baseline", theirs["each"] / ours["each"], least=10, detail=detail)
+    if baseline:
+        differing = np.sum((ours["thetas"] != 0) != (theirs["thetas"] != 0))
+        detail = f"in the fit and {resamples} resamples, within {abs(ours['thetas'] - theirs['thetas']).max():.0e}"
+        report("edges that differ from the baseline's", differing, most=0, detail=detail)

@@ -26,8 +26,11 @@ def results(folder, devices):
     }
     thetas = np.random.default_rng(0).normal(size=(77, 6))
     swept = ebm.sweep(ebm.ThreeSiteMachine(), ["pl"], thetas, devices=devices, out=f"{folder}/sweep.csv")
+    network = ebm.fit("ising", x, ebm.Lasso("nodewise", penalties=6), tol=1e-9, devices=devices)
+    reselected = ebm.bootstrap(network, resamples=30)
     numbers = {name: [*fit.theta, *np.nan_to_num(fit.se)] for name, fit in fits.items()} | {
-        "sweep": swept.log_det.ravel().tolist()
+        "sweep": swept.log_det.ravel().tolist(),
+        "reselected": reselected.draws.ravel().tolist(),
     }
     return numbers | {"device": fits["streamed"].device, "held": len(fits["streamed"]._recipe.problem.table.x)}
 

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..data.table import Table
 from ..engine.parallel import in_parallel, one_blas_thread
 from ..engine.precision import precision
 from ..engine.progress import Progress
@@ -21,6 +22,7 @@ from ..fitting.estimates import Mapped
 from ..fitting.estimation import Plain
 from ..fitting.nodewise import Nodewise
 from ..fitting.recipe import Recipe
+from ..fitting.regressions import batch_size
 from ..fitting.sparse import Penalised
 from ..fitting.uncertainty import Sandwich, objective_hessian
 from .resamples import merged_weights
@@ -38,7 +40,7 @@ def refits(fit: Fit, counts: Iterable[np.ndarray], total: int, progress: Progres
     with precision(recipe.problem.dtype), one_blas_thread():
         direct = isinstance(recipe.method, Plain | Nodewise) and not recipe.options.stochastic
         quick = direct and fit.converged and _sandwich(fit)._affordable
-        for theta, code in (_batched if quick else _one_by_one)(fit, iter(counts)):
+        for theta, code in (_batched if quick else _repeated)(fit, iter(counts)):
             thetas[done : done + len(code)], codes[done : done + len(code)] = theta, code
             done += len(code)
             progress.update(f"refitted {done:,} of {total:,}")
@@ -119,7 +121,7 @@ def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarra
     return in_parallel(run, batches(), serial=_serial(fit._recipe))
 
 
-def _one_by_one(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _repeated(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The whole procedure on each table, its selection included."""
     recipe = fit._recipe
     problem, table = recipe.problem.in_memory("Refitting"), recipe.problem.table
@@ -129,12 +131,33 @@ def _one_by_one(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.nda
         # A row's copies then stay in one fold. In several, they would make cross-validation overfit.
         table = replace(table, dependence=replace(table.dependence, clusters=np.arange(len(table.x))))
 
-    def run(numbered: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        options = replace(recipe.options, seed=(recipe.options.seed + numbered[0] + 1) % 2**31)
+    method = recipe.method
+    numbered = enumerate(map(table.recounted, counts))
+
+    def alone(numbered_table: tuple[int, Table]) -> tuple[np.ndarray, np.ndarray]:
+        number, own = numbered_table
+        options = replace(recipe.options, seed=(recipe.options.seed + number + 1) % 2**31)
         try:
-            theta, status = recipe.method._point(replace(problem, table=table.recounted(numbered[1])), options)
+            theta, status = method._point(replace(problem, table=own), options)
         except InputError:  # such as a criterion that is not finite on these rows
             theta, status = fit.theta, Status.STALLED
         return theta[None], np.array([status])
 
-    return in_parallel(run, enumerate(counts), serial=_serial(recipe))
+    if not (isinstance(method, Penalised) and method._takes_batches(problem)):
+        return in_parallel(alone, numbered, serial=_serial(recipe))
+
+    # The fit's devices share out the tables of each batch. On one device, each batch gets a thread.
+    mesh = recipe.problem.mesh
+    if mesh is not None and mesh.is_multi_process:
+        mesh = None
+
+    def together(batch: list[tuple[int, Table]]) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            points = method._points(problem, [own for _, own in batch], recipe.options, mesh)
+        except InputError:  # one table must not spoil the others
+            thetas, statuses = zip(*map(alone, batch), strict=True)
+            return np.concatenate(thetas), np.concatenate(statuses)
+        return np.array([theta for theta, _ in points]), np.array([status for _, status in points])
+
+    size = batch_size(problem, mesh)
+    return in_parallel(together, iter(lambda: list(islice(numbered, size)), []), serial=mesh is not None)

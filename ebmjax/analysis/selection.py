@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from ..engine.devices import on_device
 from ..engine.objective import Objective, total
+from ..engine.programs import program
 from ..engine.progress import Progress
 from ..errors import InputError, unknown
 from ..estimators.estimator import NAMED
@@ -16,7 +16,7 @@ from ..fitting.nodewise import uses
 from ..fitting.parameters import penalty
 from ..fitting.path import Path
 from ..fitting.problem import Problem
-from ..fitting.solving import Options, default_tol, starting_point
+from ..fitting.solving import Options
 from ..fitting.sparse import Penalised, Sparse
 from ..models.builtin import is_regression
 from .resamples import fold_weights
@@ -26,7 +26,7 @@ _STEPS = 500  # at one penalty
 _PATIENCE = 10  # penalties past the least held-out deviance
 _MOST_STORED = 2**27
 
-_total = jax.jit(total)
+_total = program(total)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,14 +105,18 @@ class Lasso(Penalised):
             raise InputError("There is nothing to select: the model has no free parameters but its fields.")
         return problem
 
+    def _takes_batches(self, problem: Problem) -> bool:
+        return self.select in (None, "ebic") and super()._takes_batches(problem)
+
     def _choose(self, sparse: Sparse, options: Options, progress: Progress) -> tuple[np.ndarray, np.ndarray, Any]:
         if self.select is None:
             return super()._choose(sparse, options, progress)
-        walker = _Walker(sparse, sparse.objective)
+        walker = _Walker(sparse)
         strength, largest = _largest(sparse, walker.state.gradient)
         candidates = np.bincount(sparse.block, sparse.penalised).max()
         candidates *= 1 if sparse.nodewise else 2 / len(sparse.problem.model.sizes)  # in one site's regression
-        fractions = np.geomspace(1, 0.01 if sparse.problem.table.n < candidates else 1e-4, self.penalties)
+        rows = sparse.by_block(lambda problem: problem.table.n)
+        fractions = np.geomspace(1, np.where(rows < candidates, 0.01, 1e-4), self.penalties)  # [L, B]
         judge = (
             _EBIC(sparse, self.gamma) if self.select == "ebic" else _CrossValidation(sparse, self.folds, options.seed)
         )
@@ -121,10 +125,11 @@ class Lasso(Penalised):
         for step, fraction in enumerate(fractions):
             progress.update(f"lasso path, penalty {step + 1} of at most {len(fractions)}")
             before = walker.state.loss
-            state = walker.advance(strength * fraction, running, judge.care(np.array(scores))) if step else walker.state
+            now = strength * fraction[sparse.block]
+            state = walker.advance(now, running, judge.care(np.array(scores))) if step else walker.state
             thetas.append(state.theta.astype(float))
             solved = running & (~state.running | (step == 0))
-            scores.append(np.where(solved, judge.score(state, strength * fraction, running), np.nan))
+            scores.append(np.where(solved, judge.score(state, now, running), np.nan))
             # As in glmnet, a path ends once the fit no longer improves, or has explained nearly everything.
             spent = (before - state.loss < np.minimum(1e-5 * abs(null), 0.05)) | (abs(state.loss) < 1e-3 * abs(null))
             running = solved & ~((step >= 4) & (spent | judge.hopeless(np.array(scores))))
@@ -133,20 +138,24 @@ class Lasso(Penalised):
         chosen = np.nan_to_num(scores, nan=np.inf).argmin(axis=0)
         if self.select == "cv-1se" and isinstance(judge, _CrossValidation):
             chosen = judge.within_one_error(np.array(scores), chosen)
+        own = chosen[sparse.block]
+        # At the first step a term is on the verge of entering, and rounding must not let it in.
+        strength = strength * np.where(own, fractions[own, sparse.block], 1.01)
+        start = np.array(thetas)[own, np.arange(len(own))]
+        if len(sparse.problems) > 1:
+            return strength, start, None
         counted = sparse.penalised / sparse.group_size
         sizes = [np.bincount(sparse.block, counted * (sparse.of_groups(abs(t)) > 0), sparse.blocks) for t in thetas]
         path = Path(
             criterion=self.select,
-            fractions=fractions[: len(thetas)],
+            fractions=fractions[: len(thetas), 0],
             largest=largest,
             scores=np.array(scores),
             sizes=np.rint(sizes).astype(int),
             chosen=chosen,
             theta=np.array([sparse.joined(theta, self.rule) for theta in thetas]),
         )
-        own = chosen[sparse.block]
-        # At the first step a term is on the verge of entering, and rounding must not let it in.
-        return strength * np.where(own, fractions[own], 1.01), np.array(thetas)[own, np.arange(len(own))], path
+        return strength, start, path
 
 
 def _largest(sparse: Sparse, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -159,13 +168,15 @@ def _largest(sparse: Sparse, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 class _Walker:
-    """One table's fits along a path, beginning with the one in which nothing is selected."""
+    """The fits along a path, beginning with the one in which nothing is selected."""
 
-    def __init__(self, sparse: Sparse, objective: Objective) -> None:
-        self.sparse, self.objective, self.tol = sparse, objective, default_tol(sparse.problem, False)
-        self.least = default_tol(sparse.problem, True)
-        theta, strength = starting_point(sparse.problem) * ~sparse.penalised, 1e30 * sparse.penalised
-        self.state = sparse.descend(objective, strength, theta, None, True, self.least, _STEPS)
+    def __init__(self, sparse: Sparse) -> None:
+        self.sparse = sparse
+        self.tol = sparse.tolerance(tight=False)
+        self.least = sparse.tolerance(tight=True)
+        self.state = sparse.descend(
+            1e30 * sparse.penalised, sparse.start * ~sparse.penalised, None, True, self.least, _STEPS
+        )
         self.before = self.state.theta
 
     def advance(self, strength: np.ndarray, running: np.ndarray, care: Any = 1) -> Any:
@@ -174,7 +185,7 @@ class _Walker:
         guess = now + 0.9 * (now - self.before) * running[self.sparse.block]
         guess = np.where(self.sparse.penalised & (guess * now <= 0), 0, guess)
         self.before = now
-        self.state = self.sparse.descend(self.objective, strength, guess, self.state, running, tol, _STEPS)
+        self.state = self.sparse.descend(strength, guess, self.state, running, tol, _STEPS)
         return self.state
 
 
@@ -188,16 +199,19 @@ class _EBIC:
     """−2ℓ + k·log n + 2γk·log(candidates). A joint pseudolikelihood's is the sum of its sites'."""
 
     def __init__(self, sparse: Sparse, gamma: float) -> None:
-        self.sparse, self.scorer, table = sparse, _scorer(sparse), sparse.problem.table
+        self.sparse, self.scorer = sparse, _scorer(sparse)
         once = sparse.nodewise or sparse.estimator._is_likelihood
         site, source = (sparse.block, np.arange(len(sparse.block))) if once else uses(sparse.problem)
         share = (sparse.penalised / sparse.group_size)[source]
-        cost = math.log(max(table.effective_n, 2)) + 2 * gamma * share * np.log(np.bincount(site, share).clip(1))[site]
+        log_n = sparse.by_block(lambda problem: math.log(max(problem.table.effective_n, 2)))[sparse.block[source]]
+        cost = log_n + 2 * gamma * share * np.log(np.bincount(site, share).clip(1))[site]
         self.cost = np.bincount(source, cost) * sparse.penalised
-        self.worth, self.least = table.effective_n / table.n, np.zeros(sparse.blocks)
+        tables = len(sparse.problems)
+        self.margin = np.repeat(3 * self.cost.reshape(tables, -1).max(axis=1), sparse.blocks // tables)
+        self.worth = sparse.by_block(lambda problem: problem.table.effective_n / problem.table.n)
+        self.least = np.zeros(sparse.blocks)
         if self.scorer is sparse.objective and sparse.problem.is_linear and not sparse.problem.ridge.any():
-            start, tol = starting_point(sparse.problem), default_tol(sparse.problem, False)
-            full = sparse.descend(self.scorer, 0 * start, start, None, True, tol, 100)
+            full = sparse.descend(0 * sparse.start, sparse.start, None, True, sparse.tolerance(tight=False), 100)
             self.least = np.where(full.running, 0, 2 * self.worth * full.loss)
 
     def score(self, state: Any, strength: np.ndarray, running: np.ndarray) -> np.ndarray:
@@ -207,27 +221,25 @@ class _EBIC:
         return 2 * self.worth * loss + self.paid
 
     def care(self, scores: np.ndarray) -> Any:
-        """One stray term would cost a fit its place, so those near the best are solved far more exactly."""
-        return np.where(scores[-1] < np.fmin.reduce(scores) + 3 * self.cost.max(), 50, 0.2)
+        """One stray term would cost a fit its place, so those near the best are solved more exactly."""
+        # The tolerance bounds a Newton step's error. A gradient step's can be many times as large.
+        near_the_best = 1 if self.sparse.regressions else 50
+        return np.where(scores[-1] < np.fmin.reduce(scores) + self.margin, near_the_best, 0.2)
 
     def hopeless(self, scores: np.ndarray) -> np.ndarray:
         """Where three terms fewer could not win, even if they fitted as well as all the terms without a penalty."""
-        return self.least + self.paid - 3 * self.cost.max() > np.fmin.reduce(scores)
+        return self.least + self.paid - self.margin > np.fmin.reduce(scores)
 
 
 class _CrossValidation:
     def __init__(self, sparse: Sparse, folds: int, seed: int) -> None:
         held = fold_weights(sparse.problem.table, folds, np.random.default_rng(seed))
-        scorer, rows, whole = _scorer(sparse), sparse.objective.rows, held.sum(axis=0)
+        scorer, whole = _scorer(sparse), held.sum(axis=0)
         self.m, self.shares = scorer.m, held.sum(axis=1) / whole.sum()
         self.tests = [on_device(scorer.rows.reweighted(scorer.rows.laid_out(own))) for own in held]
         # Each training set is weighted up to the whole table's size, so that a penalty means the same.
-        training = [
-            rows.laid_out((whole - own).clip(0) / (1 - share)) for own, share in zip(held, self.shares, strict=True)
-        ]
-        self.walkers = [
-            _Walker(sparse, replace(sparse.objective, rows=on_device(rows.reweighted(w)))) for w in training
-        ]
+        training = (whole - held).clip(0) / (1 - self.shares[:, None])
+        self.walkers = [_Walker(sparse.reweighted(weights)) for weights in training]
         self.deviances: list[np.ndarray] = []
 
     def score(self, state: Any, strength: np.ndarray, running: np.ndarray) -> np.ndarray:

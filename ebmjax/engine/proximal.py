@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from .objective import Objective, total_and_gradient
 from .penalty import GroupNorm
+from .programs import program
 
 _MEMORY = 8  # a step must improve on the worst of this many values before it
 
@@ -44,7 +45,7 @@ class Descent(NamedTuple):
     steps: Array
 
 
-@jax.jit
+@program
 def descend(
     objective: Objective,
     norm: GroupNorm,

@@ -1,15 +1,22 @@
 """Fits with an `l1` penalty: jointly, or site by site with a rule to join the sites' answers."""
 
 import math
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from ..data.dependence import numbered
+from ..data.table import Table
+from ..engine.devices import on_device
 from ..engine.objective import Objective
 from ..engine.penalty import GroupNorm
+from ..engine.programs import program
 from ..engine.progress import Progress
 from ..engine.proximal import Descent, Geometry, descend
 from ..engine.solvers import Status, ran_away
@@ -22,52 +29,100 @@ from .estimation import Outcome, Plain, Procedure, estimate
 from .methods import as_procedure
 from .nodewise import Nodewise, Untied, averaged, averaging, untie
 from .problem import Problem
+from .regressions import Regressions, has_small_regressions
 from .solving import Endpoint, Options, default_tol, starting_point
 from .uncertainty import Sandwich
 
 _MAX_STEPS, _STRIDE = 10_000, 200
 _LARGE = 2_000  # parameters
 
-_evaluate = jax.jit(Objective.value_and_gradient)
+_evaluate = program(Objective.value_and_gradient)
 
 
 class Sparse:
-    """A problem made ready for the proximal solver. If nodewise, `problem` is untied and each site is a block."""
+    """A problem made ready for a proximal solver. If nodewise, `problem` is untied and each site is a block.
 
-    def __init__(self, tied: Problem, estimator: Estimator | None, progress: Progress) -> None:
+    Small regressions take proximal Newton steps, and all else takes proximal gradient steps.
+
+    Small regressions may be given `others`, which are further tables for the same problem. Their parameters and blocks
+    follow those of the first table, and `mesh` shares the tables among its devices.
+    """
+
+    def __init__(
+        self,
+        tied: Problem,
+        estimator: Estimator | None,
+        progress: Progress,
+        others: Sequence[Table] = (),
+        mesh: Mesh | None = None,
+    ) -> None:
         self.progress = progress
         self.tied, self.nodewise, self.estimator = tied, estimator is None, estimator or NAMED["pl"]
         self.problem = problem = untie(tied) if self.nodewise else tied
-        model, size = problem.model, problem.model.size
-        self.block: np.ndarray
-        self.source: np.ndarray
-        self.block, self.source = (
+        self.problems = [problem, *(replace(problem, table=table) for table in others)]
+        self.regressions = Regressions(self.problems, mesh) if self.nodewise and has_small_regressions(tied) else None
+        assert self.regressions or not others
+        model, size, tables = problem.model, problem.model.size, len(self.problems)
+        block, source = (
             (model.site, model.source) if isinstance(model, Untied) else (np.zeros(size, int), np.arange(size))
         )
-        self.blocks = len(model.sizes) if self.nodewise else 1
+
+        def renumbered(numbers: np.ndarray, count: int) -> np.ndarray:
+            return (numbers + count * np.arange(tables)[:, None]).ravel()
+
+        blocks = len(model.sizes) if self.nodewise else 1
+        self.blocks = blocks * tables
+        self.block = renumbered(block, blocks)
+        self.source = renumbered(source, tied.model.size)
         assert problem.l1 is not None
-        self.penalised = problem.l1 > 0
-        self.group = numbered(np.where(self.penalised, model._groups(), -1 - np.arange(size)))
+        self.penalised = np.tile(problem.l1 > 0, tables)
+        self.group = renumbered(numbered(np.where(problem.l1 > 0, model._groups(), -1 - np.arange(size))), size)
         self.group_size = np.bincount(self.group)[self.group]
-        self.l1 = self.of_groups(problem.l1, np.maximum)
-        conditioning = problem.conditioning
-        self.curvature = self.of_groups(conditioning.diagonal) / self.group_size
+        self.l1 = self.of_groups(np.tile(problem.l1, tables), np.maximum)
+        diagonal = np.concatenate([own.conditioning.diagonal for own in self.problems])
+        self.curvature = self.of_groups(diagonal) / self.group_size
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        return np.concatenate([starting_point(problem) for problem in self.problems])
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        problem = self.problem
         metric = self.curvature + self.of_groups(2 * problem.ridge, np.maximum)
-        shear = conditioning.shear(problem.free & ~self.penalised)
-        self.geometry = jax.device_put(
-            Geometry(
-                shear, problem.cast(np.where(metric > 0, metric, 1)), self.block.astype(np.int32), problem.scale.unit
-            )
-        )
-        self.objective = self.criterion(self.estimator)
+        metric = problem.cast(np.where(metric > 0, metric, 1))
+        shear = problem.conditioning.shear(problem.free & ~self.penalised)
+        return jax.device_put(Geometry(shear, metric, self.block.astype(np.int32), problem.scale.unit))
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self.criterion(self.estimator)
+
+    def by_block(self, function: Callable[[Problem], float]) -> np.ndarray:
+        """A number that depends on the table, for each block."""
+        return np.repeat([function(problem) for problem in self.problems], self.blocks // len(self.problems))
+
+    def tolerance(self, tight: bool) -> np.ndarray:
+        """The default tolerance of each block."""
+        return self.by_block(partial(default_tol, tight=tight))
 
     def criterion(self, estimator: Estimator) -> Objective:
         objective = self.problem.objective(estimator)
         assert isinstance(objective.m, Criterion)
         return replace(objective, m=Terms(objective.m, self.nodewise))
 
+    def reweighted(self, weights: np.ndarray) -> "Sparse":
+        """The same problem with other weights for its table's distinct rows. The penalty keeps its scales."""
+        other = copy(self)
+        rows = self.objective.rows
+        other.objective = replace(self.objective, rows=on_device(rows.reweighted(rows.laid_out(weights))))
+        other.regressions = self.regressions and self.regressions.reweighted(weights)
+        return other
+
     def of_groups(self, values: np.ndarray, join: np.ufunc = np.add) -> np.ndarray:
         """For each parameter, the sum or the like over its group, of values that are at least 0."""
+        if self.group_size.max() == 1:
+            return values
         joined = np.zeros(len(values))
         join.at(joined, self.group, values)
         return joined[self.group]
@@ -76,33 +131,35 @@ class Sparse:
         return GroupNorm(self.problem.cast(strength), None if self.group_size.max() == 1 else self.group)
 
     def descend(
-        self,
-        objective: Objective,
-        strength: np.ndarray,
-        theta: np.ndarray,
-        before: Descent | None,
-        running: Any,
-        tol: Any,
-        steps: int,
+        self, strength: np.ndarray, theta: np.ndarray, before: Descent | None, running: Any, tol: Any, steps: int
     ) -> Any:
-        """A `Descent` on the host. The step lengths carry on from `before`."""
-        cast, ones = self.problem.cast, np.ones(self.blocks)
-        start = (cast(theta), cast(ones / 2 if before is None else before.length), running * ones > 0)
+        """Return a `Descent` on the host. Its loss holds for the blocks that ran. Step lengths go on from `before`."""
         state = self.progress.resumed(Descent._make([-1] * len(Descent._fields)))
-        if state.steps < 0 or (state.running.any() and state.steps < steps):
-            state = descend(objective, self.norm(strength), self.geometry, *start, cast(tol * ones), steps)
-            self.progress.keep(state := jax.device_get(state))
+        if state.steps >= 0 and not (state.running.any() and state.steps < steps):
+            return state
+        cast = self.problem.cast
+        running = np.full(self.blocks, running)
+        tol = cast(np.full(self.blocks, tol))
+        if self.regressions:
+            state = self.regressions.descend(cast(strength), cast(theta), running, tol, steps)
+        else:
+            length = cast(np.full(self.blocks, 0.5) if before is None else before.length)
+            norm = self.norm(strength)
+            state = jax.device_get(
+                descend(self.objective, norm, self.geometry, cast(theta), length, running, tol, steps)
+            )
+        self.progress.keep(state)
         return state
 
     def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options, progress: Progress) -> Endpoint:
         problem, state, steps, first = self.problem, None, 0, 0.0
         small = problem.model.size <= _LARGE
         # The metric overstates the curvature of soft directions, so the solver's decrement understates Newton's.
-        tol = options.tol or default_tol(problem, small) / (1 if small or problem.dtype == np.float32 else 10)
+        tol = options.tol or self.tolerance(small) / (1 if small or problem.dtype == np.float32 else 10)
         most = _MAX_STEPS if options.max_steps is None else options.max_steps
         while True:
             stride = 0 if state is None else min(_STRIDE, most - steps)
-            state = self.descend(self.objective, strength, theta, state, True, tol, stride)
+            state = self.descend(strength, theta, state, True, tol, stride)
             theta, steps, loss = state.theta, steps + int(state.steps), float(state.loss.sum())
             first, decrement = first if stride else loss, float(np.linalg.norm(state.decrement))
             if not math.isfinite(loss + decrement):
@@ -110,9 +167,11 @@ class Sparse:
             runaway = bool(ran_away(loss, first, problem.table.n))
             if runaway or not state.running.any() or steps >= most:
                 break
-            progress.update(f"lasso, step {steps}: decrement {decrement:.1e}, to reach {tol:.0e}")
+            progress.update(f"lasso, step {steps}: decrement {decrement:.1e}, to reach {np.min(tol):.0e}")
         status = Status.UNBOUNDED if runaway else Status.MAX_STEPS if state.running.any() else Status.CONVERGED
-        theta, zeros = np.where(problem.free, theta, problem.theta), np.zeros(len(theta))
+        theta = np.where(problem.free, theta.reshape(len(self.problems), -1), problem.theta).ravel()
+        zeros = np.zeros(len(theta))
+        tol = float(np.min(tol))
         return Endpoint(theta, math.nan, zeros, zeros, decrement, status, runaway, None, "proximal", steps, steps, tol)
 
     def kept(self, theta: np.ndarray, rule: str) -> np.ndarray:
@@ -123,7 +182,7 @@ class Sparse:
 
     def joined(self, theta: np.ndarray, rule: str) -> np.ndarray:
         """The tied model's θ."""
-        return np.bincount(self.source, theta * self.kept(theta, rule)) / np.bincount(self.source) + 0.0
+        return _mean_of_copies(theta * self.kept(theta, rule), self.source)
 
     def judged(self, solution: Endpoint, strength: np.ndarray, options: Options) -> tuple[Outcome, np.ndarray]:
         """With the sandwich of the parameters that are not zero, and which of the problem's the outcome has."""
@@ -146,6 +205,10 @@ class Sparse:
             return Outcome(solution, sandwich, sandwich.accept(Verdict(solution.status, problem.free, ()))), present
         verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
         return Outcome(solution, sandwich, verdict), present
+
+
+def _mean_of_copies(theta: np.ndarray, source: np.ndarray) -> np.ndarray:
+    return np.bincount(source, theta) / np.bincount(source) + 0.0  # the sum turns −0 into 0
 
 
 @dataclass(frozen=True)
@@ -177,41 +240,64 @@ class Penalised(Procedure):
 
     def _choose(self, sparse: Sparse, options: Options, progress: Progress) -> tuple[np.ndarray, np.ndarray, Any]:
         """The strengths, a start, and the path that led to them."""
-        return sparse.l1, starting_point(sparse.problem), None
+        return sparse.l1, sparse.start, None
 
     def _notes(self, problem: Problem) -> list[str]:
         return []
 
-    def _solved(
-        self, problem: Problem, options: Options, progress: Progress
-    ) -> tuple[Sparse, np.ndarray, Endpoint, Any]:
+    def _solved(self, sparse: Sparse, options: Options) -> tuple[np.ndarray, Endpoint, Any]:
         if options.optimizer is not None:
             raise InputError("A lasso has its own solver, which gives exact zeros. Leave out optimizer.")
-        sparse = Sparse(self._prepared(problem), self._estimator, progress)
-        strength, theta, path = self._choose(sparse, options, progress)
-        return sparse, strength, sparse.solve(strength, theta, options, progress), path
+        strength, theta, path = self._choose(sparse, options, sparse.progress)
+        return strength, sparse.solve(strength, theta, options, sparse.progress), path
 
-    def _refitted(self, sparse: Sparse, theta: np.ndarray, options: Options, progress: Progress) -> Outcome | None:
-        kept = sparse.kept(theta, self.rule)
-        if not self.refit or not (free := sparse.problem.free & kept).any():
+    def _refitted(
+        self, problem: Problem, theta: np.ndarray, kept: np.ndarray, options: Options, progress: Progress
+    ) -> Outcome | None:
+        if not self.refit or not (free := problem.free & kept).any():
             return None
-        problem = replace(sparse.problem, theta=theta * kept, given=np.ones_like(free), free=free, l1=None)
-        return estimate(problem, sparse.estimator, options, progress)
+        problem = replace(problem, theta=theta * kept, given=np.ones_like(free), free=free, l1=None)
+        return estimate(problem, self._estimator or NAMED["pl"], options, progress)
+
+    def _takes_batches(self, problem: Problem) -> bool:
+        """Whether `_points` can be given several tables."""
+        return self._estimator is None and has_small_regressions(problem)
 
     def _point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
-        sparse, _, solution, _ = self._solved(problem, options, Progress(False))
-        if (status := Status.UNBOUNDED if sparse.tied.empty_cells else solution.status) != Status.CONVERGED:
-            return problem.theta, status
-        if (refit := self._refitted(sparse, solution.theta, options, Progress(False))) is not None:
-            return sparse.joined(refit.solution.theta, "or"), refit.verdict.status
-        return sparse.joined(solution.theta, self.rule), solution.status
+        return self._points(problem, [problem.table], options)[0]
+
+    def _points(
+        self, problem: Problem, tables: Sequence[Table], options: Options, mesh: Mesh | None = None
+    ) -> list[tuple[np.ndarray, Status]]:
+        """Find θ̂ and its status for each of the tables, by solving them together."""
+        problem = self._prepared(problem)
+        points = [(problem.theta, Status.UNBOUNDED)] * len(tables)
+        bounded = [t for t, table in enumerate(tables) if not replace(problem, table=table).empty_cells]
+        if not bounded:
+            return points
+        first, *others = (tables[t] for t in bounded)
+        quiet = Progress(False)
+        sparse = Sparse(replace(problem, table=first), self._estimator, quiet, others, mesh)
+        solution = self._solved(sparse, options)[1]
+        if solution.status != Status.CONVERGED and others:  # find which of the tables failed
+            return [self._point(replace(problem, table=table), options) for table in tables]
+        if solution.status != Status.CONVERGED:
+            return [(problem.theta, solution.status)]
+        thetas = solution.theta.reshape(len(bounded), -1)
+        kept = sparse.kept(solution.theta, self.rule).reshape(thetas.shape)
+        source = sparse.source[: thetas.shape[1]]
+        for t, own, theta, own_kept in zip(bounded, sparse.problems, thetas, kept, strict=True):
+            refit = self._refitted(own, theta, own_kept, options, quiet)
+            copies = theta * own_kept if refit is None else refit.solution.theta
+            points[t] = _mean_of_copies(copies, source), Status.CONVERGED if refit is None else refit.verdict.status
+        return points
 
     def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
-        sparse, strength, solution, path = self._solved(problem, options, progress)
+        sparse = Sparse(self._prepared(problem), self._estimator, progress)
+        strength, solution, path = self._solved(sparse, options)
         kept = sparse.kept(solution.theta, self.rule)
-        refit = (
-            self._refitted(sparse, solution.theta, options, progress) if solution.status == Status.CONVERGED else None
-        )
+        converged = solution.status == Status.CONVERGED
+        refit = self._refitted(sparse.problem, solution.theta, kept, options, progress) if converged else None
         outcome, present = (refit, slice(None)) if refit else sparse.judged(solution, strength, options)
         if sparse.nodewise:
             outcome = averaged(problem, outcome, averaging(sparse.source, kept)[:, present])

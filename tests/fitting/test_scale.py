@@ -101,10 +101,11 @@ def test_faults_in_a_stream_name_their_place(tmp_path):
         {"optimizer": "lbfgs"},
         {"estimator": "rm"},
         {"estimator": ebm.Lasso()},
+        {"estimator": ebm.Lasso("nodewise")},
         {"estimator": "sml"},
         {"optimizer": optax.adam(0.02)},
     ],
-    ids=["lbfgs", "two stages", "lasso", "sml", "optax"],
+    ids=["lbfgs", "two stages", "lasso", "nodewise lasso", "sml", "optax"],
 )
 def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, options):
     keep, calls, stop = checkpoint.Checkpointed.keep, [], [0]
