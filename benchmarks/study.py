@@ -154,12 +154,13 @@ import numpy as np, pandas as pd
 import ebmjax as ebm
 
 items = pd.read_csv(sys.argv[1]).iloc[:, :25].dropna()
-start = time.perf_counter()
-fit = ebm.fit("ordinal", items, ebm.Lasso("nodewise"), progress=False)
-fitted = time.perf_counter()
+clock = [time.perf_counter()]
+for _ in range(2):
+    fit = ebm.fit("ordinal", items, ebm.Lasso("nodewise"), progress=False)
+    clock.append(time.perf_counter())
 draws = ebm.bootstrap(fit, resamples=int(sys.argv[2]), progress=False).draws
-each = (time.perf_counter() - fitted) / len(draws)
-np.savez(sys.argv[3], thetas=[fit.theta, *draws], first=fitted - start, each=each)
+first, warm, resampling = np.diff([*clock, time.perf_counter()])
+np.savez(sys.argv[3], thetas=[fit.theta, *draws], first=first, warm=warm, each=resampling / len(draws))
 """
 
 
@@ -176,9 +177,10 @@ def likert(resamples=9):
 
     ours, baseline = run(Path(__file__).parent.parent), os.environ.get("EBMJAX_BASELINE")
     theirs = run(baseline) if baseline else {"each": 6.5}
-    detail = f"{ours['each']:.2f} s against {theirs['each']:.1f} s; the fit, with compilation, {ours['first']:.1f} s"
-    detail += f" against {theirs['first']:.1f} s" if baseline else ""
-    report("a selection of bfi, times faster than the baseline", theirs["each"] / ours["each"], least=10, detail=detail)
+    detail = f"{ours['each']:.2f} s against {theirs['each']:.1f} s"
+    report("a resample of bfi, times faster than the baseline", theirs["each"] / ours["each"], least=10, detail=detail)
+    for name, fit in [("first", "the fit, with compilation"), ("warm", "the fit, warm")]:
+        report(f"{fit}, seconds", ours[name], detail=f"against {theirs[name]:.1f} s" if baseline else "")
     if baseline:
         differing = np.sum((ours["thetas"] != 0) != (theirs["thetas"] != 0))
         detail = f"in the fit and {resamples} resamples, within {abs(ours['thetas'] - theirs['thetas']).max():.0e}"

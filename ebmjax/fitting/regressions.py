@@ -25,7 +25,10 @@ from ..models.pairwise import Pairwise
 from .nodewise import Untied
 from .problem import Problem
 
-_MOST_PARAMETERS = 64  # in one regression
+# A Hessian's cost grows faster with the sites than a gradient's, and slower with the states. Past these sizes of one
+# regression, gradient steps are about as fast or faster.
+_MOST_PARAMETERS = 64
+_MOST_SLOPES_PER_FIELD = 32
 
 
 def has_small_regressions(problem: Problem) -> bool:
@@ -34,7 +37,9 @@ def has_small_regressions(problem: Problem) -> bool:
     if not isinstance(model, Pairwise) or problem.is_bulk or problem.mesh is not None:
         return False
     suitable = model._regression and model._scored and not model._tied_couplings and not model.conditional
-    return suitable and len(model.sizes) + max(model.sizes) - 1 <= _MOST_PARAMETERS
+    slopes = len(model.sizes)
+    fields = max(model.sizes) - 1
+    return suitable and fields + slopes <= _MOST_PARAMETERS and slopes <= _MOST_SLOPES_PER_FIELD * fields
 
 
 def batch_size(problem: Problem, mesh: Mesh | None) -> int:
