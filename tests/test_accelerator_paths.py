@@ -7,7 +7,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.engine import bread, programs
-from ebmjax.fitting import problem, solving
+from ebmjax.fitting import problem, strategy
 from ebmjax.models.products import indicator_product
 from ebmjax.theory import simulation
 from tests import oracle
@@ -93,11 +93,11 @@ def test_the_device_finds_empty_cells_and_flat_directions(as_if_large):
 
 
 def test_a_solver_takes_several_steps_a_visit_and_ends_at_the_same_numbers(monkeypatch):
-    advance, visits = solving._advance, []
-    monkeypatch.setattr(solving, "_advance", lambda *arguments: visits.append(1) or advance(*arguments))
+    advance, visits = strategy._advance, []
+    monkeypatch.setattr(strategy, "_advance", lambda *arguments: visits.append(1) or advance(*arguments))
     fits = []
     for interval in (0, 1e6):
-        monkeypatch.setattr(solving, "_VISIT_INTERVAL", interval)
+        monkeypatch.setattr(strategy, "_VISIT_INTERVAL", interval)
         visits.clear()
         fits.append(ebm.fit("ising", X, optimizer="lbfgs"))
         assert len(visits) == (3 if interval else fits[0].steps + 1)

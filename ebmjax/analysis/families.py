@@ -14,10 +14,10 @@ from ..engine.precision import working_dtype
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, plural, unknown
 from ..fitting import fit
-from ..fitting.solving import check_fit_size
+from ..fitting.strategy import check_fit_size
 from ..models import Potts
 from .contact_result import Contacts
-from .identity import identity_weights
+from .sequence_weights import identity_weights
 
 _BENIGN = (Topic.PENALISED, Topic.MISSING, Topic.FEW_DATA, Topic.SERIAL, Topic.USED)  # usual for an alignment
 

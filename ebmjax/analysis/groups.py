@@ -205,11 +205,11 @@ def _determined(table: Table, group: np.ndarray, titles: list[str]) -> list[str]
     if sum(sizes) > 2000:
         return []
     z = np.column_stack([np.ones(len(x)), *(x[:, i] == a for i, q in enumerate(sizes) for a in range(1, q))])
-    reach = z @ np.linalg.inv(z.T * count @ z + np.eye(z.shape[1]))
-    leverage = np.einsum("nk,nk->n", reach, z) * count.clip(max=1)
+    projector = z @ np.linalg.inv(z.T * count @ z + np.eye(z.shape[1]))
+    leverage = np.einsum("nk,nk->n", projector, z) * count.clip(max=1)
     for g, title in enumerate(titles):
         inside = group[rows] == g
-        score = (reach @ (z.T @ (count * inside)) - leverage * inside) / (1 - leverage)
+        score = (projector @ (z.T @ (count * inside)) - leverage * inside) / (1 - leverage)
         rank = np.unique(score.round(9), return_inverse=True)[1]
         own, rest = (np.bincount(rank, count * side) for side in (inside, ~inside))
         if (

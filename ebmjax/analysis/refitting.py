@@ -19,8 +19,8 @@ from ..estimators.estimator import NAMED
 from ..fitting import Fit
 from ..fitting.batches import reweighted_fits
 from ..fitting.estimates import Mapped
-from ..fitting.estimation import Plain
 from ..fitting.nodewise import Nodewise
+from ..fitting.procedure import Plain
 from ..fitting.recipe import Recipe
 from ..fitting.regressions import batch_size
 from ..fitting.sparse import Penalised
@@ -43,7 +43,7 @@ def refits(fit: Fit, counts: Iterable[np.ndarray], total: int, progress: Progres
         for theta, code in (_batched if quick else _repeated)(fit, iter(counts)):
             thetas[done : done + len(code)], codes[done : done + len(code)] = theta, code
             done += len(code)
-            progress.update(f"refitted {done:,} of {total:,}")
+            progress.update(f"refitted {done:,} of {total:,}", done / total)
     thetas[codes != Status.CONVERGED] = np.nan
     return thetas, np.array([status.name.lower() for status in Status])[codes]
 
@@ -66,8 +66,8 @@ def precisions(
             return found * np.nan
         rows = objective.rows.reweighted(objective.rows.laid_out(merged_weights(problem.table, own_counts)))
         hessian = np.asarray(objective_hessian(replace(objective, rows=rows), problem.cast(theta)), float)
-        floor = problem.scale.floor(hessian.diagonal(), problem.dtype)
-        inverse = np.linalg.inv((hessian + np.diag(floor))[np.ix_(free, free)])
+        min_curvature = problem.scale.min_curvature(hessian.diagonal(), problem.dtype)
+        inverse = np.linalg.inv((hessian + np.diag(min_curvature))[np.ix_(free, free)])
         found[:, free] = inverse.diagonal() - inverse**2 @ curvature, 1 - inverse.diagonal() * curvature
         return found.clip(1e-30)
 
@@ -76,7 +76,7 @@ def precisions(
         objective = problem.objective(method.estimator if isinstance(method, Plain) else NAMED["pl"])
         for found in in_parallel(run, zip(counts, thetas, strict=True), serial=_serial(fit._recipe)):
             results.append(found)
-            progress.update(f"errors of refit {len(results):,} of {len(thetas):,}")
+            progress.update(f"errors of refit {len(results):,} of {len(thetas):,}", len(results) / len(thetas))
     variances, retained = np.stack(results, axis=1)
     return variances, retained
 

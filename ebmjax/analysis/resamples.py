@@ -68,7 +68,7 @@ def without(table: Table, fraction: float) -> Draw:
 
 def merged_weights(table: Table, counts: np.ndarray) -> np.ndarray:
     """Each distinct row's weight under new counts, with the sampling weights rescaled to mean 1."""
-    weights = np.bincount(table.kinds[1], counts * table.weights)
+    weights = np.bincount(table.unique_rows[1], counts * table.weights)
     return weights * (counts.sum() / weights.sum())
 
 
@@ -82,7 +82,7 @@ def fold_weights(table: Table, folds: int, rng: np.random.Generator) -> np.ndarr
         raise InputError(f"There are {folds} folds, but only {plural(count, noun)}. Lower --folds (folds=).")
     if split:  # a counted row's copies are separate observations
         parts = rng.multinomial(table.counts.astype(np.int64), np.full(folds, 1 / folds)).T
-        held = np.array([np.bincount(table.kinds[1], part * table.weights) for part in parts])
+        held = np.array([np.bincount(table.unique_rows[1], part * table.weights) for part in parts])
         return held[held.any(axis=1)]
     if design.lags is not None:
         fold = rows * folds // len(rows)

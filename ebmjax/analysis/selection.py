@@ -16,8 +16,8 @@ from ..fitting.nodewise import uses
 from ..fitting.parameters import penalty
 from ..fitting.path import Path
 from ..fitting.problem import Problem
-from ..fitting.solving import Options
 from ..fitting.sparse import Penalised, Sparse
+from ..fitting.strategy import Options
 from ..models.builtin import is_regression
 from .resamples import fold_weights
 
@@ -123,7 +123,7 @@ class Lasso(Penalised):
         null, running, thetas = walker.state.loss.astype(float), np.ones(sparse.blocks, bool), []
         scores: list[np.ndarray] = []
         for step, fraction in enumerate(fractions):
-            progress.update(f"lasso path, penalty {step + 1} of at most {len(fractions)}")
+            progress.update(f"lasso path, penalty {step + 1} of at most {len(fractions)}", step / len(fractions))
             before = walker.state.loss
             now = strength * fraction[sparse.block]
             state = walker.advance(now, running, judge.care(np.array(scores))) if step else walker.state

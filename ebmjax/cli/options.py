@@ -190,7 +190,7 @@ def sized_model(
     """A model that has no table to size it, and four random rows of y if it is conditional."""
     import numpy as np
 
-    from ..fitting.naming import built_in
+    from ..fitting.resolve_model import built_in
     from ..models.builtin import TableShape
     from ..sampling.query import check_counts
 

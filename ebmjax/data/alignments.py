@@ -176,9 +176,9 @@ def match_columns(names: list[str], texts: list[str], notes: list[str]) -> tuple
     raw, bare = _matrix(texts), None
     if raw is not None:
         inserted = (raw == _DOT) | ((raw >= ord("a")) & (raw <= ord("z")))
-        loose = inserted | (raw == _DASH)
-        matched = ~(loose.all(axis=0) & inserted.any(axis=0))
-        if matched.any() and not inserted[:, matched].any() and not (loose.all() and inserted.any()):
+        unaligned = inserted | (raw == _DASH)
+        matched = ~(unaligned.all(axis=0) & inserted.any(axis=0))
+        if matched.any() and not inserted[:, matched].any() and not (unaligned.all() and inserted.any()):
             return raw[:, matched], matched
     if raw is None or not (raw == _DOT).any():
         bare = _matrix(stripped := [_INSERTED.sub("", text) for text in texts])

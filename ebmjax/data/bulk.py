@@ -50,11 +50,11 @@ class BulkTable(Table):
         return self.n**2 / self.sums[1]
 
     @property
-    def grain(self) -> float:
+    def observation_weight(self) -> float:
         return max(min(self.sums[2], 1), 1e-9 * self.n)
 
     @cached_property
-    def kinds(self) -> tuple[np.ndarray, np.ndarray]:
+    def unique_rows(self) -> tuple[np.ndarray, np.ndarray]:
         return (np.arange(len(self.x)),) * 2
 
     def merged(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
@@ -64,7 +64,7 @@ class BulkTable(Table):
     def examples(self) -> np.ndarray:
         return self.sample[0]
 
-    def outline(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
+    def imputed_sample(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
         x, y, weight = self.sample
         weight = weight * (self.n / weight.sum())
         return x, y, weight, weight

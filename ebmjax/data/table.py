@@ -57,12 +57,12 @@ class Table:
         return float(self.counts.sum())
 
     @property
-    def grain(self) -> float:
+    def observation_weight(self) -> float:
         """One observation weighs 1, or less where counts are fractions, but never under 1e-9 of the total."""
         return max(min(float(self.counts.min()), 1), 1e-9 * self.n)
 
     @cached_property
-    def kinds(self) -> tuple[np.ndarray, np.ndarray]:
+    def unique_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The first row of each distinct x and y, those that lack the fewest cells first; and each row's kind."""
         x = np.packbits(self.x, axis=1) if max(self.coding.sizes) == 2 and self.x.min() >= 0 else self.x
         first, kind = distinct_rows(x) if self.y is None else distinct_rows(x, self.y)
@@ -73,7 +73,7 @@ class Table:
 
     def merged(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
         """The distinct rows' x and y, with their sums of count·w and of count·w²."""
-        first, kind = self.kinds
+        first, kind = self.unique_rows
         sums = [np.bincount(kind, self.counts * self.weights**power) for power in (1, 2)]
         return self.x[first], None if self.y is None else self.y[first], sums[0], sums[1]
 
@@ -82,13 +82,13 @@ class Table:
         """Rows of states that include every row sum."""
         return filled(self.x)
 
-    def outline(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
+    def imputed_sample(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
         """Rows like `merged`'s that are in memory and have nothing to sum out. They serve starts and scales."""
         x, *rest = self.merged()
         return (filled(x) if self.has_gaps else x), *rest  # type: ignore[return-value]
 
     def lacks(self, cells: Sequence[tuple[Sequence[int], Sequence[int]]]) -> np.ndarray:
-        """Of the combinations of sites and states that the `outline` lacks, which the whole table does."""
+        """Of the combinations of sites and states that the `imputed_sample` lacks, which the whole table does."""
         return np.ones(len(cells), bool)
 
     def warn_of_doubts(self) -> None:

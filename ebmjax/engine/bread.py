@@ -67,33 +67,35 @@ def mirrored(upper: np.ndarray) -> np.ndarray:
 class Bread:
     """The inverse of a Hessian over the directions in which it has curvature. It is `stored` on the host or the device.
 
-    `flat` [P, K] spans the other directions. Its columns are orthonormal in the metric diag(`floor`).
+    `flat` [P, K] spans the other directions. Its columns are orthonormal in the metric diag(`min_curvature`).
     """
 
     stored: Matrix
     flat: np.ndarray
-    floor: np.ndarray
+    min_curvature: np.ndarray
 
     @classmethod
-    def of(cls, hessian: Matrix, floor: np.ndarray, idle: np.ndarray | None = None) -> "Bread":
-        """Split the Hessian of a minimised objective: v is flat when vᵀHv < vᵀ·diag(floor)·v.
+    def of(cls, hessian: Matrix, min_curvature: np.ndarray, idle: np.ndarray | None = None) -> "Bread":
+        """Split the Hessian of a minimised objective: v is flat when vᵀHv < vᵀ·diag(min_curvature)·v.
 
         `idle` is another split's `flat`, whose directions count as flat here too.
         """
         if idle is not None and idle.size:
-            projection = np.eye(len(floor)) - idle @ (idle.T * floor)
+            projection = np.eye(len(min_curvature)) - idle @ (idle.T * min_curvature)
             hessian = projection.T @ np.asarray(hessian, float) @ projection
         # Most Hessians have no flat direction, which the trace of the inverse proves at a tenth of eigh's cost.
         inverse = _inverse_on_host(hessian) if isinstance(hessian, np.ndarray) else _inverse_on_device(hessian)
-        if inverse is not None and (whole := cls(inverse, np.zeros((len(floor), 0)), floor)).diagonal @ floor < 1:
-            return whole
+        if inverse is not None:
+            whole = cls(inverse, np.zeros((len(min_curvature), 0)), min_curvature)
+            if whole.diagonal @ min_curvature < 1:
+                return whole
         from scipy.linalg import eigh
 
-        root = np.sqrt(floor)
+        root = np.sqrt(min_curvature)
         values, vectors = eigh(np.asarray(hessian, float) / root / root[:, None], driver="evd", overwrite_a=True)
         vectors /= root[:, None]
         curved = vectors[:, values >= 1] / np.sqrt(values[values >= 1])
-        return cls(curved @ curved.T, vectors[:, values < 1], floor)
+        return cls(curved @ curved.T, vectors[:, values < 1], min_curvature)
 
     @cached_property
     def inverse(self) -> np.ndarray:
@@ -108,7 +110,7 @@ class Bread:
 
     def flat_part(self, vector: np.ndarray) -> np.ndarray:
         """The projection of a vector on the flat directions."""
-        return self.flat @ (self.flat.T @ (self.floor * vector))
+        return self.flat @ (self.flat.T @ (self.min_curvature * vector))
 
     def variances(self, meat: Matrix) -> np.ndarray:
         """The diagonal of the sandwich, at a fraction of the cost of the whole."""

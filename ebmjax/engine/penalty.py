@@ -30,8 +30,8 @@ class GroupNorm(NamedTuple):
 
     def hessian(self, theta: Array) -> Array:
         norms = self.norms(theta)
-        unit, bend = (jnp.where(norms > 0, a / norms, 0) for a in (theta, self.strength))
-        return jnp.diag(bend) - (self.group == self.group[:, None]) * jnp.outer(bend * unit, unit)
+        unit, curvature = (jnp.where(norms > 0, a / norms, 0) for a in (theta, self.strength))
+        return jnp.diag(curvature) - (self.group == self.group[:, None]) * jnp.outer(curvature * unit, unit)
 
     def shrunk(self, theta: Array, step: Array) -> Array:
         """The proximal map for a step length that is the same throughout each group. It gives exact zeros."""

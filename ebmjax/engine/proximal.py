@@ -75,27 +75,28 @@ def descend(
         (gradient,) = jax.vjp(shear, move)[1](jnp.where(objective.free, 2 * objective.ridge * theta - slope, 0))
         value = by_block(objective.ridge * theta**2 + jnp.where(theta == 0, 0, norm.terms(theta))) - total
         change = jnp.where(move != 0, gradient - s.gradient, 0)
-        span, bend, twist = map(by_block, (metric * move**2, move * change, change**2 / metric))
-        enough = s.values.max(axis=0) - 1e-4 * span / s.length + eps**0.75 * abs(value)
-        better = first | (value <= enough) & jnp.isfinite(twist)
-        # Barzilai and Borwein's two lengths: the short one where they disagree, which damps the stiff directions.
-        long, short = span / bend, bend / twist
-        spectral = jnp.where(bend > 0, jnp.where(short < 0.6 * long, short, long), 2 * s.length)
+        # sᵀs, sᵀy and yᵀy in the metric, for the move s and the gradient's change y (Barzilai and Borwein, 1988).
+        ss, sy, yy = map(by_block, (metric * move**2, move * change, change**2 / metric))
+        enough = s.values.max(axis=0) - 1e-4 * ss / s.length + eps**0.75 * abs(value)
+        better = first | (value <= enough) & jnp.isfinite(yy)
+        # Of their two lengths, take the short one where they disagree, which damps the stiff directions.
+        long, short = ss / sy, sy / yy
+        spectral = jnp.where(sy > 0, jnp.where(short < 0.6 * long, short, long), 2 * s.length)
         length = jnp.where(better, spectral, s.length / 4).clip(1e-12, 1e8)
         values = jnp.where(first, value, jnp.concatenate([value[None], s.values[:-1]]))
         s = s._replace(
             theta=jnp.where(better[block], theta, s.theta),
             gradient=jnp.where(better[block], gradient, s.gradient),
             loss=jnp.where(better, -total, s.loss),
-            length=jnp.where(span > 0, length, s.length),
+            length=jnp.where(ss > 0, length, s.length),
             values=jnp.where(better, values, s.values),
             steps=s.steps + 1,
         )
         plain = proposal(s._replace(length=jnp.ones_like(length)))
         decrement = jnp.sqrt(by_block(metric * plain**2))
         # No step goes further than a few log-odds.
-        reach = jnp.sqrt(by_block((plain * unit) ** 4) ** 0.5)
-        length = jnp.minimum(s.length, 4 / reach)
+        logit_change = jnp.sqrt(by_block((plain * unit) ** 4) ** 0.5)
+        length = jnp.minimum(s.length, 4 / logit_change)
         return s._replace(length=length, decrement=decrement, running=s.running & (decrement >= tol))
 
     zeros = jnp.zeros_like(length)

@@ -147,8 +147,8 @@ def proximal_newton(
         # Under vmap this body also runs for problems that have ended, which are then left nothing to solve.
         target, exact = in_turn_on_cpu(quadratic_lasso)(theta, gradient, hessian, strength, free & s.best.running)
         step = target - theta
-        bend = loss_hessian @ step
-        change = bend + 2 * ridge * step
+        gradient_change = loss_hessian @ step
+        change = gradient_change + 2 * ridge * step
         # The first is the squared decrement. The second, its bound, also sees steps along which nothing curves.
         first_order = -jnp.sum(gradient * step + free * strength * (abs(target) - abs(theta)))
         rounding = 8 * eps * jnp.sum(free * strength * abs(theta))
@@ -159,7 +159,7 @@ def proximal_newton(
         last = trusted & (left < tol)
         best = Minimum(
             theta=jnp.where(last, target, theta),
-            loss=loss + jnp.where(last, jnp.sum(step * (loss_gradient + bend / 2)), 0),
+            loss=loss + jnp.where(last, jnp.sum(step * (loss_gradient + gradient_change / 2)), 0),
             gradient=gradient + jnp.where(last, change, 0),
             decrement=jnp.where(last, left, jnp.sqrt(gain)),
             running=~(left < tol),

@@ -85,12 +85,12 @@ class Rows(NamedTuple):
         data = jax.tree.map(lambda a: pad(a, "edge"), self.data)
         return Rows(data, pad(self.weight, "constant"), pad(self.weight2, "constant"), self.used)
 
-    def packed(self, room: int = 0, steps: int = 1) -> "Rows":
-        """Host rows on the device, in arrays whose shape depends only on `room`, the most rows to be expected.
+    def packed(self, row_capacity: int = 0, steps: int = 1) -> "Rows":
+        """Host rows on the device, in arrays whose shape depends only on `row_capacity`, the most rows to be expected.
 
         The length is a power of two from 64, or with more `steps` a multiple of that fraction of one.
         """
         n = len(self.weight)
-        unit = max(64 if steps == 1 else 1, (1 << (max(n, room) - 1).bit_length()) // steps)
-        length = -(-max(n, room) // unit) * unit
+        unit = max(64 if steps == 1 else 1, (1 << (max(n, row_capacity) - 1).bit_length()) // steps)
+        length = -(-max(n, row_capacity) // unit) * unit
         return jax.device_put(self.padded(length)._replace(used=np.int32(n)))

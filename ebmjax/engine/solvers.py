@@ -36,22 +36,23 @@ class Scale(NamedTuple):
     """What "small" means for a problem.
 
     `unit` (a scalar or [P]) is how far one unit of each parameter moves a row's log-odds, or the like.
-    `grain` is the weight of one observation.
+    `observation_weight` is the weight of one observation.
     """
 
     unit: Any = 1.0
-    grain: Any = 1.0
+    observation_weight: Any = 1.0
 
-    def reach(self, step: Any) -> Any:
+    def max_logit_change(self, step: Any) -> Any:
         """The length of a step, in log-odds."""
         return abs(step * self.unit).max()
 
-    def floor(self, diagonal: Any, dtype: Any) -> Any:
+    def min_curvature(self, diagonal: Any, dtype: Any) -> Any:
         """The curvature, per parameter, below which a direction counts as flat.
 
         It is that of a standard error of 1,000 log-odds, plus what rounding leaves uncertain in the Hessian.
         """
-        return 1e-6 * self.grain * self.unit**2 + (1e-11 if np.dtype(dtype).itemsize == 8 else 1e-5) * abs(diagonal)
+        rounding = 1e-11 if np.dtype(dtype).itemsize == 8 else 1e-5
+        return 1e-6 * self.observation_weight * self.unit**2 + rounding * abs(diagonal)
 
 
 class State(NamedTuple):
@@ -76,7 +77,7 @@ def ran_away(value: Any, first_value: Any, total_weight: Any) -> Any:
 
 class Proposal(NamedTuple):
     direction: Array
-    floor: Array
+    min_curvature: Array
     degenerate: Array
     memory: Any
 
@@ -111,23 +112,23 @@ class Solver:
     def step(self, objective: Objective, state: State) -> State:
         """Search along the pending direction, then propose the next one and judge the new point."""
         old, scale = state.point, self.scale
-        noise = float(jnp.finfo(old.theta.dtype).eps) ** 0.6 * (abs(old.value) + scale.grain)
-        longest = jnp.maximum(4, scale.reach(old.theta)) / scale.reach(state.direction)
+        noise = float(jnp.finfo(old.theta.dtype).eps) ** 0.6 * (abs(old.value) + scale.observation_weight)
+        longest = jnp.maximum(4, scale.max_logit_change(old.theta)) / scale.max_logit_change(state.direction)
         found = search(objective.value_and_gradient, old, state.direction, longest, noise)
         point = found.point
-        direction, floor, degenerate, memory = self._propose(objective, point, found.length, state.memory)
+        direction, min_curvature, degenerate, memory = self._propose(objective, point, found.length, state.memory)
 
         decrement = jnp.sqrt(abs(point.gradient @ direction))
-        reach = scale.reach(direction)
+        logit_change = scale.max_logit_change(direction)
         first = jnp.where(state.steps < 0, point.value, state.first_value)
         progress = (point.value < old.value - noise) | (decrement < 0.9 * state.best_decrement)
         idle = jnp.where(progress, 0, state.idle + 1)
-        settled = (decrement < self.tol) & (reach < self.settled)
-        flat = decrement**2 < jnp.minimum(0.1 * jnp.max(floor * direction**2), 1e-3 * scale.grain)
+        settled = (decrement < self.tol) & (logit_change < self.settled)
+        flat = decrement**2 < jnp.minimum(0.1 * jnp.max(min_curvature * direction**2), 1e-3 * scale.observation_weight)
         runaway = ran_away(point.value, first, objective.rows.mass)
         verdicts = [
             (~jnp.isfinite(point.value), Status.STALLED),
-            (runaway | flat & (reach > 0.05), Status.UNBOUNDED),
+            (runaway | flat & (logit_change > 0.05), Status.UNBOUNDED),
             (degenerate & (settled | flat), Status.SINGULAR),
             (settled, Status.CONVERGED),
             ((found.length == 0) | (idle >= self.patience) | ~jnp.isfinite(decrement), Status.STALLED),
@@ -163,21 +164,21 @@ class Newton(Solver):
 
     def _propose(self, objective: Objective, point: Point, length: Array, memory: Any) -> Proposal:
         hessian = objective.hessian(point.theta)
-        floor = self.scale.floor(jnp.diag(hessian), hessian.dtype)
-        free = jnp.broadcast_to(objective.free, floor.shape)
-        restricted = jnp.where(free & free[:, None], hessian, 0) + jnp.diag(jnp.where(free, 0, 1e3 * floor))
+        min_curvature = self.scale.min_curvature(jnp.diag(hessian), hessian.dtype)
+        free = jnp.broadcast_to(objective.free, min_curvature.shape)
+        restricted = jnp.where(free & free[:, None], hessian, 0) + jnp.diag(jnp.where(free, 0, 1e3 * min_curvature))
 
         def factor(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
             damping = 10 * attempt[0]
-            return damping, lax.linalg.cholesky(restricted + jnp.diag(damping * floor), symmetrize_input=False)
+            return damping, lax.linalg.cholesky(restricted + jnp.diag(damping * min_curvature), symmetrize_input=False)
 
         damping, lower = lax.while_loop(
             lambda attempt: jnp.isnan(jnp.diag(attempt[1])).any() & (attempt[0] < 1e30),
             factor,
             (jnp.asarray(1e-3, hessian.dtype), jnp.full_like(hessian, jnp.nan)),
         )
-        degenerate = (damping > 0.5) | jnp.any(jnp.diag(lower) ** 2 < floor)
-        return Proposal(-cho_solve((lower, True), point.gradient), floor, degenerate, hessian)
+        degenerate = (damping > 0.5) | jnp.any(jnp.diag(lower) ** 2 < min_curvature)
+        return Proposal(-cho_solve((lower, True), point.gradient), min_curvature, degenerate, hessian)
 
 
 @jax.tree_util.register_dataclass
@@ -192,11 +193,11 @@ class NewtonCG(Solver):
         return None
 
     def _propose(self, objective: Objective, point: Point, length: Array, memory: None) -> Proposal:
-        floor = self.scale.floor(jnp.zeros_like(point.theta), point.theta.dtype)
-        found = conjugate.solve(objective, self.basis, point.theta, -point.gradient, 0.03, 1e-2 * floor)
+        min_curvature = self.scale.min_curvature(jnp.zeros_like(point.theta), point.theta.dtype)
+        found = conjugate.solve(objective, self.basis, point.theta, -point.gradient, 0.03, 1e-2 * min_curvature)
         # Where the very first direction curves downwards, that direction is the step.
         direction = jnp.where(found.solution.any(), found.solution, found.direction)
-        return Proposal(direction, floor, jnp.bool_(False), None)
+        return Proposal(direction, min_curvature, jnp.bool_(False), None)
 
 
 @jax.tree_util.register_dataclass
@@ -215,8 +216,10 @@ class BFGS(Solver):
         rho, image = jnp.where(step @ change > 0, 1 / (step @ change), 0), inverse @ change
         other = rho * ((1 + rho * change @ image) / 2 * step - image)
         inverse += step[:, None] * other + other[:, None] * step
-        floor = self.scale.floor(jnp.zeros_like(step), step.dtype)
-        return Proposal(-inverse @ point.gradient, floor, jnp.bool_(False), (inverse, point.theta, point.gradient))
+        min_curvature = self.scale.min_curvature(jnp.zeros_like(step), step.dtype)
+        return Proposal(
+            -inverse @ point.gradient, min_curvature, jnp.bool_(False), (inverse, point.theta, point.gradient)
+        )
 
 
 class _History(NamedTuple):
@@ -264,5 +267,5 @@ class LBFGS(Solver):
         # optax would shrink the first step to length 1, but the basis has already scaled it.
         direction = -jnp.where(pairs.count == 0, gradient, scaled)
         step = jnp.where(objective.free, self.basis(direction), 0)
-        floor = self.scale.floor(jnp.zeros_like(step), step.dtype)
-        return Proposal(step, floor, jnp.bool_(False), _History(position, direction, following))
+        min_curvature = self.scale.min_curvature(jnp.zeros_like(step), step.dtype)
+        return Proposal(step, min_curvature, jnp.bool_(False), _History(position, direction, following))

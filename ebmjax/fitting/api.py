@@ -17,15 +17,15 @@ from ..estimators import Estimator
 from ..estimators.estimator import NAMED
 from ..models import Model
 from .checkpoint import Checkpointed, data_digest
-from .estimation import Procedure
-from .methods import as_procedure, with_estimator
-from .naming import model_and_table
 from .parameters import penalty, start_and_free
 from .problem import Problem
+from .procedure import Procedure
 from .recipe import Recipe
+from .registry import as_procedure, with_estimator
+from .resolve_model import model_and_table
 from .result import Fit
-from .solving import Options, check_covariance_size, check_fit_size
 from .sparse import Penalised
+from .strategy import Options, check_covariance_size, check_fit_size
 
 _ROWS_PER_DEVICE = 1024
 
@@ -147,7 +147,7 @@ def fit(
     problem = Problem(model, table, theta, given, free, ridge, dtype, seed, mesh=mesh)
     if l1 is not None and (strength := penalty(model, l1, "l1") * free).any():
         problem.l1, method = strength, method if isinstance(method, Penalised) else Penalised(method)
-    model._check_fit(table.examples, problem.loose)
+    model._check_fit(table.examples, problem.free_unpenalised)
     for doubt in doubts:
         warn(doubt)
 

@@ -34,7 +34,7 @@ class Conditioning:
     theta: Any
     ridge: Any
     free: Any
-    room: int
+    row_capacity: int
 
     @property
     def _xp(self) -> Any:
@@ -55,7 +55,7 @@ class Conditioning:
     def diagonal(self) -> np.ndarray:
         """About that of the summed criterion's Hessian, without a penalty, in the variables of `shear`."""
         diagonal = self._moments[0] / 4
-        return self._xp.where(diagonal > 0, diagonal, self.unit**2 / self.room) * self.rows.weight.sum()
+        return self._xp.where(diagonal > 0, diagonal, self.unit**2 / self.row_capacity) * self.rows.weight.sum()
 
     def shear(self, absorbing: np.ndarray) -> Partial:
         """A linear map to θ that decouples the parameters, and changes only those marked as `absorbing`."""
@@ -87,7 +87,7 @@ class Conditioning:
 
     def _packed(self, sample: Rows, count: int) -> Rows:
         """A sample of at most `count` rows, in a shape that tables of about its length share if it is on the host."""
-        return sample.packed(min(self.room, count)) if self._xp is np else sample
+        return sample.packed(min(self.row_capacity, count)) if self._xp is np else sample
 
     def _sample(self, count: int) -> Rows:
         """At most `count` rows, whose weights sum to 1."""
@@ -177,7 +177,7 @@ class CentredConditioning(Conditioning):
         length = 1024 if xp is np else max(chunk_budget() // (4 * len(origin)), 1)
         (mean, squares, states, known), extent = fold_rows(sums_and_extent, combine, rows, length)
         frequencies = xp.column_stack([known - states.sum(axis=1), states]).clip(0)
-        frequencies += 0.5 * xp.min(rows.weight, initial=1 / self.room, where=rows.weight > 0)
+        frequencies += 0.5 * xp.min(rows.weight, initial=1 / self.row_capacity, where=rows.weight > 0)
         frequencies /= frequencies.sum(axis=1, keepdims=True)
         return _Statistics(origin + mean, (squares - mean**2).clip(0), xp.where(extent > 0, extent, 1), frequencies)
 
@@ -227,7 +227,7 @@ class CentredConditioning(Conditioning):
         _, variance, extent, frequencies = self._statistics
         design = self._design
         p = frequencies[:, -design.place.shape[1] :, None]
-        spread = self._xp.concatenate([np.ones(1), self._xp.maximum(variance, extent**2 / (2 * self.room))[1:]])
+        spread = self._xp.concatenate([np.ones(1), self._xp.maximum(variance, extent**2 / (2 * self.row_capacity))[1:]])
         return self._gather(design.coefficient**2 * p * (1 - p) * spread, design) * self.rows.weight.sum()
 
     def shear(self, absorbing: Any) -> Partial:
@@ -252,7 +252,7 @@ class CentredConditioning(Conditioning):
     def _whitening(self) -> np.ndarray:
         """The inverse root of the features' correlations [K, K], or 1 where too few rows would make it noise."""
         mean, variance = self._statistics[:2]
-        if 4 * len(mean) > self.room:
+        if 4 * len(mean) > self.row_capacity:
             return np.ones(())
         sample = self._sample(max(8192, 4 * len(mean)))
         z = self._features(sample.data) - mean
@@ -289,12 +289,12 @@ class Prepared(NamedTuple):
     basis: Partial
 
 
-@partial(program, static_argnames="room")
+@partial(program, static_argnames="row_capacity")
 def prepare_on_device(
-    model: SiteRegression, rows: Rows, theta: Array, ridge: Array, free: Array, room: int
+    model: SiteRegression, rows: Rows, theta: Array, ridge: Array, free: Array, row_capacity: int
 ) -> Prepared:
     """The same as one program, for a model so large that compiling it takes less time than NumPy would."""
-    conditioning = CentredConditioning(model, rows.bare(), theta, ridge, free, room)
+    conditioning = CentredConditioning(model, rows.bare(), theta, ridge, free, row_capacity)
     return Prepared(conditioning.start.astype(theta.dtype), conditioning.unit.astype(theta.dtype), conditioning.basis())
 
 

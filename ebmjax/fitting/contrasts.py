@@ -26,12 +26,12 @@ def contrast_matrices(
             np.zeros_like(matrix, problem.dtype),
         )
         tol, solved = (1e-5 if problem.dtype == np.float64 else 3e-4) ** 2, np.zeros(len(matrix), bool)
-        floor = problem.scale.floor(np.zeros(len(theta)), problem.dtype)
+        min_curvature = problem.scale.min_curvature(np.zeros(len(theta)), problem.dtype)
         for k, contrast in enumerate(problem.cast(matrix)):
             state = conjugate.start(basis, objective.free, contrast)
             first, gained = float(state.size), 0.0
             # Past this, the contrast's standard error would be that of a flat direction.
-            most = float(contrast**2 @ (1 / floor))
+            most = float(contrast**2 @ (1 / min_curvature))
             for step in range(conjugate.MAX_STEPS):
                 if float(state.size) <= tol * first:
                     found[k], solved[k] = state.solution, True

@@ -12,7 +12,7 @@ from ..engine.solvers import Status
 from ..errors import Topic, listing
 from .parameters import describe
 from .problem import Problem
-from .solving import Endpoint
+from .strategy import Endpoint
 
 _value = program(lambda objective, theta: objective.value_and_gradient(theta)[0])
 
@@ -33,15 +33,18 @@ def diagnose(problem: Problem, objective: Objective, solution: Endpoint, bread: 
         return Verdict(Status.UNBOUNDED, free, (_RUNAWAY.format(_leading(problem, moved)),))
 
     concerned = np.zeros(model.size, bool)
-    near = status not in (Status.MAX_STEPS, Status.STALLED) or solution.decrement**2 < 1e-3 * problem.scale.grain
+    near = (
+        status not in (Status.MAX_STEPS, Status.STALLED)
+        or solution.decrement**2 < 1e-3 * problem.scale.observation_weight
+    )
     if near and bread is not None and bread.flat.size:
         concerned[free] = loaded(bread.flat * problem.scale.unit[free, None], problem.dtype)
         status = _probe(problem, objective, solution, bread) if np.isfinite(solution.value) else Status.SINGULAR
     elif status == Status.SINGULAR:  # the solver's test is the coarser one
         status = Status.CONVERGED if solution.decrement < solution.tol else Status.STALLED
     elif status == Status.UNBOUNDED:
-        reach = abs(solution.direction * problem.scale.unit)
-        concerned = reach > 0.01 * reach.max()
+        logit_changes = abs(solution.direction * problem.scale.unit)
+        concerned = logit_changes > 0.01 * logit_changes.max()
     if proven and (near or bread is None) and (status != Status.CONVERGED or bread is None) and problem.empty_cells:
         status = Status.UNBOUNDED
         concerned[[i for cell in problem.empty_cells for i in cell.direction]] = True
@@ -49,8 +52,8 @@ def diagnose(problem: Problem, objective: Objective, solution: Endpoint, bread: 
     if status == Status.CONVERGED:
         return Verdict(status, concerned, (UNCHECKED,) * (bread is None and not problem.has_one_optimum(objective.m)))
     if status in (Status.MAX_STEPS, Status.STALLED):
-        reach = abs(solution.direction * problem.scale.unit)
-        names = describe(model, concerned) if concerned.any() else _leading(problem, reach)
+        logit_changes = abs(solution.direction * problem.scale.unit)
+        names = describe(model, concerned) if concerned.any() else _leading(problem, logit_changes)
         template = _MAX_STEPS if status == Status.MAX_STEPS else _STALLED
         return Verdict(status, free, (template.format(solution.steps, solution.decrement, solution.tol, names),))
     notes = [(_UNBOUNDED if status == Status.UNBOUNDED else _SINGULAR).format(describe(model, concerned))]
@@ -74,10 +77,10 @@ def _probe(problem: Problem, objective: Objective, solution: Endpoint, bread: Br
     path = np.zeros(problem.model.size)
     path[problem.free] = bread.flat_part((solution.theta - problem.model._layout.start)[problem.free])
     back, on = (float(_value(objective, problem.cast(solution.theta + s * path))) - solution.value for s in (-1, 1))
-    noise = 1e-4 * problem.scale.grain + 10 * np.finfo(problem.dtype).eps * abs(solution.value)
+    noise = 1e-4 * problem.scale.observation_weight + 10 * np.finfo(problem.dtype).eps * abs(solution.value)
     if back < -10 * noise or (on < -10 * noise and back < -on):
         return Status.STALLED
-    return Status.UNBOUNDED if back > 10 * max(on, noise) and on < problem.scale.grain else Status.SINGULAR
+    return Status.UNBOUNDED if back > 10 * max(on, noise) and on < problem.scale.observation_weight else Status.SINGULAR
 
 
 def _leading(problem: Problem, sizes: np.ndarray) -> str:

@@ -19,9 +19,9 @@ from ..estimators.row_function import Criterion
 from ..models import Model
 from ..models.builtin import Design, SiteRegression, is_regression
 from .estimates import Mapped
-from .estimation import Outcome, Procedure, estimate
 from .problem import Problem
-from .solving import Options
+from .procedure import Outcome, Procedure, estimate
+from .strategy import Options
 from .uncertainty import idle_directions
 
 _MOST_COPIES = 2**22  # sites × parameters, for a model that is not a dense pairwise one
@@ -91,7 +91,7 @@ def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         )
     # Only the table's rows matter, and at random parameters a dependence shows in their summed gradient.
     theta = problem.cast(problem.theta + 0.1 * np.random.default_rng(0).normal(size=model.size))
-    rows = problem.in_memory("For this model, nodewise or EBIC").host_rows.packed(problem.room)
+    rows = problem.in_memory("For this model, nodewise or EBIC").host_rows.packed(problem.row_capacity)
     gradients = abs(np.asarray(_site_gradients(Criterion(model, NAMED["pl"]), theta, rows)))
     used = gradients > 1e3 * np.finfo(problem.dtype).eps * gradients.max(axis=0)
     used[0] |= ~used.any(axis=0)  # a parameter that nothing uses keeps one copy, and is then found singular
@@ -129,7 +129,7 @@ def untie(problem: Problem) -> Problem:
     for name in ("ridge", "l1"):
         copies[name] = None if (s := getattr(problem, name)) is None else (s / np.bincount(source))[source]
     untied = replace(problem, model=Untied(problem.model, site, source), **copies)
-    if not untied.loose[untied.free].all() and not problem.model._sitewise:
+    if not untied.free_unpenalised[untied.free].all() and not problem.model._sitewise:
         _check_each_site(untied)
     return untied
 

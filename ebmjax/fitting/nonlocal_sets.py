@@ -17,9 +17,9 @@ from ..estimators.neighborhoods.given import Sets
 from ..models import Model
 from ..sampling.draws import descend
 from ..sampling.query import check_counts
-from .estimation import Outcome, Procedure, estimate
 from .problem import Problem
-from .solving import Options
+from .procedure import Outcome, Procedure, estimate
+from .strategy import Options
 
 _STARTS = 256
 
@@ -42,14 +42,14 @@ class NonLocal(Procedure):
 
     def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
         outcome, rng = estimate(problem, NAMED["pl"], options, progress), np.random.default_rng(options.seed)
-        members, room = np.zeros((0, len(problem.model.sizes)), np.int32), self.rounds * self.states
+        members, capacity = np.zeros((0, len(problem.model.sizes)), np.int32), self.rounds * self.states
         for _ in range(self.rounds):
             found = _search(problem, outcome.solution.theta, members, rng)[: self.states]
             if not len(found):
                 break
             members = np.concatenate([members, found])
             # Padded to its final length, so that every round runs the same compiled program.
-            padded = Sets(members[None, np.arange(room) % len(members)], np.arange(room)[None] < len(members))
+            padded = Sets(members[None, np.arange(capacity) % len(members)], np.arange(capacity)[None] < len(members))
             if outcome.verdict.status != Status.UNBOUNDED:
                 problem = replace(problem, theta=outcome.solution.theta, given=np.ones_like(problem.given))
             outcome = estimate(problem, contrastive(neighborhoods.sites() + padded, self.name), options, progress)

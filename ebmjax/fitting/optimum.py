@@ -24,7 +24,7 @@ from ..estimators.row_function import Criterion
 from ..models import Model
 from .conditioning import conditioning_for
 from .parameters import penalty
-from .solving import NEWTON_STEPS, Options, hessian_is_affordable, stopping_decrement
+from .strategy import NEWTON_STEPS, Options, hessian_is_affordable, stopping_decrement
 
 TimesInverse = Callable[[Array], Array]
 
@@ -168,7 +168,7 @@ def _without_omitted(rows: Rows) -> Rows:
 def _descend(solver: Solver, objective: Objective, start: Array, max_steps: Array, slack: float) -> State:
     """The solver's last state. A stall within `slack` times the tolerance, with only a short step left, converged."""
     state = solver.solve(objective, start, max_steps)
-    is_near = (state.decrement < slack * solver.tol) & (solver.scale.reach(state.direction) < solver.settled)
+    is_near = (state.decrement < slack * solver.tol) & (solver.scale.max_logit_change(state.direction) < solver.settled)
     is_rounding = (state.status == Status.STALLED) & is_near & jnp.isfinite(state.point.value)
     return state._replace(status=jnp.where(is_rounding, Status.CONVERGED.value, state.status))
 
@@ -176,7 +176,7 @@ def _descend(solver: Solver, objective: Objective, start: Array, max_steps: Arra
 def _inverted_by_factor(state: State, scale: Scale) -> tuple[State, TimesInverse]:
     """Newton's last state, which is singular if H has a flat direction, and the product with H⁻¹ there."""
     hessian = lax.stop_gradient(state.memory)
-    min_curvature = scale.floor(hessian.diagonal(), hessian.dtype)
+    min_curvature = scale.min_curvature(hessian.diagonal(), hessian.dtype)
     is_minimum = jnp.isfinite(lax.linalg.cholesky(hessian - jnp.diag(min_curvature)).diagonal()).all()
     # This factor waits for that one, since two batched LAPACK calls at once can hang a CPU.
     lower = lax.linalg.cholesky(jnp.where(is_minimum, hessian, jnp.nan))
@@ -193,7 +193,7 @@ def _inverted_by_products(state: State, solver: NewtonCG, objective: Objective) 
         return jnp.where(found.converged, found.solution, jnp.nan)
 
     # H⁻¹ turns a random vector towards the flattest direction, so the curvature along the result shows a flat one.
-    min_curvature = solver.scale.floor(jnp.zeros_like(theta), theta.dtype)
+    min_curvature = solver.scale.min_curvature(jnp.zeros_like(theta), theta.dtype)
     probe = np.random.default_rng(0).normal(size=theta.size).astype(theta.dtype) * jnp.sqrt(min_curvature)
     probe = jnp.where(state.status == Status.CONVERGED, probe, 0)
     flattest = times_inverse(probe)

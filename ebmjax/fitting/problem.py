@@ -58,8 +58,8 @@ class Problem:
 
     @cached_property
     def host_rows(self) -> Rows:
-        """The table's outline, for starts and scales."""
-        x, y, weight, weight2 = self.table.outline()
+        """The table's distinct rows in NumPy, with missing cells imputed. They set the start and the scales."""
+        x, y, weight, weight2 = self.table.imputed_sample()
         y = self.cast(y) if y is not None and y.dtype.kind == "f" else y
         return Rows(Row(x, y, x >= 0 if self.table.ignoring else None), self.cast(weight), self.cast(weight2))
 
@@ -77,7 +77,7 @@ class Problem:
         return self if self.mesh is None else replace(self, mesh=None)
 
     @cached_property
-    def room(self) -> int:
+    def row_capacity(self) -> int:
         """A bound on the distinct rows that depends on the table's shape alone, and so fixes the compiled shapes."""
         unlimited = self.model.conditional or self.table.has_gaps
         return self.table.length if unlimited else min(self.table.length, math.prod(self.model.sizes[:64]))
@@ -91,14 +91,14 @@ class Problem:
 
     def _packed(self, rows: Rows) -> Rows:
         if not self.table.has_gaps:
-            return self._placed(rows, self.room)
-        missing = self.table.x[self.table.kinds[0]] < 0
+            return self._placed(rows, self.row_capacity)
+        missing = self.table.x[self.table.unique_rows[0]] < 0
         return Rows.joined([*map(self._placed, grouped_by_gaps(rows, missing, max(self.model.sizes), self.grouped))])
 
-    def _placed(self, rows: Rows, room: int = 0) -> Rows:
+    def _placed(self, rows: Rows, row_capacity: int = 0) -> Rows:
         if self.mesh is None and not self.is_bulk:
             # Padding lets tables of about one length share a program. For a large model it costs more than it saves.
-            return rows.packed(steps=64) if self._is_large else rows.packed(room)
+            return rows.packed(steps=64) if self._is_large else rows.packed(row_capacity)
         self._sources.append(Source(rows, self.dtype, self.mesh, bulk=self.is_bulk))
         return self._sources[-1].placed()
 
@@ -112,7 +112,7 @@ class Problem:
 
     def _conditioning_at(self, theta: np.ndarray) -> Conditioning:
         kind = conditioning_for(self.model)
-        return kind(self.model, self.host_rows, self.cast(theta), self.ridge, self.free, self.room)
+        return kind(self.model, self.host_rows, self.cast(theta), self.ridge, self.free, self.row_capacity)
 
     @cached_property
     def start(self) -> np.ndarray:
@@ -140,7 +140,7 @@ class Problem:
         return self._is_large and is_regression(self.model) and jax.default_backend() != "cpu"
 
     @cached_property
-    def _device_outline(self) -> Rows:
+    def _device_sample(self) -> Rows:
         """`host_rows` on the device, where they may be already."""
         is_whole_table = self.mesh is None and not self.is_bulk and not self.table.has_gaps
         return self.rows if is_whole_table else self.host_rows.packed(steps=64)
@@ -151,7 +151,9 @@ class Problem:
         if not self._prepares_on_device:
             return None
         with precision(self.dtype):
-            return prepare_on_device(self.model, self._device_outline, self.cast(self.start), *self._limits, self.room)
+            return prepare_on_device(
+                self.model, self._device_sample, self.cast(self.start), *self._limits, self.row_capacity
+            )
 
     @cached_property
     def _limits(self) -> tuple[jax.Array, jax.Array]:
@@ -190,16 +192,16 @@ class Problem:
     @cached_property
     def scale(self) -> Scale:
         unit = (self._prepared or self.conditioning).unit if self.unit is None else self.unit
-        return Scale(self.cast(unit), self.cast(self.table.grain))
+        return Scale(self.cast(unit), self.cast(self.table.observation_weight))
 
     @cached_property
     def empty_cells(self) -> list[EmptyCell]:
         """The empty cells that let parameters run off, since none of those is fixed or penalised."""
-        if self.table.has_gaps or not (loose := self.loose).any():
+        if self.table.has_gaps or not (free_unpenalised := self.free_unpenalised).any():
             return []
         with one_blas_thread(), precision(self.dtype):
-            outline = self._device_outline if self._prepares_on_device else self.host_rows
-            cells = empty_cells(self.model, outline, loose)
+            sample = self._device_sample if self._prepares_on_device else self.host_rows
+            cells = empty_cells(self.model, sample, free_unpenalised)
         return list(compress(cells, self.table.lacks([cell[:2] for cell in cells])))
 
     def has_one_optimum(self, m: Any) -> bool:
@@ -212,7 +214,7 @@ class Problem:
         return self.free & (self.ridge == 0)
 
     @property
-    def loose(self) -> np.ndarray:
+    def free_unpenalised(self) -> np.ndarray:
         return self._unridged if self.l1 is None else self._unridged & (self.l1 == 0)
 
     def objective(self, estimator: Estimator) -> Objective:
@@ -237,7 +239,7 @@ class Problem:
         rows, total = objective.rows, np.array([0, size**3 / 6 / PRODUCT_SPEEDUP])
         for part, span in zip(rows.parts(), rows.spans(), strict=True):
             cost, count = gradient_cost(m, self.cast(self.theta), part), span.stop - span.start
-            count = count if self.table.has_gaps else self.room
+            count = count if self.table.has_gaps else self.row_capacity
             total += [cost.total(count), hessian_work(m, cost, count, part.data.missing_sites is not None)]
         return float(total[0]), float(total[1])
 

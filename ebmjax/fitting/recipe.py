@@ -10,12 +10,12 @@ from ..engine.devices import device_name
 from ..engine.precision import precision
 from ..engine.progress import Progress
 from ..errors import InputError, Topic
-from .estimation import Procedure
 from .parameters import describe
 from .problem import Problem
+from .procedure import Procedure
 from .result import Fit
 from .sml import SML
-from .solving import MAX_COVARIANCE, Options
+from .strategy import MAX_COVARIANCE, Options
 from .survey import sample_notes
 
 

@@ -17,7 +17,7 @@ from ..models.builtin import BuiltIn
 from .diagnosis import UNCHECKED
 from .estimates import Estimates, Mapped, frozen
 from .path import ARRAYS, Path
-from .using import FittedModel
+from .prediction import FittedModel
 
 SAVED_SCALARS = ("status", "n", "steps", "evaluations")
 SAVED_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity

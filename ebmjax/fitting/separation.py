@@ -24,14 +24,14 @@ class EmptyCell(NamedTuple):
     direction: dict[int, int]
 
 
-def empty_cells(model: Model, rows: Rows, loose: np.ndarray) -> list[EmptyCell]:
-    """Those whose direction moves only `loose` parameters. The rows are counted where they are: host or device."""
+def empty_cells(model: Model, rows: Rows, free_unpenalised: np.ndarray) -> list[EmptyCell]:
+    """The empty cells that move only free, unpenalised parameters. Rows are counted on the host or the device."""
     if not isinstance(model, Pairwise) or not model._held or model._tied_fields:
         return []
     sizes, fields = np.array(model.sizes), model._field_places
     offset = fields.max() + 1
     whole_tables = not model._tied_couplings and (not model._scored or sizes.max() == 2)
-    with_pairs = bool(whole_tables and loose[model._layout.groups()["couplings"]].any())
+    with_pairs = bool(whole_tables and free_unpenalised[model._layout.groups()["couplings"]].any())
     count = _unseen if isinstance(rows.weight, np.ndarray) else _unseen_on_device
     states, pairs = jax.device_get(count(model, rows, with_pairs))
 
@@ -53,7 +53,7 @@ def empty_cells(model: Model, rows: Rows, loose: np.ndarray) -> list[EmptyCell]:
             if max(s, t) >= 0
         }
         cells.append(EmptyCell((i, j), (a, b), direction))
-    return [cell for cell in cells if loose[list(cell.direction)].all()]
+    return [cell for cell in cells if free_unpenalised[list(cell.direction)].all()]
 
 
 def _unseen(model: Pairwise, rows: Rows, with_pairs: bool) -> tuple[Any, Any]:

@@ -26,10 +26,10 @@ from ..sampling.gibbs import sweep_chains
 from ..sampling.query import MIXED, Query, check_counts
 from .conditioning import power_sums
 from .diagnosis import Verdict
-from .estimation import Outcome, Procedure, estimate
 from .problem import Problem
-from .solving import Endpoint, Options, starting_point
+from .procedure import Outcome, Procedure, estimate
 from .stochastic import strides, windows
+from .strategy import Endpoint, Options, starting_point
 from .uncertainty import Sandwich
 
 _STEPS = 51_100  # nine windows
@@ -116,7 +116,9 @@ def _mismatch(problem: Problem, theta: np.ndarray, gradient: np.ndarray, basis: 
     """Each moment's z score, and the larger of their root mean square and that of the decorrelated ones."""
     n, m, theta = problem.table.n, Partial(minus_energy, problem.model), problem.cast(theta)
     total, squares = (np.asarray(a, float) for a in power_sums(m, theta, problem.rows, (1, 2)))
-    spread = np.maximum(squares - total**2 / n, problem.scale.grain * problem.scale.unit**2) + 2 * problem.ridge
+    spread = (
+        np.maximum(squares - total**2 / n, problem.scale.observation_weight * problem.scale.unit**2) + 2 * problem.ridge
+    )
     z, round_ = gradient / np.sqrt(spread), np.asarray(transposed(basis, problem.cast(gradient)), float)
     return z, math.sqrt(max(z @ z, round_ @ round_) / problem.free.sum())
 

@@ -25,12 +25,12 @@ from ..estimators import Estimator
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion, Terms
 from .diagnosis import Verdict
-from .estimation import Outcome, Plain, Procedure, estimate
-from .methods import as_procedure
 from .nodewise import Nodewise, Untied, averaged, averaging, untie
 from .problem import Problem
+from .procedure import Outcome, Plain, Procedure, estimate
+from .registry import as_procedure
 from .regressions import Regressions, has_small_regressions
-from .solving import Endpoint, Options, default_tol, starting_point
+from .strategy import Endpoint, Options, default_tol, starting_point
 from .uncertainty import Sandwich
 
 _MAX_STEPS, _STRIDE = 10_000, 200

@@ -18,7 +18,7 @@ from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.row_function import Criterion
 from .problem import Problem
-from .solving import Endpoint, Options, is_affordable, pl_start, run_solver, starting_point
+from .strategy import Endpoint, Options, is_affordable, pl_start, run_solver, starting_point
 
 _STEPS, _BATCH = 10_000, 128
 STRIDE = 50  # steps between returns to the host

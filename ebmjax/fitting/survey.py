@@ -44,7 +44,7 @@ def summing(table: Table, unit: np.ndarray, values: Any, count: int) -> Any:
     """The sparse matrix [count, distinct rows] that adds each row's score, times its value, to its unit's."""
     from scipy.sparse import csr_array
 
-    first, kind = table.kinds
+    first, kind = table.unique_rows
     return csr_array((values, (unit, kind)), (count, len(first)))
 
 
@@ -69,7 +69,7 @@ def _links(table: Table) -> Iterator[tuple[float, Any]]:
     factor, centring = stratum_factors(design)
     own = stratum[unit]
     if design.clusters is None:
-        kind = table.kinds[1]
+        kind = table.unique_rows[1]
         squares = summing(table, kind, factor[own] * amount * table.weights, kind.max() + 1).sqrt()
     else:
         squares = summing(table, unit, np.sqrt(factor[own]) * amount, len(stratum))
@@ -85,7 +85,7 @@ def _windows(table: Table, lags: int) -> Iterator[tuple[float, Any]]:
     """
     from scipy.sparse import csr_array
 
-    (first, kind), times = table.kinds, table.positions
+    (first, kind), times = table.unique_rows, table.positions
     for start in range(times[0], times[-1] + lags + 1, BLOCK):
         low, high = np.searchsorted(times, [start - lags, start + BLOCK])
         ends = start + np.arange(BLOCK)[:, None]
@@ -133,7 +133,7 @@ def sample_notes(table: Table, size: int) -> tuple[list[str], list[str]]:
     if design.clusters is not None and design_df(table) < FEW_DF:
         largest = np.bincount(design.clusters, table.counts * table.weights).max() / table.n
         return [_UNEVEN_UNITS.format(largest, design_df(table))], notes
-    if count < _UNITS_PER_PARAMETER * size and table.grain >= 1:
+    if count < _UNITS_PER_PARAMETER * size and table.observation_weight >= 1:
         notes.append(_FEW_FOR_SIZE.format(units, plural(size, "parameter")))
     return _rare_answer_doubts(table), notes
 

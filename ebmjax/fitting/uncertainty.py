@@ -23,7 +23,7 @@ from .jackknife import jackknife_reference
 from .penalty_meat import penalty_meat
 from .problem import Problem
 from .reference import Reference
-from .solving import MAX_COVARIANCE, Endpoint, check_covariance_size, is_affordable
+from .strategy import MAX_COVARIANCE, Endpoint, check_covariance_size, is_affordable
 from .survey import small_sample_factor, summing, table_meat
 
 objective_hessian = program(Objective.hessian)
@@ -32,13 +32,19 @@ objective_hessian = program(Objective.hessian)
 _NO_VARIATION = {"float64": 1e-9, "float32": 1e-5}
 
 
-def idle_directions(problem: Problem, neighborhood: Neighborhood, theta: np.ndarray, floor: Any = None) -> np.ndarray:
+def idle_directions(
+    problem: Problem, neighborhood: Neighborhood, theta: np.ndarray, min_curvature: Any = None
+) -> np.ndarray:
     """The free, unpenalised directions in which no log-odds of the rows changes at θ, to first order."""
     # Its Hessian is minus the log-odds' Gram matrix, and minus the penalty's curvature when that is negated.
     gram = replace(problem.objective(Estimator(neighborhood, GRAM)), ridge=problem.cast(-problem.ridge))
     matrix = -np.asarray(objective_hessian(gram, problem.cast(theta)), float)
-    floor = problem.scale.floor(matrix.diagonal(), problem.dtype)[problem.free] if floor is None else floor
-    return Bread.of(matrix[np.ix_(problem.free, problem.free)], floor).flat
+    min_curvature = (
+        problem.scale.min_curvature(matrix.diagonal(), problem.dtype)[problem.free]
+        if min_curvature is None
+        else min_curvature
+    )
+    return Bread.of(matrix[np.ix_(problem.free, problem.free)], min_curvature).flat
 
 
 @where_stored
@@ -217,7 +223,7 @@ class Sandwich(Uncertainty):
             step[problem.free] = -self._bread.times(solution.gradient[problem.free].astype(float))
             decrement = float(np.sqrt(abs(step @ solution.gradient)))
             allowed = np.clip(20 * solution.tol, 0.01, 2 * solution.tol + 0.2)
-            if decrement > allowed or problem.scale.reach(step) > solution.settled:
+            if decrement > allowed or problem.scale.max_logit_change(step) > solution.settled:
                 solution = solution._replace(direction=step, decrement=decrement, status=Status.STALLED)
         with precision(problem.dtype):
             return diagnose(problem, self._objective, solution, self._bread, self._proven)
@@ -338,11 +344,11 @@ class Sandwich(Uncertainty):
 
     @cached_property
     def _bread(self) -> Bread:
-        floor = self._problem.scale.floor(self._curvatures, self._problem.dtype)
-        hessian, floor = self._free(self._hessian), floor[self._problem.free]
-        return Bread.of(hessian, floor, self._idle_directions(floor))
+        min_curvature = self._problem.scale.min_curvature(self._curvatures, self._problem.dtype)
+        hessian, min_curvature = self._free(self._hessian), min_curvature[self._problem.free]
+        return Bread.of(hessian, min_curvature, self._idle_directions(min_curvature))
 
-    def _idle_directions(self, floor: np.ndarray) -> np.ndarray:
+    def _idle_directions(self, min_curvature: np.ndarray) -> np.ndarray:
         """Those in which no log-odds changes, to first order.
 
         With a nonlinear energy H can be curved along them: on a bent ridge, just off its crest, or at b = 0 in b².
@@ -350,9 +356,9 @@ class Sandwich(Uncertainty):
         problem, m = self._problem, self._objective.m
         with precision(problem.dtype):
             if problem.is_linear:
-                return np.zeros((len(floor), 0))
+                return np.zeros((len(min_curvature), 0))
             local = m.estimator.neighborhood if isinstance(m, Criterion) and m.is_local else neighborhoods.flips()
-            return idle_directions(problem, local, self._solution.theta, floor)
+            return idle_directions(problem, local, self._solution.theta, min_curvature)
 
     @cached_property
     def H(self) -> np.ndarray:

@@ -3,9 +3,9 @@
 from .builders import bridge, diamond, grid, hmm, mixture, tree
 from .classes import fit_classes
 from .distribution import exact_moments, marginal, random_tables, sample
+from .fitted_models import ClassFit, GraphFit, HMMFit
 from .general import fit_graph
 from .graph import Graph, read_graph
-from .kinds import ClassFit, GraphFit, HMMFit
 from .marginals import HiddenMarginal, hidden_marginal
 from .markov import fit_hmm
 from .planning import Plan, plan

@@ -15,8 +15,8 @@ from ..fitting.survey import sample_notes
 from .counting import count_moments
 from .em import EM, smoothed
 from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
+from .fitted_models import ClassFit
 from .graph import Graph
-from .kinds import ClassFit
 from .likelihoods import Likelihood
 from .starts import AtLeast
 from .views import decompose, stochastic, weakest_pair

@@ -138,7 +138,7 @@ def polished(
     best = best_of(em, points, seed, max_steps or MAX_STEPS)
     if not np.isfinite(best.log_likelihood):
         raise InputError("The log-likelihood is not finite from any start. Check the counts and weights.")
-    theta, unreached = _tidied(em, best.theta, table.grain, ordered)
+    theta, unreached = _tidied(em, best.theta, table.observation_weight, ordered)
     errors = LatentSandwich(em, theta, kind._names_for(layout.graph, known["coding"]), table)
     known["_settings"] |= {"starts_at_best": best.reached}
     remarks = [
@@ -150,7 +150,7 @@ def polished(
     if twins := _twins(layout.graph, layout.tables(cells)):
         status, verdict = "singular", _TWINS.format(twins)
     elif not best.converged or (
-        errors.ready and not errors.undetermined.any() and errors.decrement**2 > 0.01 * table.grain
+        errors.ready and not errors.undetermined.any() and errors.decrement**2 > 0.01 * table.observation_weight
     ):
         status, verdict = "max_steps", _MAX_STEPS.format(best.steps)
     result = kind(
@@ -166,13 +166,13 @@ def polished(
     return result._checked() if errors.ready or unreached else result
 
 
-def _tidied(em: EM, theta: np.ndarray, grain: float, ordered: bool) -> tuple[np.ndarray, bool]:
+def _tidied(em: EM, theta: np.ndarray, observation_weight: float, ordered: bool) -> tuple[np.ndarray, bool]:
     """θ with its states in order if asked, and its rows that no data reach made uniform; and whether there are any.
 
     Such a row could be anything, and must not pass for a certain 0 or 1.
     """
     layout, block, counts = em.likelihood.layout, em.block, em.evaluate(theta).counts
-    unreached = np.flatnonzero(np.bincount(block, counts[: len(block)])[block] < 1e-6 * grain)
+    unreached = np.flatnonzero(np.bincount(block, counts[: len(block)])[block] < 1e-6 * observation_weight)
     theta, graph = theta.copy(), layout.graph
     theta[unreached] = 1 / np.bincount(block)[block[unreached]]
     if ordered:

@@ -11,8 +11,8 @@ from ..engine.precision import working_dtype
 from ..errors import InputError, unknown
 from .distribution import ExactMoments
 from .estimation import description, em_on, polished, unpolished, warned, working_scope
+from .fitted_models import GraphFit
 from .graph import as_graph
-from .kinds import GraphFit
 from .likelihoods import Likelihood
 from .planning import ESTIMATORS, plan
 from .recovery import Recovery

@@ -71,15 +71,15 @@ def free_to_leave(em: EM, theta: np.ndarray, zero: np.ndarray) -> np.ndarray:
     EM may stop at such an end by chance. Nothing then pulls the cell outwards, so it is released and J is judged again.
     """
     lifted = normalised(np.where(zero, np.maximum(theta, _LIFT), theta), em.block)
-    loose = zero & (em.evaluate(lifted).following > _NO_PULL * lifted)
-    if not loose.any():
+    pulled_up = zero & (em.evaluate(lifted).following > _NO_PULL * lifted)
+    if not pulled_up.any():
         return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
-    return _on_a_ridge(em, lifted, em.rows, free_logits(theta, em.block) & (loose | ~zero))
+    return _on_a_ridge(em, lifted, em.rows, free_logits(theta, em.block) & (pulled_up | ~zero))
 
 
 def _on_a_ridge(em: EM, theta: np.ndarray, rows: Rows, free: np.ndarray) -> np.ndarray:
     """Which cells move along a direction in which no row's probability changes."""
     meat = host_meat(*in_logits(em, theta), rows)[np.ix_(free, free)]
-    floor = (1e-9 if em.dtype == np.float64 else 1e-5) * meat.diagonal() + 1e-100
-    moves = slopes(em.likelihood.layout, theta)[:, free] @ Bread.of(meat, floor).flat
+    min_curvature = (1e-9 if em.dtype == np.float64 else 1e-5) * meat.diagonal() + 1e-100
+    moves = slopes(em.likelihood.layout, theta)[:, free] @ Bread.of(meat, min_curvature).flat
     return loaded(moves, em.dtype) if moves.size else np.zeros(len(moves), bool)

@@ -2,9 +2,9 @@
 
 from ..data import Coding
 from ..data.container import Container, check_shapes, damage_reported
+from .fitted_models import ClassFit, GraphFit, HMMFit
 from .graph import from_settings
 from .intervals import IntervalBasis
-from .kinds import ClassFit, GraphFit, HMMFit
 from .parameters import parameters
 from .results import LatentFit
 from .starts import Start

@@ -12,7 +12,7 @@ from .builders import hmm
 from .counting import count_moments
 from .em import EM
 from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
-from .kinds import HMMFit
+from .fitted_models import HMMFit
 from .likelihoods import ChainLikelihood, Likelihood, sequence_lengths
 from .marginals import hidden_marginal
 from .starts import AtLeast, random_start

@@ -22,7 +22,7 @@ from ..engine.solvers import LBFGS, Newton, Scale, Status
 from ..estimators.estimator import NAMED
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
-from ..fitting.solving import run_solver
+from ..fitting.strategy import run_solver
 from ..models import Potts
 from ..sampling.enumeration import all_states
 from .distribution import Tables

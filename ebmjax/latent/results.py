@@ -15,7 +15,7 @@ from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
 from ..fitting.diagnosis import UNCHECKED
 from ..fitting.estimates import Estimates, Result, Text, aligned, check_level, frozen
-from ..fitting.using import encode
+from ..fitting.prediction import encode
 from .distribution import Tables
 from .em import natural
 from .graph import Graph

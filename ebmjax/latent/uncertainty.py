@@ -13,7 +13,7 @@ from ..errors import listing, warn
 from ..fitting.diagnosis import loaded
 from ..fitting.jackknife import jackknife_reference
 from ..fitting.reference import Reference
-from ..fitting.solving import check_covariance_size
+from ..fitting.strategy import check_covariance_size
 from ..fitting.survey import design_df, table_meat
 from ..fitting.uncertainty import Stored, Uncertainty
 from .em import EM
@@ -52,7 +52,7 @@ class LatentSandwich(Uncertainty):
         self._table = table
         block, layout = em.block, em.likelihood.layout
         self._counts = em.evaluate(theta).counts
-        zero = (self._counts[: len(block)] < 1e-3 * table.grain) & (theta[: len(block)] < 1e-3)
+        zero = (self._counts[: len(block)] < 1e-3 * table.observation_weight) & (theta[: len(block)] < 1e-3)
         self._zero = np.pad(zero, (0, len(theta) - len(block)))
         self._free = free_logits(theta, block) & ~self._zero
         sure = (np.bincount(block, ~zero) == 1) & (np.bincount(block) > 1)
@@ -61,9 +61,9 @@ class LatentSandwich(Uncertainty):
         self._affordable = em.pass_work() * len(theta) <= _AFFORDABLE_WORK
         self._affordable &= len(theta) <= 2000
         self._chain = isinstance(em.likelihood, ChainLikelihood)
-        self._copies = len(rows.weight) == 1 and table.n > table.grain
+        self._copies = len(rows.weight) == 1 and table.n > table.observation_weight
         # J is a sum over sequences, so it cannot serve where a few long or heavy ones hold most of the steps.
-        needed = _SEQUENCES_PER_PARAMETER * table.grain * max(self._free.sum(), 1)
+        needed = _SEQUENCES_PER_PARAMETER * table.observation_weight * max(self._free.sum(), 1)
         self.model_based = self._chain and not self._copies and effective_sequences(em) < needed
 
     @property
@@ -97,11 +97,11 @@ class LatentSandwich(Uncertainty):
             return plain, plain
         return table_meat(function, logits, self._em.rows, self._table, int(self._free.sum())), plain
 
-    def _floor(self, counts: np.ndarray) -> np.ndarray:
+    def _min_curvature(self, counts: np.ndarray) -> np.ndarray:
         """The least curvature that counts, against the information that the hidden states would give if seen."""
         em = self._em
         complete = np.append(counts[: len(em.block)], np.full(len(counts) - len(em.block), em.n))
-        return (1e-7 if em.dtype == np.float64 else 1e-4) * complete + 1e-6 * self._table.grain
+        return (1e-7 if em.dtype == np.float64 else 1e-4) * complete + 1e-6 * self._table.observation_weight
 
     @cached_property
     def _inverse(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -113,9 +113,9 @@ class LatentSandwich(Uncertainty):
         with precision(self._em.dtype):
             hessian = observed_information(self._em, self._theta)
             meat, plain = self._meats(self._theta, hessian)
-        floor = self._floor(self._counts)[self._free]
+        min_curvature = self._min_curvature(self._counts)[self._free]
         # On a ridge H is flat only at the very crest, but J is flat anywhere.
-        bread = Bread.of(hessian[free], floor, Bread.of(plain[free], floor).flat)
+        bread = Bread.of(hessian[free], min_curvature, Bread.of(plain[free], min_curvature).flat)
         return bread.inverse, meat[free], bread.flat
 
     @cached_property
@@ -173,7 +173,7 @@ class LatentSandwich(Uncertainty):
         """From the sandwich at a point just off the boundary, where no cell need be held."""
         em, layout = self._em, self._em.likelihood.layout
         withheld = (np.isnan(self.cov.diagonal()) & ~self.boundary) | self.undetermined | self._copies
-        smoothing = SmoothedEM(em, self._table.grain)
+        smoothing = SmoothedEM(em, self._table.observation_weight)
         with precision(em.dtype):
             mode = smoothing.mode(self._theta)
             counts = smoothing.evaluate(mode).counts
@@ -185,7 +185,7 @@ class LatentSandwich(Uncertainty):
             inverse = np.zeros_like(hessian)
             if free.size:
                 inner = np.ix_(free, free)
-                inverse[inner] = Bread.of((hessian + prior)[inner], self._floor(counts)[free]).inverse
+                inverse[inner] = Bread.of((hessian + prior)[inner], self._min_curvature(counts)[free]).inverse
             spread = slopes(layout, mode) @ inverse
             reference = self._design_reference(mode, spread)
 
@@ -210,7 +210,7 @@ class LatentSandwich(Uncertainty):
         if design.clusters is None and not design.lags:
             # With independent rows, the interval's own form allows for the skewness of a rare answer's count.
             df = effective_sequences(em) - 1 if self._chain else design_df(table)
-            each = np.full(len(spread), np.inf if self.model_based or table.grain < 1 else max(df, 1))
+            each = np.full(len(spread), np.inf if self.model_based or table.observation_weight < 1 else max(df, 1))
             return Reference.normal(len(spread))._replace(df_above=each, df_below=each)
         # Only latent classes take such a design, and they have as many cells as logits.
         return jackknife_reference(*in_logits(em, theta), em.rows, table, spread.T, 0, int(self._free.sum()))

@@ -58,8 +58,8 @@ class Potts(Categorical):
         settings, self._takes_blanks = {"sizes": listed, "gauge": gauge}, gauge == "full"
         super().__init__(listed, labels, graph, tied, settings, scored=False, held=int(gauge == "reference"))
 
-    def _check_fit(self, x: np.ndarray, loose: np.ndarray) -> None:
-        if not self._held and loose.any():
+    def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
+        if not self._held and free_unpenalised.any():
             raise InputError(
                 "The full gauge has redundant parameters, so both fields and couplings need a penalty: "
                 "l2={'fields': 0.01, 'couplings': 1}, or --l2-fields 0.01 --l2 1. Or use the reference gauge."

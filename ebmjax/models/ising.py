@@ -163,7 +163,7 @@ class KPairwise(Binary):
     def _for_table(cls, table: TableShape, **options: Any) -> Self:
         return cls(len(table.sizes), **{"seen": np.unique(table.x.sum(axis=1)).tolist(), **options})
 
-    def _check_fit(self, x: np.ndarray, loose: np.ndarray) -> None:
+    def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
         if not self.seen[0] <= (counts := x.sum(axis=1)).min() <= counts.max() <= self.seen[-1]:
             raise InputError(f'The table has counts outside {self.seen[0]}…{self.seen[-1]}. Use fit("kpairwise", …).')
 

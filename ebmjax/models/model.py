@@ -145,8 +145,8 @@ class Model:
         """What every result of this model should say."""
         return []
 
-    def _check_fit(self, x: np.ndarray, loose: np.ndarray) -> None:
-        """Refuse a fit that cannot work. `loose` marks the parameters that are neither fixed nor penalised."""
+    def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
+        """Refuse a fit that cannot work. `free_unpenalised` is a mask over the parameters, [P]."""
 
     def _smaller(self, params: Any) -> tuple["Model", Any]:
         """A model with the same partition function and as few states as possible."""

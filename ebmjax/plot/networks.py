@@ -64,11 +64,11 @@ def layout(result: Any, seed: int = 0) -> dict[str, tuple[float, float]]:
     if count <= _ON_A_CIRCLE:
         angles = 2 * np.pi / count * np.argsort(np.argsort(np.arctan2(points[:, 1], points[:, 0])))
         points = -np.column_stack([np.cos(angles), np.sin(angles)])
-    room = 1.65 / math.sqrt(count + 2)
+    spacing = 1.65 / math.sqrt(count + 2)
     for _ in range(150):
         gaps = points[:, None] - points
         distance = np.linalg.norm(gaps, axis=-1, keepdims=True).clip(1e-9)
-        points = (points + 0.3 * (gaps / distance * (room - distance).clip(0)).sum(axis=1)).clip(-1, 1)
+        points = (points + 0.3 * (gaps / distance * (spacing - distance).clip(0)).sum(axis=1)).clip(-1, 1)
     return {name: (x, y) for name, (x, y) in zip(next(iter(fits.values())).coding, points.tolist(), strict=True)}
 
 

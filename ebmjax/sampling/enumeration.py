@@ -102,9 +102,9 @@ def log_partition_hessian(model: Model, theta: Array, log_z: Array, gradient: Ar
         x = states(block)
         energies, slopes = jax.vmap(jax.value_and_grad(energy), (None, 0))(theta, x)
         p, centred = jnp.exp(-energies - log_z), slopes + gradient
-        bend = jax.grad(lambda theta: p @ jax.vmap(energy, (None, 0))(theta, x))
+        mean_gradient = jax.grad(lambda theta: p @ jax.vmap(energy, (None, 0))(theta, x))
         basis = jnp.eye(theta.size, dtype=theta.dtype)
-        curvature = jax.vmap(lambda v: jax.jvp(bend, (theta,), (v,))[1])(basis)
+        curvature = jax.vmap(lambda v: jax.jvp(mean_gradient, (theta,), (v,))[1])(basis)
         return total + centred.T @ (p[:, None] * centred) - curvature
 
     return lax.fori_loop(0, count, add, jnp.zeros((theta.size, theta.size), theta.dtype))

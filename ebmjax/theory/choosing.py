@@ -15,7 +15,7 @@ from ..estimators import Estimator
 from ..estimators.estimator import NAMED, as_estimator
 from ..fitting import Fit, fit
 from ..fitting.estimates import Result, aligned, with_notes
-from ..fitting.naming import READING, model_and_table
+from ..fitting.resolve_model import READING, model_and_table
 from ..models import Model
 from .common import criteria
 from .comparison import Comparison, comparison

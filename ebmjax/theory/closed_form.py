@@ -99,7 +99,7 @@ def check_derivatives(
         model, estimator = m.model, m.estimator
         every = neighborhoods_of(model, estimator.neighborhood, theta, rows.x, rows.y)
         each, terms = np.zeros((len(rows.x), model.size)), np.zeros((3, model.size, model.size))
-        reach = size = 0.0  # of ∇E and of g′·R, which set the rounding error where a term nearly cancels
+        largest_change = size = 0.0  # of ∇E and of g′·R, which set the rounding error where a term nearly cancels
         differences, slopes = np.zeros((2, len(rows.x)))
         for n, local in enumerate(every):
             if np.isnan(local.r).any():
@@ -115,7 +115,7 @@ def check_derivatives(
             terms[0] += local.pull.T * (second + first) @ local.pull
             terms[1] += local.energy_curvature(first)
             terms[2] -= local.covariance(first)
-            reach = max(reach, abs(local.changes).max())
+            largest_change = max(largest_change, abs(local.changes).max())
             size = max(size, abs(first).sum())
             slopes[n], differences[n] = _along_a_line(estimator, local, each[n], n)
         terms /= len(rows.x)
@@ -123,8 +123,10 @@ def check_derivatives(
         automatic_scores = np.array([scores(model, estimator, params, rows.x, rows.y), plain_scores])
         hessians = np.array([hessian(model, estimator, params, rows.x, rows.y), plain_hessian])
         return DerivativeCheck(
-            score_error=relative_error(automatic_scores, each, 1e-3 * size * reach),
-            hessian_error=relative_error(hessians, terms.sum(axis=0), max(abs(terms).max(), 1e-3 * size * reach**2)),
+            score_error=relative_error(automatic_scores, each, 1e-3 * size * largest_change),
+            hessian_error=relative_error(
+                hessians, terms.sum(axis=0), max(abs(terms).max(), 1e-3 * size * largest_change**2)
+            ),
             difference_error=relative_error(differences, slopes, 1e-4 * max(abs(each).max(), size)),
             scores=each,
             terms=terms,
@@ -253,8 +255,8 @@ def _transfer(estimator: Estimator, r: np.ndarray, s: np.ndarray) -> np.ndarray:
                 "log_r": (np.log(p), 1 / p, -1 / p**2),
                 "log_odds": (np.log(p / q), 1 / (p * q), (p - q) / (p * q) ** 2),
             }[transfer.argument]
-            g, slope, bend = map(np.asarray, _with_derivatives(transfer, a))
-            derivatives = (slope * a1, bend * a1**2 + slope * a2)
+            g, slope, curvature = map(np.asarray, _with_derivatives(transfer, a))
+            derivatives = (slope * a1, curvature * a1**2 + slope * a2)
             if transfer.function in _BY_HAND:
                 derivatives = _BY_HAND[transfer.function](p, q, *map(float, transfer.args))
         result += np.where(own, [g, *derivatives], 0)
@@ -263,8 +265,10 @@ def _transfer(estimator: Estimator, r: np.ndarray, s: np.ndarray) -> np.ndarray:
 
 def _along_a_line(estimator: Estimator, local: Local, score: np.ndarray, seed: int) -> tuple[float, float]:
     """The slope of m in a random direction: from the score, and by fourth-order central differences."""
-    reach = abs(local.changes).max(axis=(0, 1))
-    direction = np.random.default_rng(seed).normal(size=len(score)) / np.maximum(reach, 1) / np.sqrt(len(score))
+    largest_change = abs(local.changes).max(axis=(0, 1))
+    direction = (
+        np.random.default_rng(seed).normal(size=len(score)) / np.maximum(largest_change, 1) / np.sqrt(len(score))
+    )
 
     def m(step: float) -> float:
         moved = Local.at(local.model, local.theta + step * direction, local.states, local.y, local.mask)

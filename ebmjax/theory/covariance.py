@@ -199,7 +199,7 @@ def _is_elsewhere(rows: Population, evaluate: Evaluator, theta: np.ndarray, foun
         return bool(found.is_biased() or found.lowest(-found.H) < -1)
     from scipy.special import fdtrc
 
-    metric, inverse = (Bread.of(a.astype(float), found.floor(a)).inverse for a in (found.J, -found.H))
+    metric, inverse = (Bread.of(a.astype(float), found.min_curvature(a)).inverse for a in (found.J, -found.H))
     parts = (evaluate(theta, [k]).restricted(free) for k in range(GROUPS))
     scores, lags = zip(*((part.score, [np.vdot(inverse, part.H - part.response)]) for part in parts), strict=True)
 
@@ -231,9 +231,9 @@ def _covariance(found: Moments, free: np.ndarray) -> tuple[np.ndarray, float, np
     """Σ, its log determinant over the free parameters, and the flat directions."""
     part = found.restricted(free)
     hessian, meat = -part.H.astype(float), part.J.astype(float)
-    bread = Bread.of(hessian, part.floor(part.H).astype(float))
+    bread = Bread.of(hessian, part.min_curvature(part.H).astype(float))
     # J's entries can span a wider range than H's, and so be the first to lose their digits.
-    flat = bread.flat if bread.flat.size else Bread.of(meat, part.floor(part.J).astype(float)).flat
+    flat = bread.flat if bread.flat.size else Bread.of(meat, part.min_curvature(part.J).astype(float)).flat
     sigma, null = np.zeros((len(free), len(free))), np.zeros((len(free), flat.shape[1]))
     sigma[np.ix_(free, free)] = bread.sandwich(meat)
     if not flat.size:

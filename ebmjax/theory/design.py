@@ -64,10 +64,10 @@ def design_transfer(
         m, (x, y, *_) = rows.criterion(plain), rows.rows.data
         likely = np.random.default_rng(0).choice(len(x), 4096, p=rows.rows.weight / rows.rows.weight.sum(dtype=float))
         t = np.asarray(log_odds(model, plain, model.unflatten(rows.theta), x[likely], None if y is None else y[likely]))
-        reach = max(float(np.quantile(abs(t[np.isfinite(t)]), 0.95)), 1.0)
+        half_range = max(float(np.quantile(abs(t[np.isfinite(t)]), 0.95)), 1.0)
 
         def estimator(coefficients: np.ndarray) -> Estimator:
-            shape = np.concatenate([[reach], coefficients])
+            shape = np.concatenate([[half_range], coefficients])
             return Estimator(plain.neighborhood, Transfer.from_log_odds(series_transfer, shape), "designed")
 
         pairs = plain.neighborhood.pairs_only(model.sizes)
@@ -78,7 +78,7 @@ def design_transfer(
         roughness = _SMOOTHING * model.size * np.arange(1, terms + 1) ** 2
 
         def objective(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-            shape = np.concatenate([[reach], coefficients]).astype(rows.dtype)
+            shape = np.concatenate([[half_range], coefficients]).astype(rows.dtype)
             value, slope = _log_det(shape, m, rows.theta, rows.device_rows, isinstance(rows, Enumerated))
             excess = float(value) - start.log_det + roughness @ coefficients**2
             if not np.isfinite(excess):

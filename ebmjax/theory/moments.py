@@ -34,7 +34,7 @@ class Moments(NamedTuple):
     def restricted(self, free: np.ndarray) -> "Moments":
         return Moments(*(a[np.ix_(*[free] * a.ndim)] for a in self))
 
-    def floor(self, matrix: Any) -> Any:
+    def min_curvature(self, matrix: Any) -> Any:
         """Per parameter, the size below which a direction of H or J may be rounding error."""
         xp, single = matrix.__array_namespace__(), self.unit.dtype.itemsize < 8
         diagonal, unit = abs(matrix.diagonal(0, -2, -1)), xp.where(self.unit > 0, self.unit, 1)
@@ -48,14 +48,14 @@ class Moments(NamedTuple):
         float64, a bias under these limits would take 10^14 rows to show.
         """
         limit = 1e-6 if self.unit.dtype.itemsize < 8 else 1e-14
-        here = self.score**2 > limit * (self.J.diagonal(0, -2, -1) + self.floor(self.J))
-        size = abs(self.H.diagonal(0, -2, -1)) + 1e5 * self.floor(self.H)
+        here = self.score**2 > limit * (self.J.diagonal(0, -2, -1) + self.min_curvature(self.J))
+        size = abs(self.H.diagonal(0, -2, -1)) + 1e5 * self.min_curvature(self.H)
         nearby = (self.H - self.response) ** 2 > 100 * limit * size[..., None] * size[..., None, :]
         return here.any(axis=-1) | nearby.any(axis=(-2, -1))
 
     def lowest(self, matrix: np.ndarray) -> np.ndarray:
         """The least eigenvalue of −H or J in units of its floor: below 1 it is flat, and below −1 negative."""
-        root = np.sqrt(self.floor(matrix))
+        root = np.sqrt(self.min_curvature(matrix))
         return np.linalg.eigvalsh(matrix / root[..., None] / root[..., None, :])[..., 0]
 
 

@@ -19,7 +19,7 @@ from ..estimators import Estimator
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..fitting import Fit
-from ..fitting.solving import check_covariance_size
+from ..fitting.strategy import check_covariance_size
 from ..models import Model
 from ..sampling.enumeration import MAX_ENUMERATED, all_states, count_text
 from ..sampling.gibbs import independent_draws
@@ -67,7 +67,7 @@ class Population:
     def criterion(self, estimator: Estimator) -> Criterion:
         return Criterion(self.model, estimator._for(self.model, self.example_y))
 
-    def room(self, n: int) -> int:
+    def row_capacity(self, n: int) -> int:
         """The length that `tables` all but always gives to a table of n rows, so that one compiled program serves."""
         return n
 
@@ -94,21 +94,21 @@ class Enumerated(Population):
         p = self.rows.weight / self.rows.weight.sum(dtype=float)
         return p, np.cumsum(p)
 
-    def room(self, n: int) -> int:
+    def row_capacity(self, n: int) -> int:
         seen = -np.expm1(n * np.log1p(-self.rows.weight.astype(float).clip(max=1 - 1e-12)))
         return min(n, len(seen), 16 * math.ceil((seen.sum() + 6 * math.sqrt(seen @ (1 - seen)) + 2) / 16))
 
     def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
         samples = [self._sample(n, np.random.default_rng([seed, n, number])) for number in numbers]
-        if n not in self._rooms:
-            self._rooms[n] = self.room(n)
-        length = max(self._rooms[n], *(len(states) for states, _ in samples))
+        if n not in self._row_capacities:
+            self._row_capacities[n] = self.row_capacity(n)
+        length = max(self._row_capacities[n], *(len(states) for states, _ in samples))
         places = np.stack([states.take(np.arange(length), mode="clip") for states, _ in samples])
         counts = np.stack([np.pad(counts, (0, length - len(counts))) for _, counts in samples]).astype(self.dtype)
         return Rows(jax.tree.map(itemgetter(places), self.rows.data), counts, counts)
 
     @cached_property
-    def _rooms(self) -> dict[int, int]:
+    def _row_capacities(self) -> dict[int, int]:
         return {}
 
     def _sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -264,12 +264,12 @@ def _drawn(known: _Known, source: Query, draws: int, sweeps: int, seed: int) -> 
         )
     width = 64 if cases == 1 else 8
     # Each group sees every y equally often, unless there are too many: then each has its own random share of them.
-    room = -(-draws // (GROUPS * width))
+    per_group = -(-draws // (GROUPS * width))
     rng = np.random.default_rng(seed)
-    if cases <= room:
+    if cases <= per_group:
         slots = np.tile(np.arange(cases), GROUPS * -(-64 // (cases * width)))
     else:
-        slots = rng.permutation(np.resize(rng.permutation(cases), GROUPS * room))
+        slots = rng.permutation(np.resize(rng.permutation(cases), GROUPS * per_group))
     kept = -(-draws // (len(slots) * width))
     states, r_hat = source.paired_chains(np.repeat(slots, width // 2), sweeps, _THIN, kept, seed)
     x = states.reshape(kept, 2, len(slots), width // 2, -1).transpose(2, 0, 1, 3, 4).reshape(-1, len(model.sizes))

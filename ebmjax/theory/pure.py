@@ -61,8 +61,8 @@ def _covariance(m: Criterion, theta: Array, states: Array) -> Array:
     found = moments(m, theta, _population(m, theta, states))
     curvatures = jnp.stack([-found.H, found.J])
     # Both are positive definite beyond rounding error if they still have Cholesky factors without their floors.
-    floors = jax.vmap(jnp.diag)(found.floor(curvatures))
-    identified = jnp.isfinite(jnp.linalg.cholesky(curvatures - floors)).all()
+    min_curvatures = jax.vmap(jnp.diag)(found.min_curvature(curvatures))
+    identified = jnp.isfinite(jnp.linalg.cholesky(curvatures - min_curvatures)).all()
     # The inverse waits for that factor, since two batched LAPACK calls at once can hang a CPU.
     hessian = jnp.where(identified, found.H, jnp.eye(theta.size, dtype=theta.dtype))
     return nan_unless(identified & ~found.is_biased(), covariance(hessian, found.J))

@@ -92,7 +92,7 @@ def simulate(
         ]
         serial = _fits_together() or rows.model._uses_lapack(rows.example_y) or not isinstance(rows, Enumerated)
         for k, size in enumerate(sizes):
-            width = _batch_width(rows.room(size), model.size, datasets)
+            width = _batch_width(rows.row_capacity(size), model.size, datasets)
 
             def batch(first: int, size: int = size, width: int = width) -> list[Refits]:
                 tables = rows.tables(size, seed, np.arange(first, first + width).clip(max=datasets - 1))

@@ -160,7 +160,7 @@ def _evaluate(
     matrices = jnp.stack([-found.H, found.J])
     pivots = _pivots(matrices)
     logs = jnp.log(pivots).sum(axis=-1)
-    clear = (pivots > _CLEAR * found.floor(matrices)).all(axis=(0, -1))
+    clear = (pivots > _CLEAR * found.min_curvature(matrices)).all(axis=(0, -1))
     finite = jnp.isfinite(matrices.diagonal(0, -2, -1)).all(axis=(0, -1))
     codes = jnp.select([~finite, found.is_biased(), clear], [_NOT_FINITE, INCONSISTENT, OK], _SINGULAR)
     return logs[1] - 2 * logs[0], codes.astype(jnp.int8), found

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 import ebmjax as ebm
-from ebmjax.analysis import identity
+from ebmjax.analysis import sequence_weights
 from ebmjax.engine.progress import Progress
 
 
@@ -43,9 +43,9 @@ def test_the_objective_and_scores_are_plmcs(family, gaps):
 
 
 def test_weights_do_not_depend_on_the_chunks(family, monkeypatch):
-    monkeypatch.setattr(identity, "chunk_budget", lambda: 64**2)
+    monkeypatch.setattr(sequence_weights, "chunk_budget", lambda: 64**2)
     x = family[0].astype(np.int8)
-    assert identity.identity_weights(x, 0.5, Progress(False)) == pytest.approx(
+    assert sequence_weights.identity_weights(x, 0.5, Progress(False)) == pytest.approx(
         1 / ((x[:, None] == x).sum(2) >= 2).sum(1)
     )
 
@@ -108,6 +108,8 @@ def test_dhfrs_weights_are_plmcs_and_a_riboswitch_is_rna(shared):
     alignment = ebm.read_alignment(shared / "data" / "DHFR.a2m", focus="DYR_ECOLI")
     reference = np.loadtxt(shared / "reference" / "DHFR.plmc_weights.txt")
     assert np.array_equal(alignment.kept, reference > 0)
-    assert identity.identity_weights(alignment.x, 0.8, Progress(False)) == pytest.approx(reference[reference > 0])
+    assert sequence_weights.identity_weights(alignment.x, 0.8, Progress(False)) == pytest.approx(
+        reference[reference > 0]
+    )
     rna = ebm.read_alignment(shared / "data" / "RF00162.fasta")
     assert (rna.alphabet, rna.x.shape) == ("-ACGU", (4757, 107))

@@ -14,8 +14,8 @@ from ebmjax.engine.precision import precision
 from ebmjax.engine.progress import Progress
 from ebmjax.engine.solvers import Status
 from ebmjax.fitting import regressions
-from ebmjax.fitting.solving import Options
 from ebmjax.fitting.sparse import Penalised, Sparse
+from ebmjax.fitting.strategy import Options
 
 SIZES = [2, 2, 2, 5, 3]
 MODEL = ebm.Ordinal(SIZES)

@@ -12,7 +12,7 @@ import pytest
 import ebmjax as ebm
 from ebmjax.data import spooling, streams
 from ebmjax.engine import memory, placement
-from ebmjax.fitting import checkpoint, solving, uncertainty
+from ebmjax.fitting import checkpoint, strategy, uncertainty
 from tests import oracle
 
 X = oracle.draw_ising(4, 1003).astype(np.int8)
@@ -117,7 +117,7 @@ def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, o
             raise KeyboardInterrupt
 
     unbroken = ebm.fit("ising", X, **options)
-    monkeypatch.setattr(solving, "_VISIT_INTERVAL", 0)  # or the number of visits would depend on the clock
+    monkeypatch.setattr(strategy, "_VISIT_INTERVAL", 0)  # or the number of visits would depend on the clock
     monkeypatch.setattr(checkpoint.Checkpointed, "keep", counted)
     whole = ebm.fit("ising", X, **options, checkpoint=tmp_path / "whole")
     total = len(calls)
@@ -205,7 +205,7 @@ def test_programs_are_released_before_the_memory_maps_run_out(monkeypatch):
 def test_what_cannot_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "host_capacity", lambda: 10**9)
     with pytest.raises(ebm.InputError, match=r"needs about 4\.0 GB of memory, and there are 1\.0 GB"):
-        solving.check_covariance_size(10_000)
+        strategy.check_covariance_size(10_000)
 
 
 @pytest.mark.parametrize("estimator", ["pl", "rm", "ml"])

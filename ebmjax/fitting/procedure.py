@@ -12,8 +12,8 @@ from ..engine.solvers import Status
 from ..estimators import Estimator
 from .diagnosis import Verdict
 from .problem import Problem
-from .solving import Endpoint, Options, is_affordable, maximise
 from .stochastic import solve_stochastic
+from .strategy import Endpoint, Options, is_affordable, maximise
 from .uncertainty import Sandwich, Uncertainty
 
 

@@ -183,12 +183,12 @@ def _descend(
         for cell in problem.empty_cells:
             theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
     # Before Newton's method, L-BFGS need only come close, and may leave separation to it.
-    loose, settled = (max(tol, 1e-3 * math.sqrt(scale.grain)), np.inf) if finish else (tol, 1e-3)
+    rough_tol, settled = (max(tol, 1e-3 * math.sqrt(scale.observation_weight)), np.inf) if finish else (tol, 1e-3)
     settled = np.inf if problem.has_one_optimum(objective.m) else settled
     budget = _LBFGS_STEPS if options.max_steps is None else options.max_steps
     while True:
         # A nonlinear energy's scales change as it moves, so its variables are chosen afresh from time to time.
-        lbfgs = LBFGS(problem.cast(loose), scale, problem.cast(settled), problem.basis(theta))
+        lbfgs = LBFGS(problem.cast(rough_tol), scale, problem.cast(settled), problem.basis(theta))
         solution = run("lbfgs", lbfgs, theta, min(budget - steps, budget if problem.is_linear else 50 + 2 * steps))
         if solution.status != Status.MAX_STEPS or steps >= budget:
             break
@@ -203,7 +203,7 @@ def _descend(
 
 
 def default_tol(problem: Problem, tight: bool) -> float:
-    observation_weight = float(problem.scale.grain)
+    observation_weight = float(problem.scale.observation_weight)
     return float(stopping_decrement(observation_weight, problem.table.n, problem.model.size, problem.dtype, tight))
 
 

@@ -10,7 +10,7 @@ from ..data import Coding
 from ..data.sequences import Cells, Fitted, read_cells
 from ..engine.host import on_host
 from ..errors import InputError, plural
-from ..fitting.using import decode
+from ..fitting.prediction import decode
 from ..models import Model
 from ..sampling.draws import check_draws
 from ..sampling.query import check_counts

@@ -5,9 +5,9 @@ from typing import Any
 
 from ..errors import unknown
 from ..estimators.estimator import NAMED, Estimator, as_estimator
-from .estimation import Plain, Procedure
 from .nodewise import Nodewise
 from .nonlocal_sets import NonLocal
+from .procedure import Plain, Procedure
 from .sml import SML
 
 _PROCEDURES = {procedure.name: procedure for procedure in (Nodewise(), NonLocal(), SML())}
