@@ -11,6 +11,7 @@ from ..data.columns import Column
 from ..data.labels import missing_codes, na_hint
 from ..data.roles import alike_labels, apply_na, as_list, read_labels
 from ..data.table import Table
+from ..engine.callbacks import Callbacks
 from ..engine.host import on_host
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, collected_warnings, listing, plural, unknown, warn
@@ -93,7 +94,7 @@ def compare_groups(
             notes += [_SHRUNKEN] * _is_penalised(recipe)
         else:
             same = table.n == pooled.n and np.array_equal(problem.ridge, pooled.l2)
-            pooled = Fit(**vars(pooled) | {"_recipe": recipe}) if same else recipe.run(display)[0]
+            pooled = Fit(**vars(pooled) | {"_recipe": recipe}) if same else recipe.run(Callbacks(display))[0]
             found = by_permutation(fits, pooled, group, terms, families, permutations, recipe.options.seed, display)
             notes += [_COARSE.format(permutations, int(is_edge.sum()))] * int(is_edge.sum() > 0.05 * permutations)
             notes += [_WEIGHTED] * bool(np.ptp(table.weights))
@@ -167,7 +168,7 @@ def _fitted(
     recipe: Recipe, parts: dict[str, Table], permutable: bool, notes: list[str], display: Progress
 ) -> tuple[Recipe, dict[str, Fit]]:
     """Each group's fit, and their recipe. If one has no estimate and permutations can follow, all get a penalty."""
-    fits = {title: recipe.on(part).run(display)[0] for title, part in parts.items()}
+    fits = {title: recipe.on(part).run(Callbacks(display))[0] for title, part in parts.items()}
     lost = next((title for title, own in fits.items() if own.status in ("unbounded", "singular")), None)
     if lost is None or not permutable or _is_penalised(recipe):
         return recipe, fits

@@ -9,7 +9,6 @@ import numpy as np
 from ..engine.devices import on_device
 from ..engine.objective import Objective, total
 from ..engine.programs import program
-from ..engine.progress import Progress
 from ..errors import InputError, unknown
 from ..estimators.estimator import NAMED
 from ..fitting.nodewise import uses
@@ -108,9 +107,9 @@ class Lasso(Penalised):
     def _takes_batches(self, problem: Problem) -> bool:
         return self.select in (None, "ebic") and super()._takes_batches(problem)
 
-    def _choose(self, sparse: Sparse, options: Options, progress: Progress) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _choose(self, sparse: Sparse, options: Options) -> tuple[np.ndarray, np.ndarray, Any]:
         if self.select is None:
-            return super()._choose(sparse, options, progress)
+            return super()._choose(sparse, options)
         walker = _Walker(sparse)
         strength, largest = _largest(sparse, walker.state.gradient)
         candidates = np.bincount(sparse.block, sparse.penalised).max()
@@ -123,7 +122,9 @@ class Lasso(Penalised):
         null, running, thetas = walker.state.loss.astype(float), np.ones(sparse.blocks, bool), []
         scores: list[np.ndarray] = []
         for step, fraction in enumerate(fractions):
-            progress.update(f"lasso path, penalty {step + 1} of at most {len(fractions)}", step / len(fractions))
+            sparse.callbacks.progress.update(
+                f"lasso path, penalty {step + 1} of at most {len(fractions)}", step / len(fractions)
+            )
             before = walker.state.loss
             now = strength * fraction[sparse.block]
             state = walker.advance(now, running, judge.care(np.array(scores))) if step else walker.state

@@ -54,6 +54,25 @@ def diagonal_if_finite(matrix: Matrix) -> Matrix:
     return xp.where(xp.isfinite(matrix).all(), matrix.diagonal(), np.nan)
 
 
+def is_curved(hessian: Array, min_curvature: Array) -> Array:
+    """Whether no direction is flat, by the rule of `Bread.of`. It is a pure function, and takes a stack of Hessians."""
+    margin = hessian - min_curvature[..., None] * jnp.eye(hessian.shape[-1], dtype=hessian.dtype)
+    return jnp.isfinite(lax.linalg.cholesky(margin).diagonal(0, -2, -1)).all()
+
+
+def inverse_by_cholesky(hessian: Array) -> Array:
+    """The inverse as a pure function. It is NaN unless the matrix is positive definite."""
+    lower = lax.linalg.cholesky(hessian, symmetrize_input=False)
+    root = solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True)
+    inverse = root.T @ root
+    return (inverse + inverse.T) / 2
+
+
+def sandwich_variances(inverse: Array, meat: Matrix) -> Array:
+    """The diagonal of H⁻¹JH⁻¹, as a pure function."""
+    return jnp.einsum("ij,ij->i", inverse @ meat, inverse)
+
+
 def mirrored(upper: np.ndarray) -> np.ndarray:
     """Make a matrix symmetric in place from its upper triangle, in strips that stay in the cache."""
     for start in range(0, len(upper), 128):
@@ -139,11 +158,7 @@ def _inverse_on_host(hessian: np.ndarray) -> np.ndarray | None:
 
 @where_stored
 def _inverse_on_device(hessian: Array) -> Array:
-    """NaN unless the matrix is positive definite."""
-    lower = lax.linalg.cholesky(hessian.astype(float), symmetrize_input=False)
-    root = solve_triangular(lower, jnp.eye(len(lower)), lower=True)
-    inverse = root.T @ root
-    return (inverse + inverse.T) / 2
+    return inverse_by_cholesky(hessian.astype(float))
 
 
 @where_stored
@@ -165,9 +180,7 @@ def _variances_on_host(inverse: np.ndarray, meat: np.ndarray) -> np.ndarray:
     return 2 * by_triangle - _variances_of_diagonal(inverse, meat.diagonal())
 
 
-@where_stored
-def _variances_on_device(inverse: Array, meat: Matrix) -> Array:
-    return jnp.einsum("ij,ij->i", inverse @ meat, inverse)
+_variances_on_device = where_stored(sandwich_variances)
 
 
 @where_stored

@@ -3,7 +3,7 @@
 import sys
 import time
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from ..errors import printable
 
@@ -15,8 +15,6 @@ _TERMINAL_DELAY, _LOG_INTERVAL = 2.0, 10.0  # seconds
 
 class Progress:
     """A bar in a terminal, and elsewhere a line now and then. Both wait a while, unless `enabled` is True."""
-
-    was_resumed = False
 
     def __init__(self, enabled: bool | None) -> None:
         self._enabled = enabled is not False and sys.stderr is not None
@@ -34,13 +32,6 @@ class Progress:
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.stop()
-
-    def resumed(self, state: Any) -> Any:
-        """Begin a loop at this pytree. A subclass that keeps checkpoints gives the one where the loop had got to."""
-        return state
-
-    def keep(self, state: Any) -> None:
-        """Record where the loop that began last has got to."""
 
     def update(self, text: str, share: float | None = None) -> None:
         """Say what is being done, and what `share` of this stage is over, if that is known."""

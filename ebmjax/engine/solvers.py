@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from . import conjugate
+from .bread import is_curved
 from .linesearch import Point, search
 from .objective import Objective
 
@@ -68,6 +69,9 @@ class State(NamedTuple):
     best_decrement: Array
     idle: Array  # steps since either the value or the decrement fell
     memory: Any  # Newton: the Hessian at the point. L-BFGS: its history.
+
+    def relabelled(self, old: Status, new: Status, when: Array | bool = True) -> "State":
+        return self._replace(status=jnp.where((self.status == old) & when, new.value, self.status))
 
 
 def ran_away(value: Any, first_value: Any, total_weight: Any) -> Any:
@@ -146,10 +150,12 @@ class Solver:
             lambda s: (s.status == Status.RUNNING) & (s.steps < last_step), lambda s: self.step(objective, s), state
         )
 
-    def solve(self, objective: Objective, theta: Array, max_steps: int | Array) -> State:
-        """The whole way from a start."""
+    def solve(self, objective: Objective, theta: Array, max_steps: int | Array, slack: float = 1) -> State:
+        """The whole way from a start. A stall within `slack` times `tol`, with only a short step left, converged."""
         state = self.advance(objective, self.init(theta), max_steps)
-        return state._replace(status=jnp.where(state.status == Status.RUNNING, Status.MAX_STEPS.value, state.status))
+        is_near = (state.decrement < slack * self.tol) & (self.scale.max_logit_change(state.direction) < self.settled)
+        state = state.relabelled(Status.STALLED, Status.CONVERGED, is_near & jnp.isfinite(state.point.value))
+        return state.relabelled(Status.RUNNING, Status.MAX_STEPS)
 
 
 @jax.tree_util.register_dataclass
@@ -162,11 +168,22 @@ class Newton(Solver):
     def _memory(self, theta: Array) -> Array:
         return jnp.zeros((theta.size, theta.size), theta.dtype)
 
+    def solve(self, objective: Objective, theta: Array, max_steps: int | Array, slack: float = 1) -> State:
+        """As for any solver, but an optimum whose Hessian has a flat direction is singular."""
+        state = super().solve(objective, theta, max_steps, slack)
+        is_minimum = is_curved(*lax.stop_gradient(self._restricted(state.memory, objective.free)))
+        return state.relabelled(Status.CONVERGED, Status.SINGULAR, ~is_minimum)
+
+    def _restricted(self, hessian: Array, free: Any) -> tuple[Array, Array]:
+        """The Hessian with each fixed entry cut off from the others and well curved, and the least curvatures."""
+        min_curvature = self.scale.min_curvature(jnp.diag(hessian), hessian.dtype)
+        free = jnp.broadcast_to(free, min_curvature.shape)
+        restricted = jnp.where(free & free[:, None], hessian, 0) + jnp.diag(jnp.where(free, 0, 1e3 * min_curvature))
+        return restricted, min_curvature
+
     def _propose(self, objective: Objective, point: Point, length: Array, memory: Any) -> Proposal:
         hessian = objective.hessian(point.theta)
-        min_curvature = self.scale.min_curvature(jnp.diag(hessian), hessian.dtype)
-        free = jnp.broadcast_to(objective.free, min_curvature.shape)
-        restricted = jnp.where(free & free[:, None], hessian, 0) + jnp.diag(jnp.where(free, 0, 1e3 * min_curvature))
+        restricted, min_curvature = self._restricted(hessian, objective.free)
 
         def factor(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
             damping = 10 * attempt[0]

@@ -1,12 +1,14 @@
 """`fit`: from a model and a table to a result."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from ..data.container import PathLike
 from ..data.roles import parsed_na
+from ..engine.callbacks import Callbacks, NoCheckpoint
 from ..engine.devices import Team, find_mesh
 from ..engine.host import on_host
 from ..engine.memory import release_programs
@@ -16,7 +18,7 @@ from ..errors import InputError, warn
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED
 from ..models import Model
-from .checkpoint import Checkpointed, data_digest
+from .checkpoint import CheckpointFile, data_digest
 from .parameters import penalty, start_and_free
 from .problem import Problem
 from .procedure import Procedure
@@ -173,10 +175,11 @@ def _run(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> 
             "For a separate fit in each, pass devices=1."
         )
     progress = progress if team.rank == 0 else False
-    with Progress(progress) if checkpoint is None else Checkpointed(progress, checkpoint, recipe) as display:
-        result, faults = recipe.run(display)
+    file = None if checkpoint is None else CheckpointFile(checkpoint, recipe)
+    with file or nullcontext(), Progress(progress) as display:
+        result, faults = recipe.run(Callbacks(display, file or NoCheckpoint()))
     if team.size > 1 and result._uncertainty.ready:
         result._uncertainty.matrices()  # while every process is here to take part
-    if display.was_resumed:
+    if file and file.was_resumed:
         result = Fit(**vars(result) | {"notes": (*result.notes, "Resumed from a checkpoint.")})
     return result, faults

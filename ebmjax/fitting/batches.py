@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
+from ..engine.bread import inverse_by_cholesky, sandwich_variances
 from ..engine.objective import Objective
 from ..engine.programs import program
 from ..engine.rows import Rows
@@ -44,13 +44,15 @@ def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> R
         own = replace(objective, rows=rows)
         state = _finish(own, start, scale)
         free = jnp.broadcast_to(objective.free, start.shape)
-        both, eye = free & free[:, None], jnp.eye(start.size, dtype=start.dtype)
-        root = solve_triangular(lax.linalg.cholesky(jnp.where(both, state.memory, eye)), eye, lower=True)
-        inverse = root.T @ root
+        both_free = free & free[:, None]
+        failed = jnp.where(state.status == Status.CONVERGED, 0, jnp.nan).astype(start.dtype)
+        # This factor waits for the status, which took another, since two batched LAPACK calls at once can hang a CPU.
+        inverse = inverse_by_cholesky(
+            jnp.where(both_free, state.memory, jnp.eye(start.size, dtype=start.dtype)) + failed
+        )
         theta = state.point.theta
         whole_meat = meat(objective.m, theta, rows) + jnp.diag(penalty_meat(own, theta, scale.unit))
-        variances = jnp.sum(inverse @ jnp.where(both, whole_meat, 0) * inverse, axis=1)
-        failed = jnp.where(state.status == Status.CONVERGED, 0, jnp.nan).astype(start.dtype)
+        variances = sandwich_variances(inverse, jnp.where(both_free, whole_meat, 0))
         return Refits(theta + state.direction + failed, variances + failed, state.status)
 
     return jax.vmap(one)(objective.rows) if together else lax.map(one, objective.rows)

@@ -8,7 +8,7 @@ import os
 import re
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ from ..engine.devices import Team
 from ..engine.objective import total
 from ..engine.precision import precision
 from ..engine.programs import program
-from ..engine.progress import Progress
 from ..engine.rows import Rows
 from ..errors import InputError
 from ..estimators.estimator import NAMED
@@ -77,11 +76,13 @@ def _is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-class Checkpointed(Progress):
-    """Among several processes, all read the file and the first writes it."""
+class CheckpointFile:
+    """A `Checkpoint` that is saved now and then, and on leaving its `with` block.
 
-    def __init__(self, enabled: bool | None, path: PathLike, recipe: Recipe) -> None:
-        super().__init__(enabled)
+    Among several processes, all read the file and the first writes it.
+    """
+
+    def __init__(self, path: PathLike, recipe: Recipe) -> None:
         self._path, self._team = path, Team.of(recipe.problem.mesh)
         self._digest, self._value = self._team.gather(data_digest(recipe)), _criterion(recipe)
         self._loops: list[list[Any]] = []
@@ -142,7 +143,9 @@ class Checkpointed(Progress):
             write_container(self._path, "checkpoint", meta, {"value": np.array(self._value), **arrays})
             self._unsaved, self._next_save = False, start + max(_INTERVAL, _PATIENCE * (time.monotonic() - start))
 
+    def __enter__(self) -> Self:
+        return self
+
     def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
         with suppress(InputError, RuntimeError, ValueError):  # after a failed step or a full disk, the last save stands
             self._save()

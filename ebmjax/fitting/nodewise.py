@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine.callbacks import Callbacks
 from ..engine.objective import total_and_gradient
-from ..engine.progress import Progress
 from ..errors import InputError
 from ..estimators import neighborhoods
 from ..estimators.estimator import NAMED
@@ -156,7 +156,7 @@ class Nodewise(Procedure):
 
     name = "nodewise"
 
-    def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
+    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
         untied = untie(problem)
         assert isinstance(untied.model, Untied)
-        return averaged(problem, estimate(untied, NAMED["pl"], options, progress), averaging(untied.model.source))
+        return averaged(problem, estimate(untied, NAMED["pl"], options, callbacks), averaging(untied.model.source))

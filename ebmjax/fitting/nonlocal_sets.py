@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from ..engine.callbacks import Callbacks
 from ..engine.programs import program
-from ..engine.progress import Progress
 from ..engine.reduction import map_rows
 from ..engine.solvers import Status
 from ..estimators import contrastive, neighborhoods
@@ -40,8 +40,8 @@ class NonLocal(Procedure):
     def __post_init__(self) -> None:
         check_counts(rounds=self.rounds, states=self.states)
 
-    def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
-        outcome, rng = estimate(problem, NAMED["pl"], options, progress), np.random.default_rng(options.seed)
+    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
+        outcome, rng = estimate(problem, NAMED["pl"], options, callbacks), np.random.default_rng(options.seed)
         members, capacity = np.zeros((0, len(problem.model.sizes)), np.int32), self.rounds * self.states
         for _ in range(self.rounds):
             found = _search(problem, outcome.solution.theta, members, rng)[: self.states]
@@ -52,7 +52,7 @@ class NonLocal(Procedure):
             padded = Sets(members[None, np.arange(capacity) % len(members)], np.arange(capacity)[None] < len(members))
             if outcome.verdict.status != Status.UNBOUNDED:
                 problem = replace(problem, theta=outcome.solution.theta, given=np.ones_like(problem.given))
-            outcome = estimate(problem, contrastive(neighborhoods.sites() + padded, self.name), options, progress)
+            outcome = estimate(problem, contrastive(neighborhoods.sites() + padded, self.name), options, callbacks)
         note = f"The search chose {len(members)} low-energy states. The errors take that set as given."
         return outcome._replace(verdict=outcome.verdict._replace(notes=(note, *outcome.verdict.notes)))
 

@@ -16,7 +16,7 @@ from ..engine.implicit import differentiable_minimum
 from ..engine.objective import Objective, gradient_cost
 from ..engine.programs import program
 from ..engine.rows import Rows
-from ..engine.solvers import Newton, NewtonCG, Scale, Solver, State, Status
+from ..engine.solvers import Newton, NewtonCG, Scale, State, Status
 from ..estimators import Estimator
 from ..estimators.arguments import checked_sample
 from ..estimators.fast_hessians import hessian_work
@@ -123,11 +123,11 @@ def _solve(
     tol = stopping_decrement(observation_weight, constant.rows.mass, start.size, start.dtype) if tol is None else tol
     max_steps = jnp.where(valid, max_steps, 0)
     if _can_form_hessian(m, start, rows):
-        state = _descend(Newton(tol, scale), constant, start, max_steps, slack)
-        state, times_inverse = _inverted_by_factor(state, scale)
+        state = Newton(tol, scale).solve(constant, start, max_steps, slack)
+        times_inverse = _inverse_by_factor(state)
     else:
         solver = NewtonCG(tol, scale, basis=conditioning.basis())
-        state = _descend(solver, constant, start, max_steps, slack)
+        state = solver.solve(constant, start, max_steps, slack)
         state, times_inverse = _inverted_by_products(state, solver, constant)
     # An energy may have captured a variable that is being differentiated.
     state = lax.stop_gradient(state)
@@ -165,26 +165,15 @@ def _without_omitted(rows: Rows) -> Rows:
     return rows._replace(data=jax.tree.map(lambda array: array[source], rows.data))
 
 
-def _descend(solver: Solver, objective: Objective, start: Array, max_steps: Array, slack: float) -> State:
-    """The solver's last state. A stall within `slack` times the tolerance, with only a short step left, converged."""
-    state = solver.solve(objective, start, max_steps)
-    is_near = (state.decrement < slack * solver.tol) & (solver.scale.max_logit_change(state.direction) < solver.settled)
-    is_rounding = (state.status == Status.STALLED) & is_near & jnp.isfinite(state.point.value)
-    return state._replace(status=jnp.where(is_rounding, Status.CONVERGED.value, state.status))
-
-
-def _inverted_by_factor(state: State, scale: Scale) -> tuple[State, TimesInverse]:
-    """Newton's last state, which is singular if H has a flat direction, and the product with H⁻¹ there."""
-    hessian = lax.stop_gradient(state.memory)
-    min_curvature = scale.min_curvature(hessian.diagonal(), hessian.dtype)
-    is_minimum = jnp.isfinite(lax.linalg.cholesky(hessian - jnp.diag(min_curvature)).diagonal()).all()
-    # This factor waits for that one, since two batched LAPACK calls at once can hang a CPU.
-    lower = lax.linalg.cholesky(jnp.where(is_minimum, hessian, jnp.nan))
-    return _singular_unless(is_minimum, state), partial(cho_solve, (lower, True))
+def _inverse_by_factor(state: State) -> TimesInverse:
+    """The product with H⁻¹ at Newton's last state."""
+    # This factor waits for the status, which took another, since two batched LAPACK calls at once can hang a CPU.
+    hessian = jnp.where(state.status == Status.CONVERGED, lax.stop_gradient(state.memory), jnp.nan)
+    return partial(cho_solve, (lax.linalg.cholesky(hessian), True))
 
 
 def _inverted_by_products(state: State, solver: NewtonCG, objective: Objective) -> tuple[State, TimesInverse]:
-    """The same by conjugate gradients, without forming H."""
+    """The last state, singular if H has a flat direction, and the product with H⁻¹ there, without forming H."""
     theta = lax.stop_gradient(state.point.theta)
     tolerance = 1e-9 if theta.dtype == np.float64 else 1e-4
 
@@ -197,9 +186,5 @@ def _inverted_by_products(state: State, solver: NewtonCG, objective: Objective) 
     probe = np.random.default_rng(0).normal(size=theta.size).astype(theta.dtype) * jnp.sqrt(min_curvature)
     probe = jnp.where(state.status == Status.CONVERGED, probe, 0)
     flattest = times_inverse(probe)
-    return _singular_unless(flattest @ probe > min_curvature @ flattest**2, state), times_inverse
-
-
-def _singular_unless(is_minimum: Array, state: State) -> State:
-    is_ridge = (state.status == Status.CONVERGED) & ~is_minimum
-    return state._replace(status=jnp.where(is_ridge, Status.SINGULAR.value, state.status))
+    is_minimum = flattest @ probe > min_curvature @ flattest**2
+    return state.relabelled(Status.CONVERGED, Status.SINGULAR, ~is_minimum), times_inverse

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..engine.progress import Progress
+from ..engine.callbacks import Callbacks
 from ..engine.solvers import Status
 from ..estimators import Estimator
 from .diagnosis import Verdict
@@ -40,12 +40,12 @@ class Procedure:
     def _settings(self) -> dict[str, Any]:
         return {"estimator": self.name}
 
-    def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
+    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
         raise NotImplementedError
 
     def _point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
         """θ̂ and its status alone, as for a resample."""
-        outcome = self._run(problem, options, Progress(False))
+        outcome = self._run(problem, options, Callbacks())
         return outcome.solution.theta, outcome.verdict.status
 
 
@@ -62,16 +62,16 @@ class Plain(Procedure):
     def _settings(self) -> dict[str, Any]:
         return {"estimator": self.estimator._spelling or self.estimator.name}
 
-    def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
-        return estimate(problem, self.estimator, options, progress)
+    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
+        return estimate(problem, self.estimator, options, callbacks)
 
 
-def estimate(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Outcome:
+def estimate(problem: Problem, estimator: Estimator, options: Options, callbacks: Callbacks) -> Outcome:
     """Maximise one criterion, and judge where that ended."""
     if options.stochastic:
         problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
     count = estimator.neighborhood.count(problem.model.sizes)
-    solution = (solve_stochastic if options.stochastic else maximise)(problem, estimator, options, progress)
+    solution = (solve_stochastic if options.stochastic else maximise)(problem, estimator, options, callbacks)
     for retries in (2, 1, 0):
         objective = problem.objective(estimator)
         sandwich = Sandwich(problem, objective, solution, count, estimator._is_named)
@@ -87,7 +87,7 @@ def estimate(problem: Problem, estimator: Estimator, options: Options, progress:
             break
         if (rescaled := problem.rescaled(solution.theta)) is None:
             break
-        problem, again = rescaled, maximise(rescaled, estimator, options, progress)
+        problem, again = rescaled, maximise(rescaled, estimator, options, callbacks)
         solution = again._replace(
             steps=solution.steps + again.steps, evaluations=solution.evaluations + again.evaluations
         )

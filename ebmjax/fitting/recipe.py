@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..data.table import Table
+from ..engine.callbacks import Callbacks
 from ..engine.devices import device_name
 from ..engine.precision import precision
-from ..engine.progress import Progress
 from ..errors import InputError, Topic
 from .parameters import describe
 from .problem import Problem
@@ -36,11 +36,11 @@ class Recipe:
     def on(self, table: Table) -> "Recipe":
         return replace(self, problem=replace(self.problem, table=table))
 
-    def run(self, progress: Progress) -> tuple[Fit, list[str]]:
+    def run(self, callbacks: Callbacks) -> tuple[Fit, list[str]]:
         """The result, and what should be raised as warnings."""
         problem, table, steps = self.problem, self.problem.table, self.options.max_steps
         with precision(problem.dtype):
-            solution, uncertainty, verdict, extras = self.method._run(problem, self.options, progress)
+            solution, uncertainty, verdict, extras = self.method._run(problem, self.options, callbacks)
         extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
         size = int(np.sum(problem.free & ~extras["left_out"]))
         doubts, remarks = sample_notes(table, size) if size <= MAX_COVARIANCE else ([], [])

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from ..engine.callbacks import Callbacks
 from ..engine.conjugate import preconditioned, transposed
 from ..engine.objective import Objective, total_and_gradient
 from ..engine.programs import program
-from ..engine.progress import Progress
 from ..engine.rows import Rows
 from ..engine.solvers import Status
 from ..errors import InputError, listing
@@ -60,16 +60,16 @@ class SML(Procedure):
         if not 0 < self.rate <= 1:
             raise InputError(f"rate is a fraction of a Newton step, above 0 and at most 1; got {self.rate!r}.")
 
-    def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
+    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
         if options.optimizer is not None:
             raise InputError("sml has its own steps, so it takes no optimizer. Tune it with SML(chains=, rate=).")
         problem = replace(problem.in_memory("sml"), grouped=False)
         theta, first = starting_point(problem), None
         if problem.model._identifiable:
             # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
-            first = estimate(problem, NAMED["pl"], Options(), progress)
+            first = estimate(problem, NAMED["pl"], Options(), callbacks)
             theta = theta if problem.given[problem.free].any() else first.solution.theta
-        sampler = _Sampler(self, problem, options.seed, progress)
+        sampler = _Sampler(self, problem, options.seed, callbacks)
         tol, steps = options.tol or 0.5, 0
         last = problem.cast(theta)
         for length in windows(100, max(_STEPS if options.max_steps is None else options.max_steps, 1)):
@@ -133,8 +133,8 @@ class _Chains(NamedTuple):
 
 
 class _Sampler:
-    def __init__(self, settings: SML, problem: Problem, seed: int, progress: Progress) -> None:
-        self.settings, self.problem, self.progress, self.steps = settings, problem, progress, 0
+    def __init__(self, settings: SML, problem: Problem, seed: int, callbacks: Callbacks) -> None:
+        self.settings, self.problem, self.callbacks, self.steps = settings, problem, callbacks, 0
         (x, y, *_), weight = problem.host_rows.data, problem.host_rows.weight.astype(float)
         if y is None:
             rows = np.random.default_rng(seed).choice(len(x), settings.chains, p=weight / weight.sum())
@@ -149,13 +149,15 @@ class _Sampler:
     def run(self, theta: Any, basis: Any, rate: float, length: int) -> tuple[Any, np.ndarray, np.ndarray]:
         """The last θ, and the means of θ and of the log-likelihood's gradient."""
         done, sums = 0, np.zeros((2, len(theta)))
-        self.chains, theta, sums, self.steps, done = self.progress.resumed((self.chains, theta, sums, self.steps, done))
+        self.chains, theta, sums, self.steps, done = self.callbacks.checkpoint.resumed(
+            (self.chains, theta, sums, self.steps, done)
+        )
         for count in strides(length - int(done)):
             arguments = (self.data, basis, self.chains, theta, self.problem.cast(rate), self.settings.sweeps, count)
             self.chains, theta, part = _steps(self.problem.model, self.problem.is_linear, *arguments)
             sums, self.steps = sums + np.asarray(part, float), self.steps + count * bool(rate)
-            self.progress.keep((self.chains, theta, sums, self.steps, done := done + count))
-            self.progress.update(f"sml, step {self.steps}{'' if rate else ', checking the moments'}")
+            self.callbacks.checkpoint.keep((self.chains, theta, sums, self.steps, done := done + count))
+            self.callbacks.progress.update(f"sml, step {self.steps}{'' if rate else ', checking the moments'}")
         if not np.isfinite(sums).all():
             raise InputError(f"The parameters became NaN or infinite by step {self.steps}. Lower SML's rate.")
         return np.asarray(theta), sums[0] / length, sums[1] / length

@@ -13,11 +13,11 @@ from jax.sharding import Mesh
 
 from ..data.dependence import numbered
 from ..data.table import Table
+from ..engine.callbacks import Callbacks
 from ..engine.devices import on_device
 from ..engine.objective import Objective
 from ..engine.penalty import GroupNorm
 from ..engine.programs import program
-from ..engine.progress import Progress
 from ..engine.proximal import Descent, Geometry, descend
 from ..engine.solvers import Status, ran_away
 from ..errors import InputError, Topic, plural, unknown
@@ -52,11 +52,11 @@ class Sparse:
         self,
         tied: Problem,
         estimator: Estimator | None,
-        progress: Progress,
+        callbacks: Callbacks,
         others: Sequence[Table] = (),
         mesh: Mesh | None = None,
     ) -> None:
-        self.progress = progress
+        self.callbacks = callbacks
         self.tied, self.nodewise, self.estimator = tied, estimator is None, estimator or NAMED["pl"]
         self.problem = problem = untie(tied) if self.nodewise else tied
         self.problems = [problem, *(replace(problem, table=table) for table in others)]
@@ -134,7 +134,7 @@ class Sparse:
         self, strength: np.ndarray, theta: np.ndarray, before: Descent | None, running: Any, tol: Any, steps: int
     ) -> Any:
         """Return a `Descent` on the host. Its loss holds for the blocks that ran. Step lengths go on from `before`."""
-        state = self.progress.resumed(Descent._make([-1] * len(Descent._fields)))
+        state = self.callbacks.checkpoint.resumed(Descent._make([-1] * len(Descent._fields)))
         if state.steps >= 0 and not (state.running.any() and state.steps < steps):
             return state
         cast = self.problem.cast
@@ -148,10 +148,10 @@ class Sparse:
             state = jax.device_get(
                 descend(self.objective, norm, self.geometry, cast(theta), length, running, tol, steps)
             )
-        self.progress.keep(state)
+        self.callbacks.checkpoint.keep(state)
         return state
 
-    def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options, progress: Progress) -> Endpoint:
+    def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options) -> Endpoint:
         problem, state, steps, first = self.problem, None, 0, 0.0
         small = problem.model.size <= _LARGE
         # The metric overstates the curvature of soft directions, so the solver's decrement understates Newton's.
@@ -167,7 +167,9 @@ class Sparse:
             runaway = bool(ran_away(loss, first, problem.table.n))
             if runaway or not state.running.any() or steps >= most:
                 break
-            progress.update(f"lasso, step {steps}: decrement {decrement:.1e}, to reach {np.min(tol):.0e}")
+            self.callbacks.progress.update(
+                f"lasso, step {steps}: decrement {decrement:.1e}, to reach {np.min(tol):.0e}"
+            )
         status = Status.UNBOUNDED if runaway else Status.MAX_STEPS if state.running.any() else Status.CONVERGED
         theta = np.where(problem.free, theta.reshape(len(self.problems), -1), problem.theta).ravel()
         zeros = np.zeros(len(theta))
@@ -238,7 +240,7 @@ class Penalised(Procedure):
     def _prepared(self, problem: Problem) -> Problem:
         return problem
 
-    def _choose(self, sparse: Sparse, options: Options, progress: Progress) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _choose(self, sparse: Sparse, options: Options) -> tuple[np.ndarray, np.ndarray, Any]:
         """The strengths, a start, and the path that led to them."""
         return sparse.l1, sparse.start, None
 
@@ -248,16 +250,16 @@ class Penalised(Procedure):
     def _solved(self, sparse: Sparse, options: Options) -> tuple[np.ndarray, Endpoint, Any]:
         if options.optimizer is not None:
             raise InputError("A lasso has its own solver, which gives exact zeros. Leave out optimizer.")
-        strength, theta, path = self._choose(sparse, options, sparse.progress)
-        return strength, sparse.solve(strength, theta, options, sparse.progress), path
+        strength, theta, path = self._choose(sparse, options)
+        return strength, sparse.solve(strength, theta, options), path
 
     def _refitted(
-        self, problem: Problem, theta: np.ndarray, kept: np.ndarray, options: Options, progress: Progress
+        self, problem: Problem, theta: np.ndarray, kept: np.ndarray, options: Options, callbacks: Callbacks
     ) -> Outcome | None:
         if not self.refit or not (free := problem.free & kept).any():
             return None
         problem = replace(problem, theta=theta * kept, given=np.ones_like(free), free=free, l1=None)
-        return estimate(problem, self._estimator or NAMED["pl"], options, progress)
+        return estimate(problem, self._estimator or NAMED["pl"], options, callbacks)
 
     def _takes_batches(self, problem: Problem) -> bool:
         """Whether `_points` can be given several tables."""
@@ -276,8 +278,7 @@ class Penalised(Procedure):
         if not bounded:
             return points
         first, *others = (tables[t] for t in bounded)
-        quiet = Progress(False)
-        sparse = Sparse(replace(problem, table=first), self._estimator, quiet, others, mesh)
+        sparse = Sparse(replace(problem, table=first), self._estimator, Callbacks(), others, mesh)
         solution = self._solved(sparse, options)[1]
         if solution.status != Status.CONVERGED and others:  # find which of the tables failed
             return [self._point(replace(problem, table=table), options) for table in tables]
@@ -287,17 +288,17 @@ class Penalised(Procedure):
         kept = sparse.kept(solution.theta, self.rule).reshape(thetas.shape)
         source = sparse.source[: thetas.shape[1]]
         for t, own, theta, own_kept in zip(bounded, sparse.problems, thetas, kept, strict=True):
-            refit = self._refitted(own, theta, own_kept, options, quiet)
+            refit = self._refitted(own, theta, own_kept, options, sparse.callbacks)
             copies = theta * own_kept if refit is None else refit.solution.theta
             points[t] = _mean_of_copies(copies, source), Status.CONVERGED if refit is None else refit.verdict.status
         return points
 
-    def _run(self, problem: Problem, options: Options, progress: Progress) -> Outcome:
-        sparse = Sparse(self._prepared(problem), self._estimator, progress)
+    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
+        sparse = Sparse(self._prepared(problem), self._estimator, callbacks)
         strength, solution, path = self._solved(sparse, options)
         kept = sparse.kept(solution.theta, self.rule)
         converged = solution.status == Status.CONVERGED
-        refit = self._refitted(sparse.problem, solution.theta, kept, options, progress) if converged else None
+        refit = self._refitted(sparse.problem, solution.theta, kept, options, callbacks) if converged else None
         outcome, present = (refit, slice(None)) if refit else sparse.judged(solution, strength, options)
         if sparse.nodewise:
             outcome = averaged(problem, outcome, averaging(sparse.source, kept)[:, present])

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..engine.callbacks import Callbacks
 from ..engine.objective import Objective
 from ..engine.programs import program
-from ..engine.progress import Progress
 from ..engine.solvers import LBFGS, Newton, Solver, Status
 from ..errors import InputError
 from ..estimators import Estimator
@@ -37,7 +37,7 @@ def strides(length: int) -> list[int]:
     return [min(STRIDE, length - done) for done in range(0, length, STRIDE)]
 
 
-def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Endpoint:
+def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, callbacks: Callbacks) -> Endpoint:
     """Converged means that the distance left is small beside the sampling error: by default a fifth of it."""
     objective, model, scale = problem.objective(estimator), problem.model, problem.scale
     tol = options.tol or 0.2 * math.sqrt(problem.free.sum())
@@ -46,7 +46,7 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, p
     exact = is_affordable(problem, objective) and problem.work(objective)[1] <= _QUICK_HESSIAN
     start = starting_point(problem)
     first = (
-        pl_start(problem, start, options, progress) if problem.is_linear and not estimator.transfer.concave else None
+        pl_start(problem, start, options, callbacks) if problem.is_linear and not estimator.transfer.concave else None
     )
     theta = jnp.asarray(problem.cast(start if first is None else first))
     memory = options.optimizer.init(model._layout.unflatten(theta, static=False))
@@ -55,20 +55,20 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, p
     shape = (options.batch_size or _BATCH, options.components)
 
     for length in windows(250, max(_STEPS if options.max_steps is None else options.max_steps, 1)):
-        theta, memory, total, done = progress.resumed((theta, memory, np.zeros(model.size), 0))
+        theta, memory, total, done = callbacks.checkpoint.resumed((theta, memory, np.zeros(model.size), 0))
         steps += int(done)
         for count in strides(length - int(done)):
             theta, memory, part = _steps(
                 options.optimizer, shape, objective, cumulative, theta, memory, key, steps, count
             )
             total, steps = total + np.asarray(part, float), steps + count
-            progress.keep((theta, memory, total, done := done + count))
-            progress.update(f"{estimator.name} by minibatches, step {steps}")
+            callbacks.checkpoint.keep((theta, memory, total, done := done + count))
+            callbacks.progress.update(f"{estimator.name} by minibatches, step {steps}")
         if not np.isfinite(total).all():
             raise InputError(f"The parameters became NaN or infinite by step {steps}. Lower the learning rate.")
         judge: Solver = Newton(*limits) if exact else LBFGS(*limits, problem.basis(total / length, rank=1))
         # The average is the better estimate near an optimum, and the last iterate while it is still travelling.
-        ends = [run_solver(judge, objective, problem.cast(t), 0, progress, "check") for t in (total / length, theta)]
+        ends = [run_solver(judge, objective, problem.cast(t), 0, callbacks, "check") for t in (total / length, theta)]
         state = min(ends, key=lambda end: end.point.value)
         if state.status in (Status.CONVERGED, Status.SINGULAR, Status.UNBOUNDED):
             break

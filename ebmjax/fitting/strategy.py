@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine.callbacks import Callbacks
 from ..engine.devices import Team, on_device, replicated
 from ..engine.memory import check_memory, gigabytes
 from ..engine.objective import Objective
 from ..engine.programs import program
-from ..engine.progress import Progress
 from ..engine.solvers import LBFGS, Newton, Solver, State, Status, ran_away
 from ..errors import InputError, unknown
 from ..estimators import Estimator
@@ -128,31 +128,36 @@ def starting_point(problem: Problem) -> np.ndarray:
     return problem.matched_start.astype(float)
 
 
-def pl_start(problem: Problem, theta: np.ndarray, options: Options, progress: Progress) -> np.ndarray | None:
+def pl_start(problem: Problem, theta: np.ndarray, options: Options, callbacks: Callbacks) -> np.ndarray | None:
     """The pseudolikelihood estimate from θ, unless the user gave a start."""
     if problem.given[problem.free].any():
         return None
     # Where pseudolikelihood has many optima too, it need only lead the way.
     rough = Options(None if options.stochastic else options.optimizer, None, None if problem.is_linear else 100, False)
-    first = _descend(problem, NAMED["pl"], theta, rough, progress)
+    first = _descend(problem, NAMED["pl"], theta, rough, callbacks)
     return first.theta if math.isfinite(first.value) else None
 
 
-def maximise(problem: Problem, estimator: Estimator, options: Options, progress: Progress) -> Endpoint:
+def maximise(problem: Problem, estimator: Estimator, options: Options, callbacks: Callbacks) -> Endpoint:
     """Maximise the criterion. One that may have several maxima starts from the pseudolikelihood estimate."""
     theta = problem.matched_start
-    if not estimator.transfer.concave and (first := pl_start(problem, theta, options, progress)) is not None:
-        solution = _descend(problem, estimator, first, options, progress, moved=True)
+    if not estimator.transfer.concave and (first := pl_start(problem, theta, options, callbacks)) is not None:
+        solution = _descend(problem, estimator, first, options, callbacks, moved=True)
         if math.isfinite(solution.value):
             return solution
-    solution = _descend(problem, estimator, theta, options, progress, moved=bool((problem.given & problem.free).any()))
+    solution = _descend(problem, estimator, theta, options, callbacks, moved=bool((problem.given & problem.free).any()))
     if not math.isfinite(solution.value):
         raise InputError(_why_not_finite(problem, estimator, theta))
     return solution
 
 
 def _descend(
-    problem: Problem, estimator: Estimator, theta: np.ndarray, options: Options, progress: Progress, moved: bool = False
+    problem: Problem,
+    estimator: Estimator,
+    theta: np.ndarray,
+    options: Options,
+    callbacks: Callbacks,
+    moved: bool = False,
 ) -> Endpoint:
     objective, scale = problem.objective(estimator), problem.scale
     small = is_affordable(problem, objective)
@@ -170,7 +175,7 @@ def _descend(
         nonlocal steps, evaluations
         if options.max_steps is not None:
             most = min(most, options.max_steps - steps)
-        state = run_solver(solver, objective, problem.cast(theta), most, progress, f"{estimator.name} by {name}")
+        state = run_solver(solver, objective, problem.cast(theta), most, callbacks, f"{estimator.name} by {name}")
         steps, evaluations = steps + int(state.steps), evaluations + int(state.evaluations)
         names.append(name)
         return Endpoint.of(problem, state, "+".join(dict.fromkeys(names)), steps, evaluations, tol)
@@ -228,22 +233,22 @@ def _advance(solver: Solver, objective: Objective, state: State, last_step: int)
 
 
 def run_solver(
-    solver: Solver, objective: Objective, theta: np.ndarray, steps: int, progress: Progress, label: str
+    solver: Solver, objective: Objective, theta: np.ndarray, steps: int, callbacks: Callbacks, label: str
 ) -> Any:
     """The last state, as NumPy arrays and without an L-BFGS history."""
     mesh = objective.rows.placement and objective.rows.placement.mesh
     tol, solver = float(solver.tol), on_device(solver)
-    state = replicated(progress.resumed(_init(solver, theta)), mesh)
+    state = replicated(callbacks.checkpoint.resumed(_init(solver, theta)), mesh)
     stride = 1
     decrements: list[float] = []
     while int(state.status) == Status.RUNNING and (step := int(state.steps)) < steps:
         if step >= 0:
             decrements.append(float(state.decrement))
             text = f"{label}, step {step}: decrement {decrements[-1]:.1e}, to reach {tol:.0e}"
-            progress.update(text, _share_of_the_way(decrements[0], min(decrements), tol))
+            callbacks.progress.update(text, _share_of_the_way(decrements[0], min(decrements), tol))
         began = time.monotonic()
         state = _advance(solver, objective, state, int(min(step + stride, steps)))
-        progress.keep(state)
+        callbacks.checkpoint.keep(state)
         if Team.of(mesh).size == 1:  # several processes must take the same strides, and their clocks differ
             state.status.block_until_ready()
             stride = int(np.clip(stride * _VISIT_INTERVAL / max(time.monotonic() - began, 1e-4), 1, 4 * stride))

@@ -15,6 +15,7 @@ import networkx as nx
 import numpy as np
 from jax import Array
 
+from ..engine.callbacks import Callbacks
 from ..engine.objective import Objective
 from ..engine.progress import Progress
 from ..engine.rows import Rows
@@ -123,7 +124,9 @@ def fit_potentials(
         if size <= _NEWTON_SIZE
         else LBFGS(tol, scale, basis=jax.tree_util.Partial(_scaled, np.asarray(total**-0.5, dtype)))
     )
-    state = run_solver(solver, objective, np.zeros(size, dtype), 2000, progress, f"potentials by {plan.estimator}")
+    state = run_solver(
+        solver, objective, np.zeros(size, dtype), 2000, Callbacks(progress), f"potentials by {plan.estimator}"
+    )
     tables = layout.tables(layout.cells(np.concatenate([np.zeros(len(layout.block)), state.point.theta])))
     return {
         key: table for key, table in tables.items() if not graph._is_conditional(key)

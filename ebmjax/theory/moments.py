@@ -54,7 +54,7 @@ class Moments(NamedTuple):
         return here.any(axis=-1) | nearby.any(axis=(-2, -1))
 
     def lowest(self, matrix: np.ndarray) -> np.ndarray:
-        """The least eigenvalue of −H or J in units of its floor: below 1 it is flat, and below −1 negative."""
+        """The least eigenvalue of −H or J over its `min_curvature`: below 1 it is flat, and below −1 negative."""
         root = np.sqrt(self.min_curvature(matrix))
         return np.linalg.eigvalsh(matrix / root[..., None] / root[..., None, :])[..., 0]
 

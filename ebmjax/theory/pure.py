@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine.bread import is_curved
 from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
@@ -60,10 +61,8 @@ def _covariance(m: Criterion, theta: Array, states: Array) -> Array:
     chex.assert_shape(states, (None, len(m.model.sizes)))
     found = moments(m, theta, _population(m, theta, states))
     curvatures = jnp.stack([-found.H, found.J])
-    # Both are positive definite beyond rounding error if they still have Cholesky factors without their floors.
-    min_curvatures = jax.vmap(jnp.diag)(found.min_curvature(curvatures))
-    identified = jnp.isfinite(jnp.linalg.cholesky(curvatures - min_curvatures)).all()
-    # The inverse waits for that factor, since two batched LAPACK calls at once can hang a CPU.
+    identified = is_curved(curvatures, found.min_curvature(curvatures))
+    # The inverse waits for that test's factor, since two batched LAPACK calls at once can hang a CPU.
     hessian = jnp.where(identified, found.H, jnp.eye(theta.size, dtype=theta.dtype))
     return nan_unless(identified & ~found.is_biased(), covariance(hessian, found.J))
 

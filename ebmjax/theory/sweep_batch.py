@@ -27,7 +27,7 @@ from .population import Enumerated
 
 STATUSES = ("ok", "inconsistent", "singular", "not_finite")
 OK, INCONSISTENT, _SINGULAR, _NOT_FINITE = range(4)
-_CLEAR = 1e5  # pivots this far above their floor need no closer look
+_CLEAR = 1e5  # pivots this far above their least curvature need no closer look
 _UNROLLED = 100  # states times parameters
 
 

@@ -11,7 +11,6 @@ import ebmjax as ebm
 from ebmjax.analysis import refitting
 from ebmjax.analysis.resamples import with_replacement
 from ebmjax.engine.precision import precision
-from ebmjax.engine.progress import Progress
 from ebmjax.engine.solvers import Status
 from ebmjax.fitting import regressions
 from ebmjax.fitting.sparse import Penalised, Sparse
@@ -78,12 +77,12 @@ def test_each_regression_meets_its_optimality_conditions(backend, dtype, case):
     problem = ebm.fit(MODEL, x, ebm.Lasso("nodewise", select=None), l1=1e6, l2=l2, dtype=dtype)._recipe.problem
     problem = replace(problem, table=problem.table.recounted(counts))
     with precision(problem.dtype):
-        sparse = Sparse(problem, None, Progress(False))
+        sparse = Sparse(problem, None, Callbacks())
         assert sparse.regressions
         sizes = []
         for fraction in (0.1, 0.01, 0.0001):
             strength = sparse.penalised * fraction * counts.sum()
-            found = sparse.solve(strength, sparse.start, Options(None, None, None, False), Progress(False))
+            found = sparse.solve(strength, sparse.start, Options(None, None, None, False))
             assert found.status == Status.CONVERGED
             violation = worst_violation(x, counts, found.theta, strength, sparse.problem.ridge)
             assert violation < counts.sum() * (1e-7 if dtype == "float64" else 2e-5)

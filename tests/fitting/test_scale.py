@@ -108,7 +108,7 @@ def test_faults_in_a_stream_name_their_place(tmp_path):
     ids=["lbfgs", "two stages", "lasso", "nodewise lasso", "sml", "optax"],
 )
 def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, options):
-    keep, calls, stop = checkpoint.Checkpointed.keep, [], [0]
+    keep, calls, stop = checkpoint.CheckpointFile.keep, [], [0]
 
     def counted(self, state):
         keep(self, state)
@@ -118,7 +118,7 @@ def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, o
 
     unbroken = ebm.fit("ising", X, **options)
     monkeypatch.setattr(strategy, "_VISIT_INTERVAL", 0)  # or the number of visits would depend on the clock
-    monkeypatch.setattr(checkpoint.Checkpointed, "keep", counted)
+    monkeypatch.setattr(checkpoint.CheckpointFile, "keep", counted)
     whole = ebm.fit("ising", X, **options, checkpoint=tmp_path / "whole")
     total = len(calls)
     stop[0] = total + 2 * total // 3
