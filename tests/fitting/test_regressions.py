@@ -10,6 +10,7 @@ from scipy.special import softmax
 import ebmjax as ebm
 from ebmjax.analysis import refitting
 from ebmjax.analysis.resamples import with_replacement
+from ebmjax.engine.callbacks import Callbacks
 from ebmjax.engine.precision import precision
 from ebmjax.engine.solvers import Status
 from ebmjax.fitting import regressions
