@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.engine import bread, programs
-from ebmjax.fitting import problem, strategy
+from ebmjax.engine import bread, driver, programs
+from ebmjax.fitting import problem
 from ebmjax.models.products import indicator_product
 from ebmjax.theory import simulation
 from tests import oracle
@@ -50,9 +50,9 @@ def test_a_fit_and_its_errors_on_the_device_are_numpys(as_if_large, dtype):
     fit = ebm.fit("ising", X, optimizer="lbfgs", tol=1e-6 if dtype == "float64" else None, dtype=dtype)
     theta, cov = oracle.ising_pl(X)
     close = 1e-5 if dtype == "float64" else 2e-3
-    assert isinstance(fit._uncertainty._bread.stored, jax.Array)
+    assert isinstance(fit._uncertainty.bread.stored, jax.Array)
     assert isinstance(fit._uncertainty._meat, jax.Array)
-    assert fit._uncertainty._objective.m.model._uses_tensor_cores == (dtype == "float32")
+    assert fit._uncertainty.objective.m.model._uses_tensor_cores == (dtype == "float32")
     assert abs((fit.theta - theta) / fit.se).max() < close
     assert fit.se == pytest.approx(np.sqrt(cov.diagonal()), rel=close)
     assert fit.cov == pytest.approx(cov, abs=close * cov.max())
@@ -93,11 +93,11 @@ def test_the_device_finds_empty_cells_and_flat_directions(as_if_large):
 
 
 def test_a_solver_takes_several_steps_a_visit_and_ends_at_the_same_numbers(monkeypatch):
-    advance, visits = strategy._advance, []
-    monkeypatch.setattr(strategy, "_advance", lambda *arguments: visits.append(1) or advance(*arguments))
+    advance, visits = driver._advance, []
+    monkeypatch.setattr(driver, "_advance", lambda *arguments: visits.append(1) or advance(*arguments))
     fits = []
     for interval in (0, 1e6):
-        monkeypatch.setattr(strategy, "_VISIT_INTERVAL", interval)
+        monkeypatch.setattr(driver, "_VISIT_INTERVAL", interval)
         visits.clear()
         fits.append(ebm.fit("ising", X, optimizer="lbfgs"))
         assert len(visits) == (3 if interval else fits[0].steps + 1)

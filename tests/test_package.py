@@ -66,6 +66,28 @@ def test_no_private_name_is_imported():
     assert not [(path, name) for path, _, name in imports() if name.startswith("_") and not name.endswith("__")]
 
 
+def private_attributes(package):
+    """The attributes with an underscore that this package's classes define, and those that it reads from others."""
+    defined, read = set(), set()
+    for node in (node for path in package.glob("**/*.py") for node in ast.walk(ast.parse(path.read_text("utf-8")))):
+        if isinstance(node, ast.ClassDef):
+            defined |= {member.name for member in node.body if isinstance(member, ast.FunctionDef)}
+            assignments = [member for member in node.body if isinstance(member, ast.Assign | ast.AnnAssign)]
+            defined |= {name.id for member in assignments for name in ast.walk(member) if isinstance(name, ast.Name)}
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("self", "cls", "super()"):
+            defined.add(node.attr)
+        elif isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.endswith("__"):
+            read.add(node.attr)
+    return defined, read
+
+
+def test_no_further_private_attribute_crosses_packages():
+    standard = {"_replace", "_asdict", "_fields", "_make", "_exit"}
+    packages = [private_attributes(ROOT / name) for name in LAYERS]
+    crossing = {name for defined, read in packages for name in read - defined - standard}
+    assert crossing == set((Path(__file__).parent / "fixtures" / "shared_private.txt").read_text().split())
+
+
 def test_importing_is_lazy_and_changes_no_jax_setting():
     code = (
         "import sys, ebmjax; assert 'jax' not in sys.modules; import jax, optax; before = dict(jax.config.values); "

@@ -10,7 +10,7 @@ from ..data.alignments import GAP, match_columns, read_records, states
 from ..data.container import Container, PathLike, atomic_writer, check_shapes, damage_reported, write_container
 from ..errors import InputError
 from ..fitting import Fit
-from ..fitting.estimates import Result, frozen
+from ..fitting.estimates import Result, read_only
 from ..fitting.loading import restore_fit
 from ..fitting.result import fit_contents
 
@@ -72,7 +72,7 @@ class Contacts(Result):
         norms[np.triu_indices(d, 1)] = np.sqrt(np.einsum("eab,eab->e", tables, tables))
         norms += norms.T
         means = norms.sum(axis=1) / (d - 1)
-        return frozen((norms - np.outer(means, means) / (means.mean() or 1)) * (1 - np.eye(d)))
+        return read_only((norms - np.outer(means, means) / (means.mean() or 1)) * (1 - np.eye(d)))
 
     def _pairs(self) -> dict[str, np.ndarray]:
         i, j = np.triu_indices(len(self.positions), 1)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import jax
 import numpy as np
@@ -39,7 +38,7 @@ def refits(fit: Fit, counts: Iterable[np.ndarray], total: int, progress: Progres
     thetas, codes, done = np.zeros((total, fit.model.size)), np.zeros(total, int), 0
     with precision(recipe.problem.dtype), one_blas_thread():
         direct = isinstance(recipe.method, Plain | Nodewise) and not recipe.options.stochastic
-        quick = direct and fit.converged and _sandwich(fit)._affordable
+        quick = direct and fit.converged and _sandwich(fit).affordable
         for theta, code in (_batched if quick else _repeated)(fit, iter(counts)):
             thetas[done : done + len(code)], codes[done : done + len(code)] = theta, code
             done += len(code)
@@ -88,8 +87,9 @@ def failures(statuses: np.ndarray) -> str:
 
 
 def _sandwich(fit: Fit) -> Sandwich:
-    errors: Any = fit._uncertainty
-    return getattr(errors, "_source", errors)
+    errors = fit._uncertainty.source if isinstance(fit._uncertainty, Mapped) else fit._uncertainty
+    assert isinstance(errors, Sandwich)
+    return errors
 
 
 def _serial(recipe: Recipe) -> bool:
@@ -100,12 +100,12 @@ def _serial(recipe: Recipe) -> bool:
 def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """On the device, from the whole table's optimum and Hessian."""
     errors = _sandwich(fit)
-    problem, objective = errors._problem, errors._objective
+    problem, objective = errors.problem, errors.objective
     objective = replace(objective, rows=objective.rows.trimmed())
     inverse = np.zeros((problem.model.size,) * 2, problem.dtype)
-    inverse[np.ix_(problem.free, problem.free)] = errors._bread.inverse
-    fixed = jax.device_put((problem.cast(errors._solution.theta), inverse, problem.scale))
-    size = int(np.clip(_BATCH_WORK / (10 * problem.work(errors._objective)[1]), 1, 32))
+    inverse[np.ix_(problem.free, problem.free)] = errors.bread.inverse
+    fixed = jax.device_put((problem.cast(errors.solution.theta), inverse, problem.scale))
+    size = int(np.clip(_BATCH_WORK / (10 * problem.work(errors.objective)[1]), 1, 32))
 
     def batches() -> Iterator[np.ndarray]:
         while batch := [merged_weights(problem.table, own) for own in islice(counts, size)]:
@@ -115,7 +115,7 @@ def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarra
         padded = objective.rows.laid_out(weights[np.arange(size) % len(weights)])
         theta, code = (a[: len(weights)] for a in jax.device_get(reweighted_fits(objective, padded, *fixed)))
         if isinstance(fit._uncertainty, Mapped):
-            theta = fit._uncertainty._function(theta.T).T
+            theta = fit._uncertainty.function(theta.T).T
         return np.where(fit.fixed, fit.theta, theta), code
 
     return in_parallel(run, batches(), serial=_serial(fit._recipe))

@@ -11,7 +11,7 @@ from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, listing, printable, warn
 from ..fitting import Estimates, Fit
-from ..fitting.estimates import Result, aligned, check_level, frozen, with_notes
+from ..fitting.estimates import Result, aligned, check_level, read_only, with_notes
 from ..fitting.recipe import recipe_of
 from ..fitting.reference import Reference
 from ..fitting.survey import design_df
@@ -108,7 +108,7 @@ class Bootstrap(Estimates):
 
     @property
     def nonzero(self) -> np.ndarray:
-        return frozen((self._sound != 0).mean(axis=0))
+        return read_only((self._sound != 0).mean(axis=0))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Percentile intervals, [K, 2], widened for few clusters and for a ridge. Those of a norm can reach 0."""

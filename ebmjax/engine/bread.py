@@ -175,6 +175,7 @@ def _variances_on_host(inverse: np.ndarray, meat: np.ndarray) -> np.ndarray:
     """The meat's two triangles add the same, so only one is multiplied. Both hold its diagonal."""
     from scipy.linalg.blas import dtrmm
 
+    # Both are symmetric, so a transpose only gives them the memory order that BLAS takes without a copy.
     inverse, meat = (matrix if matrix.flags.f_contiguous else matrix.T for matrix in (inverse, meat))
     by_triangle = np.einsum("ij,ij->j", dtrmm(1.0, meat, inverse), inverse)
     return 2 * by_triangle - _variances_of_diagonal(inverse, meat.diagonal())

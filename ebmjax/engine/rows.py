@@ -14,8 +14,8 @@ class Rows(NamedTuple):
     """Weighted rows. `data` is a pytree whose leaves share a leading axis.
 
     `weight` (count·w) weights the criterion and H, and `weight2` (count·w²) weights J. When `used` is given, rows from
-    that position on are padding and cost nothing. It is traced, so tables of different lengths share one program;
-    the reduction is then differentiable in forward mode only. `rest` holds further rows whose data have other shapes.
+    that position on are padding, whose chunks are skipped. It is traced, so tables of different lengths share one
+    program; the reduction is then differentiable in forward mode only. `rest` holds further rows with other shapes.
     With a `placement`, the rows are spread over devices or streamed, and only `reduce_rows` and `host` may read them.
     """
 

@@ -16,6 +16,8 @@ from .bread import is_curved
 from .linesearch import Point, search
 from .objective import Objective
 
+_LONG_STEP = 0.05  # in log-odds
+
 
 class Status(IntEnum):
     """How a solver ended. `fit` gives these names in lower case, and `solve` their numbers.
@@ -67,7 +69,7 @@ class State(NamedTuple):
     evaluations: Array
     first_value: Array
     best_decrement: Array
-    idle: Array  # steps since either the value or the decrement fell
+    idle_steps: Array  # steps since either the value or the decrement fell
     memory: Any  # Newton: the Hessian at the point. L-BFGS: its history.
 
     def relabelled(self, old: Status, new: Status, when: Array | bool = True) -> "State":
@@ -116,7 +118,9 @@ class Solver:
     def step(self, objective: Objective, state: State) -> State:
         """Search along the pending direction, then propose the next one and judge the new point."""
         old, scale = state.point, self.scale
+        # Values that differ by less than this may differ by rounding alone.
         noise = float(jnp.finfo(old.theta.dtype).eps) ** 0.6 * (abs(old.value) + scale.observation_weight)
+        # A step moves the log-odds by at most 4, or by as much as they have already.
         longest = jnp.maximum(4, scale.max_logit_change(old.theta)) / scale.max_logit_change(state.direction)
         found = search(objective.value_and_gradient, old, state.direction, longest, noise)
         point = found.point
@@ -126,23 +130,35 @@ class Solver:
         logit_change = scale.max_logit_change(direction)
         first = jnp.where(state.steps < 0, point.value, state.first_value)
         progress = (point.value < old.value - noise) | (decrement < 0.9 * state.best_decrement)
-        idle = jnp.where(progress, 0, state.idle + 1)
-        settled = (decrement < self.tol) & (logit_change < self.settled)
-        flat = decrement**2 < jnp.minimum(0.1 * jnp.max(min_curvature * direction**2), 1e-3 * scale.observation_weight)
+        idle_steps = jnp.where(progress, 0, state.idle_steps + 1)
+        is_settled = (decrement < self.tol) & (logit_change < self.settled)
+        # The squared decrement is the curvature along the step, times its squared length.
+        flat_limit = jnp.minimum(0.1 * jnp.max(min_curvature * direction**2), 1e-3 * scale.observation_weight)
+        is_flat = decrement**2 < flat_limit
         runaway = ran_away(point.value, first, objective.rows.mass)
-        verdicts = [
+        verdicts = [  # the first that holds decides
             (~jnp.isfinite(point.value), Status.STALLED),
-            (runaway | flat & (logit_change > 0.05), Status.UNBOUNDED),
-            (degenerate & (settled | flat), Status.SINGULAR),
-            (settled, Status.CONVERGED),
-            ((found.length == 0) | (idle >= self.patience) | ~jnp.isfinite(decrement), Status.STALLED),
+            (runaway | (is_flat & (logit_change > _LONG_STEP)), Status.UNBOUNDED),
+            (degenerate & (is_settled | is_flat), Status.SINGULAR),
+            (is_settled, Status.CONVERGED),
+            ((found.length == 0) | (idle_steps >= self.patience) | ~jnp.isfinite(decrement), Status.STALLED),
         ]
         status = jnp.int32(Status.RUNNING)
         for holds, verdict in reversed(verdicts):
             status = jnp.where(holds, jnp.int32(verdict), status)
         best = jnp.where(progress, decrement, state.best_decrement)
-        evaluations = state.evaluations + found.trials
-        return State(point, direction, decrement, status, state.steps + 1, evaluations, first, best, idle, memory)
+        return State(
+            point=point,
+            direction=direction,
+            decrement=decrement,
+            status=status,
+            steps=state.steps + 1,
+            evaluations=state.evaluations + found.trials,
+            first_value=first,
+            best_decrement=best,
+            idle_steps=idle_steps,
+            memory=memory,
+        )
 
     def advance(self, objective: Objective, state: State, last_step: int | Array) -> State:
         """Step until the status is final or that step is reached, with no return to the host."""

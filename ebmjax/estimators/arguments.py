@@ -19,7 +19,7 @@ def frozen_criterion(model: Model, estimator: Estimator, rows: Row) -> Criterion
     """The criterion for these rows, checked, with the user's functions as they are now."""
     y = None if rows.y is None else rows.y[0]
     model = model._frozen(y)
-    return Criterion(model, estimator._for(model, y))
+    return Criterion(model, estimator._frozen_for(model, y))
 
 
 def flat_parameters(model: Model, params: Any) -> Array:

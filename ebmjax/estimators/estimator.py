@@ -86,7 +86,7 @@ class Estimator:
         object.__setattr__(frozen, "_original", self)
         return frozen
 
-    def _for(self, model: Model, y: Any) -> "Estimator":
+    def _frozen_for(self, model: Model, y: Any) -> "Estimator":
         """Frozen, once it is found to serve this frozen model. `y` is one row of y."""
         frozen = self._frozen(model.sizes)
         frozen.neighborhood.check(model, y)

@@ -74,7 +74,8 @@ def hessian_work(m: ModelCriterion, gradient: Cost, rows: int, partial: bool) ->
 def _by_site_blocks(m: ModelCriterion, theta: Array, rows: Rows) -> Array:
     """Autodiff gives each row's curvature in its site energies, which are linear in θ.
 
-    That costs D·K² per row for K features, where `jax.hessian` costs P·D·K.
+    That costs D·K² per row for K features, where `jax.hessian` costs P·D·K. For an Ising model's
+    pseudolikelihood, a site's block is a logistic regression's: −Σ weight·p(1 − p)·zzᵀ.
     """
     model, neighborhood = m.model, m.estimator.neighborhood
     assert is_regression(model) and isinstance(neighborhood, SiteChanges)
@@ -100,7 +101,8 @@ def _by_site_blocks(m: ModelCriterion, theta: Array, rows: Rows) -> Array:
         return (chunk.weight[:, None] * blocks).T @ (z[:, :, None] * z[:, None]).reshape(len(z), features**2)
 
     blocks = reduce_rows(kernel, rows).reshape(sites, states, states, features, features)
-    place = jnp.asarray(model._design.place)
+    # Each entry goes to the pair of parameters that its two weights are multiples of.
+    place = jnp.asarray(model._design.place)  # [sites, states, features]
     factor = jnp.asarray(model._design.coefficient, theta.dtype)
     terms = blocks * factor[:, :, None, :, None] * factor[:, None, :, None, :]
     hessian = jnp.zeros((theta.size, theta.size), theta.dtype)

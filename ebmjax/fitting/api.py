@@ -131,14 +131,17 @@ def fit(
     mesh = find_mesh(devices)
     with (team := Team.of(mesh)).watched():
         model, table = model_and_table(model, model_options, data, reading, team)
-    few = devices is None and team.size == 1 and mesh is not None and table.length < _ROWS_PER_DEVICE * mesh.size
-    mesh = None if few or options.stochastic or not method._spreads else mesh
+    is_worth_sharing = mesh is not None and table.length >= _ROWS_PER_DEVICE * mesh.size
+    wants_all_devices = devices is not None or team.size > 1 or is_worth_sharing
+    can_share_rows = method._spreads and not options.stochastic
+    if not (wants_all_devices and can_share_rows):
+        mesh = None
     check_fit_size(model.size, dtype)
     if table.ignoring and not (model._takes_blanks and method._estimator is NAMED["pl"]):
         raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')
     doubts = []
     if method._estimator:
-        frozen = method._estimator._for(model, None if table.y is None else table.y[0])
+        frozen = method._estimator._frozen_for(model, None if table.y is None else table.y[0])
         method = with_estimator(method, frozen)
         doubts = frozen._doubts(model.sizes)
     if optimizer == "newton" or covariance:
@@ -148,7 +151,8 @@ def fit(
     ridge[~free] = 0
     problem = Problem(model, table, theta, given, free, ridge, dtype, seed, mesh=mesh)
     if l1 is not None and (strength := penalty(model, l1, "l1") * free).any():
-        problem.l1, method = strength, method if isinstance(method, Penalised) else Penalised(method)
+        problem.l1 = strength
+        method = method if isinstance(method, Penalised) else Penalised(method)
     model._check_fit(table.examples, problem.free_unpenalised)
     for doubt in doubts:
         warn(doubt)

@@ -25,32 +25,30 @@ class Verdict(NamedTuple):
     notes: tuple[str, ...]
 
 
-def diagnose(problem: Problem, objective: Objective, solution: Endpoint, bread: Bread | None, proven: bool) -> Verdict:
-    """Judge a solution, by its Hessian's `bread` if that was formed. `proven`: an empty cell proves it unbounded."""
-    model, free, status = problem.model, problem.free, solution.status
+def diagnose(
+    problem: Problem, objective: Objective, solution: Endpoint, bread: Bread | None, empty_means_unbounded: bool
+) -> Verdict:
+    """Judge a solution, by its Hessian's `bread` if that was formed.
+
+    `empty_means_unbounded` says that this criterion is known to have no maximum when a cell of the table is empty.
+    """
+    model, free = problem.model, problem.free
     if solution.runaway:
         moved = abs(solution.theta - problem.theta) * problem.scale.unit
         return Verdict(Status.UNBOUNDED, free, (_RUNAWAY.format(_leading(problem, moved)),))
 
-    concerned = np.zeros(model.size, bool)
-    near = (
-        status not in (Status.MAX_STEPS, Status.STALLED)
-        or solution.decrement**2 < 1e-3 * problem.scale.observation_weight
-    )
-    if near and bread is not None and bread.flat.size:
-        concerned[free] = loaded(bread.flat * problem.scale.unit[free, None], problem.dtype)
-        status = _probe(problem, objective, solution, bread) if np.isfinite(solution.value) else Status.SINGULAR
-    elif status == Status.SINGULAR:  # the solver's test is the coarser one
-        status = Status.CONVERGED if solution.decrement < solution.tol else Status.STALLED
-    elif status == Status.UNBOUNDED:
-        logit_changes = abs(solution.direction * problem.scale.unit)
-        concerned = logit_changes > 0.01 * logit_changes.max()
-    if proven and (near or bread is None) and (status != Status.CONVERGED or bread is None) and problem.empty_cells:
+    stopped_early = solution.status in (Status.MAX_STEPS, Status.STALLED)
+    near = not stopped_early or solution.decrement**2 < 1e-3 * problem.scale.observation_weight
+    status, concerned = _by_curvature(problem, objective, solution, bread if near else None)
+    # With a Hessian, empty cells only explain a failure near the optimum. Without one, they are the only evidence.
+    consult_cells = bread is None or (near and status != Status.CONVERGED)
+    if empty_means_unbounded and consult_cells and problem.empty_cells:
         status = Status.UNBOUNDED
         concerned[[i for cell in problem.empty_cells for i in cell.direction]] = True
 
     if status == Status.CONVERGED:
-        return Verdict(status, concerned, (UNCHECKED,) * (bread is None and not problem.has_one_optimum(objective.m)))
+        is_unchecked = bread is None and not problem.has_one_optimum(objective.m)
+        return Verdict(status, concerned, (UNCHECKED,) if is_unchecked else ())
     if status in (Status.MAX_STEPS, Status.STALLED):
         logit_changes = abs(solution.direction * problem.scale.unit)
         names = describe(model, concerned) if concerned.any() else _leading(problem, logit_changes)
@@ -62,6 +60,23 @@ def diagnose(problem: Problem, objective: Objective, solution: Endpoint, bread: 
     # The others' errors rest on H's flat directions having been found and set aside.
     sound = near and (bread is None or bread.flat.size > 0)
     return Verdict(status, concerned if sound else free, tuple(notes))
+
+
+def _by_curvature(
+    problem: Problem, objective: Objective, solution: Endpoint, bread: Bread | None
+) -> tuple[Status, np.ndarray]:
+    """The solver's status as the Hessian's flat directions correct it, and a mask of the parameters concerned."""
+    concerned = np.zeros(problem.model.size, bool)
+    if bread is not None and bread.flat.size:
+        concerned[problem.free] = loaded(bread.flat * problem.scale.unit[problem.free, None], problem.dtype)
+        status = _probe(problem, objective, solution, bread) if np.isfinite(solution.value) else Status.SINGULAR
+        return status, concerned
+    if solution.status == Status.SINGULAR:  # the solver's test is the coarser one
+        return Status.CONVERGED if solution.decrement < solution.tol else Status.STALLED, concerned
+    if solution.status == Status.UNBOUNDED:
+        logit_changes = abs(solution.direction * problem.scale.unit)
+        concerned = logit_changes > 0.01 * logit_changes.max()
+    return solution.status, concerned
 
 
 def loaded(directions: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -104,8 +119,9 @@ def _explain_cells(problem: Problem) -> str:
             for cell_states in states:
                 terms = (f"{columns[i]} = {levels[i][a]}" for i, a in zip(sites, cell_states, strict=True))
                 facts.append(f"no row has {' with '.join(terms)}")
-    constant = " A single l2 leaves fields unpenalised: use l2={'fields': 1}." * any(len(s) == 1 for s in groups)
-    return f"{Topic.EMPTY_CELLS}, {listing(facts, 6, '; ')}.{constant}"
+    has_absent_state = any(len(sites) == 1 for sites in groups)
+    remedy = " A single l2 leaves fields unpenalised: use l2={'fields': 1}." if has_absent_state else ""
+    return f"{Topic.EMPTY_CELLS}, {listing(facts, 6, '; ')}.{remedy}"
 
 
 UNCHECKED = (

@@ -24,7 +24,7 @@ class Text(str):
         return str(self)
 
 
-def frozen(array: Any) -> np.ndarray:
+def read_only(array: Any) -> np.ndarray:
     view = np.asarray(array).view()
     view.flags.writeable = False
     return view
@@ -42,7 +42,7 @@ class Result:
         self.__setstate__(attributes)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update({name: frozen(v) if isinstance(v, np.ndarray) else v for name, v in attributes.items()})
+        vars(self).update({name: read_only(v) if isinstance(v, np.ndarray) else v for name, v in attributes.items()})
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A result cannot be changed, so {name!r} cannot be set.")
@@ -72,17 +72,17 @@ class Estimates(Result):
     @property
     def cov(self) -> np.ndarray:
         """Var(θ̂) by the sandwich, [P, P], computed on first use."""
-        return frozen(self._uncertainty.cov)
+        return read_only(self._uncertainty.cov)
 
     @cached_property
     def se(self) -> np.ndarray:
         """The sandwich standard errors, [P], computed on first use."""
-        return frozen(np.where(self.left_out, np.nan, np.sqrt(self._uncertainty.variances.clip(0))))
+        return read_only(np.where(self.left_out, np.nan, np.sqrt(self._uncertainty.variances.clip(0))))
 
     @property
     def reference(self) -> Reference:
         """The scaled t distribution behind each p-value and interval, computed on first use."""
-        return Reference(*map(frozen, self._uncertainty.reference))
+        return Reference(*map(read_only, self._uncertainty.reference))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Confidence intervals from the `reference` distribution, [P, 2]."""
@@ -160,38 +160,38 @@ class Mapped(Uncertainty):
     """The covariance after a linear map: a sparse matrix, or a function that acts on the first axis of an array."""
 
     def __init__(self, source: Uncertainty, linear: Any) -> None:
-        self._source, self._linear = source, linear
-        self._function = linear if callable(linear) else partial(matmul, linear)
+        self.source, self._linear = source, linear
+        self.function = linear if callable(linear) else partial(matmul, linear)
 
     def of_contrasts(self, matrix: np.ndarray) -> Stored:
         if self.ready or callable(self._linear):
             return super().of_contrasts(matrix)
-        return self._source.of_contrasts(matrix @ self._linear)
+        return self.source.of_contrasts(matrix @ self._linear)
 
     @property
     def ready(self) -> bool:  # type: ignore[override]
-        return self._source.ready
+        return self.source.ready
 
     @cached_property
     def cov(self) -> np.ndarray:
-        return self._function(self._function(self._source.cov).T)
+        return self.function(self.function(self.source.cov).T)
 
     @cached_property
     def working(self) -> np.ndarray:
-        return self._function(self._function(self._source.working).T)
+        return self.function(self.function(self.source.working).T)
 
     @cached_property
     def reference(self) -> Reference:
-        variances = self._source.variances
+        variances = self.source.variances
         matrix = self._linear(np.eye(len(variances))) if callable(self._linear) else self._linear
-        return self._source.reference.of_combinations(matrix, variances)
+        return self.source.reference.of_combinations(matrix, variances)
 
     def penalty_noise(self, rng: np.random.Generator, count: int) -> Any:
-        noise = self._source.penalty_noise(rng, count)
-        return self._function(noise.T).T if np.ndim(noise) else noise
+        noise = self.source.penalty_noise(rng, count)
+        return self.function(noise.T).T if np.ndim(noise) else noise
 
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
-        return self._function(self._source.influences(unit, count))
+        return self.function(self.source.influences(unit, count))
 
     def late_verdict(self) -> Any:
-        return self._source.late_verdict()
+        return self.source.late_verdict()

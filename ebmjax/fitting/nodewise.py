@@ -56,9 +56,9 @@ class Untied(SiteRegression):
         coefficient = coefficient * (present[found] == wanted)  # a copy that is left out counts as zero
         return Design(found * (coefficient != 0), coefficient)
 
-    def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
+    def _fast_site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         if self._regression:
-            return super()._shortcut(params, x, y)
+            return super()._fast_site_energies(params, x, y)
         d = len(self.sizes)
         thetas = (
             jnp.tile(self.model._layout.start.astype(x.dtype), (d, 1))

@@ -22,8 +22,8 @@ from ..estimators.arguments import checked_sample
 from ..estimators.fast_hessians import hessian_work
 from ..estimators.row_function import Criterion
 from ..models import Model
-from .conditioning import conditioning_for
 from .parameters import penalty
+from .preconditioning import preconditioner_for
 from .strategy import NEWTON_STEPS, Options, hessian_is_affordable, stopping_decrement
 
 TimesInverse = Callable[[Array], Array]
@@ -115,10 +115,10 @@ def _solve(
     constant, start, lightest, tol = lax.stop_gradient((objective, start, lightest, tol))
 
     observation_weight = jnp.maximum(jnp.where(valid, lightest, 1), 1e-9 * constant.rows.mass).astype(start.dtype)
-    conditioning = conditioning_for(m.model)(
+    preconditioner = preconditioner_for(m.model)(
         m.model, _without_omitted(constant.rows), start, constant.ridge, np.ones(start.size, bool), len(rows.weight)
     )
-    scale = Scale(conditioning.unit.astype(start.dtype), observation_weight)
+    scale = Scale(preconditioner.unit.astype(start.dtype), observation_weight)
     slack = _ROUNDING_SLACK if tol is None and start.dtype != np.float64 else 1
     tol = stopping_decrement(observation_weight, constant.rows.mass, start.size, start.dtype) if tol is None else tol
     max_steps = jnp.where(valid, max_steps, 0)
@@ -126,7 +126,7 @@ def _solve(
         state = Newton(tol, scale).solve(constant, start, max_steps, slack)
         times_inverse = _inverse_by_factor(state)
     else:
-        solver = NewtonCG(tol, scale, basis=conditioning.basis())
+        solver = NewtonCG(tol, scale, basis=preconditioner.basis())
         state = solver.solve(constant, start, max_steps, slack)
         state, times_inverse = _inverted_by_products(state, solver, constant)
     # An energy may have captured a variable that is being differentiated.

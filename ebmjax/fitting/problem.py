@@ -29,7 +29,7 @@ from ..estimators.row_function import Criterion
 from ..models import Model
 from ..models.builtin import is_regression
 from ..models.products import has_tensor_cores
-from .conditioning import Conditioning, Prepared, conditioning_for, prepare_on_device
+from .preconditioning import Preconditioner, Prepared, preconditioner_for, prepare_on_device
 from .separation import EmptyCell, empty_cells
 
 _PADDING = 4096  # energies
@@ -38,7 +38,14 @@ _LARGE = 100_000  # parameters
 
 @dataclass
 class Problem:
-    """`theta` is the model's own start with the user's values, marked by `given`, laid over it."""
+    """Its rows, scales and preconditioner are made when first asked for. Solvers begin at `solver_start`.
+
+    Attributes:
+        theta: the model's own parameters, [P], with the user's `init` and `fixed` values laid over them.
+        given: a mask of the values that the user gave.
+        free: a mask of the parameters that are estimated.
+        ridge: each parameter's `l2`.
+    """
 
     model: Model
     table: Table
@@ -107,15 +114,15 @@ class Problem:
         return []
 
     @cached_property
-    def conditioning(self) -> Conditioning:
-        return self._conditioning_at(self.start)
+    def preconditioner(self) -> Preconditioner:
+        return self._preconditioner_at(self._model_start)
 
-    def _conditioning_at(self, theta: np.ndarray) -> Conditioning:
-        kind = conditioning_for(self.model)
+    def _preconditioner_at(self, theta: np.ndarray) -> Preconditioner:
+        kind = preconditioner_for(self.model)
         return kind(self.model, self.host_rows, self.cast(theta), self.ridge, self.free, self.row_capacity)
 
     @cached_property
-    def start(self) -> np.ndarray:
+    def _model_start(self) -> np.ndarray:
         own = self.model._start(self.host_rows.data.x, self.host_rows.weight.astype(float), self.seed)
         return self._with_given(own)
 
@@ -123,12 +130,12 @@ class Problem:
         return np.where(self.given, self.theta, theta) if self.given.any() else theta
 
     @cached_property
-    def matched_start(self) -> np.ndarray:
+    def solver_start(self) -> np.ndarray:
         """The start, with fields that match the table's frequencies if the model has them. Do not change it."""
         if self._prepared is not None:
             return self._with_given(np.asarray(self._prepared.start))
         with one_blas_thread():
-            return self._with_given(self.conditioning.start)
+            return self._with_given(self.preconditioner.start)
 
     @property
     def _is_large(self) -> bool:
@@ -147,12 +154,12 @@ class Problem:
 
     @cached_property
     def _prepared(self) -> Prepared | None:
-        """The conditioning as the device computes it."""
+        """The preconditioner as the device computes it."""
         if not self._prepares_on_device:
             return None
         with precision(self.dtype):
             return prepare_on_device(
-                self.model, self._device_sample, self.cast(self.start), *self._limits, self.row_capacity
+                self.model, self._device_sample, self.cast(self._model_start), *self._limits, self.row_capacity
             )
 
     @cached_property
@@ -168,14 +175,14 @@ class Problem:
 
     def basis(self, theta: np.ndarray, rank: int = 200) -> Any:
         """The solver's variables near θ."""
-        return self._linear_basis if self.is_linear else jax.device_put(self._conditioning_at(theta).basis(rank))
+        return self._linear_basis if self.is_linear else jax.device_put(self._preconditioner_at(theta).basis(rank))
 
     @cached_property
     def _linear_basis(self) -> Any:
         if self._prepared is not None:
             return self._prepared.basis
         with one_blas_thread():
-            return jax.device_put(self.conditioning.basis())
+            return jax.device_put(self.preconditioner.basis())
 
     def rescaled(self, theta: np.ndarray) -> "Problem | None":
         """The problem from θ with its units measured there, or None if no unit has shrunk much.
@@ -184,14 +191,14 @@ class Problem:
         """
         if self.is_linear:
             return None
-        unit = np.maximum(self._conditioning_at(theta).unit, self.scale.unit / 100)
+        unit = np.maximum(self._preconditioner_at(theta).unit, self.scale.unit / 100)
         if np.all(unit > self.scale.unit / 10):
             return None
         return replace(self, theta=theta, given=np.ones_like(self.given), unit=unit)
 
     @cached_property
     def scale(self) -> Scale:
-        unit = (self._prepared or self.conditioning).unit if self.unit is None else self.unit
+        unit = (self._prepared or self.preconditioner).unit if self.unit is None else self.unit
         return Scale(self.cast(unit), self.cast(self.table.observation_weight))
 
     @cached_property

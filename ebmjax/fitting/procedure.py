@@ -16,6 +16,8 @@ from .stochastic import solve_stochastic
 from .strategy import Endpoint, Options, is_affordable, maximise
 from .uncertainty import Sandwich, Uncertainty
 
+_RESCALINGS = 2
+
 
 class Outcome(NamedTuple):
     """`extras` are further attributes of the result."""
@@ -70,25 +72,30 @@ def estimate(problem: Problem, estimator: Estimator, options: Options, callbacks
     """Maximise one criterion, and judge where that ended."""
     if options.stochastic:
         problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
-    count = estimator.neighborhood.count(problem.model.sizes)
-    solution = (solve_stochastic if options.stochastic else maximise)(problem, estimator, options, callbacks)
-    for retries in (2, 1, 0):
-        objective = problem.objective(estimator)
-        sandwich = Sandwich(problem, objective, solution, count, estimator._is_named)
-        form = is_affordable(problem, objective) and solution.status != Status.MAX_STEPS
-        verdict = sandwich.judge(form if options.covariance is None else options.covariance)
-        # A nonlinear energy's parameters may have had quite another scale at the start, and so look flat by it.
-        if (
-            not retries
-            or options.stochastic
-            or solution.runaway
-            or verdict.status in (Status.CONVERGED, Status.MAX_STEPS)
-        ):
+        return _judged(problem, estimator, solve_stochastic(problem, estimator, options, callbacks), options)
+    outcome = _judged(problem, estimator, maximise(problem, estimator, options, callbacks), options)
+
+    # A nonlinear energy's parameters may have had quite another scale at the start, and so look flat by it.
+    for _ in range(_RESCALINGS):
+        before = outcome.solution
+        is_final = before.runaway or outcome.verdict.status in (Status.CONVERGED, Status.MAX_STEPS)
+        rescaled = None if is_final else problem.rescaled(before.theta)
+        if rescaled is None:
             break
-        if (rescaled := problem.rescaled(solution.theta)) is None:
-            break
-        problem, again = rescaled, maximise(rescaled, estimator, options, callbacks)
-        solution = again._replace(
-            steps=solution.steps + again.steps, evaluations=solution.evaluations + again.evaluations
-        )
-    return Outcome(solution, sandwich, verdict)
+        problem = rescaled
+        steps_left = None if options.max_steps is None else options.max_steps - before.steps
+        again = maximise(problem, estimator, replace(options, max_steps=steps_left), callbacks)
+        again = again._replace(steps=before.steps + again.steps, evaluations=before.evaluations + again.evaluations)
+        outcome = _judged(problem, estimator, again, options)
+    return outcome
+
+
+def _judged(problem: Problem, estimator: Estimator, solution: Endpoint, options: Options) -> Outcome:
+    """The solution with its sandwich and its status."""
+    objective = problem.objective(estimator)
+    components = estimator.neighborhood.count(problem.model.sizes)
+    sandwich = Sandwich(problem, objective, solution, components, estimator._is_named)
+    form_hessian = options.covariance
+    if form_hessian is None:
+        form_hessian = is_affordable(problem, objective) and solution.status != Status.MAX_STEPS
+    return Outcome(solution, sandwich, sandwich.judge(form_hessian))

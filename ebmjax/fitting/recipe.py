@@ -15,7 +15,7 @@ from .problem import Problem
 from .procedure import Procedure
 from .result import Fit
 from .sml import SML
-from .strategy import MAX_COVARIANCE, Options
+from .strategy import Options
 from .survey import sample_notes
 
 
@@ -43,7 +43,7 @@ class Recipe:
             solution, uncertainty, verdict, extras = self.method._run(problem, self.options, callbacks)
         extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
         size = int(np.sum(problem.free & ~extras["left_out"]))
-        doubts, remarks = sample_notes(table, size) if size <= MAX_COVARIANCE else ([], [])
+        doubts, remarks = sample_notes(table, size)
         settings = {
             **self.method._settings(),
             "seed": int(problem.seed),

@@ -15,7 +15,7 @@ from ..errors import InputError, plural
 from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn
 from .diagnosis import UNCHECKED
-from .estimates import Estimates, Mapped, frozen
+from .estimates import Estimates, Mapped, read_only
 from .path import ARRAYS, Path
 from .prediction import FittedModel
 
@@ -81,11 +81,11 @@ class Fit(Estimates, FittedModel):
 
     @property
     def H(self) -> np.ndarray:
-        return frozen(self._uncertainty.H)
+        return read_only(self._uncertainty.H)
 
     @property
     def J(self) -> np.ndarray:
-        return frozen(self._uncertainty.J)
+        return read_only(self._uncertainty.J)
 
     @property
     def _heading(self) -> tuple[str, ...]:  # type: ignore[override]

@@ -24,8 +24,8 @@ from ..estimators.sampled_likelihood import minus_energy, sampled_likelihood
 from ..models import Model
 from ..sampling.gibbs import sweep_chains
 from ..sampling.query import MIXED, Query, check_counts
-from .conditioning import power_sums
 from .diagnosis import Verdict
+from .preconditioning import power_sums
 from .problem import Problem
 from .procedure import Outcome, Procedure, estimate
 from .stochastic import strides, windows

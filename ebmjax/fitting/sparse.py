@@ -79,7 +79,7 @@ class Sparse:
         self.group = renumbered(numbered(np.where(problem.l1 > 0, model._groups(), -1 - np.arange(size))), size)
         self.group_size = np.bincount(self.group)[self.group]
         self.l1 = self.of_groups(np.tile(problem.l1, tables), np.maximum)
-        diagonal = np.concatenate([own.conditioning.diagonal for own in self.problems])
+        diagonal = np.concatenate([own.preconditioner.diagonal for own in self.problems])
         self.curvature = self.of_groups(diagonal) / self.group_size
 
     @cached_property
@@ -91,7 +91,7 @@ class Sparse:
         problem = self.problem
         metric = self.curvature + self.of_groups(2 * problem.ridge, np.maximum)
         metric = problem.cast(np.where(metric > 0, metric, 1))
-        shear = problem.conditioning.shear(problem.free & ~self.penalised)
+        shear = problem.preconditioner.shear(problem.free & ~self.penalised)
         return jax.device_put(Geometry(shear, metric, self.block.astype(np.int32), problem.scale.unit))
 
     @cached_property

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..engine.callbacks import Callbacks
+from ..engine.driver import run_solver
 from ..engine.objective import Objective
 from ..engine.programs import program
 from ..engine.solvers import LBFGS, Newton, Solver, Status
@@ -18,7 +19,7 @@ from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.row_function import Criterion
 from .problem import Problem
-from .strategy import Endpoint, Options, is_affordable, pl_start, run_solver, starting_point
+from .strategy import Endpoint, Options, is_affordable, pl_start, starting_point
 
 _STEPS, _BATCH = 10_000, 128
 STRIDE = 50  # steps between returns to the host

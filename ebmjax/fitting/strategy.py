@@ -1,23 +1,20 @@
-"""Choosing the solvers and the start, and stepping them from the host, where a fit can be watched and interrupted."""
+"""Which solvers a fit uses, where they start, and when they stop."""
 
 import math
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from ..engine.callbacks import Callbacks
-from ..engine.devices import Team, on_device, replicated
+from ..engine.driver import run_solver
 from ..engine.memory import check_memory, gigabytes
 from ..engine.objective import Objective
-from ..engine.programs import program
-from ..engine.solvers import LBFGS, Newton, Solver, State, Status, ran_away
+from ..engine.solvers import LBFGS, Newton, Solver, Status, ran_away
 from ..errors import InputError, unknown
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED
@@ -31,7 +28,7 @@ _AFFORDABLE_WORK, _AFFORDABLE_SIZE = 2e10, 2_000  # H is formed without being as
 NEWTON_STEPS, _LBFGS_STEPS = 200, 2_000
 # The log-odds by which an empty cell is lowered at the start. L-BFGS would otherwise crawl there, cell by cell.
 _EMPTY = 25
-_VISIT_INTERVAL = 0.1  # seconds, about, for which a solver runs before the host can show, save or stop it
+_SETTLED = 1e-3  # the longest step, in log-odds, that a converged point may still ask for
 
 
 class Endpoint(NamedTuple):
@@ -53,7 +50,8 @@ class Endpoint(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, state: Any, optimizer: str, steps: int, evaluations: int, tol: float) -> "Endpoint":
-        """From a solver's last state."""
+        """From the state that `run_solver` gives, whose `memory` is Newton's Hessian or else None."""
+        status = Status(int(state.status))
         theta = state.point.theta.astype(float)
         theta[~problem.free] = problem.theta[~problem.free]
         return cls(
@@ -62,7 +60,7 @@ class Endpoint(NamedTuple):
             state.point.gradient,
             state.direction,
             float(state.decrement),
-            Status(int(state.status)) or Status.MAX_STEPS,
+            Status.MAX_STEPS if status == Status.RUNNING else status,
             bool(ran_away(state.point.value, state.first_value, problem.table.n)),
             np.asarray(state.memory, float) if isinstance(state.memory, np.ndarray) else None,
             optimizer,
@@ -125,7 +123,7 @@ def hessian_is_affordable(size: int, work: Callable[[], float]) -> bool:
 
 
 def starting_point(problem: Problem) -> np.ndarray:
-    return problem.matched_start.astype(float)
+    return problem.solver_start.astype(float)
 
 
 def pl_start(problem: Problem, theta: np.ndarray, options: Options, callbacks: Callbacks) -> np.ndarray | None:
@@ -140,7 +138,7 @@ def pl_start(problem: Problem, theta: np.ndarray, options: Options, callbacks: C
 
 def maximise(problem: Problem, estimator: Estimator, options: Options, callbacks: Callbacks) -> Endpoint:
     """Maximise the criterion. One that may have several maxima starts from the pseudolikelihood estimate."""
-    theta = problem.matched_start
+    theta = problem.solver_start
     if not estimator.transfer.concave and (first := pl_start(problem, theta, options, callbacks)) is not None:
         solution = _descend(problem, estimator, first, options, callbacks, moved=True)
         if math.isfinite(solution.value):
@@ -151,6 +149,27 @@ def maximise(problem: Problem, estimator: Estimator, options: Options, callbacks
     return solution
 
 
+class _Plan(Enum):
+    """Which solvers a fit uses."""
+
+    NEWTON = auto()
+    LBFGS_THEN_NEWTON = auto()
+    LBFGS = auto()
+
+
+def _choose_plan(problem: Problem, objective: Objective, options: Options) -> _Plan:
+    """The solver that the user named, or else as much of Newton's method as the Hessian's cost allows."""
+    if options.optimizer is not None:
+        return _Plan.NEWTON if options.optimizer == "newton" else _Plan.LBFGS
+    affordable = is_affordable(problem, objective)
+    if affordable:
+        gradient_work, hessian_work = problem.work(objective)
+        if hessian_work <= max(_CHEAP_WORK, 8 * gradient_work):
+            return _Plan.NEWTON
+    wants_hessian = affordable if options.covariance is None else options.covariance
+    return _Plan.LBFGS_THEN_NEWTON if wants_hessian else _Plan.LBFGS
+
+
 def _descend(
     problem: Problem,
     estimator: Estimator,
@@ -159,52 +178,74 @@ def _descend(
     callbacks: Callbacks,
     moved: bool = False,
 ) -> Endpoint:
-    objective, scale = problem.objective(estimator), problem.scale
-    small = is_affordable(problem, objective)
-    newton_only = options.optimizer == "newton"
-    if options.optimizer is None and small:
-        gradient, hessian = problem.work(objective)
-        newton_only = hessian <= max(_CHEAP_WORK, 8 * gradient)
-    finish = options.optimizer is None and (small if options.covariance is None else options.covariance)
-    tol = options.tol or default_tol(problem, newton_only or (small and options.covariance is not False))
+    """Run the plan's solvers from θ. `moved` says that θ is not the default start."""
+    objective = problem.objective(estimator)
+    plan = _choose_plan(problem, objective, options)
+    tight = plan is _Plan.NEWTON or (is_affordable(problem, objective) and options.covariance is not False)
+    stages = _Stages(problem, objective, options.tol or default_tol(problem, tight), estimator.name, callbacks)
+    max_steps = options.max_steps
+    if plan is _Plan.NEWTON:
+        return stages.newton(theta, NEWTON_STEPS if max_steps is None else max_steps)
 
-    steps = evaluations = 0
-    names: list[str] = []
-
-    def run(name: str, solver: Solver, theta: np.ndarray, most: int) -> Endpoint:
-        nonlocal steps, evaluations
-        if options.max_steps is not None:
-            most = min(most, options.max_steps - steps)
-        state = run_solver(solver, objective, problem.cast(theta), most, callbacks, f"{estimator.name} by {name}")
-        steps, evaluations = steps + int(state.steps), evaluations + int(state.evaluations)
-        names.append(name)
-        return Endpoint.of(problem, state, "+".join(dict.fromkeys(names)), steps, evaluations, tol)
-
-    newton = Newton(problem.cast(tol), scale, problem.cast(1e-3))
-    if newton_only:
-        return run("newton", newton, theta, options.max_steps or NEWTON_STEPS)
-    if estimator._is_named and not moved and problem.empty_cells:
-        theta = theta.copy()
-        for cell in problem.empty_cells:
-            theta[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
-    # Before Newton's method, L-BFGS need only come close, and may leave separation to it.
-    rough_tol, settled = (max(tol, 1e-3 * math.sqrt(scale.observation_weight)), np.inf) if finish else (tol, 1e-3)
-    settled = np.inf if problem.has_one_optimum(objective.m) else settled
-    budget = _LBFGS_STEPS if options.max_steps is None else options.max_steps
-    while True:
-        # A nonlinear energy's scales change as it moves, so its variables are chosen afresh from time to time.
-        lbfgs = LBFGS(problem.cast(rough_tol), scale, problem.cast(settled), problem.basis(theta))
-        solution = run("lbfgs", lbfgs, theta, min(budget - steps, budget if problem.is_linear else 50 + 2 * steps))
-        if solution.status != Status.MAX_STEPS or steps >= budget:
-            break
-        theta = solution.theta
-    if not finish or solution.runaway or not math.isfinite(solution.value):
+    if estimator._is_named and not moved:
+        theta = _with_empty_cells_lowered(problem, theta)
+    solution = stages.lbfgs(theta, _LBFGS_STEPS if max_steps is None else max_steps, plan is _Plan.LBFGS_THEN_NEWTON)
+    if plan is _Plan.LBFGS or solution.runaway or not math.isfinite(solution.value):
         return solution
-    # Newton's method gets the time of a few affordable Hessians, and none of that if L-BFGS is still far off.
-    most = int(np.clip(10 * _AFFORDABLE_WORK / problem.work(objective)[1], 25, NEWTON_STEPS))
-    if solution.status == Status.MAX_STEPS and most < NEWTON_STEPS:
+
+    # By default, Newton's method gets the time of a few affordable Hessians, and none if L-BFGS is still far off.
+    newton_steps = int(np.clip(10 * _AFFORDABLE_WORK / problem.work(objective)[1], 25, NEWTON_STEPS))
+    if solution.status == Status.MAX_STEPS and newton_steps < NEWTON_STEPS:
         return solution
-    return run("newton", newton, solution.theta, most)
+    return stages.newton(solution.theta, newton_steps if max_steps is None else max_steps - solution.steps)
+
+
+def _with_empty_cells_lowered(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    lowered = theta.copy() if problem.empty_cells else theta
+    for cell in problem.empty_cells:
+        lowered[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
+    return lowered
+
+
+@dataclass
+class _Stages:
+    """Solvers that run one after another on one objective. Each endpoint counts the steps of all so far."""
+
+    problem: Problem
+    objective: Objective
+    tol: float
+    label: str
+    callbacks: Callbacks
+    steps: int = 0
+    evaluations: int = 0
+    names: list[str] = field(default_factory=list)
+
+    def newton(self, theta: np.ndarray, max_steps: int) -> Endpoint:
+        cast = self.problem.cast
+        return self._run("newton", Newton(cast(self.tol), self.problem.scale, cast(_SETTLED)), theta, max_steps)
+
+    def lbfgs(self, theta: np.ndarray, max_steps: int, roughly: bool) -> Endpoint:
+        """If Newton's method follows, this need only come `roughly` to the optimum, and need not find separation."""
+        problem = self.problem
+        tol = max(self.tol, 1e-3 * math.sqrt(problem.scale.observation_weight)) if roughly else self.tol
+        settled = np.inf if roughly or problem.has_one_optimum(self.objective.m) else _SETTLED
+        while True:
+            # A nonlinear energy's scales change as it moves, so its variables are chosen afresh from time to time.
+            stretch = max_steps if problem.is_linear else 50 + 2 * self.steps
+            solver = LBFGS(problem.cast(tol), problem.scale, problem.cast(settled), problem.basis(theta))
+            solution = self._run("lbfgs", solver, theta, min(stretch, max_steps - self.steps))
+            if solution.status != Status.MAX_STEPS or self.steps >= max_steps:
+                return solution
+            theta = solution.theta
+
+    def _run(self, name: str, solver: Solver, theta: np.ndarray, max_steps: int) -> Endpoint:
+        label = f"{self.label} by {name}"
+        state = run_solver(solver, self.objective, self.problem.cast(theta), max_steps, self.callbacks, label)
+        self.steps += int(state.steps)
+        self.evaluations += int(state.evaluations)
+        if name not in self.names:
+            self.names.append(name)
+        return Endpoint.of(self.problem, state, "+".join(self.names), self.steps, self.evaluations, self.tol)
 
 
 def default_tol(problem: Problem, tight: bool) -> float:
@@ -220,44 +261,6 @@ def stopping_decrement(observation_weight: Any, rows: Any, size: int, dtype: np.
         return tol
     # Rounding θ to float32 alone leaves a decrement of about a tenth of this.
     return xp.maximum(tol, 1e-6 * xp.sqrt(rows * size))
-
-
-@program
-def _init(solver: Solver, theta: Array) -> State:
-    return solver.init(theta)
-
-
-@partial(program, donate_argnames="state")
-def _advance(solver: Solver, objective: Objective, state: State, last_step: int) -> State:
-    return solver.advance(objective, state, last_step)
-
-
-def run_solver(
-    solver: Solver, objective: Objective, theta: np.ndarray, steps: int, callbacks: Callbacks, label: str
-) -> Any:
-    """The last state, as NumPy arrays and without an L-BFGS history."""
-    mesh = objective.rows.placement and objective.rows.placement.mesh
-    tol, solver = float(solver.tol), on_device(solver)
-    state = replicated(callbacks.checkpoint.resumed(_init(solver, theta)), mesh)
-    stride = 1
-    decrements: list[float] = []
-    while int(state.status) == Status.RUNNING and (step := int(state.steps)) < steps:
-        if step >= 0:
-            decrements.append(float(state.decrement))
-            text = f"{label}, step {step}: decrement {decrements[-1]:.1e}, to reach {tol:.0e}"
-            callbacks.progress.update(text, _share_of_the_way(decrements[0], min(decrements), tol))
-        began = time.monotonic()
-        state = _advance(solver, objective, state, int(min(step + stride, steps)))
-        callbacks.checkpoint.keep(state)
-        if Team.of(mesh).size == 1:  # several processes must take the same strides, and their clocks differ
-            state.status.block_until_ready()
-            stride = int(np.clip(stride * _VISIT_INTERVAL / max(time.monotonic() - began, 1e-4), 1, 4 * stride))
-    return jax.device_get(state._replace(memory=state.memory if isinstance(solver, Newton) else None))
-
-
-def _share_of_the_way(first: float, least: float, tol: float) -> float | None:
-    """A solver shrinks the decrement by a roughly steady factor a step, so its way is measured in logarithms."""
-    return math.log(first / least) / math.log(first / tol) if 0 < tol < least <= first < math.inf else None
 
 
 def _why_not_finite(problem: Problem, estimator: Estimator, theta: np.ndarray) -> str:

@@ -16,11 +16,11 @@ from ..errors import InputError, listing, warn
 from ..estimators import Estimator, neighborhoods
 from ..estimators.neighborhoods import Neighborhood
 from ..estimators.row_function import Criterion
-from .conditioning import GRAM
 from .contrasts import contrast_matrices
 from .diagnosis import UNCHECKED, Verdict, diagnose
 from .jackknife import jackknife_reference
 from .penalty_meat import penalty_meat
+from .preconditioning import GRAM
 from .problem import Problem
 from .reference import Reference
 from .strategy import MAX_COVARIANCE, Endpoint, check_covariance_size, is_affordable
@@ -39,11 +39,8 @@ def idle_directions(
     # Its Hessian is minus the log-odds' Gram matrix, and minus the penalty's curvature when that is negated.
     gram = replace(problem.objective(Estimator(neighborhood, GRAM)), ridge=problem.cast(-problem.ridge))
     matrix = -np.asarray(objective_hessian(gram, problem.cast(theta)), float)
-    min_curvature = (
-        problem.scale.min_curvature(matrix.diagonal(), problem.dtype)[problem.free]
-        if min_curvature is None
-        else min_curvature
-    )
+    if min_curvature is None:
+        min_curvature = problem.scale.min_curvature(matrix.diagonal(), problem.dtype)[problem.free]
     return Bread.of(matrix[np.ix_(problem.free, problem.free)], min_curvature).flat
 
 
@@ -124,7 +121,7 @@ class Uncertainty:
         return None
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("H", "J"):
+        if name in ("H", "J") and not hasattr(type(self), name):
             raise InputError("This estimate is a linear map of another's, so it has a covariance but no H or J.")
         raise AttributeError(name)
 
@@ -180,57 +177,73 @@ class Stored(Uncertainty):
 class Sandwich(Uncertainty):
     """Matrices from the data. Call the constructor, then `judge` or `accept`, in the fit's precision scope.
 
-    `count` is the number of components, and `inflation` multiplies the covariance.
+    `count` is the number of components C, and `inflation` multiplies the covariance.
+
+    The paper's H and J are means over the n rows, of an m that is a mean over the components. Here `_hessian` is the
+    minimised objective's, −nC·H, and `_meat` is nC²·J. Their sandwich is Σ/n, the covariance of the estimate itself.
     """
 
     def __init__(
-        self, problem: Problem, objective: Objective, solution: Endpoint, count: int, proven: bool, inflation: float = 1
+        self,
+        problem: Problem,
+        objective: Objective,
+        solution: Endpoint,
+        count: int,
+        empty_means_unbounded: bool,
+        inflation: float = 1,
     ) -> None:
-        self._problem, self._objective, self._solution, self._proven = problem, objective, solution, proven
-        self._count, self._inflation = count, inflation
-        self._affordable = is_affordable(problem, objective)
+        self.problem = problem
+        self.objective = objective
+        self.solution = solution
+        self._count = count
+        self._empty_means_unbounded = empty_means_unbounded
+        self._inflation = inflation
+        self._hessian_checked = False  # whether the verdict covers the Hessian's flat directions
+        self.affordable = is_affordable(problem, objective)
         self._on_device = problem.mesh is None and stays_on_device(problem.model.size)
 
     @property
     def ready(self) -> bool:  # type: ignore[override]
-        return self._affordable or "_meat" in vars(self)
+        is_meat_cached = "_meat" in vars(self)
+        return self.affordable or is_meat_cached
 
     def judge(self, form_hessian: bool) -> Verdict:
         """The fit's status, by its Hessian if that is at hand or wanted."""
-        self._checked = (self._solution.hessian is not None or form_hessian) and not self._solution.runaway
-        self._verdict = self._diagnose() if self._checked else self._diagnose_without_hessian()
+        self._hessian_checked = (self.solution.hessian is not None or form_hessian) and not self.solution.runaway
+        self._verdict = self._diagnose() if self._hessian_checked else self._diagnose_without_hessian()
         return self._verdict
 
     def accept(self, verdict: Verdict) -> Verdict:
         """Take a procedure's own verdict. Flat directions are still looked for once H is formed."""
-        self._checked, self._verdict = False, verdict
+        self._hessian_checked = False
+        self._verdict = verdict
         return verdict
 
     def late_verdict(self) -> Verdict | None:
         return self.judge(True) if UNCHECKED in self._verdict.notes else None
 
     def _diagnose_without_hessian(self) -> Verdict:
-        return diagnose(self._problem, self._objective, self._solution, None, self._proven)
+        return diagnose(self.problem, self.objective, self.solution, None, self._empty_means_unbounded)
 
     def _diagnose(self) -> Verdict:
-        problem, solution = self._problem, self._solution
+        problem, solution = self.problem, self.solution
         problem.table.check_unchanged()
         if np.isnan(self._curvatures).any():
-            return diagnose(problem, self._objective, solution._replace(status=Status.STALLED), None, False)
+            return diagnose(problem, self.objective, solution._replace(status=Status.STALLED), None, False)
         if solution.hessian is None and solution.status == Status.CONVERGED:
             # L-BFGS only estimated the decrement. Hold its end to the true Newton step, with room for that.
             step = np.zeros(problem.model.size)
-            step[problem.free] = -self._bread.times(solution.gradient[problem.free].astype(float))
+            step[problem.free] = -self.bread.times(solution.gradient[problem.free].astype(float))
             decrement = float(np.sqrt(abs(step @ solution.gradient)))
             allowed = np.clip(20 * solution.tol, 0.01, 2 * solution.tol + 0.2)
             if decrement > allowed or problem.scale.max_logit_change(step) > solution.settled:
                 solution = solution._replace(direction=step, decrement=decrement, status=Status.STALLED)
         with precision(problem.dtype):
-            return diagnose(problem, self._objective, solution, self._bread, self._proven)
+            return diagnose(problem, self.objective, solution, self.bread, self._empty_means_unbounded)
 
     @cached_property
     def _withheld(self) -> np.ndarray:
-        if self._checked or self._verdict.withheld[self._problem.free].all():
+        if self._hessian_checked or self._verdict.withheld[self.problem.free].all():
             return self._verdict.withheld
         late = self._diagnose()
         if (late.withheld & ~self._verdict.withheld).any():
@@ -240,12 +253,12 @@ class Sandwich(Uncertainty):
 
     @cached_property
     def _hessian(self) -> Matrix:
-        if self._solution.hessian is not None:
-            return self._solution.hessian
-        check_covariance_size(self._problem.model.size)
-        self._problem.table.check_unchanged()
-        with precision(self._problem.dtype):
-            hessian = objective_hessian(self._objective, self._problem.cast(self._solution.theta))
+        if self.solution.hessian is not None:
+            return self.solution.hessian
+        check_covariance_size(self.problem.model.size)
+        self.problem.table.check_unchanged()
+        with precision(self.problem.dtype):
+            hessian = objective_hessian(self.objective, self.problem.cast(self.solution.theta))
         return hessian if self._on_device else np.asarray(hessian, float)
 
     @cached_property
@@ -255,9 +268,9 @@ class Sandwich(Uncertainty):
 
     @cached_property
     def _meat(self) -> Matrix:
-        table, size = self._problem.table, int(self._problem.free.sum())
-        check_covariance_size(self._problem.model.size)
-        with precision(self._problem.dtype):
+        table, size = self.problem.table, int(self.problem.free.sum())
+        check_covariance_size(self.problem.model.size)
+        with precision(self.problem.dtype):
             if not (self._on_device and table.dependence.independent):
                 return table_meat(*self._scored, table, size)
             meat = device_meat(*self._scored)
@@ -265,32 +278,32 @@ class Sandwich(Uncertainty):
 
     @property
     def _scored(self) -> tuple[Any, Any, Any]:
-        self._problem.table.check_unchanged()
-        return self._objective.m, self._problem.cast(self._solution.theta), self._objective.rows
+        self.problem.table.check_unchanged()
+        return self.objective.m, self.problem.cast(self.solution.theta), self.objective.rows
 
     def of_contrasts(self, matrix: np.ndarray) -> Stored:
         """Each contrast takes some dozens of Hessian-vector products, where all of H takes one a parameter."""
         size, unknown = matrix.shape[1], np.asarray(matrix[:, self._verdict.withheld].any(axis=1))
         if self.ready or (size <= MAX_COVARIANCE and 500 * len(matrix) > size):
             return super().of_contrasts(matrix)
-        self._problem.table.check_unchanged()
+        self.problem.table.check_unchanged()
         wanted = matrix * ~unknown[:, None]
-        found = contrast_matrices(self._problem, self._objective, self._solution.theta, wanted, self._penalty_meat)
+        found = contrast_matrices(self.problem, self.objective, self.solution.theta, wanted, self._penalty_meat)
         return Stored({**found, "cov": blanked(self._inflation * found["cov"], unknown)})
 
     @cached_property
     def _penalty_meat(self) -> np.ndarray:
-        problem = self._problem
-        if not problem.ridge.any() and self._objective.norm is None:
+        problem = self.problem
+        if not problem.ridge.any() and self.objective.norm is None:
             return np.zeros(len(problem.free))
         with precision(problem.dtype):
-            theta = problem.cast(self._solution.theta)
-            return np.asarray(penalty_meat(self._objective, theta, problem.scale.unit), float)
+            theta = problem.cast(self.solution.theta)
+            return np.asarray(penalty_meat(self.objective, theta, problem.scale.unit), float)
 
     def _whole_meat(self) -> Matrix:
         """The rows' and the penalty's, over the free parameters."""
         meat = self._free(self._meat)
-        return _plus_diagonal(meat, self._penalty_meat[self._problem.free]) if self._penalty_meat.any() else meat
+        return _plus_diagonal(meat, self._penalty_meat[self.problem.free]) if self._penalty_meat.any() else meat
 
     def penalty_noise(self, rng: np.random.Generator, count: int) -> Any:
         if not self._penalty_meat.any():
@@ -303,49 +316,49 @@ class Sandwich(Uncertainty):
 
     @cached_property
     def _stored_working(self) -> Matrix:
-        free = self._problem.free
+        free = self.problem.free
         if self._withheld[free].all():
             return np.zeros((len(free), len(free)))
-        return self._bread.stored if free.all() else _embedded(self._bread.stored, free)
+        return self.bread.stored if free.all() else _embedded(self.bread.stored, free)
 
     @cached_property
     def _working_variances(self) -> np.ndarray:
-        free = self._problem.free
+        free = self.problem.free
         variances = np.zeros(len(free))
         if not self._withheld[free].all():
-            variances[free] = self._bread.diagonal
+            variances[free] = self.bread.diagonal
         return variances
 
     @cached_property
     def reference(self) -> Reference:
-        problem, free = self._problem, self._problem.free
+        problem, free = self.problem, self.problem.free
         if not (self.variances > 0).any():
             return super().reference
         penalty_variance = np.zeros(len(free))
-        penalty_variance[free] = self._bread.variances_of_diagonal(self._penalty_meat[free])
+        penalty_variance[free] = self.bread.variances_of_diagonal(self._penalty_meat[free])
         with precision(problem.dtype):
             inverse, size = self._stored_working, int(free.sum())
             reference = jackknife_reference(*self._scored, problem.table, inverse, penalty_variance, size)
         return reference._replace(shrinkage=2 * problem.ridge * self._working_variances)
 
     def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
-        problem, (m, theta, rows) = self._problem, self._scored
+        problem, (m, theta, rows) = self.problem, self._scored
         links = summing(problem.table, unit, problem.table.counts * problem.table.weights, count)
         with precision(problem.dtype):
             scores = summed_scores(m, theta, rows.host(), links)
         result = np.zeros(scores.shape[::-1])
-        result[problem.free] = self._bread.times(scores.T[problem.free]) * np.sqrt(self._inflation)
+        result[problem.free] = self.bread.times(scores.T[problem.free]) * np.sqrt(self._inflation)
         result[self._withheld] = np.nan
         return result
 
     def _free(self, matrix: Matrix) -> Matrix:
-        free = self._problem.free
+        free = self.problem.free
         return matrix if free.all() else restricted(matrix, np.flatnonzero(free))
 
     @cached_property
-    def _bread(self) -> Bread:
-        min_curvature = self._problem.scale.min_curvature(self._curvatures, self._problem.dtype)
-        hessian, min_curvature = self._free(self._hessian), min_curvature[self._problem.free]
+    def bread(self) -> Bread:
+        min_curvature = self.problem.scale.min_curvature(self._curvatures, self.problem.dtype)
+        hessian, min_curvature = self._free(self._hessian), min_curvature[self.problem.free]
         return Bread.of(hessian, min_curvature, self._idle_directions(min_curvature))
 
     def _idle_directions(self, min_curvature: np.ndarray) -> np.ndarray:
@@ -353,36 +366,36 @@ class Sandwich(Uncertainty):
 
         With a nonlinear energy H can be curved along them: on a bent ridge, just off its crest, or at b = 0 in b².
         """
-        problem, m = self._problem, self._objective.m
+        problem, m = self.problem, self.objective.m
         with precision(problem.dtype):
             if problem.is_linear:
                 return np.zeros((len(min_curvature), 0))
             local = m.estimator.neighborhood if isinstance(m, Criterion) and m.is_local else neighborhoods.flips()
-            return idle_directions(problem, local, self._solution.theta, min_curvature)
+            return idle_directions(problem, local, self.solution.theta, min_curvature)
 
     @cached_property
     def H(self) -> np.ndarray:
-        return np.asarray(self._hessian, float) / -(self._problem.table.n * self._count)
+        return np.asarray(self._hessian, float) / -(self.problem.table.n * self._count)
 
     @cached_property
     def J(self) -> np.ndarray:
-        return np.asarray(self._meat, float) / (self._problem.table.n * self._count**2)
+        return np.asarray(self._meat, float) / (self.problem.table.n * self._count**2)
 
     @cached_property
     def _constant(self) -> np.ndarray:
         """Which estimates every unit agrees on, so that their variance is rounding error. They get none."""
-        negligible = _NO_VARIATION[self._problem.dtype.name] * self._working_variances
-        constant = self._problem.free & ~self._withheld & (self._raw_variances <= negligible)
+        negligible = _NO_VARIATION[self.problem.dtype.name] * self._working_variances
+        constant = self.problem.free & ~self._withheld & (self._raw_variances <= negligible)
         if constant.any():
-            warn(_NO_SPREAD.format(listing(np.array(self._problem.model.names)[constant])))
+            warn(_NO_SPREAD.format(listing(np.array(self.problem.model.names)[constant])))
         return constant
 
     @cached_property
     def _raw_variances(self) -> np.ndarray:
-        free = self._problem.free
+        free = self.problem.free
         variances = np.zeros(len(free))
         if not self._withheld[free].all():
-            variances[free] = self._inflation * self._bread.variances(self._whole_meat()).clip(0)
+            variances[free] = self._inflation * self.bread.variances(self._whole_meat()).clip(0)
         return variances
 
     @cached_property
@@ -391,11 +404,11 @@ class Sandwich(Uncertainty):
 
     @cached_property
     def cov(self) -> np.ndarray:
-        free = self._problem.free
+        free = self.problem.free
         check_covariance_size(len(free))
         cov = np.zeros((len(free), len(free)))
         if not self._withheld[free].all():
-            cov[np.ix_(free, free)] = self._inflation * self._bread.sandwich(self._whole_meat())
+            cov[np.ix_(free, free)] = self._inflation * self.bread.sandwich(self._whole_meat())
         # Whichever is asked for first, the diagonal and the variances are then the same to the last digit.
         np.fill_diagonal(cov, vars(self).setdefault("_raw_variances", cov.diagonal().clip(0)))
         unknown = self._withheld | self._constant

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from ..engine.callbacks import Callbacks
+from ..engine.driver import run_solver
 from ..engine.objective import Objective
 from ..engine.progress import Progress
 from ..engine.rows import Rows
@@ -23,7 +24,6 @@ from ..engine.solvers import LBFGS, Newton, Scale, Status
 from ..estimators.estimator import NAMED
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
-from ..fitting.strategy import run_solver
 from ..models import Potts
 from ..sampling.enumeration import all_states
 from .distribution import Tables

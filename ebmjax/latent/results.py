@@ -14,7 +14,7 @@ from ..data.dependence import describe_errors
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
 from ..fitting.diagnosis import UNCHECKED
-from ..fitting.estimates import Estimates, Result, Text, aligned, check_level, frozen
+from ..fitting.estimates import Estimates, Result, Text, aligned, check_level, read_only
 from ..fitting.prediction import encode
 from .distribution import Tables
 from .em import natural
@@ -95,7 +95,7 @@ class LatentFit(Estimates):
     @cached_property
     def tables(self) -> Tables:
         """The graph's tables, by variable or edge."""
-        return {key: frozen(table) for key, table in parameters(self.graph).tables(self.theta).items()}
+        return {key: read_only(table) for key, table in parameters(self.graph).tables(self.theta).items()}
 
     @property
     def cov(self) -> np.ndarray:
@@ -107,7 +107,7 @@ class LatentFit(Estimates):
     @cached_property
     def se(self) -> np.ndarray:
         """The standard errors, computed on first use. They are NaN without EM."""
-        return frozen(np.sqrt(self.cov.diagonal().clip(0)) if self.starts else np.full(len(self.theta), np.nan))
+        return read_only(np.sqrt(self.cov.diagonal().clip(0)) if self.starts else np.full(len(self.theta), np.nan))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Confidence intervals, [P, 2]. A probability's lies within 0 and 1, and one on the boundary has one too."""

@@ -58,8 +58,8 @@ class LatentSandwich(Uncertainty):
         sure = (np.bincount(block, ~zero) == 1) & (np.bincount(block) > 1)
         self.boundary = np.pad(zero | sure[block], (0, layout.contrasts.shape[0]))
         rows = em.host_rows
-        self._affordable = em.pass_work() * len(theta) <= _AFFORDABLE_WORK
-        self._affordable &= len(theta) <= 2000
+        self.affordable = em.pass_work() * len(theta) <= _AFFORDABLE_WORK
+        self.affordable &= len(theta) <= 2000
         self._chain = isinstance(em.likelihood, ChainLikelihood)
         self._copies = len(rows.weight) == 1 and table.n > table.observation_weight
         # J is a sum over sequences, so it cannot serve where a few long or heavy ones hold most of the steps.
@@ -68,7 +68,7 @@ class LatentSandwich(Uncertainty):
 
     @property
     def ready(self) -> bool:  # type: ignore[override]
-        return self._affordable or "_inverse" in vars(self)
+        return self.affordable or "_inverse" in vars(self)
 
     def __reduce__(self) -> Any:
         return StoredErrors, ({"cov": self.cov, "intervals": np.array(self.interval_basis)} if self.ready else {},)

@@ -26,7 +26,7 @@ class Boltzmann(BuiltIn):
 
     kind = "boltzmann"
     _sitewise = True
-    _shortcut = BuiltIn._from_gradient
+    _fast_site_energies = BuiltIn._from_gradient
 
     def __init__(self, d: int | Sequence[str], order: int) -> None:
         d, labels = count_sites(d)
@@ -59,7 +59,7 @@ class ThreeSiteMachine(BuiltIn):
     """
 
     kind = "three-site"
-    _shortcut = BuiltIn._from_gradient
+    _fast_site_energies = BuiltIn._from_gradient
 
     def __init__(self) -> None:
         super().__init__(zeros(6), [2] * 3, None, {})

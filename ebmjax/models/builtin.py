@@ -28,7 +28,8 @@ class TableShape(NamedTuple):
 class BuiltIn(Model):
     """A model that its `kind` and `settings` rebuild, so that it can be saved and compiled programs can be shared.
 
-    Its shortcut is checked by the test suite, not on each use.
+    A subclass writes its energy as `_formula`. If it has `_fast_site_energies`, that becomes its `site_energies`, which
+    the test suite checks once and for all.
     """
 
     kind: ClassVar[str]
@@ -44,7 +45,7 @@ class BuiltIn(Model):
         settings: dict[str, Any],
         conditional: bool = False,
     ) -> None:
-        shortcut = getattr(self, "_shortcut", None)
+        shortcut = getattr(self, "_fast_site_energies", None)
         super().__init__(self._formula, params, sizes, conditional=conditional, site_energies=shortcut, labels=labels)
         self._identify(settings)
 
@@ -122,12 +123,13 @@ class SiteRegression(BuiltIn):
         theta = self.flatten(params)
         return theta[self._design.place] * self._design.coefficient.astype(theta.dtype)
 
-    def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
+    def _fast_site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         weights = self._weights(params)
         product = indicator_product if self._uses_tensor_cores else matmul
         energies = -product(weights.reshape(-1, weights.shape[-1]), self._features(x, y)).reshape(weights.shape[:2])
-        held = max(self.sizes) - weights.shape[1]
-        return jnp.concatenate([jnp.zeros_like(energies, shape=(len(energies), held)), energies], axis=1)
+        baseline_states = max(self.sizes) - weights.shape[1]
+        zeros = jnp.zeros_like(energies, shape=(len(energies), baseline_states))
+        return jnp.concatenate([zeros, energies], axis=1)
 
     def _on_tensor_cores(self) -> Self:
         """The same model with its float32 site energies by `indicator_product`, if its features allow that."""
@@ -136,7 +138,7 @@ class SiteRegression(BuiltIn):
         model = copy.copy(self)
         model._uses_tensor_cores = True
         model._key = (self._key, indicator_product)
-        model.site_energies = model._shortcut
+        model.site_energies = model._fast_site_energies
         return model
 
     @cached_property
@@ -150,6 +152,7 @@ class SiteRegression(BuiltIn):
 
     def _design_from(self, ones: Any, numbers: Any) -> Design:
         """The design, read off the weights at θ = (1, 1, 1…) and at θ = (0, 1, 2…). It is in JAX if they are."""
+        # At θₖ = k, a weight is its coefficient times the number of its parameter.
         coefficient, scaled = (self._weights(self.unflatten(theta)) for theta in (ones, numbers))
         return Design((scaled // coefficient.clip(1)).astype(np.int32), coefficient)
 

@@ -40,6 +40,8 @@ def _to_w(model: "Ising", theta: np.ndarray) -> np.ndarray:
 class Ising(Binary):
     """E(x) = −Σ_i fields_i·x_i − Σ_{i<j} couplings_ij·x_i·x_j, with x ∈ {0, 1}.
 
+    Given the other sites, the log-odds of x_i = 1 is fields_i + Σ_j couplings_ij·x_j.
+
     Its `params` are `fields` [D] and `couplings` [edges], in the order of `pairs`. A tied leaf has one entry.
 
     Args:
@@ -180,11 +182,11 @@ class KPairwise(Binary):
     def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
         return super()._formula(params, x) - jnp.asarray(self.potential(params))[x.sum().astype(int)]
 
-    def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
+    def _fast_site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         # Only the counts K−1, K and K+1 can arise, so three look-ups serve every site.
         below, now, above = jnp.pad(self.potential(params), 1)[x.sum().astype(int) + np.arange(3)]
         gain = x * (now - below) + (1 - x) * (above - now)
-        return super()._shortcut(params, x) - jnp.stack([jnp.zeros_like(gain), gain], axis=1)
+        return super()._fast_site_energies(params, x) - jnp.stack([jnp.zeros_like(gain), gain], axis=1)
 
     def _conditional(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
         ising, potential = super()._conditional(params, y), jnp.asarray(self.potential(params))

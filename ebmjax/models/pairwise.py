@@ -160,11 +160,11 @@ class Pairwise(SiteRegression):
             return -single - phi.ravel() @ (self._matrix(tables).reshape(phi.size, -1) @ phi.ravel()) / 2
         return -single - jnp.sum(phi[self.pairs[:, 0], :, None] * tables * phi[self.pairs[:, 1], None])
 
-    def _shortcut(self, params: Any, x: Array, y: Any = None) -> Array:
+    def _fast_site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         if self._edges is None:
             mostly_zeros = self._ranks.max() >= _GATHERED_STATES and self._ranks.sum() >= _GATHERED_FEATURES
             gathers = mostly_zeros and jax.default_backend() == "cpu"
-            return self._gathered(params, x, y) if gathers else super()._shortcut(params, x, y)
+            return self._gathered(params, x, y) if gathers else super()._fast_site_energies(params, x, y)
         (i, j), tables, phi = self.pairs.T, self._tables(params)[1], self._phi(jnp.asarray(x))
         pull = (
             jnp.zeros_like(phi).at[i].add((tables * phi[j, None]).sum(2)).at[j].add((tables * phi[i, :, None]).sum(1))

@@ -61,7 +61,7 @@ class RBM(BuiltIn):
     def _formula(self, params: RBMParams, x: Array, y: Any = None) -> Array:
         return log_sigmoid(-jnp.asarray(x @ params.weights + params.offsets)).sum() - x @ self._fields(params)
 
-    def _shortcut(self, params: RBMParams, x: Array, y: Any = None) -> Array:
+    def _fast_site_energies(self, params: RBMParams, x: Array, y: Any = None) -> Array:
         """A flip adds or removes one row of weights, so it costs K operations."""
         drive, sign = jnp.asarray(x @ params.weights + params.offsets), 1 - 2 * x
         change = log_sigmoid(-drive - sign[:, None] * params.weights).sum(axis=1) - log_sigmoid(-drive).sum()

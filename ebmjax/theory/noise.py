@@ -23,7 +23,7 @@ from ..errors import InputError, listing, unknown
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
-from ..fitting.estimates import Result, frozen
+from ..fitting.estimates import Result, read_only
 from ..models import Model
 from ..sampling.query import check_counts
 from .covariance import limit
@@ -127,7 +127,7 @@ def stochastic_variance(
 
     def noise(name: str, spread: Any, cost: float, _: float) -> np.ndarray:
         inverse = np.linalg.inv(limits[name].H)
-        return frozen(cost * np.dot(np.dot(inverse, spread), inverse))
+        return read_only(cost * np.dot(np.dot(inverse, spread), inverse))
 
     return StochasticVariance(
         labels=tuple(table),

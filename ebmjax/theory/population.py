@@ -65,7 +65,7 @@ class Population:
         return None if self.rows.data.y is None else self.rows.data.y[0]
 
     def criterion(self, estimator: Estimator) -> Criterion:
-        return Criterion(self.model, estimator._for(self.model, self.example_y))
+        return Criterion(self.model, estimator._frozen_for(self.model, self.example_y))
 
     def row_capacity(self, n: int) -> int:
         """The length that `tables` all but always gives to a table of n rows, so that one compiled program serves."""

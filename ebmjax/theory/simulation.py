@@ -20,10 +20,10 @@ from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
 from ..fitting import fit
 from ..fitting.batches import Refits, refit
-from ..fitting.conditioning import conditioning_for
 from ..fitting.estimates import check_level
 from ..fitting.nodewise import Nodewise
 from ..fitting.parameters import penalty, start_and_free
+from ..fitting.preconditioning import preconditioner_for
 from ..fitting.sparse import Penalised
 from ..models.model import Model, check_model
 from ..sampling.query import check_counts
@@ -165,7 +165,7 @@ def _by_newton(rows: Population, estimator: Estimator, name: str, fixed: Any, ri
     if not np.isfinite(found.log_det):
         raise InputError(f"No table could be fitted. {found.notes[-1]}")
     model, free, ridge = rows.model, found._free, ridge.astype(rows.dtype)
-    unit = conditioning_for(model)(model, rows.rows, found.theta, ridge, free, len(rows.rows.weight)).unit
+    unit = preconditioner_for(model)(model, rows.rows, found.theta, ridge, free, len(rows.rows.weight)).unit
     scale = Scale(unit.astype(rows.dtype), np.ones((), rows.dtype))
     criterion = rows.criterion(estimator)
 

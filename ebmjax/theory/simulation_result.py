@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine.solvers import Status
 from ..errors import listing, plural, printable
-from ..fitting.estimates import Result, aligned, frozen, with_notes
+from ..fitting.estimates import Result, aligned, read_only, with_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,7 +51,7 @@ class Simulation(Result):
 
     @cached_property
     def status(self) -> np.ndarray:
-        return frozen(np.array([status.name.lower() for status in Status], object)[self._codes])
+        return read_only(np.array([status.name.lower() for status in Status], object)[self._codes])
 
     @property
     def failed(self) -> np.ndarray:
@@ -78,12 +78,12 @@ class Simulation(Result):
         half_width = NormalDist().inv_cdf((1 + self.level) / 2) * self.se
         coverage = self._mean_and_error(abs(misses) <= np.nan_to_num(half_width))
         power = self._mean_and_error((half_width > 0) & (abs(self.theta) > half_width))
-        return frozen(np.array([*bias, *variance, *coverage, *power]))
+        return read_only(np.array([*bias, *variance, *coverage, *power]))
 
     @cached_property
     def _rates(self) -> np.ndarray:
         """The means and then the errors of `_selection`, [2, K, E, 2]."""
-        return frozen(np.array(self._mean_and_error(self._selection)))
+        return read_only(np.array(self._mean_and_error(self._selection)))
 
     @property
     def _selects(self) -> bool:

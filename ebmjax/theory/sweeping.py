@@ -15,7 +15,7 @@ from ..engine.host import on_host
 from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
 from ..errors import InputError, listing, plural, printable
-from ..fitting.estimates import Result, aligned, frozen, with_notes
+from ..fitting.estimates import Result, aligned, read_only, with_notes
 from ..models.model import Model, check_model
 from .common import by_name, criteria
 from .population import enumerated
@@ -58,7 +58,7 @@ class Sweep(Result):
 
     @cached_property
     def status(self) -> np.ndarray:
-        return frozen(np.array(STATUSES, object)[self._codes])
+        return read_only(np.array(STATUSES, object)[self._codes])
 
     @cached_property
     def _ranked(self) -> np.ndarray:
@@ -75,7 +75,7 @@ class Sweep(Result):
         # Rounding error can put an estimator that ties with the likelihood just ahead of it.
         unbeatable = (self._codes == OK) & self._efficient
         choice = np.where(self._has_best, np.where(unbeatable, -np.inf, self.log_det).argmin(axis=1), -1)
-        return frozen(np.array([*self.labels, None], object)[choice])
+        return read_only(np.array([*self.labels, None], object)[choice])
 
     @property
     def wins(self) -> np.ndarray:
@@ -199,7 +199,7 @@ def sweep(
         names=model.names,
         theta=thetas,
         log_det=whole.log_det,
-        statistics={name: frozen(values) for name, values in whole.statistics.items()},
+        statistics={name: read_only(values) for name, values in whole.statistics.items()},
         resumed=resumed,
         device=device_name(mesh),
         _codes=whole.codes,

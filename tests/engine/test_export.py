@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
+from ebmjax.engine import driver
 from ebmjax.engine.precision import precision
 from ebmjax.engine.solvers import LBFGS, Newton
 from ebmjax.estimators.estimator import NAMED
-from ebmjax.fitting import strategy
 from ebmjax.theory import sweep_batch
 from tests import oracle
 
@@ -31,7 +31,7 @@ def test_lowering(platform, dtype):
             (lambda t, x: ebm.criterion(model, "rm", model.unflatten(t), x), (theta, x)),
             (lambda t, x: ebm.sandwich(model, "pl", model.unflatten(t), x), (theta, x)),
             *(
-                (strategy._advance, (s, objective, s.init(theta), 5))
+                (driver._advance, (s, objective, s.init(theta), 5))
                 for s in (Newton(*limits), LBFGS(*limits, problem.basis(theta)))
             ),
             (sweep_batch._evaluate, batch),

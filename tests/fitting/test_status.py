@@ -8,6 +8,7 @@ import pytest
 from scipy.optimize import linprog
 
 import ebmjax as ebm
+from ebmjax.fitting import strategy
 from tests import oracle
 
 RNG = np.random.default_rng(2)
@@ -166,3 +167,25 @@ def test_continuous_features_with_heavy_tails_or_separation():
 def test_an_energy_that_saturates_has_no_finite_maximum():
     model = ebm.Model(lambda t, x: -x[0] * t / (1 + t**2) ** 0.5, 0.0, [2])
     assert failed(model, {"a": [0, 1]}, counts=[10, 90]).status == "unbounded"
+
+
+def test_max_steps_covers_the_steps_after_a_change_of_scale():
+    model, table = ebm.Model(lambda t, x: -x[0] / t, 0.002, [2]), {"a": [0, 1]}
+    needed = ebm.fit(model, table, counts=[400, 500]).steps
+    result = failed(model, table, counts=[400, 500], max_steps=needed - 1)
+    assert (result.status, result.steps) == ("max_steps", needed - 1)
+    assert ebm.fit(model, table, counts=[400, 500], max_steps=needed).converged
+
+
+def test_raising_max_steps_lets_newton_finish_after_lbfgs(monkeypatch):
+    monkeypatch.setattr(strategy, "_choose_plan", lambda *_: strategy._Plan.LBFGS_THEN_NEWTON)
+    monkeypatch.setattr(strategy, "NEWTON_STEPS", 0)
+    assert "max_steps" in failed("ising", BASE).notes[0]
+    assert ebm.fit("ising", BASE, max_steps=100).converged
+
+
+def test_a_model_too_large_for_a_covariance_is_still_warned_of_few_clusters():
+    x = np.random.default_rng(0).integers(0, 2, (200, 175))
+    with pytest.warns(ebm.FitWarning, match="only 5 clusters"):
+        result = ebm.fit("ising", x, clusters=np.arange(200) % 5, l2=10)
+    assert result.model.size > strategy.MAX_COVARIANCE

@@ -44,7 +44,9 @@ class SiteChanges(Neighborhood):
     def from_site_energies(self, sizes: tuple[int, ...], energies: Array, x: Array, components: Any) -> Ratio:
         """The same ratio from the energies [D, max q] of all single-site changes."""
         if max(sizes) == 2:
-            return Ratio.from_log_odds(((2 * x - 1) * (energies[:, 0] - energies[:, 1]))[components])
+            # The log-odds of each site's observed state given the others: that of state 1, negated where x is 0.
+            log_odds = (2 * x - 1) * (energies[:, 0] - energies[:, 1])
+            return Ratio.from_log_odds(log_odds[components])
         site, states, mask = self._changes(sizes, x, components)
         own = energies[site, x[site].astype(int)]
         return Ratio.from_energy_differences(energies[site[:, None], states] - own[:, None], mask)

@@ -26,7 +26,7 @@ from ..models.builtin import Design, SiteRegression, is_regression
 
 
 @dataclass
-class Conditioning:
+class Preconditioner:
     """For any energy, from derivatives on a sample of the rows. It computes in NumPy or in JAX, as its rows are."""
 
     model: Model
@@ -151,7 +151,7 @@ class _Statistics(NamedTuple):
 
 
 @dataclass
-class CentredConditioning(Conditioning):
+class CentredPreconditioner(Preconditioner):
     """In closed form, for a model whose sites are regressions: centre, scale and decorrelate the features."""
 
     model: SiteRegression
@@ -282,7 +282,7 @@ def _centred(model: SiteRegression, fields: Array, mean: Array, share: Array, th
 
 
 class Prepared(NamedTuple):
-    """What a solver needs of a `Conditioning`."""
+    """What a solver needs of a `Preconditioner`."""
 
     start: Any
     unit: Any
@@ -294,9 +294,11 @@ def prepare_on_device(
     model: SiteRegression, rows: Rows, theta: Array, ridge: Array, free: Array, row_capacity: int
 ) -> Prepared:
     """The same as one program, for a model so large that compiling it takes less time than NumPy would."""
-    conditioning = CentredConditioning(model, rows.bare(), theta, ridge, free, row_capacity)
-    return Prepared(conditioning.start.astype(theta.dtype), conditioning.unit.astype(theta.dtype), conditioning.basis())
+    preconditioner = CentredPreconditioner(model, rows.bare(), theta, ridge, free, row_capacity)
+    return Prepared(
+        preconditioner.start.astype(theta.dtype), preconditioner.unit.astype(theta.dtype), preconditioner.basis()
+    )
 
 
-def conditioning_for(model: Model) -> type[Conditioning]:
-    return CentredConditioning if is_regression(model) else Conditioning
+def preconditioner_for(model: Model) -> type[Preconditioner]:
+    return CentredPreconditioner if is_regression(model) else Preconditioner
