@@ -18,6 +18,7 @@ from .rows import Rows
 # From this many parameters, BLAS's symmetric product on the host beats XLA's general one on a CPU by over 2 times.
 _HOST_PRODUCT = 1000
 _CHUNK = 2048
+_MEAT_CHUNK = 512  # its scores then reuse their memory, where a larger array is mapped afresh each time
 
 
 def meat(m: RowFunction, params: Any, rows: Rows) -> Array:
@@ -91,7 +92,7 @@ def host_meat(m: RowFunction, theta: Array, rows: Rows, links: Iterable[tuple[fl
 
     upper, host = np.zeros((theta.size, theta.size), order="F"), rows.host()
     terms = (
-        ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in chunks(host, _CHUNK))
+        ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in chunks(host, _MEAT_CHUNK))
         if links is None
         else ((factor, summed_scores(m, theta, host, block)) for factor, block in links)
     )
