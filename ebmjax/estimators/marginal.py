@@ -22,7 +22,8 @@ class Marginal(Model):
     """
 
     def __init__(self, model: Model, absent: Array, dtype: Any) -> None:
-        self.model, self.sizes, self.site_energies = model, model.sizes, model.site_energies
+        self.model = model
+        self.sizes = model.sizes
         states = all_states([max(self.sizes)] * len(absent))
         place = jax.nn.one_hot(absent, len(self.sizes), dtype=dtype)
         self.missing = place.any(axis=0)
@@ -35,6 +36,9 @@ class Marginal(Model):
 
     def _energy(self, params: Any, x: Array, y: Any) -> Array:
         return -jax.nn.logsumexp(-self._completed(params, x, y)[1])
+
+    def _has_site_energies(self, y: Any, at_any_state: bool = False) -> bool:
+        return self.model._has_site_energies(y, at_any_state=True)  # a completion may be impossible
 
     def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
         rows, energies = self._completed(params, x, y)

@@ -46,7 +46,9 @@ class BuiltIn(Model):
         conditional: bool = False,
     ) -> None:
         shortcut = getattr(self, "_fast_site_energies", None)
-        super().__init__(self._formula, params, sizes, conditional=conditional, site_energies=shortcut, labels=labels)
+        super().__init__(
+            self._formula, params, sizes, conditional=conditional, site_energies=shortcut, labels=labels, derive=False
+        )
         self._identify(settings)
 
     def _identify(self, settings: dict[str, Any]) -> None:

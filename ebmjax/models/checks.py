@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _ROWS = 12
 _MOST_CHANGES = 512  # single-site changes compared per row
+_MOST_CELLS = 2**21  # and so fewer where the rows are very long
 
 
 def example_y(y: Any) -> np.ndarray | None:
@@ -73,7 +74,8 @@ def check_energy(model: "Model", y: Any, tolerance: float) -> None:
     """Raise `InputError` unless the energy, and any shortcut, is sound."""
     _check_shapes(model, y)
     if model.site_energies is not None:
-        _check_shortcut(model, y, tolerance)
+        require_real_numbers(model, "multilinear or site_energies")
+        check_shortcut(model, model._site_energies, y, tolerance)
 
 
 def _check_shapes(model: "Model", y: Any) -> None:
@@ -90,15 +92,15 @@ def _check_shapes(model: "Model", y: Any) -> None:
         raise InputError(f"site_energies must return shape {expected}, sites by states, but it returned {shape}.")
 
 
-def _check_shortcut(model: "Model", y: Any, tolerance: float) -> None:
+def check_shortcut(model: "Model", site_energies: Callable[..., Array], y: Any, tolerance: float) -> None:
     """Compare at perturbed parameters: at zero, a term that the shortcut misses may vanish too."""
-    require_real_numbers(model, "multilinear or site_energies")
     rng = np.random.default_rng(0)
     sizes, start = np.array(model.sizes), model._layout.start
     # From all-lowest to all-highest states, since some terms act only on nearly empty or nearly full rows.
     x = rng.binomial(sizes - 1, np.linspace(0, 1, _ROWS)[:, None])
     changes = np.argwhere(np.arange(sizes.max()) < sizes[:, None])
-    changes = np.stack([rng.permutation(changes)[:_MOST_CHANGES] for _ in x])
+    count = int(np.clip(_MOST_CELLS // len(sizes), 8, _MOST_CHANGES))
+    changes = np.stack([rng.permutation(changes)[:count] for _ in x])
 
     @jax.jit
     def compare(theta: Array, x: Array, changes: Array, y: Any) -> tuple[Array, Array, Array]:
@@ -107,7 +109,7 @@ def _check_shortcut(model: "Model", y: Any, tolerance: float) -> None:
         def one_row(row: tuple[Array, Array]) -> tuple[Array, Array, Array]:
             x, (site, state) = row[0].astype(theta.dtype), row[1].T
             others = jnp.where(jnp.arange(x.size) == site[:, None], state[:, None].astype(x.dtype), x)
-            energy, fast = model._energy(params, x, y), model._site_energies(params, x, y)
+            energy, fast = model._energy(params, x, y), site_energies(params, x, y)
             plain = lax.map(lambda other: model._energy(params, other, y), others, batch_size=64) - energy
             return plain, fast[site, state] - fast[site, row[0][site]], energy
 

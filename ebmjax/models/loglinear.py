@@ -18,7 +18,7 @@ class LogLinear(Model):
 
     Args:
         features: a JAX function from one row x [D] to a vector [P].
-        sizes, names, labels, multilinear: as for `Model`.
+        sizes, names, labels, multilinear, derive: as for `Model`.
         site_features: a function like `features` that returns [D, max q, P]: the features with site i set to a. It is
             the fast path for features that are not multilinear.
         y: any one row of y. It makes the model conditional, and the functions take `(x, y)`.
@@ -38,6 +38,7 @@ class LogLinear(Model):
         multilinear: bool = False,
         site_features: Callable[..., Array] | None = None,
         y: Any = None,
+        derive: bool = True,
     ) -> None:
         sizes, example = site_sizes(sizes), [] if y is None else [np.asarray(y)]
         shape = getattr(jax.eval_shape(partial(call_detached, features), np.zeros(len(sizes)), *example), "shape", None)
@@ -56,4 +57,5 @@ class LogLinear(Model):
             multilinear=multilinear,
             names=names,
             labels=labels,
+            derive=derive,
         )

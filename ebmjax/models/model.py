@@ -14,9 +14,17 @@ from jax import Array
 from ..errors import InputError, listing
 from .checks import check_energy, outside_traces, snapshot_of
 from .layout import Layout
+from .shortcuts import DerivedShortcut, is_worth_deriving
 from .snapshot import Snapshot
 
 MAX_STATES = 2**15 - 1
+
+_KEPT_SHORTCUTS = 4
+_SLOW_NEIGHBORS = 100
+_SLOW = (
+    "Part of the energy has no shortcut, which makes fits slow. model.structure names the operation in the way: write "
+    "that term otherwise, or give site_energies."
+)
 
 
 class Model:
@@ -32,10 +40,11 @@ class Model:
         multilinear: derive `site_energies` from one gradient in x. The energy must be linear in each site on its own.
         names: a name per flat parameter. By default they follow the pytree: `a[0]`, `b`, `layer.w[0,1]`.
         labels: a name per site. A table's columns are then matched to the sites by name.
+        derive: without `site_energies` or `multilinear`, derive a shortcut from the energy itself. See `structure`.
 
-    Both shortcuts are checked against `energy` at random parameters: here, or for a conditional model on first use.
-    Each use takes the functions as they are then, with the current values of any variables that they read. A fit's
-    `model` keeps them as they were when it was fitted.
+    A shortcut that you give is checked against `energy` at random parameters: here, or for a conditional model on
+    first use. Each use takes the functions as they are then, with the current values of any variables that they read.
+    A fit's `model` keeps them as they were when it was fitted.
 
     >>> model = Model(lambda p, x: -x @ p["a"] - p["b"] * x.prod(), {"a": jnp.zeros(2), "b": 0.0}, sizes=[2, 2])
     >>> model.names
@@ -64,6 +73,7 @@ class Model:
         multilinear: bool = False,
         names: Sequence[str] | None = None,
         labels: Sequence[str] | None = None,
+        derive: bool = True,
     ) -> None:
         if not callable(energy):
             raise InputError(f"energy must be a function of (params, x), not {type(energy).__name__}.")
@@ -75,6 +85,8 @@ class Model:
         self.site_energies = self._from_gradient if multilinear else site_energies
         self.labels = None if labels is None else _distinct(labels, len(self.sizes), "labels", "site")
         self._multilinear = multilinear
+        self._derives = derive
+        self._shortcuts: dict[tuple[Snapshot, Hashable], DerivedShortcut] = {}  # the latest, which frozen copies share
         self._layout = Layout(params)
         self._given_names = None if names is None else _distinct(names, self.size, "names", "parameter")
         # Compiled programs are shared between models with equal keys and the same snapshots.
@@ -85,6 +97,15 @@ class Model:
 
     def __init_subclass__(cls) -> None:
         _register(cls)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A trace cannot be pickled, so the copy derives its shortcut again."""
+        return vars(self) | {"_shortcuts": {}}
+
+    def __copy__(self) -> Self:
+        model = object.__new__(type(self))
+        vars(model).update(vars(self))
+        return model
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -115,6 +136,23 @@ class Model:
         """A name per parameter, in flat order."""
         return self._given_names or tuple(self._names())
 
+    @property
+    def structure(self) -> str:
+        """Which shortcut gives the energy's single-site changes, or why none does.
+
+        >>> print(Model(lambda w, x: -x @ w @ x, np.zeros((30, 30)), sizes=[2] * 30).structure)
+        Derived from the energy: a quadratic form, by one matrix product.
+        """
+        if self.site_energies is not None:
+            return "The model has its own site_energies."
+        if not self._derives:
+            return "No shortcut was looked for. Every neighbor takes a whole energy."
+        if self.conditional:
+            latest = self._latest_shortcut()
+            return latest.description if latest else "A shortcut is looked for once the model is used with its y."
+        shortcut = self._frozen(None)._derived(None)
+        return shortcut.description if shortcut else "No shortcut is derived for an energy or a start that is traced."
+
     def flatten(self, params: Any) -> Any:
         """The pytree as a vector [P]: a NumPy array, unless a leaf is a JAX array. A flat vector stays as it is."""
         return self._layout.flatten(params)
@@ -143,7 +181,9 @@ class Model:
 
     def _notes(self) -> list[str]:
         """What every result of this model should say."""
-        return []
+        shortcut = self._latest_shortcut()
+        is_slow = shortcut is not None and (not shortcut.is_used or shortcut.obstacles)
+        return [_SLOW] if is_slow and sum(self.sizes) - len(self.sizes) >= _SLOW_NEIGHBORS else []
 
     def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
         """Refuse a fit that cannot work. `free_unpenalised` is a mask over the parameters, [P]."""
@@ -223,7 +263,46 @@ class Model:
     def _energy(self, params: Any, x: Array, y: Any) -> Array:
         return self._call(0, params, x, y)
 
+    def _derived(self, y: Any) -> DerivedShortcut | None:
+        """What is derived from a frozen model's energy, unless that must not be done or could not be checked."""
+        if not self._derives or self.site_energies is not None:
+            return None
+        if self._layout.traced_start is not None or self._snapshots[0].reads_tracer:
+            return None
+        case = (self._snapshots[0], None if y is None else (y.shape, y.dtype.kind))
+        shortcut = self._shortcuts.pop(case, None) or DerivedShortcut(self, y)
+        self._shortcuts[case] = shortcut
+        for old in list(self._shortcuts)[:-_KEPT_SHORTCUTS]:
+            self._shortcuts.pop(old, None)
+        return shortcut
+
+    def _latest_shortcut(self) -> DerivedShortcut | None:
+        """The last that was derived: of a frozen model, from its own energy."""
+        cases = [case for case in self._shortcuts if not self._snapshots or case[0] is self._snapshots[0]]
+        return self._shortcuts.get(cases[-1]) if cases else None
+
+    def _used_shortcut(self, y: Any) -> DerivedShortcut | None:
+        shortcut = self._derived(y) if is_worth_deriving(self.sizes) else None
+        return shortcut if shortcut and shortcut.is_used else None
+
+    def _has_site_energies(self, y: Any, at_any_state: bool = False) -> bool:
+        """Whether `_site_energies` serves: the model was given them, or has derived them.
+
+        Derived changes are NaN at a state whose energy is infinite. `at_any_state` asks for tables, which are finite.
+        """
+        shortcut = self._used_shortcut(y)
+        return self.site_energies is not None or bool(shortcut and (shortcut.is_tabulated or not at_any_state))
+
+    def _sweep_conditional(self, params: Any, x: Array, y: Any) -> Callable[[Array, Array], Array]:
+        """`_conditional` for a sweep, where tables that are made once serve every site. x gives the states' type."""
+        shortcut = self._used_shortcut(y)
+        return (
+            shortcut.conditional(params, x, y) if shortcut and shortcut.is_tabulated else self._conditional(params, y)
+        )
+
     def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
+        if shortcut := self._used_shortcut(y):
+            return shortcut.site_energies(params, x, y)
         return self._from_gradient(params, x, y) if self._multilinear else self._call(1, params, x, y)
 
     def _from_gradient(self, params: Any, x: Array, y: Any = None) -> Array:

@@ -79,6 +79,10 @@ class Snapshot:
         return in_clean_thread(take)
 
     def __call__(self, *arguments: Any) -> Any:
+        return self.program(*arguments)(*arguments)
+
+    def program(self, *arguments: Any) -> Program:
+        """The trace for arguments of these types."""
         signature = _signature(arguments)
         program = self._programs.get(signature)
         if program is None or _has_own_derivatives(program):
@@ -86,7 +90,7 @@ class Snapshot:
         if program is None:
             with jax.default_matmul_precision("highest"):
                 program = self._programs[signature] = Program.of(self.function, *arguments)
-        return program(*arguments)
+        return program
 
     @property
     def reads_tracer(self) -> bool:

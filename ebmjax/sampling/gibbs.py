@@ -31,7 +31,7 @@ def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, 
 def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Callable[[Array, Array, Any], Array]:
     """The function `(key, x, beta)` that sweeps once under exp(−β·E). A β of None is 1."""
     params, sizes = model.unflatten(theta), jnp.asarray(model.sizes)
-    conditional = model._conditional(params, y)
+    conditional = model._sweep_conditional(params, jnp.zeros(len(sizes), theta.dtype), y)
 
     def sweep(key: Array, x: Array, beta: Any) -> Array:
         if model._block_sweep is not None and beta is None:

@@ -37,7 +37,7 @@ class SiteChanges(Neighborhood):
         return jnp.where(np.arange(len(sizes)) == site[:, None, None], states[..., None].astype(x.dtype), x), mask
 
     def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
-        if model.site_energies is None:
+        if not model._has_site_energies(y):
             return super().ratio(model, params, x, y, components)
         return self.from_site_energies(model.sizes, model._site_energies(params, x, y), x, components)
 

@@ -1,0 +1,89 @@
+"""The derived shortcut of one frozen energy: whether there is one, whether it is used, and why."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from ..errors import InputError
+from .calling import is_traced
+from .checks import check_shortcut, outside_traces
+from .snapshot import in_clean_thread
+
+if TYPE_CHECKING:
+    from .model import Model
+    from .structure.derivation import Derivation
+
+# With fewer neighbors than this, compiling a shortcut takes longer than it saves.
+FEWEST_NEIGHBORS = 20
+# Tables are added and subtracted, so an entry larger than this would leave too few digits for the others.
+_LARGEST_ENTRY = 1e4
+
+
+class DerivedShortcut:
+    """It is derived once for each precision, and compared with the energy once. `y` is one row of y."""
+
+    def __init__(self, model: "Model", y: Any) -> None:
+        self._model = model
+        self._derivations: dict[Any, Derivation] = {}
+        self.is_used = False
+        self.is_tabulated = False
+        self.obstacles: list[str] = []
+        self.description = ""
+        try:
+            outside_traces(self._derive_and_check, y)
+        except Exception as error:  # a trace may hold anything, and the plain energy still serves
+            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            self.description = f"No shortcut was derived, since the energy's trace could not be followed ({cause})."
+
+    def _derive_and_check(self, y: Any, tolerance: float) -> None:
+        model = self._model
+        arguments = (model.unflatten(model._layout.start), np.zeros(len(model.sizes)), y)
+        derivation, inputs = self._derivation(*arguments)
+        self.description = derivation.description()
+        self.obstacles = derivation.obstacles
+        if not derivation.is_faster:
+            return
+        if not is_worth_deriving(model.sizes):
+            self.description += " It is not used, since so small a model is as fast without it."
+            return
+        tables = jax.jit(derivation.tables)(inputs)
+        if not all((abs(np.asarray(table)) < _LARGEST_ENTRY).all() for table in jax.tree.leaves(tables)):
+            self.description = _UNUSED.format(f"a term of one or two sites exceeds {_LARGEST_ENTRY:g} at the start")
+            return
+        try:
+            check_shortcut(model, self.site_energies, y, tolerance)
+        except InputError:
+            self.description = _UNUSED.format("it could not be confirmed against the energy near the start")
+            return
+        self.is_used = True
+        self.is_tabulated = derivation.is_tabulated
+
+    def _derivation(self, params: Any, x: Any, y: Any) -> tuple["Derivation", list[Any]]:
+        """That for arguments of these types, and the inputs of its trace."""
+        from .structure.derivation import Derivation
+
+        arguments = (params, x, y) if self._model.conditional else (params, x)
+        jaxpr = self._model._snapshots[0].program(*arguments).jaxpr
+        if jaxpr not in self._derivations:
+            x_place = sum(map(is_traced, jax.tree.leaves(params)))
+            self._derivations[jaxpr] = in_clean_thread(lambda: Derivation(jaxpr, x_place, self._model.sizes))
+        return self._derivations[jaxpr], list(filter(is_traced, jax.tree.leaves(arguments)))
+
+    def site_energies(self, params: Any, x: Array, y: Any) -> Array:
+        derivation, inputs = self._derivation(params, x, y)
+        return derivation.site_energies(inputs, x)
+
+    def conditional(self, params: Any, x: Array, y: Any) -> Callable[[Array, Array], Array]:
+        """A site's energies from the tables, which must be the whole energy. x gives only the type of the states."""
+        derivation, inputs = self._derivation(params, x, y)
+        return derivation.conditional(inputs)
+
+
+def is_worth_deriving(sizes: tuple[int, ...]) -> bool:
+    return sum(sizes) - len(sizes) >= FEWEST_NEIGHBORS
+
+
+_UNUSED = "A shortcut was derived but is not used, since {}. Every neighbor takes a whole energy."

@@ -1,0 +1,162 @@
+"""A rule for each of an energy's terms, and the site energies that they give together."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from scipy import sparse
+
+from ...errors import listing
+from .analysis import Analysis
+from .rules import (
+    EachNeighbor,
+    FunctionsOfSums,
+    LocalTerms,
+    PairTables,
+    QuadraticForms,
+    SiteTables,
+    Tables,
+    interactions,
+)
+from .supports import Support, width
+from .terms import Terms
+from .trace import Trace, Variable
+
+# A dense product over all D sites takes about as long as colours do when each site has D over this many neighbors.
+_PRODUCT_ADVANTAGE = 40
+
+
+class Derivation:
+    """The rules for one traced energy, whose inputs are the parameters' leaves, then x at `x_place`, then y's.
+
+    Attributes:
+        found: a phrase for each kind of term that has a shortcut.
+        obstacles: the operations that leave other terms without one.
+    """
+
+    def __init__(self, closed_jaxpr: Any, x_place: int, sizes: tuple[int, ...]) -> None:
+        self._sizes = sizes
+        self._analysis = Analysis(Trace(closed_jaxpr), x_place)
+        self._tabulating: list[SiteTables | PairTables | QuadraticForms] = []
+        self._by_row: list[LocalTerms | FunctionsOfSums | EachNeighbor] = []
+        self.found: list[str] = []
+        self.obstacles: list[str] = []
+        self._choose_rules()
+
+    def _support(self, terms: Sequence[Variable]) -> Support:
+        return sparse.vstack([self._analysis.varying[term].support for term in terms], format="csr")
+
+    def _is_dense(self, terms: Sequence[Variable]) -> bool:
+        return _PRODUCT_ADVANTAGE * interactions(self._support(terms)).nnz > len(self._sizes) ** 2
+
+    def _choose_rules(self) -> None:
+        analysis = self._analysis
+        kinds: dict[str, list[Variable]] = defaultdict(list)
+        for term in analysis.terms:
+            kinds[self._kind(term)].append(term)
+        if kinds["pair"] and not self._is_dense(kinds["pair"]):
+            kinds["local"] += kinds.pop("pair")
+
+        if terms := kinds["site"]:
+            self._tabulating.append(SiteTables(terms, self._support(terms)))
+            self.found.append("terms of one site")
+        if terms := kinds["pair"]:
+            self._tabulating.append(PairTables(terms, self._support(terms)))
+            self.found.append("terms of two sites, by one matrix product")
+        if terms := kinds["quadratic"]:
+            self._tabulating.append(QuadraticForms(terms))
+            self.found.append("a quadratic form, by one matrix product")
+        if terms := kinds["local"]:
+            local = LocalTerms(terms, self._support(terms))
+            self._by_row.append(local)
+            self.found.append(f"local terms of up to {width(self._support(terms))} sites, by {local.colours} colours")
+        self._choose_for_wide_terms(kinds["wide"])
+
+    def _kind(self, term: Variable) -> str:
+        support, order = self._analysis.varying[term]
+        if width(support) <= 2:
+            return "site" if width(support) <= 1 else "pair"
+        is_local = width(support) <= len(self._sizes) / 2
+        if order == 2 and (not is_local or self._is_dense([term])):
+            return "quadratic"
+        return "local" if is_local else "wide"
+
+    def _choose_for_wide_terms(self, terms: Sequence[Variable]) -> None:
+        # Terms are grouped by their sums, since a sum of one term may lie on the way to those of another.
+        by_sums: dict[tuple[Variable, ...], list[Variable]] = defaultdict(list)
+        others = []
+        for term in terms:
+            behind = self._analysis.sums_behind(term)
+            if isinstance(behind, list):
+                by_sums[tuple(behind)].append(term)
+            else:
+                others.append(term)
+                self.obstacles.append(behind.params.get("name", behind.primitive.name))
+        self._by_row += [FunctionsOfSums(own, sums) for sums, own in by_sums.items()]
+        if by_sums:
+            count = sum(variable.aval.size for variable in set().union(*by_sums))
+            self.found.append(f"functions of {count:,} sum{'' if count == 1 else 's'} over the sites")
+        if others:
+            self._by_row.append(EachNeighbor(others))
+
+    @property
+    def is_faster(self) -> bool:
+        """Whether the rules save anything that matters. Terms of one site cost little on any path."""
+        saving = [
+            rule for rule in (*self._tabulating, *self._by_row) if not isinstance(rule, SiteTables | EachNeighbor)
+        ]
+        return bool(saving) or (bool(self.found) and not self.obstacles)
+
+    @property
+    def is_tabulated(self) -> bool:
+        """Whether `tables` are the whole energy."""
+        return not self._by_row
+
+    def description(self) -> str:
+        obstacles = listing(f"`{name}`" for name in dict.fromkeys(self.obstacles))
+        if not self.is_faster:
+            reason = f"{obstacles} mixes many sites" if obstacles else "the energy does not read x"
+            return f"No shortcut was derived, since {reason}. Every neighbor takes a whole energy."
+        rest = f" Terms that pass through {obstacles} are evaluated at every neighbor." if obstacles else ""
+        return f"Derived from the energy: {'; '.join(self.found)}.{rest}"
+
+    def _terms(self, inputs: Sequence[Any]) -> Terms:
+        return Terms(self._analysis, self._sizes, dict(zip(self._analysis.trace.inputs, inputs, strict=True)))
+
+    def _tables(self, energy: Terms) -> Tables:
+        each = [rule.tables(energy) for rule in self._tabulating]
+        fields = sum((own.fields for own in each), jnp.zeros((len(self._sizes), energy.states - 1), energy.dtype))
+        couplings = [own.couplings for own in each if own.couplings is not None]
+        return Tables(fields, reduce(jnp.add, couplings) if couplings else None)
+
+    def tables(self, inputs: Sequence[Any]) -> Tables:
+        """The tabulated terms. `inputs` are the trace's, and their x is not read."""
+        return self._tables(self._terms(inputs))
+
+    def site_energies(self, inputs: Sequence[Any], x: Array) -> Array:
+        """The energy with each site set to each state, [D, max q], up to a constant for each site."""
+        energy = self._terms(inputs)
+        energies = jnp.pad(_given_the_others(self._tables(energy), x), [(0, 0), (1, 0)])
+        if self._by_row:
+            changes = sum(rule.changes(energy, x) for rule in self._by_row)
+            states, own = jnp.arange(energy.states), x[:, None]
+            below, above = jnp.pad(changes, [(0, 0), (0, 1)]), jnp.pad(changes, [(0, 0), (1, 0)])
+            energies += jnp.where(states < own, below, jnp.where(states > own, above, 0))
+        return energies
+
+    def conditional(self, inputs: Sequence[Any]) -> Callable[[Array, Array], Array]:
+        """For a tabulated energy, the function from x and a site to the energies [max q] of that site's states."""
+        tables = self.tables(inputs)
+        return lambda x, site: jnp.pad(_given_the_others(jax.tree.map(lambda a: a[site], tables), x), (1, 0))
+
+
+def _given_the_others(tables: Tables, x: Array) -> Array:
+    """The energy of each state above 0, from the tables of all sites or of one."""
+    if tables.couplings is None:
+        return tables.fields
+    indicators = (x[:, None] == jnp.arange(1, tables.fields.shape[-1] + 1)).astype(x.dtype).ravel()
+    return tables.fields + (tables.couplings.reshape(-1, indicators.size) @ indicators).reshape(tables.fields.shape)

@@ -1,0 +1,126 @@
+"""What is known of JAX's primitives. One that is named nowhere here may mix all its operands in any way."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import jaxprs_in_params
+
+from .trace import Equation, Variable
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Each entry of the result is a copy of one entry of an operand.
+MOVES = _names(
+    "reshape squeeze transpose broadcast_in_dim slice rev concatenate pad split stack unstack tile copy "
+    "gather dynamic_slice dynamic_update_slice scatter"
+)
+REDUCTIONS = _names("reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or reduce_xor argmax argmin")
+PRODUCTS = _names("mul dot_general conv_general_dilated")
+_SUMS = _names("add add_any sub neg reduce_sum cumsum reduce_window_sum select_n")
+_CONTINUOUS = _names(
+    "add add_any sub neg mul div abs max min clamp select_n square integer_pow pow sqrt rsqrt cbrt exp exp2 expm1 "
+    "log log1p logistic tanh sinh cosh asinh acosh atanh sin cos tan asin acos atan erf erfc erf_inv lgamma digamma "
+    "is_finite stop_gradient"
+)
+_STEPS = _names("eq ne lt le gt ge and or xor not sign floor ceil round rem atan2")
+_WITH_OWN_DERIVATIVE = _names("custom_jvp_call custom_vjp_call")
+_KEEP_WHOLE = MOVES | PRODUCTS | _SUMS | _names("abs max min square iota convert_element_type")
+
+# The places of the operands that choose among the others' entries.
+_CHOOSERS = {
+    "gather": slice(1, None),
+    "dynamic_slice": slice(1, None),
+    "dynamic_update_slice": slice(2, None),
+    "scatter": slice(1, 2),
+    "scatter-add": slice(1, 2),
+    "select_n": slice(0, 1),
+}
+
+
+def chooser_places(equation: Equation) -> range:
+    """Which operands are indices or conditions."""
+    return range(len(equation.invars))[_CHOOSERS.get(equation.primitive.name, slice(0))]
+
+
+def is_float(variable: Variable) -> bool:
+    return bool(jnp.issubdtype(variable.aval.dtype, jnp.floating))
+
+
+def is_wide_integer(variable: Variable) -> bool:
+    """Whether it is a signed integer whose sums do not wrap around."""
+    return bool(jnp.issubdtype(variable.aval.dtype, jnp.signedinteger)) and variable.aval.dtype.itemsize >= 4
+
+
+def _inner_equations(equation: Equation) -> Iterator[Equation]:
+    return (inner for jaxpr in jaxprs_in_params(equation.params) for inner in jaxpr.eqns)
+
+
+def is_entrywise(equation: Equation) -> bool:
+    """Whether each entry of the result reads only the same entry of each operand, after broadcasting."""
+    name = equation.primitive.name
+    if name in _WITH_OWN_DERIVATIVE or name == "jit":
+        return all(map(is_entrywise, _inner_equations(equation)))
+    if name == "broadcast_in_dim":
+        return equation.invars[0].aval.shape == ()
+    return name in _CONTINUOUS or name in _STEPS or name == "convert_element_type"
+
+
+def is_continuous(equation: Equation) -> bool:
+    """Whether a rounding error in an operand is sure to make no jump in the result."""
+    name = equation.primitive.name
+    if name in _WITH_OWN_DERIVATIVE or name == "jit":
+        return all(map(is_continuous, _inner_equations(equation)))
+    if name == "ne":
+        return equation.invars[0] is equation.invars[1]  # JAX's test for NaN
+    is_arithmetic = name in MOVES | PRODUCTS | REDUCTIONS | _SUMS or name == "convert_element_type"
+    return name in _CONTINUOUS or (is_arithmetic and is_float(equation.outvars[0]))
+
+
+def keeps_whole(equation: Equation) -> bool:
+    """Whether operands that hold whole numbers give whole numbers."""
+    return equation.primitive.name in _KEEP_WHOLE
+
+
+def is_linear(equation: Equation, varying: Collection[Variable]) -> bool:
+    """Whether the result is an affine function of the `varying` operands, when the others are held."""
+    name, result = equation.primitive.name, equation.outvars[0]
+    places = [place for place, operand in enumerate(equation.invars) if operand in varying]
+    if not (is_float(result) or is_wide_integer(result)) or set(places) & set(chooser_places(equation)):
+        return False
+    if name == "convert_element_type":
+        source = equation.invars[0]
+        if is_float(source):
+            return is_float(result) and result.aval.dtype.itemsize >= source.aval.dtype.itemsize
+        return not jnp.iscomplexobj(source.aval)
+    if name in PRODUCTS:
+        return len(places) == 1
+    if name == "div":
+        return places == [0] and is_float(result)
+    return name in MOVES or name in _SUMS or (name == "scatter-add" and is_float(result))
+
+
+def is_product_of_two(equation: Equation) -> bool:
+    """Whether it multiplies two operands, or squares one."""
+    name, result = equation.primitive.name, equation.outvars[0]
+    is_square = name == "square" or (name == "integer_pow" and equation.params["y"] == 2)
+    return (name in PRODUCTS or is_square) and (is_float(result) or is_wide_integer(result))
+
+
+def on_reals(equation: Equation, operands: Sequence[Any]) -> list[Array]:
+    """The results of a linear equation or a product, with floats in place of integers, so that it has derivatives."""
+    result = equation.outvars[0]
+    dtype = result.aval.dtype if is_float(result) else jnp.result_type(float)
+    choosers = chooser_places(equation)
+    operands = [value if place in choosers else jnp.asarray(value, dtype) for place, value in enumerate(operands)]
+    if equation.primitive.name == "convert_element_type":
+        return list(operands)
+    params = {**equation.params}
+    for name in params.keys() & {"preferred_element_type", "out_dtype"}:
+        params[name] = None
+    results = equation.primitive.bind(*operands, **params)
+    return results if equation.primitive.multiple_results else [results]

@@ -1,0 +1,190 @@
+"""Which sites each entry of a value can depend on.
+
+A support is a sparse boolean matrix [entries, D], or None where the entries read too many sites to list. It may name a
+site that an entry does not really read, but never leaves one out.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from scipy import sparse
+
+from .operations import MOVES, REDUCTIONS, chooser_places, is_entrywise
+from .trace import Equation
+
+Support = Any
+Shape = tuple[int, ...]
+
+_MOST_SITES = 32  # for one entry
+_MOST_LISTED = 2**25  # for one value
+
+# Binding a primitive compiles it, which would be slow for an energy that takes hundreds of slices in a Python loop.
+_IN_NUMPY: dict[str, Callable[..., np.ndarray]] = {
+    "squeeze": lambda shape, a, **_: a.reshape(shape),
+    "transpose": lambda _, a, permutation: a.transpose(permutation),
+    "broadcast_in_dim": lambda out, a, broadcast_dimensions, **_: _spread(a, out, broadcast_dimensions),
+    "concatenate": lambda _, *arrays, dimension: np.concatenate(arrays, dimension),
+    "slice": lambda _, a, start_indices, limit_indices, strides: a[
+        tuple(map(slice, start_indices, limit_indices, strides or [1] * a.ndim))
+    ],
+}
+
+
+class _TooManyError(Exception):
+    """A support would be too long to list."""
+
+
+def width(support: Support) -> float:
+    """The most sites that any one entry reads."""
+    return math.inf if support is None else int(np.diff(support.indptr).max(initial=0))
+
+
+def supports_of_results(
+    equation: Equation, supports: Sequence[Support], constant: Callable[[int], Any]
+) -> list[Support]:
+    """From the operands' supports. `constant` gives the value of the operand at a place, or None if it can vary."""
+    unknown = [None] * len(equation.outvars)
+    if any(support is None for support in supports):
+        return unknown
+    name = equation.primitive.name
+    try:
+        if is_entrywise(equation):
+            found = [_entrywise(equation, supports, result.aval.shape) for result in equation.outvars]
+        elif name in MOVES:
+            found = _moved(equation, supports, constant)
+        elif name in REDUCTIONS:
+            found = [_merged(supports[0], equation.invars[0].aval.shape, equation.params["axes"])]
+        elif name == "dot_general":
+            found = [_contracted(equation, supports)]
+        elif name == "conv_general_dilated":
+            found = [_convolved(equation, supports)]
+        else:
+            found = unknown
+    except _TooManyError:
+        return unknown
+    return [support if width(support) <= _MOST_SITES else None for support in found]
+
+
+def _numbers(shape: Shape) -> np.ndarray:
+    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+
+
+def _spread(array: np.ndarray, shape: Shape, axes: Sequence[int]) -> np.ndarray:
+    """The array broadcast to a shape, in which its own axes are `axes`."""
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    return np.broadcast_to(np.expand_dims(array.transpose(np.argsort(axes)), others), shape)
+
+
+def _taken(support: Support, entries: np.ndarray) -> Support:
+    """The support of a value whose entries are copies of these."""
+    if not support.nnz:
+        return sparse.csr_array((entries.size, support.shape[1]), dtype=bool)
+    if width(support) > _MOST_SITES or entries.size * width(support) > _MOST_LISTED:
+        raise _TooManyError
+    return support[entries.ravel()]
+
+
+def _merged(support: Support, shape: Shape, axes: Sequence[int]) -> Support:
+    """The support of a value that combines the entries along these axes."""
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    groups = _numbers(tuple(shape[axis] for axis in kept))
+    listed = support.tocoo()
+    rows = _spread(groups, shape, kept).ravel()[listed.row]
+    return sparse.csr_array((listed.data, (rows, listed.col)), (groups.size, support.shape[1]))
+
+
+def _entrywise(equation: Equation, supports: Sequence[Support], shape: Shape) -> Support:
+    parts = [
+        _taken(support, np.broadcast_to(_numbers(operand.aval.shape), shape))
+        for operand, support in zip(equation.invars, supports, strict=True)
+        if support.nnz
+    ]
+    return sum(parts, sparse.csr_array((math.prod(shape), supports[0].shape[1]), dtype=bool))
+
+
+def _moved(equation: Equation, supports: Sequence[Support], constant: Callable[[int], Any]) -> list[Support]:
+    """Move the entries' numbers as the equation moves the entries. Number 0 stands for none."""
+    choosers = chooser_places(equation)
+    if equation.primitive.name in ("gather", "dynamic_slice") and not supports[0].nnz:
+        return [_of_indices(equation, supports)]
+    indices = {place: constant(place) for place in choosers}
+    if any(index is None for index in indices.values()):
+        return [_looked_up(equation, supports)] if equation.primitive.name in ("gather", "dynamic_slice") else [None]
+    operands, listed, count = [], [sparse.csr_array((1, supports[0].shape[1]), dtype=bool)], 1
+    for place, (operand, support) in enumerate(zip(equation.invars, supports, strict=True)):
+        operands.append(indices[place] if place in choosers else count + _numbers(operand.aval.shape))
+        listed.append(support)
+        count += support.shape[0]
+    joined = sparse.vstack(listed, format="csr")
+    return [_taken(joined, numbers) for numbers in _bound(equation, operands)]
+
+
+def _bound(equation: Equation, operands: Sequence[Any]) -> list[np.ndarray]:
+    """A move's results on integer operands. An index that is out of bounds gives 0."""
+    name, params = equation.primitive.name, equation.params
+    if name in _IN_NUMPY:
+        return [_IN_NUMPY[name](equation.outvars[0].aval.shape, *operands, **params)]
+    if name == "reshape" and params["dimensions"] is None:
+        return [operands[0].reshape(params["new_sizes"])]
+    results = equation.primitive.bind(*operands, **({**params, "fill_value": 0} if name == "gather" else params))
+    return [np.asarray(result) for result in (results if equation.primitive.multiple_results else [results])]
+
+
+def _of_indices(equation: Equation, supports: Sequence[Support]) -> Support:
+    """What the entries of a `gather` or a `dynamic_slice` read through their indices."""
+    shape = equation.outvars[0].aval.shape
+    if equation.primitive.name == "dynamic_slice":
+        return _taken(sum(supports[2:], supports[1]), np.zeros(shape, int))
+    index_shape = equation.invars[1].aval.shape
+    of_each_index = _merged(supports[1], index_shape, [len(index_shape) - 1])
+    offsets = equation.params["dimension_numbers"].offset_dims
+    axes = [axis for axis in range(len(shape)) if axis not in offsets]
+    return _taken(of_each_index, _spread(_numbers(index_shape[:-1]), shape, axes))
+
+
+def _looked_up(equation: Equation, supports: Sequence[Support]) -> Support:
+    """With indices that are not known, an entry may come from anywhere along the axes that they index."""
+    table, *indices = (operand.aval for operand in equation.invars)
+    is_gather = equation.primitive.name == "gather"
+    axes = equation.params["dimension_numbers"].start_index_map if is_gather else range(table.ndim)
+    kept = [axis for axis in range(table.ndim) if axis not in axes]
+    lines = _spread(_numbers(tuple(table.shape[axis] for axis in kept)), table.shape, kept)
+    (chosen,) = _bound(equation, [lines, *(np.zeros(index.shape, index.dtype) for index in indices)])
+    return _taken(_merged(supports[0], table.shape, axes), chosen) + _of_indices(equation, supports)
+
+
+def _contracted(equation: Equation, supports: Sequence[Support]) -> Support:
+    """The result's axes are the batch's, then the first operand's others, then the second's."""
+    contracted, batches = equation.params["dimension_numbers"]
+    shape, first_own, parts = equation.outvars[0].aval.shape, len(batches[0]), []
+    for operand, support, summed, batch in zip(equation.invars, supports, contracted, batches, strict=True):
+        kept = [axis for axis in range(operand.aval.ndim) if axis not in summed]
+        own = [axis for axis in kept if axis not in batch]
+        places = [list(batch).index(axis) if axis in batch else first_own + own.index(axis) for axis in kept]
+        first_own += len(own)
+        entries = _spread(_numbers(tuple(operand.aval.shape[axis] for axis in kept)), shape, places)
+        parts.append(_taken(_merged(support, operand.aval.shape, summed), entries))
+    return parts[0] + parts[1]
+
+
+def _convolved(equation: Equation, supports: Sequence[Support]) -> Support:
+    """Each entry reads every channel of the pixels in its window."""
+    params, (image, kernel) = equation.params, (operand.aval.shape for operand in equation.invars)
+    image_axes, kernel_axes, result_axes = params["dimension_numbers"]
+    window = [kernel[axis] for axis in kernel_axes[2:]]
+    if supports[1].nnz or params["batch_group_count"] != 1 or math.prod(window) > _MOST_SITES:
+        return None
+    pixels = _merged(supports[0], image, [image_axes[1]])
+    numbers = 1 + _numbers(tuple(1 if axis == image_axes[1] else size for axis, size in enumerate(image)))
+    # A kernel with a single 1 picks the pixel at one place in each window, and gives 0 for padding.
+    picks = jnp.eye(math.prod(window)).reshape(-1, 1, *window)
+    geometry = [params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")]
+    picked = lax.conv_general_dilated(jnp.asarray(numbers.transpose(image_axes), float), picks, *geometry)
+    padded = sparse.vstack([sparse.csr_array((1, pixels.shape[1]), dtype=bool), pixels], format="csr")
+    windows = _merged(_taken(padded, np.rint(np.asarray(picked)).astype(int)), picked.shape, [1])
+    entries = _numbers((picked.shape[0], *picked.shape[2:]))
+    return _taken(windows, _spread(entries, equation.outvars[0].aval.shape, [result_axes[0], *result_axes[2:]]))

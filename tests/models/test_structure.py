@@ -1,0 +1,285 @@
+"""Shortcuts that are derived from an energy give the numbers of the energy itself."""
+
+import copy
+import itertools
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import ebmjax as ebm
+from ebmjax.models import shortcuts
+from ebmjax.models.structure import derivation
+
+SITES, PARAMETERS = 6, 5
+X = np.random.default_rng(0).integers(0, 2, (300, 24))
+
+
+@pytest.fixture
+def at_any_size(monkeypatch):
+    monkeypatch.setattr(shortcuts, "FEWEST_NEIGHBORS", 0)
+
+
+@jax.custom_jvp
+def cube(u):
+    return u**3
+
+
+cube.defjvp(lambda primals, tangents: (cube(*primals), 3 * primals[0] ** 2 * tangents[0]))
+
+
+class Grammar:
+    """Random functions of (θ, x). Each method gives one, whose constants are drawn when it is made."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def one_of(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def weights(self, *shape):
+        basis = self.rng.normal(0, 0.3, (*shape, PARAMETERS))
+        return self.one_of(lambda t: basis @ t, lambda t: jnp.sin(basis @ t), lambda t: jnp.asarray(basis[..., 0]))
+
+    def nonlinear(self):
+        return self.one_of(jnp.tanh, jax.nn.softplus, jnp.square, jax.jit(jnp.cos), cube, jax.nn.elu, jax.vmap(jnp.sin))
+
+    def site_local(self):
+        """A vector with an entry for each site."""
+        table, bend, order = self.weights(SITES, 3), self.nonlinear(), self.rng.permutation(SITES)
+        return self.one_of(
+            lambda t, x: x,
+            lambda t, x: 2 * x[::-1] - 1,
+            lambda t, x: bend(x[order] - t[0]),
+            lambda t, x: table(t)[np.arange(SITES), x.astype(int)],
+            lambda t, x: jnp.sum(jax.nn.one_hot(x.astype(int), 3) * table(t), axis=1),
+            lambda t, x: jnp.where(x == 1, t[1], x.reshape(2, 3).T.ravel() * 0 + 1),
+            lambda t, x: jnp.zeros(SITES, x.dtype).at[order].set(x),
+        )
+
+    def local(self):
+        """A vector whose entries read a few sites."""
+        u, v, bend = self.site_local(), self.site_local(), self.nonlinear()
+        table, kernel, (i, j) = self.weights(SITES, 3, 3), self.weights(2), self.rng.integers(0, SITES, (2, SITES))
+
+        def twice_along(t, x):
+            rows = jnp.take_along_axis(table(t), x[i, None, None].astype(int), axis=1)[:, 0]
+            return jnp.take_along_axis(rows, x[j, None].astype(int), axis=1)[:, 0]
+
+        return self.one_of(
+            lambda t, x: u(t, x)[i] * v(t, x)[j],
+            lambda t, x: bend(u(t, x) + jnp.roll(x, 1) * jnp.roll(x, 2)),
+            lambda t, x: table(t)[np.arange(SITES), x[i].astype(int), x[j].astype(int)],
+            lambda t, x: (x[i] == x[j]).astype(int) * 2,
+            lambda t, x: bend(jnp.convolve(u(t, x), kernel(t), "same")),
+            lambda t, x: jnp.tile(u(t, x).reshape(2, 3).prod(axis=1), 3),
+            lambda t, x: jnp.pad(abs(jnp.diff(x)), (1, 0)) / (1 + t[2] ** 2),
+            lambda t, x: jnp.stack([table(t)[k, x[k].astype(int), x[k - 1].astype(int)] for k in range(SITES)]),
+            lambda t, x: bend(jnp.einsum("ab,cb->ac", x.reshape(3, 2), kernel(t) * jnp.ones((2, 1))).ravel()),
+            twice_along,
+        )
+
+    def term(self):
+        u, v, local, bend = self.site_local(), self.site_local(), self.local(), self.nonlinear()
+        w, square, wide, counts = (
+            self.weights(SITES),
+            self.weights(SITES, SITES),
+            self.weights(SITES, 2),
+            self.weights(13),
+        )
+        whole = self.rng.integers(-2, 3, SITES)
+        return self.one_of(
+            lambda t, x: w(t) @ u(t, x),
+            lambda t, x: w(t) @ local(t, x),
+            lambda t, x: t[0] * jnp.cumsum(local(t, x)).sum(),
+            lambda t, x: u(t, x) @ square(t) @ v(t, x),
+            lambda t, x: jnp.triu(square(t) * jnp.outer(u(t, x), v(t, x))).sum(),
+            lambda t, x: jnp.sum((u(t, x) @ wide(t) + t[3]) ** 2),
+            lambda t, x: t[4] * x.astype(int).sum() ** 2,
+            lambda t, x: bend(u(t, x) @ wide(t) + t[0]).sum(),
+            lambda t, x: x[0] * jax.nn.logsumexp(jnp.tanh(v(t, x) @ square(t)) @ wide(t)),
+            lambda t, x: counts(t)[x.sum().astype(int)],
+            lambda t, x: jnp.where(x @ whole == 3, t[1], 0),
+            lambda t, x: t[2] * (x.mean() > 0.5),
+            lambda t, x: t[3] * (x @ np.full(SITES, 0.125) >= 0.375),
+            lambda t, x: jnp.tanh(w(t) @ local(t, x)),
+            lambda t, x: w(t) @ jnp.sort(x),
+            lambda t, x: lax.scan(lambda h, a: (jnp.tanh(h * t[0] + a), None), t[1], x)[0],
+        )
+
+    def energy(self):
+        terms = [self.term() for _ in range(3)]
+        wrapped = self.one_of(lambda f: f, jax.jit, jax.checkpoint)
+        return wrapped(lambda t, x: terms[0](t, x) - terms[1](t, x) / 2 + t[0] * terms[2](t, x) + t[1])
+
+
+def derivatives(model, theta, states):
+    """Of each state's pseudolikelihood."""
+    weights = np.random.default_rng(0).uniform(0.5, 1, len(states))
+
+    def gradient(theta):
+        slope, ratios = jax.grad(criterion, has_aux=True)(theta)
+        return slope, (slope, ratios)
+
+    def criterion(theta):
+        ratios = ebm.ratio(model, "pl", theta, states)
+        return weights @ jnp.log(ratios).sum(axis=1) / len(states), ratios
+
+    return jax.tree.leaves(jax.jit(jax.jacfwd(gradient, has_aux=True))(theta))
+
+
+def compare_random_energies(seeds, monkeypatch):
+    """How many of them got a shortcut."""
+    shortened = 0
+    for seed in seeds:
+        monkeypatch.setattr(derivation, "_PRODUCT_ADVANTAGE", 40 * (seed % 2))
+        sizes = [2] * SITES if seed % 3 == 0 else [2, 3, 2, 2, 3, 2]
+        energy, theta = Grammar(seed).energy(), np.random.default_rng(seed).normal(0, 0.5, PARAMETERS)
+        derived, plain = (ebm.Model(energy, theta, sizes, derive=derive) for derive in (True, False))
+        # The comparison that guards each use must never be what saves a shortcut here.
+        assert derived.structure.startswith("Derived") or "mixes many sites" in derived.structure, seed
+        shortened += derived.structure.startswith("Derived")
+        states = np.array(list(itertools.product(*map(range, sizes))))
+        for ours, theirs in zip(*(derivatives(model, theta, states) for model in (derived, plain)), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-10, err_msg=f"seed {seed}")
+    return shortened
+
+
+def test_random_energies_agree_in_value_gradient_and_hessian(at_any_size, monkeypatch, x64):
+    assert compare_random_energies(range(4), monkeypatch) >= 3
+
+
+@pytest.mark.slow
+def test_more_random_energies_agree(at_any_size, monkeypatch, x64):
+    assert compare_random_energies(range(4, 24), monkeypatch) >= 16
+
+
+def network(p, x):
+    return jnp.tanh(x @ p).sum()
+
+
+@pytest.mark.parametrize(
+    ("energy", "expected"),
+    [
+        (network, "functions of 2 sums"),
+        (lambda p, x: p[0, 0] * (x[1:] * x[:-1]).sum() + p[1, 0] * x.prod(), "`reduce_prod` are evaluated"),
+        (lambda p, x: p[:, 0] @ jnp.sort(x), "since `sort` mixes"),
+        (lambda p, x: p[0, 0] * (x @ np.full(24, 0.1) > 0.3), "since `gt` mixes"),
+        (lambda p, x: p[:, 0] @ x + 1e30 * (x[1:] * x[:-1]).sum(), "exceeds 10000"),
+        (lambda p, x: p[:, 0] @ x + jnp.where(x[1:] * x[:-1] > 0, jnp.inf, 0).sum(), "exceeds 10000"),
+    ],
+    ids=["sums", "one odd term", "sort", "threshold on fractions", "huge penalty", "constraint"],
+)
+def test_the_structure_says_what_was_found_or_what_is_in_the_way(energy, expected):
+    assert expected in ebm.Model(energy, np.zeros((24, 2)), [2] * 24).structure
+
+
+def test_hints_win_and_small_models_take_the_plain_path():
+    def pairs(w, x):
+        return x @ jnp.triu(w, 1) @ x
+
+    assert "own site_energies" in ebm.Model(pairs, np.zeros((24, 24)), [2] * 24, multilinear=True).structure
+    assert "No shortcut was looked for" in ebm.Model(pairs, np.zeros((24, 24)), [2] * 24, derive=False).structure
+    assert "not used" in ebm.Model(pairs, np.zeros((4, 4)), [2] * 4).structure
+
+
+def test_a_wrong_derivation_is_caught_by_the_comparison(monkeypatch):
+    monkeypatch.setattr(derivation, "_given_the_others", lambda tables, x: tables.fields)
+    model = ebm.Model(lambda w, x: x @ w @ x, np.zeros((24, 24)), [2] * 24)
+    assert "could not be confirmed" in model.structure
+    assert not model._frozen(None)._has_site_energies(None)
+
+
+def chain_features(x):
+    return jnp.concatenate([x, x[1:] * x[:-1]])
+
+
+CHAIN = ebm.Ising(24, graph=[(i, i + 1) for i in range(23)])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"estimator": "rm", "dtype": "float32"}, {"missing": "marginalize"}],
+    ids=["pl", "rm in float32", "missing cells"],
+)
+def test_a_log_linear_fit_equals_the_built_in_one(options):
+    x = np.where(np.eye(300, 24) * ("missing" in options), np.nan, X)
+    own, built_in = (ebm.fit(model, x, **options) for model in (ebm.LogLinear(chain_features, [2] * 24), CHAIN))
+    assert own.model.structure.startswith("Derived")
+    tolerance = 1e-3 if "dtype" in options else 1e-7
+    np.testing.assert_allclose([own.theta, own.se], [built_in.theta, built_in.se], atol=tolerance)
+
+
+@pytest.mark.parametrize(("penalty", "missing"), [(np.inf, "drop"), (1e30, "marginalize")])
+def test_a_hard_constraint_is_fitted_as_without_a_shortcut(penalty, missing):
+    def energy(t, x):
+        crowded = jnp.where(x[2:] + x[1:-1] + x[:-2] == 3, penalty, 0)
+        return crowded.sum() + t[0] * x.sum() + jnp.sum(t[1] * jnp.tanh(x[2:] + x[1:-1] - x[:-2]))
+
+    x = X.astype(float)
+    for site in range(2, 24):
+        x[:, site] *= 1 - x[:, site - 1] * x[:, site - 2]
+    x[:20, 5] = np.nan
+    models = [ebm.Model(energy, np.zeros(2), [2] * 24, derive=derive) for derive in (True, False)]
+    derived, plain = (ebm.fit(model, x, missing=missing) for model in models)
+    assert "local terms" in derived.model.structure
+    assert derived.converged
+    np.testing.assert_allclose([derived.theta, derived.se], [plain.theta, plain.se], atol=1e-8)
+
+
+def test_gibbs_steps_and_copies_use_the_same_numbers(x64):
+    model, theta = ebm.LogLinear(chain_features, [2] * 24), np.random.default_rng(0).normal(size=47)
+    keys = jax.random.split(jax.random.key(0), len(X))
+    ours, theirs = (jax.vmap(lambda key, x, m=m: ebm.gibbs_step(m, theta, key, x))(keys, X) for m in (model, CHAIN))
+    np.testing.assert_array_equal(ours, theirs)
+    own = ebm.Model(network, np.ones((24, 2)), [2] * 24)
+    assert own.structure == pickle.loads(pickle.dumps(own)).structure == copy.deepcopy(own).structure
+
+
+def test_a_conditional_network_is_derived_on_first_use(x64):
+    import equinox
+
+    def energy(layers, x, y):
+        return layers[0](x)[0] + x @ layers[1](y)
+
+    keys, y = jax.random.split(jax.random.key(0)), np.random.default_rng(0).normal(size=(300, 3))
+    layers = equinox.nn.MLP(24, 1, 4, 2, key=keys[0]), equinox.nn.Linear(3, 24, key=keys[1])
+    derived, plain = (ebm.Model(energy, layers, [2] * 24, conditional=True, derive=derive) for derive in (True, False))
+    assert "once the model is used" in derived.structure
+    np.testing.assert_allclose(*(ebm.scores(model, "pl", layers, X, y) for model in (derived, plain)), atol=1e-10)
+    assert "functions of 4 sums" in derived.structure
+
+
+def test_a_convolution_gives_local_terms(x64):
+    from flax import linen
+
+    layer = linen.Conv(3, (3, 3), param_dtype=float)
+    start = layer.init(jax.random.key(0), np.zeros((6, 6, 1)))
+
+    def energy(params, x):
+        return linen.relu(layer.apply(params, x.reshape(6, 6, 1)) + 0.1).sum()
+
+    derived, plain = (ebm.Model(energy, start, [2] * 36, derive=derive) for derive in (True, False))
+    assert "local terms of up to 9 sites, by 9 colours" in derived.structure
+    x = X.reshape(-1, 36)[:20]
+    np.testing.assert_allclose(*(ebm.scores(model, "pl", start, x) for model in (derived, plain)), atol=1e-10)
+
+
+def test_a_changed_constant_is_derived_again(x64):
+    coupling = np.ones(23)
+    model = ebm.Model(lambda t, x: t * coupling @ (x[1:] * x[:-1]), 1.0, [2] * 24)
+    before = ebm.criterion(model, "pl", 2.0, X)
+    coupling *= 2
+    assert ebm.criterion(model, "pl", 1.0, X) == pytest.approx(before)
+
+
+def test_a_slow_fit_points_to_the_structure_and_its_advice_works():
+    x = X.reshape(-1, 100)
+    slow = ebm.fit(ebm.Model(lambda t, x: t * jnp.sort(x).sum(), 0.0, [2] * 100), x)
+    assert any("model.structure" in note for note in slow.notes)
+    fast = ebm.fit(ebm.Model(lambda t, x: t * x.sum(), 0.0, [2] * 100), x)
+    assert not any("model.structure" in note for note in fast.notes)
+    assert fast.theta == pytest.approx(slow.theta)
