@@ -20,6 +20,7 @@ BENCHMARKS = {
     **dict.fromkeys(["designs", "groups", "selection", "bootstrap", "reselection", "likert"], "study"),
     **dict.fromkeys(["protein", "plmc", "dhfr", "contrast", "streaming"], "scale"),
     "device": "accelerator",
+    **dict.fromkeys(["image_coverage", "large_image"], "images"),
     **dict.fromkeys(["structure", "own_ising"], "structure"),
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
     **dict.fromkeys(["grid", "hmm", "classes", "starts", "ragged"], "latent_speed"),

@@ -260,7 +260,8 @@ def information_criteria(fit: Fit) -> InformationCriteria:
     """−2ℓ + 2·df (Varin and Vidoni) and −2ℓ + log(n)·df (Gao and Song), with df = tr(−H⁻¹J).
 
     They compare models that were fitted to the same rows by the same estimator, whose transfer must be the logarithm.
-    Under `pl` an edge is in two conditionals, so it counts about twice.
+    Under `pl` an edge is in two conditionals, so it counts about twice. Where the errors come from neighboring sites,
+    as for one image, n counts the sites.
     """
     if not isinstance(fit, Fit) or fit.estimator is None or getattr(fit.estimator, "transfer", None) != transfers.LOG:
         raise InputError("Information criteria need a fit by a composite likelihood: pl, ml, composite or contrastive.")
@@ -273,4 +274,5 @@ def information_criteria(fit: Fit) -> InformationCriteria:
     estimated = np.ix_(~fit.fixed & ~fit.left_out, ~fit.fixed & ~fit.left_out)
     components = fit.estimator.neighborhood.count(fit.model.sizes)
     df = float(np.trace(np.linalg.solve(-fit.H[estimated], fit.J[estimated])) * components)
-    return InformationCriteria(value, df, 2 * df - 2 * value, math.log(fit.n) * df - 2 * value)
+    units = fit.n * len(fit.coding) if "errors" in fit.settings else fit.n
+    return InformationCriteria(value, df, 2 * df - 2 * value, math.log(units) * df - 2 * value)

@@ -57,6 +57,8 @@ def numbered(labels: np.ndarray) -> np.ndarray:
 
 def describe_errors(settings: Any) -> str:
     """The kind of standard errors that `Dependence.settings` give, in words."""
+    if settings.get("errors"):
+        return str(settings["errors"])
     parts = [plural(settings["clusters"], "cluster")] if settings.get("clusters") else []
     parts += [f"{settings['strata']:,} strata"] if settings.get("strata") else []
     parts += [f"rows in time order ({plural(settings['lags'], 'lag')})"] if settings.get("lags") is not None else []

@@ -48,6 +48,11 @@ class Table:
         return not self.ignoring and bool(self.x.min() < 0)
 
     @property
+    def is_one_row(self) -> bool:
+        """Whether it is a single observation, such as one image."""
+        return self.length == len(self.x) == 1
+
+    @property
     def effective_n(self) -> float:
         """Kish's: the unweighted rows that would be as informative."""
         return self.n**2 / float(np.sum(self.counts * self.weights**2))
@@ -144,6 +149,7 @@ def build_table(
     ordered: bool = False,
     partial: bool = False,
     excerpt: bool = False,
+    fewest_rows: int = 2,
     alike: Sequence[Sequence[int]] = (),
     columns: Any = None,
     ignore: Any = None,
@@ -183,7 +189,7 @@ def build_table(
     live = (count > 0) & (weight > 0)
     if not live.all():
         notes += [f"Left out {plural(np.sum(weight == 0), 'row')} of weight 0."] if (weight == 0).any() else []
-    if live.sum() < 2:
+    if live.sum() < fewest_rows:
         raise InputError(f"The table has {'only one row' if live.any() else 'no rows'} to fit. It needs at least two.")
 
     if sizes is None:

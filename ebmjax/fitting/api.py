@@ -19,9 +19,10 @@ from ..estimators import Estimator
 from ..estimators.estimator import NAMED
 from ..models import Model
 from .checkpoint import CheckpointFile, data_digest
+from .few_rows import check_one_row
 from .parameters import penalty, start_and_free
 from .problem import Problem
-from .procedure import Procedure
+from .procedure import Plain, Procedure
 from .recipe import Recipe
 from .registry import as_procedure, with_estimator
 from .resolve_model import model_and_table
@@ -75,7 +76,8 @@ def fit(
     Args:
         model: a `Model`, or a built-in one's name, which takes its sizes and labels from the table.
         data: a DataFrame, an array, a mapping of columns, a path, or anything else that `read_table` takes. A
-            `stream`, or a memory-mapped array of over 2^24 cells, is never in memory whole.
+            `stream`, or a memory-mapped array of over 2^24 cells, is never in memory whole. One row, such as an image,
+            will do for a `Model` whose sites share their parameters.
         estimator: `pl`, `ml`, `rm`, `gsm`, `mpf`, `composite` or an `Estimator`; or the procedure `nodewise`,
             `nonlocal` or `sml`, or a `NonLocal` or `SML` with other settings; or a `Lasso`, which selects a graph.
         model_options: for a model given by name, its constructor's other arguments, such as `{"hidden": 8}`.
@@ -153,6 +155,8 @@ def fit(
     if l1 is not None and (strength := penalty(model, l1, "l1") * free).any():
         problem.l1 = strength
         method = method if isinstance(method, Penalised) else Penalised(method)
+    if table.is_one_row:
+        check_one_row(problem, isinstance(method, Plain))
     model._check_fit(table.examples, problem.free_unpenalised)
     for doubt in doubts:
         warn(doubt)

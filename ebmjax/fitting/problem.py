@@ -29,6 +29,7 @@ from ..estimators.row_function import Criterion
 from ..models import Model
 from ..models.builtin import is_regression
 from ..models.products import has_tensor_cores
+from ..models.shortcuts import interaction_graph
 from .preconditioning import Preconditioner, Prepared, preconditioner_for, prepare_on_device
 from .separation import EmptyCell, empty_cells
 
@@ -172,6 +173,12 @@ class Problem:
         """Whether each row's energy is, which it is not once sites are summed out."""
         y = self.host_rows.data.y
         return not self.table.has_gaps and self.model._is_linear(None if y is None else y[0])
+
+    @cached_property
+    def interactions(self) -> Any:
+        """The sparse matrix [D, D] of the sites that share a term of the energy, or None if most do."""
+        y = self.host_rows.data.y
+        return interaction_graph(self.model, None if y is None else y[0])
 
     def basis(self, theta: np.ndarray, rank: int = 200) -> Any:
         """The solver's variables near θ."""

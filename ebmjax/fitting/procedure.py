@@ -11,10 +11,11 @@ from ..engine.callbacks import Callbacks
 from ..engine.solvers import Status
 from ..estimators import Estimator
 from .diagnosis import Verdict
+from .few_rows import sandwich_kind
 from .problem import Problem
 from .stochastic import solve_stochastic
 from .strategy import Endpoint, Options, is_affordable, maximise
-from .uncertainty import Sandwich, Uncertainty
+from .uncertainty import Uncertainty
 
 _RESCALINGS = 2
 
@@ -94,7 +95,7 @@ def _judged(problem: Problem, estimator: Estimator, solution: Endpoint, options:
     """The solution with its sandwich and its status."""
     objective = problem.objective(estimator)
     components = estimator.neighborhood.count(problem.model.sizes)
-    sandwich = Sandwich(problem, objective, solution, components, estimator._is_named)
+    sandwich = sandwich_kind(problem, estimator)(problem, objective, solution, components, estimator._is_named)
     form_hessian = options.covariance
     if form_hessian is None:
         form_hessian = is_affordable(problem, objective) and solution.status != Status.MAX_STEPS

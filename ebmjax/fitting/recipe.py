@@ -43,7 +43,7 @@ class Recipe:
             solution, uncertainty, verdict, extras = self.method._run(problem, self.options, callbacks)
         extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
         size = int(np.sum(problem.free & ~extras["left_out"]))
-        doubts, remarks = sample_notes(table, size)
+        doubts, remarks = ([], [uncertainty.note]) if uncertainty.errors_from else sample_notes(table, size)
         settings = {
             **self.method._settings(),
             "seed": int(problem.seed),
@@ -54,6 +54,7 @@ class Recipe:
             "device": device_name(problem.mesh),
             **self.settings,
             **table.dependence.settings(),
+            **({"errors": uncertainty.errors_from} if uncertainty.errors_from else {}),
         }
         notes = [*table.notes, *self._missing_note(), *problem.model._notes(), *self.doubts, *doubts, *remarks]
         result = Fit(
@@ -91,6 +92,8 @@ def recipe_of(fit: Any, purpose: str) -> Recipe:
         raise InputError(f"{purpose} takes the result of fit, not a {type(fit).__name__}.")
     if fit._recipe is None:
         raise InputError(f"{purpose} needs the table, and a loaded or copied fit holds no rows. Fit the table again.")
+    if fit._recipe.problem.table.is_one_row:
+        raise InputError(f"{purpose} needs several rows, and this fit has one. Draw rows from the fit with sample.")
     return replace(fit._recipe, problem=fit._recipe.problem.in_memory(purpose))
 
 

@@ -35,7 +35,9 @@ def model_and_table(
             return build_bulk_table(stream(data), team, **shape, **reading)
         sheet = read_table(data)
         with suggesting_transposition(sheet):
-            return build_table(sheet, **shape, **reading)
+            # Only a given model has the shared parameters that one row needs, and only `fit` has errors for it.
+            is_one_row = len(sheet) == 1 and "sizes" in shape and team is not None
+            return build_table(sheet, **shape, **reading, fewest_rows=1 if is_one_row else 2)
 
     if isinstance(model, str):
         model, table = _by_name(model, dict(options or {}), build)

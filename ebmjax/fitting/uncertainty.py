@@ -70,6 +70,9 @@ class Uncertainty:
 
     ready: bool
     lacks_reference = False  # whether it comes from a file that has errors, but not their distribution
+    # What a summary calls errors that do not come from the rows, and what they assume.
+    errors_from: str | None = None
+    note = ""
     H: Any
     J: Any
     cov: Any
@@ -182,6 +185,11 @@ class Sandwich(Uncertainty):
     The paper's H and J are means over the n rows, of an m that is a mean over the components. Here `_hessian` is the
     minimised objective's, −nC·H, and `_meat` is nC²·J. Their sandwich is Σ/n, the covariance of the estimate itself.
     """
+
+    no_spread = (
+        "No standard error for {}: every row or cluster gives the same estimate, so the table shows nothing of how it "
+        "would vary. Add rows that differ, or check that the clusters and strata are not formed from the answers."
+    )
 
     def __init__(
         self,
@@ -387,7 +395,7 @@ class Sandwich(Uncertainty):
         negligible = _NO_VARIATION[self.problem.dtype.name] * self._working_variances
         constant = self.problem.free & ~self._withheld & (self._raw_variances <= negligible)
         if constant.any():
-            warn(_NO_SPREAD.format(listing(np.array(self.problem.model.names)[constant])))
+            warn(self.no_spread.format(listing(np.array(self.problem.model.names)[constant])))
         return constant
 
     @cached_property
@@ -414,9 +422,3 @@ class Sandwich(Uncertainty):
         unknown = self._withheld | self._constant
         cov[unknown] = cov[:, unknown] = np.nan
         return cov
-
-
-_NO_SPREAD = (
-    "No standard error for {}: every row or cluster gives the same estimate, so the table shows nothing of how it "
-    "would vary. Add rows that differ, or check that the clusters and strata are not formed from the answers."
-)

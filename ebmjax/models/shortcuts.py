@@ -82,6 +82,26 @@ class DerivedShortcut:
         return derivation.conditional(inputs)
 
 
+def interaction_graph(model: "Model", y: Any) -> Any:
+    """Which sites share a term of a frozen model's energy, [D, D], or None if a term reads too many to list.
+
+    Each site counts as interacting with itself. `y` is one row of y.
+    """
+    from scipy import sparse
+
+    from .structure.analysis import Analysis
+    from .structure.rules import interactions
+    from .structure.trace import Trace
+
+    def energy(theta: Array, x: Array, y: Any) -> Array:
+        return model._energy(model.unflatten(theta), x, y)
+
+    arguments = (model._layout.start, np.zeros(len(model.sizes)), y)
+    analysis = in_clean_thread(lambda: Analysis(Trace(jax.make_jaxpr(energy)(*arguments)), x_place=1))
+    supports = [analysis.varying[variable].support for variable in (analysis.x, *analysis.terms)]
+    return None if any(own is None for own in supports) else interactions(sparse.vstack(supports, format="csr"))
+
+
 def is_worth_deriving(sizes: tuple[int, ...]) -> bool:
     return sum(sizes) - len(sizes) >= FEWEST_NEIGHBORS
 

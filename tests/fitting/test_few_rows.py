@@ -1,0 +1,107 @@
+"""Fits to one image or network, and to a handful."""
+
+import jax.numpy as jnp
+import networkx as nx
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import ebmjax as ebm
+from benchmarks.images import alike_model, draw_images
+from benchmarks.structure import torus
+
+SIDE = 16
+LATTICE = ebm.Ising(SIDE**2, graph=torus(SIDE), tied=True)
+IMAGES = draw_images(10, SIDE, [0, 0.1], 0.5, sweeps=30)
+
+
+def around(array):
+    return sum(np.roll(array, shift, axis) for shift in (1, -1) for axis in (1, 2))
+
+
+def by_hand(rows):
+    """The estimate and the covariance of a logistic regression on the number of neighbors that are 1."""
+    x = rows.reshape(-1, SIDE, SIDE)
+    z, theta = np.stack([np.ones(x.shape), around(x)], axis=-1), np.zeros(2)
+    for _ in range(10):
+        p = expit(z @ theta)
+        scores, bread = (x - p)[..., None] * z, np.linalg.inv(np.einsum("nabk,nab,nabl->kl", z, p * (1 - p), z))
+        theta += bread @ scores.sum(axis=(0, 1, 2))
+    return theta, bread @ np.einsum("nabk,nabl->kl", scores, scores + around(scores)) @ bread
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_errors_come_from_neighboring_sites(rows, tmp_path):
+    x = IMAGES[[0, 1, 0][:rows]]
+    fit, (theta, cov) = ebm.fit(LATTICE, x), by_hand(x)
+    np.testing.assert_allclose(fit.theta, theta, atol=1e-7)
+    np.testing.assert_allclose(fit.cov, cov, rtol=1e-6)
+    assert "assume that the model is true" in " ".join(fit.notes)
+    fit.save(tmp_path / "fit")
+    assert "errors from neighboring sites" in ebm.load(tmp_path / "fit").summary()
+    np.testing.assert_array_equal(ebm.load(tmp_path / "fit").conf_int(), fit.conf_int())
+    assert ebm.wald(fit, "coupling").p == pytest.approx(fit.to_frame()["p"]["coupling"])
+
+
+def test_a_users_energy_gets_the_same_errors():
+    own, built_in = ebm.fit(alike_model(SIDE, 2), IMAGES[:1], "rm"), ebm.fit(LATTICE, IMAGES[:1], "rm")
+    np.testing.assert_allclose([2 * own.theta[1], 2 * own.se[1]], [built_in.theta[1], built_in.se[1]], rtol=1e-6)
+
+
+def test_ten_rows_or_a_design_take_the_usual_sandwich():
+    assert "sandwich standard errors" in ebm.fit(LATTICE, IMAGES).summary()
+    assert "sandwich standard errors" in ebm.fit(LATTICE, IMAGES[:4], weights=[1, 2, 1, 1]).summary()
+
+
+def test_one_image_is_penalised_by_its_sites_in_the_bic():
+    found = ebm.information_criteria(ebm.fit(LATTICE, IMAGES[:1]))
+    assert found.bic + 2 * found.log_likelihood == pytest.approx(np.log(SIDE**2) * found.df)
+
+
+def test_the_florentine_marriages_have_the_published_estimate_and_no_errors():
+    graph = nx.florentine_families_graph()
+    graph.add_node("Pucci")
+    dyads = np.triu_indices(16, 1)
+
+    def features(x):
+        upper = jnp.zeros((16, 16), x.dtype).at[dyads].set(x)
+        adjacency = upper + upper.T
+        return jnp.stack([x.sum(), jnp.trace(adjacency @ adjacency @ adjacency) / 6])
+
+    model = ebm.LogLinear(features, [2] * 120)
+    fit = ebm.fit(model, nx.to_numpy_array(graph)[dyads][None])
+    np.testing.assert_allclose(fit.theta, [-1.7009, 0.2208], atol=5e-5)
+    assert np.isnan([fit.se, *fit.conf_int().T]).all()
+    assert "no standard errors" in fit.summary()
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("ising", {}, "only one row"),
+        (ebm.Ising(SIDE**2, graph=torus(SIDE), tied="couplings"), {}, "257 free parameters.*tied=True"),
+        (LATTICE, {"estimator": "sml"}, "such as pl"),
+        (LATTICE, {"l1": 1}, "no lasso"),
+        (LATTICE, {"counts": [5]}, "counts"),
+    ],
+)
+def test_what_one_row_cannot_fit_is_refused(model, options, message):
+    with pytest.raises(ebm.InputError, match=message):
+        ebm.fit(model, IMAGES[:1], **options)
+
+
+@pytest.mark.parametrize("function", [ebm.bootstrap, ebm.check_fit])
+def test_one_row_is_not_resampled(function):
+    with pytest.raises(ebm.InputError, match="needs several rows"):
+        function(ebm.fit(LATTICE, IMAGES[:1]))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No standard error.*small image")
+def test_intervals_from_small_images_cover():
+    model, truth = alike_model(12, 3), np.array([0.2, -0.5, 0.5])
+    images = draw_images(200, 12, [0, *truth[:2]], truth[2], sweeps=50)
+    bounds = np.array([ebm.fit(model, x[None]).conf_int() for x in images])
+    known = np.isfinite(bounds[..., 0])
+    assert known.mean() > 0.97
+    assert 0.92 < ((bounds[..., 0] < truth) & (truth < bounds[..., 1]))[known].mean() < 0.99
