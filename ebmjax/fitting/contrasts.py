@@ -1,9 +1,10 @@
-"""The covariance of a few linear combinations of a fit's parameters, for a model whose H is too large to form."""
+"""The covariance of a few linear combinations of a fit's parameters, where that of all is too large or has gaps."""
 
 import jax
 import numpy as np
 
 from ..engine import conjugate
+from ..engine.bread import Bread
 from ..engine.objective import Objective
 from ..engine.precision import precision
 from ..engine.progress import Progress
@@ -12,21 +13,14 @@ from .problem import Problem
 from .survey import table_meat
 
 
-def contrast_matrices(
-    problem: Problem, objective: Objective, theta: np.ndarray, matrix: np.ndarray, penalty_meat: np.ndarray
-) -> dict[str, np.ndarray]:
-    """The covariance UᵀJU for U = H⁻¹·matrixᵀ, the working one matrix·U, and the reference, as `Stored` takes them.
-
-    The covariance is NaN for a contrast that H does not determine.
-    """
+def solved_without_hessian(problem: Problem, objective: Objective, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """matrix·H⁻¹ by conjugate gradients, with NaN for a contrast that H does not determine."""
+    found = np.full(matrix.shape, np.nan, problem.dtype)
+    tol = (1e-5 if problem.dtype == np.float64 else 3e-4) ** 2
+    min_curvature = problem.scale.min_curvature(np.zeros(len(theta)), problem.dtype)
     with precision(problem.dtype), Progress(None) as display:
-        basis, point, found = (
-            problem.basis(theta),
-            jax.device_put(problem.cast(theta)),
-            np.zeros_like(matrix, problem.dtype),
-        )
-        tol, solved = (1e-5 if problem.dtype == np.float64 else 3e-4) ** 2, np.zeros(len(matrix), bool)
-        min_curvature = problem.scale.min_curvature(np.zeros(len(theta)), problem.dtype)
+        basis = problem.basis(theta)
+        point = jax.device_put(problem.cast(theta))
         for k, contrast in enumerate(problem.cast(matrix)):
             state = conjugate.start(basis, objective.free, contrast)
             first, gained = float(state.size), 0.0
@@ -34,13 +28,46 @@ def contrast_matrices(
             most = float(contrast**2 @ (1 / min_curvature))
             for step in range(conjugate.MAX_STEPS):
                 if float(state.size) <= tol * first:
-                    found[k], solved[k] = state.solution, True
+                    found[k] = state.solution
                     break
                 display.update(f"errors of contrast {k + 1} of {len(matrix)}, step {step}", k / len(matrix))
                 state = conjugate.advance(objective, basis, point, state)
-                if not (float(state.gain) > 0 and (gained := gained + float(state.gain)) < most):
+                gained += float(state.gain)
+                if not (float(state.gain) > 0 and gained < most):
                     break
-        along, zeros = conjugate.Along(objective.m, point, found), np.zeros(len(matrix), problem.dtype)
+    return found
+
+
+def solved_beside_flat_directions(problem: Problem, bread: Bread, matrix: np.ndarray) -> np.ndarray:
+    """matrix·H⁻¹ for a singular H, with NaN for a contrast that changes along a flat direction."""
+    free, unit = problem.free, problem.scale.unit[problem.free]
+    flat = np.linalg.qr(bread.flat * unit[:, None])[0]
+    slopes = matrix[:, free] / unit
+    rounding = 1e-6 if problem.dtype == np.float64 else 1e-3
+    is_identified = np.linalg.norm(slopes @ flat, axis=1) <= rounding * np.linalg.norm(slopes, axis=1)
+    found = np.zeros(matrix.shape, problem.dtype)
+    found[:, free] = bread.times(matrix[:, free].T).T
+    found[~is_identified] = np.nan
+    return found
+
+
+def contrast_matrices(
+    problem: Problem,
+    objective: Objective,
+    theta: np.ndarray,
+    matrix: np.ndarray,
+    found: np.ndarray,
+    penalty_meat: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """The covariance UJUᵀ, the working one matrix·Uᵀ, and the reference, as `Stored` takes them.
+
+    U = matrix·H⁻¹ is `found`. A contrast that has NaN there has it in the covariance too.
+    """
+    solved = np.isfinite(found).all(axis=1)
+    found = np.where(solved[:, None], found, 0)
+    with precision(problem.dtype):
+        along = conjugate.Along(objective.m, jax.device_put(problem.cast(theta)), found)
+        zeros = np.zeros(len(matrix), problem.dtype)
         scored = (along, zeros, objective.rows, problem.table)
         size = int(problem.free.sum())
         penalty_cov = found * penalty_meat @ found.T

@@ -16,7 +16,7 @@ from ..errors import InputError, listing, warn
 from ..estimators import Estimator, neighborhoods
 from ..estimators.neighborhoods import Neighborhood
 from ..estimators.row_function import Criterion
-from .contrasts import contrast_matrices
+from .contrasts import contrast_matrices, solved_beside_flat_directions, solved_without_hessian
 from .diagnosis import UNCHECKED, Verdict, diagnose
 from .jackknife import jackknife_reference
 from .penalty_meat import penalty_meat
@@ -30,6 +30,7 @@ objective_hessian = program(Objective.hessian)
 
 # A variance under this fraction of H⁻¹ is what rounding and the solver's tolerance leave of a J of zero.
 _NO_VARIATION = {"float64": 1e-9, "float32": 1e-5}
+_SADDLE = 10  # times the least curvature, downwards
 
 
 def idle_directions(
@@ -292,12 +293,25 @@ class Sandwich(Uncertainty):
     def of_contrasts(self, matrix: np.ndarray) -> Stored:
         """Each contrast takes some dozens of Hessian-vector products, where all of H takes one a parameter."""
         size, unknown = matrix.shape[1], np.asarray(matrix[:, self._verdict.withheld].any(axis=1))
-        if self.ready or (size <= MAX_COVARIANCE and 500 * len(matrix) > size):
+        theta = self.solution.theta
+        if unknown.any() and self._is_on_a_ridge():
+            solved = solved_beside_flat_directions(self.problem, self.bread, matrix)
+        elif self.ready or (size <= MAX_COVARIANCE and 500 * len(matrix) > size):
             return super().of_contrasts(matrix)
+        else:
+            solved = solved_without_hessian(self.problem, self.objective, theta, matrix * ~unknown[:, None])
+            solved[unknown] = np.nan
         self.problem.table.check_unchanged()
-        wanted = matrix * ~unknown[:, None]
-        found = contrast_matrices(self.problem, self.objective, self.solution.theta, wanted, self._penalty_meat)
-        return Stored({**found, "cov": blanked(self._inflation * found["cov"], unknown)})
+        found = contrast_matrices(self.problem, self.objective, theta, matrix, solved, self._penalty_meat)
+        return Stored({**found, "cov": self._inflation * found["cov"]})
+
+    def _is_on_a_ridge(self) -> bool:
+        """Whether the estimate is one of many maxima, and no saddle. What is the same at all of them has an error."""
+        if self._verdict.status != Status.SINGULAR or not self._hessian_checked or self.errors_from:
+            return False
+        flat = self.bread.flat
+        curvatures = np.linalg.eigvalsh(flat.T @ np.asarray(self._free(self._hessian), float) @ flat)
+        return bool(flat.size and curvatures[0] > -_SADDLE)
 
     @cached_property
     def _penalty_meat(self) -> np.ndarray:

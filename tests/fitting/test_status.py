@@ -189,3 +189,38 @@ def test_a_model_too_large_for_a_covariance_is_still_warned_of_few_clusters():
     with pytest.warns(ebm.FitWarning, match="only 5 clusters"):
         result = ebm.fit("ising", x, clusters=np.arange(200) % 5, l2=10)
     assert result.model.size > strategy.MAX_COVARIANCE
+
+
+def test_an_identified_function_of_an_unidentified_model_has_its_errors():
+    x, pairs = oracle.draw_ising(3, 800, 1, spread=0.6), np.triu_indices(3, 1)
+
+    def couplings(p):
+        return (p["u"][:, None] * p["v"])[pairs]
+
+    def energy(p, x):
+        return -x @ p["fields"] - couplings(p) @ (x[pairs[0]] * x[pairs[1]])
+
+    model = ebm.Model(energy, {"fields": np.zeros(3), "u": np.ones(3), "v": np.array([0.5, -0.2, 0.3])}, [2] * 3)
+    low_rank, plain = failed(model, x), ebm.fit("ising", x)
+    assert low_rank.status == "singular"
+    found = ebm.delta(low_rank, couplings)
+    np.testing.assert_allclose(found.cov, plain.cov[3:, 3:], atol=1e-8)
+    np.testing.assert_allclose(found.conf_int(), plain.conf_int()[3:], atol=2e-3)
+    assert ebm.wald(found, found.names).statistic == pytest.approx(ebm.wald(plain, "couplings").statistic, rel=1e-5)
+    assert np.isnan(ebm.delta(low_rank, lambda p: p["u"][0] ** 2).se).all()
+    with pytest.raises(ebm.InputError, match="cannot be tested"):
+        ebm.wald(low_rank, "u[0]")
+
+
+def test_only_the_sum_of_two_copies_of_a_parameter_is_tested():
+    twice, once = (
+        failed(ebm.Model(lambda t, x: -t.sum() * x[0], np.zeros(2), [2]), BASE[["a"]]),
+        ebm.fit("ising", BASE[["a"]]),
+    )
+    assert ebm.wald(twice, [[1, 1]]).p == pytest.approx(ebm.wald(once, "a").p)
+    assert np.isnan(ebm.contrasts(twice, [[1, 1], [1, 1.001]]).se).tolist() == [False, True]
+
+
+def test_a_saddle_gives_no_function_an_error():
+    saddle = failed(ebm.Model(lambda t, x: -t[0] * t[1] * x[0], np.zeros(2), [2]), {"a": [0, 1]}, counts=[100, 300])
+    assert np.isnan(ebm.contrasts(saddle, [[1, 1], [1, -1]]).se).all()
