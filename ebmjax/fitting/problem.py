@@ -32,8 +32,10 @@ from ..models.products import has_tensor_cores
 from ..models.shortcuts import interaction_graph
 from .preconditioning import Preconditioner, Prepared, preconditioner_for, prepare_on_device
 from .separation import EmptyCell, empty_cells
+from .tabulated_basis import tabulated_basis
 
 _PADDING = 4096  # energies
+_MOST_DEFLATED = 200  # parameters; the general preconditioner finds every eigenvalue of so few
 _LARGE = 100_000  # parameters
 
 
@@ -189,7 +191,10 @@ class Problem:
         if self._prepared is not None:
             return self._prepared.basis
         with one_blas_thread():
-            return jax.device_put(self.preconditioner.basis())
+            basis = None
+            if self.model.size > _MOST_DEFLATED and self.model._derived_tables is not None:
+                basis = tabulated_basis(self.model, self.host_rows, self.ridge, self.free, self.scale.unit)
+            return jax.device_put(basis or self.preconditioner.basis())
 
     def rescaled(self, theta: np.ndarray) -> "Problem | None":
         """The problem from θ with its units measured there, or None if no unit has shrunk much.

@@ -293,6 +293,12 @@ class Model:
         shortcut = self._used_shortcut(y)
         return self.site_energies is not None or bool(shortcut and (shortcut.is_tabulated or not at_any_state))
 
+    @property
+    def _derived_tables(self) -> Any:
+        """The function from θ to the fields and couplings, if the energy is found to be those alone. Otherwise None."""
+        shortcut = None if self.conditional else self._used_shortcut(None)
+        return shortcut.tables if shortcut and shortcut.is_tabulated else None
+
     def _sweep_conditional(self, params: Any, x: Array, y: Any) -> Callable[[Array, Array], Array]:
         """`_conditional` for a sweep, where tables that are made once serve every site. x gives the states' type."""
         shortcut = self._used_shortcut(y)

@@ -76,6 +76,13 @@ class DerivedShortcut:
         derivation, inputs = self._derivation(params, x, y)
         return derivation.site_energies(inputs, x)
 
+    def tables(self, theta: Array) -> Any:
+        """The fields and couplings of an energy without y."""
+        derivation, inputs = self._derivation(
+            self._model.unflatten(theta), np.zeros(len(self._model.sizes), theta.dtype), None
+        )
+        return derivation.tables(inputs)
+
     def conditional(self, params: Any, x: Array, y: Any) -> Callable[[Array, Array], Array]:
         """A site's energies from the tables, which must be the whole energy. x gives only the type of the states."""
         derivation, inputs = self._derivation(params, x, y)

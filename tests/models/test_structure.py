@@ -283,3 +283,18 @@ def test_a_slow_fit_points_to_the_structure_and_its_advice_works():
     fast = ebm.fit(ebm.Model(lambda t, x: t * x.sum(), 0.0, [2] * 100), x)
     assert not any("model.structure" in note for note in fast.notes)
     assert fast.theta == pytest.approx(slow.theta)
+
+
+def test_a_large_pairwise_energy_is_preconditioned_by_its_tables():
+    def spins(p, x):
+        s = 2 * x - 1
+        return -s @ p["h"] - s @ jnp.triu(p["w"]) @ s  # the diagonal and the lower triangle have no effect
+
+    x = np.random.default_rng(0).random((2000, 24)) < np.linspace(0.1, 0.5, 24)
+    model = ebm.Model(spins, {"h": np.zeros(24), "w": np.zeros((24, 24))}, [2] * 24)
+    own, built_in = ebm.fit(model, x, optimizer="lbfgs", covariance=False), ebm.fit("ising", x).to_spins()
+    assert own.converged
+    assert own.evaluations < 30
+    found = np.append(own.params["h"], own.params["w"][np.triu_indices(24, 1)])
+    assert np.max(abs(found - built_in.theta) / built_in.se) < 0.02
+    assert abs(np.tril(own.params["w"])).max() < 1e-8
