@@ -160,7 +160,8 @@ def pooled(columns: Sequence[Column]) -> Column:
 def name_columns(columns: Sequence[Column], names: Sequence[Any] | None) -> tuple[Column, ...]:
     """Give columns their names. One that has none is called x0, x1… by position."""
     texts = [""] * len(columns) if names is None else ["" if name is None else tidy(str(name)) for name in names]
-    spare = [f"x{i}" + ("_" if f"x{i}" in texts else "") for i in range(len(texts))] if "" in texts else texts
+    taken = set(texts)
+    spare = [f"x{i}" + ("_" if f"x{i}" in taken else "") for i in range(len(texts))] if "" in taken else texts
     return tuple(replace(c, name=text or x, named=bool(text)) for c, text, x in zip(columns, texts, spare, strict=True))
 
 
