@@ -35,7 +35,7 @@ def alike_model(side, states):
     return ebm.LogLinear(features, [states] * side**2)
 
 
-def image_coverage(count=300):
+def image_coverage(count=200):
     for side, fields, coupling in [(48, [0, 0.04], 0.7), (48, [0, 0.1, -0.1], 0.7), (12, [0, -0.5], 0.4)]:
         model, truth = alike_model(side, len(fields)), np.array([*fields[1:], coupling])
         with warnings.catch_warnings(action="ignore"):

@@ -110,12 +110,10 @@ class SiteSandwich(Sandwich):
 
     @cached_property
     def reference(self) -> Reference:
-        """Student's t, by Satterthwaite's rule. A variance is a sum of products, which are about uncorrelated."""
-        variance, noise = np.zeros((2, len(self.working)))
-        for influences in self._site_scores @ self.working:
-            variance += np.sum(influences * (self.problem.interactions @ influences), axis=0)
-            noise += np.sum(influences**2 * (self.problem.interactions @ influences**2), axis=0)
-        df = (variance**2 / noise.clip(1e-300)).clip(1)
+        """Student's t, by Satterthwaite's rule. A variance is a sum of shares, one from each site."""
+        influences = self._site_scores @ self.working
+        shares = np.concatenate([own * (self.problem.interactions @ own) for own in influences])
+        df = (2 * len(shares) * shares.mean(axis=0) ** 2 / shares.var(axis=0).clip(1e-200)).clip(1)
         return Reference(np.ones(len(df)), df, df, 2 * self.problem.ridge * self.working.diagonal())
 
 

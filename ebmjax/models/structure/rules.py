@@ -124,12 +124,14 @@ class LocalTerms:
         self.owner[self.colour[listed.col], listed.row] = listed.col
 
     def changes(self, energy: Terms, x: Array) -> Array:
-        def recoloured(colour: Array, states: Array) -> Array:
-            return energy.entries(self.terms, jnp.where(self.colour == colour, states, x))
+        now = energy.at(self.terms, x)
 
-        each = jax.vmap(jax.vmap(recoloured, (None, 1), 1), (0, None))
-        changed = each(jnp.arange(self.colours), energy.other_states(x))  # [colours, entries, q − 1]
-        changes = changed - energy.entries(self.terms, x)[:, None]
+        def change(colour: Array, states: Array) -> Array:
+            changed = energy.at(self.terms, jnp.where(self.colour == colour, states, x))
+            return energy.weighted(self.terms, jax.tree.map(jnp.subtract, changed, now))
+
+        each = jax.vmap(jax.vmap(change, (None, 1), 1), (0, None))
+        changes = each(jnp.arange(self.colours), energy.other_states(x))  # [colours, entries, q − 1]
         return jax.ops.segment_sum(changes.reshape(self.owner.size, -1), self.owner.ravel(), len(x))
 
 
