@@ -37,8 +37,9 @@ class Marginal(Model):
     def _energy(self, params: Any, x: Array, y: Any) -> Array:
         return -jax.nn.logsumexp(-self._completed(params, x, y)[1])
 
-    def _has_site_energies(self, y: Any, at_any_state: bool = False) -> bool:
-        return self.model._has_site_energies(y, at_any_state=True)  # a completion may be impossible
+    def _has_site_energies(self, y: Any) -> bool:
+        """Derived ones do not serve: a completion may be impossible, and changes from it then have no digits."""
+        return self.model.site_energies is not None
 
     def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
         rows, energies = self._completed(params, x, y)

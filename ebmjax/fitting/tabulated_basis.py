@@ -43,19 +43,19 @@ def tabulated_basis(model: Model, rows: Rows, ridge: np.ndarray, free: np.ndarra
 
 
 def _standardised(energies: Array, frequencies: Array) -> Array:
-    """From energies [D·(q − 1)] of the states above the first, a vector [D·q] whose squares sum to their variances."""
-    energies = jnp.pad(energies.reshape(len(frequencies), -1), [(0, 0), (1, 0)])
+    """From the states' energies [D·q], a vector whose squares sum to their variances within the sites."""
+    energies = energies.reshape(frequencies.shape)
     return (jnp.sqrt(frequencies) * (energies - jnp.sum(frequencies * energies, axis=1, keepdims=True))).ravel()
 
 
 def _mean_energies(model: Model, step: Array, frequencies: Array) -> Array:
     """What a step adds to each state's energy on average, standardised."""
     fields, couplings = _changes(model, step)
-    return _standardised(fields + couplings @ frequencies[:, 1:].ravel(), frequencies)
+    return _standardised(fields + couplings @ frequencies.ravel(), frequencies)
 
 
 def _changes(model: Model, step: Array) -> tuple[Array, Array]:
-    """What a step in θ adds to the fields [F] and the couplings [F, F], over the F states above each site's first."""
+    """What a step in θ adds to the fields [F] and the couplings [F, F], over the F = D·q states."""
 
     def tables(theta: Array) -> tuple[Array, Array]:
         fields, couplings = model._derived_tables(theta)

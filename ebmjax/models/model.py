@@ -285,13 +285,9 @@ class Model:
         shortcut = self._derived(y) if is_worth_deriving(self.sizes) else None
         return shortcut if shortcut and shortcut.is_used else None
 
-    def _has_site_energies(self, y: Any, at_any_state: bool = False) -> bool:
-        """Whether `_site_energies` serves: the model was given them, or has derived them.
-
-        Derived changes are NaN at a state whose energy is infinite. `at_any_state` asks for tables, which are finite.
-        """
-        shortcut = self._used_shortcut(y)
-        return self.site_energies is not None or bool(shortcut and (shortcut.is_tabulated or not at_any_state))
+    def _has_site_energies(self, y: Any) -> bool:
+        """Whether `_site_energies` serves: the model was given them, or has derived them."""
+        return self.site_energies is not None or self._used_shortcut(y) is not None
 
     @property
     def _derived_tables(self) -> Any:

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 # With fewer neighbors than this, compiling a shortcut takes longer than it saves.
 FEWEST_NEIGHBORS = 20
-# Tables are added and subtracted, so an entry larger than this would leave too few digits for the others.
-_LARGEST_ENTRY = 1e4
 
 
 class DerivedShortcut:
@@ -41,7 +39,7 @@ class DerivedShortcut:
     def _derive_and_check(self, y: Any, tolerance: float) -> None:
         model = self._model
         arguments = (model.unflatten(model._layout.start), np.zeros(len(model.sizes)), y)
-        derivation, inputs = self._derivation(*arguments)
+        derivation, _ = self._derivation(*arguments)
         self.description = derivation.description()
         self.obstacles = derivation.obstacles
         if not derivation.is_faster:
@@ -49,14 +47,10 @@ class DerivedShortcut:
         if not is_worth_deriving(model.sizes):
             self.description += " It is not used, since so small a model is as fast without it."
             return
-        tables = jax.jit(derivation.tables)(inputs)
-        if not all((abs(np.asarray(table)) < _LARGEST_ENTRY).all() for table in jax.tree.leaves(tables)):
-            self.description = _UNUSED.format(f"a term of one or two sites exceeds {_LARGEST_ENTRY:g} at the start")
-            return
         try:
             check_shortcut(model, self.site_energies, y, tolerance)
         except InputError:
-            self.description = _UNUSED.format("it could not be confirmed against the energy near the start")
+            self.description = _UNCONFIRMED
             return
         self.is_used = True
         self.is_tabulated = derivation.is_tabulated
@@ -113,4 +107,4 @@ def is_worth_deriving(sizes: tuple[int, ...]) -> bool:
     return sum(sizes) - len(sizes) >= FEWEST_NEIGHBORS
 
 
-_UNUSED = "A shortcut was derived but is not used, since {}. Every neighbor takes a whole energy."
+_UNCONFIRMED = "A shortcut was derived, but could not be confirmed near the start. Every neighbor takes a whole energy."

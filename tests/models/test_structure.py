@@ -135,7 +135,7 @@ def compare_random_energies(seeds, monkeypatch):
     """How many of them got a shortcut."""
     shortened = 0
     for seed in seeds:
-        monkeypatch.setattr(derivation, "_PRODUCT_ADVANTAGE", 40 * (seed % 2))
+        monkeypatch.setattr(derivation, "_PRODUCT_ADVANTAGE", 80 * (seed % 2))
         sizes = [2] * SITES if seed % 3 == 0 else [2, 3, 2, 2, 3, 2]
         energy, theta = Grammar(seed).energy(), np.random.default_rng(seed).normal(0, 0.5, PARAMETERS)
         derived, plain = (ebm.Model(energy, theta, sizes, derive=derive) for derive in (True, False))
@@ -168,10 +168,11 @@ def network(p, x):
         (lambda p, x: p[0, 0] * (x[1:] * x[:-1]).sum() + p[1, 0] * x.prod(), "`reduce_prod` are evaluated"),
         (lambda p, x: p[:, 0] @ jnp.sort(x), "since `sort` mixes"),
         (lambda p, x: p[0, 0] * (x @ np.full(24, 0.1) > 0.3), "since `gt` mixes"),
-        (lambda p, x: p[:, 0] @ x + 1e30 * (x[1:] * x[:-1]).sum(), "exceeds 10000"),
-        (lambda p, x: p[:, 0] @ x + jnp.where(x[1:] * x[:-1] > 0, jnp.inf, 0).sum(), "exceeds 10000"),
+        (lambda p, x: jnp.sqrt((1 - x) @ jnp.exp(p)).sum(), "since `sqrt` mixes"),
+        (lambda p, x: jnp.log(2 * jnp.cosh(x @ p)).sum(), "functions of 2 sums"),
+        (lambda p, x: jax.nn.elu(x @ p).sum(), "functions of 2 sums"),
     ],
-    ids=["sums", "one odd term", "sort", "threshold on fractions", "huge penalty", "constraint"],
+    ids=["sums", "one odd term", "sort", "threshold on fractions", "root of a sum", "log cosh", "elu"],
 )
 def test_the_structure_says_what_was_found_or_what_is_in_the_way(energy, expected):
     assert expected in ebm.Model(energy, np.zeros((24, 2)), [2] * 24).structure
@@ -228,6 +229,49 @@ def test_a_hard_constraint_is_fitted_as_without_a_shortcut(penalty, missing):
     assert "local terms" in derived.model.structure
     assert derived.converged
     np.testing.assert_allclose([derived.theta, derived.se], [plain.theta, plain.se], atol=1e-8)
+
+
+def by_lookup(table, x):
+    return table[x.astype(int), jnp.roll(x, 1).astype(int)].sum()
+
+
+def by_indicators(table, x):
+    z = jax.nn.one_hot(x.astype(int), len(table))
+    return z.ravel() @ jnp.kron(np.eye(24, k=1), table) @ z.ravel()
+
+
+def by_site(table, x):
+    return table[0, x[::2].astype(int)].sum() + table[1, x[1::2].astype(int)].sum()
+
+
+@pytest.mark.parametrize("states", [2, 3])
+@pytest.mark.parametrize(
+    ("energy", "penalty"), [(by_lookup, 1e9), (by_lookup, np.inf), (by_indicators, 1e9), (by_site, 1e30)]
+)
+def test_a_huge_entry_that_comes_later_costs_the_others_no_digits_in_float32(energy, penalty, states):
+    table = np.random.default_rng(0).normal(size=(states, states)).astype(np.float32)
+    table[0, 0] = penalty
+    x = np.random.default_rng(0).integers(0, states, (20, 24))
+    x[:, ::2] = x[:, ::2].clip(1)
+    derived, plain = (ebm.Model(energy, np.zeros_like(table), [states] * 24, derive=derive) for derive in (True, False))
+    assert derived.structure.startswith("Derived")
+    np.testing.assert_allclose(*(ebm.ratio(model, "pl", table, x) for model in (derived, plain)), atol=1e-5)
+
+
+def test_a_masked_infinity_stays_masked(x64):
+    def energy(p, x, y):
+        return p[0] * jnp.where(y > 0, x * jnp.log(y), 0).sum() + p[1] * jnp.triu(jnp.outer(x, x) / distance, 1).sum()
+
+    distance, y = abs(np.arange(24.0) - np.arange(24)[:, None]), np.where(np.eye(300, 24, -1), 0, 0.5)
+    derived, plain = (ebm.Model(energy, np.ones(2), [2] * 24, conditional=True, derive=own) for own in (True, False))
+    ours, theirs = (ebm.scores(model, "pl", np.ones(2), X, y) for model in (derived, plain))
+    assert derived.structure.startswith("Derived")
+    np.testing.assert_allclose(ours, theirs, atol=1e-10, equal_nan=False)
+
+
+def test_grey_levels_are_not_tabulated():
+    model = ebm.Model(lambda p, x: p * abs(jnp.diff(x)).sum() / 256, 0.0, [256] * 48)
+    assert "by 2 colours" in model.structure
 
 
 def test_gibbs_steps_and_copies_use_the_same_numbers(x64):

@@ -20,14 +20,17 @@ from .rules import (
     QuadraticForms,
     SiteTables,
     Tables,
+    colouring,
     interactions,
 )
 from .supports import Support, width
 from .terms import Terms
 from .trace import Trace, Variable
 
-# A dense product over all D sites takes about as long as colours do when each site has D over this many neighbors.
-_PRODUCT_ADVANTAGE = 40
+# A dense product takes about as long as colours do when each site has D·q over this many neighbors.
+_PRODUCT_ADVANTAGE = 80
+_MOST_INDICATORS = 8192
+_MOST_RECOLOURED = 2**26  # colours × entries
 
 
 class Derivation:
@@ -50,8 +53,16 @@ class Derivation:
     def _support(self, terms: Sequence[Variable]) -> Support:
         return sparse.vstack([self._analysis.varying[term].support for term in terms], format="csr")
 
+    @property
+    def _couplings_fit(self) -> bool:
+        """Whether a table of all pairs of states is small enough, in memory and beside the plain path's work."""
+        sites, states = len(self._sizes), max(self._sizes)
+        return sites * states <= _MOST_INDICATORS and states <= sites
+
     def _is_dense(self, terms: Sequence[Variable]) -> bool:
-        return _PRODUCT_ADVANTAGE * interactions(self._support(terms)).nnz > len(self._sizes) ** 2
+        """Whether one product with that table would take less time than colours."""
+        product = len(self._sizes) ** 2 * max(self._sizes)
+        return self._couplings_fit and _PRODUCT_ADVANTAGE * interactions(self._support(terms)).nnz > product
 
     def _choose_rules(self) -> None:
         analysis = self._analysis
@@ -71,9 +82,13 @@ class Derivation:
             self._tabulating.append(QuadraticForms(terms))
             self.found.append("a quadratic form, by one matrix product")
         if terms := kinds["local"]:
-            local = LocalTerms(terms, self._support(terms))
-            self._by_row.append(local)
-            self.found.append(f"local terms of up to {width(self._support(terms))} sites, by {local.colours} colours")
+            support = self._support(terms)
+            colour = colouring(interactions(support))
+            if (colour.max() + 1) * support.shape[0] > _MOST_RECOLOURED:
+                kinds["wide"] += terms
+            else:
+                self._by_row.append(LocalTerms(terms, support, colour))
+                self.found.append(f"local terms of up to {width(support)} sites, by {colour.max() + 1} colours")
         self._choose_for_wide_terms(kinds["wide"])
 
     def _kind(self, term: Variable) -> str:
@@ -81,7 +96,7 @@ class Derivation:
         if width(support) <= 2:
             return "site" if width(support) <= 1 else "pair"
         is_local = width(support) <= len(self._sizes) / 2
-        if order == 2 and (not is_local or self._is_dense([term])):
+        if order == 2 and self._couplings_fit and (not is_local or self._is_dense([term])):
             return "quadratic"
         return "local" if is_local else "wide"
 
@@ -129,7 +144,7 @@ class Derivation:
 
     def _tables(self, energy: Terms) -> Tables:
         each = [rule.tables(energy) for rule in self._tabulating]
-        fields = sum((own.fields for own in each), jnp.zeros((len(self._sizes), energy.states - 1), energy.dtype))
+        fields = sum((own.fields for own in each), jnp.zeros((len(self._sizes), energy.states), energy.dtype))
         couplings = [own.couplings for own in each if own.couplings is not None]
         return Tables(fields, reduce(jnp.add, couplings) if couplings else None)
 
@@ -140,7 +155,7 @@ class Derivation:
     def site_energies(self, inputs: Sequence[Any], x: Array) -> Array:
         """The energy with each site set to each state, [D, max q], up to a constant for each site."""
         energy = self._terms(inputs)
-        energies = jnp.pad(_given_the_others(self._tables(energy), x), [(0, 0), (1, 0)])
+        energies = _given_the_others(self._tables(energy), x)
         if self._by_row:
             changes = sum(rule.changes(energy, x) for rule in self._by_row)
             states, own = jnp.arange(energy.states), x[:, None]
@@ -151,12 +166,17 @@ class Derivation:
     def conditional(self, inputs: Sequence[Any]) -> Callable[[Array, Array], Array]:
         """For a tabulated energy, the function from x and a site to the energies [max q] of that site's states."""
         tables = self.tables(inputs)
-        return lambda x, site: jnp.pad(_given_the_others(jax.tree.map(lambda a: a[site], tables), x), (1, 0))
+        return lambda x, site: _given_the_others(jax.tree.map(lambda a: a[site], tables), x)
 
 
 def _given_the_others(tables: Tables, x: Array) -> Array:
-    """The energy of each state above 0, from the tables of all sites or of one."""
-    if tables.couplings is None:
-        return tables.fields
-    indicators = (x[:, None] == jnp.arange(1, tables.fields.shape[-1] + 1)).astype(x.dtype).ravel()
-    return tables.fields + (tables.couplings.reshape(-1, indicators.size) @ indicators).reshape(tables.fields.shape)
+    """The energy of each state, […, q], from the tables of all sites or of one."""
+    fields, couplings = tables
+    if couplings is None:
+        return fields
+    indicators = (x[:, None] == jnp.arange(fields.shape[-1])).astype(x.dtype).ravel()
+    couplings = couplings.reshape(*fields.shape, indicators.size)
+    if fields.shape[-1] == 2:  # only their difference matters, which halves the product
+        difference = (couplings[..., 1, :] - couplings[..., 0, :]) @ indicators
+        return fields + jnp.stack([jnp.zeros_like(difference), difference], axis=-1)
+    return fields + (couplings.reshape(-1, indicators.size) @ indicators).reshape(fields.shape)

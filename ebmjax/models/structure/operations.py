@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import jaxprs_in_params
 
-from .trace import Equation, Variable
+from .trace import SMOOTH_ACTIVATIONS, Equation, Variable
 
 
 def _names(text: str) -> frozenset[str]:
@@ -21,12 +21,15 @@ MOVES = _names(
 )
 REDUCTIONS = _names("reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or reduce_xor argmax argmin")
 PRODUCTS = _names("mul dot_general conv_general_dilated")
+# Each leaves some entries of an operand out.
+SELECTIONS = _names("select_n gather slice dynamic_slice")
 _SUMS = _names("add add_any sub neg reduce_sum cumsum reduce_window_sum select_n")
 _CONTINUOUS = _names(
     "add add_any sub neg mul div abs max min clamp select_n square integer_pow pow sqrt rsqrt cbrt exp exp2 expm1 "
     "log log1p logistic tanh sinh cosh asinh acosh atanh sin cos tan asin acos atan erf erfc erf_inv lgamma digamma "
     "is_finite stop_gradient"
 )
+_SINGULAR = _names("sqrt rsqrt cbrt pow log log1p lgamma digamma asin acos acosh atanh erf_inv")
 _STEPS = _names("eq ne lt le gt ge and or xor not sign floor ceil round rem atan2")
 _WITH_OWN_DERIVATIVE = _names("custom_jvp_call custom_vjp_call")
 _KEEP_WHOLE = MOVES | PRODUCTS | _SUMS | _names("abs max min square iota convert_element_type")
@@ -71,14 +74,25 @@ def is_entrywise(equation: Equation) -> bool:
 
 
 def is_continuous(equation: Equation) -> bool:
-    """Whether a rounding error in an operand is sure to make no jump in the result."""
+    """Whether the result has no jumps. It may still have a `singular_operand`."""
     name = equation.primitive.name
+    if equation.params.get("name") in SMOOTH_ACTIVATIONS:
+        return True
     if name in _WITH_OWN_DERIVATIVE or name == "jit":
         return all(map(is_continuous, _inner_equations(equation)))
     if name == "ne":
         return equation.invars[0] is equation.invars[1]  # JAX's test for NaN
     is_arithmetic = name in MOVES | PRODUCTS | REDUCTIONS | _SUMS or name == "convert_element_type"
     return name in _CONTINUOUS or (is_arithmetic and is_float(equation.outvars[0]))
+
+
+def singular_operand(equation: Equation) -> Variable | None:
+    """The operand, if any, that may lie at a pole or at the edge of its domain, where rounding is no small matter."""
+    name = equation.primitive.name
+    if name == "div":
+        return equation.invars[1]
+    is_reciprocal = name == "integer_pow" and equation.params["y"] < 0
+    return equation.invars[0] if name in _SINGULAR or is_reciprocal else None
 
 
 def keeps_whole(equation: Equation) -> bool:

@@ -15,26 +15,29 @@ from jax import Array
 from scipy import sparse
 
 from .operations import on_reals
-from .supports import Support
+from .supports import Support, end_sites
 from .terms import Terms
 from .trace import Variable
 
+_FORBIDDING = 1e30
+
 
 class Tables(NamedTuple):
-    """fields·z + ½·zᵀ·couplings·z, for the indicators z [D, q − 1] of the states above 0.
+    """fields·z + ½·zᵀ·couplings·z, for the indicators z [D, q] of all states.
 
-    `couplings` is symmetric, [D, q − 1, D, q − 1], with zeros within a site. It is None if there are none.
+    `couplings` is symmetric, [D, q, D, q], with zeros within a site. It is None if there are none. No state serves as
+    a baseline for the others, so a huge entry spoils no other.
     """
 
     fields: Array
     couplings: Any = None
 
-
-def _ends(support: Support) -> tuple[np.ndarray, np.ndarray]:
-    """The first and the last site of each entry. One without a site is constant, and may count for any."""
-    sites = np.append(support.indices, 0).astype(np.int32)
-    first = sites[support.indptr[:-1]]
-    return first, np.where(np.diff(support.indptr) > 1, sites[support.indptr[1:] - 1], first)
+    @classmethod
+    def of(cls, fields: Array, hessian: Array) -> "Tables":
+        """From a Hessian in z. An indicator is its own square, and two states of one site never occur together."""
+        within_site = jnp.eye(len(fields), dtype=bool)[:, None, :, None]
+        diagonal = hessian.reshape(fields.size, fields.size).diagonal().reshape(fields.shape)
+        return cls(fields + diagonal / 2, jnp.where(within_site, 0, hessian))
 
 
 class SiteTables:
@@ -42,12 +45,11 @@ class SiteTables:
 
     def __init__(self, terms: Sequence[Variable], support: Support) -> None:
         self.terms = terms
-        self.site, _ = _ends(support)
+        self.site, _ = end_sites(support)
 
     def tables(self, energy: Terms) -> Tables:
-        values = jax.vmap(lambda state: energy.entries(self.terms, state))(jnp.arange(energy.states))
-        fields = values[1:] - values[0]
-        return Tables(jax.ops.segment_sum(fields.T, self.site, len(energy.sizes)))
+        values = jax.vmap(lambda state: energy.entries(self.terms, state), out_axes=1)(jnp.arange(energy.states))
+        return Tables(jax.ops.segment_sum(values, self.site, len(energy.sizes)))
 
 
 class PairTables:
@@ -59,29 +61,28 @@ class PairTables:
 
     def __init__(self, terms: Sequence[Variable], support: Support) -> None:
         self.terms = terms
-        sites = np.arange(support.shape[1])
-        self.has_bit = (sites >> np.arange(max(int(sites[-1]).bit_length(), 1))[:, None]) & 1 == 1
-        one, other = _ends(support)
-        self.bit = (self.has_bit[:, one] != self.has_bit[:, other]).argmax(axis=0).astype(np.int32)
-        is_in_order = self.has_bit[self.bit, one]
-        self.first = np.where(is_in_order, one, other)
-        self.second = np.where(is_in_order, other, one)
+        sites = support.shape[1]
+        self.bits = np.arange(sites.bit_length(), dtype=np.int32)[:, None]
+        one, other = end_sites(support)
+        self.bit = (((one ^ other) >> self.bits) & 1).argmax(axis=0).astype(np.int32)
+        is_in_order = (one >> self.bit) & 1 == 1
+        # Each entry's place in a [D, D] table, with the site that has the bit first. A constant entry lies past it.
+        self.pair = np.where(is_in_order, one * sites + other, other * sites + one)
 
     def tables(self, energy: Terms) -> Tables:
         sites, states = len(energy.sizes), jnp.arange(energy.states)
+        has_bit = (np.arange(sites) >> self.bits) & 1 == 1
 
         def at_pair(a: Array, b: Array) -> Array:
-            by_bit = jax.vmap(lambda has_bit: energy.entries(self.terms, jnp.where(has_bit, a, b)))(self.has_bit)
-            return jnp.where(jnp.arange(len(self.has_bit))[:, None] == self.bit, by_bit, 0).sum(axis=0)
+            by_bit = jax.vmap(lambda own: energy.entries(self.terms, jnp.where(own, a, b)))(has_bit)
+            return jnp.where(self.bits == self.bit, by_bit, 0).sum(axis=0)
 
         values = jax.vmap(jax.vmap(at_pair, (None, 0), 1), (0, None), 1)(states, states)  # [entries, q, q]
-        values -= values[:, :1, :1]
-        fields = jax.ops.segment_sum(values[:, 1:, 0], self.first, sites)
-        fields += jax.ops.segment_sum(values[:, 0, 1:], self.second, sites)
-        interactions = values[:, 1:, 1:] - values[:, 1:, :1] - values[:, :1, 1:]
-        by_pair = jax.ops.segment_sum(interactions, self.first * sites + self.second, sites**2)
-        by_pair = by_pair.reshape(sites, sites, *by_pair.shape[1:])
-        return Tables(fields, by_pair.transpose(0, 2, 1, 3) + by_pair.transpose(1, 3, 0, 2))
+        # An infinite coupling would make NaN of a product with indicators.
+        values = jnp.where(jnp.isinf(values), jnp.sign(values) * _FORBIDDING, values)
+        by_pair = jax.ops.segment_sum(values, self.pair, sites**2).reshape(sites, sites, len(states), len(states))
+        hessian = by_pair.transpose(0, 2, 1, 3) + by_pair.transpose(1, 3, 0, 2)
+        return Tables.of(jnp.zeros((sites, len(states)), energy.dtype), hessian)
 
 
 @dataclass
@@ -100,23 +101,19 @@ class QuadraticForms:
             results = [on_reals(product, [value_of[operand] for operand in product.invars])[0] for product in products]
             return energy.weighted(self.terms, results).sum()
 
-        origin = [value.astype(energy.dtype) for value in energy.at(operands, np.zeros(len(energy.sizes)))]
-        increments = [table.astype(energy.dtype) for table in energy.increments(operands)]
-        slopes, curve = jax.linearize(jax.grad(form), origin)
-        curvatures = jax.vmap(jax.vmap(curve))(increments)
-        flat_increments, flat_curvatures = (jax.vmap(jax.vmap(energy.joined))(a) for a in (increments, curvatures))
-        hessian = jnp.einsum("iak,jbk->iajb", flat_increments, flat_curvatures)
-        # An indicator is its own square, and two states of one site never occur together.
-        fields = flat_increments @ energy.joined(slopes) + jnp.sum(flat_increments * flat_curvatures, axis=2) / 2
-        return Tables(fields, jnp.where(jnp.eye(len(energy.sizes), dtype=bool)[:, None, :, None], 0, hessian))
+        constants, shares = jax.tree.map(lambda array: array.astype(energy.dtype), energy.shares(operands))
+        slopes, curve = jax.linearize(jax.grad(form), constants)
+        curvatures = jax.vmap(jax.vmap(curve))(shares)
+        flat_shares, flat_curvatures = (jax.vmap(jax.vmap(energy.joined))(each) for each in (shares, curvatures))
+        return Tables.of(flat_shares @ energy.joined(slopes), jnp.einsum("iak,jbk->iajb", flat_shares, flat_curvatures))
 
 
 class LocalTerms:
     """Terms whose entries read a few sites each. No entry reads two sites of a colour, so those change together."""
 
-    def __init__(self, terms: Sequence[Variable], support: Support) -> None:
+    def __init__(self, terms: Sequence[Variable], support: Support, colour: np.ndarray) -> None:
         self.terms = terms
-        self.colour = _colouring(interactions(support))
+        self.colour = colour
         self.colours = int(self.colour.max()) + 1
         # The site of each colour in each entry, or D where it has none.
         self.owner = np.full((self.colours, support.shape[0]), support.shape[1], np.int32)
@@ -140,7 +137,7 @@ def interactions(support: Support) -> Support:
     return sparse.csr_array(support.T @ support)
 
 
-def _colouring(graph: Support) -> np.ndarray:
+def colouring(graph: Support) -> np.ndarray:
     """Give each site in turn the first colour that none of its neighbors has."""
     colours = [-1] * graph.shape[0]
     for site in range(len(colours)):
@@ -162,16 +159,17 @@ class FunctionsOfSums:
             given = {own: value.astype(own.aval.dtype) for own, value in zip(self.sums, values, strict=True)}
             return energy.weighted(self.terms, energy.evaluate(self.terms, given))
 
-        above_lowest = jnp.arange(1, energy.states)
-        # How the indicators change, [D, other states, states above 0].
-        moves = (energy.other_states(x)[..., None] == above_lowest).astype(int) - (x[:, None, None] == above_lowest)
-
-        def moved(value: Array, increments: Array) -> Array:
-            spread = moves.reshape(moves.shape + (1,) * value.ndim).astype(value.dtype)
-            return value + sum(spread[:, :, state] * increments[:, None, state] for state in range(energy.states - 1))
+        def moved(value: Array, shares: Array) -> Array:
+            """Its value at each site's other states, [D, q − 1, …]."""
+            state = x.reshape(len(x), 1, *(1,) * value.ndim).astype(int)
+            if energy.states == 2:  # one product, which halves the time of a gradient
+                return value + (1 - 2 * state).astype(value.dtype) * jnp.diff(shares, axis=1)
+            states = jnp.arange(energy.states).reshape(-1, *(1,) * value.ndim)
+            own = jnp.where(states == state, shares, 0).sum(axis=1, keepdims=True)
+            return value + (jnp.where(states[:-1] < state, shares[:, :-1], shares[:, 1:]) - own)
 
         now = energy.at(self.sums, x)
-        neighbors = jax.tree.map(moved, now, energy.increments(self.sums))
+        neighbors = jax.tree.map(moved, now, energy.shares(self.sums)[1])
         return jnp.sum(jax.vmap(jax.vmap(entries))(neighbors) - entries(now), axis=-1)
 
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from .analysis import Analysis
 from .operations import is_float, is_wide_integer, on_reals
+from .supports import end_sites
 from .trace import Variable
 
 
@@ -44,14 +45,20 @@ class Terms:
     def evaluate(self, variables: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Array]:
         return self.analysis.trace.evaluate(variables, {**self._held, **given})
 
-    def at(self, variables: Sequence[Variable], x: Any) -> list[Array]:
-        """Their values at the states x [D], as numbers that can be subtracted. Too high a state means the highest."""
-        x = jnp.minimum(x, self.sizes - 1).astype(self.dtype)
-        values = self.evaluate(variables, {self.analysis.x: x})
+    def _states(self, x: Any) -> dict[Variable, Array]:
+        """x as the trace takes it. Too high a state means the highest."""
+        return {self.analysis.x: jnp.minimum(x, self.sizes - 1).astype(self.dtype)}
+
+    def _numbers(self, variables: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Array]:
+        """Their values, in types that can be subtracted."""
         return [
             value if is_float(variable) or is_wide_integer(variable) else value.astype(int)
-            for variable, value in zip(variables, values, strict=True)
+            for variable, value in zip(variables, self.evaluate(variables, given), strict=True)
         ]
+
+    def at(self, variables: Sequence[Variable], x: Any) -> list[Array]:
+        """Their values at the states x [D]."""
+        return self._numbers(variables, self._states(x))
 
     def joined(self, values: Sequence[Array]) -> Array:
         return jnp.concatenate([value.ravel().astype(self.dtype) for value in values])
@@ -65,14 +72,26 @@ class Terms:
         """The same at the states x."""
         return self.weighted(terms, self.at(terms, x))
 
-    def increments(self, sums: Sequence[Variable]) -> list[Array]:
-        """What each state above 0 of each site adds to values that are sums over sites, [D, q − 1, …]."""
-        sites = jnp.arange(len(self.sizes))
+    def shares(self, sums: Sequence[Variable]) -> tuple[list[Array], list[Array]]:
+        """Values that are sums over sites, as a constant and what each state of each site adds to it, [D, q, …].
 
-        def added(site: Array, state: Array) -> list[Array]:
-            return jax.tree.map(jnp.subtract, self.at(sums, state * (sites == site)), self.at(sums, 0 * sites))
+        A share comes from setting the other sites' own values to zero. Measuring it against another state would lose
+        its digits wherever that state has a huge one, as under a hard constraint.
+        """
+        count, local = len(self.sizes), self.analysis.site_local_behind(sums)
+        sites = [end_sites(self.analysis.varying[own].support)[0].reshape(own.aval.shape) for own in local]
 
-        return jax.vmap(jax.vmap(added, (None, 0)), (0, None))(sites, jnp.arange(1, self.states))
+        def alone(site: Any, state: Any) -> list[Array]:
+            values = self.evaluate(local, self._states(state))
+            kept = [
+                jnp.where((own == site) | (own == count), value, jnp.zeros_like(value))
+                for own, value in zip(sites, values, strict=True)
+            ]
+            return self._numbers(sums, dict(zip(local, kept, strict=True)))
+
+        constants = alone(count, 0)
+        each = jax.vmap(jax.vmap(alone, (None, 0)), (0, None))(jnp.arange(count), jnp.arange(self.states))
+        return constants, jax.tree.map(jnp.subtract, each, constants)
 
     def other_states(self, x: Array) -> Array:
         """The states that each site does not have, in order, [D, q − 1]."""

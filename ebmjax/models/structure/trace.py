@@ -12,6 +12,8 @@ Equation = Any
 
 # These calls only group equations. One with a derivative rule of its own must stay whole.
 _GROUPINGS = ("jit", "remat2")
+# So must these functions of `jax.nn`, which are continuous although they compare.
+SMOOTH_ACTIVATIONS = ("elu", "celu", "leaky_relu")
 
 
 class Trace:
@@ -37,7 +39,7 @@ class Trace:
 
         for equation in jaxpr.eqns:
             own_operands = [read(operand) for operand in equation.invars]
-            if equation.primitive.name in _GROUPINGS:
+            if equation.primitive.name in _GROUPINGS and equation.params.get("name") not in SMOOTH_ACTIVATIONS:
                 results = self._inline(equation.params["jaxpr"], own_operands)
             else:
                 results = [Var(variable.aval) for variable in equation.outvars]
