@@ -100,7 +100,7 @@ class Preconditioner:
         """Mean powers 2, ⅛ and ¼ of |∇ Σ_c ±t_c|. With random signs, the first is Σ_c (∇t_c)² on average."""
         m = Criterion(self.model, Estimator(neighborhoods.flips(), Transfer.from_log_odds(_same)))
         # A row's own score goes back through all of an energy's derived tables, which is slow.
-        count = 512 if self.model._derived_tables else 2048
+        count = 256 if self.model._derived_tables else 2048
         sample = self._sample(count)
         signs = np.random.default_rng(0).choice([-1, 1], (len(sample.weight), sum(q - 1 for q in self.model.sizes)))
         data = Row(sample.data.x, sample.data.y, signs.astype(self.theta.dtype))
