@@ -278,7 +278,7 @@ class Model:
 
     def _latest_shortcut(self) -> DerivedShortcut | None:
         """The last that was derived: of a frozen model, from its own energy."""
-        cases = [case for case in self._shortcuts if not self._snapshots or case[0] is self._snapshots[0]]
+        cases = [case for case in list(self._shortcuts) if not self._snapshots or case[0] is self._snapshots[0]]
         return self._shortcuts.get(cases[-1]) if cases else None
 
     def _used_shortcut(self, y: Any) -> DerivedShortcut | None:

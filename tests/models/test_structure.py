@@ -170,9 +170,19 @@ def network(p, x):
         (lambda p, x: p[0, 0] * (x @ np.full(24, 0.1) > 0.3), "since `gt` mixes"),
         (lambda p, x: jnp.sqrt((1 - x) @ jnp.exp(p)).sum(), "since `sqrt` mixes"),
         (lambda p, x: jnp.log(2 * jnp.cosh(x @ p)).sum(), "functions of 2 sums"),
+        (lambda p, x: jnp.append(x, p[0, 0])[-1] * (x @ p[:, 1]) ** 2, "functions of 2 sums"),
         (lambda p, x: jax.nn.elu(x @ p).sum(), "functions of 2 sums"),
     ],
-    ids=["sums", "one odd term", "sort", "threshold on fractions", "root of a sum", "log cosh", "elu"],
+    ids=[
+        "sums",
+        "one odd term",
+        "sort",
+        "threshold on fractions",
+        "root of a sum",
+        "log cosh",
+        "a constant among the sites",
+        "elu",
+    ],
 )
 def test_the_structure_says_what_was_found_or_what_is_in_the_way(energy, expected):
     assert expected in ebm.Model(energy, np.zeros((24, 2)), [2] * 24).structure

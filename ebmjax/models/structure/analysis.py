@@ -55,7 +55,7 @@ class Analysis:
         if is_linear(equation, self.varying):
             order = max(orders)
         elif is_product_of_two(equation):
-            order = orders[0] + orders[-1]
+            order = max(orders[0], 1) + max(orders[-1], 1)  # so that order 2 always means a product of two sums
         else:
             order = math.inf
         operands = [self._support(operand) for operand in equation.invars]
