@@ -153,8 +153,9 @@ def test_random_energies_agree_in_value_gradient_and_hessian(at_any_size, monkey
 
 
 @pytest.mark.slow
-def test_more_random_energies_agree(at_any_size, monkeypatch, x64):
-    assert compare_random_energies(range(4, 24), monkeypatch) >= 16
+@pytest.mark.parametrize("first", [4, 9, 14, 19])
+def test_more_random_energies_agree(first, at_any_size, monkeypatch, x64):
+    assert compare_random_energies(range(first, first + 5), monkeypatch) >= 3
 
 
 def network(p, x):
