@@ -35,7 +35,7 @@ def check_one_row(problem: Problem, is_plain: bool) -> None:
             "The table has only one row. That can be fitted by an estimator such as pl, with no lasso, counts, "
             "design or missing cells. Leave those out, or give more rows."
         )
-    if table.x.size < _SITES_PER_PARAMETER * size:
+    if not _has_enough_sites(problem):
         raise InputError(
             f"The table has only one row, of {plural(table.x.size, 'site')}, and the model has "
             f"{plural(size, 'free parameter')}. One row needs {_SITES_PER_PARAMETER} sites for each. Share parameters "
@@ -50,9 +50,13 @@ def _has_plain_rows(problem: Problem) -> bool:
     return bool((table.counts == 1).all() and (table.weights == 1).all() and table.x.min() >= 0)
 
 
+def _has_enough_sites(problem: Problem) -> bool:
+    return bool(problem.table.x.size >= _SITES_PER_PARAMETER * problem.free.sum())
+
+
 def sandwich_kind(problem: Problem, estimator: Estimator) -> type[Sandwich]:
     """Where the errors come from: the rows, if there are enough or nothing else serves, or else the sites."""
-    if not _has_plain_rows(problem) or problem.table.x.size < _SITES_PER_PARAMETER * problem.free.sum():
+    if not _has_plain_rows(problem) or not _has_enough_sites(problem):
         return Sandwich
     is_centred = isinstance(estimator.neighborhood, SiteChanges) and estimator._is_consistent(problem.model.sizes)
     if is_centred and _patches(problem) >= _FEWEST_PATCHES:

@@ -157,11 +157,10 @@ class _Plan(Enum):
     LBFGS = auto()
 
 
-def _choose_plan(problem: Problem, objective: Objective, options: Options) -> _Plan:
+def _choose_plan(problem: Problem, objective: Objective, options: Options, affordable: bool) -> _Plan:
     """The solver that the user named, or else as much of Newton's method as the Hessian's cost allows."""
     if options.optimizer is not None:
         return _Plan.NEWTON if options.optimizer == "newton" else _Plan.LBFGS
-    affordable = is_affordable(problem, objective)
     if affordable:
         gradient_work, hessian_work = problem.work(objective)
         if hessian_work <= max(_CHEAP_WORK, 8 * gradient_work):
@@ -180,8 +179,9 @@ def _descend(
 ) -> Endpoint:
     """Run the plan's solvers from θ. `moved` says that θ is not the default start."""
     objective = problem.objective(estimator)
-    plan = _choose_plan(problem, objective, options)
-    tight = plan is _Plan.NEWTON or (is_affordable(problem, objective) and options.covariance is not False)
+    affordable = is_affordable(problem, objective)
+    plan = _choose_plan(problem, objective, options, affordable)
+    tight = plan is _Plan.NEWTON or (affordable and options.covariance is not False)
     stages = _Stages(problem, objective, options.tol or default_tol(problem, tight), estimator.name, callbacks)
     max_steps = options.max_steps
     if plan is _Plan.NEWTON:

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from .model import Model
 
 _ROWS = 12
-_MOST_CHANGES = 512  # single-site changes compared per row
-_MOST_CELLS = 2**21  # and so fewer where the rows are very long
+MOST_CHANGES = 512  # single-site changes compared per row
 
 
 def example_y(y: Any) -> np.ndarray | None:
@@ -92,14 +91,15 @@ def _check_shapes(model: "Model", y: Any) -> None:
         raise InputError(f"site_energies must return shape {expected}, sites by states, but it returned {shape}.")
 
 
-def check_shortcut(model: "Model", site_energies: Callable[..., Array], y: Any, tolerance: float) -> None:
+def check_shortcut(
+    model: "Model", site_energies: Callable[..., Array], y: Any, tolerance: float, count: int = MOST_CHANGES
+) -> None:
     """Compare at perturbed parameters: at zero, a term that the shortcut misses may vanish too."""
     rng = np.random.default_rng(0)
     sizes, start = np.array(model.sizes), model._layout.start
     # From all-lowest to all-highest states, since some terms act only on nearly empty or nearly full rows.
     x = rng.binomial(sizes - 1, np.linspace(0, 1, _ROWS)[:, None])
     changes = np.argwhere(np.arange(sizes.max()) < sizes[:, None])
-    count = int(np.clip(_MOST_CELLS // len(sizes), 8, _MOST_CHANGES))
     changes = np.stack([rng.permutation(changes)[:count] for _ in x])
 
     @jax.jit

@@ -14,7 +14,7 @@ from jax import Array
 from ..errors import InputError, listing
 from .checks import check_energy, outside_traces, snapshot_of
 from .layout import Layout
-from .shortcuts import DerivedShortcut, is_worth_deriving
+from .shortcuts import DerivedShortcut, count_neighbors, is_worth_deriving
 from .snapshot import Snapshot
 
 MAX_STATES = 2**15 - 1
@@ -103,6 +103,7 @@ class Model:
         return vars(self) | {"_shortcuts": {}}
 
     def __copy__(self) -> Self:
+        """A shallow copy shares the derived shortcuts, which `__getstate__` would drop."""
         model = object.__new__(type(self))
         vars(model).update(vars(self))
         return model
@@ -183,7 +184,7 @@ class Model:
         """What every result of this model should say."""
         shortcut = self._latest_shortcut()
         is_slow = shortcut is not None and (not shortcut.is_used or shortcut.obstacles)
-        return [_SLOW] if is_slow and sum(self.sizes) - len(self.sizes) >= _SLOW_NEIGHBORS else []
+        return [_SLOW] if is_slow and count_neighbors(self.sizes) >= _SLOW_NEIGHBORS else []
 
     def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
         """Refuse a fit that cannot work. `free_unpenalised` is a mask over the parameters, [P]."""
@@ -226,8 +227,7 @@ class Model:
 
     def _check_once(self, subject: Hashable, check: Callable[["Model", Any, float], None], y: Any) -> None:
         """Run `check(model, y, tolerance)`, unless the subject has passed with these functions and this shape of y."""
-        shape = None if y is None else (y.shape, y.dtype.kind)
-        case = (subject, shape, *(snapshot.digest for snapshot in self._snapshots))
+        case = (subject, _type_of(y), *(snapshot.digest for snapshot in self._snapshots))
         if case not in self._checked:
             outside_traces(partial(check, self), y)
             self._checked.add(case)
@@ -269,7 +269,7 @@ class Model:
             return None
         if self._layout.traced_start is not None or self._snapshots[0].reads_tracer:
             return None
-        case = (self._snapshots[0], None if y is None else (y.shape, y.dtype.kind))
+        case = (self._snapshots[0], _type_of(y))
         shortcut = self._shortcuts.pop(case, None) or DerivedShortcut(self, y)
         self._shortcuts[case] = shortcut
         for old in list(self._shortcuts)[:-_KEPT_SHORTCUTS]:
@@ -311,6 +311,11 @@ class Model:
         model = self if self._snapshots else self._frozen(y)
         slope = jax.grad(model._energy, argnums=1)(params, x, y)
         return jnp.stack([a * slope if a else jnp.zeros_like(slope) for a in range(max(self.sizes))], axis=1)
+
+
+def _type_of(y: Any) -> Hashable:
+    """All that a check or a derivation takes from one row of y."""
+    return None if y is None else (y.shape, y.dtype.kind)
 
 
 def _register(kind: type[Model]) -> None:

@@ -9,7 +9,7 @@ from jax import Array
 
 from ..errors import InputError
 from .calling import is_traced
-from .checks import check_shortcut, outside_traces
+from .checks import MOST_CHANGES, check_shortcut, outside_traces
 from .snapshot import in_clean_thread
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # With fewer neighbors than this, compiling a shortcut takes longer than it saves.
 FEWEST_NEIGHBORS = 20
+_MOST_CELLS = 2**21  # in the neighbors of one row that a derived shortcut is compared on
 
 
 class DerivedShortcut:
@@ -47,8 +48,9 @@ class DerivedShortcut:
         if not is_worth_deriving(model.sizes):
             self.description += " It is not used, since so small a model is as fast without it."
             return
+        count = int(np.clip(_MOST_CELLS // len(model.sizes), 8, MOST_CHANGES))
         try:
-            check_shortcut(model, self.site_energies, y, tolerance)
+            check_shortcut(model, self.site_energies, y, tolerance, count)
         except InputError:
             self.description = _UNCONFIRMED
             return
@@ -103,8 +105,13 @@ def interaction_graph(model: "Model", y: Any) -> Any:
     return None if any(own is None for own in supports) else interactions(sparse.vstack(supports, format="csr"))
 
 
+def count_neighbors(sizes: tuple[int, ...]) -> int:
+    """How many states differ from a row at one site."""
+    return sum(sizes) - len(sizes)
+
+
 def is_worth_deriving(sizes: tuple[int, ...]) -> bool:
-    return sum(sizes) - len(sizes) >= FEWEST_NEIGHBORS
+    return count_neighbors(sizes) >= FEWEST_NEIGHBORS
 
 
 _UNCONFIRMED = "A shortcut was derived, but could not be confirmed near the start. Every neighbor takes a whole energy."
