@@ -48,6 +48,41 @@ def image_coverage(count=200):
         report(f"{side} × {side}, {len(fields)} states, % covered", covered.mean(), **limits, detail=detail)
 
 
+def triangle_model(nodes, **options):
+    import jax.numpy as jnp
+
+    dyad = np.zeros((nodes, nodes), np.int32)
+    dyad[np.triu_indices(nodes, 1)] = np.arange(1, nodes * (nodes - 1) // 2 + 1)
+
+    def features(x):
+        adjacency = jnp.pad(x, (1, 0))[dyad + dyad.T]
+        return jnp.stack([x.sum(), jnp.sum(adjacency @ adjacency * adjacency) / 6])
+
+    return ebm.LogLinear(features, [2] * int(dyad.max()), names=["edges", "triangles"], **options)
+
+
+def draw_networks(count, nodes, edges, triangles, sweeps=40):
+    """Each network's dyads, by Gibbs sweeps in NumPy."""
+    rng, dyads = np.random.default_rng(0), np.triu_indices(nodes, 1)
+    adjacency = np.zeros((nodes, nodes, count), np.float32)
+    for _ in range(sweeps):
+        for i, j, noise in zip(*dyads, rng.logistic(size=(len(dyads[0]), count)), strict=True):
+            adjacency[i, j] = adjacency[j, i] = noise < edges + triangles * np.sum(adjacency[i] * adjacency[j], axis=0)
+    return adjacency[dyads].T.astype(int)
+
+
+def network_coverage(count=200):
+    model, truth = triangle_model(50, multilinear=True), np.array([-2.5, 0.3])
+    start = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        bounds = np.array([ebm.fit(model, x[None]).conf_int() for x in draw_networks(count, 50, *truth)])
+    known = np.isfinite(bounds).all(axis=(1, 2))
+    covered = 100 * ((bounds[known, :, 0] < truth) & (truth < bounds[known, :, 1])).mean(axis=0)
+    detail = f"by parameter {covered.round(1).tolist()}; {np.sum(~known)} of {count} without errors; "
+    detail += f"{(time.perf_counter() - start) / count:.1f} s a fit"
+    report("50 nodes with triangles, % covered", covered.min(), least=92, detail=detail)
+
+
 def large_image():
     seconds = {}
     for side in (128, 256, 512):

@@ -85,11 +85,11 @@ def torus(side):
     return [edge for axis in (0, 1) for edge in zip(sites.ravel(), np.roll(sites, 1, axis).ravel(), strict=True)]
 
 
-def gradient(model, rows):
+def gradient(model, rows, estimator="pl"):
     rng = np.random.default_rng(0)
     theta = jnp.asarray(rng.normal(0, 0.1, model.size))
     x = jnp.asarray(rng.integers(0, model.sizes, (rows, len(model.sizes))))
-    compiled = jax.jit(jax.grad(lambda theta, x: ebm.criterion(model, "pl", theta, x)))
+    compiled = jax.jit(jax.grad(lambda theta, x: ebm.criterion(model, estimator, theta, x)))
     compiled(theta, x).block_until_ready()
     return lambda: compiled(theta, x).block_until_ready()
 
@@ -129,3 +129,27 @@ def own_ising():
     detail = f"{ours:.1f} s ({first:.1f} s with compilation, {fits[0].evaluations} evaluations) against {theirs:.2f} s"
     report("a user's ising100, warm, over the built-in", ours / theirs, most=5, detail=detail)
     report("their largest difference", abs(fits[0].theta - built_in.theta).max(), most=1e-3)
+
+
+def blocks():
+    """Composite likelihood from the energy's structure, against whole energies."""
+    lattice, dense = ebm.Ising(256, graph=torus(16), tied=True), ebm.Ising(40)
+    cases = {
+        "16 × 16 lattice, edges": (lattice, ebm.composite(graph=torus(16))),
+        "a user's, with a three-site term": (
+            ebm.Model(lattice_energy(16), np.zeros(3), lattice.sizes),
+            ebm.composite(graph=torus(16)),
+        ),
+        "40 spins, all pairs": (dense, "composite"),
+        "a user's": (ebm.Model(lambda w, x: -x @ w @ x, np.zeros((40, 40)), dense.sizes), "composite"),
+    }
+    with jax.enable_x64(True):
+        for name, (model, estimator) in cases.items():
+            plain = ebm.Model(model.energy, model.params, model.sizes, derive=False)
+            ours, theirs = interleaved(3, gradient(model, 200, estimator), gradient(plain, 200, estimator))
+            report(f"{name}, whole energies over ours", theirs / ours, least=1, detail=f"{1000 * ours:.0f} ms")
+
+    small, thetas = ebm.Ising(16, graph=torus(4), tied=True), np.linspace([-0.4, 0.2], [-4, 2], 8)
+    runs = [lambda own=own: ebm.sweep(small, [own], thetas) for own in ("composite", "pl")]
+    first, warm = interleaved(1, *runs), interleaved(3, *runs)
+    report("4 × 4 sweep, composite over pl", warm[0] / warm[1], detail=f"{warm[0]:.1f} s; {first[0]:.1f} s at first")

@@ -49,7 +49,17 @@ if TYPE_CHECKING:
     )
     from .fitting import SML, Estimates, Fit, NonLocal, Solution, Status, fit, solve
     from .models import CRF, RBM, Boltzmann, Ising, KPairwise, LogLinear, Model, Ordinal, Potts, ThreeSiteMachine
-    from .sampling import Approximation, entropy, gibbs_step, log_partition, marginals, most_probable, sample
+    from .sampling import (
+        Approximation,
+        Tempered,
+        entropy,
+        gibbs_step,
+        log_partition,
+        marginals,
+        most_probable,
+        sample,
+        temper,
+    )
     from .theory import (
         asymptotics,
         bounds,
@@ -89,6 +99,7 @@ __all__ = [
     "Potts",
     "Solution",
     "Status",
+    "Tempered",
     "ThreeSiteMachine",
     "Transfer",
     "adjust",
@@ -142,6 +153,7 @@ __all__ = [
     "stochastic_variance",
     "stream",
     "sweep",
+    "temper",
     "theory",
     "to_networkx",
     "wald",

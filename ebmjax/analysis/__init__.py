@@ -4,6 +4,7 @@ from .checking import FitCheck, check_fit
 from .contact_result import Contacts
 from .exports import export
 from .families import contacts
+from .family_check import FamilyCheck
 from .group_result import GroupComparison
 from .groups import compare_groups
 from .inference import InformationCriteria, adjust, contrasts, delta, information_criteria, wald
@@ -15,6 +16,7 @@ from .selection import Lasso
 __all__ = [
     "Bootstrap",
     "Contacts",
+    "FamilyCheck",
     "FitCheck",
     "GroupComparison",
     "HypothesisTest",

@@ -9,6 +9,7 @@ from ..engine.host import on_host
 from ..errors import InputError, collected_warnings, printable
 from ..fitting import Fit
 from ..fitting.estimates import Result, aligned, cell, with_notes
+from ..fitting.means import remedy
 from ..fitting.recipe import recipe_of
 from ..sampling import sample
 from ..sampling.query import check_counts
@@ -141,7 +142,7 @@ def check_fit(fit: Fit, *, draws: int | None = None, seed: int = 0, sweeps: int 
     if not fit.converged:
         notes.append(f"This fit ended as {fit.status}, so draws from it are not trustworthy.")
     if off[kinds != "sum"].mean() > 0.02:
-        notes.append(_MOMENTS.format(off[kinds != "sum"].mean(), _MISFIT) + (_SHRUNKEN if fit.l1.any() else _LOCAL))
+        notes.append(_MOMENTS.format(off[kinds != "sum"].mean(), _MISFIT) + remedy(fit.settings))
     elif off[kinds == "sum"].any():
         notes.append(_SUMS.format(_MISFIT))
     if table.dependence.clusters is not None or table.dependence.lags:
@@ -153,8 +154,6 @@ def check_fit(fit: Fit, *, draws: int | None = None, seed: int = 0, sweeps: int 
 _MOMENTS = (
     "The model's draws are unlike the table: {:.0%} of the means and pair frequencies are off by over {} errors. "
 )
-_SHRUNKEN = "A lasso shrinks the couplings, and a nodewise one leaves fields that do not suit them. Use --refit."
-_LOCAL = "Its conditionals may still be sound. For a model to sample from, fit by ml or sml, or add terms."
 _SUMS = (
     "The sum scores are off by over {} errors, so the table has dependence that this model lacks. Try kpairwise, or "
     "latent classes."

@@ -6,18 +6,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.alignments import GAP, match_columns, read_records, states
+from ..data.alignments import GAP, Alignment, match_columns, read_records, states
 from ..data.container import Container, PathLike, atomic_writer, check_shapes, damage_reported, write_container
-from ..errors import InputError
+from ..engine.host import on_host
+from ..errors import InputError, collected_warnings
 from ..fitting import Fit
 from ..fitting.estimates import Result, read_only
 from ..fitting.loading import restore_fit
 from ..fitting.result import fit_contents
+from ..sampling import sample
+from ..sampling.query import check_counts
+from .family_check import FamilyCheck, check_family
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ARRAYS, _TEXTS = ("counts", "positions", "_columns"), ("focus", "consensus", "alphabet", "_width")
+_SWEEPS = 1000
+_MOST_CHAINS = 2**14
+_ARRAYS, _TEXTS = ("counts", "held_out", "positions", "_columns"), ("focus", "consensus", "alphabet", "_width")
 
 
 class Contacts(Result):
@@ -29,12 +35,14 @@ class Contacts(Result):
         positions: [L], the columns' numbers.
         focus, consensus: the focus sequence's L letters or None, and each column's commonest residue.
         counts: each record's weight, and 0 for one that was dropped. Their sum is the `effective_size`.
+        held_out: the same for the records that were held out of the fit.
         alphabet: the letters, in the order of their states.
         status, converged, notes: as for a `Fit`.
     """
 
     fit: Fit
     counts: np.ndarray
+    held_out: np.ndarray
     positions: np.ndarray
     focus: str | None
     consensus: str
@@ -117,14 +125,8 @@ class Contacts(Result):
         x = self._states(np.frombuffer((self.focus or self.consensus).encode(), np.uint8))
         return x.clip(-1)
 
-    def score_sequences(self, sequences: Any) -> "pd.Series":
-        """log P(sequence) − log P(the focus, or else the consensus), by name.
-
-        The sequences are a file or a list. They are aligned like the fitted ones, or have just the model's L columns.
-        One with a letter outside the alphabet scores NaN.
-        """
-        import pandas as pd
-
+    def _read(self, sequences: Any) -> tuple[Any, np.ndarray]:
+        """The names and `_states` of sequences that are aligned like the fitted ones, or have the model's columns."""
         single = isinstance(sequences, str) and re.fullmatch(r"[A-Z-]+", sequences)
         names, texts = read_records([sequences] if single else sequences)
         letters = match_columns(names, texts, [])[0]
@@ -133,7 +135,62 @@ class Contacts(Result):
                 f"The sequences have {letters.shape[1]:,} columns. Align them to the fitted alignment's "
                 f"{self._width:,}, or to the model's {len(self.positions):,}."
             )
-        x = self._states(letters[:, self._columns] if letters.shape[1] == self._width else letters)
+        return names, self._states(letters[:, self._columns] if letters.shape[1] == self._width else letters)
+
+    @property
+    def _letters(self) -> str:
+        """Those of the model's states."""
+        return self.alphabet[-self.fit.model.sizes[0] :]
+
+    def _draws(self, n: int, init: Any, options: dict[str, Any]) -> np.ndarray:
+        starts = None if init is None else self._read(init)[1]
+        if starts is not None and starts.min() < 0:
+            raise InputError(f"init has a letter that the model lacks. Its letters are {self._letters}.")
+        check_counts(n=n)
+        options = {"sweeps": _SWEEPS, "chains": min(n, _MOST_CHAINS), "thin": 50, "tempering": False, **options}
+        return sample(self.fit.model, self.fit.params, n, init=starts, **options)
+
+    @on_host()
+    def sample(self, n: int = 1000, *, init: Any = None, **options: Any) -> list[str]:
+        """New sequences of the model's L columns. Each ends a Gibbs chain of its own, of 1,000 sweeps by default.
+
+        The chains start at random, or at the sequences `init`. `options` are those of `ebmjax.sample`.
+        """
+        x = self._draws(n, init, options)
+        self.fit._warn_of_missed_means(x if init is None and options.get("clamp") is None else None)
+        return [row.tobytes().decode() for row in np.frombuffer(self._letters.encode(), np.uint8)[x]]
+
+    @on_host()
+    def check(self, alignment: Any, draws: Any = 5000, **options: Any) -> FamilyCheck:
+        """Compare draws with the family that was fitted, which a result does not keep.
+
+        `draws` is how many to make, with the `options` of `sample`, or the sequences themselves.
+        """
+        if self._letters != self.alphabet:
+            raise InputError("This fit ignored gaps, so its draws have none. For a check, fit with gaps as a state.")
+        x = alignment.x if isinstance(alignment, Alignment) else self._read(alignment)[1]
+        is_read = alignment.kept if isinstance(alignment, Alignment) else np.ones(len(x), bool)
+        if len(is_read) != len(self.counts) or x.shape[1] != len(self.positions):
+            raise InputError(
+                f"The fitted alignment had {len(self.counts):,} records and {len(self.positions):,} columns, and this "
+                f"one has {len(is_read):,} and {x.shape[1]:,}. Give the same one."
+            )
+        with collected_warnings() as notes:
+            drawn = self._draws(draws, None, options) if isinstance(draws, int | np.integer) else self._read(draws)[1]
+        if drawn.min() < 0:
+            raise InputError(f"A draw has a letter that the model lacks. Its letters are {self._letters}.")
+        weights = (self.counts[is_read], self.held_out[is_read])
+        return check_family(x.clip(0), *weights, drawn, len(self.alphabet), notes)  # other letters were read as gaps
+
+    def score_sequences(self, sequences: Any) -> "pd.Series":
+        """log P(sequence) − log P(the focus, or else the consensus), by name.
+
+        The sequences are a file or a list. They are aligned like the fitted ones, or have just the model's L columns.
+        One with a letter outside the alphabet scores NaN.
+        """
+        import pandas as pd
+
+        names, x = self._read(sequences)
         values = self._log_weights(np.vstack([self._reference, x]))
         return pd.Series(values[1:] - values[0], pd.Index(names, name="name"), name="score")
 
@@ -177,12 +234,12 @@ class Contacts(Result):
 
 def restore_contacts(saved: Container) -> Contacts:
     with damage_reported(saved.path):
-        own = saved.meta["contacts"] | saved.arrays
+        own = {"held_out": np.zeros_like(saved.arrays["counts"])} | saved.meta["contacts"] | saved.arrays
         fields = {name: own[name.lstrip("_")] for name in (*_ARRAYS, *_TEXTS)}
         result = Contacts(fit=restore_fit(saved, None, None), notes=tuple(map(str, own["notes"])), **fields)
         length = len(result.fit.coding)
         check_shapes([result.positions, result._columns, result._reference], (length,), "iu")
-        check_shapes([result.counts], (result.counts.size,))
+        check_shapes([result.counts, result.held_out], (result.counts.size,))
         if len(result.consensus) != length or not 0 <= result._columns.min() <= result._columns.max() < result._width:
             raise ValueError("its columns do not fit its model")
         return result

@@ -41,7 +41,8 @@ class Lasso(Penalised):
         select: `ebic`; `cv`, for the least held-out deviance; `cv-1se`, for the sparsest fit within a standard error of
             that; or None, to take `l1` as it is.
         rule: for `nodewise`, whether an edge needs both its sites' slopes to be non-zero (`and`), or either (`or`).
-        refit: fit the chosen graph again without the lasso, which undoes its shrinkage.
+        refit: fit the chosen graph again without the lasso, which undoes its shrinkage. Or the estimator by which to
+            do that: `ml` or `sml` gives a model whose draws have the table's means.
         gamma: EBIC's γ. At 0 it is BIC.
         folds: for cross-validation. They keep clusters whole, and with `lags` they are contiguous.
         penalties: the most that are tried.

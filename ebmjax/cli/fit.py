@@ -68,6 +68,7 @@ def run(
         str | None, _flag("--rule", "Whether a nodewise edge needs both slopes (and) or either (or).", "RULE")
     ] = None,
     refit: Annotated[bool, _flag("--refit", "Fit the chosen graph again without the lasso.")] = False,
+    refit_by: Annotated[str | None, option("Refit it by this estimator. To sample from it, take sml.", "NAME")] = None,
     by: Annotated[str | None, option("Fit each group of this column, and compare them.", "COL")] = None,
     test: Annotated[str | None, option("How to compare groups: wald or permutation.", "NAME")] = None,
     permutations: Annotated[int | None, option("How many. Default: 1,000.", "N")] = None,
@@ -107,6 +108,7 @@ def run(
     files = Files(out, csv, edges, plot, report)
     questions = Questions(wald, errors, corrected, criteria, centrality, check, bootstrap, stability)
     lasso = {name: flags[name] for name in ("gamma", "folds", "rule", "refit") if _given(flags[name])}
+    lasso |= {} if refit_by is None else {"refit": options.find_estimator(refit_by)}
     comparing = {name: flags[name] for name in ("test", "permutations") if _given(flags[name])}
     check_outputs({**vars(files), "checkpoint": checkpoint}, [file, graph])
     layout = options.layout(flags)
@@ -171,12 +173,12 @@ def _check_flags(flags: dict[str, Any]) -> None:
         "gamma": (select == "ebic", "--select ebic"),
         "folds": (select not in (None, "ebic"), "--select cv"),
         "rule": (sparse and flags["estimator"].lower() == "nodewise", "--estimator nodewise, and --select or --l1"),
-        "refit": (sparse, "--select or --l1"),
+        **dict.fromkeys(["refit", "refit_by"], (sparse, "--select or --l1")),
         **dict.fromkeys(["test", "permutations"], (flags["by"], "--by")),
     }
     for name, (met, other) in needs.items():
         if name in given and not met:
-            raise InputError(f"--{name} applies only with {other}.")
+            raise InputError(f"--{name.replace('_', '-')} applies only with {other}.")
     for other, (names, reason) in _CLASHES.items():
         for name in names if other in given else ():
             if name in given:

@@ -215,11 +215,11 @@ def sized_model(
     return model, y if model.conditional else None
 
 
-def load_fit(path: str, model: str | None) -> Any:
-    """A `Fit` or a `LatentFit`."""
+def load_fit(path: str, model: str | None, family: bool = False) -> Any:
+    """A `Fit` or a `LatentFit`, or if a `family` will do, `Contacts`."""
     from .. import load
 
     fit = load(path, None if model is None else find_model(model))
-    if hasattr(fit, "consensus"):
+    if hasattr(fit, "consensus") and not family:
         raise InputError(f"{path!r} holds a family's contacts. Use: ebmjax contacts {path} --sequences FILE.")
     return fit

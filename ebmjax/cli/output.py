@@ -17,7 +17,7 @@ def check_outputs(outputs: dict[str, str | None], inputs: list[str | None]) -> N
     """Find a bad path before the work. `outputs` are by flag."""
     from ..data.container import EXPORT_FORMATS, FIGURE_FORMATS, check_writable, file_format
 
-    formats = {"csv": ("csv",), "edges": EXPORT_FORMATS, "plot": FIGURE_FORMATS}
+    formats = {"csv": ("csv",), "edges": EXPORT_FORMATS, "plot": FIGURE_FORMATS, "check": FIGURE_FORMATS}
     given = {flag: path for flag, path in outputs.items() if path is not None}
     for flag, path in given.items():
         check_writable(path, sparing=inputs)

@@ -37,8 +37,12 @@ def run(
     devices: options.Devices = None,
     distributed: options.Distributed = False,
     as_json: options.Json = False,
+    fixed: Annotated[list[str] | None, option("Parameters that are known, and not estimated.", "A,B")] = None,
+    method: Annotated[str, typer.Option(help="auto, exact or gibbs.", metavar="NAME")] = "auto",
+    draws_each: Annotated[int | None, option("With gibbs, the states to draw from each model.", "N")] = None,
+    sweeps: Annotated[int | None, option("With gibbs, the sweeps of burn-in.", "N")] = None,
 ) -> None:
-    """Compare estimators' exact covariances over many models, or with --rows their errors on simulated tables."""
+    """Compare estimators' covariances over many models, or with --rows their errors on simulated tables."""
     import numpy as np
 
     from .. import theory
@@ -76,9 +80,11 @@ def run(
         values = np.random.default_rng(seed).normal(0, scale, (count, built.size))
         values = values if thetas is None else _read_thetas(thetas, built.names)
 
+    given = {"fixed": options.split(fixed), "draws": draws_each, "sweeps": sweeps}
+    settings = {"y": y, "method": method, "seed": seed, **{k: v for k, v in given.items() if v is not None}}
     if not rows:
         functions = _statistics(statistics, built, chosen, y)
-        swept = theory.sweep(built, chosen, values, y=y, statistics=functions, out=out, devices=devices)
+        swept = theory.sweep(built, chosen, values, statistics=functions, out=out, devices=devices, **settings)
         notes = [f"Resumed: {swept.resumed:,} models were read from {out!r}."] if swept.resumed else []
         notes += swept._notes()
         notes += ["The statistics go only to a file: add --out CSV."] if statistics and out is None else []
@@ -93,7 +99,7 @@ def run(
     if not all(size.strip().isdecimal() for size in options.split(rows) or [""]):
         raise InputError(f"--rows takes whole numbers, such as 100,1000; got {listing(rows)}.")
     sizes = list(map(int, options.split(rows) or []))
-    result = theory.simulate(built, chosen, values[0], sizes, datasets=datasets, l2=l2, seed=seed, y=y)
+    result = theory.simulate(built, chosen, values[0], sizes, datasets=datasets, l2=l2, **settings)
     columns = {name: column.tolist() for name, column in result._columns().items()}
     records = list(zip(*columns.values(), strict=True))
     try:

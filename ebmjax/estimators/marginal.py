@@ -41,6 +41,9 @@ class Marginal(Model):
         """Derived ones do not serve: a completion may be impossible, and changes from it then have no digits."""
         return self.model.site_energies is not None
 
+    def _block_changes(self, *arguments: Any) -> None:
+        """Summing out joins the terms, so whole energies must serve."""
+
     def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
         rows, energies = self._completed(params, x, y)
         states = np.arange(max(self.sizes))

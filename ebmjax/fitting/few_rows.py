@@ -1,23 +1,30 @@
-"""Errors from one image, or a handful: J from the scores of neighboring sites (Comets and Janžura, 1998).
+"""Errors from one image or network, or a handful: J from neighboring sites (Comets and Janžura, 1998), or from draws.
 
 If the model is true, a site's score has mean zero given all other sites. It is then uncorrelated with the score of
 any site that it does not interact with, so J = Σ s_i s_jᵀ over the pairs that interact, and over i = j.
+
+Where most sites interact, as in a network with triangles, J is the spread of the scores of rows drawn from the fit.
 """
 
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
+from ..engine.objective import score_function
 from ..engine.precision import precision
 from ..engine.programs import program
-from ..errors import InputError, plural
+from ..engine.reduction import map_rows
+from ..errors import InputError, plural, warn
 from ..estimators import Estimator
 from ..estimators.neighborhoods.single import SiteChanges
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion, Terms
+from ..estimators.sampled_likelihood import minus_energy
+from ..sampling.gibbs import Chains, run_chains
 from .problem import Problem
 from .reference import Reference
 from .uncertainty import Sandwich
@@ -25,6 +32,9 @@ from .uncertainty import Sandwich
 _HANDFUL = 9  # rows
 _SITES_PER_PARAMETER = 10
 _FEWEST_PATCHES = 20
+_FEWEST_SITES = 50  # for several rows to take errors from draws
+_CHAINS, _DRAWS = 32, 8  # for each row, and from each chain
+_STRAY = 20  # times what a sweep commonly changes the energy by
 
 
 def check_one_row(problem: Problem, is_plain: bool) -> None:
@@ -55,13 +65,15 @@ def _has_enough_sites(problem: Problem) -> bool:
 
 
 def sandwich_kind(problem: Problem, estimator: Estimator) -> type[Sandwich]:
-    """Where the errors come from: the rows, if there are enough or nothing else serves, or else the sites."""
+    """Where the errors come from: the rows, if there are enough or nothing else serves, or else the model."""
     if not _has_plain_rows(problem) or not _has_enough_sites(problem):
         return Sandwich
-    is_centred = isinstance(estimator.neighborhood, SiteChanges) and estimator._is_consistent(problem.model.sizes)
-    if is_centred and _patches(problem) >= _FEWEST_PATCHES:
+    is_one_row, is_consistent = len(problem.table.x) == 1, estimator._is_consistent(problem.model.sizes)
+    if not is_consistent:
+        return NoSandwich if is_one_row else Sandwich
+    if isinstance(estimator.neighborhood, SiteChanges) and _patches(problem) >= _FEWEST_PATCHES:
         return SiteSandwich
-    return NoSandwich if len(problem.table.x) == 1 else Sandwich
+    return DrawnSandwich if is_one_row or len(problem.model.sizes) >= _FEWEST_SITES else Sandwich
 
 
 def _patches(problem: Problem) -> float:
@@ -121,13 +133,79 @@ class SiteSandwich(Sandwich):
         return Reference(np.ones(len(df)), df, df, 2 * self.problem.ridge * self.working.diagonal())
 
 
+@program
+def _scores_and_energies(m: Criterion, theta: Array, rows: Row) -> tuple[Array, Array]:
+    return map_rows(score_function(m, theta), rows), -map_rows(partial(minus_energy, m.model, theta), rows)
+
+
+class DrawnSandwich(Sandwich):
+    """A sandwich whose J comes from rows drawn at the estimate.
+
+    Their chains start at the table's own rows. If the model is true those are draws already, and need no burn-in.
+    """
+
+    errors_from = "errors from draws"
+    note = (
+        "With so few rows, the errors come from the scores of rows drawn from the fit, by chains that start at yours. "
+        "They assume that the model is true."
+    )
+
+    @cached_property
+    def _drawn(self) -> tuple[np.ndarray, bool]:
+        """The scores [chains, draws, P], and whether the chains' energies stayed near those of their starts."""
+        problem, m = self.problem, self.objective.m
+        assert isinstance(m, Criterion)
+        table, theta = problem.table, problem.cast(self.solution.theta)
+        of_chain = np.repeat(np.arange(len(table.x)), max(_CHAINS // len(table.x), 8))
+        y = None if table.y is None else problem.host_rows.data.y[table.unique_rows[1]][of_chain]
+        chains = Chains.at(problem.cast(table.x[of_chain]), y)
+        with precision(problem.dtype):
+            draws = run_chains(problem.model, theta, jax.random.key(problem.seed), chains, 1, 1, _DRAWS).draws
+            x = np.concatenate([table.x[of_chain, None], draws], axis=1).reshape(-1, table.x.shape[1])
+            rows = Row(x, None if y is None else np.repeat(y, 1 + _DRAWS, axis=0))
+            scores, energies = jax.device_get(_scores_and_energies(replace(m, contexts=None), theta, rows))
+        energies = energies.reshape(len(of_chain), 1 + _DRAWS)
+        strays = abs(energies[:, -1] - energies[:, 0]) > _STRAY * np.quantile(abs(np.diff(energies)), 0.75)
+        return scores.reshape(len(of_chain), 1 + _DRAWS, -1)[:, 1:].astype(float), not strays.any()
+
+    @cached_property
+    def _meat(self) -> np.ndarray:
+        scores = self._drawn[0].reshape(-1, self.problem.model.size)
+        return len(self.problem.table.x) * scores.T @ scores / len(scores)
+
+    @cached_property
+    def _withheld(self) -> np.ndarray:
+        withheld = super()._withheld
+        if withheld[self.problem.free].all() or self._drawn[1]:
+            return withheld
+        warn(_DEGENERATE)
+        return self.problem.free
+
+    @property
+    def ready(self) -> bool:  # type: ignore[override]
+        return True
+
+    @cached_property
+    def reference(self) -> Reference:
+        """Student's t, for the noise in J. The chains give independent estimates of each variance."""
+        variances = np.mean((self._drawn[0] @ self.working) ** 2, axis=1)
+        df = (2 * len(variances) * variances.mean(axis=0) ** 2 / variances.var(axis=0).clip(1e-200)).clip(1)
+        return Reference(np.ones(len(df)), df, df, 2 * self.problem.ridge * self.working.diagonal())
+
+
+_DEGENERATE = (
+    "No standard errors: rows drawn from this fit soon become quite unlike yours, so the model is degenerate here. "
+    "For a network, let each further triangle or star count less, as geometrically weighted terms do."
+)
+
+
 class NoSandwich(Sandwich):
-    """One row whose sites give no estimate of J."""
+    """One row, fitted by an estimator whose score need not have mean zero."""
 
     errors_from = "no standard errors"
     note = (
-        "One row gives standard errors only where each site interacts with few others, and for a consistent estimator "
-        "of single sites such as pl. For this fit, draw rows from it with sample, and use the spread of their fits."
+        "One row gives standard errors only for an estimator that is known to be consistent, such as pl, rm, mpf or "
+        "composite. Use one of those."
     )
 
     @cached_property

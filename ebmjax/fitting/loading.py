@@ -8,6 +8,7 @@ from ..errors import InputError, listing
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
 from ..models import BUILT_IN, Model
+from .means import Frequencies
 from .path import ARRAYS, Path
 from .reference import Reference
 from .result import SAVED_FLOATS, SAVED_SCALARS, Fit, energies_of
@@ -31,6 +32,8 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
         model = model._labelled(described["labels"], list(coding.values()), described["features"])
         check_shapes(map(arrays.get, ["theta", "l2", "l1", "fixed", "left_out", *Reference._fields]), (model.size,))
         check_shapes(map(arrays.get, ["cov", "H", "J", "working"]), (model.size,) * 2)
+        check_shapes([arrays.get("shares")], (len(model.sizes), max(model.sizes)))
+        check_shapes([arrays.get("share_rows")], (len(model.sizes),))
         steps = {name: arrays[f"path_{name}"] for name in ARRAYS} if "path_theta" in arrays else None
         own_estimator = estimator._frozen(model.sizes) if isinstance(estimator, Estimator) else estimator
         result = Fit(
@@ -46,6 +49,7 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             notes=tuple(map(str, meta["notes"])),
             _settings=meta["settings"],
             _uncertainty=Stored(arrays),
+            _frequencies=Frequencies(arrays["shares"], arrays["share_rows"]) if "shares" in arrays else None,
             _example_y=arrays.get("check_y"),
             **{name: meta[name] for name in SAVED_SCALARS},
             **{name: float(arrays[name]) for name in SAVED_FLOATS},

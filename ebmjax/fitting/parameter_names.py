@@ -99,11 +99,17 @@ def _masked_names(model: Model, masks: dict[Hashable, str]) -> tuple[str, ...]:
     return model._labelled(sites, levels, [mask("feature", feature) for feature in model.features or ()]).names
 
 
+def _is_bare(model: Model) -> bool:
+    """Whether it is fitted to an array of states, whose sites and states have only their numbers."""
+    numbered = [f"x{i}" for i in range(len(model.sizes))]
+    return _sites(model) == numbered and all(list(own) == list(range(len(own))) for own in _levels(model))
+
+
 def carried_over(model: Model, earlier: Any) -> np.ndarray:
     """An earlier fit's values, whatever the order of the columns. Parameters that it lacks keep their start."""
-    if earlier.names == model.names:
-        return earlier.theta
     source = getattr(earlier, "model", None)
+    if (source == model and _is_bare(model)) or earlier.names == model.names:
+        return earlier.theta
     if isinstance(model, BuiltIn) and isinstance(source, BuiltIn):
         masks: dict[Hashable, str] = {}
         old, new = ([name.split(":") for name in _masked_names(own, masks)] for own in (source, model))

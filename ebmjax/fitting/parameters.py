@@ -40,7 +40,8 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
 def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The starting θ, which entries of it the user set, and which entries may move."""
     theta, given, free = model._layout.start.copy(), np.zeros(model.size, bool), np.ones(model.size, bool)
-    if hasattr(init, "theta") and hasattr(init, "names"):
+    init = getattr(init, "fit", init) if hasattr(init, "consensus") else init
+    if hasattr(init, "theta") and hasattr(type(init), "names"):
         init = carried_over(model, init)
     for span, values in _entries(model, init, "init") if init is not None else ():
         theta[span], given[span] = values, True

@@ -154,9 +154,14 @@ class _Statistics(NamedTuple):
 
 @dataclass
 class CentredPreconditioner(Preconditioner):
-    """In closed form, for a model whose sites are regressions: centre, scale and decorrelate the features."""
+    """In closed form, for a model whose sites are regressions: centre, scale and decorrelate the features.
+
+    `damping` is added to each feature's variance, so that rare states take short steps. The features are then not
+    decorrelated.
+    """
 
     model: SiteRegression
+    damping: float = 0.0
 
     @cached_property
     def _statistics(self) -> _Statistics:
@@ -230,7 +235,8 @@ class CentredPreconditioner(Preconditioner):
         design = self._design
         p = frequencies[:, -design.place.shape[1] :, None]
         spread = self._xp.concatenate([np.ones(1), self._xp.maximum(variance, extent**2 / (2 * self.row_capacity))[1:]])
-        return self._gather(design.coefficient**2 * p * (1 - p) * spread, design) * self.rows.weight.sum()
+        curvatures = design.coefficient**2 * (p * (1 - p) + self.damping) * (spread + self.damping)
+        return self._gather(curvatures, design) * self.rows.weight.sum()
 
     def shear(self, absorbing: Any) -> Partial:
         fields, coefficient = self.model._field_design
@@ -254,7 +260,7 @@ class CentredPreconditioner(Preconditioner):
     def _whitening(self) -> np.ndarray:
         """The inverse root of the features' correlations [K, K], or 1 where too few rows would make it noise."""
         mean, variance = self._statistics[:2]
-        if 4 * len(mean) > self.row_capacity:
+        if self.damping or 4 * len(mean) > self.row_capacity:
             return np.ones(())
         sample = self._sample(max(8192, 4 * len(mean)))
         z = self._features(sample.data) - mean

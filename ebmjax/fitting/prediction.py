@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -15,12 +15,13 @@ from ..data.roles import apply_na, read_features
 from ..data.selection import match_sites
 from ..engine.precision import precision, working_dtype
 from ..engine.reduction import map_rows
-from ..errors import InputError, plural, unknown
+from ..errors import InputError, collected_warnings, plural, unknown, warn
 from ..estimators import Estimator, conditionals, loss
 from ..estimators.row import Row
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
 from ..sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
+from .means import DRAWS, MOST_STATES, Frequencies, missed_means
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,8 +107,31 @@ class FittedModel:
         """Rows drawn from the fitted model, as labels. `options` are those of `ebmjax.sample`.
 
         `clamp` maps columns to the labels at which to hold them, or is a table whose missing cells are to be drawn.
+        `init` is a table of rows at which chains start. A `FitWarning` says if the model misses its own table's means.
         """
-        return self.decode(self._ask(sample, y, clamp, {"n": n, **options}))
+        init = options.pop("init", None)
+        x = self._ask(sample, y, clamp, {"n": n, "init": None if init is None else self.encode(init), **options})
+        self._warn_of_missed_means(x if clamp is None and init is None else None)
+        return self.decode(x)
+
+    @property
+    def _frequencies(self) -> Frequencies | None:
+        """The table's, if the model should reproduce them."""
+        return None
+
+    @cached_property
+    def _own_draws(self) -> np.ndarray:
+        with collected_warnings():
+            return sample(self.model, self.params, DRAWS, tempering=False)
+
+    def _warn_of_missed_means(self, x: np.ndarray | None) -> None:
+        """`x` are draws from the whole model, if the user asked for any."""
+        is_enough = x is not None and len(x) >= DRAWS
+        if self._frequencies is None or (not is_enough and sum(self.model.sizes) > MOST_STATES):
+            return
+        draws = x if is_enough and x is not None else self._own_draws
+        if message := missed_means(self._frequencies, draws, self.coding, self._settings):
+            warn(message)
 
     def marginals(self, y: Any = None, *, clamp: Any = None, **options: Any) -> np.ndarray:
         """P(x_i = state | y, the clamped sites): [D, max q], or [N, D, max q] for rows. See `ebmjax.marginals`."""

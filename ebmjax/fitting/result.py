@@ -1,7 +1,7 @@
 """The result of `fit`, and what it saves."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
@@ -16,12 +16,14 @@ from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn
 from .diagnosis import UNCHECKED
 from .estimates import Estimates, Mapped, read_only
+from .means import Frequencies
 from .path import ARRAYS, Path
 from .prediction import FittedModel
 
 SAVED_SCALARS = ("status", "n", "steps", "evaluations")
 SAVED_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
 
+_FEWEST_ROWS = 10  # whose frequencies say anything
 _NO_REFERENCE = (
     "This file holds no small-sample reference, so its p-values and intervals are the normal ones. They are too sure "
     "with rare answers, a penalty or few clusters. Fit the table again to allow for those."
@@ -62,6 +64,17 @@ class Fit(Estimates, FittedModel):
     evaluations: int
     decrement: float
     _recipe: Any = None
+
+    @cached_property
+    def _frequencies(self) -> Frequencies | None:
+        problem = self._recipe and self._recipe.problem
+        if not problem or problem.is_bulk or self.model.conditional or len(problem.table.x) < _FEWEST_ROWS:
+            return None
+        return Frequencies.of_table(problem.table, max(self.model.sizes))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy holds no rows, so it keeps their frequencies."""
+        return vars(self) | {"_frequencies": self._frequencies}
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -156,6 +169,8 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         arrays |= {"l1": fit.l1, "left_out": fit.left_out}
     if fit.path is not None:
         arrays |= {f"path_{name}": getattr(fit.path, name) for name in ARRAYS}
+    if fit._frequencies is not None:
+        arrays |= {"shares": fit._frequencies.shares, "share_rows": fit._frequencies.rows}
     if covariance:
         arrays |= fit._uncertainty.matrices()
     described: dict[str, Any]

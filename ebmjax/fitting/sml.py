@@ -1,52 +1,46 @@
-"""`sml`: stochastic maximum likelihood with persistent Gibbs chains and averaged iterates."""
+"""`sml`: stochastic maximum likelihood with persistent Gibbs chains and averaged iterates, judged by fresh chains."""
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.tree_util import Partial
 
 from ..engine.callbacks import Callbacks
-from ..engine.conjugate import preconditioned, transposed
-from ..engine.objective import Objective, total_and_gradient
-from ..engine.programs import program
-from ..engine.rows import Rows
+from ..engine.objective import Objective
 from ..engine.solvers import Status
 from ..errors import InputError, listing
 from ..estimators.estimator import NAMED
-from ..estimators.row import Row
-from ..estimators.sampled_likelihood import minus_energy, sampled_likelihood
-from ..models import Model
-from ..sampling.gibbs import sweep_chains
-from ..sampling.query import MIXED, Query, check_counts
-from .diagnosis import Verdict
-from .preconditioning import power_sums
+from ..estimators.sampled_likelihood import sampled_likelihood
+from ..sampling.query import Query, check_counts
+from ..sampling.runs import Draws, plain_draws, tempered_draws
+from .diagnosis import Verdict, diagnose
+from .mismatch import AllMoments, EachMoment, Mismatch
+from .persistent import MOST_SWEEPS, Learner, Walkers
 from .problem import Problem
 from .procedure import Outcome, Procedure, estimate
-from .stochastic import strides, windows
-from .strategy import Endpoint, Options, starting_point
+from .sml_basis import damped_basis, natural_basis
+from .stochastic import windows
+from .strategy import MAX_COVARIANCE, Endpoint, Options, starting_point
 from .uncertainty import Sandwich
 
 _STEPS = 51_100  # nine windows
-_UNMIXED = (
-    "Stalled: Gibbs chains do not mix at these parameters (R̂ is {:.3g}), so their moments are not the model's, and no "
-    "standard errors are given. Raise SML's sweeps, or use nonlocal or pl."
-)
+_TRIES = 3  # checks by fresh chains that may fail for want of mixing
+_BURN_IN = 200  # sweeps of fresh chains, at least
 
 
 @dataclass(frozen=True)
 class SML(Procedure):
     """Stochastic maximum likelihood. `fit(…, "sml")` uses the defaults.
 
-    Each step sweeps `chains` persistent chains `sweeps` times, and moves by `rate` of a preconditioned Newton step
-    along the difference of the data's and the chains' moments. Iterates are averaged over doubling windows. After each,
-    the chains run on at the average, and the fit stops if the moments there match the data's: within `tol` (by default
-    0.5) standard errors in root mean square. The errors come from sampled moments, and include what mismatch is left.
+    Each step sweeps `chains` persistent chains at least `sweeps` times, and more while they mix slowly. It then moves
+    by up to `rate` of a preconditioned Newton step, along the difference of the data's and the chains' moments.
+    Iterates are averaged over growing windows. The fit stops when fresh chains from random starts, at that average,
+    match the data's moments within `tol` (by default 0.5) standard errors. Chains that do not mix are tempered. The
+    errors come from sampled moments, and include what mismatch is left.
+
+    With over 15,000 parameters and fewer rows, as for a sequence family, it gives a model to sample from and no errors.
+    `tol` is then 1 by default.
     """
 
     chains: int = 1024
@@ -64,162 +58,228 @@ class SML(Procedure):
         if options.optimizer is not None:
             raise InputError("sml has its own steps, so it takes no optimizer. Tune it with SML(chains=, rate=).")
         problem = replace(problem.in_memory("sml"), grouped=False)
-        theta, first = starting_point(problem), None
-        if problem.model._identifiable:
-            # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
-            first = estimate(problem, NAMED["pl"], Options(), callbacks)
-            theta = theta if problem.given[problem.free].any() else first.solution.theta
-        sampler = _Sampler(self, problem, options.seed, callbacks)
-        tol, steps = options.tol or 0.5, 0
-        last = problem.cast(theta)
-        for length in windows(100, max(_STEPS if options.max_steps is None else options.max_steps, 1)):
-            basis = problem.basis(last)
-            last, theta, _ = sampler.run(last, basis, self.rate * min(1, math.sqrt(400 / length)), length)
-            steps += length
-            gradient = sampler.run(problem.cast(theta), basis, 0, length)[2]
-            z, distance = _mismatch(problem, theta, gradient, basis)
-            if matched := bool(distance <= tol and abs(z).max() <= 6 * tol):
-                break
+        has_few_rows = problem.free.sum() > max(problem.table.n, MAX_COVARIANCE)
+        return (_Generative if has_few_rows else _Training)(self, problem, options, callbacks).outcome()
 
-        fault = first is not None and first.verdict.status in (Status.UNBOUNDED, Status.SINGULAR)
-        status = Status.CONVERGED if matched else Status.MAX_STEPS
-        size, zeros = math.sqrt(problem.free.sum()), np.zeros(len(theta))
-        theta = np.where(problem.free, theta, problem.theta)
-        solution = Endpoint(
-            theta, math.nan, zeros, zeros, distance * size, status, False, None, "sml", steps, steps, tol
+
+class _Check(NamedTuple):
+    """What fresh chains showed at θ. `fault` says how they failed to mix, if they did."""
+
+    theta: np.ndarray
+    mismatch: Mismatch
+    walkers: Walkers
+    fault: str = ""
+
+
+class _Training:
+    """One fit."""
+
+    default_tol = 0.5
+    gate = 1.0  # the share of `tol` that the training chains must reach before fresh ones are run
+    sweeps = 1  # times the user's
+
+    def __init__(self, settings: SML, problem: Problem, options: Options, callbacks: Callbacks) -> None:
+        self.settings = settings
+        self.problem = problem
+        self.options = options
+        self.callbacks = callbacks
+        self.tol = options.tol or self.default_tol
+        self.learner = Learner(
+            problem, settings.chains, self.sweeps * settings.sweeps, callbacks, problem.model.size > MAX_COVARIANCE
         )
-        m, rows = sampled_likelihood(problem.model, problem.cast(theta), problem.rows, sampler.draws(theta))
+        self.mismatch = EachMoment(problem)
+        self.natural = natural_basis(problem)
+
+    def basis(self, theta: Any) -> Any:
+        return self.problem.basis(self.problem.cast(theta))
+
+    def windows(self, total: int) -> list[int]:
+        return list(windows(100, total))
+
+    def rate(self, length: int) -> float:
+        return self.settings.rate * min(1, math.sqrt(400 / length))
+
+    def is_stuck(self, walkers: Walkers) -> bool:
+        """Whether plain chains mix so slowly that tempering may be better."""
+        return walkers.chains.betas is None and walkers.sweeps >= MOST_SWEEPS * self.settings.sweeps
+
+    def fresh(self, theta: np.ndarray, sweeps: int, length: int, betas: Any = None) -> _Check:
+        """Run new chains from random starts at θ, and compare their moments over so many steps with the data's."""
+        learner, basis = self.learner, self.basis(theta)
+        burn_in = max(_BURN_IN, sweeps * length // 4) * (1 if betas is None else 4)
+        window = learner.run(learner.burnt_in(learner.walkers(sweeps, betas), theta, burn_in), theta, self.natural or basis, 0, length)
+        return _Check(theta, self.mismatch(theta, [window.gradient], basis), window.walkers)
+
+    def probed(self, run: Any, theta: np.ndarray, pairs: int, sweeps: int) -> Draws:
+        """Pairs of chains at θ, with some from the corners, for their diagnostics."""
+        model, y, seed = self.problem.model, self.problem.host_rows.data.y, self.options.seed
+        y = None if y is None else np.random.default_rng(seed).choice(y, pairs)
+        query = Query(model, self.problem.cast(theta), np.full((pairs, len(model.sizes)), -1), y, False)
+        return run(query, np.arange(pairs), sweeps * self.settings.sweeps, 1, 1, seed)
+
+    def reviewed(self, check: _Check, walkers: Walkers, failures: int) -> tuple[_Check, Walkers, bool]:
+        """The check with any fault in its mixing, the chains to go on with, and whether the fit is over."""
+        is_matched, is_tempered = check.mismatch.is_within(self.tol), walkers.chains.betas is not None
+        if not (is_matched or failures or self.is_stuck(walkers)):  # the first window is seldom long enough
+            return check, walkers, False
+        plain = None if is_tempered else self.probed(plain_draws, check.theta, 32, 2000)
+        if plain is not None and not plain.fault:
+            return check, walkers, is_matched
+        tempered = self.probed(tempered_draws, check.theta, 8, 500)
+        if tempered.fault:
+            return check._replace(fault=tempered.fault), walkers, is_matched or failures >= _TRIES
+        if is_tempered:
+            return check, walkers._replace(chains=walkers.chains._replace(betas=tempered.betas)), is_matched
+        # The plain chains cannot weigh the modes, so even a match proves nothing.
+        assert plain is not None
+        walkers = self.learner.walkers(self.settings.sweeps, tempered.betas)
+        return check._replace(fault=plain.fault), self.learner.burnt_in(walkers, check.theta, 4 * _BURN_IN), False
+
+    def trained(self, theta: np.ndarray) -> _Check:
+        """Learn from θ in growing windows, until fresh chains agree with the data or nothing more can be done."""
+        walkers, failures = self.learner.walkers(self.learner.fewest_sweeps, at_data=True), 0
+        most = _STEPS if self.options.max_steps is None else max(self.options.max_steps, 1)
+        lengths = self.windows(most)
+        for number, length in enumerate(lengths, 1):
+            basis = self.basis(theta)
+            window = self.learner.run(walkers, theta, self.natural or basis, self.rate(length), length)
+            walkers, theta = window.walkers, window.last
+            # The training chains flatter the model, so they can only show that it is too early to look.
+            is_early = self.mismatch(window.theta, [window.gradient], basis).distance > self.gate * self.tol
+            if is_early and number < len(lengths) and not self.is_stuck(walkers):
+                continue
+            check = self.fresh(window.theta, walkers.sweeps, length, walkers.chains.betas)
+            check, walkers, is_over = self.reviewed(check, walkers, failures)
+            failures += 1
+            if is_over:
+                break
+        return check
+
+    def endpoint(self, check: _Check) -> Endpoint:
+        problem, steps = self.problem, self.learner.steps
+        status = Status.CONVERGED if check.mismatch.is_within(self.tol) else Status.MAX_STEPS
+        theta, zeros = np.where(problem.free, check.theta, problem.theta), np.zeros(problem.model.size)
+        decrement = check.mismatch.distance * math.sqrt(problem.free.sum())
+        return Endpoint(theta, math.nan, zeros, zeros, decrement, status, False, None, "sml", steps, steps, self.tol)
+
+    def start(self, first: Outcome | None) -> np.ndarray:
+        """The user's, or else that of independent sites or of pseudolikelihood, whichever draws more like the data."""
+        own = starting_point(self.problem)
+        if first is None or self.problem.given[self.problem.free].any():
+            return own
+        checks = [self.fresh(theta, self.settings.sweeps, 10) for theta in (first.solution.theta, own)]
+        return min(checks, key=lambda check: check.mismatch.distance).theta
+
+    def outcome(self) -> Outcome:
+        problem, options = self.problem, self.options
+        # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
+        first = estimate(problem, NAMED["pl"], Options(), self.callbacks) if problem.model._identifiable else None
+        check = self.trained(self.start(first))
+        solution, (distance, z) = self.endpoint(check), check.mismatch
+        assert z is not None
+        draws = self.learner.draws(check.walkers, solution.theta)
+        m, rows = sampled_likelihood(problem.model, problem.cast(solution.theta), problem.rows, draws)
         objective = Objective(m, rows, problem.cast(problem.ridge), problem.free)
         sandwich = Sandwich(problem, objective, solution, 1, False, inflation=1 + distance**2)
-        worst = listing(problem.model.names[i] for i in np.argsort(-abs(z))[:5])
-        note = (
-            f"The model's moments are {distance:.2g} standard errors from the data's, and at most {abs(z).max():.2g}."
-        )
-        if first is not None and fault:
-            notes = (note, "sml cannot test for a finite, unique optimum, and pseudolikelihood has none.")
-            verdict = first.verdict._replace(notes=(*notes, *first.verdict.notes))
-            verdict = verdict if matched else verdict._replace(withheld=problem.free)
-        elif matched and (r_hat := sampler.r_hat(theta, options.seed)) > MIXED:
-            verdict = Verdict(Status.STALLED, problem.free, (_UNMIXED.format(r_hat),))
-        elif matched:
+
+        is_matched = solution.status == Status.CONVERGED
+        notes = [_MOMENTS.format(distance, abs(z).max()), *([] if check.walkers.chains.betas is None else [_TEMPERED])]
+        if first is not None and first.verdict.status in (Status.UNBOUNDED, Status.SINGULAR):
+            verdict = first.verdict._replace(notes=(*notes, _NO_OPTIMUM, *first.verdict.notes))
+            verdict = verdict if is_matched and not check.fault else verdict._replace(withheld=problem.free)
+        elif check.fault:
+            verdict = Verdict(Status.STALLED, problem.free, (_UNMIXED.format(check.fault),))
+        elif is_matched:
             verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
-            return Outcome(solution, sandwich, verdict._replace(notes=(note, *verdict.notes)))
+            return Outcome(solution, sandwich, verdict._replace(notes=(*notes, *verdict.notes)))
         else:
-            remedy = f"Not converged after {steps} steps, least so in {worst}. No standard errors are given. Raise "
+            worst = listing(problem.model.names[i] for i in np.argsort(-abs(z))[:5])
             verdict = Verdict(
-                status, problem.free, (note, remedy + "--max-steps (max_steps=), or SML's chains or sweeps.")
+                solution.status, problem.free, (*notes, _UNFINISHED.format(solution.steps, f", least so in {worst}"))
             )
         return Outcome(solution, sandwich, sandwich.accept(verdict))
 
 
-def _mismatch(problem: Problem, theta: np.ndarray, gradient: np.ndarray, basis: Any) -> tuple[np.ndarray, float]:
-    """Each moment's z score, and the larger of their root mean square and that of the decorrelated ones."""
-    n, m, theta = problem.table.n, Partial(minus_energy, problem.model), problem.cast(theta)
-    total, squares = (np.asarray(a, float) for a in power_sums(m, theta, problem.rows, (1, 2)))
-    spread = (
-        np.maximum(squares - total**2 / n, problem.scale.observation_weight * problem.scale.unit**2) + 2 * problem.ridge
-    )
-    z, round_ = gradient / np.sqrt(spread), np.asarray(transposed(basis, problem.cast(gradient)), float)
-    return z, math.sqrt(max(z @ z, round_ @ round_) / problem.free.sum())
+class _Generative(_Training):
+    """A fit with far more parameters than rows.
+
+    Its maximum would learn the rows' noise, and split into modes that no chain can leave. So it starts from independent
+    sites, damps the steps of rare states, and stops once it is within the data's own sampling error.
+    """
+
+    default_tol = 1.0
+    gate = 0.65
+    sweeps = 4
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.mismatch = AllMoments(self.problem)
+        self._best: _Check | None = None
+        self._damped = damped_basis(self.problem)
+
+    def basis(self, theta: Any) -> Any:
+        return super().basis(theta) if self._damped is None else self._damped
+
+    def windows(self, total: int) -> list[int]:
+        """They grow slowly, so that the fit stops soon after it could."""
+        lengths: list[int] = []
+        while (done := sum(lengths)) < total:
+            lengths.append(min(max(50, done // 4), total - done))
+        return lengths
+
+    def rate(self, length: int) -> float:
+        return super().rate(length) / 5
+
+    def is_stuck(self, walkers: Walkers) -> bool:
+        """Tempering a model of this size would take too long."""
+        return False
+
+    def fresh(self, theta: np.ndarray, sweeps: int, length: int, betas: Any = None) -> _Check:
+        learner, basis = self.learner, self.basis(theta)
+        burn_in = max(2 * _BURN_IN, sweeps * length // 2)
+        both = [learner.burnt_in(learner.walkers(burn_in // 40), theta, burn_in) for _ in range(2)]
+        ends = [learner.run(walkers, theta, basis, 0, 5) for walkers in both]
+        return _Check(theta, self.mismatch(theta, [end.gradient for end in ends], basis), ends[0].walkers)
+
+    def reviewed(self, check: _Check, walkers: Walkers, failures: int) -> tuple[_Check, Walkers, bool]:
+        if check.mismatch.is_within(self.tol):
+            return check, walkers, True
+        self.learner.fewest_sweeps = 2 * walkers.sweeps
+        self._best = min(self._best or check, check, key=lambda own: own.mismatch.distance)
+        if failures + 1 >= _TRIES:
+            return self._best._replace(fault=_LAGGING), walkers, True
+        return self._best, walkers._replace(sweeps=2 * walkers.sweeps), False
+
+    def outcome(self) -> Outcome:
+        problem, check = self.problem, self.trained(starting_point(self.problem))
+        solution = self.endpoint(check)
+        sandwich = Sandwich(problem, self.learner.data, solution, 1, True)
+        notes = [_GENERATIVE.format(check.mismatch.distance)]
+        status = Status.STALLED if check.fault else solution.status
+        if status != Status.CONVERGED:
+            notes.append(check.fault or _UNFINISHED.format(solution.steps, ""))
+        if problem.empty_cells:
+            status, _, more = diagnose(problem, self.learner.data, solution, None, True)
+            notes += more
+        return Outcome(solution, sandwich, sandwich.accept(Verdict(status, problem.free, tuple(notes))))
 
 
-class _Chains(NamedTuple):
-    """Without y, equal chains. With y, the same number for each distinct row, sharing its weight."""
-
-    x: Array
-    y: Any
-    weight: Array
-    key: Array
-
-
-class _Sampler:
-    def __init__(self, settings: SML, problem: Problem, seed: int, callbacks: Callbacks) -> None:
-        self.settings, self.problem, self.callbacks, self.steps = settings, problem, callbacks, 0
-        (x, y, *_), weight = problem.host_rows.data, problem.host_rows.weight.astype(float)
-        if y is None:
-            rows = np.random.default_rng(seed).choice(len(x), settings.chains, p=weight / weight.sum())
-            weight = np.full(len(rows), weight.sum() / len(rows))
-        else:
-            rows = np.tile(np.arange(len(x)), -(-settings.chains // len(x)))
-            y, weight = y[rows], weight[rows] * len(x) / len(rows)
-        self.chains = _Chains(problem.cast(x[rows]), y, problem.cast(weight), jax.random.key(seed))
-        m = Partial(minus_energy, problem.model)
-        self.data = jax.device_put(Objective(m, problem.rows, problem.cast(problem.ridge), problem.free))
-
-    def run(self, theta: Any, basis: Any, rate: float, length: int) -> tuple[Any, np.ndarray, np.ndarray]:
-        """The last θ, and the means of θ and of the log-likelihood's gradient."""
-        done, sums = 0, np.zeros((2, len(theta)))
-        self.chains, theta, sums, self.steps, done = self.callbacks.checkpoint.resumed(
-            (self.chains, theta, sums, self.steps, done)
-        )
-        for count in strides(length - int(done)):
-            arguments = (self.data, basis, self.chains, theta, self.problem.cast(rate), self.settings.sweeps, count)
-            self.chains, theta, part = _steps(self.problem.model, self.problem.is_linear, *arguments)
-            sums, self.steps = sums + np.asarray(part, float), self.steps + count * bool(rate)
-            self.callbacks.checkpoint.keep((self.chains, theta, sums, self.steps, done := done + count))
-            self.callbacks.progress.update(f"sml, step {self.steps}{'' if rate else ', checking the moments'}")
-        if not np.isfinite(sums).all():
-            raise InputError(f"The parameters became NaN or infinite by step {self.steps}. Lower SML's rate.")
-        return np.asarray(theta), sums[0] / length, sums[1] / length
-
-    def r_hat(self, theta: np.ndarray, seed: int) -> float:
-        """From fresh chains with far-apart starts. The persistent ones began at the data, and may never have left."""
-        model, y = self.problem.model, self.problem.host_rows.data.y
-        y = None if y is None else np.random.default_rng(seed).choice(y, 64)
-        query = Query(model, self.problem.cast(theta), np.full((64, len(model.sizes)), -1), y, False)
-        return query.paired_chains(np.arange(64), 2000 * self.settings.sweeps, 1, 1, seed)[1]
-
-    def draws(self, theta: np.ndarray) -> np.ndarray:
-        """States at θ for H and J: [K, D], about four for each row; with y, [rows, K, D]."""
-        problem, (count, d) = self.problem, self.chains.x.shape
-        rows = len(problem.host_rows.weight)
-        wanted = max(64 * rows, 2**15) if problem.model.conditional else np.clip(4 * problem.table.n, 2**15, 2**18)
-        kept = []
-        for _ in range(-(-int(min(wanted, 2**27 / d)) // count)):
-            self.chains = _sweeps(problem.model, problem.cast(theta), self.chains, 3 * self.settings.sweeps)
-            kept.append(np.asarray(self.chains.x, problem.host_rows.data.x.dtype))
-        states = np.concatenate(kept)
-        return states.reshape(-1, rows, d).swapaxes(0, 1) if problem.model.conditional else states
-
-
-@program
-def _sweeps(model: Model, theta: Array, chains: _Chains, count: Any) -> _Chains:
-    def sweep(_: Array, chains: _Chains) -> _Chains:
-        key, used = jax.random.split(chains.key)
-        return chains._replace(x=sweep_chains(model, theta, used, chains.x, chains.y), key=key)
-
-    return lax.fori_loop(0, count, sweep, chains)
-
-
-@partial(program, static_argnames="linear")
-def _steps(
-    model: Model,
-    linear: bool,
-    data: Objective,
-    basis: Any,
-    chains: _Chains,
-    theta: Array,
-    rate: Array,
-    sweeps: Any,
-    count: Any,
-) -> tuple[_Chains, Array, Array]:
-    def observed(theta: Array) -> Array:
-        return total_and_gradient(data.m, theta, data.rows)[1]
-
-    constant = observed(theta) if linear else None
-
-    def step(_: Array, carry: tuple[_Chains, Array, Array]) -> tuple[_Chains, Array, Array]:
-        chains, theta, sums = carry
-        chains = _sweeps(model, theta, chains, sweeps)
-        rows = Rows(Row(chains.x, chains.y), chains.weight, chains.weight)
-        gradient = (observed(theta) if constant is None else constant) - total_and_gradient(data.m, theta, rows)[1]
-        gradient = jnp.where(data.free, gradient - 2 * data.ridge * theta, 0)
-        direction = preconditioned(basis, data.free, gradient)
-        # Collective modes make the likelihood stiffer than the basis knows, so never go past the optimum on this line.
-        change = jax.jvp(lambda t: jax.vmap(data.m, (None, 0))(t, rows.data), (theta,), (direction,))[1]
-        change -= chains.weight @ change / chains.weight.sum()
-        curvature = chains.weight @ change**2 + 2 * jnp.sum(data.ridge * direction**2)
-        length = jnp.minimum(rate, gradient @ direction / jnp.maximum(curvature, jnp.finfo(theta.dtype).tiny))
-        return chains, theta + length * direction, sums + jnp.stack([theta, gradient])
-
-    return lax.fori_loop(0, count, step, (chains, theta, jnp.zeros((2, theta.size), theta.dtype)))
+_MOMENTS = "On fresh chains, the model's moments are {:.2g} standard errors from the data's, and at most {:.2g}."
+_GENERATIVE = (
+    "On fresh chains, the model's moments differ from the data's by {:.2g} times the data's sampling error. With more "
+    "parameters than rows, the fit stops early. It is a model to sample from, and has no standard errors."
+)
+_TEMPERED = "Plain Gibbs chains do not mix at these parameters, so the chains were tempered."
+_NO_OPTIMUM = "sml cannot test for a finite, unique optimum, and pseudolikelihood has none."
+_UNFINISHED = (
+    "Not converged after {} steps{}. No standard errors are given. Raise --max-steps (max_steps=), or SML's chains or "
+    "sweeps."
+)
+_UNMIXED = (
+    "Stalled: the model has not equilibrated, since its chains do not mix at these parameters ({}). Their moments may "
+    "not be the model's, and no standard errors are given. Raise SML's sweeps, or add a penalty (--l2 1, or l2=1)."
+)
+_LAGGING = (
+    "Stalled: the model has not equilibrated. Its training chains match the data, but fresh ones do not, and nor would "
+    "your draws. Raise the penalty (--l2, or l2=), or accept a looser fit by raising --tol (tol=)."
+)

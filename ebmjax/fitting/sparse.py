@@ -27,9 +27,10 @@ from ..estimators.row_function import Criterion, Terms
 from .diagnosis import Verdict
 from .nodewise import Nodewise, Untied, averaged, averaging, untie
 from .problem import Problem
-from .procedure import Outcome, Plain, Procedure, estimate
+from .procedure import Outcome, Plain, Procedure
 from .registry import as_procedure
 from .regressions import Regressions, has_small_regressions
+from .sml import SML
 from .strategy import Endpoint, Options, default_tol, starting_point
 from .uncertainty import Sandwich
 
@@ -220,12 +221,14 @@ class Penalised(Procedure):
     estimator: Any = "pl"
     _: KW_ONLY
     rule: str = "and"
-    refit: bool = False
+    refit: Any = False
 
     def __post_init__(self) -> None:
         if not isinstance(inner := as_procedure(self.estimator), Plain | Nodewise):
             name = inner._settings()["estimator"]
             raise InputError(f"A lasso needs an estimator or nodewise, and {name} is another procedure. Use pl.")
+        if self._refitter is not None and not isinstance(self._refitter, Plain | SML):
+            raise InputError(f"refit takes True, an estimator or sml; got {self.refit!r}.")
         if self.rule not in ("and", "or"):
             raise unknown("rule", self.rule, ["and", "or"])
 
@@ -233,8 +236,14 @@ class Penalised(Procedure):
     def _estimator(self) -> Estimator | None:
         return as_procedure(self.estimator)._estimator
 
+    @property
+    def _refitter(self) -> Procedure | None:
+        """What refits the chosen graph, if that is not the lasso's own estimator."""
+        return as_procedure(self.refit) if isinstance(self.refit, str | Estimator | Procedure) else None
+
     def _settings(self) -> dict[str, Any]:
-        own = {"rule": None if self._estimator else self.rule, "refit": bool(self.refit)}
+        refit = bool(self.refit) if self._refitter is None else self._refitter._settings()["estimator"]
+        own = {"rule": None if self._estimator else self.rule, "refit": refit}
         return {**as_procedure(self.estimator)._settings(), **own}
 
     def _prepared(self, problem: Problem) -> Problem:
@@ -254,12 +263,24 @@ class Penalised(Procedure):
         return strength, sparse.solve(strength, theta, options), path
 
     def _refitted(
-        self, problem: Problem, theta: np.ndarray, kept: np.ndarray, options: Options, callbacks: Callbacks
+        self,
+        tied: Problem,
+        problem: Problem,
+        source: np.ndarray,
+        theta: np.ndarray,
+        kept: np.ndarray,
+        options: Options,
+        callbacks: Callbacks,
     ) -> Outcome | None:
+        """The fit of the kept parameters. Another estimator's is of the `tied` problem, and not of sites' copies."""
+        if self._refitter is not None:
+            kept = np.bincount(source, kept) > 0
+            problem, theta = tied, tied.theta
         if not self.refit or not (free := problem.free & kept).any():
             return None
-        problem = replace(problem, theta=theta * kept, given=np.ones_like(free), free=free, l1=None)
-        return estimate(problem, self._estimator or NAMED["pl"], options, callbacks)
+        given = np.ones_like(free) if self._refitter is None else tied.given | ~free
+        problem = replace(problem, theta=theta * kept, given=given, free=free, l1=None)
+        return (self._refitter or Plain(self._estimator or NAMED["pl"]))._run(problem, options, callbacks)
 
     def _takes_batches(self, problem: Problem) -> bool:
         """Whether `_points` can be given several tables."""
@@ -288,9 +309,12 @@ class Penalised(Procedure):
         kept = sparse.kept(solution.theta, self.rule).reshape(thetas.shape)
         source = sparse.source[: thetas.shape[1]]
         for t, own, theta, own_kept in zip(bounded, sparse.problems, thetas, kept, strict=True):
-            refit = self._refitted(own, theta, own_kept, options, sparse.callbacks)
-            copies = theta * own_kept if refit is None else refit.solution.theta
-            points[t] = _mean_of_copies(copies, source), Status.CONVERGED if refit is None else refit.verdict.status
+            refit = self._refitted(
+                replace(problem, table=tables[t]), own, source, theta, own_kept, options, sparse.callbacks
+            )
+            found = theta * own_kept if refit is None else refit.solution.theta
+            found = found if refit and self._refitter else _mean_of_copies(found, source)
+            points[t] = found, Status.CONVERGED if refit is None else refit.verdict.status
         return points
 
     def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
@@ -298,20 +322,25 @@ class Penalised(Procedure):
         strength, solution, path = self._solved(sparse, options)
         kept = sparse.kept(solution.theta, self.rule)
         converged = solution.status == Status.CONVERGED
-        refit = self._refitted(sparse.problem, solution.theta, kept, options, callbacks) if converged else None
+        refit = (
+            self._refitted(sparse.tied, sparse.problem, sparse.source, solution.theta, kept, options, callbacks)
+            if converged
+            else None
+        )
         outcome, present = (refit, slice(None)) if refit else sparse.judged(solution, strength, options)
-        if sparse.nodewise:
+        if sparse.nodewise and not (refit and self._refitter):
             outcome = averaged(problem, outcome, averaging(sparse.source, kept)[:, present])
         left_out = np.bincount(sparse.source, kept) == 0
         groups = problem.model._groups()
         total, chosen = (len(np.unique(groups[sparse.source[sparse.penalised & mask]])) for mask in (True, kept))
         edges = getattr(problem.model, "_edge_parameters", [])
         noun = "edge" if np.isin(sparse.source[sparse.penalised], edges).all() else "term"
+        by = "" if self._refitter is None else f", by {self._settings()['refit']}"
         notes = [
             *self._notes(problem),
             f"{Topic.SELECTED} {chosen:,} of {plural(total, noun)}"
             + (f", by the {self.rule.upper()} rule" if sparse.nodewise else "")
-            + (_REFITTED if refit else _SHRUNKEN),
+            + (_REFITTED.format(by) if refit else _SHRUNKEN),
         ]
         extras = {"l1": np.bincount(sparse.source, strength) * (refit is None), "left_out": left_out, "path": path}
         verdict = outcome.verdict._replace(notes=(*notes, *outcome.verdict.notes))
@@ -319,5 +348,5 @@ class Penalised(Procedure):
 
 
 _SELECTION = "The errors and p-values take that choice as given, and do not account for the selection"
-_REFITTED = f", and those were refitted without it. {_SELECTION}; a bootstrap repeats it."
+_REFITTED = f", and those were refitted without it{{}}. {_SELECTION}; a bootstrap repeats it."
 _SHRUNKEN = f". {_SELECTION} or for the shrinkage; a bootstrap repeats the selection."

@@ -192,6 +192,12 @@ class KPairwise(Binary):
         ising, potential = super()._conditional(params, y), jnp.asarray(self.potential(params))
         return lambda x, i: ising(x, i) - potential[(x.sum() - x[i]).astype(int) + np.arange(2)]
 
+    def _block_changes(self, *arguments: Any) -> None:
+        """The count ties all sites together, so whole energies must serve."""
+
+    def _for_sweeps(self, params: Any, x: Array, y: Any) -> None:
+        """The count ties all sites together, so they are drawn one at a time."""
+
     def _names(self) -> Iterator[str]:
         yield from super()._names()
         yield from (f"K={k}" for k in self.seen[3:])

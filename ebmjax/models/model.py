@@ -13,6 +13,7 @@ from jax import Array
 
 from ..errors import InputError, listing
 from .checks import check_energy, outside_traces, snapshot_of
+from .conditionals import Colours, Tables
 from .layout import Layout
 from .shortcuts import DerivedShortcut, count_neighbors, is_worth_deriving
 from .snapshot import Snapshot
@@ -183,7 +184,7 @@ class Model:
     def _notes(self) -> list[str]:
         """What every result of this model should say."""
         shortcut = self._latest_shortcut()
-        is_slow = shortcut is not None and (not shortcut.is_used or shortcut.obstacles)
+        is_slow = self.site_energies is None and shortcut is not None and (not shortcut.is_used or shortcut.obstacles)
         return [_SLOW] if is_slow and count_neighbors(self.sizes) >= _SLOW_NEIGHBORS else []
 
     def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
@@ -265,7 +266,7 @@ class Model:
 
     def _derived(self, y: Any) -> DerivedShortcut | None:
         """What is derived from a frozen model's energy, unless that must not be done or could not be checked."""
-        if not self._derives or self.site_energies is not None:
+        if not self._derives:
             return None
         if self._layout.traced_start is not None or self._snapshots[0].reads_tracer:
             return None
@@ -282,7 +283,7 @@ class Model:
         return self._shortcuts.get(cases[-1]) if cases else None
 
     def _used_shortcut(self, y: Any) -> DerivedShortcut | None:
-        shortcut = self._derived(y) if is_worth_deriving(self.sizes) else None
+        shortcut = self._derived(y) if self.site_energies is None and is_worth_deriving(self.sizes) else None
         return shortcut if shortcut and shortcut.is_used else None
 
     def _has_site_energies(self, y: Any) -> bool:
@@ -295,12 +296,18 @@ class Model:
         shortcut = None if self.conditional else self._used_shortcut(None)
         return shortcut.tables if shortcut and shortcut.is_tabulated else None
 
-    def _sweep_conditional(self, params: Any, x: Array, y: Any) -> Callable[[Array, Array], Array]:
-        """`_conditional` for a sweep, where tables that are made once serve every site. x gives the states' type."""
+    def _for_sweeps(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
+        """The structure that makes a Gibbs sweep fast, if there is any. x gives the states' type."""
+        shortcut = self._derived(y)
+        return shortcut.for_sweeps(params, x, y) if shortcut and shortcut.is_used else None
+
+    def _block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
+        """What the energy gains, [C, M], when each block's sites [C, K] take each of its states [C, M, K].
+
+        Blocks are padded with −1. It is None if the energy's structure offers nothing faster than whole energies.
+        """
         shortcut = self._used_shortcut(y)
-        return (
-            shortcut.conditional(params, x, y) if shortcut and shortcut.is_tabulated else self._conditional(params, y)
-        )
+        return shortcut.block_changes(params, x, y, sites, states) if shortcut else None
 
     def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
         if shortcut := self._used_shortcut(y):

@@ -13,9 +13,12 @@ from jax import Array
 
 from ..errors import InputError, unknown
 from .builtin import Design, SiteRegression, zeros
+from .conditionals import Colours, Tables, colour_groups, colouring, members
 from .graphs import edge_list
 
 _GATHERED_STATES, _GATHERED_FEATURES = 12, 400
+_FEWEST_FOR_BLOCKS = 4  # sites for each in a block, below which whole energies are as fast
+_FEWEST_BLOCKED = 256  # sites with one number each. A CPU sweeps fewer as fast one at a time.
 
 
 class PairwiseParams(NamedTuple):
@@ -183,20 +186,80 @@ class Pairwise(SiteRegression):
         pull = jax.lax.scan(add, fields.ravel(), (matrix, x.astype(jnp.int32) - self._held))[0]
         return jnp.pad(-pull.reshape(fields.shape), [(0, 0), (self._held, 0)])
 
-    def _conditional(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
-        fields, tables, d = self._local_fields(params, y), self._tables(params)[1], len(self.sizes)
-        if self._edges is None:
-            rows = self._per_state(self._matrix(tables)).reshape(d, fields.shape[1], -1)
-            return lambda x, i: jnp.pad(-fields[i] - rows[i] @ self._phi(x).ravel(), (self._held, 0))
-        # Each site's edges, padded to the largest degree with a table of zeros.
+    @cached_property
+    def _incident(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each site's edges [D, K], numbered first one way and then the other, and their far ends. Padding is −1."""
         ends = np.concatenate([self.pairs, self.pairs[:, ::-1]])
-        order, degree = np.argsort(ends[:, 0], kind="stable"), np.bincount(ends[:, 0], minlength=d)
-        slots = np.full((d, max(degree.max(), 1)), len(ends))
-        slots[np.arange(slots.shape[1]) < degree[:, None]] = order
-        near = jnp.asarray(np.append(ends[:, 1], 0)[slots])
-        rows = jnp.concatenate([tables, tables.transpose(0, 2, 1), jnp.zeros((1, *tables.shape[1:]), tables.dtype)])
-        rows = self._per_state(rows[slots].transpose(0, 2, 1, 3))
-        return lambda x, i: jnp.pad(-fields[i] - (rows[i] * self._phi(x[near[i]])).sum((1, 2)), (self._held, 0))
+        edges = members(ends[:, 0], len(self.sizes))
+        return edges, np.append(ends[:, 1], 0)[edges].astype(np.int32)
+
+    @cached_property
+    def _colour_groups(self) -> np.ndarray:
+        from scipy import sparse
+
+        earlier = sparse.csr_array((np.ones(len(self.pairs)), self.pairs.T[::-1]), (len(self.sizes),) * 2)
+        return colour_groups(colouring(earlier))
+
+    def _conditional(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
+        if self._edges is not None:
+            each_site = self._on_graph(params, y, np.arange(len(self.sizes))[:, None])
+            return lambda x, i: each_site(x, i)[0]
+        fields, tables = self._local_fields(params, y), self._tables(params)[1]
+        rows = self._per_state(self._matrix(tables)).reshape(*fields.shape, -1)
+        return lambda x, i: jnp.pad(-fields[i] - rows[i] @ self._phi(x).ravel(), (self._held, 0))
+
+    def _on_graph(self, params: Any, y: Any, groups: np.ndarray) -> Callable[[Array, Array], Array]:
+        """The function from x and a row of `groups` [G, n] to the energies of those sites' states, [n, max q]."""
+        edges, far_ends = self._incident
+        tables = self._tables(params)[1]
+        tables = jnp.concatenate([tables, tables.transpose(0, 2, 1), jnp.zeros((1, *tables.shape[1:]), tables.dtype)])
+        pulls = self._per_state(tables[edges].transpose(0, 2, 1, 3))[groups]  # [G, n, S, K, A]
+        fields, neighbors = self._local_fields(params, y)[groups], jnp.asarray(far_ends[groups])
+
+        def energies(x: Array, group: Array) -> Array:
+            phi = self._phi(x.at[neighbors[group]].get(mode="promise_in_bounds", wrap_negative_indices=False))
+            return jnp.pad(-fields[group] - jnp.sum(pulls[group] * phi[:, None], (2, 3)), [(0, 0), (self._held, 0)])
+
+        return energies
+
+    def _block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
+        """Each site's change on its own, and a correction for each edge within a block."""
+        if len(self.sizes) < _FEWEST_FOR_BLOCKS * sites.shape[1]:
+            return None
+        states = jnp.where(sites[:, None] >= 0, states, x[sites][:, None])
+        alone = self._fast_site_energies(params, x, y)
+        alone = alone[:, 1:] - alone[:, :1] if self._held else alone
+        changes = jnp.sum(
+            (self._indicators(states) - self._indicators(x)[sites][:, None]) * alone[sites][:, None], (2, 3)
+        )
+
+        first, second = np.triu_indices(sites.shape[1], 1)
+        ends = np.sort(np.stack([sites[:, first], sites[:, second]], axis=-1)) @ [len(x), 1]
+        edges = np.append(self.pairs @ [len(x), 1], len(x) ** 2)
+        edge = np.searchsorted(edges, ends)
+        block, pair = np.nonzero(edges[edge] == ends)
+        first, second = first[pair], second[pair]
+        is_in_order = sites[block, first] < sites[block, second]
+        moves = self._phi(states) - self._phi(x)[sites][:, None]  # [C, M, K, A]
+        lower, higher = (
+            moves[block, :, np.where(is_in_order, *places)] for places in [(first, second), (second, first)]
+        )
+        tables = jnp.asarray(self._tables(params)[1])[edge[block, pair]]
+        return changes - jax.ops.segment_sum(
+            jnp.sum(lower[..., None] * tables[:, None] * higher[:, :, None], (2, 3)), block, len(sites)
+        )
+
+    def _for_sweeps(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
+        if self._edges is not None:
+            return Colours(self._colour_groups, self._on_graph(params, y, self._colour_groups))
+        if self._scored and len(self.sizes) < _FEWEST_BLOCKED and jax.default_backend() == "cpu":
+            return None
+        # Rounding to float32 changes a draw's probabilities by far less than any sample could show.
+        fields, tables = (a.astype(jnp.float32) for a in (self._local_fields(params, y), self._tables(params)[1]))
+        one_side = self._per_state(self._matrix(tables))
+        couplings = self._per_state(one_side.transpose(2, 3, 0, 1))
+        held = [(0, 0), (self._held, 0)]
+        return Tables(jnp.pad(-fields, held), jnp.pad(-couplings, held * 2))
 
     def _features(self, x: Any, y: Any) -> Any:
         xp = x.__array_namespace__()

@@ -1,6 +1,5 @@
 """The derived shortcut of one frozen energy: whether there is one, whether it is used, and why."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,6 +9,7 @@ from jax import Array
 from ..errors import InputError
 from .calling import is_traced
 from .checks import MOST_CHANGES, check_shortcut, outside_traces
+from .conditionals import Colours, Tables
 from .snapshot import in_clean_thread
 
 if TYPE_CHECKING:
@@ -72,6 +72,10 @@ class DerivedShortcut:
         derivation, inputs = self._derivation(params, x, y)
         return derivation.site_energies(inputs, x)
 
+    def block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
+        derivation, inputs = self._derivation(params, x, y)
+        return derivation.block_changes(inputs, x, sites, states)
+
     def tables(self, theta: Array) -> Any:
         """The fields and couplings of an energy without y."""
         derivation, inputs = self._derivation(
@@ -79,10 +83,10 @@ class DerivedShortcut:
         )
         return derivation.tables(inputs)
 
-    def conditional(self, params: Any, x: Array, y: Any) -> Callable[[Array, Array], Array]:
-        """A site's energies from the tables, which must be the whole energy. x gives only the type of the states."""
+    def for_sweeps(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
+        """What serves a Gibbs sweep. x gives only the type of the states."""
         derivation, inputs = self._derivation(params, x, y)
-        return derivation.conditional(inputs)
+        return derivation.for_sweeps(inputs)
 
 
 def interaction_graph(model: "Model", y: Any) -> Any:

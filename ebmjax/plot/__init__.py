@@ -1,6 +1,6 @@
 """Figures. Each function returns a Matplotlib `Figure`, and writes it to `path` if that is given."""
 
-from .contacts import contact_map
+from .contacts import contact_map, family_check
 from .latent import profiles
 from .networks import heatmap, layout, network
 from .page import report
@@ -8,6 +8,7 @@ from .studies import fit_check, intervals, selection_path, stability
 
 __all__ = [
     "contact_map",
+    "family_check",
     "fit_check",
     "heatmap",
     "intervals",

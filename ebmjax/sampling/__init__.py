@@ -1,7 +1,18 @@
-"""Exact draws, Gibbs sampling and the log partition function."""
+"""Exact draws, Gibbs sampling, tempering and the log partition function."""
 
 from .draws import marginals, most_probable, sample
 from .gibbs import gibbs_step
 from .partition import Approximation, entropy, log_partition
+from .tempering import Tempered, temper
 
-__all__ = ["Approximation", "entropy", "gibbs_step", "log_partition", "marginals", "most_probable", "sample"]
+__all__ = [
+    "Approximation",
+    "Tempered",
+    "entropy",
+    "gibbs_step",
+    "log_partition",
+    "marginals",
+    "most_probable",
+    "sample",
+    "temper",
+]

@@ -2,9 +2,10 @@
 
 All take `y`, with a row per case for a conditional model, and `clamp`: a mapping from site (name or number) to state,
 or an array [D] or [N, D] with −1 at the free sites. `method` is `auto`, `exact` or `gibbs`. Gibbs chains burn in for
-`sweeps` sweeps, and raise a `FitWarning` if they have not mixed.
+`sweeps` sweeps, are tempered as `sample` describes, and raise a `FitWarning` if they have not mixed.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -18,8 +19,8 @@ from ..engine.programs import program
 from ..errors import InputError, warn
 from ..models import Model
 from .query import Query, check_counts, query
+from .runs import TEMPERED_PAIRS, Draws, mixed_draws
 
-_PAIRS = 512  # of chains, for one case
 _MOST_CELLS = 2**31
 
 
@@ -45,10 +46,19 @@ def sample(
     method: str = "auto",
     sweeps: int = 200,
     thin: int = 10,
+    init: Any = None,
+    chains: int = 1024,
+    tempering: bool | None = None,
 ) -> np.ndarray:
     """n draws of states, [n, D]. Where `y` or `clamp` has several rows, there is one draw for each.
 
-    Exact draws are independent. Gibbs draws come from up to 1,024 chains, `thin` sweeps apart within each.
+    Exact draws are independent. Gibbs draws come from up to about `chains` chains, `thin` sweeps apart within each.
+
+    Args:
+        init: states [D] or [N, D] at which Gibbs chains start, in place of random ones. Draw k then comes from a chain
+            that started at row k modulo N, and by default there is one draw for each row.
+        tempering: whether to temper the chains. By default they are if plain chains from random starts do not mix,
+            and the model is not too large.
 
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(["a", "b"])
@@ -57,19 +67,19 @@ def sample(
     """
     with query(model, params, y, clamp) as q:
         cases = len(q.clamp)
-        n = cases if n is None else n
-        check_counts(n=n, sweeps=sweeps, thin=thin, seed=seed)
+        init = None if init is None else _starting_states(model, init, cases)
+        n = max(cases, 1 if init is None else len(init)) if n is None else n
+        check_counts(n=n, sweeps=sweeps, thin=thin, seed=seed, chains=chains)
         if cases not in (1, n):
             raise InputError(f"There is one draw per row of y or clamp: {cases}, not {n}. Repeat rows to get more.")
         check_draws(n, len(model.sizes))
+        if init is not None or tempering:
+            if method == "exact":
+                raise InputError("init and tempering are for Gibbs chains. Leave them out, or use the method 'gibbs'.")
+            method = "gibbs" if method == "auto" else method
         if not q.is_exact(method, "gibbs"):
-            if cases > 1:
-                return q.gibbs(np.arange(n), sweeps, 1, 1, seed)[
-                    0, np.random.default_rng(seed).integers(2, size=n), range(n)
-                ].astype(int)
-            pairs = int(np.clip(-(-n // 2), 16, _PAIRS))
-            draws = q.gibbs(np.zeros(pairs, int), sweeps, thin, -(-n // (2 * pairs)), seed)
-            return np.random.default_rng(seed).permutation(draws.reshape(-1, len(model.sizes)))[:n].astype(int)
+            tempering = tempering if init is None else bool(tempering)
+            return _gibbs_sample(q, n, sweeps, thin, seed, init, chains, tempering).astype(int)
         rng, x = np.random.default_rng(seed), np.broadcast_to(q.clamp, (n, len(model.sizes))).astype(int, order="C")
         for rows, free, logits in q.enumerated():
             rows = np.arange(n) if cases == 1 else rows
@@ -79,11 +89,50 @@ def sample(
         return x
 
 
-def _chain_draws(q: Query, sweeps: int, seed: int) -> np.ndarray:
+def _starting_states(model: Model, init: Any, cases: int) -> np.ndarray:
+    states, sites = np.atleast_2d(init), len(model.sizes)
+    is_shaped = states.dtype.kind in "biuf" and states.shape[1:] == (sites,) and len(states)
+    if not is_shaped or not np.all((states >= 0) & (states < model.sizes) & (states % 1 == 0)):
+        raise InputError(f"init must be states 0…q−1, none missing, as an array [{sites}] or [N, {sites}].")
+    if cases > 1 and len(states) not in (1, cases):
+        raise InputError(f"init has {len(states)} rows, but y or clamp has {cases}. Give one start, or one for each.")
+    return states.astype(int)
+
+
+def _gibbs_sample(
+    q: Query, n: int, sweeps: int, thin: int, seed: int, init: Any, chains: int, tempering: bool | None
+) -> np.ndarray:
+    sites = len(q.model.sizes)
+    if len(q.clamp) > 1:
+        starts = None if init is None else np.repeat(np.broadcast_to(init, (n, sites)), 2, axis=0)
+        return _checked(mixed_draws(q, np.arange(n), sweeps, 1, 1, seed, init=starts, tempering=tempering))[:, 0, 0]
+    fold = -(-min(n, chains) // (2 * TEMPERED_PAIRS))
+    pairs, starts = fold * TEMPERED_PAIRS, None
+    if init is not None:
+        fold, pairs = 1, len(init[:n]) * -(-pairs // len(init[:n]))
+        starts = np.resize(init[:n], (2 * pairs, sites))
+    rows, kept = np.zeros(pairs, int), -(-n // (2 * pairs))
+    x = _checked(mixed_draws(q, rows, sweeps, thin, kept, seed, fold=fold, init=starts, tempering=tempering))
+    x = x.reshape(2 * pairs, kept, sites).swapaxes(0, 1).reshape(-1, sites)
+    return (x if init is not None else np.random.default_rng(seed).permutation(x))[:n]
+
+
+def _checked(draws: Draws) -> np.ndarray:
+    """Their states, with a warning if the chains have not mixed."""
+    if draws.fault:
+        warn(
+            f"The Gibbs chains have not mixed: {draws.fault}. The draws may depend on their starts. Raise --sweeps "
+            "(sweeps=), and for a model with well-separated modes add --tempering (tempering=True)."
+        )
+    return draws.x
+
+
+def _chain_draws(q: Query, sweeps: int, seed: int, tempering: bool | None) -> np.ndarray:
     """[N, draws, D]: `sweeps` successive states of two chains per row, or of more where the rows are few."""
     copies = max(1, 64 // len(q.clamp))
-    draws = q.gibbs(np.tile(np.arange(len(q.clamp)), copies), sweeps, 1, sweeps, seed)
-    return draws.reshape(-1, *q.clamp.shape).swapaxes(0, 1)
+    rows, fold = np.repeat(np.arange(len(q.clamp)), copies), math.gcd(copies, 4)
+    x = _checked(mixed_draws(q, rows, sweeps, 1, sweeps, seed, fold=fold, tempering=tempering))
+    return x.reshape(len(q.clamp), -1, x.shape[-1])
 
 
 @on_host(pure="conditionals")
@@ -96,6 +145,7 @@ def marginals(
     seed: int = 0,
     method: str = "auto",
     sweeps: int = 500,
+    tempering: bool | None = None,
 ) -> np.ndarray:
     """P(x_i = a | the clamped sites, y): [D, max q], or [N, D, max q] where `y` or `clamp` has rows.
 
@@ -115,7 +165,7 @@ def marginals(
                     result[rows, site, : len(p)] = p.reshape(len(p), -1).sum(axis=1)
                     p = p.sum(axis=0)
         else:
-            draws = _chain_draws(q, sweeps, seed)
+            draws = _chain_draws(q, sweeps, seed, tempering)
             result = np.stack([(draws == a).mean(axis=1) for a in states], axis=-1)
         return result[0] if q.single else result
 
@@ -130,6 +180,7 @@ def most_probable(
     seed: int = 0,
     method: str = "auto",
     sweeps: int = 200,
+    tempering: bool | None = None,
 ) -> np.ndarray:
     """The state of lowest energy given the clamped sites and y: [D], or [N, D] where `y` or `clamp` has rows.
 
@@ -148,7 +199,7 @@ def most_probable(
                 x[np.ix_(rows, free)] = np.unravel_index(logits.argmax(), logits.shape)
         else:
             warn("The states were searched, not listed: a better one may exist.")
-            draws = _chain_draws(q, sweeps, seed)
+            draws = _chain_draws(q, sweeps, seed, tempering)
             starts = draws[:, np.random.default_rng(seed).permutation(draws.shape[1])[: max(16, 1024 // len(x))]]
             found, energies = jax.vmap(partial(descend, q.model, q.theta))(starts, q.y, q.clamp >= 0)
             x = np.asarray(found, int)[range(len(x)), np.argmin(energies, axis=1)]

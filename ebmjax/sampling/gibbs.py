@@ -1,16 +1,19 @@
-"""Gibbs sampling: a pure step, and chains run in pairs so that their mixing can be checked."""
+"""Gibbs chains, plain or tempered, as pure functions."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from ..engine.programs import program
 from ..models import Model
+from .ladder import swapped
+from .sweeps import sweeper
+
+_ENERGIES = 24  # that are observed in a plain chain, since one can cost more than a sweep
 
 
 def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, clamped: Any = None) -> Array:
@@ -28,75 +31,154 @@ def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, 
     return sweeper(model._frozen(y), theta, y, clamped)(key, x.astype(theta.dtype), None).astype(x.dtype)
 
 
-def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Callable[[Array, Array, Any], Array]:
-    """The function `(key, x, beta)` that sweeps once under exp(−β·E). A β of None is 1."""
-    params, sizes = model.unflatten(theta), jnp.asarray(model.sizes)
-    conditional = model._sweep_conditional(params, jnp.zeros(len(sizes), theta.dtype), y)
+class Chains(NamedTuple):
+    """B chains, each with a state on every one of R rungs. Plain chains have one rung, and no `betas`.
 
-    def sweep(key: Array, x: Array, beta: Any) -> Array:
-        if model._block_sweep is not None and beta is None:
-            if clamped is None:
-                return model._block_sweep(params, key, x)
-            return jnp.where(jnp.asarray(clamped), x, model._block_sweep(params, key, x))
-        noise = jax.random.uniform(key, x.shape, x.dtype)
+    Attributes:
+        x: the states as floats, [B, R, D]. The last rung is the model's own.
+        renewed: whether each has been at β = 0, and so owes nothing to its start, [B, R].
+        y, clamped: a row for each chain, or None.
+        betas: the rungs' inverse temperatures, [R].
+    """
 
-        def update(i: Array, x: Array) -> Array:
-            logits = -conditional(x, i) * (1 if beta is None else beta)
-            if len(logits) == 2:
-                state = (noise[i] < jax.nn.sigmoid(logits[1] - logits[0])).astype(x.dtype)
-            else:
-                below = jnp.cumsum(jax.nn.softmax(logits, where=jnp.arange(len(logits)) < sizes[i]))
-                state = jnp.minimum(jnp.sum(noise[i] >= below), sizes[i] - 1).astype(x.dtype)
-            return x.at[i].set(state if clamped is None else jnp.where(jnp.asarray(clamped)[i], x[i], state))
+    x: Any
+    renewed: Any
+    y: Any = None
+    clamped: Any = None
+    betas: Any = None
 
-        return lax.fori_loop(0, len(x), update, x)
-
-    return sweep
+    @classmethod
+    def at(cls, x: Any, y: Any = None, clamped: Any = None, rungs: int = 1) -> Self:
+        """Chains with all their rungs at the states x [B, D], on a ladder that is yet to be tuned."""
+        xp = x.__array_namespace__()
+        betas = None if rungs == 1 else xp.linspace(0, 1, rungs, dtype=x.dtype) ** 2
+        return cls(xp.repeat(x[:, None], rungs, axis=1), xp.zeros((len(x), rungs), bool), y, clamped, betas)
 
 
-def sweep_chains(
-    model: Model, theta: Array, key: Array, x: Array, y: Any, clamped: Any = None, beta: Any = None
-) -> Array:
-    """One sweep of each chain in x [B, D]. `y` and `clamped` have a row per chain, or are None."""
+_EACH_CHAIN = Chains(0, 0, 0, 0, None)
 
-    def one(key: Array, x: Array, y: Any, clamped: Any) -> Array:
-        return sweeper(model, theta, y, clamped)(key, x, beta)
 
-    return jax.vmap(one)(jax.random.split(key, len(x)), x, y, clamped)
+def _energies(model: Model, theta: Array, chain: Chains) -> Array:
+    return jax.vmap(model._energy, (None, 0, None))(model.unflatten(theta), chain.x, chain.y).astype(theta.dtype)
+
+
+def _stepper(
+    model: Model, theta: Array, key: Array, first: Chains
+) -> Callable[[Array, Chains], tuple[Chains, Any, Any]]:
+    """One chain's step number t: a sweep of each rung, and then swaps.
+
+    If the chain is tempered, it also gives the rungs' energies and the pairs' chances of refusing.
+    """
+    sweep = sweeper(model, theta, first.y, first.clamped)
+
+    def step(t: Array, chain: Chains) -> tuple[Chains, Any, Any]:
+        own_key = jax.random.fold_in(key, t)
+        if chain.betas is None:
+            return chain._replace(x=sweep(own_key, chain.x[0], None)[None]), None, jnp.zeros(0, theta.dtype)
+        keys = jax.random.split(own_key, len(chain.x) + 1)
+        chain = chain._replace(x=jax.vmap(sweep)(keys[1:], chain.x, chain.betas))
+        energies = _energies(model, theta, chain)
+        order, refusals = swapped(keys[0], t % 2, chain.betas, energies)
+        return chain._replace(x=chain.x[order], renewed=chain.renewed.at[0].set(True)[order]), energies[order], refusals
+
+    return step
+
+
+def _each_chain(function: Callable[[Array, Chains], Any], key: Array, chains: Chains) -> Any:
+    return jax.vmap(function, (0, _EACH_CHAIN))(jax.random.split(key, len(chains.x)), chains)
+
+
+def advance(model: Model, theta: Array, key: Array, chains: Chains, sweeps: Any, done: Any = 0) -> Chains:
+    """The chains after so many more sweeps. `done` counts the earlier ones, so that swaps go on in turn."""
+
+    def one(key: Array, chain: Chains) -> tuple[Array, Array]:
+        step = _stepper(model, theta, key, chain)
+        return lax.fori_loop(done, done + sweeps, lambda t, chain: step(t, chain)[0], chain)[:2]
+
+    return Chains(*_each_chain(one, key, chains), *chains[2:])
+
+
+class Record(NamedTuple):
+    """What each chain showed after half of its burn-in. Every entry has a leading axis for the chains.
+
+    Attributes:
+        count: how often each of its states, and its energy, was observed, [D + 1].
+        mean, variance: of the last rung's states and then its energy, [D + 1].
+        renewed: the share of the time that the last rung's state was.
+        refusals: each pair of rungs' mean chance of refusing a swap, [R − 1].
+        log_ratios: the log of the mean of exp(−Δβ·E) on each pair's hotter rung, which estimates their ratio of Z.
+    """
+
+    count: Any
+    mean: Any
+    variance: Any
+    renewed: Any
+    refusals: Any
+    log_ratios: Any
+
+    def including(self, chain: Chains, energies: Array, refusals: Array, has_energies: Array) -> "Record":
+        """With one more observation, by Welford's update."""
+        is_seen = jnp.append(jnp.ones(len(self.count) - 1, bool), has_energies)
+        count = self.count + is_seen
+        share, each_step = is_seen / count.clip(1), 1 / count[0]
+        now = jnp.append(chain.x[-1], energies[-1])
+        mean = self.mean + share * (now - self.mean)
+        log_ratios = self.log_ratios
+        if chain.betas is not None:
+            total = jnp.logaddexp(log_ratios + jnp.log(self.count[0]), -jnp.diff(chain.betas) * energies[:-1])
+            log_ratios = total + jnp.log(each_step)
+        return Record(
+            count,
+            mean,
+            self.variance + share * ((now - self.mean) * (now - mean) - self.variance),
+            self.renewed + each_step * (chain.renewed[-1] - self.renewed),
+            self.refusals + each_step * (refusals - self.refusals),
+            log_ratios,
+        )
 
 
 class Run(NamedTuple):
-    """`draws` [kept, B, D], and each chain's mean and variance [B, D + 1] of its states and its energy."""
+    """The chains at the end, their `draws` [B, kept, D] and their `record`."""
 
-    draws: Array
-    mean: Array
-    variance: Array
+    chains: Chains
+    draws: Any
+    record: Record
 
 
 @partial(program, static_argnames="kept")
-def run_chains(
-    model: Model, theta: Array, key: Array, x: Array, y: Any, clamped: Any, sweeps: Any, thin: Any, kept: int
-) -> Run:
-    """`sweeps` sweeps of burn-in, then `kept` draws `thin` sweeps apart. The moments leave out half the burn-in."""
-    first = sweeps // 2
+def run_chains(model: Model, theta: Array, key: Array, chains: Chains, sweeps: Any, thin: Any, kept: int) -> Run:
+    """`sweeps` sweeps of burn-in, then `kept` draws `thin` sweeps apart. A `thin` of 0 stops after the burn-in."""
+    rungs, sites = chains.x.shape[1:]
+    total = sweeps + kept * thin
+    stride = 1 if rungs > 1 else jnp.maximum((total - sweeps // 2) // _ENERGIES, 1)
 
-    def statistics(x: Array) -> Array:
-        energies = jax.vmap(partial(model._energy, model.unflatten(theta)))(x, y)
-        return jnp.column_stack([x, energies])
+    def one(key: Array, chain: Chains) -> tuple[Any, Array, Record]:
+        step = _stepper(model, theta, key, chain)
 
-    def advance(t: Array, carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        x, mean, squares, draws = carry
-        x = sweep_chains(model, theta, jax.random.fold_in(key, t), x, y, clamped)
-        now, count = statistics(x), jnp.maximum(t + 1 - first, 1).astype(x.dtype)
-        following = mean + (now - mean) / count  # Welford's update, which a count of 1 restarts
-        squares = jnp.where(count > 1, squares + (now - mean) * (now - following), 0)
-        return x, following, squares, draws.at[jnp.maximum((t - sweeps) // thin, 0)].set(x.astype(jnp.int16))
+        def observed_step(t: Array, carry: tuple[Chains, Array, Record]) -> tuple[Chains, Array, Record]:
+            chain, draws, record = carry
+            chain, energies, refusals = step(t, chain)
+            is_counted = t >= sweeps // 2
+            is_due = is_counted & ((total - 1 - t) % stride == 0)
+            if rungs == 1:
+                energies = lax.cond(is_due, lambda: _energies(model, theta, chain), lambda: jnp.zeros(1, theta.dtype))
+            updated = record.including(chain, energies, refusals, is_due)
+            record = jax.tree.map(partial(jnp.where, is_counted), updated, record)
+            place = jnp.maximum(t - sweeps, 0) // jnp.maximum(thin, 1)
+            return chain, lax.dynamic_update_index_in_dim(draws, chain.x[-1].astype(jnp.int16), place, 0), record
 
-    zeros, total = jnp.zeros((len(x), x.shape[1] + 1), x.dtype), sweeps + kept * thin
-    _, mean, squares, draws = lax.fori_loop(
-        0, total, advance, (x, zeros, zeros, jnp.zeros((kept, *x.shape), jnp.int16))
-    )
-    return Run(draws, mean, squares / (total - first))
+        shapes = [(sites + 1,), (sites + 1,), (sites + 1,), (), (rungs - 1,), (rungs - 1,)]
+        empty = Record(*(jnp.zeros(shape, theta.dtype) for shape in shapes))
+        chain, draws, record = lax.fori_loop(0, total, observed_step, (chain, jnp.zeros((kept, sites), "int16"), empty))
+        return chain[:2], draws, record
+
+    states, draws, record = _each_chain(one, key, chains)
+    return Run(Chains(*states, *chains[2:]), draws, record)
+
+
+def random_states(key: Array, count: int, model: Model, dtype: Any) -> Array:
+    """Uniform states, [count, D]."""
+    return jax.random.randint(key, (count, len(model.sizes)), 0, jnp.asarray(model.sizes)).astype(dtype)
 
 
 @partial(program, static_argnames="n")
@@ -111,26 +193,11 @@ def independent_draws(
     def table(number: Array) -> tuple[Array, Any, Array]:
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), n), number)
         start_key, y_key, sweep_key = jax.random.split(key, 3)
-        start = jax.random.randint(start_key, (n, len(model.sizes)), 0, jnp.asarray(model.sizes)).astype(theta.dtype)
         own_y = None if y is None else jax.random.choice(y_key, y, (n,))
-        x = lax.fori_loop(
-            0, sweeps, lambda t, x: sweep_chains(model, theta, jax.random.fold_in(sweep_key, t), x, own_y), start
-        )
+        chains = Chains.at(random_states(start_key, n, model, theta.dtype), own_y)
+        x = advance(model, theta, sweep_key, chains, sweeps).x[:, 0]
         energies = jax.vmap(partial(model._energy, model.unflatten(theta)))(x, own_y)
         return x.astype(jnp.int16), own_y, jnp.isfinite(energies).all()
 
     x, own_y, finite = jax.vmap(table)(numbers)
     return x, own_y, finite.all()
-
-
-def r_hat(mean: np.ndarray, variance: np.ndarray) -> float:
-    """The largest potential scale reduction over the sites and the energy, from pairs of chains [2, B, D + 1].
-
-    It is near 1 when two chains from far-apart starts differ no more than each varies. Pairs are pooled, since one
-    alone is noisy; but one that is plainly stuck must not hide among the rest, so above 2 it counts on its own.
-    """
-    between, within = (mean[0] - mean[1]) ** 2 / 2, variance.mean(axis=0) + 1e-12 * (1 + (mean**2).mean(axis=0))
-    pooled, alone = (
-        np.sqrt(1 + ratio.max()) for ratio in (between.mean(axis=0) / within.mean(axis=0), between / within)
-    )
-    return float(max(pooled, alone) if alone > 2 else pooled)

@@ -1,4 +1,4 @@
-"""The log partition function and the entropy: exact where possible, and otherwise by annealed importance sampling."""
+"""The log partition function and the entropy: exact where possible, and otherwise by annealing or tempering."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,8 +12,12 @@ from ..engine.host import on_host
 from ..engine.programs import program
 from ..errors import warn
 from ..models import Model
-from .gibbs import sweep_chains
+from .gibbs import Record, random_states
 from .query import Query, check_counts, query
+from .runs import can_temper, tempered_draws
+from .sweeps import sweeper
+
+_SAMPLED = ("ais", "tempering")
 
 
 class Approximation(NamedTuple):
@@ -44,8 +48,9 @@ def log_partition(
     """log Z = log Σ_x exp(−E(x)).
 
     `method` is `exact`, for up to 2^24 states (for an RBM, of its smaller layer); `ais`, which anneals `chains` chains
-    from the uniform distribution in `steps` Gibbs sweeps; or `auto`. The error cannot see a mode that no chain found,
-    so a `FitWarning` says when a few chains carry the estimate.
+    from the uniform distribution in `steps` Gibbs sweeps; `tempering`, which runs an eighth as many tempered chains for
+    `steps` sweeps after their burn-in; or `auto`, which tries them in that order. The error cannot see a mode that no
+    chain found, so a `FitWarning` says when a few chains carry the estimate, or tempered ones have not mixed.
 
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(3)
@@ -53,11 +58,11 @@ def log_partition(
     2.0794
     """
     with query(model, params, y, None) as q:
-        if method != "ais":
+        if method not in _SAMPLED:
             with query(*q.model._smaller(model.unflatten(q.theta)), y, None) as smaller:
-                if smaller.is_exact(method, "ais"):
+                if smaller.is_exact(method, *_SAMPLED):
                     return _exact(smaller)[0]
-        return _annealed(q, chains, steps, seed)[0]
+        return _sampled(q, method, chains, steps, seed)[0]
 
 
 @on_host()
@@ -79,7 +84,7 @@ def entropy(
     2.0
     """
     with query(model, params, y, None) as q:
-        return (_exact(q) if q.is_exact(method, "ais") else _annealed(q, chains, steps, seed))[1]
+        return (_exact(q) if q.is_exact(method, *_SAMPLED) else _sampled(q, method, chains, steps, seed))[1]
 
 
 def _both(q: Query, values: np.ndarray, errors: np.ndarray, method: str) -> list[Approximation]:
@@ -97,12 +102,48 @@ def _exact(q: Query) -> list[Approximation]:
     return _both(q, values, np.zeros_like(values), "exact")
 
 
-def _annealed(q: Query, chains: int, steps: int, seed: int) -> list[Approximation]:
+def _sampled(q: Query, method: str, chains: int, steps: int, seed: int) -> list[Approximation]:
+    """By annealing, unless tempering is asked for, or a few annealing chains carry the estimate and tempering mixes."""
     check_counts(chains=chains, steps=steps, seed=seed)
     first, case = q.cases()
-    values, errors, fewest = np.zeros((len(first), 2)), np.zeros((len(first), 2)), np.inf
-    for k, row in enumerate(first):
-        y = None if q.y is None else np.repeat(q.y[row : row + 1], chains, axis=0)
+    if method != "tempering":
+        values, errors, fewest = _annealed(q, first, chains, steps, seed)
+        is_sound = fewest >= max(0.1 * chains, 10)
+        annealed = _both(q, values[case], errors[case], "ais")
+        if is_sound:
+            return annealed
+    pairs = max(chains // 16, 4)
+    if method == "tempering" or (method == "auto" and can_temper(q, pairs * len(first), 4 * steps)):
+        draws = tempered_draws(q, np.repeat(first, pairs), max(steps // 4, 1), steps, 1, seed)
+        if draws.fault and method == "tempering":
+            warn(f"The tempered chains have not mixed: {draws.fault}. The estimate may be too low. Raise steps.")
+        if not draws.fault or method == "tempering":
+            values, errors = _stepping_stones(q, draws.record, len(first))
+            return _both(q, values[case], errors[case], "tempering")
+    warn(
+        f"In effect {fewest:.1f} of {chains} annealing chains carry the estimate, so it and its error are likely "
+        "too low. Raise steps.",
+    )
+    return annealed
+
+
+def _stepping_stones(q: Query, record: Record, cases: int) -> tuple[np.ndarray, np.ndarray]:
+    """The values and errors of log Z and the entropy, [cases, 2], from the ratios of Z between adjacent rungs."""
+    logs = record.log_ratios.astype(float).reshape(cases, -1, record.log_ratios.shape[1])
+    energies, top = record.mean[:, -1].astype(float).reshape(cases, -1), logs.max(axis=1, keepdims=True)
+    ratios = np.exp(logs - top)
+    mean = ratios.mean(axis=1, keepdims=True)
+    log_z = np.log(q.model.sizes).sum() + np.sum(top + np.log(mean), axis=(1, 2))
+    influences = np.sum(ratios / mean, axis=2)  # of each chain, by the delta method
+    errors = np.std([influences, influences + energies], axis=2, ddof=1).T / np.sqrt(energies.shape[1])
+    return np.column_stack([log_z, log_z + energies.mean(axis=1)]), errors
+
+
+def _annealed(q: Query, rows: np.ndarray, chains: int, steps: int, seed: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """The same for these rows by annealing, and the fewest chains that in effect carry an estimate."""
+    values, errors, fewest = np.zeros((len(rows), 2)), np.zeros((len(rows), 2)), np.inf
+    for k, row in enumerate(rows):
+        y = None if q.y is None else q.y[row]
         key = jax.random.fold_in(jax.random.key(seed), k)
         logs, energies = (np.asarray(a, float) for a in _anneal(q.model, q.theta, key, y, steps, chains))
         weights = np.exp(logs - logs.max())
@@ -112,25 +153,21 @@ def _annealed(q: Query, chains: int, steps: int, seed: int) -> list[Approximatio
         values[k] = log_z, log_z + mean
         # By the delta method, from each chain's influence on the two.
         errors[k] = np.std([weights, weights * (1 + energies - mean)], axis=1) / np.sqrt(max(chains - 1, 1))
-        fewest = min(fewest, chains / np.mean(weights**2))
-    if not fewest >= max(0.1 * chains, 10):
-        warn(
-            f"In effect {fewest:.1f} of {chains} annealing chains carry the estimate, so it and its error are likely "
-            "too low. Raise steps.",
-        )
-    return _both(q, values[case], errors[case], "ais")
+        fewest = np.minimum(fewest, chains / np.mean(weights**2))
+    return values, errors, fewest
 
 
 @partial(program, static_argnames="chains")
 def _anneal(model: Model, theta: Array, key: Array, y: Any, steps: Any, chains: int) -> tuple[Array, Array]:
     """Each chain's log weight and final energy."""
-    energies = jax.vmap(partial(model._energy, model.unflatten(theta)))
+    energies = jax.vmap(lambda x: model._energy(model.unflatten(theta), x, y))
+    sweep = jax.vmap(sweeper(model, theta, y, None), (0, 0, None))
 
     def advance(t: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         x, logs = carry
-        beta = ((t + 1) / steps).astype(x.dtype)
-        return sweep_chains(model, theta, jax.random.fold_in(key, t), x, y, None, beta), logs - energies(x, y) / steps
+        keys = jax.random.split(jax.random.fold_in(key, t), chains)
+        return sweep(keys, x, ((t + 1) / steps).astype(x.dtype)), logs - energies(x) / steps
 
-    x = jax.random.randint(jax.random.fold_in(key, steps), (chains, len(model.sizes)), 0, jnp.asarray(model.sizes))
-    x, logs = lax.fori_loop(0, steps, advance, (x.astype(theta.dtype), jnp.zeros(chains, theta.dtype)))
-    return logs, energies(x, y)
+    x = random_states(jax.random.fold_in(key, steps), chains, model, theta.dtype)
+    x, logs = lax.fori_loop(0, steps, advance, (x, jnp.zeros(chains, theta.dtype)))
+    return logs, energies(x)

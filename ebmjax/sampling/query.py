@@ -15,13 +15,11 @@ from jax import Array, lax
 from ..data.table import distinct_rows
 from ..engine.precision import precision, working_dtype
 from ..engine.programs import program
-from ..errors import InputError, unknown, warn
+from ..errors import InputError, unknown
 from ..models.model import Model, check_model
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
-from .gibbs import r_hat, run_chains
 
 _AUTO_ENUMERATED = 2**26  # states, summed over the distinct cases
-MIXED = 1.1
 
 
 @dataclass(frozen=True)
@@ -38,17 +36,17 @@ class Query:
         """The first row of each distinct case, and each row's case."""
         return distinct_rows(self.clamp) if self.y is None else distinct_rows(self.clamp, self.y)
 
-    def is_exact(self, method: str, other: str) -> bool:
-        """Whether to enumerate, given the user's choice among `auto`, `exact` and the `other` method."""
-        if method not in ("auto", "exact", other):
-            raise unknown("method", method, ["auto", "exact", other])
+    def is_exact(self, method: str, *others: str) -> bool:
+        """Whether to enumerate, given the user's choice among `auto`, `exact` and the `others`."""
+        if method not in ("auto", "exact", *others):
+            raise unknown("method", method, ["auto", "exact", *others])
         sizes = np.where(self.clamp[self.cases()[0]] < 0, self.model.sizes, 1)
         bits = np.log2(sizes).sum(axis=1)
         small = bits.max() <= math.log2(MAX_ENUMERATED) + 1e-9
         if method == "exact" and not small:
             raise InputError(
                 f"There are {count_text(sizes[bits.argmax()].tolist())} states, and at most 2^24 can be enumerated. "
-                f"Use the method {other!r}."
+                f"Use the method {others[0]!r}."
             )
         return method == "exact" or bool(method == "auto" and small and np.exp2(bits).sum() <= _AUTO_ENUMERATED)
 
@@ -64,33 +62,6 @@ class Query:
             if not np.isfinite(logits.max()):
                 raise InputError("The energy is NaN, or no state is possible, at these parameters.")
             yield rows, free, logits.reshape(sizes)
-
-    def gibbs(self, rows: np.ndarray, sweeps: int, thin: int, kept: int, seed: int) -> np.ndarray:
-        """Draws [kept, 2, len(rows), D] from two chains for each of these rows. It warns if they do not mix."""
-        draws, worst = self.paired_chains(rows, sweeps, thin, kept, seed)
-        if worst > MIXED:
-            warn(
-                f"The Gibbs chains have not mixed: R̂ is {worst:.3g}, and should be under {MIXED}. The draws depend on "
-                "their starts. Raise --sweeps (sweeps=); with well-separated modes even that may not do.",
-            )
-        return draws
-
-    def paired_chains(self, rows: np.ndarray, sweeps: int, thin: int, kept: int, seed: int) -> tuple[np.ndarray, float]:
-        """The draws of `gibbs`, and their R̂."""
-        rng, sizes = np.random.default_rng(seed), np.array(self.model.sizes)
-        # A pair starts from opposite corners, or from opposite random states, to find separate modes.
-        start = rng.integers(0, sizes, (len(rows), len(sizes))) * (np.arange(len(rows)) % 2)[:, None]
-        clamp = self.clamp[np.tile(rows, 2)]
-        x = np.where(clamp < 0, np.concatenate([start, sizes - 1 - start]), clamp).astype(self.theta.dtype)
-        y = None if self.y is None else self.y[np.tile(rows, 2)]
-        clamped = clamp >= 0 if clamp.max() >= 0 else None
-        run = jax.device_get(
-            run_chains(self.model, self.theta, jax.random.key(seed), x, y, clamped, sweeps, thin, kept)
-        )
-        if np.isnan(run.mean).any():
-            raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
-        worst = r_hat(*(a.reshape(2, len(rows), -1) for a in (run.mean, run.variance)))
-        return run.draws.reshape(kept, 2, len(rows), -1), worst
 
 
 @partial(program, static_argnames="sizes")

@@ -29,7 +29,7 @@ class Asymptotics(Result):
         H, J, sigma, log_det: E[∇²m], E[∇m ∇mᵀ], Σ = H⁻¹JH⁻¹ and log det Σ, all at θ∞.
         status: `ok`; `inconsistent` if θ∞ is not the true parameters, here or nearby; `singular`; or, if θ∞ was not
             found, `unbounded`, `max_steps` or `stalled`. After `singular`, Σ is NaN for the parameters concerned and
-            `log_det` is infinite. `unmixed` says that the Gibbs chains have not mixed, so no figure can be trusted.
+            `log_det` is infinite. `unmixed` says that the draws are not the model's, so no figure can be trusted.
         null: orthonormal columns [P, K] that span the directions in which H is singular.
         exact: whether the states were enumerated.
         theta_error, sigma_error, log_det_error: Monte Carlo errors, in root mean square. They are 0 if `exact`,
@@ -70,9 +70,10 @@ def asymptotics(
     y: Any = None,
     fixed: Any = None,
     method: str = "auto",
-    draws: int = DRAWS,
+    draws: Any = DRAWS,
     sweeps: int = SWEEPS,
     seed: int = 0,
+    tempering: bool | None = None,
 ) -> Asymptotics:
     """An estimator's limit θ∞, with H, J and Σ there (Eq. 3.14). From N rows, Var(θ̂) ≈ Σ/N.
 
@@ -84,22 +85,27 @@ def asymptotics(
         y: for a conditional model, rows of y, each equally likely.
         fixed: parameters that are held and not estimated, as for `fit`.
         method: `exact` enumerates up to 2^24 states, and `gibbs` samples. `auto` enumerates up to 2^22.
-        draws, sweeps, seed: for `gibbs`, the number of draws, the burn-in and the seed.
+        draws: for `gibbs`, the number of draws. Or your own draws from the model at `params`, in the order in which
+            they were made: states [K, D], or [rows of y, K, D].
+        sweeps, seed, tempering: for `gibbs`, as for `sample`.
 
     >>> import ebmjax as ebm
     >>> ebm.asymptotics(ebm.ThreeSiteMachine(), "pl", [2, 2, 2, -2, -2, -2])
     <Asymptotics of pl: ok, log det Σ = 22.126672>
     """
     chosen = as_estimator(estimator)
-    with population(model, params, truth=truth, y=y, method=method, draws=draws, sweeps=sweeps, seed=seed) as rows:
+    sampling = {"method": method, "draws": draws, "sweeps": sweeps, "seed": seed, "tempering": tempering}
+    with population(model, params, truth=truth, y=y, **sampling) as rows:
         result = limit(rows, chosen, label(estimator), fixed)
     if result.status not in ("ok", "inconsistent", "unmixed"):  # the draws have warned of the last
         warn(result.notes[-1])
     return result
 
 
-def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None, jackknife: bool = True) -> Asymptotics:
-    """`asymptotics` on a population, inside its scope. Without the `jackknife`, Monte Carlo errors are NaN."""
+def limit(
+    rows: Population, estimator: Estimator, name: str, fixed: Any = None, with_errors: bool = True
+) -> Asymptotics:
+    """`asymptotics` on a population, inside its scope. Monte Carlo errors are NaN unless asked for."""
     model = rows.model
     start, _, free = start_and_free(model, rows.theta, fixed)
     theta, status = start.astype(rows.dtype), "converged"
@@ -126,7 +132,7 @@ def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None, 
     notes = list(rows.notes)
     bias = theta - (np.nan if reference is None else reference)
     if status in ("converged", "singular"):
-        sigma, log_det, null = _covariance(found, free)
+        sigma, log_det, null = covariance_of(found, free)
         status = "ok"
         if solved and rows.well_specified:
             status = "inconsistent"
@@ -146,9 +152,9 @@ def limit(rows: Population, estimator: Estimator, name: str, fixed: Any = None, 
         notes = list(rows.notes)
 
     unset = np.nan if isinstance(rows, Drawn) else 0.0
-    errors = _Errors(np.full(model.size, unset), np.full_like(sigma, unset), unset, np.zeros((0, free.sum() + 1)))
-    if jackknife and isinstance(rows, Drawn) and np.isfinite(log_det):
-        errors = _jackknife(evaluate, theta, found, free, solved, sigma, log_det)
+    errors = Errors(np.full(model.size, unset), np.full_like(sigma, unset), unset, np.zeros((0, free.sum() + 1)))
+    if with_errors and isinstance(rows, Drawn) and np.isfinite(log_det):
+        errors = jackknife(evaluate, theta, found, free, solved, sigma, log_det)
     return Asymptotics(
         label=name,
         names=model.names,
@@ -194,11 +200,17 @@ def _evaluator(rows: Population, estimator: Estimator, at_truth: bool = True) ->
 
 def _is_elsewhere(rows: Population, evaluate: Evaluator, theta: np.ndarray, found: Moments, free: np.ndarray) -> bool:
     """Whether the expected criterion's maximum is not at the truth, or would not follow it."""
+    if isinstance(rows, Drawn):
+        return looks_biased(evaluate, theta, found, free)
     found = found.restricted(free)
-    if not isinstance(rows, Drawn):
-        return bool(found.is_biased() or found.lowest(-found.H) < -1)
+    return bool(found.is_biased() or found.lowest(-found.H) < -1)
+
+
+def looks_biased(evaluate: Evaluator, theta: np.ndarray, found: Moments, free: np.ndarray) -> bool:
+    """The same from draws, by the spread of their groups."""
     from scipy.special import fdtrc
 
+    found = found.restricted(free)
     metric, inverse = (Bread.of(a.astype(float), found.min_curvature(a)).inverse for a in (found.J, -found.H))
     parts = (evaluate(theta, [k]).restricted(free) for k in range(GROUPS))
     scores, lags = zip(*((part.score, [np.vdot(inverse, part.H - part.response)]) for part in parts), strict=True)
@@ -227,7 +239,7 @@ def _maximiser(rows: Population, estimator: Estimator, start: np.ndarray, free: 
     return result.theta.astype(rows.dtype), result.status
 
 
-def _covariance(found: Moments, free: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+def covariance_of(found: Moments, free: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
     """Σ, its log determinant over the free parameters, and the flat directions."""
     part = found.restricted(free)
     hessian, meat = -part.H.astype(float), part.J.astype(float)
@@ -246,7 +258,7 @@ def _covariance(found: Moments, free: np.ndarray) -> tuple[np.ndarray, float, np
     return sigma, np.inf, null
 
 
-class _Errors(NamedTuple):
+class Errors(NamedTuple):
     theta: np.ndarray
     sigma: np.ndarray
     log_det: float
@@ -262,7 +274,7 @@ def jackknife_error(total: Any, squares: Any) -> Any:
     return np.nan_to_num(np.sqrt(variance + (total * (GROUPS - 1) / GROUPS) ** 2), nan=np.inf, posinf=np.inf)
 
 
-def _jackknife(
+def jackknife(
     evaluate: Evaluator,
     theta: np.ndarray,
     found: Moments,
@@ -270,7 +282,7 @@ def _jackknife(
     solved: bool,
     sigma: np.ndarray,
     log_det: float,
-) -> _Errors:
+) -> Errors:
     """Leave out each group of chains in turn. Where θ∞ was solved for, it moves by one Newton step."""
     sums: list[Any] = [0, 0, 0]
     squares, replicates = sums.copy(), []
@@ -279,14 +291,14 @@ def _jackknife(
         if solved:
             step[free] = np.linalg.lstsq(-rest.restricted(free).H, rest.score[free])[0]
             rest = evaluate(theta + step, [j for j in range(GROUPS) if j != k])
-        again, log_det_again, _ = _covariance(Moments(*(a * GROUPS / (GROUPS - 1) for a in rest)), free)
+        again, log_det_again, _ = covariance_of(Moments(*(a * GROUPS / (GROUPS - 1) for a in rest)), free)
         replicates.append([*np.log(again.diagonal()[free]), log_det_again])
         for i, change in enumerate(
             [step, again - sigma, np.nan if np.isinf(log_det_again) else log_det_again - log_det]
         ):
             sums[i], squares[i] = sums[i] + change, squares[i] + change**2
     errors = list(map(jackknife_error, sums, squares))
-    return _Errors(errors[0], errors[1], float(errors[2]), np.array(replicates))
+    return Errors(errors[0], errors[1], float(errors[2]), np.array(replicates))
 
 
 _NOT_FINITE = (

@@ -58,7 +58,7 @@ def design_transfer(
     with population(model, params, y=y, method=method, draws=draws, sweeps=sweeps, seed=seed) as rows:
         if rows.unmixed:
             raise InputError(f"No transfer can be designed from these draws. {rows.notes[-1]}")
-        start = limit(rows, plain, "the log transfer", jackknife=False)
+        start = limit(rows, plain, "the log transfer", with_errors=False)
         if start.status != "ok":
             raise InputError(f"No transfer can serve these neighborhoods. {start.notes[-1]}")
         m, (x, y, *_) = rows.criterion(plain), rows.rows.data
@@ -72,7 +72,7 @@ def design_transfer(
 
         pairs = plain.neighborhood.pairs_only(model.sizes)
         if pairs is None:
-            pairs = limit(rows, estimator(np.full(terms, 0.5 / terms)), "trial", jackknife=False).status == "ok"
+            pairs = limit(rows, estimator(np.full(terms, 0.5 / terms)), "trial", with_errors=False).status == "ok"
         if not pairs:
             return plain
         roughness = _SMOOTHING * model.size * np.arange(1, terms + 1) ** 2

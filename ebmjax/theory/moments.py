@@ -32,7 +32,12 @@ class Moments(NamedTuple):
     response: Any
 
     def restricted(self, free: np.ndarray) -> "Moments":
-        return Moments(*(a[np.ix_(*[free] * a.ndim)] for a in self))
+        return self.at(np.flatnonzero(free))
+
+    def at(self, places: Any) -> "Moments":
+        """Those of some parameters, by their numbers. The arrays may have leading axes."""
+        h, j, response = (a[..., places[:, None], places] for a in (self.H, self.J, self.response))
+        return Moments(self.score[..., places], h, j, self.unit[..., places], response)
 
     def min_curvature(self, matrix: Any) -> Any:
         """Per parameter, the size below which a direction of H or J may be rounding error."""

@@ -23,8 +23,10 @@ from ..fitting.strategy import check_covariance_size
 from ..models import Model
 from ..sampling.enumeration import MAX_ENUMERATED, all_states, count_text
 from ..sampling.gibbs import independent_draws
-from ..sampling.query import MIXED, Query, check_counts, query
+from ..sampling.query import Query, check_counts, query
+from ..sampling.runs import mixed_draws
 from .common import flat
+from .given_draws import fault_of_draws, given_states
 
 DRAWS, SWEEPS = 2**16, 200
 DRAWS_PER_PARAMETER = 20
@@ -32,8 +34,8 @@ GROUPS = 16  # of chains, for the jackknife
 _AUTO_ENUMERATED = 2**22
 _THIN = 10
 _UNMIXED = (
-    "The Gibbs chains have not mixed (R̂ is {:.3g}), so the draws are not the model's and the Monte Carlo errors are "
-    "too small. Raise --sweeps (sweeps=); with well-separated modes even that may not do."
+    "The Gibbs chains have not mixed ({}), so the draws are not the model's and the Monte Carlo errors are "
+    "too small. Raise --sweeps (sweeps=), and for a model with well-separated modes give tempering=True."
 )
 
 
@@ -124,7 +126,7 @@ class Enumerated(Population):
 
 @dataclass(frozen=True)
 class Drawn(Population):
-    """Gibbs draws, in `GROUPS` independent runs of rows. Each `width` rows share a y, and come from separate chains."""
+    """Gibbs draws, in `GROUPS` independent runs of rows. Each `width` rows share a y, and are about independent."""
 
     source: Query
     sweeps: int
@@ -151,6 +153,19 @@ def _take(y: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
     return None if y is None else y[rows]
 
 
+def _enumerated_size(source: Query) -> int:
+    """A row of y is repeated for every state, and four of its numbers take the room of one state."""
+    y_size = 0 if source.y is None else source.y[0].size
+    return math.prod(source.model.sizes) * len(source.cases()[0]) * (1 + y_size // 4)
+
+
+def is_sampled(source: Query, method: str, most_enumerated: int) -> bool:
+    """Whether to draw, given the user's choice of method."""
+    if method not in ("auto", "exact", "gibbs"):
+        raise unknown("method", method, ["auto", "exact", "gibbs"])
+    return method == "gibbs" or (method == "auto" and _enumerated_size(source) > most_enumerated)
+
+
 @contextmanager
 def population(
     model: Model,
@@ -159,15 +174,17 @@ def population(
     truth: Any = None,
     y: Any = None,
     method: str = "exact",
-    draws: int = DRAWS,
+    draws: Any = DRAWS,
     sweeps: int = SWEEPS,
     seed: int = 0,
+    tempering: bool | None = None,
     _uniform: bool = False,
 ) -> Iterator[Population]:
     """The validated population, inside the host layer's precision scope. The arguments are `asymptotics`'s."""
-    check_counts(draws=draws, sweeps=sweeps, seed=seed)
-    if method not in ("auto", "exact", "gibbs"):
-        raise unknown("method", method, ["auto", "exact", "gibbs"])
+    is_given = np.ndim(draws) > 0
+    check_counts(draws=1 if is_given else draws, sweeps=sweeps, seed=seed)
+    if is_given and (truth is not None or method == "exact"):
+        raise InputError("Your own draws stand for the model at params. Leave out truth and method='exact'.")
     if params is None and truth is None:
         raise InputError("Give the true parameters, such as fit.params.")
     theta = flat(model, getattr(model, "params", None) if params is None else params)
@@ -179,17 +196,18 @@ def population(
     ):
         source = own if truth is None else _source(own, truth)
         known = (own.model, None if params is None else own.theta, truth is None)
-        first, case = own.cases()
-        # A row of y is repeated for every state, and four of its numbers take the room of one state.
-        size = math.prod(model.sizes) * len(first) * (1 + (0 if own.y is None else own.y[0].size // 4))
-        if isinstance(source, Query) and (method == "gibbs" or (method == "auto" and size > _AUTO_ENUMERATED)):
-            yield _drawn(known, source, draws, sweeps, seed)
+        if is_given:
+            yield _given(known, own, draws)
             return
-        if size > MAX_ENUMERATED:
+        first, case = own.cases()
+        if is_sampled(own, method, _AUTO_ENUMERATED) and isinstance(source, Query):
+            yield _drawn(known, source, draws, sweeps, seed, tempering)
+            return
+        if _enumerated_size(own) > MAX_ENUMERATED:
             each = "" if own.y is None else f" for each of {len(first):,} distinct rows of y"
             raise InputError(
                 f"There are {count_text(model.sizes)} states{each}: too many to enumerate, where the limit is 2^24. "
-                "Use a smaller model; asymptotics and compare can sample, with method='gibbs'."
+                "Use a smaller model; asymptotics, compare and sweep can sample, with method='gibbs'."
             )
         if _uniform:
             logits = np.zeros((len(first), math.prod(model.sizes)))
@@ -255,13 +273,22 @@ def _enumerated(known: _Known, logits: np.ndarray, contexts: Any, shares: np.nda
     return Enumerated(*known, Rows(row, weight, weight), (), contexts, logits)
 
 
-def _drawn(known: _Known, source: Query, draws: int, sweeps: int, seed: int) -> Drawn:
-    model, cases = known[0], len(source.clamp)
-    if draws < DRAWS_PER_PARAMETER * model.size:
+def check_enough_draws(draws: int, size: int) -> None:
+    if draws < DRAWS_PER_PARAMETER * size:
         raise InputError(
-            f"{draws:,} draws are too few for {model.size:,} parameters. Raise --draws (draws=) to at least "
-            f"{DRAWS_PER_PARAMETER * model.size:,}."
+            f"{draws:,} draws are too few for {size:,} parameters. Raise --draws (draws=) to at least "
+            f"{DRAWS_PER_PARAMETER * size:,}."
         )
+
+
+def _equal_rows(x: np.ndarray, y: Any, dtype: np.dtype) -> Rows:
+    weight = np.full(len(x), 1 / len(x), dtype)
+    return Rows(Row(x, y), weight, weight)
+
+
+def _drawn(known: _Known, source: Query, draws: int, sweeps: int, seed: int, tempering: bool | None) -> Drawn:
+    model, cases = known[0], len(source.clamp)
+    check_enough_draws(draws, model.size)
     width = 64 if cases == 1 else 8
     # Each group sees every y equally often, unless there are too many: then each has its own random share of them.
     per_group = -(-draws // (GROUPS * width))
@@ -270,12 +297,26 @@ def _drawn(known: _Known, source: Query, draws: int, sweeps: int, seed: int) -> 
         slots = np.tile(np.arange(cases), GROUPS * -(-64 // (cases * width)))
     else:
         slots = rng.permutation(np.resize(rng.permutation(cases), GROUPS * per_group))
-    kept = -(-draws // (len(slots) * width))
-    states, r_hat = source.paired_chains(np.repeat(slots, width // 2), sweeps, _THIN, kept, seed)
-    x = states.reshape(kept, 2, len(slots), width // 2, -1).transpose(2, 0, 1, 3, 4).reshape(-1, len(model.sizes))
-    weight = np.full(len(x), 1 / len(x), source.theta.dtype)
-    notes = (_UNMIXED.format(r_hat),) if r_hat > MIXED else ()
+    kept, pairs = -(-draws // (len(slots) * width)), width // 2
+    found = mixed_draws(source, np.repeat(slots, pairs), sweeps, _THIN, kept, seed, fold=pairs, tempering=tempering)
+    x = found.x.reshape(len(slots), width, kept, -1).swapaxes(1, 2).reshape(-1, len(model.sizes))
+    notes = (_UNMIXED.format(found.fault),) if found.fault else ()
     for note in notes:
         warn(note)
-    rows = Rows(Row(x, _take(source.y, np.repeat(slots, kept * width))), weight, weight)
+    rows = _equal_rows(x, _take(source.y, np.repeat(slots, kept * width)), source.theta.dtype)
     return Drawn(*known, rows, notes, source, sweeps, width)
+
+
+def _given(known: _Known, source: Query, draws: Any) -> Drawn:
+    states = given_states(source, draws, GROUPS)
+    _, cases, kept, sites = states.shape
+    check_enough_draws(GROUPS * cases * kept, known[0].size)
+    # Successive draws may be alike, so each run of `width` takes draws that lie far apart.
+    width = max(divisor for divisor in range(1, 65) if kept % divisor == 0)
+    width = kept if width == 1 else width
+    x = states.reshape(GROUPS, cases, width, -1, sites).swapaxes(2, 3).reshape(-1, sites)
+    y = _take(source.y, np.tile(np.repeat(np.arange(cases), kept), GROUPS))
+    drawn = Drawn(*known, _equal_rows(x, y, source.theta.dtype), (), source, SWEEPS, width)
+    if fault := fault_of_draws(source, drawn.groups()):
+        warn(fault)
+    return replace(drawn, notes=(fault,) if fault else ())

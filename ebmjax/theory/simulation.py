@@ -83,7 +83,10 @@ def simulate(
     ridge = penalty(model, l2, "l2") * free
 
     whole = Refits(np.zeros((*shape, model.size)), np.zeros((*shape, model.size)), np.zeros(shape, np.int8))
-    with population(model, params, **{"method": "auto", **options}, seed=seed) as rows, Progress(progress) as display:
+    if np.ndim(options.get("draws")) or options.get("tempering"):
+        raise InputError("simulate draws each row from a plain chain of its own. Leave out tempering and your draws.")
+    options = {"method": "auto", **options, "tempering": False}
+    with population(model, params, **options, seed=seed) as rows, Progress(progress) as display:
         fitters = [
             _by_newton(rows, method, name, fixed, ridge)
             if isinstance(method, Estimator)
@@ -161,7 +164,7 @@ class _Fitter(NamedTuple):
 
 
 def _by_newton(rows: Population, estimator: Estimator, name: str, fixed: Any, ridge: np.ndarray) -> _Fitter:
-    found = limit(rows, estimator, name, fixed, jackknife=False)
+    found = limit(rows, estimator, name, fixed, with_errors=False)
     if not np.isfinite(found.log_det):
         raise InputError(f"No table could be fitted. {found.notes[-1]}")
     model, free, ridge = rows.model, found._free, ridge.astype(rows.dtype)

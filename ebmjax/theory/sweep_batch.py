@@ -22,11 +22,12 @@ from ..errors import InputError, listing
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
+from ..models import Model
 from .moments import Moments, moments
 from .population import Enumerated
 
-STATUSES = ("ok", "inconsistent", "singular", "not_finite")
-OK, INCONSISTENT, _SINGULAR, _NOT_FINITE = range(4)
+STATUSES = ("ok", "inconsistent", "singular", "not_finite", "unmixed")
+OK, INCONSISTENT, SINGULAR, NOT_FINITE, UNMIXED = range(5)
 _CLEAR = 1e5  # pivots this far above their least curvature need no closer look
 _UNROLLED = 100  # states times parameters
 
@@ -42,20 +43,28 @@ class SweepPoint(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The results for some models, each with a leading axis. `codes` index `STATUSES`."""
+    """The results for some models, each with a leading axis. `codes` index `STATUSES`.
+
+    `errors` are the Monte Carlo errors of `log_det`. In an exact sweep they have no columns.
+    """
 
     log_det: np.ndarray
     codes: np.ndarray
+    errors: np.ndarray
     statistics: dict[str, np.ndarray]
 
     @classmethod
-    def empty(cls, count: int, estimators: int, shapes: Mapping[str, tuple[int, ...]]) -> "Block":
+    def empty(cls, count: int, estimators: int, shapes: Mapping[str, tuple[int, ...]], sampled: bool) -> "Block":
         statistics = {name: np.zeros((count, *shape)) for name, shape in shapes.items()}
-        return cls(np.zeros((count, estimators)), np.zeros((count, estimators), np.int8), statistics)
+        codes = np.zeros((count, estimators), np.int8)
+        return cls(np.zeros(codes.shape), codes, np.zeros((count, estimators * sampled)), statistics)
 
     def arrays(self) -> list[np.ndarray]:
         """Views with two axes, in the order of the file's columns."""
-        return [a.reshape(len(a), -1) for a in (self.log_det, self.codes, *self.statistics.values())]
+        return [*self[:3], *(a.reshape(len(a), -1) for a in self.statistics.values())]
+
+    def head(self, count: int) -> "Block":
+        return Block(*(a[:count] for a in self[:3]), {name: a[:count] for name, a in self.statistics.items()})
 
     def put(self, start: int, part: "Block") -> int:
         """Copy `part` in from this row on, and return the row after it."""
@@ -64,18 +73,65 @@ class Block(NamedTuple):
         return start + len(part.codes)
 
 
-class Batch:
-    """The function from up to `width` parameter vectors to their `Block`."""
+class Statistics:
+    """The user's functions of a `SweepPoint`, applied to a batch. `shapes` are those of their values."""
 
     def __init__(
-        self, rows: Enumerated, chosen: dict[str, Criterion], functions: Mapping[str, Any], count: int, mesh: Any
+        self, model: Model, labels: list[str], functions: Mapping[str, Any], free: np.ndarray, dtype: np.dtype
+    ) -> None:
+        self._model, self._labels, self._functions, self._free, self._dtype = model, labels, functions, free, dtype
+        self._compiled = program(lambda *batch: lax.map(self._of_one, batch))
+        matrices = jax.ShapeDtypeStruct((1, len(labels), model.size, model.size), dtype)
+        example = (np.zeros((1, model.size), dtype), matrices, matrices, np.zeros((1, len(labels)), dtype))
+        shapes = jax.eval_shape(self._compiled, *example) if functions else []
+        self.shapes = {str(name): value.shape[1:] for name, value in zip(functions, shapes, strict=True)}
+
+    def __call__(self, thetas: np.ndarray, h: Any, j: Any, log_det: np.ndarray) -> dict[str, np.ndarray]:
+        if not self._functions:
+            return {}
+        values = self._compiled(thetas, *jax.device_get((h, j)), log_det.astype(self._dtype))
+        return {name: np.asarray(a, float) for name, a in zip(self.shapes, values, strict=True)}
+
+    def _of_one(self, arrays: tuple[Array, ...]) -> list[Array]:
+        theta, h, j, log_det = arrays
+        both_free = self._free & self._free[:, None]
+        inverses = (
+            both_free * jnp.linalg.inv(jnp.where(both_free, own, np.eye(len(theta), dtype=h.dtype))) for own in h
+        )
+        pairs = zip(inverses, j, jnp.isinf(log_det), strict=True)
+        sigma = [jnp.where(failed, jnp.nan, inverse @ meat @ inverse) for inverse, meat, failed in pairs]
+        by_label = (dict(zip(self._labels, a, strict=True)) for a in (h, j, sigma, log_det))
+        point = SweepPoint(self._model.unflatten(theta), *by_label)
+        try:
+            values = [function(point) for function in self._functions.values()]
+        except (KeyError, jax.errors.JAXTypeError) as error:
+            raise InputError(
+                f"A statistic failed with {type(error).__name__}: {str(error).splitlines()[0]}. Write it with "
+                f"jax.numpy, and use the labels {listing(self._labels)}."
+            ) from error
+        if any(value is None or isinstance(value, Mapping | str) for value in values):
+            raise InputError('A statistic must return a number or an array, such as m.sigma["pl"].')
+        return [jnp.asarray(value) for value in values]
+
+
+class Batch:
+    """The function from up to `width` parameter vectors, and the first one's number, to their `Block`."""
+
+    def __init__(
+        self,
+        rows: Enumerated,
+        chosen: dict[str, Criterion],
+        functions: Mapping[str, Any],
+        free: np.ndarray,
+        count: int,
+        mesh: Any,
     ) -> None:
         model, size = rows.model, rows.model.size
-        self._dtype, self._model, self._labels, self._functions = rows.dtype, model, list(chosen), functions
+        self._dtype, self._free = rows.dtype, free
         prior = rows.rows.weight.reshape(rows.logits.shape) * rows.logits.shape[1]  # the share of each row's y
-        self._arguments = jax.device_put((tuple(chosen.values()), rows.rows.data, prior))
+        self._arguments = jax.device_put((tuple(chosen.values()), rows.rows.data, prior, np.flatnonzero(free)))
         proven = [m.estimator._is_consistent(model.sizes) for m in chosen.values()]
-        self._tiny = all(proven) and not functions and prior.size * size <= _UNROLLED
+        self._tiny = all(proven) and free.all() and not functions and prior.size * size <= _UNROLLED
 
         memory = 0.0
         for m, by_identity in zip(chosen.values(), proven, strict=True):
@@ -87,63 +143,34 @@ class Batch:
         lapack, self._mesh = model._uses_lapack(rows.example_y), mesh
         self.serial = lapack or mesh is not None  # devices must exchange their results in one order
         self.width = (1 if lapack else 1 << max(most, 0)) * (1 if mesh is None else mesh.size)
+        self.statistics = Statistics(model, list(chosen), functions, free, rows.dtype)
 
-        self._statistics = program(self._apply_functions)
-        matrices = jax.ShapeDtypeStruct((1, len(chosen), size, size), rows.dtype)
-        example = (np.zeros((1, size), rows.dtype), matrices, matrices, np.zeros((1, len(chosen)), rows.dtype))
-        shapes = jax.eval_shape(self._statistics, *example) if functions else []
-        self.shapes = {str(name): value.shape[1:] for name, value in zip(functions, shapes, strict=True)}
-
-    def __call__(self, thetas: np.ndarray) -> Block:
-        count = len(thetas)
+    def __call__(self, thetas: np.ndarray, first: int) -> Block:
+        count, no_errors = len(thetas), np.zeros((self.width, 0))
         thetas = np.resize(thetas, (self.width, thetas.shape[1])).astype(self._dtype)
         if self._tiny:
             determinants = np.array(batch_split(_unrolled, self._mesh)(self._arguments, thetas), float).T[:count]
             if np.all((determinants > 0) & (determinants < np.inf)):
-                return Block(np.log(determinants), np.full(determinants.shape, OK, np.int8), {})
+                return Block(np.log(determinants), np.full(determinants.shape, OK, np.int8), no_errors[:count], {})
         values, statuses, found = batch_split(_evaluate, self._mesh)(self._arguments, thetas)
-        if np.any(np.asarray(statuses) == _NOT_FINITE):
+        if np.any(np.asarray(statuses) == NOT_FINITE):
             values, statuses, found = batch_split(_guarded, self._mesh)(self._arguments, thetas)
         log_det, codes = np.array(values, float), np.array(statuses)
-        if (doubtful := codes == _SINGULAR).any():
-            part = Moments(*(np.asarray(a)[doubtful] for a in found))
+        if (doubtful := codes == SINGULAR).any():
+            part = Moments(*(np.asarray(a)[doubtful] for a in found)).at(np.flatnonzero(self._free))
             curvature = part.lowest(-part.H)
             sound = (np.minimum(curvature, part.lowest(part.J)) >= 1) & np.isfinite(log_det[doubtful])
-            codes[doubtful] = np.select([curvature < -1, sound], [INCONSISTENT, OK], _SINGULAR)
+            codes[doubtful] = np.select([curvature < -1, sound], [INCONSISTENT, OK], SINGULAR)
         log_det[codes != OK] = np.inf
-        extra = (
-            self._statistics(thetas, *jax.device_get((found.H, found.J)), log_det.astype(self._dtype))
-            if self._functions
-            else []
-        )
-        named = {name: np.asarray(a, float)[:count] for name, a in zip(self.shapes, extra, strict=True)}
-        return Block(log_det[:count], codes[:count], named)
-
-    def _apply_functions(self, *batch: Array) -> list[Array]:
-        def one(arrays: tuple[Array, ...]) -> list[Array]:
-            theta, h, j, log_det = arrays
-            pairs = zip(map(jnp.linalg.inv, h), j, jnp.isinf(log_det), strict=True)
-            sigma = [jnp.where(failed, jnp.nan, inverse @ meat @ inverse) for inverse, meat, failed in pairs]
-            by_label = (dict(zip(self._labels, a, strict=True)) for a in (h, j, sigma, log_det))
-            point = SweepPoint(self._model.unflatten(theta), *by_label)
-            try:
-                values = [function(point) for function in self._functions.values()]
-            except (KeyError, jax.errors.JAXTypeError) as error:
-                raise InputError(
-                    f"A statistic failed with {type(error).__name__}: {str(error).splitlines()[0]}. Write it with "
-                    f"jax.numpy, and use the labels {listing(self._labels)}."
-                ) from error
-            if any(value is None or isinstance(value, Mapping | str) for value in values):
-                raise InputError('A statistic must return a number or an array, such as m.sigma["pl"].')
-            return [jnp.asarray(value) for value in values]
-
-        return lax.map(one, batch)
+        return Block(log_det, codes, no_errors, self.statistics(thetas, found.H, found.J, log_det)).head(count)
 
 
 def _evaluate(
-    chosen: tuple[Criterion, ...], data: Row, prior: Array, thetas: Array, guarded: bool = False
+    chosen: tuple[Criterion, ...], data: Row, prior: Array, free: Array, thetas: Array, guarded: bool = False
 ) -> tuple[Array, Array, Moments]:
     """log det Σ, a status that is `singular` wherever it might be, and the moments, each with axes [B, E].
+
+    `free` numbers the parameters that are estimated.
 
     `guarded` replaces each model's impossible states, where m need not be finite. Models then cannot share their rows.
     """
@@ -156,14 +183,15 @@ def _evaluate(
         each = [moments(m, theta, Rows(rows, weight, weight), True) for m in chosen]
         return jax.tree.map(lambda *parts: jnp.stack(parts), *each)
 
-    found = jax.vmap(one)(thetas)
+    whole = jax.vmap(one)(thetas)
+    found = whole if len(free) == thetas.shape[1] else whole.at(free)
     matrices = jnp.stack([-found.H, found.J])
     pivots = _pivots(matrices)
     logs = jnp.log(pivots).sum(axis=-1)
     clear = (pivots > _CLEAR * found.min_curvature(matrices)).all(axis=(0, -1))
     finite = jnp.isfinite(matrices.diagonal(0, -2, -1)).all(axis=(0, -1))
-    codes = jnp.select([~finite, found.is_biased(), clear], [_NOT_FINITE, INCONSISTENT, OK], _SINGULAR)
-    return logs[1] - 2 * logs[0], codes.astype(jnp.int8), found
+    codes = jnp.select([~finite, found.is_biased(), clear], [NOT_FINITE, INCONSISTENT, OK], SINGULAR)
+    return logs[1] - 2 * logs[0], codes.astype(jnp.int8), whole
 
 
 _guarded = partial(_evaluate, guarded=True)
@@ -180,7 +208,7 @@ def _pivots(matrices: Array) -> Array:
     return jnp.moveaxis(lax.scan(eliminate, batch_last, jnp.arange(len(batch_last)))[1], 0, -1)
 
 
-def _unrolled(chosen: tuple[Criterion, ...], data: Row, prior: Array, thetas: Array) -> list[Array]:
+def _unrolled(chosen: tuple[Criterion, ...], data: Row, prior: Array, _: Array, thetas: Array) -> list[Array]:
     """det Σ by `moments`' formulas, for a tiny model and consistent estimators. It is NaN where `_evaluate` must look.
 
     Only the batch is long enough to fill a vector register, so it is the last axis and the other loops are written out.

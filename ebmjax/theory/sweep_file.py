@@ -14,13 +14,26 @@ from ..errors import InputError
 from .sweep_batch import STATUSES, Block
 
 
-def headings(names: Sequence[str], labels: Sequence[str], shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+def headings(
+    names: Sequence[str], labels: Sequence[str], shapes: Mapping[str, tuple[int, ...]], sampled: bool
+) -> list[str]:
     entries = [
         f"{name}[{','.join(map(str, index))}]" if index else name
         for name, shape in shapes.items()
         for index in np.ndindex(shape)
     ]
-    return [*names, *(f"{kind}[{label}]" for kind in ("log_det", "status") for label in labels), *entries]
+    kinds = ("log_det", "status", "log_det_error") if sampled else ("log_det", "status")
+    return [*names, *(f"{kind}[{label}]" for kind in kinds for label in labels), *entries]
+
+
+def _agrees(again: Block, whole: Block, row: int) -> bool:
+    """Whether a model's results are those of the row. Another machine's rounding leads to other draws."""
+    if not whole.errors.size:
+        pairs = zip(again.arrays(), whole.arrays(), strict=True)
+        return all(np.allclose(new, old[row], 1e-5, 1e-9, equal_nan=True) for new, old in pairs)
+    compared = np.isfinite(again.log_det[0] + whole.log_det[row])
+    errors = np.hypot(again.errors[0], whole.errors[row])[compared]
+    return bool(np.all(abs(again.log_det[0, compared] - whole.log_det[row, compared]) <= 6 * errors))
 
 
 class SweepFile:
@@ -54,7 +67,7 @@ class SweepFile:
             "choose another path."
         )
 
-    def resume(self, thetas: np.ndarray, whole: Block, work: Callable[[np.ndarray], Block]) -> int:
+    def resume(self, thetas: np.ndarray, whole: Block, work: Callable[[np.ndarray, int], Block]) -> int:
         """Read the finished models into `whole` and count them. A last line that was cut short is dropped."""
         with Path(self._path).expanduser().open("rb") as file:
             if not self._header.startswith(first := file.read(len(self._header))):
@@ -64,9 +77,9 @@ class SweepFile:
                 self._read(lines, done, thetas, whole)
                 done, end = done + len(lines), end + sum(map(len, lines))
         # The same names and parameters could still belong to another energy, transfer or statistic.
-        for row in np.unique(np.linspace(0, done - 1, 4 * bool(done)).astype(int)):
-            pairs = zip(work(thetas[row : row + 1]).arrays(), whole.arrays(), strict=True)
-            if not all(np.allclose(new, old[row], 1e-5, 1e-9, equal_nan=True) for new, old in pairs):
+        checks = 0 if not done else 1 if whole.errors.size else 4
+        for row in np.unique(np.linspace(done - 1, 0, checks).astype(int)).tolist():
+            if not _agrees(work(thetas[row : row + 1], row), whole, row):
                 raise self._foreign(f"line {row + 2} has other results")
         self._file.truncate(end)
         if not end:

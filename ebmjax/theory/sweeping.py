@@ -1,9 +1,9 @@
-"""`sweep`: the exact covariance of several estimators at each of many parameter vectors."""
+"""`sweep`: the covariance of several estimators at each of many parameter vectors."""
 
 import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -16,10 +16,15 @@ from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
 from ..errors import InputError, listing, plural, printable
 from ..fitting.estimates import Result, aligned, read_only, with_notes
+from ..fitting.parameters import start_and_free
+from ..fitting.strategy import check_covariance_size
 from ..models.model import Model, check_model
+from ..sampling.enumeration import MAX_ENUMERATED
+from ..sampling.query import check_counts, query
 from .common import by_name, criteria
-from .population import enumerated
-from .sweep_batch import INCONSISTENT, OK, STATUSES, Batch, Block, SweepPoint
+from .population import enumerated, is_sampled
+from .sampled_batch import SampledBatch
+from .sweep_batch import INCONSISTENT, OK, STATUSES, UNMIXED, Batch, Block, SweepPoint
 from .sweep_file import SweepFile, headings
 
 if TYPE_CHECKING:
@@ -30,6 +35,11 @@ _NO_BEST = (
     "There is no best estimator in {}, where some Σ is singular or not finite, and so cannot be ranked. The median "
     "excess leaves those out. Use smaller parameters, or leave out an estimator that does not determine them."
 )
+_UNMIXED = "The tempered chains did not mix in {}, so those have no Σ. Raise --sweeps (sweeps=)."
+_SAMPLED = (
+    "The figures come from draws. The median Monte Carlo error of log det Σ is {:.2g}, and a win needs two errors. "
+    "Raise --draws-each (draws=) to lower it."
+)
 
 
 class Sweep(Result):
@@ -37,8 +47,10 @@ class Sweep(Result):
 
     Attributes:
         labels, names, theta: the estimators, the parameters and their values [M, P].
-        log_det: log det Σ, [M, E]. It is infinite unless the status is `ok`.
-        status: [M, E] of `ok`, `inconsistent` (the truth is not the criterion's maximum), `singular` or `not_finite`.
+        log_det: log det Σ over the parameters that are not fixed, [M, E]. It is infinite unless the status is `ok`.
+        exact, log_det_error: whether the states were enumerated, and otherwise the Monte Carlo errors, [M, E].
+        status: [M, E] of `ok`, `inconsistent` (the truth is not the criterion's maximum), `singular`, `not_finite` or
+            `unmixed` (the chains gave no sound draws).
         best: the label with the least `log_det` for each model. It is None if no estimator is `ok`, or if one whose Σ
             could not be computed might be better.
         statistics: each statistic's values, [M, …]. An estimator that is not `ok` gives them a Σ of NaN.
@@ -50,6 +62,8 @@ class Sweep(Result):
     names: tuple[str, ...]
     theta: np.ndarray
     log_det: np.ndarray
+    log_det_error: np.ndarray
+    exact: bool
     statistics: Mapping[str, np.ndarray]
     resumed: int
     device: str
@@ -81,10 +95,13 @@ class Sweep(Result):
     def wins(self) -> np.ndarray:
         """In how many models the row's estimator has a lower `log_det` than the column's, [E, E].
 
-        A model in which either is `singular` or `not_finite` counts for neither.
+        A model in which either has no Σ to rank counts for neither, as does a difference of
+        under two Monte Carlo errors.
         """
         values = np.where(self._ranked, self.log_det, np.nan).T
-        return np.array([[np.sum(a + _TIE < b) for b in values] for a in values]) * ~self._efficient
+        each = list(zip(values, np.nan_to_num(self.log_det_error).T, strict=True))
+        wins = [[np.sum(a + _TIE + 2 * np.hypot(error, other) < b) for b, other in each] for a, error in each]
+        return np.array(wins) * ~self._efficient
 
     def __repr__(self) -> str:
         return f"<Sweep: {plural(len(self.theta), 'model')} by {printable(listing(self.labels))}>"
@@ -94,9 +111,16 @@ class Sweep(Result):
         import pandas as pd
 
         shapes = {name: values.shape[1:] for name, values in self.statistics.items()}
-        parts = [self.theta, self.log_det, self.status, *(a.reshape(len(a), -1) for a in self.statistics.values())]
+        errors = [] if self.exact else [self.log_det_error]
+        parts = [
+            self.theta,
+            self.log_det,
+            self.status,
+            *errors,
+            *(a.reshape(len(a), -1) for a in self.statistics.values()),
+        ]
         frame = pd.concat(map(pd.DataFrame, parts), axis=1)
-        return frame.set_axis(headings(self.names, self.labels, shapes), axis=1)
+        return frame.set_axis(headings(self.names, self.labels, shapes, not self.exact), axis=1)
 
     def _digest(self) -> list[dict[str, Any]]:
         """Per estimator, its statuses, its median excess over the best one, and its wins."""
@@ -116,8 +140,16 @@ class Sweep(Result):
         return digest
 
     def _notes(self) -> list[str]:
-        undecided = int(np.sum(~self._has_best & ~self._ranked.all(axis=1)))
-        return [_NO_BEST.format(plural(undecided, "model"))] if undecided else []
+        unmixed = (self._codes == UNMIXED).any(axis=1)
+        undecided = ~self._has_best & ~self._ranked.all(axis=1) & ~unmixed
+        notes = [
+            note.format(plural(int(own.sum()), "model"))
+            for note, own in [(_NO_BEST, undecided), (_UNMIXED, unmixed)]
+            if own.any()
+        ]
+        if not self.exact and (self._codes == OK).any():
+            notes.append(_SAMPLED.format(np.median(self.log_det_error[self._codes == OK])))
+        return notes
 
     def summary(self, *, notes: bool = True) -> str:
         """Each estimator's median excess in log det Σ over the best, and how often it beats each other one."""
@@ -151,8 +183,13 @@ def sweep(
     out: PathLike | None = None,
     devices: Any = None,
     progress: bool | None = None,
+    fixed: Any = None,
+    method: str = "auto",
+    draws: int = 2**14,
+    sweeps: int = 2000,
+    seed: int = 0,
 ) -> Sweep:
-    """Exact log det Σ for each estimator at each of M true parameter vectors, a batch at a time.
+    """log det Σ for each estimator at each of M true parameter vectors, a batch at a time.
 
     Args:
         estimators: a list, or a mapping from label to estimator.
@@ -162,6 +199,10 @@ def sweep(
         out: a CSV file, written as the sweep goes. If it holds the start of this same sweep, the sweep resumes.
         devices: those that share each batch, as for `fit`. Among several processes, the first writes the file.
         progress: whether to show progress on standard error. By default, once the sweep has taken a few seconds.
+        fixed: names or a mask of the parameters that are known, at their values in `thetas`.
+        method: `exact` enumerates up to 2^24 states, and `gibbs` draws from tempered chains. `auto` enumerates if it
+            can.
+        draws, sweeps, seed: for `gibbs`, the number of draws from each model, the burn-in and the seed.
 
     >>> import ebmjax as ebm
     >>> result = ebm.sweep(ebm.ThreeSiteMachine(), ["ml", "pl", "rm"], [[2, 2, 2, -2, -2, -2]])
@@ -171,34 +212,48 @@ def sweep(
     thetas, chosen, functions = _stacked(model, thetas), criteria(estimators), statistics or {}
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise InputError('statistics must map names to functions, as in {"trace": lambda m: m.sigma["pl"].trace()}.')
+    if isinstance(fixed, Mapping) and not all(np.asarray(value).dtype == bool for value in jax.tree.leaves(fixed)):
+        raise InputError("In a sweep, fixed takes names or a mask. Put the values in thetas.")
+    free = start_and_free(model, None, fixed)[2]
+    check_counts(draws=draws, sweeps=sweeps, seed=seed)
+    check_covariance_size(model.size)
     team = Team.of(mesh := find_mesh(devices))
-    with enumerated(model, thetas[0], y, uniform=True) as rows, Progress(progress) as display, team.watched():
-        each = {name: rows.criterion(estimator) for name, estimator in chosen.items()}
-        work = Batch(rows, each, functions, len(thetas), mesh)
-        whole, file = Block.empty(len(thetas), len(chosen), work.shapes), None
-        with ExitStack() as stack:
+    with ExitStack() as stack:
+        source = stack.enter_context(query(model, thetas[0], y, None))
+        sampled = is_sampled(source, method, MAX_ENUMERATED)
+        batch: Callable[[int, Any], Batch | SampledBatch]
+        if sampled:
+            batch = partial(SampledBatch, source, chosen, functions, free, (draws, sweeps, seed))
+        else:
+            rows = stack.enter_context(enumerated(model, thetas[0], y, uniform=True))
+            batch = partial(Batch, rows, {name: rows.criterion(own) for name, own in chosen.items()}, functions, free)
+        display = stack.enter_context(Progress(progress))
+        stack.enter_context(team.watched())
+        work = batch(len(thetas), mesh)
+        shapes, file = work.statistics.shapes, None
+        whole = Block.empty(len(thetas), len(chosen), shapes, sampled)
 
-            def resume() -> tuple[int, Block] | None:
-                nonlocal file
-                if out is None or team.rank:
-                    return None
-                file = stack.enter_context(SweepFile(out, headings(model.names, list(chosen), work.shapes)))
-                alone = work if team.size == 1 else Batch(rows, each, functions, 1, None)
-                return file.resume(thetas, whole, alone), whole
+        def resume() -> tuple[int, Block] | None:
+            nonlocal file
+            if out is None or team.rank:
+                return None
+            file = stack.enter_context(SweepFile(out, headings(model.names, list(chosen), shapes, sampled)))
+            return file.resume(thetas, whole, work if team.size == 1 else batch(1, None)), whole
 
-            resumed, whole = team.each(resume)[0] or (0, whole)
-            done = resumed
-            batches = (thetas[start : start + work.width] for start in range(done, len(thetas), work.width))
-            for block in in_parallel(work, batches, serial=work.serial):
-                if file:
-                    file.append(thetas[done : done + len(block.codes)], block)
-                done = whole.put(done, block)
-                display.update(f"sweep: {done:,} of {len(thetas):,} models", done / len(thetas))
+        resumed, whole = team.each(resume)[0] or (0, whole)
+        done, firsts = resumed, range(resumed, len(thetas), work.width)
+        for block in in_parallel(lambda k: work(thetas[k : k + work.width], k), firsts, serial=work.serial):
+            if file:
+                file.append(thetas[done : done + len(block.codes)], block)
+            done = whole.put(done, block)
+            display.update(f"sweep: {done:,} of {len(thetas):,} models", done / len(thetas))
     return Sweep(
         labels=tuple(chosen),
         names=model.names,
         theta=thetas,
         log_det=whole.log_det,
+        log_det_error=whole.errors if sampled else np.broadcast_to(0.0, whole.log_det.shape),
+        exact=not sampled,
         statistics={name: read_only(values) for name, values in whole.statistics.items()},
         resumed=resumed,
         device=device_name(mesh),

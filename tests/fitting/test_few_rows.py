@@ -1,13 +1,12 @@
 """Fits to one image or network, and to a handful."""
 
-import jax.numpy as jnp
 import networkx as nx
 import numpy as np
 import pytest
 from scipy.special import expit
 
 import ebmjax as ebm
-from benchmarks.images import alike_model, draw_images
+from benchmarks.images import alike_model, draw_images, draw_networks, triangle_model
 from benchmarks.structure import torus
 
 SIDE = 16
@@ -58,21 +57,34 @@ def test_one_image_is_penalised_by_its_sites_in_the_bic():
     assert found.bic + 2 * found.log_likelihood == pytest.approx(np.log(SIDE**2) * found.df)
 
 
-def test_the_florentine_marriages_have_the_published_estimate_and_no_errors():
+def test_the_florentine_marriages_have_the_published_estimate_and_errors_from_draws():
     graph = nx.florentine_families_graph()
     graph.add_node("Pucci")
-    dyads = np.triu_indices(16, 1)
-
-    def features(x):
-        upper = jnp.zeros((16, 16), x.dtype).at[dyads].set(x)
-        adjacency = upper + upper.T
-        return jnp.stack([x.sum(), jnp.trace(adjacency @ adjacency @ adjacency) / 6])
-
-    model = ebm.LogLinear(features, [2] * 120)
-    fit = ebm.fit(model, nx.to_numpy_array(graph)[dyads][None])
+    fit = ebm.fit(triangle_model(16), nx.to_numpy_array(graph)[np.triu_indices(16, 1)][None])
     np.testing.assert_allclose(fit.theta, [-1.7009, 0.2208], atol=5e-5)
-    assert np.isnan([fit.se, *fit.conf_int().T]).all()
-    assert "no standard errors" in fit.summary()
+    assert "errors from draws" in fit.summary()
+
+    # The same J from independent networks, with the triangles that each dyad would close counted in NumPy.
+    x, dyads = draw_networks(4000, 16, *fit.theta), np.triu_indices(16, 1)
+    adjacency = np.zeros((len(x), 16, 16))
+    adjacency[:, *dyads] = adjacency[:, *dyads[::-1]] = x
+    z = np.stack([np.ones(x.shape), (adjacency @ adjacency)[:, *dyads]], axis=-1)
+    scores, bread = np.einsum("nd,ndk->nk", x - expit(z @ fit.theta), z), np.linalg.inv(120 * fit.H)
+    np.testing.assert_allclose(fit.se, np.sqrt(np.mean((scores @ bread) ** 2, axis=0)), rtol=0.15)
+
+
+@pytest.mark.slow
+def test_a_degenerate_network_model_gives_no_errors():
+    cliques = nx.to_numpy_array(nx.relaxed_caveman_graph(5, 6, 0.25, seed=0))[np.triu_indices(30, 1)]
+    with pytest.warns(ebm.FitWarning, match="degenerate"):
+        assert np.isnan(ebm.fit(triangle_model(30, multilinear=True), cliques[None]).se).all()
+
+
+@pytest.mark.slow
+def test_blocks_of_one_image_take_errors_from_draws():
+    by_sites, by_edges = (ebm.fit(LATTICE, IMAGES[:2], own) for own in ("pl", ebm.composite(graph=torus(SIDE))))
+    assert "errors from draws" in by_edges.summary()
+    np.testing.assert_allclose(by_edges.se, by_sites.se, rtol=0.25)
 
 
 @pytest.mark.parametrize(

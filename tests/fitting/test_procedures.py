@@ -97,11 +97,21 @@ def test_the_non_local_search_finds_both_modes():
 
 
 @pytest.mark.slow
-def test_sml_does_not_trust_chains_that_stay_in_their_modes():
+def test_sml_tempers_chains_that_stay_in_their_modes():
     model = ebm.Ising(16, tied=True)
     x = ebm.sample(model, model.unflatten([-6.0, 0.8]), 200, seed=1)
-    with pytest.warns(ebm.FitWarning, match="do not mix"):
-        assert np.isnan(ebm.fit(model, x, "sml").se).all()
+    exact, result = (ebm.fit(model, x, estimator) for estimator in ("ml", "sml"))
+    assert result.converged and "were tempered" in " ".join(result.notes)
+    assert np.max(abs(result.to_spins().theta - exact.to_spins().theta) / exact.to_spins().se) < 1
+    np.testing.assert_allclose(result.se, exact.se, rtol=0.25)
+
+
+@pytest.mark.slow
+def test_sml_says_when_even_tempered_chains_do_not_mix():
+    model = ebm.Model(lambda p, x: -p * x.sum() - 60 * (x == 1).all(), 0.0, [2] * 30, derive=False)
+    with pytest.warns(ebm.FitWarning, match="has not equilibrated"):
+        result = ebm.fit(model, np.random.default_rng(0).integers(2, size=(200, 30)), "sml")
+    assert result.status == "stalled" and np.isnan(result.se).all()
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import logsumexp
@@ -62,9 +63,34 @@ def two_modes(d, strength):
     return model, model.unflatten([-strength * (d - 1) / 2, strength])
 
 
-def test_chains_that_do_not_mix_warn():
+def test_chains_that_do_not_mix_warn_unless_tempering_mends_it():
+    with pytest.warns(ebm.FitWarning, match="not mixed.*tempering=True"):
+        ebm.sample(*two_modes(30, 0.5), 100, tempering=False)
+    model, params = two_modes(30, 0.5)
+    tilted = params._replace(fields=params.fields + np.log(3) / 30)
+    assert ebm.sample(model, tilted, 20_000).mean() == pytest.approx(0.75, abs=0.03)
+
+
+def trap(p, x):
+    """All ones is a state that no chain can find or leave. It has next to no probability."""
+    return -p * jnp.all(x == 1)
+
+
+def test_chains_from_the_corners_warn_but_give_no_draws():
     with pytest.warns(ebm.FitWarning, match="not mixed"):
-        ebm.sample(*two_modes(30, 0.5), 100)
+        x = ebm.sample(ebm.Model(trap, 20.0, [2] * 60, derive=False), 20.0, 64, tempering=False)
+    assert x.sum(axis=1).max() < 55
+
+
+@pytest.mark.filterwarnings("ignore:The Gibbs chains have not mixed")
+def test_chains_start_where_the_user_says():
+    model, params = two_modes(30, 0.5)
+    starts = np.repeat([[0], [1], [1]], 30, axis=1)
+    for n, expected in [(None, [0, 1, 1]), (2, [0, 1]), (3000, [0, 1, 1] * 1000)]:
+        assert ebm.sample(model, params, n, init=starts).mean(axis=1).round().tolist() == expected
+    clamps = np.where(np.arange(30) == 0, [[1], [0], [1]], -1)
+    x = ebm.sample(model, params, init=starts, clamp=clamps)
+    assert (x[:, 0].tolist(), x.mean(axis=1).round().tolist()) == ([1, 0, 1], [0, 1, 1])
 
 
 def test_a_few_free_sites_of_a_large_model_are_exact():
@@ -120,6 +146,8 @@ def test_annealed_errors_are_calibrated_on_a_large_rbm():
         ({"n": 0}, "whole number"),
         ({"n": 2**30}, "limit"),
         ({"y": Y}, "no y"),
+        ({"init": [0, 2, 0]}, "init must be states"),
+        ({"init": [0, 1, 0, 0][: len(ZOO["ising"].model.sizes)], "method": "exact"}, "for Gibbs chains"),
     ],
 )
 def test_bad_questions(options, message):
@@ -130,4 +158,4 @@ def test_bad_questions(options, message):
 def test_one_stuck_case_among_many_warns():
     model = ebm.Model(lambda p, x, y: -p * y * (2 * x - 1).sum() ** 2, 1.0, [2] * 12, conditional=True)
     with pytest.warns(ebm.FitWarning, match="not mixed"):
-        ebm.marginals(model, 1.0, y=np.r_[0.25, np.linspace(0, 0.01, 199)], method="gibbs")
+        ebm.marginals(model, 1.0, y=np.r_[0.25, np.linspace(0, 0.01, 199)], method="gibbs", tempering=False)

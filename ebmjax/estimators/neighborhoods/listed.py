@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError
+from ...models import Model
 from ...models.graphs import edge_list
 from ...sampling.enumeration import all_states
+from ..log_ratio import Ratio
 from .base import Neighborhood, check_sites, pick, site_lists
 
 MAX_MEMBERS = 2**16
@@ -30,13 +32,17 @@ class Shifted(Neighborhood):
     def pairs_only(self, sizes: tuple[int, ...]) -> bool:
         return all(len(table) == 1 for _, table in self.moves(sizes))
 
-    def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
+    def _padded_moves(self, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The sites [C, K], padded with −1, and their shifts [C, M, K], padded with 0."""
         moves = self.moves(sizes)
         site = np.full((len(moves), max(len(sites) for sites, _ in moves)), -1)
         shift = np.zeros((len(moves), max(len(table) for _, table in moves), site.shape[1]), np.int16)
         for c, (sites, table) in enumerate(moves):
             site[c, : len(sites)], shift[c, : len(table), : len(sites)] = sites, table
-        site, shift = pick(site, components), pick(shift, components)
+        return site, shift
+
+    def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
+        site, shift = (pick(table, components) for table in self._padded_moves(sizes))
         moved = x + jnp.asarray(shift, x.dtype) @ jax.nn.one_hot(site, len(sizes), dtype=x.dtype)
         q = np.array(sizes, x.dtype)
         return jnp.where(moved >= q, moved - q, moved), shift.any(axis=-1)
@@ -62,6 +68,16 @@ class Blocks(Shifted):
 
     def moves(self, sizes: tuple[int, ...]) -> list[tuple[Sequence[int], np.ndarray]]:
         return [(block, all_states([sizes[i] for i in block])[1:]) for block in self._groups(sizes)]
+
+    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+        """From the terms that each block touches, where the model knows those."""
+        if isinstance(components, slice):
+            site, shift = (table[components] for table in self._padded_moves(model.sizes))
+            moved, q = x[site][:, None] + shift.astype(x.dtype), np.array(model.sizes, x.dtype)[site][:, None]
+            changes = model._block_changes(params, x, y, site, jnp.where(moved >= q, moved - q, moved))
+            if changes is not None:
+                return Ratio.from_energy_differences(changes, shift.any(axis=-1))
+        return super().ratio(model, params, x, y, components)
 
 
 @dataclass(frozen=True)

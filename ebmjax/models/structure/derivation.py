@@ -1,16 +1,18 @@
 """A rule for each of an energy's terms, and the site energies that they give together."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from scipy import sparse
 
 from ...errors import listing
+from ..conditionals import Colours, Tables, colouring
 from .analysis import Analysis
 from .rules import (
     EachNeighbor,
@@ -19,8 +21,6 @@ from .rules import (
     PairTables,
     QuadraticForms,
     SiteTables,
-    Tables,
-    colouring,
     interactions,
 )
 from .supports import Support, width
@@ -163,14 +163,52 @@ class Derivation:
             energies += jnp.where(states < own, below, jnp.where(states > own, above, 0))
         return energies
 
-    def conditional(self, inputs: Sequence[Any]) -> Callable[[Array, Array], Array]:
-        """For a tabulated energy, the function from x and a site to the energies [max q] of that site's states."""
-        tables = self.tables(inputs)
-        return lambda x, site: _given_the_others(jax.tree.map(lambda a: a[site], tables), x)
+    def block_changes(self, inputs: Sequence[Any], x: Array, sites: np.ndarray, states: Array) -> Array | None:
+        """As for `Model`, if the energy is made of tables and local terms."""
+        local = [rule for rule in self._by_row if isinstance(rule, LocalTerms)]
+        if len(local) < len(self._by_row) or len(sites) * len(x) > _MOST_RECOLOURED:
+            return None
+        energy = self._terms(inputs)
+        changes = [rule.block_changes(energy, x, sites, states) for rule in local]
+        if any(own is None for own in changes):
+            return None
+        return sum(changes, _of_blocks(self._tables(energy), x, sites, states))
+
+    def for_sweeps(self, inputs: Sequence[Any]) -> Tables | Colours | None:
+        """The whole energy as tables or as local terms, if it is one of those."""
+        energy = self._terms(inputs)
+        tables = self._tables(energy)
+        if not self._by_row and tables.couplings is None:
+            return Colours(np.arange(len(self._sizes))[None], lambda x, group: tables.fields)
+        if not self._by_row:
+            return tables
+        first, *others = self._by_row
+        if isinstance(first, LocalTerms) and not others and tables.couplings is None:
+            return first.colours(energy, tables.fields)
+        return None
+
+
+def _of_blocks(tables: Tables, x: Array, sites: np.ndarray, states: Array) -> Array:
+    """The blocks' changes in the tables. No coupling is added and then taken away, since it may be huge."""
+    fields, couplings = tables
+    x, real = x.astype(int), sites >= 0
+    states = jnp.concatenate([x[sites][:, None], states.astype(int)], axis=1)
+    outside = fields[sites]
+    inside: Any = 0
+    if couplings is not None:
+        from_each = jnp.einsum("iajb,jb->iaj", couplings, jax.nn.one_hot(x, fields.shape[1], dtype=couplings.dtype))
+        is_outside = (sites[..., None] != np.arange(len(x))).all(axis=1).astype(couplings.dtype)
+        outside += jnp.einsum("ckaj,cj->cka", from_each[sites], is_outside)
+        first, second = np.triu_indices(sites.shape[1], 1)
+        pairs = couplings[sites[:, None, first], states[..., first], sites[:, None, second], states[..., second]]
+        inside = jnp.where((real[:, first] & real[:, second])[:, None], pairs, 0).sum(axis=-1)
+    is_chosen = (states[..., None] == np.arange(fields.shape[1])) & real[:, None, :, None]
+    energies = inside + jnp.where(is_chosen, outside[:, None], 0).sum(axis=(2, 3))
+    return energies[:, 1:] - energies[:, :1]
 
 
 def _given_the_others(tables: Tables, x: Array) -> Array:
-    """The energy of each state, […, q], from the tables of all sites or of one."""
+    """The energy of each state of each site, [D, q]."""
     fields, couplings = tables
     if couplings is None:
         return fields

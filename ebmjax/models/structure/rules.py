@@ -6,7 +6,7 @@ change to each of a site's `other_states`.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -14,30 +14,21 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from ..conditionals import Colours, Tables, colour_groups, colouring, members
 from .operations import on_reals
 from .supports import Support, end_sites
 from .terms import Terms
 from .trace import Variable
 
 _FORBIDDING = 1e30
+_MOST_CONFLICTS = 2**25  # pairs of blocks that share an entry
 
 
-class Tables(NamedTuple):
-    """fields·z + ½·zᵀ·couplings·z, for the indicators z [D, q] of all states.
-
-    `couplings` is symmetric, [D, q, D, q], with zeros within a site. It is None if there are none. No state serves as
-    a baseline for the others, so a huge entry spoils no other.
-    """
-
-    fields: Array
-    couplings: Any = None
-
-    @classmethod
-    def of(cls, fields: Array, hessian: Array) -> "Tables":
-        """From a Hessian in z. An indicator is its own square, and two states of one site never occur together."""
-        within_site = jnp.eye(len(fields), dtype=bool)[:, None, :, None]
-        diagonal = hessian.reshape(fields.size, fields.size).diagonal().reshape(fields.shape)
-        return cls(fields + diagonal / 2, jnp.where(within_site, 0, hessian))
+def _tables_of(fields: Array, hessian: Array) -> Tables:
+    """From a Hessian in the indicators. Each is its own square, and two states of one site never occur together."""
+    within_site = jnp.eye(len(fields), dtype=bool)[:, None, :, None]
+    diagonal = hessian.reshape(fields.size, fields.size).diagonal().reshape(fields.shape)
+    return Tables(fields + diagonal / 2, jnp.where(within_site, 0, hessian))
 
 
 class SiteTables:
@@ -82,7 +73,7 @@ class PairTables:
         values = jnp.where(jnp.isinf(values), jnp.sign(values) * _FORBIDDING, values)
         by_pair = jax.ops.segment_sum(values, self.pair, sites**2).reshape(sites, sites, len(states), len(states))
         hessian = by_pair.transpose(0, 2, 1, 3) + by_pair.transpose(1, 3, 0, 2)
-        return Tables.of(jnp.zeros((sites, len(states)), energy.dtype), hessian)
+        return _tables_of(jnp.zeros((sites, len(states)), energy.dtype), hessian)
 
 
 @dataclass
@@ -105,7 +96,9 @@ class QuadraticForms:
         slopes, curve = jax.linearize(jax.grad(form), constants)
         curvatures = jax.vmap(jax.vmap(curve))(shares)
         flat_shares, flat_curvatures = (jax.vmap(jax.vmap(energy.joined))(each) for each in (shares, curvatures))
-        return Tables.of(flat_shares @ energy.joined(slopes), jnp.einsum("iak,jbk->iajb", flat_shares, flat_curvatures))
+        return _tables_of(
+            flat_shares @ energy.joined(slopes), jnp.einsum("iak,jbk->iajb", flat_shares, flat_curvatures)
+        )
 
 
 class LocalTerms:
@@ -113,10 +106,11 @@ class LocalTerms:
 
     def __init__(self, terms: Sequence[Variable], support: Support, colour: np.ndarray) -> None:
         self.terms = terms
+        self.support = support
         self.colour = colour
-        self.colours = int(self.colour.max()) + 1
+        self.count = int(self.colour.max()) + 1
         # The site of each colour in each entry, or D where it has none.
-        self.owner = np.full((self.colours, support.shape[0]), support.shape[1], np.int32)
+        self.owner = np.full((self.count, support.shape[0]), support.shape[1], np.int32)
         listed = support.tocoo()
         self.owner[self.colour[listed.col], listed.row] = listed.col
 
@@ -128,23 +122,59 @@ class LocalTerms:
             return energy.weighted(self.terms, jax.tree.map(jnp.subtract, changed, now))
 
         each = jax.vmap(jax.vmap(change, (None, 1), 1), (0, None))
-        changes = each(jnp.arange(self.colours), energy.other_states(x))  # [colours, entries, q − 1]
+        changes = each(jnp.arange(self.count), energy.other_states(x))  # [colours, entries, q − 1]
         return jax.ops.segment_sum(changes.reshape(self.owner.size, -1), self.owner.ravel(), len(x))
+
+    def block_changes(self, energy: Terms, x: Array, sites: np.ndarray, states: Array) -> Array | None:
+        """The same for blocks of sites [C, K], which are coloured as sites are. None if that would save little."""
+        block, place = np.nonzero(sites >= 0)
+        holds = sparse.csr_array((np.ones(len(block), bool), (sites[block, place], block)), (len(x), len(sites)))
+        touches = sparse.vstack([self.support @ holds, holds], format="csr")
+        if np.sum(np.diff(touches.indptr).astype(float) ** 2) > _MOST_CONFLICTS:
+            return None
+        colour = colouring(interactions(touches))
+        if (count := colour.max() + 1) > len(sites) / 2:
+            return None
+        owner, listed = np.full((count, self.support.shape[0]), len(sites), np.int32), touches[: -len(x)].tocoo()
+        owner[colour[listed.col], listed.row] = listed.col
+        source = np.full((count, len(x)), -1, np.int32)  # where each site's new state is, among all blocks'
+        source[colour[block], sites[block, place]] = block * sites.shape[1] + place
+        now = energy.at(self.terms, x)
+
+        def change(source: Array, states: Array) -> Array:
+            changed = energy.at(self.terms, jnp.where(source >= 0, states.ravel()[source], x))
+            return energy.weighted(self.terms, jax.tree.map(jnp.subtract, changed, now))
+
+        changes = jax.vmap(jax.vmap(change, (None, 1), 1), (0, None))(source, states)  # [colours, entries, M]
+        return jax.ops.segment_sum(changes.reshape(owner.size, -1), owner.ravel(), len(sites))
+
+    @cached_property
+    def _groups(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sites of each group [G, n], and the entries that read each of them [G, n, K], padded with −1."""
+        groups, listed = colour_groups(self.colour), self.support.tocoo()
+        entries = np.append(listed.row, -1)[members(listed.col, len(self.colour))]
+        return groups, entries[groups].astype(np.int32)
+
+    def colours(self, energy: Terms, fields: Array) -> Colours:
+        """For a sweep of an energy that is these terms and the fields [D, q]."""
+        groups, entries = self._groups
+
+        def energies(x: Array, group: Array) -> Array:
+            sites, own = jnp.asarray(groups)[group], jnp.asarray(entries)[group]
+            is_changed = self.colour == jnp.asarray(self.colour)[sites[0]]
+
+            def in_state(state: Array) -> Array:
+                values = energy.entries(self.terms, jnp.where(is_changed, state, x))
+                return jnp.where(own >= 0, values[own], 0).sum(axis=-1)
+
+            return fields[sites] + jax.vmap(in_state, out_axes=1)(jnp.arange(energy.states))
+
+        return Colours(groups, energies)
 
 
 def interactions(support: Support) -> Support:
     """Which sites share an entry, [D, D]."""
     return sparse.csr_array(support.T @ support)
-
-
-def colouring(graph: Support) -> np.ndarray:
-    """Give each site in turn the first colour that none of its neighbors has."""
-    colours = [-1] * graph.shape[0]
-    for site in range(len(colours)):
-        neighbors = graph.indices[graph.indptr[site] : graph.indptr[site + 1]].tolist()
-        taken = {colours[neighbor] for neighbor in neighbors}
-        colours[site] = next(colour for colour in range(len(taken) + 1) if colour not in taken)
-    return np.array(colours, np.int32)
 
 
 @dataclass

@@ -1,0 +1,61 @@
+"""Whether draws from a fit have the means of its table. Only the likelihood makes sure that they do."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data import Coding
+from ..data.table import Table
+
+DRAWS = 1000
+MOST_STATES = 2**13  # of a model that is drawn from only for this check
+
+_LEAST_GAP = 0.02
+_LARGEST_Z, _MEAN_Z = 5, 2.5
+
+
+class Frequencies(NamedTuple):
+    """The share of each site's states, [D, max q], and the effective number of rows that have the site, [D]."""
+
+    shares: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, states: int, weight: np.ndarray, weight2: np.ndarray) -> "Frequencies":
+        """From states that are −1 where missing."""
+        counts = np.stack([np.einsum("n,nd->d", weight, x == state) for state in range(states)], axis=1)
+        totals = counts.sum(axis=1).clip(1e-100)
+        return cls(counts / totals[:, None], totals**2 / np.einsum("n,nd->d", weight2, x >= 0).clip(1e-100))
+
+    @classmethod
+    def of_table(cls, table: Table, states: int) -> "Frequencies":
+        return cls.of(table.x, states, table.counts * table.weights, table.counts * table.weights**2)
+
+
+def missed_means(observed: Frequencies, draws: np.ndarray, coding: Coding, settings: Mapping[str, Any]) -> str:
+    """What to tell the user if the draws' shares are unlike the table's, or else an empty string."""
+    ones = np.ones(len(draws))
+    drawn = Frequencies.of(draws, observed.shares.shape[1], ones, ones).shares
+    middle, gaps = (observed.shares + drawn) / 2, abs(observed.shares - drawn)
+    errors = np.sqrt(middle * (1 - middle) * (1 / observed.rows[:, None] + 1 / len(draws)))
+    z = np.divide(gaps, errors, out=np.zeros_like(gaps), where=gaps > _LEAST_GAP)
+    if z.max() < _LARGEST_Z and np.sqrt(np.mean(z.max(axis=1) ** 2)) < _MEAN_Z:
+        return ""
+    site, state = np.unravel_index(z.argmax(), z.shape)
+    name, labels = list(coding.items())[site]
+    state = 1 if len(labels) == 2 else state
+    return (
+        f"This fit misses its own table's means: {name} = {labels[state]} in {drawn[site, state]:.0%} of its draws, "
+        f"and in {observed.shares[site, state]:.0%} of the rows. {remedy(settings)}"
+    )
+
+
+def remedy(settings: Mapping[str, Any]) -> str:
+    """How to get a model that does reproduce its table, given a fit's settings."""
+    refit = settings.get("refit", True)
+    if (refit if isinstance(refit, str) else refit and settings["estimator"]) in ("ml", "sml"):
+        return "Give the model a field for each state, neither tied nor penalised, and see that the fit has converged."
+    if "refit" in settings:
+        return "For a model to sample from, refit the lasso's graph by its likelihood: --refit-by sml (refit='sml')."
+    return "For a model to sample from, fit by the likelihood: --estimator sml (estimator='sml')."

@@ -1,0 +1,53 @@
+"""The variables in which `sml` takes its steps."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from ..engine.objective import total_and_gradient
+from ..engine.programs import program
+from ..engine.sandwich import meat
+from ..estimators.sampled_likelihood import minus_energy
+from .preconditioning import CentredPreconditioner
+from .problem import Problem
+
+_MOST_PARAMETERS = 2000
+_DAMPING_ROWS = 100  # a state that fewer rows have takes shorter steps
+
+
+def damped_basis(problem: Problem) -> Any:
+    """Centred features, scaled by their damped variances. None unless the model's sites are regressions."""
+    if not isinstance(preconditioner := problem.preconditioner, CentredPreconditioner):
+        return None
+    return jax.device_put(replace(preconditioner, damping=_DAMPING_ROWS / problem.table.n).basis())
+
+
+def natural_basis(problem: Problem) -> Any:
+    """Variables in which the data's features are uncorrelated, or None where those are too many or depend on θ or y.
+
+    Near a good fit the features' covariance is the likelihood's Hessian, so steps in them are nearly Newton's.
+    """
+    if not problem.is_linear or problem.model.conditional or problem.model.size > _MOST_PARAMETERS:
+        return None
+    free, n = problem.free, problem.table.n
+    rows = problem.host_rows._replace(weight2=problem.host_rows.weight).packed(problem.row_capacity)
+    total, products = (np.asarray(a, float) for a in _sums(Partial(minus_energy, problem.model), problem.cast(problem.theta), rows))
+    one_row = problem.scale.observation_weight * problem.scale.unit**2
+    curvature = products - np.outer(total, total) / n + np.diag(one_row + 2 * problem.ridge)
+    values, vectors = np.linalg.eigh(curvature[np.ix_(free, free)] / np.sqrt(np.outer(one_row[free], one_row[free])))
+    basis = np.zeros((len(free), len(free)))
+    basis[np.ix_(free, free)] = vectors / np.sqrt(np.outer(one_row[free], values.clip(1)))
+    return Partial(_times, jnp.asarray(problem.cast(basis)))
+
+
+@program
+def _sums(m: Any, theta: Any, rows: Any) -> tuple[jax.Array, jax.Array]:
+    return total_and_gradient(m, theta, rows)[1], meat(m, theta, rows)
+
+
+def _times(matrix: jax.Array, variables: jax.Array) -> jax.Array:
+    return matrix @ variables

@@ -1,0 +1,184 @@
+"""One Gibbs sweep of one chain, by the fastest route that the energy's structure allows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..engine.cost import PROBE_ROWS, measure
+from ..models import Model
+from ..models.conditionals import Colours, Tables
+
+# From a key, the states [D] as floats and an inverse temperature β, to the new states. A β of None is 1.
+Sweep = Callable[[Array, Array, Any], Array]
+
+_FEWEST_SITES = 16  # with fewer, a plain loop is as fast and compiles sooner
+_BLOCK = 8  # sites
+_CHEAP_CHANGES = 4  # whole energies
+
+
+def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Sweep:
+    """The sweep under exp(−β·E). Sites where `clamped` [D] is True keep their states, and None clamps none.
+
+    It holds tables that are made from θ, so make it outside any loop over sweeps.
+    """
+    params, sizes = model.unflatten(theta), np.array(model.sizes)
+    x = jnp.zeros(len(sizes), theta.dtype)
+    clamped = None if clamped is None else jnp.asarray(clamped)
+    structure = model._for_sweeps(params, x, y) if len(sizes) >= _FEWEST_SITES else None
+    if isinstance(structure, Colours):
+        return partial(_by_colours, structure, sizes, clamped)
+    if isinstance(structure, Tables):
+        return _by_blocks(structure, sizes, clamped)
+    if len(sizes) >= _FEWEST_SITES and _has_cheap_changes(model, params, x, y):
+        return partial(_by_changes, lambda x: model._site_energies(params, x, y), sizes, clamped)
+    by_sites = partial(_by_sites, model._conditional(params, y), sizes, clamped)
+
+    def sweep(key: Array, x: Array, beta: Any) -> Array:
+        if model._block_sweep is None or beta is not None:
+            return by_sites(key, x, beta)
+        return _unless_clamped(clamped, slice(None), x, model._block_sweep(params, key, x))
+
+    return sweep
+
+
+def _noise(key: Array, count: int, states: int) -> Array:
+    """A number for each site: a logistic one if there are two states, and otherwise a uniform one."""
+    return (jax.random.logistic if states == 2 else jax.random.uniform)(key, (count,), jnp.float32)
+
+
+def _drawn(energies: Array, noise: Array, sizes: Any, beta: Any) -> Array:
+    """A state for each site, from its states' energies […, max q] and its `_noise`."""
+    states = energies.shape[-1]
+    if states == 2:
+        energies = energies[..., 1] - energies[..., 0]
+    if beta is not None:  # at β = 0 even a forbidden state is as likely as any other
+        energies = jnp.where(beta > 0, jnp.asarray(beta, energies.dtype) * energies, 0)
+    if states == 2:
+        return (energies.astype(noise.dtype) < noise).astype(jnp.int32)
+    energies = jnp.where(np.arange(states) < jnp.asarray(sizes)[..., None], energies, jnp.inf)
+    mass = jnp.exp((energies.min(axis=-1, keepdims=True) - energies).astype(noise.dtype))
+    # On a CPU, a product with a triangle of ones is several times faster than a running sum.
+    triangle = np.triu(np.ones((states, states), noise.dtype)) if states <= 64 else None
+    below = mass.cumsum(axis=-1) if triangle is None else jnp.dot(mass, triangle, precision="highest")
+    passed = jnp.sum(below[..., :-1] <= noise[..., None] * below[..., -1:], axis=-1, dtype=jnp.int32)
+    return jnp.minimum(passed, sizes - 1).astype(jnp.int32)
+
+
+def _unless_clamped(clamped: Any, sites: Any, old: Array, new: Array) -> Array:
+    new = new.astype(old.dtype)
+    return new if clamped is None else jnp.where(clamped[sites], old, new)
+
+
+def _by_sites(conditional: Any, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:
+    """For any energy: one site after another."""
+    noise = _noise(key, len(x), sizes.max())
+
+    def update(i: Array, x: Array) -> Array:
+        state = _drawn(conditional(x, i), noise[i], jnp.asarray(sizes)[i], beta)
+        return x.at[i].set(_unless_clamped(clamped, i, x[i], state))
+
+    return lax.fori_loop(0, len(x), update, x)
+
+
+def _has_cheap_changes(model: Model, params: Any, x: Array, y: Any) -> bool:
+    """Whether the user's shortcut gives all single-site changes for the price of a few energies."""
+    if model.site_energies is None or not model._snapshots:
+        return False
+    rows = jax.ShapeDtypeStruct((PROBE_ROWS, len(x)), x.dtype)
+    changes, energy = (
+        measure(jax.make_jaxpr(jax.vmap(lambda x, function=function: function(params, x, y)))(rows)).work
+        for function in (model._site_energies, model._energy)
+    )
+    return changes <= _CHEAP_CHANGES * energy
+
+
+def _by_changes(site_energies: Any, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:
+    """The same sweep as `_by_sites`, but it skips to the next site that changes. In a sparse network few do."""
+    noise, sites = _noise(key, len(x), sizes.max()), jnp.arange(len(x), dtype=jnp.int32)
+
+    def next_change(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, x = carry
+        drawn = _unless_clamped(clamped, slice(None), x, _drawn(site_energies(x), noise, sizes, beta))
+        site = jnp.min(jnp.where((drawn != x) & (sites >= done), sites, len(x)))
+        return site + 1, jnp.where(sites == site, drawn, x)
+
+    return lax.while_loop(lambda carry: carry[0] < len(x), next_change, (jnp.int32(0), x))[1]
+
+
+def _by_colours(colours: Colours, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:
+    """For a sparse graph: all sites of a colour at once."""
+    groups = colours.groups
+    group_of, place = np.zeros((2, len(x)), np.int32)
+    group_of[groups[groups >= 0]], place[groups[groups >= 0]] = np.nonzero(groups >= 0)
+    noise = _noise(key, groups.size, sizes.max()).reshape(groups.shape)
+
+    def update(group: Array, x: Array) -> Array:
+        states = _drawn(colours.energies(x, group), noise[group], jnp.asarray(sizes[groups])[group], beta)
+        return jnp.where(group_of == group, _unless_clamped(clamped, slice(None), x, _take(states, place)), x)
+
+    return lax.fori_loop(0, len(groups), update, x)
+
+
+def _take(table: Array, rows: Any) -> Array:
+    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any) -> Sweep:
+    """For a dense graph: one large product for each block of sites, and small corrections within the block."""
+    count, states = tables.fields.shape
+    blocks = -(-count // _BLOCK)
+    padding = (0, blocks * _BLOCK - count)
+    fields = jnp.pad(tables.fields, [padding, (0, 0)])
+    couplings = jnp.pad(tables.couplings, [padding, (0, 0), padding, (0, 0)])
+    if states == 2:  # only the difference between a site's two states matters, which halves the product
+        fields, couplings = jnp.diff(fields), jnp.diff(couplings)
+    width = fields.shape[1]
+    fields = fields.reshape(blocks, _BLOCK * width)
+    sizes = jnp.asarray(np.pad(sizes, padding, constant_values=states))
+    clamped = None if clamped is None else jnp.pad(clamped, padding)
+
+    # A site must see the new states of the sites before it in its block, so the large product leaves those out.
+    by_block = couplings.reshape(blocks, _BLOCK, states, blocks, _BLOCK, width).transpose(3, 0, 1, 2, 4, 5)
+    within = by_block[np.arange(blocks), np.arange(blocks)]
+    is_before = np.eye(blocks, dtype=bool)[:, :, None, None] & np.triu(np.ones((_BLOCK, _BLOCK), bool))
+    outside = jnp.where(is_before[:, :, :, None, :, None], 0, by_block).reshape(blocks, -1, states, _BLOCK * width)
+
+    def sweep(key: Array, x: Array, beta: Any) -> Array:
+        noise = _noise(key, blocks * _BLOCK, states)
+
+        def update(block: Array, x: Array) -> Array:
+            energies = _summed_rows(outside[block], x, fields[block]).reshape(_BLOCK, width)
+            new: list[Array] = []
+            for i, own in enumerate(energies):
+                for j, state in enumerate(new):
+                    own += _row(within[block][j, :, i], state)
+                site = block * _BLOCK + i
+                state = _drawn(jnp.pad(own, (states - width, 0)), noise[site], sizes[site], beta)
+                new.append(_unless_clamped(clamped, site, x[site], state))
+            return lax.dynamic_update_slice_in_dim(x, jnp.stack(new), block * _BLOCK, 0)
+
+        return lax.fori_loop(0, blocks, update, jnp.pad(x.astype(jnp.int32), padding))[:count].astype(x.dtype)
+
+    return sweep
+
+
+def _row(table: Array, state: Array) -> Array:
+    return jnp.where(state == 1, table[1], table[0]) if len(table) == 2 else _take(table, state)
+
+
+def _summed_rows(tables: Array, x: Array, start: Array) -> Array:
+    """start + Σ_j tables[j, x_j]. A CPU looks the rows up, which for a protein is five times faster than a product."""
+    if jax.default_backend() != "cpu" or tables.shape[1] == 2:
+        return start + jnp.einsum("ja,jak->k", jax.nn.one_hot(x, tables.shape[1], dtype=tables.dtype), tables)
+    rows = tables.reshape(-1, tables.shape[-1])
+
+    def add(block: Array, total: Array) -> Array:
+        sites = [block * _BLOCK + j for j in range(_BLOCK)]
+        return total + sum(_take(rows, site * tables.shape[1] + x[site]) for site in sites)
+
+    return lax.fori_loop(0, len(x) // _BLOCK, add, start)
