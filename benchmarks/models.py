@@ -69,18 +69,23 @@ def spikes():
     x = pd.read_csv(shared_data("spikes50.csv.gz")).to_numpy(np.float32)
     upper = np.triu_indices(50)
     observed = (x.T @ x / len(x))[upper]
-    for name in ("pl", "sml"):
+    for name in ("sml", "pl"):
         start = time.perf_counter()
         result = ebm.fit("ising", x, name, progress=False)
         seconds = time.perf_counter() - start
-        draws = ebm.sample(result.model, result.params, 10**6, seed=1, thin=5).astype(np.float32)
+        _ = result.se
+        with_errors = time.perf_counter() - start
+        draws = ebm.sample(result.model, result.params, 10**6, seed=1, thin=5, tempering=False).astype(np.float32)
         z = ((draws.T @ draws / len(draws))[upper] - observed) / np.sqrt(observed * (1 - observed) / len(x))
         rates = z[upper[0] == upper[1]]
-        detail = f"{result.status} in {seconds:.0f} s; largest {abs(z).max():.2f}; "
+        detail = f"{result.status} in {seconds:.0f} s, or {with_errors:.0f} s with errors; largest {abs(z).max():.2f}; "
         detail += f"rates alone {np.sqrt(np.mean(rates**2)):.2f}"
         if name == "pl":
             print(f"       spikes50 by pl, for comparison: {np.sqrt(np.mean(z**2)):.2f}. {detail}")
-    report("spikes50 by sml, RMS z of rates and pair frequencies", np.sqrt(np.mean(z**2)), most=1, detail=detail)
+        else:
+            report(
+                "spikes50 by sml, RMS z of rates and pair frequencies", np.sqrt(np.mean(z**2)), most=1, detail=detail
+            )
 
 
 def log_dets():

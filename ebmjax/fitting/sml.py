@@ -19,7 +19,7 @@ from .mismatch import AllMoments, EachMoment, Mismatch
 from .persistent import MOST_SWEEPS, Learner, Walkers
 from .problem import Problem
 from .procedure import Outcome, Procedure, estimate
-from .sml_basis import damped_basis, natural_basis
+from .sml_basis import damped_basis, natural_variables
 from .stochastic import windows
 from .strategy import MAX_COVARIANCE, Endpoint, Options, starting_point
 from .uncertainty import Sandwich
@@ -88,7 +88,7 @@ class _Training:
             problem, settings.chains, self.sweeps * settings.sweeps, callbacks, problem.model.size > MAX_COVARIANCE
         )
         self.mismatch = EachMoment(problem)
-        self.natural = natural_basis(problem)
+        self.natural, self.has_one_optimum = natural_variables(problem) or (None, False)
 
     def basis(self, theta: Any) -> Any:
         return self.problem.basis(self.problem.cast(theta))
@@ -97,7 +97,8 @@ class _Training:
         return list(windows(100, total))
 
     def rate(self, length: int) -> float:
-        return self.settings.rate * min(1, math.sqrt(400 / length))
+        """Noise in θ biases the moments, so it falls as the windows grow. Natural steps need few to get anywhere."""
+        return self.settings.rate * min(1, math.sqrt(400 / length) if self.natural is None else 75 / length)
 
     def is_stuck(self, walkers: Walkers) -> bool:
         """Whether plain chains mix so slowly that tempering may be better."""
@@ -107,7 +108,9 @@ class _Training:
         """Run new chains from random starts at θ, and compare their moments over so many steps with the data's."""
         learner, basis = self.learner, self.basis(theta)
         burn_in = max(_BURN_IN, sweeps * length // 4) * (1 if betas is None else 4)
-        window = learner.run(learner.burnt_in(learner.walkers(sweeps, betas), theta, burn_in), theta, self.natural or basis, 0, length)
+        window = learner.run(
+            learner.burnt_in(learner.walkers(sweeps, betas), theta, burn_in), theta, self.natural or basis, 0, length
+        )
         return _Check(theta, self.mismatch(theta, [window.gradient], basis), window.walkers)
 
     def probed(self, run: Any, theta: np.ndarray, pairs: int, sweeps: int) -> Draws:
@@ -173,7 +176,8 @@ class _Training:
     def outcome(self) -> Outcome:
         problem, options = self.problem, self.options
         # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
-        first = estimate(problem, NAMED["pl"], Options(), self.callbacks) if problem.model._identifiable else None
+        is_in_doubt = problem.model._identifiable and not self.has_one_optimum
+        first = estimate(problem, NAMED["pl"], Options(), self.callbacks) if is_in_doubt else None
         check = self.trained(self.start(first))
         solution, (distance, z) = self.endpoint(check), check.mismatch
         assert z is not None
@@ -189,6 +193,8 @@ class _Training:
             verdict = verdict if is_matched and not check.fault else verdict._replace(withheld=problem.free)
         elif check.fault:
             verdict = Verdict(Status.STALLED, problem.free, (_UNMIXED.format(check.fault),))
+        elif is_matched and self.has_one_optimum and not options.covariance:
+            verdict = Verdict(Status.CONVERGED, np.zeros_like(problem.free), tuple(notes))
         elif is_matched:
             verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
             return Outcome(solution, sandwich, verdict._replace(notes=(*notes, *verdict.notes)))

@@ -1,7 +1,7 @@
 """The variables in which `sml` takes its steps."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,22 +26,33 @@ def damped_basis(problem: Problem) -> Any:
     return jax.device_put(replace(preconditioner, damping=_DAMPING_ROWS / problem.table.n).basis())
 
 
-def natural_basis(problem: Problem) -> Any:
-    """Variables in which the data's features are uncorrelated, or None where those are too many or depend on θ or y.
+class Natural(NamedTuple):
+    """Variables in which the data's features are uncorrelated.
 
-    Near a good fit the features' covariance is the likelihood's Hessian, so steps in them are nearly Newton's.
+    Near a good fit the features' covariance is the likelihood's Hessian, so steps in them are nearly Newton's. If it
+    has full rank, the rows lie on no face of the features' hull, and the likelihood has one finite maximum.
     """
+
+    basis: Any
+    has_full_rank: bool
+
+
+def natural_variables(problem: Problem) -> Natural | None:
+    """None where the features are too many, or depend on θ or y."""
     if not problem.is_linear or problem.model.conditional or problem.model.size > _MOST_PARAMETERS:
         return None
     free, n = problem.free, problem.table.n
     rows = problem.host_rows._replace(weight2=problem.host_rows.weight).packed(problem.row_capacity)
-    total, products = (np.asarray(a, float) for a in _sums(Partial(minus_energy, problem.model), problem.cast(problem.theta), rows))
+    total, products = (
+        np.asarray(a, float) for a in _sums(Partial(minus_energy, problem.model), problem.cast(problem.theta), rows)
+    )
     one_row = problem.scale.observation_weight * problem.scale.unit**2
     curvature = products - np.outer(total, total) / n + np.diag(one_row + 2 * problem.ridge)
     values, vectors = np.linalg.eigh(curvature[np.ix_(free, free)] / np.sqrt(np.outer(one_row[free], one_row[free])))
     basis = np.zeros((len(free), len(free)))
     basis[np.ix_(free, free)] = vectors / np.sqrt(np.outer(one_row[free], values.clip(1)))
-    return Partial(_times, jnp.asarray(problem.cast(basis)))
+    has_full_rank = values[0] - 1 > max(1e-3, 100 * np.finfo(problem.dtype).eps * values[-1])
+    return Natural(Partial(_times, jnp.asarray(problem.cast(basis))), bool(has_full_rank))
 
 
 @program

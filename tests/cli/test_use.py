@@ -9,6 +9,7 @@ import pytest
 
 import ebmjax as ebm
 from tests import oracle
+from tests.analysis.test_generative import FAMILY
 
 
 @pytest.fixture
@@ -68,3 +69,26 @@ def test_sample_and_score(cli, folder):
     assert (header, second) == ("row,log_pseudolikelihood_nats", "2,")
     assert float(first[2:]) == pytest.approx(np.log(10 / 50 * 10 / 40))
     assert "level 'maybe'" in cli("sample", "fit", "--clamp", "=a=maybe").err
+
+
+@pytest.mark.slow
+def test_a_family_is_fitted_checked_and_sampled(cli, folder, tmp_path):
+    (tmp_path / "family.fasta").write_text("".join(f">s{k}\n{text}\n" for k, text in enumerate(FAMILY)))
+    fitted = cli(*["contacts", "family.fasta", "--estimator", "sml", "--held-out", "0.1", "--out", "family.ebm"])
+    assert fitted.code == 0 and "sml took" in fitted.err
+    drawn = cli("sample", "family.ebm", "-n", 3, "--sweeps", 100)
+    assert drawn.code == 0 and drawn.out.split()[::2] == [">draw_1", ">draw_2", ">draw_3"]
+    assert drawn.out.split()[1::2] == ebm.load("family.ebm").sample(3, sweeps=100)
+    assert "needs --family" in cli("contacts", "family.ebm", "--check", "check.png").err
+    checked = cli(*["contacts", "family.ebm", "--check", "check.png", "--family", "family.fasta", "--json"])
+    assert json.loads(checked.out)["check"]["correlations"]["held out"]["copies"] == 0
+    assert (tmp_path / "check.png").exists()
+
+
+@pytest.mark.slow
+def test_the_advice_for_a_lasso_to_sample_from_works(cli, folder, shared):
+    lasso = ["fit", shared / "data" / "adhd_items.csv", "--estimator", "nodewise", "--select", "ebic", "--out", "fit"]
+    cli(*lasso)
+    assert "--refit-by sml" in cli("sample", "fit").err
+    assert cli(*lasso, "--refit-by", "sml").code == 0
+    assert cli("sample", "fit", "--init", shared / "data" / "adhd_items.csv").code == 0

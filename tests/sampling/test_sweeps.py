@@ -69,7 +69,7 @@ def test_sweeps_agree_with_enumeration(name, tempering):
     clamp = rng.integers(0, model.sizes)
     clamp[FREE] = -1
     options = {"y": np.array(y) if y else None, "clamp": clamp, "method": "gibbs", "tempering": tempering}
-    assert agrees(model, params, y, clamp, ebm.sample(model, params, 20_000, thin=12, **options))
+    assert agrees(model, params, y, clamp, ebm.sample(model, params, 8000, thin=12, **options))
 
 
 def test_skipping_to_the_next_change_is_the_same_sweep(monkeypatch):

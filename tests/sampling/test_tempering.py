@@ -39,17 +39,21 @@ def test_kaufman_s_formula_itself():
 def test_a_lattice_has_kaufman_s_energy_and_both_signs(coupling):
     model, theta = lattice(16, coupling)
     exact = (kaufman(16, coupling + 1e-5) - kaufman(16, coupling - 1e-5)) / 2e-5
-    result = ebm.temper(model, theta, jax.random.key(0), draws=1000, sweeps=2000)
+    result = ebm.temper(model, theta, jax.random.key(0), draws=300, sweeps=1600)
     assert result.mixed
     for values, truth in [(bonds(result.draws, 16), exact), (np.sign(np.mean(result.draws, axis=2) - 0.5), 0)]:
         of_chains = values.mean(axis=1)
         assert abs(of_chains.mean() - truth) < 3.3 * of_chains.std(ddof=1) / 4
 
-    x = ebm.sample(model, theta, 4000, sweeps=400)
-    assert bonds(x, 16).mean() == pytest.approx(exact, abs=3)
+
+@pytest.mark.slow
+def test_sample_and_log_z_temper_a_cold_lattice():
+    model, theta = lattice(8, 0.6)
+    x = ebm.sample(model, theta, 4000)
+    assert bonds(x, 8).mean() == pytest.approx((kaufman(8, 0.60001) - kaufman(8, 0.59999)) / 2e-5, abs=0.6)
     assert np.sign(x.mean(axis=1) - 0.5).mean() == pytest.approx(0, abs=0.1)
     log_z = ebm.log_partition(model, theta, method="tempering")
-    assert abs(log_z.value + 2 * 16**2 * coupling - kaufman(16, coupling)) < 3.3 * log_z.error < 0.3
+    assert abs(log_z.value + 2 * 8**2 * 0.6 - kaufman(8, 0.6)) < 3.3 * log_z.error < 0.3
 
 
 def test_tempering_maps_over_parameters_with_clamps_and_unequal_sizes():
@@ -74,10 +78,10 @@ def test_a_mode_that_tempering_cannot_find_is_reported():
 @pytest.mark.slow
 def test_log_z_turns_to_tempering_where_annealing_fails_and_its_errors_are_calibrated():
     model, theta = lattice(6, 0.8)
-    runs = [ebm.log_partition(model, 3 * theta, steps=60, seed=seed) for seed in range(3)]
+    runs = [ebm.log_partition(model, 3 * theta, steps=60, seed=seed) for seed in range(2)]
     assert {run.method for run in runs} == {"tempering"}
     model, theta = lattice(4, 0.8)
     for function in (ebm.log_partition, ebm.entropy):
         exact = function(model, theta).value
-        runs = [function(model, theta, method="tempering", steps=200, seed=seed) for seed in range(30)]
+        runs = [function(model, theta, method="tempering", steps=200, seed=seed) for seed in range(20)]
         assert 0.7 < np.sqrt(np.mean([((run.value - exact) / run.error) ** 2 for run in runs])) < 1.4

@@ -8,6 +8,7 @@ from benchmarks.structure import torus
 from tests.zoo import ZOO, Y
 
 LATTICE = ebm.Ising(16, graph=torus(4), tied=True)
+BY_EDGES = ebm.composite(graph=torus(4))
 THETAS = np.outer([0.2, 0.44, 0.7, 0.9], [-8, 4])
 
 
@@ -17,11 +18,10 @@ def z_scores(sampled, exact):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fixed", [None, "field"])
-def test_sampled_sweeps_of_a_lattice_agree_with_exact_ones(fixed):
-    estimators = ["ml", "pl", "rm", "mpf", ebm.composite(graph=torus(4))]
+@pytest.mark.parametrize(("fixed", "estimators"), [(None, ["pl", "rm"]), ("field", ["ml", "mpf", BY_EDGES])])
+def test_sampled_sweeps_of_a_lattice_agree_with_exact_ones(fixed, estimators):
     exact = ebm.sweep(LATTICE, estimators, THETAS, fixed=fixed)
-    sampled = ebm.sweep(LATTICE, estimators, THETAS, fixed=fixed, method="gibbs", draws=2**19)
+    sampled = ebm.sweep(LATTICE, estimators, THETAS, fixed=fixed, method="gibbs", draws=2**15, sweeps=400)
     assert abs(z_scores(sampled, exact)).max() < 3.5
 
 

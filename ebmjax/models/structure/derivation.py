@@ -30,6 +30,7 @@ from .trace import Trace, Variable
 # A dense product takes about as long as colours do when each site has D·q over this many neighbors.
 _PRODUCT_ADVANTAGE = 80
 _MOST_INDICATORS = 8192
+_MOST_GATHERED = 2**25  # couplings of blocks
 _MOST_RECOLOURED = 2**26  # colours × entries
 
 
@@ -166,13 +167,16 @@ class Derivation:
     def block_changes(self, inputs: Sequence[Any], x: Array, sites: np.ndarray, states: Array) -> Array | None:
         """As for `Model`, if the energy is made of tables and local terms."""
         local = [rule for rule in self._by_row if isinstance(rule, LocalTerms)]
-        if len(local) < len(self._by_row) or len(sites) * len(x) > _MOST_RECOLOURED:
+        if len(local) < len(self._by_row):
             return None
         energy = self._terms(inputs)
+        tables = self._tables(energy)
+        if tables.couplings is not None and sites.size * tables.couplings[0].size > _MOST_GATHERED:
+            return None
         changes = [rule.block_changes(energy, x, sites, states) for rule in local]
         if any(own is None for own in changes):
             return None
-        return sum(changes, _of_blocks(self._tables(energy), x, sites, states))
+        return sum(changes, _of_blocks(tables, x, sites, states))
 
     def for_sweeps(self, inputs: Sequence[Any]) -> Tables | Colours | None:
         """The whole energy as tables or as local terms, if it is one of those."""
@@ -196,9 +200,9 @@ def _of_blocks(tables: Tables, x: Array, sites: np.ndarray, states: Array) -> Ar
     outside = fields[sites]
     inside: Any = 0
     if couplings is not None:
-        from_each = jnp.einsum("iajb,jb->iaj", couplings, jax.nn.one_hot(x, fields.shape[1], dtype=couplings.dtype))
-        is_outside = (sites[..., None] != np.arange(len(x))).all(axis=1).astype(couplings.dtype)
-        outside += jnp.einsum("ckaj,cj->cka", from_each[sites], is_outside)
+        is_outside = (sites[..., None] != np.arange(len(x))).all(axis=1)
+        to_outside = jnp.where(is_outside[:, None, None, :, None], couplings[sites], 0)  # the same for all rows
+        outside += jnp.einsum("ckajb,jb->cka", to_outside, jax.nn.one_hot(x, fields.shape[1], dtype=couplings.dtype))
         first, second = np.triu_indices(sites.shape[1], 1)
         pairs = couplings[sites[:, None, first], states[..., first], sites[:, None, second], states[..., second]]
         inside = jnp.where((real[:, first] & real[:, second])[:, None], pairs, 0).sum(axis=-1)

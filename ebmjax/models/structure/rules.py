@@ -135,8 +135,8 @@ class LocalTerms:
         colour = colouring(interactions(touches))
         if (count := colour.max() + 1) > len(sites) / 2:
             return None
-        owner, listed = np.full((count, self.support.shape[0]), len(sites), np.int32), touches[: -len(x)].tocoo()
-        owner[colour[listed.col], listed.row] = listed.col
+        listed = touches[: -len(x)].tocoo()
+        entries = np.append(listed.row, -1)[members(listed.col, len(sites))].astype(np.int32)  # of each block
         source = np.full((count, len(x)), -1, np.int32)  # where each site's new state is, among all blocks'
         source[colour[block], sites[block, place]] = block * sites.shape[1] + place
         now = energy.at(self.terms, x)
@@ -146,7 +146,7 @@ class LocalTerms:
             return energy.weighted(self.terms, jax.tree.map(jnp.subtract, changed, now))
 
         changes = jax.vmap(jax.vmap(change, (None, 1), 1), (0, None))(source, states)  # [colours, entries, M]
-        return jax.ops.segment_sum(changes.reshape(owner.size, -1), owner.ravel(), len(sites))
+        return jnp.where(entries[..., None] >= 0, changes[colour[:, None], entries], 0).sum(axis=1)
 
     @cached_property
     def _groups(self) -> tuple[np.ndarray, np.ndarray]:
