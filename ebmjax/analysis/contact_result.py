@@ -176,7 +176,9 @@ class Contacts(Result):
                 f"one has {len(is_read):,} and {x.shape[1]:,}. Give the same one."
             )
         with collected_warnings() as notes:
-            drawn = self._draws(draws, None, options) if isinstance(draws, int | np.integer) else self._read(draws)[1]
+            drawn = (
+                self._draws(int(draws), None, options) if isinstance(draws, int | np.integer) else self._read(draws)[1]
+            )
         if drawn.min() < 0:
             raise InputError(f"A draw has a letter that the model lacks. Its letters are {self._letters}.")
         weights = (self.counts[is_read], self.held_out[is_read])

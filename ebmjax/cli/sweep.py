@@ -81,7 +81,12 @@ def run(
         values = values if thetas is None else _read_thetas(thetas, built.names)
 
     given = {"fixed": options.split(fixed), "draws": draws_each, "sweeps": sweeps}
-    settings = {"y": y, "method": method, "seed": seed, **{k: v for k, v in given.items() if v is not None}}
+    settings: dict[str, Any] = {
+        "y": y,
+        "method": method,
+        "seed": seed,
+        **{k: v for k, v in given.items() if v is not None},
+    }
     if not rows:
         functions = _statistics(statistics, built, chosen, y)
         swept = theory.sweep(built, chosen, values, statistics=functions, out=out, devices=devices, **settings)

@@ -106,7 +106,7 @@ def fit(
         components: how many of each row's components a minibatch takes, by default all.
         tol: the Newton decrement at which to stop: about the distance from the optimum, in standard errors. By default
             1e-7, or 0.01 for a large model; in float32, at least what rounding allows.
-        max_steps: by default 200 for Newton, 2,000 for L-BFGS, 10,000 for optax and 51,100 for `sml`.
+        max_steps: by default 200 for Newton, 2,000 for L-BFGS, 10,000 for optax and up to 51,100 for `sml`.
         covariance: True forms the Hessian now, whatever it costs, so that `status` covers singularity. False leaves a
             costly one until standard errors are asked for.
         dtype: `float64` (the default, except on a TPU or with an optax optimiser) or `float32`.
@@ -139,7 +139,8 @@ def fit(
     if not (wants_all_devices and can_share_rows):
         mesh = None
     check_fit_size(model.size, dtype)
-    if table.ignoring and not (model._takes_blanks and method._estimator is NAMED["pl"]):
+    is_plain_pl = method._estimator is NAMED["pl"] and "selected_by" not in method._settings()
+    if table.ignoring and not (model._takes_blanks and is_plain_pl):
         raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')
     doubts = []
     if method._estimator:

@@ -34,6 +34,7 @@ _SITES_PER_PARAMETER = 10
 _FEWEST_PATCHES = 20
 _FEWEST_SITES = 50  # for several rows to take errors from draws
 _CHAINS, _DRAWS = 32, 8  # for each row, and from each chain
+_DRIFT = 0.4  # standard deviations
 _STRAY = 20  # times what a sweep commonly changes the energy by
 
 
@@ -152,7 +153,7 @@ class DrawnSandwich(Sandwich):
 
     @cached_property
     def _drawn(self) -> tuple[np.ndarray, bool]:
-        """The scores [chains, draws, P], and whether the chains' energies stayed near those of their starts."""
+        """The scores [chains, draws, P], and whether the chains stayed like their starts."""
         problem, m = self.problem, self.objective.m
         assert isinstance(m, Criterion)
         table, theta = problem.table, problem.cast(self.solution.theta)
@@ -166,7 +167,9 @@ class DrawnSandwich(Sandwich):
             scores, energies = jax.device_get(_scores_and_energies(replace(m, contexts=None), theta, rows))
         energies = energies.reshape(len(of_chain), 1 + _DRAWS)
         strays = abs(energies[:, -1] - energies[:, 0]) > _STRAY * np.quantile(abs(np.diff(energies)), 0.75)
-        return scores.reshape(len(of_chain), 1 + _DRAWS, -1)[:, 1:].astype(float), not strays.any()
+        scores = scores.reshape(len(of_chain), 1 + _DRAWS, -1)[:, 1:].astype(float)
+        drifts = abs(scores.mean(axis=(0, 1))) > _DRIFT * scores.std(axis=(0, 1))  # a score's mean should be zero
+        return scores, not strays.any() and not drifts.any()
 
     @cached_property
     def _meat(self) -> np.ndarray:

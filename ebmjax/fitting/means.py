@@ -30,7 +30,9 @@ class Frequencies(NamedTuple):
 
     @classmethod
     def of_table(cls, table: Table, states: int) -> "Frequencies":
-        return cls.of(table.x, states, table.counts * table.weights, table.counts * table.weights**2)
+        """A column with missing cells counts as having no rows, since its shares need not be the population's."""
+        shares, rows = cls.of(table.x, states, table.counts * table.weights, table.counts * table.weights**2)
+        return cls(shares, np.where((table.x < 0).any(axis=0), 1e-9, rows))
 
 
 def missed_means(observed: Frequencies, draws: np.ndarray, coding: Coding, settings: Mapping[str, Any]) -> str:
@@ -53,8 +55,7 @@ def missed_means(observed: Frequencies, draws: np.ndarray, coding: Coding, setti
 
 def remedy(settings: Mapping[str, Any]) -> str:
     """How to get a model that does reproduce its table, given a fit's settings."""
-    refit = settings.get("refit", True)
-    if (refit if isinstance(refit, str) else refit and settings["estimator"]) in ("ml", "sml"):
+    if settings["estimator"] in ("ml", "sml") and settings.get("refit", True):
         return "Give the model a field for each state, neither tied nor penalised, and see that the fit has converged."
     if "refit" in settings:
         return "For a model to sample from, refit the lasso's graph by its likelihood: --refit-by sml (refit='sml')."

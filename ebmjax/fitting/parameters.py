@@ -41,7 +41,7 @@ def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.
     """The starting θ, which entries of it the user set, and which entries may move."""
     theta, given, free = model._layout.start.copy(), np.zeros(model.size, bool), np.ones(model.size, bool)
     init = getattr(init, "fit", init) if hasattr(init, "consensus") else init
-    if hasattr(init, "theta") and hasattr(type(init), "names"):
+    if hasattr(init, "theta") and "names" in dir(init):
         init = carried_over(model, init)
     for span, values in _entries(model, init, "init") if init is not None else ():
         theta[span], given[span] = values, True

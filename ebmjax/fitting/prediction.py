@@ -120,17 +120,19 @@ class FittedModel:
         return None
 
     @cached_property
-    def _own_draws(self) -> np.ndarray:
-        with collected_warnings():
-            return sample(self.model, self.params, DRAWS, tempering=False)
+    def _own_draws(self) -> np.ndarray | None:
+        """None if plain chains do not mix, since their means would not be the model's."""
+        with collected_warnings() as faults:
+            x = sample(self.model, self.params, DRAWS, tempering=False)
+        return None if faults else x
 
     def _warn_of_missed_means(self, x: np.ndarray | None) -> None:
         """`x` are draws from the whole model, if the user asked for any."""
         is_enough = x is not None and len(x) >= DRAWS
         if self._frequencies is None or (not is_enough and sum(self.model.sizes) > MOST_STATES):
             return
-        draws = x if is_enough and x is not None else self._own_draws
-        if message := missed_means(self._frequencies, draws, self.coding, self._settings):
+        draws = x if is_enough else self._own_draws
+        if draws is not None and (message := missed_means(self._frequencies, draws, self.coding, self._settings)):
             warn(message)
 
     def marginals(self, y: Any = None, *, clamp: Any = None, **options: Any) -> np.ndarray:

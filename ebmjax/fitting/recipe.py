@@ -14,7 +14,6 @@ from .parameters import describe
 from .problem import Problem
 from .procedure import Procedure
 from .result import Fit
-from .sml import SML
 from .strategy import Options
 from .survey import sample_notes
 
@@ -42,6 +41,7 @@ class Recipe:
         with precision(problem.dtype):
             solution, uncertainty, verdict, extras = self.method._run(problem, self.options, callbacks)
         extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
+        extras.setdefault("estimator", self.method._estimator)
         size = int(np.sum(problem.free & ~extras["left_out"]))
         doubts, remarks = ([], [uncertainty.note]) if uncertainty.errors_from else sample_notes(table, size)
         settings = {
@@ -56,10 +56,16 @@ class Recipe:
             **table.dependence.settings(),
             **({"errors": uncertainty.errors_from} if uncertainty.errors_from else {}),
         }
-        notes = [*table.notes, *self._missing_note(), *problem.model._notes(), *self.doubts, *doubts, *remarks]
+        notes = [
+            *table.notes,
+            *self._missing_note(extras["estimator"]),
+            *problem.model._notes(),
+            *self.doubts,
+            *doubts,
+            *remarks,
+        ]
         result = Fit(
             model=problem.model,
-            estimator=self.method._estimator,
             theta=solution.theta,
             status=verdict.status.name.lower(),
             notes=(*notes, *_penalty_note(problem), *verdict.notes),
@@ -79,11 +85,12 @@ class Recipe:
         )
         return result, [*doubts, *([] if result.converged else [" ".join(verdict.notes)])]
 
-    def _missing_note(self) -> list[str]:
+    def _missing_note(self, estimator: Any) -> list[str]:
         if not self.problem.table.has_gaps:
             return []
-        estimator = self.method._estimator
-        likelihood = isinstance(self.method, SML) or (estimator is not None and estimator._is_likelihood)
+        likelihood = self.method._settings()["estimator"] == "sml" or (
+            estimator is not None and estimator._is_likelihood
+        )
         return [_AT_RANDOM if likelihood else _COMPLETELY_AT_RANDOM]
 
 

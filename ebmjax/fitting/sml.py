@@ -16,15 +16,15 @@ from ..sampling.query import Query, check_counts
 from ..sampling.runs import Draws, plain_draws, tempered_draws
 from .diagnosis import Verdict, diagnose
 from .mismatch import AllMoments, EachMoment, Mismatch
-from .persistent import MOST_SWEEPS, Learner, Walkers
+from .persistent import MOST_SWEEPS, Learner, Walkers, Window
+from .preconditioning import CentredPreconditioner
 from .problem import Problem
 from .procedure import Outcome, Procedure, estimate
-from .sml_basis import damped_basis, natural_variables
+from .sml_basis import Damped, Natural, natural_variables
 from .stochastic import windows
 from .strategy import MAX_COVARIANCE, Endpoint, Options, starting_point
 from .uncertainty import Sandwich
 
-_STEPS = 51_100  # nine windows
 _TRIES = 3  # checks by fresh chains that may fail for want of mixing
 _BURN_IN = 200  # sweeps of fresh chains, at least
 
@@ -75,7 +75,7 @@ class _Training:
     """One fit."""
 
     default_tol = 0.5
-    gate = 1.0  # the share of `tol` that the training chains must reach before fresh ones are run
+    max_steps = 51_100  # nine windows
     sweeps = 1  # times the user's
 
     def __init__(self, settings: SML, problem: Problem, options: Options, callbacks: Callbacks) -> None:
@@ -88,10 +88,17 @@ class _Training:
             problem, settings.chains, self.sweeps * settings.sweeps, callbacks, problem.model.size > MAX_COVARIANCE
         )
         self.mismatch = EachMoment(problem)
-        self.natural, self.has_one_optimum = natural_variables(problem) or (None, False)
+        self.natural, self.has_one_optimum = natural_variables(problem) or Natural(None, False)
 
     def basis(self, theta: Any) -> Any:
         return self.problem.basis(self.problem.cast(theta))
+
+    def step_basis(self, theta: Any) -> Any:
+        return self.natural or self.basis(theta)
+
+    def is_early(self, window: Window) -> bool:
+        """The training chains flatter the model, so they can only show that it is too early for fresh ones."""
+        return self.mismatch(window.theta, [window.gradient], self.basis(window.theta)).distance > self.tol
 
     def windows(self, total: int) -> list[int]:
         return list(windows(100, total))
@@ -141,16 +148,16 @@ class _Training:
     def trained(self, theta: np.ndarray) -> _Check:
         """Learn from θ in growing windows, until fresh chains agree with the data or nothing more can be done."""
         walkers, failures = self.learner.walkers(self.learner.fewest_sweeps, at_data=True), 0
-        most = _STEPS if self.options.max_steps is None else max(self.options.max_steps, 1)
+        most = self.max_steps if self.options.max_steps is None else max(self.options.max_steps, 1)
         lengths = self.windows(most)
         for number, length in enumerate(lengths, 1):
-            basis = self.basis(theta)
-            window = self.learner.run(walkers, theta, self.natural or basis, self.rate(length), length)
+            window = self.learner.run(walkers, theta, self.step_basis(theta), self.rate(length), length)
             walkers, theta = window.walkers, window.last
-            # The training chains flatter the model, so they can only show that it is too early to look.
-            is_early = self.mismatch(window.theta, [window.gradient], basis).distance > self.gate * self.tol
-            if is_early and number < len(lengths) and not self.is_stuck(walkers):
-                continue
+            if self.is_early(window) and not self.is_stuck(walkers):
+                if number < len(lengths):
+                    continue
+                # A longer run would skip this check, so a checkpoint that it resumes from must not hold it.
+                self.learner.callbacks = Callbacks(self.callbacks.progress)
             check = self.fresh(window.theta, walkers.sweeps, length, walkers.chains.betas)
             check, walkers, is_over = self.reviewed(check, walkers, failures)
             failures += 1
@@ -214,17 +221,28 @@ class _Generative(_Training):
     """
 
     default_tol = 1.0
-    gate = 0.65
+    max_steps = 3000
     sweeps = 4
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.mismatch = AllMoments(self.problem)
         self._best: _Check | None = None
-        self._damped = damped_basis(self.problem)
+        self._damped = None
+        if isinstance(preconditioner := self.problem.preconditioner, CentredPreconditioner):
+            self._damped = Damped(preconditioner, self.problem.table.n)
 
     def basis(self, theta: Any) -> Any:
-        return super().basis(theta) if self._damped is None else self._damped
+        return super().basis(theta) if self._damped is None else self._damped.plain
+
+    def step_basis(self, theta: Any) -> Any:
+        return self.basis(theta) if self._damped is None else self._damped.basis
+
+    def is_early(self, window: Window) -> bool:
+        """A few strong couplings that are far off would hardly show in the distance, so the worst z counts too."""
+        worst = 0 if self._damped is None else self._damped.follow(window.gradient)
+        distance = self.mismatch(window.theta, [window.gradient], self.basis(window.theta)).distance
+        return distance > 0.65 * self.tol or (worst > 4 * self.tol and self.learner.steps < self.max_steps / 3)
 
     def windows(self, total: int) -> list[int]:
         """They grow slowly, so that the fit stops soon after it could."""
@@ -244,7 +262,7 @@ class _Generative(_Training):
         learner, basis = self.learner, self.basis(theta)
         burn_in = max(2 * _BURN_IN, sweeps * length // 2)
         both = [learner.burnt_in(learner.walkers(burn_in // 40), theta, burn_in) for _ in range(2)]
-        ends = [learner.run(walkers, theta, basis, 0, 5) for walkers in both]
+        ends = [learner.run(walkers, theta, self.step_basis(theta), 0, 5) for walkers in both]
         return _Check(theta, self.mismatch(theta, [end.gradient for end in ends], basis), ends[0].walkers)
 
     def reviewed(self, check: _Check, walkers: Walkers, failures: int) -> tuple[_Check, Walkers, bool]:

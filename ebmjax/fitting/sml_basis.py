@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from ..engine.conjugate import transposed
 from ..engine.objective import total_and_gradient
 from ..engine.programs import program
 from ..engine.sandwich import meat
@@ -17,13 +18,40 @@ from .problem import Problem
 
 _MOST_PARAMETERS = 2000
 _DAMPING_ROWS = 100  # a state that fewer rows have takes shorter steps
+_FEWEST_ROWS = 20  # and one that fewer have counts less in a z score
+_LAGGING = 3  # errors
+_MOST_GAIN = 16
 
 
-def damped_basis(problem: Problem) -> Any:
-    """Centred features, scaled by their damped variances. None unless the model's sites are regressions."""
-    if not isinstance(preconditioner := problem.preconditioner, CentredPreconditioner):
-        return None
-    return jax.device_put(replace(preconditioner, damping=_DAMPING_ROWS / problem.table.n).basis())
+class Damped:
+    """Centred features, scaled by their damped variances, for a model whose sites are regressions.
+
+    A step that is safe for the collective modes is far too short for a few strong couplings, such as base pairs. So a
+    variable takes longer steps once its moment has stayed off to one side for two windows.
+    """
+
+    def __init__(self, preconditioner: CentredPreconditioner, n: float) -> None:
+        self.plain = jax.device_put(replace(preconditioner, damping=_DAMPING_ROWS / n).basis())
+        self._standard = jax.device_put(replace(preconditioner, damping=_FEWEST_ROWS / n).basis())
+        self._gain = np.ones_like(preconditioner.theta)
+        self._last = np.zeros_like(preconditioner.theta)
+
+    @property
+    def basis(self) -> Partial:
+        return Partial(_amplified, self.plain, jnp.sqrt(self._gain))
+
+    def follow(self, gradient: np.ndarray) -> float:
+        """Adapt to a window's mean gradient. Give the largest z score that has kept its sign since the last window."""
+        z = 2**0.5 * np.asarray(transposed(self._standard, gradient.astype(self._gain.dtype)))
+        has_kept_sign = z * self._last >= 0
+        is_lagging = has_kept_sign & (np.minimum(abs(z), abs(self._last)) > _LAGGING)
+        self._gain = np.where(is_lagging, 4 * self._gain, self._gain / 2 * has_kept_sign).clip(1, _MOST_GAIN)
+        self._last = z
+        return float(abs(z).max(where=has_kept_sign, initial=0))
+
+
+def _amplified(basis: Any, factors: jax.Array, variables: jax.Array) -> jax.Array:
+    return basis(factors * variables)
 
 
 class Natural(NamedTuple):

@@ -242,9 +242,10 @@ class Penalised(Procedure):
         return as_procedure(self.refit) if isinstance(self.refit, str | Estimator | Procedure) else None
 
     def _settings(self) -> dict[str, Any]:
-        refit = bool(self.refit) if self._refitter is None else self._refitter._settings()["estimator"]
-        own = {"rule": None if self._estimator else self.rule, "refit": refit}
-        return {**as_procedure(self.estimator)._settings(), **own}
+        inner = as_procedure(self.estimator)._settings()
+        own = {"rule": None if self._estimator else self.rule, "refit": bool(self.refit)}
+        refitted = {} if self._refitter is None else {**self._refitter._settings(), "selected_by": inner["estimator"]}
+        return {**inner, **own, **refitted}
 
     def _prepared(self, problem: Problem) -> Problem:
         return problem
@@ -280,6 +281,7 @@ class Penalised(Procedure):
             return None
         given = np.ones_like(free) if self._refitter is None else tied.given | ~free
         problem = replace(problem, theta=theta * kept, given=given, free=free, l1=None)
+        options = options if self._refitter is None else replace(options, tol=None)  # which was the lasso's
         return (self._refitter or Plain(self._estimator or NAMED["pl"]))._run(problem, options, callbacks)
 
     def _takes_batches(self, problem: Problem) -> bool:
@@ -335,7 +337,7 @@ class Penalised(Procedure):
         total, chosen = (len(np.unique(groups[sparse.source[sparse.penalised & mask]])) for mask in (True, kept))
         edges = getattr(problem.model, "_edge_parameters", [])
         noun = "edge" if np.isin(sparse.source[sparse.penalised], edges).all() else "term"
-        by = "" if self._refitter is None else f", by {self._settings()['refit']}"
+        by = "" if self._refitter is None else f", by {self._settings()['estimator']}"
         notes = [
             *self._notes(problem),
             f"{Topic.SELECTED} {chosen:,} of {plural(total, noun)}"
@@ -343,6 +345,8 @@ class Penalised(Procedure):
             + (_REFITTED.format(by) if refit else _SHRUNKEN),
         ]
         extras = {"l1": np.bincount(sparse.source, strength) * (refit is None), "left_out": left_out, "path": path}
+        if refit and self._refitter:
+            extras["estimator"] = self._refitter._estimator
         verdict = outcome.verdict._replace(notes=(*notes, *outcome.verdict.notes))
         return outcome._replace(verdict=verdict, extras=extras)
 

@@ -95,7 +95,8 @@ def advance(model: Model, theta: Array, key: Array, chains: Chains, sweeps: Any,
         step = _stepper(model, theta, key, chain)
         return lax.fori_loop(done, done + sweeps, lambda t, chain: step(t, chain)[0], chain)[:2]
 
-    return Chains(*_each_chain(one, key, chains), *chains[2:])
+    x, renewed = _each_chain(one, key, chains)
+    return chains._replace(x=x, renewed=renewed)
 
 
 class Record(NamedTuple):
@@ -172,8 +173,8 @@ def run_chains(model: Model, theta: Array, key: Array, chains: Chains, sweeps: A
         chain, draws, record = lax.fori_loop(0, total, observed_step, (chain, jnp.zeros((kept, sites), "int16"), empty))
         return chain[:2], draws, record
 
-    states, draws, record = _each_chain(one, key, chains)
-    return Run(Chains(*states, *chains[2:]), draws, record)
+    (x, renewed), draws, record = _each_chain(one, key, chains)
+    return Run(chains._replace(x=x, renewed=renewed), draws, record)
 
 
 def random_states(key: Array, count: int, model: Model, dtype: Any) -> Array:

@@ -10,12 +10,13 @@ from jax import Array, lax
 
 from ..engine.host import on_host
 from ..engine.programs import program
-from ..errors import warn
+from ..engine.reduction import map_rows
+from ..errors import InputError, warn
 from ..models import Model
 from .gibbs import Record, random_states
 from .query import Query, check_counts, query
 from .runs import can_temper, tempered_draws
-from .sweeps import sweeper
+from .sweeps import FORBIDDEN, sweeper
 
 _SAMPLED = ("ais", "tempering")
 
@@ -113,8 +114,12 @@ def _sampled(q: Query, method: str, chains: int, steps: int, seed: int) -> list[
         if is_sound:
             return annealed
     pairs = max(chains // 16, 4)
-    if method == "tempering" or (method == "auto" and can_temper(q, pairs * len(first), 4 * steps)):
-        draws = tempered_draws(q, np.repeat(first, pairs), max(steps // 4, 1), steps, 1, seed)
+    is_tempered = method == "tempering" or (method == "auto" and can_temper(q, pairs * len(first), 4 * steps))
+    if is_tempered and any(_forbids_states(q.model, q.theta, None if q.y is None else q.y[row]) for row in first):
+        if method == "tempering":
+            raise InputError("Tempering cannot count the states that this energy forbids. Use the method 'ais'.")
+    elif is_tempered:
+        draws = tempered_draws(q, np.repeat(first, pairs), max(steps // 4, 50), max(steps, 200), 1, seed)
         if draws.fault and method == "tempering":
             warn(f"The tempered chains have not mixed: {draws.fault}. The estimate may be too low. Raise steps.")
         if not draws.fault or method == "tempering":
@@ -125,6 +130,13 @@ def _sampled(q: Query, method: str, chains: int, steps: int, seed: int) -> list[
         "too low. Raise steps.",
     )
     return annealed
+
+
+@program
+def _forbids_states(model: Model, theta: Array, y: Any) -> Array:
+    """Whether it does so for enough of them to matter in log Z."""
+    x = random_states(jax.random.key(0), 4096, model, theta.dtype)
+    return (map_rows(lambda x: model._energy(model.unflatten(theta), x, y), x) >= FORBIDDEN).any()
 
 
 def _stepping_stones(q: Query, record: Record, cases: int) -> tuple[np.ndarray, np.ndarray]:

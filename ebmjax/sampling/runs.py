@@ -86,9 +86,19 @@ def plain_draws(
 
 
 def tempered_draws(
-    query: Query, rows: np.ndarray, sweeps: int, thin: int, kept: int, seed: int, init: Any = None
+    query: Query,
+    rows: np.ndarray,
+    sweeps: int,
+    thin: int,
+    kept: int,
+    seed: int,
+    init: Any = None,
+    give_up: bool = False,
 ) -> Draws:
-    """The same from tempered chains. Their burn-in goes on, up to a limit, until they have forgotten their starts."""
+    """The same from tempered chains. Their burn-in goes on, up to a limit, until they have forgotten their starts.
+
+    If they do not, and may `give_up`, the result has a fault and no draws.
+    """
     starts = _starts(query, rows, seed, init, count_rungs(query.model.sizes))
     keys = iter(jax.random.split(jax.random.key(seed), len(TUNING) + _PATIENCE + 1))
 
@@ -106,8 +116,10 @@ def tempered_draws(
             break
         if stage == _PATIENCE or renewed < stage / _PATIENCE - 0.25:  # at this pace they would not mix in time
             failed = _finished(latest, starts)
+            if failed.fault and give_up:
+                return failed._replace(x=failed.x[:0])
             if failed.fault:
-                return failed
+                return _finished(run(chains, 1, thin), starts)._replace(fault=failed.fault)
     return _finished(run(chains, 2 * sweeps, thin), starts)
 
 
@@ -137,7 +149,7 @@ def mixed_draws(
         if not can_temper(query, len(rows) // fold, _PATIENCE * sweeps + fold * kept * thin // 4):
             return plain
     init = None if init is None else init[: 2 * len(rows) // fold]
-    tempered = tempered_draws(query, rows[::fold], sweeps, -(-thin // 4), fold * kept, seed, init)
+    tempered = tempered_draws(query, rows[::fold], sweeps, -(-thin // 4), fold * kept, seed, init, plain is not None)
     if tempered.fault and plain is not None:
         return plain._replace(fault=f"{plain.fault}; tempering did not mend it")
     x = tempered.x.reshape(-1, 2, fold, kept, tempered.x.shape[-1]).swapaxes(1, 2)

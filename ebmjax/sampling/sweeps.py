@@ -16,6 +16,7 @@ from ..models.conditionals import Colours, Tables
 # From a key, the states [D] as floats and an inverse temperature β, to the new states. A β of None is 1.
 Sweep = Callable[[Array, Array, Any], Array]
 
+FORBIDDEN = 1e29  # an energy that stands for an infinite one
 _FEWEST_SITES = 16  # with fewer, a plain loop is as fast and compiles sooner
 _BLOCK = 8  # sites
 _CHEAP_CHANGES = 4  # whole energies
@@ -56,8 +57,8 @@ def _drawn(energies: Array, noise: Array, sizes: Any, beta: Any) -> Array:
     states = energies.shape[-1]
     if states == 2:
         energies = energies[..., 1] - energies[..., 0]
-    if beta is not None:  # at β = 0 even a forbidden state is as likely as any other
-        energies = jnp.where(beta > 0, jnp.asarray(beta, energies.dtype) * energies, 0)
+    if beta is not None:  # a forbidden state stays so at every temperature
+        energies = jnp.where(abs(energies) < FORBIDDEN, jnp.asarray(beta, energies.dtype) * energies, energies)
     if states == 2:
         return (energies.astype(noise.dtype) < noise).astype(jnp.int32)
     energies = jnp.where(np.arange(states) < jnp.asarray(sizes)[..., None], energies, jnp.inf)
@@ -139,7 +140,7 @@ def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any) -> Sweep:
         fields, couplings = jnp.diff(fields), jnp.diff(couplings)
     width = fields.shape[1]
     fields = fields.reshape(blocks, _BLOCK * width)
-    sizes = jnp.asarray(np.pad(sizes, padding, constant_values=states))
+    padded_sizes = jnp.asarray(np.pad(sizes, padding, constant_values=states))
     clamped = None if clamped is None else jnp.pad(clamped, padding)
 
     # A site must see the new states of the sites before it in its block, so the large product leaves those out.
@@ -158,7 +159,7 @@ def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any) -> Sweep:
                 for j, state in enumerate(new):
                     own += _row(within[block][j, :, i], state)
                 site = block * _BLOCK + i
-                state = _drawn(jnp.pad(own, (states - width, 0)), noise[site], sizes[site], beta)
+                state = _drawn(jnp.pad(own, (states - width, 0)), noise[site], padded_sizes[site], beta)
                 new.append(_unless_clamped(clamped, site, x[site], state))
             return lax.dynamic_update_slice_in_dim(x, jnp.stack(new), block * _BLOCK, 0)
 

@@ -20,6 +20,7 @@ from ..sampling.mixing import MIXED, r_hat
 from ..sampling.query import Query
 
 _FALSE_ALARMS = 1e-4
+_FEWEST_FOR_R_HAT = 64  # draws in a group, below which even independent ones can fail
 
 
 def given_states(source: Query, draws: Any, groups: int) -> np.ndarray:
@@ -59,7 +60,8 @@ def fault_of_draws(source: Query, groups: list[Rows]) -> str:
     record = Record(
         None, np.mean(values, axis=1)[early_with_late], np.var(values, axis=1)[early_with_late], *[None] * 3
     )
-    if (worst := r_hat(record, np.zeros(len(groups) // 2, int))) > MIXED:
+    worst = r_hat(record, np.zeros(len(groups) // 2, int))
+    if worst > MIXED and len(groups[0].weight) >= _FEWEST_FOR_R_HAT:
         return f"The draws have not mixed: between early and late ones R̂ is {worst:.3g}. Run your sampler for longer."
 
     # At the parameters that the draws come from, pseudolikelihood's score has mean zero. A rare feature's score is

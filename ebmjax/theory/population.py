@@ -35,7 +35,7 @@ _AUTO_ENUMERATED = 2**22
 _THIN = 10
 _UNMIXED = (
     "The Gibbs chains have not mixed ({}), so the draws are not the model's and the Monte Carlo errors are "
-    "too small. Raise --sweeps (sweeps=), and for a model with well-separated modes give tempering=True."
+    "too small. Raise --sweeps (sweeps=). asymptotics and compare also take tempering=True, for well-separated modes."
 )
 
 

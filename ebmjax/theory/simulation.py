@@ -83,7 +83,7 @@ def simulate(
     ridge = penalty(model, l2, "l2") * free
 
     whole = Refits(np.zeros((*shape, model.size)), np.zeros((*shape, model.size)), np.zeros(shape, np.int8))
-    if np.ndim(options.get("draws")) or options.get("tempering"):
+    if np.ndim(options.get("draws", 0)) or options.get("tempering"):
         raise InputError("simulate draws each row from a plain chain of its own. Leave out tempering and your draws.")
     options = {"method": "auto", **options, "tempering": False}
     with population(model, params, **options, seed=seed) as rows, Progress(progress) as display:

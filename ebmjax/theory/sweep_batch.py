@@ -64,7 +64,12 @@ class Block(NamedTuple):
         return [*self[:3], *(a.reshape(len(a), -1) for a in self.statistics.values())]
 
     def head(self, count: int) -> "Block":
-        return Block(*(a[:count] for a in self[:3]), {name: a[:count] for name, a in self.statistics.items()})
+        return Block(
+            self.log_det[:count],
+            self.codes[:count],
+            self.errors[:count],
+            {name: a[:count] for name, a in self.statistics.items()},
+        )
 
     def put(self, start: int, part: "Block") -> int:
         """Copy `part` in from this row on, and return the row after it."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..data.container import PathLike, check_writable, csv_line, write_whole
 from ..errors import InputError
-from .sweep_batch import STATUSES, Block
+from .sweep_batch import OK, STATUSES, UNMIXED, Block
 
 
 def headings(
@@ -26,14 +26,24 @@ def headings(
     return [*names, *(f"{kind}[{label}]" for kind in kinds for label in labels), *entries]
 
 
+def _rows_to_check(whole: Block, done: int) -> list[int]:
+    """A few of an exact sweep. Of a sampled one, a model that has a Σ and one whose chains did not mix."""
+    if not whole.errors.size:
+        return np.unique(np.linspace(0, done - 1, 4 * bool(done)).astype(int)).tolist()
+    kinds = ((whole.codes[:done] == code).any(axis=1) for code in (OK, UNMIXED))
+    return [int(own.argmax()) for own in kinds if own.any()]
+
+
 def _agrees(again: Block, whole: Block, row: int) -> bool:
     """Whether a model's results are those of the row. Another machine's rounding leads to other draws."""
-    if not whole.errors.size:
-        pairs = zip(again.arrays(), whole.arrays(), strict=True)
-        return all(np.allclose(new, old[row], 1e-5, 1e-9, equal_nan=True) for new, old in pairs)
-    compared = np.isfinite(again.log_det[0] + whole.log_det[row])
-    errors = np.hypot(again.errors[0], whole.errors[row])[compared]
-    return bool(np.all(abs(again.log_det[0, compared] - whole.log_det[row, compared]) <= 6 * errors))
+    pairs = zip(again.arrays(), whole.arrays(), strict=True)
+    same = [np.allclose(new, old[row], 1e-5, 1e-9, equal_nan=True) for new, old in pairs]
+    if not whole.errors.size or same[0] or not same[1]:
+        return all(same)
+    known = again.codes[0] == OK
+    new, old = again.errors[0, known], whole.errors[row, known]
+    gaps = abs(again.log_det[0, known] - whole.log_det[row, known])
+    return bool(np.all((gaps <= 6 * np.hypot(new, old)) & (new < 2.5 * old) & (old < 2.5 * new)))
 
 
 class SweepFile:
@@ -77,8 +87,7 @@ class SweepFile:
                 self._read(lines, done, thetas, whole)
                 done, end = done + len(lines), end + sum(map(len, lines))
         # The same names and parameters could still belong to another energy, transfer or statistic.
-        checks = 0 if not done else 1 if whole.errors.size else 4
-        for row in np.unique(np.linspace(done - 1, 0, checks).astype(int)).tolist():
+        for row in _rows_to_check(whole, done):
             if not _agrees(work(thetas[row : row + 1], row), whole, row):
                 raise self._foreign(f"line {row + 2} has other results")
         self._file.truncate(end)

@@ -35,7 +35,9 @@ _NO_BEST = (
     "There is no best estimator in {}, where some Σ is singular or not finite, and so cannot be ranked. The median "
     "excess leaves those out. Use smaller parameters, or leave out an estimator that does not determine them."
 )
-_UNMIXED = "The tempered chains did not mix in {}, so those have no Σ. Raise --sweeps (sweeps=)."
+_UNMIXED = (
+    "The tempered chains did not mix in {}, so those have no Σ. Raise --sweeps (sweeps=), and write to a new file."
+)
 _SAMPLED = (
     "The figures come from draws. The median Monte Carlo error of log det Σ is {:.2g}, and a win needs two errors. "
     "Raise --draws-each (draws=) to lower it."

@@ -129,3 +129,12 @@ def test_a_penalty_does_not_hide_copies_that_a_site_cannot_identify():
 def test_an_optimiser_that_asks_for_the_loss():
     result = ebm.fit("ising", X, optimizer=optax.lbfgs(), batch_size=1024, max_steps=50)
     np.testing.assert_allclose(result.theta, oracle.ising_pl(X)[0], atol=0.2)
+
+
+@pytest.mark.filterwarnings("ignore::ebmjax.FitWarning")
+def test_sml_goes_on_from_a_checkpoint_when_its_steps_are_raised(tmp_path):
+    def fitted(max_steps, **options):
+        return ebm.fit("ising", X, ebm.SML(chains=64), tol=1e-3, max_steps=max_steps, **options)
+
+    fitted(100, checkpoint=tmp_path / "state")
+    np.testing.assert_array_equal(fitted(300, checkpoint=tmp_path / "state").theta, fitted(300).theta)

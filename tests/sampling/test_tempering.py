@@ -85,3 +85,21 @@ def test_log_z_turns_to_tempering_where_annealing_fails_and_its_errors_are_calib
         exact = function(model, theta).value
         runs = [function(model, theta, method="tempering", steps=200, seed=seed) for seed in range(20)]
         assert 0.7 < np.sqrt(np.mean([((run.value - exact) / run.error) ** 2 for run in runs])) < 1.4
+
+
+def test_tempered_chains_that_fail_still_give_draws_of_their_own():
+    with pytest.warns(ebm.FitWarning, match="not mixed"):
+        x = ebm.sample(ebm.Ising(40, tied=True), [-19, 1], 500, clamp={0: 1}, tempering=True, sweeps=2)
+    assert x[:, 0].all()
+
+
+def test_tempering_keeps_to_a_hard_constraint():
+    def hard_core(p, x):
+        return -p * x.sum() + jnp.where(x[1:] * x[:-1] > 0, jnp.inf, 0).sum()
+
+    model = ebm.Model(hard_core, 0.5, [2] * 20)
+    result = ebm.temper(model, 0.5, jax.random.key(0), sweeps=400)
+    assert result.mixed and not (result.draws[..., 1:] * result.draws[..., :-1]).any()
+    assert result.draws.mean() == pytest.approx(ebm.marginals(model, 0.5)[:, 1].mean(), abs=0.005)
+    with pytest.raises(ebm.InputError, match="forbids"):
+        ebm.log_partition(model, 0.5, method="tempering")

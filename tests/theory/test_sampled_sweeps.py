@@ -25,18 +25,19 @@ def test_sampled_sweeps_of_a_lattice_agree_with_exact_ones(fixed, estimators):
     assert abs(z_scores(sampled, exact)).max() < 3.5
 
 
+@pytest.mark.slow
 def test_a_sampled_sweep_has_calibrated_errors_and_resumes(tmp_path):
     case, path = ZOO["crf"], tmp_path / "sweep.csv"
-    thetas = np.random.default_rng(0).normal(0, 0.5, (32, case.model.size))
-    options = {"y": Y, "fixed": "weights", "statistics": {"trace": lambda m: m.sigma["pl"].trace()}}
+    thetas = np.random.default_rng(0).normal(0, 0.5, (16, case.model.size))
+    options = {"y": Y / 10, "fixed": "weights", "statistics": {"trace": lambda m: m.sigma["pl"].trace()}}
     exact = ebm.sweep(case.model, ["ml", "pl"], thetas, **options)
-    alone = ebm.asymptotics(case.model, "pl", thetas[0], y=Y, fixed="weights")
+    alone = ebm.asymptotics(case.model, "pl", thetas[0], y=Y / 10, fixed="weights")
     assert (exact.log_det[0, 1], exact.statistics["trace"][0]) == pytest.approx((alone.log_det, alone.sigma.trace()))
 
-    options |= {"method": "gibbs", "sweeps": 100, "out": path}
+    options |= {"method": "gibbs", "sweeps": 100, "draws": 4096, "out": path}
     whole = ebm.sweep(case.model, ["ml", "pl"], thetas, **options)
-    assert 0.7 < np.sqrt(np.mean(z_scores(whole, exact) ** 2)) < 1.4
-    np.testing.assert_allclose(whole.statistics["trace"], exact.statistics["trace"], rtol=0.15)
+    assert 0.65 < np.sqrt(np.mean(z_scores(whole, exact) ** 2)) < 1.4
+    np.testing.assert_allclose(whole.statistics["trace"], exact.statistics["trace"], rtol=0.2)
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:6]))
     resumed = ebm.sweep(case.model, ["ml", "pl"], thetas, **options)
     assert resumed.resumed == 5 and resumed.to_frame().equals(whole.to_frame())

@@ -173,7 +173,7 @@ class Derivation:
         tables = self._tables(energy)
         if tables.couplings is not None and sites.size * tables.couplings[0].size > _MOST_GATHERED:
             return None
-        changes = [rule.block_changes(energy, x, sites, states) for rule in local]
+        changes: list[Any] = [rule.block_changes(energy, x, sites, states) for rule in local]
         if any(own is None for own in changes):
             return None
         return sum(changes, _of_blocks(tables, x, sites, states))

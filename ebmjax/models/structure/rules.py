@@ -141,7 +141,7 @@ class LocalTerms:
         source[colour[block], sites[block, place]] = block * sites.shape[1] + place
         now = energy.at(self.terms, x)
 
-        def change(source: Array, states: Array) -> Array:
+        def change(source: Any, states: Array) -> Array:
             changed = energy.at(self.terms, jnp.where(source >= 0, states.ravel()[source], x))
             return energy.weighted(self.terms, jax.tree.map(jnp.subtract, changed, now))
 
