@@ -38,7 +38,7 @@ def run(
     distributed: options.Distributed = False,
     as_json: options.Json = False,
     fixed: Annotated[list[str] | None, option("Parameters that are known, and not estimated.", "A,B")] = None,
-    method: Annotated[str, typer.Option(help="auto, exact or gibbs.", metavar="NAME")] = "auto",
+    method: Annotated[str, typer.Option(help="exact, gibbs or auto.", metavar="NAME")] = "exact",
     draws_each: Annotated[int | None, option("With gibbs, the states to draw from each model.", "N")] = None,
     sweeps: Annotated[int | None, option("With gibbs, the sweeps of burn-in.", "N")] = None,
 ) -> None:

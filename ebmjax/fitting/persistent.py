@@ -25,7 +25,6 @@ from .problem import Problem
 _STRIDE = 10  # steps between returns to the host
 _PROBED = 128  # chains, in a large model, that give the curvature along a step
 _MOST_MEMORY, _LEAST_MEMORY = 0.2, 0.05
-MOST_SWEEPS = 32  # times the user's
 
 
 class Walkers(NamedTuple):
@@ -57,6 +56,7 @@ class Learner:
     problem: Problem
     count: int
     fewest_sweeps: int
+    most_sweeps: int
     callbacks: Callbacks
     is_large: bool
     steps: int = 0
@@ -113,7 +113,7 @@ class Learner:
         to_itself, to_another = np.mean(before != now), np.mean(before != np.roll(now, cases, axis=0))
         memory = 1 - to_itself / to_another if to_another else 0
         factor = 2 if memory > _MOST_MEMORY else 0.5 if memory < _LEAST_MEMORY else 1
-        return int(np.clip(walkers.sweeps * factor, self.fewest_sweeps, MOST_SWEEPS * self.fewest_sweeps))
+        return int(max(min(walkers.sweeps * factor, self.most_sweeps), self.fewest_sweeps))
 
     def draws(self, walkers: Walkers, theta: np.ndarray) -> np.ndarray:
         """States at θ for H and J: [K, D], about four for each row; with y, [rows, K, D]."""

@@ -16,7 +16,7 @@ from ..sampling.query import Query, check_counts
 from ..sampling.runs import Draws, plain_draws, tempered_draws
 from .diagnosis import Verdict, diagnose
 from .mismatch import AllMoments, EachMoment, Mismatch
-from .persistent import MOST_SWEEPS, Learner, Walkers, Window
+from .persistent import Learner, Walkers, Window
 from .preconditioning import CentredPreconditioner
 from .problem import Problem
 from .procedure import Outcome, Procedure, estimate
@@ -76,7 +76,7 @@ class _Training:
 
     default_tol = 0.5
     max_steps = 51_100  # nine windows
-    sweeps = 1  # times the user's
+    fewest_sweeps, most_sweeps = 1, 32  # times the user's
 
     def __init__(self, settings: SML, problem: Problem, options: Options, callbacks: Callbacks) -> None:
         self.settings = settings
@@ -84,9 +84,8 @@ class _Training:
         self.options = options
         self.callbacks = callbacks
         self.tol = options.tol or self.default_tol
-        self.learner = Learner(
-            problem, settings.chains, self.sweeps * settings.sweeps, callbacks, problem.model.size > MAX_COVARIANCE
-        )
+        sweeps = (self.fewest_sweeps * settings.sweeps, self.most_sweeps * settings.sweeps)
+        self.learner = Learner(problem, settings.chains, *sweeps, callbacks, problem.model.size > MAX_COVARIANCE)
         self.mismatch = EachMoment(problem)
         self.natural, self.has_one_optimum = natural_variables(problem) or Natural(None, False)
 
@@ -109,7 +108,7 @@ class _Training:
 
     def is_stuck(self, walkers: Walkers) -> bool:
         """Whether plain chains mix so slowly that tempering may be better."""
-        return walkers.chains.betas is None and walkers.sweeps >= MOST_SWEEPS * self.settings.sweeps
+        return walkers.chains.betas is None and walkers.sweeps >= self.learner.most_sweeps
 
     def fresh(self, theta: np.ndarray, sweeps: int, length: int, betas: Any = None) -> _Check:
         """Run new chains from random starts at θ, and compare their moments over so many steps with the data's."""
@@ -222,7 +221,7 @@ class _Generative(_Training):
 
     default_tol = 1.0
     max_steps = 3000
-    sweeps = 4
+    fewest_sweeps, most_sweeps = 16, 32  # with fewer, a protein family's draws drift over thousands of sweeps
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

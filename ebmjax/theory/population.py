@@ -207,7 +207,7 @@ def population(
             each = "" if own.y is None else f" for each of {len(first):,} distinct rows of y"
             raise InputError(
                 f"There are {count_text(model.sizes)} states{each}: too many to enumerate, where the limit is 2^24. "
-                "Use a smaller model; asymptotics, compare and sweep can sample, with method='gibbs'."
+                "Use a smaller model; asymptotics, compare and sweep can sample, with --method gibbs (method='gibbs')."
             )
         if _uniform:
             logits = np.zeros((len(first), math.prod(model.sizes)))

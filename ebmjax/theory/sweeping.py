@@ -186,7 +186,7 @@ def sweep(
     devices: Any = None,
     progress: bool | None = None,
     fixed: Any = None,
-    method: str = "auto",
+    method: str = "exact",
     draws: int = 2**14,
     sweeps: int = 2000,
     seed: int = 0,

@@ -25,6 +25,7 @@ def test_lowering(platform, dtype):
             (objective.m,),
             objective.rows.data._replace(x=oracle.states([2] * 3)),
             np.ones((1, 8), dtype),
+            np.arange(len(theta)),
             theta[None],
         )
         programs = [

@@ -51,6 +51,7 @@ CALLS = {
     "solve": lambda m, p: ebm.solve(m, "pl", p, X).theta,
     "stochastic_variance": lambda m, p: ebm.stochastic_variance(m, p).sigma["sml"],
     "sweep": lambda m, p: ebm.sweep(m, ["pl"], THETA[None]).log_det,
+    "temper": lambda m, p: ebm.temper(m, p, jax.random.key(0), draws=8, sweeps=20).draws,
     "well_specified_form": lambda m, p: ebm.theory.well_specified_form(m, "pl", p),
 }
 

@@ -285,11 +285,20 @@ def test_grey_levels_are_not_tabulated():
     assert "by 2 colours" in model.structure
 
 
-def test_gibbs_steps_and_copies_use_the_same_numbers(x64):
+def test_derived_gibbs_steps_reach_the_exact_marginals_of_a_chain(x64):
     model, theta = ebm.LogLinear(chain_features, [2] * 24), np.random.default_rng(0).normal(size=47)
-    keys = jax.random.split(jax.random.key(0), len(X))
-    ours, theirs = (jax.vmap(lambda key, x, m=m: ebm.gibbs_step(m, theta, key, x))(keys, X) for m in (model, CHAIN))
-    np.testing.assert_array_equal(ours, theirs)
+    step = jax.vmap(lambda key, x: ebm.gibbs_step(model, theta, key, x))
+    keys = jax.random.split(jax.random.key(0), (30, 4000))
+    states, _ = jax.lax.scan(lambda x, keys: (step(keys, x), None), jnp.zeros((4000, 24)), keys)
+    transfers = [np.diag([1, np.exp(theta[k])]) @ [[1, 1], [1, np.exp(theta[24 + k])]] for k in range(23)]
+    before, after = [np.ones(2)], [np.array([1, np.exp(theta[23])])]
+    for forward, backward in zip(transfers, transfers[::-1], strict=True):
+        before, after = [*before, before[-1] @ forward], [backward @ after[0], *after]
+    joint = np.array(before) * np.array(after)
+    np.testing.assert_allclose(states.mean(axis=0), joint[:, 1] / joint.sum(axis=1), atol=0.03)
+
+
+def test_copies_keep_their_structure():
     own = ebm.Model(network, np.ones((24, 2)), [2] * 24)
     assert own.structure == pickle.loads(pickle.dumps(own)).structure == copy.deepcopy(own).structure
 

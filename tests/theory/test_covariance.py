@@ -186,14 +186,15 @@ def test_a_singular_result_from_draws_does_not_claim_to_have_no_error():
 def test_chains_that_have_not_mixed_are_not_ok_and_nothing_is_ranked_by_them():
     model = ebm.Ising(6)
     two_modes = np.r_[np.full(6, -5.0), np.full(15, 2.0)]
-    sampling = {"method": "gibbs", "draws": 512, "sweeps": 1}
+    sampling = {"method": "gibbs", "draws": 512, "sweeps": 1, "tempering": False}
     with pytest.warns(ebm.FitWarning, match="not mixed") as caught:
         result = ebm.asymptotics(model, "pl", two_modes, **sampling)
     assert result.status == "unmixed" and len(caught) == 1
     with pytest.warns(ebm.FitWarning), pytest.raises(ebm.InputError, match="not mixed"):
         ebm.compare(model, "pl", "rm", two_modes, **sampling)
+    needle = ebm.Model(lambda p, x: -p * (x == 1).all(), 60.0, [2] * 30, derive=False)  # which no ladder helps
     with pytest.warns(ebm.FitWarning), pytest.raises(ebm.InputError, match="not mixed"):
-        ebm.design_transfer(model, two_modes, **sampling)
+        ebm.design_transfer(needle, 60.0, method="gibbs", draws=512, sweeps=1)
 
 
 def test_nothing_is_recommended_over_an_estimator_whose_covariance_is_unknown(monkeypatch):

@@ -51,7 +51,7 @@ def test_a_sampled_sweep_says_what_it_cannot_trust():
     result = ebm.sweep(ebm.Ising(12, tied=True), ["pl", overlapping], [[0, 0.1], [-5.5, 1]], method="gibbs", sweeps=400)
     assert result.status.tolist() == [["ok", "inconsistent"]] * 2
     model = ebm.Model(lambda p, x: -p * (x == 1).all(), 60.0, [2] * 30, derive=False)
-    result = ebm.sweep(model, "pl", [[60.0]], draws=100, sweeps=50)
+    result = ebm.sweep(model, "pl", [[60.0]], method="gibbs", draws=100, sweeps=50)
     assert result.status.tolist() == [["unmixed"]] and "did not mix" in result.summary()
 
 
