@@ -38,10 +38,11 @@ def chorismate():
 
 
 def mutants():
+    """sml is stopped early, since on a CPU each of its steps takes seconds."""
     import pandas as pd
 
     measured = pd.read_csv(shared_data("BLAT_ECOLX_mutants.csv")).set_index("mutant")["fitness"]
-    for options in ({"l2": 16.2, "gaps": "ignore", "dtype": "float32"}, {"estimator": "sml"}):
+    for options in ({"l2": 16.2, "gaps": "ignore", "dtype": "float32"}, {"estimator": "sml", "max_steps": 100}):
         start = time.perf_counter()
         result = ebm.contacts(shared_data("BLAT_ECOLX.a2m"), focus="BLAT_ECOLX", **options)
         detail = f"{result.status} in {result.fit.steps} steps and {time.perf_counter() - start:.0f} s"

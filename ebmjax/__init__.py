@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         edges,
         export,
         information_criteria,
+        predictability,
         stability,
         to_networkx,
         wald,
@@ -140,6 +141,7 @@ __all__ = [
     "plot",
     "population_covariance",
     "power",
+    "predictability",
     "ratio",
     "read_alignment",
     "read_table",
@@ -160,7 +162,7 @@ __all__ = [
 ]
 
 # In import order, so that a name costs no more than its own layer.
-_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting", "analysis", "theory", "latent", "plot"]
+_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting", "theory", "latent", "analysis", "plot"]
 
 
 def __getattr__(name: str) -> Any:
@@ -187,7 +189,7 @@ def load(path: "str | os.PathLike[str]", model: "Model | None" = None, *, estima
     """
     from .data.container import read_container
 
-    saved = read_container(path, kinds=["fit", "contacts", "classes", "hmm", "graph"])
+    saved = read_container(path, kinds=["fit", "contacts", "classes", "class regression", "hmm", "graph"])
     if saved.meta["kind"] == "contacts":
         from .analysis.contact_result import restore_contacts
 

@@ -17,11 +17,11 @@ LAYERS = {
     "sampling": 2,
     "estimators": 3,
     "fitting": 4,
-    "analysis": 5,
+    "analysis": 6,
     "theory": 5,
     "latent": 5,
-    "plot": 6,
-    "cli": 7,
+    "plot": 7,
+    "cli": 8,
 }
 
 

@@ -1,20 +1,25 @@
 """An analyst's questions: selection, tests, resampling, groups, the check of a fit, and its network."""
 
-from .checking import FitCheck, check_fit
+from .case_dropping import Stability, stability
+from .checking import check_fit
 from .contact_result import Contacts
 from .exports import export
 from .families import contacts
 from .family_check import FamilyCheck
+from .fit_check import FitCheck
 from .group_result import GroupComparison
 from .groups import compare_groups
 from .inference import InformationCriteria, adjust, contrasts, delta, information_criteria, wald
 from .joint_tests import HypothesisTest
-from .network import centrality, edges, to_networkx
-from .resampling import Bootstrap, Stability, bootstrap, stability
+from .latent_checks import ClassCheck
+from .network import edges, to_networkx
+from .nodes import centrality, predictability
+from .resampling import Bootstrap, bootstrap
 from .selection import Lasso
 
 __all__ = [
     "Bootstrap",
+    "ClassCheck",
     "Contacts",
     "FamilyCheck",
     "FitCheck",
@@ -34,6 +39,7 @@ __all__ = [
     "edges",
     "export",
     "information_criteria",
+    "predictability",
     "stability",
     "to_networkx",
     "wald",

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..data import Coding
-from ..errors import printable, unknown
+from ..errors import plural, printable, unknown
 from ..fitting import Fit
-from ..fitting.estimates import Result, aligned, cell, with_notes
+from ..fitting.estimates import Result, Text, aligned, cell, with_notes
+from ..fitting.sections import LONG
 from .inference import adjust
 from .joint_tests import HypothesisTest
 
@@ -93,14 +94,32 @@ class GroupComparison(Result):
             rows.append([_TITLES[name], cell("z", found.statistic), f"{found.df or '-'}", cell("p", found.p)])
         return rows
 
-    def summary(self, *, notes: bool = True) -> str:
-        """The overall tests, and the table of terms."""
-        terms = [["term", *map(printable, self.names)]]
-        terms += [
-            [printable(name), *(cell("" if "=" in name else name, v) for v in values)]
-            for name, values in self._columns().items()
-        ]
+    @property
+    def _is_long(self) -> bool:
+        return len(self.names) >= LONG and bool(self.is_edge.any())
+
+    def summary(self, *, notes: bool = True, full: bool = False) -> str:
+        """The overall tests, and the table of terms.
+
+        A long one leads with its notes and lists only the edges that some group has, by p. `full` lists every term.
+        """
+        heading, remarks = list(map(printable, self._heading)), self.notes if notes else ()
         overall = aligned(list(zip(*self._overall_rows(), strict=True)))
-        return with_notes(
-            [*map(printable, self._heading), "", *overall, "", *aligned(terms)], self.notes if notes else ()
+        if full or not self._is_long:
+            return with_notes([*heading, "", *overall, "", *self._table(np.arange(len(self.names)))], remarks)
+        edges = np.flatnonzero(self.is_edge & self.estimates.any(axis=0))
+        others, absent = ~self.is_edge, self.is_edge.sum() - len(edges)
+        footer = [f"No group has the other {plural(absent, 'edge')}."] * bool(absent)
+        differing = np.sum(self._columns()["p_fdr"][others] < 0.05)
+        footer.append(
+            f"Of the {others.sum():,} fields and other terms, {differing:,} differ at a false discovery rate of 5%. To "
+            "list them, use --full (full=True)."
         )
+        table = self._table(edges[np.argsort(self.p[edges], kind="stable")])
+        return Text("\n".join([with_notes(heading, remarks), "", *overall, "", *table, *footer]))
+
+    def _table(self, terms: np.ndarray) -> list[str]:
+        columns = [["term", *(printable(self.names[term]) for term in terms)]]
+        for name, values in self._columns().items():
+            columns.append([printable(name), *(cell("" if "=" in name else name, value) for value in values[terms])])
+        return aligned(columns)

@@ -170,12 +170,15 @@ def _fitted(
     """Each group's fit, and their recipe. If one has no estimate and permutations can follow, all get a penalty."""
     fits = {title: recipe.on(part).run(Callbacks(display))[0] for title, part in parts.items()}
     lost = next((title for title, own in fits.items() if own.status in ("unbounded", "singular")), None)
-    if lost is None or not permutable or _is_penalised(recipe):
+    problem, is_field = recipe.problem, recipe.problem.model._unpenalised()
+    if lost is None or not permutable or (_is_penalised(recipe) and not problem.free_unpenalised[is_field].any()):
         return recipe, fits
+    # A penalty of the user's own stays, and only the fields lack one.
+    template, of_others = (_FIELDS_PENALISED, problem.ridge) if _is_penalised(recipe) else (_PENALISED, 1)
     causes = [note for note in fits[lost].notes if note.startswith(Topic.EMPTY_CELLS)]
-    notes.append(" ".join([_PENALISED.format(lost, fits[lost].status), *causes]))
-    ridge = np.where(recipe.problem.model._unpenalised(), 0.01, 1) * recipe.problem.free
-    return _fitted(replace(recipe, problem=replace(recipe.problem, ridge=ridge)), parts, False, notes, display)
+    notes.append(" ".join([template.format(lost, fits[lost].status), *causes]))
+    ridge = np.where(is_field, np.maximum(problem.ridge, 0.01), of_others) * problem.free
+    return _fitted(replace(recipe, problem=replace(problem, ridge=ridge)), parts, False, notes, display)
 
 
 def _permutable(table: Table, group: np.ndarray) -> bool:
@@ -230,6 +233,7 @@ _PENALISED = (
     "Without a penalty the fit to {} is {}. So every group was fitted with l2 = 1 (0.01 on the fields), and "
     "compared by permutations, which stay valid under it. To choose for yourself, give --l2, --select or --test wald."
 )
+_FIELDS_PENALISED = "The fit to {} is {}, so every group's fields were given a penalty of l2 = 0.01."
 _SHRUNKEN = "A penalty shrinks a smaller group more, and Wald tests take that for a difference. Use --test permutation."
 _COARSE = "With {:,} permutations and {:,} edges, no p_holm can fall below 0.05. Raise --permutations for that."
 _WEIGHTED = "Permutations take the weights, too, as alike across the groups. If they are not, use --test wald."

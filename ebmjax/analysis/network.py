@@ -1,11 +1,10 @@
-"""A pairwise fit as a weighted graph: its edges, its nodes' centrality, and NetworkX."""
+"""A pairwise fit as a weighted graph: its edges, standardised or not, and NetworkX."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError, unknown
+from ..errors import InputError
 from ..fitting import Fit
 from ..models.pairwise import Pairwise
 from .inference import adjust
@@ -14,8 +13,6 @@ from .joint_tests import joint_test
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
-
-CENTRALITIES = ("strength", "expected_influence", "closeness", "betweenness")
 
 
 def pairwise(fit: Any) -> Pairwise:
@@ -32,27 +29,69 @@ def is_signed(model: Pairwise) -> bool:
 
 def is_unsigned(model: Pairwise, statistic: str) -> bool:
     """Whether `edges` or a centrality depends on the edges' sizes alone."""
-    return not is_signed(model) or statistic not in ("edges", "expected_influence")
+    return not is_signed(model) or statistic not in ("edges", "expected_influence", "bridge_expected_influence")
 
 
-def edge_weights(model: Pairwise, theta: np.ndarray) -> np.ndarray:
+def answer_shares(fit: Fit, standardised: bool | None) -> np.ndarray | None:
+    """What standardises this fit's edges, if that is asked for: each column's share of each state, [D, max q]."""
+    if not standardised:
+        return None
+    if fit._frequencies is None:
+        raise InputError(
+            "Standardising needs the columns' frequencies, and this fit holds none. Fit a table of ten rows or more, "
+            "in memory."
+        )
+    return fit._frequencies.shares
+
+
+def scale_doubts(fit: Fit, standardised: bool | None) -> tuple[str, ...]:
+    """A warning if some columns span twice the steps of others, unless the user has chosen either way."""
+    sizes, names = np.array(pairwise(fit).sizes), list(fit.coding)
+    if standardised is not None or sizes.max() - 1 < 2 * (sizes.min() - 1):
+        return ()
+    effect = (
+        "A coupling is per step, so columns with few levels"
+        if is_signed(pairwise(fit))
+        else "A table's size grows with its cells, so columns with many levels"
+    )
+    return (
+        f"The scales differ: {names[sizes.argmin()]!r} has {sizes.min()} levels, and {names[sizes.argmax()]!r} has "
+        f"{sizes.max()}. {effect} look stronger than they are. To compare them, use --standardised "
+        "(standardised=True).",
+    )
+
+
+def edge_weights(model: Pairwise, theta: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
     """[…, E]: each edge's coupling, or the size of its table whatever the gauge.
 
     That is twice the Frobenius norm of the doubly centred table, which for two binary sites is |coupling|.
+
+    With the states' `shares`, it is standardised: a coupling is multiplied by its two columns' standard deviations.
+    A table's size is then the standard deviation of its interaction for independent columns, which is the same thing.
     """
     index = model._edge_parameters
     tables = np.where(index >= 0, theta[..., index], 0)
     if is_signed(model):
-        return tables[..., 0, 0]
+        return tables[..., 0, 0] * (1 if shares is None else _deviations(shares)[model.pairs].prod(axis=1))
+    if shares is not None:
+        first, second = (shares[ends, -tables.shape[-1] :] for ends in model.pairs.T)
+        by_row, by_column = np.einsum("...ab,...b", tables, second), np.einsum("...ab,...a", tables, first)
+        squares = np.einsum("...ab,...a,...b", tables**2, first, second) + np.sum(by_row * first, axis=-1) ** 2
+        return np.sqrt((squares - np.sum(by_row**2 * first + by_column**2 * second, axis=-1)).clip(0))
     rows, columns = np.array(model.sizes)[model.pairs].T
     squares = (tables**2).sum((-2, -1)) + tables.sum((-2, -1)) ** 2 / (rows * columns)
     squares -= (tables.sum(-1) ** 2).sum(-1) / columns + (tables.sum(-2) ** 2).sum(-1) / rows
     return 2 * np.sqrt(squares.clip(0))
 
 
-def weight_matrix(model: Pairwise, theta: np.ndarray) -> np.ndarray:
+def _deviations(shares: np.ndarray) -> np.ndarray:
+    states = np.arange(shares.shape[1])
+    return np.sqrt((shares @ states**2 - (shares @ states) ** 2).clip(0))
+
+
+def weight_matrix(model: Pairwise, theta: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
     matrix = np.zeros((len(model.sizes),) * 2)
-    matrix[tuple(model.pairs.T)] = edge_weights(model, theta)
+    matrix[tuple(model.pairs.T)] = edge_weights(model, theta, shares)
     return matrix + matrix.T
 
 
@@ -72,12 +111,15 @@ def edge_frame(fit: Fit, **columns: Any) -> "pd.DataFrame":
     return pd.DataFrame(frame, index=pd.Index(edge_names(model), name="name"))
 
 
-def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None) -> "pd.DataFrame":
+def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None, standardised: bool = False) -> "pd.DataFrame":
     """A row per pair that the model couples: `source`, `target`, `weight`, `se`, `lower`, `upper` and p-values.
 
     `p` tests that the edge is absent. `p_holm` and `p_fdr` correct it over all these pairs. A Potts edge's weight is
     the size of its table, which has no sign and no error, and its test is of the whole table. Costly errors are left
     out unless `se` is True.
+
+    `standardised` multiplies each weight, with its error and interval, by its two columns' standard deviations in the
+    table. Edges between columns on different scales can then be compared.
 
     >>> import ebmjax as ebm
     >>> table = ebm.edges(ebm.fit("ising", ebm.rochdale(), counts="count"))
@@ -85,62 +127,17 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None) -> "pd.DataF
     (28, 14, 10)
     """
     model = pairwise(fit)
-    weight, index = edge_weights(model, fit.theta), model._edge_parameters
+    shares, index = answer_shares(fit, standardised), model._edge_parameters
+    weight = edge_weights(model, fit.theta, shares)
     if not (fit._uncertainty.ready if se is None else se):
         return edge_frame(fit, weight=weight)
     if is_signed(model):
         columns = fit._columns(level, True)
-        return edge_frame(fit, weight=weight, **{k: columns[k][index[:, 0, 0]] for k in ("se", "lower", "upper", "p")})
+        scaled = {name: edge_weights(model, columns[name], shares) for name in ("se", "lower", "upper")}
+        return edge_frame(fit, weight=weight, **scaled, p=columns["p"][index[:, 0, 0]])
     tables = (table[table >= 0] for table in index)
     p = [joint_test(fit.theta[own], fit._uncertainty.of_parameters(own)).p for own in tables]
     return edge_frame(fit, weight=weight, p=np.array(p))
-
-
-def _graph(matrix: np.ndarray) -> "nx.Graph":
-    import networkx as nx
-
-    graph = nx.empty_graph(len(matrix))
-    graph.add_weighted_edges_from((i, j, 1 / abs(matrix[i, j])) for i, j in np.argwhere(np.triu(matrix)).tolist())
-    return graph
-
-
-def centrality_of(matrix: np.ndarray, kind: str) -> np.ndarray:
-    if kind in ("strength", "expected_influence"):
-        return (abs(matrix) if kind == "strength" else matrix).sum(axis=1)
-    import networkx as nx
-
-    graph = _graph(matrix)
-    if kind == "closeness":
-        return np.array(list(nx.closeness_centrality(graph, distance="weight").values()))
-    return np.array(list(nx.betweenness_centrality(graph, weight="weight", normalized=False).values()))
-
-
-def centrality(fit: Fit) -> "pd.DataFrame":
-    """A row per variable, with four measures of how connected it is. `bootstrap` gives their uncertainty.
-
-    `strength` is Σ|weight| and `expected_influence` is Σ weight. `closeness` and `betweenness` are NetworkX's, with
-    1/|weight| as an edge's length. Betweenness counts pairs, and is not normalised.
-
-    >>> import ebmjax as ebm
-    >>> fit = ebm.fit("ising", ebm.rochdale(), counts="count")
-    >>> ebm.centrality(fit).shape
-    (8, 4)
-    """
-    import pandas as pd
-
-    matrix = weight_matrix(pairwise(fit), fit.theta)
-    columns = {kind: centrality_of(matrix, kind) for kind in CENTRALITIES}
-    return pd.DataFrame(columns, index=pd.Index(list(fit.coding), name="name"))
-
-
-def network_statistic(fit: Fit, name: str) -> tuple[list[str], Callable[[np.ndarray], np.ndarray]]:
-    """The labels of `edges` or of a centrality, and the function that gives it from θ."""
-    if name not in ("edges", *CENTRALITIES):
-        raise unknown("statistic", name, ["edges", *CENTRALITIES])
-    model = pairwise(fit)
-    if name == "edges":
-        return edge_names(model), lambda theta: edge_weights(model, theta)
-    return list(fit.coding), lambda theta: centrality_of(weight_matrix(model, theta), name)
 
 
 def to_networkx(fit: Fit) -> "nx.Graph":

@@ -8,6 +8,7 @@ import numpy as np
 from ..models.pairwise import Pairwise
 from .network import edge_weights
 
+_UNBOUNDED = 1e300  # in place of an infinite draw, which would spoil the quantiles beside it
 _CLEAR_EDGE = 3  # times the root mean square of its own noise
 
 
@@ -26,7 +27,8 @@ class Percentiles(NamedTuple):
         from scipy.special import ndtr, stdtrit
 
         tail = ndtr(np.sqrt(1 + 1 / self.df) * stdtrit(self.df, (1 - level) / 2))
-        lower, upper = np.quantile(self.draws, [tail, 1 - tail], axis=0)
+        ends = np.quantile(self.draws.clip(-_UNBOUNDED, _UNBOUNDED), [tail, 1 - tail], axis=0)
+        lower, upper = np.where(abs(ends) < np.sqrt(_UNBOUNDED), ends, np.nan)
         if self.least is not None:
             lower = np.minimum(lower, np.quantile(self.least, tail, axis=0)).clip(0)
         return np.column_stack([lower, upper])

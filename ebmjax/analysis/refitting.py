@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,21 +21,62 @@ from ..fitting.batches import reweighted_fits
 from ..fitting.estimates import Mapped
 from ..fitting.nodewise import Nodewise
 from ..fitting.procedure import Plain
-from ..fitting.recipe import Recipe
+from ..fitting.recipe import Recipe, recipe_of
 from ..fitting.regressions import batch_size
 from ..fitting.sparse import Penalised
 from ..fitting.uncertainty import Sandwich, objective_hessian
+from ..latent import LatentFit
+from ..latent.recipe import latent_recipe
+from ..sampling.query import check_counts
+from .rare_answers import RareAnswers
 from .resamples import merged_weights
 
 _BATCH_WORK = 2e9
 _MOST_STORED = 2**28
 
 
+class Resampled(NamedTuple):
+    """The refits' θ̂ [B, P], the same with the fields of absent answers moved `further` out, and their statuses."""
+
+    thetas: np.ndarray
+    further: np.ndarray
+    statuses: np.ndarray
+
+
+def resampling_source(fit: Any, purpose: str, **counts: Any) -> tuple[Any, Table]:
+    """The fit, on a table that can be resampled, and that table."""
+    table = latent_recipe(fit, purpose).table if isinstance(fit, LatentFit) else recipe_of(fit, purpose).problem.table
+    check_counts(**counts)
+    if not fit.converged:
+        raise InputError(f"This fit ended as {fit.status}, so there is no estimate to resample. See its notes.")
+    folded = isinstance(fit, Fit) and fit.settings.get("select") in ("cv", "cv-1se")
+    if folded and table.dependence.clusters is None and table.counts.max() > 1:
+        table = table.expanded(purpose)  # folds need single observations
+        return Fit(**vars(fit) | {"_recipe": recipe_of(fit, purpose).on(table)}), table
+    return fit, table
+
+
+def resampled(fit: Fit | LatentFit, counts: Iterable[np.ndarray], total: int, progress: Progress) -> Resampled:
+    """The refits of a bootstrap or a case-dropping, where the lack of a rare answer is no failure."""
+    _check_size(total, len(fit.theta))
+    if isinstance(fit, LatentFit):
+        recipe = latent_recipe(fit, "Refitting")
+        thetas, statuses = recipe.refits((merged_weights(recipe.table, own) for own in counts), total, progress)
+        return Resampled(thetas, thetas, statuses)
+    rare = RareAnswers(fit)
+    thetas, statuses = refits(fit, map(rare.mended, counts), total, progress)
+    return Resampled(thetas, rare.further(thetas), statuses)
+
+
+def _check_size(total: int, size: int) -> None:
+    if total * size > _MOST_STORED:
+        raise InputError(f"{total:,} refits of {size:,} parameters would hold over 2^28 numbers. Use fewer.")
+
+
 def refits(fit: Fit, counts: Iterable[np.ndarray], total: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
     """θ̂ [total, P] for each vector of counts, NaN unless it converged; and the name of each one's status."""
     recipe = fit._recipe
-    if total * fit.model.size > _MOST_STORED:
-        raise InputError(f"{total:,} refits of {fit.model.size:,} parameters would hold over 2^28 numbers. Use fewer.")
+    _check_size(total, fit.model.size)
     thetas, codes, done = np.zeros((total, fit.model.size)), np.zeros(total, int), 0
     with precision(recipe.problem.dtype), one_blas_thread():
         direct = isinstance(recipe.method, Plain | Nodewise) and not recipe.options.stochastic
@@ -84,6 +126,12 @@ def failures(statuses: np.ndarray) -> str:
     """`31 unbounded, 2 singular`."""
     tally = Counter(status for status in statuses.ravel().tolist() if status != "converged")
     return ", ".join(f"{count:,} {status}" for status, count in tally.most_common())
+
+
+def remedy_for_failures(fit: Fit | LatentFit) -> str:
+    if isinstance(fit, LatentFit):
+        return "Fewer classes, states or covariates would fail less often."
+    return "A penalty (--l2 1, or l2=1) keeps more."
 
 
 def _sandwich(fit: Fit) -> Sandwich:

@@ -1,68 +1,43 @@
-"""The bootstrap, and stability under case-dropping."""
+"""The bootstrap."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.host import on_host
-from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
-from ..errors import InputError, Topic, listing, printable, warn
+from ..errors import InputError, Topic, listing, warn
 from ..fitting import Estimates, Fit
-from ..fitting.estimates import Result, aligned, check_level, read_only, with_notes
-from ..fitting.recipe import recipe_of
+from ..fitting.estimates import Section, check_level, read_only
 from ..fitting.reference import Reference
+from ..fitting.sections import network_sections
 from ..fitting.survey import design_df
-from ..fitting.uncertainty import Uncertainty
-from ..sampling.query import check_counts
-from .inference import flat_statistic
-from .network import is_unsigned, network_statistic, pairwise
+from ..fitting.uncertainty import Uncertainty, blanked
+from ..latent import HMMFit, LatentFit
+from .network import is_unsigned, pairwise
 from .percentiles import Percentiles, less_noise
-from .refitting import failures, refits
-from .resamples import unit_name, with_replacement, without
-
-if TYPE_CHECKING:
-    import pandas as pd
+from .refitting import Resampled, failures, remedy_for_failures, resampled, resampling_source
+from .resamples import unit_name, with_replacement
+from .statistics import Statistic, find_statistic
 
 _TOLERATED = 0.1  # the share of failed resamples past which the result warns
 _LARGE_BIAS = 1  # in standard errors
-
-
-def _statistic(fit: Fit, statistic: Any, by_name: bool) -> tuple[Sequence[str], Callable[[np.ndarray], np.ndarray]]:
-    """Its names, and the function from rows of θ to rows of it. A row of NaN stays one."""
-    if statistic is None:
-        return fit.names, lambda thetas: thetas
-    names, one = (
-        network_statistic(fit, statistic) if isinstance(statistic, str) else flat_statistic(fit, statistic, by_name)
-    )
-
-    def of_rows(thetas: np.ndarray) -> np.ndarray:
-        with precision(working_dtype(None)):
-            return np.array([np.full(len(names), np.nan) if np.isnan(t[0]) else one(np.array(t)) for t in thetas])
-
-    return names, of_rows
-
-
-def _ready(fit: Any, purpose: str, **counts: Any) -> Fit:
-    """The fit, on a table that can be resampled."""
-    recipe = recipe_of(fit, purpose)
-    check_counts(**counts)
-    if not fit.converged:
-        raise InputError(f"This fit ended as {fit.status}, so there is no estimate to resample. See its notes.")
-    table = recipe.problem.table
-    folded = fit.settings.get("select") in ("cv", "cv-1se")
-    if folded and table.dependence.clusters is None and table.counts.max() > 1:
-        return Fit(**vars(fit) | {"_recipe": recipe.on(table.expanded(purpose))})  # folds need single observations
-    return fit
+_MOST_UNBOUNDED = 0.025  # the share of a value's draws that its standard error may leave out
 
 
 class _Spread(Uncertainty):
+    """That of the finite draws. A value with many others has no standard error."""
+
     ready = True
 
     def __init__(self, draws: np.ndarray, design_df: float) -> None:
-        self._centred = (draws - draws.mean(axis=0)) / np.sqrt(len(draws) - 1)
+        is_finite = np.isfinite(draws)
+        counts = is_finite.sum(axis=0).clip(2)
+        centred = np.where(is_finite, draws - draws.sum(axis=0, where=is_finite) / counts, 0)
+        self._centred = centred / np.sqrt(counts - 1)
+        self._withheld = is_finite.mean(axis=0) < 1 - _MOST_UNBOUNDED
         self._design_df = design_df
 
     @property
@@ -76,42 +51,44 @@ class _Spread(Uncertainty):
 
     @property
     def variances(self) -> np.ndarray:
-        return np.einsum("bk,bk->k", self._centred, self._centred)
+        return np.where(self._withheld, np.nan, np.einsum("bk,bk->k", self._centred, self._centred))
 
     @cached_property
     def cov(self) -> np.ndarray:
-        return self._centred.T @ self._centred
+        return blanked(self._centred.T @ self._centred, self._withheld)
 
 
 class Bootstrap(Estimates):
     """A statistic of the whole table's fit, with errors and percentile intervals from the resamples that converged.
 
     Attributes:
-        draws: [resamples, K], with a row of NaN for each that failed.
-        statuses, failed: each resample's status, and how many are not `converged`.
+        draws: [resamples, K], with a row of NaN for each that failed. A value is NaN too if it depends on the field of
+            an answer that its resample lacks.
+        statuses: each resample's status. One that only lacks an answer has `converged`.
+        failed: how many resamples gave no value of this statistic.
         nonzero: [K], the share of draws that are not zero. After a lasso, this is how often each term is selected.
     """
 
     draws: np.ndarray
     statuses: np.ndarray
-    _fit: Fit
+    _fit: Fit | LatentFit
+    _subject: str  # such as `strength`, for a title
     _resamples: "_Resamples"
     _percentiles: Percentiles
 
     @property
     def failed(self) -> int:
-        return int(np.sum(self.statuses != "converged"))
-
-    @property
-    def _sound(self) -> np.ndarray:
-        return self.draws[self.statuses == "converged"]
+        return int(np.isnan(self.draws).all(axis=1).sum())
 
     @property
     def nonzero(self) -> np.ndarray:
-        return read_only((self._sound != 0).mean(axis=0))
+        return read_only((self.draws[self.statuses == "converged"] != 0).mean(axis=0))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
-        """Percentile intervals, [K, 2], widened for few clusters and for a ridge. Those of a norm can reach 0."""
+        """Percentile intervals, [K, 2], widened for few clusters and for a ridge. Those of a norm can reach 0.
+
+        An end is NaN if it falls among the resamples in which the value has no bound.
+        """
         check_level(level)
         return self._percentiles.interval(level)
 
@@ -122,45 +99,64 @@ class Bootstrap(Estimates):
     def _marks(self) -> Any:
         return ()
 
-    def of(self, statistic: Any, *, by_name: bool = False) -> "Bootstrap":
+    def _sections(self) -> Iterator[Section]:
+        if self.names == self._fit.names and isinstance(self._fit, Fit):
+            is_always_zero = (self.nonzero == 0) & (self.theta == 0)
+            sections = network_sections(self._fit.model, self._fit.coding, self.theta, is_always_zero)
+            yield from (own._replace(footer=own.footer.replace("The lasso", "Every lasso")) for own in sections)
+
+    def of(
+        self, statistic: Any, *, by_name: bool = False, standardised: bool | None = None, groups: Any = None
+    ) -> "Bootstrap":
         """Another statistic of the same resamples, without refitting."""
-        return _summarised(self._fit, self._resamples, statistic, by_name)
+        found = find_statistic(self._fit, statistic, by_name, standardised, groups)
+        return _summarised(self._fit, self._resamples, found)
 
 
 class _Resamples(NamedTuple):
     """What all statistics of one bootstrap share. `noise` is a ridge's part in each θ's spread, or else 0."""
 
-    thetas: np.ndarray
-    statuses: np.ndarray
+    refits: Resampled
     noise: Any
     df: float
     notes: tuple[str, ...]
-    heading: tuple[str, ...]
+    heading: str
 
 
-def _summarised(fit: Fit, resamples: _Resamples, statistic: Any, by_name: bool) -> Bootstrap:
-    names, function = _statistic(fit, statistic, by_name)
-    estimate = function(fit.theta[None])[0]
-    draws = function(resamples.thetas)
-    sound = resamples.statuses == "converged"
+def _summarised(fit: Fit | LatentFit, resamples: _Resamples, statistic: Statistic) -> Bootstrap:
+    thetas, further, statuses = resamples.refits
+    estimate, draws = statistic(fit.theta[None])[0], statistic.limits(thetas, further)
+    sound, names = statuses == "converged", np.array(statistic.names)
+    noisy = (thetas + resamples.noise)[sound]
+    widened = statistic.limits(noisy, (further + resamples.noise)[sound]) if np.ndim(resamples.noise) else draws[sound]
+    notes = [*statistic.doubts, *resamples.notes]
     spread = _Spread(draws[sound], resamples.df)
-    thetas = (resamples.thetas + resamples.noise)[sound]
-    percentiles = Percentiles(function(thetas) if np.ndim(resamples.noise) else draws[sound], resamples.df)
-    notes = resamples.notes
-    if isinstance(statistic, str) and is_unsigned(pairwise(fit), statistic):
-        percentiles = percentiles._replace(least=less_noise(pairwise(fit), fit.theta, thetas, function))
-        notes += (_NORM,)
-    elif callable(statistic):
-        bias = abs(draws[sound].mean(axis=0) - estimate)
-        if (biased := (bias > _LARGE_BIAS * np.sqrt(spread.variances)) & (np.ptp(draws[sound], axis=0) > 0)).any():
-            notes += (_BIASED.format(listing(np.array(names)[biased])),)
+    if isinstance(fit, LatentFit) and statistic.names == fit.names and fit.boundary.any():
+        widened = np.where(fit.boundary, np.nan, widened)
+        spread = _Spread(widened, resamples.df)
+        notes.append(_BOUNDARY)
+    percentiles = Percentiles(widened, resamples.df)
+    if (is_unbounded := np.isinf(draws)).any():
+        notes.append(_LACKING.format(is_unbounded.any(axis=1).sum(), listing(names[is_unbounded.any(axis=0)])))
+    if statistic.name and is_unsigned(pairwise(fit), statistic.name):
+        percentiles = percentiles._replace(least=less_noise(pairwise(fit), fit.theta, noisy, statistic))
+        notes.append(_NORM)
+    elif statistic.is_users:
+        values = np.ma.masked_invalid(draws)
+        is_biased = abs(values.mean(axis=0) - estimate) > _LARGE_BIAS * np.sqrt(spread.variances)
+        if (biased := np.ma.filled(is_biased & (np.ma.ptp(values, axis=0) > 0), False)).any():
+            notes.append(_BIASED.format(listing(names[biased])))
+    for doubt in statistic.doubts:
+        warn(doubt)
+    subject = statistic.title if statistic.name else ""
     return Bootstrap(
         theta=estimate,
-        draws=draws,
-        statuses=resamples.statuses,
-        notes=notes,
-        _names=tuple(names),
-        _heading=resamples.heading,
+        draws=np.where(is_unbounded, np.nan, draws),
+        statuses=statuses,
+        notes=tuple(notes),
+        _names=tuple(statistic.names),
+        _heading=(f"Bootstrap{f' of {subject}' if subject else ''}: {resamples.heading}",),
+        _subject=subject,
         _uncertainty=spread,
         _fit=fit,
         _resamples=resamples,
@@ -173,25 +169,34 @@ _BIASED = (
     "The draws of {} lie mostly to one side of the estimate, as those of a norm or a maximum do. Percentile intervals "
     "then miss the truth. Resample a signed function of the parameters, or test them together by wald."
 )
+_LACKING = (
+    "{:,} resamples lack a rare answer, and so have no finite value for {}. They count for all the other values. An "
+    "error or an end of an interval that depends on them is left blank, and the fit's own intervals serve there."
+)
+_BOUNDARY = "A probability of 0 or 1 hardly moves in a resample, so it has no interval here. The fit's own has one."
 
 
 @on_host(pure="solve")
 def bootstrap(
-    fit: Fit,
+    fit: Fit | LatentFit,
     statistic: Any = None,
     *,
     resamples: int = 1000,
     by_name: bool = False,
+    standardised: bool | None = None,
+    groups: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Bootstrap:
     """Repeat a fit, and any selection in it, on resamples of its table.
 
     It draws as the fit's errors assume: rows or whole clusters, within any strata, or with `lags` blocks of rows.
+    Latent classes and HMMs are refitted from their estimate, and each refit's labels are matched to the estimate's.
 
     Args:
         statistic: by default the parameters. `edges`, or a centrality's name. Or any function, taken as `delta` takes
             it, but which need not be written in JAX.
+        standardised, groups: for `edges` or a centrality, as `centrality` takes them.
 
     >>> import ebmjax as ebm
     >>> fit = ebm.fit("ising", {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}, counts=[400, 100, 100, 400])
@@ -199,118 +204,40 @@ def bootstrap(
     >>> result.draws.shape, result.failed, bool(abs(result.se / fit.se - 1).max() < 0.1)
     ((1000, 3), 0, True)
     """
-    fit = _ready(fit, "bootstrap", resamples=resamples, seed=seed)
-    _statistic(fit, statistic, by_name)  # a faulty one is found before the work
-    table, rng = fit._recipe.problem.table, np.random.default_rng(seed)
-    draw = with_replacement(table)
+    fit, table = resampling_source(fit, "bootstrap", resamples=resamples, seed=seed)
+    found = find_statistic(fit, statistic, by_name, standardised, groups)  # a faulty one is found before the work
+    rng, draw = np.random.default_rng(seed), with_replacement(table)
     with Progress(progress) as display:
-        thetas, statuses = refits(fit, (draw(rng) for _ in range(resamples)), resamples, display)
-    failed = int(np.sum(statuses != "converged"))
+        refits = resampled(fit, (draw(rng) for _ in range(resamples)), resamples, display)
+    failed, causes = int(np.sum(refits.statuses != "converged")), failures(refits.statuses)
     notes = [note for note in fit.notes if note.startswith((Topic.FEW_CLUSTERS, Topic.SERIAL, Topic.PENALISED))]
+    remedy = remedy_for_failures(fit)
     if resamples - failed < 2:
         raise InputError(
-            f"Fewer than two of the {resamples:,} resamples converged ({failures(statuses) or 'none failed'}). Use "
-            "more resamples, add a penalty (--l2 1, or l2=1), or leave out rare columns."
+            f"Fewer than two of the {resamples:,} resamples converged ({causes or 'none failed'}). Use more. {remedy}"
         )
-    selected = fit.l1.any() or fit.left_out.any()
-    if fit.l1.any():
-        notes.append(
-            "The intervals show how the shrunken estimates vary. They need not hold the true values, and are no test "
-            "of zero. For intervals that do, resample a fit without the lasso."
-        )
+    noise, repeated = 0.0, ""
+    if isinstance(fit, LatentFit):
+        repeated = ", with labels aligned"
+    elif fit.l1.any() or fit.left_out.any():
+        repeated = ", each with its own selection" * bool(fit.path is not None or fit.left_out.any())
+        notes += [_SHRUNKEN] * bool(fit.l1.any())
+    else:
+        # No resample fills an empty cell, so under a ridge the draws alone would be sure of what the table leaves open.
+        noise = fit._uncertainty.penalty_noise(rng, resamples)
     if failed:
         notes.append(
-            f"{failed:,} of {resamples:,} resamples failed ({failures(statuses)}), and are left out. They are the most "
-            "extreme ones, so the errors may be too small. A penalty (--l2 1, or l2=1) keeps more."
+            f"{failed:,} of {resamples:,} resamples failed ({causes}), and are left out. They are the most extreme "
+            f"ones, so the errors may be too small. {remedy}"
         )
     if failed > _TOLERATED * resamples:
         warn(notes[-1])
-    repeated = ", each with its own selection" * bool(fit.path is not None or fit.left_out.any())
-    heading = (f"Bootstrap: {resamples:,} resamples of {unit_name(table)}{repeated}; percentile intervals",)
-    # No resample fills an empty cell, so under a ridge the draws alone would be sure of what the table leaves open.
-    noise = 0.0 if selected else fit._uncertainty.penalty_noise(rng, resamples)
-    found = _Resamples(thetas, statuses, noise, design_df(table), tuple(notes), heading)
-    return _summarised(fit, found, statistic, by_name)
+    unit = "sequences" if isinstance(fit, HMMFit) else unit_name(table)
+    heading = f"{resamples:,} resamples of {unit}{repeated}; percentile intervals"
+    return _summarised(fit, _Resamples(refits, noise, design_df(table), tuple(notes), heading), found)
 
 
-class Stability(Result):
-    """How well a statistic's pattern survives the loss of part of the table.
-
-    Attributes:
-        fractions: [F], the shares of the rows or clusters that were dropped.
-        correlations: [F, resamples], each subsample's statistic with the whole table's. It is NaN where the fit failed
-            or the statistic was constant.
-        coefficient: the largest fraction up to which 95% of the subsamples correlate at least 0.7 (Epskamp, Borsboom
-            and Fried's CS coefficient). A NaN counts against it. Below 0.25, the order of the values means little.
-    """
-
-    statistic: str
-    fractions: np.ndarray
-    correlations: np.ndarray
-    notes: tuple[str, ...]
-
-    @property
-    def coefficient(self) -> float:
-        return float(self.fractions[np.logical_and.accumulate(self._columns()["above"] >= 0.95)].max(initial=0))
-
-    def _columns(self) -> dict[str, np.ndarray]:
-        lower, median, upper = quantiles = np.full((3, len(self.fractions)), np.nan)
-        some = ~np.isnan(self.correlations).all(axis=1)
-        quantiles[:, some] = np.nanquantile(self.correlations[some], [0.025, 0.5, 0.975], axis=1)
-        shares = {"above": (self.correlations >= 0.7).mean(axis=1), "failed": np.isnan(self.correlations).mean(axis=1)}
-        return {"dropped": self.fractions, "median": median, "lower": lower, "upper": upper, **shares}
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A row per fraction: the correlations' `median` and 95% range, and the shares `above` 0.7 and `failed`."""
-        import pandas as pd
-
-        return pd.DataFrame(self._columns()).set_index("dropped")
-
-    def summary(self, *, notes: bool = True) -> str:
-        """The same as text."""
-        titles = {"lower": "2.5%", "upper": "97.5%", "above": "≥ 0.7"}
-        cells = [[titles.get(k, k), *(f"{v:.2f}".replace("nan", "-") for v in vs)] for k, vs in self._columns().items()]
-        title = f"Case-dropping stability of {printable(self.statistic)}: coefficient {self.coefficient:.2f}"
-        return with_notes([title, "", *aligned(cells)], self.notes if notes else ())
-
-    __repr__ = summary
-
-
-@on_host(pure="solve")
-def stability(
-    fit: Fit,
-    statistic: Any = "strength",
-    *,
-    fractions: Sequence[float] = (0.05, 0.15, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75),
-    resamples: int = 100,
-    by_name: bool = False,
-    seed: int = 0,
-    progress: bool | None = None,
-) -> Stability:
-    """Repeat a fit `resamples` times without each fraction of its rows, and correlate a statistic with the original.
-
-    The statistic is as for `bootstrap`, and must have three or more values. Clusters are dropped whole.
-    """
-    fit = _ready(fit, "stability", resamples=resamples, seed=seed)
-    names, function = _statistic(fit, statistic, by_name)
-    shares = np.unique(np.asarray(fractions, float))
-    if not shares.size or not 0 < shares[0] <= shares[-1] < 1:
-        raise InputError(f"fractions must be shares of the table to drop, between 0 and 1; got {fractions!r}.")
-    if len(names) < 3 or not np.ptp(whole := function(fit.theta[None])[0]) > 0:
-        raise InputError(
-            "Stability is a correlation, so the statistic needs three or more values that are not all equal."
-        )
-    rng, draws = np.random.default_rng(seed), [without(fit._recipe.problem.table, share) for share in shares]
-    with Progress(progress) as display:
-        counts = (draw(rng) for draw in draws for _ in range(resamples))
-        thetas, statuses = refits(fit, counts, len(draws) * resamples, display)
-    values, whole = function(thetas), whole - whole.mean()
-    values = values - values.mean(axis=1, keepdims=True)
-    lengths = np.linalg.norm(values, axis=1) * np.linalg.norm(whole)
-    title = statistic if isinstance(statistic, str) else "the parameters" if statistic is None else "the statistic"
-    return Stability(
-        statistic=title,
-        fractions=shares,
-        correlations=(values @ whole / np.where(lengths > 0, lengths, np.nan)).reshape(len(shares), resamples),
-        notes=(f"Subsamples that failed, and count as unstable: {failures(statuses)}.",) * bool(failures(statuses)),
-    )
+_SHRUNKEN = (
+    "The intervals show how the shrunken estimates vary. They need not hold the true values, and are no test of zero. "
+    "For intervals that do, resample a fit without the lasso."
+)

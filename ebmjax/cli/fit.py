@@ -8,12 +8,13 @@ from ..errors import InputError
 from . import cluster, options
 from .options import option
 from .output import check_outputs
-from .study import Files, Questions, show_fit, show_groups
+from .study import Files, Questions, View, show_fit, show_groups
 
 # Up to this many parameters, standard errors take seconds and are computed unless --no-se says otherwise.
 _DEFAULT_SE_SIZE = 6_000
 _ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal, sml, or FILE.py:NAME for your own."
-_OF_EDGES = ["edges", "corrected", "centrality", "bootstrap", "stability"]
+_OF_EDGES = ["edges", "corrected", "centrality", "predictability", "bootstrap", "stability"]
+_OF_NETWORKS = {"centrality", "stability", "corrected", "edges", "plot", "report"}
 _CLASHES = {
     "by": ([*_OF_EDGES, "wald", "errors", "criteria", "check", "out", "checkpoint", "spins"], "is for a single fit"),
     "spins": ([*_OF_EDGES, "plot", "report"], "is for the states 0 and 1"),
@@ -79,8 +80,15 @@ def run(
     corrected: Annotated[bool, _flag("--corrected", "List the edges with Holm and false-discovery p-values.")] = False,
     criteria: Annotated[bool, _flag("--criteria", "Give composite-likelihood AIC and BIC.")] = False,
     centrality: Annotated[bool, _flag("--centrality", "Give each variable's centrality.")] = False,
-    check: Annotated[bool, _flag("--check", "Compare the table with rows drawn from the fit.")] = False,
-    bootstrap: Annotated[int | None, typer.Option(help="Repeat the fit on N resamples.", metavar="N", min=2)] = None,
+    predictability: Annotated[bool, _flag("--predictability", "Say how well the others predict each one.")] = False,
+    standardised: Annotated[
+        bool | None, option("Scale edges by their columns' deviations, in centrality, figures and --edges.")
+    ] = None,
+    groups: Annotated[
+        list[str] | None, option("Group variables, for colors and bridges. Repeatable; or prefix.", "NAME=A..B")
+    ] = None,
+    check: options.Check = False,
+    bootstrap: options.Bootstrap = None,
     stability: Annotated[bool, _flag("--stability", "Give the case-dropping stability of strength.")] = False,
     seed: options.Seed = 0,
     tol: options.Tol = None,
@@ -92,12 +100,13 @@ def run(
     checkpoint: options.Checkpoint = None,
     se: Annotated[bool | None, option("Compute standard errors. Default: up to 6,000 parameters.")] = None,
     spins: Annotated[bool, typer.Option("--spins", help="Show an Ising model for spins of ±1.")] = False,
+    full: options.Full = False,
     as_json: options.Json = False,
     out: Annotated[str | None, option("Save the fit to this file.", "FIT")] = None,
     csv: Annotated[str | None, _flag("--csv", "Write the printed table to this file.", "CSV")] = None,
     edges: Annotated[str | None, option("Write the edges to a csv or graphml file.", "FILE")] = None,
     plot: Annotated[str | None, option("Draw the network to a png, pdf or svg file.", "PNG")] = None,
-    report: Annotated[str | None, option("Write one page with the figures, tables and notes.", "HTML")] = None,
+    report: options.Report = None,
 ) -> None:
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
     _check_flags(flags := dict(locals()))
@@ -106,14 +115,16 @@ def run(
     from ..data.streams import is_large
 
     files = Files(out, csv, edges, plot, report)
-    questions = Questions(wald, errors, corrected, criteria, centrality, check, bootstrap, stability)
+    questions = Questions(wald, errors, corrected, criteria, centrality, predictability, check, bootstrap, stability)
     lasso = {name: flags[name] for name in ("gamma", "folds", "rule", "refit") if _given(flags[name])}
     lasso |= {} if refit_by is None else {"refit": options.find_estimator(refit_by)}
     comparing = {name: flags[name] for name in ("test", "permutations") if _given(flags[name])}
     check_outputs({**vars(files), "checkpoint": checkpoint}, [file, graph])
     layout = options.layout(flags)
     if stream or (is_large(file) and not transpose):
-        if needy := [name for name in questions.asked() if name in ("check", "bootstrap", "stability")]:
+        if needy := [
+            name for name in questions.asked() if name in ("predictability", "check", "bootstrap", "stability")
+        ]:
             raise InputError(f"--{needy[0]} needs the table in memory, and this one is streamed. Use a part of it.")
         del layout["sheet"], layout["transpose"]
         table: Any = data.stream(file, **layout)
@@ -126,6 +137,13 @@ def run(
     built, method = options.find_model(model), options.find_estimator(estimator)
     if (edges or corrected or centrality) and not _has_edges(built):
         raise InputError("--edges, --corrected and --centrality need a model with edges, such as ising or potts.")
+    if (groups or standardised) and not _has_edges(built):
+        raise InputError("--groups and --standardised need a model with edges, such as ising or ordinal.")
+    view = View(options.parse_groups(groups, table.names), standardised, full)
+    if isinstance(view.groups, dict):
+        from ..analysis.nodes import node_groups
+
+        node_groups(table.names, view.groups)  # a misspelled column is found before the fit
     if select or lasso:
         from ..analysis import Lasso
 
@@ -148,7 +166,7 @@ def run(
         from ..analysis import compare_groups
 
         result = compare_groups(built, table, by, **comparing, **settings)
-        show_groups(result, model, se is not False, files, as_json)
+        show_groups(result, model, se is not False, files, view, as_json)
     else:
         with suggesting_transposition(table):
             result = fit(built, table, **settings, covariance=se)
@@ -156,7 +174,7 @@ def run(
         if se is None and not (se := result.model.size <= _DEFAULT_SE_SIZE):
             notes.append("With this many parameters, standard errors are computed only with --se.")
         result = result._checked() if se else result
-        show_fit(result, model, bool(se), spins, notes, questions, files, as_json)
+        show_fit(result, model, bool(se), spins, notes, questions, files, view, as_json)
     if not result.converged:
         raise typer.Exit(3)
 
@@ -174,6 +192,7 @@ def _check_flags(flags: dict[str, Any]) -> None:
         "folds": (select not in (None, "ebic"), "--select cv"),
         "rule": (sparse and flags["estimator"].lower() == "nodewise", "--estimator nodewise, and --select or --l1"),
         **dict.fromkeys(["refit", "refit_by"], (sparse, "--select or --l1")),
+        **dict.fromkeys(["groups", "standardised"], (given & _OF_NETWORKS, "--centrality, --plot or --report")),
         **dict.fromkeys(["test", "permutations"], (flags["by"], "--by")),
     }
     for name, (met, other) in needs.items():

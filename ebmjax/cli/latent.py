@@ -11,7 +11,8 @@ import typer
 from ..errors import InputError
 from . import options
 from .options import option
-from .output import check_outputs, plain, print_json, print_notes
+from .output import check_outputs, print_json
+from .study import Answers, Questions, View, as_text
 
 app = typer.Typer(
     help="Fit models with hidden variables, by moments and EM.", no_args_is_help=True, rich_markup_mode=None
@@ -27,12 +28,19 @@ MaxSteps = Annotated[int | None, option("The most EM steps from one start.", "N"
 Out = Annotated[str | None, option("Save the fit to this file.", "FIT")]
 Plot = Annotated[str | None, option("Draw the profiles to a png, pdf or svg file.", "PNG")]
 Id = Annotated[
-    str | None, typer.Option("--id", help="In a long table, the column that names the sequence.", metavar="COLUMN")
+    str | None,
+    typer.Option("--id", help="The column that names each row, or in a long table its sequence.", metavar="COLUMN"),
 ]
 Time = Annotated[
     str | None, typer.Option("--time", help="In a long table, the column that orders the steps.", metavar="COLUMN")
 ]
-States = Annotated[str | None, option("Write each row's most probable hidden states here.", "CSV")]
+LrTest = Annotated[
+    int | None,
+    typer.Option(help="Test each k against the one before it, on N drawn tables, such as 99.", metavar="N", min=1),
+]
+States = Annotated[
+    str | None, option("Write each row's most probable hidden states here, with its id and time.", "CSV")
+]
 
 
 def _counts(text: str) -> Any:
@@ -50,6 +58,7 @@ def _command(kind: str, summary: str) -> None:
         k: K,
         id: Id = None,
         time: Time = None,
+        features: options.Features = None,
         columns: options.Columns = None,
         ignore: options.Ignore = None,
         counts: options.Counts = None,
@@ -69,16 +78,24 @@ def _command(kind: str, summary: str) -> None:
         transpose: options.Transpose = False,
         starts: Starts = None,
         max_steps: MaxSteps = None,
+        lr_test: LrTest = None,
+        check: options.Check = False,
+        bootstrap: options.Bootstrap = None,
         seed: options.Seed = 0,
+        full: options.Full = False,
         as_json: options.Json = False,
         out: Out = None,
         plot: Plot = None,
+        report: options.Report = None,
         states: States = None,
     ) -> None:
         from ..data import read_table
 
         wanted = _counts(k)
-        check_outputs({"out": out, "states": states, "plot": plot}, [file])
+        if lr_test and (isinstance(wanted, int) or len(set(wanted)) < 2):
+            raise InputError("--lr-test compares each k with the one before it. Give a range, such as -k 1..4.")
+        files = {"out": out, "states": states, "plot": plot, "report": report}
+        check_outputs(files, [file])
         table = read_table(file, **options.layout(locals()), ragged=kind == "hmm")
 
         from .. import latent
@@ -86,12 +103,13 @@ def _command(kind: str, summary: str) -> None:
         chosen = options.reading(table.names, columns, ignore, counts, weights, na, levels)
         chosen |= {"seed": seed, "max_steps": max_steps} | ({} if starts is None else {"starts": starts})
         design = options.dependence(clusters, strata, lags, small_sample)
-        chosen |= design if kind == "classes" else {"id": id, "time": time}
-        result = (latent.fit_hmm if kind == "hmm" else latent.fit_classes)(table, wanted, **chosen)
-        _report(result, table, as_json, out, states, plot)
+        chosen |= {"y": options.column_names(features, table.names), **design} if kind == "classes" else {"time": time}
+        result = (latent.fit_hmm if kind == "hmm" else latent.fit_classes)(table, wanted, id=id, **chosen)
+        questions = Questions(check=check, bootstrap=bootstrap)
+        _show(result, table, files, questions, lr_test, View(full=full), seed, as_json)
 
     # An HMM's sequences are taken as independent, and latent classes have no steps.
-    foreign = options.dependence("", "", "", False) if kind == "hmm" else ("id", "time")
+    foreign = (*options.dependence("", "", "", False), "features") if kind == "hmm" else ("time",)
     own = [parameter for parameter in inspect.signature(run).parameters.values() if parameter.name not in foreign]
     run.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
     app.command(kind, help=summary)(run)
@@ -143,41 +161,56 @@ def graph(
     chosen = options.reading(table.names, columns, None, counts, weights, na, levels)
     chosen |= {"marginals": marginals, "estimator": estimator, "moments": moments, "polish": polish, "seed": seed}
     chosen |= {"max_steps": max_steps} | ({} if starts is None else {"starts": starts})
-    return _report(latent.fit_graph(model, table, **chosen), table, as_json, out, states)
+    result = latent.fit_graph(model, table, **chosen)
+    return _show(result, table, {"out": out, "states": states}, Questions(), None, View(), seed, as_json)
 
 
-def _report(
-    result: Any, table: Any, as_json: bool, out: str | None, states: str | None, plot: str | None = None
+def _show(
+    result: Any,
+    table: Any,
+    files: dict[str, str | None],
+    questions: Questions,
+    lr_test: int | None,
+    view: View,
+    seed: int,
+    as_json: bool,
 ) -> None:
+    from .. import plot
     from ..data.container import write_csv
     from ..latent import Selection
-    from ..plot import profiles
 
-    selection = result if isinstance(result, Selection) else None
-    fit: Any = result if selection is None else selection.best
-    se = bool(fit.starts) and len(fit.theta) <= 2000
-    fit = fit._checked() if se else fit
-    if selection is not None:
-        selection = Selection(
-            fits={k: fit if other is selection.best else other for k, other in selection.fits.items()}
-        )
-    errors = fit.se if se else [math.nan] * len(fit.theta)
-    try:
-        if out is not None:
-            fit.save(out)
-        if states is not None:
-            write_csv(states, *_states(fit, table))
-        if plot is not None:
-            profiles(fit, plot)
-    finally:  # a full disk must not cost the printed result too
-        if as_json:
-            print_json(plain(_record(fit, errors) | ({} if selection is None else {"selection": selection._digest()})))
-        else:
-            tables = [] if selection is None else [selection.summary()]
-            print(*tables, fit.summary(se=se, notes=False), sep="\n\n", flush=True)
-        print_notes(fit.notes)
+    best: Any = result.best if isinstance(result, Selection) else result
+    se = bool(best.starts) and len(best.theta) <= 2000
+    fit = best._checked() if se else best
+    texts = [fit.summary(se=se, notes=False, full=view.full)]
+    answers = Answers(texts, _record(fit, fit.se if se else [math.nan] * len(fit.theta)), list(fit.notes), False)
+    with answers.printed(as_json):
+        if path := files.get("out"):
+            fit.save(path)
+        if path := files.get("states"):
+            write_csv(path, *_states(fit, table))
+        if fit._kind != "graph" and len(fit.shares) > 1:
+            _add_classification(fit, answers)
+        shown = fit
+        if isinstance(result, Selection):
+            shown = Selection(fits={k: fit if other is best else other for k, other in result.fits.items()})
+            texts.insert(0, shown.summary(notes=False))
+            shown = shown.tested(resamples=lr_test, seed=seed) if lr_test else shown
+            texts[0], answers.record["selection"] = shown.summary(notes=False), shown._digest()
+            answers.note(shown.notes)
+        questions.answer_all(fit, fit, seed, view, answers)
+        if path := files.get("plot"):
+            plot.profiles(fit, path)
+        if path := files.get("report"):
+            plot.report(shown, path, *answers.results)
     if not fit.converged:
         raise typer.Exit(3)
+
+
+def _add_classification(fit: Any, answers: Answers) -> None:
+    rows = fit.classification_table().reset_index().to_dict("records")
+    answers.record |= {"shares": fit.shares.tolist(), "entropy": fit.entropy, "classification": rows}
+    answers.texts.append(as_text(f"Classification, with an entropy of {fit.entropy:.3f}: the mean posteriors", rows))
 
 
 def _record(fit: Any, errors: Any) -> dict[str, Any]:
@@ -194,17 +227,21 @@ def _record(fit: Any, errors: Any) -> dict[str, Any]:
 
 
 def _states(fit: Any, table: Any) -> tuple[list[str], Any]:
-    if fit._kind == "classes":
-        p = fit.posteriors(table)
-        return ["class", *(f"p{h}" for h in range(p.shape[1]))], ([int(row.argmax()), *row.tolist()] for row in p)
-    found = fit.predict(table)
+    """The header and the rows of `--states`. Ids and times come last, after the columns whose places never change."""
     if fit._kind == "graph":
-        return list(found), found.to_numpy().tolist()
-    if (steps := fit._cells(table).steps) is not None:
-        states: list[int | None] = [None] * len(table)
-        for row, state in zip(steps.rows, found[steps.sequence, steps.position].tolist(), strict=True):
-            states[row] = None if state < 0 else state
-        return ["state"], ([state] for state in states)
-    return [f"step{t + 1}" for t in range(found.shape[1])], (
-        [None if h < 0 else h for h in row] for row in found.tolist()
-    )
+        frame = fit.predict(table)
+    elif fit._kind != "hmm":
+        frame = fit.posterior_table(table)
+    else:
+        import pandas as pd
+
+        cells, paths = fit._cells(table), fit.predict(table)
+        if cells.steps is None:
+            frame = pd.DataFrame(paths, columns=[f"step{t + 1}" for t in range(paths.shape[1])])
+        else:
+            frame = pd.DataFrame({"state": paths[cells.steps.sequence, cells.steps.position]}, cells.steps.rows)
+            frame = frame.reindex(range(len(table)), fill_value=-1)
+        frame = frame.astype(object).where(frame >= 0)
+        for name, labels in fit._identifiers(cells).items():
+            frame.insert(frame.shape[1], name + "_" * (name in frame), labels)
+    return list(frame), frame.astype(object).where(frame.notna(), None).to_numpy().tolist()

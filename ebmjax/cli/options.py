@@ -21,7 +21,7 @@ _ESTIMATORS = "Any of ml, pl, rm, gsm, mpf, composite, power=ALPHA, or FILE.py:N
 
 ModelName = Annotated[str, typer.Option(help=MODELS, metavar="NAME")]
 Estimators = Annotated[list[str] | None, typer.Option("--estimators", "--estimator", help=_ESTIMATORS, metavar="A,B")]
-Features = Annotated[list[str] | None, option("The columns of y, for a conditional model.", "A,B")]
+Features = Annotated[list[str] | None, option("Covariates, the columns of y. Text becomes indicators.", "A,B")]
 Hidden = Annotated[int | None, option("An RBM's number of hidden units.", "N")]
 Fields = Annotated[bool | None, option("Whether an RBM's visible sites have fields. Default: they do.")]
 Order = Annotated[int | None, option("A Boltzmann machine's order.", "N")]
@@ -33,7 +33,7 @@ FeatureCount = Annotated[int | None, option("A conditional model's number of fea
 L2 = Annotated[float | None, option("Penalise all parameters but the fields by X·‖θ‖².", "X")]
 Sweeps = Annotated[int, typer.Option(help="Gibbs sweeps of burn-in.", metavar="N")]
 File = Annotated[
-    str, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx or npy, gzipped or not; - for standard input.")
+    str, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, npy, SPSS, Stata or Parquet; - for standard input.")
 ]
 Columns = Annotated[list[str] | None, option("The columns to model, in order. A..B is a range.", metavar="A,B")]
 Ignore = Annotated[list[str] | None, option("Columns to leave out.", metavar="A,B")]
@@ -61,6 +61,10 @@ MaxSteps = Annotated[int | None, option("The most solver steps.", "N")]
 Devices = Annotated[int | None, option("How many of this machine's devices to use. Default: all.", "N")]
 Distributed = Annotated[bool, typer.Option("--distributed", help="Share the work with the job's other processes.")]
 Checkpoint = Annotated[str | None, option("Keep the solver's state here, and resume from it.", "FILE")]
+Full = Annotated[bool, typer.Option("--full", help="List every parameter with its interval, however long.")]
+Check = Annotated[bool, typer.Option("--check", help="Compare the table with rows drawn from the fit.")]
+Bootstrap = Annotated[int | None, typer.Option(help="Repeat the fit on N resamples.", metavar="N", min=2)]
+Report = Annotated[str | None, option("Write one page with the figures, tables and notes.", "HTML")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -107,6 +111,19 @@ def parse_levels(values: list[str] | None, names: list[str]) -> Any:
     if not all(mark for _, mark, _ in parts):
         raise InputError("Give --levels once for all columns (--levels no,yes), or per column (--levels sex=m,f).")
     return {name: split([labels]) for name, _, labels in parts}
+
+
+def parse_groups(values: list[str] | None, names: list[str]) -> Any:
+    """`prefix`, or a mapping from each group to its columns."""
+    if not values or values == ["prefix"]:
+        return "prefix" if values else None
+    groups: dict[str, list[str]] = {}
+    for value in values:
+        name, mark, members = value.partition("=")
+        if not mark or not members:
+            raise InputError(f"--groups takes NAME=A,B or NAME=A..B for each group, or prefix; got {value!r}.")
+        groups.setdefault(name, []).extend(column_names([members], names) or ())
+    return groups
 
 
 def column_names(values: list[str] | None, names: list[str]) -> list[str] | None:
@@ -207,9 +224,9 @@ def sized_model(
             raise InputError(f"The model {model} has at most {kind._most_levels} states a site. Try potts or ordinal.")
         d = sites or (3 if kind.kind == "three-site" else 4)
         every_count = np.tri(d + 1, d, -1, np.int8)
-        model = kind._for_table(
-            TableShape([states or min(3, kind._most_levels)] * d, every_count, y), **defaults | shape
-        )
+        sizes = [states or min(3, kind._most_levels)] * d
+        table = TableShape(sizes, every_count, y if features or kind.kind == "crf" else None)
+        model = kind._for_table(table, **defaults | shape)
     elif sites or states or shape:
         raise InputError("Your own model has its own sizes. Leave out --sites, --states, --hidden and --order.")
     return model, y if model.conditional else None

@@ -123,7 +123,7 @@ def run(
 
 def _read_thetas(path: str, names: tuple[str, ...]) -> Any:
     from ..data import read_table
-    from ..data.roles import read_features
+    from ..data.features import read_features
     from ..theory.common import by_name
 
     sheet = read_table(path)

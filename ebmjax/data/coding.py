@@ -78,6 +78,9 @@ def respelled(column: Column, levels: Sequence[Level]) -> Column:
     known = set(map(key, levels))
     if all(key(value) in known for value in column.values):
         return column
+    if column.stored and any(key(number) in known for number in column.stored.values()):
+        stored = column.stored
+        return column._with([value if key(value) in known else stored.get(value, value) for value in column.values])
     alike = defaultdict(list)
     for level in levels:
         alike[spelling(level)].append(level)

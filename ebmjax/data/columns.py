@@ -20,6 +20,7 @@ class Column:
 
     `declared` says that the source fixed the order of the values, and `named` that it gave the name. For a
     column of text, `written` has the distinct cells and their codes from before those that mean the same were merged.
+    Where the values are a file's value labels, `stored` has the number behind each, by which it may be named too.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Column:
     declared: bool = False
     named: bool = True
     written: tuple[list[Any], np.ndarray] | None = None
+    stored: Mapping[Level, Level] | None = None
 
     @classmethod
     def of(cls, name: str, cells: Iterable[Any], codes: np.ndarray, delimiter: str | None = None) -> "Column":
@@ -71,6 +73,7 @@ class Column:
     def without(self, missing: Iterable[Any]) -> "Column":
         """With these values read as missing."""
         keys = {key(value) for cell in missing if (value := parse(cell)) is not None}
+        keys |= {key(label) for label, number in (self.stored or {}).items() if key(number) in keys}
         return self._with([None if key(value) in keys else value for value in self.values]) if keys else self
 
     def tally(self, rows: Any = slice(None)) -> np.ndarray:

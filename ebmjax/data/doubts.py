@@ -15,9 +15,14 @@ from .labels import MISSING_CODE, flag_value, merging_hint, missing_codes, na_hi
 _FEWEST_ROWS = 30  # below which a rare label is no surprise
 
 
-def doubts_about_codes(levels: dict[str, list[Level]]) -> list[str]:
-    """A warning of the levels that are fitted as answers, but look like marks of a missing one."""
-    codes = {name: found for name, own in levels.items() if (found := missing_codes(own))}
+def doubts_about_codes(levels: dict[str, list[Level]], sheet: Sheet | None = None) -> list[str]:
+    """A warning of the levels that are fitted as answers, but look like marks of a missing one.
+
+    A value label in the `sheet` is judged by the number that is stored for it.
+    """
+    stored = {column.name: column.stored or {} for column in (sheet.columns if sheet else ())}
+    values = {name: [stored.get(name, {}).get(level, level) for level in own] for name, own in levels.items()}
+    codes = {name: found for name, own in values.items() if (found := missing_codes(own))}
     if not codes:
         return []
     distinct = sorted({code for found in codes.values() for code in found}, key=key)

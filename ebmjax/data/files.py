@@ -17,6 +17,7 @@ from .cells import BLANK, Level, tidy
 from .checkboxes import with_checkboxes
 from .columns import Sheet, from_memory, with_ranges
 from .content import decode, read_bytes
+from .labelled_files import labelled_format, read_labelled
 from .records import Hints, Record, from_body, from_records
 from .roles import as_list
 from .workbooks import read_workbook
@@ -39,8 +40,8 @@ def read_table(
     """Read a table for `fit`, which calls this with the defaults on whatever it is given.
 
     Args:
-        source: a path to a CSV, TSV, xlsx or npy file, compressed or not; `"-"` for standard input; an open file; a
-            DataFrame, a mapping of columns or an array.
+        source: a path to a CSV, TSV, xlsx, npy, SPSS, Stata or Parquet file, compressed or not; `"-"` for standard
+            input; an open file; a DataFrame, a mapping of columns or an array.
         header: whether the first row holds names. By default that is told from the content.
         delimiter: the character between cells. By default a comma, tab, semicolon, bar or spaces, whichever fits.
         skip: how many lines to pass over first.
@@ -106,6 +107,10 @@ def _read(
     content = read_bytes(source)
     if content.startswith(b"\x93NUMPY"):
         return from_memory(_array(content).T if transpose else _array(content))
+    if kind := labelled_format(content):
+        if transpose:
+            raise InputError(f"A {kind} file has a column for each variable. Leave out --transpose (transpose=).")
+        return read_labelled(content, kind)
     notes: list[str] = []
     records: Iterator[Record]
     is_workbook = content.startswith(b"PK\x03\x04")
@@ -200,7 +205,7 @@ def _delimited(text: str, delimiter: str | None, skip: int, ragged: bool = False
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(
             f"This is not a text file, or it is damaged: line {line:,} has a null byte. Save it again as CSV in UTF-8. "
-            "The other formats are TSV, xlsx and npy, compressed or not."
+            "The other formats are TSV, xlsx, npy, SPSS, Stata and Parquet, compressed or not."
         )
     file = io.StringIO(text, newline="")
     sample = list(islice(file, skip, skip + 200))

@@ -11,6 +11,7 @@ from .columns import Column
 
 # A row's missing cells are summed over this many joint states by default, and at most.
 DEFAULT_COMPLETIONS, MOST_COMPLETIONS = 2**8, 2**16
+PARTIAL_ROWS = ' To use partial rows, give --missing marginalize (missing="marginalize").'
 
 
 def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
@@ -20,6 +21,15 @@ def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: lis
     if keep.sum() < live.sum():
         notes.append(f"Left out {plural(count[live & ~keep].sum(), 'row')} in which every cell is missing.")
     return keep
+
+
+def with_covariates(keep: np.ndarray, lacks_y: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
+    """Those of the rows to `keep` that have all their covariates."""
+    if (keep & ~lacks_y).sum() < 2:
+        raise InputError("Under two rows have all their covariates. Leave the emptiest out of --features (y=).")
+    if (keep & lacks_y).any():
+        notes.append(f"Left out {plural(count[keep & lacks_y].sum(), 'row')} with a missing covariate.")
+    return keep & ~lacks_y
 
 
 def _cap(missing: Any, max_missing: Any, states: int, sites: int) -> int:
@@ -42,7 +52,7 @@ def _cap(missing: Any, max_missing: Any, states: int, sites: int) -> int:
 def usable_rows(
     chosen: Sequence[Column],
     states: int,
-    y: np.ndarray | None,
+    lacks_y: np.ndarray | None,
     live: np.ndarray,
     count: np.ndarray,
     missing: Any,
@@ -54,9 +64,9 @@ def usable_rows(
     gaps = {repr(column.name): column.codes < 0 for column in chosen if column.codes.min() < 0}
     lacking = sum(gaps.values(), np.zeros(len(live), np.int32))
     has_y = live
-    if y is not None:
-        gaps["y"] = np.isnan(y.reshape(len(y), -1)).any(axis=1)
-        has_y = live & ~gaps["y"]
+    if lacks_y is not None:
+        gaps["y"] = lacks_y
+        has_y = live & ~lacks_y
     keep = has_y & (lacking <= cap)
     if missing != "drop" and (partial := count[keep & (lacking > 0)].sum()):
         notes.append(
@@ -67,16 +77,16 @@ def usable_rows(
     tally = sorted(((count[gap & live].sum(), name) for name, gap in gaps.items()), key=lambda pair: -pair[0])
     worst = listing((f"{name} ({n:,.10g})" for n, name in tally if n), 3)
     remedy = ""
-    if np.any(has_y & ~keep & (lacking < len(chosen))):
-        remedy = " To use partial rows, give " + (
-            '--missing marginalize (missing="marginalize").' if missing == "drop" else "a higher --max-missing."
-        )
+    usable = has_y & ~keep & (lacking < len(chosen)) & (float(states) ** lacking.clip(max=32) <= MOST_COMPLETIONS)
+    if usable.any():
+        more = int(lacking[usable].max())
+        remedy = PARTIAL_ROWS if missing == "drop" else f" To use more, give --max-missing {more} (max_missing={more})."
     if keep.sum() < 2:
         raise InputError(
             f"{'Only one row is' if keep.any() else 'No row is'} complete{' enough' * bool(cap)}. Most cells are "
             f"missing in {worst}; leave such columns out with --ignore (ignore=).{remedy}"
         )
-    cause = f"more than {plural(cap, 'missing cell')}{', or no y' * (y is not None)}" if cap else "missing cells"
+    cause = f"more than {plural(cap, 'missing cell')}{', or no y' * (lacks_y is not None)}" if cap else "missing cells"
     notes.append(
         f"{Topic.USED} {count[keep].sum():,.10g} of {plural(count[live].sum(), 'row')}, and dropped "
         f"{count[live & ~keep].sum():,.10g} with {cause}: {worst}.{remedy}"

@@ -14,12 +14,8 @@ from .cells import Level
 from .columns import Column, Sheet
 from .files import check_padded_size
 from .roles import read_units
-from .selection import is_named_as_identifier
+from .selection import TIME_NAME, is_named_as_identifier
 
-_TIME_NAME = re.compile(
-    r"(.*[\W_])?(t|time|timepoint|timestamp|date|datetime|day|week|month|year|wave|step|visit|period|occasion)",
-    re.IGNORECASE,
-)
 _DATE = re.compile(r"(\d{4})[-/](\d\d?)(?:[-/](\d\d?)([T ].*)?)?")
 _DATE_AS_NUMBER = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?()")
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])", re.IGNORECASE)
@@ -208,7 +204,7 @@ def likely_roles(columns: Sequence[Column]) -> tuple[Column | None, Column | Non
             return ids, times
     return (
         next((c for c in columns if is_named_as_identifier(c, False, True) and _repeats(c)), None),
-        next((c for c in columns if _TIME_NAME.fullmatch(c.name) and len(c.values) > 1), None),
+        next((c for c in columns if TIME_NAME.fullmatch(c.name) and len(c.values) > 1), None),
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import InputError, plural
 from .cells import key, parse
 from .columns import Column, Sheet, column_of
+from .labels import flag_value
 
 
 def as_list(names: Any) -> list[Any]:
@@ -48,7 +49,7 @@ def parsed_na(na: Any) -> Any:
     return [parse(value) for value in as_list(na)]
 
 
-def _numbers(sheet: Sheet, name: str) -> np.ndarray:
+def read_numbers(sheet: Sheet, name: str) -> np.ndarray:
     """A column's numbers, NaN where missing. Yes and no are 1 and 0."""
     column = sheet.column(name)
     for code, value in enumerate(column.values):
@@ -56,12 +57,13 @@ def _numbers(sheet: Sheet, name: str) -> np.ndarray:
             line = int(np.argmax(column.codes == code))
             raise InputError(
                 f"Column {name!r} must hold numbers, but {sheet.place(line)} has {value!r}. "
-                "Write plain numbers, with no thousands separator."
+                "Write plain numbers, with no thousands separator. If it is a covariate of categories, list them in "
+                f"--levels {flag_value(['A', 'B'], f'{name}=')} (levels=)."
             )
     return np.array([*(key(value)[1] for value in column.values), np.nan], float)[column.codes]
 
 
-def _aligned(sheet: Sheet, values: Any, role: str) -> np.ndarray:
+def aligned_numbers(sheet: Sheet, values: Any, role: str) -> np.ndarray:
     try:
         array = np.asarray(values)
         if array.dtype == object and hasattr(values, "iloc"):
@@ -71,11 +73,11 @@ def _aligned(sheet: Sheet, values: Any, role: str) -> np.ndarray:
         array = array.astype(np.int64 if whole else float)
     except (TypeError, ValueError):
         raise InputError(f"{role} must be numbers, one per row, or the name of a column.") from None
-    _check_rows(sheet, values, array.shape, role)
+    check_rows(sheet, values, array.shape, role)
     return array
 
 
-def _check_rows(sheet: Sheet, values: Any, shape: tuple[int, ...], role: str) -> None:
+def check_rows(sheet: Sheet, values: Any, shape: tuple[int, ...], role: str) -> None:
     if shape[:1] != (len(sheet),):
         raise InputError(f"{role} has shape {shape}, but the table has {plural(len(sheet), 'row')}.")
     index = getattr(values, "index", None)
@@ -89,7 +91,7 @@ def read_labels(sheet: Sheet, given: Any, role: str) -> Column:
         return sheet.column(given)
     if np.ndim(given) != 1:
         raise InputError(f"{role} must be one label per row, or the name of a column.")
-    _check_rows(sheet, given, np.shape(given), role)
+    check_rows(sheet, given, np.shape(given), role)
     return column_of(given)
 
 
@@ -130,7 +132,7 @@ def alike_labels(labels: Iterable[str]) -> tuple[str, str] | None:
 def read_amounts(sheet: Sheet, given: Any, role: str) -> np.ndarray:
     if given is None:
         return np.ones(len(sheet))
-    values = _numbers(sheet, given) if isinstance(given, str) else _aligned(sheet, given, role).astype(float)
+    values = read_numbers(sheet, given) if isinstance(given, str) else aligned_numbers(sheet, given, role).astype(float)
     if values.ndim != 1:
         raise InputError(f"{role} must be one number per row, but it has shape {values.shape}.")
     if isinstance(given, str) and np.isnan(values).any():  # a spacer row is no row
@@ -140,18 +142,3 @@ def read_amounts(sheet: Sheet, given: Any, role: str) -> np.ndarray:
         cause = "missing (NaN)" if np.isnan(value) else f"negative ({value:g})" if value < 0 else "infinite"
         raise InputError(f"{role} must be finite and at least 0, but {sheet.place(bad[0])} is {cause}. Correct it.")
     return values
-
-
-def read_features(sheet: Sheet, y: Any) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
-    """y as an array with a row per row of the table, and its columns' names if it has them."""
-    if y is None:
-        return None, None
-    if names := column_names(y):
-        values = np.column_stack([_numbers(sheet, name) for name in names])
-        if all(isinstance(v, int) and abs(v) < 2**15 for name in names for v in sheet.column(name).values):
-            values = values if np.isnan(values).any() else values.astype(np.int64)  # so that it can index
-        return values[:, 0] if isinstance(y, str) else values, tuple(names)
-    values = _aligned(sheet, y, "y")
-    if (bad := np.argwhere(np.isinf(values))).size:
-        raise InputError(f"y is infinite at {sheet.place(bad[0, 0])}. Correct it, or make it NaN to drop the row.")
-    return values, tuple(map(str, y.columns)) if hasattr(y, "columns") else None

@@ -1,7 +1,7 @@
 """Which columns of a table are a model's sites, and why the others are not."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,13 @@ from .coding import describe_level, observed_levels
 from .columns import Column, Sheet
 from .labels import merging_hint, missing_codes, na_hint
 
+_MOST_LEVELS = 64  # of a model that is given by name
 _INDEX_NAME = re.compile(r"unnamed: \d+|\.\.\.1|index|row(names?)?", re.IGNORECASE)
 ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|respondent|participant|subject|caseid|respid)|id[\W_].*)|.*[a-z]I[dD]")
+TIME_NAME = re.compile(
+    r"(.*[\W_])?(t|time|timepoint|timestamp|date|datetime|day|week|month|year|wave|step|visit|period|occasion)",
+    re.IGNORECASE,
+)
 _COUNT_NAME = re.compile(r"counts?|freq(uency)?|n", re.IGNORECASE)
 _WEIGHT_NAME = re.compile(r"(.*[\W_])?(weights?|wt|wgt)", re.IGNORECASE)
 
@@ -45,6 +50,18 @@ def is_identifier(column: Column, first: bool, among_named: bool) -> bool:
     return filled >= 12 or (first and filled > 3)
 
 
+def identifying_columns(sheet: Sheet, used: Collection[str], given: Collection[Any]) -> dict[str, list[str | None]]:
+    """The cells, as written, of the `given` columns and of any id or time that is not among those `used`."""
+    found, named = {}, any(column.named for column in sheet.columns)
+    for column in sheet.columns:
+        is_first = column is sheet.columns[0]
+        is_id = is_named_as_identifier(column, is_first, named) or is_identifier(column, is_first, named)
+        if column.name in given or (column.name not in used and (is_id or TIME_NAME.fullmatch(column.name))):
+            labels, codes = column.as_written()
+            found[column.name] = [None if code < 0 else labels[code] for code in codes.tolist()]
+    return found
+
+
 def check_not_counts(column: Column) -> None:
     """Counts such as 40, 10, 10, 40 have two levels, and would pass for a variable."""
     hint = _role_hint(column)
@@ -69,10 +86,13 @@ def check_level_count(sheet: Sheet, column: Column, rows: Any, most: int) -> Non
     codes = missing_codes(levels)
     if codes:
         remedies.append(f"If {listing(map(repr, codes), separator=' or ')} means missing, use {na_hint(*codes)}.")
-    else:
+    elif len(levels) == most + 1:
         remedies.append(f"If that level means missing, use {na_hint(column.values[rarest])}.")
-    if most == 2:
-        remedies.append('If the levels are real, use --model potts ("potts").')
+    if most == 2 and len(levels) <= _MOST_LEVELS:
+        is_in_order = column.declared or all(key(level)[0] == 0 for level in levels)
+        order = "" if is_in_order else ", with their order in --levels (levels=)"
+        remedies.append(f'If the levels are ordered, as on a Likert scale, use --model ordinal ("ordinal"){order}.')
+        remedies.append('If they are not, use --model potts ("potts").')
     raise InputError(
         f"Column {column.name!r} has {len(levels):,} levels ({listing(map(repr, levels), 6)}), but the model allows "
         f"{most}. The rarest is {describe_level(sheet, column, rarest)}. {' '.join(filter(None, remedies))} "

@@ -19,7 +19,8 @@ from .columns import Column, Sheet, column_of
 from .container import write_whole
 from .dependence import Dependence, checked_dependence
 from .doubts import doubts_about_feature
-from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units, units_note
+from .features import read_features
+from .roles import apply_na, as_list, column_names, read_amounts, read_units, units_note
 from .streams import Stream
 from .table import Table, build_table
 

@@ -12,10 +12,11 @@ from .cells import Level
 from .coding import Coding, declared_levels, levels_for_sizes, observed_levels, respelled, scale_levels
 from .columns import Column, Sheet, pooled
 from .dependence import Dependence, checked_dependence
-from .doubts import doubts_about_codes, doubts_about_feature, doubts_about_spelling, stray_labels, transposition_hint
-from .gaps import answered, filled, usable_rows
+from .doubts import doubts_about_codes, doubts_about_spelling, stray_labels, transposition_hint
+from .features import Covariates, covariate_notes, find_covariates, lacks_features, read_features
+from .gaps import answered, filled, usable_rows, with_covariates
 from .labels import alphabetical_note
-from .roles import apply_na, as_list, column_names, read_amounts, read_features, read_units
+from .roles import apply_na, as_list, column_names, read_amounts, read_units
 from .selection import check_level_count, check_order, match_sites, varying, without_identifiers
 
 
@@ -37,6 +38,7 @@ class Table:
     kept: np.ndarray | None = None  # each row's place in the source, unless all rows are here
     ignoring: bool = False  # a missing cell is neither predicted nor a predictor
     doubts: tuple[str, ...] = ()  # those of the notes that a fit should raise as warnings
+    covariates: Covariates | None = None  # the columns that y was made from, if some of them are categories
 
     @property
     def positions(self) -> np.ndarray:
@@ -178,7 +180,7 @@ def build_table(
     spoken_for = [*column_names(y), *(v for v in (counts, weights, clusters, strata) if isinstance(v, str))]
     sheet = apply_na(sheet, na, spare=spoken_for)
     count, weight = read_amounts(sheet, counts, "counts"), read_amounts(sheet, weights, "weights")
-    features, feature_names = read_features(sheet, y)
+    lacks_y = lacks_features(sheet, y)
     taken = {sheet.called(name)[0].name for name in [*as_list(ignore), *spoken_for]}
     chosen = [sheet.column(name) for name in as_list(columns)] if columns is not None else list(sheet.columns)
     if columns is not None and len({column.name for column in chosen}) < len(chosen):
@@ -199,7 +201,7 @@ def build_table(
     offered = tuple(column.name for column in chosen)
     chosen = varying(chosen, _rows(live), "", notes) if sizes is None else chosen
     sheet.check_distinct(chosen)
-    declared = _declared(sheet, chosen, levels)
+    declared = _declared(sheet, chosen, levels, getattr(y, "columns", ()))
     chosen = [respelled(column, declared[column.name]) if column.name in declared else column for column in chosen]
     for column, most in zip(chosen, sizes or [most_levels] * len(chosen), strict=True):
         check_level_count(sheet, column, _rows(live), most)
@@ -216,10 +218,13 @@ def build_table(
             declared |= dict.fromkeys((column.name for column in rest), shared)
     if partial or excerpt:
         keep = answered(np.any([column.codes >= 0 for column in chosen], axis=0), live, count, notes)
+        keep = keep if excerpt or lacks_y is None else with_covariates(keep, lacks_y, count, notes)
     else:
         states = max(sizes or [len(declared.get(c.name) or observed_levels(c, _rows(live))) for c in chosen])
-        keep = usable_rows(chosen, states, features, live, count, missing, max_missing, notes)
+        keep = usable_rows(chosen, states, lacks_y, live, count, missing, max_missing, notes)
     rows = _rows(keep)
+    covariates = find_covariates(sheet, y, levels, rows)
+    features, feature_names = read_features(sheet, y, covariates, rows)
     if sizes is None:
         chosen = (
             varying(chosen, rows, " in the complete rows" if missing == "drop" else " in the rows used", notes)
@@ -243,8 +248,12 @@ def build_table(
         for column, these in zip(chosen, found, strict=True)
         if not column.declared and column.name not in declared
     }
-    doubts = doubts_about_codes(inferred_levels) + doubts_about_spelling(inferred_levels)
-    doubts += [doubt for name in column_names(y) for doubt in doubts_about_feature(name, sheet.column(name).values)]
+    # A file's value labels fix an order, but do not say that each of them is an answer.
+    labelled = {c.name: these for c, these in zip(chosen, found, strict=True) if c.stored and c.name not in declared}
+    doubts = doubts_about_codes(inferred_levels | labelled, sheet) + doubts_about_spelling(inferred_levels)
+    covariate_doubts, remarks = covariate_notes(sheet, y, covariates, levels)
+    doubts += covariate_doubts
+    notes += remarks
     if not excerpt:
         strays, remarks = stray_labels(sheet, [c for c in chosen if c.name in inferred_levels], count * keep)
         doubts += strays
@@ -268,7 +277,7 @@ def build_table(
         x,
         count,
         weight / np.average(weight, weights=count),
-        None if features is None else features[rows],
+        features,
         coding,
         labels is not None or any(column.named for column in chosen),
         feature_names,
@@ -279,6 +288,7 @@ def build_table(
         None if keep.all() else np.flatnonzero(keep),
         missing == "ignore",
         tuple(doubts),
+        covariates if any(covariates.values()) else None,
     )
 
 
@@ -286,7 +296,8 @@ def _rows(mask: np.ndarray) -> Any:
     return slice(None) if mask.all() else mask
 
 
-def _declared(sheet: Sheet, chosen: list[Column], levels: Any) -> dict[str, list[Level]]:
+def _declared(sheet: Sheet, chosen: list[Column], levels: Any, covariates: Any) -> dict[str, list[Level]]:
     if isinstance(levels, Mapping):
-        return {sheet.column(name).name: declared_levels(name, labels) for name, labels in levels.items()}
+        own = {name: labels for name, labels in levels.items() if name in sheet.names or name not in covariates}
+        return {sheet.column(name).name: declared_levels(name, labels) for name, labels in own.items()}
     return {} if levels is None else {column.name: declared_levels(column.name, levels) for column in chosen}

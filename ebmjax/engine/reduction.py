@@ -45,7 +45,11 @@ def reduce_rows(kernel: Kernel, rows: Rows, *, chunk: int | None = None, copies:
     many evaluations an enclosing `vmap` runs at once.
     """
     if rows.rest is not None:
-        sums = [reduce_rows(kernel, part, chunk=chunk, copies=copies) for part in rows.parts()]
+        first, *others = rows.parts()
+        sums = [reduce_rows(kernel, first, chunk=chunk, copies=copies)]
+        sums += [
+            reduce_rows(kernel, part, chunk=chunk or _short(kernel, part, copies), copies=copies) for part in others
+        ]
         return jax.tree.map(lambda *terms: sum(terms), *sums)
     if rows.placement is not None:
         return _across(partial(reduce_rows, kernel, chunk=chunk, copies=copies), rows.bare(), rows.placement)
@@ -61,6 +65,13 @@ def reduce_rows(kernel: Kernel, rows: Rows, *, chunk: int | None = None, copies:
         return kernel(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, i * chunk, chunk), whole))
 
     return _summed(part, count if rows.used is None else -(-rows.used // chunk))
+
+
+def _short(kernel: Kernel, part: Rows, copies: int) -> int | None:
+    """A later part has few and costly rows, such as those that lack cells. Short chunks let a CPU skip its padding."""
+    if part.used is None or part.placement is not None or jax.default_backend() != "cpu":
+        return None
+    return min(chunk_size(kernel, part, copies), max(len(part.weight) // 16, 1))
 
 
 def _across(total_of: Kernel, rows: Rows, placement: Placement) -> Any:

@@ -30,12 +30,13 @@ class Marginal(Model):
         self._real = jnp.all(states < jnp.where(absent < 0, 1, jnp.asarray(self.sizes)[absent]), axis=1)
         self._completions = states.astype(dtype) @ place * self._real[:, None]
 
-    def _completed(self, params: Any, x: Array, y: Any) -> tuple[Array, Array]:
+    def completed(self, params: Any, x: Array, y: Any) -> tuple[Array, Array]:
+        """Each way to fill in the row, and its energy, which is infinite for padding."""
         rows = jnp.where(self.missing, self._completions, x)
         return rows, jnp.where(self._real, jax.vmap(lambda row: self.model._energy(params, row, y))(rows), jnp.inf)
 
     def _energy(self, params: Any, x: Array, y: Any) -> Array:
-        return -jax.nn.logsumexp(-self._completed(params, x, y)[1])
+        return -jax.nn.logsumexp(-self.completed(params, x, y)[1])
 
     def _has_site_energies(self, y: Any) -> bool:
         """Derived ones do not serve: a completion may be impossible, and changes from it then have no digits."""
@@ -45,7 +46,7 @@ class Marginal(Model):
         """Summing out joins the terms, so whole energies must serve."""
 
     def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
-        rows, energies = self._completed(params, x, y)
+        rows, energies = self.completed(params, x, y)
         states = np.arange(max(self.sizes))
         local = jax.vmap(lambda row: self.model._site_energies(params, row, y))(rows)
         local = jnp.where((states < np.array(self.sizes)[:, None]) & ~self.missing[:, None], local, 0)

@@ -20,6 +20,7 @@ from ..estimators.estimator import NAMED
 from ..models import Model
 from .checkpoint import CheckpointFile, data_digest
 from .few_rows import check_one_row
+from .nodewise import without_advice_to_marginalize
 from .parameters import penalty, start_and_free
 from .problem import Problem
 from .procedure import Plain, Procedure
@@ -81,7 +82,8 @@ def fit(
         estimator: `pl`, `ml`, `rm`, `gsm`, `mpf`, `composite` or an `Estimator`; or the procedure `nodewise`,
             `nonlocal` or `sml`, or a `NonLocal` or `SML` with other settings; or a `Lasso`, which selects a graph.
         model_options: for a model given by name, its constructor's other arguments, such as `{"hidden": 8}`.
-        y: what a conditional model is conditioned on: an array with a row per row, or column names.
+        y: what a conditional model is conditioned on: an array with a row per row, or column names. With `ordinal` or
+            `potts` these are covariates. A column of text, or one that has `levels`, becomes indicators.
         counts: how often each row occurs, possibly fractional: numbers or a column name.
         weights: sampling weights, likewise. They are rescaled to mean 1.
         clusters: a label per row, or a column name. Rows with the same label may depend on each other.
@@ -142,6 +144,8 @@ def fit(
     is_plain_pl = method._estimator is NAMED["pl"] and "selected_by" not in method._settings()
     if table.ignoring and not (model._takes_blanks and is_plain_pl):
         raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')
+    if method._is_nodewise:
+        table = without_advice_to_marginalize(table)
     doubts = []
     if method._estimator:
         frozen = method._estimator._frozen_for(model, None if table.y is None else table.y[0])
@@ -168,6 +172,7 @@ def fit(
         "named": table.named,
         "scalar_y": table.y is not None and table.y.ndim == 1,
         "na": parsed_na(na),
+        **({"covariates": table.covariates} if table.covariates else {}),
     }
     with Team.of(mesh).watched():
         result, faults = _run(Recipe(problem, method, options, settings, tuple(doubts)), checkpoint, progress)

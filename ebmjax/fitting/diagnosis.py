@@ -54,7 +54,9 @@ def diagnose(
         names = describe(model, concerned) if concerned.any() else _leading(problem, logit_changes)
         template = _MAX_STEPS if status == Status.MAX_STEPS else _STALLED
         return Verdict(status, free, (template.format(solution.steps, solution.decrement, solution.tol, names),))
-    notes = [(_UNBOUNDED if status == Status.UNBOUNDED else _SINGULAR).format(describe(model, concerned))]
+    has_absent_state = status == Status.UNBOUNDED and any(len(cell.sites) == 1 for cell in problem.empty_cells)
+    penalty = "--l2 1 --l2-fields 0.1, or l2={'*': 1, 'fields.*': 0.1}" if has_absent_state else "--l2 1, or l2=1"
+    notes = [(_UNBOUNDED if status == Status.UNBOUNDED else _SINGULAR).format(describe(model, concerned), penalty)]
     if status == Status.UNBOUNDED and problem.empty_cells:
         notes.append(_explain_cells(problem))
     # The others' errors rest on H's flat directions having been found and set aside.
@@ -120,7 +122,7 @@ def _explain_cells(problem: Problem) -> str:
                 terms = (f"{columns[i]} = {levels[i][a]}" for i, a in zip(sites, cell_states, strict=True))
                 facts.append(f"no row has {' with '.join(terms)}")
     has_absent_state = any(len(sites) == 1 for sites in groups)
-    remedy = " A single l2 leaves fields unpenalised: use l2={'fields': 1}." if has_absent_state else ""
+    remedy = " A single l2 leaves the fields unpenalised, so it would not help." if has_absent_state else ""
     return f"{Topic.EMPTY_CELLS}, {listing(facts, 6, '; ')}.{remedy}"
 
 
@@ -133,12 +135,12 @@ _RUNAWAY = (
 )
 _UNBOUNDED = (
     "Unbounded: the criterion has no finite maximum in {}. Some states are predicted perfectly (separation), so the "
-    "values shown for these are arbitrary and have no standard error. Add a penalty (--l2 1, or l2=1), leave out a "
+    "values shown for these are arbitrary and have no standard error. Add a penalty ({}), leave out a "
     "column, or try another estimator."
 )
 _SINGULAR = (
     "Singular: the data do not determine {}, so the values shown for these are one choice of many and have no standard "
-    "error. Hold some fixed (fixed=), add a penalty (--l2 1, or l2=1), remove a redundant term, or centre a large "
+    "error. Hold some fixed (fixed=), add a penalty ({}), remove a redundant term, or centre a large "
     "feature. If the start was a saddle point, such as all zeros in a product, give another (init=)."
 )
 _MAX_STEPS = (

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from operator import matmul
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,18 @@ class Result:
         raise AttributeError(f"A result cannot be changed, so {name!r} cannot be set.")
 
 
+class Section(NamedTuple):
+    """A part of a long summary: the `places` of its parameters in order, and a line to follow them.
+
+    With `labels` for its rows and columns, `places` is a matrix, padded with −1.
+    """
+
+    title: str
+    places: np.ndarray
+    footer: str = ""
+    labels: tuple[Sequence[str], Sequence[str]] | None = None
+
+
 class Estimates(Result):
     """Immutable, flat and aligned: `names`, `theta`, `se` and `cov`.
 
@@ -60,7 +72,7 @@ class Estimates(Result):
     _uncertainty: Uncertainty
     _names: tuple[str, ...]
     _heading: tuple[str, ...]
-    _scientific = True  # whether a parameter on a tiny scale is printed with an exponent
+    _scientific: Any = True  # whether a parameter on a tiny scale is printed with an exponent
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {printable(self._heading[0])}>"
@@ -108,9 +120,52 @@ class Estimates(Result):
         yield from ((int(i), "fixed") for i in np.flatnonzero(self.se == 0))
         yield from ((int(i), "left out") for i in np.flatnonzero(self.left_out))
 
-    def summary(self, level: float = 0.95, *, se: bool | None = None, notes: bool = True) -> str:
-        """The result as text. A costly covariance is left out, unless it is known already or `se` is True."""
+    def _sections(self) -> Iterator[Section]:
+        """The parts of its summary, if one list of all the parameters would be hard to read."""
+        yield from ()
+
+    def summary(self, level: float = 0.95, *, se: bool | None = None, notes: bool = True, full: bool = False) -> str:
+        """The result as text. A costly covariance is left out, unless it is known already or `se` is True.
+
+        A large network leads with its notes and its edges, and tables of fields or probabilities are matrices. `full`
+        lists every parameter with its interval instead.
+        """
         columns = self._columns(level, self._uncertainty.ready if se is None else se)
+        remarks = list(self.notes) if notes else []
+        if notes and se is None and "se" not in columns:
+            remarks.append("Standard errors have not been computed: use .se or summary(se=True).")
+        heading, cells = list(map(printable, self._heading)), self._as_text(columns, level)
+        if full or not (sections := list(self._sections())):
+            return with_notes([*heading, "", *aligned(cells)], remarks)
+        lines: list[str] = [with_notes(heading, remarks)]
+        for title, places, footer, labels in sections:
+            if labels is None or level != 0.95:
+                rows = [0, *(places[places >= 0] + 1)]
+                table = aligned([[column[row] for row in rows] for column in cells]) if places.size else []
+            else:
+                table = self._matrix(columns, places, *labels)
+                title += ", with standard errors in brackets" * ("se" in columns)
+            lines += ["", printable(title), *table, *[footer] * bool(footer)]
+        return Text("\n".join(lines))
+
+    def _matrix(
+        self, columns: dict[str, np.ndarray], places: np.ndarray, rows: Sequence[str], titles: Sequence[str]
+    ) -> list[str]:
+        marks = dict(self._marks())
+
+        def entry(place: int) -> str:
+            if place < 0:
+                return ""
+            if "se" not in columns:
+                return f"{self.theta[place]:z.3f}"
+            error = marks.get(place, f"{columns['se'][place]:.3f}".replace("nan", "-"))
+            return f"{self.theta[place]:z.3f} ({error})"
+
+        entries = ([printable(title), *map(entry, own)] for title, own in zip(titles, places.T.tolist(), strict=True))
+        return aligned([["", *map(printable, rows)], *entries])
+
+    def _as_text(self, columns: dict[str, np.ndarray], level: float) -> list[list[str]]:
+        """The columns as text, each under its title."""
         titles = {"lower": f"{50 - 50 * level:g}%", "upper": f"{50 + 50 * level:g}%"}
         # Four decimals would hide a parameter whose whole scale is smaller.
         scale = np.nan_to_num(columns.get("se", np.maximum(abs(self.theta), 1)), nan=1)
@@ -120,11 +175,7 @@ class Estimates(Result):
             has_interval = columns["lower"][i] < columns["upper"][i]
             for number, column in enumerate(cells[1:2] if has_interval else cells[1:]):
                 column[i + 1] = "" if number else mark
-        remarks = list(self.notes) if notes else []
-        if notes and se is None and "se" not in columns:
-            remarks.append("Standard errors have not been computed: use .se or summary(se=True).")
-        table = aligned([["parameter", *map(printable, self.names)], *cells])
-        return with_notes([*map(printable, self._heading), "", *table], remarks)
+        return [["parameter", *map(printable, self.names)], *cells]
 
 
 def with_notes(lines: Sequence[str], notes: Sequence[str]) -> Text:

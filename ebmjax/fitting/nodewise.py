@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..data.gaps import PARTIAL_ROWS
+from ..data.table import Table
 from ..engine.callbacks import Callbacks
 from ..engine.objective import total_and_gradient
 from ..errors import InputError
@@ -118,12 +120,26 @@ def _check_each_site(untied: Problem) -> None:
         )
 
 
+def without_advice_to_marginalize(table: Table) -> Table:
+    """With advice on partial rows that a nodewise fit can follow."""
+    if not any(PARTIAL_ROWS in note for note in table.notes):
+        return table
+    advice = (
+        " A nodewise fit cannot use partial rows. A joint one can: give --estimator pl --missing marginalize "
+        "(pl in place of nodewise, and missing='marginalize')."
+    )
+    return replace(table, notes=tuple(note.replace(PARTIAL_ROWS, advice) for note in table.notes))
+
+
 def untie(problem: Problem) -> Problem:
     """The problem of the untied model. A parameter's penalties are shared among its copies."""
     if not problem.model._identifiable:
         raise InputError("nodewise averages each site's estimates, which means nothing for hidden units. Use pl.")
     if problem.table.has_gaps:
-        raise InputError("nodewise has no joint distribution over which to sum missing cells. Use pl, or drop them.")
+        raise InputError(
+            "nodewise has no joint distribution over which to sum missing cells. Use --estimator pl (estimator='pl'), "
+            "or --missing drop (missing='drop')."
+        )
     site, source = uses(problem)
     copies = {name: getattr(problem, name)[source] for name in ("theta", "given", "free")}
     for name in ("ridge", "l1"):

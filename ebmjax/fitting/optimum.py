@@ -154,9 +154,7 @@ def _made_harmless(objective: Objective, start: Array, valid: Array) -> tuple[Ob
 
 
 def _can_form_hessian(m: Criterion, theta: Array, rows: Rows) -> bool:
-    return hessian_is_affordable(
-        theta.size, lambda: hessian_work(m, gradient_cost(m, theta, rows), len(rows.weight), partial=False)
-    )
+    return hessian_is_affordable(theta.size, lambda: hessian_work(m, gradient_cost(m, theta, rows), len(rows.weight)))
 
 
 def _without_omitted(rows: Rows) -> Rows:

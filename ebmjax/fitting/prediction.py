@@ -10,8 +10,9 @@ import numpy as np
 
 from ..data import Coding, read_table
 from ..data.columns import Sheet
+from ..data.features import read_features
 from ..data.files import read_new_rows
-from ..data.roles import apply_na, read_features
+from ..data.roles import apply_na
 from ..data.selection import match_sites
 from ..engine.precision import precision, working_dtype
 from ..engine.reduction import map_rows
@@ -30,6 +31,15 @@ if TYPE_CHECKING:
 def encode(coding: Coding, settings: Mapping[str, Any], data: Any) -> np.ndarray:
     """A table's states under a fit's coding and its settings `na` and `named`."""
     return _states(coding, settings, read_new_rows(data, coding))
+
+
+def encode_features(features: Sequence[str], settings: Mapping[str, Any], data: Any) -> np.ndarray:
+    """A table's covariates [N, F] under a fit's `features` and its settings `na` and `covariates`."""
+    covariates = settings.get("covariates") or dict.fromkeys(features)
+    names = list(covariates)
+    values = read_features(_with_na(read_table(data), settings["na"], spare=names), names, covariates)[0]
+    assert values is not None
+    return values
 
 
 def _with_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
@@ -83,9 +93,8 @@ class FittedModel:
             y = data
         elif not names or not (hasattr(y, "columns") or isinstance(y, Mapping | str | os.PathLike)):
             return None if y is None else np.asarray(y)
-        sheet = read_table(y)
-        values = read_features(_with_na(sheet, self._settings["na"], spare=names), names)[0]
-        return values[:, 0] if values is not None and self._settings["scalar_y"] else values
+        values = encode_features(names, self._settings, y)
+        return values[:, 0] if self._settings["scalar_y"] else values
 
     def _clamp(self, clamp: Any) -> np.ndarray | None:
         """From a mapping of columns to labels, or a table whose missing cells are the free sites."""
@@ -116,7 +125,7 @@ class FittedModel:
 
     @property
     def _frequencies(self) -> Frequencies | None:
-        """The table's, if the model should reproduce them."""
+        """The table's, if they are known."""
         return None
 
     @cached_property
@@ -129,7 +138,9 @@ class FittedModel:
     def _warn_of_missed_means(self, x: np.ndarray | None) -> None:
         """`x` are draws from the whole model, if the user asked for any."""
         is_enough = x is not None and len(x) >= DRAWS
-        if self._frequencies is None or (not is_enough and sum(self.model.sizes) > MOST_STATES):
+        if self._frequencies is None or self.model.conditional:
+            return
+        if not is_enough and sum(self.model.sizes) > MOST_STATES:
             return
         draws = x if is_enough else self._own_draws
         if draws is not None and (message := missed_means(self._frequencies, draws, self.coding, self._settings)):

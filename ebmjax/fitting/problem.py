@@ -259,7 +259,8 @@ class Problem:
         for part, span in zip(rows.parts(), rows.spans(), strict=True):
             cost, count = gradient_cost(m, self.cast(self.theta), part), span.stop - span.start
             count = count if self.table.has_gaps else self.row_capacity
-            total += [cost.total(count), hessian_work(m, cost, count, part.data.missing_sites is not None)]
+            missing = 0 if part.data.missing_sites is None else part.data.missing_sites.shape[1]
+            total += [cost.total(count), hessian_work(m, cost, count, missing)]
         return float(total[0]), float(total[1])
 
 

@@ -40,6 +40,11 @@ class Procedure:
         """The one criterion that it maximises, if there is one."""
         return None
 
+    @property
+    def _is_nodewise(self) -> bool:
+        settings = self._settings()
+        return "nodewise" in (settings["estimator"], settings.get("selected_by"))
+
     def _settings(self) -> dict[str, Any]:
         return {"estimator": self.name}
 

@@ -1,7 +1,8 @@
 """A nodewise lasso as many small regressions, one for each site of each table, solved by proximal Newton steps.
 
-In an Ising or ordinal model, state a of a site has the logit fields[a] + a·slopes·x. Its S fields and D slopes are one
-regression's parameters, and those that the model lacks, such as the site's own slope, are held at zero.
+In an Ising or ordinal model, state a of a site has the logit fields[a] + a·slopes·x, where x has the sites and then
+any covariates. Its fields and slopes are one regression's parameters. Those that the model lacks, such as the site's
+own slope, are held at zero.
 """
 
 from collections.abc import Sequence
@@ -36,8 +37,8 @@ def has_small_regressions(problem: Problem) -> bool:
     model = problem.model
     if not isinstance(model, Pairwise) or problem.is_bulk or problem.mesh is not None:
         return False
-    suitable = model._regression and model._scored and not model._tied_couplings and not model.conditional
-    slopes = len(model.sizes)
+    suitable = model._regression and model._scored and not model._tied_couplings
+    slopes = len(model.sizes) + len(getattr(model.params, "weights", [[]])[0])
     fields = max(model.sizes) - 1
     return suitable and fields + slopes <= _MOST_PARAMETERS and slopes <= _MOST_SLOPES_PER_FIELD * fields
 
@@ -113,7 +114,9 @@ def _stacked(problems: Sequence[Problem]) -> Rows:
     tables = []
     for problem in problems:
         rows = problem.host_rows
-        tables.append(rows._replace(data=rows.data.x, used=np.int32(len(rows.weight))).padded(length))
+        x, y, *_ = rows.data
+        predictors = x if y is None else problem.cast(np.column_stack([x, y]))
+        tables.append(rows._replace(data=predictors, used=np.int32(len(rows.weight))).padded(length))
     return jax.tree.map(lambda *arrays: np.stack(arrays), *tables)
 
 
@@ -166,25 +169,27 @@ def _symmetric(entries: Array, pairs: tuple[np.ndarray, ...]) -> Array:
     return jnp.pad(entries, (0, 1))[place]
 
 
-def _max_logit_change(highest: Array, site: Array, step: Array) -> Array:
-    """The most by which a step moves the log-odds of any two of a site's states, on any row of states."""
-    count = len(step) - len(highest)
+def _max_logit_change(ranges: Array, highest: Array, step: Array) -> Array:
+    """The most by which a step moves the log-odds of two of a site's states, within the predictors' `ranges`."""
+    count = len(step) - ranges.shape[1]
     states = np.arange(count + 1, dtype=step.dtype)
-    slopes = step[count:] * highest
-    extremes = jnp.stack([jnp.minimum(slopes, 0), jnp.maximum(slopes, 0)]).sum(axis=1, keepdims=True)
-    logits = (jnp.pad(step[:count], (1, 0)) + states * extremes) * (states <= highest[site])
+    ends = step[count:] * ranges
+    extremes = jnp.stack([ends.min(axis=0), ends.max(axis=0)]).sum(axis=1, keepdims=True)
+    logits = (jnp.pad(step[:count], (1, 0)) + states * extremes) * (states <= highest)
     return jnp.max(logits[:, :, None] - logits[:, None])
 
 
 def _solve_tables(highest: Array, ridge: Array, free: Array, max_steps: Array, tables: Any) -> Minimum:
     """`tables` holds the rows [T, N, …], the strengths and starts [T, D, P], and `running` and `tol` [T, D]."""
 
-    def solve_site(rows: Rows, site: Array, penalties: Penalties, theta: Array, running: Array, tol: Array) -> Minimum:
-        expand = partial(_expansion, rows, site, highest[site])
-        max_logit_change = partial(_max_logit_change, highest, site)
-        return proximal_newton(expand, max_logit_change, penalties, theta, running, tol, max_steps)
-
     def solve_table(rows: Rows, strength: Array, *start: Array) -> Minimum:
-        return jax.vmap(partial(solve_site, rows))(jnp.arange(len(highest)), Penalties(strength, ridge, free), *start)
+        ranges = jnp.stack([rows.data.min(axis=0), rows.data.max(axis=0)]).astype(highest.dtype)
+
+        def solve_site(site: Array, penalties: Penalties, theta: Array, running: Array, tol: Array) -> Minimum:
+            expand = partial(_expansion, rows, site, highest[site])
+            max_logit_change = partial(_max_logit_change, ranges, highest[site])
+            return proximal_newton(expand, max_logit_change, penalties, theta, running, tol, max_steps)
+
+        return jax.vmap(solve_site)(jnp.arange(len(highest)), Penalties(strength, ridge, free), *start)
 
     return jax.vmap(in_turn_on_cpu(solve_table))(*tables)

@@ -1,6 +1,6 @@
 """The result of `fit`, and what it saves."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
@@ -15,10 +15,11 @@ from ..errors import InputError, plural
 from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn
 from .diagnosis import UNCHECKED
-from .estimates import Estimates, Mapped, read_only
+from .estimates import Estimates, Mapped, Section, read_only
 from .means import Frequencies
 from .path import ARRAYS, Path
 from .prediction import FittedModel
+from .sections import network_sections
 
 SAVED_SCALARS = ("status", "n", "steps", "evaluations")
 SAVED_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
@@ -68,7 +69,7 @@ class Fit(Estimates, FittedModel):
     @cached_property
     def _frequencies(self) -> Frequencies | None:
         problem = self._recipe and self._recipe.problem
-        if not problem or problem.is_bulk or self.model.conditional or len(problem.table.x) < _FEWEST_ROWS:
+        if not problem or problem.is_bulk or len(problem.table.x) < _FEWEST_ROWS:
             return None
         return Frequencies.of_table(problem.table, max(self.model.sizes))
 
@@ -115,6 +116,9 @@ class Fit(Estimates, FittedModel):
             f"{'penalised, with ' if self.l2.any() or self.l1.any() else ''}{describe_errors(self.settings)}"
             f"{', not accounting for selection' * bool(selected)}",
         )
+
+    def _sections(self) -> Iterator[Section]:
+        return network_sections(self.model, self.coding, self.theta, self.left_out)
 
     def _checked(self) -> "Fit":
         """This fit, with a status that covers singularity."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from ..engine.callbacks import Callbacks
 from ..engine.driver import run_solver
 from ..engine.memory import check_memory, gigabytes
 from ..engine.objective import Objective
+from ..engine.parallel import one_blas_thread
 from ..engine.solvers import LBFGS, Newton, Solver, Status, ran_away
 from ..errors import InputError, unknown
 from ..estimators import Estimator
@@ -163,7 +164,7 @@ def _choose_plan(problem: Problem, objective: Objective, options: Options, affor
         return _Plan.NEWTON if options.optimizer == "newton" else _Plan.LBFGS
     if affordable:
         gradient_work, hessian_work = problem.work(objective)
-        if hessian_work <= max(_CHEAP_WORK, 8 * gradient_work):
+        if hessian_work <= max(_CHEAP_WORK, 0 if problem.table.has_gaps else 8 * gradient_work):
             return _Plan.NEWTON
     wants_hessian = affordable if options.covariance is None else options.covariance
     return _Plan.LBFGS_THEN_NEWTON if wants_hessian else _Plan.LBFGS
@@ -187,10 +188,15 @@ def _descend(
     if plan is _Plan.NEWTON:
         return stages.newton(theta, NEWTON_STEPS if max_steps is None else max_steps)
 
+    basis = None
+    if plan is _Plan.LBFGS_THEN_NEWTON and problem.table.has_gaps and not problem.is_bulk and not moved:
+        theta, basis = _from_filled_table(problem, estimator, theta, callbacks)
     if estimator._is_named and not moved:
         theta = _with_empty_cells_lowered(problem, theta)
-    solution = stages.lbfgs(theta, _LBFGS_STEPS if max_steps is None else max_steps, plan is _Plan.LBFGS_THEN_NEWTON)
-    if plan is _Plan.LBFGS or solution.runaway or not math.isfinite(solution.value):
+    roughly = plan is _Plan.LBFGS_THEN_NEWTON and basis is None
+    solution = stages.lbfgs(theta, _LBFGS_STEPS if max_steps is None else max_steps, roughly, basis)
+    is_finished = basis is not None and solution.status == Status.CONVERGED
+    if plan is _Plan.LBFGS or is_finished or solution.runaway or not math.isfinite(solution.value):
         return solution
 
     # By default, Newton's method gets the time of a few affordable Hessians, and none if L-BFGS is still far off.
@@ -198,6 +204,26 @@ def _descend(
     if solution.status == Status.MAX_STEPS and newton_steps < NEWTON_STEPS:
         return solution
     return stages.newton(solution.theta, newton_steps if max_steps is None else max_steps - solution.steps)
+
+
+def _from_filled_table(
+    problem: Problem, estimator: Estimator, theta: np.ndarray, callbacks: Callbacks
+) -> tuple[np.ndarray, Any]:
+    """A start and a basis from the table with its missing cells filled at random, whose fit is far cheaper."""
+    filled = replace(problem, table=replace(problem.table, x=problem.table.examples))
+    if not filled.is_linear or filled.empty_cells:
+        return theta, None
+    found = _descend(filled, estimator, theta, Options("newton", tol=0.1, max_steps=20), callbacks)
+    if found.status != Status.CONVERGED or found.hessian is None:
+        return theta, None
+    free = np.ix_(problem.free, problem.free)
+    basis = np.zeros_like(found.hessian)
+    with one_blas_thread():
+        try:
+            basis[free] = np.linalg.inv(np.linalg.cholesky(found.hessian[free])).T
+        except np.linalg.LinAlgError:
+            return theta, None
+    return found.theta, jax.tree_util.Partial(jnp.matmul, jnp.asarray(problem.cast(basis)))
 
 
 def _with_empty_cells_lowered(problem: Problem, theta: np.ndarray) -> np.ndarray:
@@ -224,15 +250,18 @@ class _Stages:
         cast = self.problem.cast
         return self._run("newton", Newton(cast(self.tol), self.problem.scale, cast(_SETTLED)), theta, max_steps)
 
-    def lbfgs(self, theta: np.ndarray, max_steps: int, roughly: bool) -> Endpoint:
-        """If Newton's method follows, this need only come `roughly` to the optimum, and need not find separation."""
+    def lbfgs(self, theta: np.ndarray, max_steps: int, roughly: bool, basis: Any = None) -> Endpoint:
+        """If Newton's method follows, this need only come `roughly` to the optimum, and need not find separation.
+
+        A given `basis` is nearly Newton's own, and takes the place of the usual one.
+        """
         problem = self.problem
         tol = max(self.tol, 1e-3 * math.sqrt(problem.scale.observation_weight)) if roughly else self.tol
         settled = np.inf if roughly or problem.has_one_optimum(self.objective.m) else _SETTLED
         while True:
             # A nonlinear energy's scales change as it moves, so its variables are chosen afresh from time to time.
             stretch = max_steps if problem.is_linear else 50 + 2 * self.steps
-            solver = LBFGS(problem.cast(tol), problem.scale, problem.cast(settled), problem.basis(theta))
+            solver = LBFGS(problem.cast(tol), problem.scale, problem.cast(settled), basis or problem.basis(theta))
             solution = self._run("lbfgs", solver, theta, min(stretch, max_steps - self.steps))
             if solution.status != Status.MAX_STEPS or self.steps >= max_steps:
                 return solution

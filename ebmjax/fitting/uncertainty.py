@@ -10,6 +10,7 @@ from ..engine.bread import Bread, Matrix, diagonal_if_finite, restricted, stays_
 from ..engine.objective import Objective
 from ..engine.precision import precision
 from ..engine.programs import program
+from ..engine.rows import Rows
 from ..engine.sandwich import device_meat, summed_scores
 from ..engine.solvers import Status
 from ..errors import InputError, listing, warn
@@ -39,10 +40,18 @@ def idle_directions(
     """The free, unpenalised directions in which no log-odds of the rows changes at θ, to first order."""
     # Its Hessian is minus the log-odds' Gram matrix, and minus the penalty's curvature when that is negated.
     gram = replace(problem.objective(Estimator(neighborhood, GRAM)), ridge=problem.cast(-problem.ridge))
-    matrix = -np.asarray(objective_hessian(gram, problem.cast(theta)), float)
-    if min_curvature is None:
-        min_curvature = problem.scale.min_curvature(matrix.diagonal(), problem.dtype)[problem.free]
-    return Bread.of(matrix[np.ix_(problem.free, problem.free)], min_curvature).flat
+
+    def flat_on(rows: Rows) -> np.ndarray:
+        matrix = -np.asarray(objective_hessian(replace(gram, rows=rows), problem.cast(theta)), float)
+        least = min_curvature
+        if least is None:
+            least = problem.scale.min_curvature(matrix.diagonal(), problem.dtype)[problem.free]
+        return Bread.of(matrix[np.ix_(problem.free, problem.free)], least).flat
+
+    # More rows can only add curvature, and partial ones are costly. So the complete ones may settle it.
+    if gram.rows.rest is not None and not (flat := flat_on(gram.rows._replace(rest=None))).size:
+        return flat
+    return flat_on(gram.rows)
 
 
 @where_stored

@@ -1,20 +1,25 @@
 """Latent-variable graphical models by moments and likelihoods, after Chaganty and Liang."""
 
 from .builders import bridge, diamond, grid, hmm, mixture, tree
+from .class_fit import ClassFit, ClassRegression
 from .classes import fit_classes
 from .distribution import exact_moments, marginal, random_tables, sample
-from .fitted_models import ClassFit, GraphFit, HMMFit
+from .fitted_models import GraphFit
 from .general import fit_graph
 from .graph import Graph, read_graph
+from .hmm_fit import HMMFit
 from .marginals import HiddenMarginal, hidden_marginal
 from .markov import fit_hmm
 from .planning import Plan, plan
-from .results import LatentFit, Selection
+from .ratio_test import RatioTest, likelihood_ratio_test
+from .results import LatentFit
+from .selection import Selection
 from .starts import Start
 from .views import Decomposition, decompose, rank_test
 
 __all__ = [
     "ClassFit",
+    "ClassRegression",
     "Decomposition",
     "Graph",
     "GraphFit",
@@ -22,6 +27,7 @@ __all__ = [
     "HiddenMarginal",
     "LatentFit",
     "Plan",
+    "RatioTest",
     "Selection",
     "Start",
     "bridge",
@@ -34,6 +40,7 @@ __all__ = [
     "grid",
     "hidden_marginal",
     "hmm",
+    "likelihood_ratio_test",
     "marginal",
     "mixture",
     "plan",

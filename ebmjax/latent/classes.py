@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from ..data import read_table
-from ..data.table import build_table
+from ..data.roles import as_list
+from ..data.table import Table, build_table
 from ..engine.host import on_host
 from ..errors import InputError, warn
 from ..fitting.survey import sample_notes
+from .class_fit import ClassFit, ClassRegression
 from .counting import count_moments
-from .em import EM, smoothed
-from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
-from .fitted_models import ClassFit
+from .em import EM, em_on, smoothed
+from .estimation import description, no_start, over_k, polished, state_counts, weak_start, working_scope
 from .graph import Graph
 from .likelihoods import Likelihood
+from .regression import RegressionLikelihood
 from .starts import AtLeast
 from .views import decompose, stochastic, weakest_pair
 
@@ -33,6 +35,8 @@ def fit_classes(
     data: Any,
     k: Any,
     *,
+    y: Any = None,
+    id: str | None = None,
     counts: Any = None,
     weights: Any = None,
     clusters: Any = None,
@@ -53,6 +57,9 @@ def fit_classes(
     It returns a `ClassFit`, or for a list or range of k a `Selection`. The keywords about the table are those of
     `ebmjax.fit`, but rows with missing cells are used. The others are those of `fit_graph`.
 
+    With covariates `y`, the classes' shares are a multinomial logit in them, fitted together with the classes, and the
+    result is a `ClassRegression`. `id` names a column that is no item, and that `posterior_table` keeps.
+
     If `starts` is left out, there are at least 30 random starts, and up to 200 where the table and model are small.
 
     >>> import ebmjax as ebm
@@ -64,7 +71,11 @@ def fit_classes(
     reading = {"counts": counts, "weights": weights, "columns": columns, "ignore": ignore, "na": na, "levels": levels}
     reading |= {"clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
     with working_scope(starts, seed, max_steps, progress) as display:
-        table = build_table(read_table(data), most_levels=64, partial=True, **reading)
+        sheet = read_table(data)
+        kept = [sheet.column(name).name for name in (id, clusters) if isinstance(name, str)]
+        reading["ignore"] = [*as_list(ignore), *kept]
+        table = build_table(sheet, most_levels=64, partial=True, y=y, **reading)
+        standardising = _standardising(table)
         table.warn_of_doubts()
         items = dict(zip(table.coding, table.coding.sizes, strict=True))
         hidden = next(name for n in range(len(items) + 1) if (name := "class" + "_" * n) not in items)
@@ -75,17 +86,47 @@ def fit_classes(
             graph = Graph({hidden: count}, items, [(hidden, item) for item in items])
             em = em_on(Likelihood(graph), table, display)
             start, notes = _moment_start(em, count, seed)
-            known = {"graph": graph, **description(table, na, seed)}
-            doubts, remarks = sample_notes(table, graph.size)
+            kind: type[ClassFit] = ClassFit
+            settings: dict[str, Any] = {"id": kept}
+            if standardising and count > 1:
+                kind, regression = ClassRegression, RegressionLikelihood.of(graph, *standardising)
+                em = em_on(regression, table, display)
+                start = None if start is None else _with_zero_slopes(start, graph, regression)
+                features = table.features or [f"y{number}" for number in range(regression.features)]
+                settings |= {"features": list(features), "covariates": table.covariates}
+            known = {"graph": graph, **description(table, na, seed, **settings)}
+            doubts, remarks = sample_notes(table, kind(**known).size)
             for doubt in doubts:
                 warn(doubt)
             notes = [*table.notes, *doubts, *remarks, *notes]
             if isinstance(k, Iterable) and (table.dependence.clusters is not None or table.dependence.lags):
                 notes.append("AIC and BIC count the rows as independent, so here they favor too many classes.")
             random_starts = starts if count > 1 else 0
-            return polished(ClassFit, em, table, start, random_starts, max_steps, notes, ordered=True, **known)
+            return polished(kind, em, table, start, random_starts, max_steps, notes, **known)
 
         return over_k(k, fit)
+
+
+def _standardising(table: Table) -> tuple[np.ndarray, np.ndarray] | None:
+    """The covariates' means and standard deviations, if there are any."""
+    if table.y is None:
+        return None
+    y, weight = table.y.reshape(len(table.y), -1).astype(float), table.counts * table.weights
+    if (constant := np.flatnonzero(np.ptp(y, axis=0) == 0)).size:
+        name = repr(table.features[constant[0]]) if table.features else f"number {constant[0]}"
+        raise InputError(
+            f"The covariate {name} is constant, and the model has its own intercept. Leave it out of --features (y=)."
+        )
+    means = np.average(y, axis=0, weights=weight)
+    return means, np.sqrt(np.average((y - means) ** 2, axis=0, weights=weight))
+
+
+def _with_zero_slopes(theta: np.ndarray, graph: Graph, regression: RegressionLikelihood) -> np.ndarray:
+    """The regression that equals these plain classes."""
+    tables = Likelihood(graph).layout.tables(theta)
+    log_shares = np.log(tables[next(iter(graph.hidden))].clip(1e-3))
+    coefficients = np.pad(log_shares[1:, None] - log_shares[0], [(0, 0), (0, regression.features)])
+    return np.concatenate([*(tables[item].ravel() for item in regression.layout.keys), coefficients.ravel()])
 
 
 def _grouped(sizes: Sequence[int], k: int, rng: np.random.Generator) -> list[list[Block]] | None:

@@ -11,18 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..data.table import Table
 from ..engine.objective import total, total_and_gradient
 from ..engine.parallel import in_parallel
+from ..engine.precision import working_dtype
 from ..engine.programs import program
 from ..engine.progress import Progress
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
 from ..engine.solvers import Status
 from .acceleration import GROWTH, TINY, Vector, extrapolated, normalised
-from .likelihoods import ChainLikelihood, Likelihood, prior_information
+from .likelihoods import ChainLikelihood, Likelihood
 
 Tree = TypeVar("Tree")
 
+_FREE_WORK = 2**12  # numbers in a pass that take less time than the call
 _MOST_REVIVALS = 4  # how often a run may lift probabilities that are near zero but rising
 _PARALLEL_ROW_WORK = 2**23  # a row cannot be chunked, so above this its memory is spent on one core at a time
 _VISIT_STEPS = 32  # the most steps between visits to the host, where ended runs give up their places in a batch
@@ -128,7 +131,7 @@ class EMSolver:
         contrasts = theta[count:]
         if contrasts.size:
             # The potentials' M-step has no closed form. One Newton step towards it has the same fixed points and rate.
-            curvature = jnp.nan_to_num(prior_information(self.likelihood, z))
+            curvature = jnp.nan_to_num(self.likelihood.curvature(z, rows))
             cutoff = max(1e-12, 10 * float(jnp.finfo(z.dtype).eps))
             move = jnp.linalg.pinv(curvature, cutoff, hermitian=True) @ gradient[count:] / rows.mass
             contrasts += move / jnp.maximum(1, 2 * abs(move).max())
@@ -238,16 +241,17 @@ class EM:
         contrasts = layout.contrasts.shape[1]
         return self.pass_work(padded=padded) + contrasts * (contrasts + self.likelihood.work(0)) + 16 * layout.size
 
-    def run(self, starts: np.ndarray, tol: float, max_steps: int | np.ndarray) -> State:
+    def run(self, starts: np.ndarray, tol: float, max_steps: int | np.ndarray, alone: bool = False) -> State:
         """Where EM ends from each of the starts [S, P]. `tol` is the gain a row, and `max_steps` is a number or [S].
 
         Batches are made anew from the runs that go on, so a slow run holds up no other. They share a CPU's cores.
+        A lone run that will be repeated many times is quicker `alone`, by a program of its own.
         """
         tol = max(tol, float(np.finfo(self.dtype).eps)) * self.n
         solver = EMSolver(self.likelihood, np.asarray(tol, self.dtype), self.pseudo_counts.astype(self.dtype))
         limits = np.broadcast_to(np.minimum(max_steps, 2**30), len(starts)).astype(np.int32)
         most_runs, most_work = batch_limits(self.likelihood)
-        width = int(np.clip(most_work // self.step_work(padded=True), 1, most_runs))
+        width = int(np.clip(most_work // self.step_work(padded=True), 1, 1 if alone else most_runs))
         affordable_steps = _VISIT_BATCHES * most_work // (width * self.step_work())
         visit_steps = np.int32(np.clip(affordable_steps, 1, _VISIT_STEPS if width > 1 else _LONE_VISIT_STEPS))
         # The potentials' M-step calls LAPACK, which must not run in two programs at once. Nor must a very long row.
@@ -280,3 +284,14 @@ class EM:
         """One plain step from θ, which is [P] or [S, P]."""
         point = self.run(np.atleast_2d(theta), 0, 1).point
         return point if theta.ndim == 2 else jax.tree.map(itemgetter(0), point)
+
+
+def em_on(likelihood: Likelihood, table: Table, progress: Progress, row_capacity: int | None = None) -> EM:
+    """EM on a table's distinct rows."""
+    x, y, weight, weight2 = table.merged()
+    dtype = working_dtype(None)
+    if row_capacity is None:
+        # A little padding costs nothing, and lets tables with different numbers of distinct rows share one program.
+        row_capacity = min(len(table.x), _FREE_WORK // likelihood.work(x.shape[1]))
+    rows = Rows(likelihood.data(x, y), weight.astype(dtype), weight2.astype(dtype))
+    return EM(likelihood, rows, progress, row_capacity)

@@ -14,22 +14,23 @@ from ..engine.memory import release_programs
 from ..engine.parallel import one_blas_thread
 from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
-from ..engine.rows import Rows
 from ..errors import InputError, warn
 from ..fitting.diagnosis import UNCHECKED
 from ..sampling.query import check_counts
+from .classification import Classified
 from .distribution import Tables
 from .em import EM, smoothed
 from .graph import Graph
 from .likelihoods import Likelihood
-from .results import LatentFit, Selection
+from .recipe import LatentRecipe
+from .results import LatentFit
+from .selection import Selection
 from .starts import MAX_STEPS, best_of, random_start, start_count
 from .uncertainty import NO_VARIATION, LatentSandwich, StoredErrors, Withheld
 from .views import FLAGGED
 
 Fitted = TypeVar("Fitted", bound=LatentFit)
 MOST_STATES = 256
-_FREE_WORK = 2**12  # numbers in a pass that take less time than the call
 _SAME = 1e-3  # states whose tables all differ by less than this are one
 
 
@@ -66,14 +67,6 @@ def warned(result: Fitted) -> Fitted:
     if not result.converged:
         warn(result.notes[-1])
     return result
-
-
-def em_on(likelihood: Likelihood, table: Table, progress: Progress) -> EM:
-    x, _, weight, weight2 = table.merged()
-    dtype = working_dtype(None)
-    # A little padding costs nothing, and lets tables with different numbers of distinct rows share one program.
-    row_capacity = min(len(table.x), _FREE_WORK // likelihood.work(x.shape[1]))
-    return EM(likelihood, Rows(x, weight.astype(dtype), weight2.astype(dtype)), progress, row_capacity)
 
 
 def description(table: Table, na: Any, seed: int, **more: Any) -> dict[str, Any]:
@@ -127,10 +120,9 @@ def polished(
     notes: Iterable[str],
     *,
     draw: Callable[[Likelihood, np.random.Generator], np.ndarray] = random_start,
-    ordered: bool = False,
     **known: Any,
 ) -> Fitted:
-    """The best of EM's runs from the moment `start` and from random ones. `ordered` puts common states first."""
+    """The best of EM's runs from the moment `start` and from random ones."""
     likelihood, layout, seed = em.likelihood, em.likelihood.layout, known["_settings"]["seed"]
     points = {} if start is None else {"moments": smoothed(start, layout.block)}
     count = max(start_count(em, starts), 0 if points else 1)
@@ -138,8 +130,12 @@ def polished(
     best = best_of(em, points, seed, max_steps or MAX_STEPS)
     if not np.isfinite(best.log_likelihood):
         raise InputError("The log-likelihood is not finite from any start. Check the counts and weights.")
-    theta, unreached = _tidied(em, best.theta, table.observation_weight, ordered)
-    errors = LatentSandwich(em, theta, kind._names_for(layout.graph, known["coding"]), table)
+    theta, unreached = _tidied(em, best.theta, table.observation_weight)
+    if issubclass(kind, Classified):
+        theta, shares = _largest_first(em, theta)
+        known["_settings"] |= {"shares": shares.tolist()}
+        known["_recipe"] = LatentRecipe(table, em, theta, draw)
+    errors = LatentSandwich(em, theta, kind(**known).names, table)
     known["_settings"] |= {"starts_at_best": best.reached}
     remarks = [
         (_ALONE.format(len(points)), len(points) > 2 and best.reached == 1),
@@ -166,21 +162,26 @@ def polished(
     return result._checked() if errors.ready or unreached else result
 
 
-def _tidied(em: EM, theta: np.ndarray, observation_weight: float, ordered: bool) -> tuple[np.ndarray, bool]:
-    """θ with its states in order if asked, and its rows that no data reach made uniform; and whether there are any.
+def _tidied(em: EM, theta: np.ndarray, observation_weight: float) -> tuple[np.ndarray, bool]:
+    """θ with its rows that no data reach made uniform; and whether there are any.
 
     Such a row could be anything, and must not pass for a certain 0 or 1.
     """
-    layout, block, counts = em.likelihood.layout, em.block, em.evaluate(theta).counts
+    block, counts = em.block, em.evaluate(theta).counts
     unreached = np.flatnonzero(np.bincount(block, counts[: len(block)])[block] < 1e-6 * observation_weight)
-    theta, graph = theta.copy(), layout.graph
+    theta = theta.copy()
     theta[unreached] = 1 / np.bincount(block)[block[unreached]]
-    if ordered:
-        visits = np.vstack([counts[layout.index[h]] for h in graph.hidden]).sum(axis=0)
-        profile = np.hstack([theta[layout.index[x]] for x in graph.leaves]).round(3)
-        order = np.lexsort([*-profile.T[::-1], -(visits / visits.sum()).round(4)])
-        theta = layout.relabelled(theta, dict.fromkeys(graph.hidden, order))
     return theta, bool(unreached.size)
+
+
+def _largest_first(em: EM, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """θ with its states from the commonest to the rarest, and their shares."""
+    layout = em.likelihood.layout
+    visits = em.likelihood.visits(theta, em.evaluate(theta).counts, em.host_rows)
+    shares = visits / visits.sum()
+    profile = np.hstack([theta[layout.index[x]] for x in layout.graph.leaves]).round(3)
+    order = np.lexsort([*-profile.T[::-1], -shares.round(4)])
+    return layout.relabelled(theta, dict.fromkeys(layout.graph.hidden, order)), shares[order]
 
 
 def _twins(graph: Graph, tables: Tables) -> str:

@@ -10,7 +10,8 @@ from ..engine.host import on_host
 from ..engine.precision import working_dtype
 from ..errors import InputError, unknown
 from .distribution import ExactMoments
-from .estimation import description, em_on, polished, unpolished, warned, working_scope
+from .em import em_on
+from .estimation import description, polished, unpolished, warned, working_scope
 from .fitted_models import GraphFit
 from .graph import as_graph
 from .likelihoods import Likelihood

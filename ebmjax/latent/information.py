@@ -58,7 +58,7 @@ def unidentified(em: EM, theta: np.ndarray, sizes: list[int]) -> np.ndarray:
 
     The probabilities of all patterns are differentiated a little inside the boundary, where every cell can move.
     """
-    if len(sizes) > math.log2(_MOST_PATTERNS) or math.prod(sizes) > _MOST_PATTERNS:
+    if em.likelihood.has_covariates or len(sizes) > math.log2(_MOST_PATTERNS) or math.prod(sizes) > _MOST_PATTERNS:
         return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
     patterns = np.indices(sizes, em.host_rows.data.dtype).reshape(len(sizes), -1).T
     inside = smoothed(theta, em.block, 0.1)
@@ -82,4 +82,13 @@ def _on_a_ridge(em: EM, theta: np.ndarray, rows: Rows, free: np.ndarray) -> np.n
     meat = host_meat(*in_logits(em, theta), rows)[np.ix_(free, free)]
     min_curvature = (1e-9 if em.dtype == np.float64 else 1e-5) * meat.diagonal() + 1e-100
     moves = slopes(em.likelihood.layout, theta)[:, free] @ Bread.of(meat, min_curvature).flat
-    return loaded(moves, em.dtype) if moves.size else np.zeros(len(moves), bool)
+    return moving_cells(em, moves)
+
+
+def moving_cells(em: EM, moves: np.ndarray) -> np.ndarray:
+    """Which cells take part in these directions, whatever the units of any covariates."""
+    if not moves.size:
+        return np.zeros(len(moves), bool)
+    layout = em.likelihood.layout
+    units = np.append(np.ones(len(layout.block)), np.sqrt(layout.contrasts.power(2).sum(axis=1)))
+    return loaded(moves / np.where(units > 0, units, 1)[:, None], em.dtype)

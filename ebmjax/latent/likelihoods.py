@@ -6,7 +6,7 @@ sums replaced by maxima, the most probable states.
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,7 @@ class Likelihood:
     """For any graph, by variable elimination. A row has the observed variables' states, and −1 where one is missing."""
 
     graph: Graph
+    has_covariates: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)
@@ -53,6 +54,18 @@ class Likelihood:
     def work(self, columns: int) -> int:
         """About how many numbers one row takes."""
         return self._order[1] + sum(self.graph.observed.values())
+
+    def data(self, x: np.ndarray, y: np.ndarray | None) -> np.ndarray:
+        """The rows that it takes, from a table's states and covariates."""
+        return x
+
+    def visits(self, theta: np.ndarray, counts: np.ndarray, rows: Rows) -> np.ndarray:
+        """How often each state is expected, from EM's counts, where all hidden variables share their states."""
+        return np.vstack([counts[self.layout.index[h]] for h in self.graph.hidden]).sum(axis=0)
+
+    def curvature(self, z: Array, rows: Rows) -> Array:
+        """Minus the complete-data log-likelihood's Hessian in the contrasts, for a row."""
+        return prior_information(self, z)
 
     def split(self, rows: Rows) -> list[Rows]:
         """The host's rows, in parts that are quicker to sum apart."""

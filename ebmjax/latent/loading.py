@@ -2,23 +2,23 @@
 
 from ..data import Coding
 from ..data.container import Container, check_shapes, damage_reported
-from .fitted_models import ClassFit, GraphFit, HMMFit
+from .class_fit import ClassFit, ClassRegression
+from .fitted_models import GraphFit
 from .graph import from_settings
+from .hmm_fit import HMMFit
 from .intervals import IntervalBasis
-from .parameters import parameters
 from .results import LatentFit
 from .starts import Start
 from .uncertainty import StoredErrors
 
-_KINDS = {kind._kind: kind for kind in (ClassFit, GraphFit, HMMFit)}
+_KINDS = {kind._kind: kind for kind in (ClassFit, ClassRegression, GraphFit, HMMFit)}
 
 
 def restore_latent(saved: Container) -> LatentFit:
     meta, arrays = saved.meta, saved.arrays
     with damage_reported(saved.path):
         graph, n = from_settings(meta["graph"]), float(arrays["n"])
-        layout = parameters(graph)
-        shape = (len(layout.block) + layout.contrasts.shape[0],)
+        shape = (len(arrays["theta"]),)
         check_shapes([arrays["theta"], arrays["boundary"]], shape)
         check_shapes([arrays.get("cov")], 2 * shape)
         check_shapes([arrays.get("intervals")], (len(IntervalBasis._fields), *shape))

@@ -10,9 +10,9 @@ from ..engine.host import on_host
 from .acceleration import normalised
 from .builders import hmm
 from .counting import count_moments
-from .em import EM
-from .estimation import description, em_on, no_start, over_k, polished, state_counts, weak_start, working_scope
-from .fitted_models import HMMFit
+from .em import EM, em_on
+from .estimation import description, no_start, over_k, polished, state_counts, weak_start, working_scope
+from .hmm_fit import HMMFit
 from .likelihoods import ChainLikelihood, Likelihood, sequence_lengths
 from .marginals import hidden_marginal
 from .starts import AtLeast, random_start
@@ -68,7 +68,6 @@ def fit_hmm(
             known = {
                 "graph": graph,
                 "draw": _random_start,
-                "ordered": True,
                 **description(table, na, seed, steps=steps, **left_out),
             }
             notes = [*table.notes, *notes]

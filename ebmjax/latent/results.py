@@ -1,7 +1,7 @@
-"""What all fitted latent models share, and a choice among several."""
+"""What all fitted latent models share."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -14,7 +14,7 @@ from ..data.dependence import describe_errors
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
 from ..fitting.diagnosis import UNCHECKED
-from ..fitting.estimates import Estimates, Result, Text, aligned, check_level, read_only
+from ..fitting.estimates import Estimates, check_level, read_only
 from ..fitting.prediction import encode
 from .distribution import Tables
 from .em import natural
@@ -56,17 +56,13 @@ class LatentFit(Estimates):
     coding: Coding
     _settings: dict[str, Any]
     _uncertainty: LatentSandwich | StoredErrors | Withheld
-    _scientific = False
+    _scientific: Any = False
     _kind: ClassVar[str]
     _likelihood: ClassVar[type[Likelihood]] = Likelihood
 
-    @classmethod
-    def _names_for(cls, graph: Graph, coding: Coding) -> tuple[str, ...]:
-        return tuple(parameters(graph).names(coding))
-
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return self._names_for(self.graph, self.coding)
+        return tuple(parameters(self.graph).names(self.coding))
 
     @property
     def converged(self) -> bool:
@@ -90,7 +86,11 @@ class LatentFit(Estimates):
 
     @property
     def bic(self) -> float:
-        return self.size * math.log(self._settings.get("steps", self.n)) - 2 * self.log_likelihood
+        return self.size * math.log(self._observations) - 2 * self.log_likelihood
+
+    @property
+    def _observations(self) -> float:
+        return self._settings.get("steps", self.n)
 
     @cached_property
     def tables(self) -> Tables:
@@ -123,7 +123,7 @@ class LatentFit(Estimates):
             return self._uncertainty.interval_basis
         # A file may hold the covariance alone. No row of probabilities has more trials than the whole table.
         is_probability = np.arange(len(self.theta)) < len(parameters(self.graph).block)
-        trials = np.where(is_probability, self._settings.get("steps", self.n), np.inf)
+        trials = np.where(is_probability, self._observations, np.inf)
         return IntervalBasis(self.theta, self.se**2, trials, *np.full((2, len(trials)), np.inf))
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
@@ -177,15 +177,21 @@ class LatentFit(Estimates):
         """A table's labels as this fit's states, and −1 where a cell is missing."""
         return encode(self.coding, self._settings, data)
 
+    def _parameters(self) -> tuple[Likelihood, np.ndarray]:
+        """The likelihood of new rows, and its θ."""
+        likelihood = self._likelihood(self.graph)
+        return likelihood, likelihood.layout.theta(self.tables)
+
     def _infer(self, function: Any, x: np.ndarray, **options: Any) -> Any:
-        likelihood, dtype = self._likelihood(self.graph), working_dtype(None)
+        (likelihood, theta), dtype = self._parameters(), working_dtype(None)
         if likelihood.work(1) > MOST_ROW_WORK:
             raise InputError("Exact inference on this graph takes over 2^20 cells a row, so it is not available.")
-        layout = likelihood.layout
         with precision(dtype):
-            return jax.device_get(
-                function(likelihood, natural(layout.theta(self.tables), len(layout.block), dtype), x, **options)
-            )
+            z = natural(theta, len(likelihood.layout.block), dtype)
+            return jax.device_get(function(likelihood, z, x, **options))
+
+    def _saved_settings(self) -> dict[str, Any]:
+        return self._settings
 
     def score(self, data: Any) -> np.ndarray:
         """Each row's log-likelihood, [N], with its missing cells summed out."""
@@ -207,47 +213,9 @@ def _write(fit: LatentFit, path: PathLike, covariance: bool) -> None:
         "coding": list(fit.coding.items()),
         "status": fit.status,
         "notes": fit.notes,
-        "settings": fit._settings,
+        "settings": fit._saved_settings(),
         "starts": [(run.label, run.steps, run.finished) for run in fit.starts],
     }
     if covariance:
         arrays |= {"cov": fit.cov, "intervals": np.array(fit._interval_basis)}
     write_container(path, fit._kind, meta, arrays)
-
-
-class Selection(Result):
-    """Fits for several numbers of hidden states.
-
-    Attributes:
-        fits: by k. `selection[k]` is the same.
-        best: the fit with the least BIC, which may be `singular`.
-    """
-
-    fits: Mapping[int, LatentFit]
-
-    def __getitem__(self, k: int) -> LatentFit:
-        return self.fits[k]
-
-    @property
-    def best(self) -> LatentFit:
-        return min(self.fits.values(), key=lambda fit: fit.bic)
-
-    def _digest(self) -> list[dict[str, Any]]:
-        kept = ("log_likelihood", "size", "aic", "bic", "status")
-        return [{"k": k, **{name: getattr(fit, name) for name in kept}} for k, fit in self.fits.items()]
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A row per k: `log_likelihood`, `size`, `aic`, `bic` and `status`."""
-        import pandas as pd
-
-        return pd.DataFrame(self._digest()).set_index("k")
-
-    def summary(self) -> str:
-        """The same table as text."""
-        rows = [["k", "log-likelihood", "parameters", "AIC", "BIC", "status", ""]]
-        for k, fit in self.fits.items():
-            figures = [f"{fit.log_likelihood:.4f}", f"{fit.size:,}", f"{fit.aic:.2f}", f"{fit.bic:.2f}"]
-            rows.append([str(k), *figures, fit.status, "least BIC" * (fit is self.best)])
-        return Text("\n".join(aligned(list(zip(*rows, strict=True)))))
-
-    __repr__ = summary

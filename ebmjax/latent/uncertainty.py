@@ -10,14 +10,13 @@ from ..engine.bread import Bread
 from ..engine.precision import precision
 from ..engine.sandwich import host_meat
 from ..errors import listing, warn
-from ..fitting.diagnosis import loaded
 from ..fitting.jackknife import jackknife_reference
 from ..fitting.reference import Reference
 from ..fitting.strategy import check_covariance_size
 from ..fitting.survey import design_df, table_meat
 from ..fitting.uncertainty import Stored, Uncertainty
 from .em import EM
-from .information import free_logits, free_to_leave, in_logits, observed_information, slopes, unidentified
+from .information import free_logits, free_to_leave, in_logits, moving_cells, observed_information, slopes, unidentified
 from .intervals import IntervalBasis, SmoothedEM
 from .likelihoods import ChainLikelihood
 
@@ -126,7 +125,7 @@ class LatentSandwich(Uncertainty):
     def undetermined(self) -> np.ndarray:
         """Which cells move along a flat direction, including one that is hidden by holding the boundary's cells."""
         em, flat = self._em, self._inverse[2]
-        found = loaded(self._slopes @ flat, em.dtype) if flat.size else np.zeros(len(self.boundary), bool)
+        found = moving_cells(em, self._slopes @ flat) if flat.size else np.zeros(len(self.boundary), bool)
         if not self._zero.any():
             return found
         sizes = list(self._table.coding.sizes) * (self._table.x.shape[1] if self._chain else 1)
@@ -245,7 +244,7 @@ class Withheld(Uncertainty):
 _SINGULAR = (
     "Singular: the data do not determine {}. Their values are one choice of many with this log-likelihood, and have no "
     "standard error. There may be too many hidden states for these observed variables, or a state in which some "
-    "variable is never observed."
+    "variable is never observed. With covariates, one may repeat the others, or rule out a class altogether."
 )
 _NO_VARIATION = (
     NO_VARIATION + ": all the rows, sequences or clusters say exactly the same of {}, as copies of one would, so these "

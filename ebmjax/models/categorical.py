@@ -1,6 +1,6 @@
 """Pairwise models of sites with several states."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ class Categorical(Pairwise):
 
     @classmethod
     def _for_table(cls, table: TableShape, **options: Any) -> Self:
-        return cls(table.sizes, **options)
+        return cls(table.sizes, features=None if table.y is None else table.y[0].size, **options)
 
 
 def _sizes_and_labels(sizes: Iterable[int] | Mapping[str, int]) -> tuple[list[int], list[str] | None]:
@@ -37,6 +37,8 @@ class Potts(Categorical):
         gauge: `"reference"` holds every entry for state 0 at zero. `"full"` keeps whole tables, and a fit then needs a
             penalty on both the fields and the couplings.
         graph, tied: as for `Ising`. A tied table is read with the lower-numbered site first.
+        features: the number of covariates in y, or their names. Each then shifts each state's field, as in a `CRF`,
+            and `params` has their `weights`, with a row for each state.
 
     >>> Potts({"a": 3, "b": 2}).names
     ('a=1', 'a=2', 'b=1', 'a=1:b=1', 'a=2:b=1')
@@ -51,12 +53,14 @@ class Potts(Categorical):
         gauge: str = "reference",
         graph: Any = None,
         tied: bool | str = False,
+        features: int | Sequence[str] | None = None,
     ) -> None:
         if gauge not in ("reference", "full"):
             raise unknown("gauge", gauge, ["reference", "full"])
         listed, labels = _sizes_and_labels(sizes)
         settings, self._takes_blanks = {"sizes": listed, "gauge": gauge}, gauge == "full"
-        super().__init__(listed, labels, graph, tied, settings, scored=False, held=int(gauge == "reference"))
+        held = int(gauge == "reference")
+        super().__init__(listed, labels, graph, tied, settings, scored=False, held=held, features=features)
 
     def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
         if not self._held and free_unpenalised.any():
@@ -71,17 +75,25 @@ class Ordinal(Categorical):
 
     Each level above the lowest has a field, and each pair has one coupling. The arguments are those of `Potts`.
 
-    Its `params` are flat `fields` [Σ(q − 1)] and `couplings` [edges].
+    Its `params` are flat `fields` [Σ(q − 1)] and `couplings` [edges]. With `features` the energy also has
+    −xᵀ·weights·y, so a covariate has one weight on each site's score, and `params` has those `weights` [D, F].
 
     >>> Ordinal({"a": 3, "b": 2}).names
     ('a=1', 'a=2', 'b=1', 'a:b')
+    >>> Ordinal({"a": 3, "b": 2}, features=["age"]).names[-2:]
+    ('a~age', 'b~age')
     """
 
     kind = "ordinal"
     _ordered = True
 
     def __init__(
-        self, sizes: Iterable[int] | Mapping[str, int], *, graph: Any = None, tied: bool | str = False
+        self,
+        sizes: Iterable[int] | Mapping[str, int],
+        *,
+        graph: Any = None,
+        tied: bool | str = False,
+        features: int | Sequence[str] | None = None,
     ) -> None:
         listed, labels = _sizes_and_labels(sizes)
-        super().__init__(listed, labels, graph, tied, {"sizes": listed})
+        super().__init__(listed, labels, graph, tied, {"sizes": listed}, features=features)

@@ -63,14 +63,6 @@ class Ising(Binary):
         super().__init__([2] * d, labels, graph, tied, {"d": d})
 
 
-class CRFParams(NamedTuple):
-    """Ising's `fields` and `couplings`, and the `weights` [D, F] of the features."""
-
-    fields: Any
-    couplings: Any
-    weights: Any
-
-
 class CRF(Binary):
     """A conditional random field (Eq. 2.4): an Ising model of labels x whose fields are fields + weights·y.
 
@@ -90,39 +82,15 @@ class CRF(Binary):
     def __init__(
         self, d: int | Sequence[str], features: int | Sequence[str], *, graph: Any = None, tied: bool | str = False
     ) -> None:
-        (d, labels), (count, names) = count_sites(d), count_sites(features, "features")
-        self.features = None if names is None else tuple(map(str, names))
-        self._shape = (d, count)
-        super().__init__([2] * d, labels, graph, tied, {"d": d, "features": count}, conditional=True)
+        d, labels = count_sites(d)
+        count_sites(features, "features")  # which refuses None
+        super().__init__([2] * d, labels, graph, tied, {"d": d}, features=features)
 
     @classmethod
     def _for_table(cls, table: TableShape, **options: Any) -> Self:
         if table.y is None:
             raise InputError("A CRF needs features: name their columns with --features (y=).")
         return cls(len(table.sizes), table.y[0].size, **options)
-
-    def _parameters(self, fields: np.ndarray, couplings: np.ndarray) -> CRFParams:
-        return CRFParams(fields, couplings, zeros(self._shape[0] * self._shape[1]).reshape(self._shape))
-
-    def _check(self, y: Any) -> None:
-        if y.size != self._shape[1] or y.ndim > 1:
-            raise InputError(f"This CRF has {self._shape[1]} features, but a row of y has shape {y.shape}.")
-
-    def _local_fields(self, params: CRFParams, y: Any) -> Any:
-        return super()._local_fields(params, y) + (params.weights @ jnp.ravel(y).astype(params.weights.dtype))[:, None]
-
-    def _features(self, x: Any, y: Any) -> Any:
-        y = y.reshape(*x.shape[:-1], -1).astype(x.dtype)
-        return x.__array_namespace__().concatenate([super()._features(x, y), y], axis=-1)
-
-    def _weights(self, params: CRFParams) -> Any:
-        ising = super()._weights(params)
-        return ising.__array_namespace__().concatenate([ising, params.weights[:, None]], axis=-1)
-
-    def _names(self) -> Iterator[str]:
-        yield from super()._names()
-        features = self.features or [f"y{k}" for k in range(self._shape[1])]
-        yield from (f"{site}~{feature}" for site in self._site_names() for feature in features)
 
 
 class KPairwiseParams(NamedTuple):

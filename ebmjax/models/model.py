@@ -235,9 +235,8 @@ class Model:
 
     def _expect_y(self, y: Any) -> None:
         if self.conditional != (y is not None):
-            raise InputError(
-                "This model is conditional: pass y." if y is None else "This model takes no y or features."
-            )
+            unwanted = "This model takes no y or features. The models crf, ordinal and potts can."
+            raise InputError("This model is conditional: pass y." if y is None else unwanted)
 
     def _gradient_jaxpr(self, y: Any) -> Any:
         x = np.zeros(len(self.sizes), np.float32)

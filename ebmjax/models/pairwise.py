@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError, unknown
-from .builtin import Design, SiteRegression, zeros
+from .builtin import Design, SiteRegression, count_sites, zeros
 from .conditionals import Colours, Tables, colour_groups, colouring, members
 from .graphs import edge_list
 
@@ -26,6 +26,14 @@ class PairwiseParams(NamedTuple):
 
     fields: Any
     couplings: Any
+
+
+class CRFParams(NamedTuple):
+    """The `fields` and `couplings`, and the features' `weights`: [D, F], or in a Potts model a row for each state."""
+
+    fields: Any
+    couplings: Any
+    weights: Any
 
 
 def _numbered(real: np.ndarray, tied: bool) -> np.ndarray:
@@ -44,6 +52,8 @@ class Pairwise(SiteRegression):
 
     φ is the state's number if `scored`, and otherwise its indicator vector. The first `held` states (0 or 1) have no
     parameters. On the complete graph the sums are matrix products; on a given one they follow its edges.
+
+    With `features`, it is a conditional random field (Eq. 2.4): the energy also has −Σ_i φ(x_i)ᵀ·weights_i·y.
     """
 
     def __init__(
@@ -56,7 +66,7 @@ class Pairwise(SiteRegression):
         *,
         scored: bool = True,
         held: int = 1,
-        conditional: bool = False,
+        features: int | Sequence[str] | None = None,
     ) -> None:
         if tied not in (False, True, "fields", "couplings"):
             raise unknown("choice for tied called", tied, ["True", "False", "fields", "couplings"])
@@ -73,10 +83,24 @@ class Pairwise(SiteRegression):
         couplings = zeros(min(count, ranks[0] ** 2) if self._tied_couplings else count)
         fields = zeros(self._widths[0] if self._tied_fields else self._widths.sum())
         settings = {**settings, "graph": None if self._edges is None else self._edges.tolist(), "tied": tied}
-        super().__init__(self._parameters(fields, couplings), sizes, labels, settings, conditional)
+        self._feature_count = 0
+        if features is not None:
+            self._feature_count, names = count_sites(features, "features")
+            self.features = None if names is None else tuple(map(str, names))
+            settings["features"] = self._feature_count
+        super().__init__(self._parameters(fields, couplings), sizes, labels, settings, features is not None)
 
     def _parameters(self, fields: np.ndarray, couplings: np.ndarray) -> Any:
-        return PairwiseParams(fields, couplings)
+        if not self._feature_count:
+            return PairwiseParams(fields, couplings)
+        weights = zeros(int(self._ranks.sum()) * self._feature_count)
+        return CRFParams(fields, couplings, weights.reshape(-1, self._feature_count))
+
+    def _check(self, y: Any) -> None:
+        if self._feature_count and (y.size != self._feature_count or y.ndim > 1):
+            raise InputError(
+                f"This {type(self).__name__} has {self._feature_count} features, but a row of y has shape {y.shape}."
+            )
 
     @cached_property
     def pairs(self) -> np.ndarray:
@@ -102,6 +126,9 @@ class Pairwise(SiteRegression):
     def _groups(self) -> np.ndarray:
         groups, tables = super()._groups(), self._edge_parameters
         groups[tables[tables >= 0]] = np.broadcast_to(tables[:, :1, :1], tables.shape)[tables >= 0]
+        if self._feature_count:  # the weights of a site's states on one feature stay or go together
+            weights = groups[self._layout.groups()["weights"]].reshape(-1, self._feature_count)
+            weights[:] = weights[np.repeat(self._ranks.cumsum() - self._ranks, self._ranks)]
         return groups
 
     def _tables(self, params: Any) -> list[Any]:
@@ -154,7 +181,17 @@ class Pairwise(SiteRegression):
 
     def _local_fields(self, params: Any, y: Any) -> Any:
         """The terms [D, S] that involve one site."""
-        return self._tables(params)[0]
+        fields = self._tables(params)[0]
+        if not self._feature_count:
+            return fields
+        return fields + self._feature_weights(params) @ jnp.ravel(y).astype(params.weights.dtype)
+
+    def _feature_weights(self, params: Any) -> Any:
+        """Each state's weight on each feature, [D, S, F]."""
+        places = _numbered(np.arange(self._ranks.max()) < self._ranks[:, None], False)
+        if places.min() >= 0:
+            return self._per_state(params.weights.reshape(*places.shape, -1))
+        return self._per_state(params.weights[places] * (places >= 0)[..., None])
 
     def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
         tables, phi = jnp.asarray(self._tables(params)[1]), self._phi(jnp.asarray(x))
@@ -263,12 +300,18 @@ class Pairwise(SiteRegression):
 
     def _features(self, x: Any, y: Any) -> Any:
         xp = x.__array_namespace__()
-        return xp.concatenate([xp.ones_like(x[..., :1]), self._phi(x).reshape(*x.shape[:-1], -1)], axis=-1)
+        parts = [xp.ones_like(x[..., :1]), self._phi(x).reshape(*x.shape[:-1], -1)]
+        if self._feature_count:
+            parts.append(y.reshape(*x.shape[:-1], -1).astype(x.dtype))
+        return xp.concatenate(parts, axis=-1)
 
     def _weights(self, params: Any) -> Any:
         fields, tables = self._tables(params)
         pull = self._per_state(self._matrix(tables)).reshape(*fields.shape, -1)
-        return pull.__array_namespace__().concatenate([fields[..., None], pull], axis=-1)
+        parts = [fields[..., None], pull]
+        if self._feature_count:
+            parts.append(self._feature_weights(params))
+        return pull.__array_namespace__().concatenate(parts, axis=-1)
 
     @cached_property
     def _design(self) -> Design:
@@ -307,3 +350,5 @@ class Pairwise(SiteRegression):
             yield from (f"{a}:{b}" for i, j in self.pairs.tolist() for a in terms[i] for b in terms[j])
         elif len(self.pairs):
             yield from ["coupling"] if self._scored else (f"coupling={a}:{b}" for a in shared for b in shared)
+        features = self.features or [f"y{k}" for k in range(self._feature_count)]
+        yield from (f"{term}~{feature}" for names in terms for term in names for feature in features)

@@ -1,12 +1,15 @@
 """Figures. Each function returns a Matplotlib `Figure`, and writes it to `path` if that is given."""
 
 from .contacts import contact_map, family_check
-from .latent import profiles
-from .networks import heatmap, layout, network
+from .latent import profiles, sequences, transitions
+from .layouts import layout
+from .networks import heatmap, network
+from .nodes import centrality
 from .page import report
 from .studies import fit_check, intervals, selection_path, stability
 
 __all__ = [
+    "centrality",
     "contact_map",
     "family_check",
     "fit_check",
@@ -17,5 +20,7 @@ __all__ = [
     "profiles",
     "report",
     "selection_path",
+    "sequences",
     "stability",
+    "transitions",
 ]

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 POSITIVE, NEGATIVE, NEUTRAL = "#2166ac", "#c7372f", "#555555"
 
+# Paul Tol's light scheme, which readers with any common color blindness can tell apart.
+_LIGHT = ("#77aadd", "#ee8866", "#eedd88", "#ffaabb", "#44bb99", "#99ddff", "#bbcc33", "#aaaa00", "#dddddd")
 _BARE: dict[str, Any] = {
     "png": None,
     "pdf": {"CreationDate": None},
@@ -39,6 +41,11 @@ def label(text: object, most: int = 40) -> str:
     """Users' text, short enough to draw."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def colors_of(labels: Iterable[str]) -> dict[str, str]:
+    """A light color for each distinct label, on which black text can be read."""
+    return {own: _LIGHT[number % len(_LIGHT)] for number, own in enumerate(dict.fromkeys(labels))}
 
 
 @contextmanager

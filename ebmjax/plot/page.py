@@ -1,128 +1,165 @@
 """A study as one HTML page, which needs no other file and runs no script."""
 
-import base64
-import html
-import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from ..analysis import Bootstrap, FitCheck, GroupComparison, Stability, centrality, check_fit
+import numpy as np
+
+from ..analysis import (
+    Bootstrap,
+    ClassCheck,
+    FitCheck,
+    GroupComparison,
+    Stability,
+    centrality,
+    check_fit,
+    predictability,
+)
+from ..analysis.network import scale_doubts
+from ..analysis.nodes import node_groups
 from ..data.container import PathLike, atomic_writer, check_writable
-from ..errors import InputError, printable
+from ..errors import InputError, warn
 from ..fitting import Fit
-from ..fitting.estimates import cell
+from ..latent import ClassFit, ClassRegression, HMMFit, Selection
 from ..models.pairwise import Pairwise
 from ..version import __version__
-from . import networks, studies
-from .canvas import save
+from . import latent, networks, nodes, studies
+from .markup import HEAD, figure, folded, frame_table, note_list, table, tag
 
-_MOST_ROWS = 6000
-_HEAD = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 62rem; margin: 2rem auto;
-  padding: 0 1rem; overflow-wrap: anywhere }
-h1 { font-size: 1.5rem; margin-bottom: 0.3rem }
-h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #ddd }
-figure { margin: 1.2rem 0; break-inside: avoid } img { max-width: 100%; height: auto }
-figcaption, footer, .lead { color: #555 } footer { margin-top: 3rem; font-size: 0.85rem }
-.notes { background: #fff8e6; border-left: 4px solid #e0a800; padding: 0.6rem 1rem 0.6rem 2rem }
-.failed { color: #b00020 } .scroll { overflow-x: auto } summary { cursor: pointer; margin: 0.5rem 0 }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
-th, td { padding: 0.15rem 0.7rem; text-align: right; border-bottom: 1px solid #eee }
-th:first-child, td:first-child { text-align: left }
-</style>"""
+_MOST_CENTRALITIES = 200
 
 
-def _tag(name: str, text: object, attributes: str = "") -> str:
-    return f"<{name}{attributes}>{html.escape(printable(text))}</{name}>"
-
-
-def _notes(notes: Sequence[str]) -> str:
-    return f'<ul class="notes">{"".join(_tag("li", note) for note in notes)}</ul>' if notes else ""
-
-
-def _table(rows: Iterable[Sequence[str]]) -> str:
-    lines = ("".join(_tag("td" if i else "th", text) for text in row) for i, row in enumerate(rows))
-    return f'<div class="scroll"><table>{"".join(f"<tr>{line}</tr>" for line in lines)}</table></div>'
-
-
-def _folded(title: str, names: Sequence[str], columns: Mapping[str, Any]) -> str:
-    rows = ([name, *(cell(key, values[i]) for key, values in columns.items())] for i, name in enumerate(names))
-    title += f" (the first {_MOST_ROWS:,})" * (len(names) > _MOST_ROWS)
-    table = _table([["", *columns], *islice(rows, _MOST_ROWS)])
-    return f"<details{' open' * (len(names) <= 40)}>{_tag('summary', title)}{table}</details>"
-
-
-def _figure(draw: Any, result: Any, caption: str) -> str:
-    try:
-        save(draw(result), file := io.BytesIO(), "svg")
-    except InputError as error:  # a figure past its limit must not cost the page
-        return _tag("p", f"This figure was left out. {error}", ' class="lead"')
-    source = f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return f'<figure><img src="{source}" alt="{html.escape(caption)}">{_tag("figcaption", caption)}</figure>'
-
-
-def _sections(result: Fit | GroupComparison, more: Sequence[Any]) -> Iterator[str]:
-    fits = result._titled if isinstance(result, GroupComparison) else {"": result}
-    first, ready = next(iter(fits.values())), all(fit._uncertainty.ready for fit in fits.values())
-    yield _tag("title", result._heading[0]) + "</head><body>"
-    yield _tag("h1", result._heading[0], ' class="failed"' * (not result.converged))
-    yield _tag("p", result._heading[1], ' class="lead"') + _notes(result.notes)
-    yield "<h2>Coding</h2>" + "".join(_tag("p", line) for line in str(result.coding).split("\n"))
-    if isinstance(result, GroupComparison):
-        yield "<h2>Tests</h2>" + _table(result._overall_rows())
-        yield _folded("Term by term", result.names, result._columns())
-    if isinstance(first.model, Pairwise):
-        yield "<h2>Network</h2>"
-        yield _figure(networks.network, result, "The network. A wider line is a stronger coupling.")
-        yield _figure(networks.heatmap, result, "The couplings as a matrix.")
-        for name, fit in fits.items() if result.converged and len(first.coding) <= 200 else ():
-            yield _folded(f"Centrality {name}", list(fit.coding), {k: v.to_numpy() for k, v in centrality(fit).items()})
-    yield "<h2>Estimates</h2>"
-    if ready:
-        yield _figure(studies.intervals, result, "Estimates with their sandwich intervals.")
-    for name, fit in fits.items():
-        yield _folded(f"All {fit.model.size:,} parameters {name}", fit.names, fit._columns(0.95, ready))
-    for name, fit in fits.items():
-        if fit.path is not None:
-            yield _tag("h2", f"Selection {name}")
-            yield _figure(studies.selection_path, fit, "The lasso path, and the choice along it.")
-    made = next((extra for extra in more if isinstance(extra, FitCheck) and len(fits) == 1), None)
-    for name, fit in fits.items():
-        yield _tag("h2", f"Check of the fit {name}") + _checked(fit, made)
-    for extra in more:
-        if isinstance(extra, Bootstrap):
-            yield "<h2>Bootstrap</h2>" + _notes(extra.notes)
-            yield _figure(studies.intervals, extra, f"{extra._heading[0]}.")
-            yield _folded(f"All {len(extra.names):,} values", extra.names, extra._columns(0.95, True))
-        elif isinstance(extra, Stability):
-            yield "<h2>Stability</h2>" + _notes(extra.notes)
-            yield _figure(studies.stability, extra, "The median and the 95% range, over subsamples.")
-    yield _tag("footer", f"ebmjax {__version__}") + "</body></html>"
-
-
-def _checked(fit: Fit, made: FitCheck | None) -> str:
-    try:
-        check = made or check_fit(fit)
-    except InputError as error:
-        return _tag("p", f"The fit was not checked. {error}", ' class="lead"')
-    caption = f"The table against {check.draws:,} rows drawn from the fitted model."
-    return _notes(check.notes) + _figure(studies.fit_check, check, caption)
-
-
-def report(result: Fit | GroupComparison, path: PathLike, *more: Bootstrap | Stability | FitCheck) -> None:
+def report(
+    result: Any,
+    path: PathLike,
+    *more: Bootstrap | Stability | FitCheck,
+    groups: Any = None,
+    standardised: bool | None = None,
+) -> None:
     """Write one self-contained page with a result's notes, coding, figures and tables, and a check of the fit.
 
-    `more` adds the results of `bootstrap` and `stability`, or a `check_fit` that is already made.
+    The result is a fit, a comparison of groups, latent classes, an HMM, or a `Selection` of those. `more` adds the
+    results of `bootstrap` and `stability`, or a `check_fit` that is already made. A failed check heads the page.
+    `groups` and `standardised` are as for `centrality`.
     """
-    if not isinstance(result, Fit | GroupComparison) or not all(
-        isinstance(m, Bootstrap | Stability | FitCheck) for m in more
-    ):
+    kinds = Fit | GroupComparison | ClassFit | HMMFit | Selection
+    if not isinstance(result, kinds) or not all(isinstance(m, Bootstrap | Stability | FitCheck) for m in more):
         raise InputError("report takes a fit or a comparison of groups, a path, and then any bootstraps or checks.")
     check_writable(path)
-    page = "\n".join([_HEAD, *_sections(result, more)])
+    page = "\n".join([HEAD, *_sections(result, more, groups, standardised)])
     with atomic_writer(path) as file:
         file.write(page.encode())
+
+
+def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool | None) -> Iterator[str]:
+    selection = result if isinstance(result, Selection) else None
+    result = result if selection is None else selection.best._checked()
+    fits = result._titled if isinstance(result, GroupComparison) else {"": result}
+    first = next(iter(fits.values()))
+    is_network = isinstance(getattr(first, "model", None), Pairwise)
+    node_groups(list(first.coding), groups)  # faulty ones are refused before any work
+    doubts = scale_doubts(first, standardised) if is_network else ()
+    for doubt in doubts:
+        warn(doubt)
+    made = next((extra for extra in more if isinstance(extra, FitCheck) and len(fits) == 1), None)
+    checks = {name: made or _check(fit) for name, fit in fits.items()}
+
+    yield tag("title", result._heading[0]) + "</head><body>"
+    yield tag("h1", result._heading[0], ' class="failed"' * (not result.converged))
+    yield tag("p", result._heading[1], ' class="lead"')
+    for name, check in checks.items():
+        if isinstance(check, FitCheck) and not check.passed:
+            title = tag("strong", f"The check of the fit {f'to {name} ' if name else ''}failed.")
+            yield f'<div class="faults">{title} {tag("span", " ".join(check.faults))}</div>'
+    yield note_list([*doubts, *(selection.notes if selection else ()), *result.notes])
+    yield "<h2>Coding</h2>" + "".join(tag("p", line) for line in str(result.coding).split("\n"))
+    if isinstance(result, GroupComparison):
+        yield "<h2>Tests</h2>" + table(result._overall_rows())
+        yield folded("Term by term", result.names, result._columns())
+    if selection is not None:
+        yield "<h2>How many</h2>" + table(zip(*selection._columns(), strict=True))
+    if is_network:
+        yield from _network(result, fits, more, {"groups": groups, "standardised": bool(standardised)})
+    yield from _latent(result) if isinstance(result, ClassFit | HMMFit) else _estimates(result, fits)
+    for name, check in checks.items():
+        yield tag("h2", f"Check of the fit {name}") + _checked(check)
+    for extra in more:
+        yield from _resampled(extra)
+    yield tag("footer", f"ebmjax {__version__}") + "</body></html>"
+
+
+def _network(result: Any, fits: dict[str, Fit], more: Sequence[Any], options: dict[str, Any]) -> Iterator[str]:
+    yield "<h2>Network</h2>"
+    yield figure(partial(networks.network, **options), result, "The network. A wider line is a stronger coupling.")
+    yield figure(partial(networks.heatmap, standardised=options["standardised"]), result, "The couplings as a matrix.")
+    if not result.converged or len(result.coding) > _MOST_CENTRALITIES:
+        return
+    for name, fit in fits.items():
+        draws = next(
+            (own for own in more if isinstance(own, Bootstrap) and np.array_equal(own._fit.theta, fit.theta)), None
+        )
+        yield tag("h2", f"Centrality {name}")
+        yield figure(partial(nodes.centrality, **options), draws or fit, "How strongly each variable is connected.")
+        yield frame_table("Centrality", centrality(fit, **options))
+        try:
+            yield frame_table("Predictability from the other variables", predictability(fit))
+        except InputError as error:
+            yield tag("p", f"Predictability was left out. {error}", ' class="lead"')
+
+
+def _estimates(result: Any, fits: dict[str, Fit]) -> Iterator[str]:
+    ready = all(fit._uncertainty.ready for fit in fits.values())
+    yield "<h2>Estimates</h2>"
+    if ready:
+        yield figure(studies.intervals, result, "Estimates with their sandwich intervals.")
+    for name, fit in fits.items():
+        yield folded(f"All {fit.model.size:,} parameters {name}", fit.names, fit._columns(0.95, ready))
+    for name, fit in fits.items():
+        if fit.path is not None:
+            yield tag("h2", f"Selection {name}")
+            yield figure(studies.selection_path, fit, "The lasso path, and the choice along it.")
+
+
+def _latent(fit: ClassFit | HMMFit) -> Iterator[str]:
+    ready = fit._uncertainty.ready
+    yield "<h2>Profiles</h2>" + "".join(tag("p", line) for line in fit._heading[2:4])
+    caption = (
+        "Each state's symbols, and the moves between states." if isinstance(fit, HMMFit) else "Each class's answers."
+    )
+    yield figure(latent.profiles, fit, caption) + frame_table("Profiles", fit.profile_table())
+    if isinstance(fit, HMMFit):
+        yield frame_table("Transitions, from each row to each column", fit.transition_table())
+    yield folded(f"All {len(fit.theta):,} parameters", fit.names, fit._columns(0.95, ready))
+    if isinstance(fit, ClassRegression) and ready:
+        yield "<h2>Covariates</h2>" + frame_table("Log-odds of each class against class 0", fit.coefficient_table())
+    if fit._recipe is not None and len(fit.shares) > 1:
+        yield "<h2>Classification</h2>" + tag("p", f"The entropy is {fit.entropy:.3f}, where 1 is certainty.")
+        yield frame_table("The mean posteriors of those assigned to each", fit.classification_table())
+
+
+def _resampled(extra: Any) -> Iterator[str]:
+    if isinstance(extra, Bootstrap):
+        yield tag("h2", extra._heading[0].partition(":")[0]) + note_list(extra.notes)
+        yield figure(studies.intervals, extra, f"{extra._heading[0]}.")
+        yield folded((extra._subject or "estimates").capitalize(), extra.names, extra._columns(0.95, True))
+    elif isinstance(extra, Stability):
+        yield "<h2>Stability</h2>" + note_list(extra.notes)
+        yield figure(studies.stability, extra, "The median and the 95% range, over subsamples.")
+
+
+def _check(fit: Any) -> FitCheck | InputError:
+    try:
+        return check_fit(fit)
+    except InputError as error:
+        return error
+
+
+def _checked(check: FitCheck | InputError) -> str:
+    if isinstance(check, InputError):
+        return tag("p", f"The fit was not checked. {check}", ' class="lead"')
+    caption = f"The table against {check.draws:,} {check._unit} drawn from the fitted model."
+    text = note_list(check.notes) + figure(studies.fit_check, check, caption)
+    if isinstance(check, ClassCheck):
+        text += tag("p", check._g2_in_words()) + frame_table("Bivariate residuals", check.residual_table())
+    return text

@@ -24,7 +24,11 @@ def _edge_places(result: Estimates) -> tuple[np.ndarray, str]:
     if isinstance(fit, Fit) and isinstance(fit.model, Pairwise) and result.names == fit.names and len(fit.model.pairs):
         index = fit.model._edge_parameters
         return np.unique(index[index >= 0]), "edges" if is_signed(fit.model) else "couplings"
-    return np.arange(len(result.theta)), "values"
+    subject = result._subject if isinstance(result, Bootstrap) else ""
+    if subject:
+        return np.arange(len(result.theta)), subject
+    is_whole_fit = hasattr(fit, "status") and result.names == fit.names
+    return np.arange(len(result.theta)), "parameters" if is_whole_fit else "estimates"
 
 
 def intervals(result: Any, path: PathLike | None = None, *, level: float = 0.95, most: int = 50) -> "Figure":
@@ -65,11 +69,11 @@ def intervals(result: Any, path: PathLike | None = None, *, level: float = 0.95,
         caveat = "\n(not accounting for selection)" * any(np.any(own.left_out) for own in groups.values())
         ax.set_xlabel(f"estimate and {level:.0%} {kind}interval{caveat}")
         which = "that differ most" if len(groups) > 1 else "furthest from zero"
-        ax.set_title(
-            f"The {len(drawn):,} of {len(places):,} {noun} {which}"
-            if len(drawn) < len(places)
-            else f"All {len(places):,} {noun}"
-        )
+        title = (first._subject if isinstance(first, Bootstrap) and first._subject else noun).capitalize()
+        title += f": the {len(drawn):,} of {len(places):,} {which}" * (len(drawn) < len(places))
+        if isinstance(first, Bootstrap) and first.failed:
+            title += f"\n{first.failed:,} of {len(first.draws):,} resamples failed, and are left out"
+        ax.set_title(title)
         if len(groups) > 1:
             figure.legend(loc="outside lower center", ncols=min(len(groups), 4))
     return figure
@@ -130,7 +134,7 @@ def selection_path(result: Fit, path: PathLike | None = None) -> "Figure":
     return figure
 
 
-def fit_check(result: Fit | FitCheck, path: PathLike | None = None) -> "Figure":
+def fit_check(result: Any, path: PathLike | None = None) -> "Figure":
     """Observed against simulated means, pair frequencies and sum scores, from a fit or its `check_fit`."""
     check = result if isinstance(result, FitCheck) else check_fit(result)
     with canvas(9.5, 3.3, path) as figure:
@@ -145,7 +149,8 @@ def fit_check(result: Fit | FitCheck, path: PathLike | None = None) -> "Figure":
             ax.axline((0, 0), slope=1, color="0.6", linewidth=0.8)
             ax.scatter(x, y, 16 if len(x) < 100 else 6, POSITIVE, alpha=0.7, linewidths=0, rasterized=len(x) > 3000)
             ax.set(xlim=(0, top), ylim=(0, top), xlabel="observed", ylabel="simulated", title=title)
-        own = check.kinds == "sum"
+        is_chain = "run" in check.kinds
+        own = check.kinds == ("run" if is_chain else "sum")
         observed, simulated, se, totals = check.observed[own], check.simulated[own], check.se[own], np.arange(own.sum())
         sums.bar(totals, observed, color="0.78", label="observed")
         sums.errorbar(
@@ -161,18 +166,23 @@ def fit_check(result: Fit | FitCheck, path: PathLike | None = None) -> "Figure":
         present = totals[np.fmax(observed, simulated) > 1e-4]
         sums.set(
             xlim=(present[0] - 1, present[-1] + 1),
-            xlabel="sum of the states",
-            ylabel="share of rows",
-            title="Sum scores",
+            xlabel="steps" if is_chain else "sum of the states",
+            ylabel="share of runs" if is_chain else "share of rows",
+            title="Runs of one symbol" if is_chain else "Sum scores",
         )
         sums.set_ylim(0, 1.3 * np.nanmax([observed, simulated + np.nan_to_num(se)]))
         sums.xaxis.get_major_locator().set_params(integer=True)
+        if is_chain:
+            sums.set_xticks(totals, [name[7:].replace(" or more", "+") for name in np.array(check.names)[own]])
         sums.legend(loc="upper right", fontsize=8)
     return figure
 
 
 def stability(result: Stability, path: PathLike | None = None) -> "Figure":
-    """The subsamples' correlations with the whole table, as more of it is dropped: their median and 95% range."""
+    """The subsamples' correlations with the whole table, as more of it is dropped: their median and 95% range.
+
+    Red bars show the share of the subsamples that failed.
+    """
     if not isinstance(result, Stability):
         raise InputError(f"This draws the result of ebmjax.stability, not a {type(result).__name__}.")
     columns, x = result._columns(), 100 * result.fractions
@@ -180,10 +190,13 @@ def stability(result: Stability, path: PathLike | None = None) -> "Figure":
         ax = figure.add_subplot()
         ax.fill_between(x, columns["lower"], columns["upper"], color=POSITIVE, alpha=0.2, linewidth=0)
         ax.plot(x, columns["median"], "o-", color=POSITIVE, markersize=4)
+        if columns["failed"].any():
+            ax.bar(x, columns["failed"], 3, color=NEGATIVE, alpha=0.8, label="share of subsamples that failed")
+            figure.legend(loc="outside lower center")
         ax.axhline(0.7, color="0.5", linewidth=0.8, linestyle="--")
         ax.set(xlabel="% of the table dropped", ylabel="correlation with the whole table's", xlim=(0, x[-1] + 5))
         ax.set(
             ylim=(min(0, *np.nan_to_num(columns["lower"])), 1.02),
-            title=f"Stability of {result.statistic}: coefficient {result.coefficient:.2f}",
+            title=f"Stability of {result.statistic.replace('_', ' ')}: coefficient {result.coefficient:.2f}",
         )
     return figure

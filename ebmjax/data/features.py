@@ -1,0 +1,116 @@
+"""y, the covariates of a conditional model. A column of text becomes an indicator for each level after its first."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, listing
+from .cells import Level, key
+from .coding import Coding, declared_levels, observed_levels
+from .columns import Column, Sheet, from_memory
+from .doubts import doubts_about_codes, doubts_about_feature, doubts_about_spelling
+from .roles import aligned_numbers, check_rows, column_names, read_numbers
+
+# The columns of y by name, each with its levels, or with None if it holds numbers.
+Covariates = Mapping[str, Sequence[Level] | None]
+
+_MOST_LEVELS = 64
+_LIKE_A_NUMBER = re.compile(r"[+-]?[\d.,' ]+")
+
+
+def _source(sheet: Sheet, y: Any) -> tuple[Sheet, list[str]]:
+    """The table that has y's columns, and their names. An array of numbers has none."""
+    if hasattr(y, "iloc") and not _has_only_numbers(y):
+        check_rows(sheet, y, y.shape, "y")
+        own = from_memory(y)
+        return own, own.names
+    return sheet, column_names(y)
+
+
+def _has_only_numbers(frame: Any) -> bool:
+    try:
+        frame.to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _is_text(column: Column) -> bool:
+    """Words among numbers are likelier slips than categories, and so are numbers whose separators are unclear."""
+    words = [value for value in column.values if key(value)[0] == 2]
+    has_numbers = any(key(value)[0] == 0 or _LIKE_A_NUMBER.fullmatch(str(value)) for value in column.values)
+    return bool(words) and (column.declared or not has_numbers)
+
+
+def find_covariates(sheet: Sheet, y: Any, levels: Any, rows: Any = slice(None)) -> Covariates:
+    """The levels that y's categories have in these rows. A column in the mapping `levels` is a category too."""
+    source, names = _source(sheet, y)
+    given = {str(name).casefold(): own for name, own in levels.items()} if isinstance(levels, Mapping) else {}
+    found: dict[str, list[Level] | None] = dict.fromkeys(names)
+    for name in names:
+        column = source.column(name)
+        if name.casefold() in given:
+            order = declared_levels(name, given[name.casefold()])
+            states = Coding({name: order})._states(source, [column], rows)
+            own = [level for state, level in enumerate(order) if (states == state).any()]
+        elif _is_text(column):
+            own = observed_levels(column, rows)
+        else:
+            continue
+        if not 2 <= len(own) <= _MOST_LEVELS:
+            raise InputError(
+                f"A covariate of categories needs from 2 to {_MOST_LEVELS} levels, and in the rows used {name!r} has "
+                f"{len(own):,}: {listing(map(repr, own), 4)}. Leave it out of --features (y=)."
+            )
+        found[name] = own
+    return found
+
+
+def lacks_features(sheet: Sheet, y: Any) -> np.ndarray | None:
+    """Which rows lack some of y, if there is one."""
+    source, names = _source(sheet, y)
+    if names:
+        return np.any([source.column(name).codes < 0 for name in names], axis=0)
+    return None if y is None else np.isnan(aligned_numbers(sheet, y, "y").reshape(len(sheet), -1)).any(axis=1)
+
+
+def read_features(
+    sheet: Sheet, y: Any, covariates: Covariates | None = None, rows: Any = slice(None)
+) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
+    """y as an array for these rows of the table, and its columns' names if it has them."""
+    if y is None:
+        return None, None
+    source, names = _source(sheet, y)
+    if not names:
+        values = aligned_numbers(sheet, y, "y")
+        if (bad := np.argwhere(np.isinf(values))).size:
+            raise InputError(f"y is infinite at {sheet.place(bad[0, 0])}. Correct it, or make it NaN to drop the row.")
+        return values[rows], tuple(map(str, y.columns)) if hasattr(y, "columns") else None
+    columns, features = [], []
+    for name in names:
+        if (levels := (covariates or {}).get(name)) is None:
+            columns.append(read_numbers(source, name)[rows])
+            features.append(name)
+        else:
+            states = Coding({name: levels})._states(source, [source.column(name)], rows)[:, 0]
+            columns += [np.where(states < 0, np.nan, states == state) for state in range(1, len(levels))]
+            features += [f"{name}={level}" for level in levels[1:]]
+    values = np.column_stack(columns)
+    if all(isinstance(v, int) and abs(v) < 2**15 for name in names for v in source.column(name).values):
+        values = values if np.isnan(values).any() else values.astype(np.int64)  # so that it can index
+    return values[:, 0] if isinstance(y, str) and features == names else values, tuple(features)
+
+
+def covariate_notes(sheet: Sheet, y: Any, covariates: Covariates, levels: Any) -> tuple[list[str], list[str]]:
+    """Doubts about y's values, and a note on the level against which each category's indicators are measured."""
+    source = _source(sheet, y)[0]
+    categories = {name: list(own) for name, own in covariates.items() if own is not None}
+    inferred = {name: own for name, own in categories.items() if not isinstance(levels, Mapping) or name not in levels}
+    doubts = doubts_about_codes(inferred, source) + doubts_about_spelling(inferred)
+    for name, own in covariates.items():
+        doubts += doubts_about_feature(name, source.column(name).values) if own is None else []
+    references = listing(f"{name} = {own[0]}" for name, own in categories.items())
+    note = f"Categories among the covariates are compared with {references}. For another reference, put it first in "
+    return doubts, [note + "--levels (levels=)."] if categories else []

@@ -1,0 +1,132 @@
+"""A fitted hidden Markov model."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data.selection import identifying_columns
+from ..data.sequences import Cells, Fitted, read_cells
+from ..engine.host import on_host
+from ..errors import plural
+from ..fitting.estimates import Section
+from ..fitting.prediction import decode
+from ..sampling.draws import check_draws
+from ..sampling.query import check_counts
+from .builders import hmm
+from .classification import Classified
+from .distribution import sample
+from .likelihoods import ChainLikelihood, hidden_states
+from .parameters import parameters
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class HMMFit(Classified):
+    """A fitted hidden Markov model, with its states from the most visited to the least.
+
+    Attributes:
+        initial, transition, emission: P(first state) [k], P(next | state) [k, k] and P(symbol | state) [k, symbols].
+        symbols: the labels, in the order of the emission's columns.
+    """
+
+    _kind = "hmm"
+    _noun = "state"
+    _likelihood = ChainLikelihood
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        states = range(self._count)
+        rest = [("next", states), ("symbol", self.symbols)]
+        return *(f"first={a}" for a in states), *(
+            f"{v}={b}|state={a}" for v, values in rest for a in states for b in values
+        )
+
+    def _title(self) -> str:
+        return f"Hidden Markov model with {plural(len(self.initial), 'state')}"
+
+    initial = property(lambda self: self.tables["h1"])
+    transition = property(lambda self: self.tables["h2"])
+    emission = property(lambda self: self.tables["x1"])
+    symbols = property(lambda self: self.coding["symbol"])
+
+    def transition_table(self, *, se: bool = False) -> "pd.DataFrame":
+        """P(next state | state), with a row for each state and a column for each next one; or with `se` its errors."""
+        frame = self._matrix_of(se, parameters(self.graph).index["h2"], self._titles, self._titles)
+        return frame.rename_axis(index="from", columns="to")
+
+    def profile_table(self, *, se: bool = False) -> "pd.DataFrame":
+        """P(symbol | state), with a row for each symbol and a column for each state; or with `se` its errors."""
+        frame = self._matrix_of(se, parameters(self.graph).index["x1"].T, list(self.symbols), self._titles)
+        return frame.rename_axis(index="symbol")
+
+    def _sections(self) -> Iterator[Section]:
+        index, origins = parameters(self.graph).index, [f"from {title}" for title in self._titles]
+        places = np.vstack([index["h1"], index["h2"]])
+        yield Section("The first state and the transitions", places, labels=(["first", *origins], self._titles))
+        yield Section("Each state's symbols", index["x1"].T, labels=(list(map(str, self.symbols)), self._titles))
+
+    def _identifiers(self, cells: Cells) -> dict[str, list[str | None]]:
+        """The columns of a table that say which sequence, and in a long table which step, each of its rows is."""
+        if cells.steps is not None:
+            return identifying_columns(cells.sheet, cells.sheet.names, cells.steps.layout[:2])
+        steps = set(cells.sheet.names) - set(cells.left_out.get("left_out", ()))
+        return identifying_columns(cells.sheet, steps, ())
+
+    def posterior_table(self, data: Any) -> "pd.DataFrame":
+        """A row for each step: its `state` on the most probable path, the posteriors `p0`, `p1`…, and its id and time.
+
+        A long table keeps its rows and their order. Other data get the columns `sequence` and `step`, from 1.
+        """
+        import pandas as pd
+
+        cells, path, p = self._cells(data), self.predict(data), self.posteriors(data)
+        if cells.steps is None:
+            sequence, position = np.nonzero(path >= 0)
+            rows, index = sequence, None
+            labels: dict[str, Any] = {"sequence": sequence + 1, "step": position + 1}
+        else:
+            _, rows, sequence, position = cells.steps
+            index, labels = rows if cells.sheet.index is None else cells.sheet.index[rows], {}
+        frame = pd.DataFrame(p[sequence, position], index, [f"p{number}" for number in range(self._count)])
+        states = path[sequence, position]
+        frame.insert(0, "state", pd.array(np.where(states < 0, np.nan, states), "Int64"))
+        labels |= {name: np.array(own, object)[rows] for name, own in self._identifiers(cells).items()}
+        for name, values in labels.items():
+            frame.insert(frame.shape[1], name + "_" * (name in frame), values)
+        return frame
+
+    def _cells(self, data: Any) -> Cells:
+        fitted = Fitted(self.symbols, *(self._settings.get(name, ()) for name in Fitted._fields[1:]))
+        return read_cells(data, na=self._settings["na"], fitted=fitted)
+
+    def encode(self, data: Any) -> np.ndarray:
+        """Sequences as this fit's symbol numbers, [N, longest], and −1 where missing or ended."""
+        return self._cells(data).states(self.coding)
+
+    def _states(self, x: np.ndarray, best: bool) -> tuple[np.ndarray, np.ndarray]:
+        return self._infer(hidden_states, x, best=best), np.maximum.accumulate(x[:, ::-1] >= 0, axis=1)[:, ::-1]
+
+    def posteriors(self, data: Any) -> np.ndarray:
+        """P(state | the whole sequence), [N, longest, k], and NaN after a sequence's last observed step."""
+        found, inside = self._states(self.encode(data), False)
+        return np.where(inside[..., None], found, np.nan)
+
+    def predict(self, data: Any) -> np.ndarray:
+        """Each sequence's most probable path, [N, longest], and −1 after its last observed step."""
+        return self._paths(self.encode(data))
+
+    def _paths(self, x: np.ndarray) -> np.ndarray:
+        found, inside = self._states(x, True)
+        return np.where(inside, found.argmax(axis=2), -1)
+
+    @on_host()
+    def sample(self, n: int, length: int, *, seed: int = 0) -> "pd.DataFrame":
+        """n sequences drawn from the fitted model, as labels, one in each row."""
+        check_counts(n=n, length=length)
+        check_draws(int(n), 2 * int(length))
+        graph = hmm(len(self.initial), len(self.symbols), length)
+        states = sample(graph, {key: table for key, table in self.tables.items() if key in graph.scopes}, n, seed=seed)
+        return decode(dict.fromkeys(states, self.symbols), states.to_numpy())
