@@ -17,7 +17,7 @@ import typer
 import ebmjax as ebm
 from ebmjax.cli import app
 from ebmjax.data.container import FORMAT_VERSION
-from tests import oracle
+from tests import likert, oracle
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MODULES = ["", ".analysis", ".estimators.neighborhoods", ".latent", ".plot", ".sklearn", ".theory"]
@@ -77,6 +77,7 @@ def examples():
     x, latent, rng = oracle.draw_ising(3, 300, spread=1), ebm.latent, np.random.default_rng(0)
     graphs = {"classes": latent.mixture(2, 3, leaves=4), "hmm": latent.hmm(2, 3, 8), "graph": latent.bridge(2, 3)}
     drawn = {name: latent.sample(graph, latent.random_tables(graph), 1000) for name, graph in graphs.items()}
+    family = ["".join(row) for row in rng.choice(list("ACGU"), (200, 3))]
     return {
         "ising": ebm.fit(
             "ising", {"größe": np.where(x[:, 0], "yes", "no"), "b": x[:, 1]}, clusters=np.arange(300) // 3
@@ -89,6 +90,9 @@ def examples():
         "classes": latent.fit_classes(drawn["classes"], 2),
         "hmm": latent.fit_hmm(drawn["hmm"].to_numpy(), 2),
         "graph": latent.fit_graph(graphs["graph"], drawn["graph"]),
+        "covariates": ebm.fit("ordinal", likert.table(), y=["age", "region"]),
+        "regression": latent.fit_classes(likert.table(), 2, y=["age", "region"]),
+        "generative": ebm.contacts(family, estimator="sml", holdout=0.2, l2=1),
     }
 
 
@@ -102,6 +106,7 @@ def contents(result):
         }
         return own | {"theta": result.fit.theta.tolist(), "notes": list(result.notes)}
     row = {name: [levels[1]] for name, levels in result.coding.items()}
+    row |= {"age": [0.5], "region": ["south"]} if "covariates" in result._settings else {}
     arguments = [[[0, 1, 2]]] if isinstance(result, ebm.latent.HMMFit) else [row]
     arguments += [np.ones((1, 2))] * isinstance(getattr(result, "graph", None) or result.model, ebm.CRF)
     found = {"names": list(result.names), "status": result.status, "n": result.n, "notes": list(result.notes)}
@@ -122,7 +127,7 @@ def test_a_released_file_opens_whole(path):
 
 
 def test_each_kind_has_a_fixture_in_the_current_format():
-    assert {"ising", "contacts", "classes", "hmm", "graph"} <= {
+    assert {"ising", "contacts", "classes", "regression", "hmm", "graph"} <= {
         p.stem for p in FIXTURES.glob(f"format{FORMAT_VERSION}/*.ebm")
     }
 

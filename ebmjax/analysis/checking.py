@@ -52,6 +52,7 @@ def _faults(fit: Fit, check: FitCheck) -> list[str]:
     if share > _MOST_OFF:
         # Even the likelihood matches only the products of an ordinal model's scores, and not each pair of levels.
         is_too_simple = getattr(fit.model, "kind", None) == "ordinal" and not is_binary
+        is_too_simple &= not np.any(is_off[kinds == "mean"])
         return [_MOMENTS.format(share, MISFIT) + (_LEVELS if is_too_simple else remedy(fit.settings))]
     if np.any(is_off[kinds == "sum"]):
         takes_counts = is_binary and not fit.model.conditional and getattr(fit.model, "kind", None) != "kpairwise"
@@ -60,7 +61,7 @@ def _faults(fit: Fit, check: FitCheck) -> list[str]:
 
 
 _MOMENTS = (
-    "The model's draws are unlike the table: {:.0%} of the means and pair frequencies are off by over {} errors. "
+    "The model's draws are unlike the table: {:.1%} of the means and pair frequencies are off by over {} errors. "
 )
 _LEVELS = (
     "An ordinal edge ties only the scores of two items, and misses such habits as choosing extreme answers. Its weight "

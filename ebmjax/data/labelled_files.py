@@ -90,5 +90,7 @@ def _labelled(column: Column, labels: Mapping[Any, str]) -> Column:
     if not labels or None in texts or len(set(map(key, texts))) < len(texts) or not set(column.values) <= set(numbers):
         return column
     codes = np.asarray(column.look_up([numbers.index(value) for value in column.values]))
-    stored: dict[Level, Level] = {text: number for text, number in zip(texts, numbers, strict=True) if isinstance(text, str)}
+    stored: dict[Level, Level] = {
+        text: number for text, number in zip(texts, numbers, strict=True) if isinstance(text, str)
+    }
     return Column("", tuple(texts), codes, declared=True, stored=stored)

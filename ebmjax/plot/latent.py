@@ -53,7 +53,8 @@ def _title(result: ClassFit | HMMFit, what: str) -> str:
 def _item_ticks(ax: Any, names: Sequence[str]) -> None:
     every = math.ceil(len(names) / 60)
     texts = [label(name, 28) for name in names[::every]]
-    ax.set_xticks(range(0, len(names), every), texts, rotation=45, ha="right", rotation_mode="anchor", fontsize=8)
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, texts)) > 2 else {}
+    ax.set_xticks(range(0, len(names), every), texts, fontsize=8, **slant)
     ax.set_xlim(-0.6, len(names) - 0.4)
 
 
