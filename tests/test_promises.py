@@ -92,7 +92,7 @@ def examples():
         "graph": latent.fit_graph(graphs["graph"], drawn["graph"]),
         "covariates": ebm.fit("ordinal", likert.table(), y=["age", "region"]),
         "regression": latent.fit_classes(likert.table(), 2, y=["age", "region"]),
-        "generative": ebm.contacts(family, estimator="sml", holdout=0.2, l2=1),
+        "generative": ebm.contacts(family, estimator="sml", held_out=0.2, l2=1),
     }
 
 

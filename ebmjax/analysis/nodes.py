@@ -39,7 +39,8 @@ def node_groups(names: Sequence[str], groups: Any) -> list[str] | None:
             )
         return list(map(str, labels))
     is_by_node = bool(groups.keys() & set(names)) and all(np.ndim(value) == 0 for value in groups.values())
-    is_by_node &= not all(set(with_ranges([value], list(names))) <= set(names) for value in groups.values())
+    if is_by_node and all(set(with_ranges([value], list(names))) <= set(names) for value in groups.values()):
+        is_by_node = False  # Each group is one variable, or one range of them.
     found: dict[str, str] = {}
     for key, value in groups.items():
         group, members = (value, [key]) if is_by_node else (key, with_ranges(as_list(value), list(names)))

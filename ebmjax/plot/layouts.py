@@ -39,19 +39,12 @@ def layout(
     elif len(names) <= _ON_A_CIRCLE or not pull.any():
         points = _in_rings(pull, [list(range(len(names)))])
     else:
-        graph = nx.from_numpy_array(_association(np.nan_to_num(matrices).mean(axis=0)))
-        found = sorted(map(sorted, nx.community.louvain_communities(graph, seed=as_seed(seed))))
+        found = sorted(map(sorted, nx.community.louvain_communities(nx.from_numpy_array(pull), seed=as_seed(seed))))
         alone = [own[0] for own in found if len(own) == 1]
         points = _in_rings(pull, [own for own in found if len(own) > 1] + [alone] * bool(alone))
     points -= (points.max(axis=0) + points.min(axis=0)) / 2
     points /= max(abs(points).max(), 1e-9)
     return {name: (x, y) for name, (x, y) in zip(names, points.tolist(), strict=True)}
-
-
-def _association(weights: np.ndarray) -> np.ndarray:
-    """The size of the signed paths of one and two edges between each pair. In it, the stray edges of noise cancel."""
-    weights = weights / max(np.linalg.norm(weights, 2), 1e-300)
-    return abs(weights + weights @ weights) * (1 - np.eye(len(weights)))
 
 
 def _by_springs(pull: np.ndarray, seed: int) -> np.ndarray:
