@@ -1,10 +1,8 @@
 """Designs, missing cells and group comparisons in simulation; selection and the bootstrap against their peers."""
 
 import itertools
-import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -146,42 +144,3 @@ def reselection(resamples=500):
     chosen = (slopes * slopes.mT != 0)[:, *np.triu_indices(x.shape[1], 1)]
     differing = np.sum(chosen != (results[0].draws[:, x.shape[1] :] != 0))
     report("% of edges that differ from glmnet's", 100 * differing / chosen.sum(), most=1, detail=f"{differing} in all")
-
-
-_LIKERT = """
-import sys, time
-import numpy as np, pandas as pd
-import ebmjax as ebm
-
-items = pd.read_csv(sys.argv[1]).iloc[:, :25].dropna()
-clock = [time.perf_counter()]
-for _ in range(2):
-    fit = ebm.fit("ordinal", items, ebm.Lasso("nodewise"), progress=False)
-    clock.append(time.perf_counter())
-draws = ebm.bootstrap(fit, resamples=int(sys.argv[2]), progress=False).draws
-first, warm, resampling = np.diff([*clock, time.perf_counter()])
-np.savez(sys.argv[3], thetas=[fit.theta, *draws], first=first, warm=warm, each=resampling / len(draws))
-"""
-
-
-def likert(resamples=9):
-    """Beside the checkout that EBMJAX_BASELINE names, or else beside the 6.5 s that c3bd068 took on 2 cores."""
-    table = shared_data("bfi.csv").resolve()
-
-    def run(checkout):
-        with tempfile.TemporaryDirectory() as folder:
-            out = Path(folder, "out.npz")
-            subprocess.run([sys.executable, "-c", _LIKERT, table, str(resamples), out], check=True, cwd=checkout)
-            with np.load(out) as saved:
-                return dict(saved)
-
-    ours, baseline = run(Path(__file__).parent.parent), os.environ.get("EBMJAX_BASELINE")
-    theirs = run(baseline) if baseline else {"each": 6.5}
-    detail = f"{ours['each']:.2f} s against {theirs['each']:.1f} s"
-    report("a resample of bfi, times faster than the baseline", theirs["each"] / ours["each"], least=10, detail=detail)
-    for name, fit in [("first", "the fit, with compilation"), ("warm", "the fit, warm")]:
-        report(f"{fit}, seconds", ours[name], detail=f"against {theirs[name]:.1f} s" if baseline else "")
-    if baseline:
-        differing = np.sum((ours["thetas"] != 0) != (theirs["thetas"] != 0))
-        detail = f"in the fit and {resamples} resamples, within {abs(ours['thetas'] - theirs['thetas']).max():.0e}"
-        report("edges that differ from the baseline's", differing, most=0, detail=detail)

@@ -46,6 +46,10 @@ class _Spool:
                 "folder with more room."
             ) from None
 
+    @property
+    def is_empty(self) -> bool:
+        return self._file is None or not self._file.tell()
+
     def array(self) -> Any:
         if self._file is None:
             return None
@@ -136,10 +140,9 @@ class _Reader:
                     spools["all counts"].add(roles["counts"])
             length, dropped = length + len(sheet), dropped + roles["counts"][live & ~keep].sum()
             self.features = roles["features"]
-        try:
-            self.arrays = {name: spool.array() for name, spool in spools.items()}
-        except ValueError:  # an empty file cannot be mapped
-            raise InputError("No row is complete. Leave out the columns with most blanks (--ignore).") from None
+        if not as_is and spools["x"].is_empty:
+            raise InputError("No row is complete. Leave out the columns with most blanks (--ignore).")
+        self.arrays = {name: spool.array() for name, spool in spools.items()}
         x = self.arrays["x"] = np.asarray(mapped).view(np.int8) if as_is else self.arrays["x"]
         for name in ("counts", "weights"):
             self.arrays[name] = np.broadcast_to(1.0, len(x)) if self.arrays[name] is None else self.arrays[name]

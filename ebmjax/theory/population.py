@@ -273,10 +273,10 @@ def _enumerated(known: _Known, logits: np.ndarray, contexts: Any, shares: np.nda
     return Enumerated(*known, Rows(row, weight, weight), (), contexts, logits)
 
 
-def check_enough_draws(draws: int, size: int) -> None:
+def check_enough_draws(draws: int, size: int, flag: str = "--draws") -> None:
     if draws < DRAWS_PER_PARAMETER * size:
         raise InputError(
-            f"{draws:,} draws are too few for {size:,} parameters. Raise --draws (draws=) to at least "
+            f"{draws:,} draws are too few for {size:,} parameters. Raise {flag} (draws=) to at least "
             f"{DRAWS_PER_PARAMETER * size:,}."
         )
 

@@ -46,7 +46,7 @@ class SampledBatch:
         """`sampling` holds the draws for each model, the sweeps of burn-in and the seed."""
         model, example_y = source.model, None if source.y is None else source.y[0]
         draws, sweeps, self._seed = sampling
-        check_enough_draws(draws, model.size)
+        check_enough_draws(draws, model.size, "--draws-each")
         self._model, self._free, self._mesh, self._dtype = model, free, mesh, source.theta.dtype
         self._estimators = list(estimators.values())
         # The likelihood needs no criterion, and could not have one.

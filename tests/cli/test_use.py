@@ -88,9 +88,10 @@ def test_a_family_is_fitted_checked_and_sampled(cli, folder, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_advice_for_a_lasso_to_sample_from_works(cli, folder, shared):
-    lasso = ["fit", shared / "data" / "adhd_items.csv", "--estimator", "nodewise", "--select", "ebic", "--out", "fit"]
-    cli(*lasso)
-    assert "--refit-by sml" in cli("sample", "fit").err
-    assert cli(*lasso, "--refit-by", "sml").code == 0
+@pytest.mark.parametrize(("penalty", "advice"), [("--select=ebic", "--refit-by sml"), ("--l2=0.1", "--estimator sml")])
+def test_the_advice_for_a_model_to_sample_from_works(cli, folder, shared, penalty, advice):
+    command = ["fit", shared / "data" / "adhd_items.csv", "--estimator", "nodewise", penalty, "--out", "fit"]
+    cli(*command)
+    assert advice in cli("sample", "fit", "-n", 5000).err
+    assert cli(*command, *advice.split()).code == 0
     assert cli("sample", "fit", "--init", shared / "data" / "adhd_items.csv").code == 0

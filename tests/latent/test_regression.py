@@ -107,5 +107,5 @@ def test_the_coefficients_intervals_cover_in_small_samples(clusters):
         bounds = np.sort(signs * [fit.conf_int()[-3:] for fit in fits])
     given = np.isfinite(bounds).all(axis=2)
     assert (
-        given.mean() > 0.9 and 0.93 < np.mean((bounds[..., 0] < TRUTH) & (TRUTH < bounds[..., 1]), where=given) < 0.995
+        given.mean() > 0.9 and 0.93 < np.mean((bounds[..., 0] < TRUTH) & (bounds[..., 1] > TRUTH), where=given) < 0.995
     )

@@ -1,0 +1,244 @@
+"""Each message that names a flag is drawn from the command line, and its advice is followed."""
+
+import ast
+import re
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import typer
+
+import ebmjax as ebm
+from ebmjax.cli import app
+from tests.cli import troubles
+
+
+class Case(NamedTuple):
+    command: str  # where @name is one of the `troubles`, and [words] are left out to follow the advice
+    cause: str  # words of the message, as they stand in the source
+    advice: str  # what is then added. Its first flag must be in the message.
+    shows: str = "converged"  # what the output must then hold
+
+
+HMM, CLASSES, ORDINAL = "latent hmm -k 1", "latent classes --starts 3", "fit --model ordinal"
+ANSWER, ROWS = "If that means missing", f"{troubles.ROWS} rows"
+CASES = [
+    # Levels and columns
+    Case("fit @likert", "as on a Likert scale", "--model ordinal", "Ordinal model by pl: converged"),
+    Case("fit @likert", "If they are not, use --model potts", "--model potts --l2 1", "a=2:b=2"),
+    Case("fit @likert --columns a,b", "To leave the column out", "--model ordinal"),
+    Case("fit @words", ", with their order in", "--levels never,rarely,often,always --model ordinal", "always → 3"),
+    Case(f"{ORDINAL} @words", "Give the levels from lowest", "--levels never,rarely,often,always", "always → 3"),
+    Case("fit @nines", "means missing, use", "--na 9", "398 rows"),
+    Case("fit @threes", "If that level means missing", "--na 2", "398 rows"),
+    Case("fit @threes", "To leave the column out", "--ignore a", "2 variables"),
+    Case(f"{ORDINAL} @likert_nines", "Fitted as an answer in", "--na 9", "355 rows"),
+    Case(f"{ORDINAL} @likert_nines", "Fitted as an answer in", "--levels a=1,2,3,4,9", "9 → 4"),
+    Case("fit @refused --model potts --l2 1", "holds numbers, but has", "--na refused", "399 rows"),
+    Case("fit @regions --model potts --l2 1", "fitted as different levels", "--levels region=north,south", "south → 1"),
+    Case("fit @sexes", "is alphabetical, and it sets", "--levels sex=m,f", "m → 0"),
+    Case("fit @counted", "If it holds ", "--counts count", "3 variables"),
+    Case("fit @weighted", "If it holds ", "--weights weight", "3 variables"),
+    Case("fit @weighted", "does not look like a variable", "--ignore weight", "3 variables"),
+    Case("fit @weighted", "does not look like a variable", "--columns a,b,weight", "a:weight"),
+    Case("fit @boxes", 'If a blank means "not ticked"', "--checkboxes c", "3 variables"),
+    Case("fit @twins", "Duplicate column name", "--ignore x", "3 variables"),
+    Case("fit @sexes --model three-site", "This model has 3 sites", "--columns a,b,c"),
+    Case("fit @binary --model @own.py:model", " sites, but the table has ", "--columns a,b", "a:b"),
+    # The layout of a file
+    Case("fit @two_sheets.xlsx", "choose another with", "--sheet main", ROWS),
+    Case("fit @table.parquet [--transpose]", "has a column for each variable", "", ROWS),
+    Case("fit @raster", "so it may be transposed", "--transpose", f"{ROWS}, 3 variables"),
+    Case("fit @titled_raster --transpose", "Cannot transpose the table", "--skip 1", f"{ROWS}, 3 variables"),
+    Case("fit @two_named", "looks like data, so the columns", "--header", ROWS),
+    Case(f"{ORDINAL} @numbered", "is taken as column names", "--no-header", "401 rows"),
+    Case("fit @unclear", "holds column names or data", "--header", "red:blue"),
+    Case("fit @unclear", "holds column names or data", "--no-header", "401 rows"),
+    Case("fit @two_headers", "both look like headers", "--header-rows 2", "a:b"),
+    Case("fit @two_headers", "both look like headers", "--skip 1", "x:y"),
+    Case("fit @questions --model potts --l2 1", "If that is data, use", "--header-rows 1", "401 rows"),
+    Case("fit @binary --header-rows 1 [--no-header]", " contradicts --", "", ROWS),
+    # Missing cells
+    Case("fit @gaps", "To use partial rows", "--missing marginalize", ROWS),
+    Case("fit @gaps [--estimator nodewise]", "A nodewise fit cannot", "--estimator pl --missing marginalize", ROWS),
+    Case("fit @gaps --missing marginalize [--estimator nodewise]", "nodewise has no joint", "--estimator pl", ROWS),
+    Case("fit @gaps --estimator nodewise [--missing marginalize]", "nodewise has no joint", "--missing drop"),
+    Case("fit @gaps --max-missing 1", "max_missing applies only", "--missing marginalize", ROWS),
+    Case("fit @wide_gaps --missing marginalize [--max-missing 1]", "To use more, give", "--max-missing 2", ROWS),
+    Case("fit @no_whole_row", "Most cells are missing in", "--ignore a", "200 rows"),
+    Case("fit @no_whole_row --stream", "Leave out the columns with most blanks", "--ignore a", "200 rows"),
+    # Covariates
+    Case("fit @sexes --model crf", "A CRF needs features", "--features sex", "a~sex=m"),
+    Case(f"{ORDINAL} @aged --features age,region", "far from its others", "--na age=-99", "398 rows"),
+    Case(f"{ORDINAL} @bands --features age,region", "must hold numbers", "--levels age=20,30,40+", "a~age=40+"),
+    Case(f"{ORDINAL} @one_region [--features age,region]", "A covariate of categories needs", "--features age"),
+    Case(f"{CLASSES} -k 2 @classes_flat --columns q0..q8 [--features age,year]", "own intercept", "--features age"),
+    Case(f"{CLASSES} -k 2 @classes_flat --columns q0..q8 [--features age,note]", "the emptiest", "--features age"),
+    # Fits that fail, and doubts about those that do not
+    Case("fit @copy", "--l2 1, or l2=1", "--l2 1"),
+    Case("fit @binary [--max-steps 1]", "the Newton decrement is", "--max-steps 50"),
+    Case(f"{ORDINAL} @likert --levels 1,2,3,4,5", "--l2 1 --l2-fields 0.1", "--l2 1 --l2-fields 0.1"),
+    Case("fit @likert --model potts --gauge full", "The full gauge has redundant", "--l2-fields 0.01 --l2 1"),
+    Case("fit @binary --model rbm --l2 1", " needs --", "--hidden 1 --l2-fields 1 --no-se"),
+    Case("fit @binary --estimator sml [--max-steps 2]", "or SML's chains or sweeps", "--max-steps 5000"),
+    Case("fit @sorted --ignore home", "the lag-1 autocorrelation", "--lags auto"),
+    Case("fit @sorted [--ignore home]", "the lag-1 autocorrelation", "--clusters home"),
+    Case("fit @sorted --clusters home [--select ebic]", "EBIC counts the rows", "--select cv-1se"),
+    Case("fit @sorted --clusters home --select cv [--folds 200]", "Lower --folds", "--folds 5"),
+    Case(f"{ORDINAL} @extremes --check", "An ordinal edge ties only", "--model potts --l2 1"),
+    Case("fit @all_or_some --check", "--model kpairwise, or latent", "--model kpairwise"),
+    Case(f"{ORDINAL} @mixed --centrality", "The scales differ", "--standardised", "strength"),
+    # Groups
+    Case("fit @fifteen --by sex --test wald", "To list them, use", "--full", "q14 "),
+    Case("fit @sexes --by sex --l2 1 [--test wald]", "A penalty shrinks a smaller", "--test permutation"),
+    Case("fit @sexes --by sex --test permutation [--permutations 19]", "no p_holm can fall", "--permutations 199"),
+    Case("fit @sexes --by sex --lags 2 [--test permutation]", "cannot be permuted", "--test wald"),
+    Case("fit @weighted --weights weight --by c [--test permutation]", "Permutations take the weights", "--test wald"),
+    Case("fit @copy --by b --permutations 99", "Without a penalty the fit to", "--l2 1"),
+    # Flags that need, or exclude, another
+    Case("fit @binary --rule or", "--estimator nodewise, and --select", "--estimator nodewise --select ebic"),
+    Case("fit @binary --groups first=a..b", "--centrality, --plot or --report", "--centrality", "bridge"),
+    Case("fit @binary --centrality [--groups a,b]", "--groups takes NAME=A,B", "--groups first=a,b", "bridge"),
+    Case("fit @binary --centrality [--model boltzmann --order 3]", "--corrected and --centrality need", ""),
+    Case("fit @binary --standardised --plot @out.png [--model boltzmann --order 3]", "--standardised need", ""),
+    Case("fit @binary --levels 0,1 [--levels a=1,0]", "Give --levels once", ""),
+    Case("sample @ising_fit -n 3 [--clamp a]", "--clamp takes COL=LABEL", "--clamp a=1", "a,b,c\n1,"),
+    Case("sample @crf_fit", "This model is conditional", "--features @sexes", "a,b,c"),
+    Case("sample @hmm_fit -n 3", "--length gives the steps", "--length 2", "2"),
+    Case("sample @classes_fit -n 3 [--clamp q0=1]", "A latent model's rows are drawn whole", "", "q8"),
+    Case("sample @classes_fit -n 3 [--method gibbs]", "are always exact", "", "q8"),
+    Case("sample @family_fit -n 3 [--length 2]", "A family's sequences are drawn whole", "", ">"),
+    Case("score @classes_fit @classes [--kind criterion]", "Leave out --kind", "", "nats"),
+    Case("[score] @family_fit [@rna]", "holds a family's contacts", "contacts --sequences @rna", "s199"),
+    # Latent classes and HMMs
+    Case(f"{CLASSES} @classes [-k 1..2]", "at the edge of the range", "-k 1..4", "3 latent classes"),
+    Case(f"{CLASSES} @classes --check [-k 2]", "still depend on each other", "-k 3"),
+    Case(f"{CLASSES} @classes --lr-test 4 [-k 3]", "--lr-test compares each k", "-k 1..4", "BLRT"),
+    Case(f"{CLASSES} @classes -k 2 [--max-steps 1]", " EM steps, so no standard", "--max-steps 1000"),
+    Case("latent classes @many_optima -k 5 [--starts 2]", "Only one of ", "--starts 200"),
+    Case(f"{HMM} @visits", "This looks like a long table", "--id id --time wave", "30 sequences"),
+    Case(f"{HMM} @visits --id id --columns mood", "in the table's order. If not", "--time wave", "30 sequences"),
+    Case(f"{HMM} @visits --time wave --columns mood", "If there are several sequences", "--id id", "30 sequences"),
+    Case(f"{HMM} @visits_wide --id id --time wave", "needs one column of symbols", "--columns mood", "30 sequences"),
+    Case(f"{HMM} @visits_uneven --id id --columns mood [--time wave]", "are unevenly spaced: a", "", "30 sequences"),
+    Case(f"{HMM} @diary --columns mood", "The rows are taken as consecutive", "--time wave", "1 sequence"),
+    Case(f"{HMM} @steps_id [--id person]", "so there are no sequences", ""),
+    Case(f"{HMM} @steps_sex", "shares no label with the others", "--ignore sex"),
+    Case(f"{HMM} @steps_site", "though its one label is its own", "--ignore site"),
+    Case(f"{HMM} @steps [--ignore s0..s5]", "No column is left to hold", "--columns s0..s5"),
+    Case(f"{HMM} @steps [--na s0=a]", "All the steps share their symbols", "--na a"),
+    Case(f"{HMM} @steps_padded", "as TraMineR means it", "--levels a,b,c,%", "%"),
+    Case(f"{HMM} @steps_starred", "If it is TraMineR's mark", "--na '*'"),
+    Case(f"{HMM} @steps_minus", "If it is padding", "--na -1"),
+    Case("latent graph @three_states @few_items", "Moments cannot identify", "--no-moments", "likelihood"),
+    Case("latent graph @two_states @halves", "whose moments the plan needs", "--no-moments", "likelihood"),
+    # Sequence families
+    Case("contacts @rna_odd", "To read them as gaps", "--other-letters gap", "201"),
+    Case("contacts @peptides", "The letters were read as", "--alphabet protein", "1 - 2"),
+    Case("contacts @rna [--alphabet XY]", "Check --alphabet", "--alphabet rna", "1 - 2"),
+    Case("contacts @rna_odd --estimator sml [--gaps ignore]", "sml draws whole sequences", "", "1 - 2"),
+    Case("contacts @rna_odd --check @out.png [--gaps ignore]", "--check compares whole sequences", "", "correlate"),
+    Case("contacts @family_fit --check @out.png", "on a saved result needs --family", "--family @rna", "correlate"),
+    Case("contacts @family_fit --sequences @rna --mutations all", "each print a table", "--json", "mutations"),
+    # The laboratory
+    Case("efficiency @copy --estimators pl,ml", "Add a penalty (--l2 1", "--l2 1", "Use "),
+    Case("sweep --sites 3 --draws 4 [--fit @ising_fit]", "Give only one of --draws", "", "pl"),
+    Case("sweep --fit @ising_fit --l2 1", "--l2 and --select need --rows", "--rows 200", "pl"),
+    Case("sweep --fit @ising_fit --rows 200 [--devices 1]", "--rows runs on one device", "", "pl"),
+    Case("sweep --fit @ising_fit [--rows 2.5]", "--rows takes whole numbers", "--rows 100,1000", "pl"),
+    Case("sweep --sites 3 --rows 200 [--draws 4]", "--rows takes one parameter vector", "", "pl"),
+    Case("sweep --fit @ising_fit --rows 20", "because a table was separated", "--l2 1", "pl"),
+    Case("sweep --sites 3 --draws 4 --statistics trace", "The statistics go only to a file", "--out @out.csv", "pl"),
+    Case("sweep --model ising --sites 25 --draws 1 --scale 0 --estimators pl", "to enumerate", "--method gibbs", "pl"),
+    Case("sweep --draws 2 --method gibbs [--draws-each 5]", " draws are too few for ", "--draws-each 2000", "pl"),
+    Case("sweep [--fit @crf_fit]", "--fit needs a fit that", "--fit @ising_fit", "pl"),
+    Case("sweep --model @own.py:model --draws 2 [--sites 3]", "has its own sizes", "", "pl"),
+]
+
+# Words of the messages that have no case here, with where they are tested or why they are not.
+ELSEWHERE = {
+    "Some answers are much rarer in one group": "analysis/test_calibration.py",
+    " in effect: the largest holds": "fitting/test_small_samples.py",
+    "counts the edges between groups": "analysis/test_nodes.py",
+    "For a model to sample from": "cli/test_use.py",
+    "a lasso needs its strength": "analysis/test_selection.py",
+    "The Gibbs chains have not mixed": "sampling/test_sampling.py and theory/test_covariance.py",
+    **dict.fromkeys(
+        ["must be from 1 to", "may be at most", "Fit a hidden Markov", "selection_path draws"], "no advice"
+    ),
+    **dict.fromkeys(
+        [
+            "--distributed cannot find",
+            "out of memory",
+            "holds over 2 GiB",
+            "With this many parameters",
+            "which never forms it",
+            "too many parameters for an overall Wald",
+            "since it would be slow",
+            "The tempered chains did not mix",
+            "Its training chains match the data",
+            "The figures come from draws",
+        ],
+        "only on problems too large for a test; the flag has a test of its own",
+    ),
+}
+
+
+@pytest.fixture
+def run(cli, tmp_path):
+    def path(match):
+        name = match[1]
+        if not (file := tmp_path / name).exists() and name in troubles.SAVED:
+            assert call(f"{troubles.SAVED[name]} --out {file}")[0] == 0
+        elif name in troubles.FILES and callable(content := troubles.FILES[name]()):
+            content(file)
+        elif name in troubles.FILES:
+            file.write_text(content if isinstance(content, str) else troubles.text(content), "utf-8")
+        return str(file)
+
+    def call(command):
+        code, out, err = cli(*shlex.split(re.sub(r"@([\w.]+)", path, command)))
+        return code, out + err
+
+    return call
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.cause} {case.advice}")
+def test_the_advice_works(run, case):
+    _, said = run(re.sub(r"[\[\]]", "", case.command))
+    lines = [line for line in said.splitlines() if case.cause in line]
+    assert lines, said
+    assert "".join(re.findall(r"(?<!\S)-[\w-]+", case.advice)[:1]) in " ".join(lines)
+    verb = re.match(r"([a-z]+ )?", case.advice)[0]
+    code, said = run(verb + re.sub(r"\[.*?\]", "", case.command) + " " + case.advice.removeprefix(verb))
+    assert code == 0 and case.cause not in said and case.shows in said, said
+
+
+def messages():
+    """The source's strings that name a flag, without docstrings and the flags' own help."""
+    for file in Path(ebm.__file__).parent.rglob("*.py"):
+        nodes = [ast.parse(file.read_text("utf-8"))]
+        while nodes:
+            node = nodes.pop()
+            is_help = isinstance(node, ast.Call) and re.search(r"(?i)option$|argument$|_flag$", ast.unparse(node.func))
+            if isinstance(node, ast.JoinedStr):
+                yield "".join(part.value if isinstance(part, ast.Constant) else "{}" for part in node.values)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
+            elif not is_help and not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+                nodes += ast.iter_child_nodes(node)
+
+
+def flags(command):
+    own = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
+    return own.union(*map(flags, getattr(command, "commands", {}).values()))
+
+
+def test_each_message_that_names_a_flag_has_a_case():
+    naming = [text for text in messages() if re.search(r"(^|[ (])--[a-z]", text) and text.count(" ") > 3]
+    assert len(naming) > 100
+    assert set(re.findall(r"--[a-z][a-z0-9-]*[a-z0-9]", " ".join(naming))) <= flags(typer.main.get_command(app))
+    known = [*(case.cause for case in CASES), *ELSEWHERE]
+    assert [text for text in naming if not any(words in text for words in known)] == []
