@@ -18,10 +18,13 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.slow
-def test_python_blocks_run_and_their_fits_converge(page, tmp_path, monkeypatch):
+def test_python_blocks_run_and_their_fits_converge(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+    names, text = {}, page.read_text("utf-8")
+    if "bfi.csv" in text:  # The benchmarks run this study at its full size.
+        (tmp_path / "bfi.csv").symlink_to(request.getfixturevalue("shared") / "data" / "bfi.csv")
+        text = re.sub(r"(resamples|permutations)=\d+", r"\1=2", text)
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block, names)  # a fit that does not converge warns, and warnings are errors
     assert "ebm" in names
 
