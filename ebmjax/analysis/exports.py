@@ -8,7 +8,7 @@ from .network import to_networkx
 
 
 def export(result: Any, path: PathLike) -> None:
-    """Write a result or a DataFrame to a `.csv` file, or a fit's network to a `.graphml` file.
+    """Write a result or a DataFrame to a `.csv` file, or a fit or its `to_networkx` to a `.graphml` file.
 
     A result's table is its `to_frame()`. Text that a spreadsheet would run as a formula gets an apostrophe first, which
     pandas's own `to_csv` does not give it. So for an edge list, use `export(edges(fit), path)`.
@@ -16,7 +16,8 @@ def export(result: Any, path: PathLike) -> None:
     if file_format(path, EXPORT_FORMATS, "an export") == "graphml":
         import networkx as nx
 
-        graph = nx.relabel_nodes(to_networkx(result), printable)  # XML cannot hold control characters
+        graph = result if isinstance(result, nx.Graph) else to_networkx(result)
+        graph = nx.relabel_nodes(graph, printable)  # XML cannot hold control characters
         for attributes in (graph.graph, *graph.nodes.values()):
             attributes.update({key: printable(text) for key, text in attributes.items() if isinstance(text, str)})
         with atomic_writer(path) as file:

@@ -17,7 +17,7 @@ from .fit_check import MISFIT, MOST_STATES, FitCheck, compared, representative_r
 if TYPE_CHECKING:
     import pandas as pd
 
-_LARGE_RESIDUAL = 3.84  # the customary line, which is χ²'s 95th percentile on one degree of freedom
+_FALSE_ALARMS = 0.01  # of G², and of all the bivariate residuals together
 _ROWS_PER_PATTERN = 5  # below which G² is not χ²
 _SHOWN = 5
 _RUNS = (1, 2, 3, 5, 9, 17)  # the least length in each band
@@ -31,7 +31,8 @@ class ClassCheck(FitCheck):
         g2, df, p: the likelihood ratio statistic G² against the full table of the complete rows, its degrees of
             freedom and its χ² p-value. That is NaN where it would not hold, and a note says why.
         residuals: [D, D], each pair of items' Pearson χ² against the fit, over its degrees of freedom. These bivariate
-            residuals are not χ², and seldom pass 3.84 if the items are independent within the classes.
+            residuals are at most χ² if the items are independent within the classes. The check fails only on one that
+            is significant at 1% after Bonferroni's correction, since among many pairs some pass the customary 3.84.
     """
 
     g2: float
@@ -76,11 +77,22 @@ def check_latent_fit(fit: LatentFit, draws: int | None, seed: int) -> FitCheck:
     figures = compared(table, recipe.simulated(table.take(rows, np.ones(len(rows))), rng).x)
     figures |= {"residuals": _bivariate_residuals(fit, recipe), "_items": tuple(fit.coding), **_g2(fit, table, notes)}
     check, faults = ClassCheck(**figures), []
-    if dependent := [name for name, value in check._largest() if value > _LARGE_RESIDUAL]:
-        faults.append(_DEPENDENT.format(listing(dependent, _SHOWN), _LARGE_RESIDUAL, len(fit.shares) + 1))
-    elif check.p < 0.01 or np.any(abs(check.z[check.kinds == "sum"]) > MISFIT):
+    if dependent := _dependent_pairs(check, fit):
+        faults.append(_DEPENDENT.format(listing(dependent, _SHOWN), len(fit.shares) + 1))
+    elif check.p < _FALSE_ALARMS or np.any(abs(check.z[check.kinds == "sum"]) > MISFIT):
         faults.append(_PATTERNS.format(len(fit.shares) + 1))
     return ClassCheck(**figures, notes=(*faults, *notes), faults=tuple(faults))
+
+
+def _dependent_pairs(check: ClassCheck, fit: ClassFit) -> list[str]:
+    """The pairs whose residuals are too large for chance, from the least likely on."""
+    from scipy.special import chdtrc
+
+    first, second = np.triu_indices(len(fit.coding), 1)
+    steps, items = np.array(fit.coding.sizes) - 1, list(fit.coding)
+    df = steps[first] * steps[second]
+    p = chdtrc(df, check.residuals[first, second] * df)
+    return [f"{items[first[n]]}:{items[second[n]]}" for n in np.argsort(p) if p[n] * len(p) < _FALSE_ALARMS]
 
 
 def _bivariate_residuals(fit: ClassFit, recipe: LatentRecipe) -> np.ndarray:
@@ -181,8 +193,8 @@ def _check_sequences(recipe: LatentRecipe, draws: int | None, rng: np.random.Gen
 
 
 _DEPENDENT = (
-    "Some items still depend on each other within the classes: the bivariate residuals of {} are over {}. Try more "
-    "classes, as with -k {}, or leave out one item of each such pair (--ignore, or ignore=)."
+    "Some items still depend on each other within the classes: the bivariate residuals of {} are too large for chance. "
+    "Try more classes, as with -k {}, or leave out one item of each such pair (--ignore, or ignore=)."
 )
 _PATTERNS = "The classes do not reproduce the table's patterns of answers. Try more, as with -k {}."
 _SEQUENCES = (

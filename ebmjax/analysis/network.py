@@ -140,7 +140,7 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None, standardised
     return edge_frame(fit, weight=weight, p=np.array(p))
 
 
-def to_networkx(fit: Fit) -> "nx.Graph":
+def to_networkx(fit: Fit, *, standardised: bool = False) -> "nx.Graph":
     """The fit as a NetworkX graph on its columns' names, with the columns of `edges` on each edge that is not zero.
 
     A node has its `levels`, and its `field` if it has just one. The graph has the fit's `status` and `notes`.
@@ -157,6 +157,6 @@ def to_networkx(fit: Fit) -> "nx.Graph":
     for (name, levels), fields in zip(fit.coding.items(), model.field_matrix(fit.params), strict=True):
         single = {"field": float(fields[1] - fields[0])} if len(levels) == 2 else {}
         graph.add_node(name, levels=", ".join(map(str, levels)), **single)
-    for row in edges(fit).query("weight != 0").to_dict("records"):
+    for row in edges(fit, standardised=standardised).query("weight != 0").to_dict("records"):
         graph.add_edge(row.pop("source"), row.pop("target"), **{k: v for k, v in row.items() if np.isfinite(v)})
     return graph

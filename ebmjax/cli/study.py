@@ -40,13 +40,13 @@ class Files:
         if self.out is not None:
             result.save(self.out, covariance=se)
         if self.csv is not None or self.edges is not None:
-            from ..analysis import edges, export
+            from ..analysis import edges, export, to_networkx
 
             if self.csv is not None:
                 export(table(), self.csv)
             if self.edges is not None:
-                is_table = self.edges.lower().endswith(".csv")
-                export(edges(result, se=se, standardised=bool(view.standardised)) if is_table else result, self.edges)
+                network: Any = partial(edges, se=se) if self.edges.lower().endswith(".csv") else to_networkx
+                export(network(result, standardised=bool(view.standardised)), self.edges)
         if self.plot is not None or self.report is not None:
             from .. import plot
 

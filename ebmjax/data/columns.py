@@ -21,6 +21,7 @@ class Column:
     `declared` says that the source fixed the order of the values, and `named` that it gave the name. For a
     column of text, `written` has the distinct cells and their codes from before those that mean the same were merged.
     Where the values are a file's value labels, `stored` has the number behind each, by which it may be named too.
+    `labels` has those of a column that keeps its numbers, since some have none.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Column:
     named: bool = True
     written: tuple[list[Any], np.ndarray] | None = None
     stored: Mapping[Level, Level] | None = None
+    labels: Mapping[Level, Level] | None = None
 
     @classmethod
     def of(cls, name: str, cells: Iterable[Any], codes: np.ndarray, delimiter: str | None = None) -> "Column":
@@ -74,7 +76,23 @@ class Column:
         """With these values read as missing."""
         keys = {key(value) for cell in missing if (value := parse(cell)) is not None}
         keys |= {key(label) for label, number in (self.stored or {}).items() if key(number) in keys}
-        return self._with([None if key(value) in keys else value for value in self.values]) if keys else self
+        keys |= {key(code) for code, text in (self.labels or {}).items() if isinstance(text, str) and key(text) in keys}
+        if not keys:
+            return self
+        labels = {code: text for code, text in (self.labels or {}).items() if key(code) not in keys}
+        kept = self._with([None if key(value) in keys else value for value in self.values])
+        return replace(kept, labels=labels or None).labelled()
+
+    def labelled(self) -> "Column":
+        """With `labels` in place of its numbers, if each has its own. A scale that labels only its ends keeps them."""
+        if not self.labels or not set(self.values) <= set(self.labels):
+            return self
+        numbers, texts = list(self.labels), tuple(self.labels.values())
+        if len(set(map(key, texts))) < len(texts):
+            return self
+        codes = self.look_up([numbers.index(value) for value in self.values])
+        stored: dict[Level, Level] = {text: number for number, text in self.labels.items() if isinstance(text, str)}
+        return Column(self.name, texts, codes, declared=True, named=self.named, stored=stored)
 
     def tally(self, rows: Any = slice(None)) -> np.ndarray:
         """How many of these rows have each value."""

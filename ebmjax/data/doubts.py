@@ -10,26 +10,36 @@ from ..errors import InputError, listing, plural
 from .cells import Level, key
 from .coding import describe_level
 from .columns import Column, Sheet
-from .labels import MISSING_CODE, flag_value, merging_hint, missing_codes, na_hint
+from .labels import MISSING_CODE, NO_ANSWER, flag_value, merging_hint, missing_codes, na_hint
 
 _FEWEST_ROWS = 30  # below which a rare label is no surprise
 
 
-def doubts_about_codes(levels: dict[str, list[Level]], sheet: Sheet | None = None) -> list[str]:
-    """A warning of the levels that are fitted as answers, but look like marks of a missing one.
-
-    A value label in the `sheet` is judged by the number that is stored for it.
-    """
-    stored = {column.name: column.stored or {} for column in (sheet.columns if sheet else ())}
-    values = {name: [stored.get(name, {}).get(level, level) for level in own] for name, own in levels.items()}
-    codes = {name: found for name, own in values.items() if (found := missing_codes(own))}
+def doubts_about_codes(
+    levels: dict[str, list[Level]], sheet: Sheet | None = None, covariates: bool = False
+) -> list[str]:
+    """A warning of the levels that are fitted as answers, but look like marks of a missing one."""
+    columns = {column.name: column for column in (sheet.columns if sheet else ())}
+    codes = {name: found for name, own in levels.items() if (found := _likely_missing(own, columns.get(name)))}
     if not codes:
         return []
     distinct = sorted({code for found in codes.values() for code in found}, key=key)
+    hint = na_hint(*distinct)
+    if covariates:  # which a code for all the variables spares
+        hint = " ".join(f"--na {flag_value(own, f'{name}=')}" for name, own in codes.items()) + f" (na={codes!r})"
     return [
         f"Fitted as an answer in {listing(map(repr, codes))}: {listing(map(repr, distinct))}. If that means missing, "
-        f"use {na_hint(*distinct)}. If it is an answer, list all the levels in --levels (levels=)."
+        f"use {hint}. If it is an answer, list all the levels in --levels (levels=)."
     ]
+
+
+def _likely_missing(levels: list[Level], column: Column | None) -> list[Level]:
+    """Where a file gave value labels, they are judged both by their words and by the numbers behind them."""
+    stored, labels = (column.stored or {}, column.labels or {}) if column else ({}, {})
+    values = [stored.get(level, level) for level in levels]
+    labels = {**labels, **{number: text for text, number in stored.items()}}
+    usual = missing_codes(values)
+    return [value for value in values if value in usual or NO_ANSWER.search(str(labels.get(value, "")))]
 
 
 def doubts_about_spelling(levels: dict[str, list[Level]]) -> list[str]:

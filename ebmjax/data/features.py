@@ -20,9 +20,11 @@ _MOST_LEVELS = 64
 _LIKE_A_NUMBER = re.compile(r"[+-]?[\d.,' ]+")
 
 
-def _source(sheet: Sheet, y: Any) -> tuple[Sheet, list[str]]:
-    """The table that has y's columns, and their names. An array of numbers has none."""
-    if hasattr(y, "iloc") and not _has_only_numbers(y):
+def _source(sheet: Sheet, y: Any, levels: Any = None) -> tuple[Sheet, list[str]]:
+    """The table that has y's columns, and their names. Numbers have none, unless the mapping `levels` names some."""
+    names = map(str, getattr(y, "columns", [getattr(y, "name", None)]))
+    has_levels = isinstance(levels, Mapping) and any(levels.get(name) is not None for name in names)
+    if hasattr(y, "iloc") and (has_levels or not _has_only_numbers(y)):
         check_rows(sheet, y, y.shape, "y")
         own = from_memory(y)
         return own, own.names
@@ -46,7 +48,7 @@ def _is_text(column: Column) -> bool:
 
 def find_covariates(sheet: Sheet, y: Any, levels: Any, rows: Any = slice(None)) -> Covariates:
     """The levels that y's categories have in these rows. A column in the mapping `levels` is a category too."""
-    source, names = _source(sheet, y)
+    source, names = _source(sheet, y, levels)
     given = {str(name).casefold(): own for name, own in levels.items()} if isinstance(levels, Mapping) else {}
     found: dict[str, list[Level] | None] = dict.fromkeys(names)
     for name in names:
@@ -82,7 +84,7 @@ def read_features(
     """y as an array for these rows of the table, and its columns' names if it has them."""
     if y is None:
         return None, None
-    source, names = _source(sheet, y)
+    source, names = _source(sheet, y, covariates)
     if not names:
         values = aligned_numbers(sheet, y, "y")
         if (bad := np.argwhere(np.isinf(values))).size:
@@ -105,12 +107,16 @@ def read_features(
 
 def covariate_notes(sheet: Sheet, y: Any, covariates: Covariates, levels: Any) -> tuple[list[str], list[str]]:
     """Doubts about y's values, and a note on the level against which each category's indicators are measured."""
-    source = _source(sheet, y)[0]
+    source = _source(sheet, y, covariates)[0]
     categories = {name: list(own) for name, own in covariates.items() if own is not None}
     inferred = {name: own for name, own in categories.items() if not isinstance(levels, Mapping) or name not in levels}
-    doubts = doubts_about_codes(inferred, source) + doubts_about_spelling(inferred)
+    doubts = doubts_about_codes(inferred, source, covariates=True) + doubts_about_spelling(inferred)
     for name, own in covariates.items():
         doubts += doubts_about_feature(name, source.column(name).values) if own is None else []
     references = listing(f"{name} = {own[0]}" for name, own in categories.items())
     note = f"Categories among the covariates are compared with {references}. For another reference, put it first in "
-    return doubts, [note + "--levels (levels=)."] if categories else []
+    notes = [note + "--levels (levels=)."] if categories else []
+    offered = from_memory(y).columns if hasattr(y, "iloc") else map(source.column, covariates)
+    if slopes := [repr(c.name) for c in offered if c.name not in categories and c.declared and len(c.values) > 2]:
+        notes.append(f"The categories of {listing(slopes)} are numbers, so they get one slope. For more, give levels=.")
+    return doubts, notes

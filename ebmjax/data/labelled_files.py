@@ -2,11 +2,8 @@
 
 import io
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from ..errors import InputError, listing
 from .cells import Level, key, parse
@@ -68,8 +65,9 @@ def _statistical(content: bytes, kind: str, notes: list[str]) -> dict[str, Colum
         codes = [value for value in map(parse, [*column.values, *labels]) if _is_declared(value, ranges, letters)]
         if found := [value for value in column.values if value in codes]:
             declared_missing.append(f"{name} ({listing(sorted(found, key=key))})")
-        answers = {code: text for code, text in labels.items() if not isinstance(code, str) and code not in codes}
-        columns[name] = _labelled(column.without(codes), answers)
+        numbers = sorted(code for code in labels if not isinstance(code, str) and code not in codes)
+        answers: dict[Any, Any] = {parse(code): parse(labels[code]) for code in numbers}
+        columns[name] = replace(column.without(codes), labels=None if None in answers.values() else answers).labelled()
     if declared_missing:
         notes.append(f"The file declares these codes as missing: {listing(declared_missing, 5)}.")
     return columns
@@ -81,16 +79,3 @@ def _is_declared(value: Level | None, ranges: list[Any], letters: Any) -> bool:
     # An open end of a range is parsed as the text `inf`.
     numbers = [span for span in ranges if all(not isinstance(end, str) or "inf" in end for end in span)]
     return value is not None and any(float(low) <= value <= float(high) for low, high in numbers if low is not None)
-
-
-def _labelled(column: Column, labels: Mapping[Any, str]) -> Column:
-    """With labels in place of its numbers, if each has its own. A scale that labels only its ends keeps its numbers."""
-    numbers: list[Any] = [parse(code) for code in sorted(labels)]
-    texts: list[Any] = [parse(labels[code]) for code in sorted(labels)]
-    if not labels or None in texts or len(set(map(key, texts))) < len(texts) or not set(column.values) <= set(numbers):
-        return column
-    codes = np.asarray(column.look_up([numbers.index(value) for value in column.values]))
-    stored: dict[Level, Level] = {
-        text: number for text, number in zip(texts, numbers, strict=True) if isinstance(text, str)
-    }
-    return Column("", tuple(texts), codes, declared=True, stored=stored)

@@ -42,6 +42,11 @@ _NEGATIVE_WORDS = {"no", "false", "none", "never", "not selected", "not checked"
 
 # Numbers that questionnaires and statistics packages put in place of an answer: −1 to −9, 9, 99, −999, 98, 777…
 MISSING_CODE = re.compile(r"-[1-9]|9|-?(9+[6-9]|66+|77+|88+)")
+# Value labels that put no answer on a scale.
+NO_ANSWER = re.compile(
+    r"(?i)\b(refus(ed|al)|declined( to|$)|(do|did|does)(n.?t| not) (know|answer|apply)|(can.?t|cannot) (say|choose)"
+    r"|no (answer|response)|not (applicable|answered|asked|stated)|inapplicable|prefer not|skipped$|missing$|dk$)"
+)
 _MISSING_WORDS = {"missing", "<missing>", "(missing)", "--", "---", "–", "—"}
 
 

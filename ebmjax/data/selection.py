@@ -132,6 +132,10 @@ def without_identifiers(chosen: list[Column], sheet: Sheet, notes: list[str]) ->
 
 def check_order(column: Column, levels: list[Level], notes: list[str]) -> None:
     """Ordered levels are scored 0, 1, 2… by rank, which must be what the user means."""
+    if column.declared:  # Only the numbers behind value labels can then raise a doubt.
+        if not column.stored or not set(levels) <= set(column.stored):
+            return
+        levels = [column.stored[level] for level in levels]
     if len(levels) > 2 and any(key(level)[0] for level in levels):
         raise InputError(
             f"The order of {column.name!r} is unclear: {listing(map(repr, levels))}. Give the levels from lowest to "

@@ -240,7 +240,7 @@ def build_table(
     for column, these, most in zip(chosen, found, sizes or [most_levels] * len(chosen), strict=True):
         if len(these) > most or (sizes and len(these) < most):
             raise InputError(f"levels gives {column.name!r} {len(these)} levels, but the model has {most} for it.")
-        if ordered and not column.declared and column.name not in declared:
+        if ordered and column.name not in declared:
             check_order(column, these, notes)
 
     inferred_levels = {

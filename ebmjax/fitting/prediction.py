@@ -88,7 +88,9 @@ class FittedModel:
 
     def _y(self, y: Any, data: Any = None) -> np.ndarray | None:
         """y as an array. A table that has the fit's feature columns gives them by name."""
-        names = self.model.features
+        names, covariates = self.model.features, self._settings.get("covariates") or ()
+        if len(covariates) == 1 and np.ndim(y) == 1 and np.asarray(y).dtype.kind in "OU":
+            y = dict.fromkeys(covariates, y)  # the labels of its one category
         if y is None and data is not None and self.model.conditional and names:
             y = data
         elif not names or not (hasattr(y, "columns") or isinstance(y, Mapping | str | os.PathLike)):
@@ -106,7 +108,12 @@ class FittedModel:
         return _states(self.coding, self._settings, row)[0]
 
     def _ask(self, question: Any, y: Any, clamp: Any, options: dict[str, Any]) -> Any:
-        return question(self.model, self.params, y=self._y(y), clamp=self._clamp(clamp), **options)
+        y = self._y(y)
+        if self.model.features and y is not None and y.ndim and y.dtype.kind == "f" and np.isnan(y).any():
+            row, *feature = np.argwhere(np.isnan(y))[0]
+            name = self.model.features[feature[0] if feature and feature[0] < len(self.model.features) else 0]
+            raise InputError(f"y must be finite, and row {row + 1:,} lacks {name!r}. Fill it in, or leave the row out.")
+        return question(self.model, self.params, y=y, clamp=self._clamp(clamp), **options)
 
     def decode(self, x: Any) -> "pd.DataFrame":
         """States [N, D] as a table of this fit's labels."""

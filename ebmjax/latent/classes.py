@@ -92,7 +92,8 @@ def fit_classes(
                 kind, regression = ClassRegression, RegressionLikelihood.of(graph, *standardising)
                 em = em_on(regression, table, display)
                 start = None if start is None else _with_zero_slopes(start, graph, regression)
-                features = table.features or [f"y{number}" for number in range(regression.features)]
+                unnamed = [f"y{number}" for number in range(regression.features)]
+                features = table.features or ([y.name] if isinstance(getattr(y, "name", None), str) else unnamed)
                 settings |= {"features": list(features), "covariates": table.covariates}
             known = {"graph": graph, **description(table, na, seed, **settings)}
             doubts, remarks = sample_notes(table, kind(**known).size)

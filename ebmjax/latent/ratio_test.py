@@ -46,9 +46,10 @@ def likelihood_ratio_test(
     null, larger = (latent_recipe(fit, "The likelihood ratio test") for fit in (fewer, more))
     check_counts(resamples=resamples, starts=starts, seed=seed)
     table = larger.table
-    is_same_table = all(np.array_equal(getattr(null.table, name), getattr(table, name)) for name in ("x", "counts"))
+    parts = ("x", "y", "counts")
+    is_same_table = all(np.array_equal(getattr(null.table, name), getattr(table, name)) for name in parts)
     if not is_same_table or fewer._noun != more._noun or fewer._count >= more._count:
-        raise InputError("The test takes two fits of the same rows, and the one with fewer classes or states first.")
+        raise InputError("The test takes two fits of the same rows and covariates, the one with the lower k first.")
     if np.ptp(table.weights) or not table.dependence.independent:
         raise InputError(
             "The likelihood ratio test draws independent rows of equal weight, so it does not hold under weights, "

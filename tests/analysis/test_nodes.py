@@ -89,3 +89,14 @@ def test_gender_is_the_least_central_beside_the_neuroticism_items(shared):
     fit = ebm.fit("ordinal", shared / "data" / "bfi.csv", columns=["N1", "N2", "N3", "N4", "N5", "gender"])
     assert ebm.centrality(fit, standardised=False).strength.idxmax() == "gender"
     assert ebm.centrality(fit, standardised=True).strength.idxmin() == "gender"
+
+
+def test_both_files_of_edges_are_standardised(cli, tmp_path):
+    import networkx as nx
+
+    (table := likert.table()[list("abc")]).to_csv(tmp_path / "t.csv", index=False)
+    for name in ("e.csv", "e.graphml"):
+        assert cli("fit", tmp_path / "t.csv", "--model=ordinal", "--standardised", "--edges", tmp_path / name).code == 0
+    expected = ebm.fit("ordinal", table).to_frame().estimate["a:b"] * table.a.std(ddof=0) * table.b.std(ddof=0)
+    assert pd.read_csv(tmp_path / "e.csv").weight[0] == pytest.approx(expected)
+    assert nx.read_graphml(tmp_path / "e.graphml")["a"]["b"]["weight"] == pytest.approx(expected)

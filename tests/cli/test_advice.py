@@ -69,6 +69,7 @@ CASES = [
     Case("fit @no_whole_row", "Most cells are missing in", "--ignore a", "200 rows"),
     Case("fit @no_whole_row --stream", "Leave out the columns with most blanks", "--ignore a", "200 rows"),
     # Covariates
+    Case(f"{ORDINAL} @region_missing --features age,region", "Fitted as an answer", "--na region=missing", "398 rows"),
     Case("fit @sexes --model crf", "A CRF needs features", "--features sex", "a~sex=m"),
     Case(f"{ORDINAL} @aged --features age,region", "far from its others", "--na age=-99", "398 rows"),
     Case(f"{ORDINAL} @bands --features age,region", "must hold numbers", "--levels age=20,30,40+", "a~age=40+"),

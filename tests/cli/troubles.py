@@ -115,6 +115,7 @@ FILES = {
     "two_headers": lambda: with_second_row("x,y,z"),
     "aged": lambda: changed(likert.table(ROWS), "age", [3, 7], -99),
     "bands": lambda: changed(likert.table(ROWS).assign(age=20 + 10 * noise(ROWS)), "age", range(0, ROWS, 5), "40+"),
+    "region_missing": lambda: changed(likert.table(ROWS), "region", [3, 7], "missing"),
     "one_region": lambda: likert.table(ROWS).assign(region="north"),
     "extremes": extremes,
     "all_or_some": all_or_some,

@@ -97,3 +97,22 @@ def test_a_cut_file_or_a_missing_reader_is_explained(kind, tmp_path, monkeypatch
         monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ebm.InputError, match=r"\[files\]"):
         ebm.read_table(path)
+
+
+@pytest.mark.parametrize("labels", [WORDS, {1: "low", 4: "high"}])
+@pytest.mark.parametrize(("code", "label"), [(5, "Refused"), (0, "No answer"), (8, "Don’t know")])
+def test_a_label_that_is_no_answer_is_doubted_whatever_its_code(tmp_path, labels, code, label):
+    frame = NUMBERS.copy()
+    frame.loc[0, "a"] = code
+    write("sav", frame, path := tmp_path / "t.sav", variable_value_labels={"a": {**labels, code: label}})
+    assert f"--na {code}" in coded(path).doubts[0]
+    assert any("unevenly spaced" in note for note in coded(path).notes) == (code == 8)
+    for na in (code, label):
+        np.testing.assert_array_equal(coded(path, na=na).x, NUMBERS[1:] - 1)
+
+
+def test_labels_apply_once_the_only_code_without_one_is_missing(tmp_path):
+    frame = NUMBERS.copy()
+    frame.loc[0, "a"] = 9
+    write("sav", frame, path := tmp_path / "t.sav", variable_value_labels={"a": WORDS})
+    assert coded(path, na=9).coding["a"] == tuple(WORDS.values())

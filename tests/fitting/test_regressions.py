@@ -130,14 +130,13 @@ def test_resamples_in_a_batch_are_fitted_as_they_are_alone(backend, monkeypatch,
     fit = ebm.fit(MODEL, x, lasso)
     result = ebm.bootstrap(fit, resamples=10)
     all_counts = resampled(fit, 10)
-    assert 0 < result.failed < 9
+    assert 0 < sum(not counts[4] for counts in all_counts) < 9
     for draw, status, counts in zip(result.draws, result.statuses, all_counts, strict=True):
-        if not counts[4]:  # the rare level is lost
-            assert status == "unbounded"
-            continue
+        counts = counts + 0.01 * (np.arange(len(counts)) == 4) * (not counts[4])  # a trace of a rare level that is lost
         alone = ebm.fit(MODEL, x, lasso, counts=counts)
         assert status == alone.status
-        assert not alone.converged or draw == pytest.approx(alone.theta, abs=1e-6)
+        edges = slice(-len(MODEL.pairs), None) if counts[4] < 1 else slice(None)
+        assert not alone.converged or draw[edges] == pytest.approx(alone.theta[edges], abs=1e-6)
 
 
 def test_a_table_that_raises_does_not_spoil_its_batch(monkeypatch):

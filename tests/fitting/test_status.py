@@ -86,7 +86,8 @@ def test_unbounded_exactly_when_a_linear_program_finds_separation():
 def test_a_constant_column_of_a_given_model():
     result = failed(ebm.Ising(5), BASE.assign(a=1), l2=1)
     assert withheld(result) == {"a"}
-    assert "'fields'" in result.notes[-1]
+    assert "l2={'*': 1, 'fields.*': 0.1}" in result.notes[-2]
+    assert ebm.fit(ebm.Ising(5), BASE.assign(a=1), l2={"*": 1, "fields.*": 0.1}).converged
 
 
 @pytest.mark.parametrize("combine", [lambda a, b: a + b, lambda a, b: a * b])

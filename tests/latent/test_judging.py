@@ -148,3 +148,21 @@ def test_a_whole_study_from_the_command_line(cli, tmp_path):
     assert found["bootstrap"]["parameters"][-1]["name"] == "class=1~sex=m" and len(found["classification"]) == 2
     page = (tmp_path / "r.html").read_text("utf-8")
     assert all(title in page for title in ["BLRT p", "Covariates", "Bivariate residuals", "Bootstrap"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("items", "chances", "rows"), [(10, [0.3], 1000), (20, [0.3, 0.7], 1000), (12, [0.1, 0.6], 150)]
+)
+def test_the_check_passes_true_models(items, chances, rows):
+    rng, failed = np.random.default_rng(0), 0
+    for _ in range(30):
+        x = rng.random((rows, items)) < rng.choice(chances, (rows, 1))
+        failed += not ebm.check_fit(latent.fit_classes(x, len(chances), starts=3)).passed
+    assert failed <= 2
+
+
+def test_the_ratio_test_needs_the_same_covariates(choice):
+    regressed = latent.fit_classes(PATTERNS, 2, y=PATTERNS[:, 0] + np.arange(16) % 3, counts=COUNTS, starts=3)
+    with pytest.raises(ebm.InputError, match="same rows and covariates"):
+        latent.likelihood_ratio_test(choice[1], regressed)

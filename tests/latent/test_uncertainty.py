@@ -75,7 +75,7 @@ def test_intervals_near_and_on_the_boundary_are_short_and_are_saved(tmp_path):
     assert near.boundary.any() and not near.boundary.all() and near.upper.between(0.003, 0.05).all()
     assert (near.lower[near.boundary] == 0).all() and frame.estimate.between(frame.lower, frame.upper).all()
     name = near.index[near.boundary][0]
-    line = next(line for line in result.summary().splitlines() if line.startswith(name))
+    line = next(line for line in result.summary(full=True).splitlines() if line.startswith(name))
     assert line.split()[2:] == ["boundary", "0.0000", f"{near.upper[name]:.4f}"]
     result.save(tmp_path / "a.ebm")
     for again in (ebm.load(tmp_path / "a.ebm"), pickle.loads(pickle.dumps(result))):

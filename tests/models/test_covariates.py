@@ -99,3 +99,23 @@ def test_the_weights_intervals_cover_in_small_samples():
     bounds = np.array([fit.conf_int()[-6:] for fit in fits])
     truth = likert.WEIGHTS.ravel()
     assert 0.93 < np.mean((bounds[..., 0] < truth) & (truth < bounds[..., 1])) < 0.98
+
+
+def test_a_pandas_y_is_read_as_the_same_column_by_name():
+    table = likert.table().assign(band=np.arange(400) % 3)
+    items, levels = table[list("abc")], {"band": [0, 1, 2]}
+    by_name = ebm.fit("ordinal", table, columns=list("abc"), y=["band"], levels=levels)
+    np.testing.assert_allclose(ebm.fit("ordinal", items, y=table[["band"]], levels=levels).theta, by_name.theta)
+    assert "one slope" in " ".join(
+        ebm.fit("ordinal", items, y=table[["band"]].astype(pd.CategoricalDtype(ordered=True))).notes
+    )
+    fit = ebm.fit("ordinal", items, y=table.region)
+    np.testing.assert_array_equal(fit.score(items, table.region), fit.score(table))
+    with pytest.raises(ebm.InputError, match="row 2 lacks 'region=south'"):
+        fit.marginals(table.region.mask(table.index == 1))
+
+
+def test_a_lasso_can_spare_the_covariates():
+    table, lasso = likert.table(), ebm.Lasso("nodewise")
+    selected, spared = (ebm.fit("ordinal", table, lasso, y=["age", "region"], l1=l1) for l1 in (None, {"couplings": 1}))
+    assert selected.left_out[-6:].any() and spared.theta[-6:].all() and spared.left_out.any()

@@ -53,7 +53,7 @@ def test_the_report_is_self_contained_and_escapes_names(table, tmp_path):
     assert {NAMES[0], *fit.notes} <= set(texts)
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
     figures = [base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"), validate=True) for source in sources]
-    assert len(figures) == 7
+    assert len(figures) == 8
     assert not any(b"<script" in re.sub(rb"<!--.*?-->", b"", figure) for figure in figures)
 
 
