@@ -61,7 +61,7 @@ def test_the_ratio_test(choice):
     tested = choice.tested(resamples=19)
     assert tested.tests[2].statistic == pytest.approx(2 * (543.6498 - 504.4677), abs=1e-3)
     assert tested.to_frame().p[2] == 0.05 and 1 < tested.tests[2].draws.mean() < 12
-    with pytest.raises(ebm.InputError, match=r"fewer classes or states first"):
+    with pytest.raises(ebm.InputError, match=r"the lower k first"):
         latent.likelihood_ratio_test(choice[2], choice[1])
     with pytest.raises(ebm.InputError, match="does not hold under weights"):
         latent.fit_classes(PATTERNS, [1, 2], counts=COUNTS, weights=1 + np.arange(16), starts=3).tested()
@@ -162,7 +162,8 @@ def test_the_check_passes_true_models(items, chances, rows):
     assert failed <= 2
 
 
-def test_the_ratio_test_needs_the_same_covariates(choice):
-    regressed = latent.fit_classes(PATTERNS, 2, y=PATTERNS[:, 0] + np.arange(16) % 3, counts=COUNTS, starts=3)
+def test_the_ratio_test_needs_the_same_covariates():
+    rows = PATTERNS.repeat(COUNTS, axis=0)
+    regressed = latent.fit_classes(rows, 2, y=np.arange(216) % 2, starts=3)
     with pytest.raises(ebm.InputError, match="same rows and covariates"):
-        latent.likelihood_ratio_test(choice[1], regressed)
+        latent.likelihood_ratio_test(latent.fit_classes(rows, 1), regressed)
