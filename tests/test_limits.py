@@ -35,12 +35,15 @@ def attempts(folder):
         return app(list(map(str, arguments)), standalone_mode=False)
 
     chain = ebm.Ising(2000, graph=[(i, i + 1) for i in range(1999)])
-    dense = latent.grid(8, 8, 8)
+    dense, towns = latent.grid(8, 8, 8), [f"town {number % 65}" for number in range(200)]
     return {
         "A file that is read whole": [("2 GiB", lambda: ebm.read_table(folder / "huge.csv"))],
         "Levels of a column": [
             ("64", lambda: ebm.fit("potts", np.arange(4000).reshape(-1, 2) // 2 % 65)),
             ("32,767", lambda: ebm.Potts([2**15, 2])),
+        ],
+        "Levels of a covariate": [
+            ("64", lambda: ebm.fit("crf", {"a": wide[:, 0], "b": wide[:, 1], "c": towns}, y="c"))
         ],
         "Parameters of a built-in model": [
             ("134,217,728", lambda: ebm.Ising(10**6)),
@@ -89,13 +92,14 @@ def attempts(folder):
         ],
         "Groups": [("50", lambda: ebm.compare_groups("ising", long, np.arange(len(long)) % 51))],
         "States above the first, over all columns, in `check_fit`": [("2,000", lambda: ebm.check_fit(unlinked(2001)))],
+        "An HMM's symbols in `check_fit`": [("141", lambda: ebm.check_fit(latent.fit_hmm([list(range(142))] * 3, 1)))],
         "Variables in a network or heat map": [("500", lambda: ebm.plot.heatmap(unlinked(501)))],
-        "Rows in a plot of intervals or profiles": [
+        "Rows in a plot of intervals or centrality": [
             ("400", lambda: ebm.plot.intervals(small, most=401)),
-            (
-                "400",
-                lambda: ebm.plot.profiles(latent.fit_classes(np.tile(np.arange(600)[:, None] % 60, 7), 1, starts=0)),
-            ),
+            ("400", lambda: ebm.plot.centrality(unlinked(401))),
+        ],
+        "A plot of profiles": [
+            ("400", lambda: ebm.plot.profiles(latent.fit_classes(np.tile(wide, 3)[:, :401], 1, starts=0)))
         ],
         "Positions in a contact map": [
             (

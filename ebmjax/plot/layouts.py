@@ -12,7 +12,7 @@ from .panels import panels, weight_matrices
 
 _ON_A_CIRCLE = 10  # variables, up to which they share one ring
 _IN_RINGS = 50  # and up to which each cluster has its own
-_BETWEEN_RINGS = 0.75  # of the distance between neighbors on a ring
+_BETWEEN_RINGS = 1.0  # of the distance between neighbors on a ring
 _CLEARANCE = 0.045  # inches between a node and the middle of an edge
 _OFFSETS = (0.1, 0.2, 0.32, 0.48, 0.7, 1.0, 1.4)  # inches, of a curve's control points
 _MOST_CURVED, _MOST_OBSTACLES = 800, 100

@@ -83,7 +83,7 @@ def test_a_family_is_fitted_checked_and_sampled(cli, folder, tmp_path):
     assert drawn.out.split()[1::2] == ebm.load("family.ebm").sample(3, sweeps=100)
     assert "needs --family" in cli("contacts", "family.ebm", "--check", "check.png").err
     checked = cli(*["contacts", "family.ebm", "--check", "check.png", "--family", "family.fasta", "--json"])
-    assert json.loads(checked.out)["check"]["correlations"]["held out"]["copies"] == 0
+    assert json.loads(checked.out)["check"]["correlations"]["held out"]["copies"] < 0.1  # six letters can recur
     assert (tmp_path / "check.png").exists()
 
 

@@ -206,7 +206,7 @@ def test_the_classes_command(cli, tmp_path):
         and result["log_likelihood"] == saved.log_likelihood == result["selection"][1]["log_likelihood"]
     )
     np.testing.assert_array_equal(pd.read_csv(tmp_path / "s.csv")["class"], saved.predict(frame))
-    assert "$a$ = yes" in (tmp_path / "p.svg").read_text("utf-8")
+    assert all(words in (tmp_path / "p.svg").read_text("utf-8") for words in ("$a$", "probability of answering yes"))
     for bad in (
         ["-k", 0],
         ["-k", "two"],

@@ -77,9 +77,9 @@ def test_a_mode_that_tempering_cannot_find_is_reported():
 
 @pytest.mark.slow
 def test_log_z_turns_to_tempering_where_annealing_fails_and_its_errors_are_calibrated():
-    model, theta = lattice(6, 0.8)
-    runs = [ebm.log_partition(model, 3 * theta, steps=60, seed=seed) for seed in range(2)]
-    assert {run.method for run in runs} == {"tempering"}
+    for seed in range(4):
+        run = ebm.log_partition(*lattice(6, 1.2), steps=30, seed=seed)
+        assert run.method == "tempering" and abs(run.value - (kaufman(6, 1.2) - 2 * 36 * 1.2)) < 3 * run.error
     model, theta = lattice(4, 0.8)
     for function in (ebm.log_partition, ebm.entropy):
         exact = function(model, theta).value
