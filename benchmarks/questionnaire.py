@@ -24,9 +24,10 @@ def measured(code, checkout, *arguments):
 
 
 _READING = """
-import resource, sys, time
+import sys, time
 import numpy as np, pandas as pd
 import ebmjax as ebm
+from benchmarks.common import peak_gb
 
 table = pd.read_csv(sys.argv[1])
 items, clock = table.iloc[:, :25], [time.perf_counter()]
@@ -51,8 +52,7 @@ fit = timed(ebm.fit("ordinal", items, lasso, **quiet))
 draws = timed(ebm.bootstrap(fit, resamples=resamples, **quiet))
 stability = timed(ebm.stability(fit, resamples=subsamples, **quiet))
 timed(ebm.compare_groups("ordinal", items, table["gender"], estimator=lasso, permutations=permutations, **quiet))
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-np.savez(sys.argv[2], seconds=np.diff(clock), peak=peak, failed=draws.failed)
+np.savez(sys.argv[2], seconds=np.diff(clock), peak=peak_gb(), failed=draws.failed)
 """
 
 _PARTIAL = """

@@ -1,6 +1,6 @@
 """Tables that can be fitted as they stand, but probably should not be."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from .cells import Level, key
 from .coding import describe_level
 from .columns import Column, Sheet
 from .labels import MISSING_CODE, NO_ANSWER, flag_value, merging_hint, missing_codes, na_hint
+from .roles import as_list
 
 _FEWEST_ROWS = 30  # below which a rare label is no surprise
 
@@ -24,13 +25,17 @@ def doubts_about_codes(
     if not codes:
         return []
     distinct = sorted({code for found in codes.values() for code in found}, key=key)
-    hint = na_hint(*distinct)
-    if covariates:  # which a code for all the variables spares
-        hint = " ".join(f"--na {flag_value(own, f'{name}=')}" for name, own in codes.items()) + f" (na={codes!r})"
+    hint = _na_by_column(codes) if covariates else na_hint(*distinct)
     return [
         f"Fitted as an answer in {listing(map(repr, codes))}: {listing(map(repr, distinct))}. If that means missing, "
         f"use {hint}. If it is an answer, list all the levels in --levels (levels=)."
     ]
+
+
+def _na_by_column(codes: Mapping[str, Level | list[Level]]) -> str:
+    """A covariate's codes go by its name, since those for all the variables spare it."""
+    flags = (f"--na {flag_value(as_list(own), f'{name}=')}" for name, own in codes.items())
+    return f"{' '.join(flags)} (na={codes!r})"
 
 
 def _likely_missing(levels: list[Level], column: Column | None) -> list[Level]:
@@ -59,7 +64,7 @@ def doubts_about_feature(name: str, values: Sequence[Level]) -> list[str]:
     far = [code for code in codes if code < 0 <= low or not 2 * low - high <= code <= 2 * high - low]
     return [
         f"The feature {name!r} has the value {code}, far from its others. If that means missing, use "
-        f"--na {flag_value([code], f'{name}=')} (na={ {name: code}!r})."
+        f"{_na_by_column({name: code})}."
         for code in far
     ]
 

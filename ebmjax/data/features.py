@@ -39,6 +39,12 @@ def _has_only_numbers(frame: Any) -> bool:
     return True
 
 
+def _categoricals(y: Any) -> Sequence[Column]:
+    """The categorical columns of a Series or DataFrame. Its other columns may be many, and are not read."""
+    frame = (y if hasattr(y, "columns") else y.to_frame()).select_dtypes("category")
+    return from_memory(frame).columns if frame.size else ()
+
+
 def _is_text(column: Column) -> bool:
     """Words among numbers are likelier slips than categories, and so are numbers whose separators are unclear."""
     words = [value for value in column.values if key(value)[0] == 2]
@@ -116,7 +122,7 @@ def covariate_notes(sheet: Sheet, y: Any, covariates: Covariates, levels: Any) -
     references = listing(f"{name} = {own[0]}" for name, own in categories.items())
     note = f"Categories among the covariates are compared with {references}. For another reference, put it first in "
     notes = [note + "--levels (levels=)."] if categories else []
-    offered = from_memory(y).columns if hasattr(y, "iloc") else map(source.column, covariates)
+    offered = _categoricals(y) if hasattr(y, "iloc") else map(source.column, covariates)
     if slopes := [repr(c.name) for c in offered if c.name not in categories and c.declared and len(c.values) > 2]:
         notes.append(f"The categories of {listing(slopes)} are numbers, so they get one slope. For more, give levels=.")
     return doubts, notes

@@ -181,7 +181,7 @@ ELSEWHERE = {
             "Its training chains match the data",
             "The figures come from draws",
         ],
-        "only on problems too large for a test; the flag has a test of its own",
+        "not followed in any test",
     ),
 }
 

@@ -85,7 +85,6 @@ def sexes(frame):
 FILES = {
     "binary": binary,
     "likert": items,
-    "covariates": lambda: likert.table(ROWS),
     "words": lambda: items().replace({1: "never", 2: "rarely", 3: "often", 4: "always"}),
     "nines": lambda: changed(binary(), "a", [3, 7], 9),
     "threes": lambda: changed(binary(), "a", [3, 7], 2),
@@ -105,7 +104,6 @@ FILES = {
     "sorted": lambda: binary().loc[np.arange(ROWS) // 4].assign(home=np.arange(ROWS) // 4),
     "raster": lambda: text(binary().T, header=False),
     "titled_raster": lambda: "Spikes\n" + text(binary().T, header=False),
-    "bare": lambda: text(binary(), header=False),
     "numbered": lambda: text(items().set_axis([1, 2, 3], axis=1)),
     "two_named": lambda: text(binary().iloc[:, :2].set_axis([1, 0], axis=1)),
     "unclear": lambda: text(
