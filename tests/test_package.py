@@ -78,14 +78,18 @@ def private_attributes(package):
             defined.add(node.attr)
         elif isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.endswith("__"):
             read.add(node.attr)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
+            name = getattr(node.args[1], "value", None)
+            read |= {name} if isinstance(name, str) and name.startswith("_") and not name.endswith("__") else set()
     return defined, read
 
 
-def test_no_further_private_attribute_crosses_packages():
+def test_no_private_attribute_crosses_packages():
     standard = {"_replace", "_asdict", "_fields", "_make", "_exit"}
     packages = [private_attributes(ROOT / name) for name in LAYERS]
+    assert sum(len(read) for _, read in packages) > 50
     crossing = {name for defined, read in packages for name in read - defined - standard}
-    assert crossing == set((Path(__file__).parent / "fixtures" / "shared_private.txt").read_text().split())
+    assert not crossing
 
 
 def test_importing_is_lazy_and_changes_no_jax_setting():

@@ -36,25 +36,21 @@ class Stability(Result):
 
     @property
     def coefficient(self) -> float:
-        return float(self.fractions[np.logical_and.accumulate(self._columns()["above"] >= 0.95)].max(initial=0))
-
-    def _columns(self) -> dict[str, np.ndarray]:
-        lower, median, upper = quantiles = np.full((3, len(self.fractions)), np.nan)
-        some = ~np.isnan(self.correlations).all(axis=1)
-        quantiles[:, some] = np.nanquantile(self.correlations[some], [0.025, 0.5, 0.975], axis=1)
-        shares = {"above": (self.correlations >= 0.7).mean(axis=1), "failed": np.isnan(self.correlations).mean(axis=1)}
-        return {"dropped": self.fractions, "median": median, "lower": lower, "upper": upper, **shares}
+        return float(self.fractions[np.logical_and.accumulate(stability_columns(self)["above"] >= 0.95)].max(initial=0))
 
     def to_frame(self) -> "pd.DataFrame":
         """A row per fraction: the correlations' `median` and 95% range, and the shares `above` 0.7 and `failed`."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns()).set_index("dropped")
+        return pd.DataFrame(stability_columns(self)).set_index("dropped")
 
     def summary(self, *, notes: bool = True) -> str:
         """The same as text."""
         titles = {"lower": "2.5%", "upper": "97.5%", "above": "≥ 0.7"}
-        cells = [[titles.get(k, k), *(f"{v:.2f}".replace("nan", "-") for v in vs)] for k, vs in self._columns().items()]
+        cells = [
+            [titles.get(k, k), *(f"{v:.2f}".replace("nan", "-") for v in vs)]
+            for k, vs in stability_columns(self).items()
+        ]
         title = f"Case-dropping stability of {printable(self.statistic)}: coefficient {self.coefficient:.2f}"
         return with_notes([title, "", *aligned(cells)], self.notes if notes else ())
 
@@ -109,3 +105,15 @@ def stability(
         correlations=(values @ whole / np.where(lengths > 0, lengths, np.nan)).reshape(len(shares), resamples),
         notes=tuple(notes),
     )
+
+
+def stability_columns(stability: Stability) -> dict[str, np.ndarray]:
+    """The columns of its table, which has a row for each share of rows dropped."""
+    lower, median, upper = quantiles = np.full((3, len(stability.fractions)), np.nan)
+    some = ~np.isnan(stability.correlations).all(axis=1)
+    quantiles[:, some] = np.nanquantile(stability.correlations[some], [0.025, 0.5, 0.975], axis=1)
+    shares = {
+        "above": (stability.correlations >= 0.7).mean(axis=1),
+        "failed": np.isnan(stability.correlations).mean(axis=1),
+    }
+    return {"dropped": stability.fractions, "median": median, "lower": lower, "upper": upper, **shares}

@@ -13,6 +13,7 @@ from ..errors import InputError, collected_warnings
 from ..fitting import Fit
 from ..fitting.estimates import Result, read_only
 from ..fitting.loading import restore_fit
+from ..fitting.prediction import warn_of_missed_means
 from ..fitting.result import fit_contents
 from ..sampling import sample
 from ..sampling.query import check_counts
@@ -157,7 +158,7 @@ class Contacts(Result):
         The chains start at random, or at the sequences `init`. `options` are those of `ebmjax.sample`.
         """
         x = self._draws(n, init, options)
-        self.fit._warn_of_missed_means(x if init is None and options.get("clamp") is None else None)
+        warn_of_missed_means(self.fit, x if init is None and options.get("clamp") is None else None)
         return [row.tobytes().decode() for row in np.frombuffer(self._letters.encode(), np.uint8)[x]]
 
     @on_host()

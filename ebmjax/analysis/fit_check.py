@@ -138,3 +138,8 @@ def representative_rows(table: Table, draws: int | None) -> np.ndarray:
     check_counts(draws=draws)
     mass = np.cumsum(table.counts * table.weights)
     return np.searchsorted(mass, (np.arange(draws) + 0.5) / draws * mass[-1])
+
+
+def unit_of(check: FitCheck) -> str:
+    """What its draws are: rows or sequences."""
+    return check._unit

@@ -63,22 +63,6 @@ class GroupComparison(Result):
     def converged(self) -> bool:
         return self.status == "converged"
 
-    @property
-    def _titled(self) -> dict[str, Fit]:
-        return {f"{self.by}={label}": fit for label, fit in self.fits.items()}
-
-    def _columns(self) -> dict[str, np.ndarray]:
-        columns = dict(zip(self._titled, self.estimates, strict=True))
-        if len(self.fits) == 2:
-            columns["difference"] = self.estimates[1] - self.estimates[0]
-            columns |= {"se": self.se} if self.test == "wald" else {}
-        columns["p"] = self.p
-        for method in ("holm", "fdr"):
-            columns[f"p_{method}"] = corrected = np.zeros(len(self.p))
-            for family in (self.is_edge, ~self.is_edge):
-                corrected[family] = adjust(self.p[family], method)
-        return columns
-
     def to_frame(self) -> "pd.DataFrame":
         """A row per term: each group's estimate, their difference, and p-values.
 
@@ -86,17 +70,7 @@ class GroupComparison(Result):
         """
         import pandas as pd
 
-        return pd.DataFrame({"is_edge": self.is_edge, **self._columns()}, index=pd.Index(self.names, name="name"))
-
-    def _overall_rows(self) -> list[list[str]]:
-        rows = [["test that the groups have equal", "statistic", "df", "p"]]
-        for name, found in self.overall.items():
-            rows.append([_TITLES[name], cell("z", found.statistic), f"{found.df or '-'}", cell("p", found.p)])
-        return rows
-
-    @property
-    def _is_long(self) -> bool:
-        return len(self.names) >= LONG and bool(self.is_edge.any())
+        return pd.DataFrame({"is_edge": self.is_edge, **term_columns(self)}, index=pd.Index(self.names, name="name"))
 
     def summary(self, *, notes: bool = True, full: bool = False) -> str:
         """The overall tests, and the table of terms.
@@ -104,13 +78,13 @@ class GroupComparison(Result):
         A long one leads with its notes and lists only the edges that some group has, by p. `full` lists every term.
         """
         heading, remarks = list(map(printable, self._heading)), self.notes if notes else ()
-        overall = aligned(list(zip(*self._overall_rows(), strict=True)))
-        if full or not self._is_long:
+        overall = aligned(list(zip(*overall_rows(self), strict=True)))
+        if full or not has_long_summary(self):
             return with_notes([*heading, "", *overall, "", *self._table(np.arange(len(self.names)))], remarks)
         edges = np.flatnonzero(self.is_edge & self.estimates.any(axis=0))
         others, absent = ~self.is_edge, self.is_edge.sum() - len(edges)
         footer = [f"No group has the other {plural(absent, 'edge')}."] * bool(absent)
-        differing = np.sum(self._columns()["p_fdr"][others] < 0.05)
+        differing = np.sum(term_columns(self)["p_fdr"][others] < 0.05)
         footer.append(
             f"Of the {others.sum():,} fields and other terms, {differing:,} differ at a false discovery rate of 5%. To "
             "list them, use --full (full=True)."
@@ -120,6 +94,38 @@ class GroupComparison(Result):
 
     def _table(self, terms: np.ndarray) -> list[str]:
         columns = [["term", *(printable(self.names[term]) for term in terms)]]
-        for name, values in self._columns().items():
+        for name, values in term_columns(self).items():
             columns.append([printable(name), *(cell("" if "=" in name else name, value) for value in values[terms])])
         return aligned(columns)
+
+
+def titled_fits(comparison: GroupComparison) -> dict[str, Fit]:
+    """Each group's fit, under a title such as `gender=female`."""
+    return {f"{comparison.by}={label}": fit for label, fit in comparison.fits.items()}
+
+
+def term_columns(comparison: GroupComparison) -> dict[str, np.ndarray]:
+    """The columns of the table of terms."""
+    columns = dict(zip(titled_fits(comparison), comparison.estimates, strict=True))
+    if len(comparison.fits) == 2:
+        columns["difference"] = comparison.estimates[1] - comparison.estimates[0]
+        columns |= {"se": comparison.se} if comparison.test == "wald" else {}
+    columns["p"] = comparison.p
+    for method in ("holm", "fdr"):
+        columns[f"p_{method}"] = corrected = np.zeros(len(comparison.p))
+        for family in (comparison.is_edge, ~comparison.is_edge):
+            corrected[family] = adjust(comparison.p[family], method)
+    return columns
+
+
+def overall_rows(comparison: GroupComparison) -> list[list[str]]:
+    """The overall tests as rows of text, under their titles."""
+    rows = [["test that the groups have equal", "statistic", "df", "p"]]
+    for name, found in comparison.overall.items():
+        rows.append([_TITLES[name], cell("z", found.statistic), f"{found.df or '-'}", cell("p", found.p)])
+    return rows
+
+
+def has_long_summary(comparison: GroupComparison) -> bool:
+    """Whether its summary leads with its notes, and shows only some of the terms."""
+    return len(comparison.names) >= LONG and bool(comparison.is_edge.any())

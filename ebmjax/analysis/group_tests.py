@@ -8,6 +8,8 @@ import numpy as np
 
 from ..data.table import Table
 from ..fitting import Fit
+from ..fitting.estimates import uncertainty_of
+from ..fitting.recipe import kept_recipe
 from ..fitting.reference import Reference
 from ..fitting.survey import small_sample_factor, stratum_factors
 from ..fitting.uncertainty import Stored
@@ -49,10 +51,10 @@ def _shared_moves(fits: Sequence[Fit], table: Table, group: np.ndarray) -> tuple
         shared.append((stratum[unit], -centring))
     moves = []
     for g, fit in enumerate(fits):
-        parts = [fit._uncertainty.influences(labels[group == g], len(factors)) for labels, factors in shared]
+        parts = [uncertainty_of(fit).influences(labels[group == g], len(factors)) for labels, factors in shared]
         moves.append(np.hstack([np.zeros((len(fit.theta), 0)), *parts]))
         if design.small_sample:
-            moves[-1] *= math.sqrt(small_sample_factor(fit._recipe.problem.table, int(np.sum(~fit.fixed))))
+            moves[-1] *= math.sqrt(small_sample_factor(kept_recipe(fit).problem.table, int(np.sum(~fit.fixed))))
     return np.array(moves), np.concatenate([[], *(factors for _, factors in shared)])
 
 
@@ -68,7 +70,7 @@ def _differences(fits: Sequence[Fit], table: Table, group: np.ndarray) -> Callab
         return rows[:, size:] - np.tile(rows[:, :size], len(fits) - 1)
 
     def uncertainty(own: np.ndarray) -> Stored:
-        each = [fit._uncertainty.of_parameters(own) for fit in fits]
+        each = [uncertainty_of(fit).of_parameters(own) for fit in fits]
         flat = moves[:, own].reshape(len(fits) * len(own), -1)
         within = np.kron(np.eye(len(fits), dtype=bool), np.ones((len(own), len(own)), bool))
         cov = np.where(within, block_diag(*(errors.cov for errors in each)), flat * factors @ flat.T)

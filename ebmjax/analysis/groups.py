@@ -16,11 +16,13 @@ from ..engine.host import on_host
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, collected_warnings, listing, plural, unknown, warn
 from ..fitting import SML, Fit, NonLocal, fit
-from ..fitting.recipe import Recipe
+from ..fitting.estimates import has_errors, heading_of
+from ..fitting.recipe import Recipe, kept_recipe
 from ..fitting.sparse import Penalised
 from ..fitting.survey import independent_units
 from ..models import Model
-from ..models.pairwise import Pairwise
+from ..models.hints import spared_by_penalty
+from ..models.pairwise import Pairwise, places_of
 from ..sampling.query import check_counts
 from .group_result import GroupComparison
 from .group_tests import by_wald, spans_groups
@@ -70,7 +72,7 @@ def compare_groups(
     _labels(column, slice(None), name)  # refuse a useless column before fitting
     with collected_warnings():
         pooled = fit(model, sheet, estimator, **options)
-    whole = pooled._recipe.problem.table
+    whole = kept_recipe(pooled).problem.table
     notes = [note for note in whole.notes if note not in whole.doubts]
     table, group, labels = _grouped(whole, column, name, notes)
     parts = {f"{name}={label}": table.recounted(table.counts * (group == g)) for g, label in enumerate(labels)}
@@ -80,10 +82,10 @@ def compare_groups(
 
     permutable = test != "wald" and _permutable(table, group)
     with Progress(options.get("progress")) as display:
-        recipe, titled = _fitted(pooled._recipe.on(table), parts, permutable, notes, display)
+        recipe, titled = _fitted(kept_recipe(pooled).on(table), parts, permutable, notes, display)
         problem, fits = recipe.problem, list(titled.values())
         plenty = min(independent_units(part)[0] for part in parts.values()) >= _UNITS_FOR_WALD * problem.free.sum()
-        slow = recipe.options.stochastic or isinstance(recipe.method, SML | NonLocal) or not pooled._uncertainty.ready
+        slow = recipe.options.stochastic or isinstance(recipe.method, SML | NonLocal) or not has_errors(pooled)
         test = test or ("permutation" if permutable and (_is_penalised(recipe) or not (plenty or slow)) else "wald")
         names, terms, is_edge, estimates = _terms(fits)
         families = {"all": problem.free}
@@ -108,9 +110,9 @@ def compare_groups(
     method = "Wald tests" if test == "wald" else f"{permutations:,} permutations"
     method += ", paired" * spans_groups(table, group)
     heading = (
-        f"{fits[0]._title()[0].rpartition(': ')[0]}, compared across {name} by {method}",
+        f"{heading_of(fits[0])[0].rpartition(': ')[0]}, compared across {name} by {method}",
         "; ".join(f"{title}: {plural(own.n, 'row')}, {own.status}" for title, own in titled.items()),
-        *fits[0]._heading[2:],
+        *heading_of(fits[0])[2:],
     )
     return GroupComparison(
         fits=dict(zip(labels, fits, strict=True)),
@@ -170,7 +172,7 @@ def _fitted(
     """Each group's fit, and their recipe. If one has no estimate and permutations can follow, all get a penalty."""
     fits = {title: recipe.on(part).run(Callbacks(display))[0] for title, part in parts.items()}
     lost = next((title for title, own in fits.items() if own.status in ("unbounded", "singular")), None)
-    problem, is_field = recipe.problem, recipe.problem.model._unpenalised()
+    problem, is_field = recipe.problem, spared_by_penalty(recipe.problem.model)
     if lost is None or not permutable or (_is_penalised(recipe) and not problem.free_unpenalised[is_field].any()):
         return recipe, fits
     # A penalty of the user's own stays, and only the fields lack one.
@@ -193,8 +195,8 @@ def _terms(fits: list[Fit]) -> tuple[list[str], list[np.ndarray], np.ndarray, np
     """Their names, their parameters, whether each is an edge, and their estimates in each group."""
     model, thetas = fits[0].model, np.array([own.theta for own in fits])
     tables, names, weights = [], [], thetas[:, :0]
-    if isinstance(model, Pairwise) and not model._tied_couplings:
-        tables = [table[table >= 0] for table in model._edge_parameters]
+    if isinstance(model, Pairwise) and not places_of(model).tied_couplings:
+        tables = [table[table >= 0] for table in places_of(model).edges]
         names, weights = edge_names(model), edge_weights(model, thetas)
     others = np.setdiff1d(np.arange(model.size), np.concatenate([[], *tables]))
     is_edge = np.arange(len(others) + len(tables)) >= len(others)

@@ -13,9 +13,11 @@ from ..engine.precision import precision, working_dtype
 from ..errors import InputError, Topic, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
+from ..fitting.estimates import heading_of, uncertainty_of
 from ..fitting.parameter_names import places
 from ..fitting.uncertainty import Stored
 from ..models.calling import call_detached
+from ..models.hints import lasso_groups
 from .joint_tests import HypothesisTest, joint_test
 
 _CAVEATS = (Topic.FEW_CLUSTERS, Topic.FEW_DATA, Topic.SELECTED, Topic.PENALISED, Topic.SERIAL, Topic.INCONSISTENT)
@@ -66,7 +68,7 @@ def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
 
 
 def _uncertainty(fit: Estimates, matrix: np.ndarray) -> Stored:
-    return fit._uncertainty.of_contrasts(matrix).without(np.any((matrix != 0) & fit.left_out, axis=1))
+    return uncertainty_of(fit).of_contrasts(matrix).without(np.any((matrix != 0) & fit.left_out, axis=1))
 
 
 def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
@@ -86,7 +88,7 @@ def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
     errors = _uncertainty(fit, matrix)
     if (blind := np.isnan(errors.variances)).any():
         notes.append(f"No standard error for {listing(np.array(names)[blind])}: the fit does not determine it.")
-    heading = ("Contrasts", *fit._heading[:2])
+    heading = ("Contrasts", *heading_of(fit)[:2])
     return Estimates(
         theta=matrix @ fit.theta,
         notes=tuple(notes),
@@ -221,7 +223,7 @@ def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = Fal
             f"No standard error for {listing(np.array(names)[blind])}: it depends on parameters that have none, or its "
             "gradient is zero or not finite. A bootstrap may serve."
         )
-    heading = ("By the delta method", *fit._heading[:2])
+    heading = ("By the delta method", *heading_of(fit)[:2])
     return Estimates(theta=value, notes=tuple(notes), _names=tuple(names), _heading=heading, _uncertainty=errors)
 
 
@@ -267,7 +269,7 @@ def information_criteria(fit: Fit) -> InformationCriteria:
         raise InputError("Information criteria need a fit by a composite likelihood: pl, ml, composite or contrastive.")
     if not fit.converged:
         raise InputError(f"This fit ended as {fit.status}, so it has no information criteria. See its notes.")
-    groups = fit.model._groups()
+    groups = lasso_groups(fit.model)
     norms = np.sqrt(np.bincount(groups, (fit.theta * (fit.l1 > 0)) ** 2))[groups]
     penalty = fit.l2 @ fit.theta**2 + fit.l1 @ (fit.theta**2 / np.where(norms > 0, norms, 1))
     value = float(penalty - fit.objective)

@@ -53,14 +53,11 @@ class ClassCheck(FitCheck):
         pairs = [(f"{self._items[i]}:{self._items[j]}", self.residuals[i, j]) for i, j in places]
         return sorted(pairs, key=lambda pair: -pair[1])
 
-    def _g2_in_words(self) -> str:
-        return f"G² = {self.g2:.2f} on {self.df:,.15g} degrees of freedom; p {cell('p', self.p)}".removesuffix("; p -")
-
     def _more(self) -> list[str]:
         largest = self._largest()[:_SHOWN]
         columns = [["largest bivariate residuals", *(printable(name) for name, _ in largest)]]
         columns.append(["", *(f"{value:.2f}" for _, value in largest)])
-        return ["", self._g2_in_words(), "", *aligned(columns)]
+        return ["", g2_in_words(self), "", *aligned(columns)]
 
 
 def check_latent_fit(fit: LatentFit, draws: int | None, seed: int) -> FitCheck:
@@ -201,3 +198,8 @@ _SEQUENCES = (
     "Sequences drawn from the fit are unlike the table's: {} are off by over {} errors. More states may fit better. "
     "But in any HMM the chance of leaving a state does not depend on the time spent in it, or on the date."
 )
+
+
+def g2_in_words(check: ClassCheck) -> str:
+    """The test of G² as one line."""
+    return f"G² = {check.g2:.2f} on {check.df:,.15g} degrees of freedom; p {cell('p', check.p)}".removesuffix("; p -")

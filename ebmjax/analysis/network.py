@@ -6,7 +6,10 @@ import numpy as np
 
 from ..errors import InputError
 from ..fitting import Fit
-from ..models.pairwise import Pairwise
+from ..fitting.estimates import columns_of, has_errors, uncertainty_of
+from ..fitting.result import frequencies_of
+from ..models.naming import site_names
+from ..models.pairwise import Pairwise, places_of
 from .inference import adjust
 from .joint_tests import joint_test
 
@@ -24,7 +27,7 @@ def pairwise(fit: Any) -> Pairwise:
 
 
 def is_signed(model: Pairwise) -> bool:
-    return model._edge_parameters.shape[1] == 1
+    return places_of(model).edges.shape[1] == 1
 
 
 def is_unsigned(model: Pairwise, statistic: str) -> bool:
@@ -36,12 +39,12 @@ def answer_shares(fit: Fit, standardised: bool | None) -> np.ndarray | None:
     """What standardises this fit's edges, if that is asked for: each column's share of each state, [D, max q]."""
     if not standardised:
         return None
-    if fit._frequencies is None:
+    if (frequencies := frequencies_of(fit)) is None:
         raise InputError(
             "Standardising needs the columns' frequencies, and this fit holds none. Fit a table of ten rows or more, "
             "in memory."
         )
-    return fit._frequencies.shares
+    return frequencies.shares
 
 
 def scale_doubts(fit: Fit, standardised: bool | None) -> tuple[str, ...]:
@@ -69,7 +72,7 @@ def edge_weights(model: Pairwise, theta: np.ndarray, shares: np.ndarray | None =
     With the states' `shares`, it is standardised: a coupling is multiplied by its two columns' standard deviations.
     A table's size is then the standard deviation of its interaction for independent columns, which is the same thing.
     """
-    index = model._edge_parameters
+    index = places_of(model).edges
     tables = np.where(index >= 0, theta[..., index], 0)
     if is_signed(model):
         return tables[..., 0, 0] * (1 if shares is None else _deviations(shares)[model.pairs].prod(axis=1))
@@ -96,7 +99,7 @@ def weight_matrix(model: Pairwise, theta: np.ndarray, shares: np.ndarray | None 
 
 
 def edge_names(model: Pairwise) -> list[str]:
-    sites = model._site_names()
+    sites = site_names(model)
     return [f"{sites[i]}:{sites[j]}" for i, j in model.pairs.tolist()]
 
 
@@ -127,16 +130,16 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None, standardised
     (28, 14, 10)
     """
     model = pairwise(fit)
-    shares, index = answer_shares(fit, standardised), model._edge_parameters
+    shares, index = answer_shares(fit, standardised), places_of(model).edges
     weight = edge_weights(model, fit.theta, shares)
-    if not (fit._uncertainty.ready if se is None else se):
+    if not (has_errors(fit) if se is None else se):
         return edge_frame(fit, weight=weight)
     if is_signed(model):
-        columns = fit._columns(level, True)
+        columns = columns_of(fit, level, True)
         scaled = {name: edge_weights(model, columns[name], shares) for name in ("se", "lower", "upper")}
         return edge_frame(fit, weight=weight, **scaled, p=columns["p"][index[:, 0, 0]])
     tables = (table[table >= 0] for table in index)
-    p = [joint_test(fit.theta[own], fit._uncertainty.of_parameters(own)).p for own in tables]
+    p = [joint_test(fit.theta[own], uncertainty_of(fit).of_parameters(own)).p for own in tables]
     return edge_frame(fit, weight=weight, p=np.array(p))
 
 

@@ -15,7 +15,8 @@ from ..data.table import Table
 from ..engine.progress import Progress
 from ..errors import InputError
 from ..fitting import Fit
-from ..models.pairwise import Pairwise
+from ..fitting.recipe import kept_recipe
+from ..models.pairwise import Pairwise, places_of
 from .group_tests import Findings, spans_groups
 from .joint_tests import HypothesisTest
 from .network import edge_weights, is_signed
@@ -68,7 +69,7 @@ def by_permutation(
     progress: Progress,
 ) -> Findings:
     """A parameter's statistic is Cochran's Q, over its mean across the permutations. An overall one sums those."""
-    table = pooled._recipe.problem.table
+    table = kept_recipe(pooled).problem.table
     blank = np.full(len(terms), np.nan)
     untested = Findings(dict.fromkeys(families, HypothesisTest(math.nan, 0, math.nan)), blank, blank, [])
     if not all(fit.converged for fit in fits):
@@ -121,7 +122,7 @@ def _strengths(model: Pairwise, draws: np.ndarray, variances: np.ndarray) -> tup
     """
     from scipy.special import hyp1f1, poch
 
-    index = model._edge_parameters
+    index = places_of(model).edges
     noise = np.sum(variances[..., index] * (index >= 0), axis=(-2, -1))
     # The permutations give the variances their scale, which H alone does not.
     squared_gaps = edge_weights(model, draws[1:, 1] - draws[1:, 0]) ** 2

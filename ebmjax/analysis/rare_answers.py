@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..fitting import Fit
+from ..fitting.recipe import kept_recipe
 from ..fitting.sparse import Penalised
-from ..models.pairwise import Pairwise
+from ..models.hints import spared_by_penalty
+from ..models.pairwise import Pairwise, places_of
 
 _TRACE = 0.01  # of one observation
 _FURTHER = 10  # log-odds
@@ -28,17 +30,17 @@ class RareAnswers:
     """It mends each resample's counts in turn, and keeps track of which answers each one lacked."""
 
     def __init__(self, fit: Fit) -> None:
-        problem, model = fit._recipe.problem, fit.model
+        problem, model = kept_recipe(fit).problem, fit.model
         self._trace = _TRACE * problem.table.observation_weight
         self._answers: list[_Answer] = []
         self._lacked: list[list[_Answer]] = []
-        if not isinstance(model, Pairwise) or not model._held or model._tied_fields:
+        if not isinstance(model, Pairwise) or not places_of(model).held or places_of(model).tied_fields:
             return
         self._sizes = model.sizes
         # A column with one answer left says nothing of its edges, unless a penalty sends them to zero.
-        is_ridged = not (problem.free_unpenalised & ~model._unpenalised()).any()
-        self._takes_constants = is_ridged or isinstance(fit._recipe.method, Penalised)
-        for site, (states, places) in enumerate(zip(problem.table.x.T, model._field_places, strict=True)):
+        is_ridged = not (problem.free_unpenalised & ~spared_by_penalty(model)).any()
+        self._takes_constants = is_ridged or isinstance(kept_recipe(fit).method, Penalised)
+        for site, (states, places) in enumerate(zip(problem.table.x.T, places_of(model).fields, strict=True)):
             fields = places[places >= 0]
             for state in range(model.sizes[site]):
                 moving = fields[state - 1 : state] if state else fields

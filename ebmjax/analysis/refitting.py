@@ -18,15 +18,16 @@ from ..errors import InputError
 from ..estimators.estimator import NAMED
 from ..fitting import Fit
 from ..fitting.batches import reweighted_fits
-from ..fitting.estimates import Mapped
+from ..fitting.estimates import Mapped, uncertainty_of
 from ..fitting.nodewise import Nodewise
-from ..fitting.procedure import Plain
-from ..fitting.recipe import Recipe, recipe_of
+from ..fitting.procedure import Plain, point_estimate
+from ..fitting.recipe import Recipe, kept_recipe, recipe_of
 from ..fitting.regressions import batch_size
-from ..fitting.sparse import Penalised
+from ..fitting.sparse import Penalised, point_estimates, takes_batches
 from ..fitting.uncertainty import Sandwich, objective_hessian
 from ..latent import LatentFit
 from ..latent.recipe import latent_recipe
+from ..models.energy import uses_lapack
 from ..sampling.query import check_counts
 from .rare_answers import RareAnswers
 from .resamples import merged_weights
@@ -75,7 +76,7 @@ def _check_size(total: int, size: int) -> None:
 
 def refits(fit: Fit, counts: Iterable[np.ndarray], total: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
     """θ̂ [total, P] for each vector of counts, NaN unless it converged; and the name of each one's status."""
-    recipe = fit._recipe
+    recipe = kept_recipe(fit)
     _check_size(total, fit.model.size)
     thetas, codes, done = np.zeros((total, fit.model.size)), np.zeros(total, int), 0
     with precision(recipe.problem.dtype), one_blas_thread():
@@ -97,7 +98,7 @@ def precisions(
     The variance is the sandwich's with the data's curvature as J, which rare answers do not make erratic. A procedure
     is taken to be as precise as pseudolikelihood. A refit that failed gets NaN.
     """
-    problem, method = fit._recipe.problem, fit._recipe.method
+    problem, method = kept_recipe(fit).problem, kept_recipe(fit).method
     free, curvature = problem.free, 2 * problem.ridge[problem.free]
 
     def run(refit: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -115,7 +116,7 @@ def precisions(
     results = []
     with precision(problem.dtype), one_blas_thread():
         objective = problem.objective(method.estimator if isinstance(method, Plain) else NAMED["pl"])
-        for found in in_parallel(run, zip(counts, thetas, strict=True), serial=_serial(fit._recipe)):
+        for found in in_parallel(run, zip(counts, thetas, strict=True), serial=_serial(kept_recipe(fit))):
             results.append(found)
             progress.update(f"errors of refit {len(results):,} of {len(thetas):,}", len(results) / len(thetas))
     variances, retained = np.stack(results, axis=1)
@@ -135,14 +136,14 @@ def remedy_for_failures(fit: Fit | LatentFit) -> str:
 
 
 def _sandwich(fit: Fit) -> Sandwich:
-    errors = fit._uncertainty.source if isinstance(fit._uncertainty, Mapped) else fit._uncertainty
+    errors = uncertainty_of(fit).source if isinstance(uncertainty_of(fit), Mapped) else uncertainty_of(fit)
     assert isinstance(errors, Sandwich)
     return errors
 
 
 def _serial(recipe: Recipe) -> bool:
     y = recipe.problem.host_rows.data.y
-    return recipe.problem.model._uses_lapack(None if y is None else y[0])
+    return uses_lapack(recipe.problem.model, None if y is None else y[0])
 
 
 def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -162,16 +163,16 @@ def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarra
     def run(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         padded = objective.rows.laid_out(weights[np.arange(size) % len(weights)])
         theta, code = (a[: len(weights)] for a in jax.device_get(reweighted_fits(objective, padded, *fixed)))
-        if isinstance(fit._uncertainty, Mapped):
-            theta = fit._uncertainty.function(theta.T).T
+        if isinstance(uncertainty_of(fit), Mapped):
+            theta = uncertainty_of(fit).function(theta.T).T
         return np.where(fit.fixed, fit.theta, theta), code
 
-    return in_parallel(run, batches(), serial=_serial(fit._recipe))
+    return in_parallel(run, batches(), serial=_serial(kept_recipe(fit)))
 
 
 def _repeated(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The whole procedure on each table, its selection included."""
-    recipe = fit._recipe
+    recipe = kept_recipe(fit)
     problem, table = recipe.problem.in_memory("Refitting"), recipe.problem.table
     if fit.converged and not isinstance(recipe.method, Penalised):
         problem = replace(problem, theta=np.array(fit.theta), given=np.ones_like(problem.given))
@@ -186,12 +187,12 @@ def _repeated(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarr
         number, own = numbered_table
         options = replace(recipe.options, seed=(recipe.options.seed + number + 1) % 2**31)
         try:
-            theta, status = method._point(replace(problem, table=own), options)
+            theta, status = point_estimate(method, replace(problem, table=own), options)
         except InputError:  # such as a criterion that is not finite on these rows
             theta, status = fit.theta, Status.STALLED
         return theta[None], np.array([status])
 
-    if not (isinstance(method, Penalised) and method._takes_batches(problem)):
+    if not (isinstance(method, Penalised) and takes_batches(method, problem)):
         return in_parallel(alone, numbered, serial=_serial(recipe))
 
     # The fit's devices share out the tables of each batch. On one device, each batch gets a thread.
@@ -201,7 +202,7 @@ def _repeated(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarr
 
     def together(batch: list[tuple[int, Table]]) -> tuple[np.ndarray, np.ndarray]:
         try:
-            points = method._points(problem, [own for _, own in batch], recipe.options, mesh)
+            points = point_estimates(method, problem, [own for _, own in batch], recipe.options, mesh)
         except InputError:  # one table must not spoil the others
             thetas, statuses = zip(*map(alone, batch), strict=True)
             return np.concatenate(thetas), np.concatenate(statuses)

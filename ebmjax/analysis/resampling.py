@@ -10,7 +10,7 @@ from ..engine.host import on_host
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, listing, warn
 from ..fitting import Estimates, Fit
-from ..fitting.estimates import Section, check_level, read_only
+from ..fitting.estimates import Section, check_level, read_only, uncertainty_of
 from ..fitting.reference import Reference
 from ..fitting.sections import network_sections
 from ..fitting.survey import design_df
@@ -224,7 +224,7 @@ def bootstrap(
         notes += [_SHRUNKEN] * bool(fit.l1.any())
     else:
         # No resample fills an empty cell, so under a ridge the draws alone would be sure of what the table leaves open.
-        noise = fit._uncertainty.penalty_noise(rng, resamples)
+        noise = uncertainty_of(fit).penalty_noise(rng, resamples)
     if failed:
         notes.append(
             f"{failed:,} of {resamples:,} resamples failed ({causes}), and are left out. They are the most extreme "
@@ -241,3 +241,13 @@ _SHRUNKEN = (
     "The intervals show how the shrunken estimates vary. They need not hold the true values, and are no test of zero. "
     "For intervals that do, resample a fit without the lasso."
 )
+
+
+def resampled_fit(result: Bootstrap) -> Fit | LatentFit:
+    """The fit whose table was resampled."""
+    return result._fit
+
+
+def subject_of(result: Bootstrap) -> str:
+    """What was computed from each resample, such as `strength`, for a title. It is empty if that has no name."""
+    return result._subject

@@ -10,14 +10,15 @@ from ..engine.devices import on_device
 from ..engine.objective import Objective, total
 from ..engine.programs import program
 from ..errors import InputError, unknown
-from ..estimators.estimator import NAMED
+from ..estimators.estimator import NAMED, is_likelihood
 from ..fitting.nodewise import uses
 from ..fitting.parameters import penalty
 from ..fitting.path import Path
 from ..fitting.problem import Problem
 from ..fitting.sparse import Penalised, Sparse
 from ..fitting.strategy import Options
-from ..models.builtin import is_regression
+from ..models.hints import traits_of
+from ..models.regression import is_regression
 from .resamples import fold_weights
 
 _CRITERIA = {"ebic": "EBIC", "cv": "cross-validation", "cv-1se": "cross-validation's one-standard-error rule"}
@@ -91,7 +92,7 @@ class Lasso(Penalised):
     def _prepared(self, problem: Problem) -> Problem:
         if self.select is None and problem.l1 is None:
             raise InputError("Without select, a lasso needs its strength: give --l1 X (l1=).")
-        if self.select is not None and not problem.model._identifiable:
+        if self.select is not None and not traits_of(problem.model).is_identifiable:
             raise InputError("A path starts with all weights at zero, which hidden units never leave. Give l1 instead.")
         if self.select is not None and problem.model.size * self.penalties > _MOST_STORED:
             raise InputError(
@@ -105,8 +106,9 @@ class Lasso(Penalised):
             raise InputError("There is nothing to select: the model has no free parameters but its fields.")
         return problem
 
-    def _takes_batches(self, problem: Problem) -> bool:
-        return self.select in (None, "ebic") and super()._takes_batches(problem)
+    @property
+    def _chooses_in_batches(self) -> bool:
+        return self.select in (None, "ebic")
 
     def _choose(self, sparse: Sparse, options: Options) -> tuple[np.ndarray, np.ndarray, Any]:
         if self.select is None:
@@ -193,7 +195,7 @@ class _Walker:
 
 def _scorer(sparse: Sparse) -> Objective:
     """Other criteria have arbitrary scales, so fits are scored by the likelihood or else by the pseudolikelihood."""
-    own = sparse.estimator._is_likelihood or sparse.estimator is NAMED["pl"]
+    own = is_likelihood(sparse.estimator) or sparse.estimator is NAMED["pl"]
     return sparse.objective if own else sparse.criterion(NAMED["pl"])
 
 
@@ -202,7 +204,7 @@ class _EBIC:
 
     def __init__(self, sparse: Sparse, gamma: float) -> None:
         self.sparse, self.scorer = sparse, _scorer(sparse)
-        once = sparse.nodewise or sparse.estimator._is_likelihood
+        once = sparse.nodewise or is_likelihood(sparse.estimator)
         site, source = (sparse.block, np.arange(len(sparse.block))) if once else uses(sparse.problem)
         share = (sparse.penalised / sparse.group_size)[source]
         log_n = sparse.by_block(lambda problem: math.log(max(problem.table.effective_n, 2)))[sparse.block[source]]

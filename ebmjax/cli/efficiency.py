@@ -41,6 +41,8 @@ def run(
 ) -> None:
     """Fit a table by each estimator, and say how efficient each is and which to use."""
     from ..data import read_table
+    from ..fitting.estimates import has_errors
+    from ..theory.choosing import efficiency_rows, trusted_fits
 
     table = read_table(file, **options.layout(locals()))
 
@@ -59,11 +61,11 @@ def run(
         seed=seed,
     )
     if as_json:
-        rows, fits = result._digest(), result._estimates()
+        rows, fits = efficiency_rows(result), trusted_fits(result)
         for row in rows:
             fit, found = fits.get(row["estimator"]), result.trials[row["estimator"]].comparison
             unknown = [math.nan] * len(result.names)
-            errors = fit.se if fit and fit._uncertainty.ready else unknown
+            errors = fit.se if fit and has_errors(fit) else unknown
             each = (result.names, fit.theta if fit else unknown, errors, found.efficiency if found else unknown)
             keys = ("name", "estimate", "se", "efficiency")
             row["parameters"] = [dict(zip(keys, values, strict=True)) for values in zip(*each, strict=True)]

@@ -109,6 +109,8 @@ def run(
     report: options.Report = None,
 ) -> None:
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
+    from ..fitting.estimates import with_late_verdict
+
     _check_flags(flags := dict(locals()))
     from .. import data
     from ..data.doubts import suggesting_transposition
@@ -173,7 +175,7 @@ def run(
         notes = []
         if se is None and not (se := result.model.size <= _DEFAULT_SE_SIZE):
             notes.append("With this many parameters, standard errors are computed only with --se.")
-        result = result._checked() if se else result
+        result = with_late_verdict(result) if se else result
         show_fit(result, model, bool(se), spins, notes, questions, files, view, as_json)
     if not result.converged:
         raise typer.Exit(3)

@@ -177,11 +177,14 @@ def _show(
 ) -> None:
     from .. import plot
     from ..data.container import write_csv
+    from ..fitting.estimates import with_late_verdict
     from ..latent import Selection
+    from ..latent.results import latent_kind
+    from ..latent.selection import selection_rows
 
     best: Any = result.best if isinstance(result, Selection) else result
     se = bool(best.starts) and len(best.theta) <= 2000
-    fit = best._checked() if se else best
+    fit = with_late_verdict(best) if se else best
     texts = [fit.summary(se=se, notes=False, full=view.full)]
     answers = Answers(texts, _record(fit, fit.se if se else [math.nan] * len(fit.theta)), list(fit.notes), False)
     with answers.printed(as_json):
@@ -189,14 +192,14 @@ def _show(
             fit.save(path)
         if path := files.get("states"):
             write_csv(path, *_states(fit, table))
-        if fit._kind != "graph" and len(fit.shares) > 1:
+        if latent_kind(fit) != "graph" and len(fit.shares) > 1:
             _add_classification(fit, answers)
         shown = fit
         if isinstance(result, Selection):
             shown = Selection(fits={k: fit if other is best else other for k, other in result.fits.items()})
             texts.insert(0, shown.summary(notes=False))
             shown = shown.tested(resamples=lr_test, seed=seed) if lr_test else shown
-            texts[0], answers.record["selection"] = shown.summary(notes=False), shown._digest()
+            texts[0], answers.record["selection"] = shown.summary(notes=False), selection_rows(shown)
             answers.note(shown.notes)
         questions.answer_all(fit, fit, seed, view, answers)
         if path := files.get("plot"):
@@ -214,10 +217,12 @@ def _add_classification(fit: Any, answers: Answers) -> None:
 
 
 def _record(fit: Any, errors: Any) -> dict[str, Any]:
+    from ..latent.results import latent_kind
+
     rows = zip(fit.names, fit.theta, errors, fit.boundary.tolist(), strict=True)
     return {
         **{name: getattr(fit, name) for name in ("status", "n", "log_likelihood", "size", "aic", "bic", "device")},
-        "hidden": dict(fit.graph.hidden) if fit._kind != "hmm" else {"state": len(fit.initial)},
+        "hidden": dict(fit.graph.hidden) if latent_kind(fit) != "hmm" else {"state": len(fit.initial)},
         "coding": dict(fit.coding),
         "notes": fit.notes,
         "starts": [run._asdict() for run in fit.starts],
@@ -228,20 +233,23 @@ def _record(fit: Any, errors: Any) -> dict[str, Any]:
 
 def _states(fit: Any, table: Any) -> tuple[list[str], Any]:
     """The header and the rows of `--states`. Ids and times come last, after the columns whose places never change."""
-    if fit._kind == "graph":
+    from ..latent.hmm_fit import row_identifiers, sequence_cells
+    from ..latent.results import latent_kind
+
+    if latent_kind(fit) == "graph":
         frame = fit.predict(table)
-    elif fit._kind != "hmm":
+    elif latent_kind(fit) != "hmm":
         frame = fit.posterior_table(table)
     else:
         import pandas as pd
 
-        cells, paths = fit._cells(table), fit.predict(table)
+        cells, paths = sequence_cells(fit, table), fit.predict(table)
         if cells.steps is None:
             frame = pd.DataFrame(paths, columns=[f"step{t + 1}" for t in range(paths.shape[1])])
         else:
             frame = pd.DataFrame({"state": paths[cells.steps.sequence, cells.steps.position]}, cells.steps.rows)
             frame = frame.reindex(range(len(table)), fill_value=-1)
         frame = frame.astype(object).where(frame >= 0)
-        for name, labels in fit._identifiers(cells).items():
+        for name, labels in row_identifiers(cells).items():
             frame.insert(frame.shape[1], name + "_" * (name in frame), labels)
     return list(frame), frame.astype(object).where(frame.notna(), None).to_numpy().tolist()

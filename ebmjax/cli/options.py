@@ -208,7 +208,8 @@ def sized_model(
     import numpy as np
 
     from ..fitting.resolve_model import built_in
-    from ..models.builtin import TableShape
+    from ..models.builtin import TableShape, model_for_table
+    from ..models.hints import traits_of
     from ..sampling.query import check_counts
 
     given = {"sites": sites, "states": states, "features": features}
@@ -220,13 +221,14 @@ def sized_model(
     if isinstance(model, str):
         defaults = {"rbm": {"hidden": 2}, "boltzmann": {"order": min(3, sites or 3)}}.get(model.lower(), {})
         kind = built_in(model, defaults | shape)
-        if (states or 2) > kind._most_levels:
-            raise InputError(f"The model {model} has at most {kind._most_levels} states a site. Try potts or ordinal.")
+        most_levels = traits_of(kind).most_levels
+        if (states or 2) > most_levels:
+            raise InputError(f"The model {model} has at most {most_levels} states a site. Try potts or ordinal.")
         d = sites or (3 if kind.kind == "three-site" else 4)
         every_count = np.tri(d + 1, d, -1, np.int8)
-        sizes = [states or min(3, kind._most_levels)] * d
+        sizes = [states or min(3, most_levels)] * d
         table = TableShape(sizes, every_count, y if features or kind.kind == "crf" else None)
-        model = kind._for_table(table, **defaults | shape)
+        model = model_for_table(kind, table, **defaults | shape)
     elif sites or states or shape:
         raise InputError("Your own model has its own sizes. Leave out --sites, --states, --hidden and --order.")
     return model, y if model.conditional else None

@@ -30,6 +30,8 @@ def run(
     tempering: Annotated[bool | None, option("Temper the chains. Default: if plain ones do not mix.")] = None,
 ) -> None:
     """Draw rows from a saved fit, and print them as CSV. From a sequence family's, draw sequences as FASTA."""
+    from ..latent.results import latent_kind
+
     fit = options.load_fit(saved, model, family=True)
     chains: dict[str, Any] = {
         name: value for name, value in {"init": init, "tempering": tempering}.items() if value is not None
@@ -41,7 +43,7 @@ def run(
             chains["sweeps"] = sweeps
         _print_sequences(fit, n or 1000, {"method": method, "seed": seed, **chains}, as_json)
         return
-    kind = getattr(fit, "_kind", None)
+    kind = latent_kind(fit)
     if (kind == "hmm") != (length is not None):
         raise InputError(
             "--length gives the steps in a sequence. A hidden Markov model needs it, and no other takes it."

@@ -36,17 +36,20 @@ def run(
     An incomplete row's score is blank, but a latent model sums out the missing cells.
     """
     from ..data.files import read_new_rows
+    from ..fitting.prediction import scores_with_error
+    from ..latent.hmm_fit import sequence_cells
+    from ..latent.results import latent_kind
 
     fit = options.load_fit(saved, model)
-    latent = getattr(fit, "_kind", None)
+    latent = latent_kind(fit)
     if latent and kind not in (None, "likelihood"):
         raise InputError("A latent model scores rows by their likelihood. Leave out --kind.")
     kind = kind or ("likelihood" if latent else "pseudolikelihood")
     table = read_new_rows(file, fit.coding, **options.layout(locals()), ragged=latent == "hmm")
     with using(fit) as notes:
-        values, error = (fit.score(table), 0.0) if latent else fit._scores(table, None, kind, {})
+        values, error = (fit.score(table), 0.0) if latent else scores_with_error(fit, table, None, kind, {})
         scores = [strict(value) for value in values]
-        remarks = list((fit._cells(table) if latent == "hmm" else table).notes)
+        remarks = list((sequence_cells(fit, table) if latent == "hmm" else table).notes)
         if blank := scores.count(None):
             remarks.append(f"No score for {plural(blank, 'row')} with missing cells.")
         if error:

@@ -212,10 +212,12 @@ def show_fit(
     view: View,
     as_json: bool,
 ) -> None:
+    from ..fitting.estimates import has_sections
+
     shown = fit.to_spins() if spins else fit
     record = {"status": fit.status, **_description(fit, model), "n": fit.n, "spins": spins, "objective": fit.objective}
     record |= {"notes": None, "parameters": _parameters(shown, se) if as_json else None}
-    is_long = bool(list(fit._sections()))
+    is_long = has_sections(fit)
     answers = Answers([shown.summary(se=se, notes=False, full=view.full)], record, [*fit.notes, *notes], is_long)
     with answers.printed(as_json):
         Files(files.out, None, None, None, None).write(fit, None, se, [], view)  # before any long resampling
@@ -224,9 +226,14 @@ def show_fit(
 
 
 def show_groups(result: Any, model: str, se: bool, files: Files, view: View, as_json: bool) -> None:
-    se = se and all(fit._uncertainty.ready for fit in result.fits.values())
+    from ..analysis.group_result import has_long_summary
+    from ..fitting.estimates import has_errors
+
+    se = se and all(has_errors(fit) for fit in result.fits.values())
     record = _groups_record(result, model, se) if as_json else {}
-    answers = Answers([result.summary(notes=False, full=view.full)], record, list(result.notes), result._is_long)
+    answers = Answers(
+        [result.summary(notes=False, full=view.full)], record, list(result.notes), has_long_summary(result)
+    )
     with answers.printed(as_json):
         files.write(result, result.to_frame, se, [], view)
 

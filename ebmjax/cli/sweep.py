@@ -47,6 +47,8 @@ def run(
 
     from .. import theory
     from ..data.container import check_writable
+    from ..theory.simulation_result import simulation_columns
+    from ..theory.sweeping import sweep_digest, sweep_notes
 
     if sum(source is not None for source in (draws, thetas, saved)) > 1:
         raise InputError("Give only one of --draws, --thetas and --fit.")
@@ -91,10 +93,10 @@ def run(
         functions = _statistics(statistics, built, chosen, y)
         swept = theory.sweep(built, chosen, values, statistics=functions, out=out, devices=devices, **settings)
         notes = [f"Resumed: {swept.resumed:,} models were read from {out!r}."] if swept.resumed else []
-        notes += swept._notes()
+        notes += sweep_notes(swept)
         notes += ["The statistics go only to a file: add --out CSV."] if statistics and out is None else []
         if as_json:
-            print_json({"models": len(values), "estimators": plain(swept._digest()), "notes": notes})
+            print_json({"models": len(values), "estimators": plain(sweep_digest(swept)), "notes": notes})
         else:
             print(swept.summary(notes=False), flush=True)
         print_notes(notes)
@@ -105,7 +107,7 @@ def run(
         raise InputError(f"--rows takes whole numbers, such as 100,1000; got {listing(rows)}.")
     sizes = list(map(int, options.split(rows) or []))
     result = theory.simulate(built, chosen, values[0], sizes, datasets=datasets, l2=l2, **settings)
-    columns = {name: column.tolist() for name, column in result._columns().items()}
+    columns = {name: column.tolist() for name, column in simulation_columns(result).items()}
     records = list(zip(*columns.values(), strict=True))
     try:
         if out is not None:

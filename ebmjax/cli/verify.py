@@ -27,6 +27,7 @@ def run(
     """Check autodiff against the paper's closed forms, at random parameters and rows. Exit 3 if they differ."""
     import numpy as np
 
+    from ..estimators.consistency import consistency_doubts
     from ..fitting.estimates import aligned
     from ..theory.closed_form import DIFFERENCE_TOLERANCE, TOLERANCE
 
@@ -43,7 +44,7 @@ def run(
                 raise
             notes.append(f"Skipped {label}. {error}")
             continue
-        notes += [f"{label}: {doubt}" for doubt in estimator._doubts(built.sizes)]
+        notes += [f"{label}: {doubt}" for doubt in consistency_doubts(estimator, built.sizes)]
         for check, size in errors.items():
             limit = DIFFERENCE_TOLERANCE if check == "finite differences" else TOLERANCE
             checks.append({"estimator": label, "check": check, "error": size, "limit": limit, "passed": size < limit})

@@ -51,22 +51,6 @@ class Coding(Mapping[str, tuple[Level, ...]]):
         """The number of states of each column."""
         return tuple(map(len, self.values()))
 
-    def _states(self, sheet: Sheet, columns: Sequence[Column], rows: Any = slice(None)) -> np.ndarray:
-        """The states [N, D] of these rows of these columns, −1 where missing. An unknown label is an error."""
-        coded = []
-        for column, labels in zip(columns, self.values(), strict=True):
-            column = respelled(column, labels)
-            state = {key(label): i for i, label in enumerate(labels)}
-            found = [state.get(key(value), -1) for value in column.values]
-            if -1 in found and (strays := np.flatnonzero((np.array(found) < 0) & (column.tally(rows) > 0))).size:
-                raise InputError(
-                    f"Column {column.name!r} has {describe_level(sheet, column, strays[0])}, which is not among its "
-                    f"levels: {listing(map(repr, labels), 12)}. Correct it, or if it means missing use "
-                    f"{na_hint(column.values[strays[0]])}."
-                )
-            coded.append(column.look_up(found))
-        return transposed(np.stack(coded, dtype=np.min_scalar_type(-max(self.sizes))))[rows]
-
 
 def describe_level(sheet: Sheet, column: Column, code: Any) -> str:
     rows = np.flatnonzero(column.codes == code)
@@ -137,3 +121,20 @@ def levels_for_sizes(columns: Sequence[Column], sizes: Sequence[int], rows: Any)
             )
         result.append(levels)
     return result
+
+
+def coded_states(coding: Coding, sheet: Sheet, columns: Sequence[Column], rows: Any = slice(None)) -> np.ndarray:
+    """The states [N, D] of these rows of these columns, −1 where missing. An unknown label is an error."""
+    coded = []
+    for column, labels in zip(columns, coding.values(), strict=True):
+        column = respelled(column, labels)
+        state = {key(label): i for i, label in enumerate(labels)}
+        found = [state.get(key(value), -1) for value in column.values]
+        if -1 in found and (strays := np.flatnonzero((np.array(found) < 0) & (column.tally(rows) > 0))).size:
+            raise InputError(
+                f"Column {column.name!r} has {describe_level(sheet, column, strays[0])}, which is not among its "
+                f"levels: {listing(map(repr, labels), 12)}. Correct it, or if it means missing use "
+                f"{na_hint(column.values[strays[0]])}."
+            )
+        coded.append(column.look_up(found))
+    return transposed(np.stack(coded, dtype=np.min_scalar_type(-max(coding.sizes))))[rows]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError, listing
 from .cells import Level, key
-from .coding import Coding, declared_levels, observed_levels
+from .coding import Coding, coded_states, declared_levels, observed_levels
 from .columns import Column, Sheet, from_memory
 from .doubts import doubts_about_codes, doubts_about_feature, doubts_about_spelling
 from .roles import aligned_numbers, check_rows, column_names, read_numbers
@@ -61,7 +61,7 @@ def find_covariates(sheet: Sheet, y: Any, levels: Any, rows: Any = slice(None)) 
         column = source.column(name)
         if name.casefold() in given:
             order = declared_levels(name, given[name.casefold()])
-            states = Coding({name: order})._states(source, [column], rows)
+            states = coded_states(Coding({name: order}), source, [column], rows)
             own = [level for state, level in enumerate(order) if (states == state).any()]
         elif _is_text(column):
             own = observed_levels(column, rows)
@@ -102,7 +102,7 @@ def read_features(
             columns.append(read_numbers(source, name)[rows])
             features.append(name)
         else:
-            states = Coding({name: levels})._states(source, [source.column(name)], rows)[:, 0]
+            states = coded_states(Coding({name: levels}), source, [source.column(name)], rows)[:, 0]
             columns += [np.where(states < 0, np.nan, states == state) for state in range(1, len(levels))]
             features += [f"{name}={level}" for level in levels[1:]]
     values = np.column_stack(columns)

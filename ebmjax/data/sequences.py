@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InputError, listing, plural, warn
 from .cells import key
-from .coding import Coding, declared_levels
+from .coding import Coding, coded_states, declared_levels
 from .columns import Column, Sheet, column_of, pooled
 from .doubts import doubts_about_codes
 from .files import check_padded_size, read_table
@@ -52,7 +52,7 @@ class Cells(NamedTuple):
                 return self.sheet.place(steps.rows[(steps.sequence == row) & (steps.position == position)][0])
             return f"{self.sheet.place(row)}, step {position + 1}"
 
-        flat = coding._states(Sheet((self.column,), place), [self.column])[:, 0]
+        flat = coded_states(coding, Sheet((self.column,), place), [self.column])[:, 0]
         x = np.full((len(ends), self.lengths.max()), -1, flat.dtype)
         x[np.arange(x.shape[1]) < self.lengths[:, None]] = flat
         return x

@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import InputError, Topic, plural
 from .bulk import BulkTable, digest_of
 from .cells import key
-from .coding import Coding
+from .coding import Coding, coded_states
 from .columns import Column, Sheet, column_of
 from .container import write_whole
 from .dependence import Dependence, checked_dependence
@@ -124,7 +124,7 @@ class _Reader:
             chosen = [sheet.column(name) for name in columns]
             keep = _complete(chosen, roles["y"], live)
             if not as_is:
-                spools["x"].add(coding._states(sheet, chosen, keep))
+                spools["x"].add(coded_states(coding, sheet, chosen, keep))
             for name, known in numbers.items():
                 labels, codes = read_units(sheet, roles[name], name, keep, notes=[])  # noted once all are known
                 if codes is not None:  # of all the rows, since a unit was sampled even if none of its rows is kept

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import InputError, listing, plural, warn
 from .cells import Level
-from .coding import Coding, declared_levels, levels_for_sizes, observed_levels, respelled, scale_levels
+from .coding import Coding, coded_states, declared_levels, levels_for_sizes, observed_levels, respelled, scale_levels
 from .columns import Column, Sheet, pooled
 from .dependence import Dependence, checked_dependence
 from .doubts import doubts_about_codes, doubts_about_spelling, stray_labels, transposition_hint
@@ -268,7 +268,7 @@ def build_table(
     coding = Coding(dict(zip(labels or [column.name for column in chosen], found, strict=True)))
     sampled = count
     count, weight = count[rows], weight[rows] / weight[rows].max()
-    x = coding._states(sheet, chosen, rows)
+    x = coded_states(coding, sheet, chosen, rows)
     units = {"clusters": clusters, "strata": strata}
     units = {role: read_units(sheet, given, role, keep, notes)[1] for role, given in units.items()}
     dependence = Dependence(**units, lags=lags, small_sample=bool(small_sample))

@@ -9,8 +9,9 @@ from jax import Array
 
 from ..engine.rows import Rows
 from ..errors import InputError
+from ..models.energy import expect_y, frozen_model
 from ..models.model import Model, check_model
-from .estimator import Estimator, as_estimator
+from .estimator import Estimator, as_estimator, frozen_for
 from .row import Row
 from .row_function import Criterion
 
@@ -18,8 +19,8 @@ from .row_function import Criterion
 def frozen_criterion(model: Model, estimator: Estimator, rows: Row) -> Criterion:
     """The criterion for these rows, checked, with the user's functions as they are now."""
     y = None if rows.y is None else rows.y[0]
-    model = model._frozen(y)
-    return Criterion(model, estimator._frozen_for(model, y))
+    model = frozen_model(model, y)
+    return Criterion(model, frozen_for(estimator, model, y))
 
 
 def flat_parameters(model: Model, params: Any) -> Array:
@@ -39,7 +40,7 @@ def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array,
             f"x must be numbers of shape [N, {len(sizes)}] or [{len(sizes)}], but it is {x.dtype} of shape {x.shape}. "
             "To turn labels into states, use fit.encode(table)."
         )
-    model._expect_y(y)
+    expect_y(model, y)
     single = x.ndim == 1
     x = x[None] if single else x
     if y is not None:

@@ -8,12 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..engine.precision import precision, working_dtype
-from ..errors import InputError, Topic, unknown
+from ..errors import InputError, unknown
 from ..models import Model
 from . import neighborhoods, transfers
 from .neighborhoods import Neighborhood
-from .transfers import FOR_PAIRS, PerComponent, Transfer
+from .transfers import PerComponent, Transfer
 
 
 @jax.tree_util.register_dataclass
@@ -58,71 +57,6 @@ class Estimator:
 
     def __hash__(self) -> int:
         return hash(self.name)
-
-    @property
-    def _spelling(self) -> str | None:
-        """The name from which `as_estimator` gives it back, if there is one."""
-        if self.name == "power" and getattr(self.transfer, "function", None) is transfers.power_transfer:
-            return f"power={float(self.transfer.args[0])!r}"  # type: ignore[union-attr]
-        return self.name if self._is_named else None
-
-    @property
-    def _is_named(self) -> bool:
-        return NAMED.get(self.name) is self
-
-    @property
-    def _is_likelihood(self) -> bool:
-        """Whether it is `ml`, under any name."""
-        whole = self.neighborhood == neighborhoods.everything()
-        return whole and getattr(self.transfer, "function", None) is transfers.LOG.function
-
-    def _frozen(self, sizes: tuple[int, ...]) -> "Estimator":
-        """The estimator with any functions of the user's as they are now."""
-        neighborhood = self.neighborhood._frozen(sizes)
-        transfer = self.transfer._frozen()
-        if neighborhood is self.neighborhood and transfer is self.transfer:
-            return self
-        frozen = Estimator(neighborhood, transfer, self.name)
-        object.__setattr__(frozen, "_original", self)
-        return frozen
-
-    def _frozen_for(self, model: Model, y: Any) -> "Estimator":
-        """Frozen, once it is found to serve this frozen model. `y` is one row of y."""
-        frozen = self._frozen(model.sizes)
-        frozen.neighborhood.check(model, y)
-        count = frozen.neighborhood.count(model.sizes)
-        if isinstance(self.transfer, PerComponent) and len(self.transfer.choice) != count:
-            raise InputError(f"There are {count} components but {len(self.transfer.choice)} transfers. Give one each.")
-        return frozen
-
-    def _is_consistent(self, sizes: tuple[int, ...]) -> bool:
-        """Whether its expected score is provably zero at the true parameters of every model on these sites."""
-        function = getattr(self.transfer, "function", None)
-        suits = function is transfers.LOG.function or (function in FOR_PAIRS and self.neighborhood.pairs_only(sizes))
-        return bool(suits and self.neighborhood.partitions(sizes))
-
-    def _weighs_evenly(self, sizes: tuple[int, ...]) -> bool:
-        """Whether a user's transfers meet the condition for consistency, at a few ratios."""
-        listed = self.transfer.transfers if isinstance(self.transfer, PerComponent) else (self.transfer,)
-        with precision(working_dtype(None)):
-            weights = np.array([transfer.weight(np.array([0.1, 0.3, 0.45, 0.55, 0.7, 0.9])) for transfer in listed])
-        larger = len(listed) == 1 and self.neighborhood.pairs_only(sizes) is False
-        return bool(np.allclose(weights, weights[:, :1] if larger else weights[:, ::-1], 1e-3, 0, equal_nan=True))
-
-    def _doubts(self, sizes: tuple[int, ...]) -> list[str]:
-        """Why it is inconsistent on these sites, where that is known."""
-        for_pairs = getattr(self.transfer, "function", None) in FOR_PAIRS
-        if self.neighborhood.partitions(sizes) is False:
-            cause = "its neighborhoods overlap without partitioning the states. Use sites() or blocks()"
-        elif self._is_consistent(sizes):
-            return []
-        elif for_pairs and self.neighborhood.pairs_only(sizes) is False and not self._weighs_evenly(sizes):
-            cause = "its transfer suits pairs only, and these sets are larger. Use flips(), or the log transfer"
-        elif self.neighborhood.partitions(sizes) and not self._weighs_evenly(sizes):
-            cause = "its R·g′(R) would have to be symmetric about ½ on pairs, and constant on larger sets"
-        else:
-            return []
-        return [f"{Topic.INCONSISTENT}, so its estimates stay biased however many rows there are: {cause}."]
 
 
 def _as_transfer(transfer: Any) -> Any:
@@ -194,3 +128,42 @@ def as_estimator(estimator: Estimator | str) -> Estimator:
         hint = " For its variance, see stochastic_variance." * (estimator == "sml")
         raise InputError(f"{estimator} is a procedure that only fit takes, and has no single criterion.{hint}")
     raise unknown("estimator", estimator, NAMED)
+
+
+def spelling_of(estimator: Estimator) -> str | None:
+    """The name from which `as_estimator` gives it back, if there is one."""
+    if estimator.name == "power" and getattr(estimator.transfer, "function", None) is transfers.power_transfer:
+        return f"power={float(estimator.transfer.args[0])!r}"  # type: ignore[union-attr]
+    return estimator.name if is_named(estimator) else None
+
+
+def is_named(estimator: Estimator) -> bool:
+    """Whether it is one of `NAMED`."""
+    return NAMED.get(estimator.name) is estimator
+
+
+def is_likelihood(estimator: Estimator) -> bool:
+    """Whether it is `ml`, under any name."""
+    whole = estimator.neighborhood == neighborhoods.everything()
+    return whole and getattr(estimator.transfer, "function", None) is transfers.LOG.function
+
+
+def frozen_for(estimator: Estimator, model: Model, y: Any) -> "Estimator":
+    """Frozen, once it is found to serve this frozen model. `y` is one row of y."""
+    frozen = frozen_estimator(estimator, model.sizes)
+    frozen.neighborhood.check(model, y)
+    count = frozen.neighborhood.count(model.sizes)
+    if isinstance(estimator.transfer, PerComponent) and len(estimator.transfer.choice) != count:
+        raise InputError(f"There are {count} components but {len(estimator.transfer.choice)} transfers. Give one each.")
+    return frozen
+
+
+def frozen_estimator(estimator: Estimator, sizes: tuple[int, ...]) -> "Estimator":
+    """The estimator with any functions of the user's as they are now."""
+    neighborhood = estimator.neighborhood._frozen(sizes)
+    transfer = estimator.transfer._frozen()
+    if neighborhood is estimator.neighborhood and transfer is estimator.transfer:
+        return estimator
+    frozen = Estimator(neighborhood, transfer, estimator.name)
+    object.__setattr__(frozen, "_original", estimator)
+    return frozen

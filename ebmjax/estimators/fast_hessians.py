@@ -11,7 +11,7 @@ from ..engine.cost import PRODUCT_SPEEDUP, Cost
 from ..engine.objective import autodiff_hessian
 from ..engine.rows import Rows
 from ..models import Model
-from ..models.builtin import is_regression
+from ..models.regression import Regressors, is_regression
 from ..sampling.enumeration import exact_log_partition, log_partition_hessian
 from .estimator import Estimator
 from .neighborhoods.single import SiteChanges, Sites
@@ -72,7 +72,7 @@ def hessian_work(m: ModelCriterion, gradient: Cost, rows: int, missing: int = 0)
     """The work of the summed Hessian, given the cost of the gradient, for rows that lack so many sites."""
     model = m.model
     if is_regression(model) and has_site_blocks(m) and (not missing or _is_pseudolikelihood(m)):
-        sites, states, features = model._design.place.shape
+        sites, states, features = Regressors(model).design.place.shape
         completed_rows = rows * max(model.sizes) ** missing
         work = gradient.total(rows) + completed_rows * features**2 * (1 + sites * states**2 / PRODUCT_SPEEDUP)
         return work + (model.size**2 * (completed_rows + rows * sites) / PRODUCT_SPEEDUP if missing else 0)

@@ -21,6 +21,7 @@ from ..engine.reduction import map_rows
 from ..engine.rows import Rows
 from ..engine.sandwich import meat
 from ..errors import InputError
+from ..models.energy import Energy
 from ..models.model import Model
 from .arguments import checked_arguments, checked_sample, frozen_criterion
 from .equations import covariance
@@ -224,7 +225,7 @@ def _conditionals(m: Criterion, theta: Array, rows: Row) -> Array:
     model, sizes = m.model, np.array(m.model.sizes)
 
     def one(row: Row) -> Array:
-        energies = model._conditional(model.unflatten(theta), row.y)
+        energies = Energy.at(model, theta, row.y).conditional()
         each = jax.vmap(partial(energies, row.x.astype(theta.dtype)))(jnp.arange(len(sizes)))
         return jax.nn.softmax(-each, where=np.arange(sizes.max()) < sizes[:, None])
 

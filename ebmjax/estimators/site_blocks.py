@@ -15,7 +15,8 @@ from jax import Array
 
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
-from ..models.builtin import SiteRegression
+from ..models.energy import Energy
+from ..models.regression import Regressors, SiteRegression
 from .equations import summed_transfers
 from .estimator import Estimator
 from .marginal import Marginal
@@ -33,11 +34,11 @@ def hessian_by_site_blocks(model: SiteRegression, estimator: Estimator, theta: A
         return _partial_rows(model, theta, chunk)
 
     blocks, dense = reduce_rows(kernel, rows)
-    sites, states, features = model._design.place.shape
+    sites, states, features = Regressors(model).design.place.shape
     blocks = blocks.reshape(sites, states, states, features, features)
     # Each entry goes to the pair of parameters that its two weights are multiples of.
-    place = jnp.asarray(model._design.place)  # [sites, states, features]
-    factor = jnp.asarray(model._design.coefficient, theta.dtype)
+    place = jnp.asarray(Regressors(model).design.place)  # [sites, states, features]
+    factor = jnp.asarray(Regressors(model).design.coefficient, theta.dtype)
     terms = blocks * factor[:, :, None, :, None] * factor[:, None, :, None, :]
     hessian = jnp.zeros((theta.size, theta.size), theta.dtype) + dense
     return hessian.at[place[:, :, None, :, None], place[:, None, :, None, :]].add(terms)
@@ -45,7 +46,7 @@ def hessian_by_site_blocks(model: SiteRegression, estimator: Estimator, theta: A
 
 def _curvature(model: SiteRegression, function: Callable[[Array], Array], energies: Array) -> Array:
     """The second derivatives of a function of the site energies, [D·S·S], if no term of it involves two sites."""
-    sites, states, _ = model._design.place.shape
+    sites, states, _ = Regressors(model).design.place.shape
     all_states = max(model.sizes)
     held = all_states - states  # the first states have no parameters
     # One tangent serves the same state of every site.
@@ -67,8 +68,8 @@ def _complete_row(model: SiteRegression, estimator: Estimator, theta: Array, row
         ratios = neighborhood.from_site_energies(model.sizes, site_energies, x, slice(None))
         return summed_transfers(estimator.transfer, ratios, row.weights)
 
-    energies = model._site_energies(model.unflatten(theta), x, row.y)
-    return _curvature(model, criterion, energies), model._features(x, row.y)
+    energies = Energy.at(model, theta, row.y).site_energies(x)
+    return _curvature(model, criterion, energies), Regressors(model).features(x, row.y)
 
 
 class _Completions(NamedTuple):
@@ -105,7 +106,7 @@ def _completions(model: SiteRegression, theta: Array, row: Row) -> _Completions:
     is_observed = ~marginal.missing
 
     def site_energies(theta: Array, x: Array) -> Array:
-        return model._site_energies(model.unflatten(theta), x, row.y)
+        return Energy.at(model, theta, row.y).site_energies(x)
 
     def losses(site_energies: Array, x: Array) -> Array:
         return -Sites().from_site_energies(model.sizes, site_energies, x, slice(None)).log_r
@@ -121,12 +122,12 @@ def _completions(model: SiteRegression, theta: Array, row: Row) -> _Completions:
     p = jax.nn.softmax(-energies)
     w = jax.nn.softmax(each_losses - energies[:, None], axis=0) * is_observed
     slopes, gradients, curvatures = jax.vmap(of_completion)(xs, each_energies, each_losses, w)
-    features = jax.vmap(lambda x: model._features(x, row.y))(xs)
-    statistics = jax.vmap(jax.grad(lambda theta, x: -model._energy(model.unflatten(theta), x, row.y)), (None, 0))
+    features = jax.vmap(lambda x: Regressors(model).features(x, row.y))(xs)
+    statistics = jax.vmap(jax.grad(lambda theta, x: -Energy.at(model, theta, row.y)(x)), (None, 0))
     t = statistics(theta, xs)
     t -= p @ t
 
-    place, factor = model._design
+    place, factor = Regressors(model).design
     by_weight = -jnp.einsum("cds,ck->dsk", slopes[..., -place.shape[1] :], features) * factor.astype(theta.dtype)
     site_scores = (w.T @ t).at[jnp.arange(len(place))[:, None, None], place].add(by_weight)
     partners = gradients + t * (w.sum(axis=1) - is_observed.sum() * p)[:, None] / 2

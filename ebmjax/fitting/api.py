@@ -16,8 +16,10 @@ from ..engine.precision import working_dtype
 from ..engine.progress import Progress
 from ..errors import InputError, warn
 from ..estimators import Estimator
-from ..estimators.estimator import NAMED
+from ..estimators.consistency import consistency_doubts
+from ..estimators.estimator import NAMED, frozen_for
 from ..models import Model
+from ..models.hints import refuse_hopeless_fit, traits_of
 from .checkpoint import CheckpointFile, data_digest
 from .few_rows import check_one_row
 from .nodewise import without_advice_to_marginalize
@@ -142,15 +144,15 @@ def fit(
         mesh = None
     check_fit_size(model.size, dtype)
     is_plain_pl = method._estimator is NAMED["pl"] and "selected_by" not in method._settings()
-    if table.ignoring and not (model._takes_blanks and is_plain_pl):
+    if table.ignoring and not (traits_of(model).takes_blanks and is_plain_pl):
         raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')
     if method._is_nodewise:
         table = without_advice_to_marginalize(table)
     doubts = []
     if method._estimator:
-        frozen = method._estimator._frozen_for(model, None if table.y is None else table.y[0])
+        frozen = frozen_for(method._estimator, model, None if table.y is None else table.y[0])
         method = with_estimator(method, frozen)
-        doubts = frozen._doubts(model.sizes)
+        doubts = consistency_doubts(frozen, model.sizes)
     if optimizer == "newton" or covariance:
         check_covariance_size(model.size)
     theta, given, free = start_and_free(model, init, fixed)
@@ -162,7 +164,7 @@ def fit(
         method = method if isinstance(method, Penalised) else Penalised(method)
     if table.is_one_row:
         check_one_row(problem, isinstance(method, Plain))
-    model._check_fit(table.examples, problem.free_unpenalised)
+    refuse_hopeless_fit(model, table.examples, problem.free_unpenalised)
     for doubt in doubts:
         warn(doubt)
 

@@ -10,6 +10,7 @@ from ..engine.objective import Objective
 from ..engine.programs import program
 from ..engine.solvers import Status
 from ..errors import Topic, listing
+from ..models.naming import layout_of, parameter_name
 from .parameters import describe
 from .problem import Problem
 from .strategy import Endpoint
@@ -92,7 +93,7 @@ def _probe(problem: Problem, objective: Objective, solution: Endpoint, bread: Br
     Under separation, going back costs much and going on costs nothing. Along a ridge the two cost the same.
     """
     path = np.zeros(problem.model.size)
-    path[problem.free] = bread.flat_part((solution.theta - problem.model._layout.start)[problem.free])
+    path[problem.free] = bread.flat_part((solution.theta - layout_of(problem.model).start)[problem.free])
     back, on = (float(_value(objective, problem.cast(solution.theta + s * path))) - solution.value for s in (-1, 1))
     noise = 1e-4 * problem.scale.observation_weight + 10 * np.finfo(problem.dtype).eps * abs(solution.value)
     if back < -10 * noise or (on < -10 * noise and back < -on):
@@ -104,7 +105,8 @@ def _leading(problem: Problem, sizes: np.ndarray) -> str:
     """The five free parameters for which `sizes` is largest."""
     sizes, count = np.where(problem.free, np.nan_to_num(sizes), -1), min(problem.free.sum(), 5)
     leaders = np.flatnonzero(sizes >= np.partition(sizes, -count)[-count])
-    return listing(map(problem.model._name, leaders[np.argsort(-sizes[leaders], kind="stable")[:count]]))
+    largest = leaders[np.argsort(-sizes[leaders], kind="stable")[:count]]
+    return listing(parameter_name(problem.model, place) for place in largest)
 
 
 def _explain_cells(problem: Problem) -> str:

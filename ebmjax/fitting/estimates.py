@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from operator import matmul
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from .uncertainty import Stored, Uncertainty
 
 if TYPE_CHECKING:
     import pandas as pd
+
+AnyEstimates = TypeVar("AnyEstimates", bound="Estimates")
 
 
 class Text(str):
@@ -123,6 +125,9 @@ class Estimates(Result):
     def _sections(self) -> Iterator[Section]:
         """The parts of its summary, if one list of all the parameters would be hard to read."""
         yield from ()
+
+    def _checked(self) -> Self:
+        return self
 
     def summary(self, level: float = 0.95, *, se: bool | None = None, notes: bool = True, full: bool = False) -> str:
         """The result as text. A costly covariance is left out, unless it is known already or `se` is True.
@@ -246,3 +251,33 @@ class Mapped(Uncertainty):
 
     def late_verdict(self) -> Any:
         return self.source.late_verdict()
+
+
+def uncertainty_of(result: Estimates) -> Uncertainty:
+    """What computes the result's covariance, and keeps it."""
+    return result._uncertainty
+
+
+def has_errors(result: Estimates) -> bool:
+    """Whether the result's standard errors are known already, or are cheap."""
+    return result._uncertainty.ready
+
+
+def heading_of(result: Estimates) -> tuple[str, ...]:
+    """The lines that lead its summary: what it is, its size, and then any details."""
+    return result._heading
+
+
+def columns_of(result: Estimates, level: float, se: bool) -> dict[str, np.ndarray]:
+    """The columns of its table, as `to_frame` has them."""
+    return result._columns(level, se)
+
+
+def has_sections(result: Estimates) -> bool:
+    """Whether its summary comes in parts, and leads with its notes."""
+    return any(result._sections())
+
+
+def with_late_verdict(result: AnyEstimates) -> AnyEstimates:
+    """The result with its Hessian formed, and the status and notes that this gives."""
+    return result._checked()

@@ -20,6 +20,7 @@ from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..errors import InputError, plural, warn
 from ..estimators import Estimator
+from ..estimators.consistency import is_consistent
 from ..estimators.neighborhoods.single import SiteChanges
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion, Terms
@@ -69,8 +70,8 @@ def sandwich_kind(problem: Problem, estimator: Estimator) -> type[Sandwich]:
     """Where the errors come from: the rows, if there are enough or nothing else serves, or else the model."""
     if not _has_plain_rows(problem) or not _has_enough_sites(problem):
         return Sandwich
-    is_one_row, is_consistent = len(problem.table.x) == 1, estimator._is_consistent(problem.model.sizes)
-    if not is_consistent:
+    is_one_row = len(problem.table.x) == 1
+    if not is_consistent(estimator, problem.model.sizes):
         return NoSandwich if is_one_row else Sandwich
     if isinstance(estimator.neighborhood, SiteChanges) and _patches(problem) >= _FEWEST_PATCHES:
         return SiteSandwich

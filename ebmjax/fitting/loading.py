@@ -6,8 +6,10 @@ from ..data import Coding
 from ..data.container import Container, check_shapes, damage_reported
 from ..errors import InputError, listing
 from ..estimators import Estimator
-from ..estimators.estimator import as_estimator
+from ..estimators.estimator import as_estimator, frozen_estimator
 from ..models import BUILT_IN, Model
+from ..models.energy import frozen_model
+from ..models.naming import labelled
 from .means import Frequencies
 from .path import ARRAYS, Path
 from .reference import Reference
@@ -24,18 +26,18 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
         elif described["kind"] not in BUILT_IN:
             raise InputError(f"{saved.path!r} holds a {described['kind']!r} model, from a newer ebmjax. Upgrade it.")
         else:
-            built = BUILT_IN[described["kind"]]._from_settings(described["settings"])
+            built = BUILT_IN[described["kind"]](**described["settings"])
             if model is not None and model != built:
                 raise InputError(f"{saved.path!r} holds {built!r}, not the model given. Load it without one.")
             model = built
         coding = Coding(dict(meta["coding"]))
-        model = model._labelled(described["labels"], list(coding.values()), described["features"])
+        model = labelled(model, described["labels"], list(coding.values()), described["features"])
         check_shapes(map(arrays.get, ["theta", "l2", "l1", "fixed", "left_out", *Reference._fields]), (model.size,))
         check_shapes(map(arrays.get, ["cov", "H", "J", "working"]), (model.size,) * 2)
         check_shapes([arrays.get("shares")], (len(model.sizes), max(model.sizes)))
         check_shapes([arrays.get("share_rows")], (len(model.sizes),))
         steps = {name: arrays[f"path_{name}"] for name in ARRAYS} if "path_theta" in arrays else None
-        own_estimator = estimator._frozen(model.sizes) if isinstance(estimator, Estimator) else estimator
+        own_estimator = frozen_estimator(estimator, model.sizes) if isinstance(estimator, Estimator) else estimator
         result = Fit(
             model=model,
             estimator=as_estimator(meta["settings"]["estimator"]) if meta["named_estimator"] else own_estimator,
@@ -71,12 +73,12 @@ def _users_model(saved: Container, model: Model | None) -> Model:
             f"load(path, model). It has {expected}."
         )
     if described["labels"] is not None and list(model.sizes) == described["sizes"]:
-        model = model._labelled(described["labels"])
+        model = labelled(model, described["labels"])
     if list(model.names) != described["names"] or list(model.sizes) != described["sizes"]:
         raise InputError(f"This is not the model saved in {saved.path!r}, which has {expected}.")
     then, y = arrays["check_energies"], arrays.get("check_y")
     same = model.conditional == (y is not None)
-    model = model._frozen(y) if same else model
+    model = frozen_model(model, y) if same else model
     if not same or not np.allclose(energies_of(model, arrays["theta"], arrays["check_x"], y), then, 1e-4, 1e-4, True):
         raise InputError(f"This model's energy differs from the one saved in {saved.path!r}. Pass the original.")
     return model

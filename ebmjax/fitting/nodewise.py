@@ -1,8 +1,6 @@
 """`nodewise`: each site's regression on its own, then the average of the copies of each parameter."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -18,8 +16,9 @@ from ..errors import InputError
 from ..estimators import neighborhoods
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
-from ..models import Model
-from ..models.builtin import Design, SiteRegression, is_regression
+from ..models.hints import traits_of
+from ..models.regression import Regressors, is_regression
+from ..models.untied import Untied
 from .estimates import Mapped
 from .problem import Problem
 from .procedure import Outcome, Procedure, estimate
@@ -29,62 +28,11 @@ from .uncertainty import idle_directions
 _MOST_COPIES = 2**22  # sites × parameters, for a model that is not a dense pairwise one
 
 
-class Untied(SiteRegression):
-    """The model with a copy of each parameter for every site that uses it: copy k is `source[k]` at `site[k]`.
-
-    Its conditionals belong to no joint distribution, so it has site energies and no energy.
-    """
-
-    def __init__(self, model: Model, site: np.ndarray, source: np.ndarray) -> None:
-        self.model, self.site, self.source = model, site, source
-        self._regression = is_regression(model)
-        super().__init__(np.zeros(len(source)), model.sizes, None, {}, model.conditional)
-        self._key = (Untied, model._key, model._snapshots, site.tobytes(), source.tobytes())
-
-    def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
-        return jnp.full((), jnp.nan, x.dtype)
-
-    def _features(self, x: Any, y: Any) -> Any:
-        assert is_regression(self.model)
-        return self.model._features(x, y)
-
-    @cached_property
-    def _design(self) -> Design:
-        assert is_regression(self.model)
-        place, coefficient = self.model._design
-        wanted = np.arange(len(place))[:, None, None] * self.model.size + place
-        present = self.site * self.model.size + self.source
-        found = np.searchsorted(present, wanted).clip(max=len(present) - 1)
-        coefficient = coefficient * (present[found] == wanted)  # a copy that is left out counts as zero
-        return Design(found * (coefficient != 0), coefficient)
-
-    def _fast_site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
-        if self._regression:
-            return super()._fast_site_energies(params, x, y)
-        d = len(self.sizes)
-        thetas = (
-            jnp.tile(self.model._layout.start.astype(x.dtype), (d, 1))
-            .at[self.site.astype(np.int32), self.source.astype(np.int32)]
-            .set(params)
-        )
-        return jax.vmap(lambda theta, i: self.model._conditional(self.model.unflatten(theta), y)(x, i))(
-            thetas, jnp.arange(d)
-        )
-
-    def _groups(self) -> np.ndarray:
-        return self.site * self.model.size + self.model._groups()[self.source]
-
-    def _names(self) -> Iterator[str]:
-        sites = self.model.labels or [f"x{i}" for i in range(len(self.sizes))]
-        for i, p in zip(self.site, self.source, strict=True):
-            yield self.model.names[p] + ("" if self.model.names[p] == sites[i] else f" (from {sites[i]})")
-
-
 def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The sites and parameters, in order, for which the site's conditional depends on the parameter."""
     model, d = problem.model, len(problem.model.sizes)
     if is_regression(model):
-        place, coefficient = model._design
+        place, coefficient = Regressors(model).design
         return np.divmod(np.unique((np.arange(d)[:, None, None] * model.size + place)[coefficient != 0]), model.size)
     if d * model.size > _MOST_COPIES:
         raise InputError(
@@ -133,7 +81,7 @@ def without_advice_to_marginalize(table: Table) -> Table:
 
 def untie(problem: Problem) -> Problem:
     """The problem of the untied model. A parameter's penalties are shared among its copies."""
-    if not problem.model._identifiable:
+    if not traits_of(problem.model).is_identifiable:
         raise InputError("nodewise averages each site's estimates, which means nothing for hidden units. Use pl.")
     if problem.table.has_gaps:
         raise InputError(
@@ -145,7 +93,7 @@ def untie(problem: Problem) -> Problem:
     for name in ("ridge", "l1"):
         copies[name] = None if (s := getattr(problem, name)) is None else (s / np.bincount(source))[source]
     untied = replace(problem, model=Untied(problem.model, site, source), **copies)
-    if not untied.free_unpenalised[untied.free].all() and not problem.model._sitewise:
+    if not untied.free_unpenalised[untied.free].all() and not traits_of(problem.model).is_sitewise:
         _check_each_site(untied)
     return untied
 

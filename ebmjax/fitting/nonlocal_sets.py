@@ -1,7 +1,6 @@
 """`nonlocal`: pseudolikelihood plus a contrast among low-energy states, which a search finds round by round."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ..estimators import contrastive, neighborhoods
 from ..estimators.estimator import NAMED
 from ..estimators.neighborhoods.given import Sets
 from ..models import Model
+from ..models.energy import Energy
 from ..sampling.draws import descend
 from ..sampling.query import check_counts
 from .problem import Problem
@@ -59,7 +59,7 @@ class NonLocal(Procedure):
 
 @program
 def _energies(model: Model, theta: Array, x: Array, y: Any) -> Array:
-    return map_rows(partial(model._energy, model.unflatten(theta), y=y), x.astype(theta.dtype))
+    return map_rows(Energy.at(model, theta, y), x.astype(theta.dtype))
 
 
 def _search(problem: Problem, theta: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> np.ndarray:

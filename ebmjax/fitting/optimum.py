@@ -22,6 +22,7 @@ from ..estimators.arguments import checked_sample
 from ..estimators.fast_hessians import hessian_work
 from ..estimators.row_function import Criterion
 from ..models import Model
+from ..models.naming import layout_of
 from .parameters import penalty
 from .preconditioning import preconditioner_for
 from .strategy import NEWTON_STEPS, Options, hessian_is_affordable, stopping_decrement
@@ -99,7 +100,7 @@ def solve(
         lightest = 1 if counts is None else jnp.asarray(counts, start.dtype).min(initial=1, where=rows.weight > 0)
         max_steps = NEWTON_STEPS if max_steps is None else max_steps
         theta, status, decrement, steps = _solve(m, rows, ridge, start, valid, lightest, tol, max_steps)
-    return Solution(theta, status, decrement, steps, model._layout)
+    return Solution(theta, status, decrement, steps, layout_of(model))
 
 
 @program

@@ -9,7 +9,9 @@ import numpy as np
 
 from ..errors import InputError, listing
 from ..models import Model
+from ..models.hints import spared_by_penalty
 from ..models.layout import as_array
+from ..models.naming import layout_of, parameter_name
 from .parameter_names import carried_over, places
 
 
@@ -18,9 +20,9 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
     if isinstance(given, Mapping) and not any(isinstance(value, Mapping) for value in given.values()):
         pairs = [(places(model, name, argument), name, value) for name, value in given.items()]
         pairs.sort(key=lambda pair: pair[0].start - pair[0].stop)  # a single name overrides its leaf
-    elif model._layout.treedef == jax.tree.structure(given) and not jax.tree_util.all_leaves([given]):
-        leaves = [leaf for i, leaf in enumerate(jax.tree.leaves(given)) if i not in model._layout.static]
-        pairs = list(zip(model._layout.spans, model._layout.paths, leaves, strict=True))
+    elif layout_of(model).treedef == jax.tree.structure(given) and not jax.tree_util.all_leaves([given]):
+        leaves = [leaf for i, leaf in enumerate(jax.tree.leaves(given)) if i not in layout_of(model).static]
+        pairs = list(zip(layout_of(model).spans, layout_of(model).paths, leaves, strict=True))
     else:
         pairs = [(slice(0, model.size), "the flat vector", given)]
     for span, name, value in pairs:
@@ -39,7 +41,7 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
 
 def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The starting θ, which entries of it the user set, and which entries may move."""
-    theta, given, free = model._layout.start.copy(), np.zeros(model.size, bool), np.ones(model.size, bool)
+    theta, given, free = layout_of(model).start.copy(), np.zeros(model.size, bool), np.ones(model.size, bool)
     init = getattr(init, "fit", init) if hasattr(init, "consensus") else init
     if hasattr(init, "theta") and "names" in dir(init):
         init = carried_over(model, init)
@@ -70,7 +72,7 @@ def penalty(model: Model, strength: Any, argument: str) -> np.ndarray:
             result[span] = values
         else:
             result = jnp.asarray(result).at[span].set(values)
-    return result * ~model._unpenalised() if np.isscalar(strength) or _is_0d(strength) else result
+    return result * ~spared_by_penalty(model) if np.isscalar(strength) or _is_0d(strength) else result
 
 
 def _is_0d(value: Any) -> bool:
@@ -80,9 +82,9 @@ def _is_0d(value: Any) -> bool:
 def describe(model: Model, mask: np.ndarray) -> str:
     """These parameters in words, by whole leaves where possible."""
     mask, parts = mask.copy(), []
-    for name, span in model._layout.groups().items():
+    for name, span in layout_of(model).groups().items():
         if span.stop - span.start > 1 and mask[span].all():
             parts.append(f"all {span.stop - span.start:,} {name}" if name.endswith("s") else f"all of {name}")
             mask[span] = False
     shown, counted = np.split(np.flatnonzero(mask), [12])
-    return listing([*parts, *map(model._name, shown), *counted], 12)
+    return listing([*parts, *(parameter_name(model, place) for place in shown), *counted], 12)

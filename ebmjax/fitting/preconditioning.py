@@ -22,7 +22,8 @@ from ..estimators import Estimator, Transfer, neighborhoods
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..models import Model
-from ..models.builtin import Design, SiteRegression, is_regression
+from ..models.energy import derived_tables
+from ..models.regression import Design, Regressors, SiteRegression, is_regression
 
 
 @dataclass
@@ -100,7 +101,7 @@ class Preconditioner:
         """Mean powers 2, ⅛ and ¼ of |∇ Σ_c ±t_c|. With random signs, the first is Σ_c (∇t_c)² on average."""
         m = Criterion(self.model, Estimator(neighborhoods.flips(), Transfer.from_log_odds(_same)))
         # A row's own score goes back through all of an energy's derived tables, which is slow.
-        count = 256 if self.model._derived_tables else 2048
+        count = 256 if derived_tables(self.model) else 2048
         sample = self._sample(count)
         signs = np.random.default_rng(0).choice([-1, 1], (len(sample.weight), sum(q - 1 for q in self.model.sizes)))
         data = Row(sample.data.x, sample.data.y, signs.astype(self.theta.dtype))
@@ -189,16 +190,16 @@ class CentredPreconditioner(Preconditioner):
         return _Statistics(origin + mean, (squares - mean**2).clip(0), xp.where(extent > 0, extent, 1), frequencies)
 
     def _features(self, rows: Row) -> Any:
-        return self.model._features(rows.x.astype(float), rows.y)
+        return Regressors(self.model).features(rows.x.astype(float), rows.y)
 
     @cached_property
     def _design(self) -> Design:
         """In JAX it is computed by the program, which would otherwise hold it as a constant of twice θ's size."""
         if self._xp is np:
-            return self.model._design
+            return Regressors(self.model).design
         # The barrier keeps the compiler from computing it instead, which is slow.
         size = self.model.size
-        return self.model._design_from(
+        return Regressors(self.model).design_from(
             *lax.optimization_barrier((jnp.ones(size, "int32"), jnp.arange(size, dtype="int32")))
         )
 
@@ -212,12 +213,12 @@ class CentredPreconditioner(Preconditioner):
     @cached_property
     def _field_uses(self) -> Any:
         """For how many sites and states each parameter is the field."""
-        return self._gather(1.0, self.model._field_design)
+        return self._gather(1.0, Regressors(self.model).field_design)
 
     @property
     def start(self) -> np.ndarray:
         """Fields that match the marginal frequencies."""
-        fields, uses = self.model._field_design, self._field_uses
+        fields, uses = Regressors(self.model).field_design, self._field_uses
         logs, s = self._xp.log(self._statistics.frequencies), fields.place.shape[1]
         real = np.arange(logs.shape[1]) < np.array(self.model.sizes)[:, None]
         odds = logs[:, -s:] - (logs[:, :1] if s < logs.shape[1] else logs.mean(axis=1, keepdims=True, where=real))
@@ -239,7 +240,7 @@ class CentredPreconditioner(Preconditioner):
         return self._gather(curvatures, design) * self.rows.weight.sum()
 
     def shear(self, absorbing: Any) -> Partial:
-        fields, coefficient = self.model._field_design
+        fields, coefficient = Regressors(self.model).field_design
         share = (coefficient != 0) * (absorbing / self._field_uses.clip(1))[fields]
         arrays = (a.astype(self.theta.dtype) for a in (self._statistics.mean, share))
         return Partial(_centred, self.model, fields, *arrays)
@@ -250,7 +251,7 @@ class CentredPreconditioner(Preconditioner):
         scale = self.free / xp.sqrt(xp.where(diagonal > 0, diagonal, 1)) / xp.where(norms > 0, norms, 1)
         arrays = (a.astype(self.theta.dtype) for a in (scale, self._whitening()))
         basis = Partial(_whitened, self.model, self.shear(1.0), *arrays)
-        fields, real = self.model._field_design
+        fields, real = Regressors(self.model).field_design
         is_tied = np.bincount(fields[real != 0]).max(initial=0) > 1
         if fields.shape[1] < max(self.model.sizes) or is_tied:
             return basis
@@ -273,7 +274,7 @@ class CentredPreconditioner(Preconditioner):
 
 def _whitened(model: SiteRegression, shear: Partial, scale: Array, whitening: Array, u: Array) -> Array:
     """Whiten each site's weights, and average those that are tied."""
-    weights, gather = jax.vjp(lambda theta: model._weights(model.unflatten(theta)), u)
+    weights, gather = jax.vjp(lambda theta: Regressors(model).weights(theta), u)
     return shear(scale * gather(jnp.dot(weights, whitening))[0])
 
 
@@ -286,7 +287,7 @@ def _levelled(basis: Partial, fields: Array, real: Array, level: Array, u: Array
 
 def _centred(model: SiteRegression, fields: Array, mean: Array, share: Array, theta: Array) -> Array:
     """Each field gives back what its site's other weights add on average."""
-    return theta.at[fields].add(-share * (model._weights(model.unflatten(theta))[..., 1:] @ mean[1:]))
+    return theta.at[fields].add(-share * (Regressors(model).weights(theta)[..., 1:] @ mean[1:]))
 
 
 class Prepared(NamedTuple):

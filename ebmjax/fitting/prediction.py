@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..data import Coding, read_table
+from ..data.coding import coded_states
 from ..data.columns import Sheet
 from ..data.features import read_features
 from ..data.files import read_new_rows
@@ -56,7 +57,7 @@ def _states(coding: Coding, settings: Mapping[str, Any], sheet: Sheet) -> np.nda
     columns = [sheet.column(name) for name in coding] if by_name and not settings["named"] else None
     columns = columns or match_sites(sheet.columns, len(coding), list(coding) if by_name else None)
     sheet.check_distinct(columns if by_name else [])
-    return coding._states(sheet, columns)
+    return coded_states(coding, sheet, columns)
 
 
 def decode(coding: Mapping[str, Any], x: Any) -> "pd.DataFrame":
@@ -127,7 +128,7 @@ class FittedModel:
         """
         init = options.pop("init", None)
         x = self._ask(sample, y, clamp, {"n": n, "init": None if init is None else self.encode(init), **options})
-        self._warn_of_missed_means(x if clamp is None and init is None else None)
+        warn_of_missed_means(self, x if clamp is None and init is None else None)
         return self.decode(x)
 
     @property
@@ -141,17 +142,6 @@ class FittedModel:
         with collected_warnings() as faults:
             x = sample(self.model, self.params, DRAWS, tempering=False)
         return None if faults else x
-
-    def _warn_of_missed_means(self, x: np.ndarray | None) -> None:
-        """`x` are draws from the whole model, if the user asked for any."""
-        is_enough = x is not None and len(x) >= DRAWS
-        if self._frequencies is None or self.model.conditional:
-            return
-        if not is_enough and sum(self.model.sizes) > MOST_STATES:
-            return
-        draws = x if is_enough else self._own_draws
-        if draws is not None and (message := missed_means(self._frequencies, draws, self.coding, self._settings)):
-            warn(message)
 
     def marginals(self, y: Any = None, *, clamp: Any = None, **options: Any) -> np.ndarray:
         """P(x_i = state | y, the clamped sites): [D, max q], or [N, D, max q] for rows. See `ebmjax.marginals`."""
@@ -194,24 +184,39 @@ class FittedModel:
         `kind` is `pseudolikelihood`, Σ_i log P(x_i | rest) in nats; `likelihood`, log P(x) in nats, where `options` go
         to `log_partition`; or `criterion`, the estimator's own m.
         """
-        return self._scores(data, y, kind, options)[0]
+        return scores_with_error(self, data, y, kind, options)[0]
 
-    def _scores(self, data: Any, y: Any, kind: str, options: dict[str, Any]) -> tuple[np.ndarray, float]:
-        """The scores, and the Monte Carlo error that log Z gives them."""
-        model, params, errors = self.model, self.params, [0.0]
 
-        def likelihood(x: np.ndarray, y: Any) -> Any:
-            log_z = log_partition(model, params, y=y, **options)
-            errors.append(float(np.max(log_z.error)))
-            return map_rows(partial(minus_energy, model, jnp.asarray(self.theta)), Row(x, y)) - log_z.value
+def warn_of_missed_means(fit: FittedModel, x: np.ndarray | None) -> None:
+    """`x` are draws from the whole model, if the user asked for any."""
+    is_enough = x is not None and len(x) >= DRAWS
+    if fit._frequencies is None or fit.model.conditional:
+        return
+    if not is_enough and sum(fit.model.sizes) > MOST_STATES:
+        return
+    draws = x if is_enough else fit._own_draws
+    if draws is not None and (message := missed_means(fit._frequencies, draws, fit.coding, fit._settings)):
+        warn(message)
 
-        kinds = {
-            "pseudolikelihood": lambda x, y: -len(model.sizes) * loss(model, "pl", params, x, y),
-            "likelihood": likelihood,
-            "criterion": lambda x, y: -loss(model, self.estimator or "", params, x, y),
-        }
-        if kind not in kinds:
-            raise unknown("kind of score", kind, kinds)
-        if kind == "criterion" and self.estimator is None:
-            raise InputError("This fit has no criterion to hand. If it used your own estimator, pass that to load.")
-        return self._per_row(kinds[kind], data, y), max(errors)
+
+def scores_with_error(
+    fit: FittedModel, data: Any, y: Any, kind: str, options: dict[str, Any]
+) -> tuple[np.ndarray, float]:
+    """The scores, and the Monte Carlo error that log Z gives them."""
+    model, params, errors = fit.model, fit.params, [0.0]
+
+    def likelihood(x: np.ndarray, y: Any) -> Any:
+        log_z = log_partition(model, params, y=y, **options)
+        errors.append(float(np.max(log_z.error)))
+        return map_rows(partial(minus_energy, model, jnp.asarray(fit.theta)), Row(x, y)) - log_z.value
+
+    kinds = {
+        "pseudolikelihood": lambda x, y: -len(model.sizes) * loss(model, "pl", params, x, y),
+        "likelihood": likelihood,
+        "criterion": lambda x, y: -loss(model, fit.estimator or "", params, x, y),
+    }
+    if kind not in kinds:
+        raise unknown("kind of score", kind, kinds)
+    if kind == "criterion" and fit.estimator is None:
+        raise InputError("This fit has no criterion to hand. If it used your own estimator, pass that to load.")
+    return fit._per_row(kinds[kind], data, y), max(errors)

@@ -27,8 +27,10 @@ from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..models import Model
-from ..models.builtin import is_regression
+from ..models.energy import derived_tables, is_linear
+from ..models.hints import start_for
 from ..models.products import has_tensor_cores
+from ..models.regression import is_regression, on_tensor_cores
 from ..models.shortcuts import interaction_graph
 from .preconditioning import Preconditioner, Prepared, preconditioner_for, prepare_on_device
 from .separation import EmptyCell, empty_cells
@@ -126,7 +128,7 @@ class Problem:
 
     @cached_property
     def _model_start(self) -> np.ndarray:
-        own = self.model._start(self.host_rows.data.x, self.host_rows.weight.astype(float), self.seed)
+        own = start_for(self.model, self.host_rows.data.x, self.host_rows.weight.astype(float), self.seed)
         return self._with_given(own)
 
     def _with_given(self, theta: np.ndarray) -> np.ndarray:
@@ -174,7 +176,7 @@ class Problem:
     def is_linear(self) -> bool:
         """Whether each row's energy is, which it is not once sites are summed out."""
         y = self.host_rows.data.y
-        return not self.table.has_gaps and self.model._is_linear(None if y is None else y[0])
+        return not self.table.has_gaps and is_linear(self.model, None if y is None else y[0])
 
     @cached_property
     def interactions(self) -> Any:
@@ -192,7 +194,7 @@ class Problem:
             return self._prepared.basis
         with one_blas_thread():
             basis = None
-            if self.model.size > _MOST_DEFLATED and self.model._derived_tables is not None:
+            if self.model.size > _MOST_DEFLATED and derived_tables(self.model) is not None:
                 basis = tabulated_basis(self.model, self.host_rows, self.ridge, self.free, self.scale.unit)
             return jax.device_put(basis or self.preconditioner.basis())
 
@@ -247,7 +249,7 @@ class Problem:
                 rows = self._packed(self.host_rows._replace(data=self.host_rows.data._replace(context=context)))
         model = self.model
         if self._is_large and is_regression(model) and self.dtype == np.float32 and has_tensor_cores():
-            model = model._on_tensor_cores()
+            model = on_tensor_cores(model)
         return on_device(Objective(Criterion(model, estimator, contexts), rows, *self._limits))
 
     def work(self, objective: Objective) -> tuple[float, float]:

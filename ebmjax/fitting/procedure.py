@@ -10,6 +10,7 @@ import numpy as np
 from ..engine.callbacks import Callbacks
 from ..engine.solvers import Status
 from ..estimators import Estimator
+from ..estimators.estimator import is_named, spelling_of
 from .diagnosis import Verdict
 from .few_rows import sandwich_kind
 from .problem import Problem
@@ -52,7 +53,6 @@ class Procedure:
         raise NotImplementedError
 
     def _point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
-        """θ̂ and its status alone, as for a resample."""
         outcome = self._run(problem, options, Callbacks())
         return outcome.solution.theta, outcome.verdict.status
 
@@ -68,10 +68,20 @@ class Plain(Procedure):
         return self.estimator
 
     def _settings(self) -> dict[str, Any]:
-        return {"estimator": self.estimator._spelling or self.estimator.name}
+        return {"estimator": spelling_of(self.estimator) or self.estimator.name}
 
     def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
         return estimate(problem, self.estimator, options, callbacks)
+
+
+def criterion_of(method: Procedure) -> Estimator | None:
+    """The one estimator whose criterion the procedure maximises, if there is one."""
+    return method._estimator
+
+
+def point_estimate(method: Procedure, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
+    """θ̂ and its status alone, as for a resample."""
+    return method._point(problem, options)
 
 
 def estimate(problem: Problem, estimator: Estimator, options: Options, callbacks: Callbacks) -> Outcome:
@@ -100,7 +110,7 @@ def _judged(problem: Problem, estimator: Estimator, solution: Endpoint, options:
     """The solution with its sandwich and its status."""
     objective = problem.objective(estimator)
     components = estimator.neighborhood.count(problem.model.sizes)
-    sandwich = sandwich_kind(problem, estimator)(problem, objective, solution, components, estimator._is_named)
+    sandwich = sandwich_kind(problem, estimator)(problem, objective, solution, components, is_named(estimator))
     form_hessian = options.covariance
     if form_hessian is None:
         form_hessian = is_affordable(problem, objective) and solution.status != Status.MAX_STEPS

@@ -10,6 +10,8 @@ from ..engine.callbacks import Callbacks
 from ..engine.devices import device_name
 from ..engine.precision import precision
 from ..errors import InputError, Topic
+from ..estimators.estimator import is_likelihood
+from ..models.hints import model_notes
 from .parameters import describe
 from .problem import Problem
 from .procedure import Procedure
@@ -59,7 +61,7 @@ class Recipe:
         notes = [
             *table.notes,
             *self._missing_note(extras["estimator"]),
-            *problem.model._notes(),
+            *model_notes(problem.model),
             *self.doubts,
             *doubts,
             *remarks,
@@ -89,9 +91,14 @@ class Recipe:
         if not self.problem.table.has_gaps:
             return []
         likelihood = self.method._settings()["estimator"] == "sml" or (
-            estimator is not None and estimator._is_likelihood
+            estimator is not None and is_likelihood(estimator)
         )
         return [_AT_RANDOM if likelihood else _COMPLETELY_AT_RANDOM]
+
+
+def kept_recipe(fit: Any) -> Any:
+    """The recipe that a fit of any kind keeps, as it was run. It is None for a loaded or copied fit."""
+    return fit._recipe
 
 
 def recipe_of(fit: Any, purpose: str) -> Recipe:

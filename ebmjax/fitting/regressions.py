@@ -22,7 +22,8 @@ from ..engine.proximal import Descent
 from ..engine.proximal_newton import Expansion, Minimum, Penalties, in_turn_on_cpu, proximal_newton
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
-from ..models.pairwise import Pairwise
+from ..models.pairwise import Pairwise, places_of
+from ..models.regression import Regressors, is_regression
 from .nodewise import Untied
 from .problem import Problem
 
@@ -37,7 +38,7 @@ def has_small_regressions(problem: Problem) -> bool:
     model = problem.model
     if not isinstance(model, Pairwise) or problem.is_bulk or problem.mesh is not None:
         return False
-    suitable = model._regression and model._scored and not model._tied_couplings
+    suitable = places_of(model).scored and not places_of(model).tied_couplings and is_regression(model)
     slopes = len(model.sizes) + len(getattr(model.params, "weights", [[]])[0])
     fields = max(model.sizes) - 1
     return suitable and fields + slopes <= _MOST_PARAMETERS and slopes <= _MOST_SLOPES_PER_FIELD * fields
@@ -58,7 +59,7 @@ class Regressions:
         first = problems[0]
         assert isinstance(first.model, Untied)
         # Each regression takes every state's field, and the slopes of state 1. These arrays are [D, S + D].
-        place, coefficient = (np.hstack([a[:, :, 0], a[:, 0, 1:]]) for a in first.model._design)
+        place, coefficient = (np.hstack([a[:, :, 0], a[:, 0, 1:]]) for a in Regressors(first.model).design)
         self._place = place  # in the untied model's θ
         self._real = coefficient != 0  # whether the model has the parameter
         self._order = np.flatnonzero(self._real)[np.argsort(place[self._real])]  # from the regressions back to θ

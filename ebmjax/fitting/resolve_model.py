@@ -14,8 +14,11 @@ from ..data.table import Table, build_table
 from ..engine.devices import Team
 from ..errors import InputError, unknown
 from ..models import BUILT_IN, Model
-from ..models.builtin import BuiltIn, TableShape
+from ..models.builtin import BuiltIn, TableShape, model_for_table
+from ..models.energy import expect_y, frozen_model
 from ..models.graphs import edge_list
+from ..models.hints import traits_of
+from ..models.naming import labelled
 
 # The keywords of `fit` about the table.
 READING = (
@@ -46,15 +49,15 @@ def model_and_table(
     elif options:
         raise InputError("model_options is for a model given by name. Pass them to the model's constructor.")
     else:
-        table = build(sizes=model.sizes, labels=model.labels, ordered=model._ordered)
+        table = build(sizes=model.sizes, labels=model.labels, ordered=traits_of(model).is_ordered)
     table.warn_of_doubts()
-    model._expect_y(table.y)
-    model = model._frozen(None if table.y is None else table.y[0])
+    expect_y(model, table.y)
+    model = frozen_model(model, None if table.y is None else table.y[0])
     if model.features and table.features and model.features != table.features:
         raise InputError(f"The model's features are {model.features}, but y has {table.features}. Match them.")
     by_position = not table.named and list(table.coding) == [f"x{i}" for i in range(len(model.sizes))]
-    return model._labelled(
-        None if by_position else list(table.coding), list(table.coding.values()), table.features
+    return labelled(
+        model, None if by_position else list(table.coding), list(table.coding.values()), table.features
     ), table
 
 
@@ -77,7 +80,7 @@ def built_in(name: str, options: Mapping[str, Any]) -> type[BuiltIn]:
 
 def _by_name(name: str, options: dict[str, Any], build: Callable[..., Table]) -> tuple[Model, Table]:
     kind = built_in(name, options)
-    table = build(most_levels=kind._most_levels, ordered=kind._ordered)
+    table = build(most_levels=traits_of(kind).most_levels, ordered=traits_of(kind).is_ordered)
     if options.get("graph") is not None:
         # Nodes refer to the columns on offer, so that leaving out a constant one renumbers nothing.
         site = {label: i for i, label in enumerate(table.coding)}
@@ -86,4 +89,4 @@ def _by_name(name: str, options: dict[str, Any], build: Callable[..., Table]) ->
         edges = edge_list(graph, len(table.offered), table.offered)
         ends = [[site.get(table.offered[node]) for node in edge] for edge in edges]
         options["graph"] = [edge for edge in ends if None not in edge]
-    return kind._for_table(TableShape(table.coding.sizes, table.examples, table.y), **options), table
+    return model_for_table(kind, TableShape(table.coding.sizes, table.examples, table.y), **options), table

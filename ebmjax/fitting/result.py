@@ -1,9 +1,9 @@
 """The result of `fit`, and what it saves."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -12,8 +12,10 @@ from ..data.container import PathLike, write_container
 from ..data.dependence import describe_errors
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, plural
+from ..estimators.estimator import spelling_of
 from ..models import BUILT_IN, Model
-from ..models.builtin import BuiltIn
+from ..models.builtin import BuiltIn, conversion, model_settings
+from ..models.energy import Energy, frozen_model
 from .diagnosis import UNCHECKED
 from .estimates import Estimates, Mapped, Section, read_only
 from .means import Frequencies
@@ -120,7 +122,7 @@ class Fit(Estimates, FittedModel):
     def _sections(self) -> Iterator[Section]:
         return network_sections(self.model, self.coding, self.theta, self.left_out)
 
-    def _checked(self) -> "Fit":
+    def _checked(self) -> Self:
         """This fit, with a status that covers singularity."""
         if (verdict := self._uncertainty.late_verdict()) is None:
             return self
@@ -136,9 +138,8 @@ class Fit(Estimates, FittedModel):
         return self._converted("w", "As the symmetric W of E = −xᵀWx")
 
     def _converted(self, name: str, title: str) -> Estimates:
-        if not isinstance(self.model, BuiltIn) or name not in self.model._conversions:
+        if (convert := conversion(self.model, name)) is None:
             raise InputError(f"to_{name} converts an Ising model, and this is {self.model!r}.")
-        convert = partial(self.model._conversions[name], self.model)
         return Estimates(
             theta=convert(self.theta),
             notes=self.notes,
@@ -158,11 +159,11 @@ class Fit(Estimates, FittedModel):
 
 def energies_of(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarray:
     """The energies of the rows x, which a file keeps in place of a user's code."""
-    model = model._frozen(y)
+    model = frozen_model(model, y)
     with precision(working_dtype(None)):
         params = model.unflatten(jax.numpy.asarray(theta))
         y = None if y is None else jax.numpy.asarray(y)
-        return np.asarray(jax.vmap(lambda row: model._energy(params, row, y))(x.astype(float)), float)
+        return np.asarray(jax.vmap(Energy(model, params, y))(jax.numpy.asarray(x, float)), float)
 
 
 def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -179,7 +180,7 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         arrays |= fit._uncertainty.matrices()
     described: dict[str, Any]
     if isinstance(model, BuiltIn) and BUILT_IN.get(model.kind) is type(model):
-        described = {"kind": model.kind, "settings": model._settings, "labels": model.labels}
+        described = {"kind": model.kind, "settings": model_settings(model), "labels": model.labels}
     else:
         described = {"kind": None, "names": model.names, "sizes": model.sizes, "labels": model.labels}
         # A few energies, by which `load` tells this model from another with the same parameters.
@@ -190,10 +191,15 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         )
     meta = {
         "model": {**described, "features": model.features},
-        "named_estimator": fit.estimator is not None and fit.estimator._spelling is not None,
+        "named_estimator": fit.estimator is not None and spelling_of(fit.estimator) is not None,
         "coding": list(fit.coding.items()),
         "notes": fit.notes,
         "settings": dict(fit.settings),
         **{name: getattr(fit, name) for name in SAVED_SCALARS},
     }
     return meta, arrays
+
+
+def frequencies_of(fit: Fit) -> Frequencies | None:
+    """How often each state occurs in the fit's table, if that is known."""
+    return fit._frequencies

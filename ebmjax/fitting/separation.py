@@ -11,7 +11,8 @@ from ..engine.programs import program
 from ..engine.reduction import fold_rows
 from ..engine.rows import Rows
 from ..models import Model
-from ..models.pairwise import Pairwise
+from ..models.naming import layout_of
+from ..models.pairwise import Pairwise, places_of
 
 _MOST_CELLS = 20_000
 
@@ -26,12 +27,12 @@ class EmptyCell(NamedTuple):
 
 def empty_cells(model: Model, rows: Rows, free_unpenalised: np.ndarray) -> list[EmptyCell]:
     """The empty cells that move only free, unpenalised parameters. Rows are counted on the host or the device."""
-    if not isinstance(model, Pairwise) or not model._held or model._tied_fields:
+    if not isinstance(model, Pairwise) or not places_of(model).held or places_of(model).tied_fields:
         return []
-    sizes, fields = np.array(model.sizes), model._field_places
+    sizes, fields = np.array(model.sizes), places_of(model).fields
     offset = fields.max() + 1
-    whole_tables = not model._tied_couplings and (not model._scored or sizes.max() == 2)
-    with_pairs = bool(whole_tables and free_unpenalised[model._layout.groups()["couplings"]].any())
+    whole_tables = not places_of(model).tied_couplings and (not places_of(model).scored or sizes.max() == 2)
+    with_pairs = bool(whole_tables and free_unpenalised[layout_of(model).groups()["couplings"]].any())
     count = _unseen if isinstance(rows.weight, np.ndarray) else _unseen_on_device
     states, pairs = jax.device_get(count(model, rows, with_pairs))
 
@@ -45,7 +46,7 @@ def empty_cells(model: Model, rows: Rows, free_unpenalised: np.ndarray) -> list[
     ]
     for edge, a, b in np.argwhere(pairs)[:_MOST_CELLS].tolist() if with_pairs and pairs.any() else ():
         i, j = model.pairs[edge].tolist()
-        table = model._table_places[edge]
+        table = places_of(model).tables[edge]
         direction = {
             int(fields[j, t] if s < 0 else fields[i, s] if t < 0 else offset + table[s, t]): -u * v
             for s, u in indicator(i, a)
@@ -59,7 +60,7 @@ def empty_cells(model: Model, rows: Rows, free_unpenalised: np.ndarray) -> list[
 def _unseen(model: Pairwise, rows: Rows, with_pairs: bool) -> tuple[Any, Any]:
     """Which states [D, Q] no row has, and which pairs of states [E, Q, Q] none has although each of the two occurs."""
     xp, d, q = rows.weight.__array_namespace__(), len(model.sizes), max(model.sizes)
-    width = q * (d if model._edges is None else max(len(model.pairs), d))
+    width = q * (d if places_of(model).graph is None else max(len(model.pairs), d))
     length = int(np.clip(2**24 // width, 1, 2**14))
     count = partial(_counts, model, with_pairs)
     total, singles, pairs = fold_rows(count, partial(jax.tree.map, add), rows, length)
@@ -82,13 +83,13 @@ def _counts(model: Pairwise, with_pairs: bool, block: Rows) -> tuple[Any, Any, A
     Padding repeats a real row, so it fills no empty cell. A block's counts are exact in float32.
     """
     xp = block.weight.__array_namespace__()
-    z = model._indicators(block.data.x.astype(np.float32))
+    z = places_of(model).indicators(block.data.x.astype(np.float32))
     rows, d, states = z.shape
     singles = z.sum(axis=0).astype(np.int32)
     if not with_pairs:
         return np.int32(rows), singles, None
     i, j = model.pairs.T
-    if model._edges is None:
+    if places_of(model).graph is None:
         z = z.reshape(rows, -1)
         pairs = (z.T @ z).reshape(d, states, d, states)[i, :, j]
     else:

@@ -12,6 +12,7 @@ from ..engine.solvers import Status
 from ..errors import InputError, listing
 from ..estimators.estimator import NAMED
 from ..estimators.sampled_likelihood import sampled_likelihood
+from ..models.hints import traits_of
 from ..sampling.query import Query, check_counts
 from ..sampling.runs import Draws, plain_draws, tempered_draws
 from .diagnosis import Verdict, diagnose
@@ -182,7 +183,7 @@ class _Training:
     def outcome(self) -> Outcome:
         problem, options = self.problem, self.options
         # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
-        is_in_doubt = problem.model._identifiable and not self.has_one_optimum
+        is_in_doubt = traits_of(problem.model).is_identifiable and not self.has_one_optimum
         first = estimate(problem, NAMED["pl"], Options(), self.callbacks) if is_in_doubt else None
         check = self.trained(self.start(first))
         solution, (distance, z) = self.endpoint(check), check.mismatch

@@ -22,10 +22,14 @@ from ..engine.proximal import Descent, Geometry, descend
 from ..engine.solvers import Status, ran_away
 from ..errors import InputError, Topic, plural, unknown
 from ..estimators import Estimator
-from ..estimators.estimator import NAMED
+from ..estimators.estimator import NAMED, is_named
 from ..estimators.row_function import Criterion, Terms
+from ..models.hints import lasso_groups
+from ..models.pairwise import Pairwise, places_of
+from ..models.regression import is_regression
+from ..models.untied import Untied
 from .diagnosis import Verdict
-from .nodewise import Nodewise, Untied, averaged, averaging, untie
+from .nodewise import Nodewise, averaged, averaging, untie
 from .problem import Problem
 from .procedure import Outcome, Plain, Procedure
 from .registry import as_procedure
@@ -77,7 +81,7 @@ class Sparse:
         self.source = renumbered(source, tied.model.size)
         assert problem.l1 is not None
         self.penalised = np.tile(problem.l1 > 0, tables)
-        self.group = renumbered(numbered(np.where(problem.l1 > 0, model._groups(), -1 - np.arange(size))), size)
+        self.group = renumbered(numbered(np.where(problem.l1 > 0, lasso_groups(model), -1 - np.arange(size))), size)
         self.group_size = np.bincount(self.group)[self.group]
         self.l1 = self.of_groups(np.tile(problem.l1, tables), np.maximum)
         diagonal = np.concatenate([own.preconditioner.diagonal for own in self.problems])
@@ -192,7 +196,7 @@ class Sparse:
         problem, theta, present = self.problem, solution.theta, np.arange(len(solution.theta))
         moving = problem.free & (~self.penalised | (self.of_groups(abs(theta)) > 0))
         problem, norm = replace(problem, theta=theta, given=np.ones_like(moving), free=moving), self.norm(strength)
-        if isinstance(model := problem.model, Untied) and model._regression and model.size > _LARGE:
+        if isinstance(model := problem.model, Untied) and is_regression(problem.model) and model.size > _LARGE:
             present = np.flatnonzero(moving | ~self.penalised)  # H and J then span these alone
             arrays = {name: getattr(problem, name)[present] for name in ("theta", "given", "free", "ridge", "l1")}
             problem = replace(problem, model=Untied(model.model, model.site[present], model.source[present]), **arrays)
@@ -203,7 +207,7 @@ class Sparse:
             theta=problem.theta, value=float(value), gradient=gradient.astype(float), direction=gradient.astype(float)
         )
         count = self.estimator.neighborhood.count(problem.model.sizes)
-        sandwich = Sandwich(problem, objective, solution, count, self.estimator._is_named)
+        sandwich = Sandwich(problem, objective, solution, count, is_named(self.estimator))
         if not moving.any():
             return Outcome(solution, sandwich, sandwich.accept(Verdict(solution.status, problem.free, ()))), present
         verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
@@ -247,6 +251,11 @@ class Penalised(Procedure):
         refitted = {} if self._refitter is None else {**self._refitter._settings(), "selected_by": inner["estimator"]}
         return {**inner, **own, **refitted}
 
+    @property
+    def _chooses_in_batches(self) -> bool:
+        """Whether `_choose` serves several tables at once."""
+        return True
+
     def _prepared(self, problem: Problem) -> Problem:
         return problem
 
@@ -284,40 +293,8 @@ class Penalised(Procedure):
         options = options if self._refitter is None else replace(options, tol=None)  # which was the lasso's
         return (self._refitter or Plain(self._estimator or NAMED["pl"]))._run(problem, options, callbacks)
 
-    def _takes_batches(self, problem: Problem) -> bool:
-        """Whether `_points` can be given several tables."""
-        return self._estimator is None and has_small_regressions(problem)
-
     def _point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
-        return self._points(problem, [problem.table], options)[0]
-
-    def _points(
-        self, problem: Problem, tables: Sequence[Table], options: Options, mesh: Mesh | None = None
-    ) -> list[tuple[np.ndarray, Status]]:
-        """Find θ̂ and its status for each of the tables, by solving them together."""
-        problem = self._prepared(problem)
-        points = [(problem.theta, Status.UNBOUNDED)] * len(tables)
-        bounded = [t for t, table in enumerate(tables) if not replace(problem, table=table).empty_cells]
-        if not bounded:
-            return points
-        first, *others = (tables[t] for t in bounded)
-        sparse = Sparse(replace(problem, table=first), self._estimator, Callbacks(), others, mesh)
-        solution = self._solved(sparse, options)[1]
-        if solution.status != Status.CONVERGED and others:  # find which of the tables failed
-            return [self._point(replace(problem, table=table), options) for table in tables]
-        if solution.status != Status.CONVERGED:
-            return [(problem.theta, solution.status)]
-        thetas = solution.theta.reshape(len(bounded), -1)
-        kept = sparse.kept(solution.theta, self.rule).reshape(thetas.shape)
-        source = sparse.source[: thetas.shape[1]]
-        for t, own, theta, own_kept in zip(bounded, sparse.problems, thetas, kept, strict=True):
-            refit = self._refitted(
-                replace(problem, table=tables[t]), own, source, theta, own_kept, options, sparse.callbacks
-            )
-            found = theta * own_kept if refit is None else refit.solution.theta
-            found = found if refit and self._refitter else _mean_of_copies(found, source)
-            points[t] = found, Status.CONVERGED if refit is None else refit.verdict.status
-        return points
+        return point_estimates(self, problem, [problem.table], options)[0]
 
     def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
         sparse = Sparse(self._prepared(problem), self._estimator, callbacks)
@@ -333,9 +310,9 @@ class Penalised(Procedure):
         if sparse.nodewise and not (refit and self._refitter):
             outcome = averaged(problem, outcome, averaging(sparse.source, kept)[:, present])
         left_out = np.bincount(sparse.source, kept) == 0
-        groups = problem.model._groups()
+        groups = lasso_groups(problem.model)
         total, chosen = (len(np.unique(groups[sparse.source[sparse.penalised & mask]])) for mask in (True, kept))
-        edges = getattr(problem.model, "_edge_parameters", [])
+        edges = places_of(problem.model).edges if isinstance(problem.model, Pairwise) else np.empty(0)
         noun = "edge" if np.isin(sparse.source[sparse.penalised], edges).all() else "term"
         by = "" if self._refitter is None else f", by {self._settings()['estimator']}"
         notes = [
@@ -354,3 +331,37 @@ class Penalised(Procedure):
 _SELECTION = "The errors and p-values take that choice as given, and do not account for the selection"
 _REFITTED = f", and those were refitted without it{{}}. {_SELECTION}; a bootstrap repeats it."
 _SHRUNKEN = f". {_SELECTION} or for the shrinkage; a bootstrap repeats the selection."
+
+
+def point_estimates(
+    method: Penalised, problem: Problem, tables: Sequence[Table], options: Options, mesh: Mesh | None = None
+) -> list[tuple[np.ndarray, Status]]:
+    """Find θ̂ and its status for each of the tables, by solving them together."""
+    problem = method._prepared(problem)
+    points = [(problem.theta, Status.UNBOUNDED)] * len(tables)
+    bounded = [t for t, table in enumerate(tables) if not replace(problem, table=table).empty_cells]
+    if not bounded:
+        return points
+    first, *others = (tables[t] for t in bounded)
+    sparse = Sparse(replace(problem, table=first), method._estimator, Callbacks(), others, mesh)
+    solution = method._solved(sparse, options)[1]
+    if solution.status != Status.CONVERGED and others:  # find which of the tables failed
+        return [method._point(replace(problem, table=table), options) for table in tables]
+    if solution.status != Status.CONVERGED:
+        return [(problem.theta, solution.status)]
+    thetas = solution.theta.reshape(len(bounded), -1)
+    kept = sparse.kept(solution.theta, method.rule).reshape(thetas.shape)
+    source = sparse.source[: thetas.shape[1]]
+    for t, own, theta, own_kept in zip(bounded, sparse.problems, thetas, kept, strict=True):
+        refit = method._refitted(
+            replace(problem, table=tables[t]), own, source, theta, own_kept, options, sparse.callbacks
+        )
+        found = theta * own_kept if refit is None else refit.solution.theta
+        found = found if refit and method._refitter else _mean_of_copies(found, source)
+        points[t] = found, Status.CONVERGED if refit is None else refit.verdict.status
+    return points
+
+
+def takes_batches(method: Penalised, problem: Problem) -> bool:
+    """Whether `point_estimates` can be given several tables."""
+    return method._chooses_in_batches and method._estimator is None and has_small_regressions(problem)

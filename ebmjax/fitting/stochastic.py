@@ -18,6 +18,7 @@ from ..engine.solvers import LBFGS, Newton, Solver, Status
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.row_function import Criterion
+from ..models.naming import layout_of
 from .problem import Problem
 from .strategy import Endpoint, Options, is_affordable, pl_start, starting_point
 
@@ -50,7 +51,7 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, c
         pl_start(problem, start, options, callbacks) if problem.is_linear and not estimator.transfer.concave else None
     )
     theta = jnp.asarray(problem.cast(start if first is None else first))
-    memory = options.optimizer.init(model._layout.unflatten(theta, static=False))
+    memory = options.optimizer.init(layout_of(model).unflatten(theta, static=False))
     key, steps = jax.random.key(options.seed), 0
     cumulative = problem.cast(np.cumsum(objective.rows.weight, dtype=float))
     shape = (options.batch_size or _BATCH, options.components)
@@ -107,7 +108,7 @@ def _steps(
         theta, memory, summed = carry
         batch_loss = partial(loss, key=jax.random.fold_in(key, first + i))
         value, gradient = jax.value_and_grad(batch_loss)(theta)
-        slopes, params = (model._layout.unflatten(a, static=False) for a in (gradient * objective.free, theta))
+        slopes, params = (layout_of(model).unflatten(a, static=False) for a in (gradient * objective.free, theta))
         extras = {"value": value, "grad": slopes, "value_fn": lambda params: batch_loss(model.flatten(params))}
         updates, memory = optax.with_extra_args_support(optimizer).update(slopes, memory, params, **extras)
         theta += jnp.where(objective.free, model.flatten(updates), 0).astype(theta.dtype)

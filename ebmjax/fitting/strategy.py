@@ -18,7 +18,8 @@ from ..engine.parallel import one_blas_thread
 from ..engine.solvers import LBFGS, Newton, Solver, Status, ran_away
 from ..errors import InputError, unknown
 from ..estimators import Estimator
-from ..estimators.estimator import NAMED
+from ..estimators.estimator import NAMED, is_named
+from ..models.energy import Energy
 from ..sampling.query import check_counts
 from .problem import Problem
 
@@ -191,7 +192,7 @@ def _descend(
     basis = None
     if plan is _Plan.LBFGS_THEN_NEWTON and problem.table.has_gaps and not problem.is_bulk and not moved:
         theta, basis = _from_filled_table(problem, estimator, theta, callbacks)
-    if estimator._is_named and not moved:
+    if is_named(estimator) and not moved:
         theta = _with_empty_cells_lowered(problem, theta)
     roughly = plan is _Plan.LBFGS_THEN_NEWTON and basis is None
     solution = stages.lbfgs(theta, _LBFGS_STEPS if max_steps is None else max_steps, roughly, basis)
@@ -295,7 +296,7 @@ def stopping_decrement(observation_weight: Any, rows: Any, size: int, dtype: np.
 def _why_not_finite(problem: Problem, estimator: Estimator, theta: np.ndarray) -> str:
     model, (x, y, *_) = problem.model, problem.host_rows.data
     params = model.unflatten(jax.numpy.asarray(problem.cast(theta)))
-    energies = jax.lax.map(lambda row: model._energy(params, *row), (problem.cast(x), y), batch_size=256)
+    energies = jax.lax.map(lambda row: Energy(model, params, row[1])(row[0]), (problem.cast(x), y), batch_size=256)
     if (bad := np.flatnonzero(~np.isfinite(energies))).size:
         return (
             f"The energy is {'NaN' if np.isnan(energies[bad[0]]) else 'infinite'} at the starting parameters for the "

@@ -12,7 +12,7 @@ from ..engine.host import on_host
 from ..errors import InputError, plural
 from ..fitting.estimates import Section, read_only
 from ..fitting.prediction import decode, encode_features
-from .classification import Classified
+from .classification import Classified, class_titles
 from .distribution import Tables, sample
 from .likelihoods import Likelihood, hidden_states, row_scores
 from .parameters import parameters
@@ -55,22 +55,14 @@ class ClassFit(Classified):
 
         answers = [(item, level) for item, levels in self.coding.items() for level in levels]
         places = np.hstack([self._index[item] for item in self.coding]).T
-        return self._matrix_of(se, places, pd.MultiIndex.from_tuples(answers, names=["item", "level"]), self._titles)
-
-    def _answers(self) -> tuple[list[str], np.ndarray]:
-        """The answers that are shown, and their places in θ, [answers, k]. An item of two levels shows its second."""
-        shown = [
-            (f"{item} = {level}", self._index[item][:, state])
-            for item, levels in self.coding.items()
-            for state, level in enumerate(levels)
-            if state or len(levels) > 2
-        ]
-        return [label for label, _ in shown], np.array([places for _, places in shown])
+        return self._matrix_of(
+            se, places, pd.MultiIndex.from_tuples(answers, names=["item", "level"]), class_titles(self)
+        )
 
     def _sections(self) -> Iterator[Section]:
-        labels, places = self._answers()
+        labels, places = shown_answers(self)
         places = np.vstack([self._index[next(iter(self.graph.hidden))], places])
-        yield Section("Each class's share and answers", places, labels=(["share", *labels], self._titles))
+        yield Section("Each class's share and answers", places, labels=(["share", *labels], class_titles(self)))
 
     def posteriors(self, data: Any) -> np.ndarray:
         """P(class | the row), [N, k]."""
@@ -173,8 +165,8 @@ class ClassRegression(ClassFit):
 
     def _sections(self) -> Iterator[Section]:
         yield Section("Log-odds of each class against class 0", np.flatnonzero(self._is_coefficient))
-        labels, places = self._answers()
-        titles = [f"{title}: {share:.1%}" for title, share in zip(self._titles, self.shares, strict=True)]
+        labels, places = shown_answers(self)
+        titles = [f"{title}: {share:.1%}" for title, share in zip(class_titles(self), self.shares, strict=True)]
         yield Section("Each class's answers", places, labels=(labels, titles))
 
     def _parameters(self) -> tuple[Likelihood, np.ndarray]:
@@ -218,3 +210,14 @@ class ClassRegression(ClassFit):
     def score(self, data: Any, y: Any = None) -> np.ndarray:
         """Each row's log-likelihood given its covariates, [N], with its missing answers summed out."""
         return self._given_covariates(row_scores, data, y)
+
+
+def shown_answers(fit: ClassFit) -> tuple[list[str], np.ndarray]:
+    """The answers that are shown, and their places in θ, [answers, k]. An item of two levels shows its second."""
+    shown = [
+        (f"{item} = {level}", fit._index[item][:, state])
+        for item, levels in fit.coding.items()
+        for state, level in enumerate(levels)
+        if state or len(levels) > 2
+    ]
+    return [label for label, _ in shown], np.array([places for _, places in shown])

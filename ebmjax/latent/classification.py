@@ -25,10 +25,6 @@ class Classified(LatentFit):
         return next(iter(self.graph.hidden.values()))
 
     @property
-    def _titles(self) -> list[str]:
-        return [f"{self._noun} {number}" for number in range(self._count)]
-
-    @property
     def shares(self) -> np.ndarray:
         """The expected share of the rows, or of an HMM's steps, in each state, [k]. It is NaN if a file lacks it."""
         return read_only(np.array(self._settings.get("shares", [np.nan] * self._count), float))
@@ -62,7 +58,7 @@ class Classified(LatentFit):
         assigned = (p.argmax(axis=1) == np.arange(self._count)[:, None]) * weight
         totals = assigned.sum(axis=1)
         means = assigned @ p / np.where(totals > 0, totals, np.nan)[:, None]
-        frame = pd.DataFrame(means, pd.Index(self._titles, name="assigned to"), self._titles)
+        frame = pd.DataFrame(means, pd.Index(class_titles(self), name="assigned to"), class_titles(self))
         frame.insert(0, "share", totals / totals.sum())
         return frame
 
@@ -70,3 +66,8 @@ class Classified(LatentFit):
         import pandas as pd
 
         return pd.DataFrame((self.se if se else self.theta)[places], index, columns)
+
+
+def class_titles(fit: Classified) -> list[str]:
+    """A title for each class or hidden state."""
+    return [f"{fit._noun} {number}" for number in range(fit._count)]

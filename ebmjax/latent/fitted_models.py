@@ -10,6 +10,7 @@ from ..engine.host import on_host
 from ..errors import InputError
 from ..fitting.prediction import decode
 from ..models import Model
+from ..models.naming import labelled
 from .distribution import Tables, as_potts, centred, checked_tables, sample
 from .likelihoods import hidden_states
 from .planning import Plan, plan
@@ -46,8 +47,8 @@ class GraphFit(LatentFit):
         if self.graph.directed:
             raise InputError("A directed graph has conditional tables, and no energy. Use .tables.")
         model, params = as_potts(self.graph, self.tables, list(self.graph.sizes))
-        return model._labelled(
-            model.labels, [self.coding.get(v, range(q)) for v, q in self.graph.sizes.items()]
+        return labelled(
+            model, model.labels, [self.coding.get(v, range(q)) for v, q in self.graph.sizes.items()]
         ), params
 
     @property

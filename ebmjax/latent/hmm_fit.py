@@ -15,7 +15,7 @@ from ..fitting.prediction import decode
 from ..sampling.draws import check_draws
 from ..sampling.query import check_counts
 from .builders import hmm
-from .classification import Classified
+from .classification import Classified, class_titles
 from .distribution import sample
 from .likelihoods import ChainLikelihood, hidden_states
 from .parameters import parameters
@@ -54,26 +54,19 @@ class HMMFit(Classified):
 
     def transition_table(self, *, se: bool = False) -> "pd.DataFrame":
         """P(next state | state), with a row for each state and a column for each next one; or with `se` its errors."""
-        frame = self._matrix_of(se, parameters(self.graph).index["h2"], self._titles, self._titles)
+        frame = self._matrix_of(se, parameters(self.graph).index["h2"], class_titles(self), class_titles(self))
         return frame.rename_axis(index="from", columns="to")
 
     def profile_table(self, *, se: bool = False) -> "pd.DataFrame":
         """P(symbol | state), with a row for each symbol and a column for each state; or with `se` its errors."""
-        frame = self._matrix_of(se, parameters(self.graph).index["x1"].T, list(self.symbols), self._titles)
+        frame = self._matrix_of(se, parameters(self.graph).index["x1"].T, list(self.symbols), class_titles(self))
         return frame.rename_axis(index="symbol")
 
     def _sections(self) -> Iterator[Section]:
-        index, origins = parameters(self.graph).index, [f"from {title}" for title in self._titles]
+        index, origins = parameters(self.graph).index, [f"from {title}" for title in class_titles(self)]
         places = np.vstack([index["h1"], index["h2"]])
-        yield Section("The first state and the transitions", places, labels=(["first", *origins], self._titles))
-        yield Section("Each state's symbols", index["x1"].T, labels=(list(map(str, self.symbols)), self._titles))
-
-    def _identifiers(self, cells: Cells) -> dict[str, list[str | None]]:
-        """The columns of a table that say which sequence, and in a long table which step, each of its rows is."""
-        if cells.steps is not None:
-            return identifying_columns(cells.sheet, cells.sheet.names, cells.steps.layout[:2])
-        steps = set(cells.sheet.names) - set(cells.left_out.get("left_out", ()))
-        return identifying_columns(cells.sheet, steps, ())
+        yield Section("The first state and the transitions", places, labels=(["first", *origins], class_titles(self)))
+        yield Section("Each state's symbols", index["x1"].T, labels=(list(map(str, self.symbols)), class_titles(self)))
 
     def posterior_table(self, data: Any) -> "pd.DataFrame":
         """A row for each step: its `state` on the most probable path, the posteriors `p0`, `p1`…, and its id and time.
@@ -82,7 +75,7 @@ class HMMFit(Classified):
         """
         import pandas as pd
 
-        cells, path, p = self._cells(data), self.predict(data), self.posteriors(data)
+        cells, path, p = sequence_cells(self, data), self.predict(data), self.posteriors(data)
         if cells.steps is None:
             sequence, position = np.nonzero(path >= 0)
             rows, index = sequence, None
@@ -93,18 +86,14 @@ class HMMFit(Classified):
         frame = pd.DataFrame(p[sequence, position], index, [f"p{number}" for number in range(self._count)])
         states = path[sequence, position]
         frame.insert(0, "state", pd.array(np.where(states < 0, np.nan, states), "Int64"))
-        labels |= {name: np.array(own, object)[rows] for name, own in self._identifiers(cells).items()}
+        labels |= {name: np.array(own, object)[rows] for name, own in row_identifiers(cells).items()}
         for name, values in labels.items():
             frame.insert(frame.shape[1], name + "_" * (name in frame), values)
         return frame
 
-    def _cells(self, data: Any) -> Cells:
-        fitted = Fitted(self.symbols, *(self._settings.get(name, ()) for name in Fitted._fields[1:]))
-        return read_cells(data, na=self._settings["na"], fitted=fitted)
-
     def encode(self, data: Any) -> np.ndarray:
         """Sequences as this fit's symbol numbers, [N, longest], and −1 where missing or ended."""
-        return self._cells(data).states(self.coding)
+        return sequence_cells(self, data).states(self.coding)
 
     def _states(self, x: np.ndarray, best: bool) -> tuple[np.ndarray, np.ndarray]:
         return self._infer(hidden_states, x, best=best), np.maximum.accumulate(x[:, ::-1] >= 0, axis=1)[:, ::-1]
@@ -116,11 +105,7 @@ class HMMFit(Classified):
 
     def predict(self, data: Any) -> np.ndarray:
         """Each sequence's most probable path, [N, longest], and −1 after its last observed step."""
-        return self._paths(self.encode(data))
-
-    def _paths(self, x: np.ndarray) -> np.ndarray:
-        found, inside = self._states(x, True)
-        return np.where(inside, found.argmax(axis=2), -1)
+        return decoded_paths(self, self.encode(data))
 
     @on_host()
     def sample(self, n: int, length: int, *, seed: int = 0) -> "pd.DataFrame":
@@ -130,3 +115,23 @@ class HMMFit(Classified):
         graph = hmm(len(self.initial), len(self.symbols), length)
         states = sample(graph, {key: table for key, table in self.tables.items() if key in graph.scopes}, n, seed=seed)
         return decode(dict.fromkeys(states, self.symbols), states.to_numpy())
+
+
+def decoded_paths(fit: HMMFit, x: np.ndarray) -> np.ndarray:
+    """The most probable hidden states of the coded sequences x, and −1 past their ends."""
+    found, inside = fit._states(x, True)
+    return np.where(inside, found.argmax(axis=2), -1)
+
+
+def sequence_cells(fit: HMMFit, data: Any) -> Cells:
+    """A table read as the fit's own was."""
+    fitted = Fitted(fit.symbols, *(fit._settings.get(name, ()) for name in Fitted._fields[1:]))
+    return read_cells(data, na=fit._settings["na"], fitted=fitted)
+
+
+def row_identifiers(cells: Cells) -> dict[str, list[str | None]]:
+    """The columns of a table that say which sequence, and in a long table which step, each of its rows is."""
+    if cells.steps is not None:
+        return identifying_columns(cells.sheet, cells.sheet.names, cells.steps.layout[:2])
+    steps = set(cells.sheet.names) - set(cells.left_out.get("left_out", ()))
+    return identifying_columns(cells.sheet, steps, ())

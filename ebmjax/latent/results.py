@@ -219,3 +219,8 @@ def _write(fit: LatentFit, path: PathLike, covariance: bool) -> None:
     if covariance:
         arrays |= {"cov": fit.cov, "intervals": np.array(fit._interval_basis)}
     write_container(path, fit._kind, meta, arrays)
+
+
+def latent_kind(result: Any) -> str | None:
+    """A latent fit's kind, such as `hmm`, as its saved file names it. It is None for any other result."""
+    return result._kind if isinstance(result, LatentFit) else None

@@ -69,32 +69,16 @@ class Selection(Result):
         tests = {k: likelihood_ratio_test(self[before], self[k], **options) for before, k in pairwise(self.fits)}
         return Selection(fits=self.fits, tests=tests)
 
-    def _digest(self) -> list[dict[str, Any]]:
-        rows = []
-        for k, fit in self.fits.items():
-            kept = ("log_likelihood", "size", "aic", "bic", "status", "adjusted_bic", "entropy")
-            row = {"k": k, **{name: getattr(fit, name) for name in kept}, "smallest": float(fit.shares.min())}
-            rows.append(row | ({"p": self.tests[k].p if k in self.tests else float("nan")} if self.tests else {}))
-        return rows
-
     def to_frame(self) -> "pd.DataFrame":
         """A row per k: `log_likelihood`, `size`, `aic`, `bic`, `status`, `adjusted_bic`, `entropy`, the `smallest`
         share, and once `tested` each test's `p`."""
         import pandas as pd
 
-        return pd.DataFrame(self._digest()).set_index("k")
-
-    def _columns(self) -> list[list[str]]:
-        rows, columns = self._digest(), []
-        for name, (title, form) in _FORMATS.items():
-            if name in rows[0]:
-                texts = (cell(name, row[name]) if name == "p" else format(row[name], form) for row in rows)
-                columns.append([title, *("-" if text.startswith("nan") else text for text in texts)])
-        return [*columns, ["", *("least BIC" * (k == self._best_k) for k in self.fits)]]
+        return pd.DataFrame(selection_rows(self)).set_index("k")
 
     def summary(self, *, notes: bool = True) -> str:
         """The same table as text."""
-        return with_notes(aligned(self._columns()), self.notes if notes else ())
+        return with_notes(aligned(selection_columns(self)), self.notes if notes else ())
 
     __repr__ = summary
 
@@ -103,3 +87,25 @@ _EDGE = (
     "The least BIC is at the edge of the range: k = {} is the {} tried, and {} may be better. Try -k {} "
     "(k=range({}, {}))."
 )
+
+
+def selection_rows(selection: Selection) -> list[dict[str, Any]]:
+    """The figures of each k."""
+    rows = []
+    for k, fit in selection.fits.items():
+        kept = ("log_likelihood", "size", "aic", "bic", "status", "adjusted_bic", "entropy")
+        row = {"k": k, **{name: getattr(fit, name) for name in kept}, "smallest": float(fit.shares.min())}
+        rows.append(
+            row | ({"p": selection.tests[k].p if k in selection.tests else float("nan")} if selection.tests else {})
+        )
+    return rows
+
+
+def selection_columns(selection: Selection) -> list[list[str]]:
+    """The table over k as columns of text, each under its title."""
+    rows, columns = selection_rows(selection), []
+    for name, (title, form) in _FORMATS.items():
+        if name in rows[0]:
+            texts = (cell(name, row[name]) if name == "p" else format(row[name], form) for row in rows)
+            columns.append([title, *("-" if text.startswith("nan") else text for text in texts)])
+    return [*columns, ["", *("least BIC" * (k == selection._best_k) for k in selection.fits)]]

@@ -12,6 +12,7 @@ from jax import Array
 
 from ..errors import InputError
 from .builtin import BuiltIn, TableShape, count_sites, zeros
+from .naming import site_names
 from .pairwise import PairwiseParams
 
 
@@ -25,7 +26,7 @@ class Boltzmann(BuiltIn):
     """
 
     kind = "boltzmann"
-    _sitewise = True
+    _traits = BuiltIn._traits._replace(is_sitewise=True)
     _fast_site_energies = BuiltIn._from_gradient
 
     def __init__(self, d: int | Sequence[str], order: int) -> None:
@@ -45,7 +46,7 @@ class Boltzmann(BuiltIn):
         return -jnp.concatenate(products) @ self.flatten(params)
 
     def _names(self) -> Iterator[str]:
-        sites = self._site_names()
+        sites = site_names(self)
         return (":".join(sites[i] for i in members) for sets in self._sets for members in sets.tolist())
 
 

@@ -13,7 +13,7 @@ from .pairwise import Pairwise
 
 class Categorical(Pairwise):
     # By name, a column with more levels is far likelier a measurement than a category.
-    _most_levels = 64
+    _traits = Pairwise._traits._replace(most_levels=64)
 
     @classmethod
     def _for_table(cls, table: TableShape, **options: Any) -> Self:
@@ -58,12 +58,12 @@ class Potts(Categorical):
         if gauge not in ("reference", "full"):
             raise unknown("gauge", gauge, ["reference", "full"])
         listed, labels = _sizes_and_labels(sizes)
-        settings, self._takes_blanks = {"sizes": listed, "gauge": gauge}, gauge == "full"
+        settings = {"sizes": listed, "gauge": gauge}
         held = int(gauge == "reference")
         super().__init__(listed, labels, graph, tied, settings, scored=False, held=held, features=features)
 
     def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
-        if not self._held and free_unpenalised.any():
+        if not self._places.held and free_unpenalised.any():
             raise InputError(
                 "The full gauge has redundant parameters, so both fields and couplings need a penalty: "
                 "l2={'fields': 0.01, 'couplings': 1}, or --l2-fields 0.01 --l2 1. Or use the reference gauge."
@@ -85,7 +85,7 @@ class Ordinal(Categorical):
     """
 
     kind = "ordinal"
-    _ordered = True
+    _traits = Categorical._traits._replace(is_ordered=True)
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from jax import Array
 
 from ..errors import InputError, listing
 from .builtin import TableShape, count_sites, zeros
+from .naming import site_names
 from .pairwise import Pairwise
 
 
@@ -16,14 +17,14 @@ class Binary(Pairwise):
     """Pairwise on binary sites, where a field is named after its site alone."""
 
     def _state_names(self) -> list[list[str]]:
-        return [[name] for name in self._site_names()]
+        return [[name] for name in site_names(self)]
 
 
 def _to_spins(model: "Ising", theta: np.ndarray) -> np.ndarray:
     """x = (1 + s)/2 gives J = coupling/4 and h_i = field_i/2 + Σ_j J_ij."""
-    split, edges = model.params.fields.size, model._table_places.ravel()
+    split, edges = model.params.fields.size, model._places.tables.ravel()
     degrees = np.bincount(model.pairs.ravel(), minlength=len(model.sizes))
-    if model._tied_fields and not (model._tied_couplings and len(set(degrees)) == 1):
+    if model._places.tied_fields and not (model._places.tied_couplings and len(set(degrees)) == 1):
         raise InputError("In spins this model's fields would differ between sites, so its tied field has no value.")
     result = np.concatenate([theta[:split] / 2, theta[split:] / 4])
     for ends in model.pairs.T:
@@ -126,7 +127,8 @@ class KPairwise(Binary):
         if len(self.seen) < 3 or self.seen[0] < 0 or self.seen[-1] > d:
             raise InputError(f"KPairwise needs three or more different counts from 0 to {d}; got {listing(self.seen)}.")
         super().__init__([2] * d, labels, None, False, {})
-        self._regression = self._sitewise = False
+        self._regression = False
+        self._traits = self._traits._replace(is_sitewise=False)
         self._identify({"d": d, "seen": list(self.seen)})
 
     @classmethod

@@ -1,10 +1,9 @@
 """`Model`: an energy, its parameters and the states of its sites."""
 
 import copy
-import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +25,17 @@ _SLOW = (
     "Part of the energy has no shortcut, which makes fits slow. model.structure names the operation in the way: write "
     "that term otherwise, or give site_energies."
 )
+
+
+class Traits(NamedTuple):
+    """What is known of a model without looking at its energy."""
+
+    is_identifiable: bool = True
+    is_linear: bool | None = None  # in θ; None leaves it to a trace
+    is_sitewise: bool = False  # a site's conditional identifies every parameter that it uses
+    is_ordered: bool = False  # the order of a site's states matters
+    takes_blanks: bool = False  # the state −1 adds nothing to the energy, and is no other state
+    most_levels: int = MAX_STATES  # of a column, where the model is given by name
 
 
 class Model:
@@ -54,10 +64,7 @@ class Model:
 
     features: tuple[str, ...] | None = None  # the names of y's columns, where they are known
     _levels: Sequence[Sequence[Any]] | None = None  # each site's labels, for parameter names
-    _identifiable = True
-    _sitewise = False  # a site's conditional identifies every parameter that it uses
-    _takes_blanks = False  # the state −1 adds nothing to the energy, and is no other state
-    _ordered = False  # the order of a site's states matters
+    _traits = Traits()
     # `(params, key, x)`: a whole Gibbs sweep, where the model has a faster one than site by site.
     _block_sweep: Any = None
     # In a frozen model, what stands for `energy` and, if the user gave it, for `site_energies`.
@@ -163,39 +170,30 @@ class Model:
         """The vector [P] as the model's pytree."""
         return self._layout.unflatten(theta)
 
+    # A subclass may override what follows. Other packages reach it through energy.py, hints.py and naming.py, which say
+    # what each part means.
+
     def _names(self) -> Iterable[str]:
         return self._layout.names()
 
     def _name(self, place: int) -> str:
         return self.names[place]
 
-    def _labelled(self, labels: Sequence[str] | None, levels: Any = None, features: Any = None) -> Self:
-        """The same model with these names for its sites, their states and the columns of y."""
-        model = copy.copy(self)
-        model.labels, model._levels = labels and tuple(labels), levels  # type: ignore[assignment]
-        model.features = tuple(features) if features else self.features
-        vars(model).pop("names", None)
-        return model
-
     def _start(self, x: np.ndarray, weight: np.ndarray, seed: int) -> np.ndarray:
-        """Where a fit to these rows starts."""
         return self._layout.start
 
     def _notes(self) -> list[str]:
-        """What every result of this model should say."""
         shortcut = self._latest_shortcut()
         is_slow = self.site_energies is None and shortcut is not None and (not shortcut.is_used or shortcut.obstacles)
         return [_SLOW] if is_slow and count_neighbors(self.sizes) >= _SLOW_NEIGHBORS else []
 
     def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
-        """Refuse a fit that cannot work. `free_unpenalised` is a mask over the parameters, [P]."""
+        pass
 
     def _smaller(self, params: Any) -> tuple["Model", Any]:
-        """A model with the same partition function and as few states as possible."""
         return self, params
 
     def _conditional(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
-        """The function from x and a site to the energies [max q] of that site's states, up to a constant."""
         top = jnp.asarray(self.sizes) - 1
 
         def energies(x: Array, i: Array) -> Array:
@@ -205,55 +203,20 @@ class Model:
         return energies
 
     def _unpenalised(self) -> np.ndarray:
-        """Which parameters a single penalty strength leaves out, [P]."""
         return np.zeros(self.size, bool)
 
     def _groups(self) -> np.ndarray:
-        """A label per parameter, [P]. A lasso keeps or drops those with the same label together."""
         return np.arange(self.size)
 
     def _frozen(self, y: Any) -> Self:
-        """The model with its functions as they are now, checked. `y` is one row of y.
-
-        Only a frozen model gives energies, so every public function begins by freezing the one that it is given.
-        """
         model = self
         if not self._snapshots:
             has_shortcut = self.site_energies is not None and not self._multilinear
             names = ("energy", "site_energies") if has_shortcut else ("energy",)
             model = copy.copy(self)
             model._snapshots = tuple(snapshot_of(self, name, y) for name in names)
-        model._check_once("energy", check_energy, y)
+        check_once(model, "energy", check_energy, y)
         return model
-
-    def _check_once(self, subject: Hashable, check: Callable[["Model", Any, float], None], y: Any) -> None:
-        """Run `check(model, y, tolerance)`, unless the subject has passed with these functions and this shape of y."""
-        case = (subject, _type_of(y), *(snapshot.digest for snapshot in self._snapshots))
-        if case not in self._checked:
-            outside_traces(partial(check, self), y)
-            self._checked.add(case)
-
-    def _expect_y(self, y: Any) -> None:
-        if self.conditional != (y is not None):
-            unwanted = "This model takes no y or features. The models crf, ordinal and potts can."
-            raise InputError("This model is conditional: pass y." if y is None else unwanted)
-
-    def _gradient_jaxpr(self, y: Any) -> Any:
-        x = np.zeros(len(self.sizes), np.float32)
-        return _energy_gradient.trace(self, np.zeros(self.size, np.float32), x, y).jaxpr.jaxpr
-
-    def _uses_lapack(self, y: Any) -> bool:
-        """Whether the energy factors a matrix. `y` is one row of y."""
-        return bool(re.search(r"= (cholesky|eigh?|lu|qr|svd|triangular_solve)\b", str(self._gradient_jaxpr(y))))
-
-    def _is_linear(self, y: Any) -> bool:
-        """Whether the energy is provably linear in θ: its traced gradient never reads θ. `y` is one row of y."""
-        jaxpr = self._gradient_jaxpr(y)
-        tainted = {id(jaxpr.invars[0])}
-        for eqn in jaxpr.eqns:
-            if any(id(variable) in tainted for variable in eqn.invars):
-                tainted.update(map(id, eqn.outvars))
-        return id(jaxpr.outvars[0]) not in tainted
 
     def _call(self, which: int, params: Any, x: Array, y: Any) -> Array:
         assert self._snapshots, "a compiled program could outlive the energy of a model that is not frozen"
@@ -286,25 +249,13 @@ class Model:
         return shortcut if shortcut and shortcut.is_used else None
 
     def _has_site_energies(self, y: Any) -> bool:
-        """Whether `_site_energies` serves: the model was given them, or has derived them."""
         return self.site_energies is not None or self._used_shortcut(y) is not None
 
-    @property
-    def _derived_tables(self) -> Any:
-        """The function from θ to the fields and couplings, if the energy is found to be those alone. Otherwise None."""
-        shortcut = None if self.conditional else self._used_shortcut(None)
-        return shortcut.tables if shortcut and shortcut.is_tabulated else None
-
     def _for_sweeps(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
-        """The structure that makes a Gibbs sweep fast, if there is any. x gives the states' type."""
         shortcut = self._derived(y)
         return shortcut.for_sweeps(params, x, y) if shortcut and shortcut.is_used else None
 
     def _block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
-        """What the energy gains, [C, M], when each block's sites [C, K] take each of its states [C, M, K].
-
-        Blocks are padded with −1. It is None if the energy's structure offers nothing faster than whole energies.
-        """
         shortcut = self._used_shortcut(y)
         return shortcut.block_changes(params, x, y, sites, states) if shortcut else None
 
@@ -319,6 +270,14 @@ class Model:
         return jnp.stack([a * slope if a else jnp.zeros_like(slope) for a in range(max(self.sizes))], axis=1)
 
 
+def check_once(model: Model, subject: Hashable, check: Callable[[Model, Any, float], None], y: Any) -> None:
+    """Run `check(model, y, tolerance)`, unless the subject has passed with these functions and this shape of y."""
+    case = (subject, _type_of(y), *(snapshot.digest for snapshot in model._snapshots))
+    if case not in model._checked:
+        outside_traces(partial(check, model), y)
+        model._checked.add(case)
+
+
 def _type_of(y: Any) -> Hashable:
     """All that a check or a derivation takes from one row of y."""
     return None if y is None else (y.shape, y.dtype.kind)
@@ -330,11 +289,6 @@ def _register(kind: type[Model]) -> None:
 
 
 _register(Model)
-
-
-@jax.jit
-def _energy_gradient(model: Model, theta: Array, x: Array, y: Any) -> Array:
-    return jax.grad(lambda theta: model._energy(model.unflatten(theta), x, y))(theta)
 
 
 def check_model(model: Any) -> None:

@@ -12,9 +12,12 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError, unknown
-from .builtin import Design, SiteRegression, count_sites, zeros
+from .builtin import count_sites, zeros
 from .conditionals import Colours, Tables, colour_groups, colouring, members
 from .graphs import edge_list
+from .naming import site_names, state_labels
+from .places import Places, numbered_entries
+from .regression import Design, Regressors, SiteRegression
 
 _GATHERED_STATES, _GATHERED_FEATURES = 12, 400
 _FEWEST_FOR_BLOCKS = 4  # sites for each in a block, below which whole energies are as fast
@@ -34,12 +37,6 @@ class CRFParams(NamedTuple):
     fields: Any
     couplings: Any
     weights: Any
-
-
-def _numbered(real: np.ndarray, tied: bool) -> np.ndarray:
-    """Number the entries of a mask in turn, with −1 for the others. If `tied`, each row has the first one's numbers."""
-    counted = (real[:1] if tied else real).cumsum(dtype=np.int32) - 1
-    return np.where(real, counted.reshape(-1, *real.shape[1:]), -1)
 
 
 def _spread(leaf: Any, places: np.ndarray) -> Any:
@@ -70,19 +67,23 @@ class Pairwise(SiteRegression):
     ) -> None:
         if tied not in (False, True, "fields", "couplings"):
             raise unknown("choice for tied called", tied, ["True", "False", "fields", "couplings"])
-        self._tied_fields, self._tied_couplings = tied in (True, "fields"), tied in (True, "couplings")
-        self._scored, self._held = scored, held
-        self._edges = None if graph is None else edge_list(graph, len(sizes), labels)
-        self._regression, self._sitewise = graph is None, bool(held)
-        self._widths = np.array(sizes) - held  # parameters per site, for its field
-        self._ranks = np.ones_like(self._widths) if scored else self._widths  # and the length of its φ
-        if len(set(sizes)) > 1 and (self._tied_fields or (self._tied_couplings and not scored)):
+        edges = None if graph is None else edge_list(graph, len(sizes), labels)
+        self._places = Places(tuple(sizes), edges, held, scored, tied in (True, "fields"), tied in (True, "couplings"))
+        self._regression = graph is None
+        self._traits = self._traits._replace(is_sitewise=bool(held), takes_blanks=not held)
+        if len(set(sizes)) > 1 and (self._places.tied_fields or (self._places.tied_couplings and not scored)):
             raise InputError("Tied tables need sites with the same number of states.")
-        ranks = self._ranks.astype(object)
-        count = (ranks.sum() ** 2 - ranks @ ranks) // 2 if graph is None else ranks[self._edges].prod(axis=1).sum()
-        couplings = zeros(min(count, ranks[0] ** 2) if self._tied_couplings else count)
-        fields = zeros(self._widths[0] if self._tied_fields else self._widths.sum())
-        settings = {**settings, "graph": None if self._edges is None else self._edges.tolist(), "tied": tied}
+        ranks = self._places.ranks.astype(object)
+        count = (
+            (ranks.sum() ** 2 - ranks @ ranks) // 2 if graph is None else ranks[self._places.graph].prod(axis=1).sum()
+        )
+        couplings = zeros(min(count, ranks[0] ** 2) if self._places.tied_couplings else count)
+        fields = zeros(self._places.widths[0] if self._places.tied_fields else self._places.widths.sum())
+        settings = {
+            **settings,
+            "graph": None if self._places.graph is None else self._places.graph.tolist(),
+            "tied": tied,
+        }
         self._feature_count = 0
         if features is not None:
             self._feature_count, names = count_sites(features, "features")
@@ -93,7 +94,7 @@ class Pairwise(SiteRegression):
     def _parameters(self, fields: np.ndarray, couplings: np.ndarray) -> Any:
         if not self._feature_count:
             return PairwiseParams(fields, couplings)
-        weights = zeros(int(self._ranks.sum()) * self._feature_count)
+        weights = zeros(int(self._places.ranks.sum()) * self._feature_count)
         return CRFParams(fields, couplings, weights.reshape(-1, self._feature_count))
 
     def _check(self, y: Any) -> None:
@@ -102,43 +103,27 @@ class Pairwise(SiteRegression):
                 f"This {type(self).__name__} has {self._feature_count} features, but a row of y has shape {y.shape}."
             )
 
-    @cached_property
+    @property
     def pairs(self) -> np.ndarray:
         """The two sites of each edge, [E, 2], in order."""
-        return np.transpose(np.triu_indices(len(self.sizes), 1)) if self._edges is None else self._edges
-
-    @cached_property
-    def _field_places(self) -> np.ndarray:
-        """Where each field [D, S] is in its leaf, or −1 for padding."""
-        return _numbered(np.arange(self._widths.max()) < self._widths[:, None], self._tied_fields)
-
-    @cached_property
-    def _table_places(self) -> np.ndarray:
-        """Where each table entry [E, A, A] is in its leaf, or −1 for padding."""
-        entries = np.arange(self._ranks.max()) < self._ranks[:, None]
-        return _numbered(entries[self.pairs[:, 0], :, None] & entries[self.pairs[:, 1], None], self._tied_couplings)
-
-    @cached_property
-    def _edge_parameters(self) -> np.ndarray:
-        """Where each edge's table is in θ, [E, A, A], and −1 for padding."""
-        return np.where(self._table_places >= 0, self._table_places + self._field_places.max() + 1, -1)
+        return self._places.pairs
 
     def _groups(self) -> np.ndarray:
-        groups, tables = super()._groups(), self._edge_parameters
+        groups, tables = super()._groups(), self._places.edges
         groups[tables[tables >= 0]] = np.broadcast_to(tables[:, :1, :1], tables.shape)[tables >= 0]
         if self._feature_count:  # the weights of a site's states on one feature stay or go together
             weights = groups[self._layout.groups()["weights"]].reshape(-1, self._feature_count)
-            weights[:] = weights[np.repeat(self._ranks.cumsum() - self._ranks, self._ranks)]
+            weights[:] = weights[np.repeat(self._places.ranks.cumsum() - self._places.ranks, self._places.ranks)]
         return groups
 
     def _tables(self, params: Any) -> list[Any]:
         """The fields [D, S] and the edges' tables [E, A, A], in JAX or NumPy as `params` are."""
-        fields, couplings, rank = params.fields, params.couplings, self._ranks.max()
+        fields, couplings, rank = params.fields, params.couplings, self._places.ranks.max()
         shape = (len(self.pairs), rank, rank)
         tables = (
-            couplings.reshape(shape) if couplings.size == math.prod(shape) else _spread(couplings, self._table_places)
+            couplings.reshape(shape) if couplings.size == math.prod(shape) else _spread(couplings, self._places.tables)
         )
-        return [_spread(fields, self._field_places), tables]
+        return [_spread(fields, self._places.fields), tables]
 
     def _matrix(self, tables: Any) -> Any:
         """The tables as one symmetric [D, A, D, A] array."""
@@ -155,28 +140,22 @@ class Pairwise(SiteRegression):
     def field_matrix(self, params: Any) -> Any:
         """Each site's field per state, [D, max q], with zeros where there is no parameter."""
         fields = self._tables(params)[0]
-        return fields.__array_namespace__().pad(fields, [(0, 0), (self._held, 0)])
+        return fields.__array_namespace__().pad(fields, [(0, 0), (self._places.held, 0)])
 
     def coupling_matrix(self, params: Any) -> Any:
         """The couplings as a symmetric [D, D] matrix with a zero diagonal; for a Potts model, [D, D, max q, max q]."""
         matrix = self._matrix(self._tables(params)[1]).transpose(0, 2, 1, 3)
-        padding = [(0, 0), (0, 0), (self._held, 0), (self._held, 0)]
-        return matrix[..., 0, 0] if self._scored else matrix.__array_namespace__().pad(matrix, padding)
-
-    def _indicators(self, x: Any) -> Any:
-        """[…, D, S]. On binary sites this is x itself, which keeps the energy linear in it."""
-        if self._held and max(self.sizes) == 2:
-            return x[..., None]
-        return (x[..., None] == np.arange(self._held, max(self.sizes))).astype(x.dtype)
+        padding = [(0, 0), (0, 0), (self._places.held, 0), (self._places.held, 0)]
+        return matrix[..., 0, 0] if self._places.scored else matrix.__array_namespace__().pad(matrix, padding)
 
     def _phi(self, x: Any) -> Any:
-        return x[..., None] if self._scored else self._indicators(x)
+        return x[..., None] if self._places.scored else self._places.indicators(x)
 
     def _per_state(self, pull: Any) -> Any:
         """From coefficients of φ, [D, A, …], to those of the states' indicators, [D, S, …]."""
-        if not self._scored or max(self.sizes) == 2:
+        if not self._places.scored or max(self.sizes) == 2:
             return pull
-        scores = np.arange(1, max(self.sizes)) * (self._field_places >= 0)
+        scores = np.arange(1, max(self.sizes)) * (self._places.fields >= 0)
         return pull * scores.reshape(scores.shape + (1,) * (pull.ndim - 2)).astype(pull.dtype)
 
     def _local_fields(self, params: Any, y: Any) -> Any:
@@ -188,28 +167,30 @@ class Pairwise(SiteRegression):
 
     def _feature_weights(self, params: Any) -> Any:
         """Each state's weight on each feature, [D, S, F]."""
-        places = _numbered(np.arange(self._ranks.max()) < self._ranks[:, None], False)
+        places = numbered_entries(np.arange(self._places.ranks.max()) < self._places.ranks[:, None])
         if places.min() >= 0:
             return self._per_state(params.weights.reshape(*places.shape, -1))
         return self._per_state(params.weights[places] * (places >= 0)[..., None])
 
     def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
         tables, phi = jnp.asarray(self._tables(params)[1]), self._phi(jnp.asarray(x))
-        single = jnp.vdot(self._indicators(x), self._local_fields(params, y))
-        if self._edges is None:
+        single = jnp.vdot(self._places.indicators(x), self._local_fields(params, y))
+        if self._places.graph is None:
             return -single - phi.ravel() @ (self._matrix(tables).reshape(phi.size, -1) @ phi.ravel()) / 2
         return -single - jnp.sum(phi[self.pairs[:, 0], :, None] * tables * phi[self.pairs[:, 1], None])
 
     def _fast_site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
-        if self._edges is None:
-            mostly_zeros = self._ranks.max() >= _GATHERED_STATES and self._ranks.sum() >= _GATHERED_FEATURES
+        if self._places.graph is None:
+            mostly_zeros = (
+                self._places.ranks.max() >= _GATHERED_STATES and self._places.ranks.sum() >= _GATHERED_FEATURES
+            )
             gathers = mostly_zeros and jax.default_backend() == "cpu"
             return self._gathered(params, x, y) if gathers else super()._fast_site_energies(params, x, y)
         (i, j), tables, phi = self.pairs.T, self._tables(params)[1], self._phi(jnp.asarray(x))
         pull = (
             jnp.zeros_like(phi).at[i].add((tables * phi[j, None]).sum(2)).at[j].add((tables * phi[i, :, None]).sum(1))
         )
-        return jnp.pad(-self._local_fields(params, y) - self._per_state(pull), [(0, 0), (self._held, 0)])
+        return jnp.pad(-self._local_fields(params, y) - self._per_state(pull), [(0, 0), (self._places.held, 0)])
 
     def _gathered(self, params: Any, x: Array, y: Any) -> Array:
         """The same energies from one row of the couplings a site. For proteins, a CPU does that twice as fast."""
@@ -220,8 +201,8 @@ class Pairwise(SiteRegression):
             rows, state = site
             return total + rows.at[state].get(mode="fill", fill_value=0, wrap_negative_indices=False), None
 
-        pull = jax.lax.scan(add, fields.ravel(), (matrix, x.astype(jnp.int32) - self._held))[0]
-        return jnp.pad(-pull.reshape(fields.shape), [(0, 0), (self._held, 0)])
+        pull = jax.lax.scan(add, fields.ravel(), (matrix, x.astype(jnp.int32) - self._places.held))[0]
+        return jnp.pad(-pull.reshape(fields.shape), [(0, 0), (self._places.held, 0)])
 
     @cached_property
     def _incident(self) -> tuple[np.ndarray, np.ndarray]:
@@ -238,12 +219,12 @@ class Pairwise(SiteRegression):
         return colour_groups(colouring(earlier))
 
     def _conditional(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
-        if self._edges is not None:
+        if self._places.graph is not None:
             each_site = self._on_graph(params, y, np.arange(len(self.sizes))[:, None])
             return lambda x, i: each_site(x, i)[0]
         fields, tables = self._local_fields(params, y), self._tables(params)[1]
         rows = self._per_state(self._matrix(tables)).reshape(*fields.shape, -1)
-        return lambda x, i: jnp.pad(-fields[i] - rows[i] @ self._phi(x).ravel(), (self._held, 0))
+        return lambda x, i: jnp.pad(-fields[i] - rows[i] @ self._phi(x).ravel(), (self._places.held, 0))
 
     def _on_graph(self, params: Any, y: Any, groups: np.ndarray) -> Callable[[Array, Array], Array]:
         """The function from x and a row of `groups` [G, n] to the energies of those sites' states, [n, max q]."""
@@ -255,7 +236,9 @@ class Pairwise(SiteRegression):
 
         def energies(x: Array, group: Array) -> Array:
             phi = self._phi(x.at[neighbors[group]].get(mode="promise_in_bounds", wrap_negative_indices=False))
-            return jnp.pad(-fields[group] - jnp.sum(pulls[group] * phi[:, None], (2, 3)), [(0, 0), (self._held, 0)])
+            return jnp.pad(
+                -fields[group] - jnp.sum(pulls[group] * phi[:, None], (2, 3)), [(0, 0), (self._places.held, 0)]
+            )
 
         return energies
 
@@ -265,9 +248,10 @@ class Pairwise(SiteRegression):
             return None
         states = jnp.where(sites[:, None] >= 0, states, x[sites][:, None])
         alone = self._fast_site_energies(params, x, y)
-        alone = alone[:, 1:] - alone[:, :1] if self._held else alone
+        alone = alone[:, 1:] - alone[:, :1] if self._places.held else alone
         changes = jnp.sum(
-            (self._indicators(states) - self._indicators(x)[sites][:, None]) * alone[sites][:, None], (2, 3)
+            (self._places.indicators(states) - self._places.indicators(x)[sites][:, None]) * alone[sites][:, None],
+            (2, 3),
         )
 
         first, second = np.triu_indices(sites.shape[1], 1)
@@ -287,15 +271,15 @@ class Pairwise(SiteRegression):
         )
 
     def _for_sweeps(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
-        if self._edges is not None:
+        if self._places.graph is not None:
             return Colours(self._colour_groups, self._on_graph(params, y, self._colour_groups))
-        if self._scored and len(self.sizes) < _FEWEST_BLOCKED and jax.default_backend() == "cpu":
+        if self._places.scored and len(self.sizes) < _FEWEST_BLOCKED and jax.default_backend() == "cpu":
             return None
         # Rounding to float32 changes a draw's probabilities by far less than any sample could show.
         fields, tables = (a.astype(jnp.float32) for a in (self._local_fields(params, y), self._tables(params)[1]))
         one_side = self._per_state(self._matrix(tables))
         couplings = self._per_state(one_side.transpose(2, 3, 0, 1))
-        held = [(0, 0), (self._held, 0)]
+        held = [(0, 0), (self._places.held, 0)]
         return Tables(jnp.pad(-fields, held), jnp.pad(-couplings, held * 2))
 
     def _features(self, x: Any, y: Any) -> Any:
@@ -315,40 +299,44 @@ class Pairwise(SiteRegression):
 
     @cached_property
     def _design(self) -> Design:
-        return self._design_from(np.ones(self.size), np.arange(self.size * 1.0))
+        return Regressors(self).design_from(np.ones(self.size), np.arange(self.size * 1.0))
 
     @cached_property
     def _field_design(self) -> Design:
-        return Design(self._field_places.clip(0), (self._field_places >= 0).astype(float))
+        return Design(self._places.fields.clip(0), (self._places.fields >= 0).astype(float))
 
     def _state_names(self) -> list[list[str]]:
         """Per site, a name for each state that has a parameter."""
-        levels = self._levels or [range(q) for q in self.sizes]
-        return [[f"{a}={v}" for v in vs[self._held :]] for a, vs in zip(self._site_names(), levels, strict=True)]
+        levels = state_labels(self)
+        return [[f"{a}={v}" for v in vs[self._places.held :]] for a, vs in zip(site_names(self), levels, strict=True)]
 
     def _term_names(self) -> list[list[str]]:
         """Per site, a name for each entry of φ."""
-        return [[a] for a in self._site_names()] if self._scored else self._state_names()
+        return [[a] for a in site_names(self)] if self._places.scored else self._state_names()
 
     def _name(self, place: int) -> str:
-        """Without making all the names, which takes seconds for a protein."""
         spans = self._layout.groups()
-        if self._tied_couplings or not spans["couplings"].start <= place < spans["couplings"].stop:
+        if self._places.tied_couplings or not spans["couplings"].start <= place < spans["couplings"].stop:
             return next(islice(self._names(), place, None))
-        ends = spans["couplings"].start + self._ranks[self.pairs].prod(axis=1).cumsum()
+        ends = spans["couplings"].start + self._places.ranks[self.pairs].prod(axis=1).cumsum()
         edge = np.searchsorted(ends, place, "right")
         first, second = (self._term_names()[site] for site in self.pairs[edge])
         return [f"{a}:{b}" for a in first for b in second][place - ends[edge]]
 
     def _names(self) -> Iterator[str]:
-        states, terms, shared = self._state_names(), self._term_names(), range(self._held, self.sizes[0])
-        if self._tied_fields:
+        states, terms, shared = self._state_names(), self._term_names(), range(self._places.held, self.sizes[0])
+        if self._places.tied_fields:
             yield from (f"field={a}" if len(shared) > 1 else "field" for a in shared)
         else:
             yield from (name for names in states for name in names)
-        if not self._tied_couplings:
+        if not self._places.tied_couplings:
             yield from (f"{a}:{b}" for i, j in self.pairs.tolist() for a in terms[i] for b in terms[j])
         elif len(self.pairs):
-            yield from ["coupling"] if self._scored else (f"coupling={a}:{b}" for a in shared for b in shared)
+            yield from ["coupling"] if self._places.scored else (f"coupling={a}:{b}" for a in shared for b in shared)
         features = self.features or [f"y{k}" for k in range(self._feature_count)]
         yield from (f"{term}~{feature}" for names in terms for term in names for feature in features)
+
+
+def places_of(model: Pairwise) -> Places:
+    """Where the model's fields and tables lie among its parameters."""
+    return model._places

@@ -11,6 +11,7 @@ from jax import Array
 from ..errors import InputError
 from .builtin import BuiltIn, count_sites, zeros
 from .model import Model
+from .naming import site_names
 from .special import log_sigmoid
 
 
@@ -40,7 +41,7 @@ class RBM(BuiltIn):
     """
 
     kind = "rbm"
-    _identifiable = False
+    _traits = BuiltIn._traits._replace(is_identifiable=False, is_linear=False)
 
     def __init__(self, d: int | Sequence[str], hidden: int, *, fields: bool = True) -> None:
         d, labels = count_sites(d)
@@ -88,7 +89,7 @@ class RBM(BuiltIn):
         return np.arange(self.size) < self.size - len(self.sizes) * self.hidden
 
     def _names(self) -> Iterator[str]:
-        sites, prefix = self._site_names(), "h"
+        sites, prefix = site_names(self), "h"
         while any(f"{prefix}{k}" in sites for k in range(self.hidden)):
             prefix += "_"
         units = [f"{prefix}{k}" for k in range(self.hidden)]

@@ -8,7 +8,12 @@ import numpy as np
 
 from ..data.container import PathLike
 from ..errors import InputError
+from ..fitting.estimates import has_errors
+from ..fitting.recipe import kept_recipe
 from ..latent import ClassFit, HMMFit
+from ..latent.class_fit import shown_answers
+from ..latent.classification import class_titles
+from ..latent.hmm_fit import decoded_paths
 from ..latent.recipe import latent_recipe
 from .canvas import canvas, label
 
@@ -42,7 +47,7 @@ def profiles(result: Any, path: PathLike | None = None) -> "Figure":
 def _class_titles(result: ClassFit | HMMFit) -> list[str]:
     return [
         f"{title} ({share:.0%})".removesuffix(" (nan%)")
-        for title, share in zip(result._titles, result.shares, strict=True)
+        for title, share in zip(class_titles(result), result.shares, strict=True)
     ]
 
 
@@ -59,9 +64,9 @@ def _item_ticks(ax: Any, names: Sequence[str]) -> None:
 
 
 def _lines(result: ClassFit, path: PathLike | None) -> "Figure":
-    answers, places = result._answers()
+    answers, places = shown_answers(result)
     levels = {str(own[1]) for own in result.coding.values()}
-    bounds = result.conf_int() if result._uncertainty.ready else np.full((len(result.theta), 2), np.nan)
+    bounds = result.conf_int() if has_errors(result) else np.full((len(result.theta), 2), np.nan)
     with canvas(float(np.clip(3 + 0.4 * len(answers), 6, 11)), 4.4, path) as figure:
         ax = figure.add_subplot()
         for number, (title, own) in enumerate(zip(_class_titles(result), places.T, strict=True)):
@@ -163,7 +168,7 @@ def _draw_sequences(ax: Any, result: HMMFit, data: Any) -> None:
     else:
         x = result.encode(data)
         total, x = len(x), x[:: math.ceil(len(x) / _MOST_DRAWN)]
-    paths, colors = result._paths(x), _distinct_colors(len(result.initial), "tab10")
+    paths, colors = decoded_paths(result, x), _distinct_colors(len(result.initial), "tab10")
     paths = paths[np.lexsort(paths.T[::-1])]
     extent = (0.5, paths.shape[1] + 0.5, len(paths) + 0.5, 0.5)
     shown = np.ma.masked_less(paths, 0)
@@ -191,7 +196,7 @@ def sequences(result: HMMFit, path: PathLike | None = None, *, data: Any = None)
 
 
 def _whole_hmm(result: HMMFit, path: PathLike | None) -> "Figure":
-    count, has_rows = len(_checked_hmm(result, "profiles").initial), result._recipe is not None
+    count, has_rows = len(_checked_hmm(result, "profiles").initial), kept_recipe(result) is not None
     colors = _distinct_colors(len(result.symbols), "Set2")
     with canvas(9.5, 3.6 + 3.8 * has_rows, path) as figure:
         parts: Any = figure.subfigures(1 + has_rows, squeeze=False)[:, 0]

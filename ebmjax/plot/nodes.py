@@ -8,6 +8,7 @@ import numpy as np
 from .. import analysis
 from ..analysis.network import is_signed, pairwise, scale_doubts
 from ..analysis.nodes import node_groups
+from ..analysis.resampling import resampled_fit
 from ..data.container import PathLike
 from ..data.roles import as_list
 from ..errors import InputError, unknown, warn
@@ -36,7 +37,7 @@ def centrality(
         groups, standardised: as for `ebmjax.centrality`.
     """
     draws = result if isinstance(result, analysis.Bootstrap) else None
-    fit: Any = result if draws is None else draws._fit
+    fit: Any = result if draws is None else resampled_fit(draws)
     options = {"standardised": bool(standardised), "groups": groups}
     frame = analysis.centrality(fit, **options)
     if not fit.converged:

@@ -16,12 +16,19 @@ from ..analysis import (
     check_fit,
     predictability,
 )
+from ..analysis.fit_check import unit_of
+from ..analysis.group_result import overall_rows, term_columns, titled_fits
+from ..analysis.latent_checks import g2_in_words
 from ..analysis.network import scale_doubts
 from ..analysis.nodes import node_groups
+from ..analysis.resampling import resampled_fit, subject_of
 from ..data.container import PathLike, atomic_writer, check_writable
 from ..errors import InputError, warn
 from ..fitting import Fit
+from ..fitting.estimates import columns_of, has_errors, heading_of, with_late_verdict
+from ..fitting.recipe import kept_recipe
 from ..latent import ClassFit, ClassRegression, HMMFit, Selection
+from ..latent.selection import selection_columns
 from ..models.pairwise import Pairwise
 from ..version import __version__
 from . import latent, networks, nodes, studies
@@ -54,8 +61,8 @@ def report(
 
 def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool | None) -> Iterator[str]:
     selection = result if isinstance(result, Selection) else None
-    result = result if selection is None else selection.best._checked()
-    fits = result._titled if isinstance(result, GroupComparison) else {"": result}
+    result = result if selection is None else with_late_verdict(selection.best)
+    fits = titled_fits(result) if isinstance(result, GroupComparison) else {"": result}
     first = next(iter(fits.values()))
     is_network = isinstance(getattr(first, "model", None), Pairwise)
     node_groups(list(first.coding), groups)  # faulty ones are refused before any work
@@ -65,9 +72,9 @@ def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool 
     made = next((extra for extra in more if isinstance(extra, FitCheck) and len(fits) == 1), None)
     checks = {name: made or _check(fit) for name, fit in fits.items()}
 
-    yield tag("title", result._heading[0]) + "</head><body>"
-    yield tag("h1", result._heading[0], ' class="failed"' * (not result.converged))
-    yield tag("p", result._heading[1], ' class="lead"')
+    yield tag("title", heading_of(result)[0]) + "</head><body>"
+    yield tag("h1", heading_of(result)[0], ' class="failed"' * (not result.converged))
+    yield tag("p", heading_of(result)[1], ' class="lead"')
     for name, check in checks.items():
         if isinstance(check, FitCheck) and not check.passed:
             title = tag("strong", f"The check of the fit {f'to {name} ' if name else ''}failed.")
@@ -75,10 +82,10 @@ def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool 
     yield note_list([*doubts, *(selection.notes if selection else ()), *result.notes])
     yield "<h2>Coding</h2>" + "".join(tag("p", line) for line in str(result.coding).split("\n"))
     if isinstance(result, GroupComparison):
-        yield "<h2>Tests</h2>" + table(result._overall_rows())
-        yield folded("Term by term", result.names, result._columns())
+        yield "<h2>Tests</h2>" + table(overall_rows(result))
+        yield folded("Term by term", result.names, term_columns(result))
     if selection is not None:
-        yield "<h2>How many</h2>" + table(zip(*selection._columns(), strict=True))
+        yield "<h2>How many</h2>" + table(zip(*selection_columns(selection), strict=True))
     if is_network:
         yield from _network(result, fits, more, {"groups": groups, "standardised": bool(standardised)})
     yield from _latent(result) if isinstance(result, ClassFit | HMMFit) else _estimates(result, fits)
@@ -97,7 +104,8 @@ def _network(result: Any, fits: dict[str, Fit], more: Sequence[Any], options: di
         return
     for name, fit in fits.items():
         draws = next(
-            (own for own in more if isinstance(own, Bootstrap) and np.array_equal(own._fit.theta, fit.theta)), None
+            (own for own in more if isinstance(own, Bootstrap) and np.array_equal(resampled_fit(own).theta, fit.theta)),
+            None,
         )
         yield tag("h2", f"Centrality {name}")
         yield figure(partial(nodes.centrality, **options), draws or fit, "How strongly each variable is connected.")
@@ -109,12 +117,12 @@ def _network(result: Any, fits: dict[str, Fit], more: Sequence[Any], options: di
 
 
 def _estimates(result: Any, fits: dict[str, Fit]) -> Iterator[str]:
-    ready = all(fit._uncertainty.ready for fit in fits.values())
+    ready = all(has_errors(fit) for fit in fits.values())
     yield "<h2>Estimates</h2>"
     if ready:
         yield figure(studies.intervals, result, "Estimates with their sandwich intervals.")
     for name, fit in fits.items():
-        yield folded(f"All {fit.model.size:,} parameters {name}", fit.names, fit._columns(0.95, ready))
+        yield folded(f"All {fit.model.size:,} parameters {name}", fit.names, columns_of(fit, 0.95, ready))
     for name, fit in fits.items():
         if fit.path is not None:
             yield tag("h2", f"Selection {name}")
@@ -122,27 +130,27 @@ def _estimates(result: Any, fits: dict[str, Fit]) -> Iterator[str]:
 
 
 def _latent(fit: ClassFit | HMMFit) -> Iterator[str]:
-    ready = fit._uncertainty.ready
-    yield "<h2>Profiles</h2>" + "".join(tag("p", line) for line in fit._heading[2:4])
+    ready = has_errors(fit)
+    yield "<h2>Profiles</h2>" + "".join(tag("p", line) for line in heading_of(fit)[2:4])
     caption = (
         "Each state's symbols, and the moves between states." if isinstance(fit, HMMFit) else "Each class's answers."
     )
     yield figure(latent.profiles, fit, caption) + frame_table("Profiles", fit.profile_table())
     if isinstance(fit, HMMFit):
         yield frame_table("Transitions, from each row to each column", fit.transition_table())
-    yield folded(f"All {len(fit.theta):,} parameters", fit.names, fit._columns(0.95, ready))
+    yield folded(f"All {len(fit.theta):,} parameters", fit.names, columns_of(fit, 0.95, ready))
     if isinstance(fit, ClassRegression) and ready:
         yield "<h2>Covariates</h2>" + frame_table("Log-odds of each class against class 0", fit.coefficient_table())
-    if fit._recipe is not None and len(fit.shares) > 1:
+    if kept_recipe(fit) is not None and len(fit.shares) > 1:
         yield "<h2>Classification</h2>" + tag("p", f"The entropy is {fit.entropy:.3f}, where 1 is certainty.")
         yield frame_table("The mean posteriors of those assigned to each", fit.classification_table())
 
 
 def _resampled(extra: Any) -> Iterator[str]:
     if isinstance(extra, Bootstrap):
-        yield tag("h2", extra._heading[0].partition(":")[0]) + note_list(extra.notes)
-        yield figure(studies.intervals, extra, f"{extra._heading[0]}.")
-        yield folded((extra._subject or "estimates").capitalize(), extra.names, extra._columns(0.95, True))
+        yield tag("h2", heading_of(extra)[0].partition(":")[0]) + note_list(extra.notes)
+        yield figure(studies.intervals, extra, f"{heading_of(extra)[0]}.")
+        yield folded((subject_of(extra) or "estimates").capitalize(), extra.names, columns_of(extra, 0.95, True))
     elif isinstance(extra, Stability):
         yield "<h2>Stability</h2>" + note_list(extra.notes)
         yield figure(studies.stability, extra, "The median and the 95% range, over subsamples.")
@@ -158,8 +166,8 @@ def _check(fit: Any) -> FitCheck | InputError:
 def _checked(check: FitCheck | InputError) -> str:
     if isinstance(check, InputError):
         return tag("p", f"The fit was not checked. {check}", ' class="lead"')
-    caption = f"The table against {check.draws:,} {check._unit} drawn from the fitted model."
+    caption = f"The table against {check.draws:,} {unit_of(check)} drawn from the fitted model."
     text = note_list(check.notes) + figure(studies.fit_check, check, caption)
     if isinstance(check, ClassCheck):
-        text += tag("p", check._g2_in_words()) + frame_table("Bivariate residuals", check.residual_table())
+        text += tag("p", g2_in_words(check)) + frame_table("Bivariate residuals", check.residual_table())
     return text

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..analysis import GroupComparison
+from ..analysis.group_result import titled_fits
 from ..analysis.network import answer_shares, is_signed, pairwise, scale_doubts, weight_matrix
 from ..errors import InputError, warn
 from ..fitting import Fit
+from ..fitting.estimates import has_errors
 from .canvas import label
 
 _MOST_NODES = 500
@@ -18,7 +20,7 @@ _MOST_NODES = 500
 def panels(result: Any) -> dict[str, Fit]:
     """The fits to draw, by title."""
     if isinstance(result, GroupComparison):
-        result = {f"{title} (n = {fit.n:,.10g})": fit for title, fit in result._titled.items()}
+        result = {f"{title} (n = {fit.n:,.10g})": fit for title, fit in titled_fits(result).items()}
     fits = result if isinstance(result, Mapping) and result else {"": result}
     if len({(tuple(fit.coding), is_signed(model)) for fit in fits.values() if (model := pairwise(fit))}) > 1:
         raise InputError(
@@ -43,7 +45,7 @@ def weight_matrices(fits: dict[str, Fit], scale: float | None, standardised: boo
         each: Any = [answer_shares(fit, True) for fit in fits.values()]
         shares = np.average(each, axis=0, weights=[fit.n for fit in fits.values()])
     for fit in fits.values():
-        arbitrary = False if fit.converged else (not fit._uncertainty.ready or np.isnan(fit.se)) & ~fit.left_out
+        arbitrary = False if fit.converged else (not has_errors(fit) or np.isnan(fit.se)) & ~fit.left_out
         matrices.append(weight_matrix(pairwise(fit), np.where(arbitrary, np.nan, fit.theta), shares))
     if scale is not None and not 0 < scale < math.inf:
         raise InputError(f"scale is the weight that is drawn strongest, and must be positive; got {scale!r}.")

@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..analysis import Bootstrap, FitCheck, GroupComparison, Stability, check_fit
+from ..analysis.case_dropping import stability_columns
+from ..analysis.group_result import titled_fits
 from ..analysis.network import is_signed
+from ..analysis.resampling import resampled_fit, subject_of
 from ..data.container import PathLike
 from ..errors import InputError
 from ..fitting import Estimates, Fit
-from ..models.pairwise import Pairwise
+from ..models.pairwise import Pairwise, places_of
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, label
 
 if TYPE_CHECKING:
@@ -20,11 +23,11 @@ _CRITERIA = {"ebic": "EBIC", "cv": "held-out deviance", "cv-1se": "held-out devi
 
 def _edge_places(result: Estimates) -> tuple[np.ndarray, str]:
     """Where its couplings are, or all its values if it has none; and what to call them."""
-    fit = result._fit if isinstance(result, Bootstrap) else result
+    fit = resampled_fit(result) if isinstance(result, Bootstrap) else result
     if isinstance(fit, Fit) and isinstance(fit.model, Pairwise) and result.names == fit.names and len(fit.model.pairs):
-        index = fit.model._edge_parameters
+        index = places_of(fit.model).edges
         return np.unique(index[index >= 0]), "edges" if is_signed(fit.model) else "couplings"
-    subject = result._subject if isinstance(result, Bootstrap) else ""
+    subject = subject_of(result) if isinstance(result, Bootstrap) else ""
     if subject:
         return np.arange(len(result.theta)), subject
     is_whole_fit = hasattr(fit, "status") and result.names == fit.names
@@ -36,7 +39,7 @@ def intervals(result: Any, path: PathLike | None = None, *, level: float = 0.95,
 
     It takes a fit, a `Bootstrap` or the result of `delta`. Of a `GroupComparison` it shows the edges that differ most.
     """
-    groups = result._titled if isinstance(result, GroupComparison) else {"": result}
+    groups = titled_fits(result) if isinstance(result, GroupComparison) else {"": result}
     first = next(iter(groups.values()))
     if not isinstance(first, Estimates) or not 1 <= most <= 400:
         raise InputError("intervals draws from 1 to 400 values of a fit, a bootstrap or a comparison of groups.")
@@ -69,7 +72,7 @@ def intervals(result: Any, path: PathLike | None = None, *, level: float = 0.95,
         caveat = "\n(not accounting for selection)" * any(np.any(own.left_out) for own in groups.values())
         ax.set_xlabel(f"estimate and {level:.0%} {kind}interval{caveat}")
         which = "that differ most" if len(groups) > 1 else "furthest from zero"
-        title = (first._subject if isinstance(first, Bootstrap) and first._subject else noun).capitalize()
+        title = (subject_of(first) if isinstance(first, Bootstrap) and subject_of(first) else noun).capitalize()
         title += f": the {len(drawn):,} of {len(places):,} {which}" * (len(drawn) < len(places))
         if isinstance(first, Bootstrap) and first.failed:
             title += f"\n{first.failed:,} of {len(first.draws):,} resamples failed, and are left out"
@@ -185,7 +188,7 @@ def stability(result: Stability, path: PathLike | None = None) -> "Figure":
     """
     if not isinstance(result, Stability):
         raise InputError(f"This draws the result of ebmjax.stability, not a {type(result).__name__}.")
-    columns, x = result._columns(), 100 * result.fractions
+    columns, x = stability_columns(result), 100 * result.fractions
     with canvas(5, 3.3, path) as figure:
         ax = figure.add_subplot()
         ax.fill_between(x, columns["lower"], columns["upper"], color=POSITIVE, alpha=0.2, linewidth=0)

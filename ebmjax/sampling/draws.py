@@ -18,6 +18,7 @@ from ..engine.host import on_host
 from ..engine.programs import program
 from ..errors import InputError, warn
 from ..models import Model
+from ..models.energy import Energy
 from .query import Query, check_counts, query
 from .runs import TEMPERED_PAIRS, Draws, mixed_draws
 
@@ -210,7 +211,7 @@ def most_probable(
 def descend(model: Model, theta: Array, starts: Array, y: Any, clamped: Array) -> tuple[Array, Array]:
     """From each start [B, D], set each free site to its best state until none changes. Also gives the energies."""
     params, sizes = model.unflatten(theta), jnp.asarray(model.sizes)
-    conditional = model._conditional(params, y)
+    conditional = Energy(model, params, y).conditional()
 
     def update(i: Array, x: Array) -> Array:
         energies = jnp.where(jnp.arange(max(model.sizes)) < sizes[i], conditional(x, i), jnp.inf)
@@ -223,6 +224,6 @@ def descend(model: Model, theta: Array, starts: Array, y: Any, clamped: Array) -
             lambda s: (lax.fori_loop(0, len(x), update, s[0]), s[0], s[2] + 1),
             (x, x - 1, 0),
         )
-        return x, model._energy(params, x, y)
+        return x, Energy(model, params, y)(x)
 
     return jax.vmap(one)(starts.astype(theta.dtype))

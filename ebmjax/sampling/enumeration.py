@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..models import Model
+from ..models.energy import Energy
 
 MAX_ENUMERATED = 2**24
 _BLOCK = 2**10
@@ -46,7 +47,7 @@ def _sum_blocks(model: Model, theta: Array, y: Any, with_gradient: bool) -> tupl
     count, states = state_blocks(model.sizes, theta.dtype)
 
     def log_sum(block: Array, theta: Array, y: Any) -> Array:
-        energies = jax.vmap(model._energy, (None, 0, None))(model.unflatten(theta), states(block), y)
+        energies = jax.vmap(Energy.at(model, theta, y))(states(block))
         # A block of impossible states adds nothing, and must not add a NaN gradient.
         return jax.nn.logsumexp(-jnp.minimum(energies, jnp.finfo(theta.dtype).max / 4))
 
@@ -96,7 +97,7 @@ def log_partition_hessian(model: Model, theta: Array, log_z: Array, gradient: Ar
     count, states = state_blocks(model.sizes, theta.dtype)
 
     def energy(theta: Array, x: Array) -> Array:
-        return model._energy(model.unflatten(theta), x, None)
+        return Energy.at(model, theta)(x)
 
     def add(block: Array, total: Array) -> Array:
         x = states(block)

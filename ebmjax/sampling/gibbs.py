@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from ..engine.programs import program
 from ..models import Model
+from ..models.energy import Energy, frozen_model
 from .ladder import swapped
 from .sweeps import sweeper
 
@@ -28,7 +29,7 @@ def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, 
     """
     theta, x = jnp.asarray(model.flatten(params)), jnp.asarray(x)
     y = None if y is None else jnp.asarray(y)
-    return sweeper(model._frozen(y), theta, y, clamped)(key, x.astype(theta.dtype), None).astype(x.dtype)
+    return sweeper(frozen_model(model, y), theta, y, clamped)(key, x.astype(theta.dtype), None).astype(x.dtype)
 
 
 class Chains(NamedTuple):
@@ -59,7 +60,7 @@ _EACH_CHAIN = Chains(0, 0, 0, 0, None)
 
 
 def _energies(model: Model, theta: Array, chain: Chains) -> Array:
-    return jax.vmap(model._energy, (None, 0, None))(model.unflatten(theta), chain.x, chain.y).astype(theta.dtype)
+    return jax.vmap(Energy.at(model, theta, chain.y))(chain.x).astype(theta.dtype)
 
 
 def _stepper(
@@ -197,7 +198,7 @@ def independent_draws(
         own_y = None if y is None else jax.random.choice(y_key, y, (n,))
         chains = Chains.at(random_states(start_key, n, model, theta.dtype), own_y)
         x = advance(model, theta, sweep_key, chains, sweeps).x[:, 0]
-        energies = jax.vmap(partial(model._energy, model.unflatten(theta)))(x, own_y)
+        energies = jax.vmap(lambda x, y: Energy.at(model, theta, y)(x))(x, own_y)
         return x.astype(jnp.int16), own_y, jnp.isfinite(energies).all()
 
     x, own_y, finite = jax.vmap(table)(numbers)

@@ -13,6 +13,7 @@ from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..errors import InputError, warn
 from ..models import Model
+from ..models.energy import Energy, smaller_model
 from .gibbs import Record, random_states
 from .query import Query, check_counts, query
 from .runs import can_temper, tempered_draws
@@ -60,7 +61,7 @@ def log_partition(
     """
     with query(model, params, y, None) as q:
         if method not in _SAMPLED:
-            with query(*q.model._smaller(model.unflatten(q.theta)), y, None) as smaller:
+            with query(*smaller_model(q.model, model.unflatten(q.theta)), y, None) as smaller:
                 if smaller.is_exact(method, *_SAMPLED):
                     return _exact(smaller)[0]
         return _sampled(q, method, chains, steps, seed)[0]
@@ -136,7 +137,7 @@ def _sampled(q: Query, method: str, chains: int, steps: int, seed: int) -> list[
 def _forbids_states(model: Model, theta: Array, y: Any) -> Array:
     """Whether it does so for enough of them to matter in log Z."""
     x = random_states(jax.random.key(0), 4096, model, theta.dtype)
-    return (map_rows(lambda x: model._energy(model.unflatten(theta), x, y), x) >= FORBIDDEN).any()
+    return (map_rows(Energy.at(model, theta, y), x) >= FORBIDDEN).any()
 
 
 def _stepping_stones(q: Query, record: Record, cases: int) -> tuple[np.ndarray, np.ndarray]:
@@ -172,7 +173,7 @@ def _annealed(q: Query, rows: np.ndarray, chains: int, steps: int, seed: int) ->
 @partial(program, static_argnames="chains")
 def _anneal(model: Model, theta: Array, key: Array, y: Any, steps: Any, chains: int) -> tuple[Array, Array]:
     """Each chain's log weight and final energy."""
-    energies = jax.vmap(lambda x: model._energy(model.unflatten(theta), x, y))
+    energies = jax.vmap(Energy.at(model, theta, y))
     sweep = jax.vmap(sweeper(model, theta, y, None), (0, 0, None))
 
     def advance(t: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:

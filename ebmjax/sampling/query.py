@@ -16,6 +16,7 @@ from ..data.table import distinct_rows
 from ..engine.precision import precision, working_dtype
 from ..engine.programs import program
 from ..errors import InputError, unknown
+from ..models.energy import Energy, expect_y, frozen_model
 from ..models.model import Model, check_model
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 
@@ -70,7 +71,7 @@ def _logits(model: Model, sizes: tuple[int, ...], theta: Array, clamp: Array, fr
 
     def block(number: Array) -> Array:
         x = jnp.maximum(clamp, 0) + states(number)[:, : len(free)] @ jax.nn.one_hot(free, len(clamp), dtype=theta.dtype)
-        return -jax.vmap(lambda row: model._energy(model.unflatten(theta), row, y))(x.astype(theta.dtype))
+        return -jax.vmap(Energy.at(model, theta, y))(x.astype(theta.dtype))
 
     return lax.map(block, jnp.arange(count, dtype=jnp.int32))
 
@@ -83,7 +84,7 @@ def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
     theta, states = np.asarray(model.flatten(params), dtype), _clamp_states(model, clamp)
     if not np.isfinite(theta).all():
         raise InputError("The parameters must be finite.")
-    model._expect_y(y)
+    expect_y(model, y)
     single, states = y is None and states.ndim == 1, np.atleast_2d(states)
     if y is not None:
         y = np.asarray(y)
@@ -95,7 +96,7 @@ def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
         count = max(len(y), len(states))
         y, states = (np.broadcast_to(a, (count, *a.shape[1:])) for a in (y, states))
     with precision(dtype):
-        yield Query(model._frozen(None if y is None else y[0]), theta, states, y, single)
+        yield Query(frozen_model(model, None if y is None else y[0]), theta, states, y, single)
 
 
 def _clamp_states(model: Model, clamp: Any) -> np.ndarray:

@@ -11,7 +11,9 @@ from jax import Array, lax
 
 from ..engine.cost import PROBE_ROWS, measure
 from ..models import Model
+from ..models.builtin import BuiltIn
 from ..models.conditionals import Colours, Tables
+from ..models.energy import Energy
 
 # From a key, the states [D] as floats and an inverse temperature β, to the new states. A β of None is 1.
 Sweep = Callable[[Array, Array, Any], Array]
@@ -27,22 +29,23 @@ def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Sweep:
 
     It holds tables that are made from θ, so make it outside any loop over sweeps.
     """
-    params, sizes = model.unflatten(theta), np.array(model.sizes)
+    energy = Energy.at(model, theta, y)
+    sizes = np.array(model.sizes)
     x = jnp.zeros(len(sizes), theta.dtype)
     clamped = None if clamped is None else jnp.asarray(clamped)
-    structure = model._for_sweeps(params, x, y) if len(sizes) >= _FEWEST_SITES else None
+    structure = energy.for_sweeps(x) if len(sizes) >= _FEWEST_SITES else None
     if isinstance(structure, Colours):
         return partial(_by_colours, structure, sizes, clamped)
     if isinstance(structure, Tables):
         return _by_blocks(structure, sizes, clamped)
-    if len(sizes) >= _FEWEST_SITES and _has_cheap_changes(model, params, x, y):
-        return partial(_by_changes, lambda x: model._site_energies(params, x, y), sizes, clamped)
-    by_sites = partial(_by_sites, model._conditional(params, y), sizes, clamped)
+    if len(sizes) >= _FEWEST_SITES and _has_cheap_changes(energy, x):
+        return partial(_by_changes, energy.site_energies, sizes, clamped)
+    by_sites = partial(_by_sites, energy.conditional(), sizes, clamped)
 
     def sweep(key: Array, x: Array, beta: Any) -> Array:
-        if model._block_sweep is None or beta is not None:
+        if energy.block_sweep is None or beta is not None:
             return by_sites(key, x, beta)
-        return _unless_clamped(clamped, slice(None), x, model._block_sweep(params, key, x))
+        return _unless_clamped(clamped, slice(None), x, energy.block_sweep(key, x))
 
     return sweep
 
@@ -86,16 +89,13 @@ def _by_sites(conditional: Any, sizes: np.ndarray, clamped: Any, key: Array, x: 
     return lax.fori_loop(0, len(x), update, x)
 
 
-def _has_cheap_changes(model: Model, params: Any, x: Array, y: Any) -> bool:
+def _has_cheap_changes(energy: Energy, x: Array) -> bool:
     """Whether the user's shortcut gives all single-site changes for the price of a few energies."""
-    if model.site_energies is None or not model._snapshots:
+    if energy.model.site_energies is None or isinstance(energy.model, BuiltIn):
         return False
     rows = jax.ShapeDtypeStruct((PROBE_ROWS, len(x)), x.dtype)
-    changes, energy = (
-        measure(jax.make_jaxpr(jax.vmap(lambda x, function=function: function(params, x, y)))(rows)).work
-        for function in (model._site_energies, model._energy)
-    )
-    return changes <= _CHEAP_CHANGES * energy
+    changes, whole = (measure(jax.make_jaxpr(jax.vmap(each))(rows)).work for each in (energy.site_energies, energy))
+    return changes <= _CHEAP_CHANGES * whole
 
 
 def _by_changes(site_energies: Any, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:

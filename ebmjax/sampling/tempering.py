@@ -12,6 +12,7 @@ from jax import Array, lax
 from ..engine.programs import program
 from ..errors import InputError
 from ..models import Model
+from ..models.energy import expect_y, frozen_model
 from .gibbs import Chains, Run, random_states, run_chains
 from .ladder import count_rungs, retuned
 from .mixing import MIXED, PROBES, RENEWED, least_renewed, opposite_pairs, r_hat
@@ -68,13 +69,13 @@ def temper(
         raise InputError(
             f"temper needs an even number of chains, two or more rungs, and a draw; got {chains}, {rungs} and {draws}."
         )
-    model._expect_y(y)
+    expect_y(model, y)
     y = None if y is None else jnp.asarray(y)
     clamp = None if clamp is None else jnp.asarray(clamp)
     if clamp is not None:
         chex.assert_shape(clamp, (len(model.sizes),))
     theta = jnp.asarray(model.flatten(params))
-    return run_tempered(model._frozen(y), theta, key, y, clamp, sweeps, thin, chains, draws, rungs)
+    return run_tempered(frozen_model(model, y), theta, key, y, clamp, sweeps, thin, chains, draws, rungs)
 
 
 @partial(program, static_argnames=("count", "kept", "rungs"))

@@ -12,9 +12,10 @@ from ..engine.host import on_host
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, collected_warnings, listing, plural, printable
 from ..estimators import Estimator
-from ..estimators.estimator import NAMED, as_estimator
+from ..estimators.consistency import consistency_doubts, is_consistent
+from ..estimators.estimator import NAMED, as_estimator, is_likelihood
 from ..fitting import Fit, fit
-from ..fitting.estimates import Result, aligned, with_notes
+from ..fitting.estimates import Result, aligned, has_errors, with_notes
 from ..fitting.resolve_model import READING, model_and_table
 from ..models import Model
 from .common import criteria
@@ -66,37 +67,19 @@ class Efficiency(Result):
     def __repr__(self) -> str:
         return f"<Efficiency: {printable(self.advice)}>"
 
-    def _digest(self) -> list[dict[str, Any]]:
-        rows = []
-        for label, trial in self.trials.items():
-            row = {"estimator": label, "status": trial.status, "seconds": trial.seconds}
-            row |= dict.fromkeys(["efficiency", "efficiency_error", "least_efficiency"], math.nan)
-            row |= {"least_efficient": None, "verdict": trial.verdict}
-            if (found := trial.comparison) is not None:
-                least, size = int(np.nanargmin(found.efficiency)), len(found.ratios)
-                row["efficiency"] = found.overall_efficiency
-                row["efficiency_error"] = found.overall_efficiency * found.log_det_difference_error / size
-                row["least_efficiency"], row["least_efficient"] = 1 / float(found.ratios[-1]), self.names[least]
-            rows.append(row)
-        return rows
-
     def to_frame(self) -> "pd.DataFrame":
         """A row per estimator."""
         import pandas as pd
 
-        return pd.DataFrame(self._digest()).set_index("estimator")
-
-    def _estimates(self) -> dict[str, Fit]:
-        """The fits that can be trusted."""
-        return {label: trial.fit for label, trial in self.trials.items() if trial.fit and trial.fit.converged}
+        return pd.DataFrame(efficiency_rows(self)).set_index("estimator")
 
     def summary(self, *, notes: bool = True) -> str:
         """The estimates side by side, then each estimator's time and efficiency, and the advice."""
         lines = []
-        if fits := self._estimates():
+        if fits := trusted_fits(self):
             columns = [["parameter", *map(printable, self.names)]]
             for label, result in fits.items():
-                errors = result.se if result._uncertainty.ready else [None] * len(self.names)
+                errors = result.se if has_errors(result) else [None] * len(self.names)
                 cells = (
                     f"{t:z.3f}" + ("" if e is None else f" ({e:.3f})")
                     for t, e in zip(result.theta, errors, strict=True)
@@ -104,7 +87,7 @@ class Efficiency(Result):
                 columns.append([printable(label), *cells])
             lines += ["Estimates (standard errors)", "", *aligned(columns), ""]
         rows = [["estimator", "fit", "seconds", "efficiency", "at worst"]]
-        for row in self._digest():
+        for row in efficiency_rows(self):
             error = f" ± {row['efficiency_error']:.1%}" if row["efficiency_error"] > 0 else ""
             figures = [
                 (row["seconds"], ".2f", ""),
@@ -154,7 +137,7 @@ def efficiency(
             raise InputError(next(reversed(trials.values())).verdict.removeprefix(_REFUSED))
         sound = [label for label, trial in trials.items() if trial.status == "converged"]
         preferred = [label for name in ("ml", "pl") for label in sound if chosen[label] is NAMED[name]]
-        unbiased = [label for label in sound if not chosen[label]._doubts(built.sizes)]
+        unbiased = [label for label in sound if not consistency_doubts(chosen[label], built.sizes)]
         reference, notes = next(iter(preferred + unbiased), None), list(table.notes)
         if reference is not None:
             truth = trials[reference].fit
@@ -169,7 +152,7 @@ def efficiency(
             notes += [note for note in truth.notes if note.startswith(Topic.PENALISED)][:1]
             if table.has_gaps or not table.dependence.independent:
                 notes.append("The efficiencies are for complete, independent rows, which this table's are not.")
-    unranked = [label for label in sound if chosen[label]._is_consistent(built.sizes) and not trials[label].comparison]
+    unranked = [label for label in sound if is_consistent(chosen[label], built.sizes) and not trials[label].comparison]
     recommended, advice = _advice(trials, reference, unranked)
     return Efficiency(
         names=built.names,
@@ -223,7 +206,7 @@ def _compared(
             display.update(f"the covariance of {label}")
             trial = trials[label]
             try:
-                own = best if estimator._is_likelihood else limit(rows, estimator, label, truth.fixed)
+                own = best if is_likelihood(estimator) else limit(rows, estimator, label, truth.fixed)
                 found, words = (comparison(own, best), None) if own.status == "ok" else (None, own.notes[-1])
             except InputError as error:
                 found, words = None, str(error)
@@ -285,3 +268,24 @@ _AGREEMENT = (
     "They are for the estimators without a penalty. The same l2 shrinks each criterion by a different amount, so the "
     "estimates need not agree.",
 )
+
+
+def efficiency_rows(result: Efficiency) -> list[dict[str, Any]]:
+    """The figures of each estimator."""
+    rows = []
+    for label, trial in result.trials.items():
+        row = {"estimator": label, "status": trial.status, "seconds": trial.seconds}
+        row |= dict.fromkeys(["efficiency", "efficiency_error", "least_efficiency"], math.nan)
+        row |= {"least_efficient": None, "verdict": trial.verdict}
+        if (found := trial.comparison) is not None:
+            least, size = int(np.nanargmin(found.efficiency)), len(found.ratios)
+            row["efficiency"] = found.overall_efficiency
+            row["efficiency_error"] = found.overall_efficiency * found.log_det_difference_error / size
+            row["least_efficiency"], row["least_efficient"] = 1 / float(found.ratios[-1]), result.names[least]
+        rows.append(row)
+    return rows
+
+
+def trusted_fits(result: Efficiency) -> dict[str, Fit]:
+    """The fits that can be trusted."""
+    return {label: trial.fit for label, trial in result.trials.items() if trial.fit and trial.fit.converged}

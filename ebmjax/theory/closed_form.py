@@ -25,6 +25,7 @@ from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..fitting.estimates import Result
 from ..models import Model
+from ..models.energy import Energy
 from .common import flat
 
 TOLERANCE = 1e-10
@@ -219,7 +220,7 @@ def _members(neighborhood: Neighborhood, sizes: tuple[int, ...], x: Array) -> tu
 
 
 def _energy(model: Model, theta: Array, x: Array, y: Any) -> Array:
-    return model._energy(model.unflatten(theta), x, y)
+    return Energy.at(model, theta, y)(x)
 
 
 @program

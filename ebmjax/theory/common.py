@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError, listing
 from ..estimators import Estimator
-from ..estimators.estimator import as_estimator
+from ..estimators.estimator import as_estimator, spelling_of
 from ..fitting.sparse import Penalised
 from ..models.model import Model, check_model
 
@@ -38,7 +38,9 @@ def flat(model: Model, params: Any) -> np.ndarray:
 def label(estimator: Any) -> str:
     if isinstance(estimator, Penalised):
         return f"lasso({label(estimator.estimator)})"
-    return estimator.lower() if isinstance(estimator, str) else getattr(estimator, "_spelling", None) or estimator.name
+    if isinstance(estimator, Estimator):
+        return spelling_of(estimator) or estimator.name
+    return estimator.lower() if isinstance(estimator, str) else estimator.name
 
 
 def labelled(estimators: Any) -> dict[str, Any]:

@@ -10,12 +10,15 @@ from ..engine.bread import Bread
 from ..engine.host import on_host
 from ..errors import InputError, collected_warnings, printable, warn
 from ..estimators import Estimator
-from ..estimators.estimator import NAMED, as_estimator
+from ..estimators.consistency import consistency_doubts, is_consistent
+from ..estimators.estimator import NAMED, as_estimator, is_likelihood
 from ..fitting import fit
 from ..fitting.diagnosis import loaded
 from ..fitting.estimates import Result
 from ..fitting.parameters import describe, start_and_free
 from ..models import Model
+from ..models.energy import is_linear
+from ..models.hints import start_for
 from .common import label
 from .moments import Moments, moments, sampled_fisher
 from .population import DRAWS, GROUPS, SWEEPS, Drawn, Enumerated, Population, population
@@ -116,9 +119,9 @@ def limit(
         if not np.isfinite(found.H).all() or not np.isfinite(found.J).all():
             raise InputError(_NOT_FINITE.format(name))
         # A test on draws can miss a small bias, so what is known of the estimator comes first.
-        solved = isinstance(rows, Drawn) and bool(estimator._doubts(model.sizes))
+        solved = isinstance(rows, Drawn) and bool(consistency_doubts(estimator, model.sizes))
         solved = solved or (
-            not estimator._is_consistent(model.sizes) and _is_elsewhere(rows, evaluate, theta, found, free)
+            not is_consistent(estimator, model.sizes) and _is_elsewhere(rows, evaluate, theta, found, free)
         )
     if solved:
         theta, status = _maximiser(rows, estimator, start, free)
@@ -126,7 +129,7 @@ def limit(
         found = evaluate(theta, None)
     reference = rows.theta
     if reference is None and isinstance(rows, Enumerated):
-        closest, reached = (theta, status) if estimator._is_likelihood else _maximiser(rows, NAMED["ml"], start, free)
+        closest, reached = (theta, status) if is_likelihood(estimator) else _maximiser(rows, NAMED["ml"], start, free)
         reference = closest if reached == "converged" else None
 
     notes = list(rows.notes)
@@ -184,7 +187,7 @@ def _evaluator(rows: Population, estimator: Estimator, at_truth: bool = True) ->
     if not isinstance(rows, Drawn):
         m = rows.criterion(estimator)
         return lambda theta, _: jax.device_get(moments(m, theta, rows.device_rows, at_truth))
-    groups, fisher = rows.groups(), at_truth and estimator._is_likelihood
+    groups, fisher = rows.groups(), at_truth and is_likelihood(estimator)
     if not fisher or not rows.well_specified:
         m = rows.criterion(estimator)
 
@@ -229,10 +232,10 @@ def _maximiser(rows: Population, estimator: Estimator, start: np.ndarray, free: 
     (x, y, *_), weight = rows.rows.data, rows.rows.weight.astype(float)
     keep = weight > 1e-30
     init = start + free * 1e-6 * np.random.default_rng(0).normal(size=len(start))  # it may be a saddle point
-    if rows.theta is None and rows.model._is_linear(rows.example_y):
+    if rows.theta is None and is_linear(rows.model, rows.example_y):
         init = {rows.model.names[i]: start[i] for i in np.flatnonzero(~free)} or None
     elif rows.theta is None:
-        init += free * (rows.model._start(x[keep], weight[keep], 0) - start)
+        init += free * (start_for(rows.model, x[keep], weight[keep], 0) - start)
     with collected_warnings():
         options = {"y": None if y is None else y[keep], "init": init, "fixed": ~free, "covariance": True}
         result = fit(rows.model, x[keep], estimator, counts=weight[keep], **options)

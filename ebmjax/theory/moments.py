@@ -12,6 +12,8 @@ from ..engine.objective import score_function, total_hessian
 from ..engine.programs import program
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
+from ..estimators.consistency import is_consistent
+from ..estimators.estimator import is_likelihood
 from ..estimators.fast_hessians import has_site_blocks
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
@@ -71,14 +73,14 @@ def moments(m: Criterion, theta: Array, rows: Rows, own_law: bool = False) -> Mo
     A consistent estimator's `response` then serves as H, and saves second derivatives where those are slow.
     """
     score, slope = score_function(m, theta), partial(jax.grad(minus_energy, 1), m.model, theta)
-    proven = m.estimator._is_consistent(m.model.sizes)
+    proven = is_consistent(m.estimator, m.model.sizes)
     by_identity = own_law and proven and not has_site_blocks(m)
 
     def kernel(chunk: Rows) -> tuple[Array, ...]:
         scores = jax.vmap(score)(chunk.data)
         weighted = chunk.weight[:, None] * scores
         sums = (chunk.weight @ scores, weighted.T @ scores)
-        if proven and (not by_identity or m.estimator._is_likelihood):
+        if proven and (not by_identity or is_likelihood(m.estimator)):
             return sums
         slopes = jax.vmap(slope)(chunk.data)
         return *sums, chunk.weight @ slopes, weighted.T @ slopes

@@ -16,11 +16,13 @@ from ..engine.parallel import one_blas_thread
 from ..engine.rows import Rows
 from ..errors import InputError, listing, unknown, warn
 from ..estimators import Estimator
+from ..estimators.estimator import frozen_for
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..fitting import Fit
 from ..fitting.strategy import check_covariance_size
 from ..models import Model
+from ..models.energy import frozen_model
 from ..sampling.enumeration import MAX_ENUMERATED, all_states, count_text
 from ..sampling.gibbs import independent_draws
 from ..sampling.query import Query, check_counts, query
@@ -67,7 +69,7 @@ class Population:
         return None if self.rows.data.y is None else self.rows.data.y[0]
 
     def criterion(self, estimator: Estimator) -> Criterion:
-        return Criterion(self.model, estimator._frozen_for(self.model, self.example_y))
+        return Criterion(self.model, frozen_for(estimator, self.model, self.example_y))
 
     def row_capacity(self, n: int) -> int:
         """The length that `tables` all but always gives to a table of n rows, so that one compiled program serves."""
@@ -240,7 +242,7 @@ def _source(own: Query, truth: Any) -> Query | np.ndarray:
             raise InputError(
                 f"The truth's sites are {listing(other.labels)}, but the model's are {listing(model.labels)}."
             )
-        other = other._frozen(own.y[0] if other.conditional and own.y is not None else None)
+        other = frozen_model(other, own.y[0] if other.conditional and own.y is not None else None)
         return replace(own, model=other, theta=flat(other, truth[1]).astype(own.theta.dtype))
     cases, count = len(own.clamp), math.prod(model.sizes)
     try:

@@ -14,10 +14,13 @@ from ..engine.devices import batch_split
 from ..engine.reduction import chunk_budget, reduce_rows
 from ..engine.rows import Rows
 from ..estimators import Estimator
+from ..estimators.consistency import consistency_doubts, is_consistent
+from ..estimators.estimator import frozen_for, is_likelihood
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
+from ..models.energy import uses_lapack
 from ..sampling.ladder import count_rungs
 from ..sampling.query import Query
 from ..sampling.tempering import run_tempered
@@ -51,13 +54,13 @@ class SampledBatch:
         self._estimators = list(estimators.values())
         # The likelihood needs no criterion, and could not have one.
         criteria = tuple(
-            None if own._is_likelihood else Criterion(model, own._frozen_for(model, example_y))
+            None if is_likelihood(own) else Criterion(model, frozen_for(own, model, example_y))
             for own in self._estimators
         )
         kept = max(-(-draws // (GROUPS * len(source.clamp))), 2)
         self._arguments = jax.device_put((model, criteria, source.y, np.zeros((kept, 0)), sweeps))
         per_model = draws * len(model.sizes) + 4 * GROUPS * len(criteria) * model.size**2
-        fitting = 1 if model._uses_lapack(example_y) else min(max(chunk_budget() // per_model, 1), _MOST_MODELS)
+        fitting = 1 if uses_lapack(model, example_y) else min(max(chunk_budget() // per_model, 1), _MOST_MODELS)
         devices = 1 if mesh is None else mesh.size
         batches = math.ceil(count / (fitting * devices))
         self.width = math.ceil(count / (batches * devices)) * devices
@@ -87,8 +90,8 @@ class SampledBatch:
         found, sizes = evaluate(theta, None), self._model.sizes
         if not np.isfinite([found.H, found.J]).all():
             return NOT_FINITE, np.inf, np.nan
-        is_proven = estimator._is_consistent(sizes)
-        if not is_proven and (estimator._doubts(sizes) or looks_biased(evaluate, theta, found, self._free)):
+        is_proven = is_consistent(estimator, sizes)
+        if not is_proven and (consistency_doubts(estimator, sizes) or looks_biased(evaluate, theta, found, self._free)):
             return INCONSISTENT, np.inf, np.nan
         sigma, log_det, _ = covariance_of(found, self._free)
         if np.isinf(log_det):

@@ -20,11 +20,14 @@ from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
 from ..fitting import fit
 from ..fitting.batches import Refits, refit
-from ..fitting.estimates import check_level
+from ..fitting.estimates import check_level, with_late_verdict
 from ..fitting.nodewise import Nodewise
 from ..fitting.parameters import penalty, start_and_free
 from ..fitting.preconditioning import preconditioner_for
+from ..fitting.procedure import criterion_of
 from ..fitting.sparse import Penalised
+from ..models.energy import uses_lapack
+from ..models.hints import lasso_groups, spared_by_penalty
 from ..models.model import Model, check_model
 from ..sampling.query import check_counts
 from .common import labelled
@@ -93,7 +96,7 @@ def simulate(
             else _by_procedure(rows, method, {"l2": l2, "fixed": fixed, "seed": seed})
             for name, method in chosen.items()
         ]
-        serial = _fits_together() or rows.model._uses_lapack(rows.example_y) or not isinstance(rows, Enumerated)
+        serial = _fits_together() or uses_lapack(rows.model, rows.example_y) or not isinstance(rows, Enumerated)
         for k, size in enumerate(sizes):
             width = _batch_width(rows.row_capacity(size), model.size, datasets)
 
@@ -144,7 +147,7 @@ def _method(estimator: Any) -> Estimator | Nodewise | Penalised:
 
 def _check_possible(model: Model, method: Estimator | Nodewise | Penalised, truth: Any) -> None:
     """Refuse what could not be fitted, before any table is drawn."""
-    estimator = method if isinstance(method, Estimator) else method._estimator
+    estimator = method if isinstance(method, Estimator) else criterion_of(method)
     if estimator is not None:
         estimator.neighborhood.count(model.sizes)
     if truth is not None and not isinstance(method, Estimator):
@@ -186,7 +189,7 @@ def _by_procedure(rows: Population, method: Nodewise | Penalised, options: dict[
         places = np.repeat(np.arange(len(table.weight)), table.weight.astype(int))
         x, y = table.data.x[places], None if table.data.y is None else table.data.y[places]
         with collected_warnings():
-            result = fit(model, x, method, y=y, init=init, devices=1, progress=False, **options)._checked()
+            result = with_late_verdict(fit(model, x, method, y=y, init=init, devices=1, progress=False, **options))
             if not result.converged:
                 return Refits(result.theta * np.nan, result.theta * np.nan, Status[result.status.upper()])
             return Refits(result.theta, result.se**2, Status.CONVERGED)
@@ -216,8 +219,8 @@ def _batch_width(length: int, size: int, datasets: int) -> int:
 
 def _selection_rates(model: Model, free: np.ndarray, truth: Any, thetas: np.ndarray) -> np.ndarray:
     """The sensitivity and specificity […, 2] of estimates […, P]. A Potts edge's whole table counts once."""
-    candidates = np.flatnonzero(free & ~model._unpenalised())
-    groups = model._groups()[candidates]
+    candidates = np.flatnonzero(free & ~spared_by_penalty(model))
+    groups = lasso_groups(model)[candidates]
     order = np.argsort(groups, kind="stable")
     firsts = np.unique(groups[order], return_index=True)[1]
     present, kept = (np.logical_or.reduceat(a[..., candidates[order]] != 0, firsts, axis=-1) for a in (truth, thetas))

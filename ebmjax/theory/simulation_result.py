@@ -106,29 +106,11 @@ class Simulation(Result):
         tables = plural(self.theta.shape[2], "table")
         return f"<Simulation: {tables} of {listing(self.n)} rows, by {printable(listing(self.labels))}>"
 
-    def _columns(self) -> dict[str, np.ndarray]:
-        n, label, name = np.meshgrid(self.n, *(np.array(a, object) for a in (self.labels, self.names)), indexing="ij")
-        kinds = [f"{kind}{suffix}" for kind in ("bias", "variance", "coverage") for suffix in ("", "_error")]
-        columns = {
-            "n": n,
-            "estimator": label,
-            "name": name,
-            "target": self.target,
-            **dict(zip(kinds, self._summaries[:6], strict=True)),
-            "asymptotic_variance": self.sigma.diagonal(0, 1, 2) / n,
-            "failed": self.failed[..., None],
-            "power": self.power,
-            "power_error": self.power_error,
-        }
-        if self._selects:
-            columns |= {name: getattr(self, name)[..., None] for name in ("sensitivity", "specificity")}
-        return {title: np.broadcast_to(values, n.shape).ravel() for title, values in columns.items()}
-
     def to_frame(self) -> "pd.DataFrame":
         """A row per size, estimator and parameter."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns())
+        return pd.DataFrame(simulation_columns(self))
 
     def summary(self, *, notes: bool = True) -> str:
         """A line per size and estimator, averaged over the parameters. Power is over those whose target is not 0."""
@@ -155,3 +137,23 @@ class Simulation(Result):
             ]
         rates = [(self.sensitivity[k, e], ".1%"), (self.specificity[k, e], ".1%")]
         return figures + rates if self._selects else figures
+
+
+def simulation_columns(result: Simulation) -> dict[str, np.ndarray]:
+    """The columns of its table, which has a row for each size, estimator and parameter."""
+    n, label, name = np.meshgrid(result.n, *(np.array(a, object) for a in (result.labels, result.names)), indexing="ij")
+    kinds = [f"{kind}{suffix}" for kind in ("bias", "variance", "coverage") for suffix in ("", "_error")]
+    columns = {
+        "n": n,
+        "estimator": label,
+        "name": name,
+        "target": result.target,
+        **dict(zip(kinds, result._summaries[:6], strict=True)),
+        "asymptotic_variance": result.sigma.diagonal(0, 1, 2) / n,
+        "failed": result.failed[..., None],
+        "power": result.power,
+        "power_error": result.power_error,
+    }
+    if result._selects:
+        columns |= {name: getattr(result, name)[..., None] for name in ("sensitivity", "specificity")}
+    return {title: np.broadcast_to(values, n.shape).ravel() for title, values in columns.items()}

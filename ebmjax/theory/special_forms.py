@@ -11,7 +11,7 @@ from ..engine.precision import precision
 from ..errors import InputError, unknown
 from ..estimators import Estimator, criterion, log_odds
 from ..estimators.arguments import checked_arguments
-from ..estimators.estimator import NAMED
+from ..estimators.estimator import NAMED, is_named
 from ..models import Model
 from .closed_form import neighborhoods_of, relative_error
 from .common import flat
@@ -83,7 +83,7 @@ def long_form(model: Model, estimator: str, params: Any, x: Any) -> float:
 
 def special_form_errors(model: Model, estimator: Estimator, theta: np.ndarray, y: Any) -> dict[str, float]:
     """The relative errors of the library's results against those of these forms that apply, by description."""
-    name, errors = estimator.name if estimator._is_named else None, {}
+    name, errors = estimator.name if is_named(estimator) else None, {}
     if name in ("ml", "pl", "rm"):
         h, j = well_specified_form(model, name, theta, y=y)
         with enumerated(model, theta, y) as rows:

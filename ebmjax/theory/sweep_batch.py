@@ -19,10 +19,13 @@ from ..engine.programs import program
 from ..engine.reduction import chunk_budget, map_rows
 from ..engine.rows import Rows
 from ..errors import InputError, listing
+from ..estimators.consistency import is_consistent
+from ..estimators.estimator import is_likelihood
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
+from ..models.energy import uses_lapack
 from .moments import Moments, moments
 from .population import Enumerated
 
@@ -135,7 +138,7 @@ class Batch:
         self._dtype, self._free = rows.dtype, free
         prior = rows.rows.weight.reshape(rows.logits.shape) * rows.logits.shape[1]  # the share of each row's y
         self._arguments = jax.device_put((tuple(chosen.values()), rows.rows.data, prior, np.flatnonzero(free)))
-        proven = [m.estimator._is_consistent(model.sizes) for m in chosen.values()]
+        proven = [is_consistent(m.estimator, model.sizes) for m in chosen.values()]
         self._tiny = all(proven) and free.all() and not functions and prior.size * size <= _UNROLLED
 
         memory = 0.0
@@ -145,7 +148,7 @@ class Batch:
         most = min(
             int(math.log2(chunk_budget() / memory)) + (4 if self._tiny else 2), (max(count, 64) - 1).bit_length()
         )
-        lapack, self._mesh = model._uses_lapack(rows.example_y), mesh
+        lapack, self._mesh = uses_lapack(model, rows.example_y), mesh
         self.serial = lapack or mesh is not None  # devices must exchange their results in one order
         self.width = (1 if lapack else 1 << max(most, 0)) * (1 if mesh is None else mesh.size)
         self.statistics = Statistics(model, list(chosen), functions, free, rows.dtype)
@@ -237,6 +240,6 @@ def _unrolled(chosen: tuple[Criterion, ...], data: Row, prior: Array, _: Array, 
     def one(m: Criterion) -> Array:
         scores = jax.vmap(lambda theta: jax.vmap(score_function(m, theta))(data), out_axes=-1)(thetas)
         meat = determinant(p * scores, scores)
-        return 1 / meat if m.estimator._is_likelihood else meat / determinant(p * scores, slopes) ** 2
+        return 1 / meat if is_likelihood(m.estimator) else meat / determinant(p * scores, slopes) ** 2
 
     return [one(m) for m in chosen]

@@ -15,10 +15,12 @@ from ..engine.host import on_host
 from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
 from ..errors import InputError, listing, plural, printable
+from ..estimators.estimator import is_likelihood
 from ..fitting.estimates import Result, aligned, read_only, with_notes
 from ..fitting.parameters import start_and_free
 from ..fitting.strategy import check_covariance_size
 from ..models.model import Model, check_model
+from ..models.naming import layout_of
 from ..sampling.enumeration import MAX_ENUMERATED
 from ..sampling.query import check_counts, query
 from .common import by_name, criteria
@@ -124,38 +126,9 @@ class Sweep(Result):
         frame = pd.concat(map(pd.DataFrame, parts), axis=1)
         return frame.set_axis(headings(self.names, self.labels, shapes, not self.exact), axis=1)
 
-    def _digest(self) -> list[dict[str, Any]]:
-        """Per estimator, its statuses, its median excess over the best one, and its wins."""
-        least, digest = self.log_det.min(axis=1), []
-        for label, values, codes, wins in zip(self.labels, self.log_det.T, self._codes.T, self.wins, strict=True):
-            compared = (codes == OK) & self._has_best
-            excess = values[compared] - least[compared]
-            counts = np.bincount(codes, minlength=len(STATUSES)).tolist()
-            digest.append(
-                {
-                    "label": label,
-                    "statuses": dict(zip(STATUSES, counts, strict=True)),
-                    "median_excess": float(np.median(excess)) if excess.size else math.nan,
-                    "beats": {other: int(n) for other, n in zip(self.labels, wins, strict=True) if other != label},
-                }
-            )
-        return digest
-
-    def _notes(self) -> list[str]:
-        unmixed = (self._codes == UNMIXED).any(axis=1)
-        undecided = ~self._has_best & ~self._ranked.all(axis=1) & ~unmixed
-        notes = [
-            note.format(plural(int(own.sum()), "model"))
-            for note, own in [(_NO_BEST, undecided), (_UNMIXED, unmixed)]
-            if own.any()
-        ]
-        if not self.exact and (self._codes == OK).any():
-            notes.append(_SAMPLED.format(np.median(self.log_det_error[self._codes == OK])))
-        return notes
-
     def summary(self, *, notes: bool = True) -> str:
         """Each estimator's median excess in log det Σ over the best, and how often it beats each other one."""
-        digest = self._digest()
+        digest = sweep_digest(self)
         columns = [
             ["estimator", *map(printable, self.labels)],
             ["median excess", *("-" if math.isnan(v := row["median_excess"]) else f"{v:z.4f}" for row in digest)],
@@ -171,7 +144,7 @@ class Sweep(Result):
             if any(counts := [row["statuses"][status] for row in digest]):
                 columns.append([status, *(f"{n:,}" for n in counts)])
         title = f"log det Σ of {plural(len(self.theta), 'model')}, each of {plural(len(self.names), 'parameter')}"
-        return with_notes([title, "", *aligned(columns)], self._notes() if notes else ())
+        return with_notes([title, "", *aligned(columns)], sweep_notes(self) if notes else ())
 
 
 @on_host(pure="population_covariance")
@@ -260,14 +233,14 @@ def sweep(
         resumed=resumed,
         device=device_name(mesh),
         _codes=whole.codes,
-        _efficient=np.array([estimator._is_likelihood for estimator in chosen.values()]),
+        _efficient=np.array([is_likelihood(estimator) for estimator in chosen.values()]),
     )
 
 
 def _stacked(model: Model, thetas: Any) -> np.ndarray:
     """[M, P], copied unless it cannot change."""
     check_model(model)
-    layout = model._layout
+    layout = layout_of(model)
     if hasattr(thetas, "columns"):
         thetas = thetas[by_name(model.names, list(thetas.columns), "thetas")]
     try:
@@ -289,3 +262,35 @@ def _stacked(model: Model, thetas: Any) -> np.ndarray:
     if not np.isfinite(array.sum()) and (bad := np.argwhere(~np.isfinite(array))).size:
         raise InputError(f"Row {bad[0, 0]} of thetas has a value that is not finite, for {model.names[bad[0, 1]]}.")
     return array
+
+
+def sweep_digest(result: Sweep) -> list[dict[str, Any]]:
+    """Per estimator, its statuses, its median excess over the best one, and its wins."""
+    least, digest = result.log_det.min(axis=1), []
+    for label, values, codes, wins in zip(result.labels, result.log_det.T, result._codes.T, result.wins, strict=True):
+        compared = (codes == OK) & result._has_best
+        excess = values[compared] - least[compared]
+        counts = np.bincount(codes, minlength=len(STATUSES)).tolist()
+        digest.append(
+            {
+                "label": label,
+                "statuses": dict(zip(STATUSES, counts, strict=True)),
+                "median_excess": float(np.median(excess)) if excess.size else math.nan,
+                "beats": {other: int(n) for other, n in zip(result.labels, wins, strict=True) if other != label},
+            }
+        )
+    return digest
+
+
+def sweep_notes(result: Sweep) -> list[str]:
+    """What a reader of its figures should know."""
+    unmixed = (result._codes == UNMIXED).any(axis=1)
+    undecided = ~result._has_best & ~result._ranked.all(axis=1) & ~unmixed
+    notes = [
+        note.format(plural(int(own.sum()), "model"))
+        for note, own in [(_NO_BEST, undecided), (_UNMIXED, unmixed)]
+        if own.any()
+    ]
+    if not result.exact and (result._codes == OK).any():
+        notes.append(_SAMPLED.format(np.median(result.log_det_error[result._codes == OK])))
+    return notes

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
+from ebmjax.data.coding import coded_states
 from ebmjax.data.container import csv_line
 from ebmjax.data.files import read_new_rows
 from tests import oracle
@@ -42,7 +43,7 @@ def test_any_label_and_name_reads_back(labels, width):
     coding = ebm.Coding(dict.fromkeys(names, labels))
     for rows in (1, 300):
         sheet = read_new_rows(io.StringIO(written(frame[:rows])), coding)
-        np.testing.assert_array_equal(coding._states(sheet, list(map(sheet.column, names))), X[:rows, :width])
+        np.testing.assert_array_equal(coded_states(coding, sheet, list(map(sheet.column, names))), X[:rows, :width])
 
 
 def test_a_cell_with_a_semicolon_is_quoted(tmp_path):

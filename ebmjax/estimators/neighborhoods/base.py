@@ -11,6 +11,7 @@ from jax import Array
 
 from ...errors import InputError
 from ...models import Model
+from ...models.energy import Energy
 from ..equations import ratio
 from ..log_ratio import Ratio
 
@@ -57,7 +58,7 @@ class Neighborhood:
 
 
 def listed_ratio(model: Model, params: Any, x: Array, y: Any, others: Array, mask: Any) -> Ratio:
-    return ratio(lambda state: model._energy(params, state, y), x, others, mask)
+    return ratio(Energy(model, params, y), x, others, mask)
 
 
 def pick(table: np.ndarray, components: Any) -> Any:

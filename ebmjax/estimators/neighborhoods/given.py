@@ -11,6 +11,7 @@ from jax import Array
 
 from ...errors import InputError
 from ...models import Model
+from ...models.energy import Energy
 from ...models.snapshot import Snapshot, in_clean_thread
 from ..log_ratio import Ratio
 from .base import Neighborhood
@@ -86,8 +87,8 @@ class Sets(Neighborhood, holds_arrays=True):
 
     def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
         # These energies do not depend on x, so under `vmap` a chunk of rows shares them.
-        energies = jax.vmap(jax.vmap(lambda state: model._energy(params, state, y)))(jnp.asarray(self.states, x.dtype))
-        gaps = (energies - model._energy(params, x, y))[components]
+        energies = jax.vmap(jax.vmap(Energy(model, params, y)))(jnp.asarray(self.states, x.dtype))
+        gaps = (energies - Energy(model, params, y)(x))[components]
         return Ratio.from_energy_differences(gaps, self.members(model.sizes, x, components)[1])
 
 

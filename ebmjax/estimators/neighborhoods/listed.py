@@ -13,6 +13,7 @@ from jax import Array
 
 from ...errors import InputError
 from ...models import Model
+from ...models.energy import Energy
 from ...models.graphs import edge_list
 from ...sampling.enumeration import all_states
 from ..log_ratio import Ratio
@@ -74,7 +75,7 @@ class Blocks(Shifted):
         if isinstance(components, slice):
             site, shift = (table[components] for table in self._padded_moves(model.sizes))
             moved, q = x[site][:, None] + shift.astype(x.dtype), np.array(model.sizes, x.dtype)[site][:, None]
-            changes = model._block_changes(params, x, y, site, jnp.where(moved >= q, moved - q, moved))
+            changes = Energy(model, params, y).block_changes(x, site, jnp.where(moved >= q, moved - q, moved))
             if changes is not None:
                 return Ratio.from_energy_differences(changes, shift.any(axis=-1))
         return super().ratio(model, params, x, y, components)

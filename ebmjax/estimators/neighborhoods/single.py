@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ...models import Model
+from ...models.energy import Energy
 from ..log_ratio import Ratio
 from .base import Neighborhood, pick
 
@@ -37,9 +38,9 @@ class SiteChanges(Neighborhood):
         return jnp.where(np.arange(len(sizes)) == site[:, None, None], states[..., None].astype(x.dtype), x), mask
 
     def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
-        if not model._has_site_energies(y):
+        if not Energy(model, params, y).has_site_energies:
             return super().ratio(model, params, x, y, components)
-        return self.from_site_energies(model.sizes, model._site_energies(params, x, y), x, components)
+        return self.from_site_energies(model.sizes, Energy(model, params, y).site_energies(x), x, components)
 
     def from_site_energies(self, sizes: tuple[int, ...], energies: Array, x: Array, components: Any) -> Ratio:
         """The same ratio from the energies [D, max q] of all single-site changes."""

@@ -13,6 +13,9 @@ from jax import Array
 from ...errors import InputError
 from ...models import Model
 from ...models.checks import require_real_numbers
+from ...models.energy import Energy
+from ...models.model import check_once
+from ...models.naming import layout_of
 from ...sampling.enumeration import MAX_ENUMERATED, count_text, exact_log_partition
 from ..log_ratio import Ratio
 from .base import Neighborhood, check_sites, pick, site_lists
@@ -40,7 +43,7 @@ class Everything(Neighborhood):
 
     def from_log_sum(self, model: Model, params: Any, x: Array, y: Any, log_sum: Array) -> Ratio:
         """The same ratio from a log partition function that many rows share."""
-        return Ratio.from_log_r((-model._energy(params, x, y) - log_sum)[None])
+        return Ratio.from_log_r((-Energy(model, params, y)(x) - log_sum)[None])
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,8 @@ class Chains(Neighborhood):
         real = shifts < q[:, None]
         states = ((x[sites, None].astype(int) + shifts) % q[:, None]).astype(x.dtype)
         moves = (states - x[sites, None])[..., None] * jax.nn.one_hot(sites, len(x), dtype=x.dtype)[:, None]
-        energy = jnp.vectorize(lambda move: model._energy(params, x + move, y), signature="(d)->()")
-        own = model._energy(params, x, y)
+        energy = jnp.vectorize(lambda move: Energy(model, params, y)(x + move), signature="(d)->()")
+        own = Energy(model, params, y)(x)
         single = jnp.pad(energy(moves[:, 1:]) - own, [(0, 0), (1, 0)])
         double = energy(moves[:-1, 1:, None] + moves[1:, None, 1:]) - own - single[:-1, 1:, None] - single[1:, None, 1:]
         return single, jnp.pad(double, [(0, 0), (1, 0), (1, 0)]), real
@@ -92,19 +95,19 @@ class Chains(Neighborhood):
 
     def check(self, model: Model, y: Any) -> None:
         self.count(model.sizes)
-        model._check_once(self, self._check_structure, y)
+        check_once(model, self, self._check_structure, y)
 
     def _check_structure(self, model: Model, y: Any, tolerance: float) -> None:
         """At random parameters, the potentials must give the energy of random changes to each chain."""
         require_real_numbers(model, "a neighborhood of chains")
         rng, sizes, sites = np.random.default_rng(0), np.array(model.sizes), self._sites()
-        params = model.unflatten(jnp.asarray(model._layout.start + 0.3 * rng.normal(size=model.size)))
+        params = model.unflatten(jnp.asarray(layout_of(model).start + 0.3 * rng.normal(size=model.size)))
         place = np.arange(sites.shape[1])
 
         def mismatch(x: Array, chain: Array, shift: Array) -> Array:
             single, double, _ = self._potentials(model, params, x, y, chain)
             other = (x + shift @ jax.nn.one_hot(chain, len(x))) % sizes
-            gap = model._energy(params, other, y) - model._energy(params, x, y)
+            gap = Energy(model, params, y)(other) - Energy(model, params, y)(x)
             error = gap - single[place, shift].sum() - double[place[:-1], shift[:-1], shift[1:]].sum()
             return abs(error) > tolerance * (1 + abs(single).sum())
 
