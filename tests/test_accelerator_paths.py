@@ -97,7 +97,7 @@ def test_a_solver_takes_several_steps_a_visit_and_ends_at_the_same_numbers(monke
     monkeypatch.setattr(driver, "_advance", lambda *arguments: visits.append(1) or advance(*arguments))
     fits = []
     for interval in (0, 1e6):
-        monkeypatch.setattr(driver, "_VISIT_INTERVAL", interval)
+        monkeypatch.setattr("ebmjax.engine.loops._VISIT_INTERVAL", interval)
         visits.clear()
         fits.append(ebm.fit("ising", X, optimizer="lbfgs"))
         assert len(visits) == (3 if interval else fits[0].steps + 1)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from .loops import iterate
 from .objective import Objective, RowFunction, prepared
 from .programs import program
 
@@ -15,13 +17,24 @@ MAX_STEPS = 1000
 
 
 class Conjugate(NamedTuple):
-    """A step on the way to u = H⁻¹c. `size` is the preconditioned residual's square, and `gain` cᵀu's last rise."""
+    """The last sound iterate on the way to u = H⁻¹c, and the direction that would follow it."""
 
     solution: Array
     residual: Array
     direction: Array
-    size: Array
-    gain: Array
+    size: Array  # the preconditioned residual's square
+    small_enough: Array
+    allowance: Array  # by how much cᵀu may still rise
+    sound: Array  # whether every direction so far curved upwards, and by enough for the allowance
+    steps: Array
+
+    @property
+    def converged(self) -> Array:
+        return self.size <= self.small_enough
+
+    @property
+    def running(self) -> Array:
+        return self.sound & (self.size > self.small_enough)
 
 
 @program
@@ -36,51 +49,52 @@ def preconditioned(basis: Callable[[Array], Array], free: Any, gradient: Array) 
 
 
 @program
-def start(basis: Any, free: Any, contrast: Array) -> Conjugate:
-    residual = jnp.where(free, contrast, 0)
+def start(basis: Any, free: Any, vector: Array, tolerance: Any, allowance: Any = jnp.inf) -> Conjugate:
+    """The steps will end once the residual has shrunk by `tolerance`, or before vectorᵀu passes the `allowance`."""
+    residual = jnp.where(free, vector, 0)
     direction = preconditioned(basis, free, residual)
-    return Conjugate(jnp.zeros_like(contrast), residual, direction, residual @ direction, jnp.zeros((), contrast.dtype))
+    size = residual @ direction
+    return Conjugate(
+        solution=jnp.zeros_like(vector),
+        residual=residual,
+        direction=direction,
+        size=size,
+        small_enough=tolerance**2 * size,
+        allowance=jnp.asarray(allowance, size.dtype),
+        sound=jnp.bool_(True),
+        steps=jnp.int32(0),
+    )
 
 
-@program
-def advance(objective: Objective, basis: Any, theta: Array, s: Conjugate, damping: Any = 0) -> Conjugate:
-    """One step, with `damping` added to H's diagonal. Where that curves downwards, `gain` is not positive."""
+def _step(objective: Objective, basis: Any, theta: Array, damping: Any, s: Conjugate) -> Conjugate:
     product = jax.jvp(lambda t: objective.value_and_gradient(t)[1], (theta,), (s.direction,))[1]
     product += damping * s.direction
     length = s.size / (s.direction @ product)
     residual = s.residual - length * product
     scaled = preconditioned(basis, objective.free, residual)
-    size = residual @ scaled
-    return Conjugate(
-        s.solution + length * s.direction, residual, scaled + size / s.size * s.direction, size, length * s.size
+    size, gain = residual @ scaled, length * s.size
+    following = s._replace(
+        solution=s.solution + length * s.direction,
+        residual=residual,
+        direction=scaled + size / s.size * s.direction,
+        size=size,
+        allowance=s.allowance - gain,
     )
+    sound = (gain > 0) & (gain < s.allowance) & jnp.isfinite(size)
+    return jax.tree.map(partial(jnp.where, sound), following, s)._replace(sound=sound, steps=s.steps + 1)
 
 
-class Solved(NamedTuple):
-    """The last sound iterate, the direction that would follow it, and whether the residual met the tolerance."""
+@program
+def advance(
+    objective: Objective, basis: Any, theta: Array, state: Conjugate, last_step: Any, damping: Any = 0
+) -> Conjugate:
+    """Go on to that step at most, with `damping` added to H's diagonal."""
+    return iterate(partial(_step, objective, basis, theta, damping), state, last_step)
 
-    solution: Array
-    direction: Array
-    converged: Array
 
-
-def solve(objective: Objective, basis: Any, theta: Array, vector: Array, tolerance: Any, damping: Any = 0) -> Solved:
+def solve(objective: Objective, basis: Any, theta: Array, vector: Array, tolerance: Any, damping: Any = 0) -> Conjugate:
     """Step towards H⁻¹·vector, until the residual has shrunk by `tolerance` or a direction fails to curve upwards."""
-    first = start(basis, objective.free, vector)
-    small_enough = tolerance**2 * first.size
-
-    def unfinished(carry: tuple[Conjugate, Array, Array]) -> Array:
-        state, steps, curved = carry
-        return curved & (state.size > small_enough) & (steps < MAX_STEPS)
-
-    def step(carry: tuple[Conjugate, Array, Array]) -> tuple[Conjugate, Array, Array]:
-        state, steps, _ = carry
-        following = advance(objective, basis, theta, state, damping)
-        curved = (following.gain > 0) & jnp.isfinite(following.size)
-        return jax.tree.map(lambda new, old: jnp.where(curved, new, old), following, state), steps + 1, curved
-
-    last, _, _ = lax.while_loop(unfinished, step, (first, jnp.int32(0), jnp.bool_(True)))
-    return Solved(last.solution, last.direction, last.size <= small_enough)
+    return advance(objective, basis, theta, start(basis, objective.free, vector, tolerance), MAX_STEPS, damping)
 
 
 @jax.tree_util.register_dataclass

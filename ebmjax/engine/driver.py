@@ -1,7 +1,6 @@
-"""A solver run from the host, a stride of steps at a time, so that it can be watched, saved and interrupted."""
+"""A `Solver` driven from the host, with its state on the objective's devices."""
 
 import math
-import time
 from functools import partial
 from typing import Any
 
@@ -10,12 +9,11 @@ import numpy as np
 from jax import Array
 
 from .callbacks import Callbacks
-from .devices import Team, on_device, replicated
+from .devices import on_device, replicated
+from .loops import Report, agreed_stride, drive
 from .objective import Objective
 from .programs import program
-from .solvers import Newton, Solver, State, Status
-
-_VISIT_INTERVAL = 0.1  # seconds, about, for which a solver runs before the host can show, save or stop it
+from .solvers import Newton, Solver, State
 
 
 @program
@@ -34,20 +32,18 @@ def run_solver(
     """The last state, as NumPy arrays and without an L-BFGS history."""
     mesh = objective.rows.placement and objective.rows.placement.mesh
     tol, solver = float(solver.tol), on_device(solver)
-    state = replicated(callbacks.checkpoint.resumed(_init(solver, theta)), mesh)
-    stride = 1
     decrements: list[float] = []
-    while int(state.status) == Status.RUNNING and (step := int(state.steps)) < steps:
-        if step >= 0:
-            decrements.append(float(state.decrement))
-            text = f"{label}, step {step}: decrement {decrements[-1]:.1e}, to reach {tol:.0e}"
-            callbacks.progress.update(text, _share_of_the_way(decrements[0], min(decrements), tol))
-        began = time.monotonic()
-        state = _advance(solver, objective, state, int(min(step + stride, steps)))
-        callbacks.checkpoint.keep(state)
-        if Team.of(mesh).size == 1:  # several processes must take the same strides, and their clocks differ
-            state.status.block_until_ready()
-            stride = int(np.clip(stride * _VISIT_INTERVAL / max(time.monotonic() - began, 1e-4), 1, 4 * stride))
+
+    def advance(state: State, last_step: int) -> State:
+        is_from_checkpoint = isinstance(state.steps, np.ndarray)
+        return _advance(solver, objective, replicated(state, mesh) if is_from_checkpoint else state, last_step)
+
+    def report(state: State) -> Report:
+        decrements.append(float(state.decrement))
+        text = f"{label}, step {int(state.steps)}: decrement {decrements[-1]:.1e}, to reach {tol:.0e}"
+        return Report(text, _share_of_the_way(decrements[0], min(decrements), tol))
+
+    state = drive(advance, replicated(_init(solver, theta), mesh), steps, callbacks, report, agreed_stride(mesh))
     return jax.device_get(state._replace(memory=state.memory if isinstance(solver, Newton) else None))
 
 

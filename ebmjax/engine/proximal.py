@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from .loops import iterate
 from .objective import Objective, total_and_gradient
 from .penalty import GroupNorm
 from .programs import program
@@ -97,10 +98,11 @@ def descend(
         # No step goes further than a few log-odds.
         logit_change = jnp.sqrt(by_block((plain * unit) ** 4) ** 0.5)
         length = jnp.minimum(s.length, 4 / logit_change)
-        return s._replace(length=length, decrement=decrement, running=s.running & (decrement >= tol))
+        return s._replace(length=length, decrement=decrement, running=running & s.running & (decrement >= tol))
 
     zeros = jnp.zeros_like(length)
+    every_block = jnp.ones_like(running)  # the start is evaluated even if none is to move
     start = Descent(
-        theta, jnp.zeros_like(theta), zeros, length, zeros, running, jnp.tile(zeros, (_MEMORY, 1)), jnp.int32(-1)
+        theta, jnp.zeros_like(theta), zeros, length, zeros, every_block, jnp.tile(zeros, (_MEMORY, 1)), jnp.int32(-1)
     )
-    return lax.while_loop(lambda s: (s.steps < 0) | s.running.any() & (s.steps < max_steps), advance, start)
+    return iterate(advance, start, max_steps)

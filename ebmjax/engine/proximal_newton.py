@@ -13,6 +13,8 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve
 
+from .loops import iterate
+
 _MAX_LOGIT_CHANGE = 16  # in one step
 
 
@@ -47,8 +49,8 @@ class _ActiveSet(NamedTuple):
     point: Array
     sign: Array  # of each active parameter, and 0 for the others
     damping: Array
-    finished: Array
-    rounds: Array
+    running: Array
+    steps: Array
 
 
 def in_turn_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -92,19 +94,19 @@ def quadratic_lasso(theta: Array, gradient: Array, hessian: Array, strength: Arr
             point=jnp.where(solved, point, s.point),
             sign=jnp.where(solved, sign, s.sign),
             damping=jnp.where(solved, s.damping, 100 * s.damping),
-            finished=solved & (sign == s.sign).all(),
-            rounds=s.rounds + 1,
+            running=~solved | (sign != s.sign).any(),
+            steps=s.steps + 1,
         )
 
     start = _ActiveSet(
         point=theta,
         sign=signs(theta, gradient),
         damping=jnp.asarray(eps**0.75, theta.dtype),
-        finished=~free.any(),
-        rounds=jnp.int32(0),
+        running=free.any(),
+        steps=jnp.int32(0),
     )
-    end = lax.while_loop(lambda s: ~s.finished & (s.rounds < 4 * len(theta) + 8), advance, start)
-    return end.point, end.finished
+    end = iterate(advance, start, 4 * len(theta) + 8)
+    return end.point, ~end.running
 
 
 class _Search(NamedTuple):
@@ -113,6 +115,14 @@ class _Search(NamedTuple):
     step: Array
     gain: Array  # at least what the whole step promises, to first order
     length: Array
+
+    @property
+    def running(self) -> Array:
+        return self.best.running
+
+    @property
+    def steps(self) -> Array:
+        return self.best.steps
 
 
 def proximal_newton(
@@ -172,4 +182,4 @@ def proximal_newton(
     zero, zeros = jnp.zeros((), theta.dtype), jnp.zeros_like(theta)
     unevaluated = Minimum(theta=theta, loss=zero, gradient=zeros, decrement=zero, running=running, steps=jnp.int32(-1))
     start = _Search(best=unevaluated, value=zero, step=zeros, gain=zero, length=zero)
-    return lax.while_loop(lambda s: s.best.running & (s.best.steps < max_steps), advance, start).best
+    return iterate(advance, start, max_steps).best

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from jax.scipy.linalg import cho_solve
 from . import conjugate
 from .bread import is_curved
 from .linesearch import Point, search
+from .loops import iterate
 from .objective import Objective
 
 _LONG_STEP = 0.05  # in log-odds
@@ -71,6 +73,10 @@ class State(NamedTuple):
     best_decrement: Array
     idle_steps: Array  # steps since either the value or the decrement fell
     memory: Any  # Newton: the Hessian at the point. L-BFGS: its history.
+
+    @property
+    def running(self) -> Array:
+        return self.status == Status.RUNNING
 
     def relabelled(self, old: Status, new: Status, when: Array | bool = True) -> "State":
         return self._replace(status=jnp.where((self.status == old) & when, new.value, self.status))
@@ -162,9 +168,7 @@ class Solver:
 
     def advance(self, objective: Objective, state: State, last_step: int | Array) -> State:
         """Step until the status is final or that step is reached, with no return to the host."""
-        return lax.while_loop(
-            lambda s: (s.status == Status.RUNNING) & (s.steps < last_step), lambda s: self.step(objective, s), state
-        )
+        return iterate(partial(self.step, objective), state, last_step)
 
     def solve(self, objective: Objective, theta: Array, max_steps: int | Array, slack: float = 1) -> State:
         """The whole way from a start. A stall within `slack` times `tol`, with only a short step left, converged."""

@@ -1,10 +1,14 @@
 """The covariance of a few linear combinations of a fit's parameters, where that of all is too large or has gaps."""
 
+from functools import partial
+
 import jax
 import numpy as np
 
 from ..engine import conjugate
 from ..engine.bread import Bread
+from ..engine.callbacks import Callbacks
+from ..engine.loops import Report, agreed_stride, drive
 from ..engine.objective import Objective
 from ..engine.precision import precision
 from ..engine.progress import Progress
@@ -16,25 +20,23 @@ from .survey import table_meat
 def solved_without_hessian(problem: Problem, objective: Objective, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """matrix·H⁻¹ by conjugate gradients, with NaN for a contrast that H does not determine."""
     found = np.full(matrix.shape, np.nan, problem.dtype)
-    tol = (1e-5 if problem.dtype == np.float64 else 3e-4) ** 2
+    tolerance = 1e-5 if problem.dtype == np.float64 else 3e-4
     min_curvature = problem.scale.min_curvature(np.zeros(len(theta)), problem.dtype)
+
+    def report(k: int, state: conjugate.Conjugate) -> Report:
+        return Report(f"errors of contrast {k + 1} of {len(matrix)}, step {state.steps}", k / len(matrix))
+
+    stride = agreed_stride(problem.mesh)
     with precision(problem.dtype), Progress(None) as display:
         basis = problem.basis(theta)
-        point = jax.device_put(problem.cast(theta))
+        advance = partial(conjugate.advance, objective, basis, jax.device_put(problem.cast(theta)))
         for k, contrast in enumerate(problem.cast(matrix)):
-            state = conjugate.start(basis, objective.free, contrast)
-            first, gained = float(state.size), 0.0
             # Past this, the contrast's standard error would be that of a flat direction.
             most = float(contrast**2 @ (1 / min_curvature))
-            for step in range(conjugate.MAX_STEPS):
-                if float(state.size) <= tol * first:
-                    found[k] = state.solution
-                    break
-                display.update(f"errors of contrast {k + 1} of {len(matrix)}, step {step}", k / len(matrix))
-                state = conjugate.advance(objective, basis, point, state)
-                gained += float(state.gain)
-                if not (float(state.gain) > 0 and gained < most):
-                    break
+            state = conjugate.start(basis, objective.free, contrast, tolerance, most)
+            state = drive(advance, state, conjugate.MAX_STEPS, Callbacks(display), partial(report, k), stride)
+            if state.converged:
+                found[k] = state.solution
     return found
 
 

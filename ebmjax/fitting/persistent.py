@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 
 from ..engine.callbacks import Callbacks
 from ..engine.conjugate import preconditioned
+from ..engine.loops import Report, drive
 from ..engine.objective import Objective, total_and_gradient
 from ..engine.programs import program
 from ..engine.rows import Rows
@@ -44,6 +45,20 @@ class Window(NamedTuple):
     last: Any
     theta: np.ndarray
     gradient: np.ndarray
+
+
+class _Walk(NamedTuple):
+    """A window that is under way. `sums` holds those of θ and of the gradient."""
+
+    walkers: Walkers
+    theta: Any
+    sums: Any
+    steps: int
+
+    @property
+    def running(self) -> bool:
+        """A window is judged only at its end."""
+        return True
 
 
 @dataclass
@@ -85,20 +100,24 @@ class Learner:
 
     def run(self, walkers: Walkers, theta: Any, basis: Any, rate: float, length: int) -> Window:
         """Take so many steps, with sweeps that follow the chains' mixing. At a rate of 0, only the chains move."""
-        problem, checkpoint = self.problem, self.callbacks.checkpoint
-        sums = problem.cast(np.zeros((2, len(theta))))
-        state = checkpoint.resumed((walkers, problem.cast(theta), sums, self.steps, 0))
-        walkers, theta, sums, self.steps, done = state
-        while done < length:
-            count, before = min(_STRIDE, length - done), walkers.chains.x
-            arguments = (self.data, self._moments, basis, walkers, theta, sums, problem.cast(rate), count)
-            walkers, theta, sums = _steps(problem.model, *arguments, _PROBED if self.is_large else None)
+        problem = self.problem
+
+        def advance(walk: _Walk, last_step: int) -> _Walk:
+            count = last_step - walk.steps
+            arguments = (self.data, self._moments, basis, walk.walkers, walk.theta, walk.sums, problem.cast(rate))
+            walkers, theta, sums = _steps(problem.model, *arguments, count, _PROBED if self.is_large else None)
             walkers = walkers._replace(done=int(walkers.done) % 2, sweeps=int(walkers.sweeps))
             if rate and count == _STRIDE:
-                walkers = walkers._replace(sweeps=self._sweeps_needed(before, walkers))
-            done, self.steps = done + count, self.steps + count * bool(rate)
-            checkpoint.keep((walkers, theta, sums, self.steps, done))
-            self.callbacks.progress.update(f"sml, step {self.steps}{'' if rate else ', checking on fresh chains'}")
+                walkers = walkers._replace(sweeps=self._sweeps_needed(walk.walkers.chains.x, walkers))
+            return _Walk(walkers, theta, sums, last_step)
+
+        def report(walk: _Walk) -> Report:
+            stage = f"step {self.steps + walk.steps}" if rate else f"step {self.steps}, checking on fresh chains"
+            return Report(f"sml, {stage}")
+
+        start = _Walk(walkers, problem.cast(theta), problem.cast(np.zeros((2, len(theta)))), 0)
+        walkers, theta, sums, steps = drive(advance, start, length, self.callbacks, report, _STRIDE)
+        self.steps += steps if rate else 0
         means = np.asarray(sums, float) / length
         if not np.isfinite(means).all():
             raise InputError(f"The parameters became NaN or infinite by step {self.steps}. Lower SML's rate.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from ..data.dependence import numbered
 from ..data.table import Table
 from ..engine.callbacks import Callbacks
 from ..engine.devices import on_device
+from ..engine.loops import Report, drive
 from ..engine.objective import Objective
 from ..engine.penalty import GroupNorm
 from ..engine.programs import program
@@ -42,6 +43,22 @@ _MAX_STEPS, _STRIDE = 10_000, 200
 _LARGE = 2_000  # parameters
 
 _evaluate = program(Objective.value_and_gradient)
+
+
+class _Way(NamedTuple):
+    """The latest of several descents, each from where the last ended, and the steps of all."""
+
+    descent: Any
+    steps: int
+    runaway: bool
+
+    @property
+    def running(self) -> bool:
+        return not self.runaway and self.descent.running.any()
+
+    @property
+    def decrement(self) -> float:
+        return float(np.linalg.norm(self.descent.decrement))
 
 
 class Sparse:
@@ -157,25 +174,31 @@ class Sparse:
         return state
 
     def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options) -> Endpoint:
-        problem, state, steps, first = self.problem, None, 0, 0.0
+        problem = self.problem
         small = problem.model.size <= _LARGE
         # The metric overstates the curvature of soft directions, so the solver's decrement understates Newton's.
         tol = options.tol or self.tolerance(small) / (1 if small or problem.dtype == np.float32 else 10)
         most = _MAX_STEPS if options.max_steps is None else options.max_steps
-        while True:
-            stride = 0 if state is None else min(_STRIDE, most - steps)
-            state = self.descend(strength, theta, state, True, tol, stride)
-            theta, steps, loss = state.theta, steps + int(state.steps), float(state.loss.sum())
-            first, decrement = first if stride else loss, float(np.linalg.norm(state.decrement))
-            if not math.isfinite(loss + decrement):
+        start = self.descend(strength, theta, None, True, tol, 0)
+
+        def judged(descent: Descent, steps: int) -> _Way:
+            loss = float(descent.loss.sum())
+            way = _Way(descent, steps, bool(ran_away(loss, float(start.loss.sum()), problem.table.n)))
+            if not math.isfinite(loss + way.decrement):
                 raise InputError("The criterion or its gradient is NaN or infinite. Check the energy, or give init.")
-            runaway = bool(ran_away(loss, first, problem.table.n))
-            if runaway or not state.running.any() or steps >= most:
-                break
-            self.callbacks.progress.update(
-                f"lasso, step {steps}: decrement {decrement:.1e}, to reach {np.min(tol):.0e}"
-            )
-        status = Status.UNBOUNDED if runaway else Status.MAX_STEPS if state.running.any() else Status.CONVERGED
+            return way
+
+        def advance(way: _Way, last_step: int) -> _Way:
+            descent = self.descend(strength, way.descent.theta, way.descent, True, tol, last_step - way.steps)
+            return judged(descent, way.steps + int(descent.steps))
+
+        def report(way: _Way) -> Report:
+            return Report(f"lasso, step {way.steps}: decrement {way.decrement:.1e}, to reach {np.min(tol):.0e}")
+
+        # Each descent keeps its own checkpoint.
+        way = drive(advance, judged(start, int(start.steps)), most, Callbacks(self.callbacks.progress), report, _STRIDE)
+        theta, steps, runaway, decrement = way.descent.theta, way.steps, way.runaway, way.decrement
+        status = Status.UNBOUNDED if runaway else Status.MAX_STEPS if way.running else Status.CONVERGED
         theta = np.where(problem.free, theta.reshape(len(self.problems), -1), problem.theta).ravel()
         zeros = np.zeros(len(theta))
         tol = float(np.min(tol))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from ..engine.callbacks import Callbacks
 from ..engine.driver import run_solver
+from ..engine.loops import Report, drive
 from ..engine.objective import Objective
 from ..engine.programs import program
 from ..engine.solvers import LBFGS, Newton, Solver, Status
@@ -23,7 +24,7 @@ from .problem import Problem
 from .strategy import Endpoint, Options, is_affordable, pl_start, starting_point
 
 _STEPS, _BATCH = 10_000, 128
-STRIDE = 50  # steps between returns to the host
+_STRIDE = 50  # steps between returns to the host
 _QUICK_HESSIAN = 2e9
 
 
@@ -35,8 +36,17 @@ def windows(first: int, total: int) -> Iterator[int]:
         first, total = 2 * first, total - length
 
 
-def strides(length: int) -> list[int]:
-    return [min(STRIDE, length - done) for done in range(0, length, STRIDE)]
+class _Window(NamedTuple):
+    """The optimiser's state, with the sum of a window's iterates so far."""
+
+    theta: Array
+    memory: Any
+    total: np.ndarray
+    steps: int
+
+    @property
+    def running(self) -> bool:
+        return bool(np.isfinite(self.total).all())
 
 
 def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, callbacks: Callbacks) -> Endpoint:
@@ -52,29 +62,32 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, c
     )
     theta = jnp.asarray(problem.cast(start if first is None else first))
     memory = options.optimizer.init(layout_of(model).unflatten(theta, static=False))
-    key, steps = jax.random.key(options.seed), 0
+    key = jax.random.key(options.seed)
+    earlier = 0  # the steps of finished windows
     cumulative = problem.cast(np.cumsum(objective.rows.weight, dtype=float))
     shape = (options.batch_size or _BATCH, options.components)
 
+    def advance(window: _Window, last_step: int) -> _Window:
+        start = (window.theta, window.memory, key, earlier + window.steps)
+        theta, memory, part = _steps(options.optimizer, shape, objective, cumulative, *start, last_step - window.steps)
+        return _Window(theta, memory, window.total + np.asarray(part, float), last_step)
+
+    def report(window: _Window) -> Report:
+        return Report(f"{estimator.name} by minibatches, step {earlier + window.steps}")
+
     for length in windows(250, max(_STEPS if options.max_steps is None else options.max_steps, 1)):
-        theta, memory, total, done = callbacks.checkpoint.resumed((theta, memory, np.zeros(model.size), 0))
-        steps += int(done)
-        for count in strides(length - int(done)):
-            theta, memory, part = _steps(
-                options.optimizer, shape, objective, cumulative, theta, memory, key, steps, count
-            )
-            total, steps = total + np.asarray(part, float), steps + count
-            callbacks.checkpoint.keep((theta, memory, total, done := done + count))
-            callbacks.progress.update(f"{estimator.name} by minibatches, step {steps}")
-        if not np.isfinite(total).all():
-            raise InputError(f"The parameters became NaN or infinite by step {steps}. Lower the learning rate.")
+        window = drive(advance, _Window(theta, memory, np.zeros(model.size), 0), length, callbacks, report, _STRIDE)
+        theta, memory, total, _ = window
+        earlier += window.steps
+        if not window.running:
+            raise InputError(f"The parameters became NaN or infinite by step {earlier}. Lower the learning rate.")
         judge: Solver = Newton(*limits) if exact else LBFGS(*limits, problem.basis(total / length, rank=1))
         # The average is the better estimate near an optimum, and the last iterate while it is still travelling.
         ends = [run_solver(judge, objective, problem.cast(t), 0, callbacks, "check") for t in (total / length, theta)]
         state = min(ends, key=lambda end: end.point.value)
         if state.status in (Status.CONVERGED, Status.SINGULAR, Status.UNBOUNDED):
             break
-    solution = Endpoint.of(problem, state, "optax", steps, steps, tol)._replace(settled=0.3)
+    solution = Endpoint.of(problem, state, "optax", earlier, earlier, tol)._replace(settled=0.3)
     return solution._replace(status=Status.MAX_STEPS) if solution.status == Status.STALLED else solution
 
 

@@ -1,5 +1,6 @@
-"""EM on the whole likelihood: a pure solver, and the host's driver that maps it over many starts."""
+"""EM on the whole likelihood: a pure solver, and the batches in which the host runs its many starts."""
 
+import sys
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -9,9 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from ..data.table import Table
+from ..engine.callbacks import Callbacks
+from ..engine.loops import Report, drive, iterate
 from ..engine.objective import total, total_and_gradient
 from ..engine.parallel import in_parallel
 from ..engine.precision import working_dtype
@@ -67,6 +70,21 @@ class State(NamedTuple):
     max_length: Any
     quiet: Any  # cycles in a row that gained no more than the tolerance
     revivals: Any
+
+    @property
+    def running(self) -> Any:
+        return self.status == Status.RUNNING.value
+
+
+class _Rounds(NamedTuple):
+    """Many runs on the host. In one of these `steps`, each run that goes on visits the device once."""
+
+    states: State
+    steps: int
+
+    @property
+    def running(self) -> Any:
+        return self.states.running
 
 
 def natural(theta: Vector, count: int, dtype: Any) -> Vector:
@@ -189,14 +207,10 @@ class EMSolver:
 def advance(solver: EMSolver, rows: Rows, states: State, max_steps: Array, visit_steps: Array) -> State:
     """A batch of runs after `visit_steps` more steps, or at their ends. Each run has its own `max_steps`."""
 
-    def step(state: State, max_steps: Array) -> State:
-        return _where(state.status == Status.RUNNING.value, solver.step(rows, state, max_steps), state)
+    def visit(state: State, max_steps: Array) -> State:
+        return iterate(partial(solver.step, rows, max_steps=max_steps), state, state.steps + visit_steps)
 
-    return lax.while_loop(
-        lambda loop: (loop[0] < visit_steps) & jnp.any(loop[1].status == Status.RUNNING.value),
-        lambda loop: (loop[0] + 1, jax.vmap(step)(loop[1], max_steps)),
-        (0, states),
-    )[1]
+    return jax.vmap(visit)(states, max_steps)
 
 
 def batch_limits(likelihood: Likelihood) -> tuple[int, int]:
@@ -264,16 +278,22 @@ class EM:
             batch = jax.tree.map(itemgetter(filled), states)
             return jax.device_get(advance(solver, self.rows, batch, limits[filled], visit_steps))
 
-        while len(running := np.flatnonzero(states.status == Status.RUNNING)):
+        def report(rounds: _Rounds) -> Report:
+            return Report(
+                f"EM, step {states.steps.max()}: {rounds.running.sum():,} of {len(starts):,} starts running, "
+                f"best log-likelihood {np.fmax.reduce(states.point.value):.3f}"
+            )
+
+        def visit_all(rounds: _Rounds, step: int) -> _Rounds:
+            running = np.flatnonzero(rounds.running)
             batches = np.split(running, range(width, len(running), width))
-            ends = in_parallel(visit, batches, serial=serial)
-            for members, end in zip(batches, ends, strict=True):
+            for members, end in zip(batches, in_parallel(visit, batches, serial=serial), strict=True):
                 for every, own in zip(jax.tree.leaves(states), jax.tree.leaves(end), strict=True):
                     every[members] = own[: len(members)]
-                self.progress.update(
-                    f"EM, step {end.steps.max()}: {len(running):,} of {len(starts):,} starts running, "
-                    f"best log-likelihood {np.fmax.reduce(states.point.value):.3f}"
-                )
+                self.progress.update(*report(rounds))  # since a round of many long runs takes minutes
+            return _Rounds(states, step)
+
+        drive(visit_all, _Rounds(states, -1), sys.maxsize, Callbacks(self.progress), report, 1)
         return states._replace(point=jax.tree.map(partial(np.asarray, dtype=float), states.point))
 
     def log_likelihood(self, theta: np.ndarray) -> float:

@@ -14,7 +14,7 @@ from ebmjax.engine.callbacks import Callbacks
 from ebmjax.engine.precision import precision
 from ebmjax.engine.solvers import Status
 from ebmjax.fitting import regressions
-from ebmjax.fitting.sparse import Penalised, Sparse
+from ebmjax.fitting.sparse import Sparse, point_estimates
 from ebmjax.fitting.strategy import Options
 
 SIZES = [2, 2, 2, 5, 3]
@@ -143,14 +143,14 @@ def test_a_table_that_raises_does_not_spoil_its_batch(monkeypatch):
     fit = ebm.fit("ising", answers(200)[:, :3], NODEWISE)
     expected = ebm.bootstrap(fit, resamples=12).draws
     spoiled = resampled(fit, 12)[3]
-    points = Penalised._points
 
-    def raising(self, problem, tables, *rest):
+    def raising(method, problem, tables, *rest):
         if any(np.array_equal(table.counts, spoiled[spoiled > 0]) for table in tables):
             raise ebm.InputError("The criterion is not finite.")
-        return points(self, problem, tables, *rest)
+        return point_estimates(method, problem, tables, *rest)
 
-    monkeypatch.setattr(Penalised, "_points", raising)
+    for module in ("analysis.refitting", "fitting.sparse"):
+        monkeypatch.setattr(f"ebmjax.{module}.point_estimates", raising)
     result = ebm.bootstrap(fit, resamples=12)
     assert np.flatnonzero(result.statuses != "converged").tolist() == [3]
     assert np.delete(result.draws, 3, axis=0) == pytest.approx(np.delete(expected, 3, axis=0))

@@ -11,7 +11,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.data import spooling, streams
-from ebmjax.engine import driver, memory, placement
+from ebmjax.engine import memory, placement
 from ebmjax.fitting import checkpoint, strategy, uncertainty
 from tests import oracle
 
@@ -117,7 +117,7 @@ def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, o
             raise KeyboardInterrupt
 
     unbroken = ebm.fit("ising", X, **options)
-    monkeypatch.setattr(driver, "_VISIT_INTERVAL", 0)  # or the number of visits would depend on the clock
+    monkeypatch.setattr("ebmjax.engine.loops._VISIT_INTERVAL", 0)  # or the clock would decide the number of visits
     monkeypatch.setattr(checkpoint.CheckpointFile, "keep", counted)
     whole = ebm.fit("ising", X, **options, checkpoint=tmp_path / "whole")
     total = len(calls)

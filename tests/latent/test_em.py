@@ -85,7 +85,7 @@ def test_a_failed_start_spoils_no_other(answers):
 @pytest.mark.usefixtures("x64")
 def test_a_run_that_never_converges_can_be_interrupted(answers):
     class Interrupted(Progress):
-        def update(self, text):
+        def update(self, text, share=None):
             raise KeyboardInterrupt(text)
 
     em = em_for(CLASSES, answers)
