@@ -16,6 +16,7 @@ BENCHMARKS = {
     **dict.fromkeys(["mapped", "implicit"], "pure"),
     "coverage": "coverage",
     "calibration": "calibration",
+    "baseline": "baseline",
     **dict.fromkeys(["crf", "lattice", "spikes", "non_local", "rbm", "neural"], "models"),
     **dict.fromkeys(["designs", "groups", "selection", "bootstrap", "reselection"], "study"),
     **dict.fromkeys(["likert", "likert_study", "partial_rows"], "questionnaire"),

@@ -64,7 +64,7 @@ def reduce_rows(kernel: Kernel, rows: Rows, *, chunk: int | None = None, copies:
     def part(i: jax.Array) -> Any:
         return kernel(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, i * chunk, chunk), whole))
 
-    return _summed(part, count if rows.used is None else -(-rows.used // chunk))
+    return _summed(part, np.int32(count) if rows.used is None else -(-rows.used // chunk))
 
 
 def _short(kernel: Kernel, part: Rows, copies: int) -> int | None:
@@ -92,12 +92,14 @@ def _across(total_of: Kernel, rows: Rows, placement: Placement) -> Any:
 
 
 def _summed(part: Callable[[Any], Any], stop: Any) -> Any:
-    shapes, treedef = jax.tree.flatten(jax.eval_shape(part, 0))
+    start = np.int32(0)  # of the loop's own type, so that one trace of the part serves both calls
+    shapes, treedef = jax.tree.flatten(jax.eval_shape(part, start))
 
     def add(i: jax.Array, sums: list[_Sum]) -> list[_Sum]:
         return [total.add(term) for total, term in zip(sums, jax.tree.leaves(part(i)), strict=True)]
 
-    return jax.tree.unflatten(treedef, [s.total for s in lax.fori_loop(0, stop, add, [_Sum.zero(s) for s in shapes])])
+    sums = lax.fori_loop(start, stop, add, [_Sum.zero(shape) for shape in shapes])
+    return jax.tree.unflatten(treedef, [running.total for running in sums])
 
 
 def fold_rows(kernel: Kernel, combine: Callable[[Any, Any], Any], rows: Rows, length: int) -> Any:
