@@ -5,6 +5,8 @@ row with the answer gives that limit, and a field that is merely far out. A stat
 further out, and it counts wherever the two agree.
 """
 
+from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from ..models.pairwise import Pairwise, places_of
 
 _TRACE = 0.01  # of one observation
 _FURTHER = 10  # log-odds
+_GLANCE = 16  # rows of each answer, which are enough to show that a resample has most answers
 
 
 class _Answer(NamedTuple):
@@ -48,9 +51,14 @@ class RareAnswers:
                 if rows.size and problem.free_unpenalised[moving].all():
                     self._answers.append(_Answer(site, rows, moving, -1 if state else 1))
 
+    @cached_property
+    def _some_rows(self) -> np.ndarray:
+        return np.array([np.resize(answer.rows, _GLANCE) for answer in self._answers], int).reshape(-1, _GLANCE)
+
     def mended(self, counts: np.ndarray) -> np.ndarray:
         """The counts, with a trace of each answer that they lack."""
-        lacked = [answer for answer in self._answers if not counts[answer.rows].any()]
+        unseen = compress(self._answers, ~counts[self._some_rows].any(axis=1))
+        lacked = [answer for answer in unseen if not counts[answer.rows].any()]
         sites = [answer.site for answer in lacked]
         lacked = [a for a in lacked if self._takes_constants or sites.count(a.site) <= self._sizes[a.site] - 2]
         self._lacked.append(lacked)

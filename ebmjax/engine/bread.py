@@ -57,7 +57,7 @@ def diagonal_if_finite(matrix: Matrix) -> Matrix:
 def is_curved(hessian: Array, min_curvature: Array) -> Array:
     """Whether no direction is flat, by the rule of `Bread.of`. It is a pure function, and takes a stack of Hessians."""
     margin = hessian - min_curvature[..., None] * jnp.eye(hessian.shape[-1], dtype=hessian.dtype)
-    return jnp.isfinite(lax.linalg.cholesky(margin).diagonal(0, -2, -1)).all()
+    return jnp.isfinite(lax.linalg.cholesky(margin, symmetrize_input=False).diagonal(0, -2, -1)).all()
 
 
 def inverse_by_cholesky(hessian: Array) -> Array:

@@ -20,6 +20,9 @@ from .objective import Objective
 
 _LONG_STEP = 0.05  # in log-odds
 
+# The solvers of one objective share a trace of it.
+_evaluate = jax.jit(Objective.value_and_gradient, inline=True)
+
 
 class Status(IntEnum):
     """How a solver ended. `fit` gives these names in lower case, and `solve` their numbers.
@@ -128,7 +131,7 @@ class Solver:
         noise = float(jnp.finfo(old.theta.dtype).eps) ** 0.6 * (abs(old.value) + scale.observation_weight)
         # A step moves the log-odds by at most 4, or by as much as they have already.
         longest = jnp.maximum(4, scale.max_logit_change(old.theta)) / scale.max_logit_change(state.direction)
-        found = search(objective.value_and_gradient, old, state.direction, longest, noise)
+        found = search(partial(_evaluate, objective), old, state.direction, longest, noise)
         point = found.point
         direction, min_curvature, degenerate, memory = self._propose(objective, point, found.length, state.memory)
 
@@ -254,9 +257,8 @@ class BFGS(Solver):
         other = rho * ((1 + rho * change @ image) / 2 * step - image)
         inverse += step[:, None] * other + other[:, None] * step
         min_curvature = self.scale.min_curvature(jnp.zeros_like(step), step.dtype)
-        return Proposal(
-            -inverse @ point.gradient, min_curvature, jnp.bool_(False), (inverse, point.theta, point.gradient)
-        )
+        direction = inverse @ -point.gradient
+        return Proposal(direction, min_curvature, jnp.bool_(False), (inverse, point.theta, point.gradient))
 
 
 class _History(NamedTuple):
