@@ -113,7 +113,7 @@ def seconds_in(checkout, name):
     return np.array(subprocess.check_output([sys.executable, "-c", code], cwd=checkout).split(), float)
 
 
-def baseline(names=(), rounds=3):
+def baseline(names=(), rounds=5):
     """The checkouts take turns, and each one's best round counts, since other work on a machine only adds time."""
     if not (other := os.environ.get("EBMJAX_BASELINE")):
         print("skipped: set EBMJAX_BASELINE to a checkout of an earlier commit")

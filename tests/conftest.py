@@ -2,6 +2,7 @@ import contextlib
 import gc
 import io
 import os
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,14 @@ if jax.__version__.startswith("0.10."):  # later versions abort on these flags
     os.environ.setdefault("XLA_FLAGS", flags)
 gc.set_threshold(200_000, 50, 1000)  # traces make many objects that live long
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the workers, which each have one core
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        quick = item.get_closest_marker("slow_except")
+        if quick and not any(fnmatchcase(item.callspec.id, pattern) for pattern in quick.args):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

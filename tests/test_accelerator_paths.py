@@ -60,6 +60,7 @@ def test_a_fit_and_its_errors_on_the_device_are_numpys(as_if_large, dtype):
     assert (fit.H.dtype, fit.J.dtype, fit.cov.dtype) == (np.float64,) * 3
 
 
+@pytest.mark.slow_except("penalised")
 @pytest.mark.parametrize(
     ("model", "x", "options"),
     [
@@ -115,6 +116,7 @@ def test_compiler_options_reach_only_an_outermost_program_on_a_gpu(monkeypatch):
         double(3)
 
 
+@pytest.mark.slow_except("exact")
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 def test_tables_fitted_together_are_fitted_as_they_are_in_turn(monkeypatch, method):
     results = []

@@ -33,6 +33,7 @@ PAIRINGS = [
 ]
 
 
+@pytest.mark.slow_except("ising", "potts", "crf", "rbm")
 @pytest.mark.parametrize("name", ZOO)
 def test_the_energy_is_as_its_names_say_and_every_shortcut_agrees(name, x64):
     case = ZOO[name]
@@ -59,6 +60,7 @@ def test_the_energy_is_as_its_names_say_and_every_shortcut_agrees(name, x64):
     assert model.site_energies is not None
 
 
+@pytest.mark.slow_except("ising-pl", "ordinal-pl", "crf-pl")
 @pytest.mark.parametrize(("name", "estimator"), PAIRINGS)
 def test_the_exact_distribution_gives_back_the_parameters(name, estimator, tmp_path):
     case = ZOO[name]
@@ -76,6 +78,7 @@ def test_the_exact_distribution_gives_back_the_parameters(name, estimator, tmp_p
         assert loaded.summary() == result.summary()
 
 
+@pytest.mark.slow_except("rbm-pl")
 @pytest.mark.filterwarnings("ignore::ebmjax.FitWarning")
 @pytest.mark.parametrize(("name", "estimator"), [("rbm", "pl"), ("rbm without fields", "ml"), ("full potts", "rm")])
 def test_where_parameters_are_not_identified_the_distribution_is(name, estimator, tmp_path):

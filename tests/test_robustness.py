@@ -142,6 +142,7 @@ def test_an_unwritable_path_is_found_before_the_input_is_read(cli, folder, comma
     assert (outcome.code, "Cannot write 'absent/" in outcome.err) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize("sink", ["closed pipe", "/dev/full"])
 def test_a_lost_standard_output_still_saves_the_fit(folder, sink):

@@ -35,6 +35,7 @@ CELLS = {
 }
 
 
+@pytest.mark.slow_except("empty cells under l2=1", "one cluster with 80% of the rows")
 @pytest.mark.parametrize("name", CELLS)
 def test_the_level_holds_and_little_is_withheld(name):
     found = rates(*CELLS[name])
@@ -87,6 +88,7 @@ def test_groups_in_shared_strata_differ_with_surveys_error(unit):
     assert found.se[0] == pytest.approx(np.sqrt(totals.size() @ totals.var()))
 
 
+@pytest.mark.slow
 def test_a_lasso_on_groups_with_rarer_answers_warns_and_the_advice_works():
     rng = np.random.default_rng(0)
     x = np.vstack([Chains(4, 0.5).rows(rng.random((1000, 4))), Chains(4, 0.08).rows(rng.random((200, 4)))])

@@ -31,6 +31,7 @@ def test_wald_tests_are_cochrans_q(parts):
     assert result.to_frame().query("is_edge and p_holm < 0.05").index.tolist() == ["x0:x1"]
 
 
+@pytest.mark.slow
 def test_permutations_agree_with_wald_tests_and_repeat_a_selection(parts):
     x, by = np.vstack(parts[:2]), np.repeat([1, 2], 400)
     wald, permuted = (ebm.compare_groups("ising", x, by, test=test) for test in ("wald", "permutation"))

@@ -81,6 +81,7 @@ def test_the_demo_credits_its_table(cli):
     assert (outcome.code, "665 rows" in outcome.out, "Whittaker" in outcome.err) == (0, True, True)
 
 
+@pytest.mark.slow
 def test_a_process_reads_standard_input_in_an_ascii_locale():
     command = [sys.executable, "-m", "ebmjax", "fit", "-", "--counts", "n"]
     done = subprocess.run(

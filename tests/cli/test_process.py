@@ -9,6 +9,7 @@ import pytest
 from ebmjax.cli.cache import prune
 
 
+@pytest.mark.slow
 def test_piped_output_is_utf8_and_a_damaged_cache_is_mended(tmp_path):
     def run():
         environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path), "PYTHONIOENCODING": "cp1252"}

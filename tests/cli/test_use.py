@@ -24,6 +24,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow_except("--model crf --features age-d~age", "--model ordinal --graph edges.csv-*")
 @pytest.mark.parametrize(
     ("flags", "last"),
     [

@@ -133,6 +133,7 @@ def answers():
     return pd.DataFrame(x, columns=["q1", "q2", "q3", "q4"])
 
 
+@pytest.mark.slow_except("command0-flags0")
 @pytest.mark.parametrize(
     ("command", "flags"),
     [
@@ -162,6 +163,7 @@ def test_minus_99_is_a_warning_in_python_unless_it_is_declared(answers):
     assert not build_table(ebm.read_table(answers), most_levels=3, levels=[1, 2, -99]).doubts
 
 
+@pytest.mark.slow_except("streamed0")
 @pytest.mark.parametrize("streamed", [[], ["--stream"]])
 def test_minus_99_in_a_feature_is_named(run, answers, streamed):
     text = answers.clip(lower=1).assign(age=[-99, *range(20, 169)])[["q1", "q2", "age"]].to_csv(index=False)

@@ -27,6 +27,7 @@ BENT = ebm.Model(bent, THETA, SIZES)
 CONDITIONAL = ebm.Model(bent, THETA, SIZES, conditional=True)
 
 
+@pytest.mark.slow_except("pl-True", "rm-False", "ml-False")
 @pytest.mark.parametrize(("name", "conditional"), [*((name, False) for name in NAMES), ("ml", True), ("pl", True)])
 def test_every_quantity_equals_plain_numpy(name, conditional, x64):
     y = np.linspace(-1, 2, 6) if conditional else np.ones(6)
@@ -61,6 +62,7 @@ def by_hand(params, x):
     return jnp.where(jnp.arange(4) < jnp.array(SIZES)[:, None], energies, jnp.nan)  # padding must be ignored
 
 
+@pytest.mark.slow_except("sizes0-pl", "sizes1-rm")
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("sizes", [[2] * 3, SIZES])
 def test_fast_paths_equal_the_plain_one_in_value_gradient_and_hessian(name, sizes, x64):
@@ -80,6 +82,7 @@ def test_fast_paths_equal_the_plain_one_in_value_gradient_and_hessian(name, size
             np.testing.assert_allclose(a, b, rtol=1e-11, atol=1e-13)
 
 
+@pytest.mark.slow_except("*-pl-float32", "sizes1-ml-float32")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ["ml", "pl", "rm"])
 @pytest.mark.parametrize("sizes", [[2, 2], [3, 2]])

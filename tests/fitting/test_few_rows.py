@@ -57,6 +57,7 @@ def test_one_image_is_penalised_by_its_sites_in_the_bic():
     assert found.bic + 2 * found.log_likelihood == pytest.approx(np.log(SIDE**2) * found.df)
 
 
+@pytest.mark.slow
 def test_the_florentine_marriages_have_the_published_estimate_and_errors_from_draws():
     graph = nx.florentine_families_graph()
     graph.add_node("Pucci")

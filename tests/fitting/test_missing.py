@@ -26,6 +26,7 @@ def marginal_m(name, energy, sizes, row):
     return oracle.TRANSFERS[name](oracle.ratios(summed, x, oracle.neighborhoods(name, own, x))).sum(axis=0)
 
 
+@pytest.mark.slow_except("pl")
 @pytest.mark.parametrize("name", ["pl", "ml", "rm"])
 def test_the_estimate_and_errors_are_those_of_enumeration(name):
     x = blanked(oracle.draw_ising(3, 400), 0.2)

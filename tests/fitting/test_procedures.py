@@ -80,6 +80,7 @@ def test_sml_moves_from_pl_to_match_the_moments_of_a_model_that_is_wrong():
     assert mismatch(ebm.fit("ising", x, "sml")) < 1.5 < 5 < mismatch(ebm.fit("ising", x))
 
 
+@pytest.mark.slow
 def test_sml_reports_separation_and_too_few_steps():
     with pytest.warns(ebm.FitWarning, match="x0:x1"):
         result = ebm.fit("ising", X[X[:, 0] + X[:, 1] < 2], "sml")

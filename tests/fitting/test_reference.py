@@ -16,6 +16,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow_except("rochdale-*")
 @pytest.mark.parametrize(("table", "reference", "estimator"), CASES)
 def test_estimates_and_errors_from_python_and_the_command_line(table, reference, estimator, shared, cli):
     path, counts = shared / "data" / f"{table}.csv", "count" if table == "rochdale" else None
@@ -29,6 +30,7 @@ def test_estimates_and_errors_from_python_and_the_command_line(table, reference,
         np.testing.assert_allclose(found["se"], expected[f"{estimator}_se"], rtol=1e-6)
 
 
+@pytest.mark.slow_except("adhd_items")
 @pytest.mark.parametrize("table", ["adhd_items", "ability", "scotus_rehnquist"])
 def test_gsm_runs_away(table, shared, cli):
     outcome = cli("fit", shared / "data" / f"{table}.csv", "--estimator", "gsm", "--json")

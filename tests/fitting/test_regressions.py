@@ -121,6 +121,7 @@ def resampled(fit, count):
     return [draw(rng) for _ in range(count)]
 
 
+@pytest.mark.slow_except("cpu-refit", "gpu-shrunken")
 @pytest.mark.filterwarnings("ignore::ebmjax.FitWarning")
 @pytest.mark.parametrize("lasso", [NODEWISE, ebm.Lasso("nodewise", rule="or", refit=True)], ids=["shrunken", "refit"])
 def test_resamples_in_a_batch_are_fitted_as_they_are_alone(backend, monkeypatch, lasso):

@@ -95,6 +95,7 @@ def test_faults_in_a_stream_name_their_place(tmp_path):
         ebm.fit("ising", ebm.stream(X), counts=np.ones(1004))
 
 
+@pytest.mark.slow_except("lbfgs", "two stages", "lasso", "optax")
 @pytest.mark.parametrize(
     "options",
     [
@@ -208,6 +209,7 @@ def test_what_cannot_fit_in_memory_is_refused(monkeypatch):
         strategy.check_covariance_size(10_000)
 
 
+@pytest.mark.slow_except("*-pl")
 @pytest.mark.parametrize("estimator", ["pl", "rm", "ml"])
 @pytest.mark.parametrize("name", ["rochdale", "lsat7", "adhd"])
 def test_float32_is_within_a_hundredth_of_an_error(shared, name, estimator):

@@ -140,6 +140,7 @@ X = oracle.draw_ising(3, 1000, seed=4)
 LOGIT = ebm.Model(lambda p, x, y: -x[0] * (p[0] + p[1] * y), np.zeros(2), [2], conditional=True)
 
 
+@pytest.mark.slow_except("options0")
 @pytest.mark.parametrize("options", [{"tol": 0.01}, {"optimizer": "lbfgs", "covariance": False}])
 def test_a_bent_ridge_gets_no_errors_however_loosely_it_was_climbed(options):
     model = ebm.Model(lambda p, x: -x @ p[:3] - p[3] * p[4] * x.sum() ** 2, np.array([0, 0, 0, 0.3, -0.2]), [2] * 3)
@@ -192,6 +193,7 @@ def test_a_model_too_large_for_a_covariance_is_still_warned_of_few_clusters():
     assert result.model.size > strategy.MAX_COVARIANCE
 
 
+@pytest.mark.slow
 def test_an_identified_function_of_an_unidentified_model_has_its_errors():
     x, pairs = oracle.draw_ising(3, 800, 1, spread=0.6), np.triu_indices(3, 1)
 

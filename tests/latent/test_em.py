@@ -111,6 +111,7 @@ def test_an_accelerators_wide_batches_give_the_same_chains(monkeypatch):
     np.testing.assert_allclose(em.run(drawn_starts(CHAIN, 5), 1e-10, 2000).point.value, narrow.point.value, atol=1e-5)
 
 
+@pytest.mark.slow_except("classes")
 @pytest.mark.parametrize("kind", ["classes", "hmm", "undirected"])
 def test_a_gpus_batches_and_compiler_options_give_the_same_fit(monkeypatch, answers, kind):
     sequences = latent.sample(latent.hmm(2, 3, 10), TRUTH, 60)
@@ -166,6 +167,7 @@ def test_starts_compared_on_a_sample_are_counted_as_if_all_were_finished():
     assert sum(run.finished for run in best.starts) == 1 < best.reached == np.sum(values > values.max() - 0.01) < 4
 
 
+@pytest.mark.slow_except("1")
 @pytest.mark.parametrize("long_ones", [1, 0])
 def test_short_sequences_lose_their_padding_and_nothing_else(monkeypatch, long_ones):
     rng = np.random.default_rng(0)

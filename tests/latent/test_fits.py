@@ -287,6 +287,7 @@ def test_scoring_says_how_it_read_the_sequences(cli, tmp_path):
     assert "one sequence of 4 steps" in outcome.err
 
 
+@pytest.mark.slow
 def test_undirected_errors_equal_plain_numpy():
     graph = latent.bridge(2, 2, leaves=3, directed=False)
     table = latent.sample(graph, latent.random_tables(graph), 4000)

@@ -80,6 +80,7 @@ def test_exact_moments_give_a_directed_graphs_tables(name):
     assert exact_error(graph, truth=truth) < 1e-8
 
 
+@pytest.mark.slow_except("pl")
 @pytest.mark.parametrize("estimator", ["ml", "pl"])
 def test_exact_moments_give_an_undirected_graphs_tables(estimator):
     assert exact_error(latent.grid(3, 2, 3), estimator=estimator) < 1e-6

@@ -28,6 +28,7 @@ def mean_coverage(trial, replicates):
     return {label: np.nan_to_num(np.concatenate([each[label] for each in trials])).mean() for label in trials[0]}
 
 
+@pytest.mark.slow
 def test_a_few_short_sequences_hardly_change_the_errors_of_a_long_one():
     long = sequences(1, 3000)
     alone = latent.fit_hmm(long, 2, starts=0)
@@ -83,6 +84,7 @@ def test_intervals_near_and_on_the_boundary_are_short_and_are_saved(tmp_path):
         np.testing.assert_array_equal(again.reference, result.reference)
 
 
+@pytest.mark.slow
 def test_intervals_cover_near_and_on_the_boundary():
     covered = mean_coverage(partial(calibration.independent_rows, 300, [0.6, 0.4], calibration.NEVER_YES), 40)
     assert 0.92 < covered["cover profiles"] < 0.995 and covered["cover rare probabilities"] > 0.92

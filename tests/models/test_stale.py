@@ -53,6 +53,7 @@ def scanned(k):
     return lambda theta, x: lax.scan(body, 0.0, (theta * x)[None])[0]
 
 
+@pytest.mark.slow_except("plain")
 @pytest.mark.parametrize("energy_of", [plain, jitted, scanned])
 def test_an_array_changed_in_place_changes_the_next_fit_and_not_the_last(energy_of):
     k = np.ones(1)
@@ -91,6 +92,7 @@ def test_later_uses_of_a_fit_have_the_energy_that_was_fitted(monkeypatch, tmp_pa
     assert loaded.marginals() == pytest.approx(fit.marginals())
 
 
+@pytest.mark.slow
 def test_every_function_of_a_model_takes_its_energy_as_it_is_now(monkeypatch):
     model, theta = ebm.Model(reads_a_global, np.zeros(1), [2]), np.array([0.5])
     for k in (1.0, 2.0):
@@ -184,6 +186,7 @@ def test_a_captured_variable_can_be_differentiated():
     assert jax.grad(criterion)(2.0) == pytest.approx(0.75)
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("jit_first", [False, True])
 def test_features_may_index_with_numpy_arrays(jit_first):
     i, j = np.triu_indices(5, 1)

@@ -148,6 +148,7 @@ def compare_random_energies(seeds, monkeypatch):
     return shortened
 
 
+@pytest.mark.slow
 def test_random_energies_agree_in_value_gradient_and_hessian(at_any_size, monkeypatch, x64):
     assert compare_random_energies(range(4), monkeypatch) >= 3
 
@@ -212,6 +213,7 @@ def chain_features(x):
 CHAIN = ebm.Ising(24, graph=[(i, i + 1) for i in range(23)])
 
 
+@pytest.mark.slow_except("pl")
 @pytest.mark.parametrize(
     "options",
     [{}, {"estimator": "rm", "dtype": "float32"}, {"missing": "marginalize"}],
@@ -225,6 +227,7 @@ def test_a_log_linear_fit_equals_the_built_in_one(options):
     np.testing.assert_allclose([own.theta, own.se], [built_in.theta, built_in.se], atol=tolerance)
 
 
+@pytest.mark.slow_except("inf-drop")
 @pytest.mark.parametrize(("penalty", "missing"), [(np.inf, "drop"), (1e30, "marginalize")])
 def test_a_hard_constraint_is_fitted_as_without_a_shortcut(penalty, missing):
     def energy(t, x):
@@ -349,6 +352,7 @@ def test_a_slow_fit_points_to_the_structure_and_its_advice_works():
     assert fast.theta == pytest.approx(slow.theta)
 
 
+@pytest.mark.slow
 def test_a_large_pairwise_energy_is_preconditioned_by_its_tables():
     def spins(p, x):
         s = 2 * x - 1

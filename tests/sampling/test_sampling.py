@@ -16,6 +16,7 @@ def agrees(draws, x, p):
     return chisquare(counts, p / p.sum() * len(draws)).pvalue > 1e-3
 
 
+@pytest.mark.slow_except("*-exact", "ising-gibbs", "rbm-gibbs")
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 @pytest.mark.parametrize("name", ["ising", "potts", "ordinal on a graph", "crf", "rbm", "kpairwise", "boltzmann"])
 def test_draws_agree_with_enumeration(name, method):
@@ -63,6 +64,7 @@ def two_modes(d, strength):
     return model, model.unflatten([-strength * (d - 1) / 2, strength])
 
 
+@pytest.mark.slow
 def test_chains_that_do_not_mix_warn_unless_tempering_mends_it():
     with pytest.warns(ebm.FitWarning, match="not mixed.*tempering=True"):
         ebm.sample(*two_modes(30, 0.5), 100, tempering=False)

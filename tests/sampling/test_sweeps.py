@@ -60,6 +60,7 @@ def agrees(model, params, y, clamp, draws):
     return chisquare(counts[expected > 0], expected[expected > 0]).pvalue > 1e-3
 
 
+@pytest.mark.slow_except("sparse Potts-False", "own dense, binary-False")
 @pytest.mark.parametrize("tempering", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", CASES)
 def test_sweeps_agree_with_enumeration(name, tempering):

@@ -56,6 +56,7 @@ def test_sample_and_log_z_temper_a_cold_lattice():
     assert abs(log_z.value + 2 * 8**2 * 0.6 - kaufman(8, 0.6)) < 3.3 * log_z.error < 0.3
 
 
+@pytest.mark.slow
 def test_tempering_maps_over_parameters_with_clamps_and_unequal_sizes():
     model, clamp = ebm.Potts([2, 3, 4, 3]), np.array([-1, 2, -1, -1])
     thetas = np.random.default_rng(0).normal(0, 2, (3, model.size))
@@ -68,6 +69,7 @@ def test_tempering_maps_over_parameters_with_clamps_and_unequal_sizes():
         np.testing.assert_allclose(shares, ebm.marginals(model, theta, clamp=clamp), atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_mode_that_tempering_cannot_find_is_reported():
     model = ebm.Model(lambda p, x: -p * jnp.all(x == 1), 60.0, [2] * 30, derive=False)
     assert not ebm.temper(model, 60.0, jax.random.key(0), sweeps=100, draws=10).mixed

@@ -107,6 +107,7 @@ def test_impossible_states_have_no_weight():
     assert ebm.sweep(model, "ml", [[0.0]]).log_det[0, 0] == pytest.approx(np.log(9 / 2))
 
 
+@pytest.mark.slow_except("ising-rm")
 @pytest.mark.parametrize(("name", "estimator"), [("ising", "ml"), ("ising", "rm"), ("crf", "ml")])
 def test_sampling_agrees_with_enumeration_within_its_error(name, estimator):
     case, y = ZOO[name], Y if name == "crf" else None
@@ -152,6 +153,7 @@ def test_bad_arguments_are_named(options, message):
         ebm.asymptotics(ebm.Ising(2), "pl", **{"params": np.zeros(3), **options})
 
 
+@pytest.mark.slow_except("exact")
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 def test_an_estimator_that_shrinks_towards_the_truth_is_still_inconsistent(method):
     assert ebm.asymptotics(ebm.Ising(4), BALL, np.zeros(10), method=method, draws=2**12).status == "inconsistent"

@@ -38,6 +38,7 @@ def test_on_the_courts_votes_pl_is_about_the_best(shared):
     assert round(excess(fit.model, ebm.design_transfer(fit.model, fit.params), fit.params), 3) <= 0.344
 
 
+@pytest.mark.slow
 def test_the_sandwich_covers_where_the_inverse_hessian_does_not(shared):
     fit = ebm.fit("ising", shared / "data" / "scotus_rehnquist.csv")
     result = ebm.simulate(fit.model, "pl", fit.params, 464, datasets=500)

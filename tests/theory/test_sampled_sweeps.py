@@ -55,6 +55,7 @@ def test_a_sampled_sweep_says_what_it_cannot_trust():
     assert result.status.tolist() == [["unmixed"]] and "did not mix" in result.summary()
 
 
+@pytest.mark.slow_except("pl")
 @pytest.mark.parametrize("estimator", ["ml", "pl"])
 def test_asymptotics_from_the_user_s_own_draws(estimator):
     model, theta = ZOO["potts"].model, ZOO["potts"].theta

@@ -106,6 +106,7 @@ def test_bad_sweeps_are_named(thetas, options, message):
         ebm.sweep(MACHINE, "pl", thetas, **options)
 
 
+@pytest.mark.slow_except("true")
 @pytest.mark.parametrize("truth", [None, np.random.default_rng(2).dirichlet([1.5] * 16)], ids=["true", "misspecified"])
 def test_finite_sample_variances_agree_with_sigma(truth):
     case = ZOO["ising"]
@@ -133,6 +134,7 @@ def test_simulated_fits_are_those_of_fit_and_failures_are_counted():
     assert not ebm.simulate(case.model, "pl", case.params, n, datasets=40, seed=5, l2={"*": 0.1}).failed.any()
 
 
+@pytest.mark.slow_except("exact")
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 def test_a_conditional_model_is_simulated(method):
     case = ZOO["crf"]
@@ -170,6 +172,7 @@ def test_power_is_that_of_a_normal_test_of_a_log_odds_ratio():
     assert np.isnan(result.sensitivity).all() and "power" in result.to_frame()
 
 
+@pytest.mark.slow
 def test_a_simulated_selection_is_that_of_fit_on_the_same_tables():
     model, theta, n = ebm.Ising(4), np.array([0, -0.5, 0, 0, 1.2, 0, 0, 0.5, 0, -0.8]), 200
     methods = {"lasso": ebm.Lasso("nodewise"), "nodewise": "nodewise"}
