@@ -12,6 +12,8 @@ from .study import Files, Questions, View, show_fit, show_groups
 
 # Up to this many parameters, standard errors take seconds and are computed unless --no-se says otherwise.
 _DEFAULT_SE_SIZE = 6_000
+_NO_ERRORS_UNASKED = "With this many parameters, standard errors are computed only with --se."
+_CHOSEN_ERRORS_ONLY = "There are too many parameters for all standard errors. For chosen ones, use --errors."
 _ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal, sml, or FILE.py:NAME for your own."
 _OF_EDGES = ["edges", "corrected", "centrality", "predictability", "bootstrap", "stability"]
 _OF_NETWORKS = {"centrality", "stability", "corrected", "edges", "plot", "report"}
@@ -110,6 +112,7 @@ def run(
 ) -> None:
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
     from ..fitting.estimates import with_late_verdict
+    from ..fitting.strategy import MAX_COVARIANCE
 
     _check_flags(flags := dict(locals()))
     from .. import data
@@ -173,8 +176,8 @@ def run(
         with suggesting_transposition(table):
             result = fit(built, table, **settings, covariance=se)
         notes = []
-        if se is None and not (se := result.model.size <= _DEFAULT_SE_SIZE):
-            notes.append("With this many parameters, standard errors are computed only with --se.")
+        if se is None and not (se := result.model.size <= _DEFAULT_SE_SIZE) and not errors:
+            notes.append(_NO_ERRORS_UNASKED if result.model.size <= MAX_COVARIANCE else _CHOSEN_ERRORS_ONLY)
         result = with_late_verdict(result) if se else result
         show_fit(result, model, bool(se), spins, notes, questions, files, view, as_json)
     if not result.converged:

@@ -133,8 +133,13 @@ def coded_states(coding: Coding, sheet: Sheet, columns: Sequence[Column], rows: 
         if -1 in found and (strays := np.flatnonzero((np.array(found) < 0) & (column.tally(rows) > 0))).size:
             raise InputError(
                 f"Column {column.name!r} has {describe_level(sheet, column, strays[0])}, which is not among its "
-                f"levels: {listing(map(repr, labels), 12)}. Correct it, or if it means missing use "
-                f"{na_hint(column.values[strays[0]])}."
+                f"levels: {listing(map(repr, labels), 12)}. {_remedy_for_stray(column, labels, strays[0])}"
             )
         coded.append(column.look_up(found))
     return transposed(np.stack(coded, dtype=np.min_scalar_type(-max(coding.sizes))))[rows]
+
+
+def _remedy_for_stray(column: Column, levels: Sequence[Level], code: Any) -> str:
+    if all(isinstance(level, str) for level in levels) and not any(isinstance(value, str) for value in column.values):
+        return "If its numbers are codes for those labels, export the table with the labels in their place."
+    return f"Correct it, or if it means missing use {na_hint(column.values[code])}."

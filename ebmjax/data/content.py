@@ -83,7 +83,8 @@ def _blocks(file: Any) -> Iterator[bytes]:
 def check_size(size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(
-            "The file holds over 2 GiB, which is the limit. To fit a longer table, use --stream (ebmjax.stream)."
+            "The file holds over 2 GiB, which is the limit. To fit a longer table, give it as a CSV or npy file, and "
+            "use --stream (ebmjax.stream)."
         )
 
 

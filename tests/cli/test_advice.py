@@ -1,8 +1,12 @@
 """Each message that names a flag is drawn from the command line, and its advice is followed."""
 
 import ast
+import importlib
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +15,7 @@ import typer
 
 import ebmjax as ebm
 from ebmjax.cli import app
+from ebmjax.data import content, streams
 from tests.cli import troubles
 
 
@@ -19,9 +24,11 @@ class Case(NamedTuple):
     cause: str  # words of the message, as they stand in the source
     advice: str  # what is then added. Its first flag must be in the message.
     shows: str = "converged"  # what the output must then hold
+    limits: str = ""  # which of the `LOW_LIMITS` hold
 
 
 HMM, CLASSES, ORDINAL = "latent hmm -k 1", "latent classes --starts 3", "fit --model ordinal"
+MAGNET = "sweep --model @magnet.py:model --thetas @two_modes --estimators pl --method gibbs --draws-each 500"
 ANSWER, ROWS = "If that means missing", f"{troubles.ROWS} rows"
 CASES = [
     # Levels and columns
@@ -155,7 +162,20 @@ CASES = [
     Case("sweep --draws 2 --method gibbs [--draws-each 5]", " draws are too few for ", "--draws-each 2000", "pl"),
     Case("sweep [--fit @crf_fit]", "--fit needs a fit that", "--fit @ising_fit", "pl"),
     Case("sweep --model @own.py:model --draws 2 [--sites 3]", "has its own sizes", "", "pl"),
+    Case(f"{MAGNET} [--sweeps 1]", "The tempered chains did not mix", "--sweeps 200", "Monte Carlo error"),
+    # Large problems, which small ones stand for under `LOW_LIMITS`
+    Case("fit @binary", "With this many parameters", "--se", "a:b", "errors unasked"),
+    Case("fit @wide --l2 10", "too many parameters for all standard", "--errors q0:q1", "q0:q1"),
+    Case("fit @wide --l2 10 [--se]", "which never forms it", "--errors q0:q1", "q0:q1"),
+    Case("fit @sexes --by sex [--test wald]", "parameters for an overall Wald", "--test permutation", "a:b", "a test"),
+    Case("latent graph @two_states @classes", "since it would be slow", "--polish", "converged", "EM unasked"),
 ]
+
+LOW_LIMITS = {
+    "errors unasked": {"cli.fit._DEFAULT_SE_SIZE": 3},
+    "a test": {"analysis.group_tests._MOST_JOINT": 2},
+    "EM unasked": {"latent.general._AFFORDABLE_WORK": 0},
+}
 
 # Words of the messages that have no case here, with where they are tested or why they are not.
 ELSEWHERE = {
@@ -168,21 +188,8 @@ ELSEWHERE = {
     **dict.fromkeys(
         ["must be from 1 to", "may be at most", "Fit a hidden Markov", "selection_path draws"], "no advice"
     ),
-    **dict.fromkeys(
-        [
-            "--distributed cannot find",
-            "out of memory",
-            "holds over 2 GiB",
-            "With this many parameters",
-            "which never forms it",
-            "too many parameters for an overall Wald",
-            "since it would be slow",
-            "The tempered chains did not mix",
-            "Its training chains match the data",
-            "The figures come from draws",
-        ],
-        "not followed in any test",
-    ),
+    "--distributed cannot find": "test_devices.py, which sets those variables",
+    **dict.fromkeys(["out of memory", "holds over 2 GiB", "come from draws", "Its training chains match"], "below"),
 }
 
 
@@ -192,10 +199,10 @@ def run(cli, tmp_path):
         name = match[1]
         if not (file := tmp_path / name).exists() and name in troubles.SAVED:
             assert call(f"{troubles.SAVED[name]} --out {file}")[0] == 0
-        elif name in troubles.FILES and callable(content := troubles.FILES[name]()):
-            content(file)
+        elif name in troubles.FILES and callable(made := troubles.FILES[name]()):
+            made(file)
         elif name in troubles.FILES:
-            file.write_text(content if isinstance(content, str) else troubles.text(content), "utf-8")
+            file.write_text(made if isinstance(made, str) else troubles.text(made), "utf-8")
         return str(file)
 
     def call(command):
@@ -207,7 +214,10 @@ def run(cli, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.cause} {case.advice}")
-def test_the_advice_works(run, case):
+def test_the_advice_works(run, case, monkeypatch):
+    for name, value in LOW_LIMITS.get(case.limits, {}).items():
+        module, limit = name.rsplit(".", 1)
+        monkeypatch.setattr(importlib.import_module(f"ebmjax.{module}"), limit, value)
     _, said = run(re.sub(r"[\[\]]", "", case.command))
     lines = [line for line in said.splitlines() if case.cause in line]
     assert lines, said
@@ -215,6 +225,53 @@ def test_the_advice_works(run, case):
     verb = re.match(r"([a-z]+ )?", case.advice)[0]
     code, said = run(verb + re.sub(r"\[.*?\]", "", case.command) + " " + case.advice.removeprefix(verb))
     assert code == 0 and case.cause not in said and case.shows in said, said
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"), [(None, "holds over 2 GiB"), (MemoryError, "out of memory")], ids=["limit", "memory"]
+)
+def test_a_table_that_is_too_long_to_read_can_be_streamed(run, monkeypatch, error, cause):
+    check_size = content.check_size
+
+    def check_as_if_longer(size):
+        if error and size > 1000:
+            raise error
+        check_size(size * 2**21)
+
+    monkeypatch.setattr(content, "check_size", check_as_if_longer)
+    monkeypatch.setattr(streams, "_PIECE_BYTES", 500)
+    code, said = run("fit @binary")
+    assert code == 2 and cause in said and "--stream" in said
+    code, said = run("fit @binary --stream")
+    assert code == 0 and ROWS in said
+
+
+@pytest.mark.slow
+def test_more_draws_lower_a_sweeps_monte_carlo_error(run):
+    errors = []
+    for draws in (1000, 16_000):
+        _, said = run(f"sweep --draws 8 --scale 0.3 --estimators pl --method gibbs --draws-each {draws}")
+        errors.append(float(re.search(r"error of log det Σ is ([\d.]+),.*Raise --draws-each", said)[1]))
+    assert errors[1] < errors[0] / 2
+
+
+@pytest.mark.slow
+def test_codes_are_refused_by_a_fit_of_labels_which_takes_the_labels(run):
+    code, said = run("score @words_fit @likert")
+    assert code == 2 and "export the table with the labels" in said
+    assert run("score @words_fit @words")[0] == 0
+
+
+@pytest.mark.slow
+def test_a_looser_tolerance_ends_a_fit_whose_fresh_chains_lag(tmp_path):
+    """It runs in processes of their own, since long chains need the compiler's optimisations."""
+    (family := tmp_path / "family.fa").write_text(troubles.two_subfamilies())
+    script = "import ebmjax.cli, ebmjax.fitting.sml as sml; sml._TRIES = 1; ebmjax.cli.main()"
+    command = [sys.executable, "-c", script, "contacts", family, "--estimator", "sml", "--identity", "1", "--tol"]
+    optimised = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "XLA_FLAGS": ""}
+    tight, loose = (subprocess.run([*command, tol], env=optimised, capture_output=True) for tol in ("1.5", "5"))
+    assert tight.returncode == 3 and re.search(rb"training chains match.*raising --tol", tight.stderr)
+    assert loose.returncode == 0
 
 
 def messages():

@@ -58,6 +58,14 @@ def family(letters="ACGU", odd=""):
     return "".join(f">s{i}\n{row}\n" for i, row in enumerate(rows + [odd] * bool(odd)))
 
 
+def two_subfamilies():
+    """They differ in most columns, and each has little variety, so no chain crosses from one to the other."""
+    rng = np.random.default_rng(0)
+    rows = rng.integers(4, size=(2, 50))[(rng.random(200) < 0.2) * 1]
+    rows = np.where(rng.random(rows.shape) < 0.05, rng.integers(4, size=rows.shape), rows)
+    return "".join(f">s{i}\n{''.join(row)}\n" for i, row in enumerate(np.array(list("ACGU"))[rows]))
+
+
 def text(frame, **options):
     return frame.to_csv(index=False, **options)
 
@@ -141,7 +149,10 @@ FILES = {
     "halves": lambda: classes(2).mask(np.arange(9) % 2 == np.arange(ROWS)[:, None] % 2).assign(q8=classes(2).q8),
     "many_optima": lambda: pd.DataFrame(noise(100, 12)).add_prefix("q"),
     "fifteen": lambda: sexes(pd.DataFrame(noise(2000, 15)).add_prefix("q")),
+    "wide": lambda: pd.DataFrame(noise(ROWS, 175)).add_prefix("q"),
     "own.py": lambda: "import ebmjax as ebm\nmodel = ebm.Ising(2)\n",
+    "magnet.py": lambda: "import ebmjax as ebm\nmodel = ebm.Ising(40, tied=True)\n",
+    "two_modes": lambda: "field,coupling\n-3.85,0.2\n",
     "two_sheets.xlsx": lambda: write_sheets,
     "table.parquet": lambda: binary().to_parquet,
 }
@@ -149,6 +160,7 @@ FILES = {
 # The commands that write saved results.
 SAVED = {
     "ising_fit": "fit @binary",
+    "words_fit": "fit @words --model ordinal --levels never,rarely,often,always",
     "crf_fit": "fit @sexes --model crf --features sex",
     "classes_fit": "latent classes @classes -k 2 --starts 3",
     "hmm_fit": "latent hmm @steps -k 1",
