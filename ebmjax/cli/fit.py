@@ -111,7 +111,7 @@ def run(
     report: options.Report = None,
 ) -> None:
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
-    from ..fitting.estimates import with_late_verdict
+    from ..fitting.estimates import uncertainty_of, with_late_verdict
     from ..fitting.strategy import MAX_COVARIANCE
 
     _check_flags(flags := dict(locals()))
@@ -176,8 +176,10 @@ def run(
         with suggesting_transposition(table):
             result = fit(built, table, **settings, covariance=se)
         notes = []
-        if se is None and not (se := result.model.size <= _DEFAULT_SE_SIZE) and not errors:
-            notes.append(_NO_ERRORS_UNASKED if result.model.size <= MAX_COVARIANCE else _CHOSEN_ERRORS_ONLY)
+        if se is None:
+            se = result.model.size <= _DEFAULT_SE_SIZE
+            if not se and not errors and (size := uncertainty_of(result).hessian_size):
+                notes.append(_NO_ERRORS_UNASKED if size <= MAX_COVARIANCE else _CHOSEN_ERRORS_ONLY)
         result = with_late_verdict(result) if se else result
         show_fit(result, model, bool(se), spins, notes, questions, files, view, as_json)
     if not result.converged:

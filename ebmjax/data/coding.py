@@ -140,6 +140,7 @@ def coded_states(coding: Coding, sheet: Sheet, columns: Sequence[Column], rows: 
 
 
 def _remedy_for_stray(column: Column, levels: Sequence[Level], code: Any) -> str:
+    remedy = f"Correct it, or if it means missing use {na_hint(column.values[code])}."
     if all(isinstance(level, str) for level in levels) and not any(isinstance(value, str) for value in column.values):
-        return "If its numbers are codes for those labels, export the table with the labels in their place."
-    return f"Correct it, or if it means missing use {na_hint(column.values[code])}."
+        return f"{remedy} If the numbers are codes for those labels, export the table with the labels in their place."
+    return remedy

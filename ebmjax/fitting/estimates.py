@@ -228,6 +228,10 @@ class Mapped(Uncertainty):
     def ready(self) -> bool:  # type: ignore[override]
         return self.source.ready
 
+    @property
+    def hessian_size(self) -> int:
+        return self.source.hessian_size
+
     @cached_property
     def cov(self) -> np.ndarray:
         return self.function(self.function(self.source.cov).T)

@@ -12,6 +12,7 @@ from ..data.gaps import PARTIAL_ROWS
 from ..data.table import Table
 from ..engine.callbacks import Callbacks
 from ..engine.objective import total_and_gradient
+from ..engine.programs import program
 from ..errors import InputError
 from ..estimators import neighborhoods
 from ..estimators.estimator import NAMED
@@ -48,7 +49,7 @@ def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return np.nonzero(used)  # type: ignore[return-value]
 
 
-@jax.jit
+@program
 def _site_gradients(m: Criterion, theta: Array, rows: Any) -> Array:
     def one(site: Array) -> Array:
         weights = jnp.broadcast_to(site, (len(rows.weight), len(site)))

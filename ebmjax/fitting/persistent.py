@@ -53,6 +53,7 @@ class _Walk(NamedTuple):
     walkers: Walkers
     theta: Any
     sums: Any
+    learning_steps: int  # of this window and those before it
     steps: int
 
     @property
@@ -109,15 +110,13 @@ class Learner:
             walkers = walkers._replace(done=int(walkers.done) % 2, sweeps=int(walkers.sweeps))
             if rate and count == _STRIDE:
                 walkers = walkers._replace(sweeps=self._sweeps_needed(walk.walkers.chains.x, walkers))
-            return _Walk(walkers, theta, sums, last_step)
+            return _Walk(walkers, theta, sums, walk.learning_steps + count * bool(rate), last_step)
 
         def report(walk: _Walk) -> Report:
-            stage = f"step {self.steps + walk.steps}" if rate else f"step {self.steps}, checking on fresh chains"
-            return Report(f"sml, {stage}")
+            return Report(f"sml, step {walk.learning_steps}{'' if rate else ', checking on fresh chains'}")
 
-        start = _Walk(walkers, problem.cast(theta), problem.cast(np.zeros((2, len(theta)))), 0)
-        walkers, theta, sums, steps = drive(advance, start, length, self.callbacks, report, _STRIDE)
-        self.steps += steps if rate else 0
+        start = _Walk(walkers, problem.cast(theta), problem.cast(np.zeros((2, len(theta)))), self.steps, 0)
+        walkers, theta, sums, self.steps, _ = drive(advance, start, length, self.callbacks, report, _STRIDE)
         means = np.asarray(sums, float) / length
         if not np.isfinite(means).all():
             raise InputError(f"The parameters became NaN or infinite by step {self.steps}. Lower SML's rate.")

@@ -88,6 +88,11 @@ class Uncertainty:
     cov: Any
 
     @property
+    def hessian_size(self) -> int:
+        """The size of the Hessian that the errors are to come from, or 0 if none would give any."""
+        return 0
+
+    @property
     def variances(self) -> np.ndarray:
         return self.cov.diagonal()
 
@@ -224,6 +229,10 @@ class Sandwich(Uncertainty):
     def ready(self) -> bool:  # type: ignore[override]
         is_meat_cached = "_meat" in vars(self)
         return self.affordable or is_meat_cached
+
+    @property
+    def hessian_size(self) -> int:
+        return 0 if self._verdict.withheld[self.problem.free].all() else self.problem.model.size
 
     def judge(self, form_hessian: bool) -> Verdict:
         """The fit's status, by its Hessian if that is at hand or wanted."""

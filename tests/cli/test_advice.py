@@ -166,6 +166,7 @@ CASES = [
     # Large problems, which small ones stand for under `LOW_LIMITS`
     Case("fit @binary", "With this many parameters", "--se", "a:b", "errors unasked"),
     Case("fit @wide --l2 10", "too many parameters for all standard", "--errors q0:q1", "q0:q1"),
+    Case("fit @wide --columns q0..q129 --l2 10 --estimator nodewise", "For chosen ones", "--errors q0:q1", "q0:q1"),
     Case("fit @wide --l2 10 [--se]", "which never forms it", "--errors q0:q1", "q0:q1"),
     Case("fit @sexes --by sex [--test wald]", "parameters for an overall Wald", "--test permutation", "a:b", "a test"),
     Case("latent graph @two_states @classes", "since it would be slow", "--polish", "converged", "EM unasked"),
