@@ -98,7 +98,8 @@ def precisions(
     The variance is the sandwich's with the data's curvature as J, which rare answers do not make erratic. A procedure
     is taken to be as precise as pseudolikelihood. A refit that failed gets NaN.
     """
-    problem, method = kept_recipe(fit).problem, kept_recipe(fit).method
+    recipe = kept_recipe(fit)
+    problem, method = recipe.problem, recipe.method
     free, curvature = problem.free, 2 * problem.ridge[problem.free]
 
     def run(refit: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -116,7 +117,7 @@ def precisions(
     results = []
     with precision(problem.dtype), one_blas_thread():
         objective = problem.objective(method.estimator if isinstance(method, Plain) else NAMED["pl"])
-        for found in in_parallel(run, zip(counts, thetas, strict=True), serial=_serial(kept_recipe(fit))):
+        for found in in_parallel(run, zip(counts, thetas, strict=True), serial=_serial(recipe)):
             results.append(found)
             progress.update(f"errors of refit {len(results):,} of {len(thetas):,}", len(results) / len(thetas))
     variances, retained = np.stack(results, axis=1)
@@ -136,7 +137,8 @@ def remedy_for_failures(fit: Fit | LatentFit) -> str:
 
 
 def _sandwich(fit: Fit) -> Sandwich:
-    errors = uncertainty_of(fit).source if isinstance(uncertainty_of(fit), Mapped) else uncertainty_of(fit)
+    own = uncertainty_of(fit)
+    errors = own.source if isinstance(own, Mapped) else own
     assert isinstance(errors, Sandwich)
     return errors
 
@@ -163,8 +165,8 @@ def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarra
     def run(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         padded = objective.rows.laid_out(weights[np.arange(size) % len(weights)])
         theta, code = (a[: len(weights)] for a in jax.device_get(reweighted_fits(objective, padded, *fixed)))
-        if isinstance(uncertainty_of(fit), Mapped):
-            theta = uncertainty_of(fit).function(theta.T).T
+        if isinstance(uncertainty := uncertainty_of(fit), Mapped):
+            theta = uncertainty.function(theta.T).T
         return np.where(fit.fixed, fit.theta, theta), code
 
     return in_parallel(run, batches(), serial=_serial(kept_recipe(fit)))

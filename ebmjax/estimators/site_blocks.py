@@ -34,11 +34,12 @@ def hessian_by_site_blocks(model: SiteRegression, estimator: Estimator, theta: A
         return _partial_rows(model, theta, chunk)
 
     blocks, dense = reduce_rows(kernel, rows)
-    sites, states, features = Regressors(model).design.place.shape
+    design = Regressors(model).design
+    sites, states, features = design.place.shape
     blocks = blocks.reshape(sites, states, states, features, features)
     # Each entry goes to the pair of parameters that its two weights are multiples of.
-    place = jnp.asarray(Regressors(model).design.place)  # [sites, states, features]
-    factor = jnp.asarray(Regressors(model).design.coefficient, theta.dtype)
+    place = jnp.asarray(design.place)  # [sites, states, features]
+    factor = jnp.asarray(design.coefficient, theta.dtype)
     terms = blocks * factor[:, :, None, :, None] * factor[:, None, :, None, :]
     hessian = jnp.zeros((theta.size, theta.size), theta.dtype) + dense
     return hessian.at[place[:, :, None, :, None], place[:, None, :, None, :]].add(terms)
