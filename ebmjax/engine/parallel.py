@@ -14,16 +14,20 @@ import jax
 
 
 @cache
-def _thread_pools() -> Any:
-    import scipy.linalg  # noqa: F401 (loads the LAPACK that JAX calls on a CPU)
+def _thread_pools(numpy_only: bool) -> Any:
     from threadpoolctl import ThreadpoolController
 
+    if not numpy_only:
+        import scipy.linalg  # noqa: F401 (loads the LAPACK that JAX calls on a CPU)
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """A scope for small matrices. After each call BLAS's threads would spin, and take the cores from XLA's."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+def one_blas_thread(*, numpy_only: bool = False) -> AbstractContextManager[Any]:
+    """A scope for small matrices. After each call BLAS's threads would spin, and take the cores from XLA's.
+
+    Work that is `numpy_only` is spared the import of SciPy's BLAS, which takes a tenth of a first fit.
+    """
+    return _thread_pools(numpy_only).limit(limits=1, user_api="blas")
 
 
 def _jax_settings() -> list[tuple[Any, Any]]:

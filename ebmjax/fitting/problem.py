@@ -139,7 +139,7 @@ class Problem:
         """The start, with fields that match the table's frequencies if the model has them. Do not change it."""
         if self._prepared is not None:
             return self._with_given(np.asarray(self._prepared.start))
-        with one_blas_thread():
+        with one_blas_thread(numpy_only=True):
             return self._with_given(self.preconditioner.start)
 
     @property
@@ -192,7 +192,7 @@ class Problem:
     def _linear_basis(self) -> Any:
         if self._prepared is not None:
             return self._prepared.basis
-        with one_blas_thread():
+        with one_blas_thread(numpy_only=True):
             basis = None
             if self.model.size > _MOST_DEFLATED and derived_tables(self.model) is not None:
                 basis = tabulated_basis(self.model, self.host_rows, self.ridge, self.free, self.scale.unit)
@@ -220,7 +220,7 @@ class Problem:
         """The empty cells that let parameters run off, since none of those is fixed or penalised."""
         if self.table.has_gaps or not (free_unpenalised := self.free_unpenalised).any():
             return []
-        with one_blas_thread(), precision(self.dtype):
+        with one_blas_thread(numpy_only=True), precision(self.dtype):
             sample = self._device_sample if self._prepares_on_device else self.host_rows
             cells = empty_cells(self.model, sample, free_unpenalised)
         return list(compress(cells, self.table.lacks([cell[:2] for cell in cells])))

@@ -219,7 +219,7 @@ def _from_filled_table(
         return theta, None
     free = np.ix_(problem.free, problem.free)
     basis = np.zeros_like(found.hessian)
-    with one_blas_thread():
+    with one_blas_thread(numpy_only=True):
         try:
             basis[free] = np.linalg.inv(np.linalg.cholesky(found.hessian[free])).T
         except np.linalg.LinAlgError:

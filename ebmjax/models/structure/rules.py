@@ -137,7 +137,7 @@ class LocalTerms:
         if (count := colour.max() + 1) > len(sites) / 2:
             return None
         listed = touches[: -len(x)].tocoo()
-        entries = np.append(listed.row, -1)[members(listed.col, len(sites))].astype(np.int32)  # of each block
+        entries = np.r_[listed.row, -1][members(listed.col, len(sites))].astype(np.int32)  # of each block
         source = np.full((count, len(x)), -1, np.int32)  # where each site's new state is, among all blocks'
         source[colour[block], sites[block, place]] = block * sites.shape[1] + place
         now = energy.at(self.terms, x)
@@ -153,7 +153,7 @@ class LocalTerms:
     def _groups(self) -> tuple[np.ndarray, np.ndarray]:
         """The sites of each group [G, n], and the entries that read each of them [G, n, K], padded with −1."""
         groups, listed = colour_groups(self.colour), self.support.tocoo()
-        entries = np.append(listed.row, -1)[members(listed.col, len(self.colour))]
+        entries = np.r_[listed.row, -1][members(listed.col, len(self.colour))]
         return groups, entries[groups].astype(np.int32)
 
     def colours(self, energy: Terms, fields: Array) -> Colours:

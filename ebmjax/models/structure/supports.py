@@ -45,7 +45,7 @@ def width(support: Support) -> float:
 
 def end_sites(support: Support) -> tuple[np.ndarray, np.ndarray]:
     """The first and the last site of each entry. An entry that reads none gets D for both."""
-    sites, is_constant = np.append(support.indices, 0), np.diff(support.indptr) == 0
+    sites, is_constant = np.r_[support.indices, 0], np.diff(support.indptr) == 0
     first, last = sites[support.indptr[:-1]], sites[support.indptr[1:] - 1]
     first[is_constant] = last[is_constant] = support.shape[1]
     return first.astype(np.int32), last.astype(np.int32)
