@@ -44,20 +44,22 @@ def search(
     slope0 = start.gradient @ direction
 
     def trial(s: Search) -> Search:
-        length = s.next_length
+        length = jnp.minimum(s.next_length, longest)
         theta = start.theta + length * direction
         point = Point(theta, *evaluate(theta))
-        slope, rise = point.gradient @ direction, point.value - start.value
-        lower = (rise <= _DECREASE * length * slope0) | ((rise <= noise) & (slope <= -_FLATTEN * slope0))
-        lower &= jnp.isfinite(point.value) & jnp.isfinite(slope)
-        done = lower & ((slope >= _FLATTEN * slope0) | (length >= longest)) | (slope0 == 0)
+        rise = point.value - start.value
+        # The rise that the slope would give over this length, at the start and at the trial.
+        at_start, at_trial = length * slope0, length * (point.gradient @ direction)
+        lower = (rise <= _DECREASE * at_start) | ((rise <= noise) & (at_trial <= -_FLATTEN * at_start))
+        lower &= jnp.isfinite(point.value) & jnp.isfinite(at_trial)
+        done = lower & ((at_trial >= _FLATTEN * at_start) | (length >= longest)) | (at_start == 0)
         low, high = jnp.where(lower, length, s.length), jnp.where(lower, s.too_long, length)
-        parabola = jnp.nan_to_num(-slope0 * length**2 / (2 * (rise - slope0 * length)))
-        inside = jnp.where(low > 0, (low + high) / 2, jnp.clip(parabola, length / 10, length / 2))
-        following = jnp.where(jnp.isinf(high), jnp.minimum(4 * length, longest), inside)
+        parabola = jnp.nan_to_num(at_start / (2 * (at_start - rise)))
+        inside = jnp.where(low > 0, (low + high) / 2, length * jnp.clip(parabola, 0.1, 0.5))
+        following = jnp.where(jnp.isinf(high), 4 * length, inside)
         point = Point(*(jnp.where(lower, new, old) for new, old in zip(point, s.point, strict=True)))
         return Search(point, low, s.trials + 1, following, high, done)
 
     zero = jnp.zeros_like(start.value)
-    first = Search(start, zero, jnp.int32(0), jnp.minimum(zero + 1, longest), zero + jnp.inf, jnp.bool_(False))
+    first = Search(start, zero, jnp.int32(0), zero + 1, zero + jnp.inf, jnp.bool_(False))
     return lax.while_loop(lambda s: ~s.done & (s.trials < _MAX_TRIALS), trial, first)

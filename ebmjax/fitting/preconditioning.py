@@ -242,7 +242,9 @@ class CentredPreconditioner(Preconditioner):
     def shear(self, absorbing: Any) -> Partial:
         fields, coefficient = Regressors(self.model).field_design
         share = (coefficient != 0) * (absorbing / self._field_uses.clip(1))[fields]
-        arrays = (a.astype(self.theta.dtype) for a in (self._statistics.mean, share))
+        mean = self._statistics.mean
+        is_varying = np.arange(len(mean)) > 0
+        arrays = (a.astype(self.theta.dtype) for a in (mean * is_varying, share))
         return Partial(_centred, self.model, fields, *arrays)
 
     def basis(self, rank: int = 200) -> Partial:
@@ -286,8 +288,9 @@ def _levelled(basis: Partial, fields: Array, real: Array, level: Array, u: Array
 
 
 def _centred(model: SiteRegression, fields: Array, mean: Array, share: Array, theta: Array) -> Array:
-    """Each field gives back what its site's other weights add on average."""
-    return theta.at[fields].add(-share * (Regressors(model).weights(theta)[..., 1:] @ mean[1:]))
+    """Each field gives back what its site's other weights add on average. `mean` is 0 for the constant feature."""
+    added = Regressors(model).weights(theta) @ mean
+    return theta.at[fields].subtract(share * added, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class Prepared(NamedTuple):
