@@ -14,7 +14,7 @@ from .equations import summed_transfers
 from .estimator import Estimator
 from .fast_hessians import fast_hessian
 from .log_ratio import Ratio
-from .marginal import Marginal, marginal_ratio, observed_model
+from .marginal import Marginal, marginal_ratio, observed_energy
 from .neighborhoods.summed import Everything
 from .row import Row, Shared
 
@@ -43,18 +43,17 @@ class Criterion:
     def ratio(self, shared: Shared, row: Row, components: Any = slice(None)) -> Ratio:
         """R for the chosen components of one row, with its missing sites summed out."""
         neighborhood = self.estimator.neighborhood
-        params = self.model.unflatten(shared.theta)
         x = row.x.astype(shared.theta.dtype)
-        model = observed_model(self.model, row, x.dtype)
+        energy = observed_energy(self.model, shared.theta, row)
         if isinstance(neighborhood, Everything):
             if shared.log_sums is None:
                 log_sum = exact_log_partition(self.model, shared.theta, row.y)
             else:
                 log_sum = shared.log_sums if row.context is None else shared.log_sums[row.context]
-            return neighborhood.from_log_sum(model, params, x, row.y, log_sum)
-        if isinstance(model, Marginal):
-            return marginal_ratio(neighborhood, model, params, x, row.y, components)
-        return neighborhood.ratio(model, params, x, row.y, components)
+            return neighborhood.from_log_sum(energy, x, log_sum)
+        if isinstance(energy, Marginal):
+            return marginal_ratio(neighborhood, energy, x, components)
+        return neighborhood.ratio(energy, x, components)
 
     def __call__(self, shared: Shared, row: Row) -> Array:
         return summed_transfers(self.estimator.transfer, self.ratio(shared, row), row.weights)

@@ -14,13 +14,12 @@ from ..engine.objective import RowFunction, total_and_gradient, total_hessian
 from ..engine.rows import Rows
 from ..engine.sandwich import meat
 from ..models import Model
-from ..models.energy import Energy
-from .marginal import observed_model
+from .marginal import observed_energy
 from .row import Row
 
 
 def minus_energy(model: Model, theta: Array, row: Row) -> Array:
-    return -Energy(observed_model(model, row, theta.dtype), model.unflatten(theta), row.y)(row.x.astype(theta.dtype))
+    return -observed_energy(model, theta, row)(row.x.astype(theta.dtype))
 
 
 def sampled_likelihood(model: Model, theta: np.ndarray, rows: Rows, draws: np.ndarray) -> tuple[RowFunction, Rows]:

@@ -102,8 +102,8 @@ def _partial_rows(model: SiteRegression, theta: Array, chunk: Rows) -> tuple[Arr
 
 
 def _completions(model: SiteRegression, theta: Array, row: Row) -> _Completions:
-    marginal = Marginal(model, row.missing_sites, theta.dtype)
-    xs, energies = marginal.completed(model.unflatten(theta), row.x.astype(theta.dtype), row.y)
+    marginal = Marginal(model, model.unflatten(theta), row.y, absent=row.missing_sites)
+    xs, energies = marginal.completed(row.x.astype(theta.dtype))
     is_observed = ~marginal.missing
 
     def site_energies(theta: Array, x: Array) -> Array:

@@ -42,6 +42,10 @@ class Energy:
         """The same from the flat parameters."""
         return cls(model, model.unflatten(theta), y)
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.model.sizes
+
     def __call__(self, x: Array) -> Array:
         return self.model._energy(self.params, x, self.y)
 

@@ -1,49 +1,50 @@
-"""A model with some of its sites summed out."""
+"""An energy with some of its sites summed out."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .model import Model
+from .energy import Energy
 
 
-class Marginal(Model):
-    """The model of one row's observed sites: −log Σ exp(−E) over the sites `absent` [K], which is padded with −1.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Marginal(Energy):
+    """The energy of one row's observed sites: −log Σ exp(−E) over the sites `absent` [K], which is padded with −1."""
 
-    It holds traced arrays, so it lives within one evaluation of that row.
-    """
+    absent: Array
 
-    def __init__(self, model: Model, absent: Array, dtype: Any) -> None:
-        self.model = model
-        self.sizes = model.sizes
-        states = np.indices([max(self.sizes)] * len(absent), np.int16).reshape(len(absent), -1).T
-        place = jax.nn.one_hot(absent, len(self.sizes), dtype=dtype)
-        self.missing = place.any(axis=0)
-        self._real = jnp.all(states < jnp.where(absent < 0, 1, jnp.asarray(self.sizes)[absent]), axis=1)
-        self._completions = states.astype(dtype) @ place * self._real[:, None]
+    @property
+    def missing(self) -> Array:
+        """The absent sites as a mask, [D]."""
+        return jnp.any(self.absent[:, None] == np.arange(len(self.sizes), dtype=np.int32), axis=0)
 
-    def completed(self, params: Any, x: Array, y: Any) -> tuple[Array, Array]:
+    def completed(self, x: Array) -> tuple[Array, Array]:
         """Each way to fill in the row, and its energy, which is infinite for padding."""
-        rows = jnp.where(self.missing, self._completions, x)
-        return rows, jnp.where(self._real, jax.vmap(lambda row: self.model._energy(params, row, y))(rows), jnp.inf)
+        absent = self.absent
+        states = np.indices([max(self.sizes)] * len(absent), np.int16).reshape(len(absent), -1).T
+        is_real = jnp.all(states < jnp.where(absent < 0, 1, jnp.asarray(self.sizes)[absent]), axis=1)
+        filled = states.astype(x.dtype) @ jax.nn.one_hot(absent, len(x), dtype=x.dtype) * is_real[:, None]
+        rows = jnp.where(self.missing, filled, x)
+        return rows, jnp.where(is_real, jax.vmap(super().__call__)(rows), jnp.inf)
 
-    def _energy(self, params: Any, x: Array, y: Any) -> Array:
-        return -jax.nn.logsumexp(-self.completed(params, x, y)[1])
+    def __call__(self, x: Array) -> Array:
+        return -jax.nn.logsumexp(-self.completed(x)[1])
 
-    def _has_site_energies(self, y: Any) -> bool:
+    @property
+    def has_site_energies(self) -> bool:
         """Derived ones do not serve: a completion may be impossible, and changes from it then have no digits."""
         return self.model.site_energies is not None
 
-    def _block_changes(self, *arguments: Any) -> None:
-        """Summing out joins the terms, so whole energies must serve."""
-
-    def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
-        rows, energies = self.completed(params, x, y)
+    def site_energies(self, x: Array) -> Array:
+        rows, energies = self.completed(x)
         states = np.arange(max(self.sizes))
-        local = jax.vmap(lambda row: self.model._site_energies(params, row, y))(rows)
+        local = jax.vmap(super().site_energies)(rows)
         local = jnp.where((states < np.array(self.sizes)[:, None]) & ~self.missing[:, None], local, 0)
         changes = local - jnp.sum(local * (x[:, None] == states), axis=2, keepdims=True)
         return -jax.nn.logsumexp(-energies[:, None, None] - changes, axis=0)
+
+    def block_changes(self, x: Array, sites: np.ndarray, states: Array) -> None:
+        """Summing out joins the terms, so whole energies must serve."""

@@ -7,6 +7,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.estimators.neighborhoods.base import Neighborhood
+from ebmjax.models.energy import Energy
 
 SIZES = [2, 3, 4] * 20
 GRAPH = [(i, (i + step) % 60) for i in range(60) for step in (1, 7)]
@@ -43,7 +44,7 @@ def test_blocks_agree_with_whole_energies(name):
         assert changes is not None
 
         def criterion(ratio, theta, x):
-            return ratio(BLOCKS, model, model.unflatten(theta), x, None).log_r @ np.arange(63)
+            return ratio(BLOCKS, Energy.at(model, theta), x).log_r @ np.arange(63)
 
         fast, plain = (
             jax.jit(jax.value_and_grad(criterion, 1), static_argnums=0)(kind.ratio, theta, x)

@@ -52,13 +52,9 @@ class Neighborhood:
         """The members other than x of the chosen components, [C, M, D], and a mask [C, M] of those that exist."""
         raise NotImplementedError
 
-    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+    def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
         """R for one row: the energy, vmapped over the members. Every faster path is tested against this one."""
-        return listed_ratio(model, params, x, y, *self.members(model.sizes, x, components))
-
-
-def listed_ratio(model: Model, params: Any, x: Array, y: Any, others: Array, mask: Any) -> Ratio:
-    return ratio(Energy(model, params, y), x, others, mask)
+        return ratio(energy, x, *self.members(energy.sizes, x, components))
 
 
 def pick(table: np.ndarray, components: Any) -> Any:
@@ -92,8 +88,8 @@ class Union(Neighborhood, holds_arrays=True):
         mask = jnp.concatenate([jnp.pad(a, [(0, 0), (0, width - a.shape[1])]) for _, a in both])
         return others[components], mask[components]
 
-    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
-        return Ratio.joined([part.ratio(model, params, x, y) for part in (self.first, self.second)], components)
+    def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
+        return Ratio.joined([part.ratio(energy, x) for part in (self.first, self.second)], components)
 
 
 def site_lists(groups: Iterable[Iterable[int]], function: str) -> tuple[tuple[int, ...], ...]:

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError
-from ...models import Model
 from ...models.energy import Energy
 from ...models.snapshot import Snapshot, in_clean_thread
 from ..log_ratio import Ratio
@@ -54,10 +53,10 @@ class Custom(Neighborhood):
         valid = (others >= 0) & (others < np.array(sizes)) & (others == jnp.round(others))
         return jnp.where(valid, others, jnp.nan), mask
 
-    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
-        others, mask = self.members(model.sizes, x, components)
+    def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
+        others, mask = self.members(energy.sizes, x, components)
         poison = jnp.where(jnp.any(jnp.isnan(others) & mask[..., None], axis=(1, 2)), jnp.nan, 0).astype(x.dtype)
-        ratio = super().ratio(model, params, x, y, components)
+        ratio = super().ratio(energy, x, components)
         return Ratio(ratio.log_r + poison, ratio.log_odds + poison, ratio.active)
 
 
@@ -85,11 +84,11 @@ class Sets(Neighborhood, holds_arrays=True):
         own = mask & jnp.all(states == x, axis=-1)
         return states, mask & ~own & own.any(axis=-1, keepdims=True)
 
-    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+    def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
         # These energies do not depend on x, so under `vmap` a chunk of rows shares them.
-        energies = jax.vmap(jax.vmap(Energy(model, params, y)))(jnp.asarray(self.states, x.dtype))
-        gaps = (energies - Energy(model, params, y)(x))[components]
-        return Ratio.from_energy_differences(gaps, self.members(model.sizes, x, components)[1])
+        energies = jax.vmap(jax.vmap(energy))(jnp.asarray(self.states, x.dtype))
+        gaps = (energies - energy(x))[components]
+        return Ratio.from_energy_differences(gaps, self.members(energy.sizes, x, components)[1])
 
 
 def sets(groups: Iterable[Any]) -> Neighborhood:

@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError
-from ...models import Model
 from ...models.energy import Energy
 from ...models.graphs import edge_list
 from ...sampling.enumeration import all_states
@@ -70,15 +69,15 @@ class Blocks(Shifted):
     def moves(self, sizes: tuple[int, ...]) -> list[tuple[Sequence[int], np.ndarray]]:
         return [(block, all_states([sizes[i] for i in block])[1:]) for block in self._groups(sizes)]
 
-    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+    def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
         """From the terms that each block touches, where the model knows those."""
         if isinstance(components, slice):
-            site, shift = (table[components] for table in self._padded_moves(model.sizes))
-            moved, q = x[site][:, None] + shift.astype(x.dtype), np.array(model.sizes, x.dtype)[site][:, None]
-            changes = Energy(model, params, y).block_changes(x, site, jnp.where(moved >= q, moved - q, moved))
+            site, shift = (table[components] for table in self._padded_moves(energy.sizes))
+            moved, q = x[site][:, None] + shift.astype(x.dtype), np.array(energy.sizes, x.dtype)[site][:, None]
+            changes = energy.block_changes(x, site, jnp.where(moved >= q, moved - q, moved))
             if changes is not None:
                 return Ratio.from_energy_differences(changes, shift.any(axis=-1))
-        return super().ratio(model, params, x, y, components)
+        return super().ratio(energy, x, components)
 
 
 @dataclass(frozen=True)

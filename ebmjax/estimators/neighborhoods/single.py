@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...models import Model
 from ...models.energy import Energy
 from ..log_ratio import Ratio
 from .base import Neighborhood, pick
@@ -37,10 +36,10 @@ class SiteChanges(Neighborhood):
         site, states, mask = self._changes(sizes, x, components)
         return jnp.where(np.arange(len(sizes)) == site[:, None, None], states[..., None].astype(x.dtype), x), mask
 
-    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
-        if not Energy(model, params, y).has_site_energies:
-            return super().ratio(model, params, x, y, components)
-        return self.from_site_energies(model.sizes, Energy(model, params, y).site_energies(x), x, components)
+    def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
+        if not energy.has_site_energies:
+            return super().ratio(energy, x, components)
+        return self.from_site_energies(energy.sizes, energy.site_energies(x), x, components)
 
     def from_site_energies(self, sizes: tuple[int, ...], energies: Array, x: Array, components: Any) -> Ratio:
         """The same ratio from the energies [D, max q] of all single-site changes."""

@@ -38,12 +38,13 @@ class Everything(Neighborhood):
     def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
         return Chains((tuple(range(len(sizes))),)).members(sizes, x, components)
 
-    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
-        return self.from_log_sum(model, params, x, y, exact_log_partition(model, model.flatten(params), y))
+    def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
+        log_sum = exact_log_partition(energy.model, energy.model.flatten(energy.params), energy.y)
+        return self.from_log_sum(energy, x, log_sum)
 
-    def from_log_sum(self, model: Model, params: Any, x: Array, y: Any, log_sum: Array) -> Ratio:
+    def from_log_sum(self, energy: Energy, x: Array, log_sum: Array) -> Ratio:
         """The same ratio from a log partition function that many rows share."""
-        return Ratio.from_log_r((-Energy(model, params, y)(x) - log_sum)[None])
+        return Ratio.from_log_r((-energy(x) - log_sum)[None])
 
 
 @dataclass(frozen=True)
@@ -69,21 +70,21 @@ class Chains(Neighborhood):
         length = max(2, *map(len, self.chains))
         return np.array([[*chain, *[-1] * (length - len(chain))] for chain in self.chains])
 
-    def _potentials(self, model: Model, params: Any, x: Array, y: Any, sites: Array) -> tuple[Array, Array, Any]:
+    def _potentials(self, energy: Energy, x: Array, sites: Array) -> tuple[Array, Array, Any]:
         """What shifting one site [L, Q] adds to E(x), what two adjacent shifts add to that, and which shifts exist."""
-        q, shifts = jnp.where(sites >= 0, jnp.asarray(model.sizes)[sites], 1), np.arange(max(model.sizes))
+        q, shifts = jnp.where(sites >= 0, jnp.asarray(energy.sizes)[sites], 1), np.arange(max(energy.sizes))
         real = shifts < q[:, None]
         states = ((x[sites, None].astype(int) + shifts) % q[:, None]).astype(x.dtype)
         moves = (states - x[sites, None])[..., None] * jax.nn.one_hot(sites, len(x), dtype=x.dtype)[:, None]
-        energy = jnp.vectorize(lambda move: Energy(model, params, y)(x + move), signature="(d)->()")
-        own = Energy(model, params, y)(x)
-        single = jnp.pad(energy(moves[:, 1:]) - own, [(0, 0), (1, 0)])
-        double = energy(moves[:-1, 1:, None] + moves[1:, None, 1:]) - own - single[:-1, 1:, None] - single[1:, None, 1:]
+        after = jnp.vectorize(lambda move: energy(x + move), signature="(d)->()")
+        own = energy(x)
+        single = jnp.pad(after(moves[:, 1:]) - own, [(0, 0), (1, 0)])
+        double = after(moves[:-1, 1:, None] + moves[1:, None, 1:]) - own - single[:-1, 1:, None] - single[1:, None, 1:]
         return single, jnp.pad(double, [(0, 0), (1, 0), (1, 0)]), real
 
-    def ratio(self, model: Model, params: Any, x: Array, y: Any, components: Any = slice(None)) -> Ratio:
+    def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
         def log_r(sites: Array) -> Array:
-            single, double, real = self._potentials(model, params, x, y, sites)
+            single, double, real = self._potentials(energy, x, sites)
             single = jnp.where(real, single, jnp.finfo(x.dtype).max / 4)
 
             def forward(message: Array, link: tuple[Array, Array]) -> tuple[Array, None]:
@@ -101,13 +102,13 @@ class Chains(Neighborhood):
         """At random parameters, the potentials must give the energy of random changes to each chain."""
         require_real_numbers(model, "a neighborhood of chains")
         rng, sizes, sites = np.random.default_rng(0), np.array(model.sizes), self._sites()
-        params = model.unflatten(jnp.asarray(layout_of(model).start + 0.3 * rng.normal(size=model.size)))
+        energy = Energy.at(model, jnp.asarray(layout_of(model).start + 0.3 * rng.normal(size=model.size)), y)
         place = np.arange(sites.shape[1])
 
         def mismatch(x: Array, chain: Array, shift: Array) -> Array:
-            single, double, _ = self._potentials(model, params, x, y, chain)
+            single, double, _ = self._potentials(energy, x, chain)
             other = (x + shift @ jax.nn.one_hot(chain, len(x))) % sizes
-            gap = Energy(model, params, y)(other) - Energy(model, params, y)(x)
+            gap = energy(other) - energy(x)
             error = gap - single[place, shift].sum() - double[place[:-1], shift[:-1], shift[1:]].sum()
             return abs(error) > tolerance * (1 + abs(single).sum())
 
