@@ -16,17 +16,22 @@ from .regression import Design, SiteRegression, is_regression
 class Untied(SiteRegression):
     """The model with a copy of each parameter for every site that uses it: copy k is `source[k]` at `site[k]`.
 
-    Its conditionals belong to no joint distribution, so it has site energies and no energy.
+    Each site's energies come from its own copies, so they serve single-site estimators alone. The whole energy is the
+    model's at the mean of the copies, which is what a nodewise fit reports.
     """
 
     def __init__(self, model: Model, site: np.ndarray, source: np.ndarray) -> None:
         self.model, self.site, self.source = model, site, source
         self._regression = is_regression(model)
-        super().__init__(np.zeros(len(source)), model.sizes, None, {}, model.conditional)
+        self._traits = self._traits._replace(is_linear=model._traits.is_linear)
+        super().__init__(model._layout.start[source], model.sizes, None, {}, model.conditional)
         self._key = (Untied, model._key, model._snapshots, site.tobytes(), source.tobytes())
 
     def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
-        return jnp.full((), jnp.nan, x.dtype)
+        source = self.source.astype(np.int32)
+        shares = params / np.bincount(source)[source].astype(params.dtype)
+        means = jax.ops.segment_sum(shares, source, self.model.size)
+        return self.model._energy(self.model.unflatten(means), x, y)
 
     def _features(self, x: Any, y: Any) -> Any:
         assert is_regression(self.model)
