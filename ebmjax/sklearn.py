@@ -13,6 +13,7 @@ except ImportError as error:
         "ebmjax.sklearn needs scikit-learn. In a clone of ebmjax, run: pip install '.[sklearn]'"
     ) from error
 
+from .engine.host import Seed
 from .errors import InputError
 from .fitting import Fit, fit
 from .models import RBM
@@ -44,7 +45,7 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         levels: Any = None,
         model_options: Any = None,
         options: Any = None,
-        seed: int = 0,
+        seed: Seed = 0,
     ) -> None:
         self.model = model
         self.estimator = estimator

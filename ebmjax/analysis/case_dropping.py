@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.progress import Progress
 from ..errors import InputError, printable, warn
 from ..fitting import Fit
@@ -67,7 +67,7 @@ def stability(
     by_name: bool = False,
     standardised: bool | None = None,
     groups: Any = None,
-    seed: int = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
 ) -> Stability:
     """Repeat a fit `resamples` times without each fraction of its rows, and correlate a statistic with the original.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..errors import collected_warnings
 from ..fitting import Fit
 from ..fitting.means import remedy
@@ -18,7 +18,7 @@ _MOST_OFF = 0.02  # the share of the means and pair frequencies that may misfit
 
 
 @on_host()
-def check_fit(fit: Fit | LatentFit, *, draws: int | None = None, seed: int = 0, sweeps: int = 200) -> FitCheck:
+def check_fit(fit: Fit | LatentFit, *, draws: int | None = None, seed: Seed = 0, sweeps: int = 200) -> FitCheck:
     """Compare a fit's table with `draws` rows from the fitted model, by default ten for each, from 20,000 to 200,000.
 
     The sum scores are the sharpest test, since a pairwise model does not fit them directly. `sweeps` is `sample`'s.

@@ -10,7 +10,7 @@ from ..data.alignments import GAP, Alignment, read_alignment
 from ..data.columns import Column, Sheet
 from ..data.container import PathLike
 from ..data.content import read_text
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.precision import working_dtype
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, plural, unknown
@@ -44,7 +44,7 @@ def contacts(
     progress: bool | None = None,
     estimator: str | SML = "pl",
     held_out: float = 0.0,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> Contacts:
     """Fit a Potts model to an alignment by pseudolikelihood, as plmc does, and score each pair of columns.
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.progress import Progress
 from ..errors import InputError, Topic, listing, warn
 from ..fitting import Estimates, Fit
@@ -185,7 +185,7 @@ def bootstrap(
     by_name: bool = False,
     standardised: bool | None = None,
     groups: Any = None,
-    seed: int = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
 ) -> Bootstrap:
     """Repeat a fit, and any selection in it, on resamples of its table.

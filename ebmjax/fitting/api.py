@@ -10,7 +10,7 @@ from ..data.container import PathLike
 from ..data.roles import parsed_na
 from ..engine.callbacks import Callbacks, NoCheckpoint
 from ..engine.devices import Team, find_mesh
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.memory import release_programs
 from ..engine.precision import working_dtype
 from ..engine.progress import Progress
@@ -67,7 +67,7 @@ def fit(
     max_steps: int | None = None,
     covariance: bool | None = None,
     dtype: Any = None,
-    seed: int = 0,
+    seed: Seed = 0,
     devices: Any = None,
     checkpoint: PathLike | None = None,
     progress: bool | None = None,

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.files import read_new_rows
 from ..data.selection import identifying_columns
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..errors import InputError, plural
 from ..fitting.estimates import Section, read_only
 from ..fitting.prediction import decode, encode_features
@@ -89,7 +89,7 @@ class ClassFit(Classified):
         return frame
 
     @on_host()
-    def sample(self, n: int, *, seed: int = 0) -> "pd.DataFrame":
+    def sample(self, n: int, *, seed: Seed = 0) -> "pd.DataFrame":
         """Rows drawn from the fitted classes, as labels."""
         return decode(self.coding, sample(self.graph, self.tables, n, seed=seed).to_numpy())
 

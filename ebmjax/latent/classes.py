@@ -10,7 +10,7 @@ import numpy as np
 from ..data import read_table
 from ..data.roles import as_list
 from ..data.table import Table, build_table
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..errors import InputError, warn
 from ..fitting.survey import sample_notes
 from .class_fit import ClassFit, ClassRegression
@@ -49,7 +49,7 @@ def fit_classes(
     levels: Any = None,
     starts: int = _STARTS,
     max_steps: int | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
 ) -> Any:
     """Fit k latent classes, within which the columns are independent, by EM from the moments and from random starts.

@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 
 from .. import sampling
-from ..engine.host import as_seed, on_host
+from ..engine.host import Seed, as_seed, on_host
 from ..errors import InputError, listing, unknown
 from ..models import Potts
 from ..sampling.draws import check_draws
@@ -57,7 +57,7 @@ def centred(table: np.ndarray) -> np.ndarray:
     return table
 
 
-def random_tables(graph: Graph, seed: int = 0) -> Tables:
+def random_tables(graph: Graph, seed: Seed = 0) -> Tables:
     """Tables with a clear signal, for simulations.
 
     A child copies one of its parents with probability 0.6, and is otherwise drawn from a Dirichlet(1) row. A leaf has a
@@ -113,7 +113,7 @@ def _draw(rng: np.random.Generator, rows: np.ndarray) -> Any:
 
 @on_host()
 def sample(
-    graph: Graph, tables: Mapping[Any, Any], n: int, *, seed: int = 0, hidden: bool = False, **options: Any
+    graph: Graph, tables: Mapping[Any, Any], n: int, *, seed: Seed = 0, hidden: bool = False, **options: Any
 ) -> "pd.DataFrame":
     """n rows of the observed variables' states, and with `hidden` of the hidden ones too.
 

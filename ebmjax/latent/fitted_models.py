@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..errors import InputError
 from ..fitting.prediction import decode
 from ..models import Model
@@ -71,7 +71,7 @@ class GraphFit(LatentFit):
         return pd.DataFrame({h: a.argmax(axis=1) for h, a in zip(self.graph.hidden, found, strict=True)})
 
     @on_host()
-    def sample(self, n: int, *, seed: int = 0, **options: Any) -> "pd.DataFrame":
+    def sample(self, n: int, *, seed: Seed = 0, **options: Any) -> "pd.DataFrame":
         """Rows drawn from the fitted graph, as labels. The options are those of `latent.sample`."""
         states = sample(self.graph, self.tables, n, seed=seed, **options)
         return decode({v: self.coding.get(v, range(self.graph.sizes[v])) for v in states}, states.to_numpy())

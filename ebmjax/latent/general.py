@@ -6,7 +6,7 @@ from typing import Any
 from ..data import Coding, read_table
 from ..data.table import build_table
 from ..engine.devices import device_name
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.precision import working_dtype
 from ..errors import InputError, unknown
 from .distribution import ExactMoments
@@ -39,7 +39,7 @@ def fit_graph(
     polish: bool | None = None,
     starts: int = 5,
     max_steps: int | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
 ) -> GraphFit:
     """Fit a latent graph by moments, and polish that by EM where exact inference is tractable.

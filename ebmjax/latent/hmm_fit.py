@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.selection import identifying_columns
 from ..data.sequences import Cells, Fitted, read_cells
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..errors import plural
 from ..fitting.estimates import Section
 from ..fitting.prediction import decode
@@ -108,7 +108,7 @@ class HMMFit(Classified):
         return decoded_paths(self, self.encode(data))
 
     @on_host()
-    def sample(self, n: int, length: int, *, seed: int = 0) -> "pd.DataFrame":
+    def sample(self, n: int, length: int, *, seed: Seed = 0) -> "pd.DataFrame":
         """n sequences drawn from the fitted model, as labels, one in each row."""
         check_counts(n=n, length=length)
         check_draws(int(n), 2 * int(length))

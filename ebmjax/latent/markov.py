@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.sequences import build_sequences
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from .acceleration import normalised
 from .builders import hmm
 from .counting import count_moments
@@ -37,7 +37,7 @@ def fit_hmm(
     levels: Any = None,
     starts: int = _STARTS,
     max_steps: int | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
 ) -> Any:
     """Fit a hidden Markov model with k states, by EM from the moments and from random starts.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.table import Table
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.parallel import in_parallel, one_blas_thread
 from ..engine.precision import precision
 from ..engine.progress import Progress
@@ -30,7 +30,7 @@ class RatioTest(NamedTuple):
 
 @on_host()
 def likelihood_ratio_test(
-    fewer: Any, more: Any, *, resamples: int = 99, starts: int = 20, seed: int = 0, progress: bool | None = None
+    fewer: Any, more: Any, *, resamples: int = 99, starts: int = 20, seed: Seed = 0, progress: bool | None = None
 ) -> RatioTest:
     """Test a fit against one of the same table with `more` classes or states.
 

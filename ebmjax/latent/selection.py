@@ -5,7 +5,7 @@ from itertools import pairwise
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..fitting.estimates import Result, aligned, cell, with_notes
 from .ratio_test import RatioTest, likelihood_ratio_test
 
@@ -63,7 +63,7 @@ class Selection(Result):
         return tuple(notes)
 
     @on_host()
-    def tested(self, *, resamples: int = 99, seed: int = 0, progress: bool | None = None) -> "Selection":
+    def tested(self, *, resamples: int = 99, seed: Seed = 0, progress: bool | None = None) -> "Selection":
         """The same choice with the `likelihood_ratio_test` of each k against the one before it."""
         options: dict[str, Any] = {"resamples": resamples, "seed": seed, "progress": progress}
         tests = {k: likelihood_ratio_test(self[before], self[k], **options) for before, k in pairwise(self.fits)}

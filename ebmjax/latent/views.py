@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..errors import InputError
 from ..sampling.query import check_counts
 from .acceleration import accelerated, normalised
@@ -149,7 +149,7 @@ def _refined(table: np.ndarray, start: Decomposition) -> Decomposition:
 
 
 @on_host()
-def decompose(table: Any, k: int, *, exact: bool = False, refine: bool = True, seed: int = 0) -> Decomposition:
+def decompose(table: Any, k: int, *, exact: bool = False, refine: bool = True, seed: Seed = 0) -> Decomposition:
     """P(h) and P(x | h) from the joint table of three views that are independent given h, by the tensor power method.
 
     Each view takes a turn as the third, and the best fit is kept. Unless the table is `exact`, the result is clipped,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.nodes import node_groups
-from ..engine.host import as_seed
+from ..engine.host import Seed, as_seed
 from .panels import panels, weight_matrices
 
 _ON_A_CIRCLE = 10  # variables, up to which they share one ring
@@ -19,7 +19,7 @@ _MOST_CURVED, _MOST_OBSTACLES = 800, 100
 
 
 def layout(
-    result: Any, seed: int = 0, *, groups: Any = None, standardised: bool = False
+    result: Any, seed: Seed = 0, *, groups: Any = None, standardised: bool = False
 ) -> dict[str, tuple[float, float]]:
     """A position within ±1 for each variable, with strongly coupled ones close and none overlapping.
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.programs import program
 from ..errors import InputError, warn
 from ..models import Model
@@ -43,7 +43,7 @@ def sample(
     *,
     y: Any = None,
     clamp: Any = None,
-    seed: int = 0,
+    seed: Seed = 0,
     method: str = "auto",
     sweeps: int = 200,
     thin: int = 10,
@@ -143,7 +143,7 @@ def marginals(
     *,
     y: Any = None,
     clamp: Any = None,
-    seed: int = 0,
+    seed: Seed = 0,
     method: str = "auto",
     sweeps: int = 500,
     tempering: bool | None = None,
@@ -178,7 +178,7 @@ def most_probable(
     *,
     y: Any = None,
     clamp: Any = None,
-    seed: int = 0,
+    seed: Seed = 0,
     method: str = "auto",
     sweeps: int = 200,
     tempering: bool | None = None,

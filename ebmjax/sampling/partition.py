@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..errors import InputError, warn
@@ -45,7 +45,7 @@ def log_partition(
     method: str = "auto",
     chains: int = 256,
     steps: int = 1000,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> Approximation:
     """log Z = log Σ_x exp(−E(x)).
 
@@ -76,7 +76,7 @@ def entropy(
     method: str = "auto",
     chains: int = 256,
     steps: int = 1000,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> Approximation:
     """−Σ_x P(x) log P(x) = log Z + E[E], in nats. The arguments are those of `log_partition`.
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ..engine.bread import Bread
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..errors import InputError, collected_warnings, printable, warn
 from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts, is_consistent
@@ -75,7 +75,7 @@ def asymptotics(
     method: str = "auto",
     draws: Any = DRAWS,
     sweeps: int = SWEEPS,
-    seed: int = 0,
+    seed: Seed = 0,
     tempering: bool | None = None,
 ) -> Asymptotics:
     """An estimator's limit θ∞, with H, J and Σ there (Eq. 3.14). From N rows, Var(θ̂) ≈ Σ/N.

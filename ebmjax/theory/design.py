@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.programs import program
 from ..engine.rows import Rows
 from ..errors import InputError
@@ -37,7 +37,7 @@ def design_transfer(
     method: str = "auto",
     draws: int = DRAWS,
     sweeps: int = SWEEPS,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> Estimator:
     """The consistent estimator on these neighborhoods, by default `flips()`, with the least log det Σ at `params`.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.objective import Objective
 from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
@@ -50,7 +50,7 @@ def simulate(
     level: float = 0.95,
     l2: Any = None,
     fixed: Any = None,
-    seed: int = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
     **options: Any,
 ) -> Simulation:

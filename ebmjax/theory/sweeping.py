@@ -11,7 +11,7 @@ import numpy as np
 
 from ..data.container import PathLike
 from ..engine.devices import Team, device_name, find_mesh
-from ..engine.host import on_host
+from ..engine.host import Seed, on_host
 from ..engine.parallel import in_parallel
 from ..engine.progress import Progress
 from ..errors import InputError, listing, plural, printable
@@ -162,7 +162,7 @@ def sweep(
     method: str = "exact",
     draws: int = 2**14,
     sweeps: int = 2000,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> Sweep:
     """log det Σ for each estimator at each of M true parameter vectors, a batch at a time.
 
