@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from ..data.table import Table
+from ..engine.objective import objective_hessian
 from ..engine.parallel import in_parallel, one_blas_thread
 from ..engine.precision import precision
 from ..engine.progress import Progress
@@ -24,7 +25,7 @@ from ..fitting.procedure import Plain, point_estimate
 from ..fitting.recipe import Recipe, kept_recipe, recipe_of
 from ..fitting.regressions import batch_size
 from ..fitting.sparse import Penalised, point_estimates, takes_batches
-from ..fitting.uncertainty import Sandwich, objective_hessian
+from ..fitting.uncertainty import Sandwich
 from ..latent import LatentFit
 from ..latent.recipe import latent_recipe
 from ..models.energy import uses_lapack

@@ -9,10 +9,10 @@ import numpy as np
 from ..engine.devices import on_device
 from ..engine.objective import Objective, total
 from ..engine.programs import program
-from ..errors import InputError, unknown
+from ..errors import InputError, listing, unknown
 from ..estimators.estimator import NAMED, is_likelihood
 from ..fitting.nodewise import uses
-from ..fitting.parameters import penalty
+from ..fitting.parameters import penalty, points_near
 from ..fitting.path import Path
 from ..fitting.problem import Problem
 from ..fitting.sparse import Penalised, Sparse
@@ -182,6 +182,23 @@ class _Walker:
             1e30 * sparse.penalised, sparse.start * ~sparse.penalised, None, True, self.least, _STEPS
         )
         self.before = self.state.theta
+        if not sparse.problem.has_linear_model:
+            self._check_way_out()
+
+    def _check_way_out(self) -> None:
+        """A term enters by its gradient at zero. In b² or b·c there is none, however much the term matters."""
+        sparse, theta = self.sparse, self.state.theta.astype(float)
+        is_stuck = sparse.penalised & ((self.state.gradient == 0) | ~np.isfinite(self.state.gradient))
+        if not is_stuck.any():
+            return
+        nearby = [sparse.descend(0 * theta, point, None, True, self.least, 0).gradient for point in points_near(theta)]
+        is_stuck &= np.nan_to_num(nearby).any(axis=0)
+        if is_stuck.any():
+            names = listing(np.array(sparse.tied.model.names)[np.unique(sparse.source[is_stuck])])
+            raise InputError(
+                f"A path starts with {names} at zero, where this energy has no finite slope to follow. Give a "
+                "strength (l1=) with no selection, or an l1 that leaves those out."
+            )
 
     def advance(self, strength: np.ndarray, running: np.ndarray, care: Any = 1) -> Any:
         """Start on the line through the last two fits, but cross no zero. `care` divides the tolerance."""

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from .cost import Cost, measure, probe
 from .penalty import GroupNorm
+from .programs import program
 from .reduction import reduce_rows
 from .rows import Rows
 
@@ -124,3 +125,6 @@ class Objective:
         """Over all entries, free or not."""
         hessian = jnp.diag(2 * self.ridge * jnp.ones_like(theta)) - total_hessian(self.m, theta, self.rows)
         return hessian if self.norm is None or self.norm.group is None else hessian + self.norm.hessian(theta)
+
+
+objective_hessian = program(Objective.hessian)

@@ -194,7 +194,10 @@ class Newton(Solver):
     def solve(self, objective: Objective, theta: Array, max_steps: int | Array, slack: float = 1) -> State:
         """As for any solver, but an optimum whose Hessian has a flat direction is singular."""
         state = super().solve(objective, theta, max_steps, slack)
-        is_minimum = is_curved(*lax.stop_gradient(self._restricted(state.memory, objective.free)))
+        return self.singular_if_flat(state, state.memory, objective.free)
+
+    def singular_if_flat(self, state: State, hessian: Array, free: Any) -> State:
+        is_minimum = is_curved(*lax.stop_gradient(self._restricted(hessian, free)))
         return state.relabelled(Status.CONVERGED, Status.SINGULAR, ~is_minimum)
 
     def _restricted(self, hessian: Array, free: Any) -> tuple[Array, Array]:

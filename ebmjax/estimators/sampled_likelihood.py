@@ -22,20 +22,28 @@ def minus_energy(model: Model, theta: Array, row: Row) -> Array:
     return -observed_energy(model, theta, row)(row.x.astype(theta.dtype))
 
 
-def sampled_likelihood(model: Model, theta: np.ndarray, rows: Rows, draws: np.ndarray) -> tuple[RowFunction, Rows]:
-    """The per-row function and its rows, from draws [K, D], or for a conditional model [rows, K, D]."""
+def sampled_likelihood(
+    model: Model, theta: np.ndarray, rows: Rows, draws: np.ndarray, tilts: np.ndarray
+) -> tuple[RowFunction, Rows]:
+    """The per-row function and its rows, from draws [K, D], or for a conditional model [rows, K, D].
+
+    `tilts` are the draws' log-weights.
+    """
     if model.conditional:
-        padded = np.pad(draws, [(0, len(rows.weight) - len(draws)), (0, 0), (0, 0)], "edge")
-        return Partial(_with_own_draws, model), rows._replace(data=(rows.data, jnp.asarray(padded)))
+        place = np.arange(len(rows.weight)).clip(max=len(draws) - 1)
+        own = jnp.asarray(draws[place]), jnp.asarray(tilts[place], theta.dtype)
+        return Partial(_with_own_draws, model), rows._replace(data=(rows.data, *own))
     first, kind = distinct_rows(draws)
-    shares = (np.bincount(kind) / len(draws)).astype(theta.dtype)
+    weights = np.bincount(kind, np.exp(tilts))
+    shares = (weights / weights.sum()).astype(theta.dtype)
     return _SharedDraws(model, Rows(Row(draws[first]), shares, shares).packed(len(draws))), rows
 
 
-def _with_own_draws(model: Model, theta: Array, row: tuple[Row, Array]) -> Array:
+def _with_own_draws(model: Model, theta: Array, row_and_draws: tuple[Row, Array, Array]) -> Array:
     """log Z(θ) − log Z(θ₀) is the log of the draws' mean importance weight, and θ₀ is where this is evaluated."""
-    drawn = jax.vmap(lambda x: minus_energy(model, theta, Row(x, row[0].y)))(row[1])
-    return minus_energy(model, theta, row[0]) - jax.nn.logsumexp(drawn - lax.stop_gradient(drawn))
+    row, draws, tilts = row_and_draws
+    drawn = jax.vmap(lambda x: minus_energy(model, theta, Row(x, row.y)))(draws)
+    return minus_energy(model, theta, row) - jax.nn.logsumexp(drawn - lax.stop_gradient(drawn) + tilts)
 
 
 @jax.tree_util.register_dataclass

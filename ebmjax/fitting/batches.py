@@ -13,7 +13,8 @@ from ..engine.objective import Objective
 from ..engine.programs import program
 from ..engine.rows import Rows
 from ..engine.sandwich import meat
-from ..engine.solvers import BFGS, Newton, Scale, State, Status
+from ..engine.solvers import BFGS, Newton, Scale, Status
+from .idle import singular_if_idle
 from .penalty_meat import penalty_meat
 
 _MAX_STEPS = 60
@@ -27,10 +28,10 @@ class Refits(NamedTuple):
     status: Any
 
 
-def _finish(objective: Objective, start: Array, scale: Scale) -> State:
+def _newton(objective: Objective, start: Array, scale: Scale) -> Newton:
     # The step that is left at this decrement is taken without checking, and leaves about its square.
     tol = jnp.maximum(3e-3, 10 * jnp.finfo(start.dtype).eps * jnp.sqrt(objective.rows.weight.sum() * start.size))
-    return Newton(tol, scale, 1e-2).solve(objective, start, _MAX_STEPS)
+    return Newton(tol, scale, 1e-2)
 
 
 @partial(program, static_argnames="together")
@@ -42,7 +43,8 @@ def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> R
 
     def one(rows: Rows) -> Refits:
         own = replace(objective, rows=rows)
-        state = _finish(own, start, scale)
+        newton = _newton(own, start, scale)
+        state = singular_if_idle(newton.solve(own, start, _MAX_STEPS), newton, own)
         free = jnp.broadcast_to(objective.free, start.shape)
         both_free = free & free[:, None]
         failed = jnp.where(state.status == Status.CONVERGED, 0, jnp.nan).astype(start.dtype)
@@ -65,13 +67,14 @@ def reweighted_fits(
     """θ̂ [B, P] and its `Status` [B] under each set of `weights`, which are laid out for the objective's rows.
 
     `start` is the optimum under the rows' own weights, and `inverse` the inverse Hessian there. BFGS takes each fit
-    close, and Newton's method judges it, since only a true Hessian tells an optimum from separation.
+    close, and Newton's method judges it, since only a true Hessian tells an optimum from separation. An optimum
+    with an idle direction has no standard error, but is a sound draw, and counts as converged.
     """
 
     def one(weights: list[Array]) -> tuple[Array, Array]:
         own = replace(objective, rows=objective.rows.reweighted(weights))
         near = BFGS(1e-3, scale, 3e-3, inverse * (objective.rows.mass / own.rows.mass)).solve(own, start, 100)
-        state = _finish(own, near.point.theta, scale)
+        state = _newton(own, start, scale).solve(own, near.point.theta, _MAX_STEPS)
         return state.point.theta + state.direction, state.status
 
     return lax.map(one, weights)

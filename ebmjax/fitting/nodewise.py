@@ -13,7 +13,8 @@ from ..data.table import Table
 from ..engine.callbacks import Callbacks
 from ..engine.objective import total_and_gradient
 from ..engine.programs import program
-from ..errors import InputError
+from ..engine.solvers import Status
+from ..errors import InputError, listing
 from ..estimators import neighborhoods
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
@@ -21,10 +22,11 @@ from ..models.hints import traits_of
 from ..models.regression import Regressors, is_regression
 from ..models.untied import Untied
 from .estimates import Mapped
+from .idle import idle_directions
+from .parameters import points_near
 from .problem import Problem
 from .procedure import Outcome, Procedure, estimate
 from .strategy import Options
-from .uncertainty import idle_directions
 
 _MOST_COPIES = 2**22  # sites × parameters, for a model that is not a dense pairwise one
 
@@ -40,13 +42,32 @@ def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
             f"There are {d * model.size:,} site–parameter pairs to search, and the limit for nodewise and for EBIC is "
             "2^22. Use pl, and cv to select."
         )
-    # Only the table's rows matter, and at random parameters a dependence shows in their summed gradient.
-    theta = problem.cast(problem.theta + 0.1 * np.random.default_rng(0).normal(size=model.size))
-    rows = problem.in_memory("For this model, nodewise or EBIC").host_rows.packed(problem.row_capacity)
-    gradients = abs(np.asarray(_site_gradients(Criterion(model, NAMED["pl"]), theta, rows)))
-    used = gradients > 1e3 * np.finfo(problem.dtype).eps * gradients.max(axis=0)
+    used = _dependence(problem, problem.theta)
     used[0] |= ~used.any(axis=0)  # a parameter that nothing uses keeps one copy, and is then found singular
     return np.nonzero(used)  # type: ignore[return-value]
+
+
+def _dependence(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """A mask [D, P] of the sites' dependence on the parameters near θ, as the table's summed gradients show it."""
+    m = Criterion(problem.model, NAMED["pl"])
+    rows = problem.in_memory("For this model, nodewise or EBIC").host_rows.packed(problem.row_capacity)
+    gradients = np.array([_site_gradients(m, problem.cast(point), rows) for point in points_near(theta)])
+    largest = np.nan_to_num(abs(gradients), posinf=0).max(axis=0)
+    return largest > 1e3 * np.finfo(problem.dtype).eps * largest.max(axis=0)
+
+
+def _check_copies(problem: Problem, estimate: np.ndarray) -> None:
+    """A site of a nonlinear energy may depend on a parameter at the estimate, and have got no copy at the start."""
+    if problem.has_linear_model:
+        return
+    lacking = _dependence(problem, estimate) & problem.free
+    lacking[uses(problem)] = False
+    if lacking.any():
+        names = listing(np.array(problem.model.names)[lacking.any(axis=0)])
+        raise InputError(
+            f"Some sites depend on {names} at the estimate but not near the start, so nodewise left that out of their "
+            "regressions. Start from a pl fit (init=fit), or use pl."
+        )
 
 
 @program
@@ -93,7 +114,7 @@ def untie(problem: Problem) -> Problem:
     copies = {name: getattr(problem, name)[source] for name in ("theta", "given", "free")}
     for name in ("ridge", "l1"):
         copies[name] = None if (s := getattr(problem, name)) is None else (s / np.bincount(source))[source]
-    untied = replace(problem, model=Untied(problem.model, site, source), **copies)
+    untied = replace(problem, model=Untied(problem.model, site, source, problem.theta), **copies)
     if not untied.free_unpenalised[untied.free].all() and not traits_of(problem.model).is_sitewise:
         _check_each_site(untied)
     return untied
@@ -111,6 +132,8 @@ def averaging(source: np.ndarray, kept: Any = True) -> Any:
 def averaged(problem: Problem, outcome: Outcome, matrix: Any) -> Outcome:
     """An untied problem's outcome, for the parameters of this one."""
     theta = np.where(problem.free, matrix @ outcome.solution.theta, problem.theta)
+    if outcome.verdict.status == Status.CONVERGED:
+        _check_copies(problem, theta)
     uncertainty = Mapped(outcome.uncertainty, matrix)
     return outcome._replace(solution=outcome.solution._replace(theta=theta), uncertainty=uncertainty)
 

@@ -23,6 +23,7 @@ from ..estimators.fast_hessians import hessian_work
 from ..estimators.row_function import Criterion
 from ..models import Model
 from ..models.naming import layout_of
+from .idle import gram_objective, singular_if_idle
 from .parameters import penalty
 from .preconditioning import preconditioner_for
 from .strategy import NEWTON_STEPS, Options, hessian_is_affordable, stopping_decrement
@@ -124,11 +125,14 @@ def _solve(
     tol = stopping_decrement(observation_weight, constant.rows.mass, start.size, start.dtype) if tol is None else tol
     max_steps = jnp.where(valid, max_steps, 0)
     if _can_form_hessian(m, start, rows):
-        state = Newton(tol, scale).solve(constant, start, max_steps, slack)
+        newton = Newton(tol, scale)
+        state = singular_if_idle(newton.solve(constant, start, max_steps, slack), newton, constant)
         times_inverse = _inverse_by_factor(state)
     else:
         solver = NewtonCG(tol, scale, basis=preconditioner.basis())
         state = solver.solve(constant, start, max_steps, slack)
+        if (gram := gram_objective(constant)) is not None:
+            state, _ = _inverted_by_products(state, solver, gram)
         state, times_inverse = _inverted_by_products(state, solver, constant)
     # An energy may have captured a variable that is being differentiated.
     state = lax.stop_gradient(state)

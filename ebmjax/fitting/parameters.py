@@ -88,3 +88,13 @@ def describe(model: Model, mask: np.ndarray) -> str:
             mask[span] = False
     shown, counted = np.split(np.flatnonzero(mask), [12])
     return listing([*parts, *(parameter_name(model, place) for place in shown), *counted], 12)
+
+
+def points_near(theta: np.ndarray) -> list[np.ndarray]:
+    """Random points at which to see what an energy depends on.
+
+    They lie on both sides of θ, since one may be flat. Two keep every sign, as a root or a logarithm needs.
+    """
+    noise = np.random.default_rng(0).uniform(-0.2, 0.2, len(theta))
+    relative = noise * np.where(theta == 0, 1, abs(theta))
+    return [theta + step for step in (noise, -noise, relative, -relative)]

@@ -77,7 +77,7 @@ class Preconditioner:
 
         def times(vectors: np.ndarray) -> np.ndarray:
             products = _products(gram, self.theta, sample, (vectors * scale).astype(dtype))
-            return (self._xp.asarray(products, float) * total + 2 * self.ridge * vectors * scale) * scale
+            return (2 * self.ridge * vectors * scale - self._xp.asarray(products, float) * total) * scale
 
         vectors = np.random.default_rng(0).normal(size=(rank, size))
         vectors = self._xp.linalg.qr((times(vectors) if rank < size else vectors).T)[0].T
@@ -115,8 +115,8 @@ def _same(t: Array) -> Array:
 
 
 def _square(t: Array) -> Array:
-    """Its Hessian is ∇t ∇tᵀ/4, which is pseudolikelihood's curvature at even odds."""
-    return (t - lax.stop_gradient(t)) ** 2 / 8
+    """Its Hessian is −∇t ∇tᵀ/4, which is pseudolikelihood's at even odds."""
+    return -((t - lax.stop_gradient(t)) ** 2) / 8
 
 
 GRAM = Transfer.from_log_odds(_square)

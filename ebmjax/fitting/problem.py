@@ -175,8 +175,12 @@ class Problem:
     @cached_property
     def is_linear(self) -> bool:
         """Whether each row's energy is, which it is not once sites are summed out."""
+        return not self.table.has_gaps and self.has_linear_model
+
+    @cached_property
+    def has_linear_model(self) -> bool:
         y = self.host_rows.data.y
-        return not self.table.has_gaps and is_linear(self.model, None if y is None else y[0])
+        return is_linear(self.model, None if y is None else y[0])
 
     @cached_property
     def interactions(self) -> Any:
@@ -198,6 +202,10 @@ class Problem:
                 basis = tabulated_basis(self.model, self.host_rows, self.ridge, self.free, self.scale.unit)
             return jax.device_put(basis or self.preconditioner.basis())
 
+    def unit_at(self, theta: np.ndarray) -> np.ndarray:
+        """`scale.unit` as measured at θ. It differs from that at the start only if the model is nonlinear."""
+        return self.scale.unit if self.has_linear_model else self.cast(self._preconditioner_at(theta).unit)
+
     def rescaled(self, theta: np.ndarray) -> "Problem | None":
         """The problem from θ with its units measured there, or None if no unit has shrunk much.
 
@@ -205,7 +213,7 @@ class Problem:
         """
         if self.is_linear:
             return None
-        unit = np.maximum(self._preconditioner_at(theta).unit, self.scale.unit / 100)
+        unit = np.maximum(self.unit_at(theta), self.scale.unit / 100)
         if np.all(unit > self.scale.unit / 10):
             return None
         return replace(self, theta=theta, given=np.ones_like(self.given), unit=unit)

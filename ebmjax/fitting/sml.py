@@ -24,6 +24,7 @@ from .procedure import Outcome, Procedure, estimate
 from .sml_basis import Damped, Natural, natural_variables
 from .stochastic import windows
 from .strategy import MAX_COVARIANCE, Endpoint, Options, starting_point
+from .tilting import matching_tilts
 from .uncertainty import Sandwich
 
 _TRIES = 3  # checks by fresh chains that may fail for want of mixing
@@ -180,6 +181,20 @@ class _Training:
         checks = [self.fresh(theta, self.settings.sweeps, 10) for theta in (first.solution.theta, own)]
         return min(checks, key=lambda check: check.mismatch.distance).theta
 
+    def likelihood(self, check: _Check, solution: Endpoint) -> Objective:
+        """The objective that gives H and J, from draws at the estimate."""
+        problem, theta = self.problem, solution.theta
+        draws = self.learner.draws(check.walkers, theta)
+
+        def tilted(tilts: np.ndarray) -> Objective:
+            m, rows = sampled_likelihood(problem.model, problem.cast(theta), problem.rows, draws, tilts)
+            return Objective(m, rows, problem.cast(problem.ridge), problem.free)
+
+        plain = tilted(np.zeros(draws.shape[:-1]))
+        if problem.has_linear_model or solution.status != Status.CONVERGED:
+            return plain
+        return tilted(matching_tilts(problem, plain, theta, draws))
+
     def outcome(self) -> Outcome:
         problem, options = self.problem, self.options
         # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
@@ -188,10 +203,7 @@ class _Training:
         check = self.trained(self.start(first))
         solution, (distance, z) = self.endpoint(check), check.mismatch
         assert z is not None
-        draws = self.learner.draws(check.walkers, solution.theta)
-        m, rows = sampled_likelihood(problem.model, problem.cast(solution.theta), problem.rows, draws)
-        objective = Objective(m, rows, problem.cast(problem.ridge), problem.free)
-        sandwich = Sandwich(problem, objective, solution, 1, False, inflation=1 + distance**2)
+        sandwich = Sandwich(problem, self.likelihood(check, solution), solution, 1, False, inflation=1 + distance**2)
 
         is_matched = solution.status == Status.CONVERGED
         notes = [_MOMENTS.format(distance, abs(z).max()), *([] if check.walkers.chains.betas is None else [_TEMPERED])]

@@ -222,7 +222,8 @@ class Sparse:
         if isinstance(model := problem.model, Untied) and is_regression(problem.model) and model.size > _LARGE:
             present = np.flatnonzero(moving | ~self.penalised)  # H and J then span these alone
             arrays = {name: getattr(problem, name)[present] for name in ("theta", "given", "free", "ridge", "l1")}
-            problem = replace(problem, model=Untied(model.model, model.site[present], model.source[present]), **arrays)
+            smaller = Untied(model.model, model.site[present], model.source[present], model.theta)
+            problem = replace(problem, model=smaller, **arrays)
             norm = GroupNorm(norm.strength[present], None if norm.group is None else numbered(norm.group[present]))
         objective = replace(problem.objective(self.estimator), norm=norm)
         value, gradient = jax.device_get(_evaluate(objective, problem.cast(problem.theta)))

@@ -1,57 +1,29 @@
 """H, J and the covariance of a fit, each computed on first use."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..engine.bread import Bread, Matrix, diagonal_if_finite, restricted, stays_on_device, where_stored
-from ..engine.objective import Objective
+from ..engine.objective import Objective, objective_hessian
 from ..engine.precision import precision
-from ..engine.programs import program
-from ..engine.rows import Rows
 from ..engine.sandwich import device_meat, summed_scores
 from ..engine.solvers import Status
 from ..errors import InputError, listing, warn
-from ..estimators import Estimator, neighborhoods
-from ..estimators.neighborhoods import Neighborhood
-from ..estimators.row_function import Criterion
 from .contrasts import contrast_matrices, solved_beside_flat_directions, solved_without_hessian
 from .diagnosis import UNCHECKED, Verdict, diagnose
+from .idle import idle_directions, local_neighborhood
 from .jackknife import jackknife_reference
 from .penalty_meat import penalty_meat
-from .preconditioning import GRAM
 from .problem import Problem
 from .reference import Reference
 from .strategy import MAX_COVARIANCE, Endpoint, check_covariance_size, is_affordable
 from .survey import small_sample_factor, summing, table_meat
 
-objective_hessian = program(Objective.hessian)
-
 # A variance under this fraction of H⁻¹ is what rounding and the solver's tolerance leave of a J of zero.
 _NO_VARIATION = {"float64": 1e-9, "float32": 1e-5}
 _SADDLE = 10  # times the least curvature, downwards
-
-
-def idle_directions(
-    problem: Problem, neighborhood: Neighborhood, theta: np.ndarray, min_curvature: Any = None
-) -> np.ndarray:
-    """The free, unpenalised directions in which no log-odds of the rows changes at θ, to first order."""
-    # Its Hessian is minus the log-odds' Gram matrix, and minus the penalty's curvature when that is negated.
-    gram = replace(problem.objective(Estimator(neighborhood, GRAM)), ridge=problem.cast(-problem.ridge))
-
-    def flat_on(rows: Rows) -> np.ndarray:
-        matrix = -np.asarray(objective_hessian(replace(gram, rows=rows), problem.cast(theta)), float)
-        least = min_curvature
-        if least is None:
-            least = problem.scale.min_curvature(matrix.diagonal(), problem.dtype)[problem.free]
-        return Bread.of(matrix[np.ix_(problem.free, problem.free)], least).flat
-
-    # More rows can only add curvature, and partial ones are costly. So the complete ones may settle it.
-    if gram.rows.rest is not None and not (flat := flat_on(gram.rows._replace(rest=None))).size:
-        return flat
-    return flat_on(gram.rows)
 
 
 @where_stored
@@ -338,7 +310,7 @@ class Sandwich(Uncertainty):
             return np.zeros(len(problem.free))
         with precision(problem.dtype):
             theta = problem.cast(self.solution.theta)
-            return np.asarray(penalty_meat(self.objective, theta, problem.scale.unit), float)
+            return np.asarray(penalty_meat(self.objective, theta, problem.unit_at(theta)), float)
 
     def _whole_meat(self) -> Matrix:
         """The rows' and the penalty's, over the free parameters."""
@@ -402,16 +374,11 @@ class Sandwich(Uncertainty):
         return Bread.of(hessian, min_curvature, self._idle_directions(min_curvature))
 
     def _idle_directions(self, min_curvature: np.ndarray) -> np.ndarray:
-        """Those in which no log-odds changes, to first order.
-
-        With a nonlinear energy H can be curved along them: on a bent ridge, just off its crest, or at b = 0 in b².
-        """
-        problem, m = self.problem, self.objective.m
+        problem = self.problem
         with precision(problem.dtype):
             if problem.is_linear:
                 return np.zeros((len(min_curvature), 0))
-            local = m.estimator.neighborhood if isinstance(m, Criterion) and m.is_local else neighborhoods.flips()
-            return idle_directions(problem, local, self.solution.theta, min_curvature)
+            return idle_directions(problem, local_neighborhood(self.objective.m), self.solution.theta, min_curvature)
 
     @cached_property
     def H(self) -> np.ndarray:

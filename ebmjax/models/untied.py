@@ -17,15 +17,17 @@ class Untied(SiteRegression):
     """The model with a copy of each parameter for every site that uses it: copy k is `source[k]` at `site[k]`.
 
     Each site's energies come from its own copies, so they serve single-site estimators alone. The whole energy is the
-    model's at the mean of the copies, which is what a nodewise fit reports.
+    model's at the mean of the copies, which is what a nodewise fit reports. Where a site has no copy of a parameter,
+    it reads that of `theta`: a threshold, say, has no gradient, and still matters.
     """
 
-    def __init__(self, model: Model, site: np.ndarray, source: np.ndarray) -> None:
-        self.model, self.site, self.source = model, site, source
+    def __init__(self, model: Model, site: np.ndarray, source: np.ndarray, theta: np.ndarray) -> None:
+        self.model, self.site, self.source, self.theta = model, site, source, theta
         self._regression = is_regression(model)
         self._traits = self._traits._replace(is_linear=model._traits.is_linear)
         super().__init__(model._layout.start[source], model.sizes, None, {}, model.conditional)
-        self._key = (Untied, model._key, model._snapshots, site.tobytes(), source.tobytes())
+        uncopied = None if self._regression else theta.tobytes()
+        self._key = (Untied, model._key, model._snapshots, site.tobytes(), source.tobytes(), uncopied)
 
     def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
         source = self.source.astype(np.int32)
@@ -52,7 +54,7 @@ class Untied(SiteRegression):
             return super()._fast_site_energies(params, x, y)
         d = len(self.sizes)
         thetas = (
-            jnp.tile(self.model._layout.start.astype(x.dtype), (d, 1))
+            jnp.tile(self.theta.astype(x.dtype), (d, 1))
             .at[self.site.astype(np.int32), self.source.astype(np.int32)]
             .set(params)
         )

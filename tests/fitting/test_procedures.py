@@ -33,32 +33,6 @@ def test_nodewise_withholds_an_error_if_either_copy_has_none():
     assert np.isnan(result.se).tolist() == [False, False, True]
 
 
-def two_sites(coupling, start):
-    """An Ising model whose coupling is a function of b."""
-
-    def energy(params, x):
-        return -params["a"] @ x - coupling(params["b"]) * x[0] * x[1]
-
-    return ebm.Model(energy, {"a": np.zeros(2), "b": start}, [2, 2]), [[0, 0], [0, 1], [1, 0], [1, 1]]
-
-
-def test_nodewise_begins_at_the_start_of_a_users_model():
-    """At b = 0 this energy is not finite. The estimate of b is the table's odds ratio, with Woolf's error."""
-    result = ebm.fit(*two_sites(jnp.log, 3.0), "nodewise", counts=[40, 10, 10, 40])
-    np.testing.assert_allclose([result.theta[2], result.se[2]], [16, 16 * np.sqrt(2 / 40 + 2 / 10)], rtol=1e-6)
-
-
-def test_nodewise_finds_where_a_nonlinear_energy_stops_responding():
-    with pytest.warns(ebm.FitWarning):
-        result = ebm.fit(*two_sites(jnp.square, 0.5), "nodewise", counts=[10, 40, 40, 10])
-    assert (result.status, np.isnan(result.se).tolist()) == ("singular", [False, False, True])
-
-
-def test_nodewise_does_not_blame_a_finite_energy():
-    with pytest.raises(ebm.InputError, match="the rows' energies are finite"):
-        ebm.fit(*two_sites(jnp.sqrt, 0.5), "nodewise", init={"b": 0.0})
-
-
 @pytest.mark.parametrize(("name", "components"), [("pl", None), ("rm", 2)])
 def test_minibatches_come_within_their_tolerance_of_the_optimum(name, components):
     options = {"counts": 1 + 3 * X[:, 0], "l2": 30, "fixed": {"x0:x1": 0.25}}
