@@ -32,7 +32,7 @@ def rectified(b):
     [
         (jnp.log, 3.0, 16, 1 / 16),
         (jnp.sqrt, 0.001, LOG_ODDS_RATIO**2, 0.5 / LOG_ODDS_RATIO),
-        (rectified, 0.0, LOG_ODDS_RATIO, 1),
+        (lambda b: rectified(-b), 0.0, -LOG_ODDS_RATIO, 1),
     ],
     ids=["not finite at zero", "not finite beside the start", "flat beside the start"],
 )
