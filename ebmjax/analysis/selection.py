@@ -19,7 +19,7 @@ from ..fitting.sparse import Penalised, Sparse
 from ..fitting.strategy import Options
 from ..models.hints import traits_of
 from ..models.regression import is_regression
-from .resamples import fold_weights
+from .resamples import fold_weights, merged_weights
 
 _CRITERIA = {"ebic": "EBIC", "cv": "cross-validation", "cv-1se": "cross-validation's one-standard-error rule"}
 _STEPS = 500  # at one penalty
@@ -114,6 +114,8 @@ class Lasso(Penalised):
         if self.select is None:
             return super()._choose(sparse, options)
         walker = _Walker(sparse)
+        if not sparse.problem.has_linear_model:
+            _check_slopes(sparse, walker.state)
         strength, largest = _largest(sparse, walker.state.gradient)
         candidates = np.bincount(sparse.block, sparse.penalised).max()
         candidates *= 1 if sparse.nodewise else 2 / len(sparse.problem.model.sizes)  # in one site's regression
@@ -171,6 +173,29 @@ def _largest(sparse: Sparse, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return scale * largest.clip(1e-6)[sparse.block], largest
 
 
+def _check_slopes(sparse: Sparse, empty: Any) -> None:
+    """A term enters the `empty` fit by its slope at zero. b² or a hidden unit has none, however much it matters."""
+    theta, table, tol = empty.theta.astype(float), sparse.problem.table, sparse.tolerance(tight=True)
+    negligible = max(1e-4, 3 * tol.max()) * np.sqrt(sparse.curvature)
+
+    def has_slope(descent: Any) -> np.ndarray:
+        return np.isfinite(descent.gradient) & (abs(descent.gradient) > negligible)
+
+    is_stuck = sparse.penalised & ~has_slope(empty)
+    if is_stuck.any() and not sparse.problem.is_bulk:  # the table itself may be in exact balance
+        counts = table.counts * np.random.default_rng(0).exponential(size=len(table.counts))
+        is_stuck &= ~has_slope(_Walker(sparse.reweighted(merged_weights(table, counts))).state)
+    if is_stuck.any():  # a term that has no effect anywhere is rightly left out
+        nearby = (sparse.descend(0 * theta, point, None, True, tol, 0) for point in points_near(theta))
+        is_stuck &= np.any([*map(has_slope, nearby)], axis=0)
+    if is_stuck.any():
+        names = listing(np.array(sparse.tied.model.names)[np.unique(sparse.source[is_stuck])])
+        raise InputError(
+            f"A path starts with {names} at zero, where this energy has no finite slope to follow. Give the lasso one "
+            "strength and no path, as in fit(…, l1=1), or give the path an l1 that leaves those out."
+        )
+
+
 class _Walker:
     """The fits along a path, beginning with the one in which nothing is selected."""
 
@@ -182,23 +207,6 @@ class _Walker:
             1e30 * sparse.penalised, sparse.start * ~sparse.penalised, None, True, self.least, _STEPS
         )
         self.before = self.state.theta
-        if not sparse.problem.has_linear_model:
-            self._check_way_out()
-
-    def _check_way_out(self) -> None:
-        """A term enters by its gradient at zero. In b² or b·c there is none, however much the term matters."""
-        sparse, theta = self.sparse, self.state.theta.astype(float)
-        is_stuck = sparse.penalised & ((self.state.gradient == 0) | ~np.isfinite(self.state.gradient))
-        if not is_stuck.any():
-            return
-        nearby = [sparse.descend(0 * theta, point, None, True, self.least, 0).gradient for point in points_near(theta)]
-        is_stuck &= np.nan_to_num(nearby).any(axis=0)
-        if is_stuck.any():
-            names = listing(np.array(sparse.tied.model.names)[np.unique(sparse.source[is_stuck])])
-            raise InputError(
-                f"A path starts with {names} at zero, where this energy has no finite slope to follow. Give a "
-                "strength (l1=) with no selection, or an l1 that leaves those out."
-            )
 
     def advance(self, strength: np.ndarray, running: np.ndarray, care: Any = 1) -> Any:
         """Start on the line through the last two fits, but cross no zero. `care` divides the tolerance."""

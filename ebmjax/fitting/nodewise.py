@@ -1,6 +1,7 @@
 """`nodewise`: each site's regression on its own, then the average of the copies of each parameter."""
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jax import Array
 from ..data.gaps import PARTIAL_ROWS
 from ..data.table import Table
 from ..engine.callbacks import Callbacks
-from ..engine.objective import total_and_gradient
+from ..engine.objective import objective_value, total_and_gradient
 from ..engine.programs import program
 from ..engine.solvers import Status
 from ..errors import InputError, listing
@@ -29,6 +30,7 @@ from .procedure import Outcome, Procedure, estimate
 from .strategy import Options
 
 _MOST_COPIES = 2**22  # sites × parameters, for a model that is not a dense pairwise one
+_START_NEARER = "Start from a joint fit, as in init=ebm.fit(model, data), or use pl."
 
 
 def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -56,18 +58,32 @@ def _dependence(problem: Problem, theta: np.ndarray) -> np.ndarray:
     return largest > 1e3 * np.finfo(problem.dtype).eps * largest.max(axis=0)
 
 
-def _check_copies(problem: Problem, estimate: np.ndarray) -> None:
+def _check_dependence(problem: Problem, estimate: np.ndarray) -> None:
     """A site of a nonlinear energy may depend on a parameter at the estimate, and have got no copy at the start."""
-    if problem.has_linear_model:
-        return
     lacking = _dependence(problem, estimate) & problem.free
     lacking[uses(problem)] = False
     if lacking.any():
         names = listing(np.array(problem.model.names)[lacking.any(axis=0)])
         raise InputError(
             f"Some sites depend on {names} at the estimate but not near the start, so nodewise left that out of their "
-            "regressions. Start from a pl fit (init=fit), or use pl."
+            f"regressions. {_START_NEARER}"
         )
+
+
+def _check_agreement(problem: Problem, copies: np.ndarray, matrix: Any, mean: np.ndarray) -> None:
+    """Copies of a nonlinear energy's parameter may end at b and −b, with a valley between them."""
+    objective = problem.objective(NAMED["pl"])
+    groups = np.split(copies[matrix.indices], matrix.indptr[1:-1])
+    groups = [group if group.size else [value] for group, value in zip(groups, mean, strict=True)]
+    # One parameter's change of sign shows in its extremes, and a whole vector's in the first and last sites.
+    for picks in [(min, max), (itemgetter(0), itemgetter(-1))]:
+        one, other = (np.array([*map(pick, groups)]) for pick in picks)
+        between, *ends = (objective_value(objective, problem.cast(at)) for at in ((one + other) / 2, one, other))
+        if between > max(ends) + problem.table.observation_weight:
+            name = problem.model.names[np.argmax(abs(one - other) * problem.scale.unit)]
+            raise InputError(
+                f"The sites' estimates of {name} lie at different maxima, so their mean is no estimate. {_START_NEARER}"
+            )
 
 
 @program
@@ -132,8 +148,9 @@ def averaging(source: np.ndarray, kept: Any = True) -> Any:
 def averaged(problem: Problem, outcome: Outcome, matrix: Any) -> Outcome:
     """An untied problem's outcome, for the parameters of this one."""
     theta = np.where(problem.free, matrix @ outcome.solution.theta, problem.theta)
-    if outcome.verdict.status == Status.CONVERGED:
-        _check_copies(problem, theta)
+    if outcome.verdict.status == Status.CONVERGED and not problem.has_linear_model:
+        _check_dependence(problem, theta)
+        _check_agreement(problem, outcome.solution.theta, matrix, theta)
     uncertainty = Mapped(outcome.uncertainty, matrix)
     return outcome._replace(solution=outcome.solution._replace(theta=theta), uncertainty=uncertainty)
 
@@ -146,5 +163,11 @@ class Nodewise(Procedure):
 
     def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
         untied = untie(problem)
+        if not problem.has_linear_model:
+            # From a joint estimate, all the sites climb the same maximum.
+            joint = estimate(problem, NAMED["pl"], options, callbacks)
+            if joint.verdict.status == Status.CONVERGED:
+                problem = replace(problem, theta=joint.solution.theta, given=np.ones_like(problem.given))
+                untied = untie(problem)
         assert isinstance(untied.model, Untied)
         return averaged(problem, estimate(untied, NAMED["pl"], options, callbacks), averaging(untied.model.source))

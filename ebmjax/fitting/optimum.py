@@ -132,8 +132,9 @@ def _solve(
         solver = NewtonCG(tol, scale, basis=preconditioner.basis())
         state = solver.solve(constant, start, max_steps, slack)
         if (gram := gram_objective(constant)) is not None:
-            state, _ = _inverted_by_products(state, solver, gram)
-        state, times_inverse = _inverted_by_products(state, solver, constant)
+            state = _singular_if_flat(state, solver, gram)
+        state = _singular_if_flat(state, solver, constant)
+        times_inverse = _inverse_by_products(state, solver, constant)
     # An energy may have captured a variable that is being differentiated.
     state = lax.stop_gradient(state)
 
@@ -175,8 +176,8 @@ def _inverse_by_factor(state: State) -> TimesInverse:
     return partial(cho_solve, (lax.linalg.cholesky(hessian), True))
 
 
-def _inverted_by_products(state: State, solver: NewtonCG, objective: Objective) -> tuple[State, TimesInverse]:
-    """The last state, singular if H has a flat direction, and the product with H⁻¹ there, without forming H."""
+def _inverse_by_products(state: State, solver: NewtonCG, objective: Objective) -> TimesInverse:
+    """The product with H⁻¹ at the last state, without forming H."""
     theta = lax.stop_gradient(state.point.theta)
     tolerance = 1e-9 if theta.dtype == np.float64 else 1e-4
 
@@ -184,10 +185,16 @@ def _inverted_by_products(state: State, solver: NewtonCG, objective: Objective) 
         found = conjugate.solve(objective, solver.basis, theta, vector, tolerance)
         return jnp.where(found.converged, found.solution, jnp.nan)
 
+    return times_inverse
+
+
+def _singular_if_flat(state: State, solver: NewtonCG, objective: Objective) -> State:
+    """The last state, singular if the objective's Hessian has a flat direction, without forming that."""
+    theta = state.point.theta
     # H⁻¹ turns a random vector towards the flattest direction, so the curvature along the result shows a flat one.
     min_curvature = solver.scale.min_curvature(jnp.zeros_like(theta), theta.dtype)
     probe = np.random.default_rng(0).normal(size=theta.size).astype(theta.dtype) * jnp.sqrt(min_curvature)
     probe = jnp.where(state.status == Status.CONVERGED, probe, 0)
-    flattest = times_inverse(probe)
+    flattest = _inverse_by_products(state, solver, objective)(probe)
     is_minimum = flattest @ probe > min_curvature @ flattest**2
-    return state.relabelled(Status.CONVERGED, Status.SINGULAR, ~is_minimum), times_inverse
+    return state.relabelled(Status.CONVERGED, Status.SINGULAR, ~is_minimum)

@@ -115,10 +115,12 @@ def _same(t: Array) -> Array:
 
 
 def _square(t: Array) -> Array:
-    """Its Hessian is −∇t ∇tᵀ/4, which is pseudolikelihood's at even odds."""
+    t = jnp.where(jnp.isfinite(t), t, 0)  # a forbidden neighbor says nothing
     return -((t - lax.stop_gradient(t)) ** 2) / 8
 
 
+# A transfer whose Hessian is −∇t ∇tᵀ/4, as pseudolikelihood's is at even odds. Summed over the rows, that is the Gram
+# matrix of the log-odds' gradients. It shapes a solver's variables here, and finds the directions of `idle.py`.
 GRAM = Transfer.from_log_odds(_square)
 
 

@@ -51,15 +51,52 @@ def test_nodewise_holds_a_threshold_fixed_at_every_site():
     np.testing.assert_allclose(result.theta, [np.log(1 / 4), np.log(1 / 4), LOG_ODDS_RATIO, 1.5], rtol=1e-6)
 
 
-def test_nodewise_refuses_a_dependence_that_it_missed_and_its_advice_works():
+@pytest.mark.slow
+def test_a_nodewise_lasso_refuses_a_dependence_that_it_missed_and_its_advice_works():
     def energy(params, x):
         return -params["a"] * x[0] - rectified(params["a"] - 1) * x[1]
 
     model, counts = ebm.Model(energy, {"a": 0.0}, [2, 2]), 10 * np.exp(CELLS @ [2.0, 1.0])
     with pytest.raises(ebm.InputError, match="depend on a at the estimate"):
-        ebm.fit(model, CELLS, "nodewise", counts=counts)
-    result = ebm.fit(model, CELLS, "nodewise", counts=counts, init=ebm.fit(model, CELLS, counts=counts))
-    assert result.theta == pytest.approx(2)
+        ebm.fit(model, CELLS, "nodewise", counts=counts, l1=0.01)
+    result = ebm.fit(model, CELLS, "nodewise", counts=counts, l1=0.01, init=ebm.fit(model, CELLS, counts=counts))
+    assert result.theta == pytest.approx(2, abs=0.01)
+
+
+def test_nodewise_keeps_its_sites_at_one_maximum():
+    """From this start, the sites' own regressions end at opposite signs of b[2]."""
+
+    def energy(params, x):
+        return -params["a"] @ x - params["b"] ** 2 @ (x[:-1] * x[1:])
+
+    model, couplings = ebm.Model(energy, {"a": np.zeros(4), "b": np.full(3, 0.05)}, [2] * 4), np.array([1.2, 0.3, 0.8])
+    x = np.indices([2] * 4).reshape(4, -1).T
+    counts = 500 * np.exp(x @ [-2, 0, -1, 0.5] + (x[:, :-1] * x[:, 1:]) @ couplings)
+    np.testing.assert_allclose(ebm.fit(model, x, "nodewise", counts=counts).theta[4:] ** 2, couplings, rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_copies_at_different_maxima_are_refused_and_the_advice_works(monkeypatch):
+    model = two_sites(jnp.square, 0.5)
+    options = {"counts": ALIKE, "l1": {"b": 0.01}}
+    with monkeypatch.context() as patch:
+        patch.setattr("ebmjax.fitting.sparse.starting_point", lambda _: np.array([0, 1.0, 0, -1.0]))
+        with pytest.raises(ebm.InputError, match="estimates of b lie at different maxima"):
+            ebm.fit(model, CELLS, "nodewise", **options)
+    result = ebm.fit(model, CELLS, "nodewise", init=ebm.fit(model, CELLS, counts=ALIKE), **options)
+    assert result.theta[2] ** 2 == pytest.approx(LOG_ODDS_RATIO, abs=0.02)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.slow_except("pl")
+@pytest.mark.parametrize("estimator", ["pl", "ml"])
+def test_a_forbidden_state_leaves_no_direction_idle(estimator):
+    model = ebm.Model(lambda b, x: jnp.where(x.sum() == 2, jnp.inf, -jnp.exp(b) @ x), np.zeros(2), [2, 2])
+    result = ebm.fit(model, CELLS[:3], estimator, counts=[10, 30, 20])
+    solution = ebm.solve(model, estimator, model.params, CELLS[:3], counts=[10, 30, 20])
+    assert result.converged
+    assert solution.converged
+    np.testing.assert_allclose([result.theta, solution.theta], [np.log(np.log([2, 3]))] * 2, rtol=1e-6)
 
 
 def test_nodewise_does_not_blame_a_finite_energy():
@@ -101,6 +138,22 @@ def test_a_path_is_refused_if_no_term_could_enter_and_its_advice_works(coupling)
     result = ebm.fit(model, CELLS, ebm.Lasso(), counts=ALIKE, l1={"a[0]": 1})
     assert result.converged
     assert not result.left_out[2]
+
+
+@pytest.mark.slow
+def test_so_is_a_hidden_units_whose_slope_is_that_of_the_fields():
+    def energy(params, x):
+        return -params["a"] @ x - jnp.logaddexp(0, params["w"] @ x - 2)
+
+    model = ebm.Model(energy, {"a": np.zeros(2), "w": np.ones(2)}, [2, 2])
+    with pytest.raises(ebm.InputError, match=r"starts with w\[0\].*w\[1\] at zero"):
+        ebm.fit(model, CELLS, ebm.Lasso(), counts=[40, 10, 15, 50], l1={"w": 1})
+
+
+@pytest.mark.slow
+def test_a_table_in_exact_balance_is_not_refused():
+    result = ebm.fit(two_sites(jnp.sinh, 0.0), CELLS, ebm.Lasso(), counts=[25] * 4, l1={"b": 1})
+    assert (result.status, result.left_out.tolist()) == ("converged", [False, False, True])
 
 
 def test_errors_under_a_ridge_do_not_depend_on_the_start():
