@@ -1,7 +1,6 @@
 """`nodewise`: each site's regression on its own, then the average of the copies of each parameter."""
 
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import Any
 
 import jax
@@ -74,10 +73,11 @@ def _check_agreement(problem: Problem, copies: np.ndarray, matrix: Any, mean: np
     """Copies of a nonlinear energy's parameter may end at b and −b, with a valley between them."""
     objective = problem.objective(NAMED["pl"])
     groups = np.split(copies[matrix.indices], matrix.indptr[1:-1])
-    groups = [group if group.size else [value] for group, value in zip(groups, mean, strict=True)]
+    groups = [group if group.size else np.array([value]) for group, value in zip(groups, mean, strict=True)]
     # One parameter's change of sign shows in its extremes, and a whole vector's in the first and last sites.
-    for picks in [(min, max), (itemgetter(0), itemgetter(-1))]:
-        one, other = (np.array([*map(pick, groups)]) for pick in picks)
+    extremes = np.array([(group.min(), group.max()) for group in groups])
+    first_and_last = np.array([group[[0, -1]] for group in groups])
+    for one, other in (extremes.T, first_and_last.T):
         between, *ends = (objective_value(objective, problem.cast(at)) for at in ((one + other) / 2, one, other))
         if between > max(ends) + problem.table.observation_weight:
             name = problem.model.names[np.argmax(abs(one - other) * problem.scale.unit)]
