@@ -127,5 +127,5 @@ class Objective:
         return hessian if self.norm is None or self.norm.group is None else hessian + self.norm.hessian(theta)
 
 
-objective_value = program(lambda objective, theta: objective.value_and_gradient(theta)[0])
+evaluate = program(Objective.value_and_gradient)
 objective_hessian = program(Objective.hessian)

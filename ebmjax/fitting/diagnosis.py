@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.bread import Bread
-from ..engine.objective import Objective, objective_value
+from ..engine.objective import Objective, evaluate
 from ..engine.solvers import Status
 from ..errors import Topic, listing
 from ..models.naming import layout_of, parameter_name
@@ -92,7 +92,7 @@ def _probe(problem: Problem, objective: Objective, solution: Endpoint, bread: Br
     path = np.zeros(problem.model.size)
     path[problem.free] = bread.flat_part((solution.theta - layout_of(problem.model).start)[problem.free])
     back, on = (
-        float(objective_value(objective, problem.cast(solution.theta + s * path))) - solution.value for s in (-1, 1)
+        float(evaluate(objective, problem.cast(solution.theta + s * path))[0]) - solution.value for s in (-1, 1)
     )
     noise = 1e-4 * problem.scale.observation_weight + 10 * np.finfo(problem.dtype).eps * abs(solution.value)
     if back < -10 * noise or (on < -10 * noise and back < -on):

@@ -11,7 +11,7 @@ from jax import Array
 from ..data.gaps import PARTIAL_ROWS
 from ..data.table import Table
 from ..engine.callbacks import Callbacks
-from ..engine.objective import objective_value, total_and_gradient
+from ..engine.objective import evaluate, total_and_gradient
 from ..engine.programs import program
 from ..engine.solvers import Status
 from ..errors import InputError, listing
@@ -57,10 +57,10 @@ def _dependence(problem: Problem, theta: np.ndarray) -> np.ndarray:
     return largest > 1e3 * np.finfo(problem.dtype).eps * largest.max(axis=0)
 
 
-def _check_dependence(problem: Problem, estimate: np.ndarray) -> None:
+def _check_dependence(problem: Problem, untied: Untied, mean: np.ndarray) -> None:
     """A site of a nonlinear energy may depend on a parameter at the estimate, and have got no copy at the start."""
-    lacking = _dependence(problem, estimate) & problem.free
-    lacking[uses(problem)] = False
+    lacking = _dependence(problem, mean) & problem.free
+    lacking[untied.site, untied.source] = False
     if lacking.any():
         names = listing(np.array(problem.model.names)[lacking.any(axis=0)])
         raise InputError(
@@ -78,7 +78,7 @@ def _check_agreement(problem: Problem, copies: np.ndarray, matrix: Any, mean: np
     extremes = np.array([(group.min(), group.max()) for group in groups])
     first_and_last = np.array([group[[0, -1]] for group in groups])
     for one, other in (extremes.T, first_and_last.T):
-        between, *ends = (objective_value(objective, problem.cast(at)) for at in ((one + other) / 2, one, other))
+        between, *ends = (evaluate(objective, problem.cast(at))[0] for at in ((one + other) / 2, one, other))
         if between > max(ends) + problem.table.observation_weight:
             name = problem.model.names[np.argmax(abs(one - other) * problem.scale.unit)]
             raise InputError(
@@ -145,11 +145,12 @@ def averaging(source: np.ndarray, kept: Any = True) -> Any:
     return matrix
 
 
-def averaged(problem: Problem, outcome: Outcome, matrix: Any) -> Outcome:
-    """An untied problem's outcome, for the parameters of this one."""
+def averaged(problem: Problem, untied: Problem, outcome: Outcome, matrix: Any) -> Outcome:
+    """The untied problem's outcome, for the parameters of this one."""
     theta = np.where(problem.free, matrix @ outcome.solution.theta, problem.theta)
     if outcome.verdict.status == Status.CONVERGED and not problem.has_linear_model:
-        _check_dependence(problem, theta)
+        assert isinstance(untied.model, Untied)
+        _check_dependence(problem, untied.model, theta)
         _check_agreement(problem, outcome.solution.theta, matrix, theta)
     uncertainty = Mapped(outcome.uncertainty, matrix)
     return outcome._replace(solution=outcome.solution._replace(theta=theta), uncertainty=uncertainty)
@@ -162,7 +163,7 @@ class Nodewise(Procedure):
     name = "nodewise"
 
     def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
-        untied = untie(problem)
+        untied = untie(problem)  # which refuses what cannot be untied, before any fit
         if not problem.has_linear_model:
             # From a joint estimate, all the sites climb the same maximum.
             joint = estimate(problem, NAMED["pl"], options, callbacks)
@@ -170,4 +171,5 @@ class Nodewise(Procedure):
                 problem = replace(problem, theta=joint.solution.theta, given=np.ones_like(problem.given))
                 untied = untie(problem)
         assert isinstance(untied.model, Untied)
-        return averaged(problem, estimate(untied, NAMED["pl"], options, callbacks), averaging(untied.model.source))
+        outcome = estimate(untied, NAMED["pl"], options, callbacks)
+        return averaged(problem, untied, outcome, averaging(untied.model.source))

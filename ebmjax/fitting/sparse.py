@@ -16,9 +16,8 @@ from ..data.table import Table
 from ..engine.callbacks import Callbacks
 from ..engine.devices import on_device
 from ..engine.loops import Report, drive
-from ..engine.objective import Objective
+from ..engine.objective import Objective, evaluate
 from ..engine.penalty import GroupNorm
-from ..engine.programs import program
 from ..engine.proximal import Descent, Geometry, descend
 from ..engine.solvers import Status, ran_away
 from ..errors import InputError, Topic, plural, unknown
@@ -41,8 +40,6 @@ from .uncertainty import Sandwich
 
 _MAX_STEPS, _STRIDE = 10_000, 200
 _LARGE = 2_000  # parameters
-
-_evaluate = program(Objective.value_and_gradient)
 
 
 class _Way(NamedTuple):
@@ -226,7 +223,7 @@ class Sparse:
             problem = replace(problem, model=smaller, **arrays)
             norm = GroupNorm(norm.strength[present], None if norm.group is None else numbered(norm.group[present]))
         objective = replace(problem.objective(self.estimator), norm=norm)
-        value, gradient = jax.device_get(_evaluate(objective, problem.cast(problem.theta)))
+        value, gradient = jax.device_get(evaluate(objective, problem.cast(problem.theta)))
         solution = solution._replace(
             theta=problem.theta, value=float(value), gradient=gradient.astype(float), direction=gradient.astype(float)
         )
@@ -332,7 +329,7 @@ class Penalised(Procedure):
         )
         outcome, present = (refit, slice(None)) if refit else sparse.judged(solution, strength, options)
         if sparse.nodewise and not (refit and self._refitter):
-            outcome = averaged(problem, outcome, averaging(sparse.source, kept)[:, present])
+            outcome = averaged(problem, sparse.problem, outcome, averaging(sparse.source, kept)[:, present])
         left_out = np.bincount(sparse.source, kept) == 0
         groups = lasso_groups(problem.model)
         total, chosen = (len(np.unique(groups[sparse.source[sparse.penalised & mask]])) for mask in (True, kept))

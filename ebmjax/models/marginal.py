@@ -12,7 +12,10 @@ from .energy import Energy
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Marginal(Energy):
-    """The energy of one row's observed sites: −log Σ exp(−E) over the sites `absent` [K], which is padded with −1."""
+    """The energy of one row's observed sites: −log Σ exp(−E) over the sites `absent` [K], which is padded with −1.
+
+    It serves estimators alone. The samplers' shortcuts that it inherits do not sum those sites out.
+    """
 
     absent: Array
 
