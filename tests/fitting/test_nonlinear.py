@@ -42,6 +42,15 @@ def test_nodewise_gives_the_odds_ratio(coupling, start, estimate, slope):
     np.testing.assert_allclose(result.se[2], WOOLF / slope, rtol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("coupling", "start"), [(jnp.sqrt, 0.01), (rectified, 0.0)], ids=["not finite", "flat"])
+def test_a_nodewise_lasso_finds_both_sites_beside_such_a_start(coupling, start):
+    """With a lasso no joint fit comes first, so the sites' parameters are looked for at the start itself."""
+    result = ebm.fit(two_sites(coupling, start), CELLS, "nodewise", counts=ALIKE, l1={"b": 0.001})
+    found = [*result.theta[:2], coupling(result.theta[2])]
+    np.testing.assert_allclose(found, [np.log(1 / 4), np.log(1 / 4), LOG_ODDS_RATIO], atol=0.01)
+
+
 def test_nodewise_holds_a_threshold_fixed_at_every_site():
     def energy(params, x):
         return -params["a"] @ x - params["b"] * (x.sum() > params["threshold"])
