@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError, listing, plural, printable
 from .cells import Level, key, meaning, parse, spelling
 from .columns import Column, Sheet
-from .labels import in_order, na_hint
+from .labels import in_order, means_no_answer, na_hint
 from .transposing import transposed
 
 
@@ -121,6 +121,25 @@ def levels_for_sizes(columns: Sequence[Column], sizes: Sequence[int], rows: Any)
             )
         result.append(levels)
     return result
+
+
+def without_non_answers(column: Column, levels: Sequence[Level] = ()) -> Column:
+    """Read labels such as "Refused" as missing, except those that `levels` lists by their words or their numbers."""
+    kept = set(map(key, levels))
+    spelled = set(map(spelling, levels))
+    texts = [column.label(value) for value in column.values]
+    missing = [
+        value
+        for value, text in zip(column.values, texts, strict=True)
+        if means_no_answer(text, texts) and key(column.code(value)) not in kept and spelling(text) not in spelled
+    ]
+    return column.without(missing)
+
+
+def coded_answers(coding: Coding, sheet: Sheet, columns: Sequence[Column]) -> np.ndarray:
+    """The `coded_states` of new rows, in which a label such as "Refused" is missing unless the coding has it."""
+    answers = [without_non_answers(column, levels) for column, levels in zip(columns, coding.values(), strict=True)]
+    return coded_states(coding, sheet, answers)
 
 
 def coded_states(coding: Coding, sheet: Sheet, columns: Sequence[Column], rows: Any = slice(None)) -> np.ndarray:

@@ -41,6 +41,14 @@ class Column:
         written = (cells, codes) if any(isinstance(cell, str | bytes) for cell in cells) else None
         return cls(name, (), codes, written=written)._with([parse(cell, decimal) for cell in cells])
 
+    def label(self, value: Level) -> Level:
+        """The file's value label for one of `values`, or the value itself if it has none."""
+        return (self.labels or {}).get(value, value)
+
+    def code(self, value: Level) -> Level:
+        """What the file stores for one of `values`: the code behind a value label, or else the value itself."""
+        return (self.stored or {}).get(value, value)
+
     def as_written(self) -> tuple[list[str], np.ndarray]:
         """The distinct labels as text, and each row's place among them or −1. Here 01 is not 1, nor 1.10 1.1."""
         if self.written is None:

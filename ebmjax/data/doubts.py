@@ -10,7 +10,7 @@ from ..errors import InputError, listing, plural
 from .cells import Level, key
 from .coding import describe_level
 from .columns import Column, Sheet
-from .labels import MISSING_CODE, NO_ANSWER, flag_value, merging_hint, missing_codes, na_hint
+from .labels import LIKE_NO_ANSWER, MISSING_CODE, flag_value, means_no_answer, merging_hint, missing_codes, na_hint
 from .roles import as_list
 
 _FEWEST_ROWS = 30  # below which a rare label is no surprise
@@ -44,7 +44,8 @@ def _likely_missing(levels: list[Level], column: Column | None) -> list[Level]:
     values = [stored.get(level, level) for level in levels]
     labels = {**labels, **{number: text for text, number in stored.items()}}
     usual = missing_codes(values)
-    return [value for value in values if value in usual or NO_ANSWER.search(str(labels.get(value, "")))]
+    doubtful = [code for code, text in labels.items() if LIKE_NO_ANSWER.search(str(text)) or means_no_answer(text, [])]
+    return [value for value in values if value in usual or value in doubtful]
 
 
 def doubts_about_spelling(levels: dict[str, list[Level]]) -> list[str]:

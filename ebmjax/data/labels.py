@@ -42,17 +42,47 @@ _NEGATIVE_WORDS = {"no", "false", "none", "never", "not selected", "not checked"
 
 # Numbers that questionnaires and statistics packages put in place of an answer: −1 to −9, 9, 99, −999, 98, 777…
 MISSING_CODE = re.compile(r"-[1-9]|9|-?(9+[6-9]|66+|77+|88+)")
-# Value labels that put no answer on a scale.
-NO_ANSWER = re.compile(
+# Labels that put no answer on a scale, when they are the whole label.
+_NO_ANSWER = re.compile(
+    r"""
+      refus(ed|al) | (refused?|declined?|prefer\ not)\ to\ (answer|say|state|respond)
+    | (i\ )?(do|did|does)(n.?t|\ not)\ (know|answer|apply) | (can.?t|cannot)\ (say|choose)
+    | no\ (answer|response|opinion) | not\ (applicable|answered|ascertained|asked|stated|in\ universe)
+    | inapplicable | (valid|legitimate)\ skip | skipped(\ on\ web)? | missing
+    | dk | na | nap | iap | inap | niu
+    """,
+    re.VERBOSE,
+)
+# Words that raise a doubt about a longer label.
+LIKE_NO_ANSWER = re.compile(
     r"(?i)\b(refus(ed|al)|declined( to|$)|(do|did|does)(n.?t| not) (know|answer|apply)|(can.?t|cannot) (say|choose)"
     r"|no (answer|response)|not (applicable|answered|asked|stated)|inapplicable|prefer not|skipped$|missing$|dk$)"
 )
+# What codebooks put around a label: its own code, as in "-9. Refused", and a remark such as "(volunteered)".
+_CODE_PREFIX = re.compile(r"^[(\[]?-?\d+[.:)\]]\s*(?=[^\W\d])")
+_REMARK = re.compile(r"\(.*?\)|\[.*?\]")
 _MISSING_WORDS = {"missing", "<missing>", "(missing)", "--", "---", "–", "—"}
+
+
+def means_no_answer(label: Level, scale: Iterable[Level]) -> bool:
+    """Whether a label says that no answer was given. `scale` has all the labels of its column.
+
+    >>> [means_no_answer(label, []) for label in ("-9. Refused", "DK/NA", "Neutral/No opinion")]
+    [True, True, False]
+    """
+    if not isinstance(label, str):
+        return False
+    text = _CODE_PREFIX.sub("", spelling(label)).replace("n/a", "na")
+    text = _REMARK.sub("", text).strip() or text.strip("()[]")
+    if not all(_NO_ANSWER.fullmatch(part.strip()) for part in re.split(r"[/,;]| or ", text)):
+        return False
+    # "Does not apply" is the low end of a scale that goes on to "Applies fully".
+    return "appl" not in text or not any(re.search(r"\b(applies|applied)\b", spelling(other)) for other in scale)
 
 
 def _is_no_to(no: Level, yes: Level) -> bool:
     """Whether the first of two labels is known to mean no, and the second yes."""
-    first, second = spelling(no), spelling(yes)
+    first, second = (_CODE_PREFIX.sub("", spelling(label)) for label in (no, yes))
     if (first, second) in _OPPOSITES or first in _NEGATIVE_WORDS or second in ("yes", "true"):
         return True
     negated = first.endswith(second) and _NEGATION.fullmatch(first.removesuffix(second))
