@@ -110,7 +110,7 @@ def is_linear(model: Model, y: Any) -> bool:
 
 def _gradient_jaxpr(model: Model, y: Any) -> Any:
     x = np.zeros(len(model.sizes), np.float32)
-    return _energy_gradient.trace(model, np.zeros(model.size, np.float32), x, y).jaxpr.jaxpr
+    return _energy_gradient.trace(model, np.zeros(model.size, np.float32), x, y).jaxpr
 
 
 @jax.jit

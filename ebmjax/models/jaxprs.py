@@ -1,17 +1,51 @@
-"""Copying and comparing jaxprs, the programs that JAX makes by tracing a function."""
+"""Copying and comparing jaxprs, the programs that JAX makes by tracing a function.
+
+JAX 0.10 keeps a jaxpr's constants in a wrapper around it, and later versions keep them in the jaxpr. Both forms have
+`eqns`, `invars` and `outvars`, and every function here takes either.
+"""
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import Literal, jaxprs_in_params
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 _JAX_FOLDER = Path(jax.__file__).parent
+
+
+def is_jaxpr(part: Any) -> bool:
+    return hasattr(part, "eqns")
+
+
+def unwrapped(jaxpr: Any) -> Any:
+    """The jaxpr without JAX 0.10's wrapper."""
+    return next(jaxprs_in_params({"jaxpr": jaxpr}))
+
+
+def constants_of(jaxpr: Any) -> list[Any]:
+    """The values of its `constvars`."""
+    return getattr(jaxpr, "consts", [])
+
+
+def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The jaxpr's outputs."""
+    return jax.core.eval_jaxpr(unwrapped(jaxpr), constants_of(jaxpr), *inputs)
+
+
+def inner_jaxprs(equation: Any) -> list[Any]:
+    """The bodies of a call or a loop."""
+    holders = [equation.params, *map(_hidden_params, equation.params.values())]
+    return [inner for params in holders for inner in jaxprs_in_params(params)]
+
+
+def _hidden_params(value: Any) -> dict[str, Any]:
+    """JAX 0.12 makes some operations, such as `custom_root`, into objects that hold their own parameters."""
+    return value.params if hasattr(value, "expand") else {}
 
 
 def with_copied_constants(part: Any) -> Any:
@@ -22,9 +56,13 @@ def with_copied_constants(part: Any) -> Any:
         return Literal(with_copied_constants(part.val), part.aval)
     if type(part) in (tuple, list):
         return type(part)(map(with_copied_constants, part))
-    if isinstance(part, ClosedJaxpr):
-        return ClosedJaxpr(_with_copied_equations(part.jaxpr), with_copied_constants(part.consts))
-    return _with_copied_equations(part) if isinstance(part, Jaxpr) else part
+    if not is_jaxpr(part):
+        return part
+    copied = _with_copied_equations(unwrapped(part))
+    constants = with_copied_constants(constants_of(part))
+    if unwrapped(part) is not part:
+        return part.replace(jaxpr=copied, consts=constants)
+    return copied.replace(consts=constants) if constants else copied
 
 
 def _with_copied_equations(jaxpr: Any) -> Any:
@@ -59,13 +97,13 @@ def _pieces(part: Any) -> Iterator[Any]:
         yield f"{len(part)} items"
         for item in part:
             yield from _pieces(item)
-    elif isinstance(part, ClosedJaxpr):
-        yield from _pieces(part.consts)
-        yield from _equation_pieces(part.jaxpr)
-    elif isinstance(part, Jaxpr):
+    elif is_jaxpr(part):
+        yield from _pieces(constants_of(part))
         yield from _equation_pieces(part)
     else:
         yield _ADDRESS.sub("", repr(part))
+        for hidden in jaxprs_in_params(_hidden_params(part)):
+            yield from _pieces(hidden)
 
 
 def _equation_pieces(jaxpr: Any) -> Iterator[Any]:
@@ -94,26 +132,26 @@ def inner_calls(jaxpr: Any) -> Iterator[str]:
             yield equation.primitive.name
 
 
-def numpy_constants(closed: ClosedJaxpr) -> list[np.ndarray]:
+def numpy_constants(jaxpr: Any) -> list[np.ndarray]:
     """The NumPy arrays that the user's code brought into it, at any depth."""
-    constants = list(closed.consts)
-    for equation in _users_equations(closed.jaxpr):
+    constants = list(constants_of(jaxpr))
+    for equation in _users_equations(jaxpr):
         constants += [operand.val for operand in equation.invars if isinstance(operand, Literal)]
-    for inner in _users_jits(closed.jaxpr):
+    for inner in _users_jits(jaxpr):
         constants += inner.consts
     return [constant for constant in constants if isinstance(constant, np.ndarray)]
 
 
-def release_constants(closed: ClosedJaxpr) -> None:
+def release_constants(jaxpr: Any) -> None:
     """Give the user's jitted functions copies of their NumPy constants, in the traces that JAX keeps of them.
 
     JAX can then forget how it converted those arrays, and the user's next trace converts them in its own precision.
     """
-    for inner in _users_jits(closed.jaxpr):
+    for inner in _users_jits(jaxpr):
         inner.consts[:] = with_copied_constants(inner.consts)
 
 
-def _users_jits(jaxpr: Any) -> Iterator[ClosedJaxpr]:
+def _users_jits(jaxpr: Any) -> Iterator[Any]:
     for equation in _users_equations(jaxpr):
         if equation.primitive.name == "jit" and _users_inner_jaxprs(equation):
             yield equation.params["jaxpr"]
@@ -128,7 +166,7 @@ def _users_equations(jaxpr: Any) -> Iterator[Any]:
 
 
 def _users_inner_jaxprs(equation: Any) -> list[Any]:
-    inners = list(jaxprs_in_params(equation.params))
+    inners = inner_jaxprs(equation)
     if equation.primitive.name not in ("jit", "custom_jvp_call"):
         return inners
     return [inner for inner in inners if not Path(inner.debug_info.func_filename or "").is_relative_to(_JAX_FOLDER)]

@@ -42,7 +42,7 @@ def _signature(arguments: tuple[Any, ...]) -> Hashable:
 
 def _has_own_derivatives(program: Program) -> bool:
     """Whether the user wrote a derivative rule. It stays Python code until it is needed, so no program holds it."""
-    return any(kind in ("custom_jvp_call", "custom_vjp_call") for kind in inner_calls(program.jaxpr.jaxpr))
+    return any(kind in ("custom_jvp_call", "custom_vjp_call") for kind in inner_calls(program.jaxpr))
 
 
 class Snapshot:

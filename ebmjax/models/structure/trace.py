@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import jax
 from jax.extend.core import Literal, Var
+
+from ..jaxprs import constants_of, evaluate, unwrapped
 
 # JAX's `Var` and `JaxprEqn`. Its annotations do not say that their values have shapes and dtypes.
 Variable = Any
@@ -20,18 +21,17 @@ class Trace:
     """`equations` lead from the `inputs` and the `constants` to the one `output`. Their operands are all variables."""
 
     def __init__(self, closed_jaxpr: Any) -> None:
-        self._jaxpr = closed_jaxpr.jaxpr
+        self._jaxpr = unwrapped(closed_jaxpr)
         self.inputs: list[Variable] = [Var(variable.aval) for variable in self._jaxpr.invars]
         self.constants: dict[Variable, Any] = {}
         self.equations: list[Equation] = []
         (self.output,) = self._inline(closed_jaxpr, self.inputs)
         self.equations = self.leading_to([self.output])
 
-    def _inline(self, call: Any, operands: Sequence[Variable]) -> list[Variable]:
+    def _inline(self, jaxpr: Any, operands: Sequence[Variable]) -> list[Variable]:
         """Add a jaxpr's equations with fresh variables, since one jaxpr may be called twice. Give its results."""
-        jaxpr = getattr(call, "jaxpr", call)
         renamed = dict(zip(jaxpr.invars, operands, strict=True))
-        for variable, value in zip(jaxpr.constvars, getattr(call, "consts", ()), strict=True):
+        for variable, value in zip(jaxpr.constvars, constants_of(jaxpr), strict=True):
             renamed[variable] = self._constant(variable.aval, value)
 
         def read(operand: Any) -> Variable:
@@ -67,4 +67,4 @@ class Trace:
         values = {**self.constants, **given}
         equations = self.leading_to(results, values)
         part = self._jaxpr.replace(constvars=[], invars=list(values), eqns=equations, outvars=list(results))
-        return jax.core.eval_jaxpr(part, [], *values.values())
+        return evaluate(part, list(values.values()))
