@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import InputError, listing
 from ..models import Model
+from ..models.constants import changed_constant, has_type, is_numeric
 from ..models.hints import spared_by_penalty
 from ..models.layout import as_array
 from ..models.naming import layout_of, parameter_name
@@ -17,12 +18,15 @@ from .parameter_names import carried_over, places
 
 def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, np.ndarray]]:
     """Slices of θ and their values, from a mapping by name, a pytree like the model's, or a flat vector."""
-    if isinstance(given, Mapping) and not any(isinstance(value, Mapping) for value in given.values()):
-        pairs = [(places(model, name, argument), name, value) for name, value in given.items()]
+    layout = layout_of(model)
+    if _is_by_name(model, given):
+        named = _without_constants(model, given, argument)
+        pairs = [(places(model, name, argument), name, value) for name, value in named.items()]
         pairs.sort(key=lambda pair: pair[0].start - pair[0].stop)  # a single name overrides its leaf
-    elif layout_of(model).treedef == jax.tree.structure(given) and not jax.tree_util.all_leaves([given]):
-        leaves = [leaf for i, leaf in enumerate(jax.tree.leaves(given)) if i not in layout_of(model).static]
-        pairs = list(zip(layout_of(model).spans, layout_of(model).paths, leaves, strict=True))
+    elif layout.treedef == jax.tree.structure(given) and not jax.tree_util.all_leaves([given]):
+        leaves = jax.tree.leaves(given)
+        _without_constants(model, {held.name: leaves[place] for place, held in layout.constants.items()}, argument)
+        pairs = list(zip(layout.spans, layout.paths, layout.parameter_leaves(given), strict=True))
     else:
         pairs = [(slice(0, model.size), "the flat vector", given)]
     for span, name, value in pairs:
@@ -37,6 +41,24 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
                 f"{array.shape}. Give a pytree like model.params, a flat vector, or a mapping by name."
             )
         yield span, array.ravel()
+
+
+def _is_by_name(model: Model, given: Any) -> bool:
+    """True for a mapping from names to numbers, and False for a pytree with branches, such as a dict of layers."""
+    if not isinstance(given, Mapping) or any(isinstance(value, Mapping) for value in given.values()):
+        return False
+    return jax.tree_util.all_leaves(list(given.values())) or jax.tree.structure(given) != layout_of(model).treedef
+
+
+def _without_constants(model: Model, given: Mapping[Any, Any], argument: str) -> dict[Any, Any]:
+    """The entries that name no constant. Holding or penalising one changes nothing, and a new value is refused."""
+    constants = {constant.name: constant for constant in layout_of(model).constants.values()}
+    for name in given.keys() & constants.keys():
+        value = given[name] if is_numeric(given[name]) else np.asarray(given[name])
+        sets_value = argument == "init" or (argument == "fixed" and not has_type(value, np.bool_))
+        if sets_value and not constants[name].matches(value):
+            raise changed_constant(constants[name])
+    return {name: value for name, value in given.items() if name not in constants}
 
 
 def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,12 +9,12 @@ import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from itertools import count
-from numbers import Number
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from .constants import Constant, is_numeric
 from .jaxprs import fingerprint, inner_calls, numpy_constants, release_constants, with_copied_constants
 
 # JAX keeps the trace of a jitted function, or of a loop's body, for each value of this setting.
@@ -40,8 +40,8 @@ def _is_of_other_precision(array: np.ndarray) -> bool:
 
 
 def is_traced(leaf: Any) -> bool:
-    """Whether a leaf of the arguments is an input of the program. Others, such as activations, are a part of it."""
-    return isinstance(leaf, Number | np.generic | np.ndarray | jax.Array)
+    """Whether a leaf of the arguments is an input of the program. A `Constant` or an activation is a part of it."""
+    return is_numeric(leaf)
 
 
 class Program(NamedTuple):
@@ -75,6 +75,8 @@ class Program(NamedTuple):
         def of_inputs(*inputs: Any) -> Any:
             remaining = iter(inputs)
             filled = [next(remaining) if is_traced(leaf) else leaf for leaf in leaves]
+            # Constants lie among the parameters, which are the first inputs.
+            filled = [leaf.for_energy(inputs[0].dtype) if isinstance(leaf, Constant) else leaf for leaf in filled]
             return function(*jax.tree.unflatten(structure, filled))
 
         jaxpr, shapes = jax.make_jaxpr(of_inputs, return_shape=True)(*filter(is_traced, leaves))

@@ -1,19 +1,27 @@
 """The map between a pytree of parameters and a flat, named vector."""
 
+import copy
 from collections.abc import Iterator
 from itertools import pairwise
-from numbers import Real
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, listing, warn
+from .constants import Constant, changed_constant, has_type, integer_starts, is_numeric, parameter_mask
 
 
-def _is_numeric(leaf: Any) -> bool:
-    return isinstance(leaf, Real | np.ndarray | jax.Array)
+def _leaf_name(path: Any) -> str:
+    name = jax.tree_util.keystr(path, simple=True, separator=".")
+    return name if name[:1].isalpha() else f"theta.{name}".rstrip(".")
+
+
+def _in_numpy(leaf: Any) -> Any:
+    """A JAX array as NumPy's, of the same type, like the parameters beside it. NumPy cannot hold a key or a tracer."""
+    is_concrete_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+    return np.asarray(leaf) if is_concrete_array and not has_type(leaf, jax.dtypes.prng_key) else leaf
 
 
 def as_array(values: Any) -> Any:
@@ -23,36 +31,63 @@ def as_array(values: Any) -> Any:
 
 
 class Layout:
-    """Leaves in JAX's order, each row by row. Leaves that are no numbers, such as activations, stay put."""
+    """The parameters' leaves in JAX's order, each row by row.
+
+    Attributes:
+        static: the other leaves, by their place among all. They go back into every pytree as they came.
+        constants: those of them that are numbers, arrays or keys.
+    """
 
     traced_start: Any = None
 
-    def __init__(self, params: Any) -> None:
+    def __init__(self, params: Any, trainable: Any = None) -> None:
         self.treedef: Any
         with_paths, self.treedef = jax.tree_util.tree_flatten_with_path(params)
-        self.static = {i: leaf for i, (_, leaf) in enumerate(with_paths) if not _is_numeric(leaf)}
-        numeric = [(path, leaf) for path, leaf in with_paths if _is_numeric(leaf)]
-        self.shapes = [np.shape(leaf) for _, leaf in numeric]
-        ends = np.cumsum([0, *(np.size(leaf) for _, leaf in numeric)]).tolist()
+        is_parameter = parameter_mask(params, trainable)
+        self.static: dict[int, Any] = {}
+        self.constants: dict[int, Constant] = {}
+        self.paths: list[str] = []
+        leaves = []
+        for place, (path, leaf) in enumerate(with_paths):
+            if is_parameter[place]:
+                self.paths.append(_leaf_name(path))
+                leaves.append(leaf)
+            elif is_numeric(leaf):
+                self.constants[place] = Constant(_leaf_name(path), leaf)
+                self.static[place] = self.constants[place].value
+            else:
+                self.static[place] = leaf
+        self.shapes = [np.shape(leaf) for leaf in leaves]
+        ends = np.cumsum([0, *map(np.size, leaves)]).tolist()
         self.spans = [slice(a, b) for a, b in pairwise(ends)]
-        self.paths = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in numeric]
-        self.paths = [name if name[:1].isalpha() else f"theta.{name}".rstrip(".") for name in self.paths]
+        if not ends[-1] and self.constants:
+            raise InputError(f"params holds nothing to fit. {self.constants_note()}")
         if not ends[-1]:
             raise InputError("params holds no numbers. Give the starting values, such as {'a': jnp.zeros(4)}.")
+        self._refuse_complex(leaves)
         # Under a trace the starting values are unknown, and zeros stand for them wherever real numbers are needed.
-        is_traced = any(isinstance(leaf, jax.core.Tracer) for _, leaf in numeric)
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for _, leaf in with_paths)
         self.traced_start = params if is_traced else None
-        known = [np.zeros(ends[-1])] if is_traced else [np.asarray(leaf, np.float64).ravel() for _, leaf in numeric]
+        known = [np.zeros(ends[-1])] if is_traced else [np.asarray(leaf, np.float64).ravel() for leaf in leaves]
         self.start = np.concatenate(known)
         for name, span in zip(self.paths, self.spans, strict=True):
             if not np.isfinite(self.start[span]).all():
                 raise InputError(f"The starting value of {name!r} is not finite.")
+        for place in np.flatnonzero(integer_starts(params, trainable)):
+            warn(
+                f"{self.constants[place].name!r} holds integers, so it is a constant and is not fitted. If it is a "
+                "start, write it as floats. If it is a constant, mark it False in trainable=."
+            )
 
     def __eq__(self, other: object) -> bool:
         """Layouts are equal if they make the same pytree of a vector."""
         if not isinstance(other, Layout):
             return NotImplemented
-        return (self.treedef, self.shapes, self.static) == (other.treedef, other.shapes, other.static)
+        return (self.treedef, self.shapes, self.static | self.constants) == (
+            other.treedef,
+            other.shapes,
+            other.static | other.constants,
+        )
 
     def __hash__(self) -> int:
         return hash(tuple(self.shapes))
@@ -66,18 +101,44 @@ class Layout:
         """Where each whole leaf lies in the flat vector."""
         return dict(zip(self.paths, self.spans, strict=True))
 
+    def constants_note(self) -> str:
+        """Which leaves are not fitted, and how to change that."""
+        names = [constant.name for constant in self.constants.values()]
+        count = "1 leaf of params is" if len(names) == 1 else f"{len(names):,} leaves of params are"
+        return (
+            f"{count} held constant: {listing(names)}. By default that is so for integer and boolean arrays, keys, and "
+            "a module's settings and statistics. To fit one, give it as floats or mark it True in trainable=."
+        )
+
+    def parameter_leaves(self, tree: Any) -> list[Any]:
+        """Of a tree with the model's structure, what stands in each parameter leaf's place."""
+        return [leaf for place, leaf in enumerate(self.treedef.flatten_up_to(tree)) if place not in self.static]
+
+    def sealed(self, params: Any) -> Any:
+        """The pytree as a trace of the energy takes it: with each constant wrapped, so that it is no input."""
+        if not self.constants:
+            return params
+        leaves = self.treedef.flatten_up_to(params)
+        return self.treedef.unflatten(self.constants.get(place, leaf) for place, leaf in enumerate(leaves))
+
+    def sealing(self) -> "Layout":
+        """The layout whose `unflatten` gives sealed pytrees."""
+        layout = copy.copy(self)
+        layout.static = self.static | self.constants
+        return layout
+
     def _is_flat(self, params: Any) -> bool:
         """Whether these parameters are the flat vector, as an array or a list of numbers, and not the pytree."""
-        if jax.tree.structure(params) == self.treedef and np.shape(jax.tree.leaves(params)[0]) == self.shapes[0]:
+        if jax.tree.structure(params) == self.treedef and np.shape(self.parameter_leaves(params)[0]) == self.shapes[0]:
             return False
-        is_list = type(params) in (list, tuple) and all(_is_numeric(v) and np.ndim(v) == 0 for v in params)
+        is_list = type(params) in (list, tuple) and all(is_numeric(v) and np.ndim(v) == 0 for v in params)
         return is_list or (isinstance(params, np.ndarray | jax.Array) and params.ndim == 1)
 
     def flatten(self, params: Any) -> Any:
         if self._is_flat(params):
             params = self.unflatten(as_array(params))
         try:
-            leaves = [leaf for i, leaf in enumerate(self.treedef.flatten_up_to(params)) if i not in self.static]
+            leaves = self.parameter_leaves(params)
         except (ValueError, TypeError):
             raise InputError(
                 f"The parameters do not have the model's structure, {self.treedef}. Start from model.params, or give "
@@ -85,29 +146,61 @@ class Layout:
             ) from None
         xp: Any = jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np
         arrays = [xp.asarray(leaf) for leaf in leaves]
+        self._refuse_complex(arrays)
         for path, shape, array in zip(self.paths, self.shapes, arrays, strict=True):
             if array.shape != shape:
                 raise InputError(f"The parameter {path!r} has shape {array.shape}, but the model's has {shape}.")
-        return xp.concatenate([array.ravel() for array in arrays])
+        theta = xp.concatenate([array.ravel() for array in arrays])
+        for is_unchanged in self.check_constants(params):
+            theta = theta * jnp.where(is_unchanged, 1, jnp.nan)
+        return theta
+
+    def check_constants(self, params: Any) -> list[jax.Array]:
+        """Refuse a pytree whose constants are not the model's, since the energy would not see them.
+
+        A traced one cannot be refused, so the result says for each of those whether it is the model's. A leaf that is
+        None, or JAX's gradient in an integer, stands for no value and passes.
+        """
+        leaves = self.treedef.flatten_up_to(params)
+        traced = []
+        for place, constant in self.constants.items():
+            leaf = leaves[place]
+            if leaf is self.static[place] or leaf is None or getattr(leaf, "dtype", None) == jax.dtypes.float0:
+                continue
+            is_unchanged = constant.matches(leaf)
+            if is_unchanged is False:
+                raise changed_constant(constant)
+            if is_unchanged is not True:
+                traced.append(is_unchanged)
+        return traced
+
+    def _refuse_complex(self, leaves: list[Any]) -> None:
+        for name, leaf in zip(self.paths, leaves, strict=True):
+            if np.iscomplexobj(leaf):
+                raise InputError(
+                    f"The parameter {name!r} is complex. Give its real and imaginary parts as two leaves, and join "
+                    "them in the energy."
+                )
 
     def unflatten_batch(self, thetas: jax.Array) -> Any:
         """The pytree of vectors […, P], whose leading axes each leaf then has too."""
         pieces = (thetas[..., span] for span in self.spans)
-        return self._tree(
-            piece.reshape((*thetas.shape[:-1], *shape)) for piece, shape in zip(pieces, self.shapes, strict=True)
-        )
+        parts = (piece.reshape((*thetas.shape[:-1], *shape)) for piece, shape in zip(pieces, self.shapes, strict=True))
+        return self._tree(parts, self.static)
 
     def unflatten(self, theta: Any, static: bool = True) -> Any:
-        """Without `static`, the leaves that are no numbers are None, which an optimiser passes over."""
+        """Without `static`, the leaves that are no parameters are None, which an optimiser passes over."""
         theta = theta if isinstance(theta, jax.Array) else np.asarray(theta)
         if theta.shape != self.start.shape:
             raise InputError(f"theta has shape {theta.shape}, but the model has {self.start.size} parameters.")
         pieces = theta.__array_namespace__().split(theta, [span.start for span in self.spans[1:]])
         parts = (piece.reshape(shape) for piece, shape in zip(pieces, self.shapes, strict=True))
-        return self._tree(parts, static)
+        if not static:
+            return self._tree(parts, dict.fromkeys(self.static))
+        if isinstance(theta, jax.Array):
+            return self._tree(parts, self.static)
+        return self._tree(parts, {place: _in_numpy(leaf) for place, leaf in self.static.items()})
 
-    def _tree(self, parts: Iterator[Any], static: bool = True) -> Any:
-        return self.treedef.unflatten(
-            (self.static[i] if static else None) if i in self.static else next(parts)
-            for i in range(self.treedef.num_leaves)
-        )
+    def _tree(self, parts: Iterator[Any], others: dict[int, Any]) -> Any:
+        places = range(self.treedef.num_leaves)
+        return self.treedef.unflatten(others[place] if place in others else next(parts) for place in places)

@@ -43,8 +43,11 @@ class Model:
 
     Args:
         energy: `energy(params, x)`, a scalar for one row x [D] of states 0…q−1, given as floats.
-        params: the starting values, as any pytree of numbers and arrays.
+        params: the starting values, as any pytree of numbers and arrays, such as an Equinox or Flax module. Integer and
+            boolean arrays, keys, and a module's settings and statistics are constants, and are not fitted.
         sizes: the number of states q of each site.
+        trainable: overrides which leaves are fitted. It has the structure of `params`, or of its top levels, and holds
+            True to fit, False to hold, or None for the default. True above a module leaves the module's constants be.
         conditional: the energy is `energy(params, x, y)`, and the model is P(x | y).
         site_energies: a function with the energy's arguments that returns [D, max q]: entry (i, a) is the energy of x
             with site i set to a. Each row may be off by a constant, and entries past a site's states are ignored.
@@ -75,6 +78,7 @@ class Model:
         energy: Callable[..., Array],
         params: Any,
         sizes: Iterable[int],
+        trainable: Any = None,
         *,
         conditional: bool = False,
         site_energies: Callable[..., Array] | None = None,
@@ -95,7 +99,7 @@ class Model:
         self._multilinear = multilinear
         self._derives = derive
         self._shortcuts: dict[tuple[Snapshot, Hashable], DerivedShortcut] = {}  # the latest, which frozen copies share
-        self._layout = Layout(params)
+        self._layout = Layout(params, trainable)
         self._given_names = None if names is None else _distinct(names, self.size, "names", "parameter")
         # Compiled programs are shared between models with equal keys and the same snapshots.
         self._key: Any = object()
@@ -135,7 +139,7 @@ class Model:
 
     @property
     def params(self) -> Any:
-        """The starting values, as NumPy arrays unless they were traced."""
+        """The starting values, as NumPy arrays unless they were traced. Constants keep their types and values."""
         if self._layout.traced_start is not None:
             return self._layout.traced_start
         return self.unflatten(self._layout.start.copy())
@@ -163,7 +167,10 @@ class Model:
         return shortcut.description if shortcut else "No shortcut is derived for an energy or a start that is traced."
 
     def flatten(self, params: Any) -> Any:
-        """The pytree as a vector [P]: a NumPy array, unless a leaf is a JAX array. A flat vector stays as it is."""
+        """The pytree as a vector [P]: a NumPy array, unless a leaf is a JAX array. A flat vector stays as it is.
+
+        The pytree's constants must be the model's. Others are an error, or give NaN where they are traced.
+        """
         return self._layout.flatten(params)
 
     def unflatten(self, theta: Any) -> Any:
@@ -185,7 +192,10 @@ class Model:
     def _notes(self) -> list[str]:
         shortcut = self._latest_shortcut()
         is_slow = self.site_energies is None and shortcut is not None and (not shortcut.is_used or shortcut.obstacles)
-        return [_SLOW] if is_slow and count_neighbors(self.sizes) >= _SLOW_NEIGHBORS else []
+        notes = [self._layout.constants_note()] if self._layout.constants else []
+        if is_slow and count_neighbors(self.sizes) >= _SLOW_NEIGHBORS:
+            notes.append(_SLOW)
+        return notes
 
     def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
         pass
@@ -214,13 +224,20 @@ class Model:
             has_shortcut = self.site_energies is not None and not self._multilinear
             names = ("energy", "site_energies") if has_shortcut else ("energy",)
             model = copy.copy(self)
-            model._snapshots = tuple(snapshot_of(self, name, y) for name in names)
+            model._snapshots = tuple(snapshot_of(self._for_tracing(), name, y) for name in names)
         check_once(model, "energy", check_energy, y)
+        return model
+
+    def _for_tracing(self) -> Self:
+        """A copy whose `unflatten` gives the pytree as a snapshot takes it, with the constants sealed."""
+        model = copy.copy(self)
+        model._layout = self._layout.sealing()
         return model
 
     def _call(self, which: int, params: Any, x: Array, y: Any) -> Array:
         assert self._snapshots, "a compiled program could outlive the energy of a model that is not frozen"
         snapshot = self._snapshots[which]
+        params = self._layout.sealed(params)
         return snapshot(params, x, y) if self.conditional else snapshot(params, x)
 
     def _energy(self, params: Any, x: Array, y: Any) -> Array:
@@ -233,7 +250,7 @@ class Model:
         if self._layout.traced_start is not None or self._snapshots[0].reads_tracer:
             return None
         case = (self._snapshots[0], _type_of(y))
-        shortcut = self._shortcuts.pop(case, None) or DerivedShortcut(self, y)
+        shortcut = self._shortcuts.pop(case, None) or DerivedShortcut(self._for_tracing(), y)
         self._shortcuts[case] = shortcut
         for old in list(self._shortcuts)[:-_KEPT_SHORTCUTS]:
             self._shortcuts.pop(old, None)
@@ -253,15 +270,15 @@ class Model:
 
     def _for_sweeps(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
         shortcut = self._derived(y)
-        return shortcut.for_sweeps(params, x, y) if shortcut and shortcut.is_used else None
+        return shortcut.for_sweeps(self._layout.sealed(params), x, y) if shortcut and shortcut.is_used else None
 
     def _block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
         shortcut = self._used_shortcut(y)
-        return shortcut.block_changes(params, x, y, sites, states) if shortcut else None
+        return shortcut.block_changes(self._layout.sealed(params), x, y, sites, states) if shortcut else None
 
     def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
         if shortcut := self._used_shortcut(y):
-            return shortcut.site_energies(params, x, y)
+            return shortcut.site_energies(self._layout.sealed(params), x, y)
         return self._from_gradient(params, x, y) if self._multilinear else self._call(1, params, x, y)
 
     def _from_gradient(self, params: Any, x: Array, y: Any = None) -> Array:

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+
 from .layout import Layout
 from .model import Model
 
@@ -20,6 +22,23 @@ def labelled(model: Model, labels: Sequence[str] | None, levels: Any = None, fea
     model._levels = levels
     model.features = tuple(features) if features else model.features
     vars(model).pop("names", None)
+    return model
+
+
+def with_parameters(model: Model, names: Sequence[str]) -> Model:
+    """The same model, with those of its constants that these names include turned into parameters."""
+    layout = model._layout
+    leaf_names = {name.rpartition("[")[0] if name.endswith("]") else name for name in names}
+    named = {place for place, constant in layout.constants.items() if constant.name in leaf_names}
+    if not named:
+        return model
+    trainable = [place in named or place not in layout.static for place in range(layout.treedef.num_leaves)]
+    model = labelled(model, model.labels, model._levels)
+    model._layout = Layout(model.params, jax.tree.unflatten(layout.treedef, trainable))
+    model._key = object()
+    model._snapshots = ()
+    model._shortcuts = {}
+    model._checked = set()
     return model
 
 
