@@ -21,6 +21,7 @@ from ..estimators.estimator import NAMED, frozen_for
 from ..models import Model
 from ..models.hints import refuse_hopeless_fit, traits_of
 from .checkpoint import CheckpointFile, data_digest
+from .empty_levels import hold_empty_levels
 from .few_rows import check_one_row
 from .nodewise import without_advice_to_marginalize
 from .parameters import penalty, start_and_free
@@ -162,6 +163,7 @@ def fit(
     if l1 is not None and (strength := penalty(model, l1, "l1") * free).any():
         problem.l1 = strength
         method = method if isinstance(method, Penalised) else Penalised(method)
+    problem = hold_empty_levels(problem)
     if table.is_one_row:
         check_one_row(problem, isinstance(method, Plain))
     refuse_hopeless_fit(model, table.examples, problem.free_unpenalised)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..data import Coding, read_table
-from ..data.coding import coded_states
+from ..data.coding import coded_answers
 from ..data.columns import Sheet
 from ..data.features import read_features
 from ..data.files import read_new_rows
@@ -23,6 +23,7 @@ from ..estimators.row import Row
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
 from ..sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
+from .empty_levels import check_no_empty_level
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def _states(coding: Coding, settings: Mapping[str, Any], sheet: Sheet) -> np.nda
     columns = [sheet.column(name) for name in coding] if by_name and not settings["named"] else None
     columns = columns or match_sites(sheet.columns, len(coding), list(coding) if by_name else None)
     sheet.check_distinct(columns if by_name else [])
-    return coded_states(coding, sheet, columns)
+    return coded_answers(coding, sheet, columns)
 
 
 def decode(coding: Mapping[str, Any], x: Any) -> "pd.DataFrame":
@@ -219,4 +220,9 @@ def scores_with_error(
         raise unknown("kind of score", kind, kinds)
     if kind == "criterion" and fit.estimator is None:
         raise InputError("This fit has no criterion to hand. If it used your own estimator, pass that to load.")
-    return fit._per_row(kinds[kind], data, y), max(errors)
+
+    def scores(x: np.ndarray, y: Any) -> Any:
+        check_no_empty_level(model, fit.theta, fit.coding, x)
+        return kinds[kind](x, y)
+
+    return fit._per_row(scores, data, y), max(errors)
