@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import lzma
-import math
 import re
 import sys
 import zlib
@@ -13,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from ..errors import InputError
 
@@ -25,13 +24,13 @@ _FOREIGN = {
     b"%PDF": "a PDF",
     b"MATLAB ": "a MATLAB file",
 }
-# The encodings that are read, each with a handicap on charset-normalizer's score, where lower is better. The library
-# scores by prose, so without these a short table of symbols in UTF-8 can score better as Chinese in UTF-16.
-_ENCODINGS = {
-    **dict.fromkeys(["ascii", "utf_8"], 0.0),
-    **dict.fromkeys(["cp1252", "latin_1"], 0.5),
-    **dict.fromkeys(["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"], 2.5),
-}
+_ENCODINGS = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "cp1252",
+    *(f"utf-{bits}{end}" for bits in (16, 32) for end in ("", "-le", "-be")),
+]
 
 
 def read_text(source: Any) -> str:
@@ -40,11 +39,11 @@ def read_text(source: Any) -> str:
 
 def decode(content: bytes, notes: list[str]) -> str:
     """The bytes as text, without the padding that some programs end a file with."""
-    readings = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
-    best = min(readings, key=lambda reading: reading.chaos + _ENCODINGS[reading.encoding])
-    if best.encoding in ("cp1252", "latin_1"):
+    # chardet names no encoding for ASCII with control characters, such as the null bytes that MMseqs2 writes.
+    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"] or "utf-8"
+    if encoding == "Windows-1252":
         notes.append("The file is not UTF-8, so it was read as Windows-1252 (Latin-1).")
-    return str(best).rstrip("\0\x1a")
+    return content.decode(encoding, "backslashreplace").rstrip("\0\x1a")
 
 
 def read_bytes(source: Any) -> bytes:

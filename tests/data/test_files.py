@@ -188,7 +188,18 @@ def test_symbols_and_other_scripts(labels, encoding):
     assert set(ebm.read_table(io.BytesIO(text.encode(encoding))).columns[0].values) == set(labels)
 
 
+@pytest.mark.parametrize(("labels", "encoding"), [("✓✗", "utf-8"), ("√×", "utf-8"), ("ÄÖ", "cp1252")])
+@pytest.mark.parametrize("heading", ["a,b,c", "q1,q2,q3", "fever,cough,rash"])
+def test_a_table_of_symbols_is_read_whatever_its_cells(labels, encoding, heading):
+    rng = np.random.default_rng(0)
+    for rows in [5, 30, 200] * 5:
+        cells = rng.choice(list(labels), (rows, 3))
+        text = "\n".join([heading, *map(",".join, cells)])
+        column = ebm.read_table(io.BytesIO(text.encode(encoding)), header=True).columns[0]
+        assert [column.values[code] for code in column.codes] == cells[:, 0].tolist()
+
+
 def test_one_accent_late_in_a_long_file():
     for encoding in ("utf-8", "cp1252"):
-        content = ("a,b\n" + "no,no\n" * 9000 + "né,no\n" + "no,no\n" * 99).encode(encoding)
+        content = ("a,b\n" + "no,no\n" * 40_000 + "né,no\n" + "no,no\n" * 99).encode(encoding)
         assert ebm.read_table(io.BytesIO(content)).columns[0].values == ("no", "né")
