@@ -1,11 +1,12 @@
 """Files written whole or not at all. The saved-file container is a zip of `meta.json` and plain npy arrays."""
 
 import codecs
+import csv
 import io
 import json
 import os
 import re
-import secrets
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,11 +18,11 @@ import numpy as np
 
 from ..errors import InputError, inert
 from ..version import __version__
+from .partial_files import replacing
 
 FORMAT_VERSION = 1
 FIGURE_FORMATS, EXPORT_FORMATS = ("png", "pdf", "svg"), ("csv", "graphml")
-_SPLITS_CELL = re.compile(r'[,;|"\r\n]')
-_SPLITS_LONE_CELL = re.compile(r'[,;|"\s]|^$')
+_OTHER_DELIMITERS = re.compile(r"[;|]")
 
 PathLike = str | os.PathLike[str]
 
@@ -30,10 +31,6 @@ class Container(NamedTuple):
     path: str
     meta: dict[str, Any]
     arrays: dict[str, np.ndarray]
-
-
-def _beside(path: Path) -> Path:
-    return path.with_name(f".ebmjax-{secrets.token_hex(6)}.tmp")
 
 
 def _unwritable(path: PathLike, reason: object) -> InputError:
@@ -55,9 +52,7 @@ def check_writable(path: PathLike, sparing: Iterable[PathLike | None] = ()) -> N
         if source is not None and os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
             raise InputError(f"The output would overwrite the input {str(source)!r}. Choose another path.")
     try:
-        trial = _beside(_target(path))
-        trial.touch(exist_ok=False)
-        trial.unlink()
+        tempfile.TemporaryFile(dir=_target(path).parent).close()
     except OSError as error:
         raise _unwritable(path, error.strerror) from None
 
@@ -72,21 +67,11 @@ def file_format(path: PathLike, formats: Sequence[str], what: str) -> str:
 @contextmanager
 def atomic_writer(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is whole and on disk."""
-    partial = None
     try:
-        target = _target(path)
-        with open(partial := _beside(target), "xb") as file:
+        with replacing(_target(path)) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
     except OSError as error:
         raise _unwritable(path, error.strerror) from None
-    finally:
-        if partial is not None and partial.exists():
-            partial.unlink()
 
 
 def write_whole(file: Any, data: Any) -> None:
@@ -98,16 +83,15 @@ def write_whole(file: Any, data: Any) -> None:
 
 def csv_line(row: Iterable[Any]) -> str:
     """A line of CSV with no cell that a spreadsheet would run, or would split by its own country's delimiter."""
-    cells = list(row)
-    # A lone cell shows no delimiter, so a reader could take its spaces for one, or skip it as a blank line.
-    splitting = _SPLITS_LONE_CELL if len(cells) == 1 else _SPLITS_CELL
-    texts = [str(cell) if type(cell) in (int, float) else _csv_cell(cell, splitting) for cell in cells]
-    return ",".join(texts) + "\n"
-
-
-def _csv_cell(cell: Any, splitting: re.Pattern[str]) -> str:
-    text = "" if cell is None else str(inert(cell))
-    return '"' + text.replace('"', '""') + '"' if splitting.search(text) else text
+    cells = [inert(cell) for cell in row]
+    text = "".join(cell for cell in cells if isinstance(cell, str))
+    # A lone cell shows no delimiter, so a reader could take its spaces for one.
+    could_split = _OTHER_DELIMITERS.search(text) or (len(cells) == 1 and re.search(r"\s", text))
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if could_split else csv.QUOTE_MINIMAL).writerow(
+        cells
+    )
+    return line.getvalue()
 
 
 def write_rows(file: Any, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
