@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ..data.alignments import GAP, Alignment, match_columns, read_records, states
 from ..data.container import Container, PathLike, atomic_writer, check_shapes, damage_reported, write_container
 from ..engine.host import on_host
-from ..errors import InputError, collected_warnings
+from ..errors import InputError, collected_warnings, listing, plural, warn
 from ..fitting import Fit
 from ..fitting.estimates import Result, read_only
 from ..fitting.loading import restore_fit
@@ -18,13 +19,15 @@ from ..fitting.result import fit_contents
 from ..sampling import sample
 from ..sampling.query import check_counts
 from .family_check import FamilyCheck, check_family
+from .mutations import parse_mutation
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SWEEPS = 1000
 _MOST_CHAINS = 2**14
-_ARRAYS, _TEXTS = ("counts", "held_out", "positions", "_columns"), ("focus", "consensus", "alphabet", "_width")
+_ARRAYS = ("counts", "held_out", "positions", "_columns")
+_TEXTS = ("focus", "consensus", "alphabet", "_width", "_whole_focus")
 
 
 class Contacts(Result):
@@ -51,6 +54,7 @@ class Contacts(Result):
     notes: tuple[str, ...]
     _columns: np.ndarray
     _width: int
+    _whole_focus: str | None
 
     def __repr__(self) -> str:
         return f"<Contacts: {len(self.positions):,} columns, effective size {self.effective_size:,.1f}: {self.status}>"
@@ -128,15 +132,42 @@ class Contacts(Result):
 
     def _read(self, sequences: Any) -> tuple[Any, np.ndarray]:
         """The names and `_states` of sequences that are aligned like the fitted ones, or have the model's columns."""
-        single = isinstance(sequences, str) and re.fullmatch(r"[A-Z-]+", sequences)
-        names, texts = read_records([sequences] if single else sequences)
-        letters = match_columns(names, texts, [])[0]
+        names, letters = _names_and_letters(sequences)
+        return names, self._aligned_states(letters)
+
+    def _aligned_states(self, letters: np.ndarray) -> np.ndarray:
         if letters.shape[1] not in (self._width, len(self.positions)):
             raise InputError(
                 f"The sequences have {letters.shape[1]:,} columns. Align them to the fitted alignment's "
                 f"{self._width:,}, or to the model's {len(self.positions):,}."
             )
-        return names, self._states(letters[:, self._columns] if letters.shape[1] == self._width else letters)
+        return self._states(letters[:, self._columns] if letters.shape[1] == self._width else letters)
+
+    def _states_of_variants(self, letters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `_states` of aligned or whole sequences, and which of them change a residue that is not modelled."""
+        whole_focus = self._whole_focus or ""
+        if letters.shape[1] == len(whole_focus):
+            is_modelled = np.array([not letter.islower() for letter in whole_focus])
+            x = self._states(letters[:, is_modelled])
+            # If aligned sequences would be just as long, the reading that is closer to the focus is the one meant.
+            is_aligned = len(whole_focus) == self._width and (
+                np.sum(self._aligned_states(letters) == self._reference) > np.sum(x == self._reference)
+            )
+            if not is_aligned:
+                is_changed = letters != np.frombuffer(whole_focus.upper().encode(), np.uint8)
+                return x, is_changed[:, ~is_modelled].any(axis=1)
+        return self._aligned_states(letters), np.zeros(len(letters), bool)
+
+    def _changes_in_log_probability(self, x: np.ndarray, is_unmodelled: np.ndarray, names: list[str]) -> np.ndarray:
+        """Each row's change from the reference. It is NaN, with a warning, where a change is outside the model."""
+        values = self._log_weights(np.vstack([self._reference, x]))
+        if is_unmodelled.any():
+            examples = listing(compress(names, is_unmodelled), 5)
+            warn(
+                f"The score is NaN for {plural(is_unmodelled.sum(), 'variant')} with a stop, a letter that the model "
+                f"lacks, or a change at a position that was not modelled: {examples}."
+            )
+        return np.where(is_unmodelled, np.nan, values[1:] - values[0])
 
     @property
     def _letters(self) -> str:
@@ -188,45 +219,42 @@ class Contacts(Result):
     def score_sequences(self, sequences: Any) -> "pd.Series":
         """log P(sequence) − log P(the focus, or else the consensus), by name.
 
-        The sequences are a file or a list. They are aligned like the fitted ones, or have just the model's L columns.
-        One with a letter outside the alphabet scores NaN.
+        The sequences are a file or a list. They are aligned like the fitted ones, or have just the model's L columns,
+        or are whole variants of the focus. One with a letter outside the alphabet scores NaN. So, with a warning, does
+        a whole variant that changes a residue that was not modelled.
         """
         import pandas as pd
 
-        names, x = self._read(sequences)
-        values = self._log_weights(np.vstack([self._reference, x]))
-        return pd.Series(values[1:] - values[0], pd.Index(names, name="name"), name="score")
+        names, letters = _names_and_letters(sequences)
+        scores = self._changes_in_log_probability(*self._states_of_variants(letters), names)
+        return pd.Series(scores, pd.Index(names, name="name"), name="score")
 
     def score_mutations(self, mutations: Any = None) -> "pd.Series":
         """The change in log P from the focus, or else the consensus, for mutations such as `A12G` or `A12G:L40V`.
 
-        By default, every change of one residue. A negative score means that the family disfavours it.
+        By default, every change of one residue. A negative score means that the family disfavours it. `WT` scores 0. A
+        stop, or a change at a position that was not modelled, scores NaN with a warning.
         """
         import pandas as pd
 
-        reference, place = self.focus or self.consensus, {int(p): i for i, p in enumerate(self.positions)}
-        residues = self.alphabet.replace(GAP, "")
+        reference = dict(zip(self.positions.tolist(), self.focus or self.consensus, strict=True))
+        column_at = {position: column for column, position in enumerate(reference)}
         if mutations is None:
-            mutations = [f"{reference[i]}{p}{b}" for p, i in place.items() for b in residues if b != reference[i]]
+            residues = self.alphabet.replace(GAP, "")
+            mutations = [f"{old}{at}{new}" for at, old in reference.items() for new in residues if new != old]
         mutations = [mutations] if isinstance(mutations, str) else list(map(str, mutations))
-        x = np.tile(self._reference, (len(mutations) + 1, 1))
-        for row, mutation in zip(x[1:], mutations, strict=True):
-            for change in re.split(r"[:,+/;]\s*", mutation.strip().upper()):
-                if not (found := re.fullmatch(r"(.)(\d{1,9})(.)", change, re.ASCII)) or int(found[2]) not in place:
-                    raise InputError(
-                        f"Cannot score {mutation!r}. Write a change as in "
-                        f"{reference[0]}{self.positions[0]}{residues[-1]}, at a column that was modelled, from "
-                        f"{self.positions[0]} to {self.positions[-1]}."
-                    )
-                i = place[int(found[2])]
-                row[i] = self._states(np.array([min(ord(found[3]), 255)]))[0]
-                if found[1] != reference[i] or row[i] < 0:
-                    raise InputError(
-                        f"Cannot score {mutation!r}: the {'focus' if self.focus else 'consensus'} has {reference[i]} "
-                        f"at {found[2]}, and the residues are {residues}. Check the numbering."
-                    )
-        values = self._log_weights(x)
-        return pd.Series(values[1:] - values[0], pd.Index(mutations, name="mutation"), name="score")
+        state_of = self._states(np.arange(128))
+        x = np.tile(self._reference, (len(mutations), 1))
+        is_unmodelled = np.zeros(len(mutations), bool)
+        for row, mutation in enumerate(mutations):
+            changes = parse_mutation(mutation, reference, "focus" if self.focus else "consensus")
+            for position, letter in changes.items():
+                if position in column_at and state_of[ord(letter)] >= 0:
+                    x[row, column_at[position]] = state_of[ord(letter)]
+                else:
+                    is_unmodelled[row] = True
+        scores = self._changes_in_log_probability(x, is_unmodelled, mutations)
+        return pd.Series(scores, pd.Index(mutations, name="mutation"), name="score")
 
     def save(self, path: PathLike) -> None:
         """Write one file that `ebmjax.load` opens. It holds no covariance."""
@@ -235,9 +263,20 @@ class Contacts(Result):
         write_container(path, "contacts", meta, arrays | {name.lstrip("_"): getattr(self, name) for name in _ARRAYS})
 
 
+def _names_and_letters(sequences: Any) -> tuple[list[str], np.ndarray]:
+    """The records' names, and the letters of their match columns as bytes."""
+    is_one_sequence = isinstance(sequences, str) and re.fullmatch(r"[A-Z*-]+", sequences)
+    names, texts = read_records([sequences] if is_one_sequence else sequences)
+    return names, match_columns(names, texts, [])[0]
+
+
 def restore_contacts(saved: Container) -> Contacts:
     with damage_reported(saved.path):
-        own = {"held_out": np.zeros_like(saved.arrays["counts"])} | saved.meta["contacts"] | saved.arrays
+        own = (
+            {"held_out": np.zeros_like(saved.arrays["counts"]), "whole_focus": None}
+            | saved.meta["contacts"]
+            | saved.arrays
+        )
         fields = {name: own[name.lstrip("_")] for name in (*_ARRAYS, *_TEXTS)}
         result = Contacts(fit=restore_fit(saved, None, None), notes=tuple(map(str, own["notes"])), **fields)
         length = len(result.fit.coding)
@@ -245,4 +284,6 @@ def restore_contacts(saved: Container) -> Contacts:
         check_shapes([result.counts, result.held_out], (result.counts.size,))
         if len(result.consensus) != length or not 0 <= result._columns.min() <= result._columns.max() < result._width:
             raise ValueError("its columns do not fit its model")
+        if result._whole_focus is not None and sum(not c.islower() for c in result._whole_focus) != length:
+            raise ValueError("its focus does not fit its model")
         return result

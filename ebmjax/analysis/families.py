@@ -138,6 +138,7 @@ def contacts(
         notes=tuple(notes),
         _columns=alignment.columns,
         _width=alignment.width,
+        _whole_focus=alignment.whole_focus,
     )
 
 

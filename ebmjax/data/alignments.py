@@ -31,6 +31,7 @@ class Alignment:
         focus: the focus sequence's L letters, or None.
         columns: which of the file's `width` match columns the L are.
         kept: for each of the file's records, whether it is among the N.
+        whole_focus: all the focus sequence's residues, with those outside the L columns in lower case; or None.
     """
 
     x: np.ndarray
@@ -42,6 +43,7 @@ class Alignment:
     width: int
     kept: np.ndarray
     notes: tuple[str, ...]
+    whole_focus: str | None = None
 
     def __repr__(self) -> str:
         return f"<Alignment: {plural(len(self.x), 'sequence')} of {plural(self.x.shape[1], 'column')}>"
@@ -74,10 +76,13 @@ def read_alignment(
     own = np.frombuffer(texts[row].encode(), np.uint8)
     matched = np.array([not _INSERTED.match(c) for c in texts[row]]) if matched is None else matched
     columns, positions = np.arange(letters.shape[1]), np.flatnonzero(matched) + 1
+    whole_focus = None
     if focus is not None:
         columns = np.flatnonzero(letters[row] != _DASH)
         residues_before = np.cumsum((own != _DASH) & (own != _DOT)) - 1
         positions = _numbered_as(names[row], residues_before)[matched][columns]
+        cased = (c.upper() if is_match else c.lower() for c, is_match in zip(texts[row], matched, strict=True))
+        whole_focus = "".join(letter for letter in cased if letter not in "-.")
     if len(columns) < 2:
         raise InputError(f"The alignment has {plural(len(columns), 'column')} to model, and needs at least two.")
     width, letters = letters.shape[1], letters[:, columns]
@@ -85,8 +90,9 @@ def read_alignment(
     x = states(letters, alphabet)
     kept = _without_others(x, letters, alphabet, other_letters, notes)
     sequence = None if focus is None else letters[row].tobytes().decode()
+    kept_names = tuple(compress(names, kept))
     return Alignment(
-        x[kept], tuple(compress(names, kept)), alphabet, positions, sequence, columns, width, kept, tuple(notes)
+        x[kept], kept_names, alphabet, positions, sequence, columns, width, kept, tuple(notes), whole_focus
     )
 
 
