@@ -9,7 +9,8 @@ import numpy as np
 from ..errors import InputError, listing, plural, printable
 from .cells import Level, key, meaning, parse, spelling
 from .columns import Column, Sheet
-from .labels import in_order, means_no_answer, na_hint
+from .labels import in_order, is_alphabetical, means_no_answer, na_hint
+from .scales import with_empty_steps
 from .transposing import transposed
 
 
@@ -75,15 +76,30 @@ def respelled(column: Column, levels: Sequence[Level]) -> Column:
 def observed_levels(column: Column, rows: Any) -> list[Level]:
     """The levels in these rows, in the order of states."""
     levels = [value for value, count in zip(column.values, column.tally(rows), strict=True) if count]
-    return levels if column.declared else in_order(levels)
+    return _no_before_yes(column, levels) if column.declared else in_order(levels)
 
 
-def scale_levels(column: Column, rows: Any) -> list[Level]:
-    """The levels from the lowest in these rows to the highest. A declared one between them keeps its score."""
-    if not column.declared:
-        return observed_levels(column, rows)
-    used = np.flatnonzero(column.tally(rows))
-    return list(column.values[used[0] : used[-1] + 1])
+def _no_before_yes(column: Column, levels: list[Level]) -> list[Level]:
+    """Two value labels go by their meaning where it is known, since many files code yes as 1 and no as 2."""
+    if column.stored and len(levels) == 2 and set(levels) <= set(column.stored) and not is_alphabetical(levels):
+        return in_order(levels)
+    return levels
+
+
+def scale_levels(columns: Sequence[Column], rows: Any) -> list[list[Level]]:
+    """Each column's levels from the lowest in these rows to the highest. An empty one between them keeps its score."""
+    observed = [observed_levels(column, rows) for column in columns]
+    numbered = list({tuple(levels) for column, levels in zip(columns, observed, strict=True) if not column.declared})
+    scales = []
+    for column, levels in zip(columns, observed, strict=True):
+        if not column.declared:
+            scales.append(with_empty_steps(levels, numbered))
+        elif len(column.values) <= 2 or not levels or all(meaning(level) is not None for level in levels):
+            scales.append(levels)
+        else:
+            used = np.flatnonzero(column.tally(rows))
+            scales.append(list(column.values[used[0] : used[-1] + 1]))
+    return scales
 
 
 def declared_levels(name: str, labels: Any) -> list[Level]:
@@ -95,7 +111,9 @@ def declared_levels(name: str, labels: Any) -> list[Level]:
     return levels
 
 
-def levels_for_sizes(columns: Sequence[Column], sizes: Sequence[int], rows: Any) -> list[list[Level]]:
+def levels_for_sizes(
+    columns: Sequence[Column], sizes: Sequence[int], rows: Any, ordered: bool = False
+) -> list[list[Level]]:
     """Levels for a model whose sites already have sizes, where some level may occur in no row.
 
     Numbers are taken as states only if all columns allow it. In a table coded 1…3, a column that lacks a 3 would
@@ -106,12 +124,15 @@ def levels_for_sizes(columns: Sequence[Column], sizes: Sequence[int], rows: Any)
         not c.declared and all(key(v)[0] == 0 for v in levels) for c, levels in zip(columns, observed, strict=True)
     ]
     as_states = all(set(levels) <= set(range(q)) for levels, q, n in zip(observed, sizes, numeric, strict=True) if n)
+    scales = scale_levels(columns, rows) if ordered else observed
     result: list[list[Level]] = []
-    for column, levels, q, is_numeric in zip(columns, observed, sizes, numeric, strict=True):
+    for column, levels, scale, q, is_numeric in zip(columns, observed, scales, sizes, numeric, strict=True):
         if is_numeric and as_states:
             levels = list(range(q))
         elif column.declared and len(column.values) == q:
-            levels = list(column.values)
+            levels = _no_before_yes(column, list(column.values))
+        elif len(scale) == q:
+            levels = scale
         elif q == 2 and len(levels) == 1 and (sense := meaning(levels[0])) is not None:
             levels = [False, levels[0]] if sense else [levels[0], True]
         elif len(levels) < q:

@@ -95,12 +95,14 @@ class Column:
         """With `labels` in place of its numbers, if each has its own. A scale that labels only its ends keeps them."""
         if not self.labels or not set(self.values) <= set(self.labels):
             return self
-        numbers, texts = list(self.labels), tuple(self.labels.values())
+        numbers = list(self.labels)
+        texts = tuple(self.labels.values())
         if len(set(map(key, texts))) < len(texts):
             return self
         codes = self.look_up([numbers.index(value) for value in self.values])
         stored: dict[Level, Level] = {text: number for number, text in self.labels.items() if isinstance(text, str)}
-        return Column(self.name, texts, codes, declared=True, named=self.named, stored=stored)
+        is_in_order = not any(isinstance(number, str) for number in numbers)  # Codes in letters fix no order.
+        return Column(self.name, texts, codes, declared=is_in_order, named=self.named, stored=stored)
 
     def tally(self, rows: Any = slice(None)) -> np.ndarray:
         """How many of these rows have each value."""
@@ -259,8 +261,9 @@ def _columns_of(data: Any) -> np.ndarray:
                 raise InputError(f"The table is ragged: row {i} has {len(row)} cells, but row 0 has {len(data[0])}.")
     array = np.asanyarray(data, object if isinstance(data, list | tuple) else None)
     if array.ndim not in (1, 2):
+        advice = " Make each image or the like one row: x.reshape(len(x), -1)." if array.ndim > 2 else ""
         raise InputError(
             "A table must be a file, a DataFrame or an array of rows by columns, but this is a "
-            f"{type(data).__name__} of shape {array.shape}."
+            f"{type(data).__name__} of shape {array.shape}.{advice}"
         )
     return transposed(array[:, None] if array.ndim == 1 else array)

@@ -16,6 +16,10 @@ from .roles import as_list
 _FEWEST_ROWS = 30  # below which a rare label is no surprise
 
 
+class ShapeError(InputError):
+    """A refusal that has found what is wrong with the table's shape, so that no other guess should be added."""
+
+
 def doubts_about_codes(
     levels: dict[str, list[Level]], sheet: Sheet | None = None, covariates: bool = False
 ) -> list[str]:
@@ -117,6 +121,6 @@ def suggesting_transposition(table: Any) -> Iterator[None]:
         yield
     except InputError as error:
         hint = transposition_hint(table, len(table)) if isinstance(table, Sheet) else None
-        if hint is None or "--transpose" in str(error):
+        if hint is None or isinstance(error, ShapeError) or "--transpose" in str(error):
             raise
         raise InputError(f"{error} {hint}") from None

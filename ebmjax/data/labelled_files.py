@@ -2,11 +2,13 @@
 
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any
 
 from ..errors import InputError, listing
-from .cells import Level, key, parse
+from .cells import Level, key, parse, tidy
 from .columns import Column, Sheet, column_of, name_columns
 from .content import check_size
 
@@ -14,6 +16,12 @@ _SIGNATURES = {
     "SPSS": rb"\$FL[23]@\(#\)",
     "Stata": rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01",
     "Parquet": rb"PAR1[\x00-\x1f]",
+}
+# For each pattern of a display format, the day from which its numbers count, and their unit.
+_DATE_FORMATS = {
+    r"([AEJS]?DATE|DATETIME|YMDHMS)\d": (datetime(1582, 10, 14), timedelta(seconds=1)),
+    r"%-?t?d": (datetime(1960, 1, 1), timedelta(days=1)),
+    r"%-?t[cC]": (datetime(1960, 1, 1), timedelta(milliseconds=1)),
 }
 
 
@@ -34,48 +42,113 @@ def read_labelled(content: bytes, kind: str) -> Sheet:
         raise
     except Exception as error:  # each reader has errors of its own
         raise InputError(f"Cannot read this {kind} file: {error}. It may be cut short. Save it again.") from None
-    return Sheet(name_columns(list(columns.values()), list(columns)), lambda row: f"row {row + 1:,}", tuple(notes))
+    return Sheet(name_columns(columns, [c.name for c in columns]), lambda row: f"row {row + 1:,}", tuple(notes))
 
 
-def _parquet(content: bytes, notes: list[str]) -> dict[str, Column]:
+def _parquet(content: bytes, notes: list[str]) -> list[Column]:
+    """The columns of the DataFrame that was saved, without its index."""
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
     check_size(file.metadata.num_rows * file.metadata.num_columns)
-    fields = [field for field in file.schema_arrow if not field.name.startswith("__index_level_")]
-    if nested := [repr(field.name) for field in fields if pyarrow.types.is_nested(field.type)]:
+    saved = file.schema_arrow.pandas_metadata or {}
+    index_names = saved.get("index_columns", ())
+    categoricals = {
+        c.get("field_name"): c["metadata"] for c in saved.get("columns", ()) if c["pandas_type"] == "categorical"
+    }
+    row_groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = [group.column(i) for group in row_groups for i in range(group.num_columns)]
+    without_dictionary = {chunk.path_in_schema for chunk in chunks if not chunk.has_dictionary_page}
+
+    table = file.read()
+    columns = []
+    nested = []
+    order_lost = []
+    for field, array in zip(table.schema, table.columns, strict=True):
+        if field.name in index_names or field.name.startswith("__index_level_"):
+            continue
+        if pyarrow.types.is_nested(field.type):
+            nested.append(repr(field.name))
+            continue
+        column = column_of(array.to_pandas(integer_object_nulls=True))
+        is_ordered = getattr(field.type, "ordered", False) or categoricals.get(field.name, {}).get("ordered", False)
+        has_categories = pyarrow.types.is_dictionary(field.type) and field.name not in without_dictionary
+        if is_ordered and not has_categories:
+            order_lost.append(repr(field.name))
+        # Unless pandas wrote it, a dictionary that is not marked as ordered may list its labels as they first appeared.
+        declared = column.declared and has_categories and (is_ordered or field.name in categoricals)
+        columns.append(replace(column, name=field.name, declared=declared))
+    if nested:
         notes.append(f"Left out {listing(nested)}, whose cells are lists or the like.")
-    table = file.read([field.name for field in fields if not pyarrow.types.is_nested(field.type)])
-    frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    # A dictionary that is not marked as ordered may list its labels as they first appeared.
-    is_ordered = {field.name: getattr(field.type, "ordered", False) for field in fields}
-    return {name: replace(column_of(cells), declared=is_ordered[name]) for name, cells in frame.items()}
-
-
-def _statistical(content: bytes, kind: str, notes: list[str]) -> dict[str, Column]:
-    import pyreadstat
-
-    read = pyreadstat.read_sav if kind == "SPSS" else pyreadstat.read_dta
-    frame, meta = read(io.BytesIO(content), user_missing=True)  # Stata's .a to .z then come as letters
-    columns, declared_missing = {}, []
-    for name, cells in frame.items():
-        column, labels = column_of(cells), meta.variable_value_labels.get(name, {})
-        ranges = [(parse(span["lo"]), parse(span["hi"])) for span in meta.missing_ranges.get(name, ())]
-        letters = meta.missing_user_values.get(name, ())
-        codes = [value for value in map(parse, [*column.values, *labels]) if _is_declared(value, ranges, letters)]
-        if found := [value for value in column.values if value in codes]:
-            declared_missing.append(f"{name} ({listing(sorted(found, key=key))})")
-        numbers = sorted(code for code in labels if not isinstance(code, str) and code not in codes)
-        answers: dict[Any, Any] = {parse(code): parse(labels[code]) for code in numbers}
-        columns[name] = replace(column.without(codes), labels=None if None in answers.values() else answers).labelled()
-    if declared_missing:
-        notes.append(f"The file declares these codes as missing: {listing(declared_missing, 5)}.")
+    if order_lost:
+        notes.append(
+            f"The file does not give back the order of the categories of {listing(order_lost)}, so they are read as "
+            "plain numbers or text. For another order, give levels=."
+        )
     return columns
 
 
-def _is_declared(value: Level | None, ranges: list[Any], letters: Any) -> bool:
-    if isinstance(value, str):
-        return value in letters or (value, value) in ranges
-    # An open end of a range is parsed as the text `inf`.
-    numbers = [span for span in ranges if all(not isinstance(end, str) or "inf" in end for end in span)]
-    return value is not None and any(float(low) <= value <= float(high) for low, high in numbers if low is not None)
+def _statistical(content: bytes, kind: str, notes: list[str]) -> list[Column]:
+    import pyreadstat
+
+    read = pyreadstat.read_sav if kind == "SPSS" else pyreadstat.read_dta
+    # Stata's .a to .z come as letters. Dates come as numbers, since the reader fails on any that is out of range.
+    frame, meta = read(io.BytesIO(content), user_missing=True, disable_datetime_conversion=True)
+    columns = []
+    missing_by_column = []
+    for name, cells in frame.items():
+        column = replace(column_of(cells), name=name)
+        labels = _value_labels(meta.variable_value_labels.get(name, {}), meta.readstat_variable_types[name] == "string")
+        ranges = meta.missing_ranges.get(name, ())
+        missing = [code for code in (*column.values, *labels) if _is_in_ranges(code, ranges)]
+        missing += meta.missing_user_values.get(name, ())
+        missing += [code for code, label in labels.items() if label is None]  # labelled N/A or the like
+        if present := [value for value in column.values if value in missing]:
+            missing_by_column.append(f"{name} ({listing(sorted(present, key=key))})")
+        answers = {code: label for code, label in labels.items() if label is not None and code not in missing}
+        column = replace(column.without(missing), labels=answers or None).labelled()
+        columns.append(_with_dates(column, meta.original_variable_types.get(name) or ""))
+    if missing_by_column:
+        notes.append(f"The file declares or labels these codes as missing: {listing(missing_by_column, 5)}.")
+    return columns
+
+
+def _value_labels(labels: dict[Any, str], has_text: bool) -> dict[Level, Level | None]:
+    """A variable's labels in the order of their codes. One that reads as a missing cell is None."""
+    parsed = {}
+    for code, label in labels.items():
+        value = parse(code)
+        # In a numeric variable, a letter is one of Stata's kinds of missing. A lone mark stands for no label.
+        if value is not None and (has_text or not isinstance(code, str)) and tidy(label) not in ("", "."):
+            parsed[value] = parse(label)
+    return {code: parsed[code] for code in sorted(parsed, key=key)}
+
+
+def _is_in_ranges(value: Level, ranges: Sequence[dict[str, Any]]) -> bool:
+    """A string variable's ranges each hold one code."""
+    for span in ranges:
+        if isinstance(span["lo"], str):
+            if parse(span["lo"]) == value:
+                return True
+        elif not isinstance(value, str) and span["lo"] <= value <= span["hi"]:
+            return True
+    return False
+
+
+def _with_dates(column: Column, display_format: str) -> Column:
+    """If the format is a date's, the numbers are written as dates. One beyond the calendar stays a number."""
+    calendar = next((rule for pattern, rule in _DATE_FORMATS.items() if re.match(pattern, display_format)), None)
+    if calendar is None or column.stored:
+        return column
+    epoch, unit = calendar
+
+    def written(value: Any) -> Any:
+        try:
+            return epoch + value * unit
+        except (OverflowError, TypeError):
+            return value
+
+    cells = [written(value) for value in column.values]
+    if all(cell.time() == epoch.time() for cell in cells if isinstance(cell, datetime)):
+        cells = [cell.date() if isinstance(cell, datetime) else cell for cell in cells]
+    return Column.of(column.name, cells, column.codes)

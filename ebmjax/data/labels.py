@@ -1,5 +1,7 @@
 """What a column's labels say between them: which of two means no, and which look like faults of the export."""
 
+import csv
+import io
 import re
 import shlex
 from collections import defaultdict
@@ -120,9 +122,9 @@ def alphabetical_note(levels: dict[str, list[Level]]) -> list[str]:
 
 def flag_value(items: Iterable[object], prefix: str = "") -> str:
     """A comma-separated list as it is typed in a shell."""
-    texts = [str(item) for item in items]
-    cells = ['"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text for text in texts]
-    return shlex.quote(prefix + ",".join(cells))
+    line = io.StringIO()
+    csv.writer(line).writerow(items)
+    return shlex.quote(prefix + line.getvalue().removesuffix("\r\n"))
 
 
 def _levels_hint(name: str, levels: Sequence[Level]) -> str:

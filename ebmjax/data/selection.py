@@ -1,16 +1,17 @@
 """Which columns of a table are a model's sites, and why the others are not."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, listing, printable
-from .cells import Level, key, tidy
+from .cells import Level, key, meaning, tidy
 from .checkboxes import checkbox_advice
-from .coding import describe_level, observed_levels
+from .coding import describe_level, observed_levels, without_non_answers
 from .columns import Column, Sheet
+from .doubts import ShapeError
 from .labels import merging_hint, missing_codes, na_hint
 
 _MOST_LEVELS = 64  # of a model that is given by name
@@ -100,6 +101,27 @@ def check_level_count(sheet: Sheet, column: Column, rows: Any, most: int) -> Non
     )
 
 
+def check_not_padded(sheet: Sheet, columns: Sequence[Column], sizes: Sequence[int]) -> None:
+    """Refuse sequences of a given model's states 0…q−1 that are padded to one length with another number, such as −1.
+
+    The padding would be coded as a state, and would shift the real states of some columns.
+    """
+    others = {value for column, q in zip(columns, sizes, strict=True) for value in set(column.values) - set(range(q))}
+    if len(others) != 1 or not isinstance(padding := others.pop(), int):
+        return
+    padded = [column for column in columns if padding in column.values]
+    if not 2 <= len(padded) < len(columns) or padded[0] is not columns[-len(padded)]:
+        return
+    is_padding = np.array([column.codes == column.values.index(padding) for column in padded])
+    if (is_padding[:-1] <= is_padding[1:]).all():
+        first = describe_level(sheet, padded[0], padded[0].values.index(padding))
+        raise ShapeError(
+            f"The rows look padded with {padding}, which is none of the model's states: column {padded[0].name!r} has "
+            f"{first}. Pad with 0 instead, and pass a mask in y by which the energy leaves out the padded sites. If "
+            f"{padding} is a level, give all the levels with levels=."
+        )
+
+
 def match_sites(columns: Sequence[Column], count: int, labels: Sequence[str] | None) -> list[Column]:
     """The column of each site of a given model: by name if both have names, and otherwise in order."""
     if labels is not None and any(column.named for column in columns):
@@ -111,6 +133,12 @@ def match_sites(columns: Sequence[Column], count: int, labels: Sequence[str] | N
             )
         return [by_name[printable(tidy(label))] for label in labels]
     if len(columns) != count:
+        if columns and len(columns) * len(columns[0].codes) == count and not any(column.named for column in columns):
+            raise ShapeError(
+                f"The model has {count:,} sites, and the table has as many cells, in {len(columns[0].codes):,} rows. "
+                "A row is one observation, so give an image or the like as one row: x.reshape(1, -1), or one line of a "
+                "file."
+            )
         raise InputError(
             f"The model has {count} sites, but the table has {len(columns)} columns: "
             f"{listing((c.name for c in columns), 20)}. Choose them with --columns (columns=) or --ignore (ignore=)."
@@ -130,13 +158,48 @@ def without_identifiers(chosen: list[Column], sheet: Sheet, notes: list[str]) ->
     return kept
 
 
-def check_order(column: Column, levels: list[Level], notes: list[str]) -> None:
+def answers_only(
+    columns: Sequence[Column], are_scales: Sequence[bool], declared: Mapping[str, list[Level]], notes: list[str]
+) -> list[Column]:
+    """Read labels such as "Refused" as missing in the columns that are ordered or binary, or have declared levels.
+
+    Declared levels keep such a label if they list it.
+    """
+    result = []
+    dropped = []
+    for column, is_scale in zip(columns, are_scales, strict=True):
+        answers = column
+        if is_scale or column.name in declared:
+            answers = without_non_answers(column, declared.get(column.name, ()))
+        if len(answers.values) == 1 and meaning(answers.values[0]) is None and column.name not in declared:
+            answers = column  # Accepted and Refused are the two answers to a question.
+        if answers is not column:
+            codes = np.unique(column.codes[(column.codes >= 0) & (answers.codes < 0)])
+            labels = [repr(column.label(column.values[code])) for code in codes]
+            dropped += [f"{column.name} ({listing(labels)})"] if labels else []
+        result.append(answers)
+    if dropped:
+        notes.append(
+            f"These labels mean no answer, so they are missing: {listing(dropped, 5)}. To keep one as an answer, list "
+            "all the levels in --levels (levels=)."
+        )
+    return result
+
+
+def check_order(sheet: Sheet, column: Column, levels: list[Level], notes: list[str]) -> None:
     """Ordered levels are scored 0, 1, 2… by rank, which must be what the user means."""
     if column.declared:  # Only the numbers behind value labels can then raise a doubt.
         if not column.stored or not set(levels) <= set(column.stored):
             return
         levels = [column.stored[level] for level in levels]
-    if len(levels) > 2 and any(key(level)[0] for level in levels):
+    words = [level for level in levels if key(level)[0]]
+    if words and len(levels) - len(words) >= 2:
+        stray = describe_level(sheet, column, column.values.index(words[0]))
+        raise InputError(
+            f"Column {column.name!r} holds scores, but has {stray}. Correct it, or if it means missing use "
+            f"{na_hint(*words)}. If it is a step of the scale, give all the steps in --levels (levels=)."
+        )
+    if words and len(levels) > 2:
         raise InputError(
             f"The order of {column.name!r} is unclear: {listing(map(repr, levels))}. Give the levels from lowest to "
             "highest with --levels (levels=)."

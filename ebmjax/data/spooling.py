@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import InputError, Topic, plural
 from .bulk import BulkTable, digest_of
 from .cells import key
-from .coding import Coding, coded_states
+from .coding import Coding, coded_states, without_non_answers
 from .columns import Column, Sheet, column_of
 from .container import write_whole
 from .dependence import Dependence, checked_dependence
@@ -104,7 +104,8 @@ class _Reader:
                         wanted.update(np.flatnonzero(rows)[:4].tolist())  # several, or it would pass for an id
             found += [(sheet.place(i), [(*c.values, None)[c.codes[i]] for c in sheet.columns]) for i in sorted(wanted)]
             heading = [(column.name, column.named) for column in sheet.columns]
-            self.whole &= bool(_complete(sheet.columns, roles["y"], live).all())
+            answers = [without_non_answers(column) if column.name not in spared else column for column in sheet.columns]
+            self.whole &= bool(_complete(answers, roles["y"], live).all())
             self.whole_y &= roles["y"] is None or roles["y"].dtype.kind == "i"
             self.notes += [note for note in sheet.notes if note not in self.notes]
             for name in column_names(self.roles["y"]):
@@ -121,7 +122,9 @@ class _Reader:
         numbers: dict[str, dict[str, int]] = {"clusters": {}, "strata": {}}
         length, dropped, self.features = 0, 0.0, None
         for sheet, roles, live in () if as_is and not (self.named or self.given) else self.pieces():
-            chosen = [sheet.column(name) for name in columns]
+            chosen = [
+                without_non_answers(sheet.column(n), levels) for n, levels in zip(columns, coding.values(), strict=True)
+            ]
             keep = _complete(chosen, roles["y"], live)
             if not as_is:
                 spools["x"].add(coded_states(coding, sheet, chosen, keep))

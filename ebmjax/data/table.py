@@ -12,12 +12,20 @@ from .cells import Level
 from .coding import Coding, coded_states, declared_levels, levels_for_sizes, observed_levels, respelled, scale_levels
 from .columns import Column, Sheet, pooled
 from .dependence import Dependence, checked_dependence
-from .doubts import doubts_about_codes, doubts_about_spelling, stray_labels, transposition_hint
+from .doubts import ShapeError, doubts_about_codes, doubts_about_spelling, stray_labels, transposition_hint
 from .features import Covariates, covariate_notes, find_covariates, lacks_features, read_features
 from .gaps import answered, filled, usable_rows, with_covariates
 from .labels import alphabetical_note
 from .roles import apply_na, as_list, column_names, read_amounts, read_units
-from .selection import check_level_count, check_order, match_sites, varying, without_identifiers
+from .selection import (
+    answers_only,
+    check_level_count,
+    check_not_padded,
+    check_order,
+    match_sites,
+    varying,
+    without_identifiers,
+)
 
 
 @dataclass(frozen=True)
@@ -191,6 +199,12 @@ def build_table(
     live = (count > 0) & (weight > 0)
     if not live.all():
         notes += [f"Left out {plural(np.sum(weight == 0), 'row')} of weight 0."] if (weight == 0).any() else []
+    if len(sheet) == 1 < fewest_rows and sizes is None and len(chosen) >= 10 and not chosen[0].named:
+        raise ShapeError(
+            f"The table has only one row, of {len(chosen):,} cells. If it is one image or network, pass a model whose "
+            f"sites share their parameters, such as Ising({len(chosen)}, graph=…, tied=True), and not a model's name. "
+            "If each cell is an observation, give each its own row."
+        )
     if live.sum() < fewest_rows:
         raise InputError(f"The table has {'only one row' if live.any() else 'no rows'} to fit. It needs at least two.")
 
@@ -199,9 +213,13 @@ def build_table(
     else:
         chosen = match_sites(chosen, len(sizes), labels)
     offered = tuple(column.name for column in chosen)
+    declared = _declared(sheet, chosen, levels, getattr(y, "columns", ()))
+    are_scales = [ordered or most == 2 for most in sizes or [most_levels] * len(chosen)]
+    chosen = answers_only(chosen, are_scales, declared, notes)
     chosen = varying(chosen, _rows(live), "", notes) if sizes is None else chosen
     sheet.check_distinct(chosen)
-    declared = _declared(sheet, chosen, levels, getattr(y, "columns", ()))
+    if sizes is not None and not declared:
+        check_not_padded(sheet, chosen, sizes)
     chosen = [respelled(column, declared[column.name]) if column.name in declared else column for column in chosen]
     for column, most in zip(chosen, sizes or [most_levels] * len(chosen), strict=True):
         check_level_count(sheet, column, _rows(live), most)
@@ -220,7 +238,8 @@ def build_table(
         keep = answered(np.any([column.codes >= 0 for column in chosen], axis=0), live, count, notes)
         keep = keep if excerpt or lacks_y is None else with_covariates(keep, lacks_y, count, notes)
     else:
-        states = max(sizes or [len(declared.get(c.name) or observed_levels(c, _rows(live))) for c in chosen])
+        in_table = scale_levels(chosen, _rows(live)) if ordered else [observed_levels(c, _rows(live)) for c in chosen]
+        states = max(sizes or [len(declared.get(c.name) or these) for c, these in zip(chosen, in_table, strict=True)])
         keep = usable_rows(chosen, states, lacks_y, live, count, missing, max_missing, notes)
     rows = _rows(keep)
     covariates = find_covariates(sheet, y, levels, rows)
@@ -231,17 +250,17 @@ def build_table(
             if keep.sum() < live.sum()
             else chosen
         )
-        levels_of = scale_levels if ordered else observed_levels
-        found = [declared.get(column.name) or levels_of(column, rows) for column in chosen]
+        in_table = scale_levels(chosen, rows) if ordered else [observed_levels(column, rows) for column in chosen]
+        found = [declared.get(column.name) or these for column, these in zip(chosen, in_table, strict=True)]
     else:
         free = [(column, q) for column, q in zip(chosen, sizes, strict=True) if column.name not in declared]
-        inferred = iter(levels_for_sizes([column for column, _ in free], [q for _, q in free], _rows(live)))
+        inferred = iter(levels_for_sizes([column for column, _ in free], [q for _, q in free], _rows(live), ordered))
         found = [declared.get(column.name) or next(inferred) for column in chosen]
     for column, these, most in zip(chosen, found, sizes or [most_levels] * len(chosen), strict=True):
         if len(these) > most or (sizes and len(these) < most):
             raise InputError(f"levels gives {column.name!r} {len(these)} levels, but the model has {most} for it.")
         if ordered and column.name not in declared:
-            check_order(column, these, notes)
+            check_order(sheet, column, these, notes)
 
     inferred_levels = {
         column.name: these

@@ -98,6 +98,8 @@ FILES = {
     "threes": lambda: changed(binary(), "a", [3, 7], 2),
     "likert_nines": lambda: changed(items(), "a", range(0, ROWS, 9), 9),
     "refused": lambda: changed(items(), "a", [3], "refused"),
+    "stray_word": lambda: changed(items(), "a", [3], "oops"),
+    "no_opinion": lambda: changed(items(), "a", range(0, ROWS, 9), "No opinion"),
     "regions": lambda: changed(likert.table(ROWS)[["a", "b", "region"]], "region", range(0, ROWS, 5), "North"),
     "counted": lambda: binary().assign(count=1 + noise(ROWS, high=5)),
     "weighted": lambda: binary().assign(weight=1.5 + noise(ROWS)),
