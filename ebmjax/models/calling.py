@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from .constants import Constant, is_numeric
-from .jaxprs import fingerprint, inner_calls, numpy_constants, release_constants, with_copied_constants
+from .jaxprs import evaluate, fingerprint, inner_calls, numpy_constants, release_constants, with_copied_constants
 
 # JAX keeps the trace of a jitted function, or of a loop's body, for each value of this setting.
 _trace_token = jax.make_user_context()
@@ -56,7 +56,7 @@ class Program(NamedTuple):
         # A new token makes JAX trace all of its own functions again too, which is several times slower.
         with suppress(Exception):
             program, is_doubtful = cls._trace(function, arguments)
-            if any(inner_calls(program.jaxpr.jaxpr)):
+            if any(inner_calls(program.jaxpr)):
                 with _new_trace_token():
                     program, is_doubtful = cls._trace(function, arguments)
             if not is_doubtful or fingerprint(program.jaxpr) in _known_fresh:
@@ -89,7 +89,7 @@ class Program(NamedTuple):
 
     def __call__(self, *arguments: Any) -> Any:
         inputs = filter(is_traced, jax.tree.leaves(arguments))
-        return self.outputs.unflatten(jax.core.eval_jaxpr(self.jaxpr.jaxpr, self.jaxpr.consts, *inputs))
+        return self.outputs.unflatten(evaluate(self.jaxpr, list(inputs)))
 
 
 def call_detached(function: Callable[..., Any], *arguments: Any) -> Any:
