@@ -21,9 +21,11 @@ from ..estimators.estimator import NAMED, frozen_for
 from ..models import Model
 from ..models.hints import refuse_hopeless_fit, traits_of
 from .checkpoint import CheckpointFile, data_digest
+from .constant_labels import hold_constant_labels
 from .empty_levels import hold_empty_levels
 from .few_rows import check_one_row
 from .nodewise import without_advice_to_marginalize
+from .not_finite import refuse_faulty_energy
 from .parameters import penalty, start_and_free
 from .problem import Problem
 from .procedure import Plain, Procedure
@@ -97,6 +99,7 @@ def fit(
         ignore: columns to leave out.
         na: more values that mean missing: a list, or a mapping from column to list.
         levels: labels in the order of their states: a list for all columns, or a mapping from column to list.
+            A `crf` then keeps a label that is constant in these rows.
         missing: `drop` leaves out incomplete rows, and counts them. `marginalize` sums out their missing cells.
             `ignore`, for `pl` on a Potts model in the full gauge, takes them as neither targets nor predictors.
         max_missing: with `marginalize`, rows that lack more cells are dropped. By default 8 for binary columns.
@@ -135,6 +138,7 @@ def fit(
     reading = {"columns": columns, "ignore": ignore, "na": na, "levels": levels, "counts": counts, "weights": weights}
     reading |= {"y": y, "clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
     reading |= {"missing": missing, "max_missing": max_missing}
+    is_crf_by_name = isinstance(model, str) and model.lower() == "crf"
     mesh = find_mesh(devices)
     with (team := Team.of(mesh)).watched():
         model, table = model_and_table(model, model_options, data, reading, team)
@@ -164,6 +168,8 @@ def fit(
         problem.l1 = strength
         method = method if isinstance(method, Penalised) else Penalised(method)
     problem = hold_empty_levels(problem)
+    if is_crf_by_name:
+        problem = hold_constant_labels(problem)
     if table.is_one_row:
         check_one_row(problem, isinstance(method, Plain))
     refuse_hopeless_fit(model, table.examples, problem.free_unpenalised)
@@ -179,10 +185,26 @@ def fit(
         **({"covariates": table.covariates} if table.covariates else {}),
     }
     with Team.of(mesh).watched():
-        result, faults = _run(Recipe(problem, method, options, settings, tuple(doubts)), checkpoint, progress)
+        recipe = Recipe(problem, method, options, settings, tuple(doubts))
+        result, faults = _run_naming_faults(recipe, checkpoint, progress)
     for fault in faults:
         warn(fault)
     return result
+
+
+def _run_naming_faults(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> tuple[Fit, list[str]]:
+    """Searching the energy for a NaN takes a compilation, so it waits for a fit to fail."""
+    if isinstance(recipe.method, Penalised):  # which would take a NaN gradient as a reason to leave every term out
+        refuse_faulty_energy(recipe.problem, recipe.method._estimator)
+        return _run(recipe, checkpoint, progress)
+    try:
+        result, faults = _run(recipe, checkpoint, progress)
+    except (InputError, np.linalg.LinAlgError):
+        refuse_faulty_energy(recipe.problem, recipe.method._estimator)
+        raise
+    if result.status == "stalled":
+        refuse_faulty_energy(recipe.problem, recipe.method._estimator)
+    return result, faults
 
 
 def _run(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> tuple[Fit, list[str]]:

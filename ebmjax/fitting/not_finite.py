@@ -1,0 +1,103 @@
+"""Finding the state and the parameter at which a user's energy, or its gradient, is NaN or infinite."""
+
+import math
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..engine.objective import evaluate
+from ..engine.precision import precision
+from ..errors import InputError
+from ..estimators import Estimator
+from ..estimators.estimator import NAMED
+from ..models.builtin import BuiltIn
+from ..models.energy import Energy
+from ..sampling.enumeration import all_states
+from .parameters import describe
+from .problem import Problem
+
+_MOST_CELLS = 2**18  # in the states of one kind that are searched beside the rows, and in one batch of gradients
+_TRAPS = (
+    "jnp.where passes on a NaN gradient from the branch that it does not take, so make that branch's input safe too, "
+    "as in jnp.log(jnp.where(s > 0, s, 1)). jnp.linalg.norm and jnp.sqrt have no gradient at 0, so add a small number "
+    "under the root, or start elsewhere with init."
+)
+
+
+def refuse_faulty_energy(problem: Problem, estimator: Estimator | None) -> None:
+    """Raise `InputError` if a user's energy makes the criterion or its gradient NaN or infinite at the start.
+
+    A fault at a state that the estimator never visits is harmless. A procedure is judged by pseudolikelihood.
+    """
+    if isinstance(problem.model, BuiltIn):
+        return
+    with precision(problem.dtype):
+        theta = problem.cast(problem.solver_start)
+        if (fault := _energy_fault(problem, theta)) is None:
+            return
+        objective = replace(problem.objective(estimator or NAMED["pl"]), free=True)
+        value, gradient = evaluate(objective, theta)
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            raise InputError(fault) from None
+
+
+def _energy_fault(problem: Problem, theta: np.ndarray) -> str | None:
+    """A message about the first state at which the energy cannot be fitted from θ, or None if none is found.
+
+    It searches the table's rows and states near them. An infinite energy is a fault only for a row.
+    """
+    model = problem.model
+    x, y = _states_to_search(problem)
+
+    def value_and_gradient(state: tuple[Array, Array | None]) -> tuple[Array, Array]:
+        return jax.value_and_grad(lambda theta: Energy.at(model, theta, state[1])(state[0]))(theta)
+
+    def judge(state: tuple[Array, Array | None]) -> tuple[Array, Array]:
+        energy, gradient = value_and_gradient(state)
+        return energy, jnp.isfinite(gradient).all()
+
+    batch_size = int(np.clip(_MOST_CELLS // model.size, 1, 256))
+    energies, has_gradient = map(np.asarray, jax.lax.map(judge, (problem.cast(x), y), batch_size=batch_size))
+    is_row = np.arange(len(x)) < len(problem.host_rows.data.x)
+    has_energy = np.isfinite(energies) | (~is_row & (energies > 0))
+    if has_energy.all() and has_gradient.all():
+        return None
+    first = np.argmin(has_gradient if has_energy.all() else has_energy)
+    state = jax.tree.map(lambda values: jnp.asarray(values[first]), (problem.cast(x), y))
+    gradient = np.asarray(value_and_gradient(state)[1])
+
+    place = f"{'row with states' if is_row[first] else 'state'} {np.array2string(x[first], threshold=20)}"
+    if y is not None:
+        place += f" and y = {np.array2string(y[first], threshold=20, precision=4)}"
+    if not has_energy[first]:
+        return (
+            f"The energy is {_kind(energies[first])} at the starting parameters for the {place}. Check the energy, or "
+            "give another init."
+        )
+    is_faulty = ~np.isfinite(gradient)
+    return (
+        f"The energy's gradient in {describe(model, is_faulty)} is {_kind(gradient[is_faulty][0])} at the starting "
+        f"parameters for the {place}, where the energy is {energies[first]:g}. {_TRAPS}"
+    )
+
+
+def _kind(value: float) -> str:
+    return "NaN" if math.isnan(value) else "infinite"
+
+
+def _states_to_search(problem: Problem) -> tuple[np.ndarray, np.ndarray | None]:
+    """The rows, their single-site changes, and then every state, or if those are many the lowest and the highest."""
+    x, y = problem.host_rows.data[:2]
+    sizes = np.array(problem.model.sizes)
+    most_states = _MOST_CELLS // len(sizes)
+    changes = np.argwhere(np.arange(sizes.max()) < sizes[:, None])
+    source, change = np.divmod(np.arange(min(len(x) * len(changes), most_states)), len(changes))
+    neighbors = x[source]
+    neighbors[np.arange(len(source)), changes[change, 0]] = changes[change, 1]
+    is_small = math.prod(problem.model.sizes) <= most_states
+    others = all_states(problem.model.sizes) if is_small else np.stack([0 * sizes, sizes - 1])
+    rows_of_y = np.concatenate([np.arange(len(x)), source, np.zeros(len(others), int)])
+    return np.concatenate([x, neighbors, others.astype(x.dtype)]), None if y is None else y[rows_of_y]
