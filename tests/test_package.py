@@ -11,6 +11,7 @@ ROOT = Path(ebm.__file__).parent
 LAYERS = {
     "errors": 0,
     "version": 0,
+    "pandas_labels": 0,
     "data": 1,
     "engine": 1,
     "models": 1,

@@ -18,6 +18,7 @@ from ..fitting.parameter_names import places
 from ..fitting.uncertainty import Stored
 from ..models.calling import call_detached
 from ..models.hints import lasso_groups
+from ..pandas_labels import has_labels, in_order, is_pandas, without_labels
 from .joint_tests import HypothesisTest, joint_test
 
 _CAVEATS = (Topic.FEW_CLUSTERS, Topic.FEW_DATA, Topic.SELECTED, Topic.PENALISED, Topic.SERIAL, Topic.INCONSISTENT)
@@ -41,7 +42,26 @@ def _span(fit: Estimates, name: Any) -> range:
     return range(i := fit.names.index(name), i + 1)
 
 
+def _coefficients_in_order(fit: Estimates, item: Any) -> Any:
+    """A Series or DataFrame of coefficients as an array over all the parameters. A Series of names is a list."""
+    if is_pandas(item) and item.ndim == 1 and all(isinstance(name, str) for name in item):
+        return list(item)
+    return in_order(item, fit.names, "The hypothesis", fill=0)
+
+
+def _values_in_order(fit: Estimates, hypothesis: Any, matrix: np.ndarray, value: Any) -> Any:
+    """A Series of values, by the labels of the hypothesis's rows, or else by the names that `contrasts` gives them."""
+    if not is_pandas(value) or value.ndim == 2:
+        return without_labels(value, "value")
+    if is_pandas(hypothesis) and hypothesis.ndim == 2 and has_labels(hypothesis.index):
+        return in_order(value, list(map(str, hypothesis.index)), "value")
+    return in_order(value, [_written(fit, row) for row in matrix], "value")
+
+
 def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
+    hypothesis = _coefficients_in_order(fit, hypothesis)
+    if isinstance(hypothesis, list | tuple):
+        hypothesis = [_coefficients_in_order(fit, item) for item in hypothesis]
     size, items = len(fit.theta), [hypothesis] if isinstance(hypothesis, str | Mapping) else hypothesis
     try:
         if not all(isinstance(item, str | Mapping) for item in items):
@@ -111,7 +131,8 @@ def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
     statistic then takes the place of Wald's, and a note says so.
 
     `hypothesis` gives the rows of R: a parameter's name, a whole leaf's such as `couplings`, a mapping from names to
-    coefficients, a list of any of those, or the matrix itself. For a nonlinear hypothesis, test the result of `delta`.
+    coefficients, a list of any of those, or the matrix itself. A Series, or a DataFrame's columns, go by name. For a
+    nonlinear hypothesis, test the result of `delta`.
 
     >>> import ebmjax as ebm
     >>> fit = ebm.fit("ising", ebm.rochdale(), counts="count")
@@ -120,6 +141,7 @@ def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
     """
     _check(fit, "wald")
     matrix = contrast_matrix(fit, hypothesis)
+    value = _values_in_order(fit, hypothesis, matrix, value)
     if (
         np.size(value) not in (1, len(matrix))
         or np.asarray(value).dtype.kind not in "iuf"

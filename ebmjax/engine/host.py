@@ -1,4 +1,4 @@
-"""What every function of the host layer does at its door: it takes a JAX key as its seed, and explains a tracer."""
+"""Host functions convert a JAX key to an integer seed, align pandas labels, and raise a clear error under `jit`."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from ..errors import InputError
+from ..pandas_labels import with_labels_aligned
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -40,12 +41,14 @@ def on_host(pure: str | None = None) -> Callable[[Callable[Arguments, Result]], 
     """Mark a public function that needs real numbers. `pure` names the function to use in its place under a trace."""
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        aligned = with_labels_aligned(function)
+
         @wraps(function)
         def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
             try:
                 if "seed" in keywords:
                     keywords["seed"] = as_seed(keywords["seed"])
-                return function(*arguments, **keywords)
+                return aligned(*arguments, **keywords)
             except Exception as error:
                 given_tracer = any(isinstance(value, jax.core.Tracer) for value in [*arguments, *keywords.values()])
                 if not (given_tracer or (isinstance(error, _TRACER_ERRORS) and is_under_trace())):

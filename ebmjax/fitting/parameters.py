@@ -13,12 +13,16 @@ from ..models.constants import changed_constant, has_type, is_numeric
 from ..models.hints import spared_by_penalty
 from ..models.layout import as_array
 from ..models.naming import layout_of, parameter_name
+from ..pandas_labels import has_labels, is_pandas, parameter_values
 from .parameter_names import carried_over, places
 
 
 def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, np.ndarray]]:
     """Slices of θ and their values, from a mapping by name, a pytree like the model's, or a flat vector."""
     layout = layout_of(model)
+    if is_pandas(given) and given.ndim == 1 and has_labels(given.index) and given.index.is_unique:
+        # A Series of some of the parameters is a mapping. One of them all is quicker to read as the flat vector.
+        given = given if set(given.index) == set(model.names) else given.to_dict()
     if _is_by_name(model, given):
         named = _without_constants(model, given, argument)
         pairs = [(places(model, name, argument), name, value) for name, value in named.items()]
@@ -30,6 +34,8 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
     else:
         pairs = [(slice(0, model.size), "the flat vector", given)]
     for span, name, value in pairs:
+        if is_pandas(value):
+            value = parameter_values(value, model.names[span], f"In {argument}, {name}")
         array = as_array(value)
         traced = isinstance(array, jax.core.Tracer)
         array = array if traced else np.asarray(array)

@@ -13,15 +13,16 @@ from ..data.coding import coded_answers
 from ..data.columns import Sheet
 from ..data.features import read_features
 from ..data.files import read_new_rows
-from ..data.roles import apply_na
+from ..data.roles import apply_na, check_rows
 from ..data.selection import match_sites
 from ..engine.precision import precision, working_dtype
 from ..engine.reduction import map_rows
-from ..errors import InputError, collected_warnings, plural, unknown, warn
+from ..errors import InputError, collected_warnings, unknown, warn
 from ..estimators import Estimator, conditionals, loss
 from ..estimators.row import Row
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
+from ..pandas_labels import check_same_rows, covariate_values, in_order
 from ..sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
 from .empty_levels import check_no_empty_level
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means
@@ -90,13 +91,14 @@ class FittedModel:
 
     def _y(self, y: Any, data: Any = None) -> np.ndarray | None:
         """y as an array. A table that has the fit's feature columns gives them by name."""
+        y = y.toarray() if hasattr(y, "toarray") else y
         names, covariates = self.model.features, self._settings.get("covariates") or ()
         if len(covariates) == 1 and np.ndim(y) == 1 and np.asarray(y).dtype.kind in "OU":
             y = dict.fromkeys(covariates, y)  # the labels of its one category
         if y is None and data is not None and self.model.conditional and names:
             y = data
         elif not names or not (hasattr(y, "columns") or isinstance(y, Mapping | str | os.PathLike)):
-            return None if y is None else np.asarray(y)
+            return None if y is None else np.asarray(covariate_values(self.model, y, "y"))
         values = encode_features(names, self._settings, y)
         return values[:, 0] if self._settings["scalar_y"] else values
 
@@ -110,6 +112,7 @@ class FittedModel:
         return _states(self.coding, self._settings, row)[0]
 
     def _ask(self, question: Any, y: Any, clamp: Any, options: dict[str, Any]) -> Any:
+        check_same_rows(y=y, clamp=clamp)
         y = self._y(y)
         if self.model.features and y is not None and y.ndim and y.dtype.kind == "f" and np.isnan(y).any():
             row, *feature = np.argwhere(np.isnan(y))[0]
@@ -119,7 +122,7 @@ class FittedModel:
 
     def decode(self, x: Any) -> "pd.DataFrame":
         """States [N, D] as a table of this fit's labels."""
-        return decode(self.coding, x)
+        return decode(self.coding, in_order(x, list(self.coding), "x"))
 
     def sample(self, n: int | None = None, *, y: Any = None, clamp: Any = None, **options: Any) -> "pd.DataFrame":
         """Rows drawn from the fitted model, as labels. `options` are those of `ebmjax.sample`.
@@ -128,6 +131,7 @@ class FittedModel:
         `init` is a table of rows at which chains start. A `FitWarning` says if the model misses its own table's means.
         """
         init = options.pop("init", None)
+        check_same_rows(y=y, init=init)
         x = self._ask(sample, y, clamp, {"n": n, "init": None if init is None else self.encode(init), **options})
         warn_of_missed_means(self, x if clamp is None and init is None else None)
         return self.decode(x)
@@ -163,9 +167,12 @@ class FittedModel:
     def _per_row(self, function: Any, data: Any, y: Any) -> np.ndarray:
         """`function(x, y)` on a table's complete rows, and NaN on the others."""
         sheet = read_new_rows(data, self.coding)
-        x, y = self.encode(sheet), self._y(y, sheet)
-        if y is not None and y.shape[:1] != x.shape[:1]:
-            raise InputError(f"y has shape {y.shape}, but the table has {plural(len(x), 'row')}.")
+        x = self.encode(sheet)
+        given_y = y
+        y = self._y(given_y, sheet)
+        if y is not None:
+            for labelled in given_y.values() if isinstance(given_y, Mapping) else [given_y]:
+                check_rows(sheet, labelled, y.shape, "y")
         keep = (x >= 0).all(axis=1) & (y is None or ~np.isnan(y.reshape(len(y), -1)).any(axis=1))
         if not keep.any():
             raise InputError("No row is complete, so there is nothing to compute.")

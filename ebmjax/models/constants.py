@@ -70,7 +70,7 @@ class Constant:
             return self.value
         dtype = dtype if has_type(self.value, jnp.floating) else self.value.dtype
         if isinstance(self.value, jax.core.Tracer):
-            return self.value.astype(dtype)  # type: ignore[attr-defined]
+            return self.value.astype(dtype)
         with jax.ensure_compile_time_eval():
             return jnp.asarray(np.array(self.value, dtype))
 
@@ -107,6 +107,7 @@ def integer_starts(params: Any, trainable: Any) -> list[bool]:
 
 def _flagged_branches(params: Any, trainable: Any) -> list[tuple[bool | None, Any]]:
     """Each flag of `trainable`, with the branch of `params` that it covers."""
+    prefix: Any
     flags, prefix = jax.tree.flatten(trainable, is_leaf=lambda flag: flag is None)
     for flag in flags:
         if not isinstance(flag, bool | np.bool_ | None):

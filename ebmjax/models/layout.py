@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..errors import InputError, listing, warn
+from ..pandas_labels import is_pandas
 from .constants import Constant, changed_constant, has_type, integer_starts, is_numeric, parameter_mask
 
 
@@ -55,6 +56,8 @@ class Layout:
             elif is_numeric(leaf):
                 self.constants[place] = Constant(_leaf_name(path), leaf)
                 self.static[place] = self.constants[place].value
+            elif is_pandas(leaf):
+                raise InputError(f"The start {_leaf_name(path)!r} is a pandas object. Give its .to_numpy().")
             else:
                 self.static[place] = leaf
         self.shapes = [np.shape(leaf) for leaf in leaves]
@@ -73,7 +76,7 @@ class Layout:
         for name, span in zip(self.paths, self.spans, strict=True):
             if not np.isfinite(self.start[span]).all():
                 raise InputError(f"The starting value of {name!r} is not finite.")
-        for place in np.flatnonzero(integer_starts(params, trainable)):
+        for place in np.flatnonzero(integer_starts(params, trainable)).tolist():
             warn(
                 f"{self.constants[place].name!r} holds integers, so it is a constant and is not fitted. If it is a "
                 "start, write it as floats. If it is a constant, mark it False in trainable=."

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError, listing
+from ..pandas_labels import is_pandas, parameter_values
 from .checks import check_energy, outside_traces, snapshot_of
 from .conditionals import Colours, Tables
 from .layout import Layout
@@ -169,13 +170,27 @@ class Model:
     def flatten(self, params: Any) -> Any:
         """The pytree as a vector [P]: a NumPy array, unless a leaf is a JAX array. A flat vector stays as it is.
 
+        A pandas Series is read by its labels, which are the parameters' names.
         The pytree's constants must be the model's. Others are an error, or give NaN where they are traced.
         """
-        return self._layout.flatten(params)
+        return self._layout.flatten(self._without_pandas(params))
 
     def unflatten(self, theta: Any) -> Any:
         """The vector [P] as the model's pytree."""
-        return self._layout.unflatten(theta)
+        return self._layout.unflatten(parameter_values(theta, self.names, "theta") if is_pandas(theta) else theta)
+
+    def _without_pandas(self, params: Any) -> Any:
+        """The parameters with an array in place of each pandas object, which may be the whole or a leaf."""
+        if is_pandas(params):
+            return parameter_values(params, self.names, "params")
+        leaves, structure = jax.tree.flatten(params)
+        if not any(map(is_pandas, leaves)) or structure != self._layout.treedef:
+            return params
+        places = [place for place in range(len(leaves)) if place not in self._layout.static]
+        for place, (path, span) in zip(places, self._layout.groups().items(), strict=True):
+            if is_pandas(leaves[place]):
+                leaves[place] = parameter_values(leaves[place], self.names[span], f"The parameter {path!r}")
+        return jax.tree.unflatten(structure, leaves)
 
     # A subclass may override what follows. Other packages reach it through energy.py, hints.py and naming.py, which say
     # what each part means.

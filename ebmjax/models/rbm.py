@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError
+from ..pandas_labels import site_states
 from .builtin import BuiltIn, count_sites, zeros
 from .model import Model
 from .naming import site_names
@@ -54,7 +55,7 @@ class RBM(BuiltIn):
 
     def hidden_probabilities(self, params: RBMParams, x: Any) -> Array:
         """P(h_k = 1 | x), the hidden activations, [N, K] for states x [N, D]."""
-        return jax.nn.sigmoid(jnp.asarray(x) @ params.weights + params.offsets)
+        return jax.nn.sigmoid(jnp.asarray(site_states(self, x, "x")) @ params.weights + params.offsets)
 
     def _fields(self, params: RBMParams) -> Any:
         return params.fields if self._has_fields else jnp.zeros_like(params.weights[:, 0])
