@@ -4,6 +4,7 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 try:
     from sklearn.base import BaseEstimator, TransformerMixin
@@ -13,10 +14,16 @@ except ImportError as error:
         "ebmjax.sklearn needs scikit-learn. In a clone of ebmjax, run: pip install '.[sklearn]'"
     ) from error
 
+from .data import read_table
+from .data.coding import observed_levels
+from .data.columns import Sheet, pooled
+from .data.roles import apply_na
 from .engine.host import Seed
-from .errors import InputError
+from .errors import InputError, listing
 from .fitting import Fit, fit
+from .fitting.recipe import kept_recipe
 from .models import RBM
+from .pandas_labels import check_same_rows
 
 __all__ = ["EnergyModel"]
 
@@ -63,6 +70,17 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         without_arguments = copy.copy(self).set_params(**dict.fromkeys(arguments))
         return super(EnergyModel, without_arguments).__sklearn_clone__().set_params(**arguments)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = not self._conditional  # a prediction needs all of a row's features
+        tags.input_tags.sparse = True
+        tags.target_tags.required = self._conditional
+        return tags
+
+    def _more_tags(self) -> dict[str, bool]:
+        """The same for scikit-learn before 1.6."""
+        return {"allow_nan": not self._conditional, "requires_y": self._conditional}
+
     @property
     def _conditional(self) -> bool:
         return self.model.lower() == "crf" if isinstance(self.model, str) else getattr(self.model, "conditional", False)
@@ -73,17 +91,43 @@ class EnergyModel(TransformerMixin, BaseEstimator):
             raise InputError("This model is conditional: pass the features as X and the labels as y.")
         return (y, X) if self._conditional else (X, None)
 
-    @property
-    def _result(self) -> Fit:
+    def _result_for(self, X: Any) -> Fit:
+        """The fit, once X is seen to have its columns. Those of a DataFrame are later matched by name."""
         check_is_fitted(self)
+        is_by_name = hasattr(X, "columns") and hasattr(self, "feature_names_in_")
+        if not is_by_name and np.ndim(X) == 2 and np.shape(X)[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {np.shape(X)[1]} features, but EnergyModel is expecting {self.n_features_in_} features."
+            )
         return self.result_
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, counts: Any = None, clusters: Any = None) -> Self:
-        """`sample_weight` is `fit`'s `weights`. An unconditional model ignores y."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        counts: Any = None,
+        clusters: Any = None,
+        weights: Any = None,
+    ) -> Self:
+        """Fit the model. An unconditional one ignores y. `counts`, `clusters` and `weights` are `ebmjax.fit`'s.
+
+        A `sample_weight` of whole numbers repeats the rows, as `counts` does, and one with fractions is `weights`. Pass
+        a survey's weights as `weights`, since repeating its rows would make the standard errors too small.
+        """
         data, features = self._roles(X, y)
+        if sample_weight is not None and (np.asarray(sample_weight, float) % 1 == 0).all():
+            counts = _times_sample_weight(counts, sample_weight)
+        elif sample_weight is not None:
+            weights = _times_sample_weight(weights, sample_weight)
         settings = {name: getattr(self, name) for name in ("l2", "l1", "missing", "levels", "model_options", "seed")}
-        rows = {"y": features, "weights": sample_weight, "counts": counts, "clusters": clusters}
-        self.result_: Fit = fit(self.model, data, self.estimator, **(settings | rows | dict(self.options or {})))
+        settings |= {"y": features, "weights": weights, "counts": counts, "clusters": clusters}
+        settings |= dict(self.options or {})
+        if self._conditional and isinstance(self.model, str) and settings["levels"] is None:
+            settings["levels"] = _shared_levels(apply_na(read_table(data), settings.get("na")))
+        self.result_: Fit = fit(self.model, data, self.estimator, **settings)
+        self._input_names = _column_names(X)
+        self._offered_names = kept_recipe(self.result_).problem.table.offered
         self.n_features_in_ = np.shape(X)[1]
         if all(isinstance(name, str) for name in getattr(X, "columns", [None])):
             self.feature_names_in_ = np.array(X.columns, object)
@@ -93,10 +137,11 @@ class EnergyModel(TransformerMixin, BaseEstimator):
 
     def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
         """Each row's log pseudolikelihood, and NaN for an incomplete row."""
-        return self._result.score(*self._roles(X, y))
+        return self._result_for(X).score(*self._roles(X, y))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of `score_samples` over the complete rows."""
+        check_same_rows(X=X, sample_weight=sample_weight)
         scores = self.score_samples(X, y)
         whole = ~np.isnan(scores)
         return float(
@@ -108,7 +153,7 @@ class EnergyModel(TransformerMixin, BaseEstimator):
 
         That is given the rest of the row, or in a conditional model given the features.
         """
-        result = self._result
+        result = self._result_for(X)
         if isinstance(result.model, RBM):
             x = result.encode(X).astype(float)
             return np.asarray(result.model.hidden_probabilities(result.params, np.where(x < 0, np.nan, x)), float)
@@ -116,12 +161,64 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         return p[:, :, 1:][:, np.arange(1, p.shape[2]) < np.array(result.model.sizes)[:, None]]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of `transform`'s columns."""
-        result = self._result
+        """The names of `transform`'s columns. `input_features` names those of X."""
+        check_is_fitted(self)
+        result = self.result_
+        renamed = {}
+        if input_features is not None:
+            self._check_input_features(list(input_features))
+            renamed = {} if self._conditional else dict(zip(self._input_names, input_features, strict=True))
         if isinstance(result.model, RBM):
             return np.array([f"h{k}" for k in range(result.model.hidden)], object)
-        return np.array([f"{name}={level}" for name, levels in result.coding.items() for level in levels[1:]], object)
+        columns = result.coding.items()
+        return np.array(
+            [f"{renamed.get(name, name)}={level}" for name, levels in columns for level in levels[1:]], object
+        )
+
+    def _check_input_features(self, names: list[Any]) -> None:
+        """scikit-learn's own checks expect the first words of these messages."""
+        if names != list(getattr(self, "feature_names_in_", names)):
+            raise InputError(
+                f"input_features is not equal to feature_names_in_, which are {listing(self.feature_names_in_)}."
+            )
+        if len(names) != self.n_features_in_:
+            raise InputError(
+                f"input_features should have length equal to number of features ({self.n_features_in_}), got "
+                f"{len(names)}."
+            )
 
     def predict(self, X: Any) -> np.ndarray:
-        """The jointly most probable labels given the features; or if the model has none, X with its gaps filled."""
-        return (self._result.predict(X) if self._conditional else self._result.predict(clamp=X)).to_numpy()
+        """The jointly most probable labels given the features; or if the model has none, X with its gaps filled.
+
+        A column of X that the fit left out, as it does a constant one, is returned as it is.
+        """
+        result = self._result_for(X)
+        if self._conditional:
+            return result.predict(X).to_numpy()
+        filled = result.predict(clamp=X)
+        if len(self._offered_names) > len(result.coding):
+            given = pd.DataFrame(X.toarray() if hasattr(X, "toarray") else X).set_axis(_column_names(X), axis=1)
+            for place, name in enumerate(self._offered_names):
+                if name not in result.coding:
+                    filled.insert(place, name, given[name].to_numpy())
+        return filled.to_numpy()
+
+
+def _column_names(X: Any) -> list[str]:
+    """As a fit names them."""
+    return read_table(X.head(1) if hasattr(X, "head") else np.zeros((1, np.shape(X)[1]))).names
+
+
+def _times_sample_weight(amounts: Any, sample_weight: Any) -> Any:
+    if amounts is None:
+        return sample_weight
+    if np.shape(amounts) != np.shape(sample_weight):
+        raise InputError("With sample_weight, counts and weights must also be one number for each row.")
+    check_same_rows(sample_weight=sample_weight, counts=amounts)
+    return np.multiply(amounts, sample_weight)
+
+
+def _shared_levels(labels: Sheet) -> list[Any] | None:
+    """The two values that all labels take, if there are two. Declaring them keeps a constant label in the model."""
+    levels = observed_levels(pooled(labels.columns), slice(None))
+    return levels if len(levels) == 2 else None

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, StandardScaler
+from sklearn.utils import get_tags
 
 import ebmjax as ebm
 from ebmjax.sklearn import EnergyModel
@@ -51,3 +52,41 @@ def test_a_refit_without_names_forgets_the_earlier_names():
     model = EnergyModel().fit(pd.DataFrame(x, columns=list("abcd")))
     assert list(model.feature_names_in_) == list("abcd")
     assert not hasattr(model.fit(x), "feature_names_in_")
+
+
+def test_input_features_name_the_output_and_are_checked():
+    x = np.insert(oracle.draw_ising(2, 100, spread=1), 1, 0, axis=1)
+    model = EnergyModel().fit(x)
+    assert list(model.get_feature_names_out(["a", "constant", "c"])) == ["a=1", "c=1"]
+    with pytest.raises(ValueError, match="should have length"):
+        model.get_feature_names_out(["a"])
+    with pytest.raises(ValueError, match="expecting 3 features"):
+        model.transform(np.hstack([x, x]))
+    with pytest.raises(ValueError, match="not equal to feature_names_in_"):
+        model.fit(pd.DataFrame(x, columns=list("abc"))).get_feature_names_out(list("cba"))
+
+
+def test_gaps_are_allowed_and_a_prediction_keeps_a_constant_column():
+    x = np.insert(oracle.draw_ising(2, 100, spread=1), 1, 0, axis=1).astype(float)
+    x[0, 0] = np.nan
+    model = EnergyModel().fit(x)
+    assert get_tags(model).input_tags.allow_nan
+    filled = model.predict(x)
+    assert filled[0, 0] in (0, 1)
+    np.testing.assert_array_equal(filled[1:], x[1:])
+
+
+def test_whole_sample_weights_repeat_rows_and_others_are_sampling_weights():
+    x = oracle.draw_ising(3, 60, spread=1)
+    repeats = np.arange(60) % 4
+    model = EnergyModel(l2=5.0)
+    repeated = ebm.fit("ising", x.repeat(repeats, axis=0), l2=5.0)
+    weighted = ebm.fit("ising", x, weights=repeats, l2=5.0)
+    for arguments, expected in [
+        ({"sample_weight": repeats * 1.0}, repeated),
+        ({"sample_weight": repeats, "counts": np.ones(60)}, repeated),
+        ({"sample_weight": repeats / 7}, weighted),
+        ({"weights": repeats}, weighted),
+    ]:
+        result = model.fit(x, **arguments).result_
+        np.testing.assert_allclose([result.theta, result.se], [expected.theta, expected.se], atol=1e-7)
