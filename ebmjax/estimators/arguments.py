@@ -9,17 +9,22 @@ from jax import Array
 
 from ..engine.rows import Rows
 from ..errors import InputError
-from ..models.energy import expect_y, frozen_model
+from ..models.energy import expect_y, frozen_model, guarded_model
 from ..models.model import Model, check_model
 from .estimator import Estimator, as_estimator, frozen_for
 from .row import Row
 from .row_function import Criterion
 
 
-def frozen_criterion(model: Model, estimator: Estimator, rows: Row) -> Criterion:
-    """The criterion for these rows, checked, with the user's functions as they are now."""
+def frozen_criterion(model: Model, estimator: Estimator, rows: Row, theta: Array | None = None) -> Criterion:
+    """The criterion for these rows, checked, with the user's functions as they are now.
+
+    A derived shortcut is compared with the energy at θ, if that is given.
+    """
     y = None if rows.y is None else rows.y[0]
     model = frozen_model(model, y)
+    if theta is not None:
+        model = guarded_model(model, theta, rows.x, rows.y)
     return Criterion(model, frozen_for(estimator, model, y))
 
 
@@ -100,7 +105,7 @@ def checked_sample(
     """The criterion, θ, the weighted rows, and whether all the states, counts and weights are valid."""
     estimator = as_estimator(estimator)
     theta, data, valid_states, _ = checked_arguments(model, params, x, y)
-    m = frozen_criterion(model, estimator, data)
+    m = frozen_criterion(model, estimator, data, theta)
     with jax.default_matmul_precision("highest"):
         rows, valid = weighted_rows(data, counts, weights, theta.dtype)
     return m, theta, rows, valid if valid_states is None else valid & valid_states.all()

@@ -175,7 +175,7 @@ def _for_each_row(
     """A result with an axis for the rows, unless one row was given. An invalid row gets NaN."""
     estimator = as_estimator(estimator)
     theta, data, valid, single = checked_arguments(model, params, x, y)
-    m = frozen_criterion(model, estimator, data)
+    m = frozen_criterion(model, estimator, data, theta)
     with jax.default_matmul_precision("highest"):
         result = function(m, theta, data)
     if valid is not None:

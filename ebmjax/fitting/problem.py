@@ -13,7 +13,7 @@ import numpy as np
 from ..data.bulk import BulkTable
 from ..data.table import Table, distinct_rows
 from ..engine.cost import PRODUCT_SPEEDUP
-from ..engine.devices import on_device
+from ..engine.devices import Team, on_device
 from ..engine.objective import Objective, gradient_cost
 from ..engine.parallel import one_blas_thread
 from ..engine.placement import Source
@@ -27,7 +27,7 @@ from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..models import Model
-from ..models.energy import derived_tables, is_linear
+from ..models.energy import derived_tables, guarded_model, is_linear, may_use_derived_shortcut, without_shortcut
 from ..models.hints import start_for
 from ..models.products import has_tensor_cores
 from ..models.regression import is_regression, on_tensor_cores
@@ -87,6 +87,16 @@ class Problem:
                 "part."
             )
         return self if self.mesh is None else replace(self, mesh=None)
+
+    def guarded_at(self, theta: np.ndarray) -> "Problem":
+        """This problem, or one on the plain path if the model's derived shortcut is wrong at θ on the table's rows."""
+        if not may_use_derived_shortcut(self.model):
+            return self
+        rows = self.host_rows.data
+        is_refuted = guarded_model(self.model, self.cast(theta), rows.x, rows.y) is not self.model
+        if any(Team.of(self.mesh).gather(is_refuted)):
+            return replace(self, model=without_shortcut(self.model))
+        return self
 
     @cached_property
     def row_capacity(self) -> int:

@@ -11,10 +11,11 @@ from ..engine.devices import device_name
 from ..engine.precision import precision
 from ..errors import InputError, Topic
 from ..estimators.estimator import is_likelihood
+from ..models.energy import check_callbacks
 from ..models.hints import model_notes
 from .parameters import describe
 from .problem import Problem
-from .procedure import Procedure
+from .procedure import Outcome, Procedure
 from .result import Fit
 from .strategy import Options
 from .survey import sample_notes
@@ -39,9 +40,11 @@ class Recipe:
 
     def run(self, callbacks: Callbacks) -> tuple[Fit, list[str]]:
         """The result, and what should be raised as warnings."""
-        problem, table, steps = self.problem, self.problem.table, self.options.max_steps
-        with precision(problem.dtype):
-            solution, uncertainty, verdict, extras = self.method._run(problem, self.options, callbacks)
+        table = self.problem.table
+        steps = self.options.max_steps
+        with precision(self.problem.dtype):
+            problem, (solution, uncertainty, verdict, extras) = self._solve(callbacks)
+            notes_on_model = model_notes(problem.model)
         extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
         extras.setdefault("estimator", self.method._estimator)
         size = int(np.sum(problem.free & ~extras["left_out"]))
@@ -61,7 +64,7 @@ class Recipe:
         notes = [
             *table.notes,
             *self._missing_note(extras["estimator"]),
-            *model_notes(problem.model),
+            *notes_on_model,
             *self.doubts,
             *doubts,
             *remarks,
@@ -82,10 +85,23 @@ class Recipe:
             _settings=settings,
             _uncertainty=uncertainty,
             _example_y=None if table.y is None else table.y[0],
-            _recipe=self,
+            _recipe=replace(self, problem=problem),
             **extras,
         )
         return result, [*doubts, *([] if result.converged else [" ".join(verdict.notes)])]
+
+    def _solve(self, callbacks: Callbacks) -> tuple[Problem, Outcome]:
+        """The problem that was solved, and its outcome.
+
+        A derived shortcut must agree with the energy at the start and at the estimate. Otherwise the plain energy is
+        fitted from the start.
+        """
+        problem = self.problem.guarded_at(self.problem.theta)
+        outcome = self.method._run(problem, self.options, callbacks)
+        guarded = problem.guarded_at(outcome.solution.theta)
+        if guarded is problem:
+            return problem, outcome
+        return guarded, self.method._run(guarded, self.options, callbacks)
 
     def _missing_note(self, estimator: Any) -> list[str]:
         if not self.problem.table.has_gaps:
@@ -108,6 +124,7 @@ def recipe_of(fit: Any, purpose: str) -> Recipe:
         raise InputError(f"{purpose} needs the table, and a loaded or copied fit holds no rows. Fit the table again.")
     if fit._recipe.problem.table.is_one_row:
         raise InputError(f"{purpose} needs several rows, and this fit has one. Draw rows from the fit with sample.")
+    check_callbacks(fit.model)
     return replace(fit._recipe, problem=fit._recipe.problem.in_memory(purpose))
 
 

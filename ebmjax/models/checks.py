@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from ..errors import InputError
+from .comparison import Comparison, spanning_rows
 from .snapshot import Snapshot, has_float64, in_clean_thread
 
 if TYPE_CHECKING:
     from .model import Model
 
-_ROWS = 12
-MOST_CHANGES = 512  # single-site changes compared per row
+_PROBED_ROWS = 32
 
 
 def example_y(y: Any) -> np.ndarray | None:
@@ -49,9 +48,17 @@ def require_real_numbers(model: "Model", shortcut: str) -> None:
 
 def snapshot_of(model: "Model", name: str, y: Any) -> Snapshot:
     """The model's `energy` or `site_energies` as it is now. `y` is one row of y."""
-    example = (model.unflatten(model._layout.start), np.zeros(len(model.sizes)))
+    start = model._layout.start
+    y_arguments = (example_y(y),) if model.conditional else ()
+
+    def probes() -> list[tuple[Any, ...]]:
+        rng = np.random.default_rng(0)
+        params = model.unflatten(start + 0.05 * rng.normal(size=start.size))
+        return [(params, x.astype(float), *y_arguments) for x in spanning_rows(model.sizes, _PROBED_ROWS)]
+
+    example = (model.unflatten(start), np.zeros(len(model.sizes)), *y_arguments)
     with _failure_named(model, name):
-        return Snapshot.of(getattr(model, name), (*example, example_y(y)) if model.conditional else example, name)
+        return Snapshot.of(getattr(model, name), example, name, probes)
 
 
 @contextmanager
@@ -71,10 +78,11 @@ def _failure_named(model: "Model", name: str) -> Iterator[None]:
 
 def check_energy(model: "Model", y: Any, tolerance: float) -> None:
     """Raise `InputError` unless the energy, and any shortcut, is sound."""
-    _check_shapes(model, y)
+    with jax.enable_x64(has_float64() and all(snapshot.runs_in_float64 for snapshot in model._snapshots)):
+        _check_shapes(model, y)
     if model.site_energies is not None:
         require_real_numbers(model, "multilinear or site_energies")
-        check_shortcut(model, model._site_energies, y, tolerance)
+        _check_given_shortcut(model, y)
 
 
 def _check_shapes(model: "Model", y: Any) -> None:
@@ -91,49 +99,15 @@ def _check_shapes(model: "Model", y: Any) -> None:
         raise InputError(f"site_energies must return shape {expected}, sites by states, but it returned {shape}.")
 
 
-def check_shortcut(
-    model: "Model", site_energies: Callable[..., Array], y: Any, tolerance: float, count: int = MOST_CHANGES
-) -> None:
-    """Compare at perturbed parameters: at zero, a term that the shortcut misses may vanish too."""
-    rng = np.random.default_rng(0)
-    sizes, start = np.array(model.sizes), model._layout.start
-    # From all-lowest to all-highest states, since some terms act only on nearly empty or nearly full rows.
-    x = rng.binomial(sizes - 1, np.linspace(0, 1, _ROWS)[:, None])
-    changes = np.argwhere(np.arange(sizes.max()) < sizes[:, None])
-    changes = np.stack([rng.permutation(changes)[:count] for _ in x])
-
-    @jax.jit
-    def compare(theta: Array, x: Array, changes: Array, y: Any) -> tuple[Array, Array, Array]:
-        params = model.unflatten(theta)
-
-        def one_row(row: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-            x, (site, state) = row[0].astype(theta.dtype), row[1].T
-            others = jnp.where(jnp.arange(x.size) == site[:, None], state[:, None].astype(x.dtype), x)
-            energy, fast = model._energy(params, x, y), site_energies(params, x, y)
-            plain = lax.map(lambda other: model._energy(params, other, y), others, batch_size=64) - energy
-            return plain, fast[site, state] - fast[site, row[0][site]], energy
-
-        return lax.map(one_row, (x, changes))
-
-    for spread in (0.5, 0.05, 0.005):  # a large perturbation may leave the energy's domain
-        plain, fast, energy = map(np.asarray, compare(start + spread * rng.normal(size=start.size), x, changes, y))
-        finite = np.isfinite(plain)
-        if finite.any():
-            break
-    else:
+def _check_given_shortcut(model: "Model", y: Any) -> None:
+    agreement = Comparison(model, model._site_energies, gradients=False, one_row_at_a_time=True).near_start(y)
+    if not agreement.compared:
         raise InputError("The energy is NaN or infinite near the starting parameters. Check it and the start.")
-    plain, fast = np.where(finite, plain, 0), np.where(finite, fast, 0)
-    allowed = tolerance * (abs(plain).max() + 1e-3 * abs(energy[np.isfinite(energy)]).max())
-    if (wrong := np.argwhere(~(abs(plain - fast) <= allowed))).size:
-        row, k = wrong[0]
-        site, state = changes[row, k]
+    if agreement.mismatch:
         cause = (
             "multilinear=True needs an energy that is linear in each site on its own (no x[i]**2, no diagonal in "
             "x @ W @ x, no indexing by states); remove it, or supply site_energies"
             if model._multilinear
             else "site_energies disagrees with the energy; correct it or leave it out"
         )
-        raise InputError(
-            f"{cause}. At perturbed parameters, changing site {site} from {x[row, site]} to {state} changes the energy "
-            f"by {plain[row, k]:.6g}, but the shortcut gives {fast[row, k]:.6g}."
-        )
+        raise InputError(f"{cause}. At perturbed parameters, {agreement.mismatch}.")

@@ -1,5 +1,6 @@
 """What a model's energy offers to samplers, estimators and solvers."""
 
+import copy
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from jax import Array
 
 from ..errors import InputError
 from .conditionals import Colours, Tables
+from .jaxprs import is_reference
 from .model import Model
+from .shortcuts import is_worth_deriving
 
 
 def frozen_model(model: Model, y: Any) -> Model:
@@ -19,7 +22,45 @@ def frozen_model(model: Model, y: Any) -> Model:
 
     Only a frozen model gives energies, so every public function begins by freezing the one that it is given.
     """
+    check_callbacks(model)
     return model._frozen(y)
+
+
+def check_callbacks(model: Model) -> None:
+    """Refuse a frozen model if a Python callback in its functions has changed since it was frozen."""
+    for snapshot in model._snapshots:
+        snapshot.check_callbacks()
+
+
+def guarded_model(model: Model, theta: Any, x: Any, y: Any) -> Model:
+    """The frozen model, or a copy that takes the plain path if its derived shortcut is wrong at θ on these rows.
+
+    x [N, D] may be None, and y has a leading axis for the rows. The shortcut is evaluated in θ's type. Traced values
+    cannot be read, so for them the comparison near the start is all there is.
+    """
+    if not may_use_derived_shortcut(model) or not all(map(_is_readable, (theta, x, y))):
+        return model
+    theta, x, y = jax.device_get((theta, x, y))
+    shortcut = model._used_shortcut(None if y is None else y[0])
+    return model if shortcut is None or shortcut.is_confirmed_at(theta, x, y) else without_shortcut(model)
+
+
+def may_use_derived_shortcut(model: Model) -> bool:
+    """False if it is plain, without deriving anything, that the model uses none."""
+    return model._derives and model.site_energies is None and is_worth_deriving(model.sizes)
+
+
+def without_shortcut(model: Model) -> Model:
+    """A copy of the frozen model, whose derived shortcut counts as refuted."""
+    plain = copy.copy(model)
+    plain._snapshots = (model._snapshots[0].refuted,)
+    return plain
+
+
+def _is_readable(array: Any) -> bool:
+    if isinstance(array, jax.core.Tracer):
+        return False
+    return not isinstance(array, jax.Array) or array.is_fully_addressable
 
 
 def expect_y(model: Model, y: Any) -> None:
@@ -104,7 +145,7 @@ def is_linear(model: Model, y: Any) -> bool:
     tainted = {id(jaxpr.invars[0])}
     for eqn in jaxpr.eqns:
         if any(id(variable) in tainted for variable in eqn.invars):
-            tainted.update(map(id, eqn.outvars))
+            tainted.update(map(id, [*eqn.outvars, *filter(is_reference, eqn.invars)]))
     return id(jaxpr.outvars[0]) not in tainted
 
 

@@ -22,6 +22,11 @@ def is_jaxpr(part: Any) -> bool:
     return hasattr(part, "eqns")
 
 
+def is_reference(variable: Any) -> bool:
+    """Whether a variable of a jaxpr is a `jax.Ref`, an array that can be written to."""
+    return isinstance(variable.aval, jax.ref.AbstractRef)
+
+
 def unwrapped(jaxpr: Any) -> Any:
     """The jaxpr without JAX 0.10's wrapper."""
     return next(jaxprs_in_params({"jaxpr": jaxpr}))
@@ -49,9 +54,12 @@ def _hidden_params(value: Any) -> dict[str, Any]:
 
 
 def with_copied_constants(part: Any) -> Any:
-    """A jaxpr, or any part of one, that shares no NumPy array with the function that it came from."""
+    """A jaxpr, or any part of one, that shares no NumPy array or `Ref` with the function that it came from."""
     if isinstance(part, np.ndarray):
         return part.copy()
+    if isinstance(part, jax.Ref) and not isinstance(part, jax.core.Tracer):
+        with jax.core.eval_context():
+            return jax.new_ref(part[...])
     if isinstance(part, Literal):
         return Literal(with_copied_constants(part.val), part.aval)
     if type(part) in (tuple, list):
@@ -88,6 +96,8 @@ def _pieces(part: Any) -> Iterator[Any]:
     """Texts and buffers that together determine a part of a jaxpr."""
     if isinstance(part, jax.core.Tracer):  # a variable of the caller's own `jit` or `grad`
         yield f"tracer {id(part)}"
+    elif isinstance(part, jax.Ref):
+        yield from _pieces(part[...])
     elif isinstance(part, jax.Array) and jax.dtypes.issubdtype(part.dtype, jax.dtypes.prng_key):
         yield from _pieces(jax.random.key_data(part))
     elif isinstance(part, np.ndarray | np.generic | jax.Array):

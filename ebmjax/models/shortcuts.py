@@ -1,16 +1,18 @@
 """The derived shortcut of one frozen energy: whether there is one, whether it is used, and why."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from ..errors import InputError
 from .calling import is_traced
-from .checks import MOST_CHANGES, check_shortcut, outside_traces
+from .checks import example_y
+from .comparison import Agreement, Comparison
 from .conditionals import Colours, Tables
-from .snapshot import in_clean_thread
+from .snapshot import has_float64, in_clean_thread
 
 if TYPE_CHECKING:
     from .model import Model
@@ -18,29 +20,31 @@ if TYPE_CHECKING:
 
 # With fewer neighbors than this, compiling a shortcut takes longer than it saves.
 FEWEST_NEIGHBORS = 20
-_MOST_CELLS = 2**21  # in the neighbors of one row that a derived shortcut is compared on
 
 
 class DerivedShortcut:
-    """It is derived once for each precision, and compared with the energy once. `y` is one row of y."""
+    """It is derived, and compared with the energy near the start, once for each precision. `y` is one row of y."""
 
     def __init__(self, model: "Model", y: Any) -> None:
         self._model = model
+        self._example_y = example_y(y)
         self._derivations: dict[Any, Derivation] = {}
-        self.is_used = False
+        self._is_confirmed = False  # in the widest precision
         self.is_tabulated = False
         self.obstacles: list[str] = []
-        self.description = ""
+        self.description = _REFUTED
+        if model._snapshots[0].refutes_shortcut:
+            return
         try:
-            outside_traces(self._derive_and_check, y)
+            in_clean_thread(self._derive_and_check)
         except Exception as error:  # a trace may hold anything, and the plain energy still serves
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
             self.description = f"No shortcut was derived, since the energy's trace could not be followed ({cause})."
 
-    def _derive_and_check(self, y: Any, tolerance: float) -> None:
+    def _derive_and_check(self) -> None:
         model = self._model
-        arguments = (model.unflatten(model._layout.start), np.zeros(len(model.sizes)), y)
-        derivation, _ = self._derivation(*arguments)
+        params = model.unflatten(model._layout.start)
+        derivation, _ = self._derivation(params, np.zeros(len(model.sizes)), self._example_y)
         self.description = derivation.description()
         self.obstacles = derivation.obstacles
         if not derivation.is_faster:
@@ -48,14 +52,33 @@ class DerivedShortcut:
         if not is_worth_deriving(model.sizes):
             self.description += " It is not used, since so small a model is as fast without it."
             return
-        count = int(np.clip(_MOST_CELLS // len(model.sizes), 8, MOST_CHANGES))
-        try:
-            check_shortcut(model, self.site_energies, y, tolerance, count)
-        except InputError:
+        if not self._comparison.near_start(self._example_y).is_confirmed:
             self.description = _UNCONFIRMED
             return
-        self.is_used = True
+        self._is_confirmed = True
         self.is_tabulated = derivation.is_tabulated
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        # Terms without a shortcut hold all of a row's neighbors in memory.
+        return Comparison(self._model, self.site_energies, gradients=True, one_row_at_a_time=bool(self.obstacles))
+
+    @property
+    def is_used(self) -> bool:
+        """Whether it was confirmed near the start, in the caller's precision."""
+        is_widest = jax.config.jax_enable_x64 or not has_float64()
+        return self._is_confirmed and (is_widest or self._is_confirmed_in_float32)
+
+    @cached_property
+    def _is_confirmed_in_float32(self) -> bool:
+        is_confirmed = _confirms(partial(self._comparison.near_start, self._example_y, np.float32))
+        if not is_confirmed:
+            self.description += " It could not be confirmed in float32, and is not used there."
+        return is_confirmed
+
+    def is_confirmed_at(self, theta: np.ndarray, x: Any, y: Any) -> bool:
+        """Whether it agrees with the energy at θ, on rows from all over the table. x or y may be None."""
+        return _confirms(partial(self._comparison.on_table, theta, x, y))
 
     def _derivation(self, params: Any, x: Any, y: Any) -> tuple["Derivation", list[Any]]:
         """That for arguments of these types, and the inputs of its trace."""
@@ -65,7 +88,9 @@ class DerivedShortcut:
         jaxpr = self._model._snapshots[0].program(*arguments).jaxpr
         if jaxpr not in self._derivations:
             x_place = sum(map(is_traced, jax.tree.leaves(params)))
-            self._derivations[jaxpr] = in_clean_thread(lambda: Derivation(jaxpr, x_place, self._model.sizes))
+            # A custom derivative is traced here for the first time, so that must be in the trace's own precision.
+            derive = partial(Derivation, jaxpr, x_place, self._model.sizes)
+            self._derivations[jaxpr] = in_clean_thread(derive, is_wide=jax.config.jax_enable_x64)
         return self._derivations[jaxpr], list(filter(is_traced, jax.tree.leaves(arguments)))
 
     def site_energies(self, params: Any, x: Array, y: Any) -> Array:
@@ -89,6 +114,13 @@ class DerivedShortcut:
         return derivation.for_sweeps(inputs)
 
 
+def _confirms(compare: Callable[[], Agreement]) -> bool:
+    try:
+        return compare().is_confirmed
+    except Exception:  # other types need another trace, and if the fault is the energy's, the plain path shows it
+        return False
+
+
 def interaction_graph(model: "Model", y: Any) -> Any:
     """Which sites share a term of a frozen model's energy, [D, D], or None if a term reads too many to list.
 
@@ -98,13 +130,16 @@ def interaction_graph(model: "Model", y: Any) -> Any:
 
     from .structure.analysis import Analysis
     from .structure.rules import interactions
-    from .structure.trace import Trace
+    from .structure.trace import MutationError, Trace
 
     def energy(theta: Array, x: Array, y: Any) -> Array:
         return model._energy(model.unflatten(theta), x, y)
 
     arguments = (model._layout.start, np.zeros(len(model.sizes)), y)
-    analysis = in_clean_thread(lambda: Analysis(Trace(jax.make_jaxpr(energy)(*arguments)), x_place=1))
+    try:
+        analysis = in_clean_thread(lambda: Analysis(Trace(jax.make_jaxpr(energy)(*arguments)), 1, max(model.sizes)))
+    except MutationError:
+        return None
     supports = [analysis.varying[variable].support for variable in (analysis.x, *analysis.terms)]
     return None if any(own is None for own in supports) else interactions(sparse.vstack(supports, format="csr"))
 
@@ -119,3 +154,7 @@ def is_worth_deriving(sizes: tuple[int, ...]) -> bool:
 
 
 _UNCONFIRMED = "A shortcut was derived, but could not be confirmed near the start. Every neighbor takes a whole energy."
+_REFUTED = (
+    "A shortcut was derived, but disagreed with the energy at the parameters and rows in use. Every neighbor takes a "
+    "whole energy."
+)

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
 import jax
+import numpy as np
 
 from ..errors import InputError
 from .calling import Program, is_traced
 from .jaxprs import fingerprint, inner_calls
+from .python_callbacks import callback_result_types, can_return
 
 Result = TypeVar("Result")
+Arguments = list[tuple[Any, ...]]  # of several calls
 
 _taken: WeakValueDictionary[Hashable, "Snapshot"] = WeakValueDictionary()
 
@@ -20,13 +24,16 @@ def has_float64() -> bool:
     return jax.default_backend() != "tpu"
 
 
-def in_clean_thread(work: Callable[[], Result]) -> Result:
-    """`work()` in the widest precision, outside any `jit` or mesh of the caller's. JAX keeps those per thread."""
+def in_clean_thread(work: Callable[[], Result], is_wide: bool = True) -> Result:
+    """`work()` outside any `jit` or mesh of the caller's, which JAX keeps per thread.
 
+    It runs in the widest precision if `is_wide`, and otherwise in float32.
+    """
+    x64 = is_wide and has_float64()
     device = jax.default_device.value
 
     def run() -> Result:
-        with jax.default_device(device), jax.enable_x64(has_float64()), jax.default_matmul_precision("highest"):
+        with jax.default_device(device), jax.enable_x64(x64), jax.default_matmul_precision("highest"):
             return work()
 
     with ThreadPoolExecutor(1) as pool:
@@ -45,40 +52,92 @@ def _has_own_derivatives(program: Program) -> bool:
     return any(kind in ("custom_jvp_call", "custom_vjp_call") for kind in inner_calls(program.jaxpr))
 
 
+def _reads_tracer(program: Program) -> bool:
+    return any(isinstance(constant, jax.core.Tracer) for constant in program.jaxpr.consts)
+
+
+class _Probe:
+    """A function with Python callbacks, which are known only by the function's results on some arguments."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, is_wide: bool) -> None:
+        self._arguments = arguments
+        self._is_wide = is_wide
+        self._program = in_clean_thread(lambda: Program.of(function, *arguments[0]), is_wide)
+        self.digest = self._digest_now()
+
+    def has_changed(self) -> bool:
+        return self._digest_now() != self.digest
+
+    def _digest_now(self) -> str:
+        """Of the results that the traced program gives now. They are rounded, to be the same on another machine."""
+        results = in_clean_thread(lambda: [self._program(*arguments) for arguments in self._arguments], self._is_wide)
+        with np.errstate(over="ignore"):
+            return fingerprint([np.asarray(leaf).astype(np.float32) for leaf in jax.tree.leaves(results)])
+
+
 class Snapshot:
     """Calls go to the program that the function gave when the snapshot was taken.
 
-    Arguments of other types need another trace, and the user's own derivative rules need their code. Both are refused
-    if the function has changed in the meantime.
+    Arguments of other types need another trace, and the user's own derivative rules and callbacks need their code. All
+    are refused if the function has changed in the meantime.
     """
 
-    def __init__(self, function: Callable[..., Any], example: tuple[Any, ...], role: str, digest: str) -> None:
+    refutes_shortcut = False  # whether the shortcut derived from this energy was found to be wrong
+
+    def __init__(
+        self, function: Callable[..., Any], example: tuple[Any, ...], role: str, probes: Callable[[], Arguments]
+    ) -> None:
+        """Call it in a clean thread."""
+        program = Program.of(function, *example)
         self.function = function
-        self.digest = digest
+        self.digest = fingerprint(program.jaxpr)
         self._example = example
         self._role = role
         self._jax_version = jax.__version__
-        self._programs: dict[Hashable, Program] = {}
+        self._programs: dict[Hashable, Program] = {_signature(example): program}
+        self._callback_types = frozenset(callback_result_types(program.jaxpr))
+        self._probe_arguments = probes() if self._callback_types and not _reads_tracer(program) else []
+        self._probe = _Probe(function, self._probe_arguments, self.runs_in_float64) if self._probe_arguments else None
+        if self._probe:
+            self.digest += self._probe.digest
 
     @classmethod
-    def of(cls, function: Callable[..., Any], example: tuple[Any, ...], role: str) -> "Snapshot":
+    def of(
+        cls,
+        function: Callable[..., Any],
+        example: tuple[Any, ...],
+        role: str,
+        probes: Callable[[], Arguments] | None = None,
+    ) -> "Snapshot":
         """Trace the function on these arguments. `role` names it in messages.
 
-        An unchanged function gives the same object again, so that programs compiled for it are used again.
+        `probes` gives arguments of the same types, on which a change inside a callback would show. An unchanged
+        function gives the same object again, so that programs compiled for it are used again.
         """
         if isinstance(function, Snapshot):
             return function
+        latest = in_clean_thread(lambda: cls(function, example, role, probes or (lambda: [example])))
+        key = (id(function), role, latest.digest)
+        earlier = _taken.get(key)
+        if earlier is None or (earlier._probe and earlier._probe.has_changed()):
+            _taken[key] = latest
+            return latest
+        for signature, program in latest._programs.items():
+            earlier._programs.setdefault(signature, program)
+        return earlier
 
-        def take() -> Snapshot:
-            program = Program.of(function, *example)
-            digest = fingerprint(program.jaxpr)
-            snapshot = _taken.setdefault((id(function), role, digest), cls(function, example, role, digest))
-            snapshot._programs.setdefault(_signature(example), program)
-            return snapshot
-
-        return in_clean_thread(take)
+    @property
+    def runs_in_float64(self) -> bool:
+        """False if a callback would then return a type that JAX cannot take from it."""
+        return can_return(self._callback_types)
 
     def __call__(self, *arguments: Any) -> Any:
+        if jax.config.jax_enable_x64 and not self.runs_in_float64:
+            raise InputError(
+                f"A callback in the {self._role} returns a 64-bit type here, where x is float64. JAX allows that only "
+                'if your program begins with jax.config.update("jax_enable_x64", True). Add that line, or have the '
+                "callback return float32."
+            )
         return self.program(*arguments)(*arguments)
 
     def program(self, *arguments: Any) -> Program:
@@ -95,22 +154,39 @@ class Snapshot:
     @property
     def reads_tracer(self) -> bool:
         """Whether the function captured a variable of the caller's own `jit`, `vmap` or `grad`."""
-        constants = (constant for program in self._programs.values() for constant in program.jaxpr.consts)
-        return any(isinstance(constant, jax.core.Tracer) for constant in constants)
+        return any(map(_reads_tracer, self._programs.values()))
+
+    @cached_property
+    def refuted(self) -> "Snapshot":
+        """The same function, for which no derived shortcut is used. Compiled programs tell the two apart."""
+        twin = object.__new__(Snapshot)
+        vars(twin).update(vars(self), refutes_shortcut=True)
+        return twin
+
+    def check_callbacks(self) -> None:
+        """Refuse to go on if a callback now gives other results. Compiled programs call its code as it is now."""
+        if self._probe is None and self._probe_arguments:  # it was pickled
+            self._check_unchanged()
+        elif self._probe is not None and self._probe.has_changed():
+            raise self._changed()
 
     def _check_unchanged(self) -> None:
         if self._jax_version != jax.__version__:  # it was pickled, and digests do not compare across versions
             return
-        if in_clean_thread(lambda: fingerprint(Program.of(self.function, *self._example).jaxpr)) != self.digest:
-            raise InputError(
-                f"The {self._role} has changed since the fit began: it reads a variable or an array that now has "
-                "another value, or it draws random numbers. Restore the value, or fit again. To give each function "
-                "its own value, bind it with functools.partial."
-            )
+        latest = in_clean_thread(lambda: Snapshot(self.function, self._example, self._role, self._probe_arguments.copy))
+        if latest.digest != self.digest:
+            raise self._changed()
+
+    def _changed(self) -> InputError:
+        return InputError(
+            f"The {self._role} has changed since the fit began: it reads a variable or an array that now has another "
+            "value, or it draws random numbers. Restore the value, or fit again. To give each function its own value, "
+            "bind it with functools.partial."
+        )
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         """A program cannot be pickled, so the copy traces the function again, and checks that it is the same."""
-        return vars(self) | {"_programs": {}}
+        return vars(self) | {"_programs": {}, "_probe": None}

@@ -8,112 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
 
 import ebmjax as ebm
 from ebmjax.models import shortcuts
 from ebmjax.models.structure import derivation
+from tests.models.grammar import PARAMETERS, SITES, Grammar
 
-SITES, PARAMETERS = 6, 5
 X = np.random.default_rng(0).integers(0, 2, (300, 24))
 
 
 @pytest.fixture
 def at_any_size(monkeypatch):
     monkeypatch.setattr(shortcuts, "FEWEST_NEIGHBORS", 0)
-
-
-@jax.custom_jvp
-def cube(u):
-    return u**3
-
-
-cube.defjvp(lambda primals, tangents: (cube(*primals), 3 * primals[0] ** 2 * tangents[0]))
-
-
-class Grammar:
-    """Random functions of (θ, x). Each method gives one, whose constants are drawn when it is made."""
-
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
-
-    def one_of(self, *choices):
-        return choices[self.rng.integers(len(choices))]
-
-    def weights(self, *shape):
-        basis = self.rng.normal(0, 0.3, (*shape, PARAMETERS))
-        return self.one_of(lambda t: basis @ t, lambda t: jnp.sin(basis @ t), lambda t: jnp.asarray(basis[..., 0]))
-
-    def nonlinear(self):
-        return self.one_of(jnp.tanh, jax.nn.softplus, jnp.square, jax.jit(jnp.cos), cube, jax.nn.elu, jax.vmap(jnp.sin))
-
-    def site_local(self):
-        """A vector with an entry for each site."""
-        table, bend, order = self.weights(SITES, 3), self.nonlinear(), self.rng.permutation(SITES)
-        return self.one_of(
-            lambda t, x: x,
-            lambda t, x: 2 * x[::-1] - 1,
-            lambda t, x: bend(x[order] - t[0]),
-            lambda t, x: table(t)[np.arange(SITES), x.astype(int)],
-            lambda t, x: jnp.sum(jax.nn.one_hot(x.astype(int), 3) * table(t), axis=1),
-            lambda t, x: jnp.where(x == 1, t[1], x.reshape(2, 3).T.ravel() * 0 + 1),
-            lambda t, x: jnp.zeros(SITES, x.dtype).at[order].set(x),
-        )
-
-    def local(self):
-        """A vector whose entries read a few sites."""
-        u, v, bend = self.site_local(), self.site_local(), self.nonlinear()
-        table, kernel, (i, j) = self.weights(SITES, 3, 3), self.weights(2), self.rng.integers(0, SITES, (2, SITES))
-
-        def twice_along(t, x):
-            rows = jnp.take_along_axis(table(t), x[i, None, None].astype(int), axis=1)[:, 0]
-            return jnp.take_along_axis(rows, x[j, None].astype(int), axis=1)[:, 0]
-
-        return self.one_of(
-            lambda t, x: u(t, x)[i] * v(t, x)[j],
-            lambda t, x: bend(u(t, x) + jnp.roll(x, 1) * jnp.roll(x, 2)),
-            lambda t, x: table(t)[np.arange(SITES), x[i].astype(int), x[j].astype(int)],
-            lambda t, x: (x[i] == x[j]).astype(int) * 2,
-            lambda t, x: bend(jnp.convolve(u(t, x), kernel(t), "same")),
-            lambda t, x: jnp.tile(u(t, x).reshape(2, 3).prod(axis=1), 3),
-            lambda t, x: jnp.pad(abs(jnp.diff(x)), (1, 0)) / (1 + t[2] ** 2),
-            lambda t, x: jnp.stack([table(t)[k, x[k].astype(int), x[k - 1].astype(int)] for k in range(SITES)]),
-            lambda t, x: bend(jnp.einsum("ab,cb->ac", x.reshape(3, 2), kernel(t) * jnp.ones((2, 1))).ravel()),
-            twice_along,
-        )
-
-    def term(self):
-        u, v, local, bend = self.site_local(), self.site_local(), self.local(), self.nonlinear()
-        w, square, wide, counts = (
-            self.weights(SITES),
-            self.weights(SITES, SITES),
-            self.weights(SITES, 2),
-            self.weights(13),
-        )
-        whole = self.rng.integers(-2, 3, SITES)
-        return self.one_of(
-            lambda t, x: w(t) @ u(t, x),
-            lambda t, x: w(t) @ local(t, x),
-            lambda t, x: t[0] * jnp.cumsum(local(t, x)).sum(),
-            lambda t, x: u(t, x) @ square(t) @ v(t, x),
-            lambda t, x: jnp.triu(square(t) * jnp.outer(u(t, x), v(t, x))).sum(),
-            lambda t, x: jnp.sum((u(t, x) @ wide(t) + t[3]) ** 2),
-            lambda t, x: t[4] * x.astype(int).sum() ** 2,
-            lambda t, x: bend(u(t, x) @ wide(t) + t[0]).sum(),
-            lambda t, x: x[0] * jax.nn.logsumexp(jnp.tanh(v(t, x) @ square(t)) @ wide(t)),
-            lambda t, x: counts(t)[x.sum().astype(int)],
-            lambda t, x: jnp.where(x @ whole == 3, t[1], 0),
-            lambda t, x: t[2] * (x.mean() > 0.5),
-            lambda t, x: t[3] * (x @ np.full(SITES, 0.125) >= 0.375),
-            lambda t, x: jnp.tanh(w(t) @ local(t, x)),
-            lambda t, x: w(t) @ jnp.sort(x),
-            lambda t, x: lax.scan(lambda h, a: (jnp.tanh(h * t[0] + a), None), t[1], x)[0],
-        )
-
-    def energy(self):
-        terms = [self.term() for _ in range(3)]
-        wrapped = self.one_of(lambda f: f, jax.jit, jax.checkpoint)
-        return wrapped(lambda t, x: terms[0](t, x) - terms[1](t, x) / 2 + t[0] * terms[2](t, x) + t[1])
 
 
 def derivatives(model, theta, states):

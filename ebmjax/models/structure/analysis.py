@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from .operations import SELECTIONS, is_continuous, is_linear, is_product_of_two, keeps_whole, singular_operand
+from .custom_derivatives import has_entrywise_derivatives
+from .magnitudes import Magnitudes
+from .operations import SELECTIONS, is_linear, is_product_of_two, may_leave_out
+from .rounding import Rounding
 from .supports import Support, supports_of_results, width
 from .trace import Equation, Trace, Variable
 
@@ -28,40 +30,47 @@ class Analysis:
         varying: the dependence of each value that reads x.
         terms: the varying values of which the energy is an affine function, with weights that do not read x.
         combining: the equations of that function.
+        maskable: the terms, and the values between them and the energy, of which it may leave some entries out.
     """
 
-    def __init__(self, trace: Trace, x_place: int) -> None:
-        """x is that input of the trace."""
+    def __init__(self, trace: Trace, x_place: int, states: int) -> None:
+        """x is that input of the trace, and none of its sites has more than that many states."""
         self.trace = trace
         self.x = trace.inputs[x_place]
+        (self.energy,) = trace.outputs
         (self.sites,) = self.x.aval.shape
-        self.source = {result: equation for equation in trace.equations for result in equation.outvars}
+        self.magnitudes = Magnitudes(trace, self.x, states - 1)
         self.varying = {self.x: Dependence(sparse.eye_array(self.sites, dtype=bool, format="csr"), 1)}
-        self._reading_inputs = set(trace.inputs)
-        self._whole = {self.x, *(variable for variable, value in trace.constants.items() if _is_whole(value))}
+        self._reading_inputs = trace.reading(trace.inputs)
         for equation in trace.equations:
             self._follow(equation)
+        self._rounding = Rounding(trace, self.varying, {})
         self.terms, self.combining = self._split()
+        self.maskable: set[Variable] = set()
+        for equation in reversed(self.combining):
+            if may_leave_out(equation) or not self.maskable.isdisjoint(equation.outvars):
+                self.maskable.update(operand for operand in equation.invars if operand in self.varying)
 
     def _follow(self, equation: Equation) -> None:
-        if not self._reading_inputs.isdisjoint(equation.invars):
-            self._reading_inputs.update(equation.outvars)
-        if keeps_whole(equation) and all(map(self._holds_whole_numbers, equation.invars)):
-            self._whole.update(equation.outvars)
-
         orders = [self.varying[operand].order for operand in equation.invars if operand in self.varying]
         if not orders:
             return
-        if is_linear(equation, self.varying):
+        if self._is_linear(equation):
             order = max(orders)
-        elif is_product_of_two(equation):
+        elif is_product_of_two(equation) and not self.magnitudes.may_wrap(equation.outvars[0]):
             order = max(orders[0], 1) + max(orders[-1], 1)  # so that order 2 always means a product of two sums
         else:
             order = math.inf
         operands = [self._support(operand) for operand in equation.invars]
         supports = supports_of_results(equation, operands, partial(self._constant, equation))
+        is_listed = any(support is not None for support in supports)
+        if is_listed and not has_entrywise_derivatives(self.trace, equation):
+            supports = [None] * len(supports)
         for result, support in zip(equation.outvars, supports, strict=True):
             self.varying[result] = Dependence(support, min(order, width(support)))
+
+    def _is_linear(self, equation: Equation) -> bool:
+        return is_linear(equation, self.varying) and not self.magnitudes.may_wrap(equation.outvars[0])
 
     def _support(self, variable: Variable) -> Support:
         if variable in self.varying:
@@ -72,12 +81,9 @@ class Analysis:
         operand = equation.invars[place]
         return None if operand in self._reading_inputs else self.trace.evaluate([operand], {})[0]
 
-    def _holds_whole_numbers(self, variable: Variable) -> bool:
-        return variable in self._whole or not jnp.issubdtype(variable.aval.dtype, jnp.inexact)
-
     def _split(self) -> tuple[list[Variable], list[Equation]]:
         """Go back from the energy for as long as the equations are linear in what reads x."""
-        reached = dict.fromkeys([self.trace.output] if self.trace.output in self.varying else [])
+        reached = dict.fromkeys([self.energy] if self.energy in self.varying else [])
         combining = []
         for equation in reversed(self.trace.equations):
             if any(result in reached for result in equation.outvars) and self._combines(equation):
@@ -87,9 +93,9 @@ class Analysis:
         return [variable for variable in reached if variable not in combined], combining[::-1]
 
     def _combines(self, equation: Equation) -> bool:
-        # Entries that are left out may be infinite, and a weight of 0 would not remove them.
+        # A selection among terms of one or two sites is such a term itself, and then needs no mask for its weights.
         is_mask = equation.primitive.name in SELECTIONS and width(self.varying[equation.outvars[0]].support) <= 2
-        return is_linear(equation, self.varying) and not is_mask
+        return self._is_linear(equation) and not is_mask
 
     def site_local_behind(self, sums: Sequence[Variable]) -> list[Variable]:
         """The site-local values of which these sums over sites are linear functions."""
@@ -108,7 +114,7 @@ class Analysis:
         """
         sums: list[Variable] = []
         equations = [e for e in self.trace.leading_to([term]) if e.outvars[0] in self.varying]
-        reader = {term: self.source[term]}
+        reader = {term: self.trace.source[term]}
         jump_after: dict[Variable, Equation] = {}
         for equation in [*reversed(equations), None]:
             results = [result for result in ([self.x] if equation is None else equation.outvars) if result in reader]
@@ -120,46 +126,20 @@ class Analysis:
                     if self.is_site_local(result) and self._count_sites(result) > self.sites / 2:
                         return reader[result]
                     # A sum of fractions could meet a threshold exactly, or be empty, and rounding would then decide.
-                    if jump and not self._holds_whole_numbers(result):
+                    if jump and not self.magnitudes.is_exact(result):
                         return jump
                 sums += results
                 continue
-            jump = jump or (None if self._tolerates_rounding(equation) else equation)
+            jump = jump or (None if self._rounding.is_harmless_in(equation) else equation)
             for operand in (operand for operand in equation.invars if operand in self.varying):
-                reader[operand] = reader[results[0]] if is_linear(equation, self.varying) else equation
+                reader[operand] = reader[results[0]] if self._is_linear(equation) else equation
                 if jump:
                     jump_after[operand] = jump
         return sums
 
-    def _tolerates_rounding(self, equation: Equation) -> bool:
-        operand = singular_operand(equation)
-        suits_positives = equation.primitive.name in ("log", "log1p", "sqrt", "rsqrt", "pow", "div", "integer_pow")
-        return is_continuous(equation) and (
-            operand not in self.varying or (suits_positives and self._sign(operand) > 0)
-        )
-
-    def _sign(self, variable: Variable) -> int:
-        """1 if all its entries are sure to be positive, 0 if none can be negative, and otherwise −1."""
-        if variable not in self.source:
-            return int(np.sign(np.nan_to_num(np.min(self.trace.constants.get(variable, -1)), nan=-1)))
-        equation = self.source[variable]
-        name = equation.primitive.name
-        if name in ("exp", "exp2", "cosh", "logistic"):
-            return 1
-        if name in ("square", "abs") or (name == "integer_pow" and equation.params["y"] % 2 == 0):
-            return 0
-        if name in ("add", "mul", "div", "reduce_sum", "broadcast_in_dim", "reshape"):
-            signs = [self._sign(operand) for operand in equation.invars]
-            return max(signs) if name == "add" and min(signs) >= 0 else min(signs)
-        return -1
-
     def _is_first_sum(self, variable: Variable) -> bool:
-        has_local_operand = any(map(self.is_site_local, self.source[variable].invars))
+        has_local_operand = any(map(self.is_site_local, self.trace.source[variable].invars))
         return self.varying[variable].order <= 1 and (has_local_operand or self.is_site_local(variable))
 
     def _count_sites(self, variable: Variable) -> int:
         return len(np.unique(self.varying[variable].support.indices))
-
-
-def _is_whole(value: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(value), jnp.floating) and bool(np.all(np.rint(np.asarray(value)) == value))

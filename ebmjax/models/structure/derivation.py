@@ -44,7 +44,7 @@ class Derivation:
 
     def __init__(self, closed_jaxpr: Any, x_place: int, sizes: tuple[int, ...]) -> None:
         self._sizes = sizes
-        self._analysis = Analysis(Trace(closed_jaxpr), x_place)
+        self._analysis = Analysis(Trace(closed_jaxpr), x_place, max(sizes))
         self._tabulating: list[SiteTables | PairTables | QuadraticForms] = []
         self._by_row: list[LocalTerms | FunctionsOfSums | EachNeighbor] = []
         self.found: list[str] = []

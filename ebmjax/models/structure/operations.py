@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import jaxprs_in_params
 
+from ..jaxprs import is_reference
 from .trace import SMOOTH_ACTIVATIONS, Equation, Variable
 
 
@@ -23,14 +24,25 @@ REDUCTIONS = _names("reduce_sum reduce_prod reduce_max reduce_min reduce_and red
 PRODUCTS = _names("mul dot_general conv_general_dilated")
 # Each leaves some entries of an operand out.
 SELECTIONS = _names("select_n gather slice dynamic_slice")
+# Each of these linear operations uses every entry of its operands.
+_USING_ALL = _names(
+    "add add_any sub neg mul div dot_general reduce_sum cumsum convert_element_type "
+    "reshape squeeze transpose broadcast_in_dim rev concatenate stack copy"
+)
 _SUMS = _names("add add_any sub neg reduce_sum cumsum reduce_window_sum select_n")
 _CONTINUOUS = _names(
     "add add_any sub neg mul div abs max min clamp select_n square integer_pow pow sqrt rsqrt cbrt exp exp2 expm1 "
     "log log1p logistic tanh sinh cosh asinh acosh atanh sin cos tan asin acos atan erf erfc erf_inv lgamma digamma "
-    "is_finite stop_gradient"
+    "is_finite stop_gradient log2 log2p1 exp2m1 sinpi cospi tanpi asinpi acospi atanpi fma fmuladd one_minus_square "
+    "polynomial"
 )
-_SINGULAR = _names("sqrt rsqrt cbrt pow log log1p lgamma digamma asin acos acosh atanh erf_inv")
-_STEPS = _names("eq ne lt le gt ge and or xor not sign floor ceil round rem atan2")
+_SINGULAR = _names(
+    "sqrt rsqrt cbrt pow log log2 log1p log2p1 lgamma digamma tan tanpi asin asinpi acos acospi acosh atanh erf_inv"
+)
+_STEPS = _names(
+    "eq ne lt le gt ge and or xor not sign floor ceil round rem atan2 atan2pi "
+    "shift_left shift_right_logical shift_right_arithmetic"
+)
 _WITH_OWN_DERIVATIVE = _names("custom_jvp_call custom_vjp_call")
 _KEEP_WHOLE = MOVES | PRODUCTS | _SUMS | _names("abs max min square iota convert_element_type")
 
@@ -54,9 +66,19 @@ def is_float(variable: Variable) -> bool:
     return bool(jnp.issubdtype(variable.aval.dtype, jnp.floating))
 
 
+def is_plain_number(variable: Variable) -> bool:
+    """Whether it is an array of booleans, integers or real floats, and so no key, `Ref` or complex number."""
+    kinds = (jnp.bool_, jnp.integer, jnp.floating)
+    return not is_reference(variable) and any(jnp.issubdtype(variable.aval.dtype, kind) for kind in kinds)
+
+
 def is_wide_integer(variable: Variable) -> bool:
-    """Whether it is a signed integer whose sums do not wrap around."""
+    """Whether it is a signed integer of at least 32 bits."""
     return bool(jnp.issubdtype(variable.aval.dtype, jnp.signedinteger)) and variable.aval.dtype.itemsize >= 4
+
+
+def has_custom_derivative(equation: Equation) -> bool:
+    return equation.primitive.name in _WITH_OWN_DERIVATIVE
 
 
 def _inner_equations(equation: Equation) -> Iterator[Equation]:
@@ -64,7 +86,10 @@ def _inner_equations(equation: Equation) -> Iterator[Equation]:
 
 
 def is_entrywise(equation: Equation) -> bool:
-    """Whether each entry of the result reads only the same entry of each operand, after broadcasting."""
+    """Whether each entry of the result reads only the same entry of each operand, after broadcasting.
+
+    A custom derivative is not looked at.
+    """
     name = equation.primitive.name
     if name in _WITH_OWN_DERIVATIVE or name == "jit":
         return all(map(is_entrywise, _inner_equations(equation)))
@@ -78,8 +103,6 @@ def is_continuous(equation: Equation) -> bool:
     name = equation.primitive.name
     if equation.params.get("name") in SMOOTH_ACTIVATIONS:
         return True
-    if name in _WITH_OWN_DERIVATIVE or name == "jit":
-        return all(map(is_continuous, _inner_equations(equation)))
     if name == "ne":
         return equation.invars[0] is equation.invars[1]  # JAX's test for NaN
     is_arithmetic = name in MOVES | PRODUCTS | REDUCTIONS | _SUMS or name == "convert_element_type"
@@ -101,7 +124,10 @@ def keeps_whole(equation: Equation) -> bool:
 
 
 def is_linear(equation: Equation, varying: Collection[Variable]) -> bool:
-    """Whether the result is an affine function of the `varying` operands, when the others are held."""
+    """Whether the result is an affine function of the `varying` operands, when the others are held.
+
+    Integers are taken not to wrap around.
+    """
     name, result = equation.primitive.name, equation.outvars[0]
     places = [place for place, operand in enumerate(equation.invars) if operand in varying]
     if not (is_float(result) or is_wide_integer(result)) or set(places) & set(chooser_places(equation)):
@@ -116,6 +142,11 @@ def is_linear(equation: Equation, varying: Collection[Variable]) -> bool:
     if name == "div":
         return places == [0] and is_float(result)
     return name in MOVES or name in _SUMS or (name == "scatter-add" and is_float(result))
+
+
+def may_leave_out(equation: Equation) -> bool:
+    """Whether a linear equation may leave some entries of an operand out of its results."""
+    return equation.primitive.name not in _USING_ALL
 
 
 def is_product_of_two(equation: Equation) -> bool:
@@ -136,5 +167,9 @@ def on_reals(equation: Equation, operands: Sequence[Any]) -> list[Array]:
     params = {**equation.params}
     for name in params.keys() & {"preferred_element_type", "out_dtype"}:
         params[name] = None
+    if params.get("mode") == lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+        # Where that promise is broken a gather clamps its index and a scatter drops it. Their transposes must too.
+        is_gather = equation.primitive.name == "gather"
+        params["mode"] = lax.GatherScatterMode.CLIP if is_gather else lax.GatherScatterMode.FILL_OR_DROP
     results = equation.primitive.bind(*operands, **params)
     return results if equation.primitive.multiple_results else [results]

@@ -20,6 +20,7 @@ from .operations import on_reals
 from .supports import Support, end_sites
 from .terms import Terms
 from .trace import Variable
+from .weights import entries_in_use
 
 _FORBIDDING = 1e30
 _MOST_CONFLICTS = 2**25  # pairs of blocks that share an entry
@@ -85,7 +86,7 @@ class QuadraticForms:
 
     def tables(self, energy: Terms) -> Tables:
         analysis = energy.analysis
-        products = [analysis.source[term] for term in self.terms]
+        products = [analysis.trace.source[term] for term in self.terms]
         operands = list(dict.fromkeys(operand for product in products for operand in product.invars))
 
         def form(values: list[Array]) -> Array:
@@ -93,7 +94,11 @@ class QuadraticForms:
             results = [on_reals(product, [value_of[operand] for operand in product.invars])[0] for product in products]
             return energy.weighted(self.terms, results).sum()
 
-        constants, shares = jax.tree.map(lambda array: array.astype(energy.dtype), energy.shares(operands))
+        constants, shares = energy.shares(operands, lambda values: [value.astype(energy.dtype) for value in values])
+        if not analysis.maskable.isdisjoint(self.terms):
+            in_use = entries_in_use(form, constants)
+            constants = jax.tree.map(lambda mask, constant: jnp.where(mask, constant, 0), in_use, constants)
+            shares = jax.tree.map(lambda mask, share: jnp.where(mask, share, 0), in_use, shares)
         slopes, curve = jax.linearize(jax.grad(form), constants)
         curvatures = jax.vmap(jax.vmap(curve))(shares)
         flat_shares, flat_curvatures = (jax.vmap(jax.vmap(energy.joined))(each) for each in (shares, curvatures))
@@ -119,8 +124,7 @@ class LocalTerms:
         now = energy.at(self.terms, x)
 
         def change(colour: Array, states: Array) -> Array:
-            changed = energy.at(self.terms, jnp.where(self.colour == colour, states, x))
-            return energy.weighted(self.terms, jax.tree.map(jnp.subtract, changed, now))
+            return energy.gains(self.terms, jnp.where(self.colour == colour, states, x), now)
 
         each = jax.vmap(jax.vmap(change, (None, 1), 1), (0, None))
         changes = each(jnp.arange(self.count), energy.other_states(x))  # [colours, entries, q − 1]
@@ -143,8 +147,7 @@ class LocalTerms:
         now = energy.at(self.terms, x)
 
         def change(source: Any, states: Array) -> Array:
-            changed = energy.at(self.terms, jnp.where(source >= 0, states.ravel()[source], x))
-            return energy.weighted(self.terms, jax.tree.map(jnp.subtract, changed, now))
+            return energy.gains(self.terms, jnp.where(source >= 0, states.ravel()[source], x), now)
 
         changes = jax.vmap(jax.vmap(change, (None, 1), 1), (0, None))(source, states)  # [colours, entries, M]
         return jnp.where(entries[..., None] >= 0, changes[colour[:, None], entries], 0).sum(axis=1)
@@ -190,18 +193,52 @@ class FunctionsOfSums:
             given = {own: value.astype(own.aval.dtype) for own, value in zip(self.sums, values, strict=True)}
             return energy.weighted(self.terms, energy.evaluate(self.terms, given))
 
-        def moved(value: Array, shares: Array) -> Array:
-            """Its value at each site's other states, [D, q − 1, …]."""
-            state = x.reshape(len(x), 1, *(1,) * value.ndim).astype(int)
-            if energy.states == 2:  # one product, which halves the time of a gradient
-                return value + (1 - 2 * state).astype(value.dtype) * jnp.diff(shares, axis=1)
-            states = jnp.arange(energy.states).reshape(-1, *(1,) * value.ndim)
-            own = jnp.where(states == state, shares, 0).sum(axis=1, keepdims=True)
-            return value + (jnp.where(states[:-1] < state, shares[:, :-1], shares[:, 1:]) - own)
-
-        now = energy.at(self.sums, x)
-        neighbors = jax.tree.map(moved, now, energy.shares(self.sums)[1])
+        now = _subtractable(energy.at(self.sums, x))
+        constants, shares = energy.shares(self.sums, _subtractable)
+        neighbors = [
+            _by_subtraction(value, share, x)
+            if energy.analysis.magnitudes.is_exact(variable)
+            else _without_cancelling(constant, share, x)
+            for variable, value, constant, share in zip(self.sums, now, constants, shares, strict=True)
+        ]
         return jnp.sum(jax.vmap(jax.vmap(entries))(neighbors) - entries(now), axis=-1)
+
+
+def _subtractable(values: Sequence[Array]) -> list[Array]:
+    """Integers keep their type, since a sum that wraps around on the way still ends at the right value."""
+    return [value.astype(int) if value.dtype == bool else value for value in values]
+
+
+def _present_and_other(shares: Array, x: Array) -> tuple[Array, Array]:
+    """Of the shares [D, q, …], those of each site's state in x, [D, 1, …], and of its other states, [D, q − 1, …]."""
+    state = x.reshape(len(x), *(1,) * (shares.ndim - 1)).astype(int)
+    states = jnp.arange(shares.shape[1]).reshape(-1, *(1,) * (shares.ndim - 2))
+    other = jnp.where(states[:-1] < state, shares[:, :-1], shares[:, 1:])
+    if shares.shape[1] == 2:
+        return jnp.where(state == 1, shares[:, 1:], shares[:, :1]), other
+    return jnp.where(states == state, shares, 0).sum(axis=1, keepdims=True, dtype=shares.dtype), other
+
+
+def _by_subtraction(value: Array, shares: Array, x: Array) -> Array:
+    """A sum of whole numbers at each site's other states, [D, q − 1, …], from its value at x."""
+    present, other = _present_and_other(shares, x)
+    return value + (other - present)
+
+
+def _without_cancelling(constant: Array, shares: Array, x: Array) -> Array:
+    """A sum of fractions at each site's other states, [D, q − 1, …].
+
+    Taking a site's share from the total would cancel the others' digits if it is most of that total. At most one
+    share can be, so the others are summed without it.
+    """
+    present, other = _present_and_other(shares, x)
+    size = jnp.minimum(abs(present), jnp.finfo(present.dtype).max / len(x))
+    is_dominant = size > 0.75 * size.sum(axis=0)
+    dominant = jnp.where(is_dominant, present, 0).sum(axis=0)
+    rest = constant + jnp.where(is_dominant, 0, present).sum(axis=0)
+    # An infinite share that is not dominant leaves another one behind it.
+    removed = jnp.where(jnp.isinf(present), 0, present)
+    return rest + jnp.where(is_dominant, 0, dominant - removed) + other
 
 
 @dataclass

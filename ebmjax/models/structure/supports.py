@@ -8,11 +8,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import lax
 from scipy import sparse
 
+from ..snapshot import has_float64
 from .operations import MOVES, REDUCTIONS, chooser_places, is_entrywise
 from .trace import Equation
 
@@ -189,10 +190,11 @@ def _convolved(equation: Equation, supports: Sequence[Support]) -> Support:
     pixels = _merged(supports[0], image, [image_axes[1]])
     numbers = 1 + _numbers(tuple(1 if axis == image_axes[1] else size for axis, size in enumerate(image)))
     # A kernel with a single 1 picks the pixel at one place in each window, and gives 0 for padding.
-    picks = jnp.eye(math.prod(window)).reshape(-1, 1, *window)
+    picks = np.eye(math.prod(window)).reshape(-1, 1, *window)
     geometry = [params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")]
-    picked = lax.conv_general_dilated(jnp.asarray(numbers.transpose(image_axes), float), picks, *geometry)
+    with jax.enable_x64(has_float64()):
+        picked = np.asarray(lax.conv_general_dilated(numbers.transpose(image_axes).astype(float), picks, *geometry))
     padded = sparse.vstack([sparse.csr_array((1, pixels.shape[1]), dtype=bool), pixels], format="csr")
-    windows = _merged(_taken(padded, np.rint(np.asarray(picked)).astype(int)), picked.shape, [1])
+    windows = _merged(_taken(padded, np.rint(picked).astype(int)), picked.shape, [1])
     entries = _numbers((picked.shape[0], *picked.shape[2:]))
     return _taken(windows, _spread(entries, equation.outvars[0].aval.shape, [result_axes[0], *result_axes[2:]]))

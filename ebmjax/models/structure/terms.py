@@ -1,6 +1,6 @@
 """An energy's terms and their weights, at one value of the parameters and of y."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,9 +9,11 @@ import numpy as np
 from jax import Array
 
 from .analysis import Analysis
-from .operations import is_float, is_wide_integer, on_reals
 from .supports import end_sites
 from .trace import Variable
+from .weights import Weights
+
+Conversion = Callable[[Sequence[Array]], list[Array]]
 
 
 class Terms:
@@ -26,21 +28,7 @@ class Terms:
         operands = (v for equation in equations if equation.outvars[0] in analysis.varying for v in equation.invars)
         held = list(dict.fromkeys(operand for operand in operands if operand not in analysis.varying))
         self._held = dict(zip(held, analysis.trace.evaluate(held, inputs), strict=True))
-        self._weights = self._slopes()
-
-    def _slopes(self) -> dict[Variable, Array]:
-        """The energy's slope in each term."""
-        analysis = self.analysis
-
-        def energy(terms: list[Array]) -> Array:
-            values = self._held | dict(zip(analysis.terms, terms, strict=True))
-            for equation in analysis.combining:
-                results = on_reals(equation, [values[operand] for operand in equation.invars])
-                values.update(zip(equation.outvars, results, strict=True))
-            return values[analysis.trace.output]
-
-        slopes = jax.grad(energy)([jnp.zeros(term.aval.shape, self.dtype) for term in analysis.terms])
-        return dict(zip(analysis.terms, slopes, strict=True))
+        self._weights = Weights(analysis, self._held)
 
     def evaluate(self, variables: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Array]:
         return self.analysis.trace.evaluate(variables, {**self._held, **given})
@@ -49,16 +37,13 @@ class Terms:
         """x as the trace takes it. Too high a state means the highest."""
         return {self.analysis.x: jnp.minimum(x, self.sizes - 1).astype(self.dtype)}
 
-    def _numbers(self, variables: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Array]:
-        """Their values, in types that can be subtracted."""
-        return [
-            value if is_float(variable) or is_wide_integer(variable) else value.astype(int)
-            for variable, value in zip(variables, self.evaluate(variables, given), strict=True)
-        ]
-
     def at(self, variables: Sequence[Variable], x: Any) -> list[Array]:
         """Their values at the states x [D]."""
-        return self._numbers(variables, self._states(x))
+        return self.evaluate(variables, self._states(x))
+
+    def as_floats(self, values: Sequence[Array]) -> list[Array]:
+        """The values as numbers whose differences cannot wrap around."""
+        return [jnp.asarray(value).astype(jnp.promote_types(value.dtype, self.dtype)) for value in values]
 
     def joined(self, values: Sequence[Array]) -> Array:
         return jnp.concatenate([value.ravel().astype(self.dtype) for value in values])
@@ -66,17 +51,22 @@ class Terms:
     def weighted(self, terms: Sequence[Variable], values: Sequence[Array]) -> Array:
         """What each entry of these terms adds to the energy, as one vector."""
         # Joining comes last. A joined vector of weights would have derivatives of 0, and 0·∞ spoils a hard constraint.
-        return self.joined([self._weights[term] * value for term, value in zip(terms, values, strict=True)])
+        return self.joined([self._weights.applied(term, value) for term, value in zip(terms, values, strict=True)])
 
     def entries(self, terms: Sequence[Variable], x: Any) -> Array:
         """The same at the states x."""
         return self.weighted(terms, self.at(terms, x))
 
-    def shares(self, sums: Sequence[Variable]) -> tuple[list[Array], list[Array]]:
+    def gains(self, terms: Sequence[Variable], x: Any, before: Sequence[Array]) -> Array:
+        """What each entry adds to the energy at the states x, less what it added with the values `before`."""
+        return self.weighted(terms, jax.tree.map(jnp.subtract, *map(self.as_floats, (self.at(terms, x), before))))
+
+    def shares(self, sums: Sequence[Variable], as_numbers: Conversion) -> tuple[list[Array], list[Array]]:
         """Values that are sums over sites, as a constant and what each state of each site adds to it, [D, q, …].
 
         A share comes from setting the other sites' own values to zero. Measuring it against another state would lose
-        its digits wherever that state has a huge one, as under a hard constraint.
+        its digits wherever that state has a huge one, as under a hard constraint. `as_numbers` gives values in
+        types that can be subtracted.
         """
         count, local = len(self.sizes), self.analysis.site_local_behind(sums)
         sites = [end_sites(self.analysis.varying[own].support)[0].reshape(own.aval.shape) for own in local]
@@ -87,7 +77,7 @@ class Terms:
                 jnp.where((own == site) | (own == count), value, jnp.zeros_like(value))
                 for own, value in zip(sites, values, strict=True)
             ]
-            return self._numbers(sums, dict(zip(local, kept, strict=True)))
+            return as_numbers(self.evaluate(sums, dict(zip(local, kept, strict=True))))
 
         constants = alone(count, 0)
         each = jax.vmap(jax.vmap(alone, (None, 0)), (0, None))(jnp.arange(count), jnp.arange(self.states))

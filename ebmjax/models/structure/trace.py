@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import jax
 from jax.extend.core import Literal, Var
 
-from ..jaxprs import constants_of, evaluate, unwrapped
+from ..jaxprs import constants_of, evaluate, is_reference, unwrapped
 
 # JAX's `Var` and `JaxprEqn`. Its annotations do not say that their values have shapes and dtypes.
 Variable = Any
@@ -17,16 +18,28 @@ _GROUPINGS = ("jit", "remat2")
 SMOOTH_ACTIVATIONS = ("elu", "celu", "leaky_relu")
 
 
-class Trace:
-    """`equations` lead from the `inputs` and the `constants` to the one `output`. Their operands are all variables."""
+class MutationError(Exception):
+    """The function changes a `Ref` in a way that a trace cannot follow."""
 
-    def __init__(self, closed_jaxpr: Any) -> None:
-        self._jaxpr = unwrapped(closed_jaxpr)
-        self.inputs: list[Variable] = [Var(variable.aval) for variable in self._jaxpr.invars]
+
+class Trace:
+    """`equations` lead from the `inputs` and the `constants` to the `outputs`. Their operands are all variables.
+
+    No equation changes a `Ref`. A read of one is replaced by the value that was last written to it.
+
+    Attributes:
+        source: the equation that gives each variable, other than the inputs and the constants.
+    """
+
+    def __init__(self, jaxpr: Any) -> None:
+        self._jaxpr = unwrapped(jaxpr)
+        self._contents: dict[Variable, Variable] = {}  # of each Ref that the function has made
+        self.inputs: list[Variable] = [Var(variable.aval) for variable in jaxpr.invars]
         self.constants: dict[Variable, Any] = {}
         self.equations: list[Equation] = []
-        (self.output,) = self._inline(closed_jaxpr, self.inputs)
-        self.equations = self.leading_to([self.output])
+        self.outputs = self._inline(jaxpr, self.inputs)
+        self.equations = self.leading_to(self.outputs)
+        self.source = {result: equation for equation in self.equations for result in equation.outvars}
 
     def _inline(self, jaxpr: Any, operands: Sequence[Variable]) -> list[Variable]:
         """Add a jaxpr's equations with fresh variables, since one jaxpr may be called twice. Give its results."""
@@ -38,14 +51,41 @@ class Trace:
             return self._constant(operand.aval, operand.val) if isinstance(operand, Literal) else renamed[operand]
 
         for equation in jaxpr.eqns:
-            own_operands = [read(operand) for operand in equation.invars]
-            if equation.primitive.name in _GROUPINGS and equation.params.get("name") not in SMOOTH_ACTIVATIONS:
-                results = self._inline(equation.params["jaxpr"], own_operands)
-            else:
-                results = [Var(variable.aval) for variable in equation.outvars]
-                self.equations.append(equation.replace(invars=own_operands, outvars=results))
+            results = self._add(equation, [read(operand) for operand in equation.invars])
             renamed.update(zip(equation.outvars, results, strict=True))
         return [read(result) for result in jaxpr.outvars]
+
+    def _add(self, equation: Equation, operands: list[Variable]) -> list[Variable]:
+        """Add the equation, or those that it stands for, with these operands. Give its results."""
+        name = equation.primitive.name
+        if name in _GROUPINGS and equation.params.get("name") not in SMOOTH_ACTIVATIONS:
+            return self._inline(equation.params["jaxpr"], operands)
+        reads_captured_reference = name == "get" and operands[0] not in self._contents
+        if any(map(is_reference, [*operands, *equation.outvars])) and not reads_captured_reference:
+            return self._follow_reference(equation, operands)
+        results = [Var(variable.aval) for variable in equation.outvars]
+        self.equations.append(equation.replace(invars=operands, outvars=results))
+        return results
+
+    def _follow_reference(self, equation: Equation, operands: list[Variable]) -> list[Variable]:
+        """The results of an equation that makes, reads or writes the whole of a `Ref`."""
+        name = equation.primitive.name
+        if name == "new_ref":
+            reference = Var(equation.outvars[0].aval)
+            self._contents[reference] = operands[0]
+            return [reference]
+        is_indexed = "tree" in equation.params and equation.params["tree"].num_nodes > 1
+        if name not in ("get", "freeze", "swap", "addupdate") or is_indexed or operands[0] not in self._contents:
+            raise MutationError(f"`{name}` may change a Ref, or uses a part of one")
+        reference = operands[0]
+        before = self._contents[reference]
+        if name == "addupdate":
+            addition = jax.make_jaxpr(jax.lax.add)(before.aval, operands[1].aval)
+            (self._contents[reference],) = self._inline(addition, [before, operands[1]])
+            return []
+        if name == "swap":
+            self._contents[reference] = operands[1]
+        return [before]
 
     def _constant(self, aval: Any, value: Any) -> Variable:
         variable = Var(aval)
@@ -61,6 +101,14 @@ class Trace:
                 equations.append(equation)
                 needed.update(operand for operand in equation.invars if operand not in given)
         return equations[::-1]
+
+    def reading(self, variables: Collection[Variable]) -> set[Variable]:
+        """These variables, and all that are computed from them."""
+        readers = set(variables)
+        for equation in self.equations:
+            if not readers.isdisjoint(equation.invars):
+                readers.update(equation.outvars)
+        return readers
 
     def evaluate(self, results: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Any]:
         """The values of some variables from those of others, which may be inputs or lie anywhere along the way."""

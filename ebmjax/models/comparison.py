@@ -1,0 +1,232 @@
+"""Comparing a shortcut's single-site changes with those of the plain energy."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .snapshot import has_float64, in_clean_thread
+
+if TYPE_CHECKING:
+    from .model import Model
+
+# A case is one row with some of its changes. Cases are compared a batch at a time, by programs of one shape.
+_CHANGES_PER_CASE = 32
+_CASES_PER_BATCH = 8
+_CELLS_PER_BATCH = 2**18
+_MOST_CHANGES = 512  # of one row
+_MOST_CELLS = 2**21  # in the neighbors of one row
+_START_ROWS = 12
+_TABLE_CASES = 128
+_FORBIDDING = 1e3  # a change that leaves a state as improbable as an infinite one does
+
+
+class Agreement(NamedTuple):
+    """`compared` counts the changes at which the plain energy is defined. `mismatch` describes one that differs."""
+
+    compared: int
+    mismatch: str | None = None
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.compared > 0 and self.mismatch is None
+
+
+class _Batch(NamedTuple):
+    """Rows x [B, D] with their y, and for each row the `site` [B, K] and new `state` of some changes."""
+
+    x: Any
+    y: Any
+    site: Any
+    state: Any
+
+
+class _Plain(NamedTuple):
+    """The plain energy's `changes` [B, K] from the rows' `energies` [B].
+
+    `gradient` is that of the sum of the changes times `weights`. `row_gradient` is the part that the rows' own energies
+    take from it, and so sets its rounding.
+    """
+
+    changes: Any
+    energies: Any
+    weights: Any
+    gradient: Any
+    row_gradient: Any
+
+
+class Comparison:
+    """The plain energy is evaluated in the widest precision, and `site_energies(params, x, y)` in the one asked for.
+
+    With `gradients`, their gradients in the parameters are compared too, in float64. In float32, rounding could put the
+    two on different sides of a kink.
+    """
+
+    def __init__(
+        self, model: "Model", site_energies: Callable[..., Array], *, gradients: bool, one_row_at_a_time: bool
+    ) -> None:
+        self._sizes = np.array(model.sizes)
+        self._start = model._layout.start
+        self._has_gradients = gradients and has_float64()
+        self._plain = jax.jit(partial(_plain_changes, model, self._has_gradients))
+        self._fast = jax.jit(partial(_fast_changes, model, site_energies))
+        sites = len(self._sizes)
+        self._changes_per_row = min(int(np.clip(_MOST_CELLS // sites, 8, _MOST_CHANGES)), self._sizes.sum() - sites)
+        self._changes_per_case = min(self._changes_per_row, _CHANGES_PER_CASE)
+        self._batch_size = 1 if one_row_at_a_time else int(np.clip(_CELLS_PER_BATCH // sites, 1, _CASES_PER_BATCH))
+
+    def near_start(self, y: Any, dtype: Any = np.float64) -> Agreement:
+        """At perturbed parameters, since at zero a term that the shortcut misses may vanish too. `y` is one row."""
+        rng = np.random.default_rng(0)
+        x = spanning_rows(self._sizes, _START_ROWS)
+        y = None if y is None else np.broadcast_to(y, (len(x), *np.shape(y)))
+        for spread in (0.5, 0.05, 0.005):  # a large perturbation may leave the energy's domain
+            theta = (self._start + spread * rng.normal(size=self._start.size)).astype(dtype)
+            agreement = self._compare(theta, self._batches(x, y, self._changes_per_row), dtype == np.float64)
+            if agreement.compared:
+                break
+        return agreement
+
+    def on_table(self, theta: np.ndarray, x: Any, y: Any) -> Agreement:
+        """At θ, in its type and the caller's precision, on rows from all over a table. Without x, it is made up."""
+        cells_per_case = len(self._sizes) * self._changes_per_case
+        most_cases = int(np.clip(_START_ROWS * _MOST_CELLS // cells_per_case, 1, _TABLE_CASES))
+        rows = _telling_rows([table for table in (x, y) if table is not None], most_cases)
+        if x is None:
+            rows = np.resize(rows, max(len(rows), _START_ROWS))
+        x = spanning_rows(self._sizes, len(rows)) if x is None else x[rows]
+        changes = min(self._changes_per_row, self._changes_per_case * max(most_cases // len(rows), 1))
+        batches = self._batches(x, None if y is None else y[rows], changes)
+        return self._compare(theta, batches, jax.config.jax_enable_x64)
+
+    def _batches(self, x: np.ndarray, y: Any, changes_per_row: int) -> Iterator[_Batch]:
+        """Each row has that many of its changes, chosen at random."""
+        rng = np.random.default_rng(0)
+        x = x.astype(np.int32)
+        sites, shifts = np.nonzero(np.arange(1, self._sizes.max()) < self._sizes[:, None])
+        shape = (-(-changes_per_row // self._changes_per_case), self._changes_per_case)
+        changes = np.concatenate([np.resize(rng.choice(len(sites), changes_per_row, replace=False), shape) for _ in x])
+        for first in range(0, len(changes), self._batch_size):
+            cases = (first + np.arange(self._batch_size)) % len(changes)
+            rows = cases // shape[0]
+            site = sites[changes[cases]]
+            state = (x[rows[:, None], site] + 1 + shifts[changes[cases]]) % self._sizes[site]
+            yield _Batch(x[rows], None if y is None else y[rows], site.astype(np.int32), state.astype(np.int32))
+
+    def _compare(self, theta: np.ndarray, batches: Iterator[_Batch], is_wide: bool) -> Agreement:
+        """The shortcut is evaluated in θ's type, with JAX's 64-bit types enabled if `is_wide`."""
+        widest = np.float64 if has_float64() else np.float32
+
+        def compare() -> Agreement:
+            wide_theta = jnp.asarray(theta, widest)
+            compared = 0
+            for batch in batches:
+                plain = jax.device_get(self._plain(wide_theta, _with_float_type(batch, widest)))
+                compared += int(np.sum(plain.weights > 0))
+                weights = plain.weights if self._has_gradients else None
+                changes, gradient = jax.device_get(self._fast(wide_theta, _with_float_type(batch, widest), weights))
+                mismatch = _mismatch_in_changes(batch, plain, changes) or _mismatch_in_gradients(plain, gradient)
+                if not mismatch and theta.dtype.itemsize < wide_theta.dtype.itemsize:
+                    with jax.enable_x64(is_wide):
+                        changes, _ = jax.device_get(self._fast(theta, _with_float_type(batch, theta.dtype), None))
+                    mismatch = _mismatch_in_changes(batch, plain, changes)
+                if mismatch:
+                    return Agreement(compared, mismatch)
+            return Agreement(compared)
+
+        return in_clean_thread(compare)
+
+
+def spanning_rows(sizes: Any, count: int) -> np.ndarray:
+    """From all-lowest to all-highest states, since some terms act only on nearly empty or nearly full rows."""
+    return np.random.default_rng(0).binomial(np.array(sizes) - 1, np.linspace(0, 1, count)[:, None])
+
+
+def _telling_rows(tables: list[np.ndarray], count: int) -> np.ndarray:
+    """At most that many rows: those where a table's row sum or a column is extreme, and others spread evenly."""
+    length = len(tables[0]) if tables else 1
+    if length <= count:
+        return np.arange(length)
+    matrices = [table.reshape(length, -1) for table in tables]
+    measures = [matrix.sum(axis=1, dtype=float) for matrix in matrices] + list(matrices[-1].T[:count])
+    extremes = dict.fromkeys(int(row) for measure in measures for row in (measure.argmin(), measure.argmax()))
+    chosen = list(extremes)[: count // 2]
+    return np.union1d(chosen, np.linspace(0, length - 1, count - len(chosen))).astype(int)
+
+
+def _with_float_type(batch: _Batch, dtype: Any) -> _Batch:
+    has_float_y = batch.y is not None and jnp.issubdtype(batch.y.dtype, jnp.floating)
+    return batch._replace(x=batch.x.astype(dtype), y=batch.y.astype(dtype) if has_float_y else batch.y)
+
+
+def _plain_changes(model: "Model", with_gradients: bool, theta: Array, batch: _Batch) -> _Plain:
+    def energies_of(x: Array) -> tuple[Array, Callable[[Array], Any]]:
+        def function(theta: Array) -> Array:
+            return jax.vmap(partial(model._energy, model.unflatten(theta)))(x, batch.y).astype(theta.dtype)
+
+        return jax.vjp(function, theta) if with_gradients else (function(theta), lambda _: (jnp.zeros(()),))
+
+    energies, row_pull_back = energies_of(batch.x)
+
+    def change(gradient: Array, step: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        site, state, weights = step
+        is_changed = jnp.arange(batch.x.shape[1]) == site[:, None]
+        changed, pull_back = energies_of(jnp.where(is_changed, state[:, None].astype(theta.dtype), batch.x))
+        weights = jnp.where(jnp.isfinite(changed - energies), weights, 0)
+        return gradient + pull_back(weights)[0], (changed - energies, weights)
+
+    weights = np.random.default_rng(0).uniform(0.5, 1, batch.site.T.shape).astype(theta.dtype)
+    nothing = jnp.zeros(theta.shape if with_gradients else ())
+    gradient, (changes, used) = lax.scan(change, nothing, (batch.site.T, batch.state.T, weights))
+    (row_gradient,) = row_pull_back(used.sum(axis=0))
+    return _Plain(changes.T, energies, used.T, gradient - row_gradient, row_gradient)
+
+
+def _fast_changes(
+    model: "Model", site_energies: Callable[..., Array], theta: Array, batch: _Batch, weights: Array | None
+) -> tuple[Array, Array | None]:
+    """The shortcut's changes, and the gradient of their sum times the weights, if there are any."""
+
+    def of_row(params: Any, row: _Batch) -> Array:
+        energies = site_energies(params, row.x, row.y)
+        return energies[row.site, row.state] - energies[row.site, row.x[row.site].astype(int)]
+
+    def changes_at(theta: Array) -> Array:
+        return jax.vmap(partial(of_row, model.unflatten(theta)))(batch).astype(theta.dtype)
+
+    if weights is None:
+        return changes_at(theta), None
+    changes, pull_back = jax.vjp(changes_at, theta)
+    return changes, pull_back(weights)[0]
+
+
+def _mismatch_in_changes(batch: _Batch, plain: _Plain, fast: np.ndarray) -> str | None:
+    """A change is a log-odds, so its tolerance has a floor. It also loses the digits that the row's energy takes."""
+    tolerance = 1e-6 if fast.dtype == np.float64 else 1e-3
+    rounding = 16 * float(jnp.finfo(fast.dtype).eps) * abs(plain.energies)[:, None]
+    with np.errstate(invalid="ignore"):
+        is_close = abs(fast - plain.changes) <= tolerance * (1 + abs(plain.changes)) + rounding
+    is_wrong = np.where(np.isposinf(plain.changes), ~(fast > _FORBIDDING), np.isfinite(plain.changes) & ~is_close)
+    wrong = np.argwhere(is_wrong & np.isfinite(plain.energies)[:, None])
+    if not wrong.size:
+        return None
+    row, change = wrong[0]
+    site = batch.site[row, change]
+    return (
+        f"changing site {site} from {batch.x[row, site]} to {batch.state[row, change]} changes the energy by "
+        f"{plain.changes[row, change]:.6g}, but the shortcut gives {fast[row, change]:.6g}"
+    )
+
+
+def _mismatch_in_gradients(plain: _Plain, fast: np.ndarray | None) -> str | None:
+    if fast is None:
+        return None
+    is_defined = np.isfinite(plain.gradient)
+    expected = plain.gradient[is_defined]
+    allowed = 1e-6 * (1 + abs(expected).max(initial=0)) + 1e-11 * abs(plain.row_gradient[is_defined])
+    is_close = abs(fast[is_defined] - expected) <= allowed
+    return None if is_close.all() else "the shortcut's gradient is not the energy's"
