@@ -177,6 +177,14 @@ class Layout:
                 traced.append(is_unchanged)
         return traced
 
+    def check_stacked_constants(self, stacked: Any) -> None:
+        """The same for several models' pytrees stacked on a leading axis, which a constant may have or lack."""
+        leaves = self.treedef.flatten_up_to(stacked)
+        for place, constant in self.constants.items():
+            is_stacked = np.ndim(leaves[place]) > np.ndim(constant.value)
+            if not all(map(constant.matches, leaves[place] if is_stacked else [leaves[place]])):
+                raise changed_constant(constant)
+
     def _refuse_complex(self, leaves: list[Any]) -> None:
         for name, leaf in zip(self.paths, leaves, strict=True):
             if np.iscomplexobj(leaf):
