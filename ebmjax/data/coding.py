@@ -146,9 +146,11 @@ def levels_for_sizes(
 
 def without_non_answers(column: Column, levels: Sequence[Level] = ()) -> Column:
     """Read labels such as "Refused" as missing, except those that `levels` lists by their words or their numbers."""
+    texts = [column.label(value) for value in column.values]
+    if not any(isinstance(text, str) for text in texts):
+        return column
     kept = set(map(key, levels))
     spelled = set(map(spelling, levels))
-    texts = [column.label(value) for value in column.values]
     missing = [
         value
         for value, text in zip(column.values, texts, strict=True)

@@ -120,6 +120,17 @@ def alphabetical_note(levels: dict[str, list[Level]]) -> list[str]:
     ]
 
 
+def yes_first_note(levels: dict[str, list[Level]]) -> list[str]:
+    """A note on the categoricals that put yes before no, as pandas makes them from a Stata file with 1 for yes."""
+    names = [name for name, labels in levels.items() if list(map(meaning, labels)) == [1, 0]]
+    if not names:
+        return []
+    return [
+        f"The categories of {listing(map(repr, names))} put yes before no, which reverses the signs of their "
+        f"parameters. For the usual order, use {_levels_hint(names[0], levels[names[0]][::-1])}."
+    ]
+
+
 def flag_value(items: Iterable[object], prefix: str = "") -> str:
     """A comma-separated list as it is typed in a shell."""
     line = io.StringIO()

@@ -15,7 +15,7 @@ from .dependence import Dependence, checked_dependence
 from .doubts import ShapeError, doubts_about_codes, doubts_about_spelling, stray_labels, transposition_hint
 from .features import Covariates, covariate_notes, find_covariates, lacks_features, read_features
 from .gaps import answered, filled, usable_rows, with_covariates
-from .labels import alphabetical_note
+from .labels import alphabetical_note, yes_first_note
 from .roles import apply_na, as_list, column_names, read_amounts, read_units
 from .selection import (
     answers_only,
@@ -234,6 +234,11 @@ def build_table(
                     "its levels."
                 )
             declared |= dict.fromkeys((column.name for column in rest), shared)
+    if len(sheet) == fewest_rows == 1 and (blank := [repr(column.name) for column in chosen if column.codes[0] < 0]):
+        raise ShapeError(
+            f"The table has only one row, and its cells {listing(blank, 3)} are missing. One row must be complete. "
+            "Make a model of the observed sites alone, such as one on their subgraph, and pass only their cells."
+        )
     if partial or excerpt:
         keep = answered(np.any([column.codes >= 0 for column in chosen], axis=0), live, count, notes)
         keep = keep if excerpt or lacks_y is None else with_covariates(keep, lacks_y, count, notes)
@@ -279,6 +284,9 @@ def build_table(
         notes += remarks
     if not partial:  # a latent model's parameters are probabilities, which have no signs
         notes += alphabetical_note(inferred_levels)
+        notes += yes_first_note(
+            {c.name: these for c, these in zip(chosen, found, strict=True) if c.name not in declared}
+        )
     if sizes is None and not excerpt and (hint := transposition_hint(sheet, count[live].sum())):
         # A wide table may well be meant, and more surely so if its columns have names.
         (notes if any(column.named for column in chosen) else doubts).append(hint)

@@ -37,6 +37,13 @@ def test_refused_is_an_answer_beside_accepted_but_not_beside_yes():
     assert dict(table.coding) == {"a": ("Accepted", "Refused")} and table.n == 6
 
 
+def test_a_categorical_that_puts_yes_first_is_noted():
+    sheet = ebm.read_table(pd.DataFrame({"a": pd.Categorical(["Yes", "No"] * 3, ["Yes", "No"], ordered=True)}))
+    assert "levels={'a': ['No', 'Yes']}" in build_table(sheet).notes[0]
+    followed = build_table(sheet, levels={"a": ["No", "Yes"]})
+    assert followed.x[0, 0] == 1 and not followed.notes
+
+
 def test_a_stream_reads_no_answers_and_empty_steps_as_memory_does(tmp_path):
     frame = likert.table(200)[list("abc")].replace({"a": {3: 4}}).astype(object)
     frame.loc[[5, 150], "b"] = "Refused"
@@ -85,6 +92,12 @@ def test_the_advice_on_one_image_works():
     with pytest.raises(ebm.InputError, match=r"Ising\(400, graph=…, tied=True\).*own row.$"):
         ebm.fit("ising", image.reshape(1, -1), model_options=options)
     assert ebm.fit(lattice, image.reshape(1, -1), covariance=False).converged
+
+    is_observed = np.arange(400) >= 40
+    with pytest.raises(ebm.InputError, match=r"on their subgraph, and pass only their cells.$"):
+        ebm.fit(lattice, np.where(is_observed, image.ravel(), np.nan)[None], missing="marginalize")
+    observed = ebm.Ising(360, graph=nx.grid_2d_graph(9, 40), tied=True)
+    assert ebm.fit(observed, image.ravel()[None, is_observed], covariance=False).converged
 
 
 @pytest.mark.parametrize("padding", [-1, -100, 3])
