@@ -17,6 +17,7 @@ from ..errors import InputError, Topic, plural, unknown
 from ..fitting import SML, fit
 from ..fitting.strategy import check_fit_size
 from ..models import Potts
+from ..pandas_labels import without_labels
 from ..sampling.query import check_counts
 from .contact_result import Contacts
 from .sequence_weights import identity_weights
@@ -95,7 +96,7 @@ def contacts(
         with Progress(progress) as display:
             weights = identity_weights(alignment.x, identity, display)
     else:
-        weights = _given_counts(counts, alignment.kept)
+        weights = _given_counts(without_labels(counts, "counts"), alignment.kept)
     is_held = np.random.default_rng(seed).permutation(n) < int(held_out * n)
     held_weights, weights = weights * is_held, weights * ~is_held
     by_lbfgs = {"optimizer": "lbfgs", "tol": 0.005 * math.sqrt(d * weights.sum()) if tol is None else tol}

@@ -229,6 +229,7 @@ def from_memory(data: Any) -> Sheet:
     """From a DataFrame, a mapping of columns, or anything that NumPy reads as rows."""
     pandas = sys.modules.get("pandas")
     names: list[Any] | None
+    indexes = []
     if pandas and isinstance(data, pandas.Series):
         data = data.to_frame()
     if pandas and isinstance(data, pandas.DataFrame):
@@ -249,12 +250,14 @@ def from_memory(data: Any) -> Sheet:
     read = [column_of(column) for column in cells]
     if len({len(column.codes) for column in read}) > 1:
         raise InputError(f"The columns differ in length: {listing(len(column.codes) for column in read)}.")
-    return Sheet(name_columns(read, names), "row {}".format)
+    return Sheet(name_columns(read, names), "row {}".format, index=indexes[0] if indexes else None)
 
 
 def _columns_of(data: Any) -> np.ndarray:
     if hasattr(data, "toarray"):
         data = data.toarray()
+    if isinstance(data, np.matrix):  # as `todense` gives; its rows would keep two axes
+        data = np.asarray(data)
     if isinstance(data, list | tuple) and data and all(isinstance(row, list | tuple | np.ndarray) for row in data):
         for i, row in enumerate(data):
             if len(row) != len(data[0]):

@@ -65,7 +65,7 @@ def read_numbers(sheet: Sheet, name: str) -> np.ndarray:
 
 def aligned_numbers(sheet: Sheet, values: Any, role: str) -> np.ndarray:
     try:
-        array = np.asarray(values)
+        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
         if array.dtype == object and hasattr(values, "iloc"):
             array = values.to_numpy(float, na_value=np.nan)
         # Integers may index. Narrow ones would overflow in an energy, and huge ones on a device.

@@ -1,7 +1,7 @@
 """Which columns of a table are a model's sites, and why the others are not."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -208,10 +208,11 @@ def check_order(sheet: Sheet, column: Column, levels: list[Level], notes: list[s
         notes.append(f"The levels of {column.name!r} ({listing(levels)}) are unevenly spaced, but are scored 0, 1, 2…")
 
 
-def varying(chosen: list[Column], rows: Any, where: str, notes: list[str]) -> list[Column]:
+def varying(chosen: list[Column], rows: Any, where: str, notes: list[str], spared: Container[str] = ()) -> list[Column]:
+    """Without the empty columns, and the constant ones that are not `spared`."""
     kept, boxes = [], []
     for column in chosen:
-        if len(levels := observed_levels(column, rows)) > 1:
+        if len(levels := observed_levels(column, rows)) > 1 or (levels and column.name in spared):
             kept.append(column)
         else:
             blanks = ", and a blank is missing, never 0" if (column.codes[rows] < 0).any() else ""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, Topic, plural
+from ..pandas_labels import is_pandas
 from .bulk import BulkTable, digest_of
 from .cells import key
 from .coding import Coding, coded_states, without_non_answers
@@ -77,6 +78,8 @@ class _Reader:
         for start, sheet in self.stream._pieces(*self.team):
             sheet, stop = apply_na(sheet, self.na, spare=self.named), start + len(sheet)
             roles = self.roles | {name: np.asarray(values[start:stop]) for name, values in self.given.items()}
+            if is_pandas(y := self.roles["y"]) and y.ndim == 2:  # whose columns name the features
+                roles["y"] = y.iloc[start:stop]
             roles |= {name: read_amounts(sheet, roles[name], name) for name in ("counts", "weights")}
             roles["y"], roles["features"] = read_features(sheet, roles["y"])
             yield sheet, roles, (roles["counts"] > 0) & (roles["weights"] > 0)

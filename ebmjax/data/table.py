@@ -157,6 +157,7 @@ def build_table(
     labels: Sequence[str] | None = None,
     most_levels: int = 2,
     ordered: bool = False,
+    keeps_declared: bool = False,
     partial: bool = False,
     excerpt: bool = False,
     fewest_rows: int = 2,
@@ -180,7 +181,7 @@ def build_table(
     With `sizes` (and `labels`) the columns must match a given model. Without, the model will be made to fit them, and
     columns that it could not use are left out. `ordered` says that the order of the levels matters. With `partial`,
     a row is dropped only if all its cells are missing. An `excerpt` is some rows of a stream, with all its labels. The
-    sites of each list in `alike` share one coding.
+    sites of each list in `alike` share one coding. With `keeps_declared`, a constant column that has `levels` stays.
     """
     notes = list(sheet.notes)
     roles = (counts, weights, y, clusters, strata)
@@ -216,7 +217,8 @@ def build_table(
     declared = _declared(sheet, chosen, levels, getattr(y, "columns", ()))
     are_scales = [ordered or most == 2 for most in sizes or [most_levels] * len(chosen)]
     chosen = answers_only(chosen, are_scales, declared, notes)
-    chosen = varying(chosen, _rows(live), "", notes) if sizes is None else chosen
+    spared = declared if keeps_declared else {}
+    chosen = varying(chosen, _rows(live), "", notes, spared) if sizes is None else chosen
     sheet.check_distinct(chosen)
     if sizes is not None and not declared:
         check_not_padded(sheet, chosen, sizes)
@@ -251,7 +253,7 @@ def build_table(
     features, feature_names = read_features(sheet, y, covariates, rows)
     if sizes is None:
         chosen = (
-            varying(chosen, rows, " in the complete rows" if missing == "drop" else " in the rows used", notes)
+            varying(chosen, rows, " in the complete rows" if missing == "drop" else " in the rows used", notes, spared)
             if keep.sum() < live.sum()
             else chosen
         )

@@ -80,7 +80,9 @@ def built_in(name: str, options: Mapping[str, Any]) -> type[BuiltIn]:
 
 def _by_name(name: str, options: dict[str, Any], build: Callable[..., Table]) -> tuple[Model, Table]:
     kind = built_in(name, options)
-    table = build(most_levels=traits_of(kind).most_levels, ordered=traits_of(kind).is_ordered)
+    table = build(
+        most_levels=traits_of(kind).most_levels, ordered=traits_of(kind).is_ordered, keeps_declared=kind.kind == "crf"
+    )
     if options.get("graph") is not None:
         # Nodes refer to the columns on offer, so that leaving out a constant one renumbers nothing.
         site = {label: i for i, label in enumerate(table.coding)}
