@@ -89,6 +89,7 @@ def test_a_leaf_and_a_sweep_go_by_name():
 
 
 OF_STATES_AND_Y = {
+    "log_odds": lambda fit, x, y: ebm.log_odds(fit.model, "pl", fit.params, x, y),
     "marginals": lambda fit, x, y: ebm.marginals(fit.model, fit.params, y=y, clamp=2 * x - 1),
     "score": lambda fit, x, y: fit.score(x, y),
     "conditionals": lambda fit, x, y: fit.conditionals(x, y),
@@ -106,6 +107,12 @@ def test_columns_go_by_name_and_rows_must_agree(crf, name):
         function(crf, TABLE[:20], Y[:20].sort_values("age"))
     with pytest.raises(ebm.InputError, match="income"):
         function(crf, TABLE[:20], Y[:20].rename(columns={"income": "wealth"}))
+
+
+def test_one_row_goes_by_name(crf):
+    x, y = TABLE.iloc[3], Y.iloc[3]
+    expected = ebm.log_odds(crf.model, "pl", crf.params, x.to_numpy(), y.to_numpy())
+    np.testing.assert_allclose(ebm.log_odds(crf.model, "pl", crf.params, backwards(x), backwards(y)), expected)
 
 
 def test_states_are_decoded_and_activated_by_name(ising):
@@ -134,6 +141,8 @@ def test_one_covariate_must_have_the_fits_name_and_the_tables_rows():
         (lambda fit: ebm.sample(ISING, pd.Series(fit.theta).sort_values(), 1), "lacks a"),
         (lambda fit: ebm.fit(ISING, TABLE, l2=abs(THETA).to_frame()), "pandas labels"),
         (lambda fit: ebm.asymptotics(ISING, "pl", truth=TABLE.value_counts()), "pandas labels"),
+        (lambda fit: ebm.criterion(ISING, "pl", THETA, TABLE, counts=abs(Y["age"]).sort_values()), "row labels"),
+        (lambda fit: ebm.solve(ISING, "pl", THETA, TABLE, weights=abs(Y["age"]).sort_values()), "row labels"),
         (lambda fit: ebm.Model(lambda p, x: p["b"] * x.sum(), {"a": THETA, "b": 0.0}, [2]), "pandas object"),
     ],
 )

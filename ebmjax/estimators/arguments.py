@@ -11,6 +11,7 @@ from ..engine.rows import Rows
 from ..errors import InputError
 from ..models.energy import expect_y, frozen_model, guarded_model
 from ..models.model import Model, check_model
+from ..pandas_labels import with_labels_aligned
 from .estimator import Estimator, as_estimator, frozen_for
 from .row import Row
 from .row_function import Criterion
@@ -35,6 +36,7 @@ def flat_parameters(model: Model, params: Any) -> Array:
     return theta if jnp.issubdtype(theta.dtype, jnp.floating) else theta.astype(float)
 
 
+@with_labels_aligned
 def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array, Row, Array | None, bool]:
     """θ, the rows with a leading axis, which of them are valid if x is traced, and whether one row was given."""
     theta = flat_parameters(model, params)
@@ -99,6 +101,7 @@ def weighted_rows(data: Row, counts: Any, weights: Any, dtype: Any) -> tuple[Row
     return Rows(data, counts * weights, counts * weights**2), counts_valid & weights_valid & (mass > 0)
 
 
+@with_labels_aligned
 def checked_sample(
     model: Model, estimator: Estimator | str, params: Any, x: Any, y: Any, counts: Any, weights: Any
 ) -> tuple[Criterion, Array, Rows, Array]:
