@@ -101,7 +101,7 @@ class Comparison:
         x = spanning_rows(self._sizes, len(rows)) if x is None else x[rows]
         changes = min(self._changes_per_row, self._changes_per_case * max(most_cases // len(rows), 1))
         batches = self._batches(x, None if y is None else y[rows], changes)
-        return self._compare(theta, batches, jax.config.jax_enable_x64)
+        return self._compare(theta, batches, jax.enable_x64.value)
 
     def _batches(self, x: np.ndarray, y: Any, changes_per_row: int) -> Iterator[_Batch]:
         """Each row has that many of its changes, chosen at random."""
@@ -172,7 +172,7 @@ def _plain_changes(model: "Model", with_gradients: bool, theta: Array, batch: _B
 
     energies, row_pull_back = energies_of(batch.x)
 
-    def change(gradient: Array, step: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def change(gradient: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Any]:
         site, state, weights = step
         is_changed = jnp.arange(batch.x.shape[1]) == site[:, None]
         changed, pull_back = energies_of(jnp.where(is_changed, state[:, None].astype(theta.dtype), batch.x))
@@ -181,7 +181,8 @@ def _plain_changes(model: "Model", with_gradients: bool, theta: Array, batch: _B
 
     weights = np.random.default_rng(0).uniform(0.5, 1, batch.site.T.shape).astype(theta.dtype)
     nothing = jnp.zeros(theta.shape if with_gradients else ())
-    gradient, (changes, used) = lax.scan(change, nothing, (batch.site.T, batch.state.T, weights))
+    steps: Any = (batch.site.T, batch.state.T, weights)
+    gradient, (changes, used) = lax.scan(change, nothing, steps)
     (row_gradient,) = row_pull_back(used.sum(axis=0))
     return _Plain(changes.T, energies, used.T, gradient - row_gradient, row_gradient)
 

@@ -29,4 +29,4 @@ def can_return(result_types: frozenset[str]) -> bool:
     if result_types.isdisjoint({"float64", "int64", "uint64", "complex128"}):
         return True
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(lambda: jax.config.jax_enable_x64).result()
+        return pool.submit(lambda: jax.enable_x64.value).result()

@@ -66,7 +66,7 @@ class DerivedShortcut:
     @property
     def is_used(self) -> bool:
         """Whether it was confirmed near the start, in the caller's precision."""
-        is_widest = jax.config.jax_enable_x64 or not has_float64()
+        is_widest = jax.enable_x64.value or not has_float64()
         return self._is_confirmed and (is_widest or self._is_confirmed_in_float32)
 
     @cached_property
@@ -90,7 +90,7 @@ class DerivedShortcut:
             x_place = sum(map(is_traced, jax.tree.leaves(params)))
             # A custom derivative is traced here for the first time, so that must be in the trace's own precision.
             derive = partial(Derivation, jaxpr, x_place, self._model.sizes)
-            self._derivations[jaxpr] = in_clean_thread(derive, is_wide=jax.config.jax_enable_x64)
+            self._derivations[jaxpr] = in_clean_thread(derive, is_wide=jax.enable_x64.value)
         return self._derivations[jaxpr], list(filter(is_traced, jax.tree.leaves(arguments)))
 
     def site_energies(self, params: Any, x: Array, y: Any) -> Array:

@@ -132,7 +132,7 @@ class Snapshot:
         return can_return(self._callback_types)
 
     def __call__(self, *arguments: Any) -> Any:
-        if jax.config.jax_enable_x64 and not self.runs_in_float64:
+        if jax.enable_x64.value and not self.runs_in_float64:
             raise InputError(
                 f"A callback in the {self._role} returns a 64-bit type here, where x is float64. JAX allows that only "
                 'if your program begins with jax.config.update("jax_enable_x64", True). Add that line, or have the '

@@ -44,7 +44,7 @@ class Analysis:
         self._reading_inputs = trace.reading(trace.inputs)
         for equation in trace.equations:
             self._follow(equation)
-        self._rounding = Rounding(trace, self.varying, {})
+        self.rounding = Rounding(trace, self.varying, {})
         self.terms, self.combining = self._split()
         self.maskable: set[Variable] = set()
         for equation in reversed(self.combining):
@@ -130,7 +130,7 @@ class Analysis:
                         return jump
                 sums += results
                 continue
-            jump = jump or (None if self._rounding.is_harmless_in(equation) else equation)
+            jump = jump or (None if self.rounding.is_harmless_in(equation) else equation)
             for operand in (operand for operand in equation.invars if operand in self.varying):
                 reader[operand] = reader[results[0]] if self._is_linear(equation) else equation
                 if jump:

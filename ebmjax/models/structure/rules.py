@@ -16,6 +16,7 @@ from jax import Array
 from scipy import sparse
 
 from ..conditionals import Colours, Tables, colour_groups, colouring, members
+from . import moved_sums
 from .operations import on_reals
 from .supports import Support, end_sites
 from .terms import Terms
@@ -193,52 +194,21 @@ class FunctionsOfSums:
             given = {own: value.astype(own.aval.dtype) for own, value in zip(self.sums, values, strict=True)}
             return energy.weighted(self.terms, energy.evaluate(self.terms, given))
 
+        def moved(variable: Variable, total: Array, constant: Array, shares: Array) -> Array:
+            if energy.analysis.magnitudes.is_exact(variable):
+                return moved_sums.by_subtraction(total, shares, x)
+            if energy.analysis.rounding.sign(variable) >= 0:
+                return moved_sums.of_positives(constant, shares, x)
+            return moved_sums.of_fractions(constant, shares, x)
+
         now = _subtractable(energy.at(self.sums, x))
-        constants, shares = energy.shares(self.sums, _subtractable)
-        neighbors = [
-            _by_subtraction(value, share, x)
-            if energy.analysis.magnitudes.is_exact(variable)
-            else _without_cancelling(constant, share, x)
-            for variable, value, constant, share in zip(self.sums, now, constants, shares, strict=True)
-        ]
+        neighbors = list(map(moved, self.sums, now, *energy.shares(self.sums, _subtractable)))
         return jnp.sum(jax.vmap(jax.vmap(entries))(neighbors) - entries(now), axis=-1)
 
 
 def _subtractable(values: Sequence[Array]) -> list[Array]:
     """Integers keep their type, since a sum that wraps around on the way still ends at the right value."""
     return [value.astype(int) if value.dtype == bool else value for value in values]
-
-
-def _present_and_other(shares: Array, x: Array) -> tuple[Array, Array]:
-    """Of the shares [D, q, …], those of each site's state in x, [D, 1, …], and of its other states, [D, q − 1, …]."""
-    state = x.reshape(len(x), *(1,) * (shares.ndim - 1)).astype(int)
-    states = jnp.arange(shares.shape[1]).reshape(-1, *(1,) * (shares.ndim - 2))
-    other = jnp.where(states[:-1] < state, shares[:, :-1], shares[:, 1:])
-    if shares.shape[1] == 2:
-        return jnp.where(state == 1, shares[:, 1:], shares[:, :1]), other
-    return jnp.where(states == state, shares, 0).sum(axis=1, keepdims=True, dtype=shares.dtype), other
-
-
-def _by_subtraction(value: Array, shares: Array, x: Array) -> Array:
-    """A sum of whole numbers at each site's other states, [D, q − 1, …], from its value at x."""
-    present, other = _present_and_other(shares, x)
-    return value + (other - present)
-
-
-def _without_cancelling(constant: Array, shares: Array, x: Array) -> Array:
-    """A sum of fractions at each site's other states, [D, q − 1, …].
-
-    Taking a site's share from the total would cancel the others' digits if it is most of that total. At most one
-    share can be, so the others are summed without it.
-    """
-    present, other = _present_and_other(shares, x)
-    size = jnp.minimum(abs(present), jnp.finfo(present.dtype).max / len(x))
-    is_dominant = size > 0.75 * size.sum(axis=0)
-    dominant = jnp.where(is_dominant, present, 0).sum(axis=0)
-    rest = constant + jnp.where(is_dominant, 0, present).sum(axis=0)
-    # An infinite share that is not dominant leaves another one behind it.
-    removed = jnp.where(jnp.isinf(present), 0, present)
-    return rest + jnp.where(is_dominant, 0, dominant - removed) + other
 
 
 @dataclass

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from scipy import sparse
@@ -193,7 +194,8 @@ def _convolved(equation: Equation, supports: Sequence[Support]) -> Support:
     picks = np.eye(math.prod(window)).reshape(-1, 1, *window)
     geometry = [params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")]
     with jax.enable_x64(has_float64()):
-        picked = np.asarray(lax.conv_general_dilated(numbers.transpose(image_axes).astype(float), picks, *geometry))
+        numbered_image = jnp.asarray(numbers.transpose(image_axes), float)
+        picked = np.asarray(lax.conv_general_dilated(numbered_image, jnp.asarray(picks), *geometry))
     padded = sparse.vstack([sparse.csr_array((1, pixels.shape[1]), dtype=bool), pixels], format="csr")
     windows = _merged(_taken(padded, np.rint(picked).astype(int)), picked.shape, [1])
     entries = _numbers((picked.shape[0], *picked.shape[2:]))

@@ -1,0 +1,63 @@
+"""A sum over the sites at each neighbor of a row, from what each state of each site adds to it.
+
+The plain way is to take the site's present share from the total and add its new one. That cancels the other sites'
+digits if the present share is far larger than theirs, so each kind of sum has its own way around it. `shares` is
+[D, q, …], and each function gives the sum at each site's other states, [D, q − 1, …].
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def by_subtraction(total: Array, shares: Array, x: Array) -> Array:
+    """From the total at x. It is exact for whole numbers."""
+    if shares.shape[1] == 2:  # one product, which halves the time of a gradient
+        return total + (1 - 2 * _states(x, shares)).astype(shares.dtype) * jnp.diff(shares, axis=1)
+    present, other = _present_and_other(shares, x)
+    return total + (other - present)
+
+
+def of_fractions(constant: Array, shares: Array, x: Array) -> Array:
+    """Huge shares, such as those of hard constraints, are summed apart from the ordinary ones."""
+    limits = jnp.finfo(shares.dtype)
+    values = lax.stop_gradient(shares)
+    is_huge = abs(values) > limits.eps ** (-1 / 3)
+    largest = limits.max / (2 * len(x))  # which stands for infinity, and can be taken away again
+    huge = jnp.where(is_huge, jnp.clip(values, -largest, largest), 0)
+    # A huge share leaves a 0 among the ordinary ones, which carries its derivative.
+    ordinary = jnp.where(jnp.isinf(values), 0, shares - jnp.where(is_huge, values, 0))
+    indicators = jax.nn.one_hot(x.astype(int), shares.shape[1], dtype=shares.dtype)
+
+    def moved(start: Array | int, part: Array) -> Array:
+        return by_subtraction(start + jnp.tensordot(indicators, part, 2), part, x)
+
+    return moved(constant, ordinary) + moved(0, huge)
+
+
+def of_positives(constant: Array, shares: Array, x: Array) -> Array:
+    """To full relative accuracy, as a logarithm or a division needs. It takes about twice as long.
+
+    At most one share can be most of the total, so the others are summed without it.
+    """
+    present, other = _present_and_other(shares, x)
+    size = jnp.minimum(abs(present), jnp.finfo(present.dtype).max / len(x))
+    is_dominant = size > 0.75 * size.sum(axis=0)
+    dominant = jnp.where(is_dominant, present, 0).sum(axis=0)
+    rest = constant + jnp.where(is_dominant, 0, present).sum(axis=0)
+    # An infinite share that is not dominant leaves another one behind it.
+    removed = jnp.where(jnp.isinf(present), 0, present)
+    return rest + jnp.where(is_dominant, 0, dominant - removed) + other
+
+
+def _states(x: Array, shares: Array) -> Array:
+    """The row's states, shaped to broadcast against the shares."""
+    return x.reshape(len(x), *(1,) * (shares.ndim - 1)).astype(int)
+
+
+def _present_and_other(shares: Array, x: Array) -> tuple[Array, Array]:
+    """The shares of each site's state in x, [D, 1, …], and those of its other states, [D, q − 1, …]."""
+    state = _states(x, shares)
+    states = jnp.arange(shares.shape[1]).reshape(-1, *(1,) * (shares.ndim - 2))
+    present = jnp.where(states == state, shares, 0).sum(axis=1, keepdims=True, dtype=shares.dtype)
+    return present, jnp.where(states[:-1] < state, shares[:, :-1], shares[:, 1:])
