@@ -212,3 +212,17 @@ def test_a_captured_float32_array_costs_the_user_no_compiled_program(energy_of):
         own(1.0)
     assert fit.theta == pytest.approx([LOG_ODDS])
     assert not compiled
+
+
+def test_a_value_read_inside_custom_root_is_read_anew():
+    k = [1.0]
+
+    def residual(u):
+        return u - k[0]
+
+    def energy(theta, x):
+        return -lax.custom_root(residual, 0.0, lambda f, u: u - f(u), lambda g, b: b / g(1.0)) * theta @ x
+
+    model = ebm.Model(energy, np.zeros(1), [2])
+    for k[0] in (1.0, 2.0):
+        assert ebm.log_odds(model, "pl", np.ones(1), [1]) == pytest.approx(np.array(k))
