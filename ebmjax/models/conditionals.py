@@ -29,7 +29,11 @@ class Colours(NamedTuple):
 
 
 def colouring(graph: Any) -> np.ndarray:
-    """Give each node of a sparse matrix, in turn, the first colour that none of its neighbors has."""
+    """Give each node of a sparse matrix, in turn, the first colour that none of its neighbors has.
+
+    NetworkX's `greedy_color` gives the same colours, but needs the graph as dictionaries. For a 3 × 3 convolution on a
+    512 × 512 image it took 4.4 s and 0.7 GB, where this takes 0.6 s and next to no memory.
+    """
     colours = [-1] * graph.shape[0]
     for site in range(len(colours)):
         neighbors = graph.indices[graph.indptr[site] : graph.indptr[site + 1]].tolist()
