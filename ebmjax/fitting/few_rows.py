@@ -4,11 +4,13 @@ If the model is true, a site's score has mean zero given all other sites. It is 
 any site that it does not interact with, so J = Σ s_i s_jᵀ over the pairs that interact, and over i = j.
 
 Where most sites interact, as in a network with triangles, J is the spread of the scores of rows drawn from the fit.
+
+Both assume the model. Several rows may differ by more than it allows, so their own disagreement counts as well.
 """
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -28,7 +30,10 @@ from ..estimators.sampled_likelihood import minus_energy
 from ..sampling.gibbs import Chains, run_chains
 from .problem import Problem
 from .reference import Reference
+from .survey import table_meat
 from .uncertainty import Sandwich
+
+AnySandwich = TypeVar("AnySandwich", bound=Sandwich)
 
 _HANDFUL = 9  # rows
 _SITES_PER_PARAMETER = 10
@@ -67,15 +72,17 @@ def _has_enough_sites(problem: Problem) -> bool:
 
 
 def sandwich_kind(problem: Problem, estimator: Estimator) -> type[Sandwich]:
-    """Where the errors come from: the rows, if there are enough or nothing else serves, or else the model."""
+    """Where the errors come from: the model for one row, both the model and the rows for a few, or else the rows."""
     if not _has_plain_rows(problem) or not _has_enough_sites(problem):
         return Sandwich
     is_one_row = len(problem.table.x) == 1
     if not is_consistent(estimator, problem.model.sizes):
         return NoSandwich if is_one_row else Sandwich
     if isinstance(estimator.neighborhood, SiteChanges) and _patches(problem) >= _FEWEST_PATCHES:
-        return SiteSandwich
-    return DrawnSandwich if is_one_row or len(problem.model.sizes) >= _FEWEST_SITES else Sandwich
+        return SiteSandwich if is_one_row else RowAndSiteSandwich
+    if is_one_row:
+        return DrawnSandwich
+    return RowAndDrawnSandwich if len(problem.model.sizes) >= _FEWEST_SITES else Sandwich
 
 
 def _patches(problem: Problem) -> float:
@@ -96,8 +103,8 @@ class SiteSandwich(Sandwich):
 
     errors_from = "errors from neighboring sites"
     note = (
-        "With so few rows, the errors come from the scores of neighboring sites. They assume that the model is true: "
-        "that each site depends on the others only through those that it shares a term with."
+        "With one row, the errors come from the scores of neighboring sites. They assume that the model is true: that "
+        "each site depends on the others only through those that it shares a term with."
     )
     no_spread = (
         "No standard error for {}: the neighboring sites' scores give it no positive variance, as can happen in a "
@@ -148,8 +155,8 @@ class DrawnSandwich(Sandwich):
 
     errors_from = "errors from draws"
     note = (
-        "With so few rows, the errors come from the scores of rows drawn from the fit, by chains that start at yours. "
-        "They assume that the model is true."
+        "With one row, the errors come from the scores of rows drawn from the fit, by chains that start at yours. They "
+        "assume that the model is true."
     )
 
     @cached_property
@@ -201,6 +208,78 @@ _DEGENERATE = (
     "No standard errors: rows drawn from this fit soon become quite unlike yours, so the model is degenerate here. "
     "For a network, let each further triangle or star count less, as geometrically weighted terms do."
 )
+
+
+class _RowsAndModel(Sandwich):
+    """A sandwich for a few rows, whose J is at least the rows' own and at least the one that the model implies.
+
+    The rows' J holds however they differ, so it sets the degrees of freedom. But it rests on so few rows that it may be
+    near zero by chance, and the model's J keeps the errors from looking smaller than they can be.
+    """
+
+    note = (
+        "With so few rows, the errors are the larger of those from the rows' disagreement and those that the model "
+        "implies. So few rows say little of how rows differ, and the intervals are wide for that."
+    )
+
+    def _meat_by_model(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def _of_kind(self, kind: type[AnySandwich]) -> AnySandwich:
+        """The same fit's sandwich with another J."""
+        return kind(self.problem, self.objective, self.solution, self._count, self._empty_means_unbounded)
+
+    @cached_property
+    def _meat_by_rows(self) -> np.ndarray:
+        with precision(self.problem.dtype):
+            return table_meat(*self._scored, self.problem.table, int(self.problem.free.sum()))
+
+    @cached_property
+    def _meat(self) -> np.ndarray:
+        from scipy.linalg import eigh
+
+        rows = len(self.problem.table.x)
+        by_rows = self._meat_by_rows * rows / (rows - 1)
+        # The model adds to J along the axes where it implies more. In H's metric, no parameter's scale affects them.
+        variances, axes = eigh(self.working * np.outer(self.problem.scale.unit, self.problem.scale.unit))
+        is_estimated = variances > 1e-14 * variances.max()
+        to_standard = axes[:, is_estimated] * np.sqrt(variances[is_estimated]) / self.problem.scale.unit[:, None]
+        from_standard = axes[:, is_estimated] / np.sqrt(variances[is_estimated]) * self.problem.scale.unit[:, None]
+        excess, directions = eigh(to_standard.T @ (self._meat_by_model() - by_rows) @ to_standard)
+        added = from_standard @ directions * np.sqrt(excess.clip(0))
+        return by_rows + added @ added.T
+
+    @property
+    def ready(self) -> bool:  # type: ignore[override]
+        return True
+
+    @cached_property
+    def reference(self) -> Reference:
+        """The rows' jackknife, whose error takes the place of the standard error only where it is the larger."""
+        reference = super().reference
+        by_rows = np.diag(self.working @ (self._meat_by_rows + np.diag(self._penalty_meat)) @ self.working)
+        share = np.divide(by_rows, self.variances, out=np.zeros(len(by_rows)), where=self.variances > 0)
+        return reference._replace(scale=(reference.scale * np.sqrt(share.clip(0))).clip(1))
+
+
+class RowAndSiteSandwich(_RowsAndModel):
+    """A few rows of a model in which each site has few neighbors."""
+
+    errors_from = "errors from the rows and from neighboring sites"
+
+    def _meat_by_model(self) -> np.ndarray:
+        return self._of_kind(SiteSandwich)._meat
+
+
+class RowAndDrawnSandwich(_RowsAndModel):
+    """A few rows of any other model. Draws that stray from the rows say nothing of them, and do not count."""
+
+    errors_from = "errors from the rows and from draws"
+
+    def _meat_by_model(self) -> np.ndarray:
+        drawn = self._of_kind(DrawnSandwich)
+        _, has_stayed_alike = drawn._drawn
+        return drawn._meat if has_stayed_alike else np.zeros_like(self._meat_by_rows)
 
 
 class NoSandwich(Sandwich):
