@@ -35,6 +35,8 @@ def idle_directions(
 
     def flat_on(rows: Rows) -> np.ndarray:
         matrix = np.asarray(objective_hessian(replace(gram, rows=rows), problem.cast(theta)), float)
+        if not np.isfinite(matrix).all():  # where the energy is undefined, it identifies nothing
+            return np.eye(problem.free.sum())
         least = min_curvature
         if least is None:
             least = problem.scale.min_curvature(matrix.diagonal(), problem.dtype)[problem.free]

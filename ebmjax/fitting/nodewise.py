@@ -21,6 +21,7 @@ from ..estimators.row_function import Criterion
 from ..models.hints import traits_of
 from ..models.regression import Regressors, is_regression
 from ..models.untied import Untied
+from .diagnosis import loaded
 from .estimates import Mapped
 from .idle import idle_directions
 from .parameters import points_near
@@ -95,11 +96,24 @@ def _site_gradients(m: Criterion, theta: Array, rows: Any) -> Array:
     return jax.lax.map(one, jnp.eye(len(m.model.sizes), dtype=theta.dtype))
 
 
+def _unidentified_copies(untied: Problem) -> np.ndarray:
+    """A mask of the free copies that their site identifies at no point near the start.
+
+    A nonlinear energy may be flat or undefined on one side of its start, so several points are tried.
+    """
+    unpenalised = replace(untied, ridge=np.zeros_like(untied.ridge))
+    unidentified = np.ones(untied.free.sum(), bool)
+    for point in points_near(untied.theta):
+        directions = idle_directions(unpenalised, neighborhoods.flips(), np.where(untied.free, point, untied.theta))
+        unidentified &= loaded(directions * untied.scale.unit[untied.free, None], untied.dtype)
+        if untied.has_linear_model or not unidentified.any():
+            break
+    return unidentified
+
+
 def _check_each_site(untied: Problem) -> None:
     """A penalty would settle what a site cannot identify, each site in its own way, and the average would be wrong."""
-    unpenalised = replace(untied, ridge=np.zeros_like(untied.ridge))
-    small = untied.model.size <= 2000
-    if not small or idle_directions(unpenalised, neighborhoods.flips(), untied.theta + 0.01).size:
+    if untied.model.size > 2000 or _unidentified_copies(untied).any():
         raise InputError(
             "In this model a site may not identify its own copies of the parameters, so their average under a penalty "
             "could be wrong. Use pl."

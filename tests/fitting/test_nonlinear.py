@@ -51,6 +51,13 @@ def test_a_nodewise_lasso_finds_both_sites_beside_such_a_start(coupling, start):
     np.testing.assert_allclose(found, [np.log(1 / 4), np.log(1 / 4), LOG_ODDS_RATIO], atol=0.01)
 
 
+@pytest.mark.slow
+def test_a_penalised_nodewise_fit_looks_for_each_copy_on_both_sides_of_the_start():
+    model = two_sites(lambda b: rectified(-b), 0.0)
+    result = ebm.fit(model, CELLS, "nodewise", counts=ALIKE, l1={"b": 0.001})
+    np.testing.assert_allclose(result.theta, [np.log(1 / 4), np.log(1 / 4), -LOG_ODDS_RATIO], atol=0.01)
+
+
 def test_nodewise_holds_a_threshold_fixed_at_every_site():
     def energy(params, x):
         return -params["a"] @ x - params["b"] * (x.sum() > params["threshold"])
