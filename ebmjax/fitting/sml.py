@@ -21,7 +21,8 @@ from .persistent import Learner, Walkers, Window
 from .preconditioning import CentredPreconditioner
 from .problem import Problem
 from .procedure import Outcome, Procedure, estimate
-from .sml_basis import Damped, Natural, natural_variables
+from .sml_basis import Damped, Natural, natural_variables, newton_variables
+from .sml_finish import MOST_PARAMETERS, NewtonStep, newton_step
 from .stochastic import windows
 from .strategy import MAX_COVARIANCE, Endpoint, Options, starting_point
 from .tilting import matching_tilts
@@ -37,9 +38,10 @@ class SML(Procedure):
 
     Each step sweeps `chains` persistent chains at least `sweeps` times, and more while they mix slowly. It then moves
     by up to `rate` of a preconditioned Newton step, along the difference of the data's and the chains' moments.
-    Iterates are averaged over growing windows. The fit stops when fresh chains from random starts, at that average,
-    match the data's moments within `tol` (by default 0.5) standard errors. Chains that do not mix are tempered. The
-    errors come from sampled moments, and include what mismatch is left.
+    Iterates are averaged over growing windows, and fresh chains from random starts judge that average. Once they match
+    the data's moments, they give a last Newton step. The fit has converged when that leaves each parameter within `tol`
+    (by default 0.5) standard errors of the likelihood's maximum. Chains that do not mix are tempered. The errors come
+    from sampled moments, and include the chains' noise.
 
     With over 15,000 parameters and fewer rows, as for a sequence family, it gives a model to sample from and no errors.
     `tol` is then 1 by default.
@@ -65,12 +67,17 @@ class SML(Procedure):
 
 
 class _Check(NamedTuple):
-    """What fresh chains showed at θ. `fault` says how they failed to mix, if they did."""
+    """What fresh chains showed at θ. `fault` says how they failed to mix, if they did.
+
+    Where their moments matched the data's, there may also be the sampled `sandwich` and the `newton` step from θ.
+    """
 
     theta: np.ndarray
     mismatch: Mismatch
     walkers: Walkers
     fault: str = ""
+    sandwich: Sandwich | None = None
+    newton: NewtonStep | None = None
 
 
 class _Training:
@@ -90,6 +97,7 @@ class _Training:
         self.learner = Learner(problem, settings.chains, *sweeps, callbacks, problem.model.size > MAX_COVARIANCE)
         self.mismatch = EachMoment(problem)
         self.natural, self.has_one_optimum = natural_variables(problem) or Natural(None, False)
+        self.takes_newton_step = problem.model.size <= MOST_PARAMETERS
 
     def basis(self, theta: Any) -> Any:
         return self.problem.basis(self.problem.cast(theta))
@@ -146,6 +154,15 @@ class _Training:
         walkers = self.learner.walkers(self.settings.sweeps, tempered.betas)
         return check._replace(fault=plain.fault), self.learner.burnt_in(walkers, check.theta, 4 * _BURN_IN), False
 
+    def with_newton_step(self, check: _Check, most_steps: int) -> _Check:
+        """The check with its sandwich, and with the step to the maximum unless H has a flat direction."""
+        sandwich = self.sandwich(check)
+        if sandwich.judge(True).status != Status.CONVERGED:
+            return check._replace(sandwich=sandwich)
+        basis = self.step_basis(check.theta)
+        newton = newton_step(self.learner, check.walkers, basis, sandwich, self.tol, most_steps)
+        return check._replace(sandwich=sandwich, newton=newton)
+
     def trained(self, theta: np.ndarray) -> _Check:
         """Learn from θ in growing windows, until fresh chains agree with the data or nothing more can be done."""
         walkers, failures = self.learner.walkers(self.learner.fewest_sweeps, at_data=True), 0
@@ -162,13 +179,29 @@ class _Training:
             check = self.fresh(window.theta, walkers.sweeps, length, walkers.chains.betas)
             check, walkers, is_over = self.reviewed(check, walkers, failures)
             failures += 1
-            if is_over:
+            if not is_over:
+                continue
+            if check.fault or not self.takes_newton_step:
                 break
+            check = self.with_newton_step(check, 2 * most)
+            if check.newton is None or check.newton.is_short(self.tol) or not self.can_come_nearer(check.newton):
+                break
+            assert check.sandwich is not None
+            self.natural = newton_variables(self.problem, check.sandwich.working)
         return check
+
+    def can_come_nearer(self, newton: NewtonStep) -> bool:
+        """Whether the Newton step is long because θ is far off, and not because the chains are too noisy."""
+        return newton.is_precise(self.tol) or newton.is_surely_long(self.tol)
+
+    def has_converged(self, check: _Check) -> bool:
+        newton = check.newton
+        is_near = newton is None or (newton.is_short(self.tol) and newton.is_precise(self.tol))
+        return check.mismatch.is_within(self.tol) and is_near
 
     def endpoint(self, check: _Check) -> Endpoint:
         problem, steps = self.problem, self.learner.steps
-        status = Status.CONVERGED if check.mismatch.is_within(self.tol) else Status.MAX_STEPS
+        status = Status.CONVERGED if self.has_converged(check) else Status.MAX_STEPS
         theta, zeros = np.where(problem.free, check.theta, problem.theta), np.zeros(problem.model.size)
         decrement = check.mismatch.distance * math.sqrt(problem.free.sum())
         return Endpoint(theta, math.nan, zeros, zeros, decrement, status, False, None, "sml", steps, steps, self.tol)
@@ -195,30 +228,45 @@ class _Training:
             return plain
         return tilted(matching_tilts(problem, plain, theta, draws))
 
+    def sandwich(self, check: _Check) -> Sandwich:
+        """The errors at the check's θ. If no Newton step follows, they are widened by the mismatch that is left."""
+        solution = self.endpoint(check)
+        inflation = 1 if self.takes_newton_step else 1 + check.mismatch.distance**2
+        return Sandwich(self.problem, self.likelihood(check, solution), solution, 1, False, inflation)
+
     def outcome(self) -> Outcome:
         problem, options = self.problem, self.options
         # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
         is_in_doubt = traits_of(problem.model).is_identifiable and not self.has_one_optimum
         first = estimate(problem, NAMED["pl"], Options(), self.callbacks) if is_in_doubt else None
+        has_no_optimum = first is not None and first.verdict.status in (Status.UNBOUNDED, Status.SINGULAR)
+        self.takes_newton_step &= not has_no_optimum
         check = self.trained(self.start(first))
         solution, (distance, z) = self.endpoint(check), check.mismatch
         assert z is not None
-        sandwich = Sandwich(problem, self.likelihood(check, solution), solution, 1, False, inflation=1 + distance**2)
+        sandwich = check.sandwich or self.sandwich(check)
 
         is_matched = solution.status == Status.CONVERGED
         notes = [_MOMENTS.format(distance, abs(z).max()), *([] if check.walkers.chains.betas is None else [_TEMPERED])]
-        if first is not None and first.verdict.status in (Status.UNBOUNDED, Status.SINGULAR):
+        if is_matched and (newton := check.newton) is not None:
+            solution = solution._replace(theta=solution.theta + newton.step)
+            notes[0] = _NEWTON_STEP.format(newton.distances.max(), newton.relative_noise.max())
+            sandwich.inflate(1 + float(np.mean(newton.relative_noise**2)))
+            verdict = Verdict(Status.CONVERGED, np.zeros_like(problem.free), tuple(notes))
+            return Outcome(solution, sandwich, verdict)
+        if is_matched and problem.model.size > MOST_PARAMETERS:
+            notes.append(_MOMENTS_ALONE)
+        if first is not None and has_no_optimum:
             verdict = first.verdict._replace(notes=(*notes, _NO_OPTIMUM, *first.verdict.notes))
             verdict = verdict if is_matched and not check.fault else verdict._replace(withheld=problem.free)
         elif check.fault:
             verdict = Verdict(Status.STALLED, problem.free, (_UNMIXED.format(check.fault),))
-        elif is_matched and self.has_one_optimum and not options.covariance:
-            verdict = Verdict(Status.CONVERGED, np.zeros_like(problem.free), tuple(notes))
         elif is_matched:
             verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
             return Outcome(solution, sandwich, verdict._replace(notes=(*notes, *verdict.notes)))
         else:
-            worst = listing(problem.model.names[i] for i in np.argsort(-abs(z))[:5])
+            distances = abs(z) if check.newton is None else check.newton.distances
+            worst = listing(problem.model.names[i] for i in np.argsort(-distances)[:5])
             verdict = Verdict(
                 solution.status, problem.free, (*notes, _UNFINISHED.format(solution.steps, f", least so in {worst}"))
             )
@@ -239,6 +287,7 @@ class _Generative(_Training):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.mismatch = AllMoments(self.problem)
+        self.takes_newton_step = False
         self._best: _Check | None = None
         self._damped = None
         if isinstance(preconditioner := self.problem.preconditioner, CentredPreconditioner):
@@ -301,6 +350,14 @@ class _Generative(_Training):
 
 
 _MOMENTS = "On fresh chains, the model's moments are {:.2g} standard errors from the data's, and at most {:.2g}."
+_NEWTON_STEP = (
+    "Fresh chains gave a last Newton step of at most {:.2g} standard errors. Its Monte Carlo error is at most {:.2g} "
+    "standard errors."
+)
+_MOMENTS_ALONE = (
+    f"With over {MOST_PARAMETERS:,} parameters, sml is judged by its moments alone. Single parameters may be further "
+    "from the likelihood's maximum than the moments are."
+)
 _GENERATIVE = (
     "On fresh chains, the model's moments differ from the data's by {:.2g} times the data's sampling error. With more "
     "parameters than rows, the fit stops early. It is a model to sample from, and has no standard errors."

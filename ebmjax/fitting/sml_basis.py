@@ -83,6 +83,14 @@ def natural_variables(problem: Problem) -> Natural | None:
     return Natural(Partial(_times, jnp.asarray(problem.cast(basis))), bool(has_full_rank))
 
 
+def newton_variables(problem: Problem, inverse_hessian: np.ndarray) -> Partial:
+    """Variables in which the likelihood's sampled Hessian is the identity, so that steps in them are Newton's."""
+    free = np.ix_(problem.free, problem.free)
+    basis = np.zeros(inverse_hessian.shape)
+    basis[free] = np.linalg.cholesky(inverse_hessian[free])
+    return Partial(_times, jnp.asarray(problem.cast(basis)))
+
+
 @program
 def _sums(m: Any, theta: Any, rows: Any) -> tuple[jax.Array, jax.Array]:
     return total_and_gradient(m, theta, rows)[1], meat(m, theta, rows)
