@@ -59,9 +59,9 @@ def holds(label, rate):
 
 
 def all_cells():
-    from . import fits, groups, latent, resamples
+    from . import fits, groups, latent, procedures, resamples
 
-    return {name: cell for module in (fits, groups, resamples, latent) for name, *cell in module.CELLS}
+    return {name: cell for module in (fits, procedures, groups, resamples, latent) for name, *cell in module.CELLS}
 
 
 def _run(name):

@@ -23,15 +23,10 @@ def ising(population, design, rng, *, blanks=0, **options):
     d, truth = population.d, population.theta
     absent = population.couplings == 0
     cover, edges = covered(fit.conf_int(), truth), ebm.edges(fit)
-    # An edge that a lasso leaves out is not rejected.
-    p = np.where(fit.left_out[d:], 1, edges.p)
+    p = edges.p.to_numpy()
     found = {"alarm edge": rejected(p[absent]), "alarm Holm": rejected(edges.p_holm[absent].min())}
     if not absent.all():
         found["power edge"] = rejected(p[~absent])
-    if fit.left_out.any() or fit.l1.any():
-        found["alarm Holm"] = np.any(edges.p_holm[absent] <= 0.05)
-        # The notes say that these intervals allow for neither selection nor shrinkage.
-        return found
     found |= {"cover fields": cover[:d], "alarm wald": _wald(fit, d + np.flatnonzero(absent))}
     if any(note.startswith("Few clusters for answers") for note in fit.notes):
         # The warning names this case: often no sampled cluster has the answer as its own, and no table can show that.
@@ -65,8 +60,7 @@ def categorical(model, n, shares, rng, **options):
     x = categories(rng, n, d, shares)
     fit = ebm.fit(model([len(shares)] * d), x, levels=list(range(len(shares))), **options)
     edges = ebm.edges(fit)
-    p = np.where(edges.weight == 0, 1, edges.p)
-    holm = np.where(edges.weight == 0, 1, edges.p_holm)
+    p, holm = edges.p.to_numpy(), edges.p_holm.to_numpy()
     return {
         "alarm edge": rejected(p[1:]),
         "alarm Holm": rejected(np.fmin.reduce(holm[1:])),
@@ -110,9 +104,6 @@ def _cells():
         yield cell("30 clusters", Chains(6, 0.3), Clusters(1000, 30), 150, estimator=estimator)
     for l1 in (0.2, 2):
         yield cell("500 rows", Chains(10, 0.03), Rows(500), 100, l1=l1)
-    for refit in (False, True):
-        lasso = partial(ising, Chains(10, 0.15), Rows(1000), estimator=ebm.Lasso("nodewise", refit=refit))
-        yield f"fit: 10 variables, 15% yes, 1000 rows, nodewise lasso, refit {refit}", lasso, 60
     for count in (20, 50, 100):
         for d, share, n in [(6, 0.5, 1000), (6, 0.1, 3000), (15, 0.3, 2000)]:
             yield cell(f"{n} rows in {count} unequal clusters", Chains(d, share), Clusters(n, count), 1200 // d)

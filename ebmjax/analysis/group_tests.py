@@ -87,7 +87,7 @@ def by_wald(
     fits: Sequence[Fit], table: Table, group: np.ndarray, terms: Sequence[np.ndarray], families: dict[str, np.ndarray]
 ) -> Findings:
     differences = _differences(fits, table, group)
-    thetas = np.array([fit.theta for fit in fits])
+    thetas = np.array([fit.debiased for fit in fits])
     sound = np.all([fit.se > 0 for fit in fits], axis=0)
 
     def test(own: np.ndarray) -> HypothesisTest:

@@ -87,13 +87,17 @@ def compare_groups(
         plenty = min(independent_units(part)[0] for part in parts.values()) >= _UNITS_FOR_WALD * problem.free.sum()
         slow = recipe.options.stochastic or isinstance(recipe.method, SML | NonLocal) or not has_errors(pooled)
         test = test or ("permutation" if permutable and (_is_penalised(recipe) or not (plenty or slow)) else "wald")
-        names, terms, is_edge, estimates = _terms(fits)
+        thetas = np.array([result.debiased if test == "wald" else result.theta for result in fits])
+        names, terms, is_edge, estimates = _terms(problem.model, thetas)
         families = {"all": problem.free}
         if is_edge.any():
             families["edges"] = problem.free & np.isin(np.arange(len(problem.free)), np.hstack(terms[-is_edge.sum() :]))
         if test == "wald":
             found = by_wald(fits, table, group, terms, families)
-            notes += [_SHRUNKEN] * _is_penalised(recipe)
+            if isinstance(recipe.method, Penalised):
+                notes.append(_DEBIASED)
+            if problem.ridge.any():
+                notes.append(_SHRUNKEN)
         else:
             same = table.n == pooled.n and np.array_equal(problem.ridge, pooled.l2)
             pooled = Fit(**vars(pooled) | {"_recipe": recipe}) if same else recipe.run(Callbacks(display))[0]
@@ -191,9 +195,8 @@ def _permutable(table: Table, group: np.ndarray) -> bool:
     )
 
 
-def _terms(fits: list[Fit]) -> tuple[list[str], list[np.ndarray], np.ndarray, np.ndarray]:
+def _terms(model: Model, thetas: np.ndarray) -> tuple[list[str], list[np.ndarray], np.ndarray, np.ndarray]:
     """Their names, their parameters, whether each is an edge, and their estimates in each group."""
-    model, thetas = fits[0].model, np.array([own.theta for own in fits])
     tables, names, weights = [], [], thetas[:, :0]
     if isinstance(model, Pairwise) and not places_of(model).tied_couplings:
         tables = [table[table >= 0] for table in places_of(model).edges]
@@ -236,6 +239,7 @@ _PENALISED = (
     "compared by permutations, which stay valid under it. To choose for yourself, give --l2, --select or --test wald."
 )
 _FIELDS_PENALISED = "The fit to {} is {}, so every group's fields were given a penalty of l2 = 0.01."
+_DEBIASED = "The terms shown and tested are each group's debiased estimates. Each group's fit has its selected network."
 _SHRUNKEN = "A penalty shrinks a smaller group more, and Wald tests take that for a difference. Use --test permutation."
 _COARSE = "With {:,} permutations and {:,} edges, no p_holm can fall below 0.05. Raise --permutations for that."
 _WEIGHTED = "Permutations take the weights, too, as alike across the groups. If they are not, use --test wald."

@@ -13,7 +13,7 @@ from ..engine.precision import precision, working_dtype
 from ..errors import InputError, Topic, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
-from ..fitting.estimates import heading_of, uncertainty_of
+from ..fitting.estimates import heading_of, interval_centres, taken_as_zero, uncertainty_of
 from ..fitting.parameter_names import places
 from ..fitting.uncertainty import Stored
 from ..models.calling import call_detached
@@ -88,7 +88,7 @@ def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
 
 
 def _uncertainty(fit: Estimates, matrix: np.ndarray) -> Stored:
-    return uncertainty_of(fit).of_contrasts(matrix).without(np.any((matrix != 0) & fit.left_out, axis=1))
+    return uncertainty_of(fit).of_contrasts(matrix).without(np.any((matrix != 0) & taken_as_zero(fit), axis=1))
 
 
 def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
@@ -150,7 +150,7 @@ def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
         raise InputError(f"value must be one finite number, or one for each of the {len(matrix)} restrictions.")
     from scipy.linalg import qr
 
-    gap, lengths = matrix @ fit.theta - np.ravel(value), np.linalg.norm(matrix, axis=1)
+    gap, lengths = matrix @ interval_centres(fit) - np.ravel(value), np.linalg.norm(matrix, axis=1)
     used = matrix[:, matrix.any(axis=0)]
     triangle, order = qr(used.T / lengths, mode="r", pivoting=True)
     own = order[: np.sum(abs(triangle.diagonal()) > 1e-9)]
@@ -229,14 +229,18 @@ def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = Fal
     _check(fit, "delta")
     names, flat = flat_statistic(fit, function, by_name)
     with precision(working_dtype(None)):
-        theta = jnp.asarray(fit.theta)
+        centre = jnp.asarray(interval_centres(fit))
         try:
-            value, slopes = (np.asarray(call_detached(f, theta), float) for f in (flat, jax.jacrev(flat)))
+            value = np.asarray(call_detached(flat, jnp.asarray(fit.theta)), float)
+            debiased = np.asarray(call_detached(flat, centre), float)
+            slopes = np.asarray(call_detached(jax.jacrev(flat), centre), float)
         except jax.errors.JAXTypeError:
             raise InputError(
                 "delta differentiates the function, so write it with jax.numpy. Or use bootstrap."
             ) from None
     errors = _uncertainty(fit, slopes)
+    if errors.is_debiased:
+        errors = errors.shifted(debiased - value)
     notes = list(caveats(fit))
     # A zero variance here means a flat or constant function, for which a linear approximation says nothing.
     if (blind := ~(errors.variances > 0) | ~np.isfinite(value)).any():

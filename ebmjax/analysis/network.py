@@ -119,7 +119,7 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None, standardised
 
     `p` tests that the edge is absent. `p_holm` and `p_fdr` correct it over all these pairs. A Potts edge's weight is
     the size of its table, which has no sign and no error, and its test is of the whole table. Costly errors are left
-    out unless `se` is True.
+    out unless `se` is True. After a lasso, the errors and tests are those of the `debiased` weights.
 
     `standardised` multiplies each weight, with its error and interval, by its two columns' standard deviations in the
     table. Edges between columns on different scales can then be compared.
@@ -136,10 +136,11 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None, standardised
         return edge_frame(fit, weight=weight)
     if is_signed(model):
         columns = columns_of(fit, level, True)
-        scaled = {name: edge_weights(model, columns[name], shares) for name in ("se", "lower", "upper")}
+        names = [name for name in ("debiased", "se", "lower", "upper") if name in columns]
+        scaled = {name: edge_weights(model, columns[name], shares) for name in names}
         return edge_frame(fit, weight=weight, **scaled, p=columns["p"][index[:, 0, 0]])
     tables = (table[table >= 0] for table in index)
-    p = [joint_test(fit.theta[own], uncertainty_of(fit).of_parameters(own)).p for own in tables]
+    p = [joint_test(fit.debiased[table], uncertainty_of(fit).of_parameters(table)).p for table in tables]
     return edge_frame(fit, weight=weight, p=np.array(p))
 
 

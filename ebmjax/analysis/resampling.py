@@ -12,6 +12,7 @@ from ..errors import InputError, Topic, listing, warn
 from ..fitting import Estimates, Fit
 from ..fitting.estimates import Section, check_level, read_only, uncertainty_of
 from ..fitting.reference import Reference
+from ..fitting.result import follows_a_lasso
 from ..fitting.sections import network_sections
 from ..fitting.survey import design_df
 from ..fitting.uncertainty import Uncertainty, blanked
@@ -86,6 +87,8 @@ class Bootstrap(Estimates):
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Percentile intervals, [K, 2], widened for few clusters and for a ridge. Those of a norm can reach 0.
+
+        After a lasso they are the spread of its estimate, and no confidence intervals. The fit's own are.
 
         An end is NaN if it falls among the resamples in which the value has no bound.
         """
@@ -216,12 +219,13 @@ def bootstrap(
         raise InputError(
             f"Fewer than two of the {resamples:,} resamples converged ({causes or 'none failed'}). Use more. {remedy}"
         )
-    noise, repeated = 0.0, ""
+    noise, repeated, percentiles = 0.0, "", "percentile intervals"
     if isinstance(fit, LatentFit):
         repeated = ", with labels aligned"
-    elif fit.l1.any() or fit.left_out.any():
-        repeated = ", each with its own selection" * bool(fit.path is not None or fit.left_out.any())
-        notes += [_SHRUNKEN] * bool(fit.l1.any())
+    elif follows_a_lasso(fit):
+        repeated = ", each with its own selection"
+        percentiles = "the percentiles are the spread of the lasso's estimate"
+        notes.append(_SPREAD)
     else:
         # No resample fills an empty cell, so under a ridge the draws alone would be sure of what the table leaves open.
         noise = uncertainty_of(fit).penalty_noise(rng, resamples)
@@ -233,13 +237,13 @@ def bootstrap(
     if failed > _TOLERATED * resamples:
         warn(notes[-1])
     unit = "sequences" if isinstance(fit, HMMFit) else unit_name(table)
-    heading = f"{resamples:,} resamples of {unit}{repeated}; percentile intervals"
+    heading = f"{resamples:,} resamples of {unit}{repeated}; {percentiles}"
     return _summarised(fit, _Resamples(refits, noise, design_df(table), tuple(notes), heading), found)
 
 
-_SHRUNKEN = (
-    "The intervals show how the shrunken estimates vary. They need not hold the true values, and are no test of zero. "
-    "For intervals that do, resample a fit without the lasso."
+_SPREAD = (
+    "This spread is no confidence interval: it need not hold the true values, and is no test of zero. The fit's own "
+    "intervals and p-values are, since they come from its debiased estimates."
 )
 
 

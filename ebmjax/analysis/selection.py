@@ -35,7 +35,8 @@ class Lasso(Penalised):
 
     The path falls from the least penalty that selects nothing to 1e-4 of it, or 0.01 where rows are fewer than
     candidates. Dense pairwise models penalise each term on its standardised scale. `fit`'s `l1`, if given, says which
-    parameters are candidates and how much each is penalised beside the others.
+    parameters are candidates and how much each is penalised beside the others. Otherwise all are, but for a built-in
+    model's fields and the covariates of an ordinal or Potts model.
 
     Args:
         estimator: any estimator, for a joint fit; or `nodewise`, where each site chooses its own penalty.

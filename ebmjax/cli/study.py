@@ -188,8 +188,13 @@ def as_text(title: str, rows: list[dict[str, Any]]) -> str:
 
 
 def _parameters(shown: Any, se: bool) -> list[dict[str, Any]]:
+    from ..fitting.estimates import uncertainty_of
+
     rows = zip(shown.names, shown.theta, shown.se if se else [math.nan] * len(shown.theta), strict=True)
-    return [{"name": name, "estimate": estimate, "se": error} for name, estimate, error in rows]
+    records = [{"name": name, "estimate": estimate, "se": error} for name, estimate, error in rows]
+    if se and uncertainty_of(shown).is_debiased:
+        return [record | {"debiased": value} for record, value in zip(records, shown.debiased, strict=True)]
+    return records
 
 
 def _description(fit: Any, model: str) -> dict[str, Any]:

@@ -65,7 +65,8 @@ class Section(NamedTuple):
 class Estimates(Result):
     """Immutable, flat and aligned: `names`, `theta`, `se` and `cov`.
 
-    A standard error is NaN where none can be trusted, and 0 for a fixed parameter.
+    A standard error is NaN where none can be trusted, and 0 for a fixed parameter. After a lasso, the errors, p-values
+    and intervals are those of `debiased`.
     """
 
     theta: np.ndarray
@@ -91,7 +92,17 @@ class Estimates(Result):
     @cached_property
     def se(self) -> np.ndarray:
         """The sandwich standard errors, [P], computed on first use."""
-        return read_only(np.where(self.left_out, np.nan, np.sqrt(self._uncertainty.variances.clip(0))))
+        return read_only(np.where(taken_as_zero(self), np.nan, np.sqrt(self._uncertainty.variances.clip(0))))
+
+    @property
+    def debiased(self) -> np.ndarray:
+        """The estimates without a lasso's shrinkage and selection, [P], computed on first use.
+
+        They are NaN where the rows do not determine them. Without a lasso they are `theta`.
+        """
+        if not self._uncertainty.is_debiased:
+            return self.theta
+        return read_only(np.where(np.isnan(self.se), np.nan, interval_centres(self)))
 
     @property
     def reference(self) -> Reference:
@@ -101,18 +112,21 @@ class Estimates(Result):
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Confidence intervals from the `reference` distribution, [P, 2]."""
         check_level(level)
-        return self.reference.interval(self.theta, self.se, level)
+        return self.reference.interval(self.debiased, self.se, level)
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
         if not se:
             return {"estimate": self.theta}
         lower, upper = self.conf_int(level).T
-        z = self.theta / np.where(self.se > 0, self.se, np.nan)
-        p = self.reference.p(z)
-        return {"estimate": self.theta, "se": self.se, "z": z, "p": p, "lower": lower, "upper": upper}
+        z = self.debiased / np.where(self.se > 0, self.se, np.nan)
+        estimates = {"estimate": self.theta} | ({"debiased": self.debiased} if self._uncertainty.is_debiased else {})
+        return estimates | {"se": self.se, "z": z, "p": self.reference.p(z), "lower": lower, "upper": upper}
 
     def to_frame(self, level: float = 0.95, *, se: bool = True) -> "pd.DataFrame":
-        """A row per parameter, indexed by name: `estimate`, `se`, `z`, two-sided `p`, `lower` and `upper`."""
+        """A row per parameter, indexed by name: `estimate`, `se`, `z`, two-sided `p`, `lower` and `upper`.
+
+        After a lasso, `debiased` follows `estimate`.
+        """
         import pandas as pd
 
         return pd.DataFrame(self._columns(level, se), index=pd.Index(self.names, name="name"))
@@ -120,7 +134,7 @@ class Estimates(Result):
     def _marks(self) -> Iterator[tuple[int, str]]:
         """The parameters that show a word in place of an error."""
         yield from ((int(i), "fixed") for i in np.flatnonzero(self.se == 0))
-        yield from ((int(i), "left out") for i in np.flatnonzero(self.left_out))
+        yield from ((int(i), "left out") for i in np.flatnonzero(taken_as_zero(self)))
 
     def _sections(self) -> Iterator[Section]:
         """The parts of its summary, if one list of all the parameters would be hard to read."""
@@ -148,15 +162,17 @@ class Estimates(Result):
                 rows = [0, *(places[places >= 0] + 1)]
                 table = aligned([[column[row] for row in rows] for column in cells]) if places.size else []
             else:
-                table = self._matrix(columns, places, *labels)
-                title += ", with standard errors in brackets" * ("se" in columns)
+                # A debiased estimate's error would mislead beside the lasso's own estimate.
+                shown = {"estimate": self.theta} if "debiased" in columns else columns
+                table = self._matrix(shown, places, *labels)
+                title += ", with standard errors in brackets" * ("se" in shown)
             lines += ["", printable(title), *table, *[footer] * bool(footer)]
         return Text("\n".join(lines))
 
     def _matrix(
         self, columns: dict[str, np.ndarray], places: np.ndarray, rows: Sequence[str], titles: Sequence[str]
     ) -> list[str]:
-        marks = dict(self._marks())
+        marks = dict(self._marks()) if "se" in columns else {}
 
         def entry(place: int) -> str:
             if place < 0:
@@ -218,6 +234,7 @@ class Mapped(Uncertainty):
     def __init__(self, source: Uncertainty, linear: Any) -> None:
         self.source, self._linear = source, linear
         self.function = linear if callable(linear) else partial(matmul, linear)
+        self.is_debiased = source.is_debiased
 
     def of_contrasts(self, matrix: np.ndarray) -> Stored:
         if self.ready or callable(self._linear):
@@ -231,6 +248,10 @@ class Mapped(Uncertainty):
     @property
     def hessian_size(self) -> int:
         return self.source.hessian_size
+
+    @property
+    def shift(self) -> Any:  # type: ignore[override]
+        return self.function(self.source.shift) if self.is_debiased else 0.0
 
     @cached_property
     def cov(self) -> np.ndarray:
@@ -260,6 +281,16 @@ class Mapped(Uncertainty):
 def uncertainty_of(result: Estimates) -> Uncertainty:
     """What computes the result's covariance, and keeps it."""
     return result._uncertainty
+
+
+def interval_centres(result: Estimates) -> np.ndarray:
+    """The estimates that its covariance belongs to. Unlike `debiased` they are never NaN, and need no covariance."""
+    return result.theta + result._uncertainty.shift
+
+
+def taken_as_zero(result: Estimates) -> np.ndarray:
+    """Which terms a lasso left out and the covariance takes as known, as in a saved fit that was not debiased."""
+    return np.logical_and(result.left_out, not result._uncertainty.is_debiased)
 
 
 def has_errors(result: Estimates) -> bool:

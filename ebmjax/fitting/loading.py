@@ -32,7 +32,8 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             model = built
         coding = Coding(dict(meta["coding"]))
         model = labelled(model, described["labels"], list(coding.values()), described["features"])
-        check_shapes(map(arrays.get, ["theta", "l2", "l1", "fixed", "left_out", *Reference._fields]), (model.size,))
+        check_shapes(map(arrays.get, ["theta", "l2", "l1", "fixed", "left_out", "shift"]), (model.size,))
+        check_shapes(map(arrays.get, Reference._fields), (model.size,))
         check_shapes(map(arrays.get, ["cov", "H", "J", "working"]), (model.size,) * 2)
         check_shapes([arrays.get("shares")], (len(model.sizes), max(model.sizes)))
         check_shapes([arrays.get("share_rows")], (len(model.sizes),))

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InputError, listing
 from ..models import Model
 from ..models.constants import changed_constant, has_type, is_numeric
-from ..models.hints import spared_by_penalty
+from ..models.hints import spared_by_lasso, spared_by_penalty
 from ..models.layout import as_array
 from ..models.naming import layout_of, parameter_name
 from ..pandas_labels import has_labels, is_pandas, parameter_values
@@ -100,7 +100,9 @@ def penalty(model: Model, strength: Any, argument: str) -> np.ndarray:
             result[span] = values
         else:
             result = jnp.asarray(result).at[span].set(values)
-    return result * ~spared_by_penalty(model) if np.isscalar(strength) or _is_0d(strength) else result
+    if not (np.isscalar(strength) or _is_0d(strength)):
+        return result
+    return result * ~(spared_by_lasso if argument == "l1" else spared_by_penalty)(model)
 
 
 def _is_0d(value: Any) -> bool:

@@ -88,8 +88,8 @@ def estimate(problem: Problem, estimator: Estimator, options: Options, callbacks
     """Maximise one criterion, and judge where that ended."""
     if options.stochastic:
         problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
-        return _judged(problem, estimator, solve_stochastic(problem, estimator, options, callbacks), options)
-    outcome = _judged(problem, estimator, maximise(problem, estimator, options, callbacks), options)
+        return judge_solution(problem, estimator, solve_stochastic(problem, estimator, options, callbacks), options)
+    outcome = judge_solution(problem, estimator, maximise(problem, estimator, options, callbacks), options)
 
     # A nonlinear energy's parameters may have had quite another scale at the start, and so look flat by it.
     for _ in range(_RESCALINGS):
@@ -102,11 +102,11 @@ def estimate(problem: Problem, estimator: Estimator, options: Options, callbacks
         steps_left = None if options.max_steps is None else options.max_steps - before.steps
         again = maximise(problem, estimator, replace(options, max_steps=steps_left), callbacks)
         again = again._replace(steps=before.steps + again.steps, evaluations=before.evaluations + again.evaluations)
-        outcome = _judged(problem, estimator, again, options)
+        outcome = judge_solution(problem, estimator, again, options)
     return outcome
 
 
-def _judged(problem: Problem, estimator: Estimator, solution: Endpoint, options: Options) -> Outcome:
+def judge_solution(problem: Problem, estimator: Estimator, solution: Endpoint, options: Options) -> Outcome:
     """The solution with its sandwich and its status."""
     objective = problem.objective(estimator)
     components = estimator.neighborhood.count(problem.model.sizes)

@@ -39,7 +39,8 @@ class Fit(Estimates, FittedModel):
     Attributes:
         names, theta, se, cov: flat and aligned. `params` is `theta` as the model's pytree.
         H, J: the mean Hessian of m (with a penalty's curvature) and the mean of ∇m ∇mᵀ. `cov` is H⁻¹JH⁻¹/n,
-            with a penalty's own variance added to J.
+            with a penalty's own variance added to J. After a lasso they are taken at `theta`, and `cov` at `debiased`.
+        debiased: after a lasso, the estimate that `se`, `cov`, the p-values and the intervals belong to.
         reference: the scaled t distribution behind each p-value and interval.
         status: `converged`, `max_steps`, `stalled`, `unbounded` or `singular`.
         notes: what was left out, penalised or found wrong.
@@ -48,7 +49,7 @@ class Fit(Estimates, FittedModel):
         model, estimator: as fitted. The estimator is None after a procedure, or if your own was not passed to `load`.
         objective: the minimised −Σ_rows Σ_components g + penalty. It is NaN for `sml`.
         l2, l1, fixed, left_out: per parameter, the penalties' strengths, whether it was held, and whether a lasso set
-            it to zero. One that was left out has no standard error, and `cov` takes it as known.
+            it to zero.
         path: what a `Lasso` tried, or None.
         steps, evaluations, decrement: the solver's work, and the Newton decrement at its end.
         device: where it ran, such as `cpu` or `4 × NVIDIA H100`.
@@ -111,12 +112,16 @@ class Fit(Estimates, FittedModel):
     def _title(self) -> tuple[str, str]:
         name = type(self.model).__name__ if type(self.model) is not Model else "Custom"
         status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
-        selected = self.left_out.any() or self.path is not None
+        after_lasso = ""
+        if self._uncertainty.is_debiased:
+            after_lasso = " of the debiased estimates"
+        elif self._uncertainty.ready and follows_a_lasso(self):
+            after_lasso = ", not accounting for selection"
         return (
             f"{name} model by {self.settings['estimator']}: {status}",
             f"{plural(self.n, 'row')}, {plural(len(self.coding), 'variable')}, {plural(self.model.size, 'parameter')}; "
             f"{'penalised, with ' if self.l2.any() or self.l1.any() else ''}{describe_errors(self.settings)}"
-            f"{', not accounting for selection' * bool(selected)}",
+            f"{after_lasso}",
         )
 
     def _sections(self) -> Iterator[Section]:
@@ -198,6 +203,11 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         **{name: getattr(fit, name) for name in SAVED_SCALARS},
     }
     return meta, arrays
+
+
+def follows_a_lasso(fit: Any) -> bool:
+    """Whether this is a fit whose terms a lasso shrank or selected."""
+    return isinstance(fit, Fit) and bool(fit.l1.any() or fit.left_out.any() or fit.path is not None)
 
 
 def frequencies_of(fit: Fit) -> Frequencies | None:

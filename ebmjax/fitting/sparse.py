@@ -28,6 +28,7 @@ from ..models.hints import lasso_groups
 from ..models.pairwise import Pairwise, places_of
 from ..models.regression import is_regression
 from ..models.untied import Untied
+from .debiased import Debiased
 from .diagnosis import Verdict
 from .nodewise import Nodewise, averaged, averaging, untie
 from .problem import Problem
@@ -212,7 +213,7 @@ class Sparse:
         return _mean_of_copies(theta * self.kept(theta, rule), self.source)
 
     def judged(self, solution: Endpoint, strength: np.ndarray, options: Options) -> tuple[Outcome, np.ndarray]:
-        """With the sandwich of the parameters that are not zero, and which of the problem's the outcome has."""
+        """The status, by the Hessian of the parameters that are not zero, and which parameters the outcome has."""
         problem, theta, present = self.problem, solution.theta, np.arange(len(solution.theta))
         moving = problem.free & (~self.penalised | (self.of_groups(abs(theta)) > 0))
         problem, norm = replace(problem, theta=theta, given=np.ones_like(moving), free=moving), self.norm(strength)
@@ -336,12 +337,14 @@ class Penalised(Procedure):
         edges = places_of(problem.model).edges if isinstance(problem.model, Pairwise) else np.empty(0)
         noun = "edge" if np.isin(sparse.source[sparse.penalised], edges).all() else "term"
         by = "" if self._refitter is None else f", by {self._settings()['estimator']}"
-        notes = [
-            *self._notes(problem),
-            f"{Topic.SELECTED} {chosen:,} of {plural(total, noun)}"
-            + (f", by the {self.rule.upper()} rule" if sparse.nodewise else "")
-            + (_REFITTED.format(by) if refit else _SHRUNKEN),
-        ]
+        selection = f"{Topic.SELECTED} {chosen:,} of {plural(total, noun)}"
+        selection += f", by the {self.rule.upper()} rule" if sparse.nodewise else ""
+        selection += f", and those were refitted without it{by}." if refit else "."
+        if converged and outcome.verdict.status not in (Status.MAX_STEPS, Status.STALLED):
+            debiased = Debiased(sparse.tied, sparse.estimator, outcome.solution.theta, outcome.uncertainty)
+            outcome = outcome._replace(uncertainty=debiased)
+            selection += _DEBIASED
+        notes = [*self._notes(problem), selection]
         extras = {"l1": np.bincount(sparse.source, strength) * (refit is None), "left_out": left_out, "path": path}
         if refit and self._refitter:
             extras["estimator"] = self._refitter._estimator
@@ -349,9 +352,10 @@ class Penalised(Procedure):
         return outcome._replace(verdict=verdict, extras=extras)
 
 
-_SELECTION = "The errors and p-values take that choice as given, and do not account for the selection"
-_REFITTED = f", and those were refitted without it{{}}. {_SELECTION}; a bootstrap repeats it."
-_SHRUNKEN = f". {_SELECTION} or for the shrinkage; a bootstrap repeats the selection."
+_DEBIASED = (
+    " The errors, p-values and intervals are those of the debiased estimates, which step from this fit over all the "
+    "candidates, and so allow for the selection. A term that the rows cannot determine without the lasso gets none."
+)
 
 
 def point_estimates(

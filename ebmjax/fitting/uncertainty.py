@@ -55,6 +55,9 @@ class Uncertainty:
     # What a summary calls errors that do not come from the rows, and what they assume.
     errors_from: str | None = None
     note = ""
+    # After a lasso the covariance is that of a debiased estimate, which is the result's own estimate plus the shift.
+    is_debiased = False
+    shift: Any = 0.0
     H: Any
     J: Any
     cov: Any
@@ -63,6 +66,11 @@ class Uncertainty:
     def hessian_size(self) -> int:
         """The size of the Hessian that the errors are to come from, or 0 if none would give any."""
         return 0
+
+    @property
+    def has_hessian(self) -> bool:
+        """Whether there are an H and a J beside the covariance."""
+        return "H" in vars(self) or hasattr(type(self), "H")
 
     @property
     def variances(self) -> np.ndarray:
@@ -82,7 +90,8 @@ class Uncertainty:
         """The uncertainty of θ̂[places]."""
         block = np.ix_(places, places)
         reference = {name: values[places] for name, values in self.reference._asdict().items()}
-        return Stored({"cov": self.cov[block], "working": self.working[block], **reference})
+        stored = Stored({"cov": self.cov[block], "working": self.working[block], **reference})
+        return stored.shifted(self.shift[places]) if self.is_debiased else stored
 
     def of_contrasts(self, matrix: np.ndarray) -> "Stored":
         """The uncertainty of matrix·θ̂. Rows that involve a parameter without a standard error get NaN."""
@@ -90,13 +99,14 @@ class Uncertainty:
         matrix = matrix[:, used]
         terms = self.of_parameters(used)
         unknown = matrix[:, np.isnan(terms.variances)].any(axis=1)
-        return Stored(
+        stored = Stored(
             {
                 "cov": blanked(matrix @ np.nan_to_num(terms.cov) @ matrix.T, unknown),
                 "working": matrix @ terms.working @ matrix.T,
                 **terms.reference.of_combinations(matrix, terms.variances)._asdict(),
             }
         )
+        return stored.shifted(matrix @ terms.shift) if self.is_debiased else stored
 
     def penalty_noise(self, rng: np.random.Generator, count: int) -> Any:
         """Draws [count, P] with the part of the covariance that is the penalty's, which no resample of rows shows."""
@@ -116,9 +126,10 @@ class Uncertainty:
         raise AttributeError(name)
 
     def matrices(self) -> dict[str, np.ndarray]:
-        """The covariance and its reference, with H and J where they exist, and otherwise the working covariance."""
-        own = "H" in vars(self) or hasattr(type(self), "H")
-        names = ("cov", "H", "J") if own else ("cov", "working")
+        """The arrays that a file keeps. The working covariance is among them unless it follows from H."""
+        names = ["cov", "H", "J"] if self.has_hessian else ["cov", "working"]
+        if self.is_debiased:
+            names += ["working", "shift"]
         reference = {} if self.lacks_reference else self.reference._asdict()
         return {name: getattr(self, name) for name in names} | reference
 
@@ -134,7 +145,8 @@ class Stored(Uncertainty):
         self.ready = "cov" in arrays
         self._arrays = arrays
         self.lacks_reference = self.ready and not all(name in arrays for name in Reference._fields)
-        vars(self).update({name: arrays[name] for name in ("H", "J", "cov") if name in arrays})
+        self.is_debiased = "shift" in arrays
+        vars(self).update({name: arrays[name] for name in ("H", "J", "cov", "shift") if name in arrays})
 
     def __getattr__(self, name: str) -> Any:
         if name in ("H", "J", "cov") and not self.ready:
@@ -158,6 +170,10 @@ class Stored(Uncertainty):
         inverse = np.zeros(self.H.shape)
         inverse[known] = np.linalg.inv(-self.H[known])
         return inverse
+
+    def shifted(self, shift: np.ndarray) -> "Stored":
+        """The same covariance, for the debiased estimates that lie this far from a lasso's."""
+        return Stored({**self._arrays, "shift": shift})
 
     def without(self, unknown: np.ndarray) -> "Stored":
         """With no standard error for the estimates of this mask."""
@@ -217,6 +233,12 @@ class Sandwich(Uncertainty):
         self._hessian_checked = False
         self._verdict = verdict
         return verdict
+
+    def inflate(self, factor: float) -> None:
+        """Multiply the covariance by this factor, for noise that does not come from the rows."""
+        self._inflation *= factor
+        for name in ("_raw_variances", "variances", "cov"):
+            vars(self).pop(name, None)
 
     def late_verdict(self) -> Verdict | None:
         return self.judge(True) if UNCHECKED in self._verdict.notes else None

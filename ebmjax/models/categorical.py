@@ -13,7 +13,7 @@ from .pairwise import Pairwise
 
 class Categorical(Pairwise):
     # By name, a column with more levels is far likelier a measurement than a category.
-    _traits = Pairwise._traits._replace(most_levels=64)
+    _traits = Pairwise._traits._replace(most_levels=64, adjusts_for_covariates=True)
 
     @classmethod
     def _for_table(cls, table: TableShape, **options: Any) -> Self:

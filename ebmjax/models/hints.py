@@ -25,6 +25,17 @@ def spared_by_penalty(model: Model) -> np.ndarray:
     return model._unpenalised()
 
 
+def spared_by_lasso(model: Model) -> np.ndarray:
+    """Which parameters are no candidates of a lasso that has a single strength or none, [P].
+
+    They are the fields, and the weights of the covariates for which a network is adjusted.
+    """
+    spared = spared_by_penalty(model)
+    if traits_of(model).adjusts_for_covariates:
+        spared[model._layout.groups().get("weights", slice(0))] = True
+    return spared
+
+
 def lasso_groups(model: Model) -> np.ndarray:
     """A label per parameter, [P]. A lasso keeps or drops those with the same label together."""
     return model._groups()

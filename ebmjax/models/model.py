@@ -35,6 +35,7 @@ class Traits(NamedTuple):
     is_linear: bool | None = None  # in θ; None leaves it to a trace
     is_sitewise: bool = False  # a site's conditional identifies every parameter that it uses
     is_ordered: bool = False  # the order of a site's states matters
+    adjusts_for_covariates: bool = False  # y is there to be adjusted for, and a lasso does not select among its weights
     takes_blanks: bool = False  # the state −1 adds nothing to the energy, and is no other state
     most_levels: int = MAX_STATES  # of a column, where the model is given by name
 

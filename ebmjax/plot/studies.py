@@ -12,6 +12,8 @@ from ..analysis.resampling import resampled_fit, subject_of
 from ..data.container import PathLike
 from ..errors import InputError
 from ..fitting import Estimates, Fit
+from ..fitting.estimates import uncertainty_of
+from ..fitting.result import follows_a_lasso
 from ..models.pairwise import Pairwise, places_of
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, label
 
@@ -32,6 +34,17 @@ def _edge_places(result: Estimates) -> tuple[np.ndarray, str]:
         return np.arange(len(result.theta)), subject
     is_whole_fit = hasattr(fit, "status") and result.names == fit.names
     return np.arange(len(result.theta)), "parameters" if is_whole_fit else "estimates"
+
+
+def _interval_label(result: Estimates, level: float) -> str:
+    if isinstance(result, Bootstrap):
+        if follows_a_lasso(resampled_fit(result)):
+            return f"the lasso's estimate and its {level:.0%} spread\nover resamples (no confidence interval)"
+        return f"estimate and {level:.0%} bootstrap interval"
+    if uncertainty_of(result).is_debiased:
+        return f"the lasso's estimate, and the {level:.0%} interval\nof the debiased estimate"
+    caveat = "\n(not accounting for selection)" if np.any(result.left_out) else ""
+    return f"estimate and {level:.0%} interval{caveat}"
 
 
 def intervals(result: Any, path: PathLike | None = None, *, level: float = 0.95, most: int = 50) -> "Figure":
@@ -68,9 +81,7 @@ def intervals(result: Any, path: PathLike | None = None, *, level: float = 0.95,
         ax.set_ylim(-0.8, max(len(drawn), 1) - 0.2)
         ax.tick_params(axis="y", length=0)
         ax.grid(axis="y", color="0.93")
-        kind = "bootstrap " * isinstance(first, Bootstrap)
-        caveat = "\n(not accounting for selection)" * any(np.any(own.left_out) for own in groups.values())
-        ax.set_xlabel(f"estimate and {level:.0%} {kind}interval{caveat}")
+        ax.set_xlabel(_interval_label(first, level))
         which = "that differ most" if len(groups) > 1 else "furthest from zero"
         title = (subject_of(first) if isinstance(first, Bootstrap) and subject_of(first) else noun).capitalize()
         title += f": the {len(drawn):,} of {len(places):,} {which}" * (len(drawn) < len(places))

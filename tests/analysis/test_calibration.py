@@ -19,7 +19,8 @@ SUBPOPULATION = Clusters(3000, 100, 0.5, alike=0.6, strata=25, kept=0.5)
 CELLS = {
     "empty cells under l2=1": (partial(fits.ising, Chains(10, 0.03, 0), Rows(500), l2=1), 30),
     "empty cells under l2=0.1": (partial(fits.ising, Chains(10, 0.03, 0), Rows(500), l2=0.1), 30),
-    "empty cells under a lasso": (partial(fits.ising, Chains(10, 0.03, 0), Rows(500), l1=0.2), 15),
+    "a nodewise lasso": (partial(fits.ising, Chains(8, 0.35, 1.0), Rows(500), estimator=ebm.Lasso("nodewise")), 30),
+    "a lasso that shrinks much": (partial(fits.ising, Chains(8, 0.35, 2.0), Rows(500), l1=40), 30),
     "empty cells of a Potts model": (partial(fits.categorical, ebm.Potts, 300, (0.8, 0.1, 0.07, 0.03), l2=0.1), 30),
     "190 restrictions on 700 rows": (partial(fits.ising, Chains(20, 0.5, 0), Rows(700)), 15),
     "15 restrictions on 64 clusters": (partial(fits.ising, Chains(6, 0.5, 0), Clusters(960, 64, spread=0)), 60),
@@ -40,6 +41,14 @@ CELLS = {
 def test_the_level_holds_and_little_is_withheld(name):
     found = rates(*CELLS[name])
     assert {label: rate for label, rate in found.items() if not holds(label, rate) or rate.withheld > 0.25} == {}
+
+
+@pytest.mark.slow
+def test_the_level_holds_for_empty_cells_under_a_lasso():
+    """Most pairs lack a cell here, and their edges get no p-value."""
+    found = rates(partial(fits.ising, Chains(10, 0.03, 0), Rows(500), l1=0.2), 15)
+    assert {label: rate for label, rate in found.items() if not holds(label, rate)} == {}
+    assert found["alarm edge"].withheld < 0.8
 
 
 def test_the_tests_have_power():

@@ -1,11 +1,14 @@
 """Fits to one image or network, and to a handful."""
 
+from functools import partial
+
 import networkx as nx
 import numpy as np
 import pytest
 from scipy.special import expit
 
 import ebmjax as ebm
+from benchmarks.calibration import procedures, rates
 from benchmarks.images import alike_model, draw_images, draw_networks, triangle_model
 from benchmarks.structure import torus
 
@@ -19,20 +22,20 @@ def around(array):
 
 
 def by_hand(rows):
-    """The estimate and the covariance of a logistic regression on the number of neighbors that are 1."""
+    """A logistic regression on the number of neighbors that are 1, with its covariances by sites and by rows."""
     x = rows.reshape(-1, SIDE, SIDE)
     z, theta = np.stack([np.ones(x.shape), around(x)], axis=-1), np.zeros(2)
     for _ in range(10):
         p = expit(z @ theta)
         scores, bread = (x - p)[..., None] * z, np.linalg.inv(np.einsum("nabk,nab,nabl->kl", z, p * (1 - p), z))
         theta += bread @ scores.sum(axis=(0, 1, 2))
-    return theta, bread @ np.einsum("nabk,nabl->kl", scores, scores + around(scores)) @ bread
+    row_influences = scores.sum(axis=(1, 2)) @ bread
+    by_rows = row_influences.T @ row_influences * len(x) / max(len(x) - 1, 1)
+    return theta, bread @ np.einsum("nabk,nabl->kl", scores, scores + around(scores)) @ bread, by_rows
 
 
-@pytest.mark.parametrize("rows", [1, 3])
-def test_errors_come_from_neighboring_sites(rows, tmp_path):
-    x = IMAGES[[0, 1, 0][:rows]]
-    fit, (theta, cov) = ebm.fit(LATTICE, x), by_hand(x)
+def test_errors_come_from_neighboring_sites(tmp_path):
+    fit, (theta, cov, _) = ebm.fit(LATTICE, IMAGES[:1]), by_hand(IMAGES[:1])
     np.testing.assert_allclose(fit.theta, theta, atol=1e-7)
     np.testing.assert_allclose(fit.cov, cov, rtol=1e-6)
     assert "assume that the model is true" in " ".join(fit.notes)
@@ -40,6 +43,26 @@ def test_errors_come_from_neighboring_sites(rows, tmp_path):
     assert "errors from neighboring sites" in ebm.load(tmp_path / "fit").summary()
     np.testing.assert_array_equal(ebm.load(tmp_path / "fit").conf_int(), fit.conf_int())
     assert ebm.wald(fit, "coupling").p == pytest.approx(fit.to_frame()["p"]["coupling"])
+
+
+def test_a_few_rows_have_the_larger_of_their_own_errors_and_the_models():
+    alike = IMAGES[[0, 0, 0]]
+    np.testing.assert_allclose(ebm.fit(LATTICE, alike).cov, by_hand(alike)[1], rtol=1e-6)
+
+    unlike = np.vstack([IMAGES[:2], draw_images(1, SIDE, [0, 0.8], 0.5, sweeps=30)])
+    fit, (theta, by_sites, by_rows) = ebm.fit(LATTICE, unlike), by_hand(unlike)
+    np.testing.assert_allclose(fit.theta, theta, atol=1e-7)
+    # Along one axis the rows disagree by more than the model allows, and along the other by less.
+    for smaller in (by_sites, by_rows):
+        assert np.linalg.eigvalsh(fit.cov - smaller)[0] == pytest.approx(0, abs=1e-7)
+    assert (fit.reference.df_above == 2).all()
+
+
+@pytest.mark.slow_except("2")
+@pytest.mark.parametrize("rows", [2, 5, 9])
+def test_intervals_from_a_few_rows_that_differ_cover(rows):
+    found = rates(partial(procedures.few_rows, rows, 0.5), 40)
+    assert found["cover"].share >= 0.9 and found["cover"].withheld == 0
 
 
 def test_a_users_energy_gets_the_same_errors():
@@ -83,7 +106,7 @@ def test_a_degenerate_network_model_gives_no_errors():
 
 @pytest.mark.slow
 def test_blocks_of_one_image_take_errors_from_draws():
-    by_sites, by_edges = (ebm.fit(LATTICE, IMAGES[:2], own) for own in ("pl", ebm.composite(graph=torus(SIDE))))
+    by_sites, by_edges = (ebm.fit(LATTICE, IMAGES[:1], own) for own in ("pl", ebm.composite(graph=torus(SIDE))))
     assert "errors from draws" in by_edges.summary()
     np.testing.assert_allclose(by_edges.se, by_sites.se, rtol=0.25)
 

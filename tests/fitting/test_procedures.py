@@ -1,3 +1,6 @@
+import warnings
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -5,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 
 import ebmjax as ebm
+from benchmarks.calibration import procedures, rates
 from tests import oracle
 from tests.zoo import ZOO, Y
 
@@ -63,8 +67,26 @@ def test_sml_agrees_with_exact_ml_errors_included(name):
     x = X if name == "bent" else ebm.sample(model, ZOO[name].params, 2100, y=y)
     exact, result = (ebm.fit(model, x, estimator, y=y) for estimator in ("ml", "sml"))
     assert result.converged
-    assert np.max(abs(result.theta - exact.theta) / exact.se) < 1
+    assert np.max(abs(result.theta - exact.theta) / exact.se) < 0.5
     np.testing.assert_allclose(result.se, exact.se, rtol=0.2)
+
+
+@pytest.mark.slow
+def test_sml_reaches_ml_on_ordinal_items_that_are_missing_at_random():
+    """The items' features are so correlated that matching moments leave θ several standard errors off."""
+    found = rates(partial(procedures.sml_with_skipped_items, 2000), 2)
+    assert found["alarm over half an error from ml"] == (0, 0, 0)
+
+
+@pytest.mark.slow
+def test_sml_does_not_converge_where_its_chains_are_too_few_for_the_rows():
+    """With one parameter, the moments can match by chance while the chains' noise is many standard errors."""
+    model, x = ebm.Model(lambda a, x: -a * x.sum(), 0.0, [2] * 2), np.array([[0, 0], [0, 1], [1, 1]])
+    with warnings.catch_warnings(action="ignore", category=ebm.FitWarning):
+        fits = [ebm.fit(model, x, ebm.SML(16), counts=[4000] * 3, max_steps=300, seed=seed) for seed in range(12)]
+    assert {fit.status for fit in fits} == {"max_steps"}
+    enough = ebm.fit(model, x, "sml", counts=[4000] * 3)
+    assert enough.converged and abs(enough.theta[0]) < enough.se[0] / 2
 
 
 @pytest.mark.slow
@@ -103,7 +125,7 @@ def test_sml_tempers_chains_that_stay_in_their_modes():
     x = ebm.sample(model, model.unflatten([-6.0, 0.8]), 200, seed=1)
     exact, result = (ebm.fit(model, x, estimator) for estimator in ("ml", "sml"))
     assert result.converged and "were tempered" in " ".join(result.notes)
-    assert np.max(abs(result.to_spins().theta - exact.to_spins().theta) / exact.to_spins().se) < 1
+    assert np.max(abs(result.to_spins().theta - exact.to_spins().theta) / exact.to_spins().se) < 0.5
     np.testing.assert_allclose(result.se, exact.se, rtol=0.25)
 
 
