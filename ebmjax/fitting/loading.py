@@ -9,7 +9,7 @@ from ..estimators import Estimator
 from ..estimators.estimator import as_estimator, frozen_estimator
 from ..models import BUILT_IN, Model
 from ..models.energy import frozen_model
-from ..models.naming import labelled
+from ..models.naming import labelled, with_parameters
 from .means import Frequencies
 from .path import ARRAYS, Path
 from .reference import Reference
@@ -73,6 +73,7 @@ def _users_model(saved: Container, model: Model | None) -> Model:
             f"{saved.path!r} was fitted with your own model, and a file holds no code. Pass it back in: "
             f"load(path, model). It has {expected}."
         )
+    model = with_parameters(model, described["names"])  # a file may have fitted leaves that this model holds
     if described["labels"] is not None and list(model.sizes) == described["sizes"]:
         model = labelled(model, described["labels"])
     if list(model.names) != described["names"] or list(model.sizes) != described["sizes"]:

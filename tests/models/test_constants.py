@@ -59,6 +59,15 @@ def test_a_constant_comes_back_from_every_result(path_fit, tmp_path):
         ebm.load(tmp_path / "path.ebm", ebm.Model(path_energy, PATH | {"edges": ~EDGES}, [2] * 3))
 
 
+def test_a_file_in_which_a_constant_was_fitted_opens_whole(tmp_path):
+    fit = ebm.fit(ebm.Model(path_energy, PATH, [2] * 3, trainable=True), X, l2=0.1)
+    fit.save(tmp_path / "all.ebm")
+    loaded = ebm.load(tmp_path / "all.ebm", ebm.Model(path_energy, PATH, [2] * 3))
+    assert len(loaded.names) == 13
+    np.testing.assert_array_equal(loaded.params["edges"], fit.params["edges"])
+    np.testing.assert_allclose(loaded.score(X), fit.score(X))
+
+
 def test_another_value_of_a_constant_is_never_ignored(path_fit):
     model = path_fit.model
     other = PATH | {"edges": ~EDGES}
