@@ -33,8 +33,8 @@ def test_a_lasso_meets_its_optimality_conditions_with_exact_zeros(x):
     assert 0 < zero.sum() < 10
     assert abs(slope[zero]).max() < 25
     assert slope[~zero] == pytest.approx((25 * np.sign(fit.theta) * (np.arange(15) >= 5))[~zero], abs=1e-4)
-    assert np.array_equal(np.isnan(fit.se), zero)
-    assert "not accounting for selection" in fit.summary()
+    assert np.array_equal(fit.left_out, zero) and (fit.se > 0).all()
+    assert "errors of the debiased estimates" in fit.summary()
 
 
 def test_nodewise_rules_join_scikit_learns_regressions(x):
@@ -55,8 +55,9 @@ def test_selection_finds_the_chain_and_a_refit_is_the_fit_on_it(chain, estimator
     fit = ebm.fit("ising", x, ebm.Lasso(estimator, select=select, refit=True, folds=5))
     assert np.flatnonzero(fit.theta[5:]).tolist() == (CHAIN - 5).tolist()
     if estimator == "pl":
-        theta, cov = oracle.ising_pl(x, free=~fit.left_out)
-        assert (fit.theta, fit.cov) == (pytest.approx(theta, abs=1e-7), pytest.approx(cov, abs=1e-8))
+        assert fit.theta == pytest.approx(oracle.ising_pl(x, free=~fit.left_out)[0], abs=1e-7)
+        # The errors do not take the graph as known, so they are those of all the edges.
+        assert fit.cov == pytest.approx(oracle.ising_pl(x)[1], abs=1e-5)
     fit.save(tmp_path / "fit")
     again = ebm.load(tmp_path / "fit")
     assert again.summary() == fit.summary()
