@@ -17,6 +17,7 @@ from ..engine.callbacks import Callbacks
 from ..engine.precision import precision
 from ..engine.solvers import Status
 from ..estimators import Estimator
+from ..models.energy import check_callbacks
 from .diagnosis import Verdict
 from .problem import Problem
 from .procedure import Outcome, estimate, judge_solution
@@ -45,6 +46,7 @@ class Debiased(Uncertainty):
         """The estimate and its sandwich after one step, or at the maximum if a second step would still matter."""
         problem = self._problem
         problem.table.check_unchanged()
+        check_callbacks(problem.model)
         with precision(problem.dtype):
             if problem.model.size <= MAX_COVARIANCE:
                 stepped = maximise(problem, self._estimator, Options("newton", max_steps=1), Callbacks())
@@ -77,19 +79,19 @@ class Debiased(Uncertainty):
         return self._selected.has_hessian
 
     @property
-    def H(self) -> np.ndarray:  # type: ignore[override]
+    def H(self) -> np.ndarray:
         return self._selected.H
 
     @property
-    def J(self) -> np.ndarray:  # type: ignore[override]
+    def J(self) -> np.ndarray:
         return self._selected.J
 
     @property
-    def shift(self) -> np.ndarray:  # type: ignore[override]
+    def shift(self) -> np.ndarray:
         return self._outcome.solution.theta - self._problem.theta
 
     @property
-    def cov(self) -> np.ndarray:  # type: ignore[override]
+    def cov(self) -> np.ndarray:
         return self._sandwich.cov
 
     @property

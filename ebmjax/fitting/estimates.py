@@ -250,7 +250,7 @@ class Mapped(Uncertainty):
         return self.source.hessian_size
 
     @property
-    def shift(self) -> Any:  # type: ignore[override]
+    def shift(self) -> Any:
         return self.function(self.source.shift) if self.is_debiased else 0.0
 
     @cached_property

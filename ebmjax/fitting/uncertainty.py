@@ -11,6 +11,7 @@ from ..engine.precision import precision
 from ..engine.sandwich import device_meat, summed_scores
 from ..engine.solvers import Status
 from ..errors import InputError, listing, warn
+from ..models.energy import check_callbacks
 from .contrasts import contrast_matrices, solved_beside_flat_directions, solved_without_hessian
 from .diagnosis import UNCHECKED, Verdict, diagnose
 from .idle import idle_directions, local_neighborhood
@@ -204,7 +205,7 @@ class Sandwich(Uncertainty):
         inflation: float = 1,
     ) -> None:
         self.problem = problem
-        self.objective = objective
+        self._objective = objective
         self.solution = solution
         self._count = count
         self._empty_means_unbounded = empty_means_unbounded
@@ -212,6 +213,12 @@ class Sandwich(Uncertainty):
         self._hessian_checked = False  # whether the verdict covers the Hessian's flat directions
         self.affordable = is_affordable(problem, objective)
         self._on_device = problem.mesh is None and stays_on_device(problem.model.size)
+
+    @property
+    def objective(self) -> Objective:
+        """The fit's objective. Errors come from it when they are first read, so its callbacks must not have changed."""
+        check_callbacks(self.problem.model)
+        return self._objective
 
     @property
     def ready(self) -> bool:  # type: ignore[override]

@@ -45,7 +45,7 @@ def test_the_level_keeps_its_place_and_the_fit_converges(fit, theta):
 
 
 @pytest.mark.slow_except("pl")
-@pytest.mark.parametrize("estimator", ["pl", "rm", "mpf", "nodewise"])
+@pytest.mark.parametrize("estimator", ["pl", "rm", "mpf", "nodewise", "sml"])
 def test_other_estimators_agree(estimator, fit):
     other = ebm.fit(ebm.Ordinal({"a": 5, "b": 5}), FRAME, estimator)
     assert other.converged

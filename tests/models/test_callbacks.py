@@ -36,10 +36,12 @@ def fit_one_site(model, **options):
 def test_a_changed_callback_changes_the_next_fit_and_is_refused_by_the_last(monkeypatch):
     model = ebm.Model(in_float32, np.zeros(1), [2])
     first = fit_one_site(model)
+    without_errors = fit_one_site(model, optimizer="lbfgs", covariance=False)
     monkeypatch.setitem(globals(), "SCALE", 2.0)
     assert fit_one_site(model).theta == pytest.approx([logit(0.75) / 2])
     uses = [
         lambda: first.score(ROWS),
+        lambda: without_errors.se,
         lambda: first.sample(10),
         lambda: ebm.bootstrap(first, resamples=20),
         lambda: pickle.loads(pickle.dumps(first)).marginals(),
