@@ -36,6 +36,7 @@ from .preconditioning import Preconditioner, Prepared, preconditioner_for, prepa
 from .separation import EmptyCell, empty_cells
 from .tabulated_basis import tabulated_basis
 
+_GUARDED_ROWS = 128  # on which a derived shortcut is compared with the energy
 _PADDING = 4096  # energies
 _MOST_DEFLATED = 200  # parameters; the general preconditioner finds every eigenvalue of so few
 _LARGE = 100_000  # parameters
@@ -93,7 +94,7 @@ class Problem:
         if not may_use_derived_shortcut(self.model):
             return self
         rows = self.host_rows.data
-        is_refuted = guarded_model(self.model, self.cast(theta), rows.x, rows.y) is not self.model
+        is_refuted = guarded_model(self.model, self.cast(theta), rows.x, rows.y, _GUARDED_ROWS) is not self.model
         if any(Team.of(self.mesh).gather(is_refuted)):
             return replace(self, model=without_shortcut(self.model))
         return self

@@ -21,7 +21,6 @@ _CELLS_PER_BATCH = 2**18
 _MOST_CHANGES = 512  # of one row
 _MOST_CELLS = 2**21  # in the neighbors of one row
 _START_ROWS = 12
-_TABLE_CASES = 128
 _FORBIDDING = 1e3  # a change that leaves a state as improbable as an infinite one does
 
 
@@ -91,10 +90,10 @@ class Comparison:
                 break
         return agreement
 
-    def on_table(self, theta: np.ndarray, x: Any, y: Any) -> Agreement:
+    def on_table(self, theta: np.ndarray, x: Any, y: Any, most_rows: int) -> Agreement:
         """At θ, in its type and the caller's precision, on rows from all over a table. Without x, it is made up."""
         cells_per_case = len(self._sizes) * self._changes_per_case
-        most_cases = int(np.clip(_START_ROWS * _MOST_CELLS // cells_per_case, 1, _TABLE_CASES))
+        most_cases = int(np.clip(_START_ROWS * _MOST_CELLS // cells_per_case, 1, most_rows))
         rows = _telling_rows([table for table in (x, y) if table is not None], most_cases)
         if x is None:
             rows = np.resize(rows, max(len(rows), _START_ROWS))

@@ -32,7 +32,7 @@ def check_callbacks(model: Model) -> None:
         snapshot.check_callbacks()
 
 
-def guarded_model(model: Model, theta: Any, x: Any, y: Any) -> Model:
+def guarded_model(model: Model, theta: Any, x: Any, y: Any, most_rows: int = 32) -> Model:
     """The frozen model, or a copy that takes the plain path if its derived shortcut is wrong at θ on these rows.
 
     x [N, D] may be None, and y has a leading axis for the rows. The shortcut is evaluated in θ's type. Traced values
@@ -42,7 +42,7 @@ def guarded_model(model: Model, theta: Any, x: Any, y: Any) -> Model:
         return model
     theta, x, y = jax.device_get((theta, x, y))
     shortcut = model._used_shortcut(None if y is None else y[0])
-    return model if shortcut is None or shortcut.is_confirmed_at(theta, x, y) else without_shortcut(model)
+    return model if shortcut is None or shortcut.is_confirmed_at(theta, x, y, most_rows) else without_shortcut(model)
 
 
 def may_use_derived_shortcut(model: Model) -> bool:

@@ -76,9 +76,9 @@ class DerivedShortcut:
             self.description += " It could not be confirmed in float32, and is not used there."
         return is_confirmed
 
-    def is_confirmed_at(self, theta: np.ndarray, x: Any, y: Any) -> bool:
+    def is_confirmed_at(self, theta: np.ndarray, x: Any, y: Any, most_rows: int) -> bool:
         """Whether it agrees with the energy at θ, on rows from all over the table. x or y may be None."""
-        return _confirms(partial(self._comparison.on_table, theta, x, y))
+        return _confirms(partial(self._comparison.on_table, theta, x, y, most_rows))
 
     def _derivation(self, params: Any, x: Any, y: Any) -> tuple["Derivation", list[Any]]:
         """That for arguments of these types, and the inputs of its trace."""
