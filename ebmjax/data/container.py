@@ -5,7 +5,6 @@ import csv
 import io
 import json
 import os
-import re
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,7 +21,6 @@ from .partial_files import replacing
 
 FORMAT_VERSION = 1
 FIGURE_FORMATS, EXPORT_FORMATS = ("png", "pdf", "svg"), ("csv", "graphml")
-_OTHER_DELIMITERS = re.compile(r"[;|]")
 
 PathLike = str | os.PathLike[str]
 
@@ -84,14 +82,11 @@ def write_whole(file: Any, data: Any) -> None:
 def csv_line(row: Iterable[Any]) -> str:
     """A line of CSV with no cell that a spreadsheet would run, or would split by its own country's delimiter."""
     cells = [inert(cell) for cell in row]
-    text = "".join(cell for cell in cells if isinstance(cell, str))
     # A lone cell shows no delimiter, so a reader could take its spaces for one.
-    could_split = _OTHER_DELIMITERS.search(text) or (len(cells) == 1 and re.search(r"\s", text))
+    also_quoted = ";|\r\n " if len(cells) == 1 else ";|\r\n"
     line = io.StringIO()
-    csv.writer(line, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if could_split else csv.QUOTE_MINIMAL).writerow(
-        cells
-    )
-    return line.getvalue()
+    csv.writer(line, lineterminator=also_quoted).writerow(cells)  # It quotes a cell with any of these characters.
+    return line.getvalue().removesuffix(also_quoted) + "\n"
 
 
 def write_rows(file: Any, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:

@@ -48,11 +48,11 @@ def test_any_label_and_name_reads_back(labels, width):
 
 def test_a_cell_with_a_semicolon_is_quoted(tmp_path):
     line = csv_line(["a;=1+1", "b", None, 0.5, "東\u3000京"])
-    assert line == '"a;=1+1","b","",0.5,"東\u3000京"\n'
+    assert line == '"a;=1+1",b,,0.5,東\u3000京\n'
     assert next(csv.reader([line])) == ["a;=1+1", "b", "", "0.5", "東\u3000京"]
     model = ebm.Ising(["a;b", "c"])
     ebm.theory.sweep(model, ["pl"], np.zeros((1, 3)), out=tmp_path / "sweep.csv")
-    assert (tmp_path / "sweep.csv").read_text().startswith('"a;b","c","a;b:c",')
+    assert (tmp_path / "sweep.csv").read_text().startswith('"a;b",c,"a;b:c",')
 
 
 @pytest.fixture
