@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError, listing, plural, printable
 from .cells import Level, key, meaning, parse, spelling
 from .columns import Column, Sheet
-from .labels import in_order, is_alphabetical, means_no_answer, na_hint
+from .labels import in_order, is_alphabetical, means_no_answer, means_undecided, na_hint
 from .scales import with_empty_steps
 from .transposing import transposed
 
@@ -94,11 +94,13 @@ def scale_levels(columns: Sequence[Column], rows: Any) -> list[list[Level]]:
     for column, levels in zip(columns, observed, strict=True):
         if not column.declared:
             scales.append(with_empty_steps(levels, numbered))
-        elif len(column.values) <= 2 or not levels or all(meaning(level) is not None for level in levels):
+        elif len(column.values) <= 2 or not levels:
             scales.append(levels)
         else:
             used = np.flatnonzero(column.tally(rows))
-            scales.append(list(column.values[used[0] : used[-1] + 1]))
+            steps = list(column.values[used[0] : used[-1] + 1])
+            is_yes_or_no = all(meaning(step) is not None for step in steps)
+            scales.append(levels if is_yes_or_no else steps)
     return scales
 
 
@@ -146,10 +148,13 @@ def levels_for_sizes(
 
 def without_non_answers(column: Column, levels: Sequence[Level] = ()) -> Column:
     """Read labels such as "Refused" as missing, except those that `levels` lists by their words or their numbers."""
+    kept = set(map(key, levels))
+    if column.stored is not None:  # A number that is itself one of the labels does not stand for a code.
+        kept -= set(map(key, column.values))
+    column = column.with_codes_restored([code for code in column.labelled_missing if key(code) in kept])
     texts = [column.label(value) for value in column.values]
     if not any(isinstance(text, str) for text in texts):
         return column
-    kept = set(map(key, levels))
     spelled = set(map(spelling, levels))
     missing = [
         value
@@ -157,6 +162,20 @@ def without_non_answers(column: Column, levels: Sequence[Level] = ()) -> Column:
         if means_no_answer(text, texts) and key(column.code(value)) not in kept and spelling(text) not in spelled
     ]
     return column.without(missing)
+
+
+def undecided_midpoint(column: Column) -> list[Level]:
+    """The level, if any, that has a label such as "No opinion" and lies halfway between the ends of its scale."""
+    if column.labels:
+        position_of = {code: code for code in (*column.values, *column.labels) if not isinstance(code, str)}
+    else:
+        position_of = {value: i for i, value in enumerate(column.values)} if column.declared else {}
+    texts = [column.label(value) for value in position_of]
+    answers = [position for value, position in position_of.items() if not means_no_answer(column.label(value), texts)]
+    middle = (min(answers) + max(answers)) / 2 if answers else None
+    return [
+        value for value, position in position_of.items() if position == middle and means_undecided(column.label(value))
+    ]
 
 
 def coded_answers(coding: Coding, sheet: Sheet, columns: Sequence[Column]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import InputError, NoRowsError, listing, printable, unknown
 from .cells import Level, decimal_mark, key, parse, text_of, tidy
+from .labels import means_no_answer
 from .transposing import transposed
 
 
@@ -21,7 +22,8 @@ class Column:
     `declared` says that the source fixed the order of the values, and `named` that it gave the name. For a
     column of text, `written` has the distinct cells and their codes from before those that mean the same were merged.
     Where the values are a file's value labels, `stored` has the number behind each, by which it may be named too.
-    `labels` has those of a column that keeps its numbers, since some have none.
+    `labels` has those of a column that keeps its numbers, since some have none. `labelled_missing` has the rows of each
+    code that is missing only because its label is N/A or the like.
     """
 
     name: str
@@ -32,6 +34,7 @@ class Column:
     written: tuple[list[Any], np.ndarray] | None = None
     stored: Mapping[Level, Level] | None = None
     labels: Mapping[Level, Level] | None = None
+    labelled_missing: Mapping[Level, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, name: str, cells: Iterable[Any], codes: np.ndarray, delimiter: str | None = None) -> "Column":
@@ -95,14 +98,29 @@ class Column:
         """With `labels` in place of its numbers, if each has its own. A scale that labels only its ends keeps them."""
         if not self.labels or not set(self.values) <= set(self.labels):
             return self
-        numbers = list(self.labels)
-        texts = tuple(self.labels.values())
+        uses = Counter(map(key, self.labels.values()))
+        # Codebooks often label several codes "Missing". Those that no row has need not be told apart.
+        numbers = [
+            number
+            for number, text in self.labels.items()
+            if number in self.values or uses[key(text)] == 1 or not means_no_answer(text, [])
+        ]
+        texts = tuple(self.labels[number] for number in numbers)
         if len(set(map(key, texts))) < len(texts):
             return self
         codes = self.look_up([numbers.index(value) for value in self.values])
-        stored: dict[Level, Level] = {text: number for number, text in self.labels.items() if isinstance(text, str)}
+        stored: dict[Level, Level] = {t: number for t, number in zip(texts, numbers, strict=True) if isinstance(t, str)}
         is_in_order = not any(isinstance(number, str) for number in numbers)  # Codes in letters fix no order.
-        return Column(self.name, texts, codes, declared=is_in_order, named=self.named, stored=stored)
+        return replace(self, values=texts, codes=codes, declared=is_in_order, written=None, stored=stored, labels=None)
+
+    def with_codes_restored(self, restored: Sequence[Level]) -> "Column":
+        """With these codes of `labelled_missing` as values again."""
+        if not restored:
+            return self
+        codes = self.codes.astype(np.int32)
+        for position, code in enumerate(restored, len(self.values)):
+            codes[self.labelled_missing[code]] = position
+        return replace(self, values=(*self.values, *restored), codes=codes, labelled_missing={})
 
     def tally(self, rows: Any = slice(None)) -> np.ndarray:
         """How many of these rows have each value."""

@@ -11,6 +11,7 @@ from .cells import Level, key
 from .coding import Coding, coded_states, declared_levels, observed_levels
 from .columns import Column, Sheet, from_memory
 from .doubts import doubts_about_codes, doubts_about_feature, doubts_about_spelling
+from .labels import means_no_answer
 from .roles import aligned_numbers, check_rows, column_names, read_numbers
 
 # The columns of y by name, each with its levels, or with None if it holds numbers.
@@ -118,7 +119,11 @@ def covariate_notes(sheet: Sheet, y: Any, covariates: Covariates, levels: Any) -
     inferred = {name: own for name, own in categories.items() if not isinstance(levels, Mapping) or name not in levels}
     doubts = doubts_about_codes(inferred, source, covariates=True) + doubts_about_spelling(inferred)
     for name, own in covariates.items():
-        doubts += doubts_about_feature(name, source.column(name).values) if own is None else []
+        if own is None:
+            column = source.column(name)
+            non_answers = [code for code in column.values if means_no_answer(column.label(code), [])]
+            doubts += doubts_about_codes({name: non_answers}, source, covariates=True)
+            doubts += doubts_about_feature(name, [code for code in column.values if code not in non_answers])
     references = listing(f"{name} = {own[0]}" for name, own in categories.items())
     note = f"Categories among the covariates are compared with {references}. For another reference, put it first in "
     notes = [note + "--levels (levels=)."] if categories else []

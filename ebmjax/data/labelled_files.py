@@ -7,6 +7,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError, listing
 from .cells import Level, key, parse, tidy
 from .columns import Column, Sheet, column_of, name_columns
@@ -96,20 +98,33 @@ def _statistical(content: bytes, kind: str, notes: list[str]) -> list[Column]:
     frame, meta = read(io.BytesIO(content), user_missing=True, disable_datetime_conversion=True)
     columns = []
     missing_by_column = []
+    labelled_by_column = []
     for name, cells in frame.items():
         column = replace(column_of(cells), name=name)
         labels = _value_labels(meta.variable_value_labels.get(name, {}), meta.readstat_variable_types[name] == "string")
         ranges = meta.missing_ranges.get(name, ())
         missing = [code for code in (*column.values, *labels) if _is_in_ranges(code, ranges)]
         missing += meta.missing_user_values.get(name, ())
-        missing += [code for code, label in labels.items() if label is None]  # labelled N/A or the like
         if present := [value for value in column.values if value in missing]:
             missing_by_column.append(f"{name} ({listing(sorted(present, key=key))})")
+        labelled_missing = {
+            code: np.flatnonzero(column.codes == position)
+            for position, code in enumerate(column.values)
+            if labels.get(code, code) is None and code not in missing
+        }
+        if labelled_missing:
+            labelled_by_column.append(f"{name} ({listing(labelled_missing)})")
         answers = {code: label for code, label in labels.items() if label is not None and code not in missing}
-        column = replace(column.without(missing), labels=answers or None).labelled()
+        column = column.without([*missing, *labelled_missing])
+        column = replace(column, labels=answers or None, labelled_missing=labelled_missing).labelled()
         columns.append(_with_dates(column, meta.original_variable_types.get(name) or ""))
     if missing_by_column:
-        notes.append(f"The file declares or labels these codes as missing: {listing(missing_by_column, 5)}.")
+        notes.append(f"The file declares these codes as missing: {listing(missing_by_column, 5)}.")
+    if labelled_by_column:
+        notes.append(
+            "These codes are labelled N/A or the like, so they are missing unless levels= lists them: "
+            f"{listing(labelled_by_column, 5)}."
+        )
     return columns
 
 

@@ -63,29 +63,40 @@ LIKE_NO_ANSWER = re.compile(
 # What codebooks put around a label: its own code, as in "-9. Refused", and a remark such as "(volunteered)".
 _CODE_PREFIX = re.compile(r"^[(\[]?-?\d+[.:)\]]\s*(?=[^\W\d])")
 _REMARK = re.compile(r"\(.*?\)|\[.*?\]")
+# "Does not apply" is the low end of a scale that goes on to "Applies fully", and so is "Don't know" before "Know well".
+_HIGHER_STEPS = {"appl": r"\b(applies|applied|(?<!not )applicable)\b", "know": r"^(i )?know\b"}
 _MISSING_WORDS = {"missing", "<missing>", "(missing)", "--", "---", "–", "—"}
 
 
 def means_no_answer(label: Level, scale: Iterable[Level]) -> bool:
     """Whether a label says that no answer was given. `scale` has all the labels of its column.
 
-    >>> [means_no_answer(label, []) for label in ("-9. Refused", "DK/NA", "Neutral/No opinion")]
+    >>> [means_no_answer(label, []) for label in ("-9. Refused", "Don't know/Not sure", "Neutral/No opinion")]
     [True, True, False]
     """
     if not isinstance(label, str):
         return False
     text = _CODE_PREFIX.sub("", spelling(label)).replace("n/a", "na")
     text = _REMARK.sub("", text).strip() or text.strip("()[]")
-    if not all(_NO_ANSWER.fullmatch(part.strip()) for part in re.split(r"[/,;]| or ", text)):
+    # Alone, "Not sure" is often the middle of a scale.
+    parts = {part.strip() for part in re.split(r"[/,;]| or ", text)} - {"not sure", "unsure"}
+    if not parts or not all(map(_NO_ANSWER.fullmatch, parts)):
         return False
-    # "Does not apply" is the low end of a scale that goes on to "Applies fully".
-    return "appl" not in text or not any(re.search(r"\b(applies|applied)\b", spelling(other)) for other in scale)
+    higher_steps = [pattern for stem, pattern in _HIGHER_STEPS.items() if stem in text]
+    return not any(re.search(pattern, spelling(other)) for pattern in higher_steps for other in scale)
+
+
+def means_undecided(label: Level) -> bool:
+    """Whether a label, such as "No opinion", could be the middle of a scale."""
+    return bool(re.search(r"opinion|know|\bdk\b|(can.?t|cannot) (say|choose)", spelling(label)))
 
 
 def _is_no_to(no: Level, yes: Level) -> bool:
     """Whether the first of two labels is known to mean no, and the second yes."""
     first, second = (_CODE_PREFIX.sub("", spelling(label)) for label in (no, yes))
     if (first, second) in _OPPOSITES or first in _NEGATIVE_WORDS or second in ("yes", "true"):
+        return True
+    if re.match(r"(\d+\W+)?no\b", first) and re.match(r"(\d+\W+)?yes\b", second):  # as in "2 No" or "Yes, I have"
         return True
     negated = first.endswith(second) and _NEGATION.fullmatch(first.removesuffix(second))
     return bool(negated) or (meaning(no), meaning(yes)) == (0, 1)

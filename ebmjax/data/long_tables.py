@@ -57,7 +57,7 @@ class Steps(NamedTuple):
         lengths = self.lengths
         codes = np.full(lengths.sum(), -1, np.int32)
         codes[(np.cumsum(lengths) - lengths)[self.sequence] + self.position] = column.codes[self.rows]
-        return replace(column, codes=codes)
+        return replace(column, codes=codes, labelled_missing={})
 
     def per_sequence(self, sheet: Sheet, values: np.ndarray, role: str) -> np.ndarray:
         """One value for each sequence, from one for each row."""

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError, listing, printable
 from .cells import Level, key, meaning, tidy
 from .checkboxes import checkbox_advice
-from .coding import describe_level, observed_levels, without_non_answers
+from .coding import describe_level, observed_levels, undecided_midpoint, without_non_answers
 from .columns import Column, Sheet
 from .doubts import ShapeError
 from .labels import merging_hint, missing_codes, na_hint
@@ -159,20 +159,26 @@ def without_identifiers(chosen: list[Column], sheet: Sheet, notes: list[str]) ->
 
 
 def answers_only(
-    columns: Sequence[Column], are_scales: Sequence[bool], declared: Mapping[str, list[Level]], notes: list[str]
+    columns: Sequence[Column],
+    most_levels: Sequence[int],
+    ordered: bool,
+    declared: Mapping[str, list[Level]],
+    notes: list[str],
 ) -> list[Column]:
     """Read labels such as "Refused" as missing in the columns that are ordered or binary, or have declared levels.
 
-    Declared levels keep such a label if they list it.
+    Declared levels keep such a label if they list it. An ordered scale keeps "No opinion" if that is its midpoint.
     """
     result = []
     dropped = []
-    for column, is_scale in zip(columns, are_scales, strict=True):
+    for column, most in zip(columns, most_levels, strict=True):
         answers = column
-        if is_scale or column.name in declared:
-            answers = without_non_answers(column, declared.get(column.name, ()))
-        if len(answers.values) == 1 and meaning(answers.values[0]) is None and column.name not in declared:
-            answers = column  # Accepted and Refused are the two answers to a question.
+        if column.name in declared:
+            answers = without_non_answers(column, declared[column.name])
+        elif ordered or most == 2:
+            answers = without_non_answers(column, undecided_midpoint(column) if most > 2 else ())
+            if len(answers.values) == 1 and isinstance(answers.values[0], str) and meaning(answers.values[0]) is None:
+                answers = column  # Accepted and Refused are the two answers to a question.
         if answers is not column:
             codes = np.unique(column.codes[(column.codes >= 0) & (answers.codes < 0)])
             labels = [repr(column.label(column.values[code])) for code in codes]

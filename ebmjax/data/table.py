@@ -215,8 +215,7 @@ def build_table(
         chosen = match_sites(chosen, len(sizes), labels)
     offered = tuple(column.name for column in chosen)
     declared = _declared(sheet, chosen, levels, getattr(y, "columns", ()))
-    are_scales = [ordered or most == 2 for most in sizes or [most_levels] * len(chosen)]
-    chosen = answers_only(chosen, are_scales, declared, notes)
+    chosen = answers_only(chosen, sizes or [most_levels] * len(chosen), ordered, declared, notes)
     spared = declared if keeps_declared else {}
     chosen = varying(chosen, _rows(live), "", notes, spared) if sizes is None else chosen
     sheet.check_distinct(chosen)
