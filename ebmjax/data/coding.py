@@ -166,6 +166,7 @@ def without_non_answers(column: Column, levels: Sequence[Level] = ()) -> Column:
 
 def undecided_midpoint(column: Column) -> list[Level]:
     """The level, if any, that has a label such as "No opinion" and lies halfway between the ends of its scale."""
+    position_of: dict[Level, float]
     if column.labels:
         position_of = {code: code for code in (*column.values, *column.labels) if not isinstance(code, str)}
     else:
