@@ -8,10 +8,9 @@ import numpy as np
 
 from ..errors import InputError, listing
 from .cells import Level, key
-from .coding import Coding, coded_states, declared_levels, observed_levels
+from .coding import Coding, coded_states, declared_levels, observed_levels, without_non_answers
 from .columns import Column, Sheet, from_memory
 from .doubts import doubts_about_codes, doubts_about_feature, doubts_about_spelling
-from .labels import means_no_answer
 from .roles import aligned_numbers, check_rows, column_names, read_numbers
 
 # The columns of y by name, each with its levels, or with None if it holds numbers.
@@ -77,11 +76,21 @@ def find_covariates(sheet: Sheet, y: Any, levels: Any, rows: Any = slice(None)) 
     return found
 
 
-def lacks_features(sheet: Sheet, y: Any) -> np.ndarray | None:
-    """Which rows lack some of y, if there is one."""
+def _measured(column: Column) -> Column:
+    """A column of numbers without the codes whose labels mean no answer, such as an age of 98 for "Refused"."""
+    return without_non_answers(column) if column.labels else column
+
+
+def lacks_features(sheet: Sheet, y: Any, levels: Any) -> np.ndarray | None:
+    """Which rows lack some of y, if there is one. A column in the mapping `levels` is a category."""
     source, names = _source(sheet, y)
     if names:
-        return np.any([source.column(name).codes < 0 for name in names], axis=0)
+        categories = {str(name).casefold() for name in levels} if isinstance(levels, Mapping) else set()
+        columns = [
+            column if column.name.casefold() in categories or _is_text(column) else _measured(column)
+            for column in map(source.column, names)
+        ]
+        return np.any([column.codes < 0 for column in columns], axis=0)
     return None if y is None else np.isnan(aligned_numbers(sheet, y, "y").reshape(len(sheet), -1)).any(axis=1)
 
 
@@ -100,7 +109,8 @@ def read_features(
     columns, features = [], []
     for name in names:
         if (levels := (covariates or {}).get(name)) is None:
-            columns.append(read_numbers(source, name)[rows])
+            is_missing = _measured(source.column(name)).codes < 0
+            columns.append(np.where(is_missing, np.nan, read_numbers(source, name))[rows])
             features.append(name)
         else:
             states = coded_states(Coding({name: levels}), source, [source.column(name)], rows)[:, 0]
@@ -118,15 +128,19 @@ def covariate_notes(sheet: Sheet, y: Any, covariates: Covariates, levels: Any) -
     categories = {name: list(own) for name, own in covariates.items() if own is not None}
     inferred = {name: own for name, own in categories.items() if not isinstance(levels, Mapping) or name not in levels}
     doubts = doubts_about_codes(inferred, source, covariates=True) + doubts_about_spelling(inferred)
+    non_answers = []
     for name, own in covariates.items():
         if own is None:
             column = source.column(name)
-            non_answers = [code for code in column.values if means_no_answer(column.label(code), [])]
-            doubts += doubts_about_codes({name: non_answers}, source, covariates=True)
-            doubts += doubts_about_feature(name, [code for code in column.values if code not in non_answers])
+            numbers = _measured(column).values
+            codes = sorted(set(column.values) - set(numbers), key=key)
+            non_answers += [f"{name} = {code} ({column.label(code)!r})" for code in codes]
+            doubts += doubts_about_feature(name, numbers)
     references = listing(f"{name} = {own[0]}" for name, own in categories.items())
     note = f"Categories among the covariates are compared with {references}. For another reference, put it first in "
     notes = [note + "--levels (levels=)."] if categories else []
+    if non_answers:
+        notes.append(f"These covariates' codes mean no answer, so they are missing: {listing(non_answers, 5)}.")
     offered = _categoricals(y) if hasattr(y, "iloc") else map(source.column, covariates)
     if slopes := [repr(c.name) for c in offered if c.name not in categories and c.declared and len(c.values) > 2]:
         notes.append(f"The categories of {listing(slopes)} are numbers, so they get one slope. For more, give levels=.")

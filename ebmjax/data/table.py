@@ -189,7 +189,7 @@ def build_table(
     spoken_for = [*column_names(y), *(v for v in (counts, weights, clusters, strata) if isinstance(v, str))]
     sheet = apply_na(sheet, na, spare=spoken_for)
     count, weight = read_amounts(sheet, counts, "counts"), read_amounts(sheet, weights, "weights")
-    lacks_y = lacks_features(sheet, y)
+    lacks_y = lacks_features(sheet, y, levels)
     taken = {sheet.called(name)[0].name for name in [*as_list(ignore), *spoken_for]}
     chosen = [sheet.column(name) for name in as_list(columns)] if columns is not None else list(sheet.columns)
     if columns is not None and len({column.name for column in chosen}) < len(chosen):

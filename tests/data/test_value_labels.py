@@ -91,8 +91,9 @@ def test_refused_is_no_answer_beside_a_number():
     assert list(build_table(ebm.read_table(io.StringIO("a,b\n1,0\nRefused,1\n1,1\n"))).coding) == ["b"]
 
 
-def test_a_numeric_covariate_with_a_code_for_no_answer_is_doubted(survey):
+def test_a_numeric_covariate_with_a_code_for_no_answer_lacks_that_row(survey):
     sheet = survey([20, 45, 80, 98], {98: "Refused"})
-    assert "na={'a': [98]}" in build_table(sheet, y="a").doubts[0]
-    followed = build_table(sheet, y="a", na={"a": [98]})
-    assert followed.y.max() == 80 and not followed.doubts
+    table = build_table(sheet, y="a")
+    np.testing.assert_array_equal(table.y, build_table(sheet, y="a", na={"a": [98]}).y)
+    assert table.y.max() == 80 and not table.doubts
+    assert "a = 98 ('Refused')" in " ".join(table.notes)
