@@ -23,6 +23,7 @@ def check_fit(fit: Fit | LatentFit, *, draws: int | None = None, seed: Seed = 0,
 
     The sum scores are the sharpest test, since a pairwise model does not fit them directly. `sweeps` is `sample`'s.
     Latent classes give a `ClassCheck`, with G² and bivariate residuals. An HMM's sharpest test is the lengths of runs.
+    Missing cells are drawn from the fit, given the observed ones, so the check holds when they are missing at random.
 
     >>> import ebmjax as ebm
     >>> check = ebm.check_fit(ebm.fit("ising", ebm.rochdale(), counts="count"))
@@ -34,8 +35,13 @@ def check_fit(fit: Fit | LatentFit, *, draws: int | None = None, seed: Seed = 0,
     table = recipe_of(fit, "check_fit").problem.table
     rows = representative_rows(table, draws)
     cases: dict[str, Any] = {"n": len(rows)} if table.y is None else {"y": table.y[rows]}
+
+    def complete(partial: np.ndarray) -> np.ndarray:
+        y = None if table.y is None else table.y[partial]
+        return sample(fit.model, fit.params, y=y, clamp=table.x[partial], seed=(seed + 1) % 2**31, sweeps=sweeps)
+
     with collected_warnings() as notes:
-        figures = compared(table, sample(fit.model, fit.params, **cases, seed=seed, sweeps=sweeps))
+        figures = compared(table, sample(fit.model, fit.params, **cases, seed=seed, sweeps=sweeps), complete)
     if not fit.converged:
         notes.append(f"This fit ended as {fit.status}, so draws from it are not trustworthy.")
     faults = _faults(fit, FitCheck(**figures))

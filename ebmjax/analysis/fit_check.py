@@ -1,5 +1,7 @@
 """The result of `check_fit`, and the frequencies that it compares."""
 
+import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +26,8 @@ class FitCheck(Result):
         names, kinds: what each is. A `mean` is the share of a state above a column's first, a `pair` that of two such
             states together, and a `sum` that of a total of the states. For an HMM they are the shares of each
             symbol, of each pair of consecutive ones, and of the `run`s of one symbol that have each length.
-        observed, simulated: the shares in the table, with its weights, and in the draws.
+        observed, simulated: the shares in the table, with its weights, and in the draws. A missing cell counts as
+            drawn from the fit, given the rest of its row. An HMM's are those that it predicts for each next step.
         se, z: the error of their difference if the rows are independent, and the difference over it. Fitting draws the
             means and pairs together, so a sound model's z are mostly under 1 there.
         faults: those of the `notes` that say that the model does not fit. It has `passed` if there are none.
@@ -38,7 +41,10 @@ class FitCheck(Result):
     draws: int
     notes: tuple[str, ...]
     faults: tuple[str, ...] = ()
-    _unit = "rows"
+
+    @property
+    def _compared_with(self) -> str:
+        return f"{self.draws:,} rows drawn from it"
 
     @property
     def passed(self) -> bool:
@@ -71,7 +77,7 @@ class FitCheck(Result):
         for row in self._digest():
             figures = (cell(name, row[name]) for name in ("observed", "simulated", "z"))
             rows.append([row["kind"], f"{row['count']:,}", f"{row['rms_z']:.2f}", printable(row["worst"]), *figures])
-        title = f"Check of the fit, against {self.draws:,} {self._unit} drawn from it"
+        title = f"Check of the fit, against {self._compared_with}"
         lines = [title + ": FAILED" * (not self.passed), "", *aligned(list(zip(*rows, strict=True))), *self._more()]
         return with_notes(lines, self.notes if notes else ())
 
@@ -82,27 +88,32 @@ class FitCheck(Result):
     __repr__ = summary
 
 
-def frequencies(x: np.ndarray, weight: np.ndarray, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Each share, among the rows that have its cells, and the effective number of those rows."""
+def frequencies(x: np.ndarray, weight: np.ndarray, sizes: tuple[int, ...], totals: Any = None) -> np.ndarray:
+    """The weight of the rows that have each state, pair of states and sum score. A cell of −1 has no state.
+
+    The sum scores are the complete rows' own, unless `totals` gives each row's, or −1.
+    """
     site, state = later_states(sizes)
-    together, present, squares = np.zeros((len(site),) * 2), *np.zeros((2, len(sizes), len(sizes)))
+    together = _weighted_products(x, weight, lambda rows: rows[:, site] == state)
+    totals = np.where((x >= 0).all(axis=1), x.sum(axis=1), -1) if totals is None else totals
+    sums = np.bincount(totals + 1, weight, len(site) + 2)[1:]
+    return np.concatenate([together.diagonal(), together[site[:, None] < site], sums])
+
+
+def _fully_observed(x: np.ndarray, weight: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
+    """For each of the `frequencies`, the weight of the rows that have all of its cells."""
+    site = later_states(sizes)[0]
+    together = _weighted_products(x, weight, lambda rows: rows >= 0)[np.ix_(site, site)]
+    sums = np.full(len(site) + 1, weight @ (x >= 0).all(axis=1))
+    return np.concatenate([together.diagonal(), together[site[:, None] < site], sums])
+
+
+def _weighted_products(x: np.ndarray, weight: np.ndarray, indicators: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    products: Any = 0
     for start in range(0, len(x), 4096):
-        part, w = x[start : start + 4096], weight[:, start : start + 4096]
-        on, seen = (part[:, site] == state) * 1.0, (part >= 0) * 1.0
-        together, present, squares = (
-            together + on.T * w[0] @ on,
-            present + seen.T * w[0] @ seen,
-            squares + seen.T * w[1] @ seen,
-        )
-    whole = (x >= 0).all(axis=1)
-    sums = np.bincount(x[whole].sum(axis=1), weight[0, whole], len(site) + 1)
-    first, second = np.nonzero(site[:, None] < site)
-    mass, mass2 = (
-        np.concatenate([a[site, site], a[site[first], site[second]], np.full(len(sums), w[whole].sum())])
-        for a, w in zip((present, squares), weight, strict=True)
-    )
-    mass = np.where(mass > 0, mass, np.nan)
-    return np.concatenate([together.diagonal(), together[first, second], sums]) / mass, mass**2 / mass2.clip(1e-300)
+        columns = indicators(x[start : start + 4096]) * 1.0
+        products += columns.T * weight[start : start + 4096] @ columns
+    return products
 
 
 def later_states(sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -110,15 +121,47 @@ def later_states(sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     return site, state + 1
 
 
-def compared(table: Table, rows: np.ndarray) -> dict[str, Any]:
-    """A `FitCheck`'s figures, for a table and rows that were drawn from its fit."""
-    sizes, draws = table.coding.sizes, len(rows)
+def _completed_shares(
+    table: Table, draws: int, complete: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The table's shares with its missing cells drawn from the fit, and their variances over a complete table's.
+
+    Each partial row is completed twice. As far as the two disagree, the share comes from the fit and not the row, and
+    it does not vary from table to table.
+    """
+    sizes = table.coding.sizes
+    weight = table.counts * table.weights / np.sum(table.counts * table.weights)
+    is_partial = (table.x < 0).any(axis=1)
+    shares = frequencies(table.x[~is_partial], weight[~is_partial], sizes) if not is_partial.all() else 0
+    if not is_partial.any():
+        return np.asarray(shares), np.ones_like(shares)
+
+    partial_share = weight[is_partial].sum()
+    rows = _in_proportion(weight * is_partial, math.ceil(draws * partial_share))
+    each = np.full(len(rows), partial_share / len(rows))
+    first, second = np.split(complete(np.tile(rows, 2)), 2)
+    in_either = (frequencies(first, each, sizes) + frequencies(second, each, sizes)) / 2
+    agreed_totals = np.where(first.sum(axis=1) == second.sum(axis=1), first.sum(axis=1), -1)
+    in_both = frequencies(np.where(first == second, first, -1), each, sizes, agreed_totals)
+    shares = shares + in_either
+    from_the_fit = (in_either - in_both) / (shares * (1 - shares)).clip(1e-12)
+    noise_of_completing = partial_share * table.effective_n / draws
+    return shares, np.maximum(1 - from_the_fit, _fully_observed(table.x, weight, sizes)) + noise_of_completing
+
+
+def compared(table: Table, rows: np.ndarray, complete: Callable[[np.ndarray], np.ndarray]) -> dict[str, Any]:
+    """A `FitCheck`'s figures, for a table and complete rows that were drawn from its fit.
+
+    `complete` takes the numbers of some rows of the table, and gives them with their missing cells drawn from the fit.
+    Where an answer decides what is missing, only rows so completed are like the model's.
+    """
+    sizes, draws, n = table.coding.sizes, len(rows), table.effective_n
     site, state = later_states(sizes)
-    observed, n = frequencies(table.x, table.counts * table.weights ** np.array([[1], [2]]), sizes)
-    simulated = frequencies(rows, np.ones((2, draws)), sizes)[0]
+    observed, variance_ratio = _completed_shares(table, draws, complete)
+    simulated = frequencies(rows, np.ones(draws), sizes) / draws
     # Half an observation keeps a state that is never drawn from having no error at all.
     share = (simulated * n + 0.5) / (n + 1)
-    se = np.sqrt(share * (1 - share) * (1 / n + 1 / draws))
+    se = np.sqrt(share * (1 - share) * (variance_ratio / n + 1 / draws))
     levels = list(table.coding.items())
     labels = [levels[i][0] + f"={levels[i][1][a]}" * (sizes[i] > 2) for i, a in zip(site, state, strict=True)]
     pairs = [f"{labels[a]}:{labels[b]}" for a, b in np.argwhere(site[:, None] < site).tolist()]
@@ -136,10 +179,14 @@ def representative_rows(table: Table, draws: int | None) -> np.ndarray:
         raise InputError(f"The check would pair {states:,} states, and the limit is {MOST_STATES:,}.")
     draws = int(np.clip(10 * table.n, 20_000, 200_000)) if draws is None else draws
     check_counts(draws=draws)
-    mass = np.cumsum(table.counts * table.weights)
-    return np.searchsorted(mass, (np.arange(draws) + 0.5) / draws * mass[-1])
+    return _in_proportion(table.counts * table.weights, draws)
 
 
-def unit_of(check: FitCheck) -> str:
-    """What its draws are: rows or sequences."""
-    return check._unit
+def _in_proportion(weight: np.ndarray, count: int) -> np.ndarray:
+    mass = np.cumsum(weight)
+    return np.searchsorted(mass, (np.arange(count) + 0.5) / count * mass[-1])
+
+
+def compared_with(check: FitCheck) -> str:
+    """What of the fit the table was compared with, in words."""
+    return check._compared_with

@@ -58,23 +58,31 @@ class LatentRecipe:
 
     def simulated(self, table: Table, rng: np.random.Generator) -> Table:
         """These rows with their answers drawn afresh from the fit. Their covariates and missing cells stay."""
+        return replace(table, x=np.where(table.x < 0, table.x, self.drawn(table, rng)))
+
+    def drawn(self, table: Table, rng: np.random.Generator) -> np.ndarray:
+        """A complete row from the fit for each of the table's, given its covariates."""
         likelihood, x = self.em.likelihood, np.empty_like(table.x)
         tables = likelihood.layout.tables(self.theta)
         if isinstance(likelihood, ChainLikelihood):
             chances = np.tile(tables["h1"], (len(x), 1))
             for step in range(x.shape[1]):
-                states = _choice(rng, chances)
-                x[:, step] = _choice(rng, tables["x1"][states])
+                states = draw_states(rng, chances)
+                x[:, step] = draw_states(rng, tables["x1"][states])
                 chances = tables["h2"][states]
+            return x
+        if isinstance(likelihood, RegressionLikelihood):
+            chances = np.exp(likelihood.priors(self.theta, likelihood.data(table.x, table.y)))
         else:
-            if isinstance(likelihood, RegressionLikelihood):
-                chances = np.exp(likelihood.priors(self.theta, likelihood.data(table.x, table.y)))
-            else:
-                chances = np.tile(tables[next(iter(likelihood.graph.hidden))], (len(x), 1))
-            classes = _choice(rng, chances)
-            for column, item in enumerate(likelihood.graph.observed):
-                x[:, column] = _choice(rng, tables[item][classes])
-        return replace(table, x=np.where(table.x < 0, table.x, x))
+            chances = np.tile(tables[next(iter(likelihood.graph.hidden))], (len(x), 1))
+        return self.answers_of(draw_states(rng, chances), rng)
+
+    def answers_of(self, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A row of answers drawn for a member of each of these classes."""
+        likelihood = self.em.likelihood
+        tables = likelihood.layout.tables(self.theta)
+        answers = [draw_states(rng, tables[item][classes]) for item in likelihood.graph.observed]
+        return np.column_stack(answers).astype(self.table.x.dtype)
 
     def refits(self, weights: Iterable[np.ndarray], total: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
         """The cells [total, P] under each set of weights for the distinct rows, or NaN; and the statuses."""
@@ -108,7 +116,7 @@ class LatentRecipe:
         return layout.relabelled(theta, dict.fromkeys(layout.graph.hidden, order))
 
 
-def _choice(rng: np.random.Generator, chances: np.ndarray) -> np.ndarray:
+def draw_states(rng: np.random.Generator, chances: np.ndarray) -> np.ndarray:
     """A state for each row of probabilities."""
     return np.sum(chances.cumsum(axis=1)[:, :-1] < rng.random((len(chances), 1)), axis=1)
 

@@ -16,7 +16,7 @@ from ..analysis import (
     check_fit,
     predictability,
 )
-from ..analysis.fit_check import unit_of
+from ..analysis.fit_check import compared_with
 from ..analysis.group_result import overall_rows, term_columns, titled_fits
 from ..analysis.latent_checks import g2_in_words
 from ..analysis.network import scale_doubts
@@ -166,7 +166,7 @@ def _check(fit: Any) -> FitCheck | InputError:
 def _checked(check: FitCheck | InputError) -> str:
     if isinstance(check, InputError):
         return tag("p", f"The fit was not checked. {check}", ' class="lead"')
-    caption = f"The table against {check.draws:,} {unit_of(check)} drawn from the fitted model."
+    caption = f"The fitted model, checked against {compared_with(check)}."
     text = note_list(check.notes) + figure(studies.fit_check, check, caption)
     if isinstance(check, ClassCheck):
         text += tag("p", g2_in_words(check)) + frame_table("Bivariate residuals", check.residual_table())
