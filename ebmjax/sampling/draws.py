@@ -15,14 +15,17 @@ import numpy as np
 from jax import Array, lax
 
 from ..engine.host import Seed, on_host
+from ..engine.memory import check_memory
 from ..engine.programs import program
 from ..errors import InputError, warn
 from ..models import Model
 from ..models.energy import Energy
-from .query import Query, check_counts, query
+from .query import Query, check_counts, query, starting_states
 from .runs import TEMPERED_PAIRS, Draws, mixed_draws
 
 _MOST_CELLS = 2**31
+_BYTES_PER_CELL, _BYTES_PER_DRAW = 32, 32  # at the peak, while the states are copied and given their labels
+_IN_BATCHES = "Draw in batches with different seeds."
 
 
 def _probabilities(logits: np.ndarray) -> np.ndarray:
@@ -32,7 +35,8 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
 
 def check_draws(n: int, sites: int) -> None:
     if n * sites > _MOST_CELLS:
-        raise InputError(f"{n:,} draws would pass the limit of 2^31 cells. Draw in batches with different seeds.")
+        raise InputError(f"{n:,} draws would pass the limit of 2^31 cells. {_IN_BATCHES}")
+    check_memory(n * (_BYTES_PER_CELL * sites + _BYTES_PER_DRAW), f"A table of {n:,} draws", _IN_BATCHES)
 
 
 @on_host(pure="gibbs_step")
@@ -68,7 +72,7 @@ def sample(
     """
     with query(model, params, y, clamp) as q:
         cases = len(q.clamp)
-        init = None if init is None else _starting_states(model, init, cases)
+        init = None if init is None else starting_states(model, init, cases)
         n = max(cases, 1 if init is None else len(init)) if n is None else n
         check_counts(n=n, sweeps=sweeps, thin=thin, seed=seed, chains=chains)
         if cases not in (1, n):
@@ -88,16 +92,6 @@ def sample(
                 picks = rng.choice(logits.size, len(rows), p=_probabilities(logits).ravel())
                 x[np.ix_(rows, free)] = np.transpose(np.unravel_index(picks, logits.shape))
         return x
-
-
-def _starting_states(model: Model, init: Any, cases: int) -> np.ndarray:
-    states, sites = np.atleast_2d(init), len(model.sizes)
-    is_shaped = states.dtype.kind in "biuf" and states.shape[1:] == (sites,) and len(states)
-    if not is_shaped or not np.all((states >= 0) & (states < model.sizes) & (states % 1 == 0)):
-        raise InputError(f"init must be states 0…q−1, none missing, as an array [{sites}] or [N, {sites}].")
-    if cases > 1 and len(states) not in (1, cases):
-        raise InputError(f"init has {len(states)} rows, but y or clamp has {cases}. Give one start, or one for each.")
-    return states.astype(int)
 
 
 def _gibbs_sample(

@@ -14,12 +14,15 @@ from ..engine.reduction import map_rows
 from ..errors import InputError, warn
 from ..models import Model
 from ..models.energy import Energy, smaller_model
-from .gibbs import Record, random_states
-from .query import Query, check_counts, query
-from .runs import can_temper, tempered_draws
+from .gibbs import random_states
+from .ladder import count_rungs
+from .narrow_modes import Weighted, narrow_modes
+from .query import Query, check_chains, check_counts, query, starting_states
+from .runs import Draws, can_temper, tempered_draws
 from .sweeps import FORBIDDEN, sweeper
 
 _SAMPLED = ("ais", "tempering")
+_MOST_STARTS = 4096  # of the states `init`, whose energies are compared
 
 
 class Approximation(NamedTuple):
@@ -46,13 +49,17 @@ def log_partition(
     chains: int = 256,
     steps: int = 1000,
     seed: Seed = 0,
+    init: Any = None,
 ) -> Approximation:
     """log Z = log Σ_x exp(−E(x)).
 
     `method` is `exact`, for up to 2^24 states (for an RBM, of its smaller layer); `ais`, which anneals `chains` chains
     from the uniform distribution in `steps` Gibbs sweeps; `tempering`, which runs an eighth as many tempered chains for
-    `steps` sweeps after their burn-in; or `auto`, which tries them in that order. The error cannot see a mode that no
-    chain found, so a `FitWarning` says when a few chains carry the estimate, or tempered ones have not mixed.
+    `steps` sweeps after their burn-in; or `auto`, which tries them in that order.
+
+    Both can miss a narrow mode. So such modes are sought from the corners, and from the states `init` [N, D], such as
+    the rows of a table, and are weighed apart. The error cannot see a mode that no chain found, so a `FitWarning` says
+    when a few chains carry the estimate, or tempered ones have not mixed.
 
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(3)
@@ -64,7 +71,7 @@ def log_partition(
             with query(*smaller_model(q.model, model.unflatten(q.theta)), y, None) as smaller:
                 if smaller.is_exact(method, *_SAMPLED):
                     return _exact(smaller)[0]
-        return _sampled(q, method, chains, steps, seed)[0]
+        return _sampled(q, method, chains, steps, seed, init)[0]
 
 
 @on_host()
@@ -77,6 +84,7 @@ def entropy(
     chains: int = 256,
     steps: int = 1000,
     seed: Seed = 0,
+    init: Any = None,
 ) -> Approximation:
     """−Σ_x P(x) log P(x) = log Z + E[E], in nats. The arguments are those of `log_partition`.
 
@@ -86,7 +94,9 @@ def entropy(
     2.0
     """
     with query(model, params, y, None) as q:
-        return (_exact(q) if q.is_exact(method, *_SAMPLED) else _sampled(q, method, chains, steps, seed))[1]
+        if q.is_exact(method, *_SAMPLED):
+            return _exact(q)[1]
+        return _sampled(q, method, chains, steps, seed, init)[1]
 
 
 def _both(q: Query, values: np.ndarray, errors: np.ndarray, method: str) -> list[Approximation]:
@@ -104,15 +114,35 @@ def _exact(q: Query) -> list[Approximation]:
     return _both(q, values, np.zeros_like(values), "exact")
 
 
-def _sampled(q: Query, method: str, chains: int, steps: int, seed: int) -> list[Approximation]:
+class _Estimate(NamedTuple):
+    """Log Z and the entropy, their errors, and how many chains in effect carry them."""
+
+    values: np.ndarray
+    errors: np.ndarray
+    effective_chains: float
+
+
+def _sampled(q: Query, method: str, chains: int, steps: int, seed: int, init: Any) -> list[Approximation]:
     """By annealing, unless tempering is asked for, or a few annealing chains carry the estimate and tempering mixes."""
     check_counts(chains=chains, steps=steps, seed=seed)
     first, case = q.cases()
+    rng = np.random.default_rng(seed)
+    starts = np.zeros((0, len(q.model.sizes)), int) if init is None else starting_states(q.model, init)
+    starts = starts[rng.permutation(len(starts))[:_MOST_STARTS]]
+
+    def approximations(estimates: list[_Estimate], name: str) -> list[Approximation]:
+        values, errors, _ = map(np.array, zip(*estimates, strict=True))
+        return _both(q, values[case], errors[case], name)
+
     if method != "tempering":
-        values, errors, fewest = _annealed(q, first, chains, steps, seed)
-        is_sound = fewest >= max(0.1 * chains, 10)
-        annealed = _both(q, values[case], errors[case], "ais")
-        if is_sound:
+        check_chains(q, chains, "Lower chains (chains=), and raise steps instead.")
+        estimates = [
+            _with_narrow_modes(q, row, _annealed(q, row, chains, steps, seed, number), starts, rng)
+            for number, row in enumerate(first)
+        ]
+        fewest = np.min([estimate.effective_chains for estimate in estimates])
+        annealed = approximations(estimates, "ais")
+        if fewest >= max(0.1 * chains, 10):
             return annealed
     pairs = max(chains // 16, 4)
     is_tempered = method == "tempering" or (method == "auto" and can_temper(q, pairs * len(first), 4 * steps))
@@ -120,12 +150,13 @@ def _sampled(q: Query, method: str, chains: int, steps: int, seed: int) -> list[
         if method == "tempering":
             raise InputError("Tempering cannot count the states that this energy forbids. Use the method 'ais'.")
     elif is_tempered:
+        check_chains(q, 2 * pairs * len(first) * count_rungs(q.model.sizes), "Lower chains (chains=).")
         draws = tempered_draws(q, np.repeat(first, pairs), max(steps // 4, 50), max(steps, 200), 1, seed)
         if draws.fault and method == "tempering":
             warn(f"The tempered chains have not mixed: {draws.fault}. The estimate may be too low. Raise steps.")
         if not draws.fault or method == "tempering":
-            values, errors = _stepping_stones(q, draws.record, len(first))
-            return _both(q, values[case], errors[case], "tempering")
+            tempered = zip(first, _stepping_stones(q, draws, len(first)), strict=True)
+            return approximations([_with_narrow_modes(q, *each, starts, rng) for each in tempered], "tempering")
     warn(
         f"In effect {fewest:.1f} of {chains} annealing chains carry the estimate, so it and its error are likely "
         "too low. Raise steps.",
@@ -140,39 +171,65 @@ def _forbids_states(model: Model, theta: Array, y: Any) -> Array:
     return (map_rows(Energy.at(model, theta, y), x) >= FORBIDDEN).any()
 
 
-def _stepping_stones(q: Query, record: Record, cases: int) -> tuple[np.ndarray, np.ndarray]:
-    """The values and errors of log Z and the entropy, [cases, 2], from the ratios of Z between adjacent rungs."""
+def _stepping_stones(q: Query, draws: Draws, cases: int) -> list[Weighted]:
+    """Each case's tempered chains. Z is the product of its ratios between adjacent rungs."""
+    record = draws.record
     logs = record.log_ratios.astype(float).reshape(cases, -1, record.log_ratios.shape[1])
-    energies, top = record.mean[:, -1].astype(float).reshape(cases, -1), logs.max(axis=1, keepdims=True)
+    top = logs.max(axis=1, keepdims=True)
     ratios = np.exp(logs - top)
     mean = ratios.mean(axis=1, keepdims=True)
     log_z = np.log(q.model.sizes).sum() + np.sum(top + np.log(mean), axis=(1, 2))
-    influences = np.sum(ratios / mean, axis=2)  # of each chain, by the delta method
-    errors = np.std([influences, influences + energies], axis=2, ddof=1).T / np.sqrt(energies.shape[1])
-    return np.column_stack([log_z, log_z + energies.mean(axis=1)]), errors
+    # A chain's weight is Z times its influence on that product, so the weights' spread gives the error.
+    influences = np.sum(ratios / mean - 1, axis=2)
+    log_weights = log_z[:, None] + influences - np.log(np.exp(influences).mean(axis=1, keepdims=True))
+    energies = record.mean[:, -1].astype(float).reshape(cases, -1)
+    return list(map(Weighted, log_weights, energies, draws.x.reshape(*energies.shape, -1)))
 
 
-def _annealed(q: Query, rows: np.ndarray, chains: int, steps: int, seed: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """The same for these rows by annealing, and the fewest chains that in effect carry an estimate."""
-    values, errors, fewest = np.zeros((len(rows), 2)), np.zeros((len(rows), 2)), np.inf
-    for k, row in enumerate(rows):
-        y = None if q.y is None else q.y[row]
-        key = jax.random.fold_in(jax.random.key(seed), k)
-        logs, energies = (np.asarray(a, float) for a in _anneal(q.model, q.theta, key, y, steps, chains))
-        weights = np.exp(logs - logs.max())
-        log_z = np.log(q.model.sizes).sum() + logs.max() + np.log(weights.mean())
-        weights /= weights.mean()
-        mean = weights @ energies / chains
-        values[k] = log_z, log_z + mean
-        # By the delta method, from each chain's influence on the two.
-        errors[k] = np.std([weights, weights * (1 + energies - mean)], axis=1) / np.sqrt(max(chains - 1, 1))
-        fewest = np.minimum(fewest, chains / np.mean(weights**2))
-    return values, errors, fewest
+def _annealed(q: Query, row: int, chains: int, steps: int, seed: int, number: int) -> Weighted:
+    """The annealed chains of this row of the query, which is the case of that number."""
+    key = jax.random.fold_in(jax.random.key(seed), number)
+    logs, energies, x = jax.device_get(_anneal(q.model, q.theta, key, None if q.y is None else q.y[row], steps, chains))
+    return Weighted(np.log(q.model.sizes).sum() + logs.astype(float), energies.astype(float), x.astype(np.int16))
+
+
+def _with_narrow_modes(q: Query, row: int, chains: Weighted, starts: np.ndarray, rng: np.random.Generator) -> _Estimate:
+    """From these chains, with the modes that they seldom reach weighed apart."""
+    from scipy.special import logsumexp
+
+    modes = narrow_modes(q.model, q.theta, None if q.y is None else q.y[row], starts, chains.x, rng)
+    if modes is None:
+        return _estimate([chains])
+    samples, is_covered = modes
+    elsewhere = chains._replace(log_weights=np.where(is_covered, -np.inf, chains.log_weights))
+    whole = _estimate([elsewhere, samples])
+    # A mode that holds less than one chain's share may lack a chain by chance, and is then counted twice.
+    log_mass, log_z = logsumexp(samples.log_weights) - np.log(len(samples.log_weights)), whole.values[0]
+    log_one_chain = logsumexp(elsewhere.log_weights) - 2 * np.log(len(is_covered))
+    return whole._replace(errors=np.hypot(whole.errors, np.exp(min(log_mass, log_one_chain) - log_z)))
+
+
+def _estimate(parts: list[Weighted]) -> _Estimate:
+    """From independent samples of parts of the state space, whose mean weights add up to Z."""
+    top = np.max([part.log_weights.max() for part in parts])
+    shares = [np.exp(part.log_weights - top) / len(part.log_weights) for part in parts]
+    total = sum(share.sum() for share in shares)
+    shares = [share / total for share in shares]
+    energies = [np.where(share > 0, part.energies, 0) for share, part in zip(shares, parts, strict=True)]
+    mean_energy = sum(share @ energy for share, energy in zip(shares, energies, strict=True))
+    # By the delta method, from each sample's influence on the two.
+    variances = sum(
+        np.var([share, share * (1 + energy - mean_energy)], axis=1) * len(share) ** 2 / max(len(share) - 1, 1)
+        for share, energy in zip(shares, energies, strict=True)
+    )
+    log_z = top + np.log(total)
+    effective_chains = 1 / sum(share @ share for share in shares)
+    return _Estimate(np.array([log_z, log_z + mean_energy]), np.sqrt(variances), effective_chains)
 
 
 @partial(program, static_argnames="chains")
-def _anneal(model: Model, theta: Array, key: Array, y: Any, steps: Any, chains: int) -> tuple[Array, Array]:
-    """Each chain's log weight and final energy."""
+def _anneal(model: Model, theta: Array, key: Array, y: Any, steps: Any, chains: int) -> tuple[Array, ...]:
+    """Each chain's log weight, and its final energy and state."""
     energies = jax.vmap(Energy.at(model, theta, y))
     sweep = jax.vmap(sweeper(model, theta, y, None), (0, 0, None))
 
@@ -183,4 +240,4 @@ def _anneal(model: Model, theta: Array, key: Array, y: Any, steps: Any, chains: 
 
     x = random_states(jax.random.fold_in(key, steps), chains, model, theta.dtype)
     x, logs = lax.fori_loop(0, steps, advance, (x, jnp.zeros(chains, theta.dtype)))
-    return logs, energies(x)
+    return logs, energies(x), x

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..data.table import distinct_rows
+from ..engine.memory import check_memory
 from ..engine.precision import precision, working_dtype
 from ..engine.programs import program
 from ..errors import InputError, unknown
@@ -21,6 +22,7 @@ from ..models.model import Model, check_model
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 
 _AUTO_ENUMERATED = 2**26  # states, summed over the distinct cases
+_BYTES_PER_CHAIN, _BYTES_PER_SITE, _BYTES_PER_KEPT_SITE = 256, 96, 8
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,24 @@ def _clamp_states(model: Model, clamp: Any) -> np.ndarray:
             "−1 at the free sites."
         )
     return states.astype(np.int16)
+
+
+def starting_states(model: Model, init: Any, cases: int = 1) -> np.ndarray:
+    """The user's `init` as states [N, D]. With several `cases` there must be one start, or one for each."""
+    states, sites = np.atleast_2d(init), len(model.sizes)
+    is_shaped = states.dtype.kind in "biuf" and states.shape[1:] == (sites,) and len(states)
+    if not is_shaped or not np.all((states >= 0) & (states < model.sizes) & (states % 1 == 0)):
+        raise InputError(f"init must be states 0…q−1, none missing, as an array [{sites}] or [N, {sites}].")
+    if cases > 1 and len(states) not in (1, cases):
+        raise InputError(f"init has {len(states)} rows, but y or clamp has {cases}. Give one start, or one for each.")
+    return states.astype(int)
+
+
+def check_chains(question: Query, chains: int, remedy: str, kept: int = 0) -> None:
+    """Refuse chains that would not fit in memory, each with `kept` draws. A tempered one counts once for each rung."""
+    sites = len(question.model.sizes)
+    needed = chains * (sites * (_BYTES_PER_SITE + _BYTES_PER_KEPT_SITE * kept) + _BYTES_PER_CHAIN)
+    check_memory(needed, f"Running {chains:,} chains" + (f" for {kept:,} draws each" if kept > 1 else ""), remedy)
 
 
 def check_counts(**counts: Any) -> None:
