@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ..engine.bread import inverse_by_cholesky, sandwich_variances
@@ -15,17 +16,35 @@ from ..engine.rows import Rows
 from ..engine.sandwich import meat
 from ..engine.solvers import BFGS, Newton, Scale, Status
 from .idle import singular_if_idle
+from .jackknife import reference_from_sums, scaled_power_sums
 from .penalty_meat import penalty_meat
 
 _MAX_STEPS = 60
 
 
 class Refits(NamedTuple):
-    """θ̂ and its sandwich variances, [B, P], which are NaN unless the `Status` [B] is `CONVERGED`."""
+    """θ̂ and its sandwich variances, [B, P], which are NaN unless the `Status` [B] is `CONVERGED`, and their reference.
+
+    Attributes:
+        power_sums: the jackknife's sums over the rows, [B, 4, P], in units of each estimate's standard error.
+        penalty_share: the share of each variance that is the penalty's.
+        shrinkage: as in a `Reference`.
+    """
 
     theta: Any
     variances: Any
     status: Any
+    power_sums: Any
+    penalty_share: Any
+    shrinkage: Any
+
+    def intervals(self, n: int, level: float) -> np.ndarray:
+        """The confidence intervals that a `Fit` gives, [B, P, 2], for tables of n independent rows."""
+        sums = np.asarray(self.power_sums, float).swapaxes(0, 1).reshape(4, -1)
+        reference = reference_from_sums(sums, self.penalty_share.ravel(), max(n - 1, 1))
+        reference = reference._replace(shrinkage=self.shrinkage.ravel())
+        se = np.sqrt(self.variances.clip(0))
+        return reference.interval(self.theta.ravel(), se.ravel(), level).reshape(*self.theta.shape, 2)
 
 
 def _newton(objective: Objective, start: Array, scale: Scale) -> Newton:
@@ -53,9 +72,19 @@ def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> R
             jnp.where(both_free, state.memory, jnp.eye(start.size, dtype=start.dtype)) + failed
         )
         theta = state.point.theta
-        whole_meat = meat(objective.m, theta, rows) + jnp.diag(penalty_meat(own, theta, scale.unit))
+        of_penalty = jnp.where(free, penalty_meat(own, theta, scale.unit), 0)
+        whole_meat = meat(objective.m, theta, rows) + jnp.diag(of_penalty)
         variances = sandwich_variances(inverse, jnp.where(both_free, whole_meat, 0))
-        return Refits(theta + state.direction + failed, variances + failed, state.status)
+        inverse = jnp.where(both_free, inverse, 0)
+        squared_spread = jnp.where(variances > 0, variances, 1)
+        return Refits(
+            theta + state.direction + failed,
+            variances + failed,
+            state.status,
+            scaled_power_sums(objective.m, theta, rows, inverse, jnp.sqrt(squared_spread)),
+            inverse**2 @ of_penalty / squared_spread,
+            2 * objective.ridge * inverse.diagonal(),
+        )
 
     return jax.vmap(one)(objective.rows) if together else lax.map(one, objective.rows)
 

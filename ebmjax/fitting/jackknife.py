@@ -45,11 +45,16 @@ def jackknife_reference(
         sums = _sums_on_device(m, theta, rows, inverse)
     else:
         sums = _sums_on_host(m, theta, rows, table, np.asarray(inverse))
-    plain, jackknife = np.where(sums[0] > 0, sums[:2] + other_variance, 1)
     allowed_for = small_sample_factor(table, size) if table.dependence.small_sample else 1
+    return reference_from_sums(sums, other_variance, design_df(table), allowed_for)
+
+
+def reference_from_sums(sums: np.ndarray, other_variance: Any, most_df: float, allowed_for: float = 1) -> Reference:
+    """The reference from the units' `_power_sums`, [4, P]. The variances already hold the factor `allowed_for`."""
+    plain, jackknife = np.where(sums[0] > 0, sums[:2] + other_variance, 1)
     effective_units = jackknife**2 / sums[2:].clip(1e-12 * jackknife**2)
-    df_above, df_below = np.minimum(effective_units + _SPARE_DF, design_df(table))
-    return Reference(np.sqrt(jackknife / plain / allowed_for).clip(1), df_above, df_below, np.zeros(len(inverse)))
+    df_above, df_below = np.minimum(effective_units + _SPARE_DF, most_df)
+    return Reference(np.sqrt(jackknife / plain / allowed_for).clip(1), df_above, df_below, np.zeros(len(plain)))
 
 
 def _is_local(m: RowFunction) -> bool:
@@ -76,7 +81,7 @@ def _sums_on_host(m: RowFunction, theta: Any, rows: Rows, table: Table, inverse:
 def _sums_on_device(m: RowFunction, theta: Any, rows: Rows, inverse: Array) -> np.ndarray:
     """The `_power_sums` of independent rows."""
     inverse, spread = _rounded(inverse, theta)
-    sums = np.asarray(_scaled_sums(m, theta, rows, inverse, spread), float)
+    sums = np.asarray(scaled_power_sums(m, theta, rows, inverse, spread), float)
     return sums * np.asarray(spread, float) ** np.array([[2], [2], [4], [4]])
 
 
@@ -88,13 +93,19 @@ def _rounded(inverse: Array, theta: Array) -> tuple[Array, Array]:
 
 
 @program
-def _scaled_sums(m: RowFunction, theta: Array, rows: Rows, inverse: Array, spread: Array) -> Array:
+def scaled_power_sums(m: RowFunction, theta: Array, rows: Rows, inverse: Array, spread: Array) -> Array:
+    """The `_power_sums` of independent rows, with each estimate's moves in units of its `spread`."""
+
     def kernel(chunk: Rows) -> Array:
         weight, copies = _equal_copies(chunk)
         scores = weight[:, None] * jax.vmap(score_function(m, theta))(chunk.data)
         influences = scores @ inverse
-        pulls = -weight[:, None] * jax.vmap(partial(curvature_product, m, theta))(chunk.data, influences)
-        return _power_sums(copies, influences / spread, _moves(scores, influences, pulls, None) / spread)
+        if _is_local(m):
+            pulls = -weight[:, None] * jax.vmap(partial(curvature_product, m, theta))(chunk.data, influences)
+            moves = _moves(scores, influences, pulls, None)
+        else:
+            moves = influences / (1 - (weight / rows.weight.sum()).clip(max=_MOST_LEVERAGE))[:, None]
+        return _power_sums(copies, influences / spread, moves / spread)
 
     return reduce_rows(kernel, rows)
 

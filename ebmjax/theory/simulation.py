@@ -19,7 +19,7 @@ from ..errors import InputError, collected_warnings, plural
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
 from ..fitting import fit
-from ..fitting.batches import Refits, refit
+from ..fitting.batches import refit
 from ..fitting.estimates import check_level, with_late_verdict
 from ..fitting.nodewise import Nodewise
 from ..fitting.parameters import penalty, start_and_free
@@ -56,6 +56,8 @@ def simulate(
 ) -> Simulation:
     """Draw `datasets` tables of each size in n, and fit each by every estimator: bias, variance, coverage and power.
 
+    Coverage and power count the intervals that `fit` would give.
+
     All estimators see the same tables. Each fit is by Newton's method from the estimator's θ∞, so where a criterion has
     several maxima it finds the nearest. `l2` and `fixed` are as for `fit`, and the other options (`truth`, `y`…) as for
     `asymptotics`. With a `truth`, `params` may be None.
@@ -85,24 +87,25 @@ def simulate(
     free = start_and_free(model, None, fixed)[2]
     ridge = penalty(model, l2, "l2") * free
 
-    whole = Refits(np.zeros((*shape, model.size)), np.zeros((*shape, model.size)), np.zeros(shape, np.int8))
+    each = (*shape, model.size)
+    whole = _Fits(np.zeros(each), np.zeros(each), np.zeros((*each, 2)), np.zeros(shape, np.int8))
     if np.ndim(options.get("draws", 0)) or options.get("tempering"):
         raise InputError("simulate draws each row from a plain chain of its own. Leave out tempering and your draws.")
     options = {"method": "auto", **options, "tempering": False}
     with population(model, params, **options, seed=seed) as rows, Progress(progress) as display:
         fitters = [
-            _by_newton(rows, method, name, fixed, ridge)
+            _by_newton(rows, method, name, fixed, ridge, level)
             if isinstance(method, Estimator)
-            else _by_procedure(rows, method, {"l2": l2, "fixed": fixed, "seed": seed})
+            else _by_procedure(rows, method, {"l2": l2, "fixed": fixed, "seed": seed}, level)
             for name, method in chosen.items()
         ]
         serial = _fits_together() or uses_lapack(rows.model, rows.example_y) or not isinstance(rows, Enumerated)
         for k, size in enumerate(sizes):
             width = _batch_width(rows.row_capacity(size), model.size, datasets)
 
-            def batch(first: int, size: int = size, width: int = width) -> list[Refits]:
+            def batch(first: int, size: int = size, width: int = width) -> list[_Fits]:
                 tables = rows.tables(size, seed, np.arange(first, first + width).clip(max=datasets - 1))
-                return jax.device_get([fitter.fit(tables) for fitter in fitters])
+                return [fitter.fit(tables, size) for fitter in fitters]
 
             starts = range(0, datasets, width)
             for first, results in zip(starts, in_parallel(batch, starts, serial=serial), strict=True):
@@ -129,7 +132,8 @@ def simulate(
         target=np.array([fitter.target for fitter in fitters], float),
         sigma=np.array([fitter.sigma for fitter in fitters]),
         theta=whole.theta,
-        se=np.sqrt(whole.variances.clip(0)),
+        se=whole.se,
+        intervals=whole.intervals,
         level=level,
         notes=tuple(notes),
         _codes=whole.status,
@@ -157,16 +161,27 @@ def _check_possible(model: Model, method: Estimator | Nodewise | Penalised, trut
         )
 
 
+class _Fits(NamedTuple):
+    """Of a batch of tables: the estimates and errors [B, P], the intervals [B, P, 2] and each fit's `Status`."""
+
+    theta: Any
+    se: Any
+    intervals: Any
+    status: Any
+
+
 class _Fitter(NamedTuple):
-    """One method: what it estimates, its asymptotic covariance, and the function that fits a batch of tables."""
+    """One method: what it estimates, its asymptotic covariance, and the function that fits a batch of n-row tables."""
 
     target: np.ndarray | None
     sigma: np.ndarray
     notes: tuple[str, ...]
-    fit: Callable[[Rows], Refits]
+    fit: Callable[[Rows, int], _Fits]
 
 
-def _by_newton(rows: Population, estimator: Estimator, name: str, fixed: Any, ridge: np.ndarray) -> _Fitter:
+def _by_newton(
+    rows: Population, estimator: Estimator, name: str, fixed: Any, ridge: np.ndarray, level: float
+) -> _Fitter:
     found = limit(rows, estimator, name, fixed, with_errors=False)
     if not np.isfinite(found.log_det):
         raise InputError(f"No table could be fitted. {found.notes[-1]}")
@@ -175,29 +190,31 @@ def _by_newton(rows: Population, estimator: Estimator, name: str, fixed: Any, ri
     scale = Scale(unit.astype(rows.dtype), np.ones((), rows.dtype))
     criterion = rows.criterion(estimator)
 
-    def fit_all(tables: Rows) -> Refits:
-        return refit(Objective(criterion, tables, ridge, free), found.theta, scale, _fits_together())
+    def fit_all(tables: Rows, n: int) -> _Fits:
+        fits = jax.device_get(refit(Objective(criterion, tables, ridge, free), found.theta, scale, _fits_together()))
+        return _Fits(fits.theta, np.sqrt(fits.variances.clip(0)), fits.intervals(n, level), fits.status)
 
     return _Fitter(rows.theta if rows.well_specified else found.theta, found.sigma, found.notes, fit_all)
 
 
-def _by_procedure(rows: Population, method: Nodewise | Penalised, options: dict[str, Any]) -> _Fitter:
+def _by_procedure(rows: Population, method: Nodewise | Penalised, options: dict[str, Any], level: float) -> _Fitter:
     model = rows.model
     init = None if options["fixed"] is None else rows.theta  # which holds a fixed parameter at its true value
 
-    def fit_one(table: Rows) -> Refits:
+    def fit_one(table: Rows) -> _Fits:
         places = np.repeat(np.arange(len(table.weight)), table.weight.astype(int))
         x, y = table.data.x[places], None if table.data.y is None else table.data.y[places]
         with collected_warnings():
             result = with_late_verdict(fit(model, x, method, y=y, init=init, devices=1, progress=False, **options))
             if not result.converged:
-                return Refits(result.theta * np.nan, result.theta * np.nan, Status[result.status.upper()])
-            return Refits(result.theta, result.se**2, Status.CONVERGED)
+                unknown = result.theta * np.nan
+                return _Fits(unknown, unknown, np.column_stack([unknown, unknown]), Status[result.status.upper()])
+            return _Fits(result.theta, result.se, result.conf_int(level), Status.CONVERGED)
 
-    def fit_all(tables: Rows) -> Refits:
+    def fit_all(tables: Rows, n: int) -> _Fits:
         tables = jax.device_get(tables)
         results = [fit_one(jax.tree.map(itemgetter(k), tables)) for k in range(len(tables.weight))]
-        return Refits(*map(np.array, zip(*results, strict=True)))
+        return _Fits(*map(np.array, zip(*results, strict=True)))
 
     return _Fitter(rows.theta, np.full((model.size, model.size), np.nan), (), fit_all)
 

@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property
-from statistics import NormalDist
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,11 +23,10 @@ class Simulation(Result):
         sigma: the asymptotic covariance, [E, P, P]. It is NaN for `nodewise` and a `Lasso`.
         theta, se, status: each fit's, [K, E, R, P] and [K, E, R]. A failed fit's numbers are NaN, and so is
             the error of a parameter that a lasso left out.
-        level: the intervals' nominal coverage.
+        intervals, level: each fit's `conf_int`, [K, E, R, P, 2], and their nominal coverage.
         failed: how many fits did not converge, [K, E].
         bias, variance, coverage: the mean of θ̂ − target, Var(θ̂), and the share of intervals that hold the target.
-            These are the normal intervals θ̂ ± z·se of the asymptotic theory. A fit's own are a little wider.
-            A parameter that was left out is covered if its target is 0.
+            Where a fit gives no interval, the estimate alone stands for it.
         power: the share of those intervals that exclude 0. Where the target is 0, that is the rate of false alarms.
         sensitivity, specificity: for a `Lasso`, the share of the true edges that it keeps, and of the absent ones that
             it leaves out, [K, E]. They are NaN for other estimators, and where there is no such edge.
@@ -43,6 +41,7 @@ class Simulation(Result):
     sigma: np.ndarray
     theta: np.ndarray
     se: np.ndarray
+    intervals: np.ndarray
     level: float
     notes: tuple[str, ...]
     _codes: np.ndarray
@@ -75,9 +74,9 @@ class Simulation(Result):
         misses, count = self.theta - self.target[:, None], self._converged[..., None, None]
         bias = self._mean_and_error(misses)
         variance = self._mean_and_error((misses - bias[0][:, :, None]) ** 2 * count / (count - 1))
-        half_width = NormalDist().inv_cdf((1 + self.level) / 2) * self.se
-        coverage = self._mean_and_error(abs(misses) <= np.nan_to_num(half_width))
-        power = self._mean_and_error((half_width > 0) & (abs(self.theta) > half_width))
+        lower, upper = (np.where(np.isnan(end), self.theta, end) for end in np.moveaxis(self.intervals, -1, 0))
+        coverage = self._mean_and_error((lower <= self.target[:, None]) & (self.target[:, None] <= upper))
+        power = self._mean_and_error((lower < upper) & ((lower > 0) | (upper < 0)))
         return read_only(np.array([*bias, *variance, *coverage, *power]))
 
     @cached_property
