@@ -32,7 +32,8 @@ class Asymptotics(Result):
         H, J, sigma, log_det: E[∇²m], E[∇m ∇mᵀ], Σ = H⁻¹JH⁻¹ and log det Σ, all at θ∞.
         status: `ok`; `inconsistent` if θ∞ is not the true parameters, here or nearby; `singular`; or, if θ∞ was not
             found, `unbounded`, `max_steps` or `stalled`. After `singular`, Σ is NaN for the parameters concerned and
-            `log_det` is infinite. `unmixed` says that the draws are not the model's, so no figure can be trusted.
+            `log_det` is infinite. Draws that leave its error infinite count as `singular` too. `unmixed` says that the
+            draws are not the model's, so no figure can be trusted.
         null: orthonormal columns [P, K] that span the directions in which H is singular.
         exact: whether the states were enumerated.
         theta_error, sigma_error, log_det_error: Monte Carlo errors, in root mean square. They are 0 if `exact`,
@@ -155,9 +156,14 @@ def limit(
         notes = list(rows.notes)
 
     unset = np.nan if isinstance(rows, Drawn) else 0.0
-    errors = Errors(np.full(model.size, unset), np.full_like(sigma, unset), unset, np.zeros((0, free.sum() + 1)))
+    no_replicates = np.zeros((0, free.sum() + 1))
+    errors = unknown_errors = Errors(np.full(model.size, unset), np.full_like(sigma, unset), unset, no_replicates)
     if with_errors and isinstance(rows, Drawn) and np.isfinite(log_det):
         errors = jackknife(evaluate, theta, found, free, solved, sigma, log_det)
+        if status == "ok" and np.isinf(errors.log_det):
+            status, log_det, sigma = "singular", np.inf, np.full_like(sigma, np.nan)
+            errors = unknown_errors
+            notes.append(_UNRESOLVED.format(name))
     return Asymptotics(
         label=name,
         names=model.names,
@@ -323,6 +329,10 @@ _SHRINKS = (
 _SINGULAR = (
     "Singular: {} does not determine {}, or too weakly to compute, so Σ is NaN for these. Hold some parameters "
     "fixed (fixed=), or use other neighborhoods. The flat directions are in the result's null."
+)
+_UNRESOLVED = (
+    "Singular: the H or J of {} rests on one group of the draws, so Σ has an infinite Monte Carlo error and is NaN. "
+    "Use more draws, or enumerate the states."
 )
 _NO_LIMIT = (
     "The search for the limit of {} did not converge, so there is no Σ. Start it elsewhere, by giving params.",

@@ -96,7 +96,8 @@ class SampledBatch:
         sigma, log_det, _ = covariance_of(found, self._free)
         if np.isinf(log_det):
             return SINGULAR, np.inf, np.nan
-        return OK, log_det, jackknife(evaluate, theta, found, self._free, False, sigma, log_det).log_det
+        error = jackknife(evaluate, theta, found, self._free, False, sigma, log_det).log_det
+        return (OK, log_det, error) if np.isfinite(error) else (SINGULAR, np.inf, np.nan)
 
 
 def _sampled(model: Model, criteria: Any, y: Any, kept: Array, sweeps: Array, batch: Any) -> tuple[Array, Moments]:
