@@ -12,6 +12,8 @@ def join(distributed: bool) -> bool:
         return True
     import jax
 
+    # JAX needs one cache that all hosts share, since only the first writes to it. With a folder each, a run can hang.
+    jax.config.update("jax_enable_compilation_cache", False)
     address, count, rank = (
         os.environ.get(f"JAX_{name}") for name in ("COORDINATOR_ADDRESS", "NUM_PROCESSES", "PROCESS_ID")
     )
