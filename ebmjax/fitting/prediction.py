@@ -157,12 +157,12 @@ class FittedModel:
         return self.decode(self._ask(most_probable, y, clamp, options))
 
     def log_partition(self, y: Any = None, **options: Any) -> Approximation:
-        """log Z of the fitted model. See `ebmjax.log_partition`."""
-        return log_partition(self.model, self.params, y=self._y(y), **options)
+        """log Z of the fitted model. Its modes are sought from the fit's rows too. See `ebmjax.log_partition`."""
+        return log_partition(self.model, self.params, y=self._y(y), **with_known_rows(self, options))
 
     def entropy(self, y: Any = None, **options: Any) -> Approximation:
         """The fitted model's entropy, in nats. See `ebmjax.entropy`."""
-        return entropy(self.model, self.params, y=self._y(y), **options)
+        return entropy(self.model, self.params, y=self._y(y), **with_known_rows(self, options))
 
     def _per_row(self, function: Any, data: Any, y: Any) -> np.ndarray:
         """`function(x, y)` on a table's complete rows, and NaN on the others."""
@@ -195,6 +195,16 @@ class FittedModel:
         return scores_with_error(self, data, y, kind, options)[0]
 
 
+def with_known_rows(fit: FittedModel, options: dict[str, Any], scored: np.ndarray | None = None) -> dict[str, Any]:
+    """The options of `log_partition`, where `init` joins the user's rows, the `scored` ones and the fit's own."""
+    rows = [] if scored is None else [scored]
+    if options.get("init") is not None:
+        rows.append(fit.encode(options["init"]))
+    if (recipe := getattr(fit, "_recipe", None)) is not None:
+        rows.append(recipe.problem.table.examples)
+    return options | {"init": np.concatenate(rows) if rows else None}
+
+
 def warn_of_missed_means(fit: FittedModel, x: np.ndarray | None) -> None:
     """`x` are draws from the whole model, if the user asked for any."""
     is_enough = x is not None and len(x) >= DRAWS
@@ -214,7 +224,7 @@ def scores_with_error(
     model, params, errors = fit.model, fit.params, [0.0]
 
     def likelihood(x: np.ndarray, y: Any) -> Any:
-        log_z = log_partition(model, params, y=y, **options)
+        log_z = log_partition(model, params, y=y, **with_known_rows(fit, options, x))
         errors.append(float(np.max(log_z.error)))
         return map_rows(partial(minus_energy, model, jnp.asarray(fit.theta)), Row(x, y)) - log_z.value
 

@@ -34,9 +34,9 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
 
 
 def check_draws(n: int, sites: int) -> None:
-    if n * sites > _MOST_CELLS:
+    if int(n) * sites > _MOST_CELLS:
         raise InputError(f"{n:,} draws would pass the limit of 2^31 cells. {_IN_BATCHES}")
-    check_memory(n * (_BYTES_PER_CELL * sites + _BYTES_PER_DRAW), f"A table of {n:,} draws", _IN_BATCHES)
+    check_memory(int(n) * (_BYTES_PER_CELL * sites + _BYTES_PER_DRAW), f"A table of {n:,} draws", _IN_BATCHES)
 
 
 @on_host(pure="gibbs_step")

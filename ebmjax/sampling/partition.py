@@ -150,7 +150,7 @@ def _sampled(q: Query, method: str, chains: int, steps: int, seed: int, init: An
         if method == "tempering":
             raise InputError("Tempering cannot count the states that this energy forbids. Use the method 'ais'.")
     elif is_tempered:
-        check_chains(q, 2 * pairs * len(first) * count_rungs(q.model.sizes), "Lower chains (chains=).")
+        check_chains(q, 2 * pairs * len(first), "Lower chains (chains=).", rungs=count_rungs(q.model.sizes))
         draws = tempered_draws(q, np.repeat(first, pairs), max(steps // 4, 50), max(steps, 200), 1, seed)
         if draws.fault and method == "tempering":
             warn(f"The tempered chains have not mixed: {draws.fault}. The estimate may be too low. Raise steps.")

@@ -22,7 +22,7 @@ from ..models.model import Model, check_model
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 
 _AUTO_ENUMERATED = 2**26  # states, summed over the distinct cases
-_BYTES_PER_CHAIN, _BYTES_PER_SITE, _BYTES_PER_KEPT_SITE = 256, 96, 8
+_BYTES_PER_CHAIN, _BYTES_PER_STATE, _BYTES_PER_KEPT_CELL = 256, 48, 8
 
 
 @dataclass(frozen=True)
@@ -131,10 +131,11 @@ def starting_states(model: Model, init: Any, cases: int = 1) -> np.ndarray:
     return states.astype(int)
 
 
-def check_chains(question: Query, chains: int, remedy: str, kept: int = 0) -> None:
-    """Refuse chains that would not fit in memory, each with `kept` draws. A tempered one counts once for each rung."""
-    sites = len(question.model.sizes)
-    needed = chains * (sites * (_BYTES_PER_SITE + _BYTES_PER_KEPT_SITE * kept) + _BYTES_PER_CHAIN)
+def check_chains(question: Query, chains: int, remedy: str, kept: int = 0, rungs: int = 1) -> None:
+    """Refuse chains that would not fit in memory, each with a state on that many rungs and `kept` draws."""
+    sizes = question.model.sizes
+    per_state = _BYTES_PER_CHAIN + _BYTES_PER_STATE * sum(sizes) + (0 if question.y is None else question.y[0].nbytes)
+    needed = int(chains) * (rungs * per_state + _BYTES_PER_KEPT_CELL * int(kept) * len(sizes))
     check_memory(needed, f"Running {chains:,} chains" + (f" for {kept:,} draws each" if kept > 1 else ""), remedy)
 
 

@@ -9,12 +9,13 @@ from ..errors import InputError
 from .gibbs import Chains, Record, run_chains
 from .ladder import count_rungs, retuned
 from .mixing import MIXED, PROBES, RENEWED, least_renewed, opposite_pairs, r_hat
-from .query import Query
+from .query import Query, check_chains
 from .tempering import TUNING
 
 TEMPERED_PAIRS = 16
 _PATIENCE = 16  # times the sweeps of plain chains
 _MOST_TEMPERING = 2**31  # states weighed, unless the user asks for it
+_FEWER = "Ask for fewer draws, chains or sweeps, or for fewer rows at once."
 
 
 class Draws(NamedTuple):
@@ -79,6 +80,7 @@ def plain_draws(
     query: Query, rows: np.ndarray, sweeps: int, thin: int, kept: int, seed: int, init: Any = None
 ) -> Draws:
     """From a pair of chains for each of these rows of the query. They start at `init` [2·rows, D], or at random."""
+    check_chains(query, 2 * len(rows), _FEWER, kept)
     starts = _starts(query, rows, seed, init)
     return _finished(
         run_chains(query.model, query.theta, jax.random.key(seed), starts.chains, sweeps, thin, kept), starts
@@ -99,6 +101,7 @@ def tempered_draws(
 
     If they do not, and may `give_up`, the result has a fault and no draws.
     """
+    check_chains(query, 2 * len(rows), _FEWER, kept, count_rungs(query.model.sizes))
     starts = _starts(query, rows, seed, init, count_rungs(query.model.sizes))
     keys = iter(jax.random.split(jax.random.key(seed), len(TUNING) + _PATIENCE + 1))
 
