@@ -19,7 +19,6 @@ from ..engine.solvers import LBFGS, Newton, Solver, Status, ran_away
 from ..errors import InputError, unknown
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, is_named
-from ..models.energy import Energy
 from ..sampling.query import check_counts
 from .problem import Problem
 
@@ -147,7 +146,7 @@ def maximise(problem: Problem, estimator: Estimator, options: Options, callbacks
             return solution
     solution = _descend(problem, estimator, theta, options, callbacks, moved=bool((problem.given & problem.free).any()))
     if not math.isfinite(solution.value):
-        raise InputError(_why_not_finite(problem, estimator, theta))
+        raise InputError(_why_not_finite(estimator))
     return solution
 
 
@@ -293,17 +292,10 @@ def stopping_decrement(observation_weight: Any, rows: Any, size: int, dtype: np.
     return xp.maximum(tol, 1e-6 * xp.sqrt(rows * size))
 
 
-def _why_not_finite(problem: Problem, estimator: Estimator, theta: np.ndarray) -> str:
-    model, (x, y, *_) = problem.model, problem.host_rows.data
-    params = model.unflatten(jax.numpy.asarray(problem.cast(theta)))
-    energies = jax.lax.map(lambda row: Energy(model, params, row[1])(row[0]), (problem.cast(x), y), batch_size=256)
-    if (bad := np.flatnonzero(~np.isfinite(energies))).size:
-        return (
-            f"The energy is {'NaN' if np.isnan(energies[bad[0]]) else 'infinite'} at the starting parameters for the "
-            f"row with states {np.array2string(x[bad[0]], threshold=20)}. Check the energy, or give another init."
-        )
+def _why_not_finite(estimator: Estimator) -> str:
+    """`fit` replaces this message if it finds the fault in the energy."""
     return (
-        f"The criterion of {estimator.name!r}, or its gradient, is NaN or infinite at the starting parameters, though "
-        "the rows' energies are finite. Check the energy at neighboring states, that the neighborhood lists only "
-        "states that exist, and the transfer; or start elsewhere with init."
+        f"The criterion of {estimator.name!r}, or its gradient, is NaN or infinite at the starting parameters. Check "
+        "that the neighborhood lists only states that exist, the transfer, and the energy at neighboring states; or "
+        "start elsewhere with init."
     )

@@ -1,17 +1,19 @@
 """Fitted latent classes, with or without covariates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..data.files import read_new_rows
+from ..data.roles import check_rows
 from ..data.selection import identifying_columns
 from ..engine.host import Seed, on_host
 from ..errors import InputError, plural
 from ..fitting.estimates import Section, read_only
 from ..fitting.prediction import decode, encode_features
+from ..pandas_labels import is_pandas
 from .classification import Classified, class_titles
 from .distribution import Tables, sample
 from .likelihoods import Likelihood, hidden_states, row_scores
@@ -186,7 +188,11 @@ class ClassRegression(ClassFit):
 
     def _given_covariates(self, function: Any, data: Any, y: Any, **options: Any) -> np.ndarray:
         sheet = read_new_rows(data, self.coding)
-        x, y = self.encode(sheet), self._y(sheet if y is None else y)
+        x = self.encode(sheet)
+        for labelled in y.values() if isinstance(y, Mapping) else [y]:
+            if is_pandas(labelled):
+                check_rows(sheet, labelled, labelled.shape, "y")
+        y = self._y(sheet if y is None else y)
         if len(y) != len(x):
             raise InputError(f"y has {plural(len(y), 'row')}, but the table has {len(x):,}.")
         found = self._infer(function, self._in_units.data(x, np.nan_to_num(y)), **options)

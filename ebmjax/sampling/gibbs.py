@@ -11,12 +11,14 @@ from jax import Array, lax
 from ..engine.programs import program
 from ..models import Model
 from ..models.energy import Energy, frozen_model
+from ..pandas_labels import with_labels_aligned
 from .ladder import swapped
 from .sweeps import sweeper
 
 _ENERGIES = 24  # that are observed in a plain chain, since one can cost more than a sweep
 
 
+@with_labels_aligned
 def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, clamped: Any = None) -> Array:
     """One sweep over the sites of one row x [D], each drawn given the others. It is pure: `vmap` it over chains.
 

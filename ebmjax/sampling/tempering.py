@@ -13,6 +13,7 @@ from ..engine.programs import program
 from ..errors import InputError
 from ..models import Model
 from ..models.energy import expect_y, frozen_model
+from ..pandas_labels import with_labels_aligned
 from .gibbs import Chains, Run, random_states, run_chains
 from .ladder import count_rungs, retuned
 from .mixing import MIXED, PROBES, RENEWED, least_renewed, opposite_pairs, r_hat
@@ -39,6 +40,7 @@ class Tempered(NamedTuple):
     swap_rates: Array
 
 
+@with_labels_aligned
 def temper(
     model: Model,
     params: Any,

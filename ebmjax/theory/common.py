@@ -27,8 +27,6 @@ def by_name(names: Sequence[str], offered: Sequence[Any], what: str) -> list[Any
 def flat(model: Model, params: Any) -> np.ndarray:
     """θ from the model's pytree, or from a flat vector."""
     check_model(model)
-    if hasattr(params, "iloc") and params.ndim == 1:
-        params = params[by_name(model.names, list(params.index), "params")].to_numpy()
     theta = np.asarray(model.flatten(params))
     if theta.dtype.kind not in "biufV" or not np.isfinite(theta := theta.astype(float)).all():
         raise InputError("The parameters must be finite numbers.")

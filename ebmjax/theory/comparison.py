@@ -13,6 +13,7 @@ from ..estimators import Estimator, log_odds
 from ..estimators.estimator import NAMED
 from ..fitting.estimates import Result
 from ..models import Model
+from ..pandas_labels import with_labels_aligned
 from ..sampling.enumeration import all_states
 from .common import criteria
 from .covariance import Asymptotics, jackknife_error, limit
@@ -152,6 +153,7 @@ def _extremes(model: Model, params: Any, y: Any) -> tuple[Array, Array, Array, A
     return low, high, low * high, jax.nn.sigmoid(near) * jax.nn.sigmoid(-near)
 
 
+@with_labels_aligned
 def bound_coefficients(model: Model, params: Any, y: Any = None) -> Array:
     """[l, h] = [V_min²/q_max⁴, V_max²/q_min⁴] of Theorem 5.1. It is pure, so it can be a statistic of `sweep`."""
     q_min, q_max, v_min, v_max = _extremes(model, params, y)

@@ -243,6 +243,8 @@ def _stacked(model: Model, thetas: Any) -> np.ndarray:
     layout = layout_of(model)
     if hasattr(thetas, "columns"):
         thetas = thetas[by_name(model.names, list(thetas.columns), "thetas")]
+    if layout.constants and jax.tree.structure(thetas) == layout.treedef:
+        layout.check_stacked_constants(thetas)
     try:
         if jax.tree.structure(thetas) == layout.treedef and not hasattr(thetas, "shape"):
             leaves = [np.asarray(a) for i, a in enumerate(jax.tree.leaves(thetas)) if i not in layout.static]

@@ -84,6 +84,13 @@ def test_another_value_of_a_constant_is_never_ignored(path_fit):
     assert criterion(PATH) == pytest.approx(ebm.criterion(model, "pl", PATH, X))
 
 
+def test_a_sweep_takes_stacked_pytrees_only_with_the_models_constants(path_fit):
+    stacked = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), PATH)
+    assert ebm.sweep(path_fit.model, "ml", stacked).theta.tolist() == [[1, 0, 0, 0]] * 2
+    with pytest.raises(ebm.InputError, match="'edges' is a constant"):
+        ebm.sweep(path_fit.model, "ml", stacked | {"edges": np.stack([EDGES, ~EDGES])})
+
+
 def test_settings_may_name_a_constant(path_fit):
     fit = ebm.fit(path_fit.model, X, init=path_fit.params, fixed=["edges"], l2=dict.fromkeys(PATH, 0))
     np.testing.assert_allclose(fit.theta, path_fit.theta, atol=1e-7)
