@@ -9,6 +9,7 @@ import numpy as np
 from ..data.table import Table
 from ..errors import InputError, printable
 from ..fitting.estimates import Result, aligned, cell, with_notes
+from ..sampling.draws import check_draws
 from ..sampling.query import check_counts
 
 if TYPE_CHECKING:
@@ -179,6 +180,7 @@ def representative_rows(table: Table, draws: int | None) -> np.ndarray:
         raise InputError(f"The check would pair {states:,} states, and the limit is {MOST_STATES:,}.")
     draws = int(np.clip(10 * table.n, 20_000, 200_000)) if draws is None else draws
     check_counts(draws=draws)
+    check_draws(draws, len(table.coding))
     return _in_proportion(table.counts * table.weights, draws)
 
 

@@ -13,6 +13,7 @@ from ..data.coding import coded_answers
 from ..data.columns import Sheet
 from ..data.features import read_features
 from ..data.files import read_new_rows
+from ..data.gaps import filled
 from ..data.roles import apply_na, check_rows
 from ..data.selection import match_sites
 from ..engine.precision import precision, working_dtype
@@ -199,7 +200,7 @@ def with_known_rows(fit: FittedModel, options: dict[str, Any], scored: np.ndarra
     """The options of `log_partition`, where `init` joins the user's rows, the `scored` ones and the fit's own."""
     rows = [] if scored is None else [scored]
     if options.get("init") is not None:
-        rows.append(fit.encode(options["init"]))
+        rows.append(filled(fit.encode(options["init"])))
     if (recipe := getattr(fit, "_recipe", None)) is not None:
         rows.append(recipe.problem.table.examples)
     return options | {"init": np.concatenate(rows) if rows else None}

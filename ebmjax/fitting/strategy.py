@@ -22,13 +22,14 @@ from ..estimators.estimator import NAMED, is_named
 from ..sampling.query import check_counts
 from .problem import Problem
 
-MAX_COVARIANCE = 15_000  # parameters; a matrix then takes 1.8 GB, and the sandwich holds five
+MAX_COVARIANCE = 15_000  # parameters; a matrix then takes 1.8 GB, and the sandwich holds up to seven
 
 _CHEAP_WORK = 2e8  # Newton throughout: a few Hessians cost less than compiling a second solver
 _AFFORDABLE_WORK, _AFFORDABLE_SIZE = 2e10, 2_000  # H is formed without being asked for
 NEWTON_STEPS, _LBFGS_STEPS = 200, 2_000
 # The log-odds by which an empty cell is lowered at the start. L-BFGS would otherwise crawl there, cell by cell.
 _EMPTY = 25
+_BYTES_PER_PAIR = 340
 _SETTLED = 1e-3  # the longest step, in log-odds, that a converged point may still ask for
 
 
@@ -105,12 +106,18 @@ def check_covariance_size(size: int) -> None:
             f"A Hessian of {size:,} parameters would take {gigabytes(8 * size**2)}, and the limit is "
             f"{MAX_COVARIANCE:,} parameters. {remedy}"
         )
-    check_memory(5 * 8 * size**2, f"The covariance of {size:,} parameters", remedy)
+    check_memory(7 * 8 * size**2, f"The covariance of {size:,} parameters", remedy)
 
 
-def check_fit_size(size: int, dtype: np.dtype) -> None:
-    """The host keeps about 20 numbers a parameter, and the solver about 30."""
-    check_memory(size * (20 * 8 + 30 * dtype.itemsize), f"A fit of {size:,} parameters", "Use fewer columns.")
+def check_fit_size(size: int, dtype: np.dtype, sites: int = 0) -> None:
+    """The host keeps about 20 numbers a parameter, and the solver about 30.
+
+    Each linked pair of the `sites` takes more, for its name and its places in D × D arrays. In a dense Ising model
+    every parameter is such a pair.
+    """
+    pairs = min(size, math.comb(sites, 2))
+    needed = size * (20 * 8 + 30 * dtype.itemsize) + pairs * _BYTES_PER_PAIR
+    check_memory(needed, f"A fit of {size:,} parameters", "Use fewer columns.")
 
 
 def is_affordable(problem: Problem, objective: Objective) -> bool:

@@ -17,7 +17,7 @@ from ..engine.memory import check_memory
 from ..engine.precision import precision, working_dtype
 from ..engine.programs import program
 from ..errors import InputError, unknown
-from ..models.energy import Energy, expect_y, frozen_model
+from ..models.energy import Energy, expect_y, frozen_model, guarded_model
 from ..models.model import Model, check_model
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 
@@ -98,7 +98,8 @@ def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
         count = max(len(y), len(states))
         y, states = (np.broadcast_to(a, (count, *a.shape[1:])) for a in (y, states))
     with precision(dtype):
-        yield Query(frozen_model(model, None if y is None else y[0]), theta, states, y, single)
+        frozen = frozen_model(model, None if y is None else y[0])
+        yield Query(guarded_model(frozen, theta, None, y), theta, states, y, single)
 
 
 def _clamp_states(model: Model, clamp: Any) -> np.ndarray:

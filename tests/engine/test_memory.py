@@ -55,3 +55,31 @@ def test_a_wide_table_is_refused_by_the_address_space_that_is_left(tmp_path):
     command = [sys.executable, "-c", code, "fit", tmp_path / "wide.npy", "--l2", "1"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "ulimit -v" in done.stderr) == (2, True), done.stderr
+
+
+UNDER_A_LIMIT = """
+import resource, numpy as np, ebmjax as ebm
+fit = ebm.fit("ising", np.random.default_rng(0).integers(2, size=(50, 4)))
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 3 * 10**9,) * 2)
+large = ebm.Ising(30), np.zeros(465)
+for call in [
+    lambda: ebm.log_partition(*large, chains=10**9),
+    lambda: ebm.entropy(*large, chains=10**9, method="tempering"),
+    lambda: ebm.sample(*large, 2 * 10**6, chains=10**9),
+    lambda: ebm.marginals(*large, sweeps=10**8),
+    lambda: fit.sample(5 * 10**8),
+    lambda: ebm.check_fit(fit, draws=2 * 10**9),
+]:
+    try:
+        call()
+    except ebm.InputError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+@pytest.mark.slow
+def test_chains_and_draws_that_cannot_fit_are_refused():
+    done = subprocess.run([sys.executable, "-c", UNDER_A_LIMIT], capture_output=True, text=True)
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 6), done.stderr
