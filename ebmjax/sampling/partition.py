@@ -206,7 +206,10 @@ def _with_narrow_modes(q: Query, row: int, chains: Weighted, starts: np.ndarray,
     # A mode that holds less than one chain's share may lack a chain by chance, and is then counted twice.
     log_mass, log_z = logsumexp(samples.log_weights) - np.log(len(samples.log_weights)), whole.values[0]
     log_one_chain = logsumexp(elsewhere.log_weights) - 2 * np.log(len(is_covered))
-    return whole._replace(errors=np.hypot(whole.errors, np.exp(min(log_mass, log_one_chain) - log_z)))
+    errors = np.hypot(whole.errors, np.exp(min(log_mass, log_one_chain) - log_z))
+    # If a few chains carry the rest of the states, that part may be far too low, however small it looks.
+    rest = whole if is_covered.all() else _estimate([elsewhere])
+    return _Estimate(whole.values, errors, min(whole.effective_chains, rest.effective_chains))
 
 
 def _estimate(parts: list[Weighted]) -> _Estimate:
