@@ -27,7 +27,7 @@ def completed_sequences(
     transition, emission = tables["h2"], tables["x1"]
     evidence = np.vstack([emission.T, np.ones(len(emission))])  # a missing step's −1 picks the row of ones
     is_missing = x < 0
-    has_gap = is_missing.any(axis=0)
+    has_gap = np.asarray(is_missing.any(axis=0))
 
     # The backward recursion gives the likelihood of the later steps from each state.
     later = np.ones((*x.shape, len(emission)))
