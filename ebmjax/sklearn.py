@@ -112,14 +112,17 @@ class EnergyModel(TransformerMixin, BaseEstimator):
     ) -> Self:
         """Fit the model. An unconditional one ignores y. `counts`, `clusters` and `weights` are `ebmjax.fit`'s.
 
-        A `sample_weight` of whole numbers repeats the rows, as `counts` does, and one with fractions is `weights`. Pass
-        a survey's weights as `weights`, since repeating its rows would make the standard errors too small.
+        `sample_weight` multiplies each row's loss and is not rescaled, so larger weights make a penalty count for less.
+        Whole numbers repeat the rows, as `counts` does. Fractions cannot be repeats, so each row is then one cluster,
+        which gives the standard errors of sampling weights. Pass a survey's weights as `weights`, since repeating its
+        rows would make the standard errors too small.
         """
         data, features = self._roles(X, y)
-        if sample_weight is not None and (np.asarray(sample_weight, float) % 1 == 0).all():
+        if sample_weight is not None:
+            has_fractions = (np.asarray(sample_weight, float) % 1 > 0).any()
+            if has_fractions and counts is None and clusters is None:
+                clusters = np.arange(np.shape(X)[0])
             counts = _times_sample_weight(counts, sample_weight)
-        elif sample_weight is not None:
-            weights = _times_sample_weight(weights, sample_weight)
         settings = {name: getattr(self, name) for name in ("l2", "l1", "missing", "levels", "model_options", "seed")}
         settings |= {"y": features, "weights": weights, "counts": counts, "clusters": clusters}
         settings |= dict(self.options or {})
@@ -209,13 +212,13 @@ def _column_names(X: Any) -> list[str]:
     return read_table(X.head(1) if hasattr(X, "head") else np.zeros((1, np.shape(X)[1]))).names
 
 
-def _times_sample_weight(amounts: Any, sample_weight: Any) -> Any:
-    if amounts is None:
+def _times_sample_weight(counts: Any, sample_weight: Any) -> Any:
+    if counts is None:
         return sample_weight
-    if np.shape(amounts) != np.shape(sample_weight):
-        raise InputError("With sample_weight, counts and weights must also be one number for each row.")
-    check_same_rows(sample_weight=sample_weight, counts=amounts)
-    return np.multiply(amounts, sample_weight)
+    if np.shape(counts) != np.shape(sample_weight):
+        raise InputError("With sample_weight, counts must also be one number for each row.")
+    check_same_rows(sample_weight=sample_weight, counts=counts)
+    return np.multiply(counts, sample_weight)
 
 
 def _shared_levels(labels: Sheet) -> list[Any] | None:

@@ -76,7 +76,7 @@ def test_gaps_are_allowed_and_a_prediction_keeps_a_constant_column():
     np.testing.assert_array_equal(filled[1:], x[1:])
 
 
-def test_whole_sample_weights_repeat_rows_and_others_are_sampling_weights():
+def test_whole_sample_weights_repeat_rows():
     x = oracle.draw_ising(3, 60, spread=1)
     repeats = np.arange(60) % 4
     model = EnergyModel(l2=5.0)
@@ -85,8 +85,17 @@ def test_whole_sample_weights_repeat_rows_and_others_are_sampling_weights():
     for arguments, expected in [
         ({"sample_weight": repeats * 1.0}, repeated),
         ({"sample_weight": repeats, "counts": np.ones(60)}, repeated),
-        ({"sample_weight": repeats / 7}, weighted),
         ({"weights": repeats}, weighted),
     ]:
         result = model.fit(x, **arguments).result_
         np.testing.assert_allclose([result.theta, result.se], [expected.theta, expected.se], atol=1e-7)
+
+
+@pytest.mark.parametrize("scale", [1.0001, 0.003, 70.7])
+def test_fractional_sample_weights_are_not_rescaled_and_have_the_errors_of_sampling_weights(scale):
+    x = oracle.draw_ising(3, 60, spread=1)
+    repeats = 1 + np.arange(60) % 4
+    penalised = EnergyModel(l2=5.0 * scale).fit(x, sample_weight=repeats * scale).result_
+    np.testing.assert_allclose(penalised.theta, ebm.fit("ising", x.repeat(repeats, axis=0), l2=5.0).theta, atol=1e-5)
+    plain = EnergyModel().fit(x, sample_weight=repeats * scale).result_
+    np.testing.assert_allclose(plain.se, ebm.fit("ising", x, weights=repeats).se, rtol=1e-5)
