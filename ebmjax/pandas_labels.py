@@ -81,6 +81,8 @@ def site_states(model: Any, x: Any, argument: str) -> Any:
     """States in the order of the model's sites. A model without labels goes by position, or by the names x0, x1…"""
     numbered = [f"x{site}" for site in range(len(model.sizes))]
     if is_pandas(x) and not model.labels and set(_last_labels(x)) != set(numbered):
+        if has_labels(x.axes[-1]) and set(x.axes[-1]) == set(range(len(numbered))):
+            raise InputError(f"The sites of {argument} are numbered out of order. Sort them, or {_BY_POSITION}.")
         return _numbers(x)
     return in_order(x, model.labels or numbered, argument)
 

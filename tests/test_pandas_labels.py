@@ -149,3 +149,29 @@ def test_one_covariate_must_have_the_fits_name_and_the_tables_rows():
 def test_labels_that_cannot_be_aligned_are_refused(ising, call, message):
     with pytest.raises(ebm.InputError, match=message):
         call(ising)
+
+
+def test_a_series_of_values_holds_its_parameters():
+    held = {"b:c": 0.5, "a": 0.0}
+    expected = ebm.fit("ising", TABLE, fixed=held).theta
+    assert ebm.fit("ising", TABLE, fixed=pd.Series(held)).theta == pytest.approx(expected)
+
+
+def test_numbered_columns_out_of_order_are_matched_or_refused():
+    in_order = pd.DataFrame(TABLE.to_numpy())
+    shuffled = in_order[[2, 0, 1]]
+    expected = ebm.fit("ising", TABLE).score(TABLE)
+    for fitted in (in_order, shuffled):
+        fit = ebm.fit("ising", fitted)
+        for scored in (in_order, shuffled, fitted.to_numpy()):
+            assert fit.score(scored) == pytest.approx(expected)
+    with pytest.raises(ebm.InputError, match="numbered out of order"):
+        ebm.loss(ebm.Ising(3), "pl", THETA.to_numpy(), shuffled)
+
+
+def test_predictions_and_draws_keep_the_labels_of_their_rows(ising, crf):
+    rows = [1007, 1002, 1005]
+    pd.testing.assert_frame_equal(crf.predict(Y.loc[rows]), crf.predict(Y).loc[rows])
+    pd.testing.assert_frame_equal(ising.predict(clamp=TABLE.loc[rows]), TABLE.loc[rows], check_dtype=False)
+    assert list(crf.sample(y=Y.loc[rows]).index) == rows
+    assert list(crf.sample(2, y=Y.loc[[1007]]).index) == [0, 1]

@@ -78,10 +78,11 @@ def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.
     names = [fixed] if isinstance(fixed, str) else fixed
     if isinstance(names, list | tuple | set) and all(isinstance(name, str) for name in names):
         fixed = dict.fromkeys(names, True)
+    is_by_name = isinstance(fixed, Mapping) or (is_pandas(fixed) and has_labels(fixed.index))
     for span, values in _entries(model, fixed, "fixed") if fixed is not None else ():
         if values.dtype == bool:
             free[span] = ~values
-        elif isinstance(fixed, Mapping):
+        elif is_by_name:
             theta[span], free[span] = values, False
         else:
             raise InputError("fixed must be names, a mapping from names to values, or a mask of True and False.")

@@ -23,7 +23,7 @@ from ..estimators import Estimator, conditionals, loss
 from ..estimators.row import Row
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
-from ..pandas_labels import check_same_rows, covariate_values, in_order
+from ..pandas_labels import check_same_rows, covariate_values, in_order, is_pandas
 from ..sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
 from .empty_levels import check_no_empty_level
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means
@@ -57,6 +57,12 @@ def _with_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
 def _states(coding: Coding, settings: Mapping[str, Any], sheet: Sheet) -> np.ndarray:
     sheet = _with_na(sheet, settings["na"])
     by_name = settings["named"] or set(coding) <= set(sheet.names)
+    # A DataFrame's columns 0, 1, 2… have no names while they are in order. They still match those numbers out of order.
+    numbers = [str(site) for site in range(len(coding))]
+    if not by_name and sorted(sheet.names) == sorted(numbers):
+        return coded_answers(coding, sheet, [sheet.column(number) for number in numbers])
+    if set(coding) == set(numbers) and sheet.index is not None:
+        return coded_answers(coding, sheet, [sheet.column(number) for number in coding])
     columns = [sheet.column(name) for name in coding] if by_name and not settings["named"] else None
     columns = columns or match_sites(sheet.columns, len(coding), list(coding) if by_name else None)
     sheet.check_distinct(columns if by_name else [])
@@ -68,6 +74,14 @@ def decode(coding: Mapping[str, Any], x: Any) -> "pd.DataFrame":
 
     columns = zip(coding.items(), np.atleast_2d(x).T, strict=True)
     return pd.DataFrame({name: pd.Series(labels).to_numpy()[states] for (name, labels), states in columns})
+
+
+def _with_row_labels(answers: "pd.DataFrame", y: Any, clamp: Any) -> "pd.DataFrame":
+    """Answers to the rows of a pandas object take its index, so that pandas aligns them with those rows."""
+    for given in (y, clamp):
+        if is_pandas(given) and len(given) == len(answers):
+            return answers.set_axis(given.index)
+    return answers
 
 
 class FittedModel:
@@ -135,7 +149,7 @@ class FittedModel:
         check_same_rows(y=y, init=init)
         x = self._ask(sample, y, clamp, {"n": n, "init": None if init is None else self.encode(init), **options})
         warn_of_missed_means(self, x if clamp is None and init is None else None)
-        return self.decode(x)
+        return _with_row_labels(self.decode(x), y, clamp)
 
     @property
     def _frequencies(self) -> Frequencies | None:
@@ -155,7 +169,7 @@ class FittedModel:
 
     def predict(self, y: Any = None, *, clamp: Any = None, **options: Any) -> "pd.DataFrame":
         """The jointly most probable labels given y and the clamped sites. See `ebmjax.most_probable`."""
-        return self.decode(self._ask(most_probable, y, clamp, options))
+        return _with_row_labels(self.decode(self._ask(most_probable, y, clamp, options)), y, clamp)
 
     def log_partition(self, y: Any = None, **options: Any) -> Approximation:
         """log Z of the fitted model. Its modes are sought from the fit's rows too. See `ebmjax.log_partition`."""
