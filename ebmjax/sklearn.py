@@ -204,7 +204,8 @@ class EnergyModel(TransformerMixin, BaseEstimator):
             for place, name in enumerate(self._offered_names):
                 if name not in result.coding:
                     filled.insert(place, name, given[name].to_numpy())
-        return filled.to_numpy()
+        names = _column_names(X)
+        return (filled[names] if set(names) == set(filled.columns) else filled).to_numpy()
 
 
 def _column_names(X: Any) -> list[str]:

@@ -99,3 +99,9 @@ def test_fractional_sample_weights_are_not_rescaled_and_have_the_errors_of_sampl
     np.testing.assert_allclose(penalised.theta, ebm.fit("ising", x.repeat(repeats, axis=0), l2=5.0).theta, atol=1e-5)
     plain = EnergyModel().fit(x, sample_weight=repeats * scale).result_
     np.testing.assert_allclose(plain.se, ebm.fit("ising", x, weights=repeats).se, rtol=1e-5)
+
+
+def test_filled_rows_come_in_the_order_of_the_columns_given():
+    table = pd.DataFrame(oracle.draw_ising(3, 60, spread=1), columns=list("abc"))
+    reordered = table[list("cab")]
+    np.testing.assert_array_equal(EnergyModel(l2=5.0).fit(table).predict(reordered), reordered)
