@@ -30,6 +30,7 @@ from .uncertainty import Sandwich
 
 _TRIES = 3  # checks by fresh chains that may fail for want of mixing
 _BURN_IN = 200  # sweeps of fresh chains, at least
+_MOST_NEWTON_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,17 @@ class _Training:
         newton = newton_step(self.learner, check.walkers, basis, sandwich, self.tol, most_steps)
         return check._replace(sandwich=sandwich, newton=newton)
 
+    def with_last_newton_step(self, check: _Check, most_steps: int) -> _Check:
+        """Take short Newton steps until the sandwich at the start of the next one also holds at its end."""
+        check = self.with_newton_step(check, most_steps)
+        for _ in range(_MOST_NEWTON_STEPS - 1):
+            if check.newton is None or not check.newton.changes_the_errors or not self.has_converged(check):
+                break
+            theta = check.theta + check.newton.step
+            walkers = self.learner.burnt_in(check.walkers, theta, _BURN_IN * check.walkers.sweeps)
+            check = self.with_newton_step(_Check(theta, check.mismatch, walkers), most_steps)
+        return check
+
     def trained(self, theta: np.ndarray) -> _Check:
         """Learn from θ in growing windows, until fresh chains agree with the data or nothing more can be done."""
         walkers, failures = self.learner.walkers(self.learner.fewest_sweeps, at_data=True), 0
@@ -183,7 +195,7 @@ class _Training:
                 continue
             if check.fault or not self.takes_newton_step:
                 break
-            check = self.with_newton_step(check, 2 * most)
+            check = self.with_last_newton_step(check, 2 * most)
             if check.newton is None or check.newton.is_short(self.tol) or not self.can_come_nearer(check.newton):
                 break
             assert check.sandwich is not None

@@ -17,6 +17,7 @@ MOST_PARAMETERS = 6000  # beyond this, forming H would take far longer than the 
 _FIRST_BATCH = 20  # steps
 _FEWEST_BATCHES, _MOST_BATCHES = 16, 64
 _RISK = 0.02  # the chance that the chains' noise leaves any parameter more than `tol` standard errors off
+_SLIGHT_CHANGE = 0.1  # in log-odds; the standard error of a rare feature changes by about this share
 
 
 class NewtonStep(NamedTuple):
@@ -50,6 +51,11 @@ class NewtonStep(NamedTuple):
         """Whether the step would be too long even without the chains' noise."""
         least_step = (abs(self.step) - 4 * self.noise).clip(0)
         return not self._replace(step=least_step).is_short(tol)
+
+    @property
+    def changes_the_errors(self) -> bool:
+        """Whether the standard errors at the step's end may differ from those at its start, noise apart."""
+        return bool(np.max((abs(self.step) - 3 * self.noise) * self.logit_scale) > _SLIGHT_CHANGE)
 
     def is_precise(self, tol: float) -> bool:
         """Whether the chains' noise is unlikely to leave any parameter more than `tol` standard errors off."""
