@@ -19,6 +19,7 @@ from ..engine.solvers import Status
 from ..estimators import Estimator
 from ..models.energy import check_callbacks
 from .diagnosis import Verdict
+from .few_rows import sandwich_kind
 from .problem import Problem
 from .procedure import Outcome, estimate, judge_solution
 from .reference import Reference
@@ -40,6 +41,9 @@ class Debiased(Uncertainty):
         self._problem = replace(problem, theta=theta, given=np.ones_like(problem.given), l1=None)
         self._estimator = estimator
         self._selected = selected
+        kind = sandwich_kind(self._problem, estimator)
+        self.errors_from = kind.errors_from
+        self.note = kind.note
 
     @cached_property
     def _outcome(self) -> Outcome:

@@ -58,6 +58,14 @@ def test_a_few_rows_have_the_larger_of_their_own_errors_and_the_models():
     assert (fit.reference.df_above == 2).all()
 
 
+@pytest.mark.slow
+def test_a_lasso_on_a_few_rows_says_where_its_errors_come_from():
+    plain = ebm.fit(LATTICE, IMAGES[:3])
+    selected = ebm.fit(LATTICE, IMAGES[:3], l1=0.5)
+    np.testing.assert_allclose(selected.se, plain.se, rtol=0.01)
+    assert "errors from the rows and from neighboring sites of the debiased" in selected.summary()
+
+
 @pytest.mark.slow_except("2")
 @pytest.mark.parametrize("rows", [2, 5, 9])
 def test_intervals_from_a_few_rows_that_differ_cover(rows):
