@@ -240,7 +240,7 @@ def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = Fal
             ) from None
     errors = _uncertainty(fit, slopes)
     if errors.is_debiased:
-        errors = errors.shifted(debiased - value)
+        errors = errors.shifted(debiased - np.where(np.isfinite(value), value, np.nan))
     notes = list(caveats(fit))
     # A zero variance here means a flat or constant function, for which a linear approximation says nothing.
     if (blind := ~(errors.variances > 0) | ~np.isfinite(value)).any():

@@ -47,7 +47,7 @@ class Recipe:
             notes_on_model = model_notes(problem.model)
         extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
         extras.setdefault("estimator", self.method._estimator)
-        size = int(np.sum(problem.free & ~extras["left_out"]))
+        size = int(problem.free.sum())  # after a lasso too, whose errors span all the candidates
         doubts, remarks = ([], [uncertainty.note]) if uncertainty.errors_from else sample_notes(table, size)
         settings = {
             **self.method._settings(),
