@@ -111,8 +111,8 @@ class HMMFit(Classified):
     def sample(self, n: int, length: int, *, seed: Seed = 0) -> "pd.DataFrame":
         """n sequences drawn from the fitted model, as labels, one in each row."""
         check_counts(n=n, length=length)
-        check_draws(int(n), 2 * int(length))
         graph = hmm(len(self.initial), len(self.symbols), length)
+        check_draws(int(n), 2 * int(length))
         states = sample(graph, {key: table for key, table in self.tables.items() if key in graph.scopes}, n, seed=seed)
         return decode(dict.fromkeys(states, self.symbols), states.to_numpy())
 
