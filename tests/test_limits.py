@@ -50,7 +50,7 @@ def attempts(folder):
             ("134,217,728", lambda: ebm.Boltzmann(100, 10)),
         ],
         "Parameters with a whole covariance": [("15,000", lambda: ebm.fit("ising", wide, covariance=True))],
-        "Memory of a fit or a covariance": [
+        "Memory of a fit, a covariance, chains or draws": [
             ("GB of memory", lambda: ebm.fit("ising", wide[:, :170], covariance=True)),
             ("GB of memory", lambda: ebm.fit("ising", np.tile(wide[:20], 60))),
             ("GB of memory", lambda: ebm.contacts(["MKLVE" * 60] * 3)),

@@ -59,9 +59,10 @@ def holds(label, rate):
 
 
 def all_cells():
-    from . import fits, groups, latent, procedures, resamples
+    from . import fits, groups, latent, monte_carlo, procedures, resamples, skipped_items
 
-    return {name: cell for module in (fits, procedures, groups, resamples, latent) for name, *cell in module.CELLS}
+    modules = (fits, procedures, groups, resamples, latent, skipped_items, monte_carlo)
+    return {name: cell for module in modules for name, *cell in module.CELLS}
 
 
 def _run(name):

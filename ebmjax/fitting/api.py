@@ -147,7 +147,7 @@ def fit(
     can_share_rows = method._spreads and not options.stochastic
     if not (wants_all_devices and can_share_rows):
         mesh = None
-    check_fit_size(model.size, dtype)
+    check_fit_size(model.size, dtype, len(model.sizes))
     is_plain_pl = method._estimator is NAMED["pl"] and "selected_by" not in method._settings()
     if table.ignoring and not (traits_of(model).takes_blanks and is_plain_pl):
         raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from benchmarks import skipped_items
+from benchmarks.calibration import rates, skipped_items
 from ebmjax import latent
 from ebmjax.latent.imputation import completed_sequences
 
@@ -24,8 +24,8 @@ from ebmjax.latent.imputation import completed_sequences
     ],
 )
 def test_a_true_model_passes_and_a_wrong_one_fails(trial, rule):
-    assert skipped_items.share_rejected(partial(trial, rule=rule, is_true=True), 2) == 0
-    assert skipped_items.share_rejected(partial(trial, rule=rule, is_true=False), 2) == 1
+    found = rates(partial(skipped_items.level_and_power, trial, rule), 2)
+    assert (found["alarm"].share, found["power"].share) == (0, 1)
 
 
 def test_the_completed_table_has_the_shares_of_the_whole_one():

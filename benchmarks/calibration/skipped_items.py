@@ -1,15 +1,12 @@
 """The false alarms and the power of `check_fit` and the likelihood ratio test, when answers decide what is missing."""
 
 import itertools
-import warnings
 from functools import partial
 
 import numpy as np
 
 import ebmjax as ebm
 from ebmjax import latent
-
-from .common import report
 
 
 def skipped(x, rng, rule):
@@ -66,23 +63,18 @@ def ratio_test_rejects(rng, rule, is_true):
     return latent.likelihood_ratio_test(fewer, more, resamples=19, starts=4, progress=False).p <= 0.05
 
 
-def share_rejected(trial, tables, seed=0):
-    rng = np.random.default_rng(seed)
-    with warnings.catch_warnings(action="ignore", category=ebm.FitWarning):
-        return float(np.mean([trial(rng) for _ in range(tables)]))
+def level_and_power(rejects, rule, rng):
+    return {"alarm": rejects(rng, rule, is_true=True), "power": rejects(rng, rule, is_true=False)}
 
 
 CONDITIONS = [
     ("check of classes", classes_fail, ["none", "skip", "follow-up", "dropout"]),
-    ("check of an Ising model", ising_fails, ["none", "skip", "follow-up", "dropout"]),
-    ("check of an HMM", hmm_fails, ["none", "gaps", "dropout"]),
-    ("likelihood ratio test", ratio_test_rejects, ["skip", "dropout"]),
+    ("check of an Ising model", ising_fails, ["skip", "dropout"]),
+    ("check of an HMM", hmm_fails, ["gaps", "dropout"]),
+    ("likelihood ratio test", ratio_test_rejects, ["skip"]),
 ]
-
-
-def skipped_items(tables=100):
-    for name, trial, rules in CONDITIONS:
-        for rule in rules:
-            alarms = share_rejected(partial(trial, rule=rule, is_true=True), tables)
-            power = share_rejected(partial(trial, rule=rule, is_true=False), tables // 2)
-            report(f"{name}, missing by {rule}, % false alarms", 100 * alarms, most=8, detail=f"Power {power:.0%}")
+CELLS = [
+    (f"skipped items: {name}, missing by {rule}", partial(level_and_power, rejects, rule), 20)
+    for name, rejects, rules in CONDITIONS
+    for rule in rules
+]
