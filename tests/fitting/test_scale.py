@@ -205,7 +205,7 @@ def test_programs_are_released_before_the_memory_maps_run_out(monkeypatch):
 
 def test_what_cannot_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "host_capacity", lambda: 10**9)
-    with pytest.raises(ebm.InputError, match=r"needs about 4\.0 GB of memory, and there are 1\.0 GB"):
+    with pytest.raises(ebm.InputError, match=r"needs about 5\.6 GB of memory, and there are 1\.0 GB"):
         strategy.check_covariance_size(10_000)
 
 

@@ -115,7 +115,8 @@ def test_a_pandas_y_is_read_as_the_same_column_by_name():
         fit.marginals(table.region.mask(table.index == 1))
 
 
-def test_a_lasso_can_spare_the_covariates():
+def test_a_lasso_spares_the_covariates_unless_l1_names_them():
     table, lasso = likert.table(), ebm.Lasso("nodewise")
-    selected, spared = (ebm.fit("ordinal", table, lasso, y=["age", "region"], l1=l1) for l1 in (None, {"couplings": 1}))
+    selected = ebm.fit("ordinal", table, lasso, y=["age", "region"], l1={"couplings": 1, "weights": 1})
+    spared = ebm.fit("ordinal", table, lasso, y=["age", "region"])
     assert selected.left_out[-6:].any() and spared.theta[-6:].all() and spared.left_out.any()
