@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..fitting.prediction import decode
 from ..models import Model
 from ..models.naming import labelled
+from ..pandas_labels import is_pandas
 from .distribution import Tables, as_potts, centred, checked_tables, sample
 from .likelihoods import hidden_states
 from .planning import Plan, plan
@@ -64,11 +65,12 @@ class GraphFit(LatentFit):
         return dict(zip(self.graph.hidden, self._infer(hidden_states, self.encode(data), best=False), strict=True))
 
     def predict(self, data: Any) -> "pd.DataFrame":
-        """The jointly most probable hidden states of each row."""
+        """The jointly most probable hidden states of each row. A DataFrame's rows keep their index."""
         import pandas as pd
 
-        found = self._infer(hidden_states, self.encode(data), best=True)
-        return pd.DataFrame({h: a.argmax(axis=1) for h, a in zip(self.graph.hidden, found, strict=True)})
+        indicators = self._infer(hidden_states, self.encode(data), best=True)
+        states = {name: each.argmax(axis=1) for name, each in zip(self.graph.hidden, indicators, strict=True)}
+        return pd.DataFrame(states, index=data.index if is_pandas(data) else None)
 
     @on_host()
     def sample(self, n: int, *, seed: Seed = 0, **options: Any) -> "pd.DataFrame":

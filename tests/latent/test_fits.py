@@ -175,6 +175,7 @@ def test_em_on_a_graph_ends_at_a_maximum_of_the_enumerated_likelihood(directed):
         result.posteriors(table)["b"], (given.sum(axis=0) / given.sum(axis=(0, 1))).T, atol=1e-10
     )
     np.testing.assert_array_equal(result.predict(table) @ [2, 1], given.reshape(4, -1).argmax(axis=0))
+    pd.testing.assert_frame_equal(result.predict(table[::-1]), result.predict(table)[::-1])
     assert len(result.starts) == 3 and np.nanmax(result.se) < 0.2
 
 
