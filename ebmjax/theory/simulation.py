@@ -37,6 +37,7 @@ from .simulation_result import Simulation
 
 _MOST_NUMBERS = 2**27
 _MOST_PARAMETERS = 2_000
+_FEWEST_BATCHED_ROWS = 10  # with fewer, `fit` may take its errors from the model too, which a batch cannot do
 
 
 @on_host(pure="solve")
@@ -62,7 +63,8 @@ def simulate(
     several maxima it finds the nearest. `l2` and `fixed` are as for `fit`, and the other options (`truth`, `y`…) as for
     `asymptotics`. With a `truth`, `params` may be None.
 
-    It also takes `nodewise` and a `Lasso`, which `fit` runs on each table in turn. Those take no `truth`.
+    It also takes `nodewise` and a `Lasso`, which take no `truth`. For those, and for tables of under 10 rows, `fit`
+    runs on each table in turn, which is slower.
 
     >>> import ebmjax as ebm
     >>> result = ebm.simulate(ebm.Ising(2), "pl", [0, 0, 1], [200, 2000], datasets=400)
@@ -93,10 +95,11 @@ def simulate(
         raise InputError("simulate draws each row from a plain chain of its own. Leave out tempering and your draws.")
     options = {"method": "auto", **options, "tempering": False}
     with population(model, params, **options, seed=seed) as rows, Progress(progress) as display:
+        settings = {"l2": l2, "fixed": fixed, "seed": seed}
         fitters = [
-            _by_newton(rows, method, name, fixed, ridge, level)
+            _by_newton(rows, method, name, settings, ridge, level)
             if isinstance(method, Estimator)
-            else _by_procedure(rows, method, {"l2": l2, "fixed": fixed, "seed": seed}, level)
+            else _by_procedure(rows, method, settings, level)
             for name, method in chosen.items()
         ]
         serial = _fits_together() or uses_lapack(rows.model, rows.example_y) or not isinstance(rows, Enumerated)
@@ -180,9 +183,9 @@ class _Fitter(NamedTuple):
 
 
 def _by_newton(
-    rows: Population, estimator: Estimator, name: str, fixed: Any, ridge: np.ndarray, level: float
+    rows: Population, estimator: Estimator, name: str, settings: dict[str, Any], ridge: np.ndarray, level: float
 ) -> _Fitter:
-    found = limit(rows, estimator, name, fixed, with_errors=False)
+    found = limit(rows, estimator, name, settings["fixed"], with_errors=False)
     if not np.isfinite(found.log_det):
         raise InputError(f"No table could be fitted. {found.notes[-1]}")
     model, free, ridge = rows.model, found._free, ridge.astype(rows.dtype)
@@ -191,32 +194,42 @@ def _by_newton(
     criterion = rows.criterion(estimator)
 
     def fit_all(tables: Rows, n: int) -> _Fits:
+        if n < _FEWEST_BATCHED_ROWS:
+            return _fit_in_turn(model, tables, estimator, {**settings, "init": found.theta}, level)
         fits = jax.device_get(refit(Objective(criterion, tables, ridge, free), found.theta, scale, _fits_together()))
         return _Fits(fits.theta, np.sqrt(fits.variances.clip(0)), fits.intervals(n, level), fits.status)
 
     return _Fitter(rows.theta if rows.well_specified else found.theta, found.sigma, found.notes, fit_all)
 
 
-def _by_procedure(rows: Population, method: Nodewise | Penalised, options: dict[str, Any], level: float) -> _Fitter:
+def _by_procedure(rows: Population, method: Nodewise | Penalised, settings: dict[str, Any], level: float) -> _Fitter:
     model = rows.model
-    init = None if options["fixed"] is None else rows.theta  # which holds a fixed parameter at its true value
+    init = None if settings["fixed"] is None else rows.theta  # which holds a fixed parameter at its true value
+
+    def fit_all(tables: Rows, n: int) -> _Fits:
+        return _fit_in_turn(model, tables, method, {**settings, "init": init}, level)
+
+    return _Fitter(rows.theta, np.full((model.size, model.size), np.nan), (), fit_all)
+
+
+def _fit_in_turn(
+    model: Model, tables: Rows, method: Estimator | Nodewise | Penalised, settings: dict[str, Any], level: float
+) -> _Fits:
+    """Run `fit` itself on each of a batch of tables."""
 
     def fit_one(table: Rows) -> _Fits:
         places = np.repeat(np.arange(len(table.weight)), table.weight.astype(int))
         x, y = table.data.x[places], None if table.data.y is None else table.data.y[places]
         with collected_warnings():
-            result = with_late_verdict(fit(model, x, method, y=y, init=init, devices=1, progress=False, **options))
+            result = with_late_verdict(fit(model, x, method, y=y, devices=1, progress=False, **settings))
             if not result.converged:
                 unknown = result.theta * np.nan
                 return _Fits(unknown, unknown, np.column_stack([unknown, unknown]), Status[result.status.upper()])
             return _Fits(result.theta, result.se, result.conf_int(level), Status.CONVERGED)
 
-    def fit_all(tables: Rows, n: int) -> _Fits:
-        tables = jax.device_get(tables)
-        results = [fit_one(jax.tree.map(itemgetter(k), tables)) for k in range(len(tables.weight))]
-        return _Fits(*map(np.array, zip(*results, strict=True)))
-
-    return _Fitter(rows.theta, np.full((model.size, model.size), np.nan), (), fit_all)
+    tables = jax.device_get(tables)
+    results = [fit_one(jax.tree.map(itemgetter(k), tables)) for k in range(len(tables.weight))]
+    return _Fits(*map(np.array, zip(*results, strict=True)))
 
 
 def _fits_together() -> bool:
