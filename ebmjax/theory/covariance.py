@@ -23,6 +23,8 @@ from .common import label
 from .moments import Moments, moments, sampled_fisher
 from .population import DRAWS, GROUPS, SWEEPS, Drawn, Enumerated, Population, population
 
+_PLAINLY_OFF = 8  # standard errors, which the mean of 16 groups passes by chance once in a million times
+
 
 class Asymptotics(Result):
     """An estimator's limit, with √N·(θ̂ − θ∞) → Normal(0, Σ). Vectors and matrices are in the order of `names`.
@@ -292,11 +294,17 @@ def jackknife(
     sigma: np.ndarray,
     log_det: float,
 ) -> Errors:
-    """Leave out each group of chains in turn. Where θ∞ was solved for, it moves by one Newton step."""
+    """Leave out each group of chains in turn. Where θ∞ was solved for, it moves by one Newton step.
+
+    The errors are infinite if the draws lack a rare state on which Σ depends, though the groups then agree closely.
+    """
+    group_scores = []
     sums: list[Any] = [0, 0, 0]
     squares, replicates = sums.copy(), []
     for k in range(GROUPS):
-        rest, step = Moments(*map(np.subtract, found, evaluate(theta, [k]))), np.zeros_like(theta)
+        group = evaluate(theta, [k])
+        group_scores.append(group.score[free])
+        rest, step = Moments(*map(np.subtract, found, group)), np.zeros_like(theta)
         if solved:
             step[free] = np.linalg.lstsq(-rest.restricted(free).H, rest.score[free])[0]
             rest = evaluate(theta + step, [j for j in range(GROUPS) if j != k])
@@ -307,7 +315,18 @@ def jackknife(
         ):
             sums[i], squares[i] = sums[i] + change, squares[i] + change**2
     errors = list(map(jackknife_error, sums, squares))
+    if not solved and _lacks_a_rare_state(np.array(group_scores)):
+        return Errors(errors[0], np.full_like(sigma, np.inf), np.inf, np.array(replicates))
     return Errors(errors[0], errors[1], float(errors[2]), np.array(replicates))
+
+
+def _lacks_a_rare_state(group_scores: np.ndarray) -> bool:
+    """Whether a consistent estimator's scores at the truth, summed in each group [groups, P], are plainly off zero.
+
+    The large score of a rare state balances the small ones of all other states, and it makes up most of J.
+    """
+    standard_errors = group_scores.std(axis=0, ddof=1) / np.sqrt(GROUPS)
+    return bool(np.any(abs(group_scores.mean(axis=0)) > _PLAINLY_OFF * standard_errors))
 
 
 _NOT_FINITE = (
@@ -331,8 +350,8 @@ _SINGULAR = (
     "fixed (fixed=), or use other neighborhoods. The flat directions are in the result's null."
 )
 _UNRESOLVED = (
-    "Singular: the H or J of {} rests on one group of the draws, so Σ has an infinite Monte Carlo error and is NaN. "
-    "Use more draws, or enumerate the states."
+    "Singular: the H or J of {} rests on states that are in one group of the draws or in none, so Σ has an infinite "
+    "Monte Carlo error and is NaN. Use more draws, or enumerate the states."
 )
 _NO_LIMIT = (
     "The search for the limit of {} did not converge, so there is no Σ. Start it elsewhere, by giving params.",

@@ -28,6 +28,23 @@ def test_an_infinite_error_is_not_ok():
     assert (result.status, result.log_det) == ("singular", np.inf)
 
 
+def test_draws_that_lack_a_rare_state_are_not_ok():
+    """Without that state the groups agree on a log det Σ of 0, where the truth is 12."""
+    with pytest.warns(ebm.FitWarning, match="infinite Monte Carlo error"):
+        result = ebm.asymptotics(ebm.Ising(1), "pl", [-12.0], method="gibbs", draws=1024, sweeps=2)
+    assert (result.status, result.log_det) == ("singular", np.inf)
+
+
+def test_a_sweep_does_not_call_an_infinite_error_ok():
+    """The last model's rare state is in none of its draws. With one site, Σ = 1 / p(1 − p)."""
+    fields = np.array([[0.0], [-3.0], [-12.0]])
+    result = ebm.sweep(ebm.Ising(1), ["pl"], fields, method="gibbs", draws=1024, sweeps=2)
+    assert result.status.ravel().tolist() == ["ok", "ok", "singular"]
+    assert result.log_det[2, 0] == np.inf
+    exact = np.log(2 + 2 * np.cosh(fields[:2]))
+    assert np.all(abs(result.log_det[:2] - exact) <= 4 * result.log_det_error[:2] + 1e-9)
+
+
 @pytest.mark.slow_except("pl-*")
 @pytest.mark.parametrize(
     ("estimator", "options"),
@@ -45,3 +62,16 @@ def test_simulate_counts_the_intervals_of_fit(estimator, options):
     np.testing.assert_allclose(result.intervals[0, 0], intervals, atol=5e-3)
     lower, upper = intervals[:, 3].T
     assert result.power[0, 0, 3] == np.mean((lower > 0) | (upper < 0))
+
+
+@pytest.mark.slow
+def test_simulate_counts_the_intervals_of_fit_for_a_few_rows():
+    model, truth = ebm.Ising(80, graph=nx.cycle_graph(80), tied=True), np.array([-0.5, 0.5])
+    sizes, count = [1, 3, 9, 10], 3
+    result = ebm.simulate(model, "pl", truth, sizes, datasets=count, draws=1024, sweeps=10)
+    with population(model, truth, method="gibbs", draws=1024, sweeps=10, tempering=False) as drawn:
+        tables = [np.asarray(drawn.tables(rows, 0, np.arange(count)).data.x) for rows in sizes]
+    with collected_warnings():
+        intervals = [[ebm.fit(model, x, "pl").conf_int() for x in of_size] for of_size in tables]
+    assert np.isfinite(intervals).all()
+    np.testing.assert_allclose(result.intervals[:, 0], intervals, atol=5e-3)
