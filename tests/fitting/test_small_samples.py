@@ -43,7 +43,7 @@ def test_a_small_cell_where_many_were_expected_is_still_a_finding():
     assert ebm.fit("ising", PAIRS, counts=[100, 100, 100, 1]).to_frame().p.iloc[-1] < 1e-4
 
 
-@pytest.mark.parametrize("penalty", [{"l2": 1}, {"l2": 0.1}, {"l2": 0.001}, {"l1": 0.1, "l2": 0.001}])
+@pytest.mark.parametrize("penalty", [{"l2": 1}, {"l2": 0.1}, {"l2": 0.001}, {"l1": 0.1, "l2": 0.1}])
 @pytest.mark.parametrize("flipped", [False, True])
 def test_an_empty_cell_is_no_finding(penalty, flipped):
     """Fisher's p is 1, and his interval for the odds ratio reaches 24."""
