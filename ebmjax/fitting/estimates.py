@@ -196,8 +196,9 @@ class Estimates(Result):
             has_interval = columns["lower"][i] < columns["upper"][i]
             for number, column in enumerate(cells[1:2] if has_interval else cells[1:]):
                 column[i + 1] = "" if number else mark
-        for i in np.flatnonzero(self.left_out) if "debiased" in columns else ():
-            cells[0][i + 1] = "left out"
+        if "debiased" in columns:
+            for place in np.flatnonzero(self.left_out):
+                cells[0][place + 1] = "left out"
         return [["parameter", *map(printable, self.names)], *cells]
 
 

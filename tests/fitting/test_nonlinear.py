@@ -116,7 +116,7 @@ def test_a_forbidden_state_leaves_no_direction_idle(estimator):
 
 
 def test_nodewise_does_not_blame_a_finite_energy():
-    with pytest.raises(ebm.InputError, match="gradient in b is NaN.*where the energy is 0"):
+    with pytest.raises(ebm.InputError, match=r"gradient in b is NaN.*where the energy is 0"):
         ebm.fit(two_sites(jnp.sqrt, 0.5), CELLS, "nodewise", init={"b": 0.0})
 
 
