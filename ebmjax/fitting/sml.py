@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ..engine.callbacks import Callbacks
@@ -29,6 +30,7 @@ from .tilting import matching_tilts
 from .uncertainty import Sandwich
 
 _TRIES = 3  # checks by fresh chains that may fail for want of mixing
+_SETS_OF_DRAWS = 3  # that may each lack a rare feature, before learning goes on
 _BURN_IN = 200  # sweeps of fresh chains, at least
 _MOST_NEWTON_STEPS = 4
 
@@ -157,8 +159,14 @@ class _Training:
 
     def with_newton_step(self, check: _Check, most_steps: int) -> _Check:
         """The check with its sandwich, and with the step to the maximum unless H has a flat direction."""
-        sandwich = self.sandwich(check)
-        if sandwich.judge(True).status != Status.CONVERGED:
+        # Where the maximum is known to be unique, a flat direction only means that the draws lack a rare feature.
+        for _ in range(_SETS_OF_DRAWS if self.has_one_optimum else 1):
+            sandwich = self.sandwich(check)
+            if sandwich.judge(True).status == Status.CONVERGED:
+                break
+            key = jax.random.fold_in(check.walkers.key, 1)
+            check = check._replace(walkers=check.walkers._replace(key=key))
+        else:
             return check._replace(sandwich=sandwich)
         basis = self.step_basis(check.theta)
         newton = newton_step(self.learner, check.walkers, basis, sandwich, self.tol, most_steps)
@@ -168,9 +176,12 @@ class _Training:
         """Take short Newton steps until the sandwich at the start of the next one also holds at its end."""
         check = self.with_newton_step(check, most_steps)
         for _ in range(_MOST_NEWTON_STEPS - 1):
-            if check.newton is None or not check.newton.changes_the_errors or not self.has_converged(check):
+            newton = check.newton
+            if newton is None or not (newton.is_precise(self.tol) and newton.can_be_taken(self.tol)):
                 break
-            theta = check.theta + check.newton.step
+            if newton.is_short(self.tol) and not newton.changes_the_errors:
+                break
+            theta = check.theta + newton.cautious_step
             walkers = self.learner.burnt_in(check.walkers, theta, _BURN_IN * check.walkers.sweeps)
             check = self.with_newton_step(_Check(theta, check.mismatch, walkers), most_steps)
         return check
@@ -196,6 +207,8 @@ class _Training:
             if check.fault or not self.takes_newton_step:
                 break
             check = self.with_last_newton_step(check, 2 * most)
+            if check.newton is None and self.has_one_optimum:
+                continue
             if check.newton is None or check.newton.is_short(self.tol) or not self.can_come_nearer(check.newton):
                 break
             assert check.sandwich is not None
@@ -208,7 +221,10 @@ class _Training:
 
     def has_converged(self, check: _Check) -> bool:
         newton = check.newton
-        is_near = newton is None or (newton.is_short(self.tol) and newton.is_precise(self.tol))
+        if newton is None:
+            lacks_a_rare_feature = check.sandwich is not None and self.has_one_optimum
+            return check.mismatch.is_within(self.tol) and not lacks_a_rare_feature
+        is_near = newton.is_short(self.tol) and newton.is_precise(self.tol)
         return check.mismatch.is_within(self.tol) and is_near
 
     def endpoint(self, check: _Check) -> Endpoint:

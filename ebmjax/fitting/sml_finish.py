@@ -17,6 +17,8 @@ MOST_PARAMETERS = 6000  # beyond this, forming H would take far longer than the 
 _FIRST_BATCH = 20  # steps
 _FEWEST_BATCHES, _MOST_BATCHES = 16, 64
 _RISK = 0.02  # the chance that the chains' noise leaves any parameter more than `tol` standard errors off
+_LONGEST_STEP = 4  # times `tol` standard errors
+_LONGEST_CHANGE = 0.5  # in log-odds
 _SLIGHT_CHANGE = 0.1  # in log-odds; the standard error of a rare feature changes by about this share
 
 
@@ -43,19 +45,32 @@ class NewtonStep(NamedTuple):
 
     def is_short(self, tol: float) -> bool:
         """Whether H hardly changes along the step, so that the step leads to the maximum."""
-        change_in_curvature = (abs(self.step) * self.logit_scale).clip(max=2)
+        change_in_curvature = ((abs(self.step) - 2 * self.noise) * self.logit_scale).clip(0, 2)
         overshoot = self.distances * change_in_curvature / 2
         return bool(self.distances.max() <= 2 * tol and overshoot.max() <= tol / 2)
 
+    def can_be_taken(self, tol: float) -> bool:
+        """Whether the step is short enough to take and then to find again, which costs less than more learning."""
+        return bool(self.distances.max() <= _LONGEST_STEP * tol)
+
     def is_surely_long(self, tol: float) -> bool:
-        """Whether the step would be too long even without the chains' noise."""
+        """Whether the step would be too long to take even without the chains' noise."""
         least_step = (abs(self.step) - 4 * self.noise).clip(0)
-        return not self._replace(step=least_step).is_short(tol)
+        return not self._replace(step=least_step).can_be_taken(tol)
+
+    @property
+    def cautious_step(self) -> np.ndarray:
+        """The step with no log-odds moved far. A rare feature's H rests on few draws, so its step may overshoot."""
+        most = _LONGEST_CHANGE / self.logit_scale.clip(1e-30)
+        return self.step.clip(-most, most)
 
     @property
     def changes_the_errors(self) -> bool:
-        """Whether the standard errors at the step's end may differ from those at its start, noise apart."""
-        return bool(np.max((abs(self.step) - 3 * self.noise) * self.logit_scale) > _SLIGHT_CHANGE)
+        """Whether the standard errors at the step's end may differ from those at its start, noise apart.
+
+        After an earlier step, a step holds the noise of both. The largest of a thousand is then about five errors.
+        """
+        return bool(np.max((abs(self.step) - 5 * self.noise) * self.logit_scale) > _SLIGHT_CHANGE)
 
     def is_precise(self, tol: float) -> bool:
         """Whether the chains' noise is unlikely to leave any parameter more than `tol` standard errors off."""

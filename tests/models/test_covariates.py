@@ -88,7 +88,7 @@ def test_both_lasso_solvers_take_covariates_on_any_scale(monkeypatch):
 
 @pytest.mark.slow
 def test_a_lasso_keeps_a_potts_sites_weights_together():
-    fit = ebm.fit("potts", likert.table(500), ebm.Lasso(), y=Y)
+    fit = ebm.fit("potts", likert.table(500), ebm.Lasso(), y=Y, l1={"couplings": 1, "weights": 1})
     kept = (fit.params.weights != 0).reshape(3, 3, 2)
     assert kept.any() and not kept.all() and (kept.all(axis=1) == kept.any(axis=1)).all()
 
