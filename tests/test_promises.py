@@ -28,7 +28,8 @@ def signature(function):
     if not (inspect.isfunction(function) or inspect.ismethod(function)):
         return ""
     found = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name not in ("self", "cls")]
+    shown = [p for p in found.parameters.values() if p.name not in ("self", "cls") and not p.name.startswith("_")]
+    bare = [p.replace(annotation=p.empty) for p in shown]
     return str(found.replace(parameters=bare, return_annotation=found.empty)).replace("(**attributes)", "")
 
 
