@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
-from enum import StrEnum
 from itertools import takewhile
 
 __all__ = ["FitWarning", "InputError", "PeerError"]
@@ -45,7 +44,7 @@ def warn(message: str) -> None:
     if collected is None:
         warnings.warn(printable(message), FitWarning, stacklevel=_depth_of_caller())
     else:
-        collected.append(printable(message))
+        collected.append(message if message.isprintable() else printable(message))  # a `Note` keeps its topic
 
 
 @contextmanager
@@ -61,20 +60,6 @@ def collected_warnings() -> Iterator[list[str]]:
         yield collected
     finally:
         _collected.reset(token)
-
-
-class Topic(StrEnum):
-    """The opening words of notes that other results pass on or leave out. Saved notes hold them, so they are fixed."""
-
-    EMPTY_CELLS = "In the data"
-    FEW_CLUSTERS = "Few clusters"
-    FEW_DATA = "Few data"
-    INCONSISTENT = "This estimator is inconsistent"
-    MISSING = "Missing cells were"
-    PENALISED = "Penalised"
-    SELECTED = "The lasso kept"
-    SERIAL = "The rows look serially dependent"
-    USED = "Used"
 
 
 def printable(text: object) -> str:

@@ -10,6 +10,7 @@ import ebmjax as ebm
 ROOT = Path(ebm.__file__).parent
 LAYERS = {
     "errors": 0,
+    "notes": 0,
     "version": 0,
     "pandas_labels": 0,
     "data": 1,
@@ -59,7 +60,7 @@ def imports():
 
 def test_no_files_import_each_other():
     graph = nx.DiGraph([(importer, imported) for importer, imported, _ in imports()])
-    assert len(graph) > 150
+    assert graph.has_edge(ROOT / "sklearn.py", ROOT / "errors.py")
     assert next(nx.simple_cycles(graph), None) is None
 
 
@@ -85,10 +86,14 @@ def private_attributes(package):
     return defined, read
 
 
+def test_a_private_attribute_is_found_where_it_is_defined_and_where_it_is_read(tmp_path):
+    (tmp_path / "module.py").write_text("class A:\n    def _own(self, other):\n        return other._foreign\n")
+    assert private_attributes(tmp_path) == ({"_own"}, {"_foreign"})
+
+
 def test_no_private_attribute_crosses_packages():
     standard = {"_replace", "_asdict", "_fields", "_make", "_exit"}
     packages = [private_attributes(ROOT / name) for name in LAYERS]
-    assert sum(len(read) for _, read in packages) > 50
     crossing = {name for defined, read in packages for name in read - defined - standard}
     assert not crossing
 

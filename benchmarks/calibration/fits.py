@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 import ebmjax as ebm
+from ebmjax.notes import Topic, about
 
 from .populations import Chains, Clusters, Rows, Series, categories, covered, rejected, sampled
 
@@ -28,7 +29,7 @@ def ising(population, design, rng, *, blanks=0, **options):
     if not absent.all():
         found["power edge"] = rejected(p[~absent])
     found |= {"cover fields": cover[:d], "alarm wald": _wald(fit, d + np.flatnonzero(absent))}
-    if any(note.startswith("Few clusters for answers") for note in fit.notes):
+    if about(fit.notes, Topic.RARE_ANSWERS_IN_CLUSTERS):
         # The warning names this case: often no sampled cluster has the answer as its own, and no table can show that.
         found["warned fields"] = found["cover fields"]
         found["cover fields"] = cover[:d] * np.nan

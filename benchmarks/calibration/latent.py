@@ -9,7 +9,8 @@ from itertools import combinations, permutations
 import numpy as np
 
 from ebmjax import latent, wald
-from ebmjax.errors import Topic, collected_warnings
+from ebmjax.errors import collected_warnings
+from ebmjax.notes import Topic, not_about
 
 RARE = 0.05  # probabilities this near 0 or 1 are also counted apart, so that the others cannot hide them
 
@@ -41,7 +42,7 @@ def coverage(fit_once, truths):
         fit = fit_once()
         limits = dict(zip(fit.names, fit.conf_int(), strict=True))
     # The warning of few clusters is about the errors, and tells the user to rely on the intervals.
-    warned = any(not text.startswith(Topic.FEW_CLUSTERS) for text in warnings)
+    warned = bool(not_about(warnings, Topic.FEW_CLUSTERS, Topic.RARE_ANSWERS_IN_CLUSTERS))
     estimates = dict(zip(fit.names, fit.theta, strict=True))
 
     def distance(truth):

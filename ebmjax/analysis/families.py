@@ -13,16 +13,17 @@ from ..data.content import read_text
 from ..engine.host import Seed, on_host
 from ..engine.precision import working_dtype
 from ..engine.progress import Progress
-from ..errors import InputError, Topic, plural, unknown
+from ..errors import InputError, plural, unknown
 from ..fitting import SML, fit
 from ..fitting.strategy import check_fit_size
 from ..models import Potts
+from ..notes import Topic, not_about
 from ..pandas_labels import without_labels
 from ..sampling.query import check_counts
 from .contact_result import Contacts
 from .sequence_weights import identity_weights
 
-_BENIGN = (Topic.PENALISED, Topic.MISSING, Topic.FEW_DATA, Topic.SERIAL, Topic.USED)  # usual for an alignment
+_USUAL_FOR_ALIGNMENTS = (Topic.RIDGE, Topic.PARTIAL_ROWS, Topic.FEW_DATA, Topic.SERIAL_DEPENDENCE, Topic.DROPPED_ROWS)
 
 
 @on_host()
@@ -119,7 +120,7 @@ def contacts(
         seed=seed,
         **solving,
     )
-    notes = [*alignment.notes, *(note for note in result.notes if not note.startswith(_BENIGN))]
+    notes = [*alignment.notes, *not_about(result.notes, *_USUAL_FOR_ALIGNMENTS)]
     if weights.sum() < d:
         notes.append(
             f"There are {weights.sum() / d:.2g} effective sequences a column. Under 1, few top pairs are contacts."

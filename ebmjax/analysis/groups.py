@@ -14,7 +14,7 @@ from ..data.table import Table
 from ..engine.callbacks import Callbacks
 from ..engine.host import on_host
 from ..engine.progress import Progress
-from ..errors import InputError, Topic, collected_warnings, listing, plural, unknown, warn
+from ..errors import InputError, collected_warnings, listing, plural, unknown, warn
 from ..fitting import SML, Fit, NonLocal, fit
 from ..fitting.estimates import has_errors, heading_of
 from ..fitting.recipe import Recipe, kept_recipe
@@ -23,6 +23,7 @@ from ..fitting.survey import independent_units
 from ..models import Model
 from ..models.hints import spared_by_penalty
 from ..models.pairwise import Pairwise, places_of
+from ..notes import Topic, about
 from ..sampling.query import check_counts
 from .group_result import GroupComparison
 from .group_tests import by_wald, spans_groups
@@ -181,7 +182,7 @@ def _fitted(
         return recipe, fits
     # A penalty of the user's own stays, and only the fields lack one.
     template, of_others = (_FIELDS_PENALISED, problem.ridge) if _is_penalised(recipe) else (_PENALISED, 1)
-    causes = [note for note in fits[lost].notes if note.startswith(Topic.EMPTY_CELLS)]
+    causes = about(fits[lost].notes, Topic.EMPTY_CELLS)
     notes.append(" ".join([template.format(lost, fits[lost].status), *causes]))
     ridge = np.where(is_field, np.maximum(problem.ridge, 0.01), of_others) * problem.free
     return _fitted(replace(recipe, problem=replace(problem, ridge=ridge)), parts, False, notes, display)

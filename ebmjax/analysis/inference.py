@@ -10,7 +10,7 @@ import numpy as np
 
 from ..engine.memory import check_memory
 from ..engine.precision import precision, working_dtype
-from ..errors import InputError, Topic, listing, unknown
+from ..errors import InputError, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
 from ..fitting.estimates import heading_of, interval_centres, taken_as_zero, uncertainty_of
@@ -18,15 +18,24 @@ from ..fitting.parameter_names import places
 from ..fitting.uncertainty import Stored
 from ..models.calling import call_detached
 from ..models.hints import lasso_groups
+from ..notes import Topic, about
 from ..pandas_labels import has_labels, in_order, is_pandas, without_labels
 from .joint_tests import HypothesisTest, joint_test
 
-_CAVEATS = (Topic.FEW_CLUSTERS, Topic.FEW_DATA, Topic.SELECTED, Topic.PENALISED, Topic.SERIAL, Topic.INCONSISTENT)
+_CAVEATS = (
+    Topic.FEW_CLUSTERS,
+    Topic.RARE_ANSWERS_IN_CLUSTERS,
+    Topic.FEW_DATA,
+    Topic.LASSO_SELECTION,
+    Topic.RIDGE,
+    Topic.SERIAL_DEPENDENCE,
+    Topic.INCONSISTENT_ESTIMATOR,
+)
 
 
 def caveats(fit: Estimates) -> tuple[str, ...]:
     """The notes that limit what the errors mean."""
-    return tuple(note for note in fit.notes if note.startswith(_CAVEATS))
+    return tuple(about(fit.notes, *_CAVEATS))
 
 
 def _check(fit: Any, function: str) -> None:

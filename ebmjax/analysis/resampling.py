@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.host import Seed, on_host
 from ..engine.progress import Progress
-from ..errors import InputError, Topic, listing, warn
+from ..errors import InputError, listing, warn
 from ..fitting import Estimates, Fit
 from ..fitting.estimates import Section, check_level, read_only, uncertainty_of
 from ..fitting.reference import Reference
@@ -17,6 +17,7 @@ from ..fitting.sections import network_sections
 from ..fitting.survey import design_df
 from ..fitting.uncertainty import Uncertainty, blanked
 from ..latent import HMMFit, LatentFit
+from ..notes import Topic, about
 from .network import is_unsigned, pairwise
 from .percentiles import Percentiles, less_noise
 from .refitting import Resampled, failures, remedy_for_failures, resampled, resampling_source
@@ -213,7 +214,7 @@ def bootstrap(
     with Progress(progress) as display:
         refits = resampled(fit, (draw(rng) for _ in range(resamples)), resamples, display)
     failed, causes = int(np.sum(refits.statuses != "converged")), failures(refits.statuses)
-    notes = [note for note in fit.notes if note.startswith((Topic.FEW_CLUSTERS, Topic.SERIAL, Topic.PENALISED))]
+    notes = about(fit.notes, Topic.FEW_CLUSTERS, Topic.RARE_ANSWERS_IN_CLUSTERS, Topic.SERIAL_DEPENDENCE, Topic.RIDGE)
     remedy = remedy_for_failures(fit)
     if resamples - failed < 2:
         raise InputError(

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, Topic, plural
+from ..errors import InputError, plural
+from ..notes import Note, Topic
 
 _SAMPLED_CELLS = 2**19  # of the table's start, from which autocorrelations are taken
 MOST_LAGS = 10_000
@@ -147,8 +148,12 @@ def serial_note(x: np.ndarray, counts: np.ndarray, names: list[str]) -> list[str
     if np.any(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)) & steps.any(axis=0)):
         return []
     where = [*map(repr, names), "the sum score"][worst := int(abs(rho).argmax())]
-    return [
-        f"{Topic.SERIAL}: the lag-1 autocorrelation of {where} is {rho[worst]:.2f}, and the errors "
-        'assume independent rows. For rows in time order use --lags auto (lags="auto"), or for groups of related rows '
-        "--clusters. If the table is merely sorted, ignore this."
-    ]
+    finding = (
+        f"The rows look serially dependent: the lag-1 autocorrelation of {where} is {rho[worst]:.2f}, and the errors "
+        "assume independent rows."
+    )
+    remedy = (
+        'For rows in time order use --lags auto (lags="auto"), or for groups of related rows --clusters. If the table '
+        "is merely sorted, ignore this."
+    )
+    return [Note(Topic.SERIAL_DEPENDENCE, finding, remedy)]

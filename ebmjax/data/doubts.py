@@ -121,6 +121,6 @@ def suggesting_transposition(table: Any) -> Iterator[None]:
         yield
     except InputError as error:
         hint = transposition_hint(table, len(table)) if isinstance(table, Sheet) else None
-        if hint is None or isinstance(error, ShapeError) or "--transpose" in str(error):
+        if hint is None or isinstance(error, ShapeError):
             raise
-        raise InputError(f"{error} {hint}") from None
+        raise ShapeError(f"{error} {hint}") from None

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, Topic, listing, plural, unknown
+from ..errors import InputError, listing, plural, unknown
+from ..notes import Note, Topic
 from .columns import Column
 
 # A row's missing cells are summed over this many joint states by default, and at most.
 DEFAULT_COMPLETIONS, MOST_COMPLETIONS = 2**8, 2**16
-PARTIAL_ROWS = ' To use partial rows, give --missing marginalize (missing="marginalize").'
+_TO_USE_PARTIAL_ROWS = 'To use partial rows, give --missing marginalize (missing="marginalize").'
 
 
 def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
@@ -19,7 +20,8 @@ def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: lis
     if not (keep := live & filled).any():
         raise InputError("Every cell is missing, so there is nothing to fit.")
     if keep.sum() < live.sum():
-        notes.append(f"Left out {plural(count[live & ~keep].sum(), 'row')} in which every cell is missing.")
+        blank_rows = plural(count[live & ~keep].sum(), "row")
+        notes.append(Note(Topic.BLANK_ROWS, f"Left out {blank_rows} in which every cell is missing."))
     return keep
 
 
@@ -69,9 +71,8 @@ def usable_rows(
         has_y = live & ~lacks_y
     keep = has_y & (lacking <= cap)
     if missing != "drop" and (partial := count[keep & (lacking > 0)].sum()):
-        notes.append(
-            f"{Topic.MISSING} {'ignored' if missing == 'ignore' else 'summed out'} in {plural(partial, 'row')}."
-        )
+        treatment = "ignored" if missing == "ignore" else "summed out"
+        notes.append(Note(Topic.PARTIAL_ROWS, f"Missing cells were {treatment} in {plural(partial, 'row')}."))
     if keep.sum() == live.sum():
         return keep
     tally = sorted(((count[gap & live].sum(), name) for name, gap in gaps.items()), key=lambda pair: -pair[0])
@@ -80,17 +81,19 @@ def usable_rows(
     usable = has_y & ~keep & (lacking < len(chosen)) & (float(states) ** lacking.clip(max=32) <= MOST_COMPLETIONS)
     if usable.any():
         more = int(lacking[usable].max())
-        remedy = PARTIAL_ROWS if missing == "drop" else f" To use more, give --max-missing {more} (max_missing={more})."
+        to_use_more = f"To use more, give --max-missing {more} (max_missing={more})."
+        remedy = _TO_USE_PARTIAL_ROWS if missing == "drop" else to_use_more
     if keep.sum() < 2:
         raise InputError(
             f"{'Only one row is' if keep.any() else 'No row is'} complete{' enough' * bool(cap)}. Most cells are "
-            f"missing in {worst}; leave such columns out with --ignore (ignore=).{remedy}"
+            f"missing in {worst}; leave such columns out with --ignore (ignore=). {remedy}".rstrip()
         )
     cause = f"more than {plural(cap, 'missing cell')}{', or no y' * (lacks_y is not None)}" if cap else "missing cells"
-    notes.append(
-        f"{Topic.USED} {count[keep].sum():,.10g} of {plural(count[live].sum(), 'row')}, and dropped "
-        f"{count[live & ~keep].sum():,.10g} with {cause}: {worst}.{remedy}"
+    finding = (
+        f"Used {count[keep].sum():,.10g} of {plural(count[live].sum(), 'row')}, and dropped "
+        f"{count[live & ~keep].sum():,.10g} with {cause}: {worst}."
     )
+    notes.append(Note(Topic.DROPPED_ROWS, finding, remedy))
     return keep
 
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, Topic, plural
+from ..errors import InputError, plural
+from ..notes import Note, Topic, not_about
 from ..pandas_labels import is_pandas
 from .bulk import BulkTable, digest_of
 from .cells import key
@@ -243,11 +244,10 @@ def build_bulk_table(stream: Stream, team: Any, **options: Any) -> BulkTable:
     notes = [*dict.fromkeys(note for part in parts for note in part["notes"])]
     doubts = [*dict.fromkeys(doubt for part in parts for doubt in part["doubts"])]
     notes += doubts
-    notes += [note for note in table.notes if "every cell is missing" not in note]
+    notes += not_about(table.notes, Topic.BLANK_ROWS)
     if dropped := sum(part["dropped"] for part in parts):
-        notes.append(
-            f"{Topic.USED} {n:,.10g} of {plural(n + dropped, 'row')}, and dropped {dropped:,.10g} with missing cells."
-        )
+        finding = f"Used {n:,.10g} of {plural(n + dropped, 'row')}, and dropped {dropped:,.10g} with missing cells."
+        notes.append(Note(Topic.DROPPED_ROWS, finding))
     dependence = Dependence(arrays["clusters"], arrays["strata"], lags, small_sample)
     dependence = checked_dependence(dependence, arrays["x"], count, notes, sample=reader.sampled)
     sample = tuple(

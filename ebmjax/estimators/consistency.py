@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..engine.precision import precision, working_dtype
-from ..errors import Topic
+from ..notes import Note, Topic
 from . import transfers
 from .estimator import Estimator
 from .transfers import FOR_PAIRS, PerComponent
@@ -29,7 +29,8 @@ def consistency_doubts(estimator: Estimator, sizes: tuple[int, ...]) -> list[str
         cause = "its R·g′(R) would have to be symmetric about ½ on pairs, and constant on larger sets"
     else:
         return []
-    return [f"{Topic.INCONSISTENT}, so its estimates stay biased however many rows there are: {cause}."]
+    finding = f"This estimator is inconsistent, so its estimates stay biased however many rows there are: {cause}."
+    return [Note(Topic.INCONSISTENT_ESTIMATOR, finding)]
 
 
 def _weighs_evenly(estimator: Estimator, sizes: tuple[int, ...]) -> bool:

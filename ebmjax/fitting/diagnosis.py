@@ -8,8 +8,9 @@ import numpy as np
 from ..engine.bread import Bread
 from ..engine.objective import Objective, evaluate
 from ..engine.solvers import Status
-from ..errors import Topic, listing
+from ..errors import listing
 from ..models.naming import layout_of, parameter_name
+from ..notes import Note, Topic
 from .parameters import describe
 from .problem import Problem
 from .strategy import Endpoint
@@ -123,12 +124,13 @@ def _explain_cells(problem: Problem) -> str:
                 terms = (f"{columns[i]} = {levels[i][a]}" for i, a in zip(sites, cell_states, strict=True))
                 facts.append(f"no row has {' with '.join(terms)}")
     has_absent_state = any(len(sites) == 1 for sites in groups)
-    remedy = " A single l2 leaves the fields unpenalised, so it would not help." if has_absent_state else ""
-    return f"{Topic.EMPTY_CELLS}, {listing(facts, 6, '; ')}.{remedy}"
+    remedy = "A single l2 leaves the fields unpenalised, so it would not help." if has_absent_state else ""
+    return Note(Topic.EMPTY_CELLS, f"In the data, {listing(facts, 6, '; ')}.", remedy)
 
 
-UNCHECKED = (
-    "The Hessian was not formed, so singularity was not checked. It is checked when standard errors are computed."
+UNCHECKED = Note(
+    Topic.UNCHECKED_HESSIAN,
+    "The Hessian was not formed, so singularity was not checked. It is checked when standard errors are computed.",
 )
 _RUNAWAY = (
     "Unbounded: the criterion grows without limit on these data, most of all through {}, so it gives no estimate. gsm "

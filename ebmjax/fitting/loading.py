@@ -10,6 +10,7 @@ from ..estimators.estimator import as_estimator, frozen_estimator
 from ..models import BUILT_IN, Model
 from ..models.energy import frozen_model
 from ..models.naming import labelled, with_parameters
+from ..notes import saved_notes
 from .means import Frequencies
 from .path import ARRAYS, Path
 from .reference import Reference
@@ -49,7 +50,7 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             left_out=arrays.get("left_out", np.zeros(model.size, bool)),
             path=steps and Path(criterion=meta["settings"]["select"], **steps),
             coding=coding,
-            notes=tuple(map(str, meta["notes"])),
+            notes=saved_notes(meta),
             _settings=meta["settings"],
             _uncertainty=Stored(arrays),
             _frequencies=Frequencies(arrays["shares"], arrays["share_rows"]) if "shares" in arrays else None,

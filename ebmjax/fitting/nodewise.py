@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..data.gaps import PARTIAL_ROWS
 from ..data.table import Table
 from ..engine.callbacks import Callbacks
 from ..engine.objective import evaluate, total_and_gradient
@@ -21,6 +20,7 @@ from ..estimators.row_function import Criterion
 from ..models.hints import traits_of
 from ..models.regression import Regressors, is_regression
 from ..models.untied import Untied
+from ..notes import Note, Topic
 from .diagnosis import loaded
 from .estimates import Mapped
 from .idle import idle_directions
@@ -122,13 +122,18 @@ def _check_each_site(untied: Problem) -> None:
 
 def without_advice_to_marginalize(table: Table) -> Table:
     """With advice on partial rows that a nodewise fit can follow."""
-    if not any(PARTIAL_ROWS in note for note in table.notes):
-        return table
-    advice = (
-        " A nodewise fit cannot use partial rows. A joint one can: give --estimator pl --missing marginalize "
+    remedy = (
+        "A nodewise fit cannot use partial rows. A joint one can: give --estimator pl --missing marginalize "
         "(pl in place of nodewise, and missing='marginalize')."
     )
-    return replace(table, notes=tuple(note.replace(PARTIAL_ROWS, advice) for note in table.notes))
+
+    def reworded(note: str) -> str:
+        if isinstance(note, Note) and note.topic is Topic.DROPPED_ROWS and note.remedy:
+            return Note(note.topic, note.finding, remedy)
+        return note
+
+    notes = tuple(map(reworded, table.notes))
+    return table if notes == table.notes else replace(table, notes=notes)
 
 
 def untie(problem: Problem) -> Problem:

@@ -9,10 +9,11 @@ from ..data.table import Table
 from ..engine.callbacks import Callbacks
 from ..engine.devices import device_name
 from ..engine.precision import precision
-from ..errors import InputError, Topic
+from ..errors import InputError
 from ..estimators.estimator import is_likelihood
 from ..models.energy import check_callbacks
 from ..models.hints import model_notes
+from ..notes import Note, Topic
 from .parameters import describe
 from .problem import Problem
 from .procedure import Outcome, Procedure
@@ -139,10 +140,11 @@ def _penalty_note(problem: Problem) -> list[str]:
     else:
         what = "; ".join(f"l2 = {s:g} on {describe(problem.model, problem.ridge == s)}" for s in strengths)
     two_prior_deviations = 2 / np.sqrt(2 * strengths[-1])
-    return [
-        f"{Topic.PENALISED}: {what}. The errors take it as a normal prior. Where the data are few, intervals may lie "
-        f"too near 0 for a true value beyond ±{two_prior_deviations:.2g}. Lower l2 if you expect such values."
-    ]
+    finding = (
+        f"Penalised: {what}. The errors take it as a normal prior. Where the data are few, intervals may lie "
+        f"too near 0 for a true value beyond ±{two_prior_deviations:.2g}."
+    )
+    return [Note(Topic.RIDGE, finding, "Lower l2 if you expect such values.")]
 
 
 _AT_RANDOM = (

@@ -16,7 +16,7 @@ from ..estimators.estimator import spelling_of
 from ..models import BUILT_IN, Model
 from ..models.builtin import BuiltIn, conversion, model_settings
 from ..models.energy import Energy, frozen_model
-from .diagnosis import UNCHECKED
+from ..notes import Topic, not_about, notes_to_save
 from .estimates import Estimates, Mapped, Section, read_only
 from .means import Frequencies
 from .path import ARRAYS, Path
@@ -131,7 +131,7 @@ class Fit(Estimates, FittedModel):
         """This fit, with a status that covers singularity."""
         if (verdict := self._uncertainty.late_verdict()) is None:
             return self
-        notes = (*(note for note in self.notes if note != UNCHECKED), *verdict.notes)
+        notes = (*not_about(self.notes, Topic.UNCHECKED_HESSIAN), *verdict.notes)
         return type(self)(**vars(self) | {"status": verdict.status.name.lower(), "notes": notes})
 
     def to_spins(self) -> Estimates:
@@ -198,7 +198,7 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         "model": {**described, "features": model.features},
         "named_estimator": fit.estimator is not None and spelling_of(fit.estimator) is not None,
         "coding": list(fit.coding.items()),
-        "notes": fit.notes,
+        **notes_to_save(fit.notes),
         "settings": dict(fit.settings),
         **{name: getattr(fit, name) for name in SAVED_SCALARS},
     }

@@ -20,7 +20,7 @@ from ..engine.objective import Objective, evaluate
 from ..engine.penalty import GroupNorm
 from ..engine.proximal import Descent, Geometry, descend
 from ..engine.solvers import Status, ran_away
-from ..errors import InputError, Topic, plural, unknown
+from ..errors import InputError, plural, unknown
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, is_named
 from ..estimators.row_function import Criterion, Terms
@@ -28,6 +28,7 @@ from ..models.hints import lasso_groups
 from ..models.pairwise import Pairwise, places_of
 from ..models.regression import is_regression
 from ..models.untied import Untied
+from ..notes import Note, Topic
 from .debiased import Debiased
 from .diagnosis import Verdict
 from .nodewise import Nodewise, averaged, averaging, untie
@@ -337,14 +338,14 @@ class Penalised(Procedure):
         edges = places_of(problem.model).edges if isinstance(problem.model, Pairwise) else np.empty(0)
         noun = "edge" if np.isin(sparse.source[sparse.penalised], edges).all() else "term"
         by = "" if self._refitter is None else f", by {self._settings()['estimator']}"
-        selection = f"{Topic.SELECTED} {chosen:,} of {plural(total, noun)}"
+        selection = f"The lasso kept {chosen:,} of {plural(total, noun)}"
         selection += f", by the {self.rule.upper()} rule" if sparse.nodewise else ""
         selection += f", and those were refitted without it{by}." if refit else "."
         if converged and outcome.verdict.status not in (Status.MAX_STEPS, Status.STALLED):
             debiased = Debiased(sparse.tied, sparse.estimator, outcome.solution.theta, outcome.uncertainty)
             outcome = outcome._replace(uncertainty=debiased)
             selection += _DEBIASED
-        notes = [*self._notes(problem), selection]
+        notes = [*self._notes(problem), Note(Topic.LASSO_SELECTION, selection)]
         extras = {"l1": np.bincount(sparse.source, strength) * (refit is None), "left_out": left_out, "path": path}
         if refit and self._refitter:
             extras["estimator"] = self._refitter._estimator

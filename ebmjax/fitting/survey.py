@@ -10,7 +10,8 @@ from ..data.table import Table
 from ..engine.objective import RowFunction
 from ..engine.rows import Rows
 from ..engine.sandwich import host_meat
-from ..errors import InputError, Topic, listing, plural
+from ..errors import InputError, listing, plural
+from ..notes import Note, Topic
 
 BLOCK = 2048  # sums of scores held at once
 FEW_CLUSTERS = 30
@@ -129,12 +130,12 @@ def sample_notes(table: Table, size: int) -> tuple[list[str], list[str]]:
     modelled = design.clusters is not None or design.lags is not None
     notes = [] if modelled else serial_note(table.x, table.counts, list(table.coding))
     if count < FEW_CLUSTERS and (design.clusters is not None or design.lags):
-        return [_FEW_UNITS.format(units, FEW_CLUSTERS), *_rare_answer_doubts(table)], notes
+        return [Note(Topic.FEW_CLUSTERS, _FEW_UNITS.format(units, FEW_CLUSTERS)), *_rare_answer_doubts(table)], notes
     if design.clusters is not None and design_df(table) < FEW_DF:
         largest = np.bincount(design.clusters, table.counts * table.weights).max() / table.n
-        return [_UNEVEN_UNITS.format(largest, design_df(table))], notes
+        return [Note(Topic.FEW_CLUSTERS, _UNEVEN_UNITS.format(largest, design_df(table)))], notes
     if count < _UNITS_PER_PARAMETER * size and table.observation_weight >= 1:
-        notes.append(_FEW_FOR_SIZE.format(units, plural(size, "parameter")))
+        notes.append(Note(Topic.FEW_DATA, _FEW_FOR_SIZE.format(units, plural(size, "parameter"))))
     return _rare_answer_doubts(table), notes
 
 
@@ -154,24 +155,26 @@ def _rare_answer_doubts(table: Table) -> list[str]:
         amounts = np.bincount(states[states >= 0], weight[states >= 0])
         if ((amounts > 0) & (amounts < least_share * amounts.sum())).any():
             rare.append(repr(name))
-    return [_RARE_ANSWERS.format(least_share, listing(rare), effective_clusters)] if rare else []
+    if not rare:
+        return []
+    return [Note(Topic.RARE_ANSWERS_IN_CLUSTERS, _RARE_ANSWERS.format(least_share, listing(rare), effective_clusters))]
 
 
 _FEW_UNITS = (
-    Topic.FEW_CLUSTERS + ": the errors rest on only {}. With under {}, they are noisy and tend to be too small. Report "
+    "Few clusters: the errors rest on only {}. With under {}, they are noisy and tend to be too small. Report "
     "the p-values and intervals, which allow for that, and not the estimate ± 2 errors."
 )
 _RARE_ANSWERS = (
-    Topic.FEW_CLUSTERS + " for answers as rare as these: under {:.1%} in {}, with about {:.0f} clusters in effect. If "
+    "Few clusters for answers as rare as these: under {:.1%} in {}, with about {:.0f} clusters in effect. If "
     "such an answer is common in just a few clusters, the sample may have none of them, and its field's interval is "
     "then too short. Report the edges and not those fields, or merge the answer with another."
 )
 _UNEVEN_UNITS = (
-    Topic.FEW_CLUSTERS + " in effect: the largest holds {:.0%} of the table, which leaves {:.1f} degrees of freedom. "
+    "Few clusters in effect: the largest holds {:.0%} of the table, which leaves {:.1f} degrees of freedom. "
     "The errors are far too small, and the intervals that allow for that are wide. Fit the largest clusters apart, or "
     "give each cluster's rows equal weight in all (--weights, or weights=)."
 )
 _FEW_FOR_SIZE = (
-    Topic.FEW_DATA + " for this model: {} for {}. The errors may be too small. The p-values and intervals allow for "
+    "Few data for this model: {} for {}. The errors may be too small. The p-values and intervals allow for "
     "that, but joint tests have little power. A sparser model would have more."
 )

@@ -12,8 +12,9 @@ from ..engine.sandwich import device_meat, summed_scores
 from ..engine.solvers import Status
 from ..errors import InputError, listing, warn
 from ..models.energy import check_callbacks
+from ..notes import Topic, about
 from .contrasts import contrast_matrices, solved_beside_flat_directions, solved_without_hessian
-from .diagnosis import UNCHECKED, Verdict, diagnose
+from .diagnosis import Verdict, diagnose
 from .idle import idle_directions, local_neighborhood
 from .jackknife import jackknife_reference
 from .penalty_meat import penalty_meat
@@ -248,7 +249,7 @@ class Sandwich(Uncertainty):
             vars(self).pop(name, None)
 
     def late_verdict(self) -> Verdict | None:
-        return self.judge(True) if UNCHECKED in self._verdict.notes else None
+        return self.judge(True) if about(self._verdict.notes, Topic.UNCHECKED_HESSIAN) else None
 
     def _diagnose_without_hessian(self) -> Verdict:
         return diagnose(self.problem, self.objective, self.solution, None, self._empty_means_unbounded)

@@ -16,6 +16,7 @@ from ..engine.precision import precision, working_dtype
 from ..engine.progress import Progress
 from ..errors import InputError, warn
 from ..fitting.diagnosis import UNCHECKED
+from ..notes import Topic, about
 from ..sampling.query import check_counts
 from .classification import Classified
 from .distribution import Tables
@@ -26,7 +27,7 @@ from .recipe import LatentRecipe
 from .results import LatentFit
 from .selection import Selection
 from .starts import MAX_STEPS, best_of, random_start, start_count
-from .uncertainty import NO_VARIATION, LatentSandwich, StoredErrors, Withheld
+from .uncertainty import LatentSandwich, StoredErrors, Withheld
 from .views import FLAGGED
 
 Fitted = TypeVar("Fitted", bound=LatentFit)
@@ -61,9 +62,8 @@ def over_k(k: Any, fit: Callable[[int], Fitted]) -> Any:
 
 
 def warned(result: Fitted) -> Fitted:
-    for note in result.notes:
-        if note.startswith(NO_VARIATION):
-            warn(note)
+    for note in about(result.notes, Topic.NO_VARIATION):
+        warn(note)
     if not result.converged:
         warn(result.notes[-1])
     return result
@@ -142,7 +142,9 @@ def polished(
         (_BOUNDARY.format(errors.boundary.sum()), errors.boundary.any()),
         (_MODEL_BASED, errors.model_based),
     ]
-    status, verdict, cells = "converged", UNCHECKED, layout.cells(theta)
+    status = "converged"
+    verdict: str = UNCHECKED
+    cells = layout.cells(theta)
     if twins := _twins(layout.graph, layout.tables(cells)):
         status, verdict = "singular", _TWINS.format(twins)
     elif not best.converged or (

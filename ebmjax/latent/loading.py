@@ -9,6 +9,7 @@ from ..data import Coding
 from ..data.container import Container, check_shapes, damage_reported
 from ..data.long_tables import LongLayout
 from ..errors import InputError
+from ..notes import saved_notes
 from .class_fit import ClassFit, ClassRegression
 from .fitted_models import GraphFit
 from .graph import from_settings
@@ -84,7 +85,7 @@ def restore_latent(saved: Container) -> LatentFit:
             n=int(n) if n.is_integer() else n,
             coding=Coding(dict(meta["coding"])),
             status=meta["status"],
-            notes=tuple(map(str, meta["notes"])),
+            notes=saved_notes(meta),
             starts=tuple(Start(label, value, steps, finished) for (label, steps, finished), value in runs),
             _settings=meta["settings"],
             _uncertainty=StoredErrors(arrays),

@@ -13,9 +13,9 @@ from ..data.container import PathLike, write_container
 from ..data.dependence import describe_errors
 from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
-from ..fitting.diagnosis import UNCHECKED
 from ..fitting.estimates import Estimates, check_level, read_only
 from ..fitting.prediction import encode
+from ..notes import Topic, about, not_about, notes_to_save
 from .distribution import Tables
 from .em import natural
 from .graph import Graph
@@ -167,9 +167,10 @@ class LatentFit(Estimates):
 
     def _checked(self) -> Self:
         """With the Hessian formed, and the status and notes that it gives."""
-        if UNCHECKED not in self.notes or not isinstance(errors := self._uncertainty, LatentSandwich):
+        is_unchecked = bool(about(self.notes, Topic.UNCHECKED_HESSIAN))
+        if not is_unchecked or not isinstance(errors := self._uncertainty, LatentSandwich):
             return self
-        notes = (*(note for note in self.notes if note != UNCHECKED), *errors.doubts())
+        notes = (*not_about(self.notes, Topic.UNCHECKED_HESSIAN), *errors.doubts())
         status = "singular" if errors.undetermined.any() else self.status
         return type(self)(**vars(self) | {"notes": notes, "status": status})
 
@@ -212,7 +213,7 @@ def _write(fit: LatentFit, path: PathLike, covariance: bool) -> None:
         "graph": fit.graph._settings,
         "coding": list(fit.coding.items()),
         "status": fit.status,
-        "notes": fit.notes,
+        **notes_to_save(fit.notes),
         "settings": fit._saved_settings(),
         "starts": [(run.label, run.steps, run.finished) for run in fit.starts],
     }

@@ -15,6 +15,7 @@ from ..fitting.reference import Reference
 from ..fitting.strategy import check_covariance_size
 from ..fitting.survey import design_df, table_meat
 from ..fitting.uncertainty import Stored, Uncertainty
+from ..notes import Note, Topic
 from .em import EM
 from .information import free_logits, free_to_leave, in_logits, moving_cells, observed_information, slopes, unidentified
 from .intervals import IntervalBasis, SmoothedEM
@@ -22,7 +23,6 @@ from .likelihoods import ChainLikelihood
 
 _AFFORDABLE_WORK = 2e8  # rows × a row's work × parameters
 _SEQUENCES_PER_PARAMETER = 5
-NO_VARIATION = "No variation"
 
 
 def effective_sequences(em: EM) -> float:
@@ -154,8 +154,13 @@ class LatentSandwich(Uncertainty):
 
     def doubts(self) -> list[str]:
         """Why cells off the boundary have no standard error."""
-        found = [(_NO_VARIATION, self._sandwich[1]), (_SINGULAR, self.undetermined)]
-        return [text.format(listing(np.array(self._names)[cells], 6)) for text, cells in found if cells.any()]
+        names = np.array(self._names)
+        doubts: list[str] = []
+        if (constant := self._sandwich[1]).any():
+            doubts.append(Note(Topic.NO_VARIATION, _NO_VARIATION.format(listing(names[constant], 6))))
+        if self.undetermined.any():
+            doubts.append(_SINGULAR.format(listing(names[self.undetermined], 6)))
+        return doubts
 
     @cached_property
     def cov(self) -> np.ndarray:
@@ -247,6 +252,6 @@ _SINGULAR = (
     "variable is never observed. With covariates, one may repeat the others, or rule out a class altogether."
 )
 _NO_VARIATION = (
-    NO_VARIATION + ": all the rows, sequences or clusters say exactly the same of {}, as copies of one would, so these "
+    "No variation: all the rows, sequences or clusters say exactly the same of {}, as copies of one would, so these "
     "have no standard error. Remove the copies, or give more that were sampled independently."
 )

@@ -10,7 +10,7 @@ import numpy as np
 from ..data import read_table
 from ..engine.host import on_host
 from ..engine.progress import Progress
-from ..errors import InputError, Topic, collected_warnings, listing, plural, printable
+from ..errors import InputError, collected_warnings, listing, plural, printable
 from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts, is_consistent
 from ..estimators.estimator import NAMED, as_estimator, is_likelihood
@@ -18,6 +18,7 @@ from ..fitting import Fit, fit
 from ..fitting.estimates import Result, aligned, has_errors, with_notes
 from ..fitting.resolve_model import READING, model_and_table
 from ..models import Model
+from ..notes import Topic, about
 from .common import criteria
 from .comparison import Comparison, comparison
 from .covariance import limit
@@ -149,7 +150,7 @@ def efficiency(
                 notes.append(_MEANING.format(reference, plural(truth.n, "row")) + _AGREEMENT[truth.l2.any().item()])
             except InputError as error:
                 notes.append(f"Efficiencies were not computed. {error}")
-            notes += [note for note in truth.notes if note.startswith(Topic.PENALISED)][:1]
+            notes += about(truth.notes, Topic.RIDGE)[:1]
             if table.has_gaps or not table.dependence.independent:
                 notes.append("The efficiencies are for complete, independent rows, which this table's are not.")
     unranked = [label for label in sound if is_consistent(chosen[label], built.sizes) and not trials[label].comparison]
