@@ -1,6 +1,5 @@
 """`check_fit` when observed answers decide which cells are missing."""
 
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -24,8 +23,8 @@ from ebmjax.latent.imputation import completed_sequences
     ],
 )
 def test_a_true_model_passes_and_a_wrong_one_fails(trial, rule):
-    found = rates(partial(skipped_items.level_and_power, trial, rule), 2)
-    assert (found["alarm"].share, found["power"].share) == (0, 1)
+    assert rates(lambda rng: {"alarm": trial(rng, rule, is_true=True)}, 2)["alarm"].share == 0
+    assert rates(lambda rng: {"power": trial(rng, rule, is_true=False)}, 2)["power"].share == 1
 
 
 def test_the_completed_table_has_the_shares_of_the_whole_one():
