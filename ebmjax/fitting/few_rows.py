@@ -35,7 +35,7 @@ from .uncertainty import Sandwich
 
 AnySandwich = TypeVar("AnySandwich", bound=Sandwich)
 
-_HANDFUL = 9  # rows
+FEW_ROWS = 9  # the most rows whose errors may also come from the model
 _SITES_PER_PARAMETER = 10
 _FEWEST_PATCHES = 20
 _FEWEST_SITES = 50  # for several rows to take errors from draws
@@ -62,7 +62,7 @@ def check_one_row(problem: Problem, is_plain: bool) -> None:
 
 def _has_plain_rows(problem: Problem) -> bool:
     table = problem.table
-    if problem.is_bulk or len(table.x) > _HANDFUL or not table.dependence.independent or table.dependence.small_sample:
+    if problem.is_bulk or len(table.x) > FEW_ROWS or not table.dependence.independent or table.dependence.small_sample:
         return False
     return bool((table.counts == 1).all() and (table.weights == 1).all() and table.x.min() >= 0)
 

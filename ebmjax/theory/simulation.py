@@ -21,6 +21,7 @@ from ..estimators.estimator import as_estimator
 from ..fitting import fit
 from ..fitting.batches import refit
 from ..fitting.estimates import check_level, with_late_verdict
+from ..fitting.few_rows import FEW_ROWS
 from ..fitting.nodewise import Nodewise
 from ..fitting.parameters import penalty, start_and_free
 from ..fitting.preconditioning import preconditioner_for
@@ -37,7 +38,6 @@ from .simulation_result import Simulation
 
 _MOST_NUMBERS = 2**27
 _MOST_PARAMETERS = 2_000
-_FEWEST_BATCHED_ROWS = 10  # with fewer, `fit` may take its errors from the model too, which a batch cannot do
 
 
 @on_host(pure="solve")
@@ -194,7 +194,7 @@ def _by_newton(
     criterion = rows.criterion(estimator)
 
     def fit_all(tables: Rows, n: int) -> _Fits:
-        if n < _FEWEST_BATCHED_ROWS:
+        if n <= FEW_ROWS:  # `fit` may then take its errors from the model too, which a batch cannot do
             return _fit_in_turn(model, tables, estimator, {**settings, "init": found.theta}, level)
         fits = jax.device_get(refit(Objective(criterion, tables, ridge, free), found.theta, scale, _fits_together()))
         return _Fits(fits.theta, np.sqrt(fits.variances.clip(0)), fits.intervals(n, level), fits.status)
