@@ -1,4 +1,8 @@
-"""Comparing a shortcut's single-site changes with those of the plain energy."""
+"""Check a shortcut against the plain energy.
+
+A change is the difference in energy between a row and the same row with one site in another state. A shortcut gives all
+of a row's changes at once. The plain energy gives each by evaluating the changed row, which is slow but surely right.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,7 +25,7 @@ _CELLS_PER_BATCH = 2**18
 _MOST_CHANGES = 512  # of one row
 _MOST_CELLS = 2**21  # in the neighbors of one row
 _START_ROWS = 12
-_FORBIDDING = 1e3  # a change that leaves a state as improbable as an infinite one does
+_AS_IF_INFINITE = 1e3  # a change that leaves a state as improbable as an infinite one does
 
 
 class Agreement(NamedTuple):
@@ -59,10 +63,11 @@ class _Plain(NamedTuple):
 
 
 class Comparison:
-    """The plain energy is evaluated in the widest precision, and `site_energies(params, x, y)` in the one asked for.
+    """Compares the shortcut `site_energies(params, x, y)` with the model's plain energy.
 
-    With `gradients`, their gradients in the parameters are compared too, in float64. In float32, rounding could put the
-    two on different sides of a kink.
+    The plain energy is evaluated in float64 where the device has it, and the shortcut also in the parameters' own type.
+    With `gradients`, the changes' gradients in the parameters are compared too, but only in float64. In float32,
+    rounding could put the shortcut and the energy on different sides of a kink.
     """
 
     def __init__(
@@ -79,7 +84,10 @@ class Comparison:
         self._batch_size = 1 if one_row_at_a_time else int(np.clip(_CELLS_PER_BATCH // sites, 1, _CASES_PER_BATCH))
 
     def near_start(self, y: Any, dtype: Any = np.float64) -> Agreement:
-        """At perturbed parameters, since at zero a term that the shortcut misses may vanish too. `y` is one row."""
+        """Compare at random parameters near the model's start. `y` is one row of covariates.
+
+        The start itself would not do, since a term that the shortcut misses may vanish where the parameters are zero.
+        """
         rng = np.random.default_rng(0)
         x = spanning_rows(self._sizes, _START_ROWS)
         y = None if y is None else np.broadcast_to(y, (len(x), *np.shape(y)))
@@ -91,10 +99,10 @@ class Comparison:
         return agreement
 
     def on_table(self, theta: np.ndarray, x: Any, y: Any, most_rows: int) -> Agreement:
-        """At θ, in its type and the caller's precision, on rows from all over a table. Without x, it is made up."""
+        """Compare at θ, on at most `most_rows` rows from all over the table x, y. If x is None, states are made up."""
         cells_per_case = len(self._sizes) * self._changes_per_case
         most_cases = int(np.clip(_START_ROWS * _MOST_CELLS // cells_per_case, 1, most_rows))
-        rows = _telling_rows([table for table in (x, y) if table is not None], most_cases)
+        rows = _rows_to_compare([table for table in (x, y) if table is not None], most_cases)
         if x is None:
             rows = np.resize(rows, max(len(rows), _START_ROWS))
         x = spanning_rows(self._sizes, len(rows)) if x is None else x[rows]
@@ -103,7 +111,7 @@ class Comparison:
         return self._compare(theta, batches, jax.enable_x64.value)
 
     def _batches(self, x: np.ndarray, y: Any, changes_per_row: int) -> Iterator[_Batch]:
-        """Each row has that many of its changes, chosen at random."""
+        """Batches of cases, with `changes_per_row` changes of each row, chosen at random."""
         rng = np.random.default_rng(0)
         x = x.astype(np.int32)
         sites, shifts = np.nonzero(np.arange(1, self._sizes.max()) < self._sizes[:, None])
@@ -116,8 +124,8 @@ class Comparison:
             state = (x[rows[:, None], site] + 1 + shifts[changes[cases]]) % self._sizes[site]
             yield _Batch(x[rows], None if y is None else y[rows], site.astype(np.int32), state.astype(np.int32))
 
-    def _compare(self, theta: np.ndarray, batches: Iterator[_Batch], is_wide: bool) -> Agreement:
-        """The shortcut is evaluated in θ's type, with JAX's 64-bit types enabled if `is_wide`."""
+    def _compare(self, theta: np.ndarray, batches: Iterator[_Batch], uses_x64: bool) -> Agreement:
+        """The shortcut is evaluated in θ's type, with JAX's 64-bit types enabled if `uses_x64`."""
         widest = np.float64 if has_float64() else np.float32
 
         def compare() -> Agreement:
@@ -130,7 +138,7 @@ class Comparison:
                 changes, gradient = jax.device_get(self._fast(wide_theta, _with_float_type(batch, widest), weights))
                 mismatch = _mismatch_in_changes(batch, plain, changes) or _mismatch_in_gradients(plain, gradient)
                 if not mismatch and theta.dtype.itemsize < wide_theta.dtype.itemsize:
-                    with jax.enable_x64(is_wide):
+                    with jax.enable_x64(uses_x64):
                         changes, _ = jax.device_get(self._fast(theta, _with_float_type(batch, theta.dtype), None))
                     mismatch = _mismatch_in_changes(batch, plain, changes)
                 if mismatch:
@@ -141,12 +149,12 @@ class Comparison:
 
 
 def spanning_rows(sizes: Any, count: int) -> np.ndarray:
-    """From all-lowest to all-highest states, since some terms act only on nearly empty or nearly full rows."""
+    """Random rows that range from all-lowest to all-highest states, since some terms act only near those ends."""
     return np.random.default_rng(0).binomial(np.array(sizes) - 1, np.linspace(0, 1, count)[:, None])
 
 
-def _telling_rows(tables: list[np.ndarray], count: int) -> np.ndarray:
-    """At most that many rows: those where a table's row sum or a column is extreme, and others spread evenly."""
+def _rows_to_compare(tables: list[np.ndarray], count: int) -> np.ndarray:
+    """The indices of at most `count` rows: those where a row's sum or a column is extreme, and others spread evenly."""
     length = len(tables[0]) if tables else 1
     if length <= count:
         return np.arange(length)
@@ -179,9 +187,9 @@ def _plain_changes(model: "Model", with_gradients: bool, theta: Array, batch: _B
         return gradient + pull_back(weights)[0], (changed - energies, weights)
 
     weights = np.random.default_rng(0).uniform(0.5, 1, batch.site.T.shape).astype(theta.dtype)
-    nothing = jnp.zeros(theta.shape if with_gradients else ())
+    zero_gradient = jnp.zeros(theta.shape if with_gradients else ())
     steps: Any = (batch.site.T, batch.state.T, weights)
-    gradient, (changes, used) = lax.scan(change, nothing, steps)
+    gradient, (changes, used) = lax.scan(change, zero_gradient, steps)
     (row_gradient,) = row_pull_back(used.sum(axis=0))
     return _Plain(changes.T, energies, used.T, gradient - row_gradient, row_gradient)
 
@@ -205,12 +213,15 @@ def _fast_changes(
 
 
 def _mismatch_in_changes(batch: _Batch, plain: _Plain, fast: np.ndarray) -> str | None:
-    """A change is a log-odds, so its tolerance has a floor. It also loses the digits that the row's energy takes."""
+    """Describe the first change that the shortcut gets wrong, or return None if there is none.
+
+    A change is a log-odds, so its tolerance has a floor. It is a difference of energies, so it has their rounding too.
+    """
     tolerance = 1e-6 if fast.dtype == np.float64 else 1e-3
     rounding = 16 * float(jnp.finfo(fast.dtype).eps) * abs(plain.energies)[:, None]
     with np.errstate(invalid="ignore"):
         is_close = abs(fast - plain.changes) <= tolerance * (1 + abs(plain.changes)) + rounding
-    is_wrong = np.where(np.isposinf(plain.changes), ~(fast > _FORBIDDING), np.isfinite(plain.changes) & ~is_close)
+    is_wrong = np.where(np.isposinf(plain.changes), ~(fast > _AS_IF_INFINITE), np.isfinite(plain.changes) & ~is_close)
     wrong = np.argwhere(is_wrong & np.isfinite(plain.energies)[:, None])
     if not wrong.size:
         return None
