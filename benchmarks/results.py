@@ -41,7 +41,8 @@ def of_fit(fit):
 
 
 def zoo_fit(name, estimator):
-    return of_fit(ebm.fit(ZOO[name].model, estimator=estimator, **drawn(name)))
+    l2 = {"fields": 0.01, "couplings": 1} if name == "full potts" else None
+    return of_fit(ebm.fit(ZOO[name].model, estimator=estimator, l2=l2, **drawn(name)))
 
 
 @cache

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
         to_networkx,
         wald,
     )
-    from .data import Alignment, Coding, read_alignment, read_table, rochdale, stream
+    from .api import SML, NonLocal, fit
+    from .data import Coding, rochdale
     from .errors import FitWarning, InputError, PeerError
     from .estimators import (
         Estimator,
@@ -48,7 +49,8 @@ if TYPE_CHECKING:
         sandwich,
         scores,
     )
-    from .fitting import SML, Estimates, Fit, NonLocal, Solution, Status, fit, solve
+    from .fitting import Estimates, Fit, Solution, Status, solve
+    from .io import Alignment, read_alignment, read_table, stream
     from .models import CRF, RBM, Boltzmann, Ising, KPairwise, LogLinear, Model, Ordinal, Potts, ThreeSiteMachine
     from .sampling import (
         Approximation,
@@ -162,7 +164,20 @@ __all__ = [
 ]
 
 # In import order, so that a name costs no more than its own layer.
-_HOMES = ["errors", "data", "models", "sampling", "estimators", "fitting", "theory", "latent", "analysis", "plot"]
+_HOMES = [
+    "errors",
+    "data",
+    "io",
+    "models",
+    "sampling",
+    "estimators",
+    "fitting",
+    "api",
+    "theory",
+    "latent",
+    "analysis",
+    "plot",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -187,17 +202,17 @@ def load(path: "str | os.PathLike[str]", model: "Model | None" = None, *, estima
     A file holds no code. If the fit used your own model, pass it back in; your own estimator is needed only to score
     new rows.
     """
-    from .data.container import read_container
+    from .io.container import read_container
 
     saved = read_container(path, kinds=["fit", "contacts", "classes", "class regression", "hmm", "graph"])
     if saved.meta["kind"] == "contacts":
-        from .analysis.contact_result import restore_contacts
+        from .analysis.proteins.result import restore_contacts
 
         return restore_contacts(saved)
     if saved.meta["kind"] != "fit":
         from .latent.loading import restore_latent
 
         return restore_latent(saved)
-    from .fitting.loading import restore_fit
+    from .api.loading import restore_fit
 
     return restore_fit(saved, model, estimator)

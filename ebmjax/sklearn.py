@@ -14,16 +14,17 @@ except ImportError as error:
         "ebmjax.sklearn needs scikit-learn. In a clone of ebmjax, run: pip install '.[sklearn]'"
     ) from error
 
-from .data import read_table
+from .api import fit
 from .data.coding import observed_levels
 from .data.columns import Sheet, pooled
 from .data.roles import apply_na
-from .engine.host import Seed
 from .errors import InputError, listing
-from .fitting import Fit, fit
+from .fitting import Fit
 from .fitting.recipe import kept_recipe
+from .io import read_table
 from .models import RBM
 from .pandas_labels import check_same_rows
+from .runtime.host import Seed
 
 __all__ = ["EnergyModel"]
 

@@ -10,7 +10,8 @@ import jax
 import pytest
 
 from ebmjax.cli import run
-from ebmjax.engine.memory import release_programs
+from ebmjax.limits import changed_limits
+from ebmjax.runtime.memory import release_programs
 
 # The tests' problems are tiny and each compiles its own programs, so compiling is nearly all of their time.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -49,6 +50,13 @@ def shared():
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def set_limits():
+    """A function that changes some of the `Limits` until the test ends."""
+    with contextlib.ExitStack() as scopes:
+        yield lambda **changes: scopes.enter_context(changed_limits(**changes))
 
 
 class Outcome(NamedTuple):

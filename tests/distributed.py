@@ -8,8 +8,7 @@ import numpy as np
 
 import ebmjax as ebm
 from ebmjax.cli import cluster
-from ebmjax.data import streams
-from ebmjax.engine import placement
+from ebmjax.limits import changed_limits
 from tests import oracle
 
 
@@ -36,6 +35,6 @@ def results(folder, devices):
 
 
 if __name__ == "__main__":
-    streams._PIECE_CELLS, placement._BLOCK_BYTES = 1000, 2000
     cluster.join(sys.argv[2] == "processes")
-    print(json.dumps(results(sys.argv[1], jax.devices())), flush=True)
+    with changed_limits(piece_cells=1000, block_bytes=2000):
+        print(json.dumps(results(sys.argv[1], jax.devices())), flush=True)

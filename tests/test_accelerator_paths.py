@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.engine import bread, driver, programs
+from ebmjax.engine import driver
 from ebmjax.fitting import problem
 from ebmjax.models.products import indicator_product
+from ebmjax.runtime import programs
 from ebmjax.theory import simulation
 from tests import oracle
 
@@ -18,11 +19,11 @@ LEVELS[:150, 2] = LEVELS[:150, 0]
 
 
 @pytest.fixture
-def as_if_large(monkeypatch):
+def as_if_large(monkeypatch, set_limits):
     def switch():
-        monkeypatch.setattr(problem, "_LARGE", 0)
+        set_limits(large_model_parameters=0)
         monkeypatch.setattr(problem, "has_tensor_cores", lambda: True)
-        monkeypatch.setattr(bread, "_FEWEST_ON_DEVICE", 0)
+        set_limits(device_inverse_parameters=0)
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
 
     yield switch
@@ -93,12 +94,12 @@ def test_the_device_finds_empty_cells_and_flat_directions(as_if_large):
     assert np.array(fit.names)[np.isnan(fit.se)].tolist() == ["x0:x3"]
 
 
-def test_a_solver_takes_several_steps_a_visit_and_ends_at_the_same_numbers(monkeypatch):
+def test_a_solver_takes_several_steps_a_visit_and_ends_at_the_same_numbers(monkeypatch, set_limits):
     advance, visits = driver._advance, []
     monkeypatch.setattr(driver, "_advance", lambda *arguments: visits.append(1) or advance(*arguments))
     fits = []
     for interval in (0, 1e6):
-        monkeypatch.setattr("ebmjax.engine.loops._VISIT_INTERVAL", interval)
+        set_limits(visit_seconds=interval)
         visits.clear()
         fits.append(ebm.fit("ising", X, optimizer="lbfgs"))
         assert len(visits) == (3 if interval else fits[0].steps + 1)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data.container import read_container
+from ebmjax.io.container import read_container
 from tests import distributed, oracle
 
 

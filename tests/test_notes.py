@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data.container import read_container, write_container
+from ebmjax.io.container import read_container, write_container
 from ebmjax.notes import Note, Topic
 
 
@@ -16,7 +16,7 @@ def fit():
 
 
 def test_a_note_is_passed_on_whatever_its_words(fit, tmp_path):
-    notes = ("Penalised is only a word here.", Note(Topic.RIDGE, "A prior was used."))
+    notes = ("Penalised is only a word here.", Note("A prior was used.", topic=Topic.RIDGE))
     reworded = ebm.Fit(**vars(fit) | {"notes": notes})
     reworded.save(tmp_path / "fit")
     for result in (reworded, pickle.loads(pickle.dumps(reworded)), ebm.load(tmp_path / "fit")):

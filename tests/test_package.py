@@ -8,23 +8,24 @@ import networkx as nx
 import ebmjax as ebm
 
 ROOT = Path(ebm.__file__).parent
-LAYERS = {
-    "errors": 0,
-    "notes": 0,
-    "version": 0,
-    "pandas_labels": 0,
-    "data": 1,
-    "engine": 1,
-    "models": 1,
-    "sampling": 2,
-    "estimators": 3,
-    "fitting": 4,
-    "analysis": 6,
-    "theory": 5,
-    "latent": 5,
-    "plot": 7,
-    "cli": 8,
-}
+# Each package may import those on earlier lines.
+ORDER = [
+    "errors keywords limits notes pandas_labels version",
+    "runtime data",
+    "io engine models",
+    "sampling",
+    "estimators",
+    "inference",
+    "results",
+    "fitting",
+    "procedures",
+    "api",
+    "theory latent",
+    "analysis",
+    "plot",
+    "cli",
+]
+LAYERS = {name: layer for layer, names in enumerate(ORDER) for name in names.split()}
 
 
 def test_imports_run_one_way():

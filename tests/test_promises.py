@@ -16,7 +16,7 @@ import typer
 
 import ebmjax as ebm
 from ebmjax.cli import app
-from ebmjax.data.container import FORMAT_VERSION
+from ebmjax.io.container import FORMAT_VERSION
 from tests import likert, oracle
 
 FIXTURES = Path(__file__).parent / "fixtures"

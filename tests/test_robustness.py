@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data.edge_lists import read_graph
-from ebmjax.data.spooling import build_bulk_table
-from ebmjax.engine.devices import Team
+from ebmjax.io.edge_lists import read_graph
+from ebmjax.io.spooling import build_bulk_table
+from ebmjax.runtime.devices import Team
 from tests.data.test_alignments import FASTA, STOCKHOLM
 
 SAVED = sorted((Path(__file__).parent / "fixtures").glob("*/*.ebm"))

@@ -10,9 +10,9 @@ import matplotlib
 import pytest
 
 import ebmjax as ebm
-from ebmjax.engine.parallel import in_parallel
 from ebmjax.errors import collected_warnings, warn
 from ebmjax.plot.canvas import canvas, save
+from ebmjax.runtime.threads import in_parallel
 
 
 def test_workers_have_the_callers_jax_settings():

@@ -1,11 +1,8 @@
 """An analyst's questions: selection, tests, resampling, groups, the check of a fit, and its network."""
 
-from .case_dropping import Stability, stability
+from ..procedures.lasso.selection import Lasso
 from .checking import check_fit
-from .contact_result import Contacts
 from .exports import export
-from .families import contacts
-from .family_check import FamilyCheck
 from .fit_check import FitCheck
 from .group_result import GroupComparison
 from .groups import compare_groups
@@ -14,8 +11,11 @@ from .joint_tests import HypothesisTest
 from .latent_checks import ClassCheck
 from .network import edges, to_networkx
 from .nodes import centrality, predictability
-from .resampling import Bootstrap, bootstrap
-from .selection import Lasso
+from .proteins.contacts import contacts
+from .proteins.family_check import FamilyCheck
+from .proteins.result import Contacts
+from .resampling.bootstrap import Bootstrap, bootstrap
+from .resampling.stability import Stability, stability
 
 __all__ = [
     "Bootstrap",

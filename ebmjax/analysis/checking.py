@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.host import Seed, on_host
 from ..errors import collected_warnings
 from ..fitting import Fit
 from ..fitting.means import remedy
 from ..fitting.recipe import recipe_of
 from ..latent import LatentFit
+from ..runtime.host import Seed, on_host
 from ..sampling import sample
 from .fit_check import MISFIT, FitCheck, compared, representative_rows
 from .latent_checks import check_latent_fit

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..data.container import EXPORT_FORMATS, PathLike, atomic_writer, file_format, write_csv
 from ..errors import InputError, printable
+from ..io.container import EXPORT_FORMATS, PathLike, atomic_writer, file_format, write_csv
 from .network import to_networkx
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.table import Table
 from ..errors import InputError, printable
-from ..fitting.estimates import Result, aligned, cell, with_notes
+from ..results.estimates import Result, aligned, cell, with_notes
 from ..sampling.draws import check_draws
 from ..sampling.query import check_counts
 

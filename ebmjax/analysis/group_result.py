@@ -8,8 +8,8 @@ import numpy as np
 from ..data import Coding
 from ..errors import plural, printable, unknown
 from ..fitting import Fit
-from ..fitting.estimates import Result, Text, aligned, cell, with_notes
-from ..fitting.sections import LONG
+from ..results.estimates import Result, Text, aligned, cell, with_notes
+from ..results.sections import LONG
 from .inference import adjust
 from .joint_tests import HypothesisTest
 

@@ -8,14 +8,13 @@ import numpy as np
 
 from ..data.table import Table
 from ..fitting import Fit
-from ..fitting.estimates import uncertainty_of
 from ..fitting.recipe import kept_recipe
-from ..fitting.reference import Reference
-from ..fitting.survey import small_sample_factor, stratum_factors
-from ..fitting.uncertainty import Stored
+from ..inference.covariance import Stored
+from ..inference.reference import Reference
+from ..inference.survey import small_sample_factor, stratum_factors
+from ..limits import limits
+from ..results.estimates import uncertainty_of
 from .joint_tests import HypothesisTest, joint_test
-
-_MOST_JOINT = 8_000  # contrasts in one Wald test
 
 
 class Findings(NamedTuple):
@@ -92,7 +91,7 @@ def by_wald(
 
     def test(own: np.ndarray) -> HypothesisTest:
         df = len(own) * (len(fits) - 1)
-        if not 0 < df <= _MOST_JOINT or not sound[own].all():
+        if not 0 < df <= limits().joint_test_parameters or not sound[own].all():
             return HypothesisTest(math.nan, df, math.nan)
         return joint_test((thetas[1:, own] - thetas[0, own]).ravel(), differences(own))
 

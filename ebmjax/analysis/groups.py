@@ -5,30 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from ..data import read_table
+from ..api import SML, NonLocal, fit
 from ..data.coding import observed_levels
 from ..data.columns import Column
 from ..data.labels import missing_codes, na_hint
 from ..data.roles import alike_labels, apply_na, as_list, read_labels
 from ..data.table import Table
-from ..engine.callbacks import Callbacks
-from ..engine.host import on_host
-from ..engine.progress import Progress
 from ..errors import InputError, collected_warnings, listing, plural, unknown, warn
-from ..fitting import SML, Fit, NonLocal, fit
-from ..fitting.estimates import has_errors, heading_of
+from ..fitting import Fit
 from ..fitting.recipe import Recipe, kept_recipe
-from ..fitting.sparse import Penalised
-from ..fitting.survey import independent_units
+from ..inference.survey import independent_units
+from ..io import read_table
 from ..models import Model
+from ..models.builtin.pairwise import Pairwise, places_of
 from ..models.hints import spared_by_penalty
-from ..models.pairwise import Pairwise, places_of
 from ..notes import Topic, about
+from ..procedures.lasso.penalised import Penalised
+from ..results.estimates import has_errors, heading_of
+from ..runtime.callbacks import Callbacks
+from ..runtime.host import on_host
+from ..runtime.progress import Progress
 from ..sampling.query import check_counts
 from .group_result import GroupComparison
 from .group_tests import by_wald, spans_groups
 from .network import edge_names, edge_weights
-from .permutations import by_permutation
+from .resampling.permutations import by_permutation
 
 _MOST_GROUPS = 50
 _UNITS_FOR_WALD = 10  # per parameter, in each group

@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..engine.memory import check_memory
-from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
-from ..fitting.estimates import heading_of, interval_centres, taken_as_zero, uncertainty_of
-from ..fitting.parameter_names import places
-from ..fitting.uncertainty import Stored
+from ..inference.covariance import Stored
 from ..models.calling import call_detached
 from ..models.hints import lasso_groups
 from ..notes import Topic, about
 from ..pandas_labels import has_labels, in_order, is_pandas, without_labels
+from ..results.estimates import heading_of, interval_centres, taken_as_zero, uncertainty_of
+from ..results.parameter_names import places
+from ..runtime.memory import check_memory
+from ..runtime.precision import precision, working_dtype
 from .joint_tests import HypothesisTest, joint_test
 
 _CAVEATS = (

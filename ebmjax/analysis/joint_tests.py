@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..fitting.uncertainty import Uncertainty
+from ..inference.covariance import Uncertainty
 
 _DF_FOR_WALD = 10  # for each restriction
 

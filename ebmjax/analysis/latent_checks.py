@@ -8,10 +8,10 @@ import numpy as np
 
 from ..data.table import Table, distinct_rows
 from ..errors import listing, printable
-from ..fitting.estimates import aligned, cell
 from ..latent import ClassFit, LatentFit
 from ..latent.imputation import completed_rows
 from ..latent.recipe import LatentRecipe, latent_recipe
+from ..results.estimates import aligned, cell
 from ..sampling.query import check_counts
 from .fit_check import MISFIT, FitCheck, compared, representative_rows
 from .sequence_check import check_sequences

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..errors import InputError
 from ..fitting import Fit
-from ..fitting.estimates import columns_of, has_errors, uncertainty_of
 from ..fitting.result import frequencies_of
+from ..models.builtin.pairwise import Pairwise, places_of
 from ..models.naming import site_names
-from ..models.pairwise import Pairwise, places_of
+from ..results.estimates import columns_of, has_errors, uncertainty_of
 from .inference import adjust
 from .joint_tests import joint_test
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from ..data.columns import with_ranges
 from ..data.roles import as_list
-from ..engine.host import on_host
-from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, unknown, warn
 from ..estimators import conditionals
 from ..fitting import Fit
 from ..fitting.recipe import recipe_of
 from ..models.hints import traits_of
+from ..runtime.host import on_host
+from ..runtime.precision import precision, working_dtype
 from .network import answer_shares, edge_names, edge_weights, pairwise, scale_doubts, weight_matrix
 
 if TYPE_CHECKING:

@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 from ..errors import InputError, PeerError, collected_warnings, printable
+from ..keywords import spelling_keywords
 from ..version import __version__
 from . import contacts, demo, efficiency, fit, latent, sample, score, sweep, verify
 from .cache import enable_cache
+from .flags import flag_spelling
 from .interrupts import insistent_interrupts
 
 app = typer.Typer(
@@ -65,7 +67,7 @@ def main() -> None:
 def run(arguments: list[str]) -> None:
     """Run a command, and exit with its code."""
     try:
-        with collected_warnings():  # the notes say the same
+        with spelling_keywords(flag_spelling), collected_warnings():  # the notes repeat the warnings
             app(arguments, prog_name="ebmjax")
     except InputError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)

@@ -59,8 +59,8 @@ def run(
     if mutations and sequences and not as_json:
         raise InputError("--mutations and --sequences each print a table. Give one of them, or add --json.")
     from .. import analysis, load
-    from ..data.alignments import read_alignment, read_records
-    from ..data.container import is_container
+    from ..io.alignments import read_alignment, read_records
+    from ..io.container import is_container
 
     if (family is not None) != (check is not None and is_container(alignment)):
         raise InputError(

@@ -40,8 +40,8 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Fit a table by each estimator, and say how efficient each is and which to use."""
-    from ..data import read_table
-    from ..fitting.estimates import has_errors
+    from ..io import read_table
+    from ..results.estimates import has_errors
     from ..theory.choosing import efficiency_rows, trusted_fits
 
     table = read_table(file, **options.layout(locals()))

@@ -5,13 +5,12 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import InputError
+from ..limits import limits
 from . import cluster, options
 from .options import option
 from .output import check_outputs
 from .study import Files, Questions, View, show_fit, show_groups
 
-# Up to this many parameters, standard errors take seconds and are computed unless --no-se says otherwise.
-_DEFAULT_SE_SIZE = 6_000
 _NO_ERRORS_UNASKED = "With this many parameters, standard errors are computed only with --se."
 _CHOSEN_ERRORS_ONLY = "There are too many parameters for all standard errors. For chosen ones, use --errors."
 _ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal, sml, or FILE.py:NAME for your own."
@@ -111,13 +110,12 @@ def run(
     report: options.Report = None,
 ) -> None:
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
-    from ..fitting.estimates import uncertainty_of, with_late_verdict
-    from ..fitting.strategy import MAX_COVARIANCE
+    from ..results.estimates import uncertainty_of, with_late_verdict
 
     _check_flags(flags := dict(locals()))
-    from .. import data
+    from .. import io
     from ..data.doubts import suggesting_transposition
-    from ..data.streams import is_large
+    from ..io.streams import is_large
 
     files = Files(out, csv, edges, plot, report)
     questions = Questions(wald, errors, corrected, criteria, centrality, predictability, check, bootstrap, stability)
@@ -132,12 +130,12 @@ def run(
         ]:
             raise InputError(f"--{needy[0]} needs the table in memory, and this one is streamed. Use a part of it.")
         del layout["sheet"], layout["transpose"]
-        table: Any = data.stream(file, **layout)
+        table: Any = io.stream(file, **layout)
     else:
-        table = data.read_table(file, **layout)
+        table = io.read_table(file, **layout)
     files = files if cluster.join(distributed) else Files(None, None, None, None, None)
 
-    from ..fitting import fit
+    from ..api import fit
 
     built, method = options.find_model(model), options.find_estimator(estimator)
     if (edges or corrected or centrality) and not _has_edges(built):
@@ -177,9 +175,9 @@ def run(
             result = fit(built, table, **settings, covariance=se)
         notes = []
         if se is None:
-            se = result.model.size <= _DEFAULT_SE_SIZE
+            se = result.model.size <= limits().printed_error_parameters
             if not se and not errors and (size := uncertainty_of(result).hessian_size):
-                notes.append(_NO_ERRORS_UNASKED if size <= MAX_COVARIANCE else _CHOSEN_ERRORS_ONLY)
+                notes.append(_NO_ERRORS_UNASKED if size <= limits().covariance_parameters else _CHOSEN_ERRORS_ONLY)
         result = with_late_verdict(result) if se else result
         show_fit(result, model, bool(se), spins, notes, questions, files, view, as_json)
     if not result.converged:
@@ -213,6 +211,6 @@ def _check_flags(flags: dict[str, Any]) -> None:
 
 def _has_edges(model: Any) -> bool:
     from ..models import BUILT_IN
-    from ..models.pairwise import Pairwise
+    from ..models.builtin.pairwise import Pairwise
 
     return issubclass(BUILT_IN.get(model.lower(), Pairwise) if isinstance(model, str) else type(model), Pairwise)

@@ -89,7 +89,7 @@ def _command(kind: str, summary: str) -> None:
         report: options.Report = None,
         states: States = None,
     ) -> None:
-        from ..data import read_table
+        from ..io import read_table
 
         wanted = _counts(k)
         if lr_test and (isinstance(wanted, int) or len(set(wanted)) < 2):
@@ -148,7 +148,7 @@ def graph(
 ) -> None:
     """Show how moments identify a graph of hidden and observed variables, and fit it to a table."""
     from .. import latent
-    from ..data import read_table
+    from ..io import read_table
 
     check_outputs({"out": out, "states": states}, [path, file])
     model = latent.read_graph(path)
@@ -176,11 +176,11 @@ def _show(
     as_json: bool,
 ) -> None:
     from .. import plot
-    from ..data.container import write_csv
-    from ..fitting.estimates import with_late_verdict
+    from ..io.container import write_csv
     from ..latent import Selection
     from ..latent.results import latent_kind
     from ..latent.selection import selection_rows
+    from ..results.estimates import with_late_verdict
 
     best: Any = result.best if isinstance(result, Selection) else result
     se = bool(best.starts) and len(best.theta) <= 2000

@@ -156,7 +156,7 @@ def dependence(clusters: str | None, strata: str | None, lags: str | None, small
 
 
 def model_options(names: list[str], graph: str | None, tied: str | None, **others: Any) -> dict[str, Any]:
-    from ..data.edge_lists import read_graph
+    from ..io.edge_lists import read_graph
 
     chosen = {**others, "graph": graph and read_graph(graph, names), "tied": tied == "both" or tied}
     return {name: value for name, value in chosen.items() if value is not None}
@@ -207,8 +207,8 @@ def sized_model(
     """A model that has no table to size it, and four random rows of y if it is conditional."""
     import numpy as np
 
-    from ..fitting.resolve_model import built_in
-    from ..models.builtin import TableShape, model_for_table
+    from ..api.resolve_model import built_in
+    from ..models.builtin.base import TableShape, model_for_table
     from ..models.hints import traits_of
     from ..sampling.query import check_counts
 

@@ -35,8 +35,8 @@ def run(
 
     An incomplete row's score is blank, but a latent model sums out the missing cells.
     """
-    from ..data.files import read_new_rows
     from ..fitting.prediction import scores_with_error
+    from ..io.files import read_new_rows
     from ..latent.hmm_fit import sequence_cells
     from ..latent.results import latent_kind
 

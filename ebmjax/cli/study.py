@@ -175,7 +175,7 @@ def _records(frame: Any) -> list[dict[str, Any]]:
 
 
 def as_text(title: str, rows: list[dict[str, Any]]) -> str:
-    from ..fitting.estimates import aligned, cell
+    from ..results.estimates import aligned, cell
 
     def shown(name: str, value: Any) -> str:
         return cell(name, value) if isinstance(value, float) else printable(value)
@@ -188,7 +188,7 @@ def as_text(title: str, rows: list[dict[str, Any]]) -> str:
 
 
 def _parameters(shown: Any, se: bool) -> list[dict[str, Any]]:
-    from ..fitting.estimates import uncertainty_of
+    from ..results.estimates import uncertainty_of
 
     rows = zip(shown.names, shown.theta, shown.se if se else [math.nan] * len(shown.theta), strict=True)
     records = [{"name": name, "estimate": estimate, "se": error} for name, estimate, error in rows]
@@ -217,7 +217,7 @@ def show_fit(
     view: View,
     as_json: bool,
 ) -> None:
-    from ..fitting.estimates import has_sections
+    from ..results.estimates import has_sections
 
     shown = fit.to_spins() if spins else fit
     record = {"status": fit.status, **_description(fit, model), "n": fit.n, "spins": spins, "objective": fit.objective}
@@ -232,7 +232,7 @@ def show_fit(
 
 def show_groups(result: Any, model: str, se: bool, files: Files, view: View, as_json: bool) -> None:
     from ..analysis.group_result import has_long_summary
-    from ..fitting.estimates import has_errors
+    from ..results.estimates import has_errors
 
     se = se and all(has_errors(fit) for fit in result.fits.values())
     record = _groups_record(result, model, se) if as_json else {}

@@ -28,7 +28,7 @@ def run(
     import numpy as np
 
     from ..estimators.consistency import consistency_doubts
-    from ..fitting.estimates import aligned
+    from ..results.estimates import aligned
     from ..theory.closed_form import DIFFERENCE_TOLERANCE, TOLERANCE
 
     built, y = options.sized_model(model, sites, states, features, {"hidden": hidden, "order": order}, seed)

@@ -156,4 +156,4 @@ def serial_note(x: np.ndarray, counts: np.ndarray, names: list[str]) -> list[str
         'For rows in time order use --lags auto (lags="auto"), or for groups of related rows --clusters. If the table '
         "is merely sorted, ignore this."
     )
-    return [Note(Topic.SERIAL_DEPENDENCE, finding, remedy)]
+    return [Note(finding, remedy, topic=Topic.SERIAL_DEPENDENCE)]

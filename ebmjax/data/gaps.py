@@ -21,7 +21,7 @@ def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: lis
         raise InputError("Every cell is missing, so there is nothing to fit.")
     if keep.sum() < live.sum():
         blank_rows = plural(count[live & ~keep].sum(), "row")
-        notes.append(Note(Topic.BLANK_ROWS, f"Left out {blank_rows} in which every cell is missing."))
+        notes.append(Note(f"Left out {blank_rows} in which every cell is missing.", topic=Topic.BLANK_ROWS))
     return keep
 
 
@@ -72,7 +72,7 @@ def usable_rows(
     keep = has_y & (lacking <= cap)
     if missing != "drop" and (partial := count[keep & (lacking > 0)].sum()):
         treatment = "ignored" if missing == "ignore" else "summed out"
-        notes.append(Note(Topic.PARTIAL_ROWS, f"Missing cells were {treatment} in {plural(partial, 'row')}."))
+        notes.append(Note(f"Missing cells were {treatment} in {plural(partial, 'row')}.", topic=Topic.PARTIAL_ROWS))
     if keep.sum() == live.sum():
         return keep
     tally = sorted(((count[gap & live].sum(), name) for name, gap in gaps.items()), key=lambda pair: -pair[0])
@@ -93,7 +93,7 @@ def usable_rows(
         f"Used {count[keep].sum():,.10g} of {plural(count[live].sum(), 'row')}, and dropped "
         f"{count[live & ~keep].sum():,.10g} with {cause}: {worst}."
     )
-    notes.append(Note(Topic.DROPPED_ROWS, finding, remedy))
+    notes.append(Note(finding, remedy, topic=Topic.DROPPED_ROWS))
     return keep
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError, listing, plural
+from ..io.files import check_padded_size
 from .cells import Level
 from .columns import Column, Sheet
-from .files import check_padded_size
 from .roles import read_units
 from .selection import TIME_NAME, is_named_as_identifier
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError, listing, plural, warn
+from ..io.files import check_padded_size, read_table
 from .cells import key
 from .coding import Coding, coded_states, declared_levels
 from .columns import Column, Sheet, column_of, pooled
 from .doubts import doubts_about_codes
-from .files import check_padded_size, read_table
 from .gaps import answered
 from .long_tables import LongLayout, Steps, arrange, check_not_long, likely_roles
 from .roles import as_list, column_names, read_amounts

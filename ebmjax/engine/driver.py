@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from .callbacks import Callbacks
-from .devices import on_device, replicated
+from ..runtime.callbacks import Callbacks
+from ..runtime.devices import on_device, replicated
+from ..runtime.programs import program
 from .loops import Report, agreed_stride, drive
 from .objective import Objective
-from .programs import program
-from .solvers import Newton, Solver, State
+from .solvers.smooth import Newton, Solver, State
 
 
 @program

@@ -10,10 +10,9 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
-from .callbacks import Callbacks
-from .devices import Team
-
-_VISIT_INTERVAL = 0.1  # seconds, about, for which a solver runs before the host can show, save or stop it
+from ..limits import limits
+from ..runtime.callbacks import Callbacks
+from ..runtime.devices import Team
 
 
 class Run(Protocol):
@@ -66,7 +65,7 @@ def drive(
         callbacks.checkpoint.keep(state)
         if stride is None:
             jax.block_until_ready(state.steps)
-            length = int(np.clip(length * _VISIT_INTERVAL / max(time.monotonic() - began, 1e-4), 1, 4 * length))
+            length = int(np.clip(length * limits().visit_seconds / max(time.monotonic() - began, 1e-4), 1, 4 * length))
     return state
 
 

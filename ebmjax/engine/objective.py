@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from .cost import Cost, measure, probe
+from ..runtime.cost import Cost, measure, probe
+from ..runtime.programs import program
 from .penalty import GroupNorm
-from .programs import program
 from .reduction import reduce_rows
 from .rows import Rows
 

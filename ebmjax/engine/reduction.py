@@ -12,11 +12,11 @@ import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from .cost import measure, probe
-from .devices import AXIS
-from .memory import device_capacity
-from .placement import Placement
+from ..runtime.cost import measure, probe
+from ..runtime.devices import AXIS
+from ..runtime.memory import device_capacity
 from .rows import Rows
+from .sources import Placement
 
 Kernel = Callable[[Rows], Any]
 

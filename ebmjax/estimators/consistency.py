@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..engine.precision import precision, working_dtype
 from ..notes import Note, Topic
+from ..runtime.precision import precision, working_dtype
 from . import transfers
 from .estimator import Estimator
 from .transfers import FOR_PAIRS, PerComponent
@@ -30,7 +30,7 @@ def consistency_doubts(estimator: Estimator, sizes: tuple[int, ...]) -> list[str
     else:
         return []
     finding = f"This estimator is inconsistent, so its estimates stay biased however many rows there are: {cause}."
-    return [Note(Topic.INCONSISTENT_ESTIMATOR, finding)]
+    return [Note(finding, topic=Topic.INCONSISTENT_ESTIMATOR)]
 
 
 def _weighs_evenly(estimator: Estimator, sizes: tuple[int, ...]) -> bool:

@@ -7,11 +7,11 @@ from typing import Protocol
 import jax
 from jax import Array
 
-from ..engine.cost import PRODUCT_SPEEDUP, Cost
 from ..engine.objective import autodiff_hessian
 from ..engine.rows import Rows
 from ..models import Model
 from ..models.regression import Regressors, is_regression
+from ..runtime.cost import PRODUCT_SPEEDUP, Cost
 from ..sampling.enumeration import exact_log_partition, log_partition_hessian
 from .estimator import Estimator
 from .neighborhoods.single import SiteChanges, Sites

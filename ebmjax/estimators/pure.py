@@ -16,13 +16,13 @@ import numpy as np
 from jax import Array
 
 from ..engine.objective import score_function, total, total_hessian
-from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
-from ..engine.sandwich import meat
 from ..errors import InputError
+from ..inference.meats import meat
 from ..models.energy import Energy
 from ..models.model import Model
+from ..runtime.programs import program
 from .arguments import checked_arguments, checked_sample, frozen_criterion
 from .equations import covariance
 from .estimator import Estimator, as_estimator

@@ -1,11 +1,8 @@
-"""`fit` and its result."""
+"""One fit of one criterion: its problem, its plan of solvers, its diagnosis and its result."""
 
-from ..engine.solvers import Status
-from .api import fit
-from .estimates import Estimates
-from .nonlocal_sets import NonLocal
-from .optimum import Solution, solve
+from ..engine.solvers.smooth import Status
+from ..results.estimates import Estimates
 from .result import Fit
-from .sml import SML
+from .solve import Solution, solve
 
-__all__ = ["SML", "Estimates", "Fit", "NonLocal", "Solution", "Status", "fit", "solve"]
+__all__ = ["Estimates", "Fit", "Solution", "Status", "solve"]

@@ -13,15 +13,15 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ..data.container import PathLike, check_writable, damage_reported, read_container, write_container
-from ..engine.devices import Team
 from ..engine.objective import total
-from ..engine.precision import precision
-from ..engine.programs import program
 from ..engine.rows import Rows
 from ..errors import InputError
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
+from ..io.container import PathLike, check_writable, damage_reported, read_container, write_container
+from ..runtime.devices import Team
+from ..runtime.precision import precision
+from ..runtime.programs import program
 from ..version import __version__
 from .recipe import Recipe
 

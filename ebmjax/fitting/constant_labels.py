@@ -11,8 +11,8 @@ import numpy as np
 
 from ..errors import listing
 from ..models import CRF
+from ..models.builtin.pairwise import places_of
 from ..models.naming import layout_of
-from ..models.pairwise import places_of
 from .problem import Problem
 
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.bread import Bread
+from ..engine.factor import Bread
 from ..engine.objective import Objective, evaluate
-from ..engine.solvers import Status
+from ..engine.solvers.smooth import Status
 from ..errors import listing
 from ..models.naming import layout_of, parameter_name
 from ..notes import Note, Topic
 from .parameters import describe
+from .plan import Endpoint
 from .problem import Problem
-from .strategy import Endpoint
 
 
 class Verdict(NamedTuple):
@@ -125,12 +125,12 @@ def _explain_cells(problem: Problem) -> str:
                 facts.append(f"no row has {' with '.join(terms)}")
     has_absent_state = any(len(sites) == 1 for sites in groups)
     remedy = "A single l2 leaves the fields unpenalised, so it would not help." if has_absent_state else ""
-    return Note(Topic.EMPTY_CELLS, f"In the data, {listing(facts, 6, '; ')}.", remedy)
+    return Note(f"In the data, {listing(facts, 6, '; ')}.", remedy, topic=Topic.EMPTY_CELLS)
 
 
 UNCHECKED = Note(
-    Topic.UNCHECKED_HESSIAN,
     "The Hessian was not formed, so singularity was not checked. It is checked when standard errors are computed.",
+    topic=Topic.UNCHECKED_HESSIAN,
 )
 _RUNAWAY = (
     "Unbounded: the criterion grows without limit on these data, most of all through {}, so it gives no estimate. gsm "

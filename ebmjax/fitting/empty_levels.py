@@ -12,7 +12,7 @@ import numpy as np
 from ..data import Coding
 from ..errors import InputError, listing
 from ..models import Model, Ordinal
-from ..models.pairwise import places_of
+from ..models.builtin.pairwise import places_of
 from .problem import Problem
 
 EMPTY_FIELD = -10_000.0

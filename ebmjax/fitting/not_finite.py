@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 
 from ..engine.objective import evaluate
-from ..engine.precision import precision
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED
-from ..models.builtin import BuiltIn
+from ..models.builtin.base import BuiltIn
 from ..models.energy import Energy
+from ..runtime.precision import precision
 from ..sampling.enumeration import all_states
 from .parameters import describe
 from .problem import Problem

@@ -14,7 +14,7 @@ from ..models.hints import spared_by_lasso, spared_by_penalty
 from ..models.layout import as_array
 from ..models.naming import layout_of, parameter_name
 from ..pandas_labels import has_labels, is_pandas, parameter_values
-from .parameter_names import carried_over, places
+from ..results.parameter_names import carried_over, places
 
 
 def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, np.ndarray]]:

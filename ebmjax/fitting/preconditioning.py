@@ -15,7 +15,6 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from ..engine.objective import RowFunction, hessian_products, score_function
-from ..engine.programs import program
 from ..engine.reduction import chunk_budget, fold_rows, reduce_rows
 from ..engine.rows import Rows
 from ..estimators import Estimator, Transfer, neighborhoods
@@ -24,6 +23,7 @@ from ..estimators.row_function import Criterion
 from ..models import Model
 from ..models.energy import derived_tables
 from ..models.regression import Design, Regressors, SiteRegression, is_regression
+from ..runtime.programs import program
 
 
 @dataclass

@@ -8,22 +8,23 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..data import Coding, read_table
+from ..data import Coding
 from ..data.coding import coded_answers
 from ..data.columns import Sheet
 from ..data.features import read_features
-from ..data.files import read_new_rows
 from ..data.gaps import filled
 from ..data.roles import apply_na, check_rows
 from ..data.selection import match_sites
-from ..engine.precision import precision, working_dtype
 from ..engine.reduction import map_rows
 from ..errors import InputError, collected_warnings, unknown, warn
 from ..estimators import Estimator, conditionals, loss
 from ..estimators.row import Row
 from ..estimators.sampled_likelihood import minus_energy
+from ..io import read_table
+from ..io.files import read_new_rows
 from ..models import Model
 from ..pandas_labels import check_same_rows, covariate_values, in_order, is_pandas
+from ..runtime.precision import precision, working_dtype
 from ..sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
 from .empty_levels import check_no_empty_level
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means

@@ -12,26 +12,27 @@ import numpy as np
 
 from ..data.bulk import BulkTable
 from ..data.table import Table, distinct_rows
-from ..engine.cost import PRODUCT_SPEEDUP
-from ..engine.devices import Team, on_device
 from ..engine.objective import Objective, gradient_cost
-from ..engine.parallel import one_blas_thread
-from ..engine.placement import Source
-from ..engine.precision import precision
 from ..engine.rows import Rows
-from ..engine.solvers import Scale
+from ..engine.solvers.smooth import Scale
+from ..engine.sources import Source
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.fast_hessians import hessian_work
 from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
+from ..limits import limits
 from ..models import Model
 from ..models.energy import derived_tables, guarded_model, is_linear, may_use_derived_shortcut, without_shortcut
 from ..models.hints import start_for
 from ..models.products import has_tensor_cores
 from ..models.regression import is_regression, on_tensor_cores
 from ..models.shortcuts import interaction_graph
+from ..runtime.cost import PRODUCT_SPEEDUP
+from ..runtime.devices import Team, on_device
+from ..runtime.precision import precision
+from ..runtime.threads import one_blas_thread
 from .preconditioning import Preconditioner, Prepared, preconditioner_for, prepare_on_device
 from .separation import EmptyCell, empty_cells
 from .tabulated_basis import tabulated_basis
@@ -39,7 +40,6 @@ from .tabulated_basis import tabulated_basis
 _GUARDED_ROWS = 128  # on which a derived shortcut is compared with the energy
 _PADDING = 4096  # energies
 _MOST_DEFLATED = 200  # parameters; the general preconditioner finds every eigenvalue of so few
-_LARGE = 100_000  # parameters
 
 
 @dataclass
@@ -155,7 +155,7 @@ class Problem:
 
     @property
     def _is_large(self) -> bool:
-        return self.model.size >= _LARGE
+        return self.model.size >= limits().large_model_parameters
 
     @property
     def _prepares_on_device(self) -> bool:

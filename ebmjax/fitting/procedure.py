@@ -7,16 +7,16 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..engine.callbacks import Callbacks
-from ..engine.solvers import Status
+from ..engine.solvers.smooth import Status
 from ..estimators import Estimator
 from ..estimators.estimator import is_named, spelling_of
+from ..inference.covariance import Uncertainty
+from ..inference.few_rows import sandwich_kind
+from ..runtime.callbacks import Callbacks
 from .diagnosis import Verdict
-from .few_rows import sandwich_kind
+from .plan import Endpoint, Options, is_affordable, maximise
 from .problem import Problem
 from .stochastic import solve_stochastic
-from .strategy import Endpoint, Options, is_affordable, maximise
-from .uncertainty import Uncertainty
 
 _RESCALINGS = 2
 

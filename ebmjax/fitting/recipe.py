@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 from ..data.table import Table
-from ..engine.callbacks import Callbacks
-from ..engine.devices import device_name
-from ..engine.precision import precision
 from ..errors import InputError
 from ..estimators.estimator import is_likelihood
+from ..inference.survey import sample_notes
 from ..models.energy import check_callbacks
 from ..models.hints import model_notes
 from ..notes import Note, Topic
+from ..runtime.callbacks import Callbacks
+from ..runtime.devices import device_name
+from ..runtime.precision import precision
 from .parameters import describe
+from .plan import Options
 from .problem import Problem
 from .procedure import Outcome, Procedure
 from .result import Fit
-from .strategy import Options
-from .survey import sample_notes
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _penalty_note(problem: Problem) -> list[str]:
         f"Penalised: {what}. The errors take it as a normal prior. Where the data are few, intervals may lie "
         f"too near 0 for a true value beyond ±{two_prior_deviations:.2g}."
     )
-    return [Note(Topic.RIDGE, finding, "Lower l2 if you expect such values.")]
+    return [Note(finding, "Lower l2 if you expect such values.", topic=Topic.RIDGE)]
 
 
 _AT_RANDOM = (

@@ -8,20 +8,20 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ..data.container import PathLike, write_container
 from ..data.dependence import describe_errors
-from ..engine.precision import precision, working_dtype
 from ..errors import InputError, plural
 from ..estimators.estimator import spelling_of
+from ..io.container import PathLike, write_container
 from ..models import BUILT_IN, Model
-from ..models.builtin import BuiltIn, conversion, model_settings
+from ..models.builtin.base import BuiltIn, conversion, model_settings
 from ..models.energy import Energy, frozen_model
 from ..notes import Topic, not_about, notes_to_save
-from .estimates import Estimates, Mapped, Section, read_only
+from ..procedures.lasso.path import ARRAYS, Path
+from ..results.estimates import Estimates, Mapped, Section, read_only
+from ..results.sections import network_sections
+from ..runtime.precision import precision, working_dtype
 from .means import Frequencies
-from .path import ARRAYS, Path
 from .prediction import FittedModel
-from .sections import network_sections
 
 SAVED_SCALARS = ("status", "n", "steps", "evaluations")
 SAVED_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity

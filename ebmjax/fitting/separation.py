@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..engine.programs import program
 from ..engine.reduction import fold_rows
 from ..engine.rows import Rows
 from ..models import Model
+from ..models.builtin.pairwise import Pairwise, places_of
 from ..models.naming import layout_of
-from ..models.pairwise import Pairwise, places_of
+from ..runtime.programs import program
 
 _MOST_CELLS = 20_000
 

@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.callbacks import Callbacks
 from ..engine.driver import run_solver
 from ..engine.loops import Report, drive
 from ..engine.objective import Objective
-from ..engine.programs import program
-from ..engine.solvers import LBFGS, Newton, Solver, Status
+from ..engine.solvers.smooth import LBFGS, Newton, Solver, Status
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.row_function import Criterion
 from ..models.naming import layout_of
+from ..runtime.callbacks import Callbacks
+from ..runtime.programs import program
+from .plan import Endpoint, Options, is_affordable, pl_start, starting_point
 from .problem import Problem
-from .strategy import Endpoint, Options, is_affordable, pl_start, starting_point
 
 _STEPS, _BATCH = 10_000, 128
 _STRIDE = 50  # steps between returns to the host

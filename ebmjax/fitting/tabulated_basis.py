@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from ..engine.programs import program
 from ..engine.rows import Rows
 from ..models import Model
 from ..models.energy import derived_tables
+from ..runtime.programs import program
 
 _PROBES = 32
 

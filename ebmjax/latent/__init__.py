@@ -8,14 +8,14 @@ from .fitted_models import GraphFit
 from .general import fit_graph
 from .graph import Graph, read_graph
 from .hmm_fit import HMMFit
-from .marginals import HiddenMarginal, hidden_marginal
 from .markov import fit_hmm
-from .planning import Plan, plan
+from .moments.marginals import HiddenMarginal, hidden_marginal
+from .moments.planning import Plan, plan
+from .moments.views import Decomposition, decompose, rank_test
 from .ratio_test import RatioTest, likelihood_ratio_test
 from .results import LatentFit
 from .selection import Selection
 from .starts import Start
-from .views import Decomposition, decompose, rank_test
 
 __all__ = [
     "ClassFit",

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.files import read_new_rows
 from ..data.roles import check_rows
 from ..data.selection import identifying_columns
-from ..engine.host import Seed, on_host
 from ..errors import InputError, plural
-from ..fitting.estimates import Section, read_only
 from ..fitting.prediction import decode, encode_features
+from ..io.files import read_new_rows
 from ..pandas_labels import is_pandas
+from ..results.estimates import Section, read_only
+from ..runtime.host import Seed, on_host
 from .classification import Classified, class_titles
 from .distribution import Tables, sample
 from .likelihoods import Likelihood, hidden_states, row_scores

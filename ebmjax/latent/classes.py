@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ..data import read_table
 from ..data.roles import as_list
 from ..data.table import Table, build_table
-from ..engine.host import Seed, on_host
 from ..errors import InputError, warn
-from ..fitting.survey import sample_notes
+from ..inference.survey import sample_notes
+from ..io import read_table
+from ..runtime.host import Seed, on_host
 from .class_fit import ClassFit, ClassRegression
-from .counting import count_moments
 from .em import EM, em_on, smoothed
 from .estimation import description, no_start, over_k, polished, state_counts, weak_start, working_scope
 from .graph import Graph
 from .likelihoods import Likelihood
+from .moments.counting import count_moments
+from .moments.views import decompose, stochastic, weakest_pair
 from .regression import RegressionLikelihood
 from .starts import AtLeast
-from .views import decompose, stochastic, weakest_pair
 
 Block = tuple[int, ...]  # items merged into one variable, with a state for each combination of theirs
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ..fitting.estimates import read_only
+from ..results.estimates import read_only
 from .recipe import LatentRecipe, latent_recipe
 from .results import LatentFit
 

@@ -9,9 +9,9 @@ import networkx as nx
 import numpy as np
 
 from .. import sampling
-from ..engine.host import Seed, as_seed, on_host
 from ..errors import InputError, listing, unknown
 from ..models import Potts
+from ..runtime.host import Seed, as_seed, on_host
 from ..sampling.draws import check_draws
 from ..sampling.query import check_counts
 from .elimination import eliminate, elimination_order, product

@@ -13,16 +13,16 @@ import numpy as np
 from jax import Array
 
 from ..data.table import Table
-from ..engine.callbacks import Callbacks
 from ..engine.loops import Report, drive, iterate
 from ..engine.objective import total, total_and_gradient
-from ..engine.parallel import in_parallel
-from ..engine.precision import working_dtype
-from ..engine.programs import program
-from ..engine.progress import Progress
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
-from ..engine.solvers import Status
+from ..engine.solvers.smooth import Status
+from ..runtime.callbacks import Callbacks
+from ..runtime.precision import working_dtype
+from ..runtime.programs import program
+from ..runtime.progress import Progress
+from ..runtime.threads import in_parallel
 from .acceleration import GROWTH, TINY, Vector, extrapolated, normalised
 from .likelihoods import ChainLikelihood, Likelihood
 

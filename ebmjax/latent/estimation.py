@@ -9,26 +9,26 @@ import numpy as np
 
 from ..data.roles import parsed_na
 from ..data.table import Table
-from ..engine.devices import device_name
-from ..engine.memory import release_programs
-from ..engine.parallel import one_blas_thread
-from ..engine.precision import precision, working_dtype
-from ..engine.progress import Progress
 from ..errors import InputError, warn
 from ..fitting.diagnosis import UNCHECKED
 from ..notes import Topic, about
+from ..runtime.devices import device_name
+from ..runtime.memory import release_programs
+from ..runtime.precision import precision, working_dtype
+from ..runtime.progress import Progress
+from ..runtime.threads import one_blas_thread
 from ..sampling.query import check_counts
 from .classification import Classified
 from .distribution import Tables
 from .em import EM, smoothed
 from .graph import Graph
 from .likelihoods import Likelihood
+from .moments.views import FLAGGED
 from .recipe import LatentRecipe
 from .results import LatentFit
 from .selection import Selection
 from .starts import MAX_STEPS, best_of, random_start, start_count
 from .uncertainty import LatentSandwich, StoredErrors, Withheld
-from .views import FLAGGED
 
 Fitted = TypeVar("Fitted", bound=LatentFit)
 MOST_STATES = 256

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..engine.host import Seed, on_host
 from ..errors import InputError
 from ..fitting.prediction import decode
 from ..models import Model
 from ..models.naming import labelled
 from ..pandas_labels import is_pandas
+from ..runtime.host import Seed, on_host
 from .distribution import Tables, as_potts, centred, checked_tables, sample
 from .likelihoods import hidden_states
-from .planning import Plan, plan
+from .moments.planning import Plan, plan
 from .results import LatentFit
 
 if TYPE_CHECKING:

@@ -3,23 +3,25 @@
 import math
 from typing import Any
 
-from ..data import Coding, read_table
+from ..data import Coding
 from ..data.table import build_table
-from ..engine.devices import device_name
-from ..engine.host import Seed, on_host
-from ..engine.precision import working_dtype
 from ..errors import InputError, unknown
+from ..io import read_table
+from ..limits import limits
+from ..runtime.devices import device_name
+from ..runtime.host import Seed, on_host
+from ..runtime.precision import working_dtype
 from .distribution import ExactMoments
 from .em import em_on
 from .estimation import description, polished, unpolished, warned, working_scope
 from .fitted_models import GraphFit
 from .graph import as_graph
 from .likelihoods import Likelihood
-from .planning import ESTIMATORS, plan
-from .recovery import Recovery
+from .moments.planning import ESTIMATORS, plan
+from .moments.recovery import Recovery
 from .results import MOST_ROW_WORK
 
-_AFFORDABLE_WORK, _AFFORDABLE_VARIABLES = 2e8, 64  # for EM unasked: numbers in a pass, and variables to compile
+_AFFORDABLE_VARIABLES = 64  # for EM unasked: numbers in a pass, and variables to compile
 
 
 @on_host()
@@ -111,7 +113,7 @@ def fit_graph(
 
         quick = not exact and tractable and len(graph._core) <= _AFFORDABLE_VARIABLES
         em = em_on(likelihood, table, display) if quick or polish or not moments else None
-        quick = quick and em is not None and em.pass_work() <= _AFFORDABLE_WORK
+        quick = quick and em is not None and em.pass_work() <= limits().em_work
         if em is not None and (not moments or (quick if polish is None else polish)):
             return warned(polished(GraphFit, em, table, start, starts, max_steps, notes + doubts, **known))
         assert start is not None

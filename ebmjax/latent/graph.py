@@ -13,8 +13,8 @@ import jax
 import networkx as nx
 import numpy as np
 
-from ..data.container import PathLike
 from ..errors import InputError, listing, unknown
+from ..io.container import PathLike
 
 MOST_CELLS = 2**22  # in any one table
 Key = str | tuple[str, str]  # a table's name: a variable, or an undirected edge

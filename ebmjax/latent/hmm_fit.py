@@ -8,10 +8,10 @@ import numpy as np
 
 from ..data.selection import identifying_columns
 from ..data.sequences import Cells, Fitted, read_cells
-from ..engine.host import Seed, on_host
 from ..errors import plural
-from ..fitting.estimates import Section
 from ..fitting.prediction import decode
+from ..results.estimates import Section
+from ..runtime.host import Seed, on_host
 from ..sampling.draws import check_draws
 from ..sampling.query import check_counts
 from .builders import hmm

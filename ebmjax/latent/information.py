@@ -6,18 +6,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..engine.bread import Bread
+from ..engine.factor import Bread
 from ..engine.objective import total_hessian
-from ..engine.programs import program
 from ..engine.rows import Rows
-from ..engine.sandwich import host_meat
 from ..fitting.diagnosis import loaded
+from ..inference.meats import host_meat
+from ..limits import limits
+from ..runtime.programs import program
 from .acceleration import normalised
 from .em import EM, natural, smoothed
 from .likelihoods import Normalised
 from .parameters import Parameters
 
-_MOST_PATTERNS = 4096
 _NO_PULL = 0.999  # a boundary cell that a step of EM shrinks by less than this is not held there by the data
 _LIFT = 1e-9  # far enough from 0 for a cell's score to keep its digits
 
@@ -58,7 +58,11 @@ def unidentified(em: EM, theta: np.ndarray, sizes: list[int]) -> np.ndarray:
 
     The probabilities of all patterns are differentiated a little inside the boundary, where every cell can move.
     """
-    if em.likelihood.has_covariates or len(sizes) > math.log2(_MOST_PATTERNS) or math.prod(sizes) > _MOST_PATTERNS:
+    if (
+        em.likelihood.has_covariates
+        or len(sizes) > math.log2(limits().information_patterns)
+        or math.prod(sizes) > limits().information_patterns
+    ):
         return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
     patterns = np.indices(sizes, em.host_rows.data.dtype).reshape(len(sizes), -1).T
     inside = smoothed(theta, em.block, 0.1)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.progress import Progress
-from ..fitting.reference import Reference
+from ..inference.reference import Reference
+from ..runtime.progress import Progress
 from .em import EM, smoothed
 
 

@@ -13,14 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
+from ..limits import limits
+from ..runtime.programs import program
 from .elimination import eliminate, elimination_order
 from .graph import Graph
 from .parameters import Parameters, parameters
-
-_LEAST_SAVING = 2**14  # steps of padding a pass, which repay the compilation of another length
 
 
 class Shared(NamedTuple):
@@ -118,7 +117,7 @@ class ChainLikelihood(Likelihood):
         cuts = np.sort(lengths)
         savings = np.arange(1, len(x) + 1) * (x.shape[1] - cuts)
         cut = cuts[savings.argmax()]
-        if savings.max() < max(x.size / 3, _LEAST_SAVING):
+        if savings.max() < max(x.size / 3, limits().padding_steps):
             return [rows]
         groups = [(lengths > cut, x.shape[1]), (lengths <= cut, cut)]
         parts = [Rows(x[own, :width], rows.weight[own], rows.weight2[own]) for own, width in groups if own.any()]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..data import Coding
-from ..data.container import Container, check_shapes, damage_reported
 from ..data.long_tables import LongLayout
 from ..errors import InputError
+from ..io.container import Container, check_shapes, damage_reported
 from ..notes import saved_notes
 from .class_fit import ClassFit, ClassRegression
 from .fitted_models import GraphFit

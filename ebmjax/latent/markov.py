@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from ..data.sequences import build_sequences
-from ..engine.host import Seed, on_host
+from ..runtime.host import Seed, on_host
 from .acceleration import normalised
 from .builders import hmm
-from .counting import count_moments
 from .em import EM, em_on
 from .estimation import description, no_start, over_k, polished, state_counts, weak_start, working_scope
 from .hmm_fit import HMMFit
 from .likelihoods import ChainLikelihood, Likelihood, sequence_lengths
-from .marginals import hidden_marginal
+from .moments.counting import count_moments
+from .moments.marginals import hidden_marginal
+from .moments.views import decompose, stochastic, weakest_pair
 from .starts import AtLeast, random_start
-from .views import decompose, stochastic, weakest_pair
 
 _MOST_CELLS = 2**22
 _STARTS = AtLeast(10)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.table import Table
-from ..engine.host import Seed, on_host
-from ..engine.parallel import in_parallel, one_blas_thread
-from ..engine.precision import precision
-from ..engine.progress import Progress
 from ..errors import InputError
+from ..runtime.host import Seed, on_host
+from ..runtime.precision import precision
+from ..runtime.progress import Progress
+from ..runtime.threads import in_parallel, one_blas_thread
 from ..sampling.query import check_counts
 from .em import em_on, smoothed
 from .likelihoods import ChainLikelihood

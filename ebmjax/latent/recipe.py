@@ -9,12 +9,12 @@ import jax
 import numpy as np
 
 from ..data.table import Table
-from ..engine.parallel import in_parallel, one_blas_thread
-from ..engine.precision import precision
-from ..engine.progress import Progress
 from ..engine.rows import Rows
-from ..engine.solvers import Status
+from ..engine.solvers.smooth import Status
 from ..errors import InputError
+from ..runtime.precision import precision
+from ..runtime.progress import Progress
+from ..runtime.threads import in_parallel, one_blas_thread
 from .em import EM, natural, smoothed
 from .likelihoods import ChainLikelihood, Likelihood, hidden_states
 from .regression import RegressionLikelihood

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.precision import working_dtype
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
+from ..runtime.precision import working_dtype
 from .graph import Graph
 from .likelihoods import Likelihood, Shared
 from .parameters import Parameters

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from ..data import Coding
-from ..data.container import PathLike, write_container
 from ..data.dependence import describe_errors
-from ..engine.precision import precision, working_dtype
 from ..errors import InputError, listing, plural
-from ..fitting.estimates import Estimates, check_level, read_only
 from ..fitting.prediction import encode
+from ..io.container import PathLike, write_container
 from ..notes import Topic, about, not_about, notes_to_save
+from ..results.estimates import Estimates, check_level, read_only
+from ..runtime.precision import precision, working_dtype
 from .distribution import Tables
 from .em import natural
 from .graph import Graph

@@ -5,8 +5,8 @@ from itertools import pairwise
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from ..engine.host import Seed, on_host
-from ..fitting.estimates import Result, aligned, cell, with_notes
+from ..results.estimates import Result, aligned, cell, with_notes
+from ..runtime.host import Seed, on_host
 from .ratio_test import RatioTest, likelihood_ratio_test
 
 if TYPE_CHECKING:

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from ..data.table import Table
-from ..engine.bread import Bread
-from ..engine.precision import precision
-from ..engine.sandwich import host_meat
+from ..engine.factor import Bread
 from ..errors import listing, warn
-from ..fitting.jackknife import jackknife_reference
-from ..fitting.reference import Reference
-from ..fitting.strategy import check_covariance_size
-from ..fitting.survey import design_df, table_meat
-from ..fitting.uncertainty import Stored, Uncertainty
+from ..fitting.plan import check_covariance_size
+from ..inference.covariance import Stored, Uncertainty
+from ..inference.jackknife import jackknife_reference
+from ..inference.meats import host_meat
+from ..inference.reference import Reference
+from ..inference.survey import design_df, table_meat
+from ..limits import limits
 from ..notes import Note, Topic
+from ..runtime.precision import precision
 from .em import EM
 from .information import free_logits, free_to_leave, in_logits, moving_cells, observed_information, slopes, unidentified
 from .intervals import IntervalBasis, SmoothedEM
 from .likelihoods import ChainLikelihood
 
-_AFFORDABLE_WORK = 2e8  # rows × a row's work × parameters
 _SEQUENCES_PER_PARAMETER = 5
 
 
@@ -57,7 +57,7 @@ class LatentSandwich(Uncertainty):
         sure = (np.bincount(block, ~zero) == 1) & (np.bincount(block) > 1)
         self.boundary = np.pad(zero | sure[block], (0, layout.contrasts.shape[0]))
         rows = em.host_rows
-        self.affordable = em.pass_work() * len(theta) <= _AFFORDABLE_WORK
+        self.affordable = em.pass_work() * len(theta) <= limits().latent_hessian_work
         self.affordable &= len(theta) <= 2000
         self._chain = isinstance(em.likelihood, ChainLikelihood)
         self._copies = len(rows.weight) == 1 and table.n > table.observation_weight
@@ -157,7 +157,7 @@ class LatentSandwich(Uncertainty):
         names = np.array(self._names)
         doubts: list[str] = []
         if (constant := self._sandwich[1]).any():
-            doubts.append(Note(Topic.NO_VARIATION, _NO_VARIATION.format(listing(names[constant], 6))))
+            doubts.append(Note(_NO_VARIATION.format(listing(names[constant], 6)), topic=Topic.NO_VARIATION))
         if self.undetermined.any():
             doubts.append(_SINGULAR.format(listing(names[self.undetermined], 6)))
         return doubts

@@ -1,12 +1,12 @@
 """`Model` and the built-in energies."""
 
-from .boltzmann import Boltzmann, ThreeSiteMachine
-from .builtin import BuiltIn
-from .categorical import Ordinal, Potts
-from .ising import CRF, Ising, KPairwise
-from .loglinear import LogLinear
+from .builtin.base import BuiltIn
+from .builtin.boltzmann import Boltzmann, ThreeSiteMachine
+from .builtin.categorical import Ordinal, Potts
+from .builtin.ising import CRF, Ising, KPairwise
+from .builtin.loglinear import LogLinear
+from .builtin.rbm import RBM
 from .model import Model
-from .rbm import RBM
 
 __all__ = [
     "CRF",

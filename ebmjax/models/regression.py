@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .builtin import BuiltIn
+from .builtin.base import BuiltIn
 from .model import Model
 from .products import LARGEST_EXACT, indicator_product
 

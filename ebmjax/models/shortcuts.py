@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from ..limits import limits
 from .calling import is_traced
 from .checks import example_y
 from .comparison import Agreement, Comparison
@@ -17,9 +18,6 @@ from .snapshot import has_float64, in_clean_thread
 if TYPE_CHECKING:
     from .model import Model
     from .structure.derivation import Derivation
-
-# With fewer neighbors than this, compiling a shortcut takes longer than it saves.
-FEWEST_NEIGHBORS = 20
 
 
 class DerivedShortcut:
@@ -150,7 +148,7 @@ def count_neighbors(sizes: tuple[int, ...]) -> int:
 
 
 def is_worth_deriving(sizes: tuple[int, ...]) -> bool:
-    return count_neighbors(sizes) >= FEWEST_NEIGHBORS
+    return count_neighbors(sizes) >= limits().shortcut_neighbors
 
 
 _UNCONFIRMED = "A shortcut was derived, but could not be confirmed near the start. Every neighbor takes a whole energy."

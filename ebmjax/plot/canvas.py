@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
 
-from ..data.container import FIGURE_FORMATS, PathLike, atomic_writer, check_writable, file_format
 from ..errors import printable
+from ..io.container import FIGURE_FORMATS, PathLike, atomic_writer, check_writable, file_format
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

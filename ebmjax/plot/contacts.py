@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..analysis import Contacts, FamilyCheck
-from ..data.container import PathLike
 from ..errors import InputError
+from ..io.container import PathLike
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas
 
 if TYPE_CHECKING:

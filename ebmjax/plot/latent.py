@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.container import PathLike
 from ..errors import InputError
-from ..fitting.estimates import has_errors
 from ..fitting.recipe import kept_recipe
+from ..io.container import PathLike
 from ..latent import ClassFit, HMMFit
 from ..latent.class_fit import shown_answers
 from ..latent.classification import class_titles
 from ..latent.hmm_fit import decoded_paths
 from ..latent.recipe import latent_recipe
+from ..results.estimates import has_errors
 from .canvas import canvas, label
 
 if TYPE_CHECKING:

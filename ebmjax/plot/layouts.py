@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.nodes import node_groups
-from ..engine.host import Seed, as_seed
+from ..runtime.host import Seed, as_seed
 from .panels import panels, weight_matrices
 
 _ON_A_CIRCLE = 10  # variables, up to which they share one ring

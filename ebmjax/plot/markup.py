@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ..errors import InputError, printable
-from ..fitting.estimates import cell
+from ..results.estimates import cell
 from .canvas import save
 
 _MOST_ROWS = 6000

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..analysis.network import is_signed, pairwise
 from ..analysis.nodes import node_groups
-from ..data.container import PathLike
 from ..errors import InputError
+from ..io.container import PathLike
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, colors_of, label
 from .layouts import layout, routes
 from .panels import panels, weight_matrices, weight_name

@@ -8,10 +8,10 @@ import numpy as np
 from .. import analysis
 from ..analysis.network import is_signed, pairwise, scale_doubts
 from ..analysis.nodes import node_groups
-from ..analysis.resampling import resampled_fit
-from ..data.container import PathLike
+from ..analysis.resampling.bootstrap import resampled_fit
 from ..data.roles import as_list
 from ..errors import InputError, unknown, warn
+from ..io.container import PathLike
 from .canvas import POSITIVE, canvas, colors_of, label
 from .networks import group_legend
 

@@ -21,15 +21,15 @@ from ..analysis.group_result import overall_rows, term_columns, titled_fits
 from ..analysis.latent_checks import g2_in_words
 from ..analysis.network import scale_doubts
 from ..analysis.nodes import node_groups
-from ..analysis.resampling import resampled_fit, subject_of
-from ..data.container import PathLike, atomic_writer, check_writable
+from ..analysis.resampling.bootstrap import resampled_fit, subject_of
 from ..errors import InputError, warn
 from ..fitting import Fit
-from ..fitting.estimates import columns_of, has_errors, heading_of, with_late_verdict
 from ..fitting.recipe import kept_recipe
+from ..io.container import PathLike, atomic_writer, check_writable
 from ..latent import ClassFit, ClassRegression, HMMFit, Selection
 from ..latent.selection import selection_columns
-from ..models.pairwise import Pairwise
+from ..models.builtin.pairwise import Pairwise
+from ..results.estimates import columns_of, has_errors, heading_of, with_late_verdict
 from ..version import __version__
 from . import latent, networks, nodes, studies
 from .markup import HEAD, figure, folded, frame_table, note_list, table, tag

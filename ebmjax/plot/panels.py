@@ -11,7 +11,7 @@ from ..analysis.group_result import titled_fits
 from ..analysis.network import answer_shares, is_signed, pairwise, scale_doubts, weight_matrix
 from ..errors import InputError, warn
 from ..fitting import Fit
-from ..fitting.estimates import has_errors
+from ..results.estimates import has_errors
 from .canvas import label
 
 _MOST_NODES = 500

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..analysis import Bootstrap, FitCheck, GroupComparison, Stability, check_fit
-from ..analysis.case_dropping import stability_columns
 from ..analysis.group_result import titled_fits
 from ..analysis.network import is_signed
-from ..analysis.resampling import resampled_fit, subject_of
-from ..data.container import PathLike
+from ..analysis.resampling.bootstrap import resampled_fit, subject_of
+from ..analysis.resampling.stability import stability_columns
 from ..errors import InputError
 from ..fitting import Estimates, Fit
-from ..fitting.estimates import uncertainty_of
 from ..fitting.result import follows_a_lasso
-from ..models.pairwise import Pairwise, places_of
+from ..io.container import PathLike
+from ..models.builtin.pairwise import Pairwise, places_of
+from ..results.estimates import uncertainty_of
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, label
 
 if TYPE_CHECKING:

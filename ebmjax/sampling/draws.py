@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.host import Seed, on_host
-from ..engine.memory import check_memory
-from ..engine.programs import program
 from ..errors import InputError, warn
 from ..models import Model
 from ..models.energy import Energy
+from ..runtime.host import Seed, on_host
+from ..runtime.memory import check_memory
+from ..runtime.programs import program
 from .query import Query, check_counts, query, starting_states
 from .runs import TEMPERED_PAIRS, Draws, mixed_draws
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..engine.programs import program
 from ..models import Model
 from ..models.energy import Energy, frozen_model
 from ..pandas_labels import with_labels_aligned
+from ..runtime.programs import program
 from .ladder import swapped
 from .sweeps import sweeper
 

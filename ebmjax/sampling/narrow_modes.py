@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..models import Model
 from ..models.energy import Energy
+from ..runtime.programs import program
 from .gibbs import Chains, run_chains
 from .sweeps import FORBIDDEN
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.host import Seed, on_host
-from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..errors import InputError, warn
 from ..models import Model
 from ..models.energy import Energy, smaller_model
+from ..runtime.host import Seed, on_host
+from ..runtime.programs import program
 from .gibbs import random_states
 from .ladder import count_rungs
 from .narrow_modes import Weighted, narrow_modes

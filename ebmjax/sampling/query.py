@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array, lax
 
 from ..data.table import distinct_rows
-from ..engine.memory import check_memory
-from ..engine.precision import precision, working_dtype
-from ..engine.programs import program
 from ..errors import InputError, unknown
 from ..models.energy import Energy, expect_y, frozen_model, guarded_model
 from ..models.model import Model, check_model
+from ..runtime.memory import check_memory
+from ..runtime.precision import precision, working_dtype
+from ..runtime.programs import program
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 
 _AUTO_ENUMERATED = 2**26  # states, summed over the distinct cases

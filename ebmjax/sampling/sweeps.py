@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.cost import PROBE_ROWS, measure
+from ..limits import limits
 from ..models import Model
-from ..models.builtin import BuiltIn
+from ..models.builtin.base import BuiltIn
 from ..models.conditionals import Colours, Tables
 from ..models.energy import Energy
+from ..runtime.cost import PROBE_ROWS, measure
 
 # From a key, the states [D] as floats and an inverse temperature β, to the new states. A β of None is 1.
 Sweep = Callable[[Array, Array, Any], Array]
@@ -21,7 +22,6 @@ Sweep = Callable[[Array, Array, Any], Array]
 FORBIDDEN = 1e29  # an energy that stands for an infinite one
 _FEWEST_SITES = 16  # with fewer, a plain loop is as fast and compiles sooner
 _BLOCK = 8  # sites
-_CHEAP_CHANGES = 4  # whole energies
 
 
 def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Sweep:
@@ -95,7 +95,7 @@ def _has_cheap_changes(energy: Energy, x: Array) -> bool:
         return False
     rows = jax.ShapeDtypeStruct((PROBE_ROWS, len(x)), x.dtype)
     changes, whole = (measure(jax.make_jaxpr(jax.vmap(each))(rows)).work for each in (energy.site_energies, energy))
-    return changes <= _CHEAP_CHANGES * whole
+    return changes <= limits().cheap_changes * whole
 
 
 def _by_changes(site_energies: Any, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.programs import program
 from ..errors import InputError
 from ..models import Model
 from ..models.energy import expect_y, frozen_model
 from ..pandas_labels import with_labels_aligned
+from ..runtime.programs import program
 from .gibbs import Chains, Run, random_states, run_chains
 from .ladder import count_rungs, retuned
 from .mixing import MIXED, PROBES, RENEWED, least_renewed, opposite_pairs, r_hat

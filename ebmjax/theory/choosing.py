@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..data import read_table
-from ..engine.host import on_host
-from ..engine.progress import Progress
+from ..api import fit
+from ..api.resolve_model import READING, model_and_table
 from ..errors import InputError, collected_warnings, listing, plural, printable
 from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts, is_consistent
 from ..estimators.estimator import NAMED, as_estimator, is_likelihood
-from ..fitting import Fit, fit
-from ..fitting.estimates import Result, aligned, has_errors, with_notes
-from ..fitting.resolve_model import READING, model_and_table
+from ..fitting import Fit
+from ..io import read_table
 from ..models import Model
 from ..notes import Topic, about
+from ..results.estimates import Result, aligned, has_errors, with_notes
+from ..runtime.host import on_host
+from ..runtime.progress import Progress
 from .common import criteria
 from .comparison import Comparison, comparison
 from .covariance import limit

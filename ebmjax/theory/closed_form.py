@@ -13,9 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.host import on_host
-from ..engine.precision import precision
-from ..engine.programs import program
 from ..errors import InputError
 from ..estimators import Estimator, Transfer, equations, hessian, scores, transfers
 from ..estimators.arguments import checked_arguments, frozen_criterion
@@ -23,9 +20,12 @@ from ..estimators.estimator import as_estimator
 from ..estimators.neighborhoods import Neighborhood
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
-from ..fitting.estimates import Result
 from ..models import Model
 from ..models.energy import Energy
+from ..results.estimates import Result
+from ..runtime.host import on_host
+from ..runtime.precision import precision
+from ..runtime.programs import program
 from .common import flat
 
 TOLERANCE = 1e-10

@@ -8,8 +8,8 @@ import numpy as np
 from ..errors import InputError, listing
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator, spelling_of
-from ..fitting.sparse import Penalised
 from ..models.model import Model, check_model
+from ..procedures.lasso.penalised import Penalised
 
 
 def by_name(names: Sequence[str], offered: Sequence[Any], what: str) -> list[Any]:

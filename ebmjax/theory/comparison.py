@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.host import on_host
 from ..errors import InputError, printable
 from ..estimators import Estimator, log_odds
 from ..estimators.estimator import NAMED
-from ..fitting.estimates import Result
 from ..models import Model
 from ..pandas_labels import with_labels_aligned
+from ..results.estimates import Result
+from ..runtime.host import on_host
 from ..sampling.enumeration import all_states
 from .common import criteria
 from .covariance import Asymptotics, jackknife_error, limit

@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..engine.bread import Bread
-from ..engine.host import Seed, on_host
+from ..api import fit
+from ..engine.factor import Bread
 from ..errors import InputError, collected_warnings, printable, warn
 from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts, is_consistent
 from ..estimators.estimator import NAMED, as_estimator, is_likelihood
-from ..fitting import fit
 from ..fitting.diagnosis import loaded
-from ..fitting.estimates import Result
 from ..fitting.parameters import describe, start_and_free
 from ..models import Model
 from ..models.energy import is_linear
 from ..models.hints import start_for
+from ..results.estimates import Result
+from ..runtime.host import Seed, on_host
 from .common import label
 from .moments import Moments, moments, sampled_fisher
 from .population import DRAWS, GROUPS, SWEEPS, Drawn, Enumerated, Population, population

@@ -8,9 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..engine.host import Seed, on_host
 from ..engine.objective import score_function
-from ..engine.programs import program
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
 from ..errors import InputError
@@ -20,6 +18,8 @@ from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..estimators.transfers import series_transfer
 from ..models import Model
+from ..runtime.host import Seed, on_host
+from ..runtime.programs import program
 from ..sampling.query import check_counts
 from .covariance import limit
 from .population import DRAWS, GROUPS, SWEEPS, Drawn, population

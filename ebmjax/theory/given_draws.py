@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from ..engine.objective import total_and_gradient
-from ..engine.programs import program
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
 from ..errors import InputError
@@ -15,6 +14,7 @@ from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
+from ..runtime.programs import program
 from ..sampling.gibbs import Record
 from ..sampling.mixing import MIXED, r_hat
 from ..sampling.query import Query

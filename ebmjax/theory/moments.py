@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from ..engine.objective import score_function, total_hessian
-from ..engine.programs import program
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
 from ..estimators.consistency import is_consistent
@@ -18,6 +17,7 @@ from ..estimators.fast_hessians import has_site_blocks
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
+from ..runtime.programs import program
 
 
 class Moments(NamedTuple):

@@ -14,18 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.host import on_host
 from ..engine.objective import score_function
-from ..engine.programs import program
 from ..engine.reduction import map_rows, reduce_rows
 from ..engine.rows import Rows
 from ..errors import InputError, listing, unknown
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
-from ..fitting.estimates import Result, read_only
 from ..models import Model
 from ..models.energy import is_linear
+from ..results.estimates import Result, read_only
+from ..runtime.host import on_host
+from ..runtime.programs import program
 from ..sampling.query import check_counts
 from .covariance import limit
 from .population import Enumerated, enumerated

@@ -11,8 +11,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..engine.memory import release_programs
-from ..engine.parallel import one_blas_thread
 from ..engine.rows import Rows
 from ..errors import InputError, listing, unknown, warn
 from ..estimators import Estimator
@@ -20,9 +18,11 @@ from ..estimators.estimator import frozen_for
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..fitting import Fit
-from ..fitting.strategy import check_covariance_size
+from ..fitting.plan import check_covariance_size
 from ..models import Model
 from ..models.energy import frozen_model
+from ..runtime.memory import release_programs
+from ..runtime.threads import one_blas_thread
 from ..sampling.enumeration import MAX_ENUMERATED, all_states, count_text
 from ..sampling.gibbs import independent_draws
 from ..sampling.query import Query, check_counts, query

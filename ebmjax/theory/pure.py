@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.bread import is_curved
-from ..engine.programs import program
+from ..engine.factor import is_curved
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
 from ..errors import InputError
@@ -23,6 +22,7 @@ from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models.model import Model, check_model
+from ..runtime.programs import program
 from ..sampling.enumeration import MAX_ENUMERATED, all_states, count_text
 from .moments import moments
 

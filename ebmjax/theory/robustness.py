@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..engine.host import on_host
 from ..errors import InputError, printable
 from ..estimators import Estimator, scores
 from ..estimators.arguments import checked_arguments
 from ..estimators.estimator import as_estimator
-from ..fitting.estimates import Result
 from ..models import Model
+from ..results.estimates import Result
+from ..runtime.host import on_host
 from ..sampling.enumeration import all_states
 from .common import label
 from .covariance import Asymptotics, limit

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.devices import batch_split
 from ..engine.reduction import chunk_budget, reduce_rows
 from ..engine.rows import Rows
 from ..estimators import Estimator
@@ -21,6 +20,7 @@ from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
 from ..models.energy import uses_lapack
+from ..runtime.devices import batch_split
 from ..sampling.ladder import count_rungs
 from ..sampling.query import Query
 from ..sampling.tempering import run_tempered

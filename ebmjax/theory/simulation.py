@@ -8,28 +8,28 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..engine.host import Seed, on_host
+from ..api import fit
 from ..engine.objective import Objective
-from ..engine.parallel import in_parallel
-from ..engine.progress import Progress
 from ..engine.reduction import chunk_budget
 from ..engine.rows import Rows
-from ..engine.solvers import Scale, Status
+from ..engine.solvers.smooth import Scale, Status
 from ..errors import InputError, collected_warnings, plural
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
-from ..fitting import fit
-from ..fitting.batches import refit
-from ..fitting.estimates import check_level, with_late_verdict
-from ..fitting.few_rows import FEW_ROWS
-from ..fitting.nodewise import Nodewise
 from ..fitting.parameters import penalty, start_and_free
 from ..fitting.preconditioning import preconditioner_for
 from ..fitting.procedure import criterion_of
-from ..fitting.sparse import Penalised
+from ..fitting.refit import refit
+from ..inference.few_rows import FEW_ROWS
 from ..models.energy import uses_lapack
 from ..models.hints import lasso_groups, spared_by_penalty
 from ..models.model import Model, check_model
+from ..procedures.lasso.penalised import Penalised
+from ..procedures.nodewise import Nodewise
+from ..results.estimates import check_level, with_late_verdict
+from ..runtime.host import Seed, on_host
+from ..runtime.progress import Progress
+from ..runtime.threads import in_parallel
 from ..sampling.query import check_counts
 from .common import labelled
 from .covariance import limit

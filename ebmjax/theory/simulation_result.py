@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..engine.solvers import Status
+from ..engine.solvers.smooth import Status
 from ..errors import listing, plural, printable
-from ..fitting.estimates import Result, aligned, read_only, with_notes
+from ..results.estimates import Result, aligned, read_only, with_notes
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from ..data.table import distinct_rows
-from ..engine.host import on_host
-from ..engine.precision import precision
 from ..errors import InputError, unknown
 from ..estimators import Estimator, criterion, log_odds
 from ..estimators.arguments import checked_arguments
 from ..estimators.estimator import NAMED, is_named
 from ..models import Model
+from ..runtime.host import on_host
+from ..runtime.precision import precision
 from .closed_form import neighborhoods_of, relative_error
 from .common import flat
 from .moments import moments

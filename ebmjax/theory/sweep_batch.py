@@ -13,9 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.devices import batch_split
 from ..engine.objective import gradient_cost, score_function
-from ..engine.programs import program
 from ..engine.reduction import chunk_budget, map_rows
 from ..engine.rows import Rows
 from ..errors import InputError, listing
@@ -26,6 +24,8 @@ from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
 from ..models.energy import uses_lapack
+from ..runtime.devices import batch_split
+from ..runtime.programs import program
 from .moments import Moments, moments
 from .population import Enumerated
 

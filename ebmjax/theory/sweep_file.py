@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from ..data.container import PathLike, check_writable, csv_line, write_whole
 from ..errors import InputError
+from ..io.container import PathLike, check_writable, csv_line, write_whole
 from .sweep_batch import OK, STATUSES, UNMIXED, Block
 
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from ..data.container import PathLike
-from ..engine.devices import Team, device_name, find_mesh
-from ..engine.host import Seed, on_host
-from ..engine.parallel import in_parallel
-from ..engine.progress import Progress
 from ..errors import InputError, listing, plural, printable
 from ..estimators.estimator import is_likelihood
-from ..fitting.estimates import Result, aligned, read_only, with_notes
 from ..fitting.parameters import start_and_free
-from ..fitting.strategy import check_covariance_size
+from ..fitting.plan import check_covariance_size
+from ..io.container import PathLike
 from ..models.model import Model, check_model
 from ..models.naming import layout_of
+from ..results.estimates import Result, aligned, read_only, with_notes
+from ..runtime.devices import Team, device_name, find_mesh
+from ..runtime.host import Seed, on_host
+from ..runtime.progress import Progress
+from ..runtime.threads import in_parallel
 from ..sampling.enumeration import MAX_ENUMERATED
 from ..sampling.query import check_counts, query
 from .common import by_name, criteria

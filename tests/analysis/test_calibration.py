@@ -11,7 +11,7 @@ import ebmjax as ebm
 from benchmarks.calibration import fits, groups, holds, rates, resamples
 from benchmarks.calibration.populations import Chains, Clusters, Rows, sampled
 from ebmjax.analysis.joint_tests import joint_test
-from ebmjax.analysis.resampling import _Spread
+from ebmjax.analysis.resampling.bootstrap import _Spread
 from tests import oracle
 
 STRATIFIED = Clusters(3000, 100, 0.5, alike=0.6, strata=25)

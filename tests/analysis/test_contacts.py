@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 import ebmjax as ebm
-from ebmjax.analysis import sequence_weights
-from ebmjax.engine.progress import Progress
+from ebmjax.analysis.proteins import sequence_weights
+from ebmjax.runtime.progress import Progress
 
 
 @pytest.fixture(scope="module")

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.analysis.refitting import resampled
-from ebmjax.engine.progress import Progress
+from ebmjax.analysis.resampling.refitting import resampled
 from ebmjax.errors import collected_warnings
+from ebmjax.runtime.progress import Progress
 from tests import likert
 
 

@@ -1,7 +1,6 @@
 """Each message that names a flag is drawn from the command line, and its advice is followed."""
 
 import ast
-import importlib
 import os
 import re
 import shlex
@@ -15,7 +14,7 @@ import typer
 
 import ebmjax as ebm
 from ebmjax.cli import app
-from ebmjax.data import content, streams
+from ebmjax.io import content
 from tests.cli import troubles
 
 
@@ -176,18 +175,18 @@ CASES = [
 ]
 
 LOW_LIMITS = {
-    "errors unasked": {"cli.fit._DEFAULT_SE_SIZE": 3},
-    "a test": {"analysis.group_tests._MOST_JOINT": 2},
-    "EM unasked": {"latent.general._AFFORDABLE_WORK": 0},
+    "errors unasked": {"printed_error_parameters": 3},
+    "a test": {"joint_test_parameters": 2},
+    "EM unasked": {"em_work": 0},
 }
 
 # Words of the messages that have no case here, with where they are tested or why they are not.
 ELSEWHERE = {
     "Some answers are much rarer in one group": "analysis/test_calibration.py",
-    " in effect: the largest holds": "fitting/test_small_samples.py",
+    " in effect: the largest holds": "inference/test_small_samples.py",
     "counts the edges between groups": "analysis/test_nodes.py",
     "For a model to sample from": "cli/test_use.py",
-    "a lasso needs its strength": "analysis/test_selection.py",
+    "a lasso needs its strength": "procedures/test_selection.py",
     "The Gibbs chains have not mixed": "sampling/test_sampling.py and theory/test_covariance.py",
     **dict.fromkeys(
         ["must be from 1 to", "may be at most", "Fit a hidden Markov", "selection_path draws"], "no advice"
@@ -218,10 +217,8 @@ def run(cli, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.cause} {case.advice}")
-def test_the_advice_works(run, case, monkeypatch):
-    for name, value in LOW_LIMITS.get(case.limits, {}).items():
-        module, limit = name.rsplit(".", 1)
-        monkeypatch.setattr(importlib.import_module(f"ebmjax.{module}"), limit, value)
+def test_the_advice_works(run, case, set_limits):
+    set_limits(**LOW_LIMITS.get(case.limits, {}))
     _, said = run(re.sub(r"[\[\]]", "", case.command))
     lines = [line for line in said.splitlines() if case.cause in line]
     assert lines, said
@@ -234,7 +231,7 @@ def test_the_advice_works(run, case, monkeypatch):
 @pytest.mark.parametrize(
     ("error", "cause"), [(None, "holds over 2 GiB"), (MemoryError, "out of memory")], ids=["limit", "memory"]
 )
-def test_a_table_that_is_too_long_to_read_can_be_streamed(run, monkeypatch, error, cause):
+def test_a_table_that_is_too_long_to_read_can_be_streamed(run, monkeypatch, set_limits, error, cause):
     check_size = content.check_size
 
     def check_as_if_longer(size):
@@ -243,7 +240,7 @@ def test_a_table_that_is_too_long_to_read_can_be_streamed(run, monkeypatch, erro
         check_size(size * 2**21)
 
     monkeypatch.setattr(content, "check_size", check_as_if_longer)
-    monkeypatch.setattr(streams, "_PIECE_BYTES", 500)
+    set_limits(piece_bytes=500)
     code, said = run("fit @binary")
     assert code == 2 and cause in said and "--stream" in said
     code, said = run("fit @binary --stream")
@@ -270,7 +267,7 @@ def test_codes_are_refused_by_a_fit_of_labels_which_takes_the_labels(run):
 def test_a_looser_tolerance_ends_a_fit_whose_fresh_chains_lag(tmp_path):
     """It runs in processes of their own, since long chains need the compiler's optimisations."""
     (family := tmp_path / "family.fa").write_text(troubles.two_subfamilies())
-    script = "import ebmjax.cli, ebmjax.fitting.sml as sml; sml._TRIES = 1; ebmjax.cli.main()"
+    script = "import ebmjax.cli, ebmjax.limits\nwith ebmjax.limits.changed_limits(sml_checks=1): ebmjax.cli.main()"
     command = [sys.executable, "-c", script, "contacts", family, "--estimator", "sml", "--identity", "1", "--tol"]
     optimised = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "XLA_FLAGS": ""}
     tight, loose = (subprocess.run([*command, tol], env=optimised, capture_output=True) for tol in ("1.5", "5"))

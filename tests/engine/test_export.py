@@ -6,9 +6,9 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.engine import driver
-from ebmjax.engine.precision import precision
-from ebmjax.engine.solvers import LBFGS, Newton
+from ebmjax.engine.solvers.smooth import LBFGS, Newton
 from ebmjax.estimators.estimator import NAMED
+from ebmjax.runtime.precision import precision
 from ebmjax.theory import sweep_batch
 from tests import oracle
 

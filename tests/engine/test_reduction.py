@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from jax.tree_util import Partial
 
-from ebmjax.engine import objective, sandwich
-from ebmjax.engine.bread import Bread
+from ebmjax.engine import objective
+from ebmjax.engine.factor import Bread
 from ebmjax.engine.reduction import chunk_budget, chunk_size, chunks, map_rows, reduce_rows
 from ebmjax.engine.rows import Rows
 from ebmjax.estimators.equations import covariance
+from ebmjax.inference import meats as sandwich
 
 pytestmark = pytest.mark.usefixtures("x64")
 

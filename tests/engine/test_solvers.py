@@ -7,7 +7,7 @@ from jax.tree_util import Partial
 
 from ebmjax.engine.objective import Objective
 from ebmjax.engine.rows import Rows
-from ebmjax.engine.solvers import LBFGS, Newton, Status
+from ebmjax.engine.solvers.smooth import LBFGS, Newton, Status
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("kind", [Newton, LBFGS])]
 

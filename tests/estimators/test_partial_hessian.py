@@ -4,7 +4,6 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.engine.objective import autodiff_hessian, total_hessian
-from ebmjax.fitting import strategy
 from tests import likert
 
 
@@ -23,10 +22,10 @@ def test_site_blocks_give_the_hessian_of_rows_that_lack_cells(model, y, x64):
 
 
 @pytest.mark.slow
-def test_a_start_from_the_filled_table_leads_to_newtons_estimate(monkeypatch):
+def test_a_start_from_the_filled_table_leads_to_newtons_estimate(set_limits):
     options = {"columns": list("abcd"), "missing": "marginalize", "fixed": {"a:d": 0.1}}
     newton = ebm.fit("ordinal", with_gaps(300), **options)
-    monkeypatch.setattr(strategy, "_CHEAP_WORK", 0)
+    set_limits(cheap_hessian_work=0)
     quick = ebm.fit("ordinal", with_gaps(300), **options)
     assert (newton.settings["optimizer"], quick.settings["optimizer"]) == ("newton", "lbfgs") and quick.steps < 20
     np.testing.assert_allclose([quick.theta, quick.se], [newton.theta, newton.se], atol=1e-6)

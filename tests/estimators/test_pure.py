@@ -5,7 +5,7 @@ import pytest
 from scipy.special import log_expit, logsumexp
 
 import ebmjax as ebm
-from ebmjax.models.pairwise import PairwiseParams
+from ebmjax.models.builtin.pairwise import PairwiseParams
 from ebmjax.models.special import log_sigmoid
 from ebmjax.sampling.enumeration import exact_log_partition
 from tests import oracle

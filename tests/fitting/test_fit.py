@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 
 import ebmjax as ebm
-from ebmjax.models.pairwise import PairwiseParams
+from ebmjax.models.builtin.pairwise import PairwiseParams
 from tests import oracle
 
 RNG = np.random.default_rng(1)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.fitting.parameter_names import carried_over, places
+from ebmjax.results.parameter_names import carried_over, places
 from tests import oracle
 
 FRAME = pd.DataFrame(oracle.draw_ising(4, 400, spread=1), columns=["t:1", "t:2", "u:1", "u:2"])

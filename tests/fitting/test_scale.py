@@ -10,25 +10,21 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data import spooling, streams
-from ebmjax.engine import memory, placement
-from ebmjax.fitting import checkpoint, strategy, uncertainty
+from ebmjax.engine import sources as placement
+from ebmjax.fitting import checkpoint
+from ebmjax.fitting import plan as strategy
+from ebmjax.inference import covariance as uncertainty
+from ebmjax.runtime import memory
 from tests import oracle
 
 X = oracle.draw_ising(4, 1003).astype(np.int8)
 
 
 @pytest.fixture(autouse=True)
-def _small_pieces(monkeypatch):
-    for module, name, value in [
-        (streams, "_PIECE_CELLS", 1000),
-        (streams, "_PIECE_BYTES", 4000),
-        (streams, "_LARGE_CELLS", 100),
-        (placement, "_BLOCK_BYTES", 4000),
-        (spooling, "_SAMPLED_ROWS", 20),
-        (spooling, "_SAMPLE_CELLS", 0),
-    ]:
-        monkeypatch.setattr(module, name, value)
+def _small_pieces(set_limits):
+    set_limits(
+        piece_cells=1000, piece_bytes=4000, streamed_cells=100, block_bytes=4000, sampled_rows=20, sampled_cells=0
+    )
 
 
 def assert_same(one, other):
@@ -108,7 +104,7 @@ def test_faults_in_a_stream_name_their_place(tmp_path):
     ],
     ids=["lbfgs", "two stages", "lasso", "nodewise lasso", "sml", "optax"],
 )
-def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, options):
+def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, set_limits, options):
     keep, calls, stop = checkpoint.CheckpointFile.keep, [], [0]
 
     def counted(self, state):
@@ -118,7 +114,7 @@ def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, o
             raise KeyboardInterrupt
 
     unbroken = ebm.fit("ising", X, **options)
-    monkeypatch.setattr("ebmjax.engine.loops._VISIT_INTERVAL", 0)  # or the clock would decide the number of visits
+    set_limits(visit_seconds=0)  # or the clock would decide the number of visits
     monkeypatch.setattr(checkpoint.CheckpointFile, "keep", counted)
     whole = ebm.fit("ising", X, **options, checkpoint=tmp_path / "whole")
     total = len(calls)
@@ -171,10 +167,10 @@ def test_a_checkpoint_belongs_to_one_fit(tmp_path):
         {"clusters": np.arange(1003) // 7, "estimator": "nodewise"},
     ],
 )
-def test_errors_without_the_hessian(monkeypatch, options):
+def test_errors_without_the_hessian(monkeypatch, set_limits, options):
     exact = ebm.fit("ising", X, **options)
     monkeypatch.setattr(uncertainty, "is_affordable", lambda *_: False)
-    monkeypatch.setattr(uncertainty, "MAX_COVARIANCE", 0)
+    set_limits(covariance_parameters=0)
     fit = ebm.fit("ising", ebm.stream(X), **options, optimizer="lbfgs", covariance=False, tol=1e-6)
     monkeypatch.setattr(uncertainty, "objective_hessian", None)
     matrix = np.random.default_rng(0).normal(size=(3, 10))
@@ -184,10 +180,10 @@ def test_errors_without_the_hessian(monkeypatch, options):
     assert found.p == pytest.approx(expected.p, rel=0.01)  # without H, a unit's leverage is its share of the rows
 
 
-def test_a_contrast_that_the_data_leave_open_has_no_error(monkeypatch):
+def test_a_contrast_that_the_data_leave_open_has_no_error(monkeypatch, set_limits):
     model = ebm.Model(lambda p, x: -(p[0] + p[1]) * x[0] - p[2] * x[1], np.zeros(3), [2, 2])
     monkeypatch.setattr(uncertainty, "is_affordable", lambda *_: False)
-    monkeypatch.setattr(uncertainty, "MAX_COVARIANCE", 0)
+    set_limits(covariance_parameters=0)
     fit = ebm.fit(model, X[:, :2], optimizer="lbfgs", covariance=False)
     se = ebm.contrasts(fit, [[1, 0, 0], [1, 1, 0]]).se
     assert se == pytest.approx([np.nan, (1003 * X[:, 0].var()) ** -0.5], rel=1e-3, nan_ok=True)

@@ -8,7 +8,8 @@ import pytest
 from scipy.optimize import linprog
 
 import ebmjax as ebm
-from ebmjax.fitting import strategy
+from ebmjax.fitting import plan as strategy
+from ebmjax.limits import limits
 from tests import oracle
 
 RNG = np.random.default_rng(2)
@@ -179,9 +180,9 @@ def test_max_steps_covers_the_steps_after_a_change_of_scale():
     assert ebm.fit(model, table, counts=[400, 500], max_steps=needed).converged
 
 
-def test_raising_max_steps_lets_newton_finish_after_lbfgs(monkeypatch):
+def test_raising_max_steps_lets_newton_finish_after_lbfgs(monkeypatch, set_limits):
     monkeypatch.setattr(strategy, "_choose_plan", lambda *_: strategy._Plan.LBFGS_THEN_NEWTON)
-    monkeypatch.setattr(strategy, "NEWTON_STEPS", 0)
+    set_limits(newton_steps=0)
     assert "max_steps" in failed("ising", BASE).notes[0]
     assert ebm.fit("ising", BASE, max_steps=100).converged
 
@@ -190,7 +191,7 @@ def test_a_model_too_large_for_a_covariance_is_still_warned_of_few_clusters():
     x = np.random.default_rng(0).integers(0, 2, (200, 175))
     with pytest.warns(ebm.FitWarning, match="only 5 clusters"):
         result = ebm.fit("ising", x, clusters=np.arange(200) % 5, l2=10)
-    assert result.model.size > strategy.MAX_COVARIANCE
+    assert result.model.size > limits().covariance_parameters
 
 
 @pytest.mark.slow

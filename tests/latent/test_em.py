@@ -6,12 +6,12 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax import latent
-from ebmjax.engine.progress import Progress
 from ebmjax.engine.rows import Rows
-from ebmjax.engine.solvers import Status
+from ebmjax.engine.solvers.smooth import Status
 from ebmjax.latent.em import EM, EMSolver, advance
 from ebmjax.latent.likelihoods import ChainLikelihood, Likelihood
 from ebmjax.latent.starts import AtLeast, _on_a_sample, best_of, random_start, start_count
+from ebmjax.runtime.progress import Progress
 
 CLASSES = Likelihood(latent.mixture(3, 2, leaves=8))
 CHAIN = ChainLikelihood(latent.hmm(2, 3, 2))
@@ -169,7 +169,7 @@ def test_starts_compared_on_a_sample_are_counted_as_if_all_were_finished():
 
 @pytest.mark.slow_except("1")
 @pytest.mark.parametrize("long_ones", [1, 0])
-def test_short_sequences_lose_their_padding_and_nothing_else(monkeypatch, long_ones):
+def test_short_sequences_lose_their_padding_and_nothing_else(set_limits, long_ones):
     rng = np.random.default_rng(0)
     short = latent.sample(latent.hmm(2, 3, 8), TRUTH, 150).to_numpy().tolist()
     sequences = [row[: 4 + i % 5] for i, row in enumerate(short)]
@@ -188,7 +188,7 @@ def test_short_sequences_lose_their_padding_and_nothing_else(monkeypatch, long_o
         total += weight * np.log(forward.sum())
     assert result.log_likelihood == pytest.approx(total, abs=1e-8)
 
-    monkeypatch.setattr("ebmjax.latent.likelihoods._LEAST_SAVING", np.inf)
+    set_limits(padding_steps=np.inf)
     padded = latent.fit_hmm(sequences, 2, weights=weights, starts=0)
     np.testing.assert_allclose([result.theta, result.se], [padded.theta, padded.se], atol=1e-5)
     np.testing.assert_allclose(result.conf_int(), padded.conf_int(), atol=1e-5)

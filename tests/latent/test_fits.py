@@ -261,8 +261,8 @@ def test_a_question_that_one_class_never_meets_is_undetermined():
     assert row.estimate.iloc[0] == 0.5 and row.se.isna().tolist() == [True, False] and not row.boundary.any()
 
 
-def test_a_singularity_found_late_is_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr("ebmjax.latent.uncertainty._AFFORDABLE_WORK", 0)
+def test_a_singularity_found_late_is_saved(tmp_path, set_limits):
+    set_limits(latent_hessian_work=0)
     result = latent.fit_classes(two_classes(5000)[:, :2], 2, starts=1)
     result.save(tmp_path / "a.ebm", covariance=True)
     assert "not checked" in result.notes[-1] and ebm.load(tmp_path / "a.ebm").status == "singular"

@@ -5,7 +5,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax import latent
-from ebmjax.latent.counting import count_moments
+from ebmjax.latent.moments.counting import count_moments
 from tests import oracle
 
 

@@ -43,8 +43,8 @@ def test_a_few_sequences_that_hold_the_weight_have_their_own_errors():
     np.testing.assert_allclose(heavy.se[2:], latent.fit_hmm(many[:4], 2, starts=0).se[2:], rtol=0.01)
 
 
-def test_a_ridge_is_singular_wherever_em_stops_on_it(monkeypatch):
-    monkeypatch.setattr("ebmjax.latent.information._MOST_PATTERNS", 1)  # as for a table of many columns
+def test_a_ridge_is_singular_wherever_em_stops_on_it(set_limits):
+    set_limits(information_patterns=1)  # as for a table of many columns
     counts = [42, 23, 6, 25, 6, 24, 7, 38, 1, 4, 1, 6, 2, 9, 2, 20]  # Stouffer and Toby's four items
     with collected_warnings():
         fits = [latent.fit_classes(oracle.states([2] * 4), 3, counts=counts, starts=1, seed=seed) for seed in range(4)]

@@ -4,7 +4,6 @@ import pytest
 from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import ebmjax as ebm
-from ebmjax.fitting import regressions
 from tests import likert, oracle
 
 TABLE = likert.table(150)
@@ -77,10 +76,10 @@ def test_text_that_is_no_category_is_refused(age, message):
 
 
 @pytest.mark.slow
-def test_both_lasso_solvers_take_covariates_on_any_scale(monkeypatch):
+def test_both_lasso_solvers_take_covariates_on_any_scale(set_limits):
     table = likert.table(500).assign(age=lambda own: 1980 + 12 * own.age)
     newton = ebm.fit("ordinal", table, ebm.Lasso("nodewise"), y=Y)
-    monkeypatch.setattr(regressions, "_MOST_PARAMETERS", 0)
+    set_limits(regression_parameters=0)
     gradient = ebm.fit("ordinal", table, ebm.Lasso("nodewise"), y=Y)
     np.testing.assert_allclose(newton.theta, gradient.theta, rtol=1e-3, atol=1e-5)
     assert newton.left_out.any() and not newton.left_out[newton.names.index("a~age")]

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.models import shortcuts
 from ebmjax.models.structure import derivation
 from tests.models.grammar import PARAMETERS, SITES, Grammar
 
@@ -18,8 +17,8 @@ X = np.random.default_rng(0).integers(0, 2, (300, 24))
 
 
 @pytest.fixture
-def at_any_size(monkeypatch):
-    monkeypatch.setattr(shortcuts, "FEWEST_NEIGHBORS", 0)
+def at_any_size(set_limits):
+    set_limits(shortcut_neighbors=0)
 
 
 def derivatives(model, theta, states):
@@ -37,11 +36,11 @@ def derivatives(model, theta, states):
     return jax.tree.leaves(jax.jit(jax.jacfwd(gradient, has_aux=True))(theta))
 
 
-def compare_random_energies(seeds, monkeypatch):
+def compare_random_energies(seeds, set_limits):
     """How many of them got a shortcut."""
     shortened = 0
     for seed in seeds:
-        monkeypatch.setattr(derivation, "_PRODUCT_ADVANTAGE", 80 * (seed % 2))
+        set_limits(product_advantage=80 * (seed % 2))
         sizes = [2] * SITES if seed % 3 == 0 else [2, 3, 2, 2, 3, 2]
         energy, theta = Grammar(seed).energy(), np.random.default_rng(seed).normal(0, 0.5, PARAMETERS)
         derived, plain = (ebm.Model(energy, theta, sizes, derive=derive) for derive in (True, False))
@@ -55,14 +54,14 @@ def compare_random_energies(seeds, monkeypatch):
 
 
 @pytest.mark.slow
-def test_random_energies_agree_in_value_gradient_and_hessian(at_any_size, monkeypatch, x64):
-    assert compare_random_energies(range(4), monkeypatch) >= 3
+def test_random_energies_agree_in_value_gradient_and_hessian(at_any_size, set_limits, x64):
+    assert compare_random_energies(range(4), set_limits) >= 3
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", [4, 9, 14, 19])
-def test_more_random_energies_agree(first, at_any_size, monkeypatch, x64):
-    assert compare_random_energies(range(first, first + 5), monkeypatch) >= 3
+def test_more_random_energies_agree(first, at_any_size, set_limits, x64):
+    assert compare_random_energies(range(first, first + 5), set_limits) >= 3
 
 
 def network(p, x):

@@ -11,7 +11,6 @@ from scipy.special import logsumexp
 import ebmjax as ebm
 from ebmjax.models import comparison, shortcuts
 from ebmjax.models.energy import frozen_model, is_linear
-from ebmjax.models.structure import derivation
 from tests.models.grammar import (
     PARAMETERS,
     SITES,
@@ -25,14 +24,14 @@ X = np.random.default_rng(0).integers(0, 2, (20, 24))
 
 
 @pytest.fixture(autouse=True)
-def _unguarded(monkeypatch):
+def _unguarded(monkeypatch, set_limits):
     monkeypatch.setattr(comparison.Comparison, "_compare", lambda *arguments: comparison.Agreement(compared=1))
-    monkeypatch.setattr(shortcuts, "FEWEST_NEIGHBORS", 0)
+    set_limits(shortcut_neighbors=0)
 
 
-def compare_random_conditional_energy(seed, monkeypatch):
+def compare_random_conditional_energy(seed, set_limits):
     """Whether it got a shortcut. Seeds alternate in precision, in the type of y, and in the size of the parameters."""
-    monkeypatch.setattr(derivation, "_PRODUCT_ADVANTAGE", 80 * (seed % 5 > 1))
+    set_limits(product_advantage=80 * (seed % 5 > 1))
     rng = np.random.default_rng(seed)
     dtype = np.float32 if seed % 2 else np.float64
     sizes = [2] * SITES if seed % 3 else [2, 3, 2, 2, 3, 2]
@@ -62,8 +61,8 @@ def compare_random_conditional_energy(seed, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 6, 12])
-def test_random_conditional_energies_agree_in_value_and_gradient(first, monkeypatch):
-    assert sum(compare_random_conditional_energy(seed, monkeypatch) for seed in range(first, first + 6)) >= 3
+def test_random_conditional_energies_agree_in_value_and_gradient(first, set_limits):
+    assert sum(compare_random_conditional_energy(seed, set_limits) for seed in range(first, first + 6)) >= 3
 
 
 def log_odds_by_numpy(energy, x, y):

@@ -73,13 +73,13 @@ def test_sweeps_agree_with_enumeration(name, tempering):
     assert agrees(model, params, y, clamp, ebm.sample(model, params, 8000, thin=12, **options))
 
 
-def test_skipping_to_the_next_change_is_the_same_sweep(monkeypatch):
+def test_skipping_to_the_next_change_is_the_same_sweep(set_limits):
     model, x, key = CASES["own multilinear"][0](), jnp.arange(20) % 2, jax.random.key(0)
     theta = np.random.default_rng(0).normal(size=model.size)
-    monkeypatch.setattr(sweeps, "_CHEAP_CHANGES", 100)
+    set_limits(cheap_changes=100)
     assert sweeps.sweeper(model._frozen(None), jnp.asarray(theta), None, None).func is sweeps._by_changes
     skipping = ebm.gibbs_step(model, theta, key, x)
-    monkeypatch.setattr(sweeps, "_CHEAP_CHANGES", 0)
+    set_limits(cheap_changes=0)
     assert (skipping == ebm.gibbs_step(model, theta, key, x)).all() and (skipping != x).any()
 
 

@@ -73,7 +73,7 @@ def test_an_interrupted_sweep_resumes_to_the_same_file(tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ebmjax.engine.progress.Progress.update", interrupt)
+        patch.setattr("ebmjax.runtime.progress.Progress.update", interrupt)
         ebm.sweep(MACHINE, labels, DRAWS, out=broken)
     broken.write_bytes(broken.read_bytes()[:-20])  # as after a kill
     again = ebm.sweep(MACHINE, labels, DRAWS, out=broken)

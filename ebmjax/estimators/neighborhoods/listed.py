@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError
+from ...models.builtin.graphs import edge_list
 from ...models.energy import Energy
-from ...models.graphs import edge_list
 from ...sampling.enumeration import all_states
 from ..log_ratio import Ratio
 from .base import Neighborhood, check_sites, pick, site_lists

@@ -12,6 +12,7 @@ from jax import Array
 from scipy import sparse
 
 from ...errors import listing
+from ...limits import limits
 from ..conditionals import Colours, Tables, colouring
 from .analysis import Analysis
 from .rules import (
@@ -27,8 +28,6 @@ from .supports import Support, width
 from .terms import Terms
 from .trace import Trace, Variable
 
-# A dense product takes about as long as colours do when each site has D·q over this many neighbors.
-_PRODUCT_ADVANTAGE = 80
 _MOST_INDICATORS = 8192
 _MOST_GATHERED = 2**25  # couplings of blocks
 _MOST_RECOLOURED = 2**26  # colours × entries
@@ -63,7 +62,7 @@ class Derivation:
     def _is_dense(self, terms: Sequence[Variable]) -> bool:
         """Whether one product with that table would take less time than colours."""
         product = len(self._sizes) ** 2 * max(self._sizes)
-        return self._couplings_fit and _PRODUCT_ADVANTAGE * interactions(self._support(terms)).nnz > product
+        return self._couplings_fit and limits().product_advantage * interactions(self._support(terms)).nnz > product
 
     def _choose_rules(self) -> None:
         analysis = self._analysis

@@ -1,0 +1,1 @@
+"""Potts models of sequence families: contacts, mutations and the check of their draws."""

@@ -1,0 +1,1 @@
+"""The bootstrap, stability under case-dropping, and permutation tests."""

@@ -1,0 +1,8 @@
+"""`fit` and `load`, which turn a user's arguments or file into a model, a table and a procedure."""
+
+from ..procedures.lasso.selection import Lasso
+from ..procedures.nonlocal_sets import NonLocal
+from ..procedures.sml.procedure import SML
+from .fit import fit
+
+__all__ = ["SML", "Lasso", "NonLocal", "fit"]

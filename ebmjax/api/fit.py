@@ -1,0 +1,225 @@
+"""`fit`: from a model and a table to a result."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..data.roles import parsed_na
+from ..errors import InputError, warn
+from ..estimators import Estimator
+from ..estimators.consistency import consistency_doubts
+from ..estimators.estimator import NAMED, frozen_for
+from ..fitting.checkpoint import CheckpointFile, data_digest
+from ..fitting.constant_labels import hold_constant_labels
+from ..fitting.empty_levels import hold_empty_levels
+from ..fitting.not_finite import refuse_faulty_energy
+from ..fitting.parameters import penalty, start_and_free
+from ..fitting.plan import Options, check_covariance_size, check_fit_size
+from ..fitting.problem import Problem
+from ..fitting.procedure import Plain, Procedure
+from ..fitting.recipe import Recipe
+from ..fitting.result import Fit
+from ..inference.few_rows import check_one_row
+from ..io.container import PathLike
+from ..models import Model
+from ..models.hints import refuse_hopeless_fit, traits_of
+from ..procedures.lasso.penalised import Penalised
+from ..procedures.nodewise import without_advice_to_marginalize
+from ..runtime.callbacks import Callbacks, NoCheckpoint
+from ..runtime.devices import Team, find_mesh
+from ..runtime.host import Seed, on_host
+from ..runtime.memory import release_programs
+from ..runtime.precision import working_dtype
+from ..runtime.progress import Progress
+from .registry import as_procedure, with_estimator
+from .resolve_model import model_and_table
+
+_ROWS_PER_DEVICE = 1024
+
+
+@on_host(pure="solve")
+def fit(
+    model: Model | str,
+    data: Any,
+    estimator: Estimator | Procedure | str = "pl",
+    *,
+    model_options: Mapping[str, Any] | None = None,
+    y: Any = None,
+    counts: Any = None,
+    weights: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    lags: int | str | None = None,
+    small_sample: bool = False,
+    columns: Any = None,
+    ignore: Any = None,
+    na: Any = None,
+    levels: Any = None,
+    missing: str = "drop",
+    max_missing: int | None = None,
+    l2: Any = None,
+    l1: Any = None,
+    fixed: Any = None,
+    init: Any = None,
+    optimizer: Any = None,
+    batch_size: int | None = None,
+    components: int | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    covariance: bool | None = None,
+    dtype: Any = None,
+    seed: Seed = 0,
+    devices: Any = None,
+    checkpoint: PathLike | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a model to a table by maximising an estimator's criterion, with sandwich standard errors.
+
+    A fit that ends without a trustworthy optimum is still returned, with its `status` and a `FitWarning`.
+
+    Args:
+        model: a `Model`, or a built-in one's name, which takes its sizes and labels from the table.
+        data: a DataFrame, an array, a mapping of columns, a path, or anything else that `read_table` takes. A
+            `stream`, or a memory-mapped array of over 2^24 cells, is never in memory whole. One row, such as an image,
+            will do for a `Model` whose sites share their parameters.
+        estimator: `pl`, `ml`, `rm`, `gsm`, `mpf`, `composite` or an `Estimator`; or the procedure `nodewise`,
+            `nonlocal` or `sml`, or a `NonLocal` or `SML` with other settings; or a `Lasso`, which selects a graph.
+        model_options: for a model given by name, its constructor's other arguments, such as `{"hidden": 8}`.
+        y: what a conditional model is conditioned on: an array with a row per row, or column names. With `ordinal` or
+            `potts` these are covariates. A column of text, or one that has `levels`, becomes indicators.
+        counts: how often each row occurs, possibly fractional: numbers or a column name.
+        weights: sampling weights, likewise. They are rescaled to mean 1.
+        clusters: a label per row, or a column name. Rows with the same label may depend on each other.
+        strata: likewise, the strata within which the rows or clusters were sampled.
+        lags: for rows in time order, the lags that Newey and West's errors span, or `auto`.
+        small_sample: multiply J by G/(G−1)·(n−1)/(n−k), for G clusters or rows and k parameters a variable.
+        columns: the columns to model, in order. By default all that have no other role.
+        ignore: columns to leave out.
+        na: more values that mean missing: a list, or a mapping from column to list.
+        levels: labels in the order of their states: a list for all columns, or a mapping from column to list.
+            A `crf` then keeps a label that is constant in these rows.
+        missing: `drop` leaves out incomplete rows, and counts them. `marginalize` sums out their missing cells.
+            `ignore`, for `pl` on a Potts model in the full gauge, takes them as neither targets nor predictors.
+        max_missing: with `marginalize`, rows that lack more cells are dropped. By default 8 for binary columns.
+        l2: adds l2·‖θ‖² to −Σ_rows Σ_components g. A number covers all parameters but a built-in model's fields; a
+            mapping gives a strength per name, of a parameter or of a whole leaf.
+        l1: adds l1·Σ|θ|, and is given like `l2`. It gives exact zeros. A Potts edge's table counts by its norm.
+        fixed: parameters to hold: a mapping from name to value, or names or a boolean mask to hold at their start.
+        init: the start: a pytree, a flat vector, a mapping by name or an earlier `Fit`.
+        optimizer: `newton` or `lbfgs`. By default Newton where the Hessian is cheap, and otherwise L-BFGS, finished by
+            Newton where the Hessian is affordable. Or any optax optimiser, which takes minibatches.
+        batch_size: the rows in a minibatch, by default 128.
+        components: how many of each row's components a minibatch takes, by default all.
+        tol: the Newton decrement at which to stop: about the distance from the optimum, in standard errors. By default
+            1e-7, or 0.01 for a large model; in float32, at least what rounding allows.
+        max_steps: by default 200 for Newton, 2,000 for L-BFGS, 10,000 for optax and up to 51,100 for `sml`.
+        covariance: True forms the Hessian now, whatever it costs, so that `status` covers singularity. False leaves a
+            costly one until standard errors are asked for.
+        dtype: `float64` (the default, except on a TPU or with an optax optimiser) or `float32`.
+        seed: for minibatches, chains, searches and an RBM's start.
+        devices: those that share the rows: a list, or a count of local ones. By default all, if each would get 1,024
+            rows. After `jax.distributed.initialize`, that is every process's, and each must make the same call.
+        checkpoint: a file that keeps the solver's state. If it exists, the fit goes on from there.
+        progress: whether to show progress on standard error. By default, once a fit has taken a few seconds.
+
+    >>> import ebmjax as ebm
+    >>> result = ebm.fit("ising", {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}, counts=[40, 10, 10, 40])
+    >>> result.status, result.names, result.theta.round(4).tolist()
+    ('converged', ('a', 'b', 'a:b'), [-1.3863, -1.3863, 2.7726])
+    """
+    release_programs()
+    method = as_procedure(estimator)
+    options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed)
+    dtype = working_dtype(np.float32 if dtype is None and options.stochastic else dtype)
+    if isinstance(model, Model) and method._estimator:
+        method._estimator.neighborhood.count(model.sizes)  # refuse a sum that is too large before reading anything
+    reading = {"columns": columns, "ignore": ignore, "na": na, "levels": levels, "counts": counts, "weights": weights}
+    reading |= {"y": y, "clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
+    reading |= {"missing": missing, "max_missing": max_missing}
+    is_crf_by_name = isinstance(model, str) and model.lower() == "crf"
+    mesh = find_mesh(devices)
+    with (team := Team.of(mesh)).watched():
+        model, table = model_and_table(model, model_options, data, reading, team)
+    is_worth_sharing = mesh is not None and table.length >= _ROWS_PER_DEVICE * mesh.size
+    wants_all_devices = devices is not None or team.size > 1 or is_worth_sharing
+    can_share_rows = method._spreads and not options.stochastic
+    if not (wants_all_devices and can_share_rows):
+        mesh = None
+    check_fit_size(model.size, dtype, len(model.sizes))
+    is_plain_pl = method._estimator is NAMED["pl"] and "selected_by" not in method._settings()
+    if table.ignoring and not (traits_of(model).takes_blanks and is_plain_pl):
+        raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')
+    if method._is_nodewise:
+        table = without_advice_to_marginalize(table)
+    doubts = []
+    if method._estimator:
+        frozen = frozen_for(method._estimator, model, None if table.y is None else table.y[0])
+        method = with_estimator(method, frozen)
+        doubts = consistency_doubts(frozen, model.sizes)
+    if optimizer == "newton" or covariance:
+        check_covariance_size(model.size)
+    theta, given, free = start_and_free(model, init, fixed)
+    ridge = penalty(model, l2, "l2")
+    ridge[~free] = 0
+    problem = Problem(model, table, theta, given, free, ridge, dtype, seed, mesh=mesh)
+    if l1 is not None and (strength := penalty(model, l1, "l1") * free).any():
+        problem.l1 = strength
+        method = method if isinstance(method, Penalised) else Penalised(method)
+    problem = hold_empty_levels(problem)
+    if is_crf_by_name:
+        problem = hold_constant_labels(problem)
+    if table.is_one_row:
+        check_one_row(problem, isinstance(method, Plain))
+    refuse_hopeless_fit(model, table.examples, problem.free_unpenalised)
+    for doubt in doubts:
+        warn(doubt)
+
+    settings = {
+        "missing": missing,
+        "weighted": weights is not None,
+        "named": table.named,
+        "scalar_y": table.y is not None and table.y.ndim == 1,
+        "na": parsed_na(na),
+        **({"covariates": table.covariates} if table.covariates else {}),
+    }
+    with Team.of(mesh).watched():
+        recipe = Recipe(problem, method, options, settings, tuple(doubts))
+        result, faults = _run_naming_faults(recipe, checkpoint, progress)
+    for fault in faults:
+        warn(fault)
+    return result
+
+
+def _run_naming_faults(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> tuple[Fit, list[str]]:
+    """Searching the energy for a NaN takes a compilation, so it waits for a fit to fail."""
+    if isinstance(recipe.method, Penalised):  # which would take a NaN gradient as a reason to leave every term out
+        refuse_faulty_energy(recipe.problem, recipe.method._estimator)
+        return _run(recipe, checkpoint, progress)
+    try:
+        result, faults = _run(recipe, checkpoint, progress)
+    except (InputError, np.linalg.LinAlgError):
+        refuse_faulty_energy(recipe.problem, recipe.method._estimator)
+        raise
+    if result.status == "stalled":
+        refuse_faulty_energy(recipe.problem, recipe.method._estimator)
+    return result, faults
+
+
+def _run(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> tuple[Fit, list[str]]:
+    team = Team.of(recipe.problem.mesh)
+    if team.size > 1 and not recipe.problem.is_bulk and len(set(team.gather(data_digest(recipe)))) > 1:
+        raise InputError(
+            "The processes have different tables or settings. If each has its own rows, pass stream(rows, own=True). "
+            "For a separate fit in each, pass devices=1."
+        )
+    progress = progress if team.rank == 0 else False
+    file = None if checkpoint is None else CheckpointFile(checkpoint, recipe)
+    with file or nullcontext(), Progress(progress) as display:
+        result, faults = recipe.run(Callbacks(display, file or NoCheckpoint()))
+    if team.size > 1 and result._uncertainty.ready:
+        result._uncertainty.matrices()  # while every process is here to take part
+    if file and file.was_resumed:
+        result = Fit(**vars(result) | {"notes": (*result.notes, "Resumed from a checkpoint.")})
+    return result, faults

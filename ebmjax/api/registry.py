@@ -1,0 +1,26 @@
+"""What `fit` takes as its estimator."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..errors import unknown
+from ..estimators.estimator import NAMED, Estimator, as_estimator
+from ..fitting.procedure import Plain, Procedure
+from ..procedures.nodewise import Nodewise
+from ..procedures.nonlocal_sets import NonLocal
+from ..procedures.sml.procedure import SML
+
+_PROCEDURES = {procedure.name: procedure for procedure in (Nodewise(), NonLocal(), SML())}
+
+
+def as_procedure(estimator: Any) -> Procedure:
+    if isinstance(estimator, str) and not estimator.lower().startswith("power"):
+        if estimator.lower() not in {*NAMED, *_PROCEDURES}:
+            raise unknown("estimator", estimator, [*NAMED, *_PROCEDURES])
+        estimator = _PROCEDURES.get(estimator.lower(), estimator)
+    return estimator if isinstance(estimator, Procedure) else Plain(as_estimator(estimator))
+
+
+def with_estimator(method: Any, estimator: Estimator) -> Procedure:
+    """The procedure with another in place of its one estimator."""
+    return method if method._estimator is estimator else replace(method, estimator=estimator)

@@ -1,0 +1,94 @@
+"""A model and its table, from a model or from a built-in one's name."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..data.doubts import suggesting_transposition
+from ..data.table import Table, build_table
+from ..errors import InputError, unknown
+from ..io import read_table
+from ..io.edge_lists import read_graph
+from ..io.spooling import build_bulk_table
+from ..io.streams import is_large, stream
+from ..models import BUILT_IN, Model
+from ..models.builtin.base import BuiltIn, TableShape, model_for_table
+from ..models.builtin.graphs import edge_list
+from ..models.energy import expect_y, frozen_model
+from ..models.hints import traits_of
+from ..models.naming import labelled
+from ..runtime.devices import Team
+
+# The keywords of `fit` about the table.
+READING = (
+    *("columns", "ignore", "na", "levels", "missing", "max_missing"),
+    *("counts", "weights", "y", "clusters", "strata", "lags", "small_sample"),
+)
+_FROM_TABLE = {"d", "sizes", "features"}
+
+
+def model_and_table(
+    model: Any, options: Mapping[str, Any] | None, data: Any, reading: dict[str, Any], team: Team | None = None
+) -> tuple[Model, Table]:
+    """`reading` holds the keywords of `READING`. With a `team`, the table may be streamed. It labels the model."""
+
+    def build(**shape: Any) -> Table:
+        if team is not None and is_large(data):
+            return build_bulk_table(stream(data), team, **shape, **reading)
+        sheet = read_table(data)
+        with suggesting_transposition(sheet):
+            # Only a given model has the shared parameters that one row needs, and only `fit` has errors for it.
+            is_one_row = len(sheet) == 1 and "sizes" in shape and team is not None
+            return build_table(sheet, **shape, **reading, fewest_rows=1 if is_one_row else 2)
+
+    if isinstance(model, str):
+        model, table = _by_name(model, dict(options or {}), build)
+    elif not isinstance(model, Model):
+        raise InputError(f'fit takes the model first, as in fit("ising", table); got a {type(model).__name__}.')
+    elif options:
+        raise InputError("model_options is for a model given by name. Pass them to the model's constructor.")
+    else:
+        table = build(sizes=model.sizes, labels=model.labels, ordered=traits_of(model).is_ordered)
+    table.warn_of_doubts()
+    expect_y(model, table.y)
+    model = frozen_model(model, None if table.y is None else table.y[0])
+    if model.features and table.features and model.features != table.features:
+        raise InputError(f"The model's features are {model.features}, but y has {table.features}. Match them.")
+    by_position = not table.named and list(table.coding) == [f"x{i}" for i in range(len(model.sizes))]
+    return labelled(
+        model, None if by_position else list(table.coding), list(table.coding.values()), table.features
+    ), table
+
+
+def built_in(name: str, options: Mapping[str, Any]) -> type[BuiltIn]:
+    """The class with this name, once the options are found to suit it."""
+    name = name.lower()
+    if name not in BUILT_IN:
+        raise unknown("model", name, BUILT_IN)
+    kind = BUILT_IN[name]
+    accepted = {k: p for k, p in inspect.signature(kind).parameters.items() if k not in _FROM_TABLE}
+    for option in options.keys() - accepted.keys():
+        raise InputError(
+            f"The model {name} has no option {option!r}. Its options are: {', '.join(accepted) or 'none'}."
+        )
+    for option, parameter in accepted.items():
+        if option not in options and parameter.default is parameter.empty:
+            raise InputError(f"The model {name} needs --{option} N (model_options={{{option!r}: N}}).")
+    return kind
+
+
+def _by_name(name: str, options: dict[str, Any], build: Callable[..., Table]) -> tuple[Model, Table]:
+    kind = built_in(name, options)
+    table = build(
+        most_levels=traits_of(kind).most_levels, ordered=traits_of(kind).is_ordered, keeps_declared=kind.kind == "crf"
+    )
+    if options.get("graph") is not None:
+        # Nodes refer to the columns on offer, so that leaving out a constant one renumbers nothing.
+        site = {label: i for i, label in enumerate(table.coding)}
+        graph = options["graph"]
+        graph = read_graph(graph, table.offered) if isinstance(graph, str | os.PathLike) else graph
+        edges = edge_list(graph, len(table.offered), table.offered)
+        ends = [[site.get(table.offered[node]) for node in edge] for edge in edges]
+        options["graph"] = [edge for edge in ends if None not in edge]
+    return model_for_table(kind, TableShape(table.coding.sizes, table.examples, table.y), **options), table

@@ -1,0 +1,1 @@
+"""Solvers. Each is a pure `init` and `step`."""

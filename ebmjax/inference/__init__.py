@@ -1,0 +1,1 @@
+"""Standard errors, and the reference distributions of intervals and tests."""

@@ -1,0 +1,47 @@
+"""Keywords in messages. Python shows one as `l2=1`, and the command shows the same one as `--l2 1`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Keyword:
+    """A keyword argument that a message names. As text, it has the spelling of the interface that is in use.
+
+    Attributes:
+        value: the value that the message advises, if any, in Python's own types.
+        function: the function that takes the keyword, where that may not be the one that the user called.
+
+    >>> f"Add a penalty with {Keyword('l2', 1)}, or raise {Keyword('max_steps')}."
+    'Add a penalty with l2=1, or raise max_steps=.'
+    """
+
+    name: str
+    value: Any = None
+    function: str | None = None
+
+    def __str__(self) -> str:
+        return _spelling.get()(self)
+
+
+def python_spelling(keyword: Keyword) -> str:
+    """The keyword as it is typed in a call."""
+    value = "" if keyword.value is None else repr(keyword.value)
+    argument = f"{keyword.name}={value}"
+    return argument if keyword.function is None else f"{keyword.function}'s {argument}"
+
+
+_spelling: ContextVar[Callable[[Keyword], str]] = ContextVar("spelling of keywords", default=python_spelling)
+
+
+@contextmanager
+def spelling_keywords(spelling: Callable[[Keyword], str]) -> Iterator[None]:
+    """Spell keywords with this function, in the messages that are made within the scope."""
+    token = _spelling.set(spelling)
+    try:
+        yield
+    finally:
+        _spelling.reset(token)

@@ -1,0 +1,1 @@
+"""The method of moments of Chaganty and Liang."""

@@ -1,0 +1,114 @@
+"""The joint distribution of hidden variables, from the joint table of their exclusive views."""
+
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError, unknown
+from ...results.estimates import Result
+from ..acceleration import accelerated, normalised
+from .views import frequencies, stochastic
+
+METHODS = ("composite", "pseudoinverse", "reduced")
+_MOST_STEPS = 3000
+
+
+def _along_axes(table: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
+    """A flat table with each axis multiplied by its matrix."""
+    for matrix in matrices:
+        table = table.reshape(len(matrix), -1).T @ matrix
+    return table.ravel()
+
+
+class HiddenMarginal(Result):
+    """An estimate of Z, the hidden variables' joint distribution, with an axis for each.
+
+    Attributes:
+        z: the estimate. A pseudoinverse's may be negative.
+        gap: for `composite`, a bound on how far its mean log-likelihood is from the maximum.
+        covariance: N·Var of the flat `z` for large N, with the views' tables taken as known and Z inside the simplex.
+    """
+
+    z: np.ndarray
+    gap: float
+    method: str
+    _tables: Sequence[np.ndarray]
+
+    def __repr__(self) -> str:
+        return f"<HiddenMarginal of shape {self.z.shape}, by {self.method}>"
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        z, views = self.z.ravel(), _whole(self._tables)
+        m = (z @ views).clip(0)
+        if self.method == "composite":
+            slopes = (views[:-1] - views[-1])[:, m > 0]
+            basis = np.vstack([np.eye(len(z) - 1), -np.ones(len(z) - 1)])
+            return basis @ np.linalg.inv(slopes / m[m > 0] @ slopes.T) @ basis.T
+        linear = _reduced(views)[0] if self.method == "reduced" else np.linalg.pinv(views) @ (np.eye(len(z)) - z)
+        return linear.T @ (np.diag(m) - np.outer(m, m)) @ linear
+
+
+def _whole(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """P(all views | all hidden variables), as one matrix."""
+    if np.prod([a.shape[1] for a in tables], dtype=float) > 4096:
+        raise InputError("A covariance, or the reduced pseudoinverse, takes views with at most 4,096 joint states.")
+    return reduce(np.kron, tables)
+
+
+def _reduced(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """z = m @ linear + offset, by least squares without the last symbol and the last state."""
+    inverse = np.linalg.pinv((views[:-1] - views[-1])[:, :-1])
+    linear = np.pad(np.column_stack([inverse, -inverse.sum(axis=1)]), [(0, 1), (0, 0)])
+    return linear, np.eye(len(views))[-1] - views[-1] @ linear
+
+
+def hidden_marginal(
+    table: Any, tables: Sequence[Any], method: str = "composite", *, tol: float = 1e-9
+) -> HiddenMarginal:
+    """Z from the views' joint table M, where each view's `tables` entry is its P(x | h), [k, d].
+
+    `composite` maximises Σ M·log p on the simplex, which is convex, until its `gap` is under `tol`. `pseudoinverse`
+    inverts each table along its axis and rescales to sum to 1. `reduced` is the pseudoinverse without the last symbol
+    and state.
+
+    >>> views = [[0.7, 0.2, 0.05, 0.04, 0.01], [0.4, 0.2, 0.1, 0.1, 0.2]]
+    >>> found = hidden_marginal([0.58, 0.2, 0.07, 0.064, 0.086], [views])
+    >>> found.z.round(6).tolist(), round(float(found.covariance[0, 0]), 4)
+    ([0.6, 0.4], 1.4995)
+    """
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    tables = [stochastic(frequencies(a, 2)) for a in tables]
+    m, shape = frequencies(table, len(tables)), tuple(len(a) for a in tables)
+    if m.shape != tuple(a.shape[1] for a in tables):
+        raise InputError(
+            f"The joint table has shape {m.shape}, but the views' tables [k, d] are {[a.shape for a in tables]}."
+        )
+    gap = np.nan
+    if method == "reduced":
+        linear, offset = _reduced(_whole(tables))
+        z = m.ravel() @ linear + offset
+    else:
+        z = _along_axes(m, [np.linalg.pinv(a) for a in tables])
+        z /= z.sum()
+    if method == "composite":
+        z, gap = _composite(m.ravel().clip(0), tables, z, tol)
+    return HiddenMarginal(z=z.reshape(shape), gap=gap, method=method, _tables=tables)
+
+
+def _composite(m: np.ndarray, tables: list[np.ndarray], start: np.ndarray, tol: float) -> tuple[np.ndarray, float]:
+    # One product with the whole matrix is quicker, while that is small.
+    forth = [reduce(np.kron, tables)] if m.size * start.size <= 2**14 else tables
+    back, block = [a.T for a in forth], np.zeros(start.size, int)
+
+    def step(z: np.ndarray) -> tuple[float, np.ndarray]:
+        fitted = np.maximum(_along_axes(z, forth), 1e-200)
+        return m @ np.log(fitted), normalised(z * _along_axes(m / fitted, back), block)
+
+    for now in accelerated(step, stochastic(start, 0 if start.min() > 0 else 0.01), block):
+        if (gap := float(np.max(now.following / now.theta) - 1)) <= tol or now.steps >= _MOST_STEPS:
+            break
+    return now.theta, max(gap, 0)

@@ -1,0 +1,89 @@
+"""The sizes at which the library changes from one method to another.
+
+Each method suits problems on one side of its limit, but must be right on both sides. A test therefore moves a limit
+with `changed_limits`, and runs the method for large problems on a small problem whose answer is known.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The limits and their usual values."""
+
+    # A Hessian with at most this work, in nanoseconds on a CPU, costs less than compiling a second solver.
+    cheap_hessian_work: float = 2e8
+    # The most steps that Newton's method takes, unless the user gives `max_steps`.
+    newton_steps: int = 200
+    # The most work, in nanoseconds on a CPU, of a Hessian that is formed without being asked for.
+    affordable_hessian_work: float = 2e10
+    # The most parameters of a full covariance. A matrix then takes 1.8 GB, and the sandwich holds up to seven.
+    covariance_parameters: int = 15_000
+    # About how long a solver runs before the host can show its progress, save it or stop it.
+    visit_seconds: float = 0.1
+    # A Hessian's cost grows faster with the sites than a gradient's, and slower with the states. Past these sizes of
+    # one regression, gradient steps are about as fast or faster.
+    regression_parameters: int = 64
+    # How many checks of `sml` by fresh chains may fail because the chains did not mix.
+    sml_checks: int = 3
+    # From this many parameters, an accelerator also computes the start and the preconditioner.
+    large_model_parameters: int = 100_000
+    # From this many parameters, a GPU inverts the Hessian. Below it, LAPACK finishes before a program could compile.
+    device_inverse_parameters: int = 1000
+    # The cells of an array that are read at a time.
+    piece_cells: int = 2**23
+    # The bytes of a text file that are read at a time.
+    piece_bytes: int = 2**23
+    # A memory-mapped array with more cells than this is streamed.
+    streamed_cells: int = 2**24
+    # How many rows of a streamed table are kept in memory, to set the start and the scales.
+    sampled_rows: int = 4096
+    # More rows than `sampled_rows` are kept while they hold at most this many cells.
+    sampled_cells: int = 2**21
+    # The bytes of a streamed table that a CPU fetches at a time.
+    block_bytes: int = 2**22
+    # With fewer neighbors of a row than this, compiling a derived shortcut takes longer than it saves.
+    shortcut_neighbors: int = 20
+    # A dense product takes about as long as colours do when each site has D·q over this many neighbors.
+    product_advantage: int = 80
+    # All of a row's site energies count as cheap if they cost at most this many whole energies.
+    cheap_changes: int = 4
+    # Sequences get a program for another length if that saves this many steps of padding in each pass.
+    padding_steps: int = 2**14
+    # The most response patterns over which the expected information is summed exactly.
+    information_patterns: int = 4096
+    # The most work (rows × a row's work × parameters) of a latent Hessian that is formed without being asked for.
+    latent_hessian_work: float = 2e8
+    # The most numbers in a pass of EM for which `fit_graph` runs EM without being asked.
+    em_work: float = 2e8
+    # The most parameters that a Wald test of groups tests jointly.
+    joint_test_parameters: int = 8_000
+    # The most parameters for which the command computes standard errors without being asked.
+    printed_error_parameters: int = 6_000
+
+
+_current = ContextVar("limits", default=Limits())  # noqa: B039 (immutable)
+
+
+def limits() -> Limits:
+    """The limits that hold now."""
+    return _current.get()
+
+
+@contextmanager
+def changed_limits(**changes: Any) -> Iterator[None]:
+    """Give some limits other values within a scope. A program that is already compiled keeps the values that it read.
+
+    >>> with changed_limits(newton_steps=3):
+    ...     limits().newton_steps
+    3
+    """
+    token = _current.set(replace(limits(), **changes))
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,99 @@
+"""Pairwise models of sites with several states."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ...errors import InputError, unknown
+from ..model import site_sizes
+from .base import TableShape
+from .pairwise import Pairwise
+
+
+class Categorical(Pairwise):
+    # By name, a column with more levels is far likelier a measurement than a category.
+    _traits = Pairwise._traits._replace(most_levels=64, adjusts_for_covariates=True)
+
+    @classmethod
+    def _for_table(cls, table: TableShape, **options: Any) -> Self:
+        return cls(table.sizes, features=None if table.y is None else table.y[0].size, **options)
+
+
+def _sizes_and_labels(sizes: Iterable[int] | Mapping[str, int]) -> tuple[list[int], list[str] | None]:
+    if isinstance(sizes, Mapping):
+        return list(site_sizes(sizes.values())), list(sizes)
+    return list(site_sizes(sizes)), None
+
+
+class Potts(Categorical):
+    """E(x) = −Σ_i fields_i[x_i] − Σ_{i<j} couplings_ij[x_i, x_j], on sites with any numbers of states.
+
+    Its `params` are flat `fields` and `couplings`, in the order of `names`. `field_matrix` and `coupling_matrix` give
+    them an axis per site and per state.
+
+    Args:
+        sizes: each site's number of states, as a list or a mapping from its name.
+        gauge: `"reference"` holds every entry for state 0 at zero. `"full"` keeps whole tables, and a fit then needs a
+            penalty on both the fields and the couplings.
+        graph, tied: as for `Ising`. A tied table is read with the lower-numbered site first.
+        features: the number of covariates in y, or their names. Each then shifts each state's field, as in a `CRF`,
+            and `params` has their `weights`, with a row for each state.
+
+    >>> Potts({"a": 3, "b": 2}).names
+    ('a=1', 'a=2', 'b=1', 'a=1:b=1', 'a=2:b=1')
+    """
+
+    kind = "potts"
+
+    def __init__(
+        self,
+        sizes: Iterable[int] | Mapping[str, int],
+        *,
+        gauge: str = "reference",
+        graph: Any = None,
+        tied: bool | str = False,
+        features: int | Sequence[str] | None = None,
+    ) -> None:
+        if gauge not in ("reference", "full"):
+            raise unknown("gauge", gauge, ["reference", "full"])
+        listed, labels = _sizes_and_labels(sizes)
+        settings = {"sizes": listed, "gauge": gauge}
+        held = int(gauge == "reference")
+        super().__init__(listed, labels, graph, tied, settings, scored=False, held=held, features=features)
+
+    def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
+        if not self._places.held and free_unpenalised.any():
+            raise InputError(
+                "The full gauge has redundant parameters, so both fields and couplings need a penalty: "
+                "l2={'fields': 0.01, 'couplings': 1}, or --l2-fields 0.01 --l2 1. Or use the reference gauge."
+            )
+
+
+class Ordinal(Categorical):
+    """E(x) = −Σ_i fields_i[x_i] − Σ_{i<j} couplings_ij·x_i·x_j, on ordered levels scored 0…q−1.
+
+    Each level above the lowest has a field, and each pair has one coupling. The arguments are those of `Potts`.
+
+    Its `params` are flat `fields` [Σ(q − 1)] and `couplings` [edges]. With `features` the energy also has
+    −xᵀ·weights·y, so a covariate has one weight on each site's score, and `params` has those `weights` [D, F].
+
+    >>> Ordinal({"a": 3, "b": 2}).names
+    ('a=1', 'a=2', 'b=1', 'a:b')
+    >>> Ordinal({"a": 3, "b": 2}, features=["age"]).names[-2:]
+    ('a~age', 'b~age')
+    """
+
+    kind = "ordinal"
+    _traits = Categorical._traits._replace(is_ordered=True)
+
+    def __init__(
+        self,
+        sizes: Iterable[int] | Mapping[str, int],
+        *,
+        graph: Any = None,
+        tied: bool | str = False,
+        features: int | Sequence[str] | None = None,
+    ) -> None:
+        listed, labels = _sizes_and_labels(sizes)
+        super().__init__(listed, labels, graph, tied, {"sizes": listed}, features=features)

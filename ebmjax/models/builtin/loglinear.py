@@ -1,0 +1,61 @@
+"""A log-linear model from any feature function."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from ...errors import InputError
+from ..calling import call_detached
+from ..model import Model, site_sizes
+
+
+class LogLinear(Model):
+    """E(x) = −θ·features(x), with a plain vector θ that starts at zero.
+
+    Args:
+        features: a JAX function from one row x [D] to a vector [P].
+        sizes, names, labels, multilinear, derive: as for `Model`.
+        site_features: a function like `features` that returns [D, max q, P]: the features with site i set to a. It is
+            the fast path for features that are not multilinear.
+        y: any one row of y. It makes the model conditional, and the functions take `(x, y)`.
+
+    >>> import jax.numpy as jnp
+    >>> LogLinear(lambda x: jnp.array([x.sum(), x.prod()]), [2] * 3, names=["each", "all"], multilinear=True).names
+    ('each', 'all')
+    """
+
+    def __init__(
+        self,
+        features: Callable[..., Array],
+        sizes: Iterable[int],
+        *,
+        names: Sequence[str] | None = None,
+        labels: Sequence[str] | None = None,
+        multilinear: bool = False,
+        site_features: Callable[..., Array] | None = None,
+        y: Any = None,
+        derive: bool = True,
+    ) -> None:
+        sizes, example = site_sizes(sizes), [] if y is None else [np.asarray(y)]
+        shape = getattr(jax.eval_shape(partial(call_detached, features), np.zeros(len(sizes)), *example), "shape", None)
+        if shape is None or len(shape) != 1:
+            raise InputError(f"features must return one vector for one row, but it returned shape {shape}.")
+
+        def linear(function: Callable[..., Array]) -> Callable[..., Array]:
+            return lambda theta, *row: -(function(*row).astype(theta.dtype) @ theta)
+
+        super().__init__(
+            linear(features),
+            np.zeros(shape),
+            sizes,
+            conditional=y is not None,
+            site_energies=site_features and linear(site_features),
+            multilinear=multilinear,
+            names=names,
+            labels=labels,
+            derive=derive,
+        )

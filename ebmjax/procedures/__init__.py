@@ -1,0 +1,1 @@
+"""Ways to fit that do more than maximise one criterion."""

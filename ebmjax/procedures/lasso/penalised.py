@@ -1,0 +1,393 @@
+"""Fits with an `l1` penalty: jointly, or site by site with a rule to join the sites' answers."""
+
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from ...api.registry import as_procedure
+from ...data.dependence import numbered
+from ...data.table import Table
+from ...engine.loops import Report, drive
+from ...engine.objective import Objective, evaluate
+from ...engine.penalty import GroupNorm
+from ...engine.solvers.proximal import Descent, Geometry, descend
+from ...engine.solvers.smooth import Status, ran_away
+from ...errors import InputError, plural, unknown
+from ...estimators import Estimator
+from ...estimators.estimator import NAMED, is_named
+from ...estimators.row_function import Criterion, Terms
+from ...fitting.diagnosis import Verdict
+from ...fitting.plan import Endpoint, Options, default_tol, starting_point
+from ...fitting.problem import Problem
+from ...fitting.procedure import Outcome, Plain, Procedure
+from ...inference.covariance import Sandwich
+from ...models.builtin.pairwise import Pairwise, places_of
+from ...models.hints import lasso_groups
+from ...models.regression import is_regression
+from ...models.untied import Untied
+from ...notes import Note, Topic
+from ...runtime.callbacks import Callbacks
+from ...runtime.devices import on_device
+from ..nodewise import Nodewise, averaged, averaging, untie
+from ..sml.procedure import SML
+from .debiased import Debiased
+from .regressions import Regressions, has_small_regressions
+
+_MAX_STEPS, _STRIDE = 10_000, 200
+_LARGE = 2_000  # parameters
+
+
+class _Way(NamedTuple):
+    """The latest of several descents, each from where the last ended, and the steps of all."""
+
+    descent: Any
+    steps: int
+    runaway: bool
+
+    @property
+    def running(self) -> bool:
+        return not self.runaway and self.descent.running.any()
+
+    @property
+    def decrement(self) -> float:
+        return float(np.linalg.norm(self.descent.decrement))
+
+
+class Sparse:
+    """A problem made ready for a proximal solver. If nodewise, `problem` is untied and each site is a block.
+
+    Small regressions take proximal Newton steps, and all else takes proximal gradient steps.
+
+    Small regressions may be given `others`, which are further tables for the same problem. Their parameters and blocks
+    follow those of the first table, and `mesh` shares the tables among its devices.
+    """
+
+    def __init__(
+        self,
+        tied: Problem,
+        estimator: Estimator | None,
+        callbacks: Callbacks,
+        others: Sequence[Table] = (),
+        mesh: Mesh | None = None,
+    ) -> None:
+        self.callbacks = callbacks
+        self.tied, self.nodewise, self.estimator = tied, estimator is None, estimator or NAMED["pl"]
+        self.problem = problem = untie(tied) if self.nodewise else tied
+        self.problems = [problem, *(replace(problem, table=table) for table in others)]
+        self.regressions = Regressions(self.problems, mesh) if self.nodewise and has_small_regressions(tied) else None
+        assert self.regressions or not others
+        model, size, tables = problem.model, problem.model.size, len(self.problems)
+        block, source = (
+            (model.site, model.source) if isinstance(model, Untied) else (np.zeros(size, int), np.arange(size))
+        )
+
+        def renumbered(numbers: np.ndarray, count: int) -> np.ndarray:
+            return (numbers + count * np.arange(tables)[:, None]).ravel()
+
+        blocks = len(model.sizes) if self.nodewise else 1
+        self.blocks = blocks * tables
+        self.block = renumbered(block, blocks)
+        self.source = renumbered(source, tied.model.size)
+        assert problem.l1 is not None
+        self.penalised = np.tile(problem.l1 > 0, tables)
+        self.group = renumbered(numbered(np.where(problem.l1 > 0, lasso_groups(model), -1 - np.arange(size))), size)
+        self.group_size = np.bincount(self.group)[self.group]
+        self.l1 = self.of_groups(np.tile(problem.l1, tables), np.maximum)
+        diagonal = np.concatenate([own.preconditioner.diagonal for own in self.problems])
+        self.curvature = self.of_groups(diagonal) / self.group_size
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        return np.concatenate([starting_point(problem) for problem in self.problems])
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        problem = self.problem
+        metric = self.curvature + self.of_groups(2 * problem.ridge, np.maximum)
+        metric = problem.cast(np.where(metric > 0, metric, 1))
+        shear = problem.preconditioner.shear(problem.free & ~self.penalised)
+        return jax.device_put(Geometry(shear, metric, self.block.astype(np.int32), problem.scale.unit))
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self.criterion(self.estimator)
+
+    def by_block(self, function: Callable[[Problem], float]) -> np.ndarray:
+        """A number that depends on the table, for each block."""
+        return np.repeat([function(problem) for problem in self.problems], self.blocks // len(self.problems))
+
+    def tolerance(self, tight: bool) -> np.ndarray:
+        """The default tolerance of each block."""
+        return self.by_block(partial(default_tol, tight=tight))
+
+    def criterion(self, estimator: Estimator) -> Objective:
+        objective = self.problem.objective(estimator)
+        assert isinstance(objective.m, Criterion)
+        return replace(objective, m=Terms(objective.m, self.nodewise))
+
+    def reweighted(self, weights: np.ndarray) -> "Sparse":
+        """The same problem with other weights for its table's distinct rows. The penalty keeps its scales."""
+        other = copy(self)
+        rows = self.objective.rows
+        other.objective = replace(self.objective, rows=on_device(rows.reweighted(rows.laid_out(weights))))
+        other.regressions = self.regressions and self.regressions.reweighted(weights)
+        return other
+
+    def of_groups(self, values: np.ndarray, join: np.ufunc = np.add) -> np.ndarray:
+        """For each parameter, the sum or the like over its group, of values that are at least 0."""
+        if self.group_size.max() == 1:
+            return values
+        joined = np.zeros(len(values))
+        join.at(joined, self.group, values)
+        return joined[self.group]
+
+    def norm(self, strength: np.ndarray) -> GroupNorm:
+        return GroupNorm(self.problem.cast(strength), None if self.group_size.max() == 1 else self.group)
+
+    def descend(
+        self, strength: np.ndarray, theta: np.ndarray, before: Descent | None, running: Any, tol: Any, steps: int
+    ) -> Any:
+        """Return a `Descent` on the host. Its loss holds for the blocks that ran. Step lengths go on from `before`."""
+        state = self.callbacks.checkpoint.resumed(Descent._make([-1] * len(Descent._fields)))
+        if state.steps >= 0 and not (state.running.any() and state.steps < steps):
+            return state
+        cast = self.problem.cast
+        running = np.full(self.blocks, running)
+        tol = cast(np.full(self.blocks, tol))
+        if self.regressions:
+            state = self.regressions.descend(cast(strength), cast(theta), running, tol, steps)
+        else:
+            length = cast(np.full(self.blocks, 0.5) if before is None else before.length)
+            norm = self.norm(strength)
+            state = jax.device_get(
+                descend(self.objective, norm, self.geometry, cast(theta), length, running, tol, steps)
+            )
+        self.callbacks.checkpoint.keep(state)
+        return state
+
+    def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options) -> Endpoint:
+        problem = self.problem
+        small = problem.model.size <= _LARGE
+        # The metric overstates the curvature of soft directions, so the solver's decrement understates Newton's.
+        tol = options.tol or self.tolerance(small) / (1 if small or problem.dtype == np.float32 else 10)
+        most = _MAX_STEPS if options.max_steps is None else options.max_steps
+        start = self.descend(strength, theta, None, True, tol, 0)
+
+        def judged(descent: Descent, steps: int) -> _Way:
+            loss = float(descent.loss.sum())
+            way = _Way(descent, steps, bool(ran_away(loss, float(start.loss.sum()), problem.table.n)))
+            if not math.isfinite(loss + way.decrement):
+                raise InputError("The criterion or its gradient is NaN or infinite. Check the energy, or give init.")
+            return way
+
+        def advance(way: _Way, last_step: int) -> _Way:
+            descent = self.descend(strength, way.descent.theta, way.descent, True, tol, last_step - way.steps)
+            return judged(descent, way.steps + int(descent.steps))
+
+        def report(way: _Way) -> Report:
+            return Report(f"lasso, step {way.steps}: decrement {way.decrement:.1e}, to reach {np.min(tol):.0e}")
+
+        # Each descent keeps its own checkpoint.
+        way = drive(advance, judged(start, int(start.steps)), most, Callbacks(self.callbacks.progress), report, _STRIDE)
+        theta, steps, runaway, decrement = way.descent.theta, way.steps, way.runaway, way.decrement
+        status = Status.UNBOUNDED if runaway else Status.MAX_STEPS if way.running else Status.CONVERGED
+        theta = np.where(problem.free, theta.reshape(len(self.problems), -1), problem.theta).ravel()
+        zeros = np.zeros(len(theta))
+        tol = float(np.min(tol))
+        return Endpoint(theta, math.nan, zeros, zeros, decrement, status, runaway, None, "proximal", steps, steps, tol)
+
+    def kept(self, theta: np.ndarray, rule: str) -> np.ndarray:
+        """For each copy, whether its parameter is in the graph: if all its copies are not zero, or if any is."""
+        alive = ~self.penalised | (self.of_groups(abs(theta)) > 0)
+        share = np.bincount(self.source, alive) / np.bincount(self.source)
+        return (share == 1 if rule == "and" else share > 0)[self.source]
+
+    def joined(self, theta: np.ndarray, rule: str) -> np.ndarray:
+        """The tied model's θ."""
+        return _mean_of_copies(theta * self.kept(theta, rule), self.source)
+
+    def judged(self, solution: Endpoint, strength: np.ndarray, options: Options) -> tuple[Outcome, np.ndarray]:
+        """The status, by the Hessian of the parameters that are not zero, and which parameters the outcome has."""
+        problem, theta, present = self.problem, solution.theta, np.arange(len(solution.theta))
+        moving = problem.free & (~self.penalised | (self.of_groups(abs(theta)) > 0))
+        problem, norm = replace(problem, theta=theta, given=np.ones_like(moving), free=moving), self.norm(strength)
+        if isinstance(model := problem.model, Untied) and is_regression(problem.model) and model.size > _LARGE:
+            present = np.flatnonzero(moving | ~self.penalised)  # H and J then span these alone
+            arrays = {name: getattr(problem, name)[present] for name in ("theta", "given", "free", "ridge", "l1")}
+            smaller = Untied(model.model, model.site[present], model.source[present], model.theta)
+            problem = replace(problem, model=smaller, **arrays)
+            norm = GroupNorm(norm.strength[present], None if norm.group is None else numbered(norm.group[present]))
+        objective = replace(problem.objective(self.estimator), norm=norm)
+        value, gradient = jax.device_get(evaluate(objective, problem.cast(problem.theta)))
+        solution = solution._replace(
+            theta=problem.theta, value=float(value), gradient=gradient.astype(float), direction=gradient.astype(float)
+        )
+        count = self.estimator.neighborhood.count(problem.model.sizes)
+        sandwich = Sandwich(problem, objective, solution, count, is_named(self.estimator))
+        if not moving.any():
+            return Outcome(solution, sandwich, sandwich.accept(Verdict(solution.status, problem.free, ()))), present
+        verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
+        return Outcome(solution, sandwich, verdict), present
+
+
+def _mean_of_copies(theta: np.ndarray, source: np.ndarray) -> np.ndarray:
+    return np.bincount(source, theta) / np.bincount(source) + 0.0  # the sum turns −0 into 0
+
+
+@dataclass(frozen=True)
+class Penalised(Procedure):
+    """An estimator, or `nodewise`, under the problem's `l1`."""
+
+    estimator: Any = "pl"
+    _: KW_ONLY
+    rule: str = "and"
+    refit: Any = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(inner := as_procedure(self.estimator), Plain | Nodewise):
+            name = inner._settings()["estimator"]
+            raise InputError(f"A lasso needs an estimator or nodewise, and {name} is another procedure. Use pl.")
+        if self._refitter is not None and not isinstance(self._refitter, Plain | SML):
+            raise InputError(f"refit takes True, an estimator or sml; got {self.refit!r}.")
+        if self.rule not in ("and", "or"):
+            raise unknown("rule", self.rule, ["and", "or"])
+
+    @property
+    def _estimator(self) -> Estimator | None:
+        return as_procedure(self.estimator)._estimator
+
+    @property
+    def _refitter(self) -> Procedure | None:
+        """What refits the chosen graph, if that is not the lasso's own estimator."""
+        return as_procedure(self.refit) if isinstance(self.refit, str | Estimator | Procedure) else None
+
+    def _settings(self) -> dict[str, Any]:
+        inner = as_procedure(self.estimator)._settings()
+        own = {"rule": None if self._estimator else self.rule, "refit": bool(self.refit)}
+        refitted = {} if self._refitter is None else {**self._refitter._settings(), "selected_by": inner["estimator"]}
+        return {**inner, **own, **refitted}
+
+    @property
+    def _chooses_in_batches(self) -> bool:
+        """Whether `_choose` serves several tables at once."""
+        return True
+
+    def _prepared(self, problem: Problem) -> Problem:
+        return problem
+
+    def _choose(self, sparse: Sparse, options: Options) -> tuple[np.ndarray, np.ndarray, Any]:
+        """The strengths, a start, and the path that led to them."""
+        return sparse.l1, sparse.start, None
+
+    def _notes(self, problem: Problem) -> list[str]:
+        return []
+
+    def _solved(self, sparse: Sparse, options: Options) -> tuple[np.ndarray, Endpoint, Any]:
+        if options.optimizer is not None:
+            raise InputError("A lasso has its own solver, which gives exact zeros. Leave out optimizer.")
+        strength, theta, path = self._choose(sparse, options)
+        return strength, sparse.solve(strength, theta, options), path
+
+    def _refitted(
+        self,
+        tied: Problem,
+        problem: Problem,
+        source: np.ndarray,
+        theta: np.ndarray,
+        kept: np.ndarray,
+        options: Options,
+        callbacks: Callbacks,
+    ) -> Outcome | None:
+        """The fit of the kept parameters. Another estimator's is of the `tied` problem, and not of sites' copies."""
+        if self._refitter is not None:
+            kept = np.bincount(source, kept) > 0
+            problem, theta = tied, tied.theta
+        if not self.refit or not (free := problem.free & kept).any():
+            return None
+        given = np.ones_like(free) if self._refitter is None else tied.given | ~free
+        problem = replace(problem, theta=theta * kept, given=given, free=free, l1=None)
+        options = options if self._refitter is None else replace(options, tol=None)  # which was the lasso's
+        return (self._refitter or Plain(self._estimator or NAMED["pl"]))._run(problem, options, callbacks)
+
+    def _point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
+        return point_estimates(self, problem, [problem.table], options)[0]
+
+    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
+        sparse = Sparse(self._prepared(problem), self._estimator, callbacks)
+        strength, solution, path = self._solved(sparse, options)
+        kept = sparse.kept(solution.theta, self.rule)
+        converged = solution.status == Status.CONVERGED
+        refit = (
+            self._refitted(sparse.tied, sparse.problem, sparse.source, solution.theta, kept, options, callbacks)
+            if converged
+            else None
+        )
+        outcome, present = (refit, slice(None)) if refit else sparse.judged(solution, strength, options)
+        if sparse.nodewise and not (refit and self._refitter):
+            outcome = averaged(problem, sparse.problem, outcome, averaging(sparse.source, kept)[:, present])
+        left_out = np.bincount(sparse.source, kept) == 0
+        groups = lasso_groups(problem.model)
+        total, chosen = (len(np.unique(groups[sparse.source[sparse.penalised & mask]])) for mask in (True, kept))
+        edges = places_of(problem.model).edges if isinstance(problem.model, Pairwise) else np.empty(0)
+        noun = "edge" if np.isin(sparse.source[sparse.penalised], edges).all() else "term"
+        by = "" if self._refitter is None else f", by {self._settings()['estimator']}"
+        selection = f"The lasso kept {chosen:,} of {plural(total, noun)}"
+        selection += f", by the {self.rule.upper()} rule" if sparse.nodewise else ""
+        selection += f", and those were refitted without it{by}." if refit else "."
+        if converged and outcome.verdict.status not in (Status.MAX_STEPS, Status.STALLED):
+            debiased = Debiased(sparse.tied, sparse.estimator, outcome.solution.theta, outcome.uncertainty)
+            outcome = outcome._replace(uncertainty=debiased)
+            selection += _DEBIASED
+        notes = [*self._notes(problem), Note(selection, topic=Topic.LASSO_SELECTION)]
+        extras = {"l1": np.bincount(sparse.source, strength) * (refit is None), "left_out": left_out, "path": path}
+        if refit and self._refitter:
+            extras["estimator"] = self._refitter._estimator
+        verdict = outcome.verdict._replace(notes=(*notes, *outcome.verdict.notes))
+        return outcome._replace(verdict=verdict, extras=extras)
+
+
+_DEBIASED = (
+    " The errors, p-values and intervals are those of the debiased estimates, which step from this fit over all the "
+    "candidates, and so allow for the selection. A term that the rows cannot determine without the lasso gets none."
+)
+
+
+def point_estimates(
+    method: Penalised, problem: Problem, tables: Sequence[Table], options: Options, mesh: Mesh | None = None
+) -> list[tuple[np.ndarray, Status]]:
+    """Find θ̂ and its status for each of the tables, by solving them together."""
+    problem = method._prepared(problem)
+    points = [(problem.theta, Status.UNBOUNDED)] * len(tables)
+    bounded = [t for t, table in enumerate(tables) if not replace(problem, table=table).empty_cells]
+    if not bounded:
+        return points
+    first, *others = (tables[t] for t in bounded)
+    sparse = Sparse(replace(problem, table=first), method._estimator, Callbacks(), others, mesh)
+    solution = method._solved(sparse, options)[1]
+    if solution.status != Status.CONVERGED and others:  # find which of the tables failed
+        return [method._point(replace(problem, table=table), options) for table in tables]
+    if solution.status != Status.CONVERGED:
+        return [(problem.theta, solution.status)]
+    thetas = solution.theta.reshape(len(bounded), -1)
+    kept = sparse.kept(solution.theta, method.rule).reshape(thetas.shape)
+    source = sparse.source[: thetas.shape[1]]
+    for t, own, theta, own_kept in zip(bounded, sparse.problems, thetas, kept, strict=True):
+        refit = method._refitted(
+            replace(problem, table=tables[t]), own, source, theta, own_kept, options, sparse.callbacks
+        )
+        found = theta * own_kept if refit is None else refit.solution.theta
+        found = found if refit and method._refitter else _mean_of_copies(found, source)
+        points[t] = found, Status.CONVERGED if refit is None else refit.verdict.status
+    return points
+
+
+def takes_batches(method: Penalised, problem: Problem) -> bool:
+    """Whether `point_estimates` can be given several tables."""
+    return method._chooses_in_batches and method._estimator is None and has_small_regressions(problem)

@@ -1,0 +1,194 @@
+"""A nodewise lasso as many small regressions, one for each site of each table, solved by proximal Newton steps.
+
+In an Ising or ordinal model, state a of a site has the logit fields[a] + a·slopes·x, where x has the sites and then
+any covariates. Its fields and slopes are one regression's parameters. Those that the model lacks, such as the site's
+own slope, are held at zero.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+
+from ...engine.reduction import reduce_rows
+from ...engine.rows import Rows
+from ...engine.solvers.proximal import Descent
+from ...engine.solvers.proximal_newton import Expansion, Minimum, Penalties, in_turn_on_cpu, proximal_newton
+from ...fitting.problem import Problem
+from ...limits import limits
+from ...models.builtin.pairwise import Pairwise, places_of
+from ...models.regression import Regressors, is_regression
+from ...runtime.devices import batch_split
+from ...runtime.threads import one_blas_thread
+from ..nodewise import Untied
+
+_MOST_SLOPES_PER_FIELD = 32
+
+
+def has_small_regressions(problem: Problem) -> bool:
+    """Whether the sites of this tied problem are regressions of that form, and small enough for Newton's method."""
+    model = problem.model
+    if not isinstance(model, Pairwise) or problem.is_bulk or problem.mesh is not None:
+        return False
+    suitable = places_of(model).scored and not places_of(model).tied_couplings and is_regression(model)
+    slopes = len(model.sizes) + len(getattr(model.params, "weights", [[]])[0])
+    fields = max(model.sizes) - 1
+    return suitable and fields + slopes <= limits().regression_parameters and slopes <= _MOST_SLOPES_PER_FIELD * fields
+
+
+def batch_size(problem: Problem, mesh: Mesh | None) -> int:
+    """How many tables of this problem's shape to solve at once. Together they share the host's work on a path."""
+    most_cells, most_tables = (2**18, 24) if jax.default_backend() == "cpu" else (2**22, 128)
+    cells = problem.row_capacity * sum(q - 1 for q in problem.model.sizes)
+    on_each_device = int(np.clip(most_cells // cells, 1, most_tables))
+    return on_each_device * (1 if mesh is None else mesh.size)
+
+
+class Regressions:
+    """The regressions of one untied model on at most `batch_size` tables. A `mesh` shares out the tables."""
+
+    def __init__(self, problems: Sequence[Problem], mesh: Mesh | None) -> None:
+        first = problems[0]
+        assert isinstance(first.model, Untied)
+        # Each regression takes every state's field, and the slopes of state 1. These arrays are [D, S + D].
+        place, coefficient = (np.hstack([a[:, :, 0], a[:, 0, 1:]]) for a in Regressors(first.model).design)
+        self._place = place  # in the untied model's θ
+        self._real = coefficient != 0  # whether the model has the parameter
+        self._order = np.flatnonzero(self._real)[np.argsort(place[self._real])]  # from the regressions back to θ
+        self._tables = len(problems)
+        # An idle place costs a CPU almost nothing, so there a fit and its resamples share one program.
+        alone = len(problems) == 1 and mesh is None and jax.default_backend() != "cpu"
+        self._capacity = 1 if alone else batch_size(first, mesh)
+        highest = first.cast(first.model.sizes) - 1
+        ridge = first.cast(first.ridge[place] * self._real)
+        self._sites = jax.device_put((highest, ridge, first.free[place] & self._real))
+        self._rows = jax.device_put(jax.tree.map(self._padded, _stacked(problems)))
+        self._solve = batch_split(_solve_tables, mesh)
+
+    def _padded(self, array: np.ndarray) -> np.ndarray:
+        """Add zeros for the tables that the batch lacks."""
+        return np.concatenate([array, np.zeros((self._capacity - len(array), *array.shape[1:]), array.dtype)])
+
+    def reweighted(self, weights: np.ndarray) -> "Regressions":
+        """The same regressions on one table, with other weights for its distinct rows."""
+        padded = np.zeros(self._rows.weight.shape, self._rows.weight.dtype)
+        padded[0, : len(weights)] = weights
+        other = copy(self)
+        other._rows = self._rows._replace(weight=jax.device_put(padded))
+        return other
+
+    def descend(
+        self, strength: np.ndarray, theta: np.ndarray, running: np.ndarray, tol: np.ndarray, max_steps: int
+    ) -> Descent:
+        """Solve the `running` regressions, and give the others a loss of 0. Each array lists the tables in turn."""
+        tables = self._tables
+        parameters = [a.reshape(tables, -1)[:, self._place] * self._real for a in (strength, theta)]
+        blocks = [a.reshape(tables, -1) for a in (running, tol)]
+        batch = (self._rows, *map(self._padded, parameters + blocks))
+        with one_blas_thread():
+            found = self._solve((*self._sites, np.int32(max_steps)), batch)
+            found = Minimum._make(np.asarray(a)[:tables].reshape(tables, -1) for a in found)
+        unused: Any = np.zeros(0)  # only gradient steps have lengths and past values
+        return Descent(
+            theta=found.theta[:, self._order].ravel(),
+            gradient=found.gradient[:, self._order].ravel(),
+            loss=found.loss.ravel(),
+            length=unused,
+            decrement=found.decrement.ravel(),
+            running=found.running.ravel(),
+            values=unused,
+            steps=found.steps.max(initial=0),
+        )
+
+
+def _stacked(problems: Sequence[Problem]) -> Rows:
+    """The tables' distinct rows, [T, N, …], padded to a length that the source table's shape sets."""
+    length = max(64, 1 << (problems[0].row_capacity - 1).bit_length())
+    tables = []
+    for problem in problems:
+        rows = problem.host_rows
+        x, y, *_ = rows.data
+        predictors = x if y is None else problem.cast(np.column_stack([x, y]))
+        tables.append(rows._replace(data=predictors, used=np.int32(len(rows.weight))).padded(length))
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *tables)
+
+
+def _expansion(rows: Rows, site: Array, highest: Array, theta: Array) -> Expansion:
+    """Expand minus the log-likelihood of one site, whose states are 0 to `highest`. θ is its fields, then its slopes.
+
+    Mapped over the sites, its sums over rows become matrix products with features that all sites share.
+    """
+    length, sites = rows.data.shape
+    count = len(theta) - sites
+    states = np.arange(count + 1, dtype=theta.dtype)[:, None]
+    fields = jnp.where(states <= highest, jnp.pad(theta[:count], (1, 0))[:, None], -jnp.inf)
+    site_pairs = np.triu_indices(sites)
+    state_pairs = np.triu_indices(count + 1, 1)
+
+    def kernel(chunk: Rows) -> tuple[Array, ...]:
+        # Rows are the last axis, and sums over the states are written out, which a CPU runs faster.
+        x = chunk.data.T.astype(theta.dtype)
+        weight = chunk.weight
+        logits = fields + states * (theta[count:] @ x)
+        logits -= reduce(jnp.maximum, logits)
+        odds = jnp.exp(logits)
+        total = sum(odds)
+        p = odds / total
+        seen = states == x[site]
+        deviation = states - sum(states * p)
+        return (
+            (jnp.log(total) - sum(jnp.where(seen, logits, 0))) @ weight,
+            (p - seen)[1:] @ weight,
+            x @ (weight * sum(p * (states - x[site]))),
+            (p[state_pairs[0]] * p[state_pairs[1]]) @ weight,
+            (weight * p * deviation)[1:] @ x.T,
+            (x[site_pairs[0]] * x[site_pairs[1]]) @ (weight * sum(p * deviation**2)),
+        )
+
+    # A CPU skips the chunks that are all padding, and keeps one in its cache.
+    size = int(np.clip(length // 8, 64, 256)) if jax.default_backend() == "cpu" else 4096
+    loss, by_fields, by_slopes, products, across, among_slopes = reduce_rows(kernel, rows, chunk=size)
+    # As a sum over the other states, p(1 − p) keeps its digits when p is near 1.
+    products = _symmetric(products, state_pairs)
+    among_fields = (jnp.diag(products.sum(axis=1)) - products)[1:, 1:]
+    hessian = jnp.block([[among_fields, across], [across.T, _symmetric(among_slopes, site_pairs)]])
+    return Expansion(loss, jnp.concatenate([by_fields, by_slopes]), hessian)
+
+
+def _symmetric(entries: Array, pairs: tuple[np.ndarray, ...]) -> Array:
+    """The symmetric matrix with these entries at these pairs of indices, and zeros elsewhere."""
+    place = np.full((pairs[1].max() + 1,) * 2, len(entries))
+    place[pairs] = place[pairs[::-1]] = np.arange(len(entries))
+    return jnp.pad(entries, (0, 1))[place]
+
+
+def _max_logit_change(ranges: Array, highest: Array, step: Array) -> Array:
+    """The most by which a step moves the log-odds of two of a site's states, within the predictors' `ranges`."""
+    count = len(step) - ranges.shape[1]
+    states = np.arange(count + 1, dtype=step.dtype)
+    ends = step[count:] * ranges
+    extremes = jnp.stack([ends.min(axis=0), ends.max(axis=0)]).sum(axis=1, keepdims=True)
+    logits = (jnp.pad(step[:count], (1, 0)) + states * extremes) * (states <= highest)
+    return jnp.max(logits[:, :, None] - logits[:, None])
+
+
+def _solve_tables(highest: Array, ridge: Array, free: Array, max_steps: Array, tables: Any) -> Minimum:
+    """`tables` holds the rows [T, N, …], the strengths and starts [T, D, P], and `running` and `tol` [T, D]."""
+
+    def solve_table(rows: Rows, strength: Array, *start: Array) -> Minimum:
+        ranges = jnp.stack([rows.data.min(axis=0), rows.data.max(axis=0)]).astype(highest.dtype)
+
+        def solve_site(site: Array, penalties: Penalties, theta: Array, running: Array, tol: Array) -> Minimum:
+            expand = partial(_expansion, rows, site, highest[site])
+            max_logit_change = partial(_max_logit_change, ranges, highest[site])
+            return proximal_newton(expand, max_logit_change, penalties, theta, running, tol, max_steps)
+
+        return jax.vmap(solve_site)(jnp.arange(len(highest)), Penalties(strength, ridge, free), *start)
+
+    return jax.vmap(in_turn_on_cpu(solve_table))(*tables)

@@ -1,0 +1,80 @@
+"""How far a model's moments are from the data's, in the data's standard errors."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.tree_util import Partial
+
+from ...engine.objective import total_and_gradient
+from ...engine.solvers.conjugate import transposed
+from ...estimators.sampled_likelihood import minus_energy
+from ...fitting.preconditioning import power_sums
+from ...fitting.problem import Problem
+from ...runtime.programs import program
+
+_total_and_gradient = program(total_and_gradient)
+
+
+class Mismatch(NamedTuple):
+    """The `distance` over all moments, and if they were judged one by one, the `z` of each."""
+
+    distance: float
+    z: np.ndarray | None = None
+
+    def is_within(self, tol: float) -> bool:
+        return self.distance <= tol and (self.z is None or bool(abs(self.z).max() <= 6 * tol))
+
+
+class EachMoment:
+    """The larger root mean square of the z scores, as they are and decorrelated. The chains' noise counts in it."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def __call__(self, theta: np.ndarray, gradients: Sequence[np.ndarray], basis: Any) -> Mismatch:
+        """From the log-likelihood's gradient at θ, as one or more sets of chains give it."""
+        problem, gradient = self.problem, np.mean(gradients, axis=0)
+        variances = self._constant_variances if problem.is_linear else self._variances(theta)
+        z, decorrelated = gradient / np.sqrt(variances), np.asarray(transposed(basis, problem.cast(gradient)), float)
+        return Mismatch(math.sqrt(max(z @ z, decorrelated @ decorrelated) / problem.free.sum()), z)
+
+    @cached_property
+    def _constant_variances(self) -> np.ndarray:
+        return self._variances(self.problem.theta)
+
+    def _variances(self, theta: np.ndarray) -> np.ndarray:
+        problem = self.problem
+        sums = power_sums(Partial(minus_energy, problem.model), problem.cast(theta), problem.rows, (1, 2))
+        total, squares = (np.asarray(a, float) for a in sums)
+        one_row = problem.scale.observation_weight * problem.scale.unit**2
+        return np.maximum(squares - total**2 / problem.table.n, one_row) + 2 * problem.ridge
+
+
+class AllMoments(EachMoment):
+    """For more moments than rows: the length of their difference, over that of the data's sampling error.
+
+    Most of those moments are of events that no row has, and no number of chains could judge them one by one. The
+    product of two independent sets' differences leaves out the chains' own noise.
+    """
+
+    def __call__(self, theta: np.ndarray, gradients: Sequence[np.ndarray], basis: Any) -> Mismatch:
+        first, last, error = (
+            np.asarray(transposed(basis, self.problem.cast(vector)), float)
+            for vector in (gradients[0], gradients[-1], self._sampling_error)
+        )
+        return Mismatch(math.sqrt(max(first @ last, 0) / (error @ error)))
+
+    @cached_property
+    def _sampling_error(self) -> np.ndarray:
+        """One random draw of it, by giving the rows random signs. In so many dimensions its length hardly varies."""
+        problem = self.problem
+        rows = problem.rows.host()
+        signed = np.random.default_rng(0).choice([-1, 1], len(rows.weight)) * np.sqrt(rows.weight2)
+        centred = problem.cast(signed - rows.weight * signed.sum() / rows.weight.sum())
+        energy = Partial(minus_energy, problem.model)
+        return np.asarray(
+            _total_and_gradient(energy, problem.cast(problem.solver_start), rows._replace(weight=centred))[1]
+        )

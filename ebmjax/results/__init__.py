@@ -1,0 +1,1 @@
+"""Named estimates with their errors, as arrays, DataFrames and text."""

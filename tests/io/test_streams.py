@@ -1,0 +1,80 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import ebmjax as ebm
+from ebmjax.data import table
+from ebmjax.data.dependence import checked_dependence
+from ebmjax.io import spooling
+from ebmjax.runtime.devices import Team
+from tests import oracle
+
+X = oracle.draw_ising(4, 9000).astype(np.int8)
+OTHER = oracle.draw_ising(4, 9000, spread=1).astype(np.int8)
+LAZY = {"optimizer": "lbfgs", "covariance": False}
+
+
+@pytest.fixture(scope="module")
+def errors():
+    return ebm.fit("ising", X).se
+
+
+@pytest.mark.parametrize("other", [OTHER, OTHER[:10]], ids=["as long", "shorter"])
+def test_errors_from_an_overwritten_file_are_refused(tmp_path, errors, other):
+    np.save(tmp_path / "x.npy", X)
+    fit = ebm.fit("ising", ebm.stream(tmp_path / "x.npy"), **LAZY)
+    np.save(tmp_path / "x.npy", other)
+    for ask in (lambda: fit.se, lambda: fit.J, lambda: ebm.wald(fit, "couplings"), lambda: fit.save(tmp_path / "f")):
+        with pytest.raises(ebm.InputError, match="has changed since it was fitted"):
+            ask()
+    np.save(tmp_path / "x.npy", X)
+    assert fit.se == pytest.approx(errors, rel=1e-4)
+
+
+@pytest.mark.parametrize("estimator", ["pl", "nodewise"])
+def test_errors_from_an_array_changed_in_place_are_refused_unless_they_were_read_before(estimator):
+    x = X.copy()
+    unread, read = (ebm.fit("ising", ebm.stream(x), estimator) for _ in range(2))
+    before = read.summary()
+    x[-1, -1] ^= 1
+    with pytest.raises(ebm.InputError, match="has changed since it was fitted"):
+        unread.se  # noqa: B018
+    assert read.summary() == before
+
+
+def test_a_table_that_was_copied_is_untouched_by_a_change(tmp_path, errors):
+    x, wide, counts = X.copy(), X.astype(float), np.ones(len(X))
+    pd.DataFrame(X, columns=list("abcd")).to_csv(tmp_path / "x.csv", index=False)
+    sources = (x, ebm.stream(wide), ebm.stream(tmp_path / "x.csv"))
+    fits = [ebm.fit("ising", source, counts=counts, **LAZY) for source in sources]
+    x[:], wide[:], counts[:] = OTHER, OTHER, 7
+    (tmp_path / "x.csv").write_text("a,b,c,d\n")
+    for fit in fits:
+        assert fit.se == pytest.approx(errors, rel=1e-4)
+
+
+@pytest.mark.parametrize("dropping", [False, True])
+@pytest.mark.parametrize("counts", [None, "n"])
+def test_a_stream_gives_the_design_of_all_its_rows_as_a_table_does(tmp_path, monkeypatch, set_limits, dropping, counts):
+    frame = pd.DataFrame(X[:200], columns=list("abcd")).astype(object)
+    frame = frame.assign(school=np.arange(200) // 10, region=np.arange(200) // 50, n=np.arange(200) % 3 + 1, w=1)
+    if dropping:
+        frame.loc[:9, "w"] = 0
+        frame.loc[60:69, "a"] = None
+        frame.loc[61, "school"] = None
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    calls = []
+
+    def recorded(given, x, counts, notes, sample):
+        calls.append((given.clusters, given.strata, *sample))
+        return checked_dependence(given, x, counts, notes, sample)
+
+    set_limits(piece_bytes=700)
+    monkeypatch.setattr(table, "checked_dependence", recorded)
+    roles = {"columns": list("abcd"), "clusters": "school", "strata": "region", "weights": "w", "counts": counts}
+    table.build_table(ebm.read_table(tmp_path / "x.csv"), **roles)
+    monkeypatch.setattr(spooling, "checked_dependence", recorded)
+    spooling.build_bulk_table(ebm.stream(tmp_path / "x.csv"), Team(), **roles)
+    assert len(calls[-1][0]) == 200
+    for in_memory, streamed in zip(calls[0], calls[-1], strict=True):
+        np.testing.assert_array_equal(streamed, in_memory)
