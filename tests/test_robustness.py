@@ -15,7 +15,7 @@ import ebmjax as ebm
 from ebmjax.io.edge_lists import read_graph
 from ebmjax.io.spooling import build_bulk_table
 from ebmjax.runtime.devices import Team
-from tests.data.test_alignments import FASTA, STOCKHOLM
+from tests.io.test_alignments import FASTA, STOCKHOLM
 
 SAVED = sorted((Path(__file__).parent / "fixtures").glob("*/*.ebm"))
 GRAPH = """edges = [["h", "a"], ["h", "b"], ["h", "c"]]

@@ -3,6 +3,6 @@
 from ..procedures.lasso.selection import Lasso
 from ..procedures.nonlocal_sets import NonLocal
 from ..procedures.sml.procedure import SML
-from .fit import fit
+from .fitting import fit
 
 __all__ = ["SML", "Lasso", "NonLocal", "fit"]

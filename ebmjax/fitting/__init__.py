@@ -2,7 +2,7 @@
 
 from ..engine.solvers.smooth import Status
 from ..results.estimates import Estimates
+from .pure_fit import Solution, solve
 from .result import Fit
-from .solve import Solution, solve
 
 __all__ = ["Estimates", "Fit", "Solution", "Status", "solve"]

@@ -4,7 +4,7 @@ import pytest
 from scipy.optimize import linprog
 
 import ebmjax as ebm
-from ebmjax.analysis.resampling.schemes import with_replacement
+from ebmjax.inference.resampling_schemes import with_replacement
 from tests import oracle
 
 

@@ -130,7 +130,7 @@ def test_nodewise_is_singular_where_the_energy_stops_responding():
 @pytest.mark.slow_except("with H")
 @pytest.mark.parametrize("has_hessian", [True, False], ids=["with H", "without"])
 def test_so_is_solve(monkeypatch, has_hessian):
-    monkeypatch.setattr("ebmjax.fitting.solve.hessian_is_affordable", lambda *_: has_hessian)
+    monkeypatch.setattr("ebmjax.fitting.pure_fit.hessian_is_affordable", lambda *_: has_hessian)
     model = two_sites(jnp.square, 0.5)
     statuses = [int(ebm.solve(model, "pl", model.params, CELLS, counts=counts).status) for counts in (ALIKE, UNLIKE)]
     assert statuses == [ebm.Status.CONVERGED, ebm.Status.SINGULAR]

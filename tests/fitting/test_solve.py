@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.fitting import solving as optimum
+from ebmjax.fitting import pure_fit as optimum
 from tests import oracle
 from tests.zoo import ZOO
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import ebmjax as ebm
-from ebmjax.analysis.resampling.schemes import with_replacement
+from ebmjax.inference.resampling_schemes import with_replacement
 from tests import oracle
 
 PAIRS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])

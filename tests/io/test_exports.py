@@ -14,7 +14,7 @@ import pytest
 import ebmjax as ebm
 from ebmjax.data.labels import missing_codes
 from ebmjax.data.table import build_table
-from tests.data.test_files import workbook
+from tests.io.test_files import workbook
 
 # Counts 8, 2, 2, 8, whose log odds ratio is log 16. The first and the last respondent answer no twice.
 PAIR = [(0, 0), *[(1, 1)] * 8, *[(0, 1), (1, 0)] * 2, *[(0, 0)] * 7]

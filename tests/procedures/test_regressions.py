@@ -9,9 +9,9 @@ from scipy.special import softmax
 
 import ebmjax as ebm
 from ebmjax.analysis.resampling import refitting
-from ebmjax.analysis.resampling.schemes import with_replacement
 from ebmjax.engine.solvers.smooth import Status
 from ebmjax.fitting.plan import Options
+from ebmjax.inference.resampling_schemes import with_replacement
 from ebmjax.procedures.lasso import regressions
 from ebmjax.procedures.lasso.penalised import Sparse, point_estimates
 from ebmjax.runtime.callbacks import Callbacks
@@ -150,7 +150,7 @@ def test_a_table_that_raises_does_not_spoil_its_batch(monkeypatch):
             raise ebm.InputError("The criterion is not finite.")
         return point_estimates(method, problem, tables, *rest)
 
-    for module in ("analysis.refitting", "fitting.sparse"):
+    for module in ("analysis.resampling.refitting", "procedures.lasso.penalised"):
         monkeypatch.setattr(f"ebmjax.{module}.point_estimates", raising)
     result = ebm.bootstrap(fit, resamples=12)
     assert np.flatnonzero(result.statuses != "converged").tolist() == [3]

@@ -4,7 +4,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import ebmjax as ebm
-from ebmjax.analysis.resampling.schemes import fold_weights
+from ebmjax.inference.resampling_schemes import fold_weights
 from tests import oracle
 
 CHAIN = np.array([0, 4, 7, 9]) + 5

@@ -11,6 +11,7 @@ from ...fitting import Estimates, Fit
 from ...fitting.result import follows_a_lasso
 from ...inference.covariance import Uncertainty, blanked
 from ...inference.reference import Reference
+from ...inference.resampling_schemes import unit_name, with_replacement
 from ...inference.survey import design_df
 from ...latent import HMMFit, LatentFit
 from ...notes import Topic, about
@@ -21,7 +22,6 @@ from ...runtime.progress import Progress
 from ..network import is_unsigned, pairwise
 from .percentiles import Percentiles, less_noise
 from .refitting import Resampled, failures, remedy_for_failures, resampled, resampling_source
-from .schemes import unit_name, with_replacement
 from .statistics import Statistic, find_statistic
 
 _TOLERATED = 0.1  # the share of failed resamples past which the result warns

@@ -19,6 +19,7 @@ from ...fitting.procedure import Plain, point_estimate
 from ...fitting.recipe import Recipe, kept_recipe, recipe_of
 from ...fitting.refit import reweighted_fits
 from ...inference.covariance import Sandwich
+from ...inference.resampling_schemes import merged_weights
 from ...latent import LatentFit
 from ...latent.recipe import latent_recipe
 from ...models.energy import uses_lapack
@@ -31,7 +32,6 @@ from ...runtime.progress import Progress
 from ...runtime.threads import in_parallel, one_blas_thread
 from ...sampling.query import check_counts
 from .rare_answers import RareAnswers
-from .schemes import merged_weights
 
 _BATCH_WORK = 2e9
 _MOST_STORED = 2**28

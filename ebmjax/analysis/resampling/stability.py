@@ -7,11 +7,11 @@ import numpy as np
 
 from ...errors import InputError, printable, warn
 from ...fitting import Fit
+from ...inference.resampling_schemes import without
 from ...results.estimates import Result, aligned, with_notes
 from ...runtime.host import Seed, on_host
 from ...runtime.progress import Progress
 from .refitting import failures, remedy_for_failures, resampled, resampling_source
-from .schemes import without
 from .statistics import find_statistic
 
 if TYPE_CHECKING:

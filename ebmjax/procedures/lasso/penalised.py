@@ -11,7 +11,6 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from ...api.registry import as_procedure
 from ...data.dependence import numbered
 from ...data.table import Table
 from ...engine.loops import Report, drive
@@ -36,6 +35,7 @@ from ...notes import Note, Topic
 from ...runtime.callbacks import Callbacks
 from ...runtime.devices import on_device
 from ..nodewise import Nodewise, averaged, averaging, untie
+from ..registry import as_procedure
 from ..sml.procedure import SML
 from .debiased import Debiased
 from .regressions import Regressions, has_small_regressions

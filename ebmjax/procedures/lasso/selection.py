@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.resampling.schemes import fold_weights, merged_weights
 from ...engine.objective import Objective, total
 from ...errors import InputError, listing, unknown
 from ...estimators.estimator import NAMED, is_likelihood
 from ...fitting.parameters import penalty, points_near
 from ...fitting.plan import Options
 from ...fitting.problem import Problem
+from ...inference.resampling_schemes import fold_weights, merged_weights
 from ...models.hints import traits_of
 from ...models.regression import is_regression
 from ...runtime.devices import on_device

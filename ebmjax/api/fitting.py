@@ -27,13 +27,13 @@ from ..models import Model
 from ..models.hints import refuse_hopeless_fit, traits_of
 from ..procedures.lasso.penalised import Penalised
 from ..procedures.nodewise import without_advice_to_marginalize
+from ..procedures.registry import as_procedure, with_estimator
 from ..runtime.callbacks import Callbacks, NoCheckpoint
 from ..runtime.devices import Team, find_mesh
 from ..runtime.host import Seed, on_host
 from ..runtime.memory import release_programs
 from ..runtime.precision import working_dtype
 from ..runtime.progress import Progress
-from .registry import as_procedure, with_estimator
 from .resolve_model import model_and_table
 
 _ROWS_PER_DEVICE = 1024

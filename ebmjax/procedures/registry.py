@@ -6,9 +6,9 @@ from typing import Any
 from ..errors import unknown
 from ..estimators.estimator import NAMED, Estimator, as_estimator
 from ..fitting.procedure import Plain, Procedure
-from ..procedures.nodewise import Nodewise
-from ..procedures.nonlocal_sets import NonLocal
-from ..procedures.sml.procedure import SML
+from .nodewise import Nodewise
+from .nonlocal_sets import NonLocal
+from .sml.procedure import SML
 
 _PROCEDURES = {procedure.name: procedure for procedure in (Nodewise(), NonLocal(), SML())}
 

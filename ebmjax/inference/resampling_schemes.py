@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...data.table import Table
-from ...errors import InputError, plural
-from ...inference.survey import summing
+from ..data.table import Table
+from ..errors import InputError, plural
+from .survey import summing
 
 Draw = Callable[[np.random.Generator], np.ndarray]
 
