@@ -51,7 +51,7 @@ def test_a_fit_and_its_errors_on_the_device_are_numpys(as_if_large, dtype):
     fit = ebm.fit("ising", X, optimizer="lbfgs", tol=1e-6 if dtype == "float64" else None, dtype=dtype)
     theta, cov = oracle.ising_pl(X)
     close = 1e-5 if dtype == "float64" else 2e-3
-    assert isinstance(fit._uncertainty.bread.stored, jax.Array)
+    assert isinstance(fit._uncertainty.bread.stored_inverse, jax.Array)
     assert isinstance(fit._uncertainty._meat, jax.Array)
     assert fit._uncertainty.objective.m.model._uses_tensor_cores == (dtype == "float32")
     assert abs((fit.theta - theta) / fit.se).max() < close

@@ -1,6 +1,11 @@
-"""The sandwich's bread H⁻¹, with a check for flat directions, and its products with the meat.
+"""The inverse of a Hessian, its flat directions, and the sandwich H⁻¹JH⁻¹.
 
-A large matrix that a GPU made stays there, in float64, and only vectors come back. Others are NumPy's.
+There is one rule for flatness. A direction v is flat when vᵀHv < vᵀ·diag(min_curvature)·v, where `min_curvature` [P]
+comes from the problem's `Scale`. H is that of a minimised objective, so it is positive definite at a unique optimum.
+
+`is_curved`, `inverse_by_cholesky`, `sandwich` and `sandwich_variances` are pure functions, which work under `jit`,
+`vmap` and `grad`. `Factor` is for the host, where the number of flat directions may depend on the values. It leaves a
+large matrix that a GPU made on that GPU, in float64, and brings only vectors back.
 """
 
 from collections.abc import Callable
@@ -20,9 +25,53 @@ from ..runtime.programs import program
 
 Matrix = np.ndarray | Array
 
+_STRIP = 128  # rows of a matrix that stay in the CPU's cache while they are transposed
+
+
+def is_curved(hessian: Array, min_curvature: Array) -> Array:
+    """True if no direction is flat, in a Hessian [P, P] or in any of a stack of them [..., P, P]."""
+    margin = hessian - min_curvature[..., None] * jnp.eye(hessian.shape[-1], dtype=hessian.dtype)
+    return jnp.isfinite(lax.linalg.cholesky(margin, symmetrize_input=False).diagonal(0, -2, -1)).all()
+
+
+def inverse_by_cholesky(hessian: Array, free: Any = True, only_if: Any = True) -> Array:
+    """H⁻¹ [..., P, P] over the `free` parameters, and 0 for the others. It is NaN unless H is positive definite.
+
+    It is also NaN unless the scalar `only_if` is true. Pass the result of `is_curved`, or a solver's status: this
+    factorisation then waits for that one, and on a CPU two batched LAPACK calls at once can hang.
+    """
+    identity = jnp.eye(hessian.shape[-1], dtype=hessian.dtype)
+    free = jnp.broadcast_to(free, hessian.shape[-1:])
+    both_free = free & free[:, None]
+    lower = lax.linalg.cholesky(jnp.where(both_free & only_if, hessian, identity), symmetrize_input=False)
+    root = solve_triangular(lower, jnp.broadcast_to(identity, lower.shape), lower=True)
+    inverse = root.mT @ root
+    inverse = jnp.where(both_free, (inverse + inverse.mT) / 2, 0)
+    return inverse * jnp.where(only_if, 1, jnp.nan).astype(inverse.dtype)
+
+
+def sandwich(bread: Any, meat: Any) -> Any:
+    """The covariance B·J·Bᵀ [..., K, K], of NumPy or JAX arrays.
+
+    The bread B [..., K, P] is H⁻¹ for the parameters themselves, and A·H⁻¹ for their linear map A.
+
+    >>> sandwich(np.array([[0.5]]), np.array([[8.0]])).tolist()
+    [[2.0]]
+    """
+    product = bread @ meat @ bread.mT
+    return (product + product.mT) / 2
+
+
+def sandwich_variances(bread: Any, meat: Any) -> Any:
+    """The diagonal [K] of the `sandwich`, at half its cost. A diagonal J may be given as a vector [P]."""
+    einsum = bread.__array_namespace__().einsum
+    if meat.ndim == 1:
+        return einsum("ij,ij,j->i", bread, bread, meat)
+    return einsum("ij,ij->i", bread @ meat, bread)
+
 
 def stays_on_device(size: int) -> bool:
-    """Whether matrices over that many parameters should. A TPU has no float64."""
+    """True if matrices over this many parameters should be kept on the accelerator. A TPU has no float64 for them."""
     return jax.default_backend() == "gpu" and size >= limits().device_inverse_parameters
 
 
@@ -40,71 +89,39 @@ def where_stored(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-@where_stored
-def restricted(matrix: Matrix, places: np.ndarray) -> Matrix:
-    """These rows and columns."""
-    return matrix[places[:, None], places]
-
-
-@where_stored
-def diagonal_if_finite(matrix: Matrix) -> Matrix:
-    """The diagonal, or NaNs if any entry of the matrix is not finite."""
-    xp = matrix.__array_namespace__()
-    return xp.where(xp.isfinite(matrix).all(), matrix.diagonal(), np.nan)
-
-
-def is_curved(hessian: Array, min_curvature: Array) -> Array:
-    """Whether no direction is flat, by the rule of `Bread.of`. It is a pure function, and takes a stack of Hessians."""
-    margin = hessian - min_curvature[..., None] * jnp.eye(hessian.shape[-1], dtype=hessian.dtype)
-    return jnp.isfinite(lax.linalg.cholesky(margin, symmetrize_input=False).diagonal(0, -2, -1)).all()
-
-
-def inverse_by_cholesky(hessian: Array) -> Array:
-    """The inverse as a pure function. It is NaN unless the matrix is positive definite."""
-    lower = lax.linalg.cholesky(hessian, symmetrize_input=False)
-    root = solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True)
-    inverse = root.T @ root
-    return (inverse + inverse.T) / 2
-
-
-def sandwich_variances(inverse: Array, meat: Matrix) -> Array:
-    """The diagonal of H⁻¹JH⁻¹, as a pure function."""
-    return jnp.einsum("ij,ij->i", inverse @ meat, inverse)
-
-
-def mirrored(upper: np.ndarray) -> np.ndarray:
-    """Make a matrix symmetric in place from its upper triangle, in strips that stay in the cache."""
-    for start in range(0, len(upper), 128):
-        strip, rest = slice(start, start + 128), slice(start + 128, None)
-        upper[rest, strip] = upper[strip, rest].T
-        upper[strip, strip] = np.triu(upper[strip, strip]) + np.triu(upper[strip, strip], 1).T
-    return upper
-
-
 @dataclass(frozen=True)
-class Bread:
-    """The inverse of a Hessian over the directions in which it has curvature. It is `stored` on the host or the device.
+class Factor:
+    """A Hessian, split into its inverse over the curved directions and a basis of the flat ones.
 
-    `flat` [P, K] spans the other directions. Its columns are orthonormal in the metric diag(`min_curvature`).
+    Attributes:
+        stored_inverse: [P, P], on the host or on the device. It is zero along the flat directions.
+        flat: [P, K], whose columns span the flat directions, and are orthonormal in the metric diag(`min_curvature`).
+        min_curvature: [P], the threshold of the split.
+
+    >>> factor = Factor.of(np.diag([4.0, 0.0]), np.full(2, 1e-6))
+    >>> factor.diagonal.round(6).tolist(), factor.flat.shape
+    ([0.25, 0.0], (2, 1))
     """
 
-    stored: Matrix
+    stored_inverse: Matrix
     flat: np.ndarray
     min_curvature: np.ndarray
 
     @classmethod
-    def of(cls, hessian: Matrix, min_curvature: np.ndarray, idle: np.ndarray | None = None) -> "Bread":
-        """Split the Hessian of a minimised objective: v is flat when vᵀHv < vᵀ·diag(min_curvature)·v.
+    def of(cls, hessian: Matrix, min_curvature: np.ndarray, unidentified: np.ndarray | None = None) -> "Factor":
+        """Split a Hessian [P, P].
 
-        `idle` is another split's `flat`, whose directions count as flat here too.
+        `unidentified` [P, K] is the `flat` of another matrix under the same threshold. Its directions count as flat
+        here too, whatever their curvature.
         """
-        if idle is not None and idle.size:
-            projection = np.eye(len(min_curvature)) - idle @ (idle.T * min_curvature)
+        size = len(min_curvature)
+        if unidentified is not None and unidentified.size:
+            projection = np.eye(size) - unidentified @ (unidentified.T * min_curvature)
             hessian = projection.T @ np.asarray(hessian, float) @ projection
-        # Most Hessians have no flat direction, which the trace of the inverse proves at a tenth of eigh's cost.
+        # Most Hessians have no flat direction, which the trace of the inverse proves at a tenth of the cost of `eigh`.
         inverse = _inverse_on_host(hessian) if isinstance(hessian, np.ndarray) else _inverse_on_device(hessian)
         if inverse is not None:
-            whole = cls(inverse, np.zeros((len(min_curvature), 0)), min_curvature)
+            whole = cls(inverse, np.zeros((size, 0)), min_curvature)
             if whole.diagonal @ min_curvature < 1:
                 return whole
         from scipy.linalg import eigh
@@ -117,42 +134,69 @@ class Bread:
 
     @cached_property
     def inverse(self) -> np.ndarray:
-        return np.asarray(self.stored)
+        """H⁻¹ on the host, [P, P]."""
+        return np.asarray(self.stored_inverse)
 
     @cached_property
     def diagonal(self) -> np.ndarray:
-        return np.asarray(_diagonal(self.stored))
+        """The diagonal of H⁻¹, [P]."""
+        return np.asarray(_diagonal(self.stored_inverse))
 
-    def times(self, vectors: np.ndarray) -> np.ndarray:
-        return np.asarray(_product(self.stored, vectors))
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        """H⁻¹ times a vector [P] or a matrix [P, K]."""
+        return np.asarray(_product(self.stored_inverse, vectors))
 
     def flat_part(self, vector: np.ndarray) -> np.ndarray:
-        """The projection of a vector on the flat directions."""
+        """The projection of a vector [P] on the flat directions."""
         return self.flat @ (self.flat.T @ (self.min_curvature * vector))
 
-    def variances(self, meat: Matrix) -> np.ndarray:
-        """The diagonal of the sandwich, at a fraction of the cost of the whole."""
-        if isinstance(self.stored, np.ndarray):
-            return _variances_on_host(self.stored, np.asarray(meat, float))
-        return np.asarray(_variances_on_device(self.stored, meat))
-
-    def variances_of_diagonal(self, meat: np.ndarray) -> np.ndarray:
-        """The same for a meat that is diagonal, and is given as a vector."""
-        return np.asarray(_variances_of_diagonal(self.stored, meat))
-
     def sandwich(self, meat: Matrix) -> np.ndarray:
-        meat = np.asarray(meat, float) if isinstance(self.stored, np.ndarray) else meat
-        return np.asarray(_sandwich(self.stored, meat))
+        """H⁻¹JH⁻¹, [P, P], computed where H⁻¹ is stored."""
+        if isinstance(self.stored_inverse, np.ndarray):
+            meat = np.asarray(meat, float)
+        return np.asarray(_sandwich(self.stored_inverse, meat))
+
+    def variances(self, meat: Matrix) -> np.ndarray:
+        """The diagonal of H⁻¹JH⁻¹, [P], at a fraction of its cost. A diagonal J may be given as a vector."""
+        if isinstance(self.stored_inverse, np.ndarray) and meat.ndim == 2:
+            return _variances_from_one_triangle(self.stored_inverse, np.asarray(meat, float))
+        return np.asarray(_sandwich_variances(self.stored_inverse, meat))
+
+
+def parameters_in(directions: np.ndarray, dtype: Any) -> np.ndarray:
+    """A mask [P] of the parameters that move along these directions [P, K] by more than the rounding of `dtype`."""
+    rounding = 1e-4 if dtype == np.float64 else 3e-3
+    return np.linalg.norm(np.linalg.qr(directions)[0], axis=1) > rounding
+
+
+def mirrored(upper: np.ndarray) -> np.ndarray:
+    """Make a matrix symmetric in place, from its upper triangle."""
+    for start in range(0, len(upper), _STRIP):
+        strip = slice(start, start + _STRIP)
+        rest = slice(start + _STRIP, None)
+        upper[rest, strip] = upper[strip, rest].T
+        upper[strip, strip] = np.triu(upper[strip, strip]) + np.triu(upper[strip, strip], 1).T
+    return upper
 
 
 def _inverse_on_host(hessian: np.ndarray) -> np.ndarray | None:
-    """None unless the matrix is positive definite."""
+    """H⁻¹ by LAPACK, or None if H is not positive definite."""
     from scipy.linalg import lapack
 
-    factor, failed = lapack.dpotrf(hessian.T)
+    cholesky, failed = lapack.dpotrf(hessian.T)
     if not failed:
-        inverse, failed = lapack.dpotri(factor, overwrite_c=True)
+        inverse, failed = lapack.dpotri(cholesky, overwrite_c=True)
     return None if failed else mirrored(inverse)
+
+
+def _variances_from_one_triangle(inverse: np.ndarray, meat: np.ndarray) -> np.ndarray:
+    """`sandwich_variances` in half the time. J's two triangles add the same amount, and both hold its diagonal."""
+    from scipy.linalg.blas import dtrmm
+
+    # Both are symmetric, so a transpose only gives them the memory order that BLAS takes without a copy.
+    inverse, meat = (matrix if matrix.flags.f_contiguous else matrix.T for matrix in (inverse, meat))
+    from_triangle = np.einsum("ij,ij->j", dtrmm(1.0, meat, inverse), inverse)
+    return 2 * from_triangle - sandwich_variances(inverse, meat.diagonal())
 
 
 @where_stored
@@ -170,25 +214,5 @@ def _product(inverse: Matrix, vectors: np.ndarray) -> Matrix:
     return inverse @ vectors
 
 
-def _variances_on_host(inverse: np.ndarray, meat: np.ndarray) -> np.ndarray:
-    """The meat's two triangles add the same, so only one is multiplied. Both hold its diagonal."""
-    from scipy.linalg.blas import dtrmm
-
-    # Both are symmetric, so a transpose only gives them the memory order that BLAS takes without a copy.
-    inverse, meat = (matrix if matrix.flags.f_contiguous else matrix.T for matrix in (inverse, meat))
-    by_triangle = np.einsum("ij,ij->j", dtrmm(1.0, meat, inverse), inverse)
-    return 2 * by_triangle - _variances_of_diagonal(inverse, meat.diagonal())
-
-
-_variances_on_device = where_stored(sandwich_variances)
-
-
-@where_stored
-def _variances_of_diagonal(inverse: Matrix, meat: np.ndarray) -> Matrix:
-    return inverse.__array_namespace__().einsum("ij,ij,j->i", inverse, inverse, meat)
-
-
-@where_stored
-def _sandwich(inverse: Matrix, meat: Matrix) -> Matrix:
-    product = inverse @ meat @ inverse
-    return (product + product.T) / 2
+_sandwich = where_stored(sandwich)
+_sandwich_variances = where_stored(sandwich_variances)

@@ -18,8 +18,8 @@ from jax import Array
 from ..engine.objective import score_function, total, total_hessian
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
+from ..engine.scores import meat
 from ..errors import InputError
-from ..inference.meats import meat
 from ..models.energy import Energy
 from ..models.model import Model
 from ..runtime.programs import program

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from ..data.table import distinct_rows
 from ..engine.objective import RowFunction, total_and_gradient, total_hessian
 from ..engine.rows import Rows
-from ..inference.meats import meat
+from ..engine.scores import meat
 from ..models import Model
 from .marginal import observed_energy
 from .row import Row

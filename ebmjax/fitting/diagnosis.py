@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.factor import Bread
+from ..engine.factor import Factor, parameters_in
 from ..engine.objective import Objective, evaluate
 from ..engine.solvers.smooth import Status
 from ..errors import listing
@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 def diagnose(
-    problem: Problem, objective: Objective, solution: Endpoint, bread: Bread | None, empty_means_unbounded: bool
+    problem: Problem, objective: Objective, solution: Endpoint, bread: Factor | None, empty_means_unbounded: bool
 ) -> Verdict:
     """Judge a solution, by its Hessian's `bread` if that was formed.
 
@@ -64,12 +64,12 @@ def diagnose(
 
 
 def _by_curvature(
-    problem: Problem, objective: Objective, solution: Endpoint, bread: Bread | None
+    problem: Problem, objective: Objective, solution: Endpoint, bread: Factor | None
 ) -> tuple[Status, np.ndarray]:
     """The solver's status as the Hessian's flat directions correct it, and a mask of the parameters concerned."""
     concerned = np.zeros(problem.model.size, bool)
     if bread is not None and bread.flat.size:
-        concerned[problem.free] = loaded(bread.flat * problem.scale.unit[problem.free, None], problem.dtype)
+        concerned[problem.free] = parameters_in(bread.flat * problem.scale.unit[problem.free, None], problem.dtype)
         status = _probe(problem, objective, solution, bread) if np.isfinite(solution.value) else Status.SINGULAR
         return status, concerned
     if solution.status == Status.SINGULAR:  # the solver's test is the coarser one
@@ -80,12 +80,7 @@ def _by_curvature(
     return solution.status, concerned
 
 
-def loaded(directions: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Which parameters take part in these directions, beyond rounding error."""
-    return np.linalg.norm(np.linalg.qr(directions)[0], axis=1) > (1e-4 if dtype == np.float64 else 3e-3)
-
-
-def _probe(problem: Problem, objective: Objective, solution: Endpoint, bread: Bread) -> Status:
+def _probe(problem: Problem, objective: Objective, solution: Endpoint, bread: Factor) -> Status:
     """Retrace the flat part of the way from the model's own start, and repeat it.
 
     Under separation, going back costs much and going on costs nothing. Along a ridge the two cost the same.

@@ -12,9 +12,9 @@ from jax import Array, lax
 from ..engine.factor import inverse_by_cholesky, sandwich_variances
 from ..engine.objective import Objective
 from ..engine.rows import Rows
+from ..engine.scores import meat
 from ..engine.solvers.smooth import BFGS, Newton, Scale, Status
 from ..inference.jackknife import reference_from_sums, scaled_power_sums
-from ..inference.meats import meat
 from ..inference.penalty_meat import penalty_meat
 from ..inference.unidentified import singular_if_idle
 from ..runtime.programs import program

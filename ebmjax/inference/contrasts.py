@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from ..engine.factor import Bread
+from ..engine.factor import Factor
 from ..engine.loops import Report, agreed_stride, drive
 from ..engine.objective import Objective
 from ..engine.solvers import conjugate
@@ -40,7 +40,7 @@ def solved_without_hessian(problem: Problem, objective: Objective, theta: np.nda
     return found
 
 
-def solved_beside_flat_directions(problem: Problem, bread: Bread, matrix: np.ndarray) -> np.ndarray:
+def solved_beside_flat_directions(problem: Problem, bread: Factor, matrix: np.ndarray) -> np.ndarray:
     """matrix·H⁻¹ for a singular H, with NaN for a contrast that changes along a flat direction."""
     free, unit = problem.free, problem.scale.unit[problem.free]
     flat = np.linalg.qr(bread.flat * unit[:, None])[0]
@@ -48,7 +48,7 @@ def solved_beside_flat_directions(problem: Problem, bread: Bread, matrix: np.nda
     rounding = 1e-6 if problem.dtype == np.float64 else 1e-3
     is_identified = np.linalg.norm(slopes @ flat, axis=1) <= rounding * np.linalg.norm(slopes, axis=1)
     found = np.zeros(matrix.shape, problem.dtype)
-    found[:, free] = bread.times(matrix[:, free].T).T
+    found[:, free] = bread.solve(matrix[:, free].T).T
     found[~is_identified] = np.nan
     return found
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.factor import Bread, Matrix, diagonal_if_finite, restricted, stays_on_device, where_stored
+from ..engine.factor import Factor, Matrix, stays_on_device, where_stored
 from ..engine.objective import Objective, objective_hessian
+from ..engine.scores import device_meat, summed_scores
 from ..engine.solvers.smooth import Status
 from ..errors import InputError, listing, warn
 from ..fitting.diagnosis import Verdict, diagnose
@@ -18,7 +19,6 @@ from ..notes import Topic, about
 from ..runtime.precision import precision
 from .contrasts import contrast_matrices, solved_beside_flat_directions, solved_without_hessian
 from .jackknife import jackknife_reference
-from .meats import device_meat, summed_scores
 from .penalty_meat import penalty_meat
 from .reference import Reference
 from .survey import small_sample_factor, summing, table_meat
@@ -27,6 +27,17 @@ from .unidentified import idle_directions, local_neighborhood
 # A variance under this fraction of H⁻¹ is what rounding and the solver's tolerance leave of a J of zero.
 _NO_VARIATION = {"float64": 1e-9, "float32": 1e-5}
 _SADDLE = 10  # times the least curvature, downwards
+
+
+@where_stored
+def restricted(matrix: Matrix, places: np.ndarray) -> Matrix:
+    return matrix[places[:, None], places]
+
+
+@where_stored
+def diagonal_if_finite(matrix: Matrix) -> Matrix:
+    xp = matrix.__array_namespace__()
+    return xp.where(xp.isfinite(matrix).all(), matrix.diagonal(), np.nan)
 
 
 @where_stored
@@ -263,7 +274,7 @@ class Sandwich(Uncertainty):
         if solution.hessian is None and solution.status == Status.CONVERGED:
             # L-BFGS only estimated the decrement. Hold its end to the true Newton step, with room for that.
             step = np.zeros(problem.model.size)
-            step[problem.free] = -self.bread.times(solution.gradient[problem.free].astype(float))
+            step[problem.free] = -self.bread.solve(solution.gradient[problem.free].astype(float))
             decrement = float(np.sqrt(abs(step @ solution.gradient)))
             allowed = np.clip(20 * solution.tol, 0.01, 2 * solution.tol + 0.2)
             if decrement > allowed or problem.scale.max_logit_change(step) > solution.settled:
@@ -362,7 +373,7 @@ class Sandwich(Uncertainty):
         free = self.problem.free
         if self._withheld[free].all():
             return np.zeros((len(free), len(free)))
-        return self.bread.stored if free.all() else _embedded(self.bread.stored, free)
+        return self.bread.stored_inverse if free.all() else _embedded(self.bread.stored_inverse, free)
 
     @cached_property
     def _working_variances(self) -> np.ndarray:
@@ -378,7 +389,7 @@ class Sandwich(Uncertainty):
         if not (self.variances > 0).any():
             return super().reference
         penalty_variance = np.zeros(len(free))
-        penalty_variance[free] = self.bread.variances_of_diagonal(self._penalty_meat[free])
+        penalty_variance[free] = self.bread.variances(self._penalty_meat[free])
         with precision(problem.dtype):
             inverse, size = self._stored_working, int(free.sum())
             reference = jackknife_reference(*self._scored, problem.table, inverse, penalty_variance, size)
@@ -390,7 +401,7 @@ class Sandwich(Uncertainty):
         with precision(problem.dtype):
             scores = summed_scores(m, theta, rows.host(), links)
         result = np.zeros(scores.shape[::-1])
-        result[problem.free] = self.bread.times(scores.T[problem.free]) * np.sqrt(self._inflation)
+        result[problem.free] = self.bread.solve(scores.T[problem.free]) * np.sqrt(self._inflation)
         result[self._withheld] = np.nan
         return result
 
@@ -399,10 +410,10 @@ class Sandwich(Uncertainty):
         return matrix if free.all() else restricted(matrix, np.flatnonzero(free))
 
     @cached_property
-    def bread(self) -> Bread:
+    def bread(self) -> Factor:
         min_curvature = self.problem.scale.min_curvature(self._curvatures, self.problem.dtype)
         hessian, min_curvature = self._free(self._hessian), min_curvature[self.problem.free]
-        return Bread.of(hessian, min_curvature, self._idle_directions(min_curvature))
+        return Factor.of(hessian, min_curvature, self._idle_directions(min_curvature))
 
     def _idle_directions(self, min_curvature: np.ndarray) -> np.ndarray:
         problem = self.problem

@@ -20,9 +20,9 @@ from ..engine.factor import Matrix, where_stored
 from ..engine.objective import RowFunction, curvature_product, score_function
 from ..engine.reduction import chunks, reduce_rows
 from ..engine.rows import Rows
+from ..engine.scores import summed_products, summed_scores
 from ..estimators.row_function import Criterion
 from ..runtime.programs import program
-from .meats import summed_products, summed_scores
 from .reference import Reference
 from .survey import BLOCK, design_df, small_sample_factor, summing
 

@@ -9,9 +9,9 @@ from ..data.dependence import Dependence, serial_note
 from ..data.table import Table
 from ..engine.objective import RowFunction
 from ..engine.rows import Rows
+from ..engine.scores import host_meat
 from ..errors import InputError, listing, plural
 from ..notes import Note, Topic
-from .meats import host_meat
 
 BLOCK = 2048  # sums of scores held at once
 FEW_CLUSTERS = 30

@@ -10,7 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..engine.factor import Bread
+from ..engine.factor import Factor
 from ..engine.objective import Objective, RowFunction, objective_hessian
 from ..engine.rows import Rows
 from ..engine.solvers.smooth import Newton, State, Status
@@ -40,7 +40,7 @@ def idle_directions(
         least = min_curvature
         if least is None:
             least = problem.scale.min_curvature(matrix.diagonal(), problem.dtype)[problem.free]
-        return Bread.of(matrix[np.ix_(problem.free, problem.free)], least).flat
+        return Factor.of(matrix[np.ix_(problem.free, problem.free)], least).flat
 
     # More rows can only add curvature, and partial ones are costly. So the complete ones may settle it.
     if gram.rows.rest is not None and not (flat := flat_on(gram.rows._replace(rest=None))).size:

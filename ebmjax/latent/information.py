@@ -6,11 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..engine.factor import Bread
+from ..engine.factor import Factor, parameters_in
 from ..engine.objective import total_hessian
 from ..engine.rows import Rows
-from ..fitting.diagnosis import loaded
-from ..inference.meats import host_meat
+from ..engine.scores import host_meat
 from ..limits import limits
 from ..runtime.programs import program
 from .acceleration import normalised
@@ -85,7 +84,7 @@ def _on_a_ridge(em: EM, theta: np.ndarray, rows: Rows, free: np.ndarray) -> np.n
     """Which cells move along a direction in which no row's probability changes."""
     meat = host_meat(*in_logits(em, theta), rows)[np.ix_(free, free)]
     min_curvature = (1e-9 if em.dtype == np.float64 else 1e-5) * meat.diagonal() + 1e-100
-    moves = slopes(em.likelihood.layout, theta)[:, free] @ Bread.of(meat, min_curvature).flat
+    moves = slopes(em.likelihood.layout, theta)[:, free] @ Factor.of(meat, min_curvature).flat
     return moving_cells(em, moves)
 
 
@@ -95,4 +94,4 @@ def moving_cells(em: EM, moves: np.ndarray) -> np.ndarray:
         return np.zeros(len(moves), bool)
     layout = em.likelihood.layout
     units = np.append(np.ones(len(layout.block)), np.sqrt(layout.contrasts.power(2).sum(axis=1)))
-    return loaded(moves / np.where(units > 0, units, 1)[:, None], em.dtype)
+    return parameters_in(moves / np.where(units > 0, units, 1)[:, None], em.dtype)

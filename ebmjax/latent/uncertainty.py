@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..data.table import Table
-from ..engine.factor import Bread
+from ..engine.factor import Factor
+from ..engine.scores import host_meat
 from ..errors import listing, warn
 from ..fitting.plan import check_covariance_size
 from ..inference.covariance import Stored, Uncertainty
 from ..inference.jackknife import jackknife_reference
-from ..inference.meats import host_meat
 from ..inference.reference import Reference
 from ..inference.survey import design_df, table_meat
 from ..limits import limits
@@ -114,7 +114,7 @@ class LatentSandwich(Uncertainty):
             meat, plain = self._meats(self._theta, hessian)
         min_curvature = self._min_curvature(self._counts)[self._free]
         # On a ridge H is flat only at the very crest, but J is flat anywhere.
-        bread = Bread.of(hessian[free], min_curvature, Bread.of(plain[free], min_curvature).flat)
+        bread = Factor.of(hessian[free], min_curvature, Factor.of(plain[free], min_curvature).flat)
         return bread.inverse, meat[free], bread.flat
 
     @cached_property
@@ -189,7 +189,7 @@ class LatentSandwich(Uncertainty):
             inverse = np.zeros_like(hessian)
             if free.size:
                 inner = np.ix_(free, free)
-                inverse[inner] = Bread.of((hessian + prior)[inner], self._min_curvature(counts)[free]).inverse
+                inverse[inner] = Factor.of((hessian + prior)[inner], self._min_curvature(counts)[free]).inverse
             spread = slopes(layout, mode) @ inverse
             reference = self._design_reference(mode, spread)
 

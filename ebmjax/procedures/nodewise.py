@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array
 
 from ..data.table import Table
+from ..engine.factor import parameters_in
 from ..engine.objective import evaluate, total_and_gradient
 from ..engine.solvers.smooth import Status
 from ..errors import InputError, listing
 from ..estimators import neighborhoods
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
-from ..fitting.diagnosis import loaded
 from ..fitting.parameters import points_near
 from ..fitting.plan import Options
 from ..fitting.problem import Problem
@@ -105,7 +105,7 @@ def _unidentified_copies(untied: Problem) -> np.ndarray:
     unidentified = np.ones(untied.free.sum(), bool)
     for point in points_near(untied.theta):
         directions = idle_directions(unpenalised, neighborhoods.flips(), np.where(untied.free, point, untied.theta))
-        unidentified &= loaded(directions * untied.scale.unit[untied.free, None], untied.dtype)
+        unidentified &= parameters_in(directions * untied.scale.unit[untied.free, None], untied.dtype)
         if untied.has_linear_model or not unidentified.any():
             break
     return unidentified

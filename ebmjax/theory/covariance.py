@@ -7,12 +7,11 @@ import jax
 import numpy as np
 
 from ..api import fit
-from ..engine.factor import Bread
+from ..engine.factor import Factor, parameters_in
 from ..errors import InputError, collected_warnings, printable, warn
 from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts, is_consistent
 from ..estimators.estimator import NAMED, as_estimator, is_likelihood
-from ..fitting.diagnosis import loaded
 from ..fitting.parameters import describe, start_and_free
 from ..models import Model
 from ..models.energy import is_linear
@@ -222,7 +221,7 @@ def looks_biased(evaluate: Evaluator, theta: np.ndarray, found: Moments, free: n
     from scipy.special import fdtrc
 
     found = found.restricted(free)
-    metric, inverse = (Bread.of(a.astype(float), found.min_curvature(a)).inverse for a in (found.J, -found.H))
+    metric, inverse = (Factor.of(a.astype(float), found.min_curvature(a)).inverse for a in (found.J, -found.H))
     parts = (evaluate(theta, [k]).restricted(free) for k in range(GROUPS))
     scores, lags = zip(*((part.score, [np.vdot(inverse, part.H - part.response)]) for part in parts), strict=True)
 
@@ -254,16 +253,16 @@ def covariance_of(found: Moments, free: np.ndarray) -> tuple[np.ndarray, float, 
     """Σ, its log determinant over the free parameters, and the flat directions."""
     part = found.restricted(free)
     hessian, meat = -part.H.astype(float), part.J.astype(float)
-    bread = Bread.of(hessian, part.min_curvature(part.H).astype(float))
+    bread = Factor.of(hessian, part.min_curvature(part.H).astype(float))
     # J's entries can span a wider range than H's, and so be the first to lose their digits.
-    flat = bread.flat if bread.flat.size else Bread.of(meat, part.min_curvature(part.J).astype(float)).flat
+    flat = bread.flat if bread.flat.size else Factor.of(meat, part.min_curvature(part.J).astype(float)).flat
     sigma, null = np.zeros((len(free), len(free))), np.zeros((len(free), flat.shape[1]))
     sigma[np.ix_(free, free)] = bread.sandwich(meat)
     if not flat.size:
         return sigma, float(np.linalg.slogdet(meat)[1] - 2 * np.linalg.slogdet(hessian)[1]), null
     null[free] = np.linalg.qr(flat)[0]
     concerned = np.flatnonzero(free)[
-        loaded(flat * np.sqrt(np.where(part.unit > 0, part.unit, 1))[:, None], part.unit.dtype)
+        parameters_in(flat * np.sqrt(np.where(part.unit > 0, part.unit, 1))[:, None], part.unit.dtype)
     ]
     sigma[concerned] = sigma[:, concerned] = np.nan
     return sigma, np.inf, null

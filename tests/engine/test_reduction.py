@@ -5,7 +5,7 @@ import pytest
 from jax.tree_util import Partial
 
 from ebmjax.engine import objective
-from ebmjax.engine.factor import Bread
+from ebmjax.engine.factor import Factor
 from ebmjax.engine.reduction import chunk_budget, chunk_size, chunks, map_rows, reduce_rows
 from ebmjax.engine.rows import Rows
 from ebmjax.estimators.equations import covariance
@@ -82,7 +82,7 @@ def test_derivatives_and_sandwich_of_any_row_function_with_pytree_parameters():
     np.testing.assert_allclose(sandwich.meat(m, params, rows), meat)
     expected = np.linalg.solve(hessian, np.linalg.solve(hessian, meat).T)
     np.testing.assert_allclose(covariance(hessian, meat), expected)
-    bread = Bread.of(-hessian, np.full(4, 1e-6))
+    bread = Factor.of(-hessian, np.full(4, 1e-6))
     np.testing.assert_allclose(bread.sandwich(meat), expected)
     np.testing.assert_allclose(bread.variances(meat), expected.diagonal())
 
@@ -96,6 +96,6 @@ def test_the_host_product_for_many_parameters_equals_numpys():
 def test_bread_sets_flat_directions_aside():
     basis = np.linalg.qr(RNG.normal(size=(5, 5)))[0]
     hessian = basis * [0, 1, 2, 3, 4] @ basis.T
-    bread = Bread.of(hessian, np.full(5, 1e-6))
+    bread = Factor.of(hessian, np.full(5, 1e-6))
     np.testing.assert_allclose(bread.inverse, np.linalg.pinv(hessian, rcond=1e-9), atol=1e-12)
     np.testing.assert_allclose(bread.flat_part(basis[:, 0] + basis[:, 1]), basis[:, 0], atol=1e-12)

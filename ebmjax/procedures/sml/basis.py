@@ -9,11 +9,11 @@ import numpy as np
 from jax.tree_util import Partial
 
 from ...engine.objective import total_and_gradient
+from ...engine.scores import meat
 from ...engine.solvers.conjugate import transposed
 from ...estimators.sampled_likelihood import minus_energy
 from ...fitting.preconditioning import CentredPreconditioner
 from ...fitting.problem import Problem
-from ...inference.meats import meat
 from ...runtime.programs import program
 
 _MOST_PARAMETERS = 2000

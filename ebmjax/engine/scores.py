@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.factor import mirrored
-from ..engine.objective import RowFunction, curvature_product, score_function
-from ..engine.reduction import chunks, map_rows, reduce_rows
-from ..engine.rows import Rows
 from ..runtime.programs import program
+from .factor import mirrored
+from .objective import RowFunction, curvature_product, score_function
+from .reduction import chunks, map_rows, reduce_rows
+from .rows import Rows
 
 # From this many parameters, BLAS's symmetric product on the host beats XLA's general one on a CPU by over 2 times.
 _HOST_PRODUCT = 1000
