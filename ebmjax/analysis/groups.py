@@ -11,6 +11,7 @@ from ..data.columns import Column
 from ..data.labels import missing_codes, na_hint
 from ..data.roles import alike_labels, apply_na, as_list, read_labels
 from ..data.table import Table
+from ..engine.loops import HostLoop
 from ..errors import InputError, collected_warnings, listing, plural, unknown, warn
 from ..fitting import Fit
 from ..fitting.recipe import Recipe, kept_recipe
@@ -22,7 +23,6 @@ from ..models.hints import spared_by_penalty
 from ..notes import Topic, about
 from ..procedures.lasso.penalised import Penalised
 from ..results.estimates import has_errors, heading_of
-from ..runtime.callbacks import Callbacks
 from ..runtime.host import on_host
 from ..runtime.progress import Progress
 from ..sampling.query import check_counts
@@ -102,7 +102,7 @@ def compare_groups(
                 notes.append(_SHRUNKEN)
         else:
             same = table.n == pooled.n and np.array_equal(problem.ridge, pooled.l2)
-            pooled = Fit(**vars(pooled) | {"_recipe": recipe}) if same else recipe.run(Callbacks(display))[0]
+            pooled = Fit(**vars(pooled) | {"_recipe": recipe}) if same else recipe.run(HostLoop(display))[0]
             found = by_permutation(fits, pooled, group, terms, families, permutations, recipe.options.seed, display)
             notes += [_COARSE.format(permutations, int(is_edge.sum()))] * int(is_edge.sum() > 0.05 * permutations)
             notes += [_WEIGHTED] * bool(np.ptp(table.weights))
@@ -176,7 +176,7 @@ def _fitted(
     recipe: Recipe, parts: dict[str, Table], permutable: bool, notes: list[str], display: Progress
 ) -> tuple[Recipe, dict[str, Fit]]:
     """Each group's fit, and their recipe. If one has no estimate and permutations can follow, all get a penalty."""
-    fits = {title: recipe.on(part).run(Callbacks(display))[0] for title, part in parts.items()}
+    fits = {title: recipe.on(part).run(HostLoop(display))[0] for title, part in parts.items()}
     lost = next((title for title, own in fits.items() if own.status in ("unbounded", "singular")), None)
     problem, is_field = recipe.problem, spared_by_penalty(recipe.problem.model)
     if lost is None or not permutable or (_is_penalised(recipe) and not problem.free_unpenalised[is_field].any()):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.roles import parsed_na
+from ..engine.loops import HostLoop, NoCheckpoint
 from ..errors import InputError, warn
 from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts
@@ -15,10 +16,11 @@ from ..fitting.checkpoint import CheckpointFile, data_digest
 from ..fitting.constant_labels import hold_constant_labels
 from ..fitting.empty_levels import hold_empty_levels
 from ..fitting.not_finite import refuse_faulty_energy
+from ..fitting.options import Options
 from ..fitting.parameters import penalty, start_and_free
-from ..fitting.plan import Options, check_covariance_size, check_fit_size
+from ..fitting.plan import check_covariance_size, check_fit_size
 from ..fitting.problem import Problem
-from ..fitting.procedure import Plain, Procedure
+from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe
 from ..fitting.result import Fit
 from ..inference.few_rows import check_one_row
@@ -28,7 +30,6 @@ from ..models.hints import refuse_hopeless_fit, traits_of
 from ..procedures.lasso.penalised import Penalised
 from ..procedures.nodewise import without_advice_to_marginalize
 from ..procedures.registry import as_procedure, with_estimator
-from ..runtime.callbacks import Callbacks, NoCheckpoint
 from ..runtime.devices import Team, find_mesh
 from ..runtime.host import Seed, on_host
 from ..runtime.memory import release_programs
@@ -133,8 +134,10 @@ def fit(
     method = as_procedure(estimator)
     options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed)
     dtype = working_dtype(np.float32 if dtype is None and options.stochastic else dtype)
-    if isinstance(model, Model) and method._estimator:
-        method._estimator.neighborhood.count(model.sizes)  # refuse a sum that is too large before reading anything
+    if isinstance(model, Model) and method.traits.estimator:
+        method.traits.estimator.neighborhood.count(
+            model.sizes
+        )  # refuse a sum that is too large before reading anything
     reading = {"columns": columns, "ignore": ignore, "na": na, "levels": levels, "counts": counts, "weights": weights}
     reading |= {"y": y, "clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
     reading |= {"missing": missing, "max_missing": max_missing}
@@ -144,18 +147,18 @@ def fit(
         model, table = model_and_table(model, model_options, data, reading, team)
     is_worth_sharing = mesh is not None and table.length >= _ROWS_PER_DEVICE * mesh.size
     wants_all_devices = devices is not None or team.size > 1 or is_worth_sharing
-    can_share_rows = method._spreads and not options.stochastic
+    can_share_rows = method.traits.shares_rows and not options.stochastic
     if not (wants_all_devices and can_share_rows):
         mesh = None
     check_fit_size(model.size, dtype, len(model.sizes))
-    is_plain_pl = method._estimator is NAMED["pl"] and "selected_by" not in method._settings()
+    is_plain_pl = method.traits.estimator is NAMED["pl"] and "selected_by" not in method.traits.settings
     if table.ignoring and not (traits_of(model).takes_blanks and is_plain_pl):
         raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')
-    if method._is_nodewise:
+    if not method.traits.takes_partial_rows:
         table = without_advice_to_marginalize(table)
     doubts = []
-    if method._estimator:
-        frozen = frozen_for(method._estimator, model, None if table.y is None else table.y[0])
+    if method.traits.estimator:
+        frozen = frozen_for(method.traits.estimator, model, None if table.y is None else table.y[0])
         method = with_estimator(method, frozen)
         doubts = consistency_doubts(frozen, model.sizes)
     if optimizer == "newton" or covariance:
@@ -171,7 +174,7 @@ def fit(
     if is_crf_by_name:
         problem = hold_constant_labels(problem)
     if table.is_one_row:
-        check_one_row(problem, isinstance(method, Plain))
+        check_one_row(problem, isinstance(method, Maximise))
     refuse_hopeless_fit(model, table.examples, problem.free_unpenalised)
     for doubt in doubts:
         warn(doubt)
@@ -195,15 +198,15 @@ def fit(
 def _run_naming_faults(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> tuple[Fit, list[str]]:
     """Searching the energy for a NaN takes a compilation, so it waits for a fit to fail."""
     if isinstance(recipe.method, Penalised):  # which would take a NaN gradient as a reason to leave every term out
-        refuse_faulty_energy(recipe.problem, recipe.method._estimator)
+        refuse_faulty_energy(recipe.problem, recipe.method.traits.estimator)
         return _run(recipe, checkpoint, progress)
     try:
         result, faults = _run(recipe, checkpoint, progress)
     except (InputError, np.linalg.LinAlgError):
-        refuse_faulty_energy(recipe.problem, recipe.method._estimator)
+        refuse_faulty_energy(recipe.problem, recipe.method.traits.estimator)
         raise
     if result.status == "stalled":
-        refuse_faulty_energy(recipe.problem, recipe.method._estimator)
+        refuse_faulty_energy(recipe.problem, recipe.method.traits.estimator)
     return result, faults
 
 
@@ -217,7 +220,7 @@ def _run(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> 
     progress = progress if team.rank == 0 else False
     file = None if checkpoint is None else CheckpointFile(checkpoint, recipe)
     with file or nullcontext(), Progress(progress) as display:
-        result, faults = recipe.run(Callbacks(display, file or NoCheckpoint()))
+        result, faults = recipe.run(HostLoop(display, file or NoCheckpoint()))
     if team.size > 1 and result._uncertainty.ready:
         result._uncertainty.matrices()  # while every process is here to take part
     if file and file.was_resumed:

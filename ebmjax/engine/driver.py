@@ -8,10 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..runtime.callbacks import Callbacks
 from ..runtime.devices import on_device, replicated
 from ..runtime.programs import program
-from .loops import Report, agreed_stride, drive
+from .loops import HostLoop, Report, agreed_stride
 from .objective import Objective
 from .solvers.smooth import Newton, Solver, State
 
@@ -26,9 +25,7 @@ def _advance(solver: Solver, objective: Objective, state: State, last_step: int)
     return solver.advance(objective, state, last_step)
 
 
-def run_solver(
-    solver: Solver, objective: Objective, theta: np.ndarray, steps: int, callbacks: Callbacks, label: str
-) -> Any:
+def run_solver(solver: Solver, objective: Objective, theta: np.ndarray, steps: int, loop: HostLoop, label: str) -> Any:
     """The last state, as NumPy arrays and without an L-BFGS history."""
     mesh = objective.rows.placement and objective.rows.placement.mesh
     tol, solver = float(solver.tol), on_device(solver)
@@ -43,7 +40,7 @@ def run_solver(
         text = f"{label}, step {int(state.steps)}: decrement {decrements[-1]:.1e}, to reach {tol:.0e}"
         return Report(text, _share_of_the_way(decrements[0], min(decrements), tol))
 
-    state = drive(advance, replicated(_init(solver, theta), mesh), steps, callbacks, report, agreed_stride(mesh))
+    state = loop.drive(advance, replicated(_init(solver, theta), mesh), steps, report, agreed_stride(mesh))
     return jax.device_get(state._replace(memory=state.memory if isinstance(solver, Newton) else None))
 
 

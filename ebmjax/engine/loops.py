@@ -1,7 +1,12 @@
-"""The one loop over a solver's steps on the device, and the one on the host that lets it be watched and saved."""
+"""The two loops over a solver's steps.
+
+`device_loop` is a `while_loop`, so it works under `jit` and `vmap`. A `HostLoop` runs a compiled `device_loop` for a
+few steps at a time. In between it shows progress, saves a checkpoint and lets Ctrl-C through.
+"""
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
@@ -11,11 +16,14 @@ from jax import lax
 from jax.sharding import Mesh
 
 from ..limits import limits
-from ..runtime.callbacks import Callbacks
 from ..runtime.devices import Team
+from ..runtime.progress import Progress
+
+_STRIDE_GROWTH = 4  # A stride has at most this many times the steps of the one before it.
+_CLOCK_RESOLUTION = 1e-4  # seconds
 
 
-class Run(Protocol):
+class LoopState(Protocol):
     """What the loops read of a solver's state, which is a pytree."""
 
     @property
@@ -24,49 +32,81 @@ class Run(Protocol):
 
     @property
     def running(self) -> Any:
-        """Whether another step is wanted. It may have an entry for each of several blocks."""
+        """Whether another step is wanted. It may have an entry for each of several independent problems."""
+
+
+StateT = TypeVar("StateT", bound=LoopState)
+
+
+def device_loop(step: Callable[[StateT], StateT], state: StateT, last_step: Any) -> StateT:
+    """Apply `step` until nothing is running or `last_step` is reached, without returning to the host."""
+    return lax.while_loop(lambda state: jnp.any(state.running) & (state.steps < last_step), step, state)
 
 
 class Report(NamedTuple):
-    """What is being done, and what share of it is over, if that is known."""
+    """A line of progress: what is being done, and the share of it that is finished, if that is known."""
 
     text: str
     share: float | None = None
 
 
-RunT = TypeVar("RunT", bound=Run)
+class Checkpoint(Protocol):
+    """Where the successive loops of one fit keep their states."""
+
+    def resumed(self, state: Any) -> Any:
+        """Begin the next loop. Gives the state that an earlier run of that loop reached, or else this `state`."""
+
+    def keep(self, state: Any) -> None:
+        """Record the state of the loop that began last."""
 
 
-def iterate(step: Callable[[RunT], RunT], state: RunT, last_step: Any) -> RunT:
-    """Step until nothing is running or that step is reached, with no return to the host."""
-    return lax.while_loop(lambda s: jnp.any(s.running) & (s.steps < last_step), step, state)
+class NoCheckpoint:
+    """The `Checkpoint` that keeps nothing, so that every loop starts afresh."""
+
+    def resumed(self, state: Any) -> Any:
+        return state
+
+    def keep(self, state: Any) -> None:
+        pass
 
 
-def drive(
-    advance: Callable[[RunT, int], RunT],
-    state: RunT,
-    last_step: int,
-    callbacks: Callbacks,
-    report: Callable[[RunT], Report],
-    stride: int | None = None,
-) -> RunT:
-    """Do as `iterate` does from the host, where `advance(state, step)` goes on to that step.
+@dataclass(frozen=True)
+class HostLoop:
+    """A loop that returns to Python between strides of steps. By default it shows nothing and saves nothing."""
 
-    Between strides it reports progress and keeps the checkpoint, from which it also starts. Unless a `stride` is given,
-    each has as many steps as take about 0.1 s.
-    """
-    state = callbacks.checkpoint.resumed(state)
-    length = stride or 1
-    while _is_running(state) and (step := int(state.steps)) < last_step:
-        if step >= 0:
-            callbacks.progress.update(*report(state))
-        began = time.monotonic()
-        state = advance(state, int(min(step + length, last_step)))
-        callbacks.checkpoint.keep(state)
-        if stride is None:
-            jax.block_until_ready(state.steps)
-            length = int(np.clip(length * limits().visit_seconds / max(time.monotonic() - began, 1e-4), 1, 4 * length))
-    return state
+    progress: Progress = field(default_factory=lambda: Progress(False))
+    checkpoint: Checkpoint = field(default_factory=NoCheckpoint)
+
+    def drive(
+        self,
+        advance: Callable[[StateT, int], StateT],
+        state: StateT,
+        last_step: int,
+        report: Callable[[StateT], Report],
+        stride: int | None = None,
+    ) -> StateT:
+        """Advance the state until nothing is running or `last_step` is reached.
+
+        Args:
+            advance: `advance(state, step)` goes on to that step at most. It is usually a compiled `device_loop`.
+            state: the first state. If the checkpoint holds a later state of this loop, the loop resumes there.
+            report: gives the line of progress for a state.
+            stride: the steps in one call of `advance`. By default, as many as take `Limits.visit_seconds`.
+        """
+        state = self.checkpoint.resumed(state)
+        length = stride or 1
+        while _is_running(state) and int(state.steps) < last_step:
+            step = int(state.steps)
+            if step >= 0:
+                self.progress.update(*report(state))
+            began = time.monotonic()
+            state = advance(state, int(min(step + length, last_step)))
+            self.checkpoint.keep(state)
+            if stride is None:
+                jax.block_until_ready(state.steps)
+                seconds = max(time.monotonic() - began, _CLOCK_RESOLUTION)
+                length = int(np.clip(length * limits().visit_seconds / seconds, 1, _STRIDE_GROWTH * length))
+        return state
 
 
 def agreed_stride(mesh: Mesh | None) -> int | None:
@@ -74,7 +114,7 @@ def agreed_stride(mesh: Mesh | None) -> int | None:
     return 1 if Team.of(mesh).size > 1 else None
 
 
-def _is_running(state: Run) -> bool:
-    """`running` is computed from host copies of the state's scalars, since on the device that would be compiled."""
+def _is_running(state: LoopState) -> bool:
+    """Evaluate `running` on NumPy copies of the state's scalars. On JAX arrays it would need a compilation."""
     scalars_on_host = jax.tree.map(lambda leaf: jax.device_get(leaf) if np.ndim(leaf) == 0 else leaf, state)
     return bool(np.any(scalars_on_host.running))

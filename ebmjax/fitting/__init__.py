@@ -1,6 +1,6 @@
 """One fit of one criterion: its problem, its plan of solvers, its diagnosis and its result."""
 
-from ..engine.solvers.smooth import Status
+from ..engine.status import Status
 from ..results.estimates import Estimates
 from .pure_fit import Solution, solve
 from .result import Fit

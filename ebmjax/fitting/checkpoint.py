@@ -36,7 +36,7 @@ def data_digest(recipe: Recipe) -> str:
     problem, options, digest = recipe.problem, recipe.options, hashlib.sha256()
     table, solver = problem.table, _traced(options.optimizer) if options.stochastic else options.optimizer
     method = (
-        recipe.method._settings(),
+        recipe.method.traits.settings,
         {k: v for k, v in vars(recipe.method).items() if isinstance(v, int | float | str)},
     )
     settings = (solver, options.tol, options.covariance, options.batch_size, options.components, options.seed)
@@ -69,7 +69,7 @@ def _criterion(recipe: Recipe) -> float:
     rows: Rows = jax.tree.map(lambda a: a[:16], problem.host_rows)
     theta = problem.cast(problem.theta + np.random.default_rng(0).normal(0, 0.1, problem.model.size))
     with precision(problem.dtype):
-        return float(_total(Criterion(problem.model, recipe.method._estimator or NAMED["pl"]), theta, rows))
+        return float(_total(Criterion(problem.model, recipe.method.traits.estimator or NAMED["pl"]), theta, rows))
 
 
 def _is_key(leaf: Any) -> bool:

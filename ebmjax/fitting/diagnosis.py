@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.factor import Factor, parameters_in
+from ..engine.minimise import Minimum
 from ..engine.objective import Objective, evaluate
-from ..engine.solvers.smooth import Status
+from ..engine.status import Status
 from ..errors import listing
 from ..models.naming import layout_of, parameter_name
 from ..notes import Note, Topic
 from .parameters import describe
-from .plan import Endpoint
 from .problem import Problem
 
 
@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 def diagnose(
-    problem: Problem, objective: Objective, solution: Endpoint, bread: Factor | None, empty_means_unbounded: bool
+    problem: Problem, objective: Objective, solution: Minimum, bread: Factor | None, empty_means_unbounded: bool
 ) -> Verdict:
     """Judge a solution, by its Hessian's `bread` if that was formed.
 
@@ -33,7 +33,7 @@ def diagnose(
     """
     model, free = problem.model, problem.free
     if solution.runaway:
-        moved = abs(solution.theta - problem.theta) * problem.scale.unit
+        moved = abs(solution.theta - problem.theta) * problem.scale.logit_scale
         return Verdict(Status.UNBOUNDED, free, (_RUNAWAY.format(_leading(problem, moved)),))
 
     stopped_early = solution.status in (Status.MAX_STEPS, Status.STALLED)
@@ -49,7 +49,7 @@ def diagnose(
         is_unchecked = bread is None and not problem.has_one_optimum(objective.m)
         return Verdict(status, concerned, (UNCHECKED,) if is_unchecked else ())
     if status in (Status.MAX_STEPS, Status.STALLED):
-        logit_changes = abs(solution.direction * problem.scale.unit)
+        logit_changes = abs(solution.direction * problem.scale.logit_scale)
         names = describe(model, concerned) if concerned.any() else _leading(problem, logit_changes)
         template = _MAX_STEPS if status == Status.MAX_STEPS else _STALLED
         return Verdict(status, free, (template.format(solution.steps, solution.decrement, solution.tol, names),))
@@ -64,23 +64,25 @@ def diagnose(
 
 
 def _by_curvature(
-    problem: Problem, objective: Objective, solution: Endpoint, bread: Factor | None
+    problem: Problem, objective: Objective, solution: Minimum, bread: Factor | None
 ) -> tuple[Status, np.ndarray]:
     """The solver's status as the Hessian's flat directions correct it, and a mask of the parameters concerned."""
     concerned = np.zeros(problem.model.size, bool)
     if bread is not None and bread.flat.size:
-        concerned[problem.free] = parameters_in(bread.flat * problem.scale.unit[problem.free, None], problem.dtype)
+        concerned[problem.free] = parameters_in(
+            bread.flat * problem.scale.logit_scale[problem.free, None], problem.dtype
+        )
         status = _probe(problem, objective, solution, bread) if np.isfinite(solution.value) else Status.SINGULAR
         return status, concerned
     if solution.status == Status.SINGULAR:  # the solver's test is the coarser one
         return Status.CONVERGED if solution.decrement < solution.tol else Status.STALLED, concerned
     if solution.status == Status.UNBOUNDED:
-        logit_changes = abs(solution.direction * problem.scale.unit)
+        logit_changes = abs(solution.direction * problem.scale.logit_scale)
         concerned = logit_changes > 0.01 * logit_changes.max()
     return solution.status, concerned
 
 
-def _probe(problem: Problem, objective: Objective, solution: Endpoint, bread: Factor) -> Status:
+def _probe(problem: Problem, objective: Objective, solution: Minimum, bread: Factor) -> Status:
     """Retrace the flat part of the way from the model's own start, and repeat it.
 
     Under separation, going back costs much and going on costs nothing. Along a ridge the two cost the same.

@@ -4,23 +4,25 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..engine.driver import run_solver
+from ..engine.loops import HostLoop
+from ..engine.minimise import Minimum
 from ..engine.objective import Objective
-from ..engine.solvers.smooth import LBFGS, Newton, Solver, Status, ran_away
-from ..errors import InputError, unknown
+from ..engine.solvers.smooth import LBFGS, Newton, Solver
+from ..engine.status import Status, ran_away
+from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED, is_named
 from ..limits import limits
-from ..runtime.callbacks import Callbacks
 from ..runtime.memory import check_memory, gigabytes
 from ..runtime.threads import one_blas_thread
-from ..sampling.query import check_counts
+from .options import Options
 from .problem import Problem
 
 _AFFORDABLE_SIZE = 2_000  # H is formed without being asked for
@@ -31,70 +33,24 @@ _BYTES_PER_PAIR = 340
 _SETTLED = 1e-3  # the longest step, in log-odds, that a converged point may still ask for
 
 
-class Endpoint(NamedTuple):
-    """Where the solvers ended, on the host. `hessian` is the minimised objective's, if Newton's method formed it."""
-
-    theta: np.ndarray
-    value: float
-    gradient: np.ndarray
-    direction: np.ndarray
-    decrement: float
-    status: Status
-    runaway: bool
-    hessian: np.ndarray | None
-    optimizer: str
-    steps: int
-    evaluations: int
-    tol: float
-    settled: float = 0.1  # the longest true Newton step, in log-odds, that this solver's end may leave
-
-    @classmethod
-    def of(cls, problem: Problem, state: Any, optimizer: str, steps: int, evaluations: int, tol: float) -> "Endpoint":
-        """From the state that `run_solver` gives, whose `memory` is Newton's Hessian or else None."""
-        status = Status(int(state.status))
-        theta = state.point.theta.astype(float)
-        theta[~problem.free] = problem.theta[~problem.free]
-        return cls(
-            theta,
-            float(state.point.value),
-            state.point.gradient,
-            state.direction,
-            float(state.decrement),
-            Status.MAX_STEPS if status == Status.RUNNING else status,
-            bool(ran_away(state.point.value, state.first_value, problem.table.n)),
-            np.asarray(state.memory, float) if isinstance(state.memory, np.ndarray) else None,
-            optimizer,
-            steps,
-            evaluations,
-            float(tol),
-        )
-
-
-@dataclass(frozen=True)
-class Options:
-    optimizer: Any = None
-    tol: float | None = None
-    max_steps: int | None = None
-    covariance: bool | None = None
-    batch_size: int | None = None
-    components: int | None = None
-    seed: int = 0
-
-    @property
-    def stochastic(self) -> bool:
-        return hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")
-
-    def __post_init__(self) -> None:
-        if not self.stochastic and self.optimizer not in (None, "newton", "lbfgs"):
-            raise unknown("optimizer", self.optimizer, ["newton", "lbfgs", "any optax optimiser"])
-        batches = {name: v for name in ("batch_size", "components") if (v := getattr(self, name)) is not None}
-        check_counts(seed=self.seed, **batches)
-        if batches and not self.stochastic:
-            raise InputError("batch_size and components need a stochastic optimizer, such as optax.adam(0.01).")
-        if self.tol is not None and not (isinstance(self.tol, int | float | np.number) and 0 < self.tol < math.inf):
-            raise InputError(f"tol must be a positive number, not {self.tol!r}.")
-        if self.max_steps is not None and not (isinstance(self.max_steps, int | np.integer) and self.max_steps >= 0):
-            raise InputError(f"max_steps must be a whole number, at least 0, not {self.max_steps!r}.")
+def minimum_of(problem: Problem, state: Any, optimizer: str, steps: int, evaluations: int, tol: float) -> Minimum:
+    status = Status(int(state.status))
+    theta = state.point.theta.astype(float)
+    theta[~problem.free] = problem.theta[~problem.free]
+    return Minimum(
+        theta,
+        float(state.point.value),
+        state.point.gradient,
+        state.direction,
+        float(state.decrement),
+        Status.MAX_STEPS if status == Status.RUNNING else status,
+        bool(ran_away(state.point.value, state.first_value, problem.table.n)),
+        np.asarray(state.memory, float) if isinstance(state.memory, np.ndarray) else None,
+        optimizer,
+        steps,
+        evaluations,
+        float(tol),
+    )
 
 
 def check_covariance_size(size: int) -> None:
@@ -132,24 +88,24 @@ def starting_point(problem: Problem) -> np.ndarray:
     return problem.solver_start.astype(float)
 
 
-def pl_start(problem: Problem, theta: np.ndarray, options: Options, callbacks: Callbacks) -> np.ndarray | None:
+def pl_start(problem: Problem, theta: np.ndarray, options: Options, loop: HostLoop) -> np.ndarray | None:
     """The pseudolikelihood estimate from θ, unless the user gave a start."""
     if problem.given[problem.free].any():
         return None
     # Where pseudolikelihood has many optima too, it need only lead the way.
     rough = Options(None if options.stochastic else options.optimizer, None, None if problem.is_linear else 100, False)
-    first = _descend(problem, NAMED["pl"], theta, rough, callbacks)
+    first = _descend(problem, NAMED["pl"], theta, rough, loop)
     return first.theta if math.isfinite(first.value) else None
 
 
-def maximise(problem: Problem, estimator: Estimator, options: Options, callbacks: Callbacks) -> Endpoint:
+def maximise(problem: Problem, estimator: Estimator, options: Options, loop: HostLoop) -> Minimum:
     """Maximise the criterion. One that may have several maxima starts from the pseudolikelihood estimate."""
     theta = problem.solver_start
-    if not estimator.transfer.concave and (first := pl_start(problem, theta, options, callbacks)) is not None:
-        solution = _descend(problem, estimator, first, options, callbacks, moved=True)
+    if not estimator.transfer.concave and (first := pl_start(problem, theta, options, loop)) is not None:
+        solution = _descend(problem, estimator, first, options, loop, moved=True)
         if math.isfinite(solution.value):
             return solution
-    solution = _descend(problem, estimator, theta, options, callbacks, moved=bool((problem.given & problem.free).any()))
+    solution = _descend(problem, estimator, theta, options, loop, moved=bool((problem.given & problem.free).any()))
     if not math.isfinite(solution.value):
         raise InputError(_why_not_finite(estimator))
     return solution
@@ -180,22 +136,22 @@ def _descend(
     estimator: Estimator,
     theta: np.ndarray,
     options: Options,
-    callbacks: Callbacks,
+    loop: HostLoop,
     moved: bool = False,
-) -> Endpoint:
+) -> Minimum:
     """Run the plan's solvers from θ. `moved` says that θ is not the default start."""
     objective = problem.objective(estimator)
     affordable = is_affordable(problem, objective)
     plan = _choose_plan(problem, objective, options, affordable)
     tight = plan is _Plan.NEWTON or (affordable and options.covariance is not False)
-    stages = _Stages(problem, objective, options.tol or default_tol(problem, tight), estimator.name, callbacks)
+    stages = _Stages(problem, objective, options.tol or default_tol(problem, tight), estimator.name, loop)
     max_steps = options.max_steps
     if plan is _Plan.NEWTON:
         return stages.newton(theta, limits().newton_steps if max_steps is None else max_steps)
 
     basis = None
     if plan is _Plan.LBFGS_THEN_NEWTON and problem.table.has_gaps and not problem.is_bulk and not moved:
-        theta, basis = _from_filled_table(problem, estimator, theta, callbacks)
+        theta, basis = _from_filled_table(problem, estimator, theta, loop)
     if is_named(estimator) and not moved:
         theta = _with_empty_cells_lowered(problem, theta)
     roughly = plan is _Plan.LBFGS_THEN_NEWTON and basis is None
@@ -214,13 +170,13 @@ def _descend(
 
 
 def _from_filled_table(
-    problem: Problem, estimator: Estimator, theta: np.ndarray, callbacks: Callbacks
+    problem: Problem, estimator: Estimator, theta: np.ndarray, loop: HostLoop
 ) -> tuple[np.ndarray, Any]:
     """A start and a basis from the table with its missing cells filled at random, whose fit is far cheaper."""
     filled = replace(problem, table=replace(problem.table, x=problem.table.examples))
     if not filled.is_linear or filled.empty_cells:
         return theta, None
-    found = _descend(filled, estimator, theta, Options("newton", tol=0.1, max_steps=20), callbacks)
+    found = _descend(filled, estimator, theta, Options("newton", tol=0.1, max_steps=20), loop)
     if found.status != Status.CONVERGED or found.hessian is None:
         return theta, None
     free = np.ix_(problem.free, problem.free)
@@ -248,16 +204,16 @@ class _Stages:
     objective: Objective
     tol: float
     label: str
-    callbacks: Callbacks
+    loop: HostLoop
     steps: int = 0
     evaluations: int = 0
     names: list[str] = field(default_factory=list)
 
-    def newton(self, theta: np.ndarray, max_steps: int) -> Endpoint:
+    def newton(self, theta: np.ndarray, max_steps: int) -> Minimum:
         cast = self.problem.cast
         return self._run("newton", Newton(cast(self.tol), self.problem.scale, cast(_SETTLED)), theta, max_steps)
 
-    def lbfgs(self, theta: np.ndarray, max_steps: int, roughly: bool, basis: Any = None) -> Endpoint:
+    def lbfgs(self, theta: np.ndarray, max_steps: int, roughly: bool, basis: Any = None) -> Minimum:
         """If Newton's method follows, this need only come `roughly` to the optimum, and need not find separation.
 
         A given `basis` is nearly Newton's own, and takes the place of the usual one.
@@ -274,14 +230,14 @@ class _Stages:
                 return solution
             theta = solution.theta
 
-    def _run(self, name: str, solver: Solver, theta: np.ndarray, max_steps: int) -> Endpoint:
+    def _run(self, name: str, solver: Solver, theta: np.ndarray, max_steps: int) -> Minimum:
         label = f"{self.label} by {name}"
-        state = run_solver(solver, self.objective, self.problem.cast(theta), max_steps, self.callbacks, label)
+        state = run_solver(solver, self.objective, self.problem.cast(theta), max_steps, self.loop, label)
         self.steps += int(state.steps)
         self.evaluations += int(state.evaluations)
         if name not in self.names:
             self.names.append(name)
-        return Endpoint.of(self.problem, state, "+".join(self.names), self.steps, self.evaluations, self.tol)
+        return minimum_of(self.problem, state, "+".join(self.names), self.steps, self.evaluations, self.tol)
 
 
 def default_tol(problem: Problem, tight: bool) -> float:

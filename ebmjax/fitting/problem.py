@@ -14,7 +14,7 @@ from ..data.bulk import BulkTable
 from ..data.table import Table, distinct_rows
 from ..engine.objective import Objective, gradient_cost
 from ..engine.rows import Rows
-from ..engine.solvers.smooth import Scale
+from ..engine.scale import Scale
 from ..engine.sources import Source
 from ..errors import InputError
 from ..estimators import Estimator
@@ -210,12 +210,12 @@ class Problem:
         with one_blas_thread(numpy_only=True):
             basis = None
             if self.model.size > _MOST_DEFLATED and derived_tables(self.model) is not None:
-                basis = tabulated_basis(self.model, self.host_rows, self.ridge, self.free, self.scale.unit)
+                basis = tabulated_basis(self.model, self.host_rows, self.ridge, self.free, self.scale.logit_scale)
             return jax.device_put(basis or self.preconditioner.basis())
 
     def unit_at(self, theta: np.ndarray) -> np.ndarray:
-        """`scale.unit` as measured at θ. It differs from that at the start only if the model is nonlinear."""
-        return self.scale.unit if self.has_linear_model else self.cast(self._preconditioner_at(theta).unit)
+        """`scale.logit_scale` as measured at θ. It differs from that at the start only if the model is nonlinear."""
+        return self.scale.logit_scale if self.has_linear_model else self.cast(self._preconditioner_at(theta).unit)
 
     def rescaled(self, theta: np.ndarray) -> "Problem | None":
         """The problem from θ with its units measured there, or None if no unit has shrunk much.
@@ -224,8 +224,8 @@ class Problem:
         """
         if self.is_linear:
             return None
-        unit = np.maximum(self.unit_at(theta), self.scale.unit / 100)
-        if np.all(unit > self.scale.unit / 10):
+        unit = np.maximum(self.unit_at(theta), self.scale.logit_scale / 100)
+        if np.all(unit > self.scale.logit_scale / 10):
             return None
         return replace(self, theta=theta, given=np.ones_like(self.given), unit=unit)
 

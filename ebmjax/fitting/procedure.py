@@ -7,106 +7,117 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..engine.solvers.smooth import Status
+from ..engine.loops import HostLoop
+from ..engine.minimise import Minimum
+from ..engine.status import Status
 from ..estimators import Estimator
-from ..estimators.estimator import is_named, spelling_of
+from ..estimators.estimator import is_likelihood, is_named, spelling_of
 from ..inference.covariance import Uncertainty
 from ..inference.few_rows import sandwich_kind
-from ..runtime.callbacks import Callbacks
 from .diagnosis import Verdict
-from .plan import Endpoint, Options, is_affordable, maximise
+from .options import Options
+from .plan import is_affordable, maximise
 from .problem import Problem
 from .stochastic import solve_stochastic
 
 _RESCALINGS = 2
 
 
-class Outcome(NamedTuple):
-    """`extras` are further attributes of the result."""
+class Estimate(NamedTuple):
+    """What a procedure found.
 
-    solution: Endpoint
-    uncertainty: Uncertainty
-    verdict: Verdict
+    Attributes:
+        minimum: θ̂, and how the solver reached it.
+        covariance: the covariance of θ̂, which may be computed only when it is first read.
+        diagnosis: the fit's status, with the notes that explain it.
+        extras: further attributes of the `Fit`, by name.
+    """
+
+    minimum: Minimum
+    covariance: Uncertainty
+    diagnosis: Verdict
     extras: Mapping[str, Any] = MappingProxyType({})
 
 
+class Traits(NamedTuple):
+    """What a procedure offers, so that no other code needs to know it by name.
+
+    Attributes:
+        settings: the procedure's settings as a `Fit` records them, with its name under `"estimator"`.
+        estimator: the one estimator whose criterion it maximises, if there is one.
+        is_likelihood: whether its estimate is the maximum likelihood estimate.
+        shares_rows: whether it reads the rows only through `reduce_rows`, so that several devices can share them.
+        takes_partial_rows: whether it can sum out the missing cells of a row.
+    """
+
+    settings: dict[str, Any]
+    estimator: Estimator | None = None
+    is_likelihood: bool = False
+    shares_rows: bool = True
+    takes_partial_rows: bool = True
+
+
 class Procedure:
-    """A way to fit that is more than one criterion. `fit` takes it in place of an estimator."""
+    """A way to fit a model. `fit` takes one in place of an estimator.
+
+    A subclass has a `name` and defines `run`. It overrides `traits` where the defaults are not true of it.
+    """
 
     name: ClassVar[str]
-    _spreads: ClassVar[bool] = True  # whether it reads the rows through the reduction alone
 
     @property
-    def _estimator(self) -> Estimator | None:
-        """The one criterion that it maximises, if there is one."""
-        return None
+    def traits(self) -> Traits:
+        """What this procedure offers, for `fit` and the functions that refit."""
+        return Traits({"estimator": self.name})
 
-    @property
-    def _is_nodewise(self) -> bool:
-        settings = self._settings()
-        return "nodewise" in (settings["estimator"], settings.get("selected_by"))
-
-    def _settings(self) -> dict[str, Any]:
-        return {"estimator": self.name}
-
-    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
+    def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
+        """Fit a prepared problem, with the solvers' steps under the given loop. `fit` calls this."""
         raise NotImplementedError
 
-    def _point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
-        outcome = self._run(problem, options, Callbacks())
-        return outcome.solution.theta, outcome.verdict.status
+    def point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
+        """θ̂ and its status alone, which is all that a resample needs."""
+        estimate = self.run(problem, options, HostLoop())
+        return estimate.minimum.theta, estimate.diagnosis.status
 
 
 @dataclass(frozen=True)
-class Plain(Procedure):
-    """An estimator as it is."""
+class Maximise(Procedure):
+    """The plain procedure, which maximises one estimator's criterion."""
 
     estimator: Estimator
 
     @property
-    def _estimator(self) -> Estimator:
-        return self.estimator
+    def traits(self) -> Traits:
+        name = spelling_of(self.estimator) or self.estimator.name
+        return Traits({"estimator": name}, self.estimator, is_likelihood(self.estimator))
 
-    def _settings(self) -> dict[str, Any]:
-        return {"estimator": spelling_of(self.estimator) or self.estimator.name}
-
-    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
-        return estimate(problem, self.estimator, options, callbacks)
+    def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
+        return _estimate(problem, self.estimator, options, loop)
 
 
-def criterion_of(method: Procedure) -> Estimator | None:
-    """The one estimator whose criterion the procedure maximises, if there is one."""
-    return method._estimator
-
-
-def point_estimate(method: Procedure, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
-    """θ̂ and its status alone, as for a resample."""
-    return method._point(problem, options)
-
-
-def estimate(problem: Problem, estimator: Estimator, options: Options, callbacks: Callbacks) -> Outcome:
+def _estimate(problem: Problem, estimator: Estimator, options: Options, loop: HostLoop) -> Estimate:
     """Maximise one criterion, and judge where that ended."""
     if options.stochastic:
         problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
-        return judge_solution(problem, estimator, solve_stochastic(problem, estimator, options, callbacks), options)
-    outcome = judge_solution(problem, estimator, maximise(problem, estimator, options, callbacks), options)
+        return judge_minimum(problem, estimator, solve_stochastic(problem, estimator, options, loop), options)
+    outcome = judge_minimum(problem, estimator, maximise(problem, estimator, options, loop), options)
 
     # A nonlinear energy's parameters may have had quite another scale at the start, and so look flat by it.
     for _ in range(_RESCALINGS):
-        before = outcome.solution
-        is_final = before.runaway or outcome.verdict.status in (Status.CONVERGED, Status.MAX_STEPS)
+        before = outcome.minimum
+        is_final = before.runaway or outcome.diagnosis.status in (Status.CONVERGED, Status.MAX_STEPS)
         rescaled = None if is_final else problem.rescaled(before.theta)
         if rescaled is None:
             break
         problem = rescaled
         steps_left = None if options.max_steps is None else options.max_steps - before.steps
-        again = maximise(problem, estimator, replace(options, max_steps=steps_left), callbacks)
+        again = maximise(problem, estimator, replace(options, max_steps=steps_left), loop)
         again = again._replace(steps=before.steps + again.steps, evaluations=before.evaluations + again.evaluations)
-        outcome = judge_solution(problem, estimator, again, options)
+        outcome = judge_minimum(problem, estimator, again, options)
     return outcome
 
 
-def judge_solution(problem: Problem, estimator: Estimator, solution: Endpoint, options: Options) -> Outcome:
+def judge_minimum(problem: Problem, estimator: Estimator, solution: Minimum, options: Options) -> Estimate:
     """The solution with its sandwich and its status."""
     objective = problem.objective(estimator)
     components = estimator.neighborhood.count(problem.model.sizes)
@@ -114,4 +125,4 @@ def judge_solution(problem: Problem, estimator: Estimator, solution: Endpoint, o
     form_hessian = options.covariance
     if form_hessian is None:
         form_hessian = is_affordable(problem, objective) and solution.status != Status.MAX_STEPS
-    return Outcome(solution, sandwich, sandwich.judge(form_hessian))
+    return Estimate(solution, sandwich, sandwich.judge(form_hessian))

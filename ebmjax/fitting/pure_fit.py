@@ -14,8 +14,10 @@ from jax.scipy.linalg import cho_solve
 from ..engine.implicit import differentiable_minimum
 from ..engine.objective import Objective, gradient_cost
 from ..engine.rows import Rows
+from ..engine.scale import Scale
 from ..engine.solvers import conjugate
-from ..engine.solvers.smooth import Newton, NewtonCG, Scale, State, Status
+from ..engine.solvers.smooth import Newton, NewtonCG, State
+from ..engine.status import Status
 from ..estimators import Estimator
 from ..estimators.arguments import checked_sample
 from ..estimators.fast_hessians import hessian_work
@@ -25,8 +27,9 @@ from ..limits import limits
 from ..models import Model
 from ..models.naming import layout_of
 from ..runtime.programs import program
+from .options import Options
 from .parameters import penalty
-from .plan import Options, hessian_is_affordable, stopping_decrement
+from .plan import hessian_is_affordable, stopping_decrement
 from .preconditioning import preconditioner_for
 
 TimesInverse = Callable[[Array], Array]

@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 
 from ..data.table import Table
+from ..engine.loops import HostLoop
 from ..errors import InputError
-from ..estimators.estimator import is_likelihood
 from ..inference.survey import sample_notes
 from ..models.energy import check_callbacks
 from ..models.hints import model_notes
 from ..notes import Note, Topic
-from ..runtime.callbacks import Callbacks
 from ..runtime.devices import device_name
 from ..runtime.precision import precision
+from .options import Options
 from .parameters import describe
-from .plan import Options
 from .problem import Problem
-from .procedure import Outcome, Procedure
+from .procedure import Estimate, Procedure
 from .result import Fit
 
 
@@ -39,19 +38,19 @@ class Recipe:
     def on(self, table: Table) -> "Recipe":
         return replace(self, problem=replace(self.problem, table=table))
 
-    def run(self, callbacks: Callbacks) -> tuple[Fit, list[str]]:
+    def run(self, loop: HostLoop) -> tuple[Fit, list[str]]:
         """The result, and what should be raised as warnings."""
         table = self.problem.table
         steps = self.options.max_steps
         with precision(self.problem.dtype):
-            problem, (solution, uncertainty, verdict, extras) = self._solve(callbacks)
+            problem, (solution, uncertainty, verdict, extras) = self._solve(loop)
             notes_on_model = model_notes(problem.model)
         extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
-        extras.setdefault("estimator", self.method._estimator)
+        extras.setdefault("estimator", self.method.traits.estimator)
         size = int(problem.free.sum())  # after a lasso too, whose errors span all the candidates
         doubts, remarks = ([], [uncertainty.note]) if uncertainty.errors_from else sample_notes(table, size)
         settings = {
-            **self.method._settings(),
+            **self.method.traits.settings,
             "seed": int(problem.seed),
             "optimizer": solution.optimizer,
             "tol": solution.tol,
@@ -64,7 +63,7 @@ class Recipe:
         }
         notes = [
             *table.notes,
-            *self._missing_note(extras["estimator"]),
+            *self._missing_note(),
             *notes_on_model,
             *self.doubts,
             *doubts,
@@ -91,26 +90,23 @@ class Recipe:
         )
         return result, [*doubts, *([] if result.converged else [" ".join(verdict.notes)])]
 
-    def _solve(self, callbacks: Callbacks) -> tuple[Problem, Outcome]:
+    def _solve(self, loop: HostLoop) -> tuple[Problem, Estimate]:
         """The problem that was solved, and its outcome.
 
         A derived shortcut must agree with the energy at the start and at the estimate. Otherwise the plain energy is
         fitted from the start.
         """
         problem = self.problem.guarded_at(self.problem.theta)
-        outcome = self.method._run(problem, self.options, callbacks)
-        guarded = problem.guarded_at(outcome.solution.theta)
+        outcome = self.method.run(problem, self.options, loop)
+        guarded = problem.guarded_at(outcome.minimum.theta)
         if guarded is problem:
             return problem, outcome
-        return guarded, self.method._run(guarded, self.options, callbacks)
+        return guarded, self.method.run(guarded, self.options, loop)
 
-    def _missing_note(self, estimator: Any) -> list[str]:
+    def _missing_note(self) -> list[str]:
         if not self.problem.table.has_gaps:
             return []
-        likelihood = self.method._settings()["estimator"] == "sml" or (
-            estimator is not None and is_likelihood(estimator)
-        )
-        return [_AT_RANDOM if likelihood else _COMPLETELY_AT_RANDOM]
+        return [_AT_RANDOM if self.method.traits.is_likelihood else _COMPLETELY_AT_RANDOM]
 
 
 def kept_recipe(fit: Any) -> Any:

@@ -12,8 +12,10 @@ from jax import Array, lax
 from ..engine.factor import inverse_by_cholesky, sandwich_variances
 from ..engine.objective import Objective
 from ..engine.rows import Rows
+from ..engine.scale import Scale
 from ..engine.scores import meat
-from ..engine.solvers.smooth import BFGS, Newton, Scale, Status
+from ..engine.solvers.smooth import BFGS, Newton
+from ..engine.status import Status
 from ..inference.jackknife import reference_from_sums, scaled_power_sums
 from ..inference.penalty_meat import penalty_meat
 from ..inference.unidentified import singular_if_idle
@@ -72,7 +74,7 @@ def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> R
             jnp.where(both_free, state.memory, jnp.eye(start.size, dtype=start.dtype)) + failed
         )
         theta = state.point.theta
-        of_penalty = jnp.where(free, penalty_meat(own, theta, scale.unit), 0)
+        of_penalty = jnp.where(free, penalty_meat(own, theta, scale.logit_scale), 0)
         whole_meat = meat(objective.m, theta, rows) + jnp.diag(of_penalty)
         variances = sandwich_variances(inverse, jnp.where(both_free, whole_meat, 0))
         inverse = jnp.where(both_free, inverse, 0)

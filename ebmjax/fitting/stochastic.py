@@ -11,16 +11,18 @@ import numpy as np
 from jax import Array, lax
 
 from ..engine.driver import run_solver
-from ..engine.loops import Report, drive
+from ..engine.loops import HostLoop, Report
+from ..engine.minimise import Minimum
 from ..engine.objective import Objective
-from ..engine.solvers.smooth import LBFGS, Newton, Solver, Status
+from ..engine.solvers.smooth import LBFGS, Newton, Solver
+from ..engine.status import Status
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.row_function import Criterion
 from ..models.naming import layout_of
-from ..runtime.callbacks import Callbacks
 from ..runtime.programs import program
-from .plan import Endpoint, Options, is_affordable, pl_start, starting_point
+from .options import Options
+from .plan import is_affordable, minimum_of, pl_start, starting_point
 from .problem import Problem
 
 _STEPS, _BATCH = 10_000, 128
@@ -49,7 +51,7 @@ class _Window(NamedTuple):
         return bool(np.isfinite(self.total).all())
 
 
-def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, callbacks: Callbacks) -> Endpoint:
+def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, loop: HostLoop) -> Minimum:
     """Converged means that the distance left is small beside the sampling error: by default a fifth of it."""
     objective, model, scale = problem.objective(estimator), problem.model, problem.scale
     tol = options.tol or 0.2 * math.sqrt(problem.free.sum())
@@ -57,9 +59,7 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, c
     limits = (problem.cast(tol), scale, problem.cast(0.3))
     exact = is_affordable(problem, objective) and problem.work(objective)[1] <= _QUICK_HESSIAN
     start = starting_point(problem)
-    first = (
-        pl_start(problem, start, options, callbacks) if problem.is_linear and not estimator.transfer.concave else None
-    )
+    first = pl_start(problem, start, options, loop) if problem.is_linear and not estimator.transfer.concave else None
     theta = jnp.asarray(problem.cast(start if first is None else first))
     memory = options.optimizer.init(layout_of(model).unflatten(theta, static=False))
     key = jax.random.key(options.seed)
@@ -76,18 +76,18 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, c
         return Report(f"{estimator.name} by minibatches, step {earlier + window.steps}")
 
     for length in windows(250, max(_STEPS if options.max_steps is None else options.max_steps, 1)):
-        window = drive(advance, _Window(theta, memory, np.zeros(model.size), 0), length, callbacks, report, _STRIDE)
+        window = loop.drive(advance, _Window(theta, memory, np.zeros(model.size), 0), length, report, _STRIDE)
         theta, memory, total, _ = window
         earlier += window.steps
         if not window.running:
             raise InputError(f"The parameters became NaN or infinite by step {earlier}. Lower the learning rate.")
         judge: Solver = Newton(*limits) if exact else LBFGS(*limits, problem.basis(total / length, rank=1))
         # The average is the better estimate near an optimum, and the last iterate while it is still travelling.
-        ends = [run_solver(judge, objective, problem.cast(t), 0, callbacks, "check") for t in (total / length, theta)]
+        ends = [run_solver(judge, objective, problem.cast(t), 0, loop, "check") for t in (total / length, theta)]
         state = min(ends, key=lambda end: end.point.value)
         if state.status in (Status.CONVERGED, Status.SINGULAR, Status.UNBOUNDED):
             break
-    solution = Endpoint.of(problem, state, "optax", earlier, earlier, tol)._replace(settled=0.3)
+    solution = minimum_of(problem, state, "optax", earlier, earlier, tol)._replace(settled=0.3)
     return solution._replace(status=Status.MAX_STEPS) if solution.status == Status.STALLED else solution
 
 

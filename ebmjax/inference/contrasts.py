@@ -6,11 +6,10 @@ import jax
 import numpy as np
 
 from ..engine.factor import Factor
-from ..engine.loops import Report, agreed_stride, drive
+from ..engine.loops import HostLoop, Report, agreed_stride
 from ..engine.objective import Objective
 from ..engine.solvers import conjugate
 from ..fitting.problem import Problem
-from ..runtime.callbacks import Callbacks
 from ..runtime.precision import precision
 from ..runtime.progress import Progress
 from .jackknife import jackknife_reference
@@ -34,7 +33,7 @@ def solved_without_hessian(problem: Problem, objective: Objective, theta: np.nda
             # Past this, the contrast's standard error would be that of a flat direction.
             most = float(contrast**2 @ (1 / min_curvature))
             state = conjugate.start(basis, objective.free, contrast, tolerance, most)
-            state = drive(advance, state, conjugate.MAX_STEPS, Callbacks(display), partial(report, k), stride)
+            state = HostLoop(display).drive(advance, state, conjugate.MAX_STEPS, partial(report, k), stride)
             if state.converged:
                 found[k] = state.solution
     return found
@@ -42,7 +41,7 @@ def solved_without_hessian(problem: Problem, objective: Objective, theta: np.nda
 
 def solved_beside_flat_directions(problem: Problem, bread: Factor, matrix: np.ndarray) -> np.ndarray:
     """matrix·H⁻¹ for a singular H, with NaN for a contrast that changes along a flat direction."""
-    free, unit = problem.free, problem.scale.unit[problem.free]
+    free, unit = problem.free, problem.scale.logit_scale[problem.free]
     flat = np.linalg.qr(bread.flat * unit[:, None])[0]
     slopes = matrix[:, free] / unit
     rounding = 1e-6 if problem.dtype == np.float64 else 1e-3

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..engine.factor import Factor, Matrix, stays_on_device, where_stored
+from ..engine.minimise import Minimum
 from ..engine.objective import Objective, objective_hessian
 from ..engine.scores import device_meat, summed_scores
-from ..engine.solvers.smooth import Status
+from ..engine.status import Status
 from ..errors import InputError, listing, warn
 from ..fitting.diagnosis import Verdict, diagnose
-from ..fitting.plan import Endpoint, check_covariance_size, is_affordable
+from ..fitting.plan import check_covariance_size, is_affordable
 from ..fitting.problem import Problem
 from ..limits import limits
 from ..models.energy import check_callbacks
@@ -212,7 +213,7 @@ class Sandwich(Uncertainty):
         self,
         problem: Problem,
         objective: Objective,
-        solution: Endpoint,
+        solution: Minimum,
         count: int,
         empty_means_unbounded: bool,
         inflation: float = 1,

@@ -241,10 +241,12 @@ class _RowsAndModel(Sandwich):
         rows = len(self.problem.table.x)
         by_rows = self._meat_by_rows * rows / (rows - 1)
         # The model adds to J along the axes where it implies more. In H's metric, no parameter's scale affects them.
-        variances, axes = eigh(self.working * np.outer(self.problem.scale.unit, self.problem.scale.unit))
+        variances, axes = eigh(self.working * np.outer(self.problem.scale.logit_scale, self.problem.scale.logit_scale))
         is_estimated = variances > 1e-14 * variances.max()
-        to_standard = axes[:, is_estimated] * np.sqrt(variances[is_estimated]) / self.problem.scale.unit[:, None]
-        from_standard = axes[:, is_estimated] / np.sqrt(variances[is_estimated]) * self.problem.scale.unit[:, None]
+        to_standard = axes[:, is_estimated] * np.sqrt(variances[is_estimated]) / self.problem.scale.logit_scale[:, None]
+        from_standard = (
+            axes[:, is_estimated] / np.sqrt(variances[is_estimated]) * self.problem.scale.logit_scale[:, None]
+        )
         excess, directions = eigh(to_standard.T @ (self._meat_by_model() - by_rows) @ to_standard)
         added = from_standard @ directions * np.sqrt(excess.clip(0))
         return by_rows + added @ added.T

@@ -13,7 +13,8 @@ import numpy as np
 from ..engine.factor import Factor
 from ..engine.objective import Objective, RowFunction, objective_hessian
 from ..engine.rows import Rows
-from ..engine.solvers.smooth import Newton, State, Status
+from ..engine.solvers.smooth import Newton, State
+from ..engine.status import Status
 from ..estimators import Estimator, neighborhoods
 from ..estimators.neighborhoods import Neighborhood
 from ..estimators.row_function import Criterion

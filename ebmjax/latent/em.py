@@ -13,12 +13,11 @@ import numpy as np
 from jax import Array
 
 from ..data.table import Table
-from ..engine.loops import Report, drive, iterate
+from ..engine.loops import HostLoop, Report, device_loop
 from ..engine.objective import total, total_and_gradient
 from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
-from ..engine.solvers.smooth import Status
-from ..runtime.callbacks import Callbacks
+from ..engine.status import Status
 from ..runtime.precision import working_dtype
 from ..runtime.programs import program
 from ..runtime.progress import Progress
@@ -208,7 +207,7 @@ def advance(solver: EMSolver, rows: Rows, states: State, max_steps: Array, visit
     """A batch of runs after `visit_steps` more steps, or at their ends. Each run has its own `max_steps`."""
 
     def visit(state: State, max_steps: Array) -> State:
-        return iterate(partial(solver.step, rows, max_steps=max_steps), state, state.steps + visit_steps)
+        return device_loop(partial(solver.step, rows, max_steps=max_steps), state, state.steps + visit_steps)
 
     return jax.vmap(visit)(states, max_steps)
 
@@ -293,7 +292,7 @@ class EM:
                 self.progress.update(*report(rounds))  # since a round of many long runs takes minutes
             return _Rounds(states, step)
 
-        drive(visit_all, _Rounds(states, -1), sys.maxsize, Callbacks(self.progress), report, 1)
+        HostLoop(self.progress).drive(visit_all, _Rounds(states, -1), sys.maxsize, report, 1)
         return states._replace(point=jax.tree.map(partial(np.asarray, dtype=float), states.point))
 
     def log_likelihood(self, theta: np.ndarray) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.table import Table
 from ..engine.rows import Rows
-from ..engine.solvers.smooth import Status
+from ..engine.status import Status
 from ..errors import InputError
 from ..runtime.precision import precision
 from ..runtime.progress import Progress

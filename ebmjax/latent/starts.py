@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.rows import Rows
-from ..engine.solvers.smooth import Status
+from ..engine.status import Status
 from .acceleration import normalised
 from .em import EM, smoothed
 from .likelihoods import ChainLikelihood, Likelihood

@@ -10,23 +10,23 @@ from jax import Array
 
 from ..data.table import Table
 from ..engine.factor import parameters_in
+from ..engine.loops import HostLoop
 from ..engine.objective import evaluate, total_and_gradient
-from ..engine.solvers.smooth import Status
+from ..engine.status import Status
 from ..errors import InputError, listing
 from ..estimators import neighborhoods
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
+from ..fitting.options import Options
 from ..fitting.parameters import points_near
-from ..fitting.plan import Options
 from ..fitting.problem import Problem
-from ..fitting.procedure import Outcome, Procedure, estimate
+from ..fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ..inference.unidentified import idle_directions
 from ..models.hints import traits_of
 from ..models.regression import Regressors, is_regression
 from ..models.untied import Untied
 from ..notes import Note, Topic
 from ..results.estimates import Mapped
-from ..runtime.callbacks import Callbacks
 from ..runtime.programs import program
 
 _MOST_COPIES = 2**22  # sites × parameters, for a model that is not a dense pairwise one
@@ -81,7 +81,7 @@ def _check_agreement(problem: Problem, copies: np.ndarray, matrix: Any, mean: np
     for one, other in (extremes.T, first_and_last.T):
         between, *ends = (evaluate(objective, problem.cast(at))[0] for at in ((one + other) / 2, one, other))
         if between > max(ends) + problem.table.observation_weight:
-            name = problem.model.names[np.argmax(abs(one - other) * problem.scale.unit)]
+            name = problem.model.names[np.argmax(abs(one - other) * problem.scale.logit_scale)]
             raise InputError(
                 f"The sites' estimates of {name} lie at different maxima, so their mean is no estimate. {_START_NEARER}"
             )
@@ -105,7 +105,7 @@ def _unidentified_copies(untied: Problem) -> np.ndarray:
     unidentified = np.ones(untied.free.sum(), bool)
     for point in points_near(untied.theta):
         directions = idle_directions(unpenalised, neighborhoods.flips(), np.where(untied.free, point, untied.theta))
-        unidentified &= parameters_in(directions * untied.scale.unit[untied.free, None], untied.dtype)
+        unidentified &= parameters_in(directions * untied.scale.logit_scale[untied.free, None], untied.dtype)
         if untied.has_linear_model or not unidentified.any():
             break
     return unidentified
@@ -164,15 +164,15 @@ def averaging(source: np.ndarray, kept: Any = True) -> Any:
     return matrix
 
 
-def averaged(problem: Problem, untied: Problem, outcome: Outcome, matrix: Any) -> Outcome:
+def averaged(problem: Problem, untied: Problem, outcome: Estimate, matrix: Any) -> Estimate:
     """The untied problem's outcome, for the parameters of this one."""
-    theta = np.where(problem.free, matrix @ outcome.solution.theta, problem.theta)
-    if outcome.verdict.status == Status.CONVERGED and not problem.has_linear_model:
+    theta = np.where(problem.free, matrix @ outcome.minimum.theta, problem.theta)
+    if outcome.diagnosis.status == Status.CONVERGED and not problem.has_linear_model:
         assert isinstance(untied.model, Untied)
         _check_dependence(problem, untied.model, theta)
-        _check_agreement(problem, outcome.solution.theta, matrix, theta)
-    uncertainty = Mapped(outcome.uncertainty, matrix)
-    return outcome._replace(solution=outcome.solution._replace(theta=theta), uncertainty=uncertainty)
+        _check_agreement(problem, outcome.minimum.theta, matrix, theta)
+    uncertainty = Mapped(outcome.covariance, matrix)
+    return outcome._replace(minimum=outcome.minimum._replace(theta=theta), covariance=uncertainty)
 
 
 @dataclass(frozen=True)
@@ -181,14 +181,18 @@ class Nodewise(Procedure):
 
     name = "nodewise"
 
-    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
+    @property
+    def traits(self) -> Traits:
+        return Traits({"estimator": self.name}, takes_partial_rows=False)
+
+    def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
         untied = untie(problem)  # which refuses what cannot be untied, before any fit
         if not problem.has_linear_model:
             # From a joint estimate, all the sites climb the same maximum.
-            joint = estimate(problem, NAMED["pl"], options, callbacks)
-            if joint.verdict.status == Status.CONVERGED:
-                problem = replace(problem, theta=joint.solution.theta, given=np.ones_like(problem.given))
+            joint = Maximise(NAMED["pl"]).run(problem, options, loop)
+            if joint.diagnosis.status == Status.CONVERGED:
+                problem = replace(problem, theta=joint.minimum.theta, given=np.ones_like(problem.given))
                 untied = untie(problem)
         assert isinstance(untied.model, Untied)
-        outcome = estimate(untied, NAMED["pl"], options, callbacks)
+        outcome = Maximise(NAMED["pl"]).run(untied, options, loop)
         return averaged(problem, untied, outcome, averaging(untied.model.source))

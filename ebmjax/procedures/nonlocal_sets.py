@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from ..engine.loops import HostLoop
 from ..engine.reduction import map_rows
-from ..engine.solvers.smooth import Status
+from ..engine.status import Status
 from ..estimators import contrastive, neighborhoods
 from ..estimators.estimator import NAMED
 from ..estimators.neighborhoods.given import Sets
-from ..fitting.plan import Options
+from ..fitting.options import Options
 from ..fitting.problem import Problem
-from ..fitting.procedure import Outcome, Procedure, estimate
+from ..fitting.procedure import Estimate, Maximise, Procedure
 from ..models import Model
 from ..models.energy import Energy
-from ..runtime.callbacks import Callbacks
 from ..runtime.programs import program
 from ..sampling.draws import descend
 from ..sampling.query import check_counts
@@ -40,21 +40,21 @@ class NonLocal(Procedure):
     def __post_init__(self) -> None:
         check_counts(rounds=self.rounds, states=self.states)
 
-    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
-        outcome, rng = estimate(problem, NAMED["pl"], options, callbacks), np.random.default_rng(options.seed)
+    def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
+        outcome, rng = Maximise(NAMED["pl"]).run(problem, options, loop), np.random.default_rng(options.seed)
         members, capacity = np.zeros((0, len(problem.model.sizes)), np.int32), self.rounds * self.states
         for _ in range(self.rounds):
-            found = _search(problem, outcome.solution.theta, members, rng)[: self.states]
+            found = _search(problem, outcome.minimum.theta, members, rng)[: self.states]
             if not len(found):
                 break
             members = np.concatenate([members, found])
             # Padded to its final length, so that every round runs the same compiled program.
             padded = Sets(members[None, np.arange(capacity) % len(members)], np.arange(capacity)[None] < len(members))
-            if outcome.verdict.status != Status.UNBOUNDED:
-                problem = replace(problem, theta=outcome.solution.theta, given=np.ones_like(problem.given))
-            outcome = estimate(problem, contrastive(neighborhoods.sites() + padded, self.name), options, callbacks)
+            if outcome.diagnosis.status != Status.UNBOUNDED:
+                problem = replace(problem, theta=outcome.minimum.theta, given=np.ones_like(problem.given))
+            outcome = Maximise(contrastive(neighborhoods.sites() + padded, self.name)).run(problem, options, loop)
         note = f"The search chose {len(members)} low-energy states. The errors take that set as given."
-        return outcome._replace(verdict=outcome.verdict._replace(notes=(note, *outcome.verdict.notes)))
+        return outcome._replace(diagnosis=outcome.diagnosis._replace(notes=(note, *outcome.diagnosis.notes)))
 
 
 @program

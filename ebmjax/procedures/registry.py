@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import unknown
 from ..estimators.estimator import NAMED, Estimator, as_estimator
-from ..fitting.procedure import Plain, Procedure
+from ..fitting.procedure import Maximise, Procedure
 from .nodewise import Nodewise
 from .nonlocal_sets import NonLocal
 from .sml.procedure import SML
@@ -18,9 +18,9 @@ def as_procedure(estimator: Any) -> Procedure:
         if estimator.lower() not in {*NAMED, *_PROCEDURES}:
             raise unknown("estimator", estimator, [*NAMED, *_PROCEDURES])
         estimator = _PROCEDURES.get(estimator.lower(), estimator)
-    return estimator if isinstance(estimator, Procedure) else Plain(as_estimator(estimator))
+    return estimator if isinstance(estimator, Procedure) else Maximise(as_estimator(estimator))
 
 
 def with_estimator(method: Any, estimator: Estimator) -> Procedure:
     """The procedure with another in place of its one estimator."""
-    return method if method._estimator is estimator else replace(method, estimator=estimator)
+    return method if method.traits.estimator is estimator else replace(method, estimator=estimator)

@@ -12,13 +12,13 @@ from ..api import fit
 from ..engine.objective import Objective
 from ..engine.reduction import chunk_budget
 from ..engine.rows import Rows
-from ..engine.solvers.smooth import Scale, Status
+from ..engine.scale import Scale
+from ..engine.status import Status
 from ..errors import InputError, collected_warnings, plural
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator
 from ..fitting.parameters import penalty, start_and_free
 from ..fitting.preconditioning import preconditioner_for
-from ..fitting.procedure import criterion_of
 from ..fitting.refit import refit
 from ..inference.few_rows import FEW_ROWS
 from ..models.energy import uses_lapack
@@ -154,7 +154,7 @@ def _method(estimator: Any) -> Estimator | Nodewise | Penalised:
 
 def _check_possible(model: Model, method: Estimator | Nodewise | Penalised, truth: Any) -> None:
     """Refuse what could not be fitted, before any table is drawn."""
-    estimator = method if isinstance(method, Estimator) else criterion_of(method)
+    estimator = method if isinstance(method, Estimator) else method.traits.estimator
     if estimator is not None:
         estimator.neighborhood.count(model.sizes)
     if truth is not None and not isinstance(method, Estimator):

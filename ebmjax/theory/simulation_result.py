@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..engine.solvers.smooth import Status
+from ..engine.status import Status
 from ..errors import listing, plural, printable
 from ..results.estimates import Result, aligned, read_only, with_notes
 

@@ -7,7 +7,8 @@ from jax.tree_util import Partial
 
 from ebmjax.engine.objective import Objective
 from ebmjax.engine.rows import Rows
-from ebmjax.engine.solvers.smooth import LBFGS, Newton, Status
+from ebmjax.engine.solvers.smooth import LBFGS, Newton
+from ebmjax.engine.status import Status
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("kind", [Newton, LBFGS])]
 

@@ -7,7 +7,7 @@ import pytest
 import ebmjax as ebm
 from ebmjax import latent
 from ebmjax.engine.rows import Rows
-from ebmjax.engine.solvers.smooth import Status
+from ebmjax.engine.status import Status
 from ebmjax.latent.em import EM, EMSolver, advance
 from ebmjax.latent.likelihoods import ChainLikelihood, Likelihood
 from ebmjax.latent.starts import AtLeast, _on_a_sample, best_of, random_start, start_count

@@ -9,12 +9,12 @@ from scipy.special import softmax
 
 import ebmjax as ebm
 from ebmjax.analysis.resampling import refitting
-from ebmjax.engine.solvers.smooth import Status
-from ebmjax.fitting.plan import Options
+from ebmjax.engine.loops import HostLoop
+from ebmjax.engine.status import Status
+from ebmjax.fitting.options import Options
 from ebmjax.inference.resampling_schemes import with_replacement
 from ebmjax.procedures.lasso import regressions
 from ebmjax.procedures.lasso.penalised import Sparse, point_estimates
-from ebmjax.runtime.callbacks import Callbacks
 from ebmjax.runtime.precision import precision
 
 SIZES = [2, 2, 2, 5, 3]
@@ -78,7 +78,7 @@ def test_each_regression_meets_its_optimality_conditions(backend, dtype, case):
     problem = ebm.fit(MODEL, x, ebm.Lasso("nodewise", select=None), l1=1e6, l2=l2, dtype=dtype)._recipe.problem
     problem = replace(problem, table=problem.table.recounted(counts))
     with precision(problem.dtype):
-        sparse = Sparse(problem, None, Callbacks())
+        sparse = Sparse(problem, None, HostLoop())
         assert sparse.regressions
         sizes = []
         for fraction in (0.1, 0.01, 0.0001):

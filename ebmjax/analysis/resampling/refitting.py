@@ -11,11 +11,11 @@ import numpy as np
 
 from ...data.table import Table
 from ...engine.objective import objective_hessian
-from ...engine.solvers.smooth import Status
+from ...engine.status import Status
 from ...errors import InputError
 from ...estimators.estimator import NAMED
 from ...fitting import Fit
-from ...fitting.procedure import Plain, point_estimate
+from ...fitting.procedure import Maximise
 from ...fitting.recipe import Recipe, kept_recipe, recipe_of
 from ...fitting.refit import reweighted_fits
 from ...inference.covariance import Sandwich
@@ -81,7 +81,7 @@ def refits(fit: Fit, counts: Iterable[np.ndarray], total: int, progress: Progres
     _check_size(total, fit.model.size)
     thetas, codes, done = np.zeros((total, fit.model.size)), np.zeros(total, int), 0
     with precision(recipe.problem.dtype), one_blas_thread():
-        direct = isinstance(recipe.method, Plain | Nodewise) and not recipe.options.stochastic
+        direct = isinstance(recipe.method, Maximise | Nodewise) and not recipe.options.stochastic
         quick = direct and fit.converged and _sandwich(fit).affordable
         for theta, code in (_batched if quick else _repeated)(fit, iter(counts)):
             thetas[done : done + len(code)], codes[done : done + len(code)] = theta, code
@@ -117,7 +117,7 @@ def precisions(
 
     results = []
     with precision(problem.dtype), one_blas_thread():
-        objective = problem.objective(method.estimator if isinstance(method, Plain) else NAMED["pl"])
+        objective = problem.objective(method.estimator if isinstance(method, Maximise) else NAMED["pl"])
         for found in in_parallel(run, zip(counts, thetas, strict=True), serial=_serial(recipe)):
             results.append(found)
             progress.update(f"errors of refit {len(results):,} of {len(thetas):,}", len(results) / len(thetas))
@@ -190,7 +190,7 @@ def _repeated(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarr
         number, own = numbered_table
         options = replace(recipe.options, seed=(recipe.options.seed + number + 1) % 2**31)
         try:
-            theta, status = point_estimate(method, replace(problem, table=own), options)
+            theta, status = method.point(replace(problem, table=own), options)
         except InputError:  # such as a criterion that is not finite on these rows
             theta, status = fit.theta, Status.STALLED
         return theta[None], np.array([status])

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...runtime.programs import program
-from ..loops import iterate
+from ..loops import device_loop
 from ..objective import Objective, RowFunction, prepared
 
 MAX_STEPS = 1000
@@ -89,7 +89,7 @@ def advance(
     objective: Objective, basis: Any, theta: Array, state: Conjugate, last_step: Any, damping: Any = 0
 ) -> Conjugate:
     """Go on to that step at most, with `damping` added to H's diagonal."""
-    return iterate(partial(_step, objective, basis, theta, damping), state, last_step)
+    return device_loop(partial(_step, objective, basis, theta, damping), state, last_step)
 
 
 def solve(objective: Objective, basis: Any, theta: Array, vector: Array, tolerance: Any, damping: Any = 0) -> Conjugate:

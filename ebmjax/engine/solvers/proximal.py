@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...runtime.programs import program
-from ..loops import iterate
+from ..loops import device_loop
 from ..objective import Objective, total_and_gradient
 from ..penalty import GroupNorm
 
@@ -105,4 +105,4 @@ def descend(
     start = Descent(
         theta, jnp.zeros_like(theta), zeros, length, zeros, every_block, jnp.tile(zeros, (_MEMORY, 1)), jnp.int32(-1)
     )
-    return iterate(advance, start, max_steps)
+    return device_loop(advance, start, max_steps)

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve
 
-from ..loops import iterate
+from ..loops import device_loop
 
 _MAX_LOGIT_CHANGE = 16  # in one step
 
@@ -105,7 +105,7 @@ def quadratic_lasso(theta: Array, gradient: Array, hessian: Array, strength: Arr
         running=free.any(),
         steps=jnp.int32(0),
     )
-    end = iterate(advance, start, 4 * len(theta) + 8)
+    end = device_loop(advance, start, 4 * len(theta) + 8)
     return end.point, ~end.running
 
 
@@ -182,4 +182,4 @@ def proximal_newton(
     zero, zeros = jnp.zeros((), theta.dtype), jnp.zeros_like(theta)
     unevaluated = Minimum(theta=theta, loss=zero, gradient=zeros, decrement=zero, running=running, steps=jnp.int32(-1))
     start = _Search(best=unevaluated, value=zero, step=zeros, gain=zero, length=zero)
-    return iterate(advance, start, max_steps).best
+    return device_loop(advance, start, max_steps).best

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,8 +12,10 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from ..factor import is_curved
-from ..loops import iterate
+from ..loops import device_loop
 from ..objective import Objective
+from ..scale import Scale
+from ..status import Status, ran_away
 from . import conjugate
 from .linesearch import Point, search
 
@@ -22,45 +23,6 @@ _LONG_STEP = 0.05  # in log-odds
 
 # The solvers of one objective share a trace of it.
 _evaluate = jax.jit(Objective.value_and_gradient, inline=True)
-
-
-class Status(IntEnum):
-    """How a solver ended. `fit` gives these names in lower case, and `solve` their numbers.
-
-    `UNBOUNDED`: there is no finite optimum. `SINGULAR`: there are many. `INVALID`: a traced argument has a value that
-    would be an `InputError` if it could be inspected.
-    """
-
-    RUNNING = 0
-    CONVERGED = 1
-    MAX_STEPS = 2
-    STALLED = 3
-    UNBOUNDED = 4
-    SINGULAR = 5
-    INVALID = 6
-
-
-class Scale(NamedTuple):
-    """What "small" means for a problem.
-
-    `unit` (a scalar or [P]) is how far one unit of each parameter moves a row's log-odds, or the like.
-    `observation_weight` is the weight of one observation.
-    """
-
-    unit: Any = 1.0
-    observation_weight: Any = 1.0
-
-    def max_logit_change(self, step: Any) -> Any:
-        """The length of a step, in log-odds."""
-        return abs(step * self.unit).max()
-
-    def min_curvature(self, diagonal: Any, dtype: Any) -> Any:
-        """The curvature, per parameter, below which a direction counts as flat.
-
-        It is that of a standard error of 1,000 log-odds, plus what rounding leaves uncertain in the Hessian.
-        """
-        rounding = 1e-11 if np.dtype(dtype).itemsize == 8 else 1e-5
-        return 1e-6 * self.observation_weight * self.unit**2 + rounding * abs(diagonal)
 
 
 class State(NamedTuple):
@@ -83,11 +45,6 @@ class State(NamedTuple):
 
     def relabelled(self, old: Status, new: Status, when: Array | bool = True) -> "State":
         return self._replace(status=jnp.where((self.status == old) & when, new.value, self.status))
-
-
-def ran_away(value: Any, first_value: Any, total_weight: Any) -> Any:
-    """Whether the objective has fallen so far that it can have no lower bound."""
-    return value < -1e6 * (abs(first_value) + total_weight)
 
 
 class Proposal(NamedTuple):
@@ -171,7 +128,7 @@ class Solver:
 
     def advance(self, objective: Objective, state: State, last_step: int | Array) -> State:
         """Step until the status is final or that step is reached, with no return to the host."""
-        return iterate(partial(self.step, objective), state, last_step)
+        return device_loop(partial(self.step, objective), state, last_step)
 
     def solve(self, objective: Objective, theta: Array, max_steps: int | Array, slack: float = 1) -> State:
         """The whole way from a start. A stall within `slack` times `tol`, with only a short step left, converged."""

@@ -16,14 +16,16 @@ import numpy as np
 from jax import Array
 
 from ...engine.driver import run_solver
+from ...engine.loops import HostLoop
 from ...engine.objective import Objective
 from ...engine.rows import Rows
-from ...engine.solvers.smooth import LBFGS, Newton, Scale, Status
+from ...engine.scale import Scale
+from ...engine.solvers.smooth import LBFGS, Newton
+from ...engine.status import Status
 from ...estimators.estimator import NAMED
 from ...estimators.row import Row
 from ...estimators.row_function import Criterion
 from ...models import Potts
-from ...runtime.callbacks import Callbacks
 from ...runtime.progress import Progress
 from ...sampling.enumeration import all_states
 from ..distribution import Tables
@@ -125,7 +127,7 @@ def fit_potentials(
         else LBFGS(tol, scale, basis=jax.tree_util.Partial(_scaled, np.asarray(total**-0.5, dtype)))
     )
     state = run_solver(
-        solver, objective, np.zeros(size, dtype), 2000, Callbacks(progress), f"potentials by {plan.estimator}"
+        solver, objective, np.zeros(size, dtype), 2000, HostLoop(progress), f"potentials by {plan.estimator}"
     )
     tables = layout.tables(layout.cells(np.concatenate([np.zeros(len(layout.block)), state.point.theta])))
     return {

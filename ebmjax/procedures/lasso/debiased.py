@@ -13,18 +13,19 @@ from functools import cached_property
 
 import numpy as np
 
-from ...engine.solvers.smooth import Status
+from ...engine.loops import HostLoop
+from ...engine.status import Status
 from ...estimators import Estimator
 from ...fitting.diagnosis import Verdict
-from ...fitting.plan import Options, is_affordable, maximise
+from ...fitting.options import Options
+from ...fitting.plan import is_affordable, maximise
 from ...fitting.problem import Problem
-from ...fitting.procedure import Outcome, estimate, judge_solution
+from ...fitting.procedure import Estimate, Maximise, judge_minimum
 from ...inference.covariance import Stored, Uncertainty
 from ...inference.few_rows import sandwich_kind
 from ...inference.reference import Reference
 from ...limits import limits
 from ...models.energy import check_callbacks
-from ...runtime.callbacks import Callbacks
 from ...runtime.precision import precision
 
 _SETTLED = 0.5  # the standard errors by which a second step may still move a term
@@ -47,24 +48,24 @@ class Debiased(Uncertainty):
         self.note = kind.note
 
     @cached_property
-    def _outcome(self) -> Outcome:
+    def _outcome(self) -> Estimate:
         """The estimate and its sandwich after one step, or at the maximum if a second step would still matter."""
         problem = self._problem
         problem.table.check_unchanged()
         check_callbacks(problem.model)
         with precision(problem.dtype):
             if problem.model.size <= limits().covariance_parameters:
-                stepped = maximise(problem, self._estimator, Options("newton", max_steps=1), Callbacks())
+                stepped = maximise(problem, self._estimator, Options("newton", max_steps=1), HostLoop())
                 as_if_converged = stepped._replace(status=Status.CONVERGED)
-                outcome = judge_solution(problem, self._estimator, as_if_converged, Options(covariance=True))
-                if np.all(abs(stepped.direction) <= _SETTLED * np.sqrt(outcome.uncertainty.variances)):
+                outcome = judge_minimum(problem, self._estimator, as_if_converged, Options(covariance=True))
+                if np.all(abs(stepped.direction) <= _SETTLED * np.sqrt(outcome.covariance.variances)):
                     return outcome
                 problem = replace(problem, theta=stepped.theta)
-            return estimate(problem, self._estimator, Options(), Callbacks())
+            return Maximise(self._estimator).run(problem, Options(), HostLoop())
 
     @property
     def _sandwich(self) -> Uncertainty:
-        return self._outcome.uncertainty
+        return self._outcome.covariance
 
     @cached_property
     def _is_affordable(self) -> bool:
@@ -93,7 +94,7 @@ class Debiased(Uncertainty):
 
     @property
     def shift(self) -> np.ndarray:
-        return self._outcome.solution.theta - self._problem.theta
+        return self._outcome.minimum.theta - self._problem.theta
 
     @property
     def cov(self) -> np.ndarray:

@@ -13,26 +13,27 @@ from jax.sharding import Mesh
 
 from ...data.dependence import numbered
 from ...data.table import Table
-from ...engine.loops import Report, drive
+from ...engine.loops import HostLoop, Report
+from ...engine.minimise import Minimum
 from ...engine.objective import Objective, evaluate
 from ...engine.penalty import GroupNorm
 from ...engine.solvers.proximal import Descent, Geometry, descend
-from ...engine.solvers.smooth import Status, ran_away
+from ...engine.status import Status, ran_away
 from ...errors import InputError, plural, unknown
 from ...estimators import Estimator
 from ...estimators.estimator import NAMED, is_named
 from ...estimators.row_function import Criterion, Terms
 from ...fitting.diagnosis import Verdict
-from ...fitting.plan import Endpoint, Options, default_tol, starting_point
+from ...fitting.options import Options
+from ...fitting.plan import default_tol, starting_point
 from ...fitting.problem import Problem
-from ...fitting.procedure import Outcome, Plain, Procedure
+from ...fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ...inference.covariance import Sandwich
 from ...models.builtin.pairwise import Pairwise, places_of
 from ...models.hints import lasso_groups
 from ...models.regression import is_regression
 from ...models.untied import Untied
 from ...notes import Note, Topic
-from ...runtime.callbacks import Callbacks
 from ...runtime.devices import on_device
 from ..nodewise import Nodewise, averaged, averaging, untie
 from ..registry import as_procedure
@@ -73,11 +74,11 @@ class Sparse:
         self,
         tied: Problem,
         estimator: Estimator | None,
-        callbacks: Callbacks,
+        loop: HostLoop,
         others: Sequence[Table] = (),
         mesh: Mesh | None = None,
     ) -> None:
-        self.callbacks = callbacks
+        self.loop = loop
         self.tied, self.nodewise, self.estimator = tied, estimator is None, estimator or NAMED["pl"]
         self.problem = problem = untie(tied) if self.nodewise else tied
         self.problems = [problem, *(replace(problem, table=table) for table in others)]
@@ -113,7 +114,7 @@ class Sparse:
         metric = self.curvature + self.of_groups(2 * problem.ridge, np.maximum)
         metric = problem.cast(np.where(metric > 0, metric, 1))
         shear = problem.preconditioner.shear(problem.free & ~self.penalised)
-        return jax.device_put(Geometry(shear, metric, self.block.astype(np.int32), problem.scale.unit))
+        return jax.device_put(Geometry(shear, metric, self.block.astype(np.int32), problem.scale.logit_scale))
 
     @cached_property
     def objective(self) -> Objective:
@@ -155,7 +156,7 @@ class Sparse:
         self, strength: np.ndarray, theta: np.ndarray, before: Descent | None, running: Any, tol: Any, steps: int
     ) -> Any:
         """Return a `Descent` on the host. Its loss holds for the blocks that ran. Step lengths go on from `before`."""
-        state = self.callbacks.checkpoint.resumed(Descent._make([-1] * len(Descent._fields)))
+        state = self.loop.checkpoint.resumed(Descent._make([-1] * len(Descent._fields)))
         if state.steps >= 0 and not (state.running.any() and state.steps < steps):
             return state
         cast = self.problem.cast
@@ -169,10 +170,10 @@ class Sparse:
             state = jax.device_get(
                 descend(self.objective, norm, self.geometry, cast(theta), length, running, tol, steps)
             )
-        self.callbacks.checkpoint.keep(state)
+        self.loop.checkpoint.keep(state)
         return state
 
-    def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options) -> Endpoint:
+    def solve(self, strength: np.ndarray, theta: np.ndarray, options: Options) -> Minimum:
         problem = self.problem
         small = problem.model.size <= _LARGE
         # The metric overstates the curvature of soft directions, so the solver's decrement understates Newton's.
@@ -195,13 +196,13 @@ class Sparse:
             return Report(f"lasso, step {way.steps}: decrement {way.decrement:.1e}, to reach {np.min(tol):.0e}")
 
         # Each descent keeps its own checkpoint.
-        way = drive(advance, judged(start, int(start.steps)), most, Callbacks(self.callbacks.progress), report, _STRIDE)
+        way = HostLoop(self.loop.progress).drive(advance, judged(start, int(start.steps)), most, report, _STRIDE)
         theta, steps, runaway, decrement = way.descent.theta, way.steps, way.runaway, way.decrement
         status = Status.UNBOUNDED if runaway else Status.MAX_STEPS if way.running else Status.CONVERGED
         theta = np.where(problem.free, theta.reshape(len(self.problems), -1), problem.theta).ravel()
         zeros = np.zeros(len(theta))
         tol = float(np.min(tol))
-        return Endpoint(theta, math.nan, zeros, zeros, decrement, status, runaway, None, "proximal", steps, steps, tol)
+        return Minimum(theta, math.nan, zeros, zeros, decrement, status, runaway, None, "proximal", steps, steps, tol)
 
     def kept(self, theta: np.ndarray, rule: str) -> np.ndarray:
         """For each copy, whether its parameter is in the graph: if all its copies are not zero, or if any is."""
@@ -213,7 +214,7 @@ class Sparse:
         """The tied model's θ."""
         return _mean_of_copies(theta * self.kept(theta, rule), self.source)
 
-    def judged(self, solution: Endpoint, strength: np.ndarray, options: Options) -> tuple[Outcome, np.ndarray]:
+    def judged(self, solution: Minimum, strength: np.ndarray, options: Options) -> tuple[Estimate, np.ndarray]:
         """The status, by the Hessian of the parameters that are not zero, and which parameters the outcome has."""
         problem, theta, present = self.problem, solution.theta, np.arange(len(solution.theta))
         moving = problem.free & (~self.penalised | (self.of_groups(abs(theta)) > 0))
@@ -232,9 +233,9 @@ class Sparse:
         count = self.estimator.neighborhood.count(problem.model.sizes)
         sandwich = Sandwich(problem, objective, solution, count, is_named(self.estimator))
         if not moving.any():
-            return Outcome(solution, sandwich, sandwich.accept(Verdict(solution.status, problem.free, ()))), present
+            return Estimate(solution, sandwich, sandwich.accept(Verdict(solution.status, problem.free, ()))), present
         verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
-        return Outcome(solution, sandwich, verdict), present
+        return Estimate(solution, sandwich, verdict), present
 
 
 def _mean_of_copies(theta: np.ndarray, source: np.ndarray) -> np.ndarray:
@@ -251,28 +252,28 @@ class Penalised(Procedure):
     refit: Any = False
 
     def __post_init__(self) -> None:
-        if not isinstance(inner := as_procedure(self.estimator), Plain | Nodewise):
-            name = inner._settings()["estimator"]
+        if not isinstance(inner := as_procedure(self.estimator), Maximise | Nodewise):
+            name = inner.traits.settings["estimator"]
             raise InputError(f"A lasso needs an estimator or nodewise, and {name} is another procedure. Use pl.")
-        if self._refitter is not None and not isinstance(self._refitter, Plain | SML):
+        if self._refitter is not None and not isinstance(self._refitter, Maximise | SML):
             raise InputError(f"refit takes True, an estimator or sml; got {self.refit!r}.")
         if self.rule not in ("and", "or"):
             raise unknown("rule", self.rule, ["and", "or"])
-
-    @property
-    def _estimator(self) -> Estimator | None:
-        return as_procedure(self.estimator)._estimator
 
     @property
     def _refitter(self) -> Procedure | None:
         """What refits the chosen graph, if that is not the lasso's own estimator."""
         return as_procedure(self.refit) if isinstance(self.refit, str | Estimator | Procedure) else None
 
-    def _settings(self) -> dict[str, Any]:
-        inner = as_procedure(self.estimator)._settings()
-        own = {"rule": None if self._estimator else self.rule, "refit": bool(self.refit)}
-        refitted = {} if self._refitter is None else {**self._refitter._settings(), "selected_by": inner["estimator"]}
-        return {**inner, **own, **refitted}
+    @property
+    def traits(self) -> Traits:
+        inner = as_procedure(self.estimator).traits
+        settings = {**inner.settings, "rule": None if inner.estimator else self.rule, "refit": bool(self.refit)}
+        if self._refitter is None:
+            return inner._replace(settings=settings)
+        refit = self._refitter.traits
+        settings |= {**refit.settings, "selected_by": inner.settings["estimator"]}
+        return inner._replace(settings=settings, is_likelihood=refit.is_likelihood)
 
     @property
     def _chooses_in_batches(self) -> bool:
@@ -289,7 +290,7 @@ class Penalised(Procedure):
     def _notes(self, problem: Problem) -> list[str]:
         return []
 
-    def _solved(self, sparse: Sparse, options: Options) -> tuple[np.ndarray, Endpoint, Any]:
+    def _solved(self, sparse: Sparse, options: Options) -> tuple[np.ndarray, Minimum, Any]:
         if options.optimizer is not None:
             raise InputError("A lasso has its own solver, which gives exact zeros. Leave out optimizer.")
         strength, theta, path = self._choose(sparse, options)
@@ -303,8 +304,8 @@ class Penalised(Procedure):
         theta: np.ndarray,
         kept: np.ndarray,
         options: Options,
-        callbacks: Callbacks,
-    ) -> Outcome | None:
+        loop: HostLoop,
+    ) -> Estimate | None:
         """The fit of the kept parameters. Another estimator's is of the `tied` problem, and not of sites' copies."""
         if self._refitter is not None:
             kept = np.bincount(source, kept) > 0
@@ -314,18 +315,18 @@ class Penalised(Procedure):
         given = np.ones_like(free) if self._refitter is None else tied.given | ~free
         problem = replace(problem, theta=theta * kept, given=given, free=free, l1=None)
         options = options if self._refitter is None else replace(options, tol=None)  # which was the lasso's
-        return (self._refitter or Plain(self._estimator or NAMED["pl"]))._run(problem, options, callbacks)
+        return (self._refitter or Maximise(self.traits.estimator or NAMED["pl"])).run(problem, options, loop)
 
-    def _point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
+    def point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
         return point_estimates(self, problem, [problem.table], options)[0]
 
-    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
-        sparse = Sparse(self._prepared(problem), self._estimator, callbacks)
+    def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
+        sparse = Sparse(self._prepared(problem), self.traits.estimator, loop)
         strength, solution, path = self._solved(sparse, options)
         kept = sparse.kept(solution.theta, self.rule)
         converged = solution.status == Status.CONVERGED
         refit = (
-            self._refitted(sparse.tied, sparse.problem, sparse.source, solution.theta, kept, options, callbacks)
+            self._refitted(sparse.tied, sparse.problem, sparse.source, solution.theta, kept, options, loop)
             if converged
             else None
         )
@@ -337,20 +338,20 @@ class Penalised(Procedure):
         total, chosen = (len(np.unique(groups[sparse.source[sparse.penalised & mask]])) for mask in (True, kept))
         edges = places_of(problem.model).edges if isinstance(problem.model, Pairwise) else np.empty(0)
         noun = "edge" if np.isin(sparse.source[sparse.penalised], edges).all() else "term"
-        by = "" if self._refitter is None else f", by {self._settings()['estimator']}"
+        by = "" if self._refitter is None else f", by {self.traits.settings['estimator']}"
         selection = f"The lasso kept {chosen:,} of {plural(total, noun)}"
         selection += f", by the {self.rule.upper()} rule" if sparse.nodewise else ""
         selection += f", and those were refitted without it{by}." if refit else "."
-        if converged and outcome.verdict.status not in (Status.MAX_STEPS, Status.STALLED):
-            debiased = Debiased(sparse.tied, sparse.estimator, outcome.solution.theta, outcome.uncertainty)
-            outcome = outcome._replace(uncertainty=debiased)
+        if converged and outcome.diagnosis.status not in (Status.MAX_STEPS, Status.STALLED):
+            debiased = Debiased(sparse.tied, sparse.estimator, outcome.minimum.theta, outcome.covariance)
+            outcome = outcome._replace(covariance=debiased)
             selection += _DEBIASED
         notes = [*self._notes(problem), Note(selection, topic=Topic.LASSO_SELECTION)]
         extras = {"l1": np.bincount(sparse.source, strength) * (refit is None), "left_out": left_out, "path": path}
         if refit and self._refitter:
-            extras["estimator"] = self._refitter._estimator
-        verdict = outcome.verdict._replace(notes=(*notes, *outcome.verdict.notes))
-        return outcome._replace(verdict=verdict, extras=extras)
+            extras["estimator"] = self._refitter.traits.estimator
+        verdict = outcome.diagnosis._replace(notes=(*notes, *outcome.diagnosis.notes))
+        return outcome._replace(diagnosis=verdict, extras=extras)
 
 
 _DEBIASED = (
@@ -369,25 +370,23 @@ def point_estimates(
     if not bounded:
         return points
     first, *others = (tables[t] for t in bounded)
-    sparse = Sparse(replace(problem, table=first), method._estimator, Callbacks(), others, mesh)
+    sparse = Sparse(replace(problem, table=first), method.traits.estimator, HostLoop(), others, mesh)
     solution = method._solved(sparse, options)[1]
     if solution.status != Status.CONVERGED and others:  # find which of the tables failed
-        return [method._point(replace(problem, table=table), options) for table in tables]
+        return [method.point(replace(problem, table=table), options) for table in tables]
     if solution.status != Status.CONVERGED:
         return [(problem.theta, solution.status)]
     thetas = solution.theta.reshape(len(bounded), -1)
     kept = sparse.kept(solution.theta, method.rule).reshape(thetas.shape)
     source = sparse.source[: thetas.shape[1]]
     for t, own, theta, own_kept in zip(bounded, sparse.problems, thetas, kept, strict=True):
-        refit = method._refitted(
-            replace(problem, table=tables[t]), own, source, theta, own_kept, options, sparse.callbacks
-        )
-        found = theta * own_kept if refit is None else refit.solution.theta
+        refit = method._refitted(replace(problem, table=tables[t]), own, source, theta, own_kept, options, sparse.loop)
+        found = theta * own_kept if refit is None else refit.minimum.theta
         found = found if refit and method._refitter else _mean_of_copies(found, source)
-        points[t] = found, Status.CONVERGED if refit is None else refit.verdict.status
+        points[t] = found, Status.CONVERGED if refit is None else refit.diagnosis.status
     return points
 
 
 def takes_batches(method: Penalised, problem: Problem) -> bool:
     """Whether `point_estimates` can be given several tables."""
-    return method._chooses_in_batches and method._estimator is None and has_small_regressions(problem)
+    return method._chooses_in_batches and method.traits.estimator is None and has_small_regressions(problem)

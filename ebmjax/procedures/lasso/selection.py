@@ -9,9 +9,10 @@ import numpy as np
 from ...engine.objective import Objective, total
 from ...errors import InputError, listing, unknown
 from ...estimators.estimator import NAMED, is_likelihood
+from ...fitting.options import Options
 from ...fitting.parameters import penalty, points_near
-from ...fitting.plan import Options
 from ...fitting.problem import Problem
+from ...fitting.procedure import Traits
 from ...inference.resampling_schemes import fold_weights, merged_weights
 from ...models.hints import traits_of
 from ...models.regression import is_regression
@@ -72,14 +73,16 @@ class Lasso(Penalised):
             if not isinstance(value := getattr(self, name), int | np.integer) or not 2 <= value <= 1000:
                 raise InputError(f"{name} must be a whole number from 2 to 1,000; got {value!r}.")
 
-    def _settings(self) -> dict[str, Any]:
+    @property
+    def traits(self) -> Traits:
         own = {"gamma": float(self.gamma)} if self.select == "ebic" else {"folds": int(self.folds)}
-        return {**super()._settings(), "select": self.select, **(own if self.select else {})}
+        traits = super().traits
+        return traits._replace(settings={**traits.settings, "select": self.select, **(own if self.select else {})})
 
     def _notes(self, problem: Problem) -> list[str]:
         if self.select is None:
             return []
-        design, each = problem.table.dependence, "Each site's" if self._estimator is None else "The"
+        design, each = problem.table.dependence, "Each site's" if self.traits.estimator is None else "The"
         detail = (
             f"γ = {self.gamma:g}"
             if self.select == "ebic"
@@ -128,7 +131,7 @@ class Lasso(Penalised):
         null, running, thetas = walker.state.loss.astype(float), np.ones(sparse.blocks, bool), []
         scores: list[np.ndarray] = []
         for step, fraction in enumerate(fractions):
-            sparse.callbacks.progress.update(
+            sparse.loop.progress.update(
                 f"lasso path, penalty {step + 1} of at most {len(fractions)}", step / len(fractions)
             )
             before = walker.state.loss

@@ -74,7 +74,7 @@ def natural_variables(problem: Problem) -> Natural | None:
     total, products = (
         np.asarray(a, float) for a in _sums(Partial(minus_energy, problem.model), problem.cast(problem.theta), rows)
     )
-    one_row = problem.scale.observation_weight * problem.scale.unit**2
+    one_row = problem.scale.observation_weight * problem.scale.logit_scale**2
     curvature = products - np.outer(total, total) / n + np.diag(one_row + 2 * problem.ridge)
     values, vectors = np.linalg.eigh(curvature[np.ix_(free, free)] / np.sqrt(np.outer(one_row[free], one_row[free])))
     basis = np.zeros((len(free), len(free)))

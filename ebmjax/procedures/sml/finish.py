@@ -97,7 +97,7 @@ def newton_step(
         if len(batches) < _FEWEST_BATCHES:
             continue
         noise = np.std(batches, axis=0, ddof=1) / np.sqrt(len(batches))
-        newton = NewtonStep(np.mean(batches, axis=0), noise, se, problem.scale.unit)
+        newton = NewtonStep(np.mean(batches, axis=0), noise, se, problem.scale.logit_scale)
         if newton.is_precise(tol) or newton.is_surely_long(tol) or len(batches) * batch_length >= most_steps:
             return newton
         if len(batches) == _MOST_BATCHES:

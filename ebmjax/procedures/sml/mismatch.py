@@ -49,7 +49,7 @@ class EachMoment:
         problem = self.problem
         sums = power_sums(Partial(minus_energy, problem.model), problem.cast(theta), problem.rows, (1, 2))
         total, squares = (np.asarray(a, float) for a in sums)
-        one_row = problem.scale.observation_weight * problem.scale.unit**2
+        one_row = problem.scale.observation_weight * problem.scale.logit_scale**2
         return np.maximum(squares - total**2 / problem.table.n, one_row) + 2 * problem.ridge
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from ...engine.loops import Report, drive
+from ...engine.loops import HostLoop, Report
 from ...engine.objective import Objective, total_and_gradient
 from ...engine.rows import Rows
 from ...engine.solvers.conjugate import preconditioned
@@ -19,7 +19,6 @@ from ...estimators.row import Row
 from ...estimators.sampled_likelihood import minus_energy
 from ...fitting.problem import Problem
 from ...models import Model
-from ...runtime.callbacks import Callbacks
 from ...runtime.programs import program
 from ...sampling.gibbs import Chains, advance
 
@@ -73,7 +72,7 @@ class Learner:
     count: int
     fewest_sweeps: int
     most_sweeps: int
-    callbacks: Callbacks
+    loop: HostLoop
     is_large: bool
     steps: int = 0
     _rng: np.random.Generator = field(init=False)
@@ -116,7 +115,7 @@ class Learner:
             return Report(f"sml, step {walk.learning_steps}{'' if rate else ', checking on fresh chains'}")
 
         start = _Walk(walkers, problem.cast(theta), problem.cast(np.zeros((2, len(theta)))), self.steps, 0)
-        walkers, theta, sums, self.steps, _ = drive(advance, start, length, self.callbacks, report, _STRIDE)
+        walkers, theta, sums, self.steps, _ = self.loop.drive(advance, start, length, report, _STRIDE)
         means = np.asarray(sums, float) / length
         if not np.isfinite(means).all():
             raise InputError(f"The parameters became NaN or infinite by step {self.steps}. Lower SML's rate.")
@@ -149,7 +148,7 @@ class Learner:
         """The chains after so many sweeps at θ."""
         arguments = (self.problem.model, self.problem.cast(theta))
         for length in np.diff(np.linspace(0, sweeps, 1 + -(-sweeps // 50)).astype(int)).tolist():
-            self.callbacks.progress.update(f"sml, step {self.steps}, running fresh chains")
+            self.loop.progress.update(f"sml, step {self.steps}, running fresh chains")
             swept = _swept(*arguments, walkers._replace(sweeps=length))
             walkers = swept._replace(done=int(swept.done) % 2, sweeps=walkers.sweeps)
         return walkers

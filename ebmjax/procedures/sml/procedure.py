@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ...engine.loops import HostLoop
+from ...engine.minimise import Minimum
 from ...engine.objective import Objective
-from ...engine.solvers.smooth import Status
+from ...engine.status import Status
 from ...errors import InputError, listing
 from ...estimators.estimator import NAMED
 from ...estimators.sampled_likelihood import sampled_likelihood
 from ...fitting.diagnosis import Verdict, diagnose
-from ...fitting.plan import Endpoint, Options, starting_point
+from ...fitting.options import Options
+from ...fitting.plan import starting_point
 from ...fitting.preconditioning import CentredPreconditioner
 from ...fitting.problem import Problem
-from ...fitting.procedure import Outcome, Procedure, estimate
+from ...fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ...fitting.stochastic import windows
 from ...inference.covariance import Sandwich
 from ...limits import limits
 from ...models.hints import traits_of
-from ...runtime.callbacks import Callbacks
 from ...sampling.query import Query, check_counts
 from ...sampling.runs import Draws, plain_draws, tempered_draws
 from .basis import Damped, Natural, natural_variables, newton_variables
@@ -54,19 +56,22 @@ class SML(Procedure):
     sweeps: int = 1
     rate: float = 0.1
     name = "sml"
-    _spreads = False
 
     def __post_init__(self) -> None:
         check_counts(chains=self.chains, sweeps=self.sweeps)
         if not 0 < self.rate <= 1:
             raise InputError(f"rate is a fraction of a Newton step, above 0 and at most 1; got {self.rate!r}.")
 
-    def _run(self, problem: Problem, options: Options, callbacks: Callbacks) -> Outcome:
+    @property
+    def traits(self) -> Traits:
+        return Traits({"estimator": self.name}, is_likelihood=True, shares_rows=False)
+
+    def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
         if options.optimizer is not None:
             raise InputError("sml has its own steps, so it takes no optimizer. Tune it with SML(chains=, rate=).")
         problem = replace(problem.in_memory("sml"), grouped=False)
         has_few_rows = problem.free.sum() > max(problem.table.n, limits().covariance_parameters)
-        return (_Generative if has_few_rows else _Training)(self, problem, options, callbacks).outcome()
+        return (_Generative if has_few_rows else _Training)(self, problem, options, loop).outcome()
 
 
 class _Check(NamedTuple):
@@ -90,15 +95,15 @@ class _Training:
     max_steps = 51_100  # nine windows
     fewest_sweeps, most_sweeps = 1, 32  # times the user's
 
-    def __init__(self, settings: SML, problem: Problem, options: Options, callbacks: Callbacks) -> None:
+    def __init__(self, settings: SML, problem: Problem, options: Options, loop: HostLoop) -> None:
         self.settings = settings
         self.problem = problem
         self.options = options
-        self.callbacks = callbacks
+        self.loop = loop
         self.tol = options.tol or self.default_tol
         sweeps = (self.fewest_sweeps * settings.sweeps, self.most_sweeps * settings.sweeps)
         self.learner = Learner(
-            problem, settings.chains, *sweeps, callbacks, problem.model.size > limits().covariance_parameters
+            problem, settings.chains, *sweeps, loop, problem.model.size > limits().covariance_parameters
         )
         self.mismatch = EachMoment(problem)
         self.natural, self.has_one_optimum = natural_variables(problem) or Natural(None, False)
@@ -200,7 +205,7 @@ class _Training:
                 if number < len(lengths):
                     continue
                 # A longer run would skip this check, so a checkpoint that it resumes from must not hold it.
-                self.learner.callbacks = Callbacks(self.callbacks.progress)
+                self.learner.loop = HostLoop(self.loop.progress)
             check = self.fresh(window.theta, walkers.sweeps, length, walkers.chains.betas)
             check, walkers, is_over = self.reviewed(check, walkers, failures)
             failures += 1
@@ -229,22 +234,22 @@ class _Training:
         is_near = newton.is_short(self.tol) and newton.is_precise(self.tol)
         return check.mismatch.is_within(self.tol) and is_near
 
-    def endpoint(self, check: _Check) -> Endpoint:
+    def endpoint(self, check: _Check) -> Minimum:
         problem, steps = self.problem, self.learner.steps
         status = Status.CONVERGED if self.has_converged(check) else Status.MAX_STEPS
         theta, zeros = np.where(problem.free, check.theta, problem.theta), np.zeros(problem.model.size)
         decrement = check.mismatch.distance * math.sqrt(problem.free.sum())
-        return Endpoint(theta, math.nan, zeros, zeros, decrement, status, False, None, "sml", steps, steps, self.tol)
+        return Minimum(theta, math.nan, zeros, zeros, decrement, status, False, None, "sml", steps, steps, self.tol)
 
-    def start(self, first: Outcome | None) -> np.ndarray:
+    def start(self, first: Estimate | None) -> np.ndarray:
         """The user's, or else that of independent sites or of pseudolikelihood, whichever draws more like the data."""
         own = starting_point(self.problem)
         if first is None or self.problem.given[self.problem.free].any():
             return own
-        checks = [self.fresh(theta, self.settings.sweeps, 10) for theta in (first.solution.theta, own)]
+        checks = [self.fresh(theta, self.settings.sweeps, 10) for theta in (first.minimum.theta, own)]
         return min(checks, key=lambda check: check.mismatch.distance).theta
 
-    def likelihood(self, check: _Check, solution: Endpoint) -> Objective:
+    def likelihood(self, check: _Check, solution: Minimum) -> Objective:
         """The objective that gives H and J, from draws at the estimate."""
         problem, theta = self.problem, solution.theta
         draws = self.learner.draws(check.walkers, theta)
@@ -264,12 +269,12 @@ class _Training:
         inflation = 1 if self.takes_newton_step else 1 + check.mismatch.distance**2
         return Sandwich(self.problem, self.likelihood(check, solution), solution, 1, False, inflation)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Estimate:
         problem, options = self.problem, self.options
         # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
         is_in_doubt = traits_of(problem.model).is_identifiable and not self.has_one_optimum
-        first = estimate(problem, NAMED["pl"], Options(), self.callbacks) if is_in_doubt else None
-        has_no_optimum = first is not None and first.verdict.status in (Status.UNBOUNDED, Status.SINGULAR)
+        first = Maximise(NAMED["pl"]).run(problem, Options(), self.loop) if is_in_doubt else None
+        has_no_optimum = first is not None and first.diagnosis.status in (Status.UNBOUNDED, Status.SINGULAR)
         self.takes_newton_step &= not has_no_optimum
         check = self.trained(self.start(first))
         solution, (distance, z) = self.endpoint(check), check.mismatch
@@ -283,24 +288,24 @@ class _Training:
             notes[0] = _NEWTON_STEP.format(newton.distances.max(), newton.relative_noise.max())
             sandwich.inflate(1 + float(np.mean(newton.relative_noise**2)))
             verdict = Verdict(Status.CONVERGED, np.zeros_like(problem.free), tuple(notes))
-            return Outcome(solution, sandwich, verdict)
+            return Estimate(solution, sandwich, verdict)
         if is_matched and problem.model.size > MOST_PARAMETERS:
             notes.append(_MOMENTS_ALONE)
         if first is not None and has_no_optimum:
-            verdict = first.verdict._replace(notes=(*notes, _NO_OPTIMUM, *first.verdict.notes))
+            verdict = first.diagnosis._replace(notes=(*notes, _NO_OPTIMUM, *first.diagnosis.notes))
             verdict = verdict if is_matched and not check.fault else verdict._replace(withheld=problem.free)
         elif check.fault:
             verdict = Verdict(Status.STALLED, problem.free, (_UNMIXED.format(check.fault),))
         elif is_matched:
             verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
-            return Outcome(solution, sandwich, verdict._replace(notes=(*notes, *verdict.notes)))
+            return Estimate(solution, sandwich, verdict._replace(notes=(*notes, *verdict.notes)))
         else:
             distances = abs(z) if check.newton is None else check.newton.distances
             worst = listing(problem.model.names[i] for i in np.argsort(-distances)[:5])
             verdict = Verdict(
                 solution.status, problem.free, (*notes, _UNFINISHED.format(solution.steps, f", least so in {worst}"))
             )
-        return Outcome(solution, sandwich, sandwich.accept(verdict))
+        return Estimate(solution, sandwich, sandwich.accept(verdict))
 
 
 class _Generative(_Training):
@@ -365,7 +370,7 @@ class _Generative(_Training):
             return self._best._replace(fault=_LAGGING), walkers, True
         return self._best, walkers._replace(sweeps=2 * walkers.sweeps), False
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Estimate:
         problem, check = self.problem, self.trained(starting_point(self.problem))
         solution = self.endpoint(check)
         sandwich = Sandwich(problem, self.learner.data, solution, 1, True)
@@ -376,7 +381,7 @@ class _Generative(_Training):
         if problem.empty_cells:
             status, _, more = diagnose(problem, self.learner.data, solution, None, True)
             notes += more
-        return Outcome(solution, sandwich, sandwich.accept(Verdict(status, problem.free, tuple(notes))))
+        return Estimate(solution, sandwich, sandwich.accept(Verdict(status, problem.free, tuple(notes))))
 
 
 _MOMENTS = "On fresh chains, the model's moments are {:.2g} standard errors from the data's, and at most {:.2g}."

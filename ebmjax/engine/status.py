@@ -1,0 +1,28 @@
+"""How a solver ended."""
+
+from enum import IntEnum
+from typing import Any
+
+# No objective with a lower bound falls below zero by this many times its first value and the rows' total weight.
+_RUNAWAY_FACTOR = 1e6
+
+
+class Status(IntEnum):
+    """How a solver ended. `fit` gives these names in lower case, and `solve` their numbers.
+
+    `UNBOUNDED`: there is no finite optimum. `SINGULAR`: there are many. `INVALID`: a traced argument has a value that
+    would be an `InputError` if it could be inspected.
+    """
+
+    RUNNING = 0
+    CONVERGED = 1
+    MAX_STEPS = 2
+    STALLED = 3
+    UNBOUNDED = 4
+    SINGULAR = 5
+    INVALID = 6
+
+
+def ran_away(value: Any, first_value: Any, total_weight: Any) -> Any:
+    """Whether the objective has fallen so far from its first value that it can have no lower bound."""
+    return value < -_RUNAWAY_FACTOR * (abs(first_value) + total_weight)
