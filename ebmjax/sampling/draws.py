@@ -1,8 +1,9 @@
 """Draws, marginals and the most probable state: by enumeration where the free sites allow, and otherwise by Gibbs.
 
-All take `y`, with a row per case for a conditional model, and `clamp`: a mapping from site (name or number) to state,
-or an array [D] or [N, D] with −1 at the free sites. `method` is `auto`, `exact` or `gibbs`. Gibbs chains burn in for
-`sweeps` sweeps, are tempered as `sample` describes, and raise a `FitWarning` if they have not mixed.
+These functions all take `y`, the rows of covariates of a conditional model, and `clamp`, the sites whose states are
+given. `clamp` is a mapping from site (name or number) to state, or an array [D] or [N, D] with −1 at the free sites.
+`method` is `auto`, `exact` or `gibbs`. Gibbs chains burn in for `sweeps` sweeps, are tempered as `sample` describes,
+and raise a `FitWarning` if they have not mixed.
 """
 
 import math
@@ -15,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import InputError, warn
+from ..keywords import Keyword
 from ..models import Model
 from ..models.energy import Energy
 from ..runtime.host import Seed, on_host
@@ -23,8 +25,15 @@ from ..runtime.programs import program
 from .query import Query, check_counts, query, starting_states
 from .runs import TEMPERED_PAIRS, Draws, mixed_draws
 
-_MOST_CELLS = 2**31
-_BYTES_PER_CELL, _BYTES_PER_DRAW = 32, 32  # at the peak, while the states are copied and given their labels
+_MAX_CELLS = 2**31
+# The memory of a table of draws at its peak, while the states are copied and given their labels.
+_BYTES_PER_CELL = 32
+_BYTES_PER_DRAW = 32
+_MARGINAL_PAIRS = 64  # where the rows are fewer than this, they share this many pairs of chains
+# Greedy descent starts from this many draws in all, and from at least this many for each row.
+_DESCENT_STARTS = 1024
+_MIN_DESCENT_STARTS = 16
+_MAX_DESCENT_SWEEPS = 100
 _IN_BATCHES = "Draw in batches with different seeds."
 
 
@@ -34,7 +43,8 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
 
 
 def check_draws(n: int, sites: int) -> None:
-    if int(n) * sites > _MOST_CELLS:
+    """Refuse a table of n draws that would be too large to index, or to hold in memory."""
+    if int(n) * sites > _MAX_CELLS:
         raise InputError(f"{n:,} draws would pass the limit of 2^31 cells. {_IN_BATCHES}")
     check_memory(int(n) * (_BYTES_PER_CELL * sites + _BYTES_PER_DRAW), f"A table of {n:,} draws", _IN_BATCHES)
 
@@ -70,10 +80,11 @@ def sample(
     >>> ebm.sample(model, model.unflatten([0.0, -30.0, 60.0]), 2, clamp={"a": 1}).tolist()
     [[1, 1], [1, 1]]
     """
-    with query(model, params, y, clamp) as q:
-        cases = len(q.clamp)
+    with query(model, params, y, clamp) as request:
+        cases = len(request.clamp)
         init = None if init is None else starting_states(model, init, cases)
-        n = max(cases, 1 if init is None else len(init)) if n is None else n
+        if n is None:
+            n = cases if init is None else max(cases, len(init))
         check_counts(n=n, sweeps=sweeps, thin=thin, seed=seed, chains=chains)
         if cases not in (1, n):
             raise InputError(f"There is one draw per row of y or clamp: {cases}, not {n}. Repeat rows to get more.")
@@ -82,11 +93,12 @@ def sample(
             if method == "exact":
                 raise InputError("init and tempering are for Gibbs chains. Leave them out, or use the method 'gibbs'.")
             method = "gibbs" if method == "auto" else method
-        if not q.is_exact(method, "gibbs"):
+        if not request.is_exact(method, "gibbs"):
             tempering = tempering if init is None else bool(tempering)
-            return _gibbs_sample(q, n, sweeps, thin, seed, init, chains, tempering).astype(int)
-        rng, x = np.random.default_rng(seed), np.broadcast_to(q.clamp, (n, len(model.sizes))).astype(int, order="C")
-        for rows, free, logits in q.enumerated():
+            return _gibbs_sample(request, n, sweeps, thin, seed, init, chains, tempering).astype(int)
+        rng = np.random.default_rng(seed)
+        x = np.broadcast_to(request.clamp, (n, len(model.sizes))).astype(int, order="C")
+        for rows, free, logits in request.enumerated():
             rows = np.arange(n) if cases == 1 else rows
             if free.size:
                 picks = rng.choice(logits.size, len(rows), p=_probabilities(logits).ravel())
@@ -95,39 +107,52 @@ def sample(
 
 
 def _gibbs_sample(
-    q: Query, n: int, sweeps: int, thin: int, seed: int, init: Any, chains: int, tempering: bool | None
+    request: Query, n: int, sweeps: int, thin: int, seed: int, init: Any, chains: int, tempering: bool | None
 ) -> np.ndarray:
-    sites = len(q.model.sizes)
-    if len(q.clamp) > 1:
+    """The n draws of `sample` from Gibbs chains, [n, D]."""
+    sites = len(request.model.sizes)
+    if len(request.clamp) > 1:
+        # Each row has a pair of chains. The first gives its draw, and the second only serves to check the mixing.
         starts = None if init is None else np.repeat(np.broadcast_to(init, (n, sites)), 2, axis=0)
-        return _checked(mixed_draws(q, np.arange(n), sweeps, 1, 1, seed, init=starts, tempering=tempering))[:, 0, 0]
-    fold = -(-min(n, chains) // (2 * TEMPERED_PAIRS))
-    pairs, starts = fold * TEMPERED_PAIRS, None
+        draws = mixed_draws(request, np.arange(n), sweeps, 1, 1, seed, init=starts, tempering=tempering)
+        return _states_or_warning(draws)[:, 0, 0]
+    sharing = -(-min(n, chains) // (2 * TEMPERED_PAIRS))
+    pairs = sharing * TEMPERED_PAIRS
+    starts = None
     if init is not None:
-        fold, pairs = 1, len(init[:n]) * -(-pairs // len(init[:n]))
-        starts = np.resize(init[:n], (2 * pairs, sites))
-    rows, kept = np.zeros(pairs, int), -(-n // (2 * pairs))
-    x = _checked(mixed_draws(q, rows, sweeps, thin, kept, seed, fold=fold, init=starts, tempering=tempering))
-    x = x.reshape(2 * pairs, kept, sites).swapaxes(0, 1).reshape(-1, sites)
-    return (x if init is not None else np.random.default_rng(seed).permutation(x))[:n]
+        # With a whole number of chains for each start, draw k comes from start k modulo their number.
+        init = init[:n]
+        sharing = 1
+        pairs = len(init) * -(-pairs // len(init))
+        starts = np.resize(init, (2 * pairs, sites))
+    kept = -(-n // (2 * pairs))
+    rows = np.zeros(pairs, int)
+    draws = mixed_draws(
+        request, rows, sweeps, thin, kept, seed, rows_per_tempered_pair=sharing, init=starts, tempering=tempering
+    )
+    x = _states_or_warning(draws).reshape(2 * pairs, kept, sites).swapaxes(0, 1).reshape(-1, sites)
+    if init is None:
+        x = np.random.default_rng(seed).permutation(x)
+    return x[:n]
 
 
-def _checked(draws: Draws) -> np.ndarray:
-    """Their states, with a warning if the chains have not mixed."""
+def _states_or_warning(draws: Draws) -> np.ndarray:
+    """The states of these draws. It also warns if the chains have not mixed."""
     if draws.fault:
         warn(
-            f"The Gibbs chains have not mixed: {draws.fault}. The draws may depend on their starts. Raise --sweeps "
-            "(sweeps=), and for a model with well-separated modes add --tempering (tempering=True)."
+            f"The Gibbs chains have not mixed: {draws.fault}. The draws may depend on their starts. Raise "
+            f"{Keyword('sweeps')}, and for a model with well-separated modes add {Keyword('tempering', True)}."
         )
     return draws.x
 
 
-def _chain_draws(q: Query, sweeps: int, seed: int, tempering: bool | None) -> np.ndarray:
-    """[N, draws, D]: `sweeps` successive states of two chains per row, or of more where the rows are few."""
-    copies = max(1, 64 // len(q.clamp))
-    rows, fold = np.repeat(np.arange(len(q.clamp)), copies), math.gcd(copies, 4)
-    x = _checked(mixed_draws(q, rows, sweeps, 1, sweeps, seed, fold=fold, tempering=tempering))
-    return x.reshape(len(q.clamp), -1, x.shape[-1])
+def _successive_states(request: Query, sweeps: int, seed: int, tempering: bool | None) -> np.ndarray:
+    """For each row, `sweeps` successive states of two chains, or of more where the rows are few: [N, draws, D]."""
+    pairs_per_row = max(1, _MARGINAL_PAIRS // len(request.clamp))
+    rows = np.repeat(np.arange(len(request.clamp)), pairs_per_row)
+    sharing = math.gcd(pairs_per_row, 4)
+    draws = mixed_draws(request, rows, sweeps, 1, sweeps, seed, rows_per_tempered_pair=sharing, tempering=tempering)
+    return _states_or_warning(draws).reshape(len(request.clamp), -1, len(request.model.sizes))
 
 
 @on_host(pure="conditionals")
@@ -150,19 +175,19 @@ def marginals(
     [[0.0, 1.0], [0.25, 0.75]]
     """
     check_counts(sweeps=sweeps, seed=seed)
-    with query(model, params, y, clamp) as q:
+    with query(model, params, y, clamp) as request:
         states = np.arange(max(model.sizes))
-        if q.is_exact(method, "gibbs"):
-            result = (q.clamp[..., None] == states).astype(float)
-            for rows, free, logits in q.enumerated():
+        if request.is_exact(method, "gibbs"):
+            result = (request.clamp[..., None] == states).astype(float)
+            for rows, free, logits in request.enumerated():
                 p = _probabilities(logits)
                 for site in free:
                     result[rows, site, : len(p)] = p.reshape(len(p), -1).sum(axis=1)
                     p = p.sum(axis=0)
         else:
-            draws = _chain_draws(q, sweeps, seed, tempering)
+            draws = _successive_states(request, sweeps, seed, tempering)
             result = np.stack([(draws == a).mean(axis=1) for a in states], axis=-1)
-        return result[0] if q.single else result
+        return result[0] if request.single else result
 
 
 @on_host()
@@ -187,24 +212,32 @@ def most_probable(
     [1, 0]
     """
     check_counts(sweeps=sweeps, seed=seed)
-    with query(model, params, y, clamp) as q:
-        x = q.clamp.astype(int)
-        if q.is_exact(method, "gibbs"):
-            for rows, free, logits in q.enumerated():
+    with query(model, params, y, clamp) as request:
+        x = request.clamp.astype(int)
+        if request.is_exact(method, "gibbs"):
+            for rows, free, logits in request.enumerated():
                 x[np.ix_(rows, free)] = np.unravel_index(logits.argmax(), logits.shape)
         else:
             warn("The states were searched, not listed: a better one may exist.")
-            draws = _chain_draws(q, sweeps, seed, tempering)
-            starts = draws[:, np.random.default_rng(seed).permutation(draws.shape[1])[: max(16, 1024 // len(x))]]
-            found, energies = jax.vmap(partial(descend, q.model, q.theta))(starts, q.y, q.clamp >= 0)
-            x = np.asarray(found, int)[range(len(x)), np.argmin(energies, axis=1)]
-        return x[0] if q.single else x
+            draws = _successive_states(request, sweeps, seed, tempering)
+            starts_per_row = max(_MIN_DESCENT_STARTS, _DESCENT_STARTS // len(x))
+            starts = draws[:, np.random.default_rng(seed).permutation(draws.shape[1])[:starts_per_row]]
+            minima, energies = jax.vmap(partial(descend, request.model, request.theta))(
+                starts, request.y, request.clamp >= 0
+            )
+            x = np.asarray(minima, int)[range(len(x)), np.argmin(energies, axis=1)]
+        return x[0] if request.single else x
 
 
 @program
 def descend(model: Model, theta: Array, starts: Array, y: Any, clamped: Array) -> tuple[Array, Array]:
-    """From each start [B, D], set each free site to its best state until none changes. Also gives the energies."""
-    params, sizes = model.unflatten(theta), jnp.asarray(model.sizes)
+    """Greedy descent: from each start [B, D], set each free site to its best state until none changes.
+
+    Returns:
+        The local minima, [B, D], and their energies, [B].
+    """
+    params = model.unflatten(theta)
+    sizes = jnp.asarray(model.sizes)
     conditional = Energy(model, params, y).conditional()
 
     def update(i: Array, x: Array) -> Array:
@@ -212,12 +245,16 @@ def descend(model: Model, theta: Array, starts: Array, y: Any, clamped: Array) -
         better = ~clamped[i] & (energies.min() < energies[x[i].astype(int)])
         return x.at[i].set(jnp.where(better, energies.argmin(), x[i]))
 
-    def one(x: Array) -> tuple[Array, Array]:
-        x, _, _ = lax.while_loop(
-            lambda s: jnp.any(s[0] != s[1]) & (s[2] < 100),
-            lambda s: (lax.fori_loop(0, len(x), update, s[0]), s[0], s[2] + 1),
-            (x, x - 1, 0),
-        )
+    def is_moving(carry: tuple[Array, Array, Any]) -> Array:
+        x, previous, sweeps = carry
+        return jnp.any(x != previous) & (sweeps < _MAX_DESCENT_SWEEPS)
+
+    def sweep(carry: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+        x, _, sweeps = carry
+        return lax.fori_loop(0, len(x), update, x), x, sweeps + 1
+
+    def descend_from(start: Array) -> tuple[Array, Array]:
+        x, _, _ = lax.while_loop(is_moving, sweep, (start, start - 1, 0))
         return x, Energy(model, params, y)(x)
 
-    return jax.vmap(one)(starts.astype(theta.dtype))
+    return jax.vmap(descend_from)(starts.astype(theta.dtype))

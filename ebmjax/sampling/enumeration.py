@@ -14,7 +14,7 @@ from ..models import Model
 from ..models.energy import Energy
 
 MAX_ENUMERATED = 2**24
-_BLOCK = 2**10
+_BLOCK_STATES = 2**10  # the most states whose energies are held at once
 
 
 def all_states(sizes: Sequence[int]) -> np.ndarray:
@@ -23,18 +23,18 @@ def all_states(sizes: Sequence[int]) -> np.ndarray:
 
 
 def count_text(sizes: Sequence[int]) -> str:
-    """The number of states, readable however large it is."""
+    """The number of states as text for a message. A very large number is given as a power of 2."""
     bits = sum(math.log2(q) for q in sizes)
     return f"{math.prod(sizes):,}" if bits < 40 else f"about 2^{bits:.0f}"
 
 
 def state_blocks(sizes: Sequence[int], dtype: Any) -> tuple[int, Any]:
-    """The number of blocks, and the function from a block's number to its states [B, D].
+    """Split the states into blocks. Return their count, and the function from a block's number to its states.
 
     The last few sites run through a stored table, so only the leading ones take integer division.
     """
     split = len(sizes) - 1
-    while split and math.prod(sizes[split - 1 :]) <= _BLOCK:
+    while split and math.prod(sizes[split - 1 :]) <= _BLOCK_STATES:
         split -= 1
     table = np.pad(all_states(sizes[split:]), [(0, 0), (split, 0)]).astype(dtype)
     radices = np.array([*sizes[:split], *[1] * (len(sizes) - split)], np.int32)
@@ -43,7 +43,7 @@ def state_blocks(sizes: Sequence[int], dtype: Any) -> tuple[int, Any]:
 
 
 def _sum_blocks(model: Model, theta: Array, y: Any, with_gradient: bool) -> tuple[Array, Any]:
-    """log Z and, if asked, its gradient in θ and y: the blocks' own, weighted by their probabilities."""
+    """log Z and, if asked, its gradient in θ and y. That is the mean of the blocks' gradients, by probability."""
     count, states = state_blocks(model.sizes, theta.dtype)
 
     def log_sum(block: Array, theta: Array, y: Any) -> Array:
@@ -58,10 +58,14 @@ def _sum_blocks(model: Model, theta: Array, y: Any, with_gradient: bool) -> tupl
         return jax.value_and_grad(log_sum, (1, 2) if _is_real(y) else (1,))(block, theta, y)
 
     def add(carry: tuple[Array, Array, Any], block: Array) -> tuple[tuple[Array, Array, Any], None]:
-        (top, mass, weighted), (value, gradient) = carry, part(block)
+        # `mass` and `weighted` are sums relative to exp(top), where `top` is the largest block's log-sum so far.
+        top, mass, weighted = carry
+        value, gradient = part(block)
         new_top = lax.stop_gradient(jnp.maximum(top, value))
-        old, new = jnp.exp(top - new_top), jnp.exp(value - new_top)
-        return (new_top, old * mass + new, jax.tree.map(lambda a, b: old * a + new * b, weighted, gradient)), None
+        rescaling = jnp.exp(top - new_top)
+        block_mass = jnp.exp(value - new_top)
+        weighted = jax.tree.map(lambda total, term: rescaling * total + block_mass * term, weighted, gradient)
+        return (new_top, rescaling * mass + block_mass, weighted), None
 
     if count == 1:
         return part(jnp.int32(0))
@@ -101,8 +105,9 @@ def log_partition_hessian(model: Model, theta: Array, log_z: Array, gradient: Ar
 
     def add(block: Array, total: Array) -> Array:
         x = states(block)
-        energies, slopes = jax.vmap(jax.value_and_grad(energy), (None, 0))(theta, x)
-        p, centred = jnp.exp(-energies - log_z), slopes + gradient
+        energies, energy_gradients = jax.vmap(jax.value_and_grad(energy), (None, 0))(theta, x)
+        p = jnp.exp(-energies - log_z)
+        centred = energy_gradients + gradient  # since ∇ log Z = −E[∇E]
         mean_gradient = jax.grad(lambda theta: p @ jax.vmap(energy, (None, 0))(theta, x))
         basis = jnp.eye(theta.size, dtype=theta.dtype)
         curvature = jax.vmap(lambda v: jax.jvp(mean_gradient, (theta,), (v,))[1])(basis)

@@ -1,4 +1,9 @@
-"""Gibbs chains, plain or tempered, as pure functions."""
+"""Gibbs chains, plain or tempered, as pure functions.
+
+`_sweep_loop` is the loop over the sweeps of every chain whose distribution is fixed. A plain chain is a tempered one
+with a single rung. `advance` runs the loop and keeps only the last states, and `run_chains` also keeps draws and the
+statistics that show whether the chains have mixed.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +20,8 @@ from ..runtime.programs import program
 from .ladder import swapped
 from .sweeps import sweeper
 
-_ENERGIES = 24  # that are observed in a plain chain, since one can cost more than a sweep
+# A plain chain's energy is recorded only about this many times, since an energy can cost more than a sweep.
+_RECORDED_ENERGIES = 24
 
 
 @with_labels_aligned
@@ -29,19 +35,22 @@ def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, 
     >>> ebm.gibbs_step(model, model.unflatten([30.0, -30.0, 0.0]), jax.random.key(0), jnp.array([0, 1])).tolist()
     [1, 0]
     """
-    theta, x = jnp.asarray(model.flatten(params)), jnp.asarray(x)
+    theta = jnp.asarray(model.flatten(params))
+    x = jnp.asarray(x)
     y = None if y is None else jnp.asarray(y)
-    return sweeper(frozen_model(model, y), theta, y, clamped)(key, x.astype(theta.dtype), None).astype(x.dtype)
+    sweep = sweeper(frozen_model(model, y), theta, y, clamped)
+    return sweep(key, x.astype(theta.dtype), None).astype(x.dtype)
 
 
 class Chains(NamedTuple):
-    """B chains, each with a state on every one of R rungs. Plain chains have one rung, and no `betas`.
+    """B chains, each with a state on every one of R rungs, or temperatures. Plain chains have one rung.
 
     Attributes:
-        x: the states as floats, [B, R, D]. The last rung is the model's own.
-        renewed: whether each has been at β = 0, and so owes nothing to its start, [B, R].
-        y, clamped: a row for each chain, or None.
-        betas: the rungs' inverse temperatures, [R].
+        x: the states as floats, [B, R, D]. The last rung has β = 1, so its states follow the model.
+        renewed: whether each state has visited β = 0, and so no longer depends on where it started, [B, R].
+        y: a row of y for each chain, or None.
+        clamped: a mask of the sites that keep their states, [B, D], or None.
+        betas: the rungs' inverse temperatures, [R], or None for plain chains.
     """
 
     x: Any
@@ -52,64 +61,86 @@ class Chains(NamedTuple):
 
     @classmethod
     def at(cls, x: Any, y: Any = None, clamped: Any = None, rungs: int = 1) -> Self:
-        """Chains with all their rungs at the states x [B, D], on a ladder that is yet to be tuned."""
+        """Chains with all their rungs at the states x [B, D], and with temperatures that are yet to be tuned."""
         xp = x.__array_namespace__()
         betas = None if rungs == 1 else xp.linspace(0, 1, rungs, dtype=x.dtype) ** 2
         return cls(xp.repeat(x[:, None], rungs, axis=1), xp.zeros((len(x), rungs), bool), y, clamped, betas)
 
 
-_EACH_CHAIN = Chains(0, 0, 0, 0, None)
+_CHAIN_AXES = Chains(x=0, renewed=0, y=0, clamped=0, betas=None)
 
 
-def _energies(model: Model, theta: Array, chain: Chains) -> Array:
+class _Step(NamedTuple):
+    """One chain after a sweep of each rung, and after the swaps between rungs.
+
+    Attributes:
+        energies: the rungs' energies, [R]. They are None for a plain chain, which does not need them.
+        refusals: each adjacent pair of rungs' probability of refusing a swap, [R − 1].
+    """
+
+    chain: Chains
+    energies: Any
+    refusals: Array
+
+
+def _rung_energies(model: Model, theta: Array, chain: Chains) -> Array:
     return jax.vmap(Energy.at(model, theta, chain.y))(chain.x).astype(theta.dtype)
 
 
-def _stepper(
-    model: Model, theta: Array, key: Array, first: Chains
-) -> Callable[[Array, Chains], tuple[Chains, Any, Any]]:
-    """One chain's step number t: a sweep of each rung, and then swaps.
+def _sweep_loop(
+    model: Model,
+    theta: Array,
+    key: Array,
+    chains: Chains,
+    first: Any,
+    stop: Any,
+    observe: Callable[[Array, _Step, Any], Any] = lambda number, step, observations: observations,
+    no_observations: Any = (),
+) -> tuple[Chains, Any]:
+    """Run every chain through the sweeps numbered from `first` up to `stop`. Return the chains and their observations.
 
-    If the chain is tempered, it also gives the rungs' energies and the pairs' chances of refusing.
+    After each sweep of a chain, `observe(number, step, observations)` updates that chain's observations.
     """
-    sweep = sweeper(model, theta, first.y, first.clamped)
 
-    def step(t: Array, chain: Chains) -> tuple[Chains, Any, Any]:
-        own_key = jax.random.fold_in(key, t)
-        if chain.betas is None:
-            return chain._replace(x=sweep(own_key, chain.x[0], None)[None]), None, jnp.zeros(0, theta.dtype)
-        keys = jax.random.split(own_key, len(chain.x) + 1)
-        chain = chain._replace(x=jax.vmap(sweep)(keys[1:], chain.x, chain.betas))
-        energies = _energies(model, theta, chain)
-        order, refusals = swapped(keys[0], t % 2, chain.betas, energies)
-        return chain._replace(x=chain.x[order], renewed=chain.renewed.at[0].set(True)[order]), energies[order], refusals
+    def run_one(chain_key: Array, start: Chains) -> tuple[Array, Array, Any]:
+        sweep = sweeper(model, theta, start.y, start.clamped)
 
-    return step
+        def take_step(number: Array, chain: Chains) -> _Step:
+            step_key = jax.random.fold_in(chain_key, number)
+            if chain.betas is None:
+                return _Step(chain._replace(x=sweep(step_key, chain.x[0], None)[None]), None, jnp.zeros(0, theta.dtype))
+            keys = jax.random.split(step_key, len(chain.x) + 1)
+            chain = chain._replace(x=jax.vmap(sweep)(keys[1:], chain.x, chain.betas))
+            energies = _rung_energies(model, theta, chain)
+            order, refusals = swapped(keys[0], number % 2, chain.betas, energies)
+            chain = chain._replace(x=chain.x[order], renewed=chain.renewed.at[0].set(True)[order])
+            return _Step(chain, energies[order], refusals)
 
+        def step_and_observe(number: Array, carry: tuple[Chains, Any]) -> tuple[Chains, Any]:
+            chain, observations = carry
+            step = take_step(number, chain)
+            return step.chain, observe(number, step, observations)
 
-def _each_chain(function: Callable[[Array, Chains], Any], key: Array, chains: Chains) -> Any:
-    return jax.vmap(function, (0, _EACH_CHAIN))(jax.random.split(key, len(chains.x)), chains)
+        chain, observations = lax.fori_loop(first, stop, step_and_observe, (start, no_observations))
+        return chain.x, chain.renewed, observations
+
+    x, renewed, observations = jax.vmap(run_one, (0, _CHAIN_AXES))(jax.random.split(key, len(chains.x)), chains)
+    return chains._replace(x=x, renewed=renewed), observations
 
 
 def advance(model: Model, theta: Array, key: Array, chains: Chains, sweeps: Any, done: Any = 0) -> Chains:
-    """The chains after so many more sweeps. `done` counts the earlier ones, so that swaps go on in turn."""
-
-    def one(key: Array, chain: Chains) -> tuple[Array, Array]:
-        step = _stepper(model, theta, key, chain)
-        return lax.fori_loop(done, done + sweeps, lambda t, chain: step(t, chain)[0], chain)[:2]
-
-    x, renewed = _each_chain(one, key, chains)
-    return chains._replace(x=x, renewed=renewed)
+    """The chains after `sweeps` more sweeps. `done` counts the earlier ones, so that even and odd swaps alternate."""
+    return _sweep_loop(model, theta, key, chains, done, done + sweeps)[0]
 
 
 class Record(NamedTuple):
-    """What each chain showed after half of its burn-in. Every entry has a leading axis for the chains.
+    """Each chain's statistics, from the middle of its burn-in on. Every entry has a leading axis for the chains.
 
     Attributes:
-        count: how often each of its states, and its energy, was observed, [D + 1].
-        mean, variance: of the last rung's states and then its energy, [D + 1].
-        renewed: the share of the time that the last rung's state was.
-        refusals: each pair of rungs' mean chance of refusing a swap, [R − 1].
+        count: how many times each site's state, and then the energy, was recorded, [D + 1].
+        mean, variance: those of each site's state, and then of the energy, on the rung with β = 1, [D + 1].
+        renewed: the share of the sweeps in which the state on that rung had visited β = 0.
+        refusals: each adjacent pair of rungs' mean probability of refusing a swap, [R − 1].
         log_ratios: the log of the mean of exp(−Δβ·E) on each pair's hotter rung, which estimates their ratio of Z.
     """
 
@@ -120,29 +151,38 @@ class Record(NamedTuple):
     refusals: Any
     log_ratios: Any
 
-    def including(self, chain: Chains, energies: Array, refusals: Array, has_energies: Array) -> "Record":
-        """With one more observation, by Welford's update."""
-        is_seen = jnp.append(jnp.ones(len(self.count) - 1, bool), has_energies)
-        count = self.count + is_seen
-        share, each_step = is_seen / count.clip(1), 1 / count[0]
-        now = jnp.append(chain.x[-1], energies[-1])
-        mean = self.mean + share * (now - self.mean)
+    @classmethod
+    def empty(cls, sites: int, rungs: int, dtype: Any) -> Self:
+        """The record of one chain before any sweep."""
+        per_site = jnp.zeros(sites + 1, dtype)
+        per_pair = jnp.zeros(rungs - 1, dtype)
+        return cls(per_site, per_site, per_site, jnp.zeros((), dtype), per_pair, per_pair)
+
+    def including(self, step: _Step, has_energies: Array) -> "Record":
+        """One chain's record with one more step in it, by Welford's update."""
+        chain, energies, refusals = step
+        is_recorded = jnp.append(jnp.ones(len(self.count) - 1, bool), has_energies)
+        count = self.count + is_recorded
+        value_weight = is_recorded / count.clip(1)
+        step_weight = 1 / count[0]
+        values = jnp.append(chain.x[-1], energies[-1])
+        mean = self.mean + value_weight * (values - self.mean)
         log_ratios = self.log_ratios
         if chain.betas is not None:
-            total = jnp.logaddexp(log_ratios + jnp.log(self.count[0]), -jnp.diff(chain.betas) * energies[:-1])
-            log_ratios = total + jnp.log(each_step)
+            log_sums = jnp.logaddexp(log_ratios + jnp.log(self.count[0]), -jnp.diff(chain.betas) * energies[:-1])
+            log_ratios = log_sums + jnp.log(step_weight)
         return Record(
             count,
             mean,
-            self.variance + share * ((now - self.mean) * (now - mean) - self.variance),
-            self.renewed + each_step * (chain.renewed[-1] - self.renewed),
-            self.refusals + each_step * (refusals - self.refusals),
+            self.variance + value_weight * ((values - self.mean) * (values - mean) - self.variance),
+            self.renewed + step_weight * (chain.renewed[-1] - self.renewed),
+            self.refusals + step_weight * (refusals - self.refusals),
             log_ratios,
         )
 
 
 class Run(NamedTuple):
-    """The chains at the end, their `draws` [B, kept, D] and their `record`."""
+    """The chains at the end of a run, their `draws` [B, kept, D] and their `record`."""
 
     chains: Chains
     draws: Any
@@ -151,37 +191,32 @@ class Run(NamedTuple):
 
 @partial(program, static_argnames="kept")
 def run_chains(model: Model, theta: Array, key: Array, chains: Chains, sweeps: Any, thin: Any, kept: int) -> Run:
-    """`sweeps` sweeps of burn-in, then `kept` draws `thin` sweeps apart. A `thin` of 0 stops after the burn-in."""
+    """Run `sweeps` sweeps of burn-in, then keep `kept` draws `thin` sweeps apart. If `thin` is 0, only burn in."""
     rungs, sites = chains.x.shape[1:]
     total = sweeps + kept * thin
-    stride = 1 if rungs > 1 else jnp.maximum((total - sweeps // 2) // _ENERGIES, 1)
+    energy_stride = 1 if rungs > 1 else jnp.maximum((total - sweeps // 2) // _RECORDED_ENERGIES, 1)
 
-    def one(key: Array, chain: Chains) -> tuple[Any, Array, Record]:
-        step = _stepper(model, theta, key, chain)
+    def observe(number: Array, step: _Step, observations: tuple[Array, Record]) -> tuple[Array, Record]:
+        draws, record = observations
+        is_recorded = number >= sweeps // 2
+        has_energies = is_recorded & ((total - 1 - number) % energy_stride == 0)
+        if rungs == 1:
+            energies = lax.cond(
+                has_energies, lambda: _rung_energies(model, theta, step.chain), lambda: jnp.zeros(1, theta.dtype)
+            )
+            step = step._replace(energies=energies)
+        record = jax.tree.map(partial(jnp.where, is_recorded), record.including(step, has_energies), record)
+        # Every sweep writes to the place of the next draw, so each place ends with the last state of its interval.
+        place = jnp.maximum(number - sweeps, 0) // jnp.maximum(thin, 1)
+        return lax.dynamic_update_index_in_dim(draws, step.chain.x[-1].astype(jnp.int16), place, 0), record
 
-        def observed_step(t: Array, carry: tuple[Chains, Array, Record]) -> tuple[Chains, Array, Record]:
-            chain, draws, record = carry
-            chain, energies, refusals = step(t, chain)
-            is_counted = t >= sweeps // 2
-            is_due = is_counted & ((total - 1 - t) % stride == 0)
-            if rungs == 1:
-                energies = lax.cond(is_due, lambda: _energies(model, theta, chain), lambda: jnp.zeros(1, theta.dtype))
-            updated = record.including(chain, energies, refusals, is_due)
-            record = jax.tree.map(partial(jnp.where, is_counted), updated, record)
-            place = jnp.maximum(t - sweeps, 0) // jnp.maximum(thin, 1)
-            return chain, lax.dynamic_update_index_in_dim(draws, chain.x[-1].astype(jnp.int16), place, 0), record
-
-        shapes = [(sites + 1,), (sites + 1,), (sites + 1,), (), (rungs - 1,), (rungs - 1,)]
-        empty = Record(*(jnp.zeros(shape, theta.dtype) for shape in shapes))
-        chain, draws, record = lax.fori_loop(0, total, observed_step, (chain, jnp.zeros((kept, sites), "int16"), empty))
-        return chain[:2], draws, record
-
-    (x, renewed), draws, record = _each_chain(one, key, chains)
-    return Run(chains._replace(x=x, renewed=renewed), draws, record)
+    no_observations = (jnp.zeros((kept, sites), jnp.int16), Record.empty(sites, rungs, theta.dtype))
+    chains, (draws, record) = _sweep_loop(model, theta, key, chains, 0, total, observe, no_observations)
+    return Run(chains, draws, record)
 
 
 def random_states(key: Array, count: int, model: Model, dtype: Any) -> Array:
-    """Uniform states, [count, D]."""
+    """States drawn from the uniform distribution, [count, D]."""
     return jax.random.randint(key, (count, len(model.sizes)), 0, jnp.asarray(model.sizes)).astype(dtype)
 
 
@@ -189,19 +224,22 @@ def random_states(key: Array, count: int, model: Model, dtype: Any) -> Array:
 def independent_draws(
     model: Model, theta: Array, y: Any, seed: int, numbers: Array, sweeps: int, n: int
 ) -> tuple[Array, Any, Array]:
-    """For each number, a table of n rows: their states [B, n, D] and y, and whether all have a finite energy.
+    """A table of n independent rows for each of the B `numbers`. A table depends only on n, the seed and its number.
 
-    Each row ends a chain of its own from a random start, and has a random row of y.
+    Each row is the last state of its own chain from a random start, and has a random row of y.
+
+    Returns:
+        The states [B, n, D], their rows of y or None, and whether every state has a finite energy.
     """
 
     def table(number: Array) -> tuple[Array, Any, Array]:
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), n), number)
         start_key, y_key, sweep_key = jax.random.split(key, 3)
-        own_y = None if y is None else jax.random.choice(y_key, y, (n,))
-        chains = Chains.at(random_states(start_key, n, model, theta.dtype), own_y)
+        table_y = None if y is None else jax.random.choice(y_key, y, (n,))
+        chains = Chains.at(random_states(start_key, n, model, theta.dtype), table_y)
         x = advance(model, theta, sweep_key, chains, sweeps).x[:, 0]
-        energies = jax.vmap(lambda x, y: Energy.at(model, theta, y)(x))(x, own_y)
-        return x.astype(jnp.int16), own_y, jnp.isfinite(energies).all()
+        energies = jax.vmap(lambda x, y: Energy.at(model, theta, y)(x))(x, table_y)
+        return x.astype(jnp.int16), table_y, jnp.isfinite(energies).all()
 
-    x, own_y, finite = jax.vmap(table)(numbers)
-    return x, own_y, finite.all()
+    x, tables_y, is_finite = jax.vmap(table)(numbers)
+    return x, tables_y, is_finite.all()

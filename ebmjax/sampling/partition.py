@@ -1,28 +1,25 @@
 """The log partition function and the entropy: exact where possible, and otherwise by annealing or tempering."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from ..engine.reduction import map_rows
 from ..errors import InputError, warn
+from ..keywords import Keyword
 from ..models import Model
-from ..models.energy import Energy, smaller_model
+from ..models.energy import smaller_model
 from ..runtime.host import Seed, on_host
-from ..runtime.programs import program
-from .gibbs import random_states
+from .annealing import Estimate, annealed_chains, forbids_states, stepping_stones, with_narrow_modes
 from .ladder import count_rungs
-from .narrow_modes import Weighted, narrow_modes
 from .query import Query, check_chains, check_counts, query, starting_states
-from .runs import Draws, can_temper, tempered_draws
-from .sweeps import FORBIDDEN, sweeper
+from .runs import can_temper, tempered_draws
 
-_SAMPLED = ("ais", "tempering")
-_MOST_STARTS = 4096  # of the states `init`, whose energies are compared
+_SAMPLING_METHODS = ("ais", "tempering")
+_MAX_STARTS = 4096  # the most states of `init` that are considered as starts in the search for narrow modes
+_LEAST_LOGIT = -800  # its exponential is 0 in float64, and unlike −∞ it gives no NaN when multiplied by 0
+# Annealing is trusted if its effective sample size is at least this share of the chains, and at least this count.
+_MIN_EFFECTIVE_SHARE = 0.1
+_MIN_EFFECTIVE_CHAINS = 10
 
 
 class Approximation(NamedTuple):
@@ -57,21 +54,22 @@ def log_partition(
     from the uniform distribution in `steps` Gibbs sweeps; `tempering`, which runs an eighth as many tempered chains for
     `steps` sweeps after their burn-in; or `auto`, which tries them in that order.
 
-    Both can miss a narrow mode. So such modes are sought from the corners, and from the states `init` [N, D], such as
-    the rows of a table, and are weighed apart. The error cannot see a mode that no chain found, so a `FitWarning` says
-    when a few chains carry the estimate, or tempered ones have not mixed.
+    Both sampling methods can miss a narrow mode. So such modes are sought from the states `init` [N, D], such as the
+    rows of a table, and from the states in which all sites agree, and their mass is estimated separately. The error
+    cannot account for a mode that no chain found, so a `FitWarning` says when a few chains carry most of the weight, or
+    tempered chains have not mixed.
 
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(3)
     >>> round(float(ebm.log_partition(model, model.params)), 4)
     2.0794
     """
-    with query(model, params, y, None) as q:
-        if method not in _SAMPLED:
-            with query(*smaller_model(q.model, model.unflatten(q.theta)), y, None) as smaller:
-                if smaller.is_exact(method, *_SAMPLED):
-                    return _exact(smaller)[0]
-        return _sampled(q, method, chains, steps, seed, init)[0]
+    with query(model, params, y, None) as request:
+        if method not in _SAMPLING_METHODS:
+            with query(*smaller_model(request.model, model.unflatten(request.theta)), y, None) as smaller:
+                if smaller.is_exact(method, *_SAMPLING_METHODS):
+                    return _exact(smaller).log_z
+        return _sampled(request, method, chains, steps, seed, init).log_z
 
 
 @on_host()
@@ -93,154 +91,89 @@ def entropy(
     >>> round(float(ebm.entropy(model, model.params).value / np.log(2)), 4)  # in bits
     2.0
     """
-    with query(model, params, y, None) as q:
-        if q.is_exact(method, *_SAMPLED):
-            return _exact(q)[1]
-        return _sampled(q, method, chains, steps, seed, init)[1]
+    with query(model, params, y, None) as request:
+        if request.is_exact(method, *_SAMPLING_METHODS):
+            return _exact(request).entropy
+        return _sampled(request, method, chains, steps, seed, init).entropy
 
 
-def _both(q: Query, values: np.ndarray, errors: np.ndarray, method: str) -> list[Approximation]:
-    shaped = (lambda a: float(a[0])) if q.single else np.asarray
-    return [Approximation(shaped(v), shaped(e), method) for v, e in zip(values.T, errors.T, strict=True)]
+class _Approximations(NamedTuple):
+    """log Z and the entropy, which come from the same computation."""
+
+    log_z: Approximation
+    entropy: Approximation
 
 
-def _exact(q: Query) -> list[Approximation]:
-    values = np.zeros((len(q.clamp), 2))
-    for rows, _, logits in q.enumerated():
-        top = logits.max()
-        shifted = np.maximum(logits - top, -800)
+def _approximations(request: Query, values: np.ndarray, errors: np.ndarray, method: str) -> _Approximations:
+    """The results for the user, from each row's log Z and entropy, [N, 2], and their errors."""
+
+    def column(index: int) -> Approximation:
+        if request.single:
+            return Approximation(float(values[0, index]), float(errors[0, index]), method)
+        return Approximation(values[:, index], errors[:, index], method)
+
+    return _Approximations(column(0), column(1))
+
+
+def _exact(request: Query) -> _Approximations:
+    """log Z and the entropy by enumeration."""
+    values = np.zeros((len(request.clamp), 2))
+    for rows, _, logits in request.enumerated():
+        largest = logits.max()
+        shifted = np.maximum(logits - largest, _LEAST_LOGIT)
         mass = np.exp(shifted)
-        values[rows] = top + np.log(mass.sum()), np.log(mass.sum()) - np.vdot(mass, shifted) / mass.sum()
-    return _both(q, values, np.zeros_like(values), "exact")
+        values[rows, 0] = largest + np.log(mass.sum())
+        values[rows, 1] = np.log(mass.sum()) - np.vdot(mass, shifted) / mass.sum()
+    return _approximations(request, values, np.zeros_like(values), "exact")
 
 
-class _Estimate(NamedTuple):
-    """Log Z and the entropy, their errors, and how many chains in effect carry them."""
+def _sampled(request: Query, method: str, chains: int, steps: int, seed: int, init: Any) -> _Approximations:
+    """log Z and the entropy by annealing or by tempering.
 
-    values: np.ndarray
-    errors: np.ndarray
-    effective_chains: float
-
-
-def _sampled(q: Query, method: str, chains: int, steps: int, seed: int, init: Any) -> list[Approximation]:
-    """By annealing, unless tempering is asked for, or a few annealing chains carry the estimate and tempering mixes."""
+    Tempering is used if it is asked for, or if a few annealed chains carry most of the weight and tempered chains mix.
+    """
     check_counts(chains=chains, steps=steps, seed=seed)
-    first, case = q.cases()
+    model = request.model
+    distinct_rows, case_of_row = request.cases()
     rng = np.random.default_rng(seed)
-    starts = np.zeros((0, len(q.model.sizes)), int) if init is None else starting_states(q.model, init)
-    starts = starts[rng.permutation(len(starts))[:_MOST_STARTS]]
+    starts = np.zeros((0, len(model.sizes)), int) if init is None else starting_states(model, init)
+    starts = starts[rng.permutation(len(starts))[:_MAX_STARTS]]
 
-    def approximations(estimates: list[_Estimate], name: str) -> list[Approximation]:
-        values, errors, _ = map(np.array, zip(*estimates, strict=True))
-        return _both(q, values[case], errors[case], name)
+    def for_each_row(estimates: list[Estimate], method_used: str) -> _Approximations:
+        values = np.array([estimate.values for estimate in estimates])
+        errors = np.array([estimate.errors for estimate in estimates])
+        return _approximations(request, values[case_of_row], errors[case_of_row], method_used)
 
     if method != "tempering":
-        check_chains(q, chains, "Lower chains (chains=), and raise steps instead.")
-        estimates = [
-            _with_narrow_modes(q, row, _annealed(q, row, chains, steps, seed, number), starts, rng)
-            for number, row in enumerate(first)
-        ]
-        fewest = np.min([estimate.effective_chains for estimate in estimates])
-        annealed = approximations(estimates, "ais")
-        if fewest >= max(0.1 * chains, 10):
-            return annealed
-    pairs = max(chains // 16, 4)
-    is_tempered = method == "tempering" or (method == "auto" and can_temper(q, pairs * len(first), 4 * steps))
-    if is_tempered and any(_forbids_states(q.model, q.theta, None if q.y is None else q.y[row]) for row in first):
+        check_chains(request, chains, f"Lower {Keyword('chains')}, and raise {Keyword('steps')} instead.")
+        estimates = []
+        for case, row in enumerate(distinct_rows):
+            samples = annealed_chains(request, row, case, chains, steps, seed)
+            estimates.append(with_narrow_modes(request, row, samples, starts, rng))
+        effective_chains = np.min([estimate.effective_chains for estimate in estimates])
+        by_annealing = for_each_row(estimates, "ais")
+        if effective_chains >= max(_MIN_EFFECTIVE_SHARE * chains, _MIN_EFFECTIVE_CHAINS):
+            return by_annealing
+
+    pairs = max(chains // 16, 4)  # an eighth as many chains as annealing has
+    may_temper = method == "tempering" or (
+        method == "auto" and can_temper(request, pairs * len(distinct_rows), 4 * steps)
+    )
+    if may_temper and any(forbids_states(model, request.theta, request.y_at(row)) for row in distinct_rows):
         if method == "tempering":
             raise InputError("Tempering cannot count the states that this energy forbids. Use the method 'ais'.")
-    elif is_tempered:
-        check_chains(q, 2 * pairs * len(first), "Lower chains (chains=).", rungs=count_rungs(q.model.sizes))
-        draws = tempered_draws(q, np.repeat(first, pairs), max(steps // 4, 50), max(steps, 200), 1, seed)
+    elif may_temper:
+        rows = np.repeat(distinct_rows, pairs)
+        check_chains(request, 2 * len(rows), f"Lower {Keyword('chains')}.", rungs=count_rungs(model.sizes))
+        draws = tempered_draws(request, rows, sweeps=max(steps // 4, 50), thin=max(steps, 200), kept=1, seed=seed)
         if draws.fault and method == "tempering":
             warn(f"The tempered chains have not mixed: {draws.fault}. The estimate may be too low. Raise steps.")
         if not draws.fault or method == "tempering":
-            tempered = zip(first, _stepping_stones(q, draws, len(first)), strict=True)
-            return approximations([_with_narrow_modes(q, *each, starts, rng) for each in tempered], "tempering")
+            each_case = zip(distinct_rows, stepping_stones(request, draws, len(distinct_rows)), strict=True)
+            estimates = [with_narrow_modes(request, row, samples, starts, rng) for row, samples in each_case]
+            return for_each_row(estimates, "tempering")
     warn(
-        f"In effect {fewest:.1f} of {chains} annealing chains carry the estimate, so it and its error are likely "
-        "too low. Raise steps.",
+        f"In effect {effective_chains:.1f} of {chains} annealing chains carry the estimate, so it and its error are "
+        "likely too low. Raise steps.",
     )
-    return annealed
-
-
-@program
-def _forbids_states(model: Model, theta: Array, y: Any) -> Array:
-    """Whether it does so for enough of them to matter in log Z."""
-    x = random_states(jax.random.key(0), 4096, model, theta.dtype)
-    return (map_rows(Energy.at(model, theta, y), x) >= FORBIDDEN).any()
-
-
-def _stepping_stones(q: Query, draws: Draws, cases: int) -> list[Weighted]:
-    """Each case's tempered chains. Z is the product of its ratios between adjacent rungs."""
-    record = draws.record
-    logs = record.log_ratios.astype(float).reshape(cases, -1, record.log_ratios.shape[1])
-    top = logs.max(axis=1, keepdims=True)
-    ratios = np.exp(logs - top)
-    mean = ratios.mean(axis=1, keepdims=True)
-    log_z = np.log(q.model.sizes).sum() + np.sum(top + np.log(mean), axis=(1, 2))
-    # A chain's weight is Z times its influence on that product, so the weights' spread gives the error.
-    influences = np.sum(ratios / mean - 1, axis=2)
-    log_weights = log_z[:, None] + influences - np.log(np.exp(influences).mean(axis=1, keepdims=True))
-    energies = record.mean[:, -1].astype(float).reshape(cases, -1)
-    return list(map(Weighted, log_weights, energies, draws.x.reshape(*energies.shape, -1)))
-
-
-def _annealed(q: Query, row: int, chains: int, steps: int, seed: int, number: int) -> Weighted:
-    """The annealed chains of this row of the query, which is the case of that number."""
-    key = jax.random.fold_in(jax.random.key(seed), number)
-    logs, energies, x = jax.device_get(_anneal(q.model, q.theta, key, None if q.y is None else q.y[row], steps, chains))
-    return Weighted(np.log(q.model.sizes).sum() + logs.astype(float), energies.astype(float), x.astype(np.int16))
-
-
-def _with_narrow_modes(q: Query, row: int, chains: Weighted, starts: np.ndarray, rng: np.random.Generator) -> _Estimate:
-    """From these chains, with the modes that they seldom reach weighed apart."""
-    from scipy.special import logsumexp
-
-    modes = narrow_modes(q.model, q.theta, None if q.y is None else q.y[row], starts, chains.x, rng)
-    if modes is None:
-        return _estimate([chains])
-    samples, is_covered = modes
-    elsewhere = chains._replace(log_weights=np.where(is_covered, -np.inf, chains.log_weights))
-    whole = _estimate([elsewhere, samples])
-    # A mode that holds less than one chain's share may lack a chain by chance, and is then counted twice.
-    log_mass, log_z = logsumexp(samples.log_weights) - np.log(len(samples.log_weights)), whole.values[0]
-    log_one_chain = logsumexp(elsewhere.log_weights) - 2 * np.log(len(is_covered))
-    errors = np.hypot(whole.errors, np.exp(min(log_mass, log_one_chain) - log_z))
-    # If a few chains carry the rest of the states, that part may be far too low, however small it looks.
-    rest = whole if is_covered.all() else _estimate([elsewhere])
-    return _Estimate(whole.values, errors, min(whole.effective_chains, rest.effective_chains))
-
-
-def _estimate(parts: list[Weighted]) -> _Estimate:
-    """From independent samples of parts of the state space, whose mean weights add up to Z."""
-    top = np.max([part.log_weights.max() for part in parts])
-    shares = [np.exp(part.log_weights - top) / len(part.log_weights) for part in parts]
-    total = sum(share.sum() for share in shares)
-    shares = [share / total for share in shares]
-    energies = [np.where(share > 0, part.energies, 0) for share, part in zip(shares, parts, strict=True)]
-    mean_energy = sum(share @ energy for share, energy in zip(shares, energies, strict=True))
-    # By the delta method, from each sample's influence on the two.
-    variances = sum(
-        np.var([share, share * (1 + energy - mean_energy)], axis=1) * len(share) ** 2 / max(len(share) - 1, 1)
-        for share, energy in zip(shares, energies, strict=True)
-    )
-    log_z = top + np.log(total)
-    effective_chains = 1 / sum(share @ share for share in shares)
-    return _Estimate(np.array([log_z, log_z + mean_energy]), np.sqrt(variances), effective_chains)
-
-
-@partial(program, static_argnames="chains")
-def _anneal(model: Model, theta: Array, key: Array, y: Any, steps: Any, chains: int) -> tuple[Array, ...]:
-    """Each chain's log weight, and its final energy and state."""
-    energies = jax.vmap(Energy.at(model, theta, y))
-    sweep = jax.vmap(sweeper(model, theta, y, None), (0, 0, None))
-
-    def advance(t: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, logs = carry
-        keys = jax.random.split(jax.random.fold_in(key, t), chains)
-        return sweep(keys, x, ((t + 1) / steps).astype(x.dtype)), logs - energies(x) / steps
-
-    x = random_states(jax.random.fold_in(key, steps), chains, model, theta.dtype)
-    x, logs = lax.fori_loop(0, steps, advance, (x, jnp.zeros(chains, theta.dtype)))
-    return logs, energies(x), x
+    return by_annealing

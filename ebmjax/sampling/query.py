@@ -1,4 +1,4 @@
-"""A question to a model: its parameters, and for each case the clamped sites and y."""
+"""The validated arguments of a sampling function: a model, its parameters, and each row's clamped sites and y."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -21,13 +21,24 @@ from ..runtime.precision import precision, working_dtype
 from ..runtime.programs import program
 from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 
-_AUTO_ENUMERATED = 2**26  # states, summed over the distinct cases
-_BYTES_PER_CHAIN, _BYTES_PER_STATE, _BYTES_PER_KEPT_CELL = 256, 48, 8
+_MAX_AUTOMATIC_STATES = 2**26  # the method `auto` enumerates at most this many states, summed over the distinct cases
+_MAX_COUNT = 2**31  # counts and seeds reach compiled programs as 32-bit integers
+
+# The memory that a Gibbs chain takes at its peak.
+_BYTES_PER_CHAIN = 256
+_BYTES_PER_STATE = 48
+_BYTES_PER_KEPT_CELL = 8
 
 
 @dataclass(frozen=True)
 class Query:
-    """`clamp` [N, D] is −1 at free sites. `single` says that no rows were given, so results have no axis for them."""
+    """A frozen model at θ, and N rows that each define a conditional distribution. Equal rows are one case.
+
+    Attributes:
+        clamp: the states of the clamped sites, and −1 at the free sites, [N, D].
+        y: the rows of y, [N, …], or None.
+        single: True if the user gave no rows. N is then 1, and results have no axis for the rows.
+    """
 
     model: Model
     theta: np.ndarray
@@ -35,32 +46,39 @@ class Query:
     y: np.ndarray | None
     single: bool
 
+    def y_at(self, rows: Any) -> Any:
+        """The y of one row or of an array of rows, or None if the model has no y."""
+        return None if self.y is None else self.y[rows]
+
     def cases(self) -> tuple[np.ndarray, np.ndarray]:
         """The first row of each distinct case, and each row's case."""
         return distinct_rows(self.clamp) if self.y is None else distinct_rows(self.clamp, self.y)
 
-    def is_exact(self, method: str, *others: str) -> bool:
-        """Whether to enumerate, given the user's choice among `auto`, `exact` and the `others`."""
-        if method not in ("auto", "exact", *others):
-            raise unknown("method", method, ["auto", "exact", *others])
-        sizes = np.where(self.clamp[self.cases()[0]] < 0, self.model.sizes, 1)
-        bits = np.log2(sizes).sum(axis=1)
-        small = bits.max() <= math.log2(MAX_ENUMERATED) + 1e-9
-        if method == "exact" and not small:
+    def is_exact(self, method: str, *sampling_methods: str) -> bool:
+        """Whether to enumerate the states, given the user's choice among `auto`, `exact` and the `sampling_methods`."""
+        methods = ["auto", "exact", *sampling_methods]
+        if method not in methods:
+            raise unknown("method", method, methods)
+        free_sizes = np.where(self.clamp[self.cases()[0]] < 0, self.model.sizes, 1)
+        bits = np.log2(free_sizes).sum(axis=1)
+        can_enumerate = bits.max() <= math.log2(MAX_ENUMERATED) + 1e-9
+        if method == "exact" and not can_enumerate:
             raise InputError(
-                f"There are {count_text(sizes[bits.argmax()].tolist())} states, and at most 2^24 can be enumerated. "
-                f"Use the method {others[0]!r}."
+                f"There are {count_text(free_sizes[bits.argmax()].tolist())} states, and at most 2^24 can be "
+                f"enumerated. Use the method {sampling_methods[0]!r}."
             )
-        return method == "exact" or bool(method == "auto" and small and np.exp2(bits).sum() <= _AUTO_ENUMERATED)
+        if method == "auto":
+            return bool(can_enumerate and np.exp2(bits).sum() <= _MAX_AUTOMATIC_STATES)
+        return method == "exact"
 
     def enumerated(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each distinct case: its rows, its free sites, and −E over their states, with an axis per free site."""
         first, case = self.cases()
-        members = np.split(np.argsort(case, kind="stable"), np.cumsum(np.bincount(case))[:-1])
-        for row, rows in zip(first, members, strict=True):
+        rows_of_case = np.split(np.argsort(case, kind="stable"), np.cumsum(np.bincount(case))[:-1])
+        for row, rows in zip(first, rows_of_case, strict=True):
             free = np.flatnonzero(self.clamp[row] < 0)
             sizes = tuple(self.model.sizes[i] for i in free)
-            y = None if self.y is None else self.y[row]
+            y = self.y_at(row)
             logits = np.asarray(_logits(self.model, sizes or (1,), self.theta, self.clamp[row], free, y), float)
             if not np.isfinite(logits.max()):
                 raise InputError("The energy is NaN, or no state is possible, at these parameters.")
@@ -69,6 +87,7 @@ class Query:
 
 @partial(program, static_argnames="sizes")
 def _logits(model: Model, sizes: tuple[int, ...], theta: Array, clamp: Array, free: Array, y: Any) -> Array:
+    """−E at every state of the `free` sites, which have these `sizes`, [blocks, states in a block]."""
     count, states = state_blocks(sizes, theta.dtype)
 
     def block(number: Array) -> Array:
@@ -80,14 +99,16 @@ def _logits(model: Model, sizes: tuple[int, ...], theta: Array, clamp: Array, fr
 
 @contextmanager
 def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
-    """The validated question, inside the host layer's precision scope."""
+    """Validate the arguments and give their `Query`. Within the scope, JAX computes in the host layer's precision."""
     check_model(model)
     dtype = working_dtype(None)
-    theta, states = np.asarray(model.flatten(params), dtype), _clamp_states(model, clamp)
+    theta = np.asarray(model.flatten(params), dtype)
+    states = _clamp_states(model, clamp)
     if not np.isfinite(theta).all():
         raise InputError("The parameters must be finite.")
     expect_y(model, y)
-    single, states = y is None and states.ndim == 1, np.atleast_2d(states)
+    single = y is None and states.ndim == 1
+    states = np.atleast_2d(states)
     if y is not None:
         y = np.asarray(y)
         if not y.ndim or not len(y) or y.dtype.kind not in "biuf" or not np.isfinite(y).all():
@@ -96,24 +117,27 @@ def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
             raise InputError(f"y has {len(y)} rows, but clamp has {len(states)}.")
         y = y.astype(dtype) if y.dtype.kind == "f" else y
         count = max(len(y), len(states))
-        y, states = (np.broadcast_to(a, (count, *a.shape[1:])) for a in (y, states))
+        y = np.broadcast_to(y, (count, *y.shape[1:]))
+        states = np.broadcast_to(states, (count, states.shape[1]))
     with precision(dtype):
         frozen = frozen_model(model, None if y is None else y[0])
         yield Query(guarded_model(frozen, theta, None, y), theta, states, y, single)
 
 
 def _clamp_states(model: Model, clamp: Any) -> np.ndarray:
+    """The user's `clamp` as an array [D] or [N, D], with −1 at the free sites."""
     sizes = np.array(model.sizes)
     if clamp is None or isinstance(clamp, Mapping):
-        named = {name: i for i, name in enumerate(model.labels or [f"x{i}" for i in range(len(sizes))])}
-        given, clamp = clamp or {}, np.full(len(sizes), -1.0)
+        site_numbers = {name: i for i, name in enumerate(model.labels or [f"x{i}" for i in range(len(sizes))])}
+        given = clamp or {}
+        clamp = np.full(len(sizes), -1.0)
         for site, state in given.items():
-            if site not in named and site not in range(len(sizes)):
-                raise unknown("site", site, named)
-            clamp[named.get(site, site)] = state if isinstance(state, int | float | np.number) else np.nan
+            if site not in site_numbers and site not in range(len(sizes)):
+                raise unknown("site", site, site_numbers)
+            clamp[site_numbers.get(site, site)] = state if isinstance(state, int | float | np.number) else np.nan
     states = np.asarray(clamp)
-    sound = states.dtype.kind in "biuf" and states.ndim in (1, 2) and states.shape[-1] == len(sizes) and states.size
-    if not sound or not np.all((states >= -1) & (states < sizes) & (states % 1 == 0)):
+    is_shaped = states.dtype.kind in "biuf" and states.ndim in (1, 2) and states.shape[-1] == len(sizes) and states.size
+    if not is_shaped or not np.all((states >= -1) & (states < sizes) & (states % 1 == 0)):
         raise InputError(
             f"clamp must map sites to states 0…q−1, or be an array [{len(sizes)}] or [N, {len(sizes)}] of states with "
             "−1 at the free sites."
@@ -123,7 +147,8 @@ def _clamp_states(model: Model, clamp: Any) -> np.ndarray:
 
 def starting_states(model: Model, init: Any, cases: int = 1) -> np.ndarray:
     """The user's `init` as states [N, D]. With several `cases` there must be one start, or one for each."""
-    states, sites = np.atleast_2d(init), len(model.sizes)
+    states = np.atleast_2d(init)
+    sites = len(model.sizes)
     is_shaped = states.dtype.kind in "biuf" and states.shape[1:] == (sites,) and len(states)
     if not is_shaped or not np.all((states >= 0) & (states < model.sizes) & (states % 1 == 0)):
         raise InputError(f"init must be states 0…q−1, none missing, as an array [{sites}] or [N, {sites}].")
@@ -132,15 +157,21 @@ def starting_states(model: Model, init: Any, cases: int = 1) -> np.ndarray:
     return states.astype(int)
 
 
-def check_chains(question: Query, chains: int, remedy: str, kept: int = 0, rungs: int = 1) -> None:
+def check_chains(query: Query, chains: int, remedy: str, kept: int = 0, rungs: int = 1) -> None:
     """Refuse chains that would not fit in memory, each with a state on that many rungs and `kept` draws."""
-    sizes = question.model.sizes
-    per_state = _BYTES_PER_CHAIN + _BYTES_PER_STATE * sum(sizes) + (0 if question.y is None else question.y[0].nbytes)
-    needed = int(chains) * (rungs * per_state + _BYTES_PER_KEPT_CELL * int(kept) * len(sizes))
-    check_memory(needed, f"Running {chains:,} chains" + (f" for {kept:,} draws each" if kept > 1 else ""), remedy)
+    sizes = query.model.sizes
+    y_bytes = 0 if query.y is None else query.y[0].nbytes
+    bytes_per_rung = _BYTES_PER_CHAIN + _BYTES_PER_STATE * sum(sizes) + y_bytes
+    needed = int(chains) * (rungs * bytes_per_rung + _BYTES_PER_KEPT_CELL * int(kept) * len(sizes))
+    task = f"Running {chains:,} chains"
+    if kept > 1:
+        task += f" for {kept:,} draws each"
+    check_memory(needed, task, remedy)
 
 
 def check_counts(**counts: Any) -> None:
+    """Refuse any of these arguments that is not a positive whole number. One that is named `seed` may also be 0."""
     for name, value in counts.items():
-        if not isinstance(value, int | np.integer) or not (name != "seed") <= value < 2**31:
-            raise InputError(f"{name} must be a whole number from {int(name != 'seed')} to 2^31; got {value!r}.")
+        least = 0 if name == "seed" else 1
+        if not isinstance(value, int | np.integer) or not least <= value < _MAX_COUNT:
+            raise InputError(f"{name} must be a whole number from {least} to 2^31; got {value!r}.")

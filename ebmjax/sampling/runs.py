@@ -1,4 +1,4 @@
-"""Chains for a query, run from the host: plain ones first, and tempered ones if those do not mix."""
+"""Gibbs chains for a query, run from the host: plain chains first, and tempered ones if the plain ones do not mix."""
 
 from typing import Any, NamedTuple
 
@@ -6,23 +6,30 @@ import jax
 import numpy as np
 
 from ..errors import InputError
-from .gibbs import Chains, Record, run_chains
+from .gibbs import Chains, Record, Run, run_chains
 from .ladder import count_rungs, retuned
-from .mixing import MIXED, PROBES, RENEWED, least_renewed, opposite_pairs, r_hat
+from .mixing import MAX_R_HAT, MIN_RENEWED, PROBE_PAIRS, least_renewed, opposite_pairs, r_hat
 from .query import Query, check_chains
-from .tempering import TUNING
+from .tempering import TUNING_SWEEPS
 
-TEMPERED_PAIRS = 16
-_PATIENCE = 16  # times the sweeps of plain chains
-_MOST_TEMPERING = 2**31  # states weighed, unless the user asks for it
-_FEWER = "Ask for fewer draws, chains or sweeps, or for fewer rows at once."
+TEMPERED_PAIRS = 16  # the pairs of tempered chains that `sample` runs
+
+_MAX_BURN_INS = 16  # a tempered chain's burn-in may be this many times as long as a plain chain's
+_THINNING_RATIO = 4  # swaps decorrelate a tempered chain, so its draws are this many times closer together
+_MAX_AUTOMATIC_TEMPERING = 2**31  # the most site states that tempering evaluates, unless the user asks for it
+_ASK_FOR_FEWER = "Ask for fewer draws, chains or sweeps, or for fewer rows at once."
+
+_retuned = jax.jit(retuned)
 
 
 class Draws(NamedTuple):
-    """States `x` [slots, 2, kept, D], from a pair of chains for each slot, and what was found of their mixing.
+    """The draws from pairs of chains, and whether the chains mixed.
 
-    `fault` says how the chains failed to mix, and is empty if they did. The `record` leaves out chains that only
-    served the diagnostics.
+    Attributes:
+        x: the states, [pairs, 2, kept, D].
+        fault: a clause that says how the chains failed to mix. It is empty if they mixed.
+        record: the statistics of the chains that gave the draws.
+        betas: the inverse temperatures, if the chains were tempered.
     """
 
     x: np.ndarray
@@ -32,59 +39,72 @@ class Draws(NamedTuple):
 
 
 class _Starts(NamedTuple):
-    """Successive pairs of chains: first those that give draws, and then some that start at the corners.
+    """Successive pairs of chains: first the pairs that give draws, and then the probes.
 
-    The corners find traps that random starts would miss. A trap may have next to no probability, so those chains never
-    give a draw.
+    A probe starts at a corner, where every site has its first state or every site its last. It finds modes that trap a
+    chain and that random starts would miss. Such a mode may have next to no probability, so a probe gives no draws.
+
+    Attributes:
+        kinds: each pair's kind, as `r_hat` takes it.
+        drawing_chains: how many of the chains give draws.
     """
 
     chains: Chains
     kinds: np.ndarray
-    drawing: int
+    drawing_chains: int
 
 
 def _starts(query: Query, rows: np.ndarray, seed: int, init: np.ndarray | None, rungs: int = 1) -> _Starts:
-    rng, sizes = np.random.default_rng(seed), np.array(query.model.sizes)
+    """A pair of chains for each of these rows of the query, and probes for some of the distinct rows."""
+    rng = np.random.default_rng(seed)
+    sizes = np.array(query.model.sizes)
     case = query.cases()[1][rows]
     distinct = np.unique(case, return_index=True)[1]
-    probed = np.resize(rng.permutation(distinct), np.clip(len(distinct), PROBES, max(len(rows) // 4, PROBES)))
+    probe_count = np.clip(len(distinct), PROBE_PAIRS, max(len(rows) // 4, PROBE_PAIRS))
+    probed = np.resize(rng.permutation(distinct), probe_count)
     x = opposite_pairs(rng.integers(0, sizes, (len(rows), len(sizes))), sizes)
     probes = opposite_pairs(np.zeros((len(probed), len(sizes)), int), sizes)
-    if init is not None:  # the user's starts may all lie in one trap, so each is set against a corner
+    if init is not None:
+        # The user's starts may all lie in one mode, so a probe pairs one of them with each corner in turn.
         x = init
-        probes[::2], probes[1::4] = init[2 * probed], 0
-    of_chain = np.repeat(np.concatenate([rows, rows[probed]]), 2)
-    clamp = query.clamp[of_chain]
+        probes[::2] = init[2 * probed]
+        probes[1::4] = 0
+    row_of_chain = np.repeat(np.concatenate([rows, rows[probed]]), 2)
+    clamp = query.clamp[row_of_chain]
     x = np.where(clamp < 0, np.concatenate([x, probes]), clamp).astype(query.theta.dtype)
-    chains = Chains.at(
-        x, None if query.y is None else query.y[of_chain], clamp >= 0 if clamp.max() >= 0 else None, rungs
-    )
+    clamped = clamp >= 0 if clamp.max() >= 0 else None
     kinds = np.unique(np.concatenate([case, -1 - case[probed]]), return_inverse=True)[1]
-    return _Starts(chains, kinds, 2 * len(rows))
+    return _Starts(Chains.at(x, query.y_at(row_of_chain), clamped, rungs), kinds, 2 * len(rows))
 
 
-def _finished(run: Any, starts: _Starts) -> Draws:
+def _checked_draws(run: Run, starts: _Starts) -> Draws:
+    """A run's draws on the host, without the probes, and with any failure to mix."""
     draws, record, betas = jax.device_get((run.draws, run.record, run.chains.betas))
     if np.isnan(record.mean).any():
         raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
+    largest_r_hat = r_hat(record.mean, record.variance, starts.kinds)
+    renewed = 1.0 if betas is None else least_renewed(record, starts.kinds)
     fault = ""
-    if (worst := r_hat(record, starts.kinds)) > MIXED:
-        fault = f"R̂ is {worst:.3g}, and should be under {MIXED}"
-    elif betas is not None and (renewed := least_renewed(record, starts.kinds)) < RENEWED:
-        fault = f"only {renewed:.0%} of the tempered states have been up the ladder"
-    own = slice(starts.drawing)
-    return Draws(draws[own].reshape(-1, 2, *draws.shape[1:]), fault, Record(*(a[own] for a in record)), betas)
+    if largest_r_hat > MAX_R_HAT:
+        fault = f"R̂ is {largest_r_hat:.3g}, and should be under {MAX_R_HAT}"
+    elif renewed < MIN_RENEWED:
+        fault = f"only {renewed:.0%} of the tempered states have visited the highest temperature"
+    drawing = slice(starts.drawing_chains)
+    x = draws[drawing].reshape(-1, 2, *draws.shape[1:])
+    return Draws(x, fault, Record(*(statistic[drawing] for statistic in record)), betas)
 
 
 def plain_draws(
     query: Query, rows: np.ndarray, sweeps: int, thin: int, kept: int, seed: int, init: Any = None
 ) -> Draws:
-    """From a pair of chains for each of these rows of the query. They start at `init` [2·rows, D], or at random."""
-    check_chains(query, 2 * len(rows), _FEWER, kept)
+    """Draws from a pair of plain chains for each of these rows of the query.
+
+    The chains start at `init` [2·rows, D], or at random. `sweeps`, `thin` and `kept` are as for `run_chains`.
+    """
+    check_chains(query, 2 * len(rows), _ASK_FOR_FEWER, kept)
     starts = _starts(query, rows, seed, init)
-    return _finished(
-        run_chains(query.model, query.theta, jax.random.key(seed), starts.chains, sweeps, thin, kept), starts
-    )
+    run = run_chains(query.model, query.theta, jax.random.key(seed), starts.chains, sweeps, thin, kept)
+    return _checked_draws(run, starts)
 
 
 def tempered_draws(
@@ -97,36 +117,37 @@ def tempered_draws(
     init: Any = None,
     give_up: bool = False,
 ) -> Draws:
-    """The same from tempered chains. Their burn-in goes on, up to a limit, until they have forgotten their starts.
+    """Draws from a pair of tempered chains for each of these rows of the query. The arguments are `plain_draws`'s.
 
-    If they do not, and may `give_up`, the result has a fault and no draws.
+    The burn-in is repeated, up to a limit, until nearly all states have visited β = 0. If that fails and `give_up` is
+    True, the result has a fault and no draws.
     """
-    check_chains(query, 2 * len(rows), _FEWER, kept, count_rungs(query.model.sizes))
-    starts = _starts(query, rows, seed, init, count_rungs(query.model.sizes))
-    keys = iter(jax.random.split(jax.random.key(seed), len(TUNING) + _PATIENCE + 1))
+    rungs = count_rungs(query.model.sizes)
+    check_chains(query, 2 * len(rows), _ASK_FOR_FEWER, kept, rungs)
+    starts = _starts(query, rows, seed, init, rungs)
+    keys = iter(jax.random.split(jax.random.key(seed), len(TUNING_SWEEPS) + _MAX_BURN_INS + 1))
 
-    def run(chains: Chains, sweeps: int, thin: int = 0) -> Any:
+    def run(chains: Chains, sweeps: int, thin: int = 0) -> Run:
         return run_chains(query.model, query.theta, next(keys), chains, sweeps, thin, kept)
 
     chains = starts.chains
-    for length in TUNING.tolist():
+    for length in TUNING_SWEEPS.tolist():
         chains, _, record = run(chains, length)
         chains = chains._replace(betas=_retuned(chains.betas, np.mean(jax.device_get(record.refusals), axis=0)))
-    for stage in range(1, _PATIENCE + 1):
+    for burn_ins in range(1, _MAX_BURN_INS + 1):
         latest = run(chains, sweeps)
-        chains, renewed = latest.chains, least_renewed(jax.device_get(latest.record), starts.kinds)
-        if renewed >= (1 + RENEWED) / 2:
+        chains = latest.chains
+        renewed = least_renewed(jax.device_get(latest.record), starts.kinds)
+        if renewed >= (1 + MIN_RENEWED) / 2:  # with a margin, so that the final run passes too
             break
-        if stage == _PATIENCE or renewed < stage / _PATIENCE - 0.25:  # at this pace they would not mix in time
-            failed = _finished(latest, starts)
-            if failed.fault and give_up:
-                return failed._replace(x=failed.x[:0])
-            if failed.fault:
-                return _finished(run(chains, 1, thin), starts)._replace(fault=failed.fault)
-    return _finished(run(chains, 2 * sweeps, thin), starts)
-
-
-_retuned = jax.jit(retuned)
+        is_too_slow = renewed < burn_ins / _MAX_BURN_INS - 0.25  # at this pace they would not mix within the limit
+        if burn_ins == _MAX_BURN_INS or is_too_slow:
+            so_far = _checked_draws(latest, starts)
+            if so_far.fault and give_up:
+                return so_far._replace(x=so_far.x[:0])
+            if so_far.fault:
+                return _checked_draws(run(chains, 1, thin), starts)._replace(fault=so_far.fault)
+    return _checked_draws(run(chains, 2 * sweeps, thin), starts)
 
 
 def mixed_draws(
@@ -137,29 +158,39 @@ def mixed_draws(
     kept: int,
     seed: int,
     *,
-    fold: int = 1,
+    rows_per_tempered_pair: int = 1,
     init: Any = None,
     tempering: bool | None = None,
 ) -> Draws:
-    """From plain chains if they mix, or else from tempered ones if those do. `tempering` forces either.
+    """Draws from plain chains if they mix, and otherwise from tempered chains if those do.
 
-    Tempering is costly, so one pair of tempered chains serves `fold` successive rows, which must be equal.
+    Args:
+        rows_per_tempered_pair: tempering is costly, so one pair of tempered chains gives the draws for this many
+            successive rows, which must be equal.
+        tempering: True or False forces one kind of chain.
     """
-    plain = None if tempering else plain_draws(query, rows, sweeps, thin, kept, seed, init)
-    if plain is not None:
+    tempered_rows = rows[::rows_per_tempered_pair]
+    tempered_kept = rows_per_tempered_pair * kept
+    plain = None
+    if not tempering:
+        plain = plain_draws(query, rows, sweeps, thin, kept, seed, init)
         if not plain.fault or tempering is False:
             return plain
-        if not can_temper(query, len(rows) // fold, _PATIENCE * sweeps + fold * kept * thin // 4):
+        most_sweeps = _MAX_BURN_INS * sweeps + tempered_kept * thin // _THINNING_RATIO
+        if not can_temper(query, len(tempered_rows), most_sweeps):
             return plain
-    init = None if init is None else init[: 2 * len(rows) // fold]
-    tempered = tempered_draws(query, rows[::fold], sweeps, -(-thin // 4), fold * kept, seed, init, plain is not None)
+    init = None if init is None else init[: 2 * len(tempered_rows)]
+    tempered_thin = -(-thin // _THINNING_RATIO)
+    tempered = tempered_draws(
+        query, tempered_rows, sweeps, tempered_thin, tempered_kept, seed, init, give_up=plain is not None
+    )
     if tempered.fault and plain is not None:
         return plain._replace(fault=f"{plain.fault}; tempering did not mend it")
-    x = tempered.x.reshape(-1, 2, fold, kept, tempered.x.shape[-1]).swapaxes(1, 2)
+    x = tempered.x.reshape(-1, 2, rows_per_tempered_pair, kept, tempered.x.shape[-1]).swapaxes(1, 2)
     return tempered._replace(x=x.reshape(len(rows), 2, kept, -1))
 
 
 def can_temper(query: Query, pairs: int, sweeps: int) -> bool:
-    """Whether so much tempering may be done unasked."""
+    """Whether this many sweeps of this many tempered pairs are cheap enough to run without being asked for."""
     sizes = query.model.sizes
-    return 2 * (pairs + PROBES) * count_rungs(sizes) * sum(sizes) * sweeps <= _MOST_TEMPERING
+    return 2 * (pairs + PROBE_PAIRS) * count_rungs(sizes) * sum(sizes) * sweeps <= _MAX_AUTOMATIC_TEMPERING

@@ -1,4 +1,4 @@
-"""One Gibbs sweep of one chain, by the fastest route that the energy's structure allows."""
+"""One Gibbs sweep of one chain, by the fastest method that the energy's structure allows."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,12 +16,14 @@ from ..models.conditionals import Colours, Tables
 from ..models.energy import Energy
 from ..runtime.cost import PROBE_ROWS, measure
 
-# From a key, the states [D] as floats and an inverse temperature β, to the new states. A β of None is 1.
+# A sweep takes a key, the states [D] as floats and an inverse temperature β, and returns the new states. A β of None
+# stands for 1.
 Sweep = Callable[[Array, Array, Any], Array]
 
-FORBIDDEN = 1e29  # an energy that stands for an infinite one
-_FEWEST_SITES = 16  # with fewer, a plain loop is as fast and compiles sooner
-_BLOCK = 8  # sites
+FORBIDDEN = 1e29  # an energy from here up counts as infinite, and its state as impossible
+_FEWEST_SITES = 16  # with fewer sites, a plain loop is as fast as any shortcut and compiles sooner
+_BLOCK = 8  # the sites of a dense graph that share one matrix product
+_MAX_TRIANGLE = 64  # the most states of a site whose running sum is taken as a matrix product
 
 
 def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Sweep:
@@ -51,12 +53,12 @@ def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Sweep:
 
 
 def _noise(key: Array, count: int, states: int) -> Array:
-    """A number for each site: a logistic one if there are two states, and otherwise a uniform one."""
+    """A random number for each of `count` sites: logistic if sites have two states, and otherwise uniform."""
     return (jax.random.logistic if states == 2 else jax.random.uniform)(key, (count,), jnp.float32)
 
 
 def _drawn(energies: Array, noise: Array, sizes: Any, beta: Any) -> Array:
-    """A state for each site, from its states' energies […, max q] and its `_noise`."""
+    """Draw each site's state by inverting its conditional CDF, given its energies […, max q] and its `_noise`."""
     states = energies.shape[-1]
     if states == 2:
         energies = energies[..., 1] - energies[..., 0]
@@ -67,19 +69,20 @@ def _drawn(energies: Array, noise: Array, sizes: Any, beta: Any) -> Array:
     energies = jnp.where(np.arange(states) < jnp.asarray(sizes)[..., None], energies, jnp.inf)
     mass = jnp.exp((energies.min(axis=-1, keepdims=True) - energies).astype(noise.dtype))
     # On a CPU, a product with a triangle of ones is several times faster than a running sum.
-    triangle = np.triu(np.ones((states, states), noise.dtype)) if states <= 64 else None
-    below = mass.cumsum(axis=-1) if triangle is None else jnp.dot(mass, triangle, precision="highest")
-    passed = jnp.sum(below[..., :-1] <= noise[..., None] * below[..., -1:], axis=-1, dtype=jnp.int32)
+    triangle = np.triu(np.ones((states, states), noise.dtype)) if states <= _MAX_TRIANGLE else None
+    cumulative = mass.cumsum(axis=-1) if triangle is None else jnp.dot(mass, triangle, precision="highest")
+    passed = jnp.sum(cumulative[..., :-1] <= noise[..., None] * cumulative[..., -1:], axis=-1, dtype=jnp.int32)
     return jnp.minimum(passed, sizes - 1).astype(jnp.int32)
 
 
-def _unless_clamped(clamped: Any, sites: Any, old: Array, new: Array) -> Array:
-    new = new.astype(old.dtype)
-    return new if clamped is None else jnp.where(clamped[sites], old, new)
+def _unless_clamped(clamped: Any, sites: Any, old: Array, new_states: Array) -> Array:
+    """The `new_states` of these sites, except that a clamped site keeps its `old` state."""
+    new_states = new_states.astype(old.dtype)
+    return new_states if clamped is None else jnp.where(clamped[sites], old, new_states)
 
 
 def _by_sites(conditional: Any, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:
-    """For any energy: one site after another."""
+    """A sweep for any energy, which draws one site after another."""
     noise = _noise(key, len(x), sizes.max())
 
     def update(i: Array, x: Array) -> Array:
@@ -100,7 +103,8 @@ def _has_cheap_changes(energy: Energy, x: Array) -> bool:
 
 def _by_changes(site_energies: Any, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:
     """The same sweep as `_by_sites`, but it skips to the next site that changes. In a sparse network few do."""
-    noise, sites = _noise(key, len(x), sizes.max()), jnp.arange(len(x), dtype=jnp.int32)
+    noise = _noise(key, len(x), sizes.max())
+    sites = jnp.arange(len(x), dtype=jnp.int32)
 
     def next_change(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         done, x = carry
@@ -112,10 +116,11 @@ def _by_changes(site_energies: Any, sizes: np.ndarray, clamped: Any, key: Array,
 
 
 def _by_colours(colours: Colours, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:
-    """For a sparse graph: all sites of a colour at once."""
+    """A sweep for a sparse graph, which draws all sites of one colour at once. They are not neighbors."""
     groups = colours.groups
     group_of, place = np.zeros((2, len(x)), np.int32)
-    group_of[groups[groups >= 0]], place[groups[groups >= 0]] = np.nonzero(groups >= 0)
+    is_site = groups >= 0  # the groups are padded with −1
+    group_of[groups[is_site]], place[groups[is_site]] = np.nonzero(is_site)
     noise = _noise(key, groups.size, sizes.max()).reshape(groups.shape)
 
     def update(group: Array, x: Array) -> Array:
@@ -126,18 +131,20 @@ def _by_colours(colours: Colours, sizes: np.ndarray, clamped: Any, key: Array, x
 
 
 def _take(table: Array, rows: Any) -> Array:
+    """`table[rows]`, without the cost of checking that the rows exist."""
     return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any) -> Sweep:
-    """For a dense graph: one large product for each block of sites, and small corrections within the block."""
+    """A sweep for a dense graph, with one large product for each block of sites and small corrections within it."""
     count, states = tables.fields.shape
     blocks = -(-count // _BLOCK)
     padding = (0, blocks * _BLOCK - count)
     fields = jnp.pad(tables.fields, [padding, (0, 0)])
     couplings = jnp.pad(tables.couplings, [padding, (0, 0), padding, (0, 0)])
     if states == 2:  # only the difference between a site's two states matters, which halves the product
-        fields, couplings = jnp.diff(fields), jnp.diff(couplings)
+        fields = jnp.diff(fields)
+        couplings = jnp.diff(couplings)
     width = fields.shape[1]
     fields = fields.reshape(blocks, _BLOCK * width)
     padded_sizes = jnp.asarray(np.pad(sizes, padding, constant_values=states))
@@ -154,14 +161,14 @@ def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any) -> Sweep:
 
         def update(block: Array, x: Array) -> Array:
             energies = _summed_rows(outside[block], x, fields[block]).reshape(_BLOCK, width)
-            new: list[Array] = []
-            for i, own in enumerate(energies):
-                for j, state in enumerate(new):
-                    own += _row(within[block][j, :, i], state)
+            new_states: list[Array] = []
+            for i, site_energies in enumerate(energies):
+                for j, state in enumerate(new_states):
+                    site_energies += _row(within[block][j, :, i], state)
                 site = block * _BLOCK + i
-                state = _drawn(jnp.pad(own, (states - width, 0)), noise[site], padded_sizes[site], beta)
-                new.append(_unless_clamped(clamped, site, x[site], state))
-            return lax.dynamic_update_slice_in_dim(x, jnp.stack(new), block * _BLOCK, 0)
+                state = _drawn(jnp.pad(site_energies, (states - width, 0)), noise[site], padded_sizes[site], beta)
+                new_states.append(_unless_clamped(clamped, site, x[site], state))
+            return lax.dynamic_update_slice_in_dim(x, jnp.stack(new_states), block * _BLOCK, 0)
 
         return lax.fori_loop(0, blocks, update, jnp.pad(x.astype(jnp.int32), padding))[:count].astype(x.dtype)
 
@@ -169,6 +176,7 @@ def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any) -> Sweep:
 
 
 def _row(table: Array, state: Array) -> Array:
+    """`table[state]`. Between two rows, a select is faster than a lookup."""
     return jnp.where(state == 1, table[1], table[0]) if len(table) == 2 else _take(table, state)
 
 

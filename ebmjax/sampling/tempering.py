@@ -1,4 +1,4 @@
-"""Parallel tempering with a ladder that tunes itself, as a pure function."""
+"""Parallel tempering with temperatures that tune themselves, as a pure function."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,20 +16,20 @@ from ..pandas_labels import with_labels_aligned
 from ..runtime.programs import program
 from .gibbs import Chains, Run, random_states, run_chains
 from .ladder import count_rungs, retuned
-from .mixing import MIXED, PROBES, RENEWED, least_renewed, opposite_pairs, r_hat
+from .mixing import MAX_R_HAT, MIN_RENEWED, PROBE_PAIRS, least_renewed, opposite_pairs, r_hat
 
-TUNING = np.array([8, 8, 16, 32, 64])  # sweeps between retunings
+TUNING_SWEEPS = np.array([8, 8, 16, 32, 64])  # the sweeps before each retuning of the temperatures
 
 
 class Tempered(NamedTuple):
-    """What `temper` gives.
+    """The draws from `temper`, and the diagnostics of their mixing.
 
     Attributes:
-        draws: [chains, draws, D]. The chains are independent of each other, so their spread gives errors.
+        draws: the states, [chains, draws, D]. The chains are independent of each other, so their spread gives errors.
         mixed: whether `r_hat` is at most 1.1, and `renewed` at least 0.9.
         r_hat: the largest R̂ over the sites and the energy.
-        renewed: the share of the draws that had been up to β = 0, and so owe nothing to their starts.
-        betas, swap_rates: the ladder [rungs], and how often each adjacent pair would swap.
+        renewed: the share of the draws that had visited β = 0, and so do not depend on their starts.
+        betas, swap_rates: the inverse temperatures [rungs], and how often each adjacent pair would swap.
     """
 
     draws: Array
@@ -93,8 +93,11 @@ def run_tempered(
     kept: int,
     rungs: int,
 ) -> Tempered:
-    """`temper` for a frozen model. A few more chains start at the corners, and only serve the diagnostics."""
-    kinds = np.repeat([0, 1], [count // 2, PROBES // 2])
+    """The compiled body of `temper`, for a frozen model. It keeps `kept` draws from each of `count` chains.
+
+    A few more chains start with every site in its first state or its last. They only serve the diagnostics.
+    """
+    kinds = np.repeat([0, 1], [count // 2, PROBE_PAIRS // 2])
     start_key, key = jax.random.split(key)
     starts = random_states(start_key, len(kinds), model, theta.dtype)
     x = opposite_pairs(jnp.where(kinds[:, None] == 0, starts, 0), model.sizes)
@@ -103,18 +106,20 @@ def run_tempered(
     chains = Chains.at(x, y, None if clamp is None else clamp >= 0, rungs)
 
     # Tuning, the burn-in and the draws are stages of one loop, which compiles the chains once.
-    lengths = jnp.concatenate([TUNING, jnp.stack([sweeps - sweeps // 4, sweeps // 4])])
+    lengths = jnp.concatenate([TUNING_SWEEPS, jnp.stack([sweeps - sweeps // 4, sweeps // 4])])
 
     def stage(k: Array, before: Run) -> Run:
-        is_retuned = (k > 0) & (k <= len(TUNING))
+        is_retuned = (k > 0) & (k <= len(TUNING_SWEEPS))
         betas = before.chains.betas
         betas = jnp.where(is_retuned, retuned(betas, before.record.refusals.mean(axis=0)), betas)
-        own_thin = jnp.where(k == len(lengths) - 1, thin, 0)
-        own_key = jax.random.fold_in(key, k)
-        return run_chains(model, theta, own_key, before.chains._replace(betas=betas), lengths[k], own_thin, kept)
+        stage_thin = jnp.where(k == len(lengths) - 1, thin, 0)
+        stage_key = jax.random.fold_in(key, k)
+        return run_chains(model, theta, stage_key, before.chains._replace(betas=betas), lengths[k], stage_thin, kept)
 
     shapes = jax.eval_shape(partial(run_chains, model, kept=kept), theta, key, chains, lengths[0], lengths[0])
     run = lax.fori_loop(0, len(lengths), stage, jax.tree.map(jnp.zeros_like, shapes)._replace(chains=chains))
-    worst, renewed = r_hat(run.record, kinds), least_renewed(run.record, kinds)
-    mixed = (worst <= MIXED) & (renewed >= RENEWED)
-    return Tempered(run.draws[:count], mixed, worst, renewed, run.chains.betas, 1 - run.record.refusals.mean(axis=0))
+    largest_r_hat = r_hat(run.record.mean, run.record.variance, kinds)
+    renewed = least_renewed(run.record, kinds)
+    mixed = (largest_r_hat <= MAX_R_HAT) & (renewed >= MIN_RENEWED)
+    swap_rates = 1 - run.record.refusals.mean(axis=0)
+    return Tempered(run.draws[:count], mixed, largest_r_hat, renewed, run.chains.betas, swap_rates)

@@ -15,8 +15,7 @@ from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
 from ..runtime.programs import program
-from ..sampling.gibbs import Record
-from ..sampling.mixing import MIXED, r_hat
+from ..sampling.mixing import MAX_R_HAT, r_hat
 from ..sampling.query import Query
 
 _FALSE_ALARMS = 1e-4
@@ -57,11 +56,12 @@ def fault_of_draws(source: Query, groups: list[Rows]) -> str:
     if not np.isfinite(values).all():
         raise InputError("The energy is NaN or infinite at one of the draws. Check them and the parameters.")
     early_with_late = np.arange(len(groups)).reshape(2, -1).T.ravel()
-    record = Record(
-        None, np.mean(values, axis=1)[early_with_late], np.var(values, axis=1)[early_with_late], *[None] * 3
+    worst = r_hat(
+        np.mean(values, axis=1)[early_with_late],
+        np.var(values, axis=1)[early_with_late],
+        np.zeros(len(groups) // 2, int),
     )
-    worst = r_hat(record, np.zeros(len(groups) // 2, int))
-    if worst > MIXED and len(groups[0].weight) >= _FEWEST_FOR_R_HAT:
+    if worst > MAX_R_HAT and len(groups[0].weight) >= _FEWEST_FOR_R_HAT:
         return f"The draws have not mixed: between early and late ones R̂ is {worst:.3g}. Run your sampler for longer."
 
     # At the parameters that the draws come from, pseudolikelihood's score has mean zero. A rare feature's score is

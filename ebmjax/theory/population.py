@@ -300,7 +300,9 @@ def _drawn(known: _Known, source: Query, draws: int, sweeps: int, seed: int, tem
     else:
         slots = rng.permutation(np.resize(rng.permutation(cases), GROUPS * per_group))
     kept, pairs = -(-draws // (len(slots) * width)), width // 2
-    found = mixed_draws(source, np.repeat(slots, pairs), sweeps, _THIN, kept, seed, fold=pairs, tempering=tempering)
+    found = mixed_draws(
+        source, np.repeat(slots, pairs), sweeps, _THIN, kept, seed, rows_per_tempered_pair=pairs, tempering=tempering
+    )
     x = found.x.reshape(len(slots), width, kept, -1).swapaxes(1, 2).reshape(-1, len(model.sizes))
     notes = (_UNMIXED.format(found.fault),) if found.fault else ()
     for note in notes:

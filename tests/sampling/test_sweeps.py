@@ -8,7 +8,6 @@ from scipy.stats import chisquare
 
 import ebmjax as ebm
 from ebmjax.models.conditionals import Colours, Tables
-from ebmjax.sampling import sweeps
 from tests import oracle
 
 SIZES = [2, 3, 4, 2, 3] * 4
@@ -76,10 +75,15 @@ def test_sweeps_agree_with_enumeration(name, tempering):
 def test_skipping_to_the_next_change_is_the_same_sweep(set_limits):
     model, x, key = CASES["own multilinear"][0](), jnp.arange(20) % 2, jax.random.key(0)
     theta = np.random.default_rng(0).normal(size=model.size)
+
+    def has_a_loop_of_unknown_length():
+        return "while[" in str(jax.make_jaxpr(lambda x: ebm.gibbs_step(model, theta, key, x))(x))
+
     set_limits(cheap_changes=100)
-    assert sweeps.sweeper(model._frozen(None), jnp.asarray(theta), None, None).func is sweeps._by_changes
+    assert has_a_loop_of_unknown_length()
     skipping = ebm.gibbs_step(model, theta, key, x)
     set_limits(cheap_changes=0)
+    assert not has_a_loop_of_unknown_length()
     assert (skipping == ebm.gibbs_step(model, theta, key, x)).all() and (skipping != x).any()
 
 
