@@ -46,6 +46,8 @@ class Limits:
     sampled_cells: int = 2**21
     # The bytes of a streamed table that a CPU fetches at a time.
     block_bytes: int = 2**22
+    # The most rows in a chunk of a sum. The memory that a chunk takes usually sets a lower bound.
+    chunk_rows: int = 2**30
     # With fewer neighbors of a row than this, compiling a derived shortcut takes longer than it saves.
     shortcut_neighbors: int = 20
     # A dense product takes about as long as colours do when each site has D·q over this many neighbors.

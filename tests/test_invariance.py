@@ -63,12 +63,12 @@ def test_a_constant_added_to_the_energy(estimator):
 
 
 @pytest.mark.slow
-def test_the_chunk_size(estimator, monkeypatch):
+def test_the_chunk_size(estimator, set_limits):
     _, table, weights, _ = drawn(0)
     options = {"y": weights[::-1], "weights": weights}
-    whole, used = numbers(ebm.fit("crf", table, estimator, **options)), []
-    monkeypatch.setattr(reduction, "chunk_size", lambda *arguments, **_: used.append(1) or 37)
+    whole = numbers(ebm.fit("crf", table, estimator, **options))
+    set_limits(chunk_rows=37)
+    assert reduction.chunk_size(lambda x: x.sum(), weights) == 37
     jax.clear_caches()
     assert numbers(ebm.fit("crf", table, estimator, **options)) == pytest.approx(whole, abs=1e-9)
-    assert used
     jax.clear_caches()

@@ -14,7 +14,7 @@ import pytest
 import ebmjax as ebm
 from ebmjax.io.edge_lists import read_graph
 from ebmjax.io.spooling import build_bulk_table
-from ebmjax.runtime.devices import Team
+from ebmjax.runtime.devices import Processes
 from tests.io.test_alignments import FASTA, STOCKHOLM
 
 SAVED = sorted((Path(__file__).parent / "fixtures").glob("*/*.ebm"))
@@ -42,7 +42,7 @@ def mutated(text, rng):
 
 
 def read_streamed(path):
-    return build_bulk_table(ebm.stream(path), Team())
+    return build_bulk_table(ebm.stream(path), Processes())
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from ..models.hints import refuse_hopeless_fit, traits_of
 from ..procedures.lasso.penalised import Penalised
 from ..procedures.nodewise import without_advice_to_marginalize
 from ..procedures.registry import as_procedure, with_estimator
-from ..runtime.devices import Team, find_mesh
+from ..runtime.devices import Processes, find_mesh
 from ..runtime.host import Seed, on_host
 from ..runtime.memory import release_programs
 from ..runtime.precision import working_dtype
@@ -143,7 +143,7 @@ def fit(
     reading |= {"missing": missing, "max_missing": max_missing}
     is_crf_by_name = isinstance(model, str) and model.lower() == "crf"
     mesh = find_mesh(devices)
-    with (team := Team.of(mesh)).watched():
+    with (team := Processes.of(mesh)).watched():
         model, table = model_and_table(model, model_options, data, reading, team)
     is_worth_sharing = mesh is not None and table.length >= _ROWS_PER_DEVICE * mesh.size
     wants_all_devices = devices is not None or team.size > 1 or is_worth_sharing
@@ -187,7 +187,7 @@ def fit(
         "na": parsed_na(na),
         **({"covariates": table.covariates} if table.covariates else {}),
     }
-    with Team.of(mesh).watched():
+    with Processes.of(mesh).watched():
         recipe = Recipe(problem, method, options, settings, tuple(doubts))
         result, faults = _run_naming_faults(recipe, checkpoint, progress)
     for fault in faults:
@@ -211,7 +211,7 @@ def _run_naming_faults(recipe: Recipe, checkpoint: PathLike | None, progress: bo
 
 
 def _run(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> tuple[Fit, list[str]]:
-    team = Team.of(recipe.problem.mesh)
+    team = Processes.of(recipe.problem.mesh)
     if team.size > 1 and not recipe.problem.is_bulk and len(set(team.gather(data_digest(recipe)))) > 1:
         raise InputError(
             "The processes have different tables or settings. If each has its own rows, pass stream(rows, own=True). "

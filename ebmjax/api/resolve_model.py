@@ -18,7 +18,7 @@ from ..models.builtin.graphs import edge_list
 from ..models.energy import expect_y, frozen_model
 from ..models.hints import traits_of
 from ..models.naming import labelled
-from ..runtime.devices import Team
+from ..runtime.devices import Processes
 
 # The keywords of `fit` about the table.
 READING = (
@@ -29,7 +29,7 @@ _FROM_TABLE = {"d", "sizes", "features"}
 
 
 def model_and_table(
-    model: Any, options: Mapping[str, Any] | None, data: Any, reading: dict[str, Any], team: Team | None = None
+    model: Any, options: Mapping[str, Any] | None, data: Any, reading: dict[str, Any], team: Processes | None = None
 ) -> tuple[Model, Table]:
     """`reading` holds the keywords of `READING`. With a `team`, the table may be streamed. It labels the model."""
 

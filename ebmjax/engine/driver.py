@@ -27,7 +27,7 @@ def _advance(solver: Solver, objective: Objective, state: State, last_step: int)
 
 def run_solver(solver: Solver, objective: Objective, theta: np.ndarray, steps: int, loop: HostLoop, label: str) -> Any:
     """The last state, as NumPy arrays and without an L-BFGS history."""
-    mesh = objective.rows.placement and objective.rows.placement.mesh
+    mesh = objective.rows.mesh
     tol, solver = float(solver.tol), on_device(solver)
     decrements: list[float] = []
 

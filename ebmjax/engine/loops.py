@@ -16,7 +16,7 @@ from jax import lax
 from jax.sharding import Mesh
 
 from ..limits import limits
-from ..runtime.devices import Team
+from ..runtime.devices import Processes
 from ..runtime.progress import Progress
 
 _STRIDE_GROWTH = 4  # A stride has at most this many times the steps of the one before it.
@@ -111,7 +111,7 @@ class HostLoop:
 
 def agreed_stride(mesh: Mesh | None) -> int | None:
     """The `stride` for work on this mesh. Several processes must take the same strides, and their clocks differ."""
-    return 1 if Team.of(mesh).size > 1 else None
+    return 1 if Processes.of(mesh).size > 1 else None
 
 
 def _is_running(state: LoopState) -> bool:

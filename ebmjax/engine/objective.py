@@ -12,8 +12,7 @@ from jax.flatten_util import ravel_pytree
 from ..runtime.cost import Cost, measure, probe
 from ..runtime.programs import program
 from .penalty import GroupNorm
-from .reduction import reduce_rows
-from .rows import Rows
+from .rows import Rows, Source
 
 # `m(params, row) -> scalar` is one row's term. For a `Criterion` it is the sum over the components, where the paper's m
 # is their mean. To cross `jit` it must be a pytree, such as a `jax.tree_util.Partial`. It may also have
@@ -33,13 +32,13 @@ def _chunk_total(m: RowFunction, shared: Any, chunk: Rows) -> Array:
     return chunk.weight @ jax.vmap(m, (None, 0))(shared, chunk.data)
 
 
-def total(m: RowFunction, params: Any, rows: Rows) -> Array:
+def total(m: RowFunction, params: Any, rows: Source) -> Array:
     """Σ weight·m."""
     shared = prepared(m)(params)
-    return reduce_rows(lambda chunk: _chunk_total(m, shared, chunk), rows)
+    return rows.reduce(lambda chunk: _chunk_total(m, shared, chunk))
 
 
-def total_and_gradient(m: RowFunction, params: Any, rows: Rows, copies: int = 1) -> tuple[Array, Any]:
+def total_and_gradient(m: RowFunction, params: Any, rows: Source, copies: int = 1) -> tuple[Array, Any]:
     """Σ weight·m and its gradient. Each chunk is differentiated on its own, so that nothing is computed twice.
 
     If m gives a vector of terms, they are totalled separately, and the gradient is that of their sum.
@@ -50,7 +49,7 @@ def total_and_gradient(m: RowFunction, params: Any, rows: Rows, copies: int = 1)
         value, back = jax.vjp(lambda shared: _chunk_total(m, shared, chunk), shared)
         return value, back(jnp.ones_like(value))[0]
 
-    value, gradient = reduce_rows(kernel, rows, copies=copies)
+    value, gradient = rows.reduce(kernel, copies=copies)
     return value, pull_back(gradient)[0]
 
 
@@ -59,12 +58,12 @@ def _unchunked_gradient(m: RowFunction, params: Any, rows: Rows) -> Any:
     return jax.value_and_grad(lambda params: _chunk_total(m, prepared(m)(params), rows))(params)
 
 
-def gradient_cost(m: RowFunction, params: Any, rows: Rows) -> Cost:
+def gradient_cost(m: RowFunction, params: Any, rows: Source) -> Cost:
     """What one value and gradient take, from a trace alone."""
-    return measure(_unchunked_gradient.trace(m, params, probe(rows.bare())).jaxpr)
+    return measure(_unchunked_gradient.trace(m, params, probe(rows.shapes())).jaxpr)
 
 
-def hessian_products(m: RowFunction, params: Any, rows: Rows, vectors: Array) -> Array:
+def hessian_products(m: RowFunction, params: Any, rows: Source, vectors: Array) -> Array:
     """(Σ weight·∇²m)·v for each of the flat vectors [K, P]. This is `jax.hessian`, a few columns at a time."""
     theta, unravel = ravel_pytree(params)
     batches = -(-len(vectors) // _TANGENTS)
@@ -77,13 +76,13 @@ def hessian_products(m: RowFunction, params: Any, rows: Rows, vectors: Array) ->
     return lax.map(lambda v: jax.jvp(gradient, (theta,), (v,))[1], padded, batch_size=batch)[: len(vectors)]
 
 
-def total_hessian(m: RowFunction, params: Any, rows: Rows) -> Array:
+def total_hessian(m: RowFunction, params: Any, rows: Source) -> Array:
     """Σ weight·∇²m over the flat parameters, [P, P]."""
     hessian = m.hessian(params, rows) if hasattr(m, "hessian") else None
     return autodiff_hessian(m, params, rows) if hessian is None else hessian
 
 
-def autodiff_hessian(m: RowFunction, params: Any, rows: Rows) -> Array:
+def autodiff_hessian(m: RowFunction, params: Any, rows: Source) -> Array:
     theta = ravel_pytree(params)[0]
     hessian = hessian_products(m, params, rows, jnp.eye(theta.size, dtype=theta.dtype))
     return (hessian + hessian.T) / 2
@@ -109,7 +108,7 @@ class Objective:
     """
 
     m: RowFunction
-    rows: Rows
+    rows: Source
     ridge: Any = 0.0
     free: Any = True
     norm: GroupNorm | None = None

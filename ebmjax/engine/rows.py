@@ -1,6 +1,7 @@
-"""Weighted rows, in the shapes that compiled programs take."""
+"""Weighted rows, and the interface through which the engine sums a function over them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -8,89 +9,232 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.sharding import Mesh
+
+from ..runtime.blocks import padded
+from .reduction import chunk_size, sum_of_terms
+
+# A kernel takes a chunk of rows, applies their weights, and returns any pytree of sums.
+Kernel = Callable[["Rows"], Any]
+
+# Short tables all get this length, and so share their compiled programs.
+_SHORTEST_LENGTH = 64
+# A part with few and costly rows is cut into at least this many chunks, so that most of its padding is skipped.
+_CHUNKS_OF_LATER_PART = 16
 
 
-class Rows(NamedTuple):
-    """Weighted rows. `data` is a pytree whose leaves share a leading axis.
+class Source:
+    """Weighted rows that a kernel can be summed over, wherever they are stored. Every source is a pytree.
 
-    `weight` (count·w) weights the criterion and H, and `weight2` (count·w²) weights J. When `used` is given, rows from
-    that position on are padding, whose chunks are skipped. It is traced, so tables of different lengths share one
-    program; the reduction is then differentiable in forward mode only. `rest` holds further rows with other shapes.
-    With a `placement`, the rows are spread over devices or streamed, and only `reduce_rows` and `host` may read them.
+    `Rows` are arrays in memory, and `Parts` joins sources whose rows have different shapes. `sources.py` has rows that
+    are sharded over devices or streamed from the host. No solver or covariance needs to know which kind it has.
     """
 
-    data: Any
-    weight: Any
-    weight2: Any
-    used: Any = None
-    rest: Any = None
-    placement: Any = None
+    __slots__ = ()
 
-    @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        return parts[0]._replace(rest=cls.joined(parts[1:]) if len(parts) > 1 else None)
+    def reduce(self, kernel: Kernel, *, chunk: int | None = None, copies: int = 1) -> Any:
+        """The sum of `kernel(chunk of rows)` over all chunks.
 
-    def parts(self) -> list["Rows"]:
-        return [self._replace(rest=None), *([] if self.rest is None else self.rest.parts())]
-
-    def spans(self) -> list[slice]:
-        """Where each part's rows fall, when all are numbered in turn without their padding."""
-        parts = (part if part.placement is None else part.placement.rows for part in self.parts())
-        ends = np.cumsum([0, *(len(part.weight) if part.used is None else int(part.used) for part in parts)])
-        return [slice(a, b) for a, b in pairwise(ends.tolist())]
-
-    def host(self) -> "Rows":
-        """As NumPy arrays. Of rows that are split between processes, these are this one's own."""
-        return self.joined([jax.device_get(p) if p.placement is None else p.placement.rows for p in self.parts()])
-
-    def bare(self) -> "Rows":
-        """The arrays alone."""
-        return Rows(self.data, self.weight, self.weight2)
+        Args:
+            chunk: the most rows in a chunk. By default it is chosen from the memory that the kernel needs.
+            copies: how many evaluations of the kernel an enclosing `vmap` runs at once.
+        """
+        raise NotImplementedError
 
     @property
     def mass(self) -> Any:
         """The sum of the weights."""
-        return sum(part.weight.sum() if part.placement is None else part.placement.mass for part in self.parts())
+        raise NotImplementedError
 
-    def trimmed(self) -> "Rows":
-        """With little padding left, for rows that will be summed so often that a program of their own pays."""
-        parts = zip(self.host().parts(), self.spans(), strict=True)
-        bare = [jax.tree.map(itemgetter(slice(s.stop - s.start)), part._replace(used=None)) for part, s in parts]
-        return self.joined([part.packed(steps=8) for part in bare])
+    @property
+    def mesh(self) -> Mesh | None:
+        """The devices that share the rows, or None for the default device alone."""
+        return None
+
+    def parts(self) -> Sequence["Source"]:
+        """The sources that make up this one. The rows within each have one shape."""
+        return [self]
+
+    def shapes(self) -> "Rows":
+        """The shapes and dtypes of the arrays, for a source of one part."""
+        raise NotImplementedError
+
+    def row_count(self) -> int:
+        """The number of rows that `host` gives, without their padding."""
+        raise NotImplementedError
+
+    def host(self) -> "Source":
+        """The rows as NumPy arrays. If they are split between processes, these are this process's rows."""
+        raise NotImplementedError
+
+    def reweighted(self, weights: Sequence[Any]) -> "Source":
+        """The same rows with other counts, given as one array for each part. See `laid_out`."""
+        raise NotImplementedError
+
+    def as_rows(self) -> "Rows":
+        """This source as plain arrays, for work that reads single rows."""
+        if not isinstance(self, Rows):
+            raise TypeError(f"The rows must be in memory and have one shape, but they are {type(self).__name__}.")
+        return self
+
+    def spans(self) -> list[slice]:
+        """Where each part's rows fall, when all rows are numbered in turn without their padding."""
+        ends = np.cumsum([0, *(part.row_count() for part in self.parts())])
+        return [slice(start, stop) for start, stop in pairwise(ends.tolist())]
+
+    def host_parts(self) -> list["Rows"]:
+        """Each part as NumPy arrays."""
+        return [part.host().as_rows() for part in self.parts()]
 
     def laid_out(self, weights: np.ndarray) -> list[np.ndarray]:
-        """Host weights […, rows] as one padded array per part, for `reweighted`."""
+        """Split host weights […, rows] into one padded array for each part, as `reweighted` takes them."""
         arrays = []
         for part, span in zip(self.parts(), self.spans(), strict=True):
-            arrays.append(np.zeros((*weights.shape[:-1], len(part.weight)), part.weight.dtype))
-            arrays[-1][..., : span.stop - span.start] = weights[..., span]
+            like = part.shapes().weight
+            array = np.zeros((*weights.shape[:-1], *like.shape), like.dtype)
+            array[..., : span.stop - span.start] = weights[..., span]
+            arrays.append(array)
         return arrays
 
-    def reweighted(self, weights: Sequence[Any]) -> "Rows":
-        return self.joined([part._replace(weight=w, weight2=w) for part, w in zip(self.parts(), weights, strict=True)])
+    def trimmed(self) -> "Source":
+        """The rows with little padding. They need a program of their own, which pays if they are summed very often."""
+        return Parts.of([part.sliced(0, part.row_count()).packed(steps=8) for part in self.host_parts()])
+
+    def chunks(self, length: int) -> Iterator["Rows"]:
+        """NumPy chunks of at most this length, for a loop on the host. The chunks of one part have one shape."""
+        for part in self.host_parts():
+            size = min(length, len(part.weight))
+            for start in range(0, part.row_count(), size):
+                yield part.sliced(start, start + size).padded(size)
+
+
+class _Arrays(NamedTuple):
+    data: Any
+    weight: Any
+    weight2: Any
+    used: Any = None
+
+
+class Rows(_Arrays, Source):
+    """Weighted rows in memory.
+
+    Attributes:
+        data: a pytree whose leaves share a leading axis.
+        weight: each row's count·w, which weights the criterion and H.
+        weight2: each row's count·w², which weights J.
+        used: if given, the rows from this position on are padding, whose chunks are skipped. It is traced, so tables
+            of different lengths share one program. The sum is then differentiable in forward mode only.
+    """
+
+    __slots__ = ()
 
     @classmethod
     def unweighted(cls, data: Any, dtype: Any) -> "Rows":
         ones = jnp.ones(len(jax.tree.leaves(data)[0]), dtype)
         return cls(data, ones, ones)
 
+    def reduce(self, kernel: Kernel, *, chunk: int | None = None, copies: int = 1) -> Any:
+        length = len(self.weight)
+        longest_chunk = chunk or chunk_size(kernel, self.bare(), copies)
+        if longest_chunk >= length:
+            return kernel(self.bare())
+        count = -(-length // longest_chunk)
+        size = -(-length // count)  # Chunks of equal size need the least padding.
+        whole = self.bare().padded(count * size)
+
+        @jax.checkpoint  # A derivative of the sum then keeps one chunk's intermediate results at a time.
+        def term(index: jax.Array) -> Any:
+            return kernel(jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, index * size, size), whole))
+
+        return sum_of_terms(term, np.int32(count) if self.used is None else -(-self.used // size))
+
+    @property
+    def mass(self) -> Any:
+        return self.weight.sum()
+
+    def shapes(self) -> "Rows":
+        return jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), self.bare())
+
+    def row_count(self) -> int:
+        return len(self.weight) if self.used is None else int(self.used)
+
+    def host(self) -> "Rows":
+        return jax.device_get(self)
+
+    def reweighted(self, weights: Sequence[Any]) -> "Rows":
+        (weight,) = weights
+        return self._replace(weight=weight, weight2=weight)
+
+    def bare(self) -> "Rows":
+        """The rows without `used`, so that every leaf has a leading axis of rows."""
+        return self._replace(used=None)
+
+    def sliced(self, start: int, stop: int) -> "Rows":
+        return jax.tree.map(itemgetter(slice(start, stop)), self.bare())
+
     def padded(self, length: int) -> "Rows":
-        """Lengthened with weightless copies of the last row, on which `m` is finite if it is on the data."""
-        extra = length - len(self.weight)
-
-        def pad(a: Any, mode: Any) -> Any:
-            xp: Any = np if isinstance(a, np.ndarray) else jnp
-            return xp.pad(a, [(0, extra)] + [(0, 0)] * (a.ndim - 1), mode) if extra else a
-
-        data = jax.tree.map(lambda a: pad(a, "edge"), self.data)
-        return Rows(data, pad(self.weight, "constant"), pad(self.weight2, "constant"), self.used)
+        """Lengthened with weightless copies of the last row, on which a kernel is finite if it is on the data."""
+        weight, weight2 = padded((self.weight, self.weight2), length, "constant")
+        return Rows(padded(self.data, length, "edge"), weight, weight2, self.used)
 
     def packed(self, row_capacity: int = 0, steps: int = 1) -> "Rows":
-        """Host rows on the device, in arrays whose shape depends only on `row_capacity`, the most rows to be expected.
+        """Host rows on the device, padded to a round length so that similar tables share their programs.
 
-        The length is a power of two from 64, or with more `steps` a multiple of that fraction of one.
+        Args:
+            row_capacity: the most rows that a similar table may have.
+            steps: the length is a multiple of this fraction of a power of two. More steps leave less padding.
         """
-        n = len(self.weight)
-        unit = max(64 if steps == 1 else 1, (1 << (max(n, row_capacity) - 1).bit_length()) // steps)
-        length = -(-max(n, row_capacity) // unit) * unit
-        return jax.device_put(self.padded(length)._replace(used=np.int32(n)))
+        count = len(self.weight)
+        needed = max(count, row_capacity)
+        power_of_two = 1 << (needed - 1).bit_length()
+        step = max(_SHORTEST_LENGTH if steps == 1 else 1, power_of_two // steps)
+        length = -(-needed // step) * step
+        return jax.device_put(self.padded(length)._replace(used=np.int32(count)))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Parts(Source):
+    """Several sources whose rows have different shapes, such as rows that lack different numbers of cells."""
+
+    sources: tuple[Source, ...]
+
+    @staticmethod
+    def of(sources: Sequence[Source]) -> Source:
+        """These sources as one. A single source stays as it is."""
+        return sources[0] if len(sources) == 1 else Parts(tuple(sources))
+
+    def reduce(self, kernel: Kernel, *, chunk: int | None = None, copies: int = 1) -> Any:
+        first, *later = self.sources
+        sums = [first.reduce(kernel, chunk=chunk, copies=copies)]
+        for part in later:
+            sums.append(part.reduce(kernel, chunk=chunk or _short_chunk(kernel, part, copies), copies=copies))
+        return jax.tree.map(lambda *terms: sum(terms), *sums)
+
+    @property
+    def mass(self) -> Any:
+        return sum(part.mass for part in self.sources)
+
+    @property
+    def mesh(self) -> Mesh | None:
+        return self.sources[0].mesh
+
+    def parts(self) -> Sequence[Source]:
+        return self.sources
+
+    def row_count(self) -> int:
+        return sum(part.row_count() for part in self.sources)
+
+    def host(self) -> Source:
+        return Parts.of(self.host_parts())
+
+    def reweighted(self, weights: Sequence[Any]) -> Source:
+        return Parts.of([part.reweighted([weight]) for part, weight in zip(self.sources, weights, strict=True)])
+
+
+def _short_chunk(kernel: Kernel, part: Source, copies: int) -> int | None:
+    """The chunk size of a later part, whose rows are few and costly. Short chunks let a CPU skip its padding."""
+    if not isinstance(part, Rows) or part.used is None or jax.default_backend() != "cpu":
+        return None
+    return min(chunk_size(kernel, part.bare(), copies), max(len(part.weight) // _CHUNKS_OF_LATER_PART, 1))

@@ -12,8 +12,8 @@ from jax import Array
 from ..runtime.programs import program
 from .factor import mirrored
 from .objective import RowFunction, curvature_product, score_function
-from .reduction import chunks, map_rows, reduce_rows
-from .rows import Rows
+from .reduction import map_rows
+from .rows import Rows, Source
 
 # From this many parameters, BLAS's symmetric product on the host beats XLA's general one on a CPU by over 2 times.
 _HOST_PRODUCT = 1000
@@ -21,7 +21,7 @@ _CHUNK = 2048
 _MEAT_CHUNK = 512  # its scores then reuse their memory, where a larger array is mapped afresh each time
 
 
-def meat(m: RowFunction, params: Any, rows: Rows) -> Array:
+def meat(m: RowFunction, params: Any, rows: Source) -> Array:
     """Σ weight2·∇m ∇mᵀ, [P, P]."""
     score = score_function(m, params)
 
@@ -29,7 +29,7 @@ def meat(m: RowFunction, params: Any, rows: Rows) -> Array:
         scores = jax.vmap(score)(chunk.data)
         return scores.T @ (chunk.weight2[:, None] * scores)
 
-    return reduce_rows(kernel, rows)
+    return rows.reduce(kernel)
 
 
 device_meat = program(meat)
@@ -50,9 +50,9 @@ def _chunk_products(m: RowFunction, theta: Array, data: Any, directions: Array) 
     return map_rows(lambda pair: curvature_product(m, theta, *pair), _cast((data, directions), theta.dtype))
 
 
-def _gathered(rows: Rows, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+def _gathered(rows: Source, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
     """Positions in `wanted`, which numbers some host rows, and those rows' data padded to a chunk's length."""
-    for part, span in zip(rows.parts(), rows.spans(), strict=True):
+    for part, span in zip(rows.host_parts(), rows.spans(), strict=True):
         own = np.flatnonzero((wanted >= span.start) & (wanted < span.stop))
         size = min(_CHUNK, len(part.weight))
         for start in range(0, len(own), size):
@@ -60,7 +60,7 @@ def _gathered(rows: Rows, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]
             yield these, jax.tree.map(itemgetter(np.resize(wanted[these] - span.start, size)), part.data)
 
 
-def summed_scores(m: RowFunction, theta: Array, rows: Rows, links: Any) -> np.ndarray:
+def summed_scores(m: RowFunction, theta: Array, rows: Source, links: Any) -> np.ndarray:
     """`links` @ the rows' scores, [U, P], for a sparse matrix [U, rows]. Only the rows that it uses are scored."""
     links, result = links.tocsc(), np.zeros((links.shape[0], theta.size))
     wanted = np.flatnonzero(np.diff(links.indptr))
@@ -70,7 +70,7 @@ def summed_scores(m: RowFunction, theta: Array, rows: Rows, links: Any) -> np.nd
     return result
 
 
-def summed_products(m: RowFunction, theta: Array, rows: Rows, links: Any, directions: np.ndarray) -> np.ndarray:
+def summed_products(m: RowFunction, theta: Array, rows: Source, links: Any, directions: np.ndarray) -> np.ndarray:
     """(Σ link·∇²m)·v for each unit of `links` [U, rows], where v is that unit's row of `directions` [U, P]."""
     from scipy.sparse import csr_array
 
@@ -83,16 +83,18 @@ def summed_products(m: RowFunction, theta: Array, rows: Rows, links: Any, direct
     return result
 
 
-def host_meat(m: RowFunction, theta: Array, rows: Rows, links: Iterable[tuple[float, Any]] | None = None) -> np.ndarray:
+def host_meat(
+    m: RowFunction, theta: Array, rows: Source, links: Iterable[tuple[float, Any]] | None = None
+) -> np.ndarray:
     """`meat` as a float64 NumPy array. For dependent rows it is Σ factor·SᵀS, with S the `summed_scores` of `links`."""
-    spread = rows.placement is not None and rows.placement.mesh is not None
+    spread = rows.mesh is not None
     if links is None and (theta.size < _HOST_PRODUCT or jax.default_backend() != "cpu" or spread):
         return np.asarray(device_meat(m, theta, rows), np.float64)
     from scipy.linalg.blas import dsyrk
 
     upper, host = np.zeros((theta.size, theta.size), order="F"), rows.host()
     terms = (
-        ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in chunks(host, _MEAT_CHUNK))
+        ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in host.chunks(_MEAT_CHUNK))
         if links is None
         else ((factor, summed_scores(m, theta, host, block)) for factor, block in links)
     )

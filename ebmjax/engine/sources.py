@@ -1,9 +1,7 @@
-"""Rows that are spread over several devices, or that stay on the host and are fetched a block at a time."""
+"""Rows that are sharded over several devices, or that stay on the host and are streamed a block at a time."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -15,116 +13,185 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..limits import limits
-from ..runtime.devices import AXIS, Team
+from ..runtime.devices import AXIS, Processes
 from ..runtime.memory import device_capacity
-from .rows import Rows
+from .reduction import power_of_two_within, sum_of_terms
+from .rows import Kernel, Rows, Source
 
-# A program finds its table by a traced key, so that it serves any table of that shape and keeps none alive.
-_sources: WeakValueDictionary[int, "Source"] = WeakValueDictionary()
+# An accelerator holds its share of a large table if that takes less than this part of its memory.
+_RESIDENT_SHARE = 1 / 3
+# An accelerator fetches blocks that are this many times larger than a CPU's.
+_ACCELERATOR_BLOCKS = 16
+
+# A compiled program can take only arrays as arguments. If it captured its host rows instead, each table would need a
+# new compilation, and JAX's cache of programs would keep every table alive. So a source carries a traced key, by which
+# the host finds the rows in this dictionary. An entry goes when its `HostShares` does.
+_shares_by_key: WeakValueDictionary[int, "HostShares"] = WeakValueDictionary()
 _keys = count()
+
+
+@dataclass(frozen=True)
+class _Shared(Source):
+    """A source that was made from `HostShares`, which `key` finds. `total_weight` is over all devices."""
+
+    key: Any
+    total_weight: Any
+    devices: Mesh | None = field(metadata={"static": True})
+
+    @property
+    def mass(self) -> Any:
+        return self.total_weight
+
+    @property
+    def mesh(self) -> Mesh | None:
+        return self.devices
+
+    def host(self) -> Rows:
+        return _shares_by_key[int(self.key)].rows
+
+    def row_count(self) -> int:
+        return self.host().row_count()
+
+    def _sum_over_devices(self, device_total: Callable[[Any], Any], argument: Any, layout: PartitionSpec) -> Any:
+        """The sum over the devices of `device_total(argument)`. `layout` says how they share the argument."""
+        if self.devices is None:
+            return device_total(argument)
+        # With `check_vma`, JAX would itself sum any gradient in the kernel over the devices, which spoils row scores.
+        return jax.shard_map(
+            lambda share: lax.psum(device_total(share), AXIS),
+            mesh=self.devices,
+            in_specs=(layout,),
+            out_specs=PartitionSpec(),
+            check_vma=False,
+        )(argument)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Placement:
-    """With a `block` length, each device fetches that many `blocks`, and the `Rows` only give their shapes."""
+class Sharded(_Shared):
+    """Rows of which each device holds an equal share in its own memory."""
 
-    key: Any
-    mass: Any
-    blocks: Any
-    block: int | None = field(metadata={"static": True})
-    mesh: Mesh | None = field(metadata={"static": True})
+    rows: Rows
 
-    @property
-    def rows(self) -> Rows:
-        """The host's."""
-        return _sources[int(self.key)].rows
+    def reduce(self, kernel: Kernel, *, chunk: int | None = None, copies: int = 1) -> Any:
+        def device_total(share: Rows) -> Any:
+            return share.reduce(kernel, chunk=chunk, copies=copies)
 
-    def fetch(self, example: Rows, index: Array) -> Rows:
-        """This device's block. It travels as bytes, since the thread that fetches it would round float64 to float32."""
-        leaves, treedef = jax.tree.flatten(example)
-        shapes = [jax.ShapeDtypeStruct((self.block, *a.shape[1:], a.dtype.itemsize), np.uint8) for a in leaves]
-        raw = jax.pure_callback(_fetch, shapes, self.key, 0 if self.mesh is None else lax.axis_index(AXIS), index)
-        return jax.tree.unflatten(treedef, [r.view(a.dtype)[..., 0] for r, a in zip(raw, leaves, strict=True)])
+        return self._sum_over_devices(device_total, self.rows, PartitionSpec(AXIS))
+
+    def shapes(self) -> Rows:
+        return self.rows.shapes()
+
+    def reweighted(self, weights: Sequence[Any]) -> "Sharded":
+        rows = self.rows.reweighted(weights)
+        return replace(self, rows=rows, total_weight=rows.mass)
 
 
-def _fetch(key: Any, device: Any, index: Any) -> list[np.ndarray]:
-    source = _sources[int(key)]
-    block = source.piece(int(device), int(index) * source.block, source.block)
-    return [np.ascontiguousarray(a)[..., None].view(np.uint8) for a in jax.tree.leaves(block)]
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Streamed(_Shared):
+    """Rows that stay on the host. Each device fetches its share in `block_count` blocks, which have `block_shapes`."""
+
+    block_count: Any
+    block_shapes: Rows = field(metadata={"static": True})
+
+    def reduce(self, kernel: Kernel, *, chunk: int | None = None, copies: int = 1) -> Any:
+        def device_total(source: Streamed) -> Any:
+            def block_total(index: Array) -> Any:
+                return source._fetch(index).reduce(kernel, chunk=chunk, copies=copies)
+
+            return sum_of_terms(block_total, source.block_count)
+
+        return self._sum_over_devices(device_total, self, PartitionSpec())
+
+    def shapes(self) -> Rows:
+        return self.block_shapes
+
+    def _fetch(self, index: Array) -> Rows:
+        """One of this device's blocks. It travels as bytes, since the fetching thread would round float64 values."""
+        as_bytes = jax.tree.map(
+            lambda like: jax.ShapeDtypeStruct((*like.shape, like.dtype.itemsize), np.uint8), self.block_shapes
+        )
+        device = 0 if self.devices is None else lax.axis_index(AXIS)
+        block = jax.pure_callback(_block_as_bytes, as_bytes, self.key, device, index)
+        return jax.tree.map(lambda raw, like: raw.view(like.dtype)[..., 0], block, self.block_shapes)
 
 
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Keep Ctrl-C a KeyboardInterrupt. If it comes while a block is fetched, JAX logs it and raises its text."""
-
-    def worth_logging(record: logging.LogRecord) -> bool:
-        return not (record.exc_info and record.exc_info[0] is KeyboardInterrupt)
-
-    (logger := logging.getLogger(jax.pure_callback.__module__)).addFilter(worth_logging)
-    try:
-        yield
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "callback" in str(error).partition("\n")[0].lower() and "\nKeyboardInterrupt" in str(error):
-            raise KeyboardInterrupt from None
-        raise
-    finally:
-        logger.removeFilter(worth_logging)
+def _block_as_bytes(key: Any, device: Any, index: Any) -> Rows:
+    shares = _shares_by_key[int(key)]
+    block = shares.piece(int(device), int(index) * shares.block_length, shares.block_length)
+    return jax.tree.map(lambda array: np.ascontiguousarray(array)[..., None].view(np.uint8), block)
 
 
-class Source:
-    """Host rows, and each device's share of them. Keep it for as long as its placed rows are in use.
+class HostShares:
+    """NumPy rows, divided among the devices of a mesh. Keep it for as long as its `source` is in use.
 
-    Of a `bulk` table each process has only its own rows, and they are streamed unless they fit in a third of an
-    accelerator's memory. Otherwise all processes have the same rows.
+    Of a `bulk` table each process has only its own rows, and they are streamed unless an accelerator has room for
+    them. Otherwise all processes have the same rows. Devices are numbered by their places in the mesh.
     """
 
     def __init__(self, rows: Rows, dtype: np.dtype, mesh: Mesh | None, *, bulk: bool) -> None:
-        self.rows, self.mesh = rows, mesh
-        self._cast: Callable[[Any], np.ndarray] = lambda a: np.asarray(a, dtype if a.dtype.kind == "f" else _index(a))
-        everyone = [None] if mesh is None else list(mesh.devices)
-        sharing = [i for i, d in enumerate(everyone) if d is None or not bulk or d.process_index == jax.process_index()]
-        self._length = -(-len(rows.weight) // len(sharing))
-        self._starts = {device: i * self._length for i, device in enumerate(sharing)}
-        own = (self._length, float(rows.weight.sum(dtype=float)))
-        lengths, masses = zip(*(Team.of(mesh) if bulk else Team()).gather(own), strict=True)
-        self._longest, self._mass = max(lengths), np.asarray(sum(masses), dtype)
-        row_bytes = sum(a.nbytes for a in jax.tree.leaves(self.piece(sharing[0], 0, 1)))
-        fits = jax.default_backend() != "cpu" and 3 * row_bytes * self._longest < device_capacity()
-        self._streamed = bulk and not fits
-        most = max(limits().block_bytes * (1 if jax.default_backend() == "cpu" else 16) // row_bytes, 1)
-        self.block = min(1 << most.bit_length() - 1, 1 << (self._longest - 1).bit_length())
+        self.rows = rows
+        self._dtype = dtype
+        self._mesh = mesh
         self._key = next(_keys)
-        _sources[self._key] = self
+        _shares_by_key[self._key] = self
+
+        self._local_devices = [0] if mesh is None else _local_places(mesh)
+        sharing = self._local_devices if bulk or mesh is None else range(mesh.size)
+        self._share_length = -(-len(rows.weight) // len(sharing))
+        self._starts = {device: order * self._share_length for order, device in enumerate(sharing)}
+
+        processes = Processes.of(mesh) if bulk else Processes()
+        lengths, masses = zip(*processes.gather((self._share_length, float(rows.weight.sum(dtype=float)))), strict=True)
+        self._longest_share = max(lengths)
+        self._mass = np.asarray(sum(masses), dtype)
+
+        row_bytes = sum(array.nbytes for array in jax.tree.leaves(self.piece(sharing[0], 0, 1)))
+        is_accelerator = jax.default_backend() != "cpu"
+        has_room = is_accelerator and row_bytes * self._longest_share < _RESIDENT_SHARE * device_capacity()
+        self._is_streamed = bulk and not has_room
+        block_bytes = limits().block_bytes * (_ACCELERATOR_BLOCKS if is_accelerator else 1)
+        whole_share = 1 << (self._longest_share - 1).bit_length()
+        self.block_length = min(power_of_two_within(block_bytes // row_bytes), whole_share)
+
+    def source(self) -> Source:
+        """The rows as the engine reads them."""
+        common = (np.int32(self._key), self._mass, self._mesh)
+        if self._is_streamed:
+            row = self.piece(self._local_devices[0], 0, 1)
+            shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct((self.block_length, *a.shape[1:]), a.dtype), row)
+            return Streamed(*common, np.int32(-(-self._longest_share // self.block_length)), shapes)
+        if self._mesh is None:
+            return Sharded(*common, jax.device_put(self.piece(0, 0, self._longest_share)))
+        shares = [
+            jax.device_put(self.piece(place, 0, self._longest_share), self._mesh.devices[place])
+            for place in self._local_devices
+        ]
+        return Sharded(*common, jax.tree.map(partial(_global_array, self._mesh), *shares))
 
     def piece(self, device: int, start: int, length: int) -> Rows:
-        """Some of a device's share, padded to that length."""
-        first, total = self._starts[device] + start, len(self.rows.weight)
-        stop = min(first + length, self._starts[device] + self._length, total)
-        rows = jax.tree.map(lambda a: self._cast(a[first:stop] if first < stop else a[:1]), self.rows)
-        return (rows if first < stop else rows._replace(weight=0 * rows.weight, weight2=0 * rows.weight2)).padded(
-            length
-        )
+        """The rows from `start` on in a device's share, cut or padded to that length."""
+        first = self._starts[device] + start
+        stop = min(first + length, self._starts[device] + self._share_length, len(self.rows.weight))
+        rows = self.rows.sliced(first, stop)
+        if first >= stop:  # The share has run out, so the piece is all padding.
+            rows = self.rows.sliced(0, 1).reweighted([np.zeros(1)])
+        return jax.tree.map(self._cast, rows).padded(length)
 
-    def placed(self) -> Rows:
-        blocks, block = np.int32(-(-self._longest // self.block)), self.block if self._streamed else None
-        placement = Placement(np.int32(self._key), self._mass, blocks, block, self.mesh)
-        if self._streamed:
-            example = self.piece(min(self._starts), 0, 1)
-            # Only the shapes matter. They are the same in every process, and any other use of the weights gives NaN.
-            example = jax.tree.map(lambda a: np.full_like(a, np.nan if a.dtype.kind == "f" else 0), example)
-            return example._replace(placement=placement)
-        if self.mesh is None:
-            return jax.device_put(self.piece(0, 0, self._longest))._replace(placement=placement)
-        own = [(i, device) for i, device in enumerate(self.mesh.devices) if device.process_index == jax.process_index()]
-        pieces = [jax.device_put(self.piece(i, 0, self._longest), device) for i, device in own]
-        return jax.tree.map(partial(_joined, self.mesh), *pieces)._replace(placement=placement)
+    def _cast(self, array: np.ndarray) -> np.ndarray:
+        """Floats in the working precision, and integers in at most 32 bits, which JAX takes in either precision."""
+        if array.dtype.kind == "f":
+            return np.asarray(array, self._dtype)
+        return np.asarray(array, np.int32 if array.dtype.itemsize == 8 else array.dtype)
 
 
-def _index(a: np.ndarray) -> np.dtype:
-    return np.dtype(np.int32) if a.dtype.itemsize == 8 else a.dtype
+def _local_places(mesh: Mesh) -> list[int]:
+    """The places in the mesh of this process's devices."""
+    return [place for place, device in enumerate(mesh.devices) if device.process_index == jax.process_index()]
 
 
-def _joined(mesh: Mesh, *pieces: Array) -> Array:
-    shape = (mesh.size * len(pieces[0]), *pieces[0].shape[1:])
-    return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, PartitionSpec(AXIS)), list(pieces))
+def _global_array(mesh: Mesh, *shares: Array) -> Array:
+    """One array over the whole mesh, from the shares of this process's devices."""
+    shape = (mesh.size * len(shares[0]), *shares[0].shape[1:])
+    return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, PartitionSpec(AXIS)), list(shares))

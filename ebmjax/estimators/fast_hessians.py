@@ -8,7 +8,7 @@ import jax
 from jax import Array
 
 from ..engine.objective import autodiff_hessian
-from ..engine.rows import Rows
+from ..engine.rows import Parts, Source
 from ..models import Model
 from ..models.regression import Regressors, is_regression
 from ..runtime.cost import PRODUCT_SPEEDUP, Cost
@@ -51,7 +51,7 @@ def _has_one_log_partition(m: ModelCriterion) -> bool:
     return is_likelihood and not m.model.conditional and m.model.size <= _MOST_EXPANDED
 
 
-def fast_hessian(m: ModelCriterion, theta: Array, rows: Rows) -> Array | None:
+def fast_hessian(m: ModelCriterion, theta: Array, rows: Source) -> Array | None:
     """Σ weight·∇²m, [P, P], or None if neither route applies."""
     if _has_one_log_partition(m):
         log_z, gradient = jax.value_and_grad(exact_log_partition, 1)(m.model, theta, None)
@@ -60,12 +60,13 @@ def fast_hessian(m: ModelCriterion, theta: Array, rows: Rows) -> Array | None:
     if not has_site_blocks(m):
         return None
     assert is_regression(m.model)
-    if _is_pseudolikelihood(m) or all(part.data.missing_sites is None for part in rows.parts()):
+    if _is_pseudolikelihood(m) or all(part.shapes().data.missing_sites is None for part in rows.parts()):
         return hessian_by_site_blocks(m.model, m.estimator, theta, rows)
-    if rows.data.missing_sites is not None:
+    first, *later = rows.parts()
+    if first.shapes().data.missing_sites is not None:
         return None
-    complete = hessian_by_site_blocks(m.model, m.estimator, theta, rows._replace(rest=None))
-    return complete + autodiff_hessian(m, theta, rows.rest)
+    complete = hessian_by_site_blocks(m.model, m.estimator, theta, first)
+    return complete + autodiff_hessian(m, theta, Parts.of(later))
 
 
 def hessian_work(m: ModelCriterion, gradient: Cost, rows: int, missing: int = 0) -> float:

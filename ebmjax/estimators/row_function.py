@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..engine.rows import Rows
+from ..engine.rows import Source
 from ..models import Model
 from ..sampling.enumeration import exact_log_partition
 from .equations import summed_transfers
@@ -71,7 +71,7 @@ class Criterion:
         """Whether a row's term involves its neighbors alone, and no sum over all states."""
         return not isinstance(self.estimator.neighborhood, Everything)
 
-    def hessian(self, theta: Array, rows: Rows) -> Array | None:
+    def hessian(self, theta: Array, rows: Source) -> Array | None:
         """The summed Hessian by a faster route than `jax.hessian`, where there is one."""
         return fast_hessian(self, theta, rows)
 

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 
 from ..data.table import distinct_rows
 from ..engine.objective import RowFunction, total_and_gradient, total_hessian
-from ..engine.rows import Rows
+from ..engine.rows import Rows, Source
 from ..engine.scores import meat
 from ..models import Model
 from .marginal import observed_energy
@@ -61,7 +61,7 @@ class _SharedDraws:
     def __call__(self, shared: tuple[Array, Array], row: Any) -> Array:
         return minus_energy(self.model, shared[0], row) - shared[1]
 
-    def hessian(self, theta: Array, rows: Rows) -> Array:
+    def hessian(self, theta: Array, rows: Source) -> Array:
         own = Partial(minus_energy, self.model)
         of_log_z = meat(self, theta, self.draws) + total_hessian(own, theta, self.draws)
-        return total_hessian(own, theta, rows) - rows.weight.sum() * of_log_z
+        return total_hessian(own, theta, rows) - rows.mass * of_log_z

@@ -13,8 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..engine.reduction import reduce_rows
-from ..engine.rows import Rows
+from ..engine.rows import Rows, Source
 from ..models.energy import Energy
 from ..models.regression import Regressors, SiteRegression
 from .equations import summed_transfers
@@ -24,7 +23,7 @@ from .neighborhoods.single import SiteChanges, Sites
 from .row import Row
 
 
-def hessian_by_site_blocks(model: SiteRegression, estimator: Estimator, theta: Array, rows: Rows) -> Array:
+def hessian_by_site_blocks(model: SiteRegression, estimator: Estimator, theta: Array, rows: Source) -> Array:
     """Σ weight·∇²m, [P, P]. If some rows lack sites, the estimator must be pseudolikelihood."""
 
     def kernel(chunk: Rows) -> tuple[Array, Any]:
@@ -33,7 +32,7 @@ def hessian_by_site_blocks(model: SiteRegression, estimator: Estimator, theta: A
             return _summed_blocks(chunk.weight, *curvatures), jnp.zeros((), theta.dtype)
         return _partial_rows(model, theta, chunk)
 
-    blocks, dense = reduce_rows(kernel, rows)
+    blocks, dense = rows.reduce(kernel)
     design = Regressors(model).design
     sites, states, features = design.place.shape
     blocks = blocks.reshape(sites, states, states, features, features)

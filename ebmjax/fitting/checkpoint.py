@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
 from ..io.container import PathLike, check_writable, damage_reported, read_container, write_container
-from ..runtime.devices import Team
+from ..runtime.devices import Processes
 from ..runtime.precision import precision
 from ..runtime.programs import program
 from ..version import __version__
@@ -83,7 +83,7 @@ class CheckpointFile:
     """
 
     def __init__(self, path: PathLike, recipe: Recipe) -> None:
-        self._path, self._team = path, Team.of(recipe.problem.mesh)
+        self._path, self._team = path, Processes.of(recipe.problem.mesh)
         self._digest, self._value = self._team.gather(data_digest(recipe)), _criterion(recipe)
         self._loops: list[list[Any]] = []
         self._current, self._next_save, self._unsaved = -1, 0.0, False

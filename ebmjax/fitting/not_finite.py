@@ -35,7 +35,7 @@ def refuse_faulty_energy(problem: Problem, estimator: Estimator | None) -> None:
     if isinstance(problem.model, BuiltIn):
         return
     with precision(problem.dtype):
-        theta = problem.cast(problem.solver_start)
+        theta = problem.cast(problem.start)
         if (fault := _energy_fault(problem, theta)) is None:
             return
         objective = replace(problem.objective(estimator or NAMED["pl"]), free=True)

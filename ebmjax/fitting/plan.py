@@ -85,7 +85,7 @@ def hessian_is_affordable(size: int, work: Callable[[], float]) -> bool:
 
 
 def starting_point(problem: Problem) -> np.ndarray:
-    return problem.solver_start.astype(float)
+    return problem.start.astype(float)
 
 
 def pl_start(problem: Problem, theta: np.ndarray, options: Options, loop: HostLoop) -> np.ndarray | None:
@@ -100,7 +100,7 @@ def pl_start(problem: Problem, theta: np.ndarray, options: Options, loop: HostLo
 
 def maximise(problem: Problem, estimator: Estimator, options: Options, loop: HostLoop) -> Minimum:
     """Maximise the criterion. One that may have several maxima starts from the pseudolikelihood estimate."""
-    theta = problem.solver_start
+    theta = problem.start
     if not estimator.transfer.concave and (first := pl_start(problem, theta, options, loop)) is not None:
         solution = _descend(problem, estimator, first, options, loop, moved=True)
         if math.isfinite(solution.value):

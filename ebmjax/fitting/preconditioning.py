@@ -15,14 +15,15 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from ..engine.objective import RowFunction, hessian_products, score_function
-from ..engine.reduction import chunk_budget, fold_rows, reduce_rows
-from ..engine.rows import Rows
+from ..engine.reduction import chunk_budget
+from ..engine.rows import Rows, Source
 from ..estimators import Estimator, Transfer, neighborhoods
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..models import Model
 from ..models.energy import derived_tables
 from ..models.regression import Design, Regressors, SiteRegression, is_regression
+from ..runtime.blocks import fold_blocks
 from ..runtime.programs import program
 
 
@@ -125,14 +126,14 @@ GRAM = Transfer.from_log_odds(_square)
 
 
 @partial(program, static_argnames="powers")
-def power_sums(m: RowFunction, theta: Array, rows: Rows, powers: tuple[float, ...]) -> Any:
+def power_sums(m: RowFunction, theta: Array, rows: Source, powers: tuple[float, ...]) -> Any:
     """Σ weight·(∇m)^power for each power, elementwise. A fractional power is taken of the absolute value."""
 
     def kernel(chunk: Rows) -> list[Array]:
         scores = jax.vmap(score_function(m, theta))(chunk.data)
         return [chunk.weight @ _power(scores, power) for power in powers]
 
-    return reduce_rows(kernel, rows)
+    return rows.reduce(kernel)
 
 
 def _power(values: Array, power: float) -> Array:
@@ -172,10 +173,10 @@ class CentredPreconditioner(Preconditioner):
         # Sums about the first row lose no digits to a feature's large mean.
         origin = self._features(jax.tree.map(lambda a: a[:1], rows.data))[0]
 
-        def sums_and_extent(block: Rows) -> tuple[list[Any], Any]:
-            z = self._features(block.data)
+        def sums_and_extent(data: Row, weight: Any) -> tuple[list[Any], Any]:
+            z = self._features(data)
             z -= origin
-            weight, x, known = block.weight, block.data.x, block.data.weights
+            x, known = data.x, data.weights
             states = xp.stack([xp.einsum("n,nd->d", weight, x == a) for a in range(1, max(self.model.sizes))], axis=1)
             return [weight @ z, weight @ (z * z), states, weight.sum() if known is None else weight @ known], abs(
                 z
@@ -185,7 +186,7 @@ class CentredPreconditioner(Preconditioner):
             return jax.tree.map(add, first[0], second[0]), xp.maximum(first[1], second[1])
 
         length = 1024 if xp is np else max(chunk_budget() // (4 * len(origin)), 1)
-        (mean, squares, states, known), extent = fold_rows(sums_and_extent, combine, rows, length)
+        (mean, squares, states, known), extent = fold_blocks(sums_and_extent, combine, rows.data, rows.weight, length)
         frequencies = xp.column_stack([known - states.sum(axis=1), states]).clip(0)
         frequencies += 0.5 * xp.min(rows.weight, initial=1 / self.row_capacity, where=rows.weight > 0)
         frequencies /= frequencies.sum(axis=1, keepdims=True)

@@ -13,9 +13,9 @@ import numpy as np
 from ..data.bulk import BulkTable
 from ..data.table import Table, distinct_rows
 from ..engine.objective import Objective, gradient_cost
-from ..engine.rows import Rows
+from ..engine.rows import Parts, Rows, Source
 from ..engine.scale import Scale
-from ..engine.sources import Source
+from ..engine.sources import HostShares
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.fast_hessians import hessian_work
@@ -30,7 +30,7 @@ from ..models.products import has_tensor_cores
 from ..models.regression import is_regression, on_tensor_cores
 from ..models.shortcuts import interaction_graph
 from ..runtime.cost import PRODUCT_SPEEDUP
-from ..runtime.devices import Team, on_device
+from ..runtime.devices import Processes, on_device
 from ..runtime.precision import precision
 from ..runtime.threads import one_blas_thread
 from .preconditioning import Preconditioner, Prepared, preconditioner_for, prepare_on_device
@@ -44,7 +44,7 @@ _MOST_DEFLATED = 200  # parameters; the general preconditioner finds every eigen
 
 @dataclass
 class Problem:
-    """Its rows, scales and preconditioner are made when first asked for. Solvers begin at `solver_start`.
+    """Its rows, scales and preconditioner are made when first asked for. Solvers begin at `start`.
 
     Attributes:
         theta: the model's own parameters, [P], with the user's `init` and `fixed` values laid over them.
@@ -95,7 +95,7 @@ class Problem:
             return self
         rows = self.host_rows.data
         is_refuted = guarded_model(self.model, self.cast(theta), rows.x, rows.y, _GUARDED_ROWS) is not self.model
-        if any(Team.of(self.mesh).gather(is_refuted)):
+        if any(Processes.of(self.mesh).gather(is_refuted)):
             return replace(self, model=without_shortcut(self.model))
         return self
 
@@ -106,27 +106,27 @@ class Problem:
         return self.table.length if unlimited else min(self.table.length, math.prod(self.model.sizes[:64]))
 
     @cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> Source:
         if self.is_bulk:
             x, y, *weights = self.table.merged()
             return self._placed(Rows(Row(x, y), *weights))
         return self._packed(self.host_rows)
 
-    def _packed(self, rows: Rows) -> Rows:
+    def _packed(self, rows: Rows) -> Source:
         if not self.table.has_gaps:
             return self._placed(rows, self.row_capacity)
         missing = self.table.x[self.table.unique_rows[0]] < 0
-        return Rows.joined([*map(self._placed, grouped_by_gaps(rows, missing, max(self.model.sizes), self.grouped))])
+        return Parts.of([*map(self._placed, grouped_by_gaps(rows, missing, max(self.model.sizes), self.grouped))])
 
-    def _placed(self, rows: Rows, row_capacity: int = 0) -> Rows:
+    def _placed(self, rows: Rows, row_capacity: int = 0) -> Source:
         if self.mesh is None and not self.is_bulk:
             # Padding lets tables of about one length share a program. For a large model it costs more than it saves.
             return rows.packed(steps=64) if self._is_large else rows.packed(row_capacity)
-        self._sources.append(Source(rows, self.dtype, self.mesh, bulk=self.is_bulk))
-        return self._sources[-1].placed()
+        self._sources.append(HostShares(rows, self.dtype, self.mesh, bulk=self.is_bulk))
+        return self._sources[-1].source()
 
     @cached_property
-    def _sources(self) -> list[Source]:
+    def _sources(self) -> list[HostShares]:
         return []
 
     @cached_property
@@ -146,7 +146,7 @@ class Problem:
         return np.where(self.given, self.theta, theta) if self.given.any() else theta
 
     @cached_property
-    def solver_start(self) -> np.ndarray:
+    def start(self) -> np.ndarray:
         """The start, with fields that match the table's frequencies if the model has them. Do not change it."""
         if self._prepared is not None:
             return self._with_given(np.asarray(self._prepared.start))
@@ -166,7 +166,7 @@ class Problem:
     def _device_sample(self) -> Rows:
         """`host_rows` on the device, where they may be already."""
         is_whole_table = self.mesh is None and not self.is_bulk and not self.table.has_gaps
-        return self.rows if is_whole_table else self.host_rows.packed(steps=64)
+        return self.rows.as_rows() if is_whole_table else self.host_rows.packed(steps=64)
 
     @cached_property
     def _prepared(self) -> Prepared | None:
@@ -280,7 +280,7 @@ class Problem:
         for part, span in zip(rows.parts(), rows.spans(), strict=True):
             cost, count = gradient_cost(m, self.cast(self.theta), part), span.stop - span.start
             count = count if self.table.has_gaps else self.row_capacity
-            missing = 0 if part.data.missing_sites is None else part.data.missing_sites.shape[1]
+            missing = 0 if part.shapes().data.missing_sites is None else part.shapes().data.missing_sites.shape[1]
             total += [cost.total(count), hessian_work(m, cost, count, missing)]
         return float(total[0]), float(total[1])
 

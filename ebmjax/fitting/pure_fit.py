@@ -122,7 +122,12 @@ def _solve(
 
     observation_weight = jnp.maximum(jnp.where(valid, lightest, 1), 1e-9 * constant.rows.mass).astype(start.dtype)
     preconditioner = preconditioner_for(m.model)(
-        m.model, _without_omitted(constant.rows), start, constant.ridge, np.ones(start.size, bool), len(rows.weight)
+        m.model,
+        _without_omitted(constant.rows.as_rows()),
+        start,
+        constant.ridge,
+        np.ones(start.size, bool),
+        len(rows.weight),
     )
     scale = Scale(preconditioner.unit.astype(start.dtype), observation_weight)
     slack = _ROUNDING_SLACK if tol is None and start.dtype != np.float64 else 1
@@ -155,12 +160,12 @@ def _made_harmless(objective: Objective, start: Array, valid: Array) -> tuple[Ob
 
     A NaN would otherwise reach the derivative in an argument that a whole batch shares.
     """
-    inputs = (objective.rows.data, objective.ridge, start)
+    inputs = (objective.rows.as_rows().data, objective.ridge, start)
     for array in jax.tree.leaves(inputs):
         valid &= jnp.isfinite(array).all()
     valid &= (objective.ridge >= 0).all()
     data, ridge, start = jax.tree.map(lambda array: jnp.where(valid, array, jnp.zeros_like(array)), inputs)
-    return Objective(objective.m, objective.rows._replace(data=data), ridge), start, valid
+    return Objective(objective.m, objective.rows.as_rows()._replace(data=data), ridge), start, valid
 
 
 def _can_form_hessian(m: Criterion, theta: Array, rows: Rows) -> bool:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from ..engine.factor import inverse_by_cholesky, sandwich_variances
 from ..engine.objective import Objective
-from ..engine.rows import Rows
+from ..engine.rows import Source
 from ..engine.scale import Scale
 from ..engine.scores import meat
 from ..engine.solvers.smooth import BFGS, Newton
@@ -51,7 +51,7 @@ class Refits(NamedTuple):
 
 def _newton(objective: Objective, start: Array, scale: Scale) -> Newton:
     # The step that is left at this decrement is taken without checking, and leaves about its square.
-    tol = jnp.maximum(3e-3, 10 * jnp.finfo(start.dtype).eps * jnp.sqrt(objective.rows.weight.sum() * start.size))
+    tol = jnp.maximum(3e-3, 10 * jnp.finfo(start.dtype).eps * jnp.sqrt(objective.rows.mass * start.size))
     return Newton(tol, scale, 1e-2)
 
 
@@ -62,7 +62,7 @@ def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> R
     `together` they are mapped by `vmap`, so that all wait for the slowest. Otherwise they go one after another.
     """
 
-    def one(rows: Rows) -> Refits:
+    def one(rows: Source) -> Refits:
         own = replace(objective, rows=rows)
         newton = _newton(own, start, scale)
         state = singular_if_idle(newton.solve(own, start, _MAX_STEPS), newton, own)

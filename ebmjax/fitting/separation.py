@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..engine.reduction import fold_rows
 from ..engine.rows import Rows
 from ..models import Model
 from ..models.builtin.pairwise import Pairwise, places_of
 from ..models.naming import layout_of
+from ..runtime.blocks import fold_blocks
 from ..runtime.programs import program
 
 _MOST_CELLS = 20_000
@@ -63,7 +63,7 @@ def _unseen(model: Pairwise, rows: Rows, with_pairs: bool) -> tuple[Any, Any]:
     width = q * (d if places_of(model).graph is None else max(len(model.pairs), d))
     length = int(np.clip(2**24 // width, 1, 2**14))
     count = partial(_counts, model, with_pairs)
-    total, singles, pairs = fold_rows(count, partial(jax.tree.map, add), rows, length)
+    total, singles, pairs = fold_blocks(count, partial(jax.tree.map, add), rows.data.x, None, length)
     # State 0 has what the other states leave.
     singles = xp.concatenate([total - singles.sum(axis=1, keepdims=True), singles], axis=1)
     if not with_pairs:
@@ -77,13 +77,13 @@ def _unseen(model: Pairwise, rows: Rows, with_pairs: bool) -> tuple[Any, Any]:
 _unseen_on_device = program(_unseen, static_argnums=2)
 
 
-def _counts(model: Pairwise, with_pairs: bool, block: Rows) -> tuple[Any, Any, Any]:
+def _counts(model: Pairwise, with_pairs: bool, x: Any, _: None) -> tuple[Any, Any, Any]:
     """The number of rows, and how many have each state [D, Q − 1] and pair [E, Q − 1, Q − 1] other than state 0.
 
     Padding repeats a real row, so it fills no empty cell. A block's counts are exact in float32.
     """
-    xp = block.weight.__array_namespace__()
-    z = places_of(model).indicators(block.data.x.astype(np.float32))
+    xp = x.__array_namespace__()
+    z = places_of(model).indicators(x.astype(np.float32))
     rows, d, states = z.shape
     singles = z.sum(axis=0).astype(np.int32)
     if not with_pairs:

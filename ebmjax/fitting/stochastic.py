@@ -64,7 +64,7 @@ def solve_stochastic(problem: Problem, estimator: Estimator, options: Options, l
     memory = options.optimizer.init(layout_of(model).unflatten(theta, static=False))
     key = jax.random.key(options.seed)
     earlier = 0  # the steps of finished windows
-    cumulative = problem.cast(np.cumsum(objective.rows.weight, dtype=float))
+    cumulative = problem.cast(np.cumsum(objective.rows.as_rows().weight, dtype=float))
     shape = (options.batch_size or _BATCH, options.components)
 
     def advance(window: _Window, last_step: int) -> _Window:
@@ -113,7 +113,7 @@ def _steps(
     def loss(theta: Array, key: Array) -> Array:
         keys = jax.random.split(key, batch + 1)
         chosen = jnp.searchsorted(cumulative, cumulative[-1] * jax.random.uniform(keys[0], (batch,), theta.dtype))
-        rows = jax.tree.map(lambda a: a[chosen], objective.rows.data)
+        rows = jax.tree.map(lambda a: a[chosen], objective.rows.as_rows().data)
         values = jax.vmap(partial(m.sampled_mean, m.prepare(theta), components=components))(rows, keys[1:])
         return jnp.sum(objective.ridge * theta**2) / total - values.mean()
 

@@ -18,8 +18,7 @@ from ..data.bulk import BulkTable
 from ..data.table import Table
 from ..engine.factor import Matrix, where_stored
 from ..engine.objective import RowFunction, curvature_product, score_function
-from ..engine.reduction import chunks, reduce_rows
-from ..engine.rows import Rows
+from ..engine.rows import Rows, Source
 from ..engine.scores import summed_products, summed_scores
 from ..estimators.row_function import Criterion
 from ..runtime.programs import program
@@ -33,7 +32,7 @@ _SINGLE_PRECISION = 1000  # parameters, from which the products with H⁻¹ take
 
 
 def jackknife_reference(
-    m: RowFunction, theta: Any, rows: Rows, table: Table, inverse: Matrix, other_variance: Any, size: int
+    m: RowFunction, theta: Any, rows: Source, table: Table, inverse: Matrix, other_variance: Any, size: int
 ) -> Reference:
     """The reference of the estimates whose influence functions are the scores of m times `inverse` [P, P].
 
@@ -61,7 +60,7 @@ def _is_local(m: RowFunction) -> bool:
     return isinstance(m, Criterion) and m.is_local
 
 
-def _sums_on_host(m: RowFunction, theta: Any, rows: Rows, table: Table, inverse: np.ndarray) -> np.ndarray:
+def _sums_on_host(m: RowFunction, theta: Any, rows: Source, table: Table, inverse: np.ndarray) -> np.ndarray:
     """The `_power_sums` of all units of any kind."""
     if len(inverse) >= _SINGLE_PRECISION:
         inverse = inverse.astype(np.float32)
@@ -78,7 +77,7 @@ def _sums_on_host(m: RowFunction, theta: Any, rows: Rows, table: Table, inverse:
     return np.sum(table.team.gather(sums), axis=0) if isinstance(table, BulkTable) else sums
 
 
-def _sums_on_device(m: RowFunction, theta: Any, rows: Rows, inverse: Array) -> np.ndarray:
+def _sums_on_device(m: RowFunction, theta: Any, rows: Source, inverse: Array) -> np.ndarray:
     """The `_power_sums` of independent rows."""
     inverse, spread = _rounded(inverse, theta)
     sums = np.asarray(scaled_power_sums(m, theta, rows, inverse, spread), float)
@@ -93,7 +92,7 @@ def _rounded(inverse: Array, theta: Array) -> tuple[Array, Array]:
 
 
 @program
-def scaled_power_sums(m: RowFunction, theta: Array, rows: Rows, inverse: Array, spread: Array) -> Array:
+def scaled_power_sums(m: RowFunction, theta: Array, rows: Source, inverse: Array, spread: Array) -> Array:
     """The `_power_sums` of independent rows, with each estimate's moves in units of its `spread`."""
 
     def kernel(chunk: Rows) -> Array:
@@ -104,10 +103,10 @@ def scaled_power_sums(m: RowFunction, theta: Array, rows: Rows, inverse: Array, 
             pulls = -weight[:, None] * jax.vmap(partial(curvature_product, m, theta))(chunk.data, influences)
             moves = _moves(scores, influences, pulls, None)
         else:
-            moves = influences / (1 - (weight / rows.weight.sum()).clip(max=_MOST_LEVERAGE))[:, None]
+            moves = influences / (1 - (weight / rows.mass).clip(max=_MOST_LEVERAGE))[:, None]
         return _power_sums(copies, influences / spread, moves / spread)
 
-    return reduce_rows(kernel, rows)
+    return rows.reduce(kernel)
 
 
 def _power_sums(copies: Any, influences: Any, moves: Any) -> Any:
@@ -143,13 +142,13 @@ def _equal_copies(rows: Rows) -> tuple[Any, Any]:
     return weight, rows.weight / xp.where(present, weight, np.inf)
 
 
-def _units(rows: Rows, table: Table) -> Iterator[tuple[Rows, Any, np.ndarray]]:
+def _units(rows: Source, table: Table) -> Iterator[tuple[Source, Any, np.ndarray]]:
     """Blocks of independent units: some rows, the sparse matrix that sums them into units, and each unit's copies."""
     from scipy.sparse import diags_array
 
     design = table.dependence
     if design.clusters is None and not design.lags:
-        for chunk in chunks(rows, BLOCK):
+        for chunk in rows.chunks(BLOCK):
             weight, copies = _equal_copies(chunk)
             yield chunk, diags_array(weight, format="csr"), copies
         return

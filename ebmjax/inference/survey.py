@@ -8,7 +8,7 @@ import numpy as np
 from ..data.dependence import Dependence, serial_note
 from ..data.table import Table
 from ..engine.objective import RowFunction
-from ..engine.rows import Rows
+from ..engine.rows import Source
 from ..engine.scores import host_meat
 from ..errors import InputError, listing, plural
 from ..notes import Note, Topic
@@ -24,7 +24,7 @@ _COMMON_SHARE = 0.25
 _SMALL_CLUSTER = 5
 
 
-def table_meat(m: RowFunction, theta: Any, rows: Rows, table: Table, size: int) -> np.ndarray:
+def table_meat(m: RowFunction, theta: Any, rows: Source, table: Table, size: int) -> np.ndarray:
     """The variance of the summed score. `rows` are the table's merged ones, and `size` counts the free parameters."""
     meat = host_meat(m, theta, rows, None if table.dependence.independent else _links(table))
     if table.dependence.small_sample:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..engine.factor import Factor
 from ..engine.objective import Objective, RowFunction, objective_hessian
-from ..engine.rows import Rows
+from ..engine.rows import Source
 from ..engine.solvers.smooth import Newton, State
 from ..engine.status import Status
 from ..estimators import Estimator, neighborhoods
@@ -34,7 +34,7 @@ def idle_directions(
     """Those at θ, as columns over the free parameters."""
     gram = problem.objective(Estimator(neighborhood, GRAM))
 
-    def flat_on(rows: Rows) -> np.ndarray:
+    def flat_on(rows: Source) -> np.ndarray:
         matrix = np.asarray(objective_hessian(replace(gram, rows=rows), problem.cast(theta)), float)
         if not np.isfinite(matrix).all():  # where the energy is undefined, it identifies nothing
             return np.eye(problem.free.sum())
@@ -44,14 +44,15 @@ def idle_directions(
         return Factor.of(matrix[np.ix_(problem.free, problem.free)], least).flat
 
     # More rows can only add curvature, and partial ones are costly. So the complete ones may settle it.
-    if gram.rows.rest is not None and not (flat := flat_on(gram.rows._replace(rest=None))).size:
+    first, *later = gram.rows.parts()
+    if later and not (flat := flat_on(first)).size:
         return flat
     return flat_on(gram.rows)
 
 
 def gram_objective(objective: Objective) -> Objective | None:
     """The objective whose flat directions are this one's idle ones. A linear model needs none, since H shows them."""
-    m, y = objective.m, objective.rows.data.y
+    m, y = objective.m, objective.rows.as_rows().data.y
     assert isinstance(m, Criterion)
     if is_linear(m.model, None if y is None else y[0]):
         return None

@@ -204,7 +204,7 @@ def _telling_rows(x: np.ndarray, sizes: Sequence[int], count: int) -> np.ndarray
 
 
 def build_bulk_table(stream: Stream, team: Any, **options: Any) -> BulkTable:
-    """As `build_table` does. `team` is the engine's `Team`."""
+    """As `build_table` does. `team` is the engine's `Processes`."""
     if options.pop("missing", "drop") != "drop" or options.pop("max_missing", None) is not None:
         raise InputError("A streamed table drops its incomplete rows. To use them, fit the table in memory.")
     roles = {name: options.pop(name, None) for name in _ROLES}

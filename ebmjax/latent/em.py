@@ -15,8 +15,7 @@ from jax import Array
 from ..data.table import Table
 from ..engine.loops import HostLoop, Report, device_loop
 from ..engine.objective import total, total_and_gradient
-from ..engine.reduction import reduce_rows
-from ..engine.rows import Rows
+from ..engine.rows import Parts, Rows, Source
 from ..engine.status import Status
 from ..runtime.precision import working_dtype
 from ..runtime.programs import program
@@ -136,14 +135,14 @@ class EMSolver:
             revivals=count,
         )
 
-    def evaluate(self, rows: Rows, theta: Array) -> Point:
+    def evaluate(self, rows: Source, theta: Array) -> Point:
         """One plain step of EM. The E-step is the log-likelihood's gradient in the log-probabilities."""
         block = self.likelihood.layout.block
         count = len(block)
         z = natural(theta, count, theta.dtype)
         # A sample that shares its table's program pays for whole chunks, so they are short.
         chunk = 2**11 if jax.default_backend() == "cpu" else 2**16
-        value, gradient = reduce_rows(partial(total_and_gradient, self.likelihood, z), rows, chunk=chunk)
+        value, gradient = rows.reduce(partial(total_and_gradient, self.likelihood, z), chunk=chunk)
         counts = gradient[:count] + self.pseudo_counts
         contrasts = theta[count:]
         if contrasts.size:
@@ -159,7 +158,7 @@ class EMSolver:
             following=normalised(jnp.concatenate([counts, contrasts]), block),
         )
 
-    def step(self, rows: Rows, state: State, max_steps: Any) -> State:
+    def step(self, rows: Source, state: State, max_steps: Any) -> State:
         """Evaluate the pending θ, judge it, and choose the next. A run ends only on a point that it accepts."""
         block = self.likelihood.layout.block
         old = state.point
@@ -203,7 +202,7 @@ class EMSolver:
 
 
 @program
-def advance(solver: EMSolver, rows: Rows, states: State, max_steps: Array, visit_steps: Array) -> State:
+def advance(solver: EMSolver, rows: Source, states: State, max_steps: Array, visit_steps: Array) -> State:
     """A batch of runs after `visit_steps` more steps, or at their ends. Each run has its own `max_steps`."""
 
     def visit(state: State, max_steps: Array) -> State:
@@ -238,15 +237,15 @@ class EM:
         self.row_capacity = row_capacity
         self.parts = likelihood.split(rows)
         shared_capacity = row_capacity if len(self.parts) == 1 else 0
-        self.rows = Rows.joined([part.packed(shared_capacity, 16) for part in self.parts])
+        self.rows = Parts.of([part.packed(shared_capacity, 16) for part in self.parts])
         self.n = float(rows.weight.sum(dtype=float))
         self.dtype = rows.weight.dtype
         self.pseudo_counts = np.zeros(len(self.block))
 
     def pass_work(self, *, padded: bool = False) -> int:
         """About how many numbers one pass over the rows takes, with or without the rows of padding."""
-        parts = self.rows.parts() if padded else self.parts
-        return sum(len(part.weight) * self.likelihood.work(part.data.shape[1]) for part in parts)
+        parts = [part.shapes() for part in self.rows.parts()] if padded else self.parts
+        return sum(part.weight.shape[0] * self.likelihood.work(part.data.shape[1]) for part in parts)
 
     def step_work(self, *, padded: bool = False) -> int:
         """The same for one step of one run, with the potentials' Hessian and the extrapolation."""

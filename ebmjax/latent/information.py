@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.factor import Factor, parameters_in
 from ..engine.objective import total_hessian
-from ..engine.rows import Rows
+from ..engine.rows import Rows, Source
 from ..engine.scores import host_meat
 from ..limits import limits
 from ..runtime.programs import program
@@ -80,7 +80,7 @@ def free_to_leave(em: EM, theta: np.ndarray, zero: np.ndarray) -> np.ndarray:
     return _on_a_ridge(em, lifted, em.rows, free_logits(theta, em.block) & (pulled_up | ~zero))
 
 
-def _on_a_ridge(em: EM, theta: np.ndarray, rows: Rows, free: np.ndarray) -> np.ndarray:
+def _on_a_ridge(em: EM, theta: np.ndarray, rows: Source, free: np.ndarray) -> np.ndarray:
     """Which cells move along a direction in which no row's probability changes."""
     meat = host_meat(*in_logits(em, theta), rows)[np.ix_(free, free)]
     min_curvature = (1e-9 if em.dtype == np.float64 else 1e-5) * meat.diagonal() + 1e-100

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..engine.reduction import map_rows
-from ..engine.rows import Rows
+from ..engine.rows import Rows, Source
 from ..limits import limits
 from ..runtime.programs import program
 from .elimination import eliminate, elimination_order
@@ -62,7 +62,7 @@ class Likelihood:
         """How often each state is expected, from EM's counts, where all hidden variables share their states."""
         return np.vstack([counts[self.layout.index[h]] for h in self.graph.hidden]).sum(axis=0)
 
-    def curvature(self, z: Array, rows: Rows) -> Array:
+    def curvature(self, z: Array, rows: Source) -> Array:
         """Minus the complete-data log-likelihood's Hessian in the contrasts, for a row."""
         return prior_information(self, z)
 

@@ -14,8 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.reduction import reduce_rows
-from ..engine.rows import Rows
+from ..engine.rows import Rows, Source
 from ..runtime.precision import working_dtype
 from .graph import Graph
 from .likelihoods import Likelihood, Shared
@@ -93,7 +92,7 @@ class RegressionLikelihood(Likelihood):
     def visits(self, theta: np.ndarray, counts: np.ndarray, rows: Rows) -> np.ndarray:
         return rows.weight @ np.exp(self.priors(theta, rows.data))
 
-    def curvature(self, z: Array, rows: Rows) -> Array:
+    def curvature(self, z: Array, rows: Source) -> Array:
         def kernel(chunk: Rows) -> Array:
             p = jnp.exp(self.priors(z, chunk.data))[:, 1:]
             design = jnp.pad(chunk.data[:, -self.features :], [(0, 0), (1, 0)], constant_values=1)
@@ -101,7 +100,7 @@ class RegressionLikelihood(Likelihood):
             return jnp.einsum("n,nab,nf,ng->afbg", chunk.weight, spread, design, design)
 
         size = self.layout.contrasts.shape[1]
-        return reduce_rows(kernel, rows).reshape(size, size) / rows.mass
+        return rows.reduce(kernel).reshape(size, size) / rows.mass
 
     def prepare(self, z: Array) -> Shared:
         ((_, _, index),) = self.layout.leaf_index.values()

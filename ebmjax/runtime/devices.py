@@ -73,14 +73,14 @@ def batch_split(function: Callable[..., Any], mesh: Mesh | None) -> Any:
     return program(mapped, out_shardings=NamedSharding(mesh, same))
 
 
-class Team(NamedTuple):
+class Processes(NamedTuple):
     """This process's place among those of a mesh. All of them must make the same calls, in the same order."""
 
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def of(cls, mesh: Mesh | None) -> "Team":
+    def of(cls, mesh: Mesh | None) -> "Processes":
         return cls(jax.process_index(), jax.process_count()) if mesh is not None and mesh.is_multi_process else cls()
 
     def gather(self, value: Any) -> list[Any]:

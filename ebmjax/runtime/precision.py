@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..engine.sources import interruptible
 from ..errors import InputError
+from .interrupts import interruptible
 
 
 def working_dtype(dtype: Any) -> np.dtype:

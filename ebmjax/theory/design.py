@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from ..engine.objective import score_function
-from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
 from ..errors import InputError
 from ..estimators import Estimator, Transfer, contrastive, log_odds, neighborhoods
@@ -133,7 +132,7 @@ def _sums(shape: Array, m: Criterion, theta: Array, rows: Rows) -> _Sums:
             chunk.weight.sum(), weighted.sum(axis=0), chunk.weight @ slopes, weighted.T @ scores, weighted.T @ slopes
         )
 
-    return reduce_rows(kernel, rows)
+    return rows.reduce(kernel)
 
 
 def _log_det(sums: _Sums) -> Any:

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from ..engine.objective import score_function, total_hessian
-from ..engine.reduction import reduce_rows
 from ..engine.rows import Rows
 from ..estimators.consistency import is_consistent
 from ..estimators.estimator import is_likelihood
@@ -85,7 +84,7 @@ def moments(m: Criterion, theta: Array, rows: Rows, own_law: bool = False) -> Mo
         slopes = jax.vmap(slope)(chunk.data)
         return *sums, chunk.weight @ slopes, weighted.T @ slopes
 
-    mean, meat, *cross = reduce_rows(kernel, rows)
+    mean, meat, *cross = rows.reduce(kernel)
     response = jnp.outer(mean, cross[0]) / rows.weight.sum() - cross[1] if cross else -meat
     hessian = response if by_identity else total_hessian(m, theta, rows)
     some = np.random.default_rng(0).choice(len(rows.weight), min(len(rows.weight), 256), replace=False)
@@ -106,5 +105,5 @@ def sampled_fisher(model: Model, theta: Array, rows: Rows, width: int) -> Moment
         centred = (slopes - slopes.mean(axis=1, keepdims=True)).reshape(len(p), -1)
         return (p[:, None] * centred).T @ centred * width / (width - 1), p @ slopes.reshape(len(p), -1) ** 2
 
-    information, unit = reduce_rows(kernel, Rows(runs, rows.weight[::width], rows.weight[::width]))
+    information, unit = Rows(runs, rows.weight[::width], rows.weight[::width]).reduce(kernel)
     return Moments(jnp.zeros_like(theta), -information, information, unit, -information)

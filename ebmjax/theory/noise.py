@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from ..engine.objective import score_function
-from ..engine.reduction import map_rows, reduce_rows
+from ..engine.reduction import map_rows
 from ..engine.rows import Rows
 from ..errors import InputError, listing, unknown
 from ..estimators.estimator import NAMED
@@ -149,7 +149,7 @@ def _component_meat(m: Criterion, theta: Array, rows: Rows) -> Array:
         each = jax.vmap(lambda row: jax.vmap(lambda one: score(row._replace(weights=one)))(choices))(chunk.data)
         return jnp.einsum("n,ncp,ncq->pq", chunk.weight, each, each) / len(choices)
 
-    return reduce_rows(kernel, rows)
+    return rows.reduce(kernel)
 
 
 @program

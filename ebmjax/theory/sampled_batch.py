@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.reduction import chunk_budget, reduce_rows
+from ..engine.reduction import chunk_budget
 from ..engine.rows import Rows
 from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts, is_consistent
@@ -142,7 +142,7 @@ def _fisher(model: Model, theta: Array, x: Array, y: Any) -> Moments:
 
     def total_slope(x: Array, y: Any) -> Array:
         rows = _rows(x.reshape(1, -1, x.shape[-1]), None if y is None else y[None], theta.dtype)
-        return GROUPS * reduce_rows(lambda chunk: chunk.weight @ slopes(chunk.data), rows)
+        return GROUPS * rows.reduce(lambda chunk: chunk.weight @ slopes(chunk.data))
 
     means = lax.map(lambda case: total_slope(*case), (x.swapaxes(0, 1), y))
 
@@ -154,7 +154,7 @@ def _fisher(model: Model, theta: Array, x: Array, y: Any) -> Moments:
 
     def one_group(x: Array) -> Moments:
         rows, case = _rows(x, y, theta.dtype), jnp.repeat(jnp.arange(len(x)), x.shape[1])
-        information, unit = reduce_rows(kernel, rows._replace(data=(rows.data, case)))
+        information, unit = rows._replace(data=(rows.data, case)).reduce(kernel)
         return Moments(jnp.zeros_like(theta), -information, information, unit, -information)
 
     return lax.map(one_group, x)

@@ -17,7 +17,7 @@ from ..io.container import PathLike
 from ..models.model import Model, check_model
 from ..models.naming import layout_of
 from ..results.estimates import Result, aligned, read_only, with_notes
-from ..runtime.devices import Team, device_name, find_mesh
+from ..runtime.devices import Processes, device_name, find_mesh
 from ..runtime.host import Seed, on_host
 from ..runtime.progress import Progress
 from ..runtime.threads import in_parallel
@@ -192,7 +192,7 @@ def sweep(
     free = start_and_free(model, None, fixed)[2]
     check_counts(draws=draws, sweeps=sweeps, seed=seed)
     check_covariance_size(model.size)
-    team = Team.of(mesh := find_mesh(devices))
+    team = Processes.of(mesh := find_mesh(devices))
     with ExitStack() as stack:
         source = stack.enter_context(query(model, thetas[0], y, None))
         sampled = is_sampled(source, method, MAX_ENUMERATED)

@@ -6,10 +6,10 @@ from jax.tree_util import Partial
 
 from ebmjax.engine import objective
 from ebmjax.engine.factor import Factor
-from ebmjax.engine.reduction import chunk_budget, chunk_size, chunks, map_rows, reduce_rows
+from ebmjax.engine.reduction import chunk_budget, chunk_size, map_rows
 from ebmjax.engine.rows import Rows
+from ebmjax.engine.scores import host_meat, meat
 from ebmjax.estimators.equations import covariance
-from ebmjax.inference import meats as sandwich
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -25,20 +25,20 @@ def weighted_sum(chunk):
 @pytest.mark.parametrize("chunk", [1, 7, 64, 101, 500, None])
 @pytest.mark.parametrize("packed", [False, True])
 def test_the_sum_does_not_depend_on_chunks_or_padding(chunk, packed):
-    result = jax.jit(lambda rows: reduce_rows(weighted_sum, rows, chunk=chunk))(ROWS.packed(300) if packed else ROWS)
+    result = jax.jit(lambda rows: rows.reduce(weighted_sum, chunk=chunk))(ROWS.packed(300) if packed else ROWS)
     np.testing.assert_allclose(result["x"], W @ X, rtol=1e-13)
     np.testing.assert_allclose(result["n"], W.sum(), rtol=1e-13)
 
 
 def test_a_host_loop_gives_the_same_sum():
-    pieces = list(chunks(ROWS.packed(300), 32))
+    pieces = list(ROWS.packed(300).chunks(32))
     assert [len(chunk.weight) for chunk in pieces] == [32] * 4
     np.testing.assert_allclose(sum(weighted_sum(chunk)["x"] for chunk in pieces), W @ X, rtol=1e-13)
 
 
 def test_long_float32_sums_do_not_drift():
     values = np.full(200_000, 0.1, np.float32)
-    total = reduce_rows(lambda chunk: chunk.weight.sum(), jax.device_put(Rows(values, values, values)), chunk=2)
+    total = jax.device_put(Rows(values, values, values)).reduce(lambda chunk: chunk.weight.sum(), chunk=2)
     assert total.dtype == np.float32
     assert float(total) == pytest.approx(values.sum(dtype=float), rel=2e-7)
 
@@ -46,7 +46,7 @@ def test_long_float32_sums_do_not_drift():
 def test_memory_under_grad_follows_the_chunk_and_not_the_rows():
     def loss(w, x):
         rows = Rows.unweighted(x, float)
-        return reduce_rows(lambda chunk: chunk.weight @ jnp.sin(chunk.data[:, None] * w).sum(1), rows)
+        return rows.reduce(lambda chunk: chunk.weight @ jnp.sin(chunk.data[:, None] * w).sum(1))
 
     n, width = 2**22, 2**12
     compiled = jax.jit(jax.grad(loss)).lower(jnp.ones(width), jnp.ones(n)).compile()
@@ -78,18 +78,18 @@ def test_derivatives_and_sandwich_of_any_row_function_with_pytree_parameters():
     np.testing.assert_allclose(value, W @ (Y * np.log(mean) - mean))
     np.testing.assert_allclose([gradient["base"], *gradient["slope"]], W @ scores)
     np.testing.assert_allclose(objective.total_hessian(m, params, rows), hessian)
-    meat = (scores.T * W**2) @ scores
-    np.testing.assert_allclose(sandwich.meat(m, params, rows), meat)
-    expected = np.linalg.solve(hessian, np.linalg.solve(hessian, meat).T)
-    np.testing.assert_allclose(covariance(hessian, meat), expected)
+    expected_meat = (scores.T * W**2) @ scores
+    np.testing.assert_allclose(meat(m, params, rows), expected_meat)
+    expected = np.linalg.solve(hessian, np.linalg.solve(hessian, expected_meat).T)
+    np.testing.assert_allclose(covariance(hessian, expected_meat), expected)
     bread = Factor.of(-hessian, np.full(4, 1e-6))
-    np.testing.assert_allclose(bread.sandwich(meat), expected)
-    np.testing.assert_allclose(bread.variances(meat), expected.diagonal())
+    np.testing.assert_allclose(bread.sandwich(expected_meat), expected)
+    np.testing.assert_allclose(bread.variances(expected_meat), expected.diagonal())
 
 
 def test_the_host_product_for_many_parameters_equals_numpys():
     x, w = RNG.normal(size=(2100, 1100)), RNG.uniform(size=2100)
-    meat = sandwich.host_meat(Partial(jnp.dot), jnp.zeros(1100), Rows(x, w, w).packed())
+    meat = host_meat(Partial(jnp.dot), jnp.zeros(1100), Rows(x, w, w).packed())
     np.testing.assert_allclose(meat, (x.T * w) @ x, atol=1e-10)
 
 

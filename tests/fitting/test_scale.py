@@ -4,13 +4,14 @@ import gzip
 import itertools
 import sys
 
+import jax
 import numpy as np
 import optax
 import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.engine import sources as placement
+from ebmjax.engine.sources import HostShares
 from ebmjax.fitting import checkpoint
 from ebmjax.fitting import plan as strategy
 from ebmjax.inference import covariance as uncertainty
@@ -129,15 +130,17 @@ def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, s
 
 @pytest.mark.parametrize("fetches", [1, 9])
 def test_ctrl_c_while_a_block_is_fetched_stays_an_interrupt(monkeypatch, caplog, fetches):
-    fetch, calls = placement._fetch, itertools.count(1)
+    fetch = HostShares.piece
+    calls = itertools.count(1)
 
-    def interrupted(*arguments):
-        if next(calls) == fetches:
+    def interrupted(shares, device, start, length):
+        if length > 1 and next(calls) == fetches:
             raise KeyboardInterrupt
-        return fetch(*arguments)
+        return fetch(shares, device, start, length)
 
-    monkeypatch.setattr(placement, "_fetch", interrupted)
-    monkeypatch.setattr(placement, "device_capacity", lambda: 0)
+    monkeypatch.setattr(HostShares, "piece", interrupted)
+    if jax.default_backend() != "cpu":
+        pytest.skip("An accelerator holds so small a table in its own memory.")
     with pytest.raises(KeyboardInterrupt):
         ebm.fit(ebm.Model(lambda p, x: -p @ x, np.zeros(4), [2] * 4), ebm.stream(X))
     assert not caplog.records

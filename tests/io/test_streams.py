@@ -6,7 +6,7 @@ import ebmjax as ebm
 from ebmjax.data import table
 from ebmjax.data.dependence import checked_dependence
 from ebmjax.io import spooling
-from ebmjax.runtime.devices import Team
+from ebmjax.runtime.devices import Processes
 from tests import oracle
 
 X = oracle.draw_ising(4, 9000).astype(np.int8)
@@ -74,7 +74,7 @@ def test_a_stream_gives_the_design_of_all_its_rows_as_a_table_does(tmp_path, mon
     roles = {"columns": list("abcd"), "clusters": "school", "strata": "region", "weights": "w", "counts": counts}
     table.build_table(ebm.read_table(tmp_path / "x.csv"), **roles)
     monkeypatch.setattr(spooling, "checked_dependence", recorded)
-    spooling.build_bulk_table(ebm.stream(tmp_path / "x.csv"), Team(), **roles)
+    spooling.build_bulk_table(ebm.stream(tmp_path / "x.csv"), Processes(), **roles)
     assert len(calls[-1][0]) == 200
     for in_memory, streamed in zip(calls[0], calls[-1], strict=True):
         np.testing.assert_array_equal(streamed, in_memory)

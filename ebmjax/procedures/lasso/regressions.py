@@ -16,7 +16,6 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from ...engine.reduction import reduce_rows
 from ...engine.rows import Rows
 from ...engine.solvers.proximal import Descent
 from ...engine.solvers.proximal_newton import Expansion, Minimum, Penalties, in_turn_on_cpu, proximal_newton
@@ -153,7 +152,7 @@ def _expansion(rows: Rows, site: Array, highest: Array, theta: Array) -> Expansi
 
     # A CPU skips the chunks that are all padding, and keeps one in its cache.
     size = int(np.clip(length // 8, 64, 256)) if jax.default_backend() == "cpu" else 4096
-    loss, by_fields, by_slopes, products, across, among_slopes = reduce_rows(kernel, rows, chunk=size)
+    loss, by_fields, by_slopes, products, across, among_slopes = rows.reduce(kernel, chunk=size)
     # As a sum over the other states, p(1 − p) keeps its digits when p is near 1.
     products = _symmetric(products, state_pairs)
     among_fields = (jnp.diag(products.sum(axis=1)) - products)[1:, 1:]

@@ -71,10 +71,8 @@ class AllMoments(EachMoment):
     def _sampling_error(self) -> np.ndarray:
         """One random draw of it, by giving the rows random signs. In so many dimensions its length hardly varies."""
         problem = self.problem
-        rows = problem.rows.host()
+        rows = problem.rows.as_rows().host()
         signed = np.random.default_rng(0).choice([-1, 1], len(rows.weight)) * np.sqrt(rows.weight2)
         centred = problem.cast(signed - rows.weight * signed.sum() / rows.weight.sum())
         energy = Partial(minus_energy, problem.model)
-        return np.asarray(
-            _total_and_gradient(energy, problem.cast(problem.solver_start), rows._replace(weight=centred))[1]
-        )
+        return np.asarray(_total_and_gradient(energy, problem.cast(problem.start), rows._replace(weight=centred))[1])

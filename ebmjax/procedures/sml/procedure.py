@@ -255,7 +255,7 @@ class _Training:
         draws = self.learner.draws(check.walkers, theta)
 
         def tilted(tilts: np.ndarray) -> Objective:
-            m, rows = sampled_likelihood(problem.model, problem.cast(theta), problem.rows, draws, tilts)
+            m, rows = sampled_likelihood(problem.model, problem.cast(theta), problem.rows.as_rows(), draws, tilts)
             return Objective(m, rows, problem.cast(problem.ridge), problem.free)
 
         plain = tilted(np.zeros(draws.shape[:-1]))
