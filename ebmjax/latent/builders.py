@@ -18,7 +18,7 @@ def _check_size(variables: int) -> None:
 
 
 def _with_leaves(k: int, d: int, leaves: Mapping[Any, int], edges: Iterable[Any], directed: bool) -> Graph:
-    """`leaves` says how many each hidden variable has, by its number."""
+    """A graph of numbered hidden variables joined by `edges`. `leaves` maps each number to its count of leaves."""
     if not all(isinstance(count, int) and 0 <= count <= 26 for count in leaves.values()):
         raise InputError("leaves must be a whole number from 0 to 26.")
     _check_size(len(leaves) + sum(leaves.values()))
@@ -36,12 +36,12 @@ def mixture(k: int, d: int, *, leaves: int = 3) -> Graph:
 
 
 def bridge(k: int, d: int, *, leaves: int = 2, directed: bool = True) -> Graph:
-    """h1 → h2."""
+    """Two hidden variables, h1 → h2, each with its leaves."""
     return _with_leaves(k, d, {1: leaves, 2: leaves}, [(1, 2)], directed)
 
 
 def diamond(k: int, d: int, *, leaves: int = 2, directed: bool = True) -> Graph:
-    """h1 → h2 → h4 and h1 → h3 → h4."""
+    """Four hidden variables on two paths, h1 → h2 → h4 and h1 → h3 → h4, each with its leaves."""
     return _with_leaves(k, d, dict.fromkeys([1, 2, 3, 4], leaves), [(1, 2), (1, 3), (2, 4), (3, 4)], directed)
 
 
@@ -69,6 +69,7 @@ def hmm(k: int, d: int, length: int) -> Graph:
     """A chain h1 → h2 → … with one leaf `x1`, `x2`… a step, and tied transitions and emissions."""
     check_counts(length=length)
     _check_size(2 * int(length))
-    states, symbols = ([f"{letter}{t + 1}" for t in range(length)] for letter in "hx")
+    states = [f"h{step + 1}" for step in range(length)]
+    symbols = [f"x{step + 1}" for step in range(length)]
     edges = [*pairwise(states), *zip(states, symbols, strict=True)]
     return Graph(dict.fromkeys(states, k), dict.fromkeys(symbols, d), edges, tied=[states[1:], symbols])

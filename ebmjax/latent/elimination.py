@@ -7,50 +7,65 @@ from typing import Any
 
 import networkx as nx
 
-Factor = tuple[tuple[str, ...], Any]  # some variables, and a table with an axis for each
+# A factor is its scope, which names some variables, and a table with an axis for each of them.
+Factor = tuple[tuple[str, ...], Any]
 
 
 def elimination_order(
     scopes: Iterable[Sequence[str]], sizes: Mapping[str, int], keep: Sequence[str] = ()
 ) -> tuple[list[str], int]:
-    """A greedy order for the variables that are not kept, and the cells of all the tables that it builds."""
+    """An order in which to eliminate the variables that are not kept, and the total cells of the tables that it builds.
+
+    The order is greedy: it always takes the variable whose elimination builds the smallest table.
+    """
     network = nx.Graph()
     for scope in [*scopes, keep]:
         network.add_nodes_from(scope)
         network.add_edges_from(combinations(scope, 2))
 
-    def cells(v: str) -> int:
-        return math.prod(sizes[u] for u in (v, *network[v]))
+    def table_cells(variable: str) -> int:
+        return math.prod(sizes[name] for name in (variable, *network[variable]))
 
-    costs, order, total = {v: cells(v) for v in network if v not in keep}, [], 0
+    costs = {variable: table_cells(variable) for variable in network if variable not in keep}
+    order = []
+    total_cells = 0
     while costs:
-        order.append(v := min(costs, key=costs.__getitem__))
-        total, near = total + costs.pop(v), list(network[v])
-        network.add_edges_from(combinations(near, 2))
-        network.remove_node(v)
-        costs |= {u: cells(u) for u in near if u in costs}
-    return order, total
+        cheapest = min(costs, key=costs.__getitem__)
+        order.append(cheapest)
+        total_cells += costs.pop(cheapest)
+        neighbors = list(network[cheapest])
+        network.add_edges_from(combinations(neighbors, 2))
+        network.remove_node(cheapest)
+        costs |= {neighbor: table_cells(neighbor) for neighbor in neighbors if neighbor in costs}
+    return order, total_cells
 
 
 def product(factors: Sequence[Factor], scope: Sequence[str]) -> Any:
-    """The factors multiplied, with an axis per variable of the scope."""
+    """The product of the factors, as a table with an axis for each variable of the scope."""
     result: Any = 1
-    for own, table in factors:
-        aligned = table.transpose([own.index(v) for v in scope if v in own])
-        result = result * aligned[tuple(slice(None) if v in own else None for v in scope)]
+    for variables, table in factors:
+        aligned = table.transpose([variables.index(name) for name in scope if name in variables])
+        result = result * aligned[tuple(slice(None) if name in variables else None for name in scope)]
     return result
 
 
 def eliminate(
     factors: Sequence[Factor], order: Sequence[str], scale: Callable[[Any], Any], best: bool = False
 ) -> tuple[list[Factor], list[Any]]:
-    """Sum out the variables, or with `best` maximise over them. Also gives the scales by which results were divided."""
-    factors, scales = list(factors), []
-    for v in order:
-        used = [factor for factor in factors if v in factor[0]]
-        rest = tuple(dict.fromkeys(u for own, _ in used for u in own if u != v))
-        joint = product(used, (v, *rest))
+    """Sum out the variables in this order, or with `best` maximise over them.
+
+    Each new table is divided by `scale(table)`, so that long products do not underflow. The result is the remaining
+    factors and those divisors. Once no factor remains, the product of the divisors is the whole sum.
+    """
+    factors = list(factors)
+    divisors = []
+    for variable in order:
+        involved = [factor for factor in factors if variable in factor[0]]
+        factors = [factor for factor in factors if variable not in factor[0]]
+        neighbors = tuple(dict.fromkeys(name for scope, _ in involved for name in scope if name != variable))
+        joint = product(involved, (variable, *neighbors))
         table = joint.max(axis=0) if best else joint.sum(axis=0)
-        scales.append(scale(table) if rest else table)
-        factors = [factor for factor in factors if v not in factor[0]] + ([(rest, table / scales[-1])] if rest else [])
-    return factors, scales
+        divisors.append(scale(table) if neighbors else table)
+        if neighbors:
+            factors.append((neighbors, table / divisors[-1]))
+    return factors, divisors

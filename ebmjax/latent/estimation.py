@@ -23,7 +23,7 @@ from .distribution import Tables
 from .em import EM, smoothed
 from .graph import Graph
 from .likelihoods import Likelihood
-from .moments.views import FLAGGED
+from .moments.views import RANK_TEST_LEVEL
 from .recipe import LatentRecipe
 from .results import LatentFit
 from .selection import Selection
@@ -90,7 +90,7 @@ def no_start(states: str, cause: str) -> list[str]:
 def weak_start(states: str, p: float) -> list[str]:
     """A note if the rank check's p-value leaves these `states` in doubt."""
     doubt = f"The rank check cannot confirm {states} (p = {p:.2g})"
-    return [f"{doubt}, so the moment start is weak, and the random starts matter."] * (p > FLAGGED)
+    return [f"{doubt}, so the moment start is weak, and the random starts matter."] * (p > RANK_TEST_LEVEL)
 
 
 def unpolished(

@@ -107,7 +107,7 @@ def fit_graph(
         start, doubts, gap = None, [], math.nan
         if steps is not None:
             found = Recovery(steps, source, marginals, seed, working_dtype(None), display)
-            start, doubts, gap = likelihood.layout.theta(found.tables), found.doubts, float(found.gap)
+            start, doubts, gap = likelihood.layout.theta(found.tables), found.warnings, float(found.gap)
             notes += found.notes
         known |= {"graph": graph, "gap": gap}
 

@@ -48,7 +48,9 @@ class Graph:
     ) -> None:
         if not isinstance(directed, bool):
             raise InputError(f"directed must be true or false, not {directed!r}.")
-        self.hidden, self.observed, self.directed = _sizes(hidden, "hidden"), _sizes(observed, "observed"), directed
+        self.hidden = _sizes(hidden, "hidden")
+        self.observed = _sizes(observed, "observed")
+        self.directed = directed
         self.sizes = MappingProxyType({**self.hidden, **self.observed})
         if both := self.hidden.keys() & self.observed.keys():
             raise InputError(f"{listing(sorted(both))} cannot be both hidden and observed.")
@@ -83,6 +85,7 @@ class Graph:
             raise InputError(f"The directed graph has a cycle: {cycle}. Remove an edge, or make the graph undirected.")
 
     def _table_of(self, key: Any) -> Key:
+        """The name of the table that an entry of `tied` means. The edge to a leaf means that leaf's table."""
         if key in self.scopes:
             return key
         for leaf, parent in (key, key[::-1]):
@@ -107,7 +110,7 @@ class Graph:
 
     @property
     def _settings(self) -> dict[str, Any]:
-        """The constructor's arguments."""
+        """The arguments from which the constructor builds an equal graph."""
         sizes = {"hidden": dict(self.hidden), "observed": dict(self.observed)}
         return {**sizes, "edges": self.edges, "directed": self.directed, "tied": self.tied}
 
@@ -126,6 +129,7 @@ class Graph:
 
     @cached_property
     def _network(self) -> Any:
+        """The graph as NetworkX holds it."""
         network = nx.DiGraph() if self.directed else nx.Graph()
         network.add_nodes_from(self.sizes)
         network.add_edges_from(self.edges)
@@ -140,7 +144,7 @@ class Graph:
 
     @cached_property
     def _core(self) -> Any:
-        """The graph without its leaves."""
+        """The NetworkX graph of the variables that are not leaves."""
         core = self._network.copy()
         core.remove_nodes_from(self.leaves)
         return core
@@ -162,6 +166,7 @@ class Graph:
 
     @cached_property
     def _copies(self) -> dict[Key, list[Key]]:
+        """Each distinct table's name, with the names of all the tables that are tied to it, itself included."""
         copies: dict[Key, list[Key]] = {}
         for key, owner in self._owners.items():
             copies.setdefault(owner, []).append(key)
@@ -191,8 +196,13 @@ class Graph:
     @property
     def size(self) -> int:
         """The number of free parameters."""
-        shapes = ((self.shape(key), self._is_conditional(key)) for key in self._copies)
-        return sum(math.prod(s[:-1]) * (s[-1] - 1) if rows else math.prod(q - 1 for q in s) for s, rows in shapes)
+        return sum(self._free_parameters(key) for key in self._copies)
+
+    def _free_parameters(self, key: Key) -> int:
+        shape = self.shape(key)
+        if self._is_conditional(key):
+            return math.prod(shape[:-1]) * (shape[-1] - 1)
+        return math.prod(states - 1 for states in shape)
 
 
 def _items(values: Any, what: str) -> list[Any]:
@@ -206,12 +216,8 @@ def _sizes(variables: Any, kind: str) -> Mapping[str, int]:
         raise InputError(f"{kind} must give each variable's number of states, such as {{'{kind[0]}1': 3}}.")
     least = 1 if kind == "hidden" else 2
     for name, size in variables.items():
-        if (
-            not isinstance(name, str)
-            or isinstance(size, bool)
-            or not isinstance(size, int | np.integer)
-            or not least <= size < 2**15
-        ):
+        is_whole_number = isinstance(size, int | np.integer) and not isinstance(size, bool)
+        if not (isinstance(name, str) and is_whole_number and least <= size < 2**15):
             raise InputError(
                 f"The {kind} variable {name!r} needs a text name and {least} to 32,767 states; got {size!r}."
             )
@@ -219,6 +225,7 @@ def _sizes(variables: Any, kind: str) -> Mapping[str, int]:
 
 
 def from_settings(settings: Mapping[str, Any]) -> Graph:
+    """A graph from a mapping of its constructor's arguments, as a TOML file or a saved fit holds them."""
     keys = ["hidden", "observed", "edges", "directed", "tied"]
     for name in settings.keys() - keys:
         raise InputError(f"{unknown('key', name, keys)}")
@@ -240,6 +247,7 @@ def read_graph(path: PathLike) -> Graph:
 
 
 def as_graph(graph: Any) -> Graph:
+    """The graph itself, or the graph in the TOML file at this path."""
     if not isinstance(graph, Graph | str | Path):
         raise InputError(
             f"The first argument must be a Graph or the path of a TOML file, not a {type(graph).__name__}."

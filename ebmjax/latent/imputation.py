@@ -1,7 +1,7 @@
 """Missing cells drawn from a fit, given the observed ones.
 
-If the fit is true and cells are missing at random, a table that is completed so is a sample from the model, whichever
-observed answers decided what is missing. The observed cells alone are not.
+If the fitted model is true and cells are missing at random, a table that is completed in this way is a sample from the
+model, whichever observed answers decided what is missing. The observed cells alone are no such sample.
 """
 
 from collections.abc import Mapping

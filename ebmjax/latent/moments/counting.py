@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-_CHUNK = 2**16
+_CHUNK_ROWS = 2**16
 
 
 class Moment(NamedTuple):
-    """Frequencies that sum to 1, or all zero if no row had these columns, and the rows behind them."""
+    """The joint frequencies of some columns, and the weight `n` of the rows in which all of them were observed.
+
+    The frequencies sum to 1. If there was no such row, they are all zero.
+    """
 
     table: np.ndarray
     n: float
@@ -19,19 +22,24 @@ class Moment(NamedTuple):
 def count_moments(
     x: np.ndarray, weight: np.ndarray, sizes: Sequence[int], scopes: Iterable[tuple[int, ...]]
 ) -> dict[tuple[int, ...], Moment]:
-    """A table per scope of column numbers, from the rows in which none of those is missing."""
-    sums = {scope: np.zeros(math.prod(sizes[i] for i in scope)) for scope in scopes}
-    for start in range(0, len(x), _CHUNK):
-        columns, weights = np.ascontiguousarray(x[start : start + _CHUNK].T), weight[start : start + _CHUNK]
-        gaps = columns.min(axis=1) < 0
-        for scope, total in sums.items():
-            cell, own = np.zeros(len(weights), np.int32), weights
+    """The moment of each scope, which is a tuple of column numbers. In the states x [N, D], −1 marks a missing cell."""
+    totals = {scope: np.zeros(math.prod(sizes[i] for i in scope)) for scope in scopes}
+    for start in range(0, len(x), _CHUNK_ROWS):
+        chunk = slice(start, start + _CHUNK_ROWS)
+        columns = np.ascontiguousarray(x[chunk].T)
+        has_missing = columns.min(axis=1) < 0
+        for scope, total in totals.items():
+            row_weights = weight[chunk]
+            cell = np.zeros(len(row_weights), np.int32)
             for i in scope:
+                states = columns[i]
+                if has_missing[i]:
+                    row_weights = row_weights * (states >= 0)
+                    states = np.maximum(states, 0)
                 cell *= sizes[i]
-                cell += np.maximum(columns[i], 0) if gaps[i] else columns[i]
-                own = own * (columns[i] >= 0) if gaps[i] else own
-            total += np.bincount(cell, own, len(total))
+                cell += states
+            total += np.bincount(cell, row_weights, len(total))
     return {
         scope: Moment(total.reshape([sizes[i] for i in scope]) / (total.sum() or 1), float(total.sum()))
-        for scope, total in sums.items()
+        for scope, total in totals.items()
     }

@@ -41,7 +41,8 @@ class HiddenMarginal(Result):
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        z, views = self.z.ravel(), _whole(self._tables)
+        z = self.z.ravel()
+        views = _joint_view_table(self._tables)
         m = (z @ views).clip(0)
         if self.method == "composite":
             slopes = (views[:-1] - views[-1])[:, m > 0]
@@ -51,7 +52,7 @@ class HiddenMarginal(Result):
         return linear.T @ (np.diag(m) - np.outer(m, m)) @ linear
 
 
-def _whole(tables: Sequence[np.ndarray]) -> np.ndarray:
+def _joint_view_table(tables: Sequence[np.ndarray]) -> np.ndarray:
     """P(all views | all hidden variables), as one matrix."""
     if np.prod([a.shape[1] for a in tables], dtype=float) > 4096:
         raise InputError("A covariance, or the reduced pseudoinverse, takes views with at most 4,096 joint states.")
@@ -59,7 +60,7 @@ def _whole(tables: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _reduced(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """z = m @ linear + offset, by least squares without the last symbol and the last state."""
+    """The map z = m @ linear + offset that least squares gives when the last cells of m and z are left out."""
     inverse = np.linalg.pinv((views[:-1] - views[-1])[:, :-1])
     linear = np.pad(np.column_stack([inverse, -inverse.sum(axis=1)]), [(0, 1), (0, 0)])
     return linear, np.eye(len(views))[-1] - views[-1] @ linear
@@ -68,28 +69,31 @@ def _reduced(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def hidden_marginal(
     table: Any, tables: Sequence[Any], method: str = "composite", *, tol: float = 1e-9
 ) -> HiddenMarginal:
-    """Z from the views' joint table M, where each view's `tables` entry is its P(x | h), [k, d].
+    """Estimate Z, the joint distribution of some hidden variables, from the joint table M of a view of each.
+
+    `tables` holds each view's P(x | h), [k, d].
 
     `composite` maximises Σ M·log p on the simplex, which is convex, until its `gap` is under `tol`. `pseudoinverse`
     inverts each table along its axis and rescales to sum to 1. `reduced` is the pseudoinverse without the last symbol
     and state.
 
     >>> views = [[0.7, 0.2, 0.05, 0.04, 0.01], [0.4, 0.2, 0.1, 0.1, 0.2]]
-    >>> found = hidden_marginal([0.58, 0.2, 0.07, 0.064, 0.086], [views])
-    >>> found.z.round(6).tolist(), round(float(found.covariance[0, 0]), 4)
+    >>> marginal = hidden_marginal([0.58, 0.2, 0.07, 0.064, 0.086], [views])
+    >>> marginal.z.round(6).tolist(), round(float(marginal.covariance[0, 0]), 4)
     ([0.6, 0.4], 1.4995)
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     tables = [stochastic(frequencies(a, 2)) for a in tables]
-    m, shape = frequencies(table, len(tables)), tuple(len(a) for a in tables)
+    m = frequencies(table, len(tables))
+    shape = tuple(len(a) for a in tables)
     if m.shape != tuple(a.shape[1] for a in tables):
         raise InputError(
             f"The joint table has shape {m.shape}, but the views' tables [k, d] are {[a.shape for a in tables]}."
         )
     gap = np.nan
     if method == "reduced":
-        linear, offset = _reduced(_whole(tables))
+        linear, offset = _reduced(_joint_view_table(tables))
         z = m.ravel() @ linear + offset
     else:
         z = _along_axes(m, [np.linalg.pinv(a) for a in tables])
@@ -100,15 +104,19 @@ def hidden_marginal(
 
 
 def _composite(m: np.ndarray, tables: list[np.ndarray], start: np.ndarray, tol: float) -> tuple[np.ndarray, float]:
-    # One product with the whole matrix is quicker, while that is small.
-    forth = [reduce(np.kron, tables)] if m.size * start.size <= 2**14 else tables
-    back, block = [a.T for a in forth], np.zeros(start.size, int)
+    """The Z that maximises the composite likelihood, by EM, and a bound on its distance from the maximum."""
+    # One product with the whole matrix is quicker than a product along each axis, while that matrix is small.
+    matrices = [reduce(np.kron, tables)] if m.size * start.size <= 2**14 else tables
+    transposes = [matrix.T for matrix in matrices]
+    block = np.zeros(start.size, int)
 
     def step(z: np.ndarray) -> tuple[float, np.ndarray]:
-        fitted = np.maximum(_along_axes(z, forth), 1e-200)
-        return m @ np.log(fitted), normalised(z * _along_axes(m / fitted, back), block)
+        fitted = np.maximum(_along_axes(z, matrices), 1e-200)
+        return m @ np.log(fitted), normalised(z * _along_axes(m / fitted, transposes), block)
 
-    for now in accelerated(step, stochastic(start, 0 if start.min() > 0 else 0.01), block):
-        if (gap := float(np.max(now.following / now.theta) - 1)) <= tol or now.steps >= _MOST_STEPS:
+    interior_start = stochastic(start, 0 if start.min() > 0 else 0.01)
+    for iterate in accelerated(step, interior_start, block):
+        gap = float(np.max(iterate.following / iterate.theta) - 1)
+        if gap <= tol or iterate.steps >= _MOST_STEPS:
             break
-    return now.theta, max(gap, 0)
+    return iterate.theta, max(gap, 0)

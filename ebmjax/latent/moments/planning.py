@@ -1,21 +1,24 @@
-"""Which observed variables show which hidden ones: bottlenecks and exclusive views, found from the graph alone."""
+"""The plan by which moments recover a graph's tables. It is made from the graph alone.
+
+A hidden variable is a *bottleneck* if three observed views are independent given it. A tensor decomposition then gives
+each view's table. A set of hidden variables has *exclusive views* if each has a view that depends on the set only
+through it. Those views' joint table then gives the joint distribution of the set.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
-from itertools import combinations, islice
-from typing import Any
-
-import networkx as nx
+from itertools import islice
+from typing import Any, cast
 
 from ...errors import InputError, listing, printable, unknown
+from ...keywords import Keyword
 from ..graph import MOST_CELLS, Graph, Key, as_graph
+from .independence import View, ViewFinder
 
-View = tuple[str, ...]  # an observed variable, or sibling leaves merged to have enough states
 ESTIMATORS = ("auto", "ml", "pl")
-_NEAREST = 40  # views tried for each variable
+MOST_ALIGNED = 6  # the most states whose permutations are searched, to match the labels of two hidden variables
 _MOST_TRIALS = 100_000  # in the search for one set's exclusive views
-MOST_ALIGNED = 6  # states, for a search over their permutations
+_LAST_STEPS = {None: "Normalise", "ml": "Fit by supervised likelihood", "pl": "Fit by pseudolikelihood"}
 
 
 class Plan:
@@ -23,219 +26,183 @@ class Plan:
 
     Attributes:
         bottlenecks: for each hidden variable that is decomposed, its three views. A view is a tuple of names.
-        shared: for each hidden variable that is known through a tied table, the leaf that has it.
-        exclusive: for each set of variables whose joint distribution is recovered, a view of each.
+        shared: for each hidden variable that is known through a tied table, the leaf that has that table.
+        exclusive: for each set of variables whose joint distribution is recovered, a view of each variable.
         aligned: whether the labels of separately decomposed variables must be matched, because tables are tied.
         estimator: for an undirected graph, `ml` or `pl`.
     """
 
     def __init__(self, graph: Graph, estimator: str | None) -> None:
-        self.graph, self.estimator = graph, None if graph.directed else estimator
-        self._separated, self._candidates = cache(self._find_separated), cache(self._find_candidates)
-        found = {h: self._triple(h) for h in graph.hidden}
-        self.bottlenecks = {h: views for h, views in found.items() if views}
+        self.graph = graph
+        self.estimator = None if graph.directed else estimator
+        self._finder = ViewFinder(graph)
+        triples = {hidden: self._finder.three_views(hidden) for hidden in graph.hidden}
+        self.bottlenecks = {hidden: views for hidden, views in triples.items() if views}
+
+        # A family is a set of hidden variables that share a leaf's table, and so the labels of their states.
         self.shared: dict[str, str] = {}
-        self._families: list[list[str]] = []  # variables that share a leaf's table, and so their labels
-        for group in graph.tied:
-            members = {graph.leaves[x]: x for x in group if x in graph.leaves and graph.leaves[x] not in self.shared}  # type: ignore[index]
-            k, d = graph.shape(group[0])[0], graph.shape(group[0])[-1]
-            if len(members) > 1 and d >= k and members.keys() & self.bottlenecks.keys():
-                self.shared |= members  # type: ignore[arg-type]
-                self._families.append(list(members))
+        self._families: list[list[str]] = []
+        self._plan_shared_tables()
+        # A family's first member leads it, and any other hidden variable leads itself.
+        self._leaders = {hidden: hidden for hidden in graph.hidden}
+        self._leaders |= {hidden: family[0] for family in self._families for hidden in family}
+
         self.exclusive: dict[tuple[str, ...], tuple[View, ...]] = {}
-        self._usable: set[Key] = set()  # the copies of tables that are recovered
+        self._recoverable: set[Key] = set()
+        self._plan_tables()
+        # Pseudolikelihood needs the joint distribution of each variable with each group of its neighbors.
         self._pieces: dict[str, list[tuple[str, ...]]] = {}
-        for copies in graph._copies.values():
-            reasons = [self._admit(key) for key in copies]
-            if all(reasons) or (any(reasons) and not graph._is_conditional(copies[0])):
-                raise self._refusal(next(filter(None, reasons)))
-        for v in graph._core if self.estimator == "pl" else ():
-            self._pieces[v] = self._neighborhood(v)
-            for piece in self._pieces[v]:
-                if reason := self._view_set(piece):
-                    raise self._refusal(f"{reason} Pseudolikelihood needs that set, but estimator ml may not.")
+        if self.estimator == "pl":
+            self._plan_neighborhoods()
         self.aligned = self._needs_alignment()
 
-    @staticmethod
-    def _refusal(reason: str) -> InputError:
-        return InputError(
-            f"Moments cannot identify this graph: {reason} For EM alone, use --no-moments (moments=False)."
-        )
-
     def __repr__(self) -> str:
-        lines = [f"Decompose {h} from the views {_text(views)}." for h, views in self.bottlenecks.items()]
-        lines += [f"Share one leaf table, and so the labels, among {listing(members)}." for members in self._families]
+        lines = [f"Decompose {hidden} from the views {_text(views)}." for hidden, views in self.bottlenecks.items()]
+        lines += [f"Share one leaf table, and so the labels, among {listing(family)}." for family in self._families]
         lines += [
             f"Recover P({', '.join(group)}) from {_text(views)}."
             for group, views in self.exclusive.items()
             if len(group) > 1
         ]
-        lines += ["Match the labels, so that tied tables agree."] * self.aligned
-        last = {None: "Normalise", "ml": "Fit by supervised likelihood", "pl": "Fit by pseudolikelihood"}
-        return "\n".join(map(printable, [*lines, f"{last[self.estimator]} to get the tables."]))
+        if self.aligned:
+            lines.append("Match the labels, so that tied tables agree.")
+        lines.append(f"{_LAST_STEPS[self.estimator]} to get the tables.")
+        return "\n".join(map(printable, lines))
 
-    # The graph's independences.
+    def _known_views(self, variable: str) -> tuple[View, ...]:
+        """The views whose tables, given this variable, are known before any joint distribution is recovered."""
+        if variable in self.graph.observed:
+            return ((variable,),)
+        if variable in self.shared:
+            return ((self.shared[variable],),)
+        return self.bottlenecks.get(variable, ())
 
-    def _find_separated(self, a: str, b: str, given: str) -> bool:
-        network = self.graph._network
-        if a == b or given in (a, b):
-            return given in (a, b)
-        if given in (self.graph.leaves.get(a), self.graph.leaves.get(b)):
-            return True
-        if self.graph.directed:
-            return bool(nx.is_d_separator(network, a, b, given))
-        return not nx.has_path(nx.restricted_view(network, [given], []), a, b)
-
-    def _independent(self, first: Sequence[str], second: Sequence[str], given: str) -> bool:
-        return all(self._separated(min(a, b), max(a, b), given) for a in first for b in second)
-
-    @cached_property
-    def _own_views(self) -> dict[str, list[View]]:
-        """By the variable that they show directly."""
+    def _plan_shared_tables(self) -> None:
+        """Find the families in which one decomposed member gives a tied leaf table of full rank to the others."""
         graph = self.graph
-        views: dict[str, list[View]] = {v: [(v,)] if v in graph.observed else [] for v in graph._core}
-        small: dict[str, View] = {}
-        for x, h in graph.leaves.items():
-            if graph.sizes[x] >= graph.sizes[h]:
-                views[h].append((x,))
-            elif self._states(merged := (*small.pop(h, ()), x)) >= graph.sizes[h]:
-                views[h].append(merged)
+        for group in graph.tied:
+            leaves = [cast(str, key) for key in group if key in graph.leaves]
+            leaf_of = {graph.leaves[leaf]: leaf for leaf in leaves if graph.leaves[leaf] not in self.shared}
+            shape = graph.shape(group[0])
+            can_have_full_rank = shape[-1] >= shape[0]
+            if len(leaf_of) > 1 and can_have_full_rank and leaf_of.keys() & self.bottlenecks.keys():
+                self.shared |= leaf_of
+                self._families.append(list(leaf_of))
+
+    def _plan_tables(self) -> None:
+        """Plan the recovery of each table. Of tied probabilities one copy is enough, but potentials need every copy."""
+        for copies in self.graph._copies.values():
+            obstacles = [self._plan_table(key) for key in copies]
+            if all(obstacles) or (any(obstacles) and not self.graph._is_conditional(copies[0])):
+                raise _refusal(next(filter(None, obstacles)))
+
+    def _plan_table(self, key: Key) -> str:
+        """Plan the recovery of one copy of a table. Return the obstacle in words, or an empty string."""
+        scope = self.graph.scopes[key]
+        obstacle = self._lack_of_views(scope[:1]) if key in self.graph.leaves else self._plan_joint(scope)
+        if not obstacle:
+            self._recoverable.add(key)
+        return obstacle
+
+    def _plan_neighborhoods(self) -> None:
+        for variable in self.graph._core:
+            self._pieces[variable] = self._neighborhood(variable)
+            for piece in self._pieces[variable]:
+                obstacle = self._plan_joint(piece)
+                if obstacle:
+                    raise _refusal(f"{obstacle} Pseudolikelihood needs that set, but estimator ml may not.")
+
+    def _lack_of_views(self, variables: Sequence[str]) -> str:
+        """Why one of these variables has no view with a known table, or an empty string if each has one."""
+        for hidden in variables:
+            if self._known_views(hidden):
+                continue
+            views = self._finder.candidates(hidden)
+            if len(views) > 2:
+                lack = f"no three of {_text(views)} are independent given it"
+            elif views:
+                lack = f"only {_text(views)} can show that many"
             else:
-                small[h] = merged
-        return views
-
-    def _states(self, view: View) -> int:
-        return math.prod(self.graph.sizes[x] for x in view)
-
-    def _find_candidates(self, h: str) -> list[View]:
-        """The nearest views that can have rank k: those reached through variables with k states or more."""
-        graph, k = self.graph, self.graph.sizes[h]
-        wide = nx.subgraph_view(graph._core, filter_node=lambda v: graph.sizes[v] >= k)
-
-        def reached() -> Iterator[str]:
-            # Upwards and then downwards: a path that turns at a common child carries no dependence.
-            level, seen = [(h, True)], {(h, True)}
-            for v, upwards in level:
-                yield v
-                steps = [(u, not graph.directed) for u in wide[v]]
-                steps += [(u, True) for u in wide.predecessors(v)] if graph.directed and upwards else []
-                level += [step for step in steps if step not in seen]
-                seen.update(steps)
-
-        found: dict[View, None] = {}
-        for v in reached():
-            found |= dict.fromkeys(self._own_views[v][:3])
-            if len(found) >= _NEAREST:
-                break
-        return list(found)
-
-    def _triple(self, h: str) -> tuple[View, ...]:
-        views = self._candidates(h)
-        for last in range(len(views)):
-            earlier = [view for view in views[:last] if self._independent(view, views[last], h)]
-            for a, b in combinations(earlier, 2):
-                if self._independent(a, b, h) and self._states(a + b + views[last]) <= MOST_CELLS:
-                    return views[last], b, a
-        return ()
-
-    # What is then known of each variable.
-
-    def _known(self, v: str) -> tuple[View, ...]:
-        """The views whose tables given v come first."""
-        if v in self.graph.observed:
-            return ((v,),)
-        return ((self.shared[v],),) if v in self.shared else self.bottlenecks.get(v, ())
-
-    def _through(self, v: str, view: View, known: Sequence[View]) -> View | None:
-        """A known view from which P(view | v) follows."""
-        if view in known:
-            return view
-        return next((other for other in reversed(known) if self._independent(view, other, v)), None)
-
-    def _admit(self, key: Key) -> str:
-        """Plan one copy of a table, or say why not."""
-        graph, scope = self.graph, self.graph.scopes[key]
-        reason = self._unsolved(scope[:1]) if key in graph.leaves else self._view_set(scope)
-        if not reason:
-            self._usable.add(key)
-        return reason
-
-    def _unsolved(self, variables: Sequence[str]) -> str:
-        for h in variables:
-            if not self._known(h):
-                k, views = self.graph.sizes[h], self._candidates(h)
-                lack = f"only {_text(views)} can" if views else "none can"
-                lack = (
-                    f"no three of {_text(views)} are independent given it"
-                    if len(views) > 2
-                    else f"{lack} show that many"
-                )
-                return f"{h} is no bottleneck. It needs three observed views of its {k} states, and {lack}."
+                lack = "none can show that many"
+            k = self.graph.sizes[hidden]
+            return f"{hidden} is no bottleneck. It needs three observed views of its {k} states, and {lack}."
         return ""
 
-    def _view_set(self, group: tuple[str, ...]) -> str:
-        """Find exclusive views for a set of variables, or say why there are none."""
-        if group in self.exclusive or self._unsolved(group):
-            return self._unsolved(group)
-
-        def options(v: str) -> Iterator[View]:
-            for view in self._candidates(v) if v in self.graph.hidden else self._known(v):
-                if self._independent(view, group, v) and self._through(v, view, self._known(v)):
-                    yield view
-
-        def extend(chosen: tuple[View, ...]) -> Iterator[tuple[View, ...]]:
-            yield chosen
-            if len(chosen) < len(group):
-                v = group[len(chosen)]
-                for view in options(v):
-                    pairs = zip(group, chosen, strict=False)
-                    if all(
-                        self._independent(view, other, v) and self._independent(view, other, u) for u, other in pairs
-                    ):
-                        yield from extend((*chosen, view))
-
+    def _plan_joint(self, group: tuple[str, ...]) -> str:
+        """Find exclusive views for a set of variables. Return the obstacle in words, or an empty string."""
+        obstacle = self._lack_of_views(group)
+        if obstacle or group in self.exclusive:
+            return obstacle
         where = f"the set {{{', '.join(group)}}}"
-        for v in group:
-            if next(options(v), None) is None:
-                return (
-                    f"{v} has no exclusive view in {where}: given {v}, each of its views still depends on the others."
-                )
-        deepest = 0
-        for chosen in islice(extend(()), _MOST_TRIALS):
-            if (deepest := max(deepest, len(chosen))) == len(group):
-                if self._states(sum(chosen, ())) > MOST_CELLS:
+        for name in group:
+            if next(self._exclusive_views(name, group), None) is None:
+                reason = f"given {name}, each of its views still depends on the others"
+                return f"{name} has no exclusive view in {where}: {reason}."
+        longest = 0
+        for chosen in islice(self._compatible_views(group, ()), _MOST_TRIALS):
+            longest = max(longest, len(chosen))
+            if longest == len(group):
+                if self._finder.states(sum(chosen, ())) > MOST_CELLS:
                     return f"the views of {where} would need a table of over 2^22 cells."
                 self.exclusive[group] = chosen
                 return ""
-        return f"{group[deepest]} has no exclusive view in {where} that is also independent of the others' views."
+        return f"{group[longest]} has no exclusive view in {where} that is also independent of the others' views."
 
-    def _neighborhood(self, v: str) -> list[tuple[str, ...]]:
-        """v with each group of its neighbors that stay connected without it."""
-        core, groups = self.graph._core, list[list[str]]()
-        for u in core[v]:
-            group = next((group for group in groups if not self._independent([u], group[:1], v)), None)
-            groups.append([u]) if group is None else group.append(u)
-        if math.prod(self.graph.sizes[u] for u in (v, *core[v])) > 2**16:
-            raise self._refusal(f"{v} and its neighbors have over 2^16 states, too many for pseudolikelihood.")
-        return [(v, *group) for group in groups] or [(v,)]
+    def _exclusive_views(self, variable: str, group: tuple[str, ...]) -> Iterator[View]:
+        """The variable's views that depend on the group only through it, and whose tables can be recovered."""
+        finder = self._finder
+        known = self._known_views(variable)
+        for view in finder.candidates(variable) if variable in self.graph.hidden else known:
+            if finder.are_independent(view, group, variable) and finder.helper_view(variable, view, known):
+                yield view
 
-    @cached_property
-    def _units(self) -> dict[str, str]:
-        """For each hidden variable, the first one that has the same labels."""
-        return {h: h for h in self.graph.hidden} | {h: members[0] for members in self._families for h in members}
+    def _compatible_views(self, group: tuple[str, ...], chosen: tuple[View, ...]) -> Iterator[tuple[View, ...]]:
+        """Search depth first: yield the views chosen for the group's first variables, and each way to extend them."""
+        yield chosen
+        if len(chosen) == len(group):
+            return
+        are_independent = self._finder.are_independent
+        variable = group[len(chosen)]
+        for view in self._exclusive_views(variable, group):
+            if all(
+                are_independent(view, earlier_view, variable) and are_independent(view, earlier_view, earlier)
+                for earlier, earlier_view in zip(group, chosen, strict=False)
+            ):
+                yield from self._compatible_views(group, (*chosen, view))
+
+    def _neighborhood(self, variable: str) -> list[tuple[str, ...]]:
+        """The variable together with each group of its neighbors that stay connected when it is removed."""
+        neighbors = list(self.graph._core[variable])
+        if self._finder.states((variable, *neighbors)) > 2**16:
+            raise _refusal(f"{variable} and its neighbors have over 2^16 states, too many for pseudolikelihood.")
+        groups: list[list[str]] = []
+        for neighbor in neighbors:
+            for group in groups:
+                if not self._finder.are_independent([neighbor], group[:1], variable):
+                    group.append(neighbor)
+                    break
+            else:
+                groups.append([neighbor])
+        return [(variable, *group) for group in groups] or [(variable,)]
 
     def _needs_alignment(self) -> bool:
-        needed = False
+        """Whether variables of different families lie along the same axis of tied tables."""
+        is_needed = False
         for group in self.graph.tied:
-            for axis in zip(*(self.graph.scopes[key] for key in group if key in self._usable), strict=True):
-                if len({self._units.get(v) for v in axis}) > 1:
-                    needed = True
-                    if self.graph.sizes[axis[0]] > MOST_ALIGNED:
-                        raise self._refusal(
-                            f"{listing(dict.fromkeys(axis))} share a table but no leaf table, and labels are matched "
-                            f"for at most {MOST_ALIGNED} states. Tie their leaves too."
+            scopes = [self.graph.scopes[key] for key in group if key in self._recoverable]
+            for variables in zip(*scopes, strict=True):
+                if len({self._leaders.get(name) for name in variables}) > 1:
+                    is_needed = True
+                    if self.graph.sizes[variables[0]] > MOST_ALIGNED:
+                        raise _refusal(
+                            f"{listing(dict.fromkeys(variables))} share a table but no leaf table, and labels are "
+                            f"matched for at most {MOST_ALIGNED} states. Tie their leaves too."
                         )
-        return needed
+        return is_needed
+
+
+def _refusal(reason: str) -> InputError:
+    return InputError(f"Moments cannot identify this graph: {reason} For EM alone, use {Keyword('moments', False)}.")
 
 
 def _text(views: Sequence[View]) -> str:
@@ -258,7 +225,9 @@ def plan(graph: Any, estimator: str = "auto") -> Plan:
     graph = as_graph(graph)
     if estimator not in ESTIMATORS:
         raise unknown("estimator", estimator, ESTIMATORS)
-    states = math.prod(graph.sizes[v] for v in graph._core)
+    states = math.prod(graph.sizes[name] for name in graph._core)
     if estimator == "ml" and states > 2**24 and not graph.directed:
         raise InputError("The supervised likelihood sums over at most 2^24 states, and this graph has more. Use pl.")
-    return Plan(graph, ("ml" if states <= 2**12 else "pl") if estimator == "auto" else estimator)
+    if estimator == "auto":
+        estimator = "ml" if states <= 2**12 else "pl"
+    return Plan(graph, estimator)

@@ -1,4 +1,4 @@
-"""Carrying out a plan: from moments to the views' tables, the hidden marginals, and the graph's own tables."""
+"""Carrying out a plan: from moments to the views' tables, the hidden marginals, and then the graph's tables."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,107 +7,137 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError, listing
+from ...keywords import Keyword
 from ...runtime.progress import Progress
 from ..distribution import ExactMoments, Tables
 from ..graph import Graph, Key
 from .alignment import align
 from .counting import Moment, count_moments
+from .independence import View
 from .marginals import hidden_marginal
-from .planning import Plan, View
+from .planning import Plan
 from .potentials import fit_potentials
-from .views import FLAGGED, decompose, stochastic, weakest_pair
+from .views import RANK_TEST_LEVEL, decompose, stochastic, weakest_pair
 
-_WEAK = 1e-4  # from exact moments, a canonical correlation below this would lose too many digits
-_AGREE = 1e-7
-_UNCONVERGED = "The fit of the log-potentials to the hidden marginals did not converge."
+_LEAST_CORRELATION = 1e-4  # from exact moments, a canonical correlation below this would lose too many digits
+_EXACT_TOLERANCE = 1e-7  # how closely the recovered tables must give exact moments back
 
 
 class Recovery:
-    """The moment estimate `tables`, with `doubts` that bear on whether it can be trusted, and other `notes`.
+    """The moment estimate of a graph's tables. Construct it within the scope of the working precision.
 
-    `source` is `ExactMoments`, or states [N, observed] and their weights. Call it in the working precision's scope.
+    `source` is `ExactMoments`, or a pair of the observed states [N, observed variables] and the rows' weights [N].
+
+    Attributes:
+        tables: the estimate.
+        warnings: reasons not to trust the estimate.
+        notes: other remarks on it.
+        gap: the largest bound on a composite likelihood's distance from its maximum, for one row.
     """
 
     def __init__(
         self, plan: Plan, source: Any, method: str | None, seed: int, dtype: np.dtype, progress: Progress
     ) -> None:
-        self._plan, self._graph, self._dtype, self._progress = plan, plan.graph, dtype, progress
-        self._exact = isinstance(source, ExactMoments)
-        self._method = method or ("pseudoinverse" if self._exact else "composite")
-        self.doubts: list[str] = []
+        self._plan = plan
+        self._graph = plan.graph
+        self._dtype = dtype
+        self._progress = progress
+        self._is_exact = isinstance(source, ExactMoments)
+        self._method = method or ("pseudoinverse" if self._is_exact else "composite")
+        self._n = math.inf if self._is_exact else float(source[1].sum())
+        self._potentials_converged = True
+        self.warnings: list[str] = []
         self.notes: list[str] = []
         self.gap = 0.0
-        self._n = math.inf if self._exact else float(source[1].sum())
-        self._moments = self._gather(source)
-        self._solve(seed)
+
+        self._moments = self._gather_moments(source)
+        # For each variable, P(view | variable) [k, d] of the views that are known. An observed variable shows itself.
+        self._view_tables: dict[str, dict[View, np.ndarray]] = {
+            name: {(name,): np.eye(size)} for name, size in self._graph.observed.items() if name in self._graph._core
+        }
+        self._decompose(seed)
         if plan.aligned:
-            untied = self._graph.with_ties([])
-            for h, order in align(plan, *self._copies(untied)).items():
-                self._views[h] = {view: table[order] for view, table in self._views[h].items()}
-        self.tables = self._pooled(*self._copies(self._graph))
-        if self._exact:
-            self._verify(source)
+            estimates, weights = self._estimates(self._graph.with_ties([]))
+            for hidden, order in align(plan, estimates, weights).items():
+                self._view_tables[hidden] = {view: table[order] for view, table in self._view_tables[hidden].items()}
+        self.tables = self._pooled(*self._estimates(self._graph))
+        if not self._potentials_converged:
+            self.warnings.append("The fit of the log-potentials to the hidden marginals did not converge.")
+        if self._is_exact:
+            self._verify()
 
-    def _steps(self) -> Iterator[tuple[View, ...]]:
-        """The views of every moment that is needed."""
+    def _needed_moments(self) -> Iterator[tuple[View, ...]]:
+        """The views of each joint table that the plan reads."""
         plan = self._plan
-        yield from (*plan.bottlenecks.values(), *plan.exclusive.values())
-        wanted = [(v, view) for group, views in plan.exclusive.items() for v, view in zip(group, views, strict=True)]
-        wanted += [(h, (x,)) for x, h in self._graph.leaves.items() if x in plan._usable]
-        routes = [(v, view, plan._known(v)) for v, view in wanted]
-        routes += [(h, (x,), plan.bottlenecks[h]) for h, x in plan.shared.items() if h in plan.bottlenecks]
-        for v, view, known in routes:
-            other = plan._through(v, view, known)
-            yield (view,) if other == view else (other, view)  # type: ignore[misc]
+        yield from plan.bottlenecks.values()
+        yield from plan.exclusive.values()
+        wanted = [pair for group, views in plan.exclusive.items() for pair in zip(group, views, strict=True)]
+        wanted += [(parent, (leaf,)) for leaf, parent in self._graph.leaves.items() if leaf in plan._recoverable]
+        routes = [(variable, view, plan._known_views(variable)) for variable, view in wanted]
+        for hidden, leaf in plan.shared.items():
+            if hidden in plan.bottlenecks:
+                routes.append((hidden, (leaf,), plan.bottlenecks[hidden]))
+        for variable, view, known in routes:
+            helper = plan._finder.helper_view(variable, view, known)
+            assert helper is not None
+            yield (view,) if helper == view else (helper, view)
 
-    def _gather(self, source: Any) -> dict[tuple[View, ...], Moment]:
-        steps = {views: sum(views, ()) for views in self._steps()}
-        if self._exact:
-            found = {views: Moment(source.joint(names), math.inf) for views, names in steps.items()}
+    def _gather_moments(self, source: Any) -> dict[tuple[View, ...], Moment]:
+        """Each joint table that the plan reads, with an axis for each view."""
+        names_in = {views: sum(views, ()) for views in self._needed_moments()}
+        if self._is_exact:
+            moments = {views: Moment(source.joint(names), math.inf) for views, names in names_in.items()}
         else:
+            x, weight = source
             column = {name: i for i, name in enumerate(self._graph.observed)}
-            scopes = {views: tuple(column[name] for name in names) for views, names in steps.items()}
-            counted = count_moments(source[0], source[1], list(self._graph.observed.values()), scopes.values())
-            found = {views: counted[scope] for views, scope in scopes.items()}
-        for views, moment in found.items():
+            scopes = {views: tuple(column[name] for name in names) for views, names in names_in.items()}
+            counted = count_moments(x, weight, list(self._graph.observed.values()), scopes.values())
+            moments = {views: counted[scope] for views, scope in scopes.items()}
+        for views, moment in moments.items():
             if not moment.n:
                 raise InputError(
-                    f"No row has all of {listing(steps[views])}, whose moments the plan needs. For EM alone, use "
-                    "--no-moments (moments=False)."
+                    f"No row has all of {listing(names_in[views])}, whose moments the plan needs. For EM alone, use "
+                    f"{Keyword('moments', False)}."
                 )
-        return {views: Moment(m.table.reshape(list(map(self._plan._states, views))), m.n) for views, m in found.items()}
+            moments[views] = Moment(moment.table.reshape([self._plan._finder.states(view) for view in views]), moment.n)
+        return moments
 
-    def _solve(self, seed: int) -> None:
-        """Each variable's table for each of its first views, [k, d]."""
-        plan, graph = self._plan, self._graph
-        self._views: dict[str, dict[View, np.ndarray]] = {
-            v: {(v,): np.eye(graph.sizes[v])} for v in graph._core if v in graph.observed
-        }
-        weak, unwhitened = set(), []
-        for h, views in plan.bottlenecks.items():
-            self._progress.update(f"decomposing {h}")
-            moment, k = self._moments[views], graph.sizes[h]
+    def _decompose(self, seed: int) -> None:
+        """Find the tables of each bottleneck's three views, and then the leaf table that each family shares."""
+        plan = self._plan
+        unconfirmed = set()
+        unwhitened = []
+        for hidden, views in plan.bottlenecks.items():
+            self._progress.update(f"decomposing {hidden}")
+            moment = self._moments[views]
+            k = self._graph.sizes[hidden]
             test = weakest_pair(moment.table, k, moment.n)
-            if test.singular_value < _WEAK if self._exact else test.p > FLAGGED:
-                weak.add(h)
-            found = decompose(moment.table, k, exact=self._exact, seed=seed)
-            unwhitened += [h] * (not found.whitened)
-            self._views[h] = dict(zip(views, found.tables, strict=True))
-        for members in plan._families:
-            solved = [h for h in members if h in plan.bottlenecks]
-            if sound := [h for h in solved if h not in weak]:
-                weak -= set(members)
-            table = _matched([self._conditional(h, (plan.shared[h],)) for h in sound or solved])
-            self._views |= {h: {(plan.shared[h],): table} for h in members}
-        names = listing(h for h in graph.hidden if h in weak)
-        if weak and self._exact:
+            lacks_rank = test.singular_value < _LEAST_CORRELATION if self._is_exact else test.p > RANK_TEST_LEVEL
+            if lacks_rank:
+                unconfirmed.add(hidden)
+            decomposition = decompose(moment.table, k, exact=self._is_exact, seed=seed)
+            if not decomposition.whitened:
+                unwhitened.append(hidden)
+            self._view_tables[hidden] = dict(zip(views, decomposition.tables, strict=True))
+
+        for family in plan._families:
+            decomposed = [hidden for hidden in family if hidden in plan.bottlenecks]
+            confirmed = [hidden for hidden in decomposed if hidden not in unconfirmed]
+            if confirmed:
+                unconfirmed -= set(family)
+            estimates = [self._view_table(hidden, (plan.shared[hidden],)) for hidden in confirmed or decomposed]
+            table = _mean_of_matched(estimates)
+            self._view_tables |= {hidden: {(plan.shared[hidden],): table} for hidden in family}
+
+        names = listing(hidden for hidden in self._graph.hidden if hidden in unconfirmed)
+        if unconfirmed and self._is_exact:
             raise InputError(
-                f"These moments do not have the rank of {names}: it has fewer states, or a view is blind to it."
+                f"These moments do not have the rank of {names}: it has fewer states, or a view does not depend on it."
             )
-        if weak:
-            self.doubts.append(
-                f"The rank check cannot confirm the number of states of {names} (p > {FLAGGED}). There may be fewer, "
-                "or the views may be too weak for this many rows, so the moment estimate is unreliable."
+        if unconfirmed:
+            self.warnings.append(
+                f"The rank check cannot confirm the number of states of {names} (p > {RANK_TEST_LEVEL}). There may be "
+                "fewer, or the views may be too weak for this many rows, so the moment estimate is unreliable."
             )
         if unwhitened:
             self.notes.append(
@@ -115,81 +145,98 @@ class Recovery:
             )
 
     def _marginal(self, views: tuple[View, ...], tables: Sequence[np.ndarray]) -> np.ndarray:
+        """The joint distribution of the variables behind these views, given each view's table."""
         moment = self._moments[views]
-        # A symbol that EM sent to zero must not make the table impossible.
-        tables = tables if self._exact else [stochastic(table, 1e-9) for table in tables]
-        found = hidden_marginal(moment.table, tables, self._method, tol=max(1e-2 / moment.n, 1e-13))
-        self.gap = np.fmax(self.gap, found.gap)
-        return stochastic(found.z.ravel()).reshape(found.z.shape)
+        if not self._is_exact:
+            # A symbol to which EM gave no probability must not make the observed table impossible.
+            tables = [stochastic(table, 1e-9) for table in tables]
+        marginal = hidden_marginal(moment.table, tables, self._method, tol=max(1e-2 / moment.n, 1e-13))
+        self.gap = np.fmax(self.gap, marginal.gap)
+        return stochastic(marginal.z.ravel()).reshape(marginal.z.shape)
 
-    def _with(self, v: str, view: View) -> np.ndarray:
-        """P(v, view), through a view of v that is known."""
-        known = self._views[v]
-        other = self._plan._through(v, view, list(known))
-        assert other is not None
-        if other == view:
+    def _joint_with_view(self, variable: str, view: View) -> np.ndarray:
+        """P(variable, view), by way of a view of the variable whose table is known."""
+        finder = self._plan._finder
+        known = self._view_tables[variable]
+        helper = finder.helper_view(variable, view, list(known))
+        assert helper is not None
+        if helper == view:
             return self._marginal((view,), [known[view]])[:, None] * known[view]
-        return self._marginal((other, view), [known[other], np.eye(self._plan._states(view))])
+        return self._marginal((helper, view), [known[helper], np.eye(finder.states(view))])
 
-    def _conditional(self, v: str, view: View) -> np.ndarray:
-        return self._views[v][view] if view in self._views[v] else stochastic(self._with(v, view))
+    def _view_table(self, variable: str, view: View) -> np.ndarray:
+        """P(view | variable), [k, d]."""
+        known = self._view_tables[variable]
+        return known[view] if view in known else stochastic(self._joint_with_view(variable, view))
 
     def _joint(self, group: tuple[str, ...]) -> np.ndarray:
+        """The joint distribution of a set of variables that has exclusive views."""
         self._progress.update(f"recovering P({', '.join(group)})")
         views = self._plan.exclusive[group]
-        tables = [self._conditional(v, view) for v, view in zip(group, views, strict=True)]
-        for v, view, table in zip(group, views, tables, strict=True):
-            if self._exact and np.linalg.svd(table, compute_uv=False)[-1] < _WEAK:
-                raise InputError(f"In these moments {'+'.join(view)} cannot tell the states of {v} apart.")
+        tables = [self._view_table(variable, view) for variable, view in zip(group, views, strict=True)]
+        for variable, view, table in zip(group, views, tables, strict=True):
+            if self._is_exact and np.linalg.svd(table, compute_uv=False)[-1] < _LEAST_CORRELATION:
+                raise InputError(f"In these moments {'+'.join(view)} cannot tell the states of {variable} apart.")
         return self._marginal(views, tables)
 
-    def _copies(self, graph: Graph) -> tuple[Tables, dict[Key, np.ndarray]]:
-        """An estimate of each copy of a table that can be recovered, and of the probabilities of its rows."""
+    def _estimates(self, graph: Graph) -> tuple[Tables, dict[Key, np.ndarray]]:
+        """An estimate of each copy of a table that can be recovered, and the probabilities of that table's rows."""
         plan = self._plan
         joints = {group: self._joint(group) for group in plan.exclusive}
-        copies, weights = dict[Key, np.ndarray](), dict[Key, np.ndarray]()
+        estimates: Tables = {}
+        weights: dict[Key, np.ndarray] = {}
         for key, scope in graph.scopes.items():
-            if key in plan._usable and graph._is_conditional(key):
-                joint = self._with(scope[0], scope[1:]) if key in graph.leaves else joints[scope]
-                weights[key] = joint.sum(axis=-1, keepdims=True)
-                known = self._views[scope[0]].get(scope[1:]) if key in graph.leaves else None
-                copies[key] = stochastic(joint * (weights[key] > 1e-13)) if known is None else known
+            if key not in plan._recoverable or not graph._is_conditional(key):
+                continue
+            if key in graph.leaves:
+                joint = self._joint_with_view(scope[0], scope[1:])
+                known = self._view_tables[scope[0]].get(scope[1:])
+            else:
+                joint = joints[scope]
+                known = None
+            weights[key] = joint.sum(axis=-1, keepdims=True)
+            estimates[key] = stochastic(joint * (weights[key] > 1e-13)) if known is None else known
         if not graph.directed:
             potentials, converged = fit_potentials(plan, graph, joints, self._n, self._dtype, self._progress)
-            copies |= potentials
-            if not converged and _UNCONVERGED not in self.doubts:
-                self.doubts.append(_UNCONVERGED)
-        return copies, weights
+            estimates |= potentials
+            self._potentials_converged &= converged
+        return estimates, weights
 
-    def _pooled(self, copies: Tables, weights: dict[Key, np.ndarray]) -> Tables:
-        tables = dict(copies)
+    def _pooled(self, estimates: Tables, weights: dict[Key, np.ndarray]) -> Tables:
+        """The graph's tables, in which each row of a tied table is the weighted mean of that row's estimates."""
+        tables = dict(estimates)
         for keys in self._graph._copies.values():
-            if used := [key for key in keys if key in weights]:
-                mass: Any = sum(weights[key] for key in used)
-                if self._exact and mass.min() < 1e-6:
-                    raise InputError(f"In these moments some states of the parents of {keys[0]} all but never occur.")
-                tables |= dict.fromkeys(
-                    keys, stochastic(np.sum([(weights[key] + 1e-300) * copies[key] for key in used], axis=0))
-                )
+            estimated = [key for key in keys if key in weights]
+            if not estimated:
+                continue
+            row_weights = np.sum([weights[key] for key in estimated], axis=0)
+            if self._is_exact and row_weights.min() < 1e-6:
+                raise InputError(f"In these moments some states of the parents of {keys[0]} all but never occur.")
+            total = np.sum([(weights[key] + 1e-300) * estimates[key] for key in estimated], axis=0)
+            tables |= dict.fromkeys(keys, stochastic(total))
         return tables
 
-    def _verify(self, source: ExactMoments) -> None:
-        """From exact moments the tables must give those moments back."""
+    def _verify(self) -> None:
+        """Refuse tables that do not give back the exact moments from which they came."""
         fitted = ExactMoments(self._graph, self.tables)
         for views, moment in self._moments.items():
-            if abs(fitted.joint(names := sum(views, ())).ravel() - moment.table.ravel()).max() > _AGREE:
+            names = sum(views, ())
+            if abs(fitted.joint(names).ravel() - moment.table.ravel()).max() > _EXACT_TOLERANCE:
                 raise InputError(
                     f"No tables were found that give the exact moments of {listing(names)}. They may come from another "
                     "graph, or have views too weak to resolve."
                 )
 
 
-def _matched(tables: Sequence[np.ndarray]) -> np.ndarray:
-    """The mean of several estimates of one table, once their rows are matched to the most typical one's."""
+def _mean_of_matched(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """The mean of several estimates of one table, once their rows are matched to those of the most typical estimate."""
     from scipy.optimize import linear_sum_assignment
 
-    def towards(reference: np.ndarray) -> np.ndarray:
-        return np.array([a[linear_sum_assignment(abs(reference[:, None] - a).sum(axis=2))[1]] for a in tables])
+    def matched_to(reference: np.ndarray) -> np.ndarray:
+        distances = (abs(reference[:, None] - table).sum(axis=2) for table in tables)
+        orders = (linear_sum_assignment(distance)[1] for distance in distances)
+        return np.array([table[order] for table, order in zip(tables, orders, strict=True)])
 
-    reference = min(tables[:20], key=lambda table: abs(towards(table) - table).sum())
-    return towards(towards(reference).mean(axis=0)).mean(axis=0)
+    most_typical = min(tables[:20], key=lambda table: abs(matched_to(table) - table).sum())
+    first_mean = matched_to(most_typical).mean(axis=0)
+    return matched_to(first_mean).mean(axis=0)
