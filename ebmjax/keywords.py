@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,8 @@ class Keyword:
     """A keyword argument that a message names. As text, it has the spelling of the interface that is in use.
 
     Attributes:
-        value: the value that the message advises, if any, in Python's own types.
+        name: the argument's name. It is empty if the message names the whole `function`.
+        value: the value that the message advises, if any, in types that JSON can hold.
         function: the function that takes the keyword, where that may not be the one that the user called.
 
     >>> f"Add a penalty with {Keyword('l2', 1)}, or raise {Keyword('max_steps')}."
@@ -23,12 +24,19 @@ class Keyword:
     value: Any = None
     function: str | None = None
 
+    @classmethod
+    def call(cls, function: str) -> Self:
+        """A function of the library that the command offers as a flag, as `ebmjax.stream()` is `--stream`."""
+        return cls("", function=function)
+
     def __str__(self) -> str:
         return _spelling.get()(self)
 
 
 def python_spelling(keyword: Keyword) -> str:
     """The keyword as it is typed in a call."""
+    if not keyword.name:
+        return f"ebmjax.{keyword.function}()"
     value = "" if keyword.value is None else repr(keyword.value)
     argument = f"{keyword.name}={value}"
     return argument if keyword.function is None else f"{keyword.function}'s {argument}"

@@ -12,7 +12,7 @@ from ..keywords import spelling_keywords
 from ..version import __version__
 from . import contacts, demo, efficiency, fit, latent, sample, score, sweep, verify
 from .cache import enable_cache
-from .flags import flag_spelling
+from .flags import FlagSpelling
 from .interrupts import insistent_interrupts
 
 app = typer.Typer(
@@ -67,7 +67,7 @@ def main() -> None:
 def run(arguments: list[str]) -> None:
     """Run a command, and exit with its code."""
     try:
-        with spelling_keywords(flag_spelling), collected_warnings():  # the notes repeat the warnings
+        with spelling_keywords(FlagSpelling(app, arguments)), collected_warnings():  # the notes repeat the warnings
             app(arguments, prog_name="ebmjax")
     except InputError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)

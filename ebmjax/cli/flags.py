@@ -1,36 +1,98 @@
-"""The flag that stands for each of Python's keywords, in the command's errors and notes."""
+"""Spells Python's keywords as the running command's flags, in its errors and notes."""
 
 import csv
 import io
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
-from ..keywords import Keyword
+import typer
 
-# Any other flag is its keyword's name, with hyphens for underscores.
-_FLAG_NAMES = {"y": "features"}
+from ..keywords import Keyword, python_spelling
+
+# A keyword's flag is its name with hyphens for underscores, unless one of these tables gives another.
+_FLAGS = {"y": "--features", "k": "-k", "n": "-n", "covariance": "--se", "resamples": "--bootstrap"}
+_FLAGS_BY_COMMAND = {"sweep": {"draws": "--draws-each", "n": "--rows"}}
+_FLAGS_OF_FUNCTIONS = {
+    "Lasso": "--select",
+    "check_fit": "--check",
+    "compare_groups": "--by",
+    "contrasts": "--errors",
+    "edges": "--corrected",
+}
+# The patterns of parameters for which a mapping `l2` has a flag.
+_FLAGS_OF_PENALTIES = {"*": "--l2", "fields.*": "--l2-fields"}
 
 
-def flag_spelling(keyword: Keyword) -> str:
-    """The keyword as it is typed in a shell.
+class FlagSpelling:
+    """Spells a keyword as a flag of the command that the arguments run, or as Python's if it has no such flag.
 
-    >>> flag_spelling(Keyword("max_steps", 500)), flag_spelling(Keyword("levels", {"sex": ["m", "f"]}))
-    ('--max-steps 500', '--levels sex=m,f')
+    >>> from ebmjax.cli import app
+    >>> spell = FlagSpelling(app, ["fit", "table.csv"])
+    >>> spell(Keyword("max_steps", 500)), spell(Keyword("levels", {"sex": ["m", "f"]})), spell(Keyword("batch_size"))
+    ('--max-steps 500', '--levels sex=m,f', 'batch_size= (in Python)')
     """
-    name = _FLAG_NAMES.get(keyword.name, keyword.name.replace("_", "-"))
+
+    def __init__(self, app: typer.Typer, arguments: Sequence[str]) -> None:
+        self._app = app
+        self._arguments = arguments
+
+    @cached_property
+    def _command(self) -> Any:
+        command: Any = typer.main.get_command(self._app)
+        for word in self._arguments:
+            command = getattr(command, "commands", {}).get(word, command)
+        return command
+
+    def __call__(self, keyword: Keyword) -> str:
+        typed = [self._typed(flag, value) for flag, value in _flags_and_values(keyword, self._command.name)]
+        if not typed or None in typed:
+            return f"{python_spelling(keyword)} (in Python)"
+        return " ".join(map(str, typed))
+
+    def _typed(self, flag: str, value: Any) -> str | None:
+        """The flag and its value as they are typed in a shell, or None if the command cannot take them."""
+        option = next((option for option in self._command.params if flag in option.opts), None)
+        if option is None:
+            return None
+        if value is None:
+            return flag
+        if not option.is_flag:
+            return f"{flag} {shlex.quote(_value_text(flag, value))}"
+        return flag if value else next(iter(option.secondary_opts), None)
+
+
+def _flags_and_values(keyword: Keyword, command: str) -> list[tuple[str, Any]]:
+    """The flags that would stand for the keyword, whether or not the command has them, each with its value or None."""
+    name = keyword.name
     value = keyword.value
-    if value is None or value is True:
-        return f"--{name}"
-    if value is False:
-        return f"--no-{name}"
-    if isinstance(value, Mapping):
-        return " ".join(f"--{name} {shlex.quote(f'{column}={_as_list(item)}')}" for column, item in value.items())
-    return f"--{name} {shlex.quote(_as_list(value))}"
+    if not name:
+        return [(_FLAGS_OF_FUNCTIONS.get(str(keyword.function), f"--{keyword.function}"), None)]
+    if name == "refit" and isinstance(value, str):
+        return [("--refit-by", value)]
+    flag = (_FLAGS | _FLAGS_BY_COMMAND.get(command, {})).get(name, flag_of(name))
+    if not isinstance(value, Mapping):
+        return [(flag, [value] if name == "na" and isinstance(value, str) else value)]  # A label may hold a comma.
+    if name == "model_options":
+        return [(flag_of(option), item) for option, item in value.items()]
+    if name == "l2":
+        return [(_FLAGS_OF_PENALTIES.get(pattern, ""), strength) for pattern, strength in value.items()]
+    by_column = {column: items if isinstance(items, list | tuple) else [items] for column, items in value.items()}
+    return [(flag, f"{column}={_value_text(flag, items)}") for column, items in by_column.items()]
 
 
-def _as_list(value: Any) -> str:
-    """One value, or several with commas between them, quoted as the flags' parser expects."""
+def flag_of(name: str) -> str:
+    """The flag that Typer makes from a parameter's name."""
+    return "--" + name.replace("_", "-")
+
+
+def _value_text(flag: str, value: Any) -> str:
+    """One value, or several with commas between them, quoted as the options' parser expects."""
+    if not isinstance(value, list | tuple | range):
+        return str(value)
+    if flag == "-k" and len(value) > 1 and list(value) == list(range(value[0], value[-1] + 1)):
+        return f"{value[0]}..{value[-1]}"
     line = io.StringIO()
-    csv.writer(line).writerow(value if isinstance(value, list | tuple) else [value])
+    csv.writer(line).writerow(value)
     return line.getvalue().removesuffix("\r\n")
