@@ -1,4 +1,4 @@
-"""Figures that need no screen, show users' text as it is, and are saved whole or not at all."""
+"""Making and saving a figure. It needs no screen, never reads users' text as LaTeX, and is saved atomically."""
 
 import threading
 import warnings
@@ -12,11 +12,14 @@ from ..io.container import FIGURE_FORMATS, PathLike, atomic_writer, check_writab
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-POSITIVE, NEGATIVE, NEUTRAL = "#2166ac", "#c7372f", "#555555"
+POSITIVE = "#2166ac"  # blue
+NEGATIVE = "#c7372f"  # red
+NEUTRAL = "#555555"  # grey
 
 # Paul Tol's light scheme, which readers with any common color blindness can tell apart.
-_LIGHT = ("#77aadd", "#ee8866", "#eedd88", "#ffaabb", "#44bb99", "#99ddff", "#bbcc33", "#aaaa00", "#dddddd")
-_BARE: dict[str, Any] = {
+_LIGHT_COLORS = ("#77aadd", "#ee8866", "#eedd88", "#ffaabb", "#44bb99", "#99ddff", "#bbcc33", "#aaaa00", "#dddddd")
+# Files are saved without a date, so that the same figure always gives the same bytes.
+_METADATA: dict[str, Any] = {
     "png": None,
     "pdf": {"CreationDate": None},
     "svg": dict.fromkeys(["Date", "Creator", "Format", "Type"]),
@@ -33,23 +36,24 @@ _STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
 }
-# Matplotlib's settings are the whole process's, so two threads that overlapped in ours could leave them changed.
+# Matplotlib's settings are global. Without this lock, two threads that drew at once could leave them changed.
 _styling = threading.RLock()
 
 
-def label(text: object, most: int = 40) -> str:
-    """Users' text, short enough to draw."""
+def label(text: object, max_length: int = 40) -> str:
+    """A user's text as a printable label. An ellipsis replaces the middle of one longer than `max_length`."""
     text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    return text if len(text) <= max_length else f"{text[: max_length // 2]}…{text[1 - max_length // 2 :]}"
 
 
 def colors_of(labels: Iterable[str]) -> dict[str, str]:
     """A light color for each distinct label, on which black text can be read."""
-    return {own: _LIGHT[number % len(_LIGHT)] for number, own in enumerate(dict.fromkeys(labels))}
+    return {name: _LIGHT_COLORS[number % len(_LIGHT_COLORS)] for number, name in enumerate(dict.fromkeys(labels))}
 
 
 @contextmanager
 def canvas(width: float, height: float, path: PathLike | None) -> Iterator["Figure"]:
+    """A figure of this size in inches, in the library's style. It is saved to `path`, if any, when the block ends."""
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.text import Text
@@ -60,8 +64,10 @@ def canvas(width: float, height: float, path: PathLike | None) -> Iterator["Figu
     with _styling, matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
-        for ax in figure.axes:  # ticks are made when first drawn, which may be outside this scope
-            ax.get_xticklabels(), ax.get_yticklabels()
+        # Matplotlib makes ticks when they are first needed. Make them now, while the style applies.
+        for ax in figure.axes:
+            ax.get_xticklabels()
+            ax.get_yticklabels()
         for text in figure.findobj(Text):
             text.set_parse_math(False)
     if path is not None:
@@ -70,9 +76,10 @@ def canvas(width: float, height: float, path: PathLike | None) -> Iterator["Figu
 
 
 def save(figure: "Figure", file: IO[bytes], kind: str) -> None:
+    """Write the figure to an open file, in the format `kind`: png, pdf or svg."""
     import matplotlib
 
-    # The filter stays, and covers only the warnings that this module causes.
+    # Removing a filter is not thread-safe, so this one stays. It covers only the warnings that this module causes.
     warnings.filterwarnings("ignore", "Glyph .* missing", module=__name__)
     with _styling, matplotlib.rc_context(_STYLE):
-        figure.savefig(file, format=kind, dpi=200, metadata=_BARE[kind])
+        figure.savefig(file, format=kind, dpi=200, metadata=_METADATA[kind])

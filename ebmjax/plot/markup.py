@@ -1,4 +1,4 @@
-"""The pieces of a report's HTML, in which users' text stays text."""
+"""The HTML elements of a report. All text is escaped, so a column's name is never read as markup."""
 
 import base64
 import html
@@ -11,7 +11,8 @@ from ..errors import InputError, printable
 from ..results.estimates import cell
 from .canvas import save
 
-_MOST_ROWS = 6000
+_MOST_ROWS = 6000  # of one table
+_MOST_UNFOLDED_ROWS = 40  # a longer table starts collapsed
 HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -31,36 +32,48 @@ th:first-child, td:first-child { text-align: left }
 </style>"""
 
 
-def tag(name: str, text: object, attributes: str = "") -> str:
-    return f"<{name}{attributes}>{html.escape(printable(text))}</{name}>"
+def tag(name: str, text: object, css_class: str | None = None) -> str:
+    """An element that holds this text."""
+    attribute = "" if css_class is None else f' class="{css_class}"'
+    return f"<{name}{attribute}>{html.escape(printable(text))}</{name}>"
 
 
 def note_list(notes: Sequence[str]) -> str:
+    """A result's notes as a highlighted list, or nothing if it has none."""
     return f'<ul class="notes">{"".join(tag("li", note) for note in notes)}</ul>' if notes else ""
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
-    lines = ("".join(tag("td" if i else "th", text) for text in row) for i, row in enumerate(rows))
-    return f'<div class="scroll"><table>{"".join(f"<tr>{line}</tr>" for line in lines)}</table></div>'
+    """A table of text, whose first row is its header."""
+    lines = []
+    for number, row in enumerate(rows):
+        cells = "".join(tag("td" if number else "th", text) for text in row)
+        lines.append(f"<tr>{cells}</tr>")
+    return f'<div class="scroll"><table>{"".join(lines)}</table></div>'
 
 
-def folded(title: str, names: Sequence[str], columns: Mapping[str, Any]) -> str:
+def collapsible_table(title: str, names: Sequence[str], columns: Mapping[str, Any]) -> str:
+    """A table of numbers with a row for each of the `names`, which the reader can collapse under its title."""
     rows = ([name, *(cell(key, values[i]) for key, values in columns.items())] for i, name in enumerate(names))
-    title += f" (the first {_MOST_ROWS:,})" * (len(names) > _MOST_ROWS)
-    whole = table([["", *columns], *islice(rows, _MOST_ROWS)])
-    return f"<details{' open' * (len(names) <= 40)}>{tag('summary', title)}{whole}</details>"
+    if len(names) > _MOST_ROWS:
+        title += f" (the first {_MOST_ROWS:,})"
+    opening = "<details open>" if len(names) <= _MOST_UNFOLDED_ROWS else "<details>"
+    body = table([["", *columns], *islice(rows, _MOST_ROWS)])
+    return f"{opening}{tag('summary', title)}{body}</details>"
 
 
 def figure(draw: Any, result: Any, caption: str) -> str:
+    """The figure `draw(result)` as an embedded SVG image. If it cannot be drawn, a paragraph says why."""
+    file = io.BytesIO()
     try:
-        save(draw(result), file := io.BytesIO(), "svg")
-    except InputError as error:  # a figure past its limit must not cost the page
-        return tag("p", f"This figure was left out. {error}", ' class="lead"')
+        save(draw(result), file, "svg")
+    except InputError as error:
+        return tag("p", f"This figure was left out. {error}", "lead")
     source = f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
     return f'<figure><img src="{source}" alt="{html.escape(caption)}">{tag("figcaption", caption)}</figure>'
 
 
 def frame_table(title: str, frame: Any) -> str:
-    """A DataFrame of numbers, folded if it is long."""
+    """A DataFrame of numbers as a collapsible table."""
     names = [" = ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in frame.index]
-    return folded(title, names, {str(name): values.to_numpy(float) for name, values in frame.items()})
+    return collapsible_table(title, names, {str(name): values.to_numpy(float) for name, values in frame.items()})

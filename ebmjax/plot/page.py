@@ -1,4 +1,4 @@
-"""A study as one HTML page, which needs no other file and runs no script."""
+"""A report of a fit as one HTML page, which needs no other file and runs no script."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -32,9 +32,9 @@ from ..models.builtin.pairwise import Pairwise
 from ..results.estimates import columns_of, has_errors, heading_of, with_late_verdict
 from ..version import __version__
 from . import latent, networks, nodes, studies
-from .markup import HEAD, figure, folded, frame_table, note_list, table, tag
+from .markup import HEAD, collapsible_table, figure, frame_table, note_list, table, tag
 
-_MOST_CENTRALITIES = 200
+_MOST_VARIABLES_WITH_CENTRALITY = 200
 
 
 def report(
@@ -60,77 +60,86 @@ def report(
 
 
 def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool | None) -> Iterator[str]:
+    """The HTML of the page, from its title to its footer."""
     selection = result if isinstance(result, Selection) else None
     result = result if selection is None else with_late_verdict(selection.best)
     fits = titled_fits(result) if isinstance(result, GroupComparison) else {"": result}
     first = next(iter(fits.values()))
     is_network = isinstance(getattr(first, "model", None), Pairwise)
-    node_groups(list(first.coding), groups)  # faulty ones are refused before any work
-    doubts = scale_doubts(first, standardised) if is_network else ()
-    for doubt in doubts:
-        warn(doubt)
-    made = next((extra for extra in more if isinstance(extra, FitCheck) and len(fits) == 1), None)
-    checks = {name: made or _check(fit) for name, fit in fits.items()}
+    node_groups(list(first.coding), groups)  # this refuses faulty groups before any slow work
+    scale_warnings = scale_doubts(first, standardised) if is_network else ()
+    for message in scale_warnings:
+        warn(message)
+    given_check = next((extra for extra in more if isinstance(extra, FitCheck) and len(fits) == 1), None)
+    checks = {name: given_check or _check_or_error(fit) for name, fit in fits.items()}
 
-    yield tag("title", heading_of(result)[0]) + "</head><body>"
-    yield tag("h1", heading_of(result)[0], ' class="failed"' * (not result.converged))
-    yield tag("p", heading_of(result)[1], ' class="lead"')
+    heading = heading_of(result)
+    yield tag("title", heading[0]) + "</head><body>"
+    yield tag("h1", heading[0], None if result.converged else "failed")
+    yield tag("p", heading[1], "lead")
     for name, check in checks.items():
         if isinstance(check, FitCheck) and not check.passed:
-            title = tag("strong", f"The check of the fit {f'to {name} ' if name else ''}failed.")
+            title = tag("strong", f"The check of the fit to {name} failed." if name else "The check of the fit failed.")
             yield f'<div class="faults">{title} {tag("span", " ".join(check.faults))}</div>'
-    yield note_list([*doubts, *(selection.notes if selection else ()), *result.notes])
+    yield note_list([*scale_warnings, *(selection.notes if selection else ()), *result.notes])
     yield "<h2>Coding</h2>" + "".join(tag("p", line) for line in str(result.coding).split("\n"))
     if isinstance(result, GroupComparison):
         yield "<h2>Tests</h2>" + table(overall_rows(result))
-        yield folded("Term by term", result.names, term_columns(result))
+        yield collapsible_table("Term by term", result.names, term_columns(result))
     if selection is not None:
         yield "<h2>How many</h2>" + table(zip(*selection_columns(selection), strict=True))
     if is_network:
-        yield from _network(result, fits, more, {"groups": groups, "standardised": bool(standardised)})
-    yield from _latent(result) if isinstance(result, ClassFit | HMMFit) else _estimates(result, fits)
+        yield from _network_sections(result, fits, more, {"groups": groups, "standardised": bool(standardised)})
+    yield from _latent_sections(result) if isinstance(result, ClassFit | HMMFit) else _estimate_sections(result, fits)
     for name, check in checks.items():
-        yield tag("h2", f"Check of the fit {name}") + _checked(check)
+        yield tag("h2", f"Check of the fit {name}") + _check_section(check)
     for extra in more:
-        yield from _resampled(extra)
+        yield from _resampling_section(extra)
     yield tag("footer", f"ebmjax {__version__}") + "</body></html>"
 
 
-def _network(result: Any, fits: dict[str, Fit], more: Sequence[Any], options: dict[str, Any]) -> Iterator[str]:
+def _network_sections(result: Any, fits: dict[str, Fit], more: Sequence[Any], options: dict[str, Any]) -> Iterator[str]:
     yield "<h2>Network</h2>"
     yield figure(partial(networks.network, **options), result, "The network. A wider line is a stronger coupling.")
     yield figure(partial(networks.heatmap, standardised=options["standardised"]), result, "The couplings as a matrix.")
-    if not result.converged or len(result.coding) > _MOST_CENTRALITIES:
+    if not result.converged or len(result.coding) > _MOST_VARIABLES_WITH_CENTRALITY:
         return
     for name, fit in fits.items():
-        draws = next(
-            (own for own in more if isinstance(own, Bootstrap) and np.array_equal(resampled_fit(own).theta, fit.theta)),
-            None,
-        )
+        shown = _bootstrap_of(fit, more) or fit
         yield tag("h2", f"Centrality {name}")
-        yield figure(partial(nodes.centrality, **options), draws or fit, "How strongly each variable is connected.")
+        yield figure(partial(nodes.centrality, **options), shown, "How strongly each variable is connected.")
         yield frame_table("Centrality", centrality(fit, **options))
         try:
             yield frame_table("Predictability from the other variables", predictability(fit))
         except InputError as error:
-            yield tag("p", f"Predictability was left out. {error}", ' class="lead"')
+            yield tag("p", f"Predictability was left out. {error}", "lead")
 
 
-def _estimates(result: Any, fits: dict[str, Fit]) -> Iterator[str]:
-    ready = all(has_errors(fit) for fit in fits.values())
+def _bootstrap_of(fit: Fit, results: Sequence[Any]) -> Bootstrap | None:
+    """The first of the results that is a bootstrap of this fit."""
+    for result in results:
+        if isinstance(result, Bootstrap) and np.array_equal(resampled_fit(result).theta, fit.theta):
+            return result
+    return None
+
+
+def _estimate_sections(result: Any, fits: dict[str, Fit]) -> Iterator[str]:
+    with_errors = all(has_errors(fit) for fit in fits.values())
     yield "<h2>Estimates</h2>"
-    if ready:
+    if with_errors:
         yield figure(studies.intervals, result, "Estimates with their sandwich intervals.")
     for name, fit in fits.items():
-        yield folded(f"All {fit.model.size:,} parameters {name}", fit.names, columns_of(fit, 0.95, ready))
+        yield collapsible_table(
+            f"All {fit.model.size:,} parameters {name}", fit.names, columns_of(fit, 0.95, with_errors)
+        )
     for name, fit in fits.items():
         if fit.path is not None:
             yield tag("h2", f"Selection {name}")
             yield figure(studies.selection_path, fit, "The lasso path, and the choice along it.")
 
 
-def _latent(fit: ClassFit | HMMFit) -> Iterator[str]:
-    ready = has_errors(fit)
+def _latent_sections(fit: ClassFit | HMMFit) -> Iterator[str]:
+    with_errors = has_errors(fit)
     yield "<h2>Profiles</h2>" + "".join(tag("p", line) for line in heading_of(fit)[2:4])
     caption = (
         "Each state's symbols, and the moves between states." if isinstance(fit, HMMFit) else "Each class's answers."
@@ -138,34 +147,37 @@ def _latent(fit: ClassFit | HMMFit) -> Iterator[str]:
     yield figure(latent.profiles, fit, caption) + frame_table("Profiles", fit.profile_table())
     if isinstance(fit, HMMFit):
         yield frame_table("Transitions, from each row to each column", fit.transition_table())
-    yield folded(f"All {len(fit.theta):,} parameters", fit.names, columns_of(fit, 0.95, ready))
-    if isinstance(fit, ClassRegression) and ready:
+    yield collapsible_table(f"All {len(fit.theta):,} parameters", fit.names, columns_of(fit, 0.95, with_errors))
+    if isinstance(fit, ClassRegression) and with_errors:
         yield "<h2>Covariates</h2>" + frame_table("Log-odds of each class against class 0", fit.coefficient_table())
     if kept_recipe(fit) is not None and len(fit.shares) > 1:
         yield "<h2>Classification</h2>" + tag("p", f"The entropy is {fit.entropy:.3f}, where 1 is certainty.")
         yield frame_table("The mean posteriors of those assigned to each", fit.classification_table())
 
 
-def _resampled(extra: Any) -> Iterator[str]:
+def _resampling_section(extra: Any) -> Iterator[str]:
     if isinstance(extra, Bootstrap):
         yield tag("h2", heading_of(extra)[0].partition(":")[0]) + note_list(extra.notes)
         yield figure(studies.intervals, extra, f"{heading_of(extra)[0]}.")
-        yield folded((subject_of(extra) or "estimates").capitalize(), extra.names, columns_of(extra, 0.95, True))
+        yield collapsible_table(
+            (subject_of(extra) or "estimates").capitalize(), extra.names, columns_of(extra, 0.95, True)
+        )
     elif isinstance(extra, Stability):
         yield "<h2>Stability</h2>" + note_list(extra.notes)
         yield figure(studies.stability, extra, "The median and the 95% range, over subsamples.")
 
 
-def _check(fit: Any) -> FitCheck | InputError:
+def _check_or_error(fit: Any) -> FitCheck | InputError:
+    """The check of the fit, or the error that says why it cannot be checked."""
     try:
         return check_fit(fit)
     except InputError as error:
         return error
 
 
-def _checked(check: FitCheck | InputError) -> str:
+def _check_section(check: FitCheck | InputError) -> str:
     if isinstance(check, InputError):
-        return tag("p", f"The fit was not checked. {check}", ' class="lead"')
+        return tag("p", f"The fit was not checked. {check}", "lead")
     caption = f"The fitted model, checked against {compared_with(check)}."
     text = note_list(check.notes) + figure(studies.fit_check, check, caption)
     if isinstance(check, ClassCheck):

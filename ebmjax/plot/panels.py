@@ -1,4 +1,4 @@
-"""The fits that one figure shows, and their weights on one scale."""
+"""The fits that one figure shows, a panel for each, and their edge weights on a common scale."""
 
 import math
 from collections.abc import Mapping
@@ -18,41 +18,55 @@ _MOST_NODES = 500
 
 
 def panels(result: Any) -> dict[str, Fit]:
-    """The fits to draw, by title."""
+    """The fits to draw, by the titles of their panels. The title of a fit that failed ends in its status."""
     if isinstance(result, GroupComparison):
         result = {f"{title} (n = {fit.n:,.10g})": fit for title, fit in titled_fits(result).items()}
     fits = result if isinstance(result, Mapping) and result else {"": result}
-    if len({(tuple(fit.coding), is_signed(model)) for fit in fits.values() if (model := pairwise(fit))}) > 1:
+    kinds = {(is_signed(pairwise(fit)), tuple(fit.coding)) for fit in fits.values()}
+    if len(kinds) > 1:
         raise InputError(
             "Fits in one figure must have the same columns, in the same order, and the same kind of model."
         )
-    if (count := len(next(iter(fits.values())).coding)) > _MOST_NODES:
+    variables = len(next(iter(fits.values())).coding)
+    if variables > _MOST_NODES:
         raise InputError(
-            f"The figure would have {count:,} variables, and the limit is {_MOST_NODES}. Export it instead."
+            f"The figure would have {variables:,} variables, and the limit is {_MOST_NODES}. Export it instead."
         )
-    return {label(name) + f" {fit.status.upper()}" * (not fit.converged): fit for name, fit in fits.items()}
+    return {_panel_title(name, fit): fit for name, fit in fits.items()}
+
+
+def _panel_title(name: object, fit: Fit) -> str:
+    return label(name) if fit.converged else f"{label(name)} {fit.status.upper()}"
 
 
 def weight_matrices(fits: dict[str, Fit], scale: float | None, standardised: bool | None) -> tuple[np.ndarray, float]:
-    """The weights [fits, D, D], with NaN where a failed fit's value is arbitrary, and the largest of the rest.
+    """The edge weights [fits, D, D], and the weight to draw strongest: `scale`, or else the largest.
 
-    All the fits are standardised by the same frequencies, so that their edges differ only as their couplings do.
+    A weight is NaN where a failed fit's value is arbitrary. All the fits are standardised by the same frequencies, so
+    that their edges differ only as their couplings do.
     """
-    for doubt in scale_doubts(next(iter(fits.values())), standardised):
-        warn(doubt)
-    shares, matrices = None, []
+    for message in scale_doubts(next(iter(fits.values())), standardised):
+        warn(message)
+    shares = None
     if standardised:
-        each: Any = [answer_shares(fit, True) for fit in fits.values()]
-        shares = np.average(each, axis=0, weights=[fit.n for fit in fits.values()])
-    for fit in fits.values():
-        arbitrary = False if fit.converged else (not has_errors(fit) or np.isnan(fit.se)) & ~fit.left_out
-        matrices.append(weight_matrix(pairwise(fit), np.where(arbitrary, np.nan, fit.theta), shares))
+        shares_by_fit: Any = [answer_shares(fit, True) for fit in fits.values()]
+        shares = np.average(shares_by_fit, axis=0, weights=[fit.n for fit in fits.values()])
+    matrices = [weight_matrix(pairwise(fit), _meaningful_estimates(fit), shares) for fit in fits.values()]
     if scale is not None and not 0 < scale < math.inf:
         raise InputError(f"scale is the weight that is drawn strongest, and must be positive; got {scale!r}.")
-    return np.array(matrices), scale or float(np.nan_to_num(np.abs(matrices)).max()) or 1.0
+    largest = float(np.nan_to_num(np.abs(matrices)).max())
+    return np.array(matrices), scale or largest or 1.0
+
+
+def _meaningful_estimates(fit: Fit) -> np.ndarray:
+    """θ, with NaN for each parameter of a failed fit that has no standard error and that no lasso set to zero."""
+    if fit.converged:
+        return fit.theta
+    lacks_error = np.isnan(fit.se) if has_errors(fit) else np.ones(len(fit.theta), bool)
+    return np.where(lacks_error & ~fit.left_out, np.nan, fit.theta)
 
 
 def weight_name(fit: Fit, standardised: bool | None) -> str:
-    return "standardised " * bool(standardised) + (
-        "coupling" if is_signed(pairwise(fit)) else "size of the coupling table"
-    )
+    """What a legend calls the fit's edge weights."""
+    name = "coupling" if is_signed(pairwise(fit)) else "size of the coupling table"
+    return f"standardised {name}" if standardised else name

@@ -42,12 +42,12 @@ def test_the_objective_and_scores_are_plmcs(family, gaps):
     assert result.to_frame().iloc[0][["i", "j"]].tolist() == [1, 4]
 
 
-def test_weights_do_not_depend_on_the_chunks(family, monkeypatch):
-    monkeypatch.setattr(sequence_weights, "chunk_budget", lambda: 64**2)
+def test_weights_do_not_depend_on_the_chunks(family):
     x = family[0].astype(np.int8)
-    assert sequence_weights.identity_weights(x, 0.5, Progress(False)) == pytest.approx(
-        1 / ((x[:, None] == x).sum(2) >= 2).sum(1)
-    )
+    expected = 1 / ((x[:, None] == x).sum(2) >= 2).sum(1)
+    copies = 7000 // len(x) | 1  # enough for three blocks on a CPU
+    weights = sequence_weights.identity_weights(np.tile(x, (copies, 1)), 0.5, Progress(False))
+    assert weights == pytest.approx(np.tile(expected, copies) / copies)
 
 
 def test_scores_of_mutations_and_sequences_are_log_probabilities(tmp_path):

@@ -1,4 +1,4 @@
-"""The rows of a mutational scan, such as `A12G`, `A12G:L40V`, `L13*` and `WT`."""
+"""Parsing the mutations of a mutational scan, such as `A12G`, `A12G:L40V`, `L13*` and `WT`."""
 
 import re
 from collections.abc import Mapping

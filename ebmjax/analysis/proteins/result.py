@@ -1,4 +1,4 @@
-"""The result of `contacts`."""
+"""`Contacts`: a fitted family's scores for pairs of columns, for sequences and for mutations, and its draws."""
 
 import re
 from functools import cached_property
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 
 _SWEEPS = 1000
 _MOST_CHAINS = 2**14
+_MOST_GATHERED = 2**21  # couplings that are looked up at a time, in scoring sequences
+_IGNORED_GAP = -1  # in place of a state
+_UNKNOWN_LETTER = -2
+# The attributes that a saved file holds as arrays, and in its metadata.
 _ARRAYS = ("counts", "held_out", "positions", "_columns")
 _TEXTS = ("focus", "consensus", "alphabet", "_width", "_whole_focus")
 
@@ -39,7 +43,7 @@ class Contacts(Result):
         positions: [L], the columns' numbers.
         focus, consensus: the focus sequence's L letters or None, and each column's commonest residue.
         counts: each record's weight, and 0 for one that was dropped. Their sum is the `effective_size`.
-        held_out: the same for the records that were held out of the fit.
+        held_out: the weight of each record that was held out of the fit, and 0 for the others.
         alphabet: the letters, in the order of their states.
         status, converged, notes: as for a `Fit`.
     """
@@ -52,9 +56,9 @@ class Contacts(Result):
     consensus: str
     alphabet: str
     notes: tuple[str, ...]
-    _columns: np.ndarray
-    _width: int
-    _whole_focus: str | None
+    _columns: np.ndarray  # [L], which of the alignment's match columns were modelled
+    _width: int  # the number of its match columns
+    _whole_focus: str | None  # the focus without gaps, in lower case where it was not modelled
 
     def __repr__(self) -> str:
         return f"<Contacts: {len(self.positions):,} columns, effective size {self.effective_size:,.1f}: {self.status}>"
@@ -80,7 +84,8 @@ class Contacts(Result):
 
     @cached_property
     def scores(self) -> np.ndarray:
-        d, tables = len(self.positions), self._tables[1]
+        d = len(self.positions)
+        tables = self._tables[1]
         norms = np.zeros((d, d))
         norms[np.triu_indices(d, 1)] = np.sqrt(np.einsum("eab,eab->e", tables, tables))
         norms += norms.T
@@ -88,6 +93,7 @@ class Contacts(Result):
         return read_only((norms - np.outer(means, means) / (means.mean() or 1)) * (1 - np.eye(d)))
 
     def _pairs(self) -> dict[str, np.ndarray]:
+        """The positions, focus letters and score of every pair of columns."""
         i, j = np.triu_indices(len(self.positions), 1)
         letters = np.array(list(self.focus or GAP * len(self.positions)))
         at = self.positions
@@ -112,30 +118,36 @@ class Contacts(Result):
             np.savetxt(file, self.counts, "%.16e")
 
     def _states(self, letters: np.ndarray) -> np.ndarray:
-        """The model's states, with −1 for an ignored gap and less for a letter outside the alphabet."""
+        """The model's states, or `_IGNORED_GAP` or `_UNKNOWN_LETTER`, for letters that are given as bytes."""
         x = states(letters, self.alphabet).astype(int)
-        return np.where(x < 0, -2, x - (len(self.alphabet) - self.fit.model.sizes[0]))
+        return np.where(x < 0, _UNKNOWN_LETTER, x - (len(self.alphabet) - self.fit.model.sizes[0]))
 
     def _log_weights(self, x: np.ndarray) -> np.ndarray:
         """−E for rows of states. It skips ignored gaps, and gives NaN for a letter outside the alphabet."""
-        (fields, tables), (i, j) = self._tables, np.triu_indices(x.shape[1], 1)
-        pairs, totals = np.arange(len(i)), np.sum(fields[np.arange(x.shape[1]), x], axis=1, where=x >= 0)
-        for start in range(0, len(x), step := max(2**21 // len(i), 1)):
-            a, b = x[start : start + step, i], x[start : start + step, j]
-            totals[start : start + step] += np.sum(tables[pairs, a, b], axis=1, where=(a >= 0) & (b >= 0))
-        return np.where((x >= -1).all(axis=1), totals, np.nan)
+        fields, tables = self._tables
+        i, j = np.triu_indices(x.shape[1], 1)
+        pairs = np.arange(len(i))
+        totals = np.sum(fields[np.arange(x.shape[1]), x], axis=1, where=x >= 0)
+        chunk_size = max(_MOST_GATHERED // len(pairs), 1)
+        for start in range(0, len(x), chunk_size):
+            chunk = slice(start, start + chunk_size)
+            a = x[chunk, i]
+            b = x[chunk, j]
+            totals[chunk] += np.sum(tables[pairs, a, b], axis=1, where=(a >= 0) & (b >= 0))
+        return np.where((x == _UNKNOWN_LETTER).any(axis=1), np.nan, totals)
 
     @cached_property
     def _reference(self) -> np.ndarray:
+        """The states of the focus, or else of the consensus. A letter outside the alphabet is ignored like a gap."""
         x = self._states(np.frombuffer((self.focus or self.consensus).encode(), np.uint8))
-        return x.clip(-1)
+        return x.clip(_IGNORED_GAP)
 
-    def _read(self, sequences: Any) -> tuple[Any, np.ndarray]:
-        """The names and `_states` of sequences that are aligned like the fitted ones, or have the model's columns."""
-        names, letters = _names_and_letters(sequences)
-        return names, self._aligned_states(letters)
+    def _read_states(self, sequences: Any) -> np.ndarray:
+        """The states [N, L] of the sequences in a file or a list."""
+        return self._aligned_states(_names_and_letters(sequences)[1])
 
     def _aligned_states(self, letters: np.ndarray) -> np.ndarray:
+        """The states [N, L] of sequences that are aligned like the fitted ones, or have only the model's columns."""
         if letters.shape[1] not in (self._width, len(self.positions)):
             raise InputError(
                 f"The sequences have {letters.shape[1]:,} columns. Align them to the fitted alignment's "
@@ -144,7 +156,7 @@ class Contacts(Result):
         return self._states(letters[:, self._columns] if letters.shape[1] == self._width else letters)
 
     def _states_of_variants(self, letters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `_states` of aligned or whole sequences, and which of them change a residue that is not modelled."""
+        """The states of aligned or whole sequences, and a mask of those that change a residue outside the model."""
         whole_focus = self._whole_focus or ""
         if letters.shape[1] == len(whole_focus):
             is_modelled = np.array([not letter.islower() for letter in whole_focus])
@@ -159,7 +171,7 @@ class Contacts(Result):
         return self._aligned_states(letters), np.zeros(len(letters), bool)
 
     def _changes_in_log_probability(self, x: np.ndarray, is_unmodelled: np.ndarray, names: list[str]) -> np.ndarray:
-        """Each row's change from the reference. It is NaN, with a warning, where a change is outside the model."""
+        """log P(row) − log P(reference) for each row of states. It is NaN, with a warning, where `is_unmodelled`."""
         values = self._log_weights(np.vstack([self._reference, x]))
         if is_unmodelled.any():
             examples = listing(compress(names, is_unmodelled), 5)
@@ -171,11 +183,12 @@ class Contacts(Result):
 
     @property
     def _letters(self) -> str:
-        """Those of the model's states."""
+        """The letters of the model's states: the alphabet, less the gap if gaps were ignored."""
         return self.alphabet[-self.fit.model.sizes[0] :]
 
     def _draws(self, n: int, init: Any, options: dict[str, Any]) -> np.ndarray:
-        starts = None if init is None else self._read(init)[1]
+        """Draws from the model, as states [n, L]."""
+        starts = None if init is None else self._read_states(init)
         if starts is not None and starts.min() < 0:
             raise InputError(f"init has a letter that the model lacks. Its letters are {self._letters}.")
         check_counts(n=n)
@@ -184,7 +197,7 @@ class Contacts(Result):
 
     @on_host()
     def sample(self, n: int = 1000, *, init: Any = None, **options: Any) -> list[str]:
-        """New sequences of the model's L columns. Each ends a Gibbs chain of its own, of 1,000 sweeps by default.
+        """New sequences of the model's L columns. By default, each is the end of its own 1,000 Gibbs sweeps.
 
         The chains start at random, or at the sequences `init`. `options` are those of `ebmjax.sample`.
         """
@@ -194,13 +207,13 @@ class Contacts(Result):
 
     @on_host()
     def check(self, alignment: Any, draws: Any = 5000, **options: Any) -> FamilyCheck:
-        """Compare draws with the family that was fitted, which a result does not keep.
+        """Compare draws from the model with the fitted `alignment`. A result does not keep that, so give it again.
 
         `draws` is how many to make, with the `options` of `sample`, or the sequences themselves.
         """
         if self._letters != self.alphabet:
             raise InputError("This fit ignored gaps, so its draws have none. For a check, fit with gaps as a state.")
-        x = alignment.x if isinstance(alignment, Alignment) else self._read(alignment)[1]
+        x = alignment.x if isinstance(alignment, Alignment) else self._read_states(alignment)
         is_read = alignment.kept if isinstance(alignment, Alignment) else np.ones(len(x), bool)
         if len(is_read) != len(self.counts) or x.shape[1] != len(self.positions):
             raise InputError(
@@ -208,13 +221,14 @@ class Contacts(Result):
                 f"one has {len(is_read):,} and {x.shape[1]:,}. Give the same one."
             )
         with collected_warnings() as notes:
-            drawn = (
-                self._draws(int(draws), None, options) if isinstance(draws, int | np.integer) else self._read(draws)[1]
-            )
+            if isinstance(draws, int | np.integer):
+                drawn = self._draws(int(draws), None, options)
+            else:
+                drawn = self._read_states(draws)
         if drawn.min() < 0:
             raise InputError(f"A draw has a letter that the model lacks. Its letters are {self._letters}.")
-        weights = (self.counts[is_read], self.held_out[is_read])
-        return check_family(x.clip(0), *weights, drawn, len(self.alphabet), notes)  # other letters were read as gaps
+        x = x.clip(0)  # the fit read letters outside the alphabet as gaps
+        return check_family(x, self.counts[is_read], self.held_out[is_read], drawn, len(self.alphabet), notes)
 
     def score_sequences(self, sequences: Any) -> "pd.Series":
         """log P(sequence) − log P(the focus, or else the consensus), by name.
@@ -271,14 +285,12 @@ def _names_and_letters(sequences: Any) -> tuple[list[str], np.ndarray]:
 
 
 def restore_contacts(saved: Container) -> Contacts:
+    """The result that `Contacts.save` wrote."""
     with damage_reported(saved.path):
-        own = (
-            {"held_out": np.zeros_like(saved.arrays["counts"]), "whole_focus": None}
-            | saved.meta["contacts"]
-            | saved.arrays
-        )
-        fields = {name: own[name.lstrip("_")] for name in (*_ARRAYS, *_TEXTS)}
-        result = Contacts(fit=restore_fit(saved, None, None), notes=tuple(map(str, own["notes"])), **fields)
+        absent_from_older_files = {"held_out": np.zeros_like(saved.arrays["counts"]), "whole_focus": None}
+        entries = absent_from_older_files | saved.meta["contacts"] | saved.arrays
+        fields = {name: entries[name.lstrip("_")] for name in (*_ARRAYS, *_TEXTS)}
+        result = Contacts(fit=restore_fit(saved, None, None), notes=tuple(map(str, entries["notes"])), **fields)
         length = len(result.fit.coding)
         check_shapes([result.positions, result._columns, result._reference], (length,), "iu")
         check_shapes([result.counts, result.held_out], (result.counts.size,))
