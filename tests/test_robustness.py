@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
+from ebmjax.data.spec import ModelNeeds, TableSpec
 from ebmjax.io.edge_lists import read_graph
-from ebmjax.io.spooling import build_bulk_table
+from ebmjax.io.stream_coding import build_streamed_table
 from ebmjax.runtime.devices import Processes
 from tests.io.test_alignments import FASTA, STOCKHOLM
 
@@ -42,7 +43,7 @@ def mutated(text, rng):
 
 
 def read_streamed(path):
-    return build_bulk_table(ebm.stream(path), Processes())
+    return build_streamed_table(ebm.stream(path), TableSpec(), ModelNeeds(), Processes())
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..errors import InputError, printable
-from ..io.container import EXPORT_FORMATS, PathLike, atomic_writer, file_format, write_csv
+from ..io.writing import EXPORT_FORMATS, PathLike, atomic_writer, file_format, write_csv
 from .network import to_networkx
 
 

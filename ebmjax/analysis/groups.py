@@ -75,7 +75,7 @@ def compare_groups(
     with collected_warnings():
         pooled = fit(model, sheet, estimator, **options)
     whole = kept_recipe(pooled).problem.table
-    notes = [note for note in whole.notes if note not in whole.doubts]
+    notes = [note for note in whole.notes if note not in whole.warnings]
     table, group, labels = _grouped(whole, column, name, notes)
     parts = {f"{name}={label}": table.recounted(table.counts * (group == g)) for g, label in enumerate(labels)}
     for title, part in parts.items():
@@ -109,7 +109,7 @@ def compare_groups(
 
     common = [note for note in fits[0].notes if all(note in own.notes for own in fits)]
     notes += common + [f"In {title}: {n}" for title, own in titled.items() for n in own.notes if n not in common]
-    doubts = [*whole.doubts, *_doubts_about_labels(column, name, labels)]
+    doubts = [*whole.warnings, *_doubts_about_labels(column, name, labels)]
     doubts += [*_determined(table, group, list(parts)), *found.doubts]
     for doubt in doubts + [f"In {title}: {own.notes[-1]}" for title, own in titled.items() if not own.converged]:
         warn(doubt)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.roles import parsed_na
+from ..data.spec import TableSpec
 from ..engine.loops import HostLoop, NoCheckpoint
 from ..errors import InputError, warn
 from ..estimators import Estimator
@@ -24,7 +25,7 @@ from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe
 from ..fitting.result import Fit
 from ..inference.few_rows import check_one_row
-from ..io.container import PathLike
+from ..io.writing import PathLike
 from ..models import Model
 from ..models.hints import refuse_hopeless_fit, traits_of
 from ..procedures.lasso.penalised import Penalised
@@ -138,13 +139,25 @@ def fit(
         method.traits.estimator.neighborhood.count(
             model.sizes
         )  # refuse a sum that is too large before reading anything
-    reading = {"columns": columns, "ignore": ignore, "na": na, "levels": levels, "counts": counts, "weights": weights}
-    reading |= {"y": y, "clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
-    reading |= {"missing": missing, "max_missing": max_missing}
+    spec = TableSpec(
+        columns=columns,
+        ignore=ignore,
+        na=na,
+        levels=levels,
+        counts=counts,
+        weights=weights,
+        y=y,
+        clusters=clusters,
+        strata=strata,
+        lags=lags,
+        small_sample=small_sample,
+        missing=missing,
+        max_missing=max_missing,
+    )
     is_crf_by_name = isinstance(model, str) and model.lower() == "crf"
     mesh = find_mesh(devices)
     with (team := Processes.of(mesh)).watched():
-        model, table = model_and_table(model, model_options, data, reading, team)
+        model, table = model_and_table(model, model_options, data, spec, team)
     is_worth_sharing = mesh is not None and table.length >= _ROWS_PER_DEVICE * mesh.size
     wants_all_devices = devices is not None or team.size > 1 or is_worth_sharing
     can_share_rows = method.traits.shares_rows and not options.stochastic

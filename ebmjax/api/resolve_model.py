@@ -3,14 +3,17 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from ..data.doubts import suggesting_transposition
-from ..data.table import Table, build_table
+from ..data.building import build_table
+from ..data.plausibility import suggesting_transposition
+from ..data.spec import ModelNeeds, TableSpec
+from ..data.table import Table
 from ..errors import InputError, unknown
 from ..io import read_table
 from ..io.edge_lists import read_graph
-from ..io.spooling import build_bulk_table
+from ..io.stream_coding import build_streamed_table
 from ..io.streams import is_large, stream
 from ..models import BUILT_IN, Model
 from ..models.builtin.base import BuiltIn, TableShape, model_for_table
@@ -20,27 +23,22 @@ from ..models.hints import traits_of
 from ..models.naming import labelled
 from ..runtime.devices import Processes
 
-# The keywords of `fit` about the table.
-READING = (
-    *("columns", "ignore", "na", "levels", "missing", "max_missing"),
-    *("counts", "weights", "y", "clusters", "strata", "lags", "small_sample"),
-)
 _FROM_TABLE = {"d", "sizes", "features"}
 
 
 def model_and_table(
-    model: Any, options: Mapping[str, Any] | None, data: Any, reading: dict[str, Any], team: Processes | None = None
+    model: Any, options: Mapping[str, Any] | None, data: Any, spec: TableSpec, team: Processes | None = None
 ) -> tuple[Model, Table]:
-    """`reading` holds the keywords of `READING`. With a `team`, the table may be streamed. It labels the model."""
+    """The model, labelled by the table, and the table. With a `team`, the table may be streamed."""
 
-    def build(**shape: Any) -> Table:
+    def build(needs: ModelNeeds) -> Table:
         if team is not None and is_large(data):
-            return build_bulk_table(stream(data), team, **shape, **reading)
+            return build_streamed_table(stream(data), spec, needs, team)
         sheet = read_table(data)
         with suggesting_transposition(sheet):
             # Only a given model has the shared parameters that one row needs, and only `fit` has errors for it.
-            is_one_row = len(sheet) == 1 and "sizes" in shape and team is not None
-            return build_table(sheet, **shape, **reading, fewest_rows=1 if is_one_row else 2)
+            is_one_row = len(sheet) == 1 and needs.sizes is not None and team is not None
+            return build_table(sheet, spec, replace(needs, fewest_rows=1) if is_one_row else needs)
 
     if isinstance(model, str):
         model, table = _by_name(model, dict(options or {}), build)
@@ -49,8 +47,8 @@ def model_and_table(
     elif options:
         raise InputError("model_options is for a model given by name. Pass them to the model's constructor.")
     else:
-        table = build(sizes=model.sizes, labels=model.labels, ordered=traits_of(model).is_ordered)
-    table.warn_of_doubts()
+        table = build(ModelNeeds(sizes=model.sizes, labels=model.labels, ordered=traits_of(model).is_ordered))
+    table.raise_warnings()
     expect_y(model, table.y)
     model = frozen_model(model, None if table.y is None else table.y[0])
     if model.features and table.features and model.features != table.features:
@@ -78,10 +76,14 @@ def built_in(name: str, options: Mapping[str, Any]) -> type[BuiltIn]:
     return kind
 
 
-def _by_name(name: str, options: dict[str, Any], build: Callable[..., Table]) -> tuple[Model, Table]:
+def _by_name(name: str, options: dict[str, Any], build: Callable[[ModelNeeds], Table]) -> tuple[Model, Table]:
     kind = built_in(name, options)
     table = build(
-        most_levels=traits_of(kind).most_levels, ordered=traits_of(kind).is_ordered, keeps_declared=kind.kind == "crf"
+        ModelNeeds(
+            most_levels=traits_of(kind).most_levels,
+            ordered=traits_of(kind).is_ordered,
+            keeps_declared=kind.kind == "crf",
+        )
     )
     if options.get("graph") is not None:
         # Nodes refer to the columns on offer, so that leaving out a constant one renumbers nothing.

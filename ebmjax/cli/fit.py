@@ -114,7 +114,7 @@ def run(
 
     _check_flags(flags := dict(locals()))
     from .. import io
-    from ..data.doubts import suggesting_transposition
+    from ..data.plausibility import suggesting_transposition
     from ..io.streams import is_large
 
     files = Files(out, csv, edges, plot, report)

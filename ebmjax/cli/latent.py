@@ -176,7 +176,7 @@ def _show(
     as_json: bool,
 ) -> None:
     from .. import plot
-    from ..io.container import write_csv
+    from ..io.writing import write_csv
     from ..latent import Selection
     from ..latent.results import latent_kind
     from ..latent.selection import selection_rows

@@ -15,7 +15,7 @@ from ..errors import InputError, collected_warnings, printable
 
 def check_outputs(outputs: dict[str, str | None], inputs: list[str | None]) -> None:
     """Find a bad path before the work. `outputs` are by flag."""
-    from ..io.container import EXPORT_FORMATS, FIGURE_FORMATS, check_writable, file_format
+    from ..io.writing import EXPORT_FORMATS, FIGURE_FORMATS, check_writable, file_format
 
     formats = {"csv": ("csv",), "edges": EXPORT_FORMATS, "plot": FIGURE_FORMATS, "check": FIGURE_FORMATS}
     given = {flag: path for flag, path in outputs.items() if path is not None}
@@ -51,7 +51,7 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 def print_csv(names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    from ..io.container import write_rows
+    from ..io.writing import write_rows
 
     write_rows(sys.stdout, names, rows)
 

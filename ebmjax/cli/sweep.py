@@ -46,7 +46,7 @@ def run(
     import numpy as np
 
     from .. import theory
-    from ..io.container import check_writable
+    from ..io.writing import check_writable
     from ..theory.simulation_result import simulation_columns
     from ..theory.sweeping import sweep_digest, sweep_notes
 
@@ -111,7 +111,7 @@ def run(
     records = list(zip(*columns.values(), strict=True))
     try:
         if out is not None:
-            from ..io.container import write_csv
+            from ..io.writing import write_csv
 
             write_csv(out, columns, records)
     finally:  # a full disk must not cost the printed result too
@@ -124,7 +124,7 @@ def run(
 
 
 def _read_thetas(path: str, names: tuple[str, ...]) -> Any:
-    from ..data.features import read_features
+    from ..data.covariates import read_features
     from ..io import read_table
     from ..theory.common import by_name
 

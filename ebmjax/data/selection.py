@@ -11,8 +11,8 @@ from .cells import Level, key, meaning, tidy
 from .checkboxes import checkbox_advice
 from .coding import describe_level, observed_levels, undecided_midpoint, without_non_answers
 from .columns import Column, Sheet
-from .doubts import ShapeError
 from .labels import merging_hint, missing_codes, na_hint
+from .plausibility import ShapeError
 
 _MOST_LEVELS = 64  # of a model that is given by name
 _INDEX_NAME = re.compile(r"unnamed: \d+|\.\.\.1|index|row(names?)?", re.IGNORECASE)

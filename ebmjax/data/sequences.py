@@ -14,9 +14,9 @@ from ..io.files import check_padded_size, read_table
 from .cells import key
 from .coding import Coding, coded_states, declared_levels
 from .columns import Column, Sheet, column_of, pooled
-from .doubts import doubts_about_codes
-from .gaps import answered
 from .long_tables import LongLayout, Steps, arrange, check_not_long, likely_roles
+from .missing import rows_with_answers
+from .plausibility import missing_code_warnings
 from .roles import as_list, column_names, read_amounts
 from .selection import is_named_as_identifier, without_identifiers
 from .table import Table
@@ -278,7 +278,9 @@ def build_sequences(
         )
     coding = Coding({column.name: found})
     x = cells.states(coding)
-    for doubt in doubts_about_codes({column.name: [label for label in found if label != -1]} if levels is None else {}):
+    for doubt in missing_code_warnings(
+        {column.name: [label for label in found if label != -1]} if levels is None else {}
+    ):
         warn(doubt)
         cells.notes.append(doubt)
     spellings = Counter(str(label).casefold() for label in found)
@@ -296,7 +298,7 @@ def build_sequences(
             )
     count = cells.amounts(counts, "counts")
     weight = cells.amounts(weights, "weights")
-    keep = answered(x.max(axis=1) >= 0, (count > 0) & (weight > 0), count, cells.notes)
+    keep = rows_with_answers(x.max(axis=1) >= 0, (count > 0) & (weight > 0), count, cells.notes)
     count, weight = count[keep], weight[keep] / weight[keep].max()
     weight /= np.average(weight, weights=count)
     return Table(x[keep], count, weight, None, coding, False, None, (), len(x), tuple(cells.notes)), cells.left_out

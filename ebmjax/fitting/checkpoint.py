@@ -18,7 +18,8 @@ from ..engine.rows import Rows
 from ..errors import InputError
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
-from ..io.container import PathLike, check_writable, damage_reported, read_container, write_container
+from ..io.container import damage_reported, read_container, write_container
+from ..io.writing import PathLike, check_writable
 from ..runtime.devices import Processes
 from ..runtime.precision import precision
 from ..runtime.programs import program

@@ -11,8 +11,8 @@ import numpy as np
 from ..data import Coding
 from ..data.coding import coded_answers
 from ..data.columns import Sheet
-from ..data.features import read_features
-from ..data.gaps import filled
+from ..data.covariates import read_features
+from ..data.missing import imputed
 from ..data.roles import apply_na, check_rows
 from ..data.selection import match_sites
 from ..engine.reduction import map_rows
@@ -215,7 +215,7 @@ def with_known_rows(fit: FittedModel, options: dict[str, Any], scored: np.ndarra
     """The options of `log_partition`, where `init` joins the user's rows, the `scored` ones and the fit's own."""
     rows = [] if scored is None else [scored]
     if options.get("init") is not None:
-        rows.append(filled(fit.encode(options["init"])))
+        rows.append(imputed(fit.encode(options["init"])))
     if (recipe := getattr(fit, "_recipe", None)) is not None:
         rows.append(recipe.problem.table.examples)
     return options | {"init": np.concatenate(rows) if rows else None}

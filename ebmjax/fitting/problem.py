@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..data.bulk import BulkTable
+from ..data.streamed import StreamedTable
 from ..data.table import Table, distinct_rows
 from ..engine.objective import Objective, gradient_cost
 from ..engine.rows import Parts, Rows, Source
@@ -78,7 +78,7 @@ class Problem:
 
     @property
     def is_bulk(self) -> bool:
-        return isinstance(self.table, BulkTable)
+        return isinstance(self.table, StreamedTable)
 
     def in_memory(self, purpose: str) -> "Problem":
         """On one device, for work that reads single rows."""

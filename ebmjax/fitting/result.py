@@ -11,7 +11,8 @@ import numpy as np
 from ..data.dependence import describe_errors
 from ..errors import InputError, plural
 from ..estimators.estimator import spelling_of
-from ..io.container import PathLike, write_container
+from ..io.container import write_container
+from ..io.writing import PathLike
 from ..models import BUILT_IN, Model
 from ..models.builtin.base import BuiltIn, conversion, model_settings
 from ..models.energy import Energy, frozen_model

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..data.bulk import BulkTable
+from ..data.streamed import StreamedTable
 from ..data.table import Table
 from ..engine.factor import Matrix, where_stored
 from ..engine.objective import RowFunction, curvature_product, score_function
@@ -74,7 +74,7 @@ def _sums_on_host(m: RowFunction, theta: Any, rows: Source, table: Table, invers
         else:
             moves = influences / (1 - (links.sum(axis=1) / table.n).clip(max=_MOST_LEVERAGE))[:, None]
         sums += _power_sums(copies, influences, moves)
-    return np.sum(table.team.gather(sums), axis=0) if isinstance(table, BulkTable) else sums
+    return np.sum(table.team.gather(sums), axis=0) if isinstance(table, StreamedTable) else sums
 
 
 def _sums_on_device(m: RowFunction, theta: Any, rows: Source, inverse: Array) -> np.ndarray:

@@ -1,103 +1,27 @@
 """Files written whole or not at all. The saved-file container is a zip of `meta.json` and plain npy arrays."""
 
-import codecs
-import csv
 import io
 import json
 import os
-import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, inert
+from ..errors import InputError
 from ..version import __version__
-from .partial_files import replacing
+from .writing import FIGURE_FORMATS, PathLike, atomic_writer, check_writable, file_format  # noqa: F401
 
 FORMAT_VERSION = 1
-FIGURE_FORMATS, EXPORT_FORMATS = ("png", "pdf", "svg"), ("csv", "graphml")
-
-PathLike = str | os.PathLike[str]
 
 
 class Container(NamedTuple):
     path: str
     meta: dict[str, Any]
     arrays: dict[str, np.ndarray]
-
-
-def _unwritable(path: PathLike, reason: object) -> InputError:
-    return InputError(f"Cannot write {str(path)!r}: {reason}. Choose another path; no earlier file was changed.")
-
-
-def _target(path: PathLike) -> Path:
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise _unwritable(path, "it is a folder" if target.is_dir() else "it is not a regular file")
-    if target.exists() and not os.access(target, os.W_OK):
-        raise _unwritable(path, "it is read-only")
-    return target
-
-
-def check_writable(path: PathLike, sparing: Iterable[PathLike | None] = ()) -> None:
-    """Find an unwritable path now, and not after a long fit. `sparing` are inputs, which it must not be."""
-    for source in sparing:
-        if source is not None and os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
-            raise InputError(f"The output would overwrite the input {str(source)!r}. Choose another path.")
-    try:
-        tempfile.TemporaryFile(dir=_target(path).parent).close()
-    except OSError as error:
-        raise _unwritable(path, error.strerror) from None
-
-
-def file_format(path: PathLike, formats: Sequence[str], what: str) -> str:
-    """Which of these formats a path's ending names."""
-    if (ending := Path(path).suffix.lower().removeprefix(".")) not in formats:
-        raise InputError(f"The file of {what} must end in .{' or .'.join(formats)}; got {str(path)!r}.")
-    return ending
-
-
-@contextmanager
-def atomic_writer(path: PathLike) -> Iterator[IO[bytes]]:
-    """A file that replaces `path` only once it is whole and on disk."""
-    try:
-        with replacing(_target(path)) as file:
-            yield file
-    except OSError as error:
-        raise _unwritable(path, error.strerror) from None
-
-
-def write_whole(file: Any, data: Any) -> None:
-    """To an unbuffered file, which may take only some of the bytes at a time."""
-    view = memoryview(data)
-    while view:
-        view = view[file.write(view) :]
-
-
-def csv_line(row: Iterable[Any]) -> str:
-    """A line of CSV with no cell that a spreadsheet would run, or would split by its own country's delimiter."""
-    cells = [inert(cell) for cell in row]
-    # A lone cell shows no delimiter, so a reader could take its spaces for one.
-    also_quoted = ";|\r\n " if len(cells) == 1 else ";|\r\n"
-    line = io.StringIO()
-    csv.writer(line, lineterminator=also_quoted).writerow(cells)  # It quotes a cell with any of these characters.
-    return line.getvalue().removesuffix(also_quoted) + "\n"
-
-
-def write_rows(file: Any, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    for row in chain([names], rows):
-        file.write(csv_line(row))
-    file.flush()
-
-
-def write_csv(path: PathLike, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    with atomic_writer(path) as file:
-        write_rows(codecs.getwriter("utf-8")(file), names, rows)
 
 
 def write_container(path: PathLike, kind: str, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

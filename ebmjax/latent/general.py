@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from ..data import Coding
-from ..data.table import build_table
+from ..data.building import build_table
+from ..data.spec import ModelNeeds, TableSpec
 from ..errors import InputError, unknown
 from ..io import read_table
 from ..limits import limits
@@ -97,11 +98,13 @@ def fit_graph(
             }
             source, notes = data, []
         else:
-            reading = {"counts": counts, "weights": weights, "columns": columns, "ignore": ignore, "na": na}
+            spec = TableSpec(columns=columns, ignore=ignore, na=na, levels=levels, counts=counts, weights=weights)
             alike = [[i for i, x in enumerate(graph.observed) if x in own] for own in graph._alike]
-            sites: Any = {"sizes": list(graph.observed.values()), "labels": list(graph.observed), "alike": alike}
-            table = build_table(read_table(data), partial=True, levels=levels, **sites, **reading)
-            table.warn_of_doubts()
+            needs = ModelNeeds(
+                sizes=list(graph.observed.values()), labels=list(graph.observed), partial=True, alike=alike
+            )
+            table = build_table(read_table(data), spec, needs)
+            table.raise_warnings()
             known, notes = description(table, na, seed, **settings), list(table.notes)
             source = (table.x, table.counts * table.weights)
         start, doubts, gap = None, [], math.nan

@@ -14,7 +14,7 @@ import networkx as nx
 import numpy as np
 
 from ..errors import InputError, listing, unknown
-from ..io.container import PathLike
+from ..io.writing import PathLike
 
 MOST_CELLS = 2**22  # in any one table
 Key = str | tuple[str, str]  # a table's name: a variable, or an undirected edge

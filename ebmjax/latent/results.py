@@ -12,7 +12,8 @@ from ..data import Coding
 from ..data.dependence import describe_errors
 from ..errors import InputError, listing, plural
 from ..fitting.prediction import encode
-from ..io.container import PathLike, write_container
+from ..io.container import write_container
+from ..io.writing import PathLike
 from ..notes import Topic, about, not_about, notes_to_save
 from ..results.estimates import Estimates, check_level, read_only
 from ..runtime.precision import precision, working_dtype

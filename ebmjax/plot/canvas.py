@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
 
 from ..errors import printable
-from ..io.container import FIGURE_FORMATS, PathLike, atomic_writer, check_writable, file_format
+from ..io.writing import FIGURE_FORMATS, PathLike, atomic_writer, check_writable, file_format
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

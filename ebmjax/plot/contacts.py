@@ -6,7 +6,7 @@ import numpy as np
 
 from ..analysis import Contacts, FamilyCheck
 from ..errors import InputError
-from ..io.container import PathLike
+from ..io.writing import PathLike
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..fitting.recipe import kept_recipe
-from ..io.container import PathLike
+from ..io.writing import PathLike
 from ..latent import ClassFit, HMMFit
 from ..latent.class_fit import shown_answers
 from ..latent.classification import class_titles

@@ -10,7 +10,7 @@ import numpy as np
 from ..analysis.network import is_signed, pairwise
 from ..analysis.nodes import node_groups
 from ..errors import InputError
-from ..io.container import PathLike
+from ..io.writing import PathLike
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, colors_of, label
 from .layouts import edge_paths, layout
 from .panels import panels, weight_matrices, weight_name

@@ -11,7 +11,7 @@ from ..analysis.nodes import node_groups
 from ..analysis.resampling.bootstrap import resampled_fit
 from ..data.roles import as_list
 from ..errors import InputError, unknown, warn
-from ..io.container import PathLike
+from ..io.writing import PathLike
 from .canvas import POSITIVE, canvas, colors_of, label
 from .networks import group_legend
 

@@ -25,7 +25,7 @@ from ..analysis.resampling.bootstrap import resampled_fit, subject_of
 from ..errors import InputError, warn
 from ..fitting import Fit
 from ..fitting.recipe import kept_recipe
-from ..io.container import PathLike, atomic_writer, check_writable
+from ..io.writing import PathLike, atomic_writer, check_writable
 from ..latent import ClassFit, ClassRegression, HMMFit, Selection
 from ..latent.selection import selection_columns
 from ..models.builtin.pairwise import Pairwise

@@ -12,7 +12,7 @@ from ..analysis.resampling.stability import stability_columns
 from ..errors import InputError
 from ..fitting import Estimates, Fit
 from ..fitting.result import follows_a_lasso
-from ..io.container import PathLike
+from ..io.writing import PathLike
 from ..keywords import Keyword
 from ..models.builtin.pairwise import Pairwise, places_of
 from ..procedures.lasso.path import Path

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..api import fit
-from ..api.resolve_model import READING, model_and_table
+from ..api.resolve_model import model_and_table
+from ..data.spec import TableSpec
 from ..errors import InputError, collected_warnings, listing, plural, printable
 from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts, is_consistent
@@ -128,8 +129,7 @@ def efficiency(
     ('ml', 0.99)
     """
     chosen, data = criteria(estimators), read_table(data)
-    reading = {name: options[name] for name in READING if name in options}
-    built, table = model_and_table(model, options.get("model_options"), data, reading)
+    built, table = model_and_table(model, options.get("model_options"), data, TableSpec.from_keywords(options))
     trials: dict[str, Trial] = {}
     with collected_warnings(), Progress(options.get("progress")) as display:
         for label, estimator in chosen.items():

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from ..errors import InputError
-from ..io.container import PathLike, check_writable, csv_line, write_whole
+from ..io.writing import PathLike, check_writable, csv_line, write_whole
 from .sweep_batch import OK, STATUSES, UNMIXED, Block
 
 

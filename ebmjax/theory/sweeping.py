@@ -13,7 +13,7 @@ from ..errors import InputError, listing, plural, printable
 from ..estimators.estimator import is_likelihood
 from ..fitting.parameters import start_and_free
 from ..fitting.plan import check_covariance_size
-from ..io.container import PathLike
+from ..io.writing import PathLike
 from ..models.model import Model, check_model
 from ..models.naming import layout_of
 from ..results.estimates import Result, aligned, read_only, with_notes

@@ -10,8 +10,8 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.data.labels import means_no_answer
-from ebmjax.data.table import build_table
 from tests import likert
+from tests.tables import build_table
 
 
 def scale(source, **options):

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data.table import build_table
 from ebmjax.data.transposing import transposed
+from tests.tables import build_table
 
 X = np.random.default_rng(0).integers(0, 2, (30, 3))
 FRAME = pd.DataFrame(X, columns=list("abc"))

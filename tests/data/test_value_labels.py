@@ -9,7 +9,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.data.coding import coded_answers
-from ebmjax.data.table import build_table
+from tests.tables import build_table
 
 HEALTH = {1: "Definitely true", 2: "Mostly true", 3: "Don't know", 4: "Mostly false", 5: "Definitely false"}
 
@@ -95,5 +95,5 @@ def test_a_numeric_covariate_with_a_code_for_no_answer_lacks_that_row(survey):
     sheet = survey([20, 45, 80, 98], {98: "Refused"})
     table = build_table(sheet, y="a")
     np.testing.assert_array_equal(table.y, build_table(sheet, y="a", na={"a": [98]}).y)
-    assert table.y.max() == 80 and not table.doubts
+    assert table.y.max() == 80 and not table.warnings
     assert "a = 98 ('Refused')" in " ".join(table.notes)

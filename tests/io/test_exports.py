@@ -13,8 +13,8 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.data.labels import missing_codes
-from ebmjax.data.table import build_table
 from tests.io.test_files import workbook
+from tests.tables import build_table
 
 # Counts 8, 2, 2, 8, whose log odds ratio is log 16. The first and the last respondent answer no twice.
 PAIR = [(0, 0), *[(1, 1)] * 8, *[(0, 1), (1, 0)] * 2, *[(0, 0)] * 7]
@@ -159,7 +159,7 @@ def test_minus_99_is_a_warning_in_python_unless_it_is_declared(answers):
     assert caught[0].filename == __file__
     with pytest.warns(ebm.FitWarning, match="na=-99"):
         ebm.latent.fit_classes(answers, 1)
-    assert not build_table(ebm.read_table(answers), most_levels=3, levels=[1, 2, -99]).doubts
+    assert not build_table(ebm.read_table(answers), most_levels=3, levels=[1, 2, -99]).warnings
 
 
 @pytest.mark.slow_except("streamed0")
@@ -291,9 +291,9 @@ def test_labels_that_differ_in_case(run, model):
 
 def test_declared_genotypes_stay_apart():
     sheet = ebm.read_table({"g": ["AA", "Aa", "aa"]})
-    assert build_table(sheet, most_levels=3).doubts
+    assert build_table(sheet, most_levels=3).warnings
     found = build_table(sheet, most_levels=3, levels=["aa", "Aa", "AA"])
-    assert (found.x.ravel().tolist(), found.doubts) == ([2, 1, 0], ())
+    assert (found.x.ravel().tolist(), found.warnings) == ([2, 1, 0], ())
 
 
 RASTER = np.random.default_rng(0).integers(0, 2, (3, 40))
@@ -348,17 +348,17 @@ def with_stray(label, others):
 @pytest.mark.parametrize("label", ["MID", "mid.", "ｍｉｄ", "<b>mid</b>&nbsp;", "**mid**", "\x1b[32mmid\x1b[0m"])
 def test_a_label_with_stray_formatting_is_warned_of_and_can_be_merged(label):
     sheet = ebm.read_table(with_stray(label, ["low", "mid", "high"]))
-    assert "differ only in letter case or formatting" in build_table(sheet, most_levels=9).doubts[0]
+    assert "differ only in letter case or formatting" in build_table(sheet, most_levels=9).warnings[0]
     assert build_table(sheet, most_levels=9, levels={"a": ["low", "mid", "high"]}).x[0, 0] == 1
 
 
 @pytest.mark.parametrize("label", ["about 1", "(kg)", "inf"])
 def test_a_word_among_numbers_is_warned_of(label):
     sheet = ebm.read_table(with_stray(label, [1, 2, 3]))
-    (doubt,) = build_table(sheet, most_levels=9, partial=True).doubts
+    (doubt,) = build_table(sheet, most_levels=9, partial=True).warnings
     assert f"{label!r} in 1 row, first at row 0" in doubt
     found = build_table(sheet, most_levels=9, partial=True, na=advised(doubt, "--na")[1])
-    assert (found.coding["a"], found.doubts) == ((1, 2, 3), ())
+    assert (found.coding["a"], found.warnings) == ((1, 2, 3), ())
 
 
 def test_a_label_that_occurs_once_is_noted():

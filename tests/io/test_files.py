@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data.table import build_table
+from tests.tables import build_table
 
 X = np.random.default_rng(0).integers(0, 2, (30, 3))
 FRAME = pd.DataFrame(X, columns=["café", "b", "c"])

@@ -6,7 +6,7 @@ import pyreadstat
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data.table import build_table
+from tests.tables import build_table
 
 ROWS = 90
 STEPS = ["Never", "Rarely", "Sometimes", "Often", "Mostly", "Always"]
@@ -65,7 +65,7 @@ def test_every_format_gives_the_true_states(seed, is_binary, tmp_path):
         table = build_table(ebm.read_table(source), most_levels=2 if is_binary else 64, ordered=not is_binary)
         np.testing.assert_array_equal(table.x, x, str(source))
         assert table.coding.sizes == tuple(x.max(axis=0) + 1)
-        assert not table.doubts
+        assert not table.warnings
 
 
 @pytest.mark.parametrize("model", ["ising", "ordinal"])

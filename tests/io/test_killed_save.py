@@ -5,15 +5,15 @@ import sys
 import pytest
 
 from ebmjax.io import partial_files
-from ebmjax.io.container import atomic_writer
+from ebmjax.io.writing import atomic_writer
 
 KILLED = """
 import os, signal, sys
-from ebmjax.io import container
+from ebmjax.io import writing
 from ebmjax.io import partial_files
 if sys.argv[2] == "named":
     partial_files._open_nameless = lambda folder: None
-with container.atomic_writer(sys.argv[1]) as file:
+with writing.atomic_writer(sys.argv[1]) as file:
     file.write(b"half")
     file.flush()
     os.kill(os.getpid(), signal.SIGKILL)

@@ -10,8 +10,8 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.data.coding import coded_states
-from ebmjax.io.container import csv_line
 from ebmjax.io.files import read_new_rows
+from ebmjax.io.writing import csv_line
 from tests import oracle
 
 X = oracle.draw_ising(3, 300, spread=1)

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data import table
-from ebmjax.data.dependence import checked_dependence
-from ebmjax.io import spooling
+from ebmjax.data.building import build_table
+from ebmjax.data.spec import ModelNeeds, TableSpec
+from ebmjax.io.stream_coding import build_streamed_table
 from ebmjax.runtime.devices import Processes
 from tests import oracle
 
@@ -55,7 +55,7 @@ def test_a_table_that_was_copied_is_untouched_by_a_change(tmp_path, errors):
 
 @pytest.mark.parametrize("dropping", [False, True])
 @pytest.mark.parametrize("counts", [None, "n"])
-def test_a_stream_gives_the_design_of_all_its_rows_as_a_table_does(tmp_path, monkeypatch, set_limits, dropping, counts):
+def test_a_stream_gives_the_design_of_all_its_rows_as_a_table_does(tmp_path, set_limits, dropping, counts):
     frame = pd.DataFrame(X[:200], columns=list("abcd")).astype(object)
     frame = frame.assign(school=np.arange(200) // 10, region=np.arange(200) // 50, n=np.arange(200) % 3 + 1, w=1)
     if dropping:
@@ -63,18 +63,12 @@ def test_a_stream_gives_the_design_of_all_its_rows_as_a_table_does(tmp_path, mon
         frame.loc[60:69, "a"] = None
         frame.loc[61, "school"] = None
     frame.to_csv(tmp_path / "x.csv", index=False)
-    calls = []
-
-    def recorded(given, x, counts, notes, sample):
-        calls.append((given.clusters, given.strata, *sample))
-        return checked_dependence(given, x, counts, notes, sample)
-
     set_limits(piece_bytes=700)
-    monkeypatch.setattr(table, "checked_dependence", recorded)
-    roles = {"columns": list("abcd"), "clusters": "school", "strata": "region", "weights": "w", "counts": counts}
-    table.build_table(ebm.read_table(tmp_path / "x.csv"), **roles)
-    monkeypatch.setattr(spooling, "checked_dependence", recorded)
-    spooling.build_bulk_table(ebm.stream(tmp_path / "x.csv"), Processes(), **roles)
-    assert len(calls[-1][0]) == 200
-    for in_memory, streamed in zip(calls[0], calls[-1], strict=True):
-        np.testing.assert_array_equal(streamed, in_memory)
+    spec = TableSpec(columns=list("abcd"), clusters="school", strata="region", weights="w", counts=counts)
+    in_memory = build_table(ebm.read_table(tmp_path / "x.csv"), spec, ModelNeeds())
+    streamed = build_streamed_table(ebm.stream(tmp_path / "x.csv"), spec, ModelNeeds(), Processes())
+    assert streamed.dependence.sampled.tolist() == [5, 5, 5, 5]  # with the schools that have no row left
+    for name in ("clusters", "strata", "sampled"):
+        np.testing.assert_array_equal(getattr(streamed.dependence, name), getattr(in_memory.dependence, name))
+    np.testing.assert_array_equal(streamed.positions, in_memory.positions)
+    np.testing.assert_array_equal(streamed.counts, in_memory.counts)

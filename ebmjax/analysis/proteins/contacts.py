@@ -12,8 +12,8 @@ from ...errors import InputError, plural, unknown
 from ...fitting import Fit
 from ...fitting.plan import check_fit_size
 from ...io.alignments import GAP, Alignment, read_alignment
-from ...io.container import PathLike
 from ...io.content import read_text
+from ...io.writing import PathLike
 from ...keywords import Keyword
 from ...models import Potts
 from ...notes import Topic, not_about

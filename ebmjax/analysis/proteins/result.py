@@ -13,7 +13,8 @@ from ...fitting import Fit
 from ...fitting.prediction import warn_of_missed_means
 from ...fitting.result import fit_contents
 from ...io.alignments import GAP, Alignment, match_columns, read_records, states
-from ...io.container import Container, PathLike, atomic_writer, check_shapes, damage_reported, write_container
+from ...io.container import Container, check_shapes, damage_reported, write_container
+from ...io.writing import PathLike, atomic_writer
 from ...results.estimates import Result, read_only
 from ...runtime.host import on_host
 from ...sampling import sample

@@ -10,7 +10,7 @@ from ..errors import InputError, listing
 from .cells import Level, key
 from .coding import Coding, coded_states, declared_levels, observed_levels, without_non_answers
 from .columns import Column, Sheet, from_memory
-from .doubts import doubts_about_codes, doubts_about_feature, doubts_about_spelling
+from .plausibility import covariate_code_warnings, missing_code_warnings, spelling_warnings
 from .roles import aligned_numbers, check_rows, column_names, read_numbers
 
 # The columns of y by name, each with its levels, or with None if it holds numbers.
@@ -81,7 +81,7 @@ def _measured(column: Column) -> Column:
     return without_non_answers(column) if column.labels else column
 
 
-def lacks_features(sheet: Sheet, y: Any, levels: Any) -> np.ndarray | None:
+def lacks_covariates(sheet: Sheet, y: Any, levels: Any) -> np.ndarray | None:
     """Which rows lack some of y, if there is one. A column in the mapping `levels` is a category."""
     source, names = _source(sheet, y)
     if names:
@@ -127,7 +127,7 @@ def covariate_notes(sheet: Sheet, y: Any, covariates: Covariates, levels: Any) -
     source = _source(sheet, y, covariates)[0]
     categories = {name: list(own) for name, own in covariates.items() if own is not None}
     inferred = {name: own for name, own in categories.items() if not isinstance(levels, Mapping) or name not in levels}
-    doubts = doubts_about_codes(inferred, source, covariates=True) + doubts_about_spelling(inferred)
+    doubts = missing_code_warnings(inferred, source, covariates=True) + spelling_warnings(inferred)
     non_answers = []
     for name, own in covariates.items():
         if own is None:
@@ -135,7 +135,7 @@ def covariate_notes(sheet: Sheet, y: Any, covariates: Covariates, levels: Any) -
             numbers = _measured(column).values
             codes = sorted(set(column.values) - set(numbers), key=key)
             non_answers += [f"{name} = {code} ({column.label(code)!r})" for code in codes]
-            doubts += doubts_about_feature(name, numbers)
+            doubts += covariate_code_warnings(name, numbers)
     references = listing(f"{name} = {own[0]}" for name, own in categories.items())
     note = f"Categories among the covariates are compared with {references}. For another reference, put it first in "
     notes = [note + "--levels (levels=)."] if categories else []

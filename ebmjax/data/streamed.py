@@ -14,7 +14,7 @@ from .table import Table
 
 
 @dataclass(frozen=True, kw_only=True)
-class BulkTable(Table):
+class StreamedTable(Table):
     """This process's rows, none of them merged. `n` and the like are totals over the `team` of processes.
 
     `sample` is some rows' x, y and weights, the same in every process. It has every state and every row sum that

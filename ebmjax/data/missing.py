@@ -9,13 +9,14 @@ import numpy as np
 from ..errors import InputError, listing, plural, unknown
 from ..notes import Note, Topic
 from .columns import Column
+from .spec import TableSpec
 
 # A row's missing cells are summed over this many joint states by default, and at most.
 DEFAULT_COMPLETIONS, MOST_COMPLETIONS = 2**8, 2**16
 _TO_USE_PARTIAL_ROWS = 'To use partial rows, give --missing marginalize (missing="marginalize").'
 
 
-def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
+def rows_with_answers(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
     """The live rows that have some cell filled."""
     if not (keep := live & filled).any():
         raise InputError("Every cell is missing, so there is nothing to fit.")
@@ -25,7 +26,7 @@ def answered(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: lis
     return keep
 
 
-def with_covariates(keep: np.ndarray, lacks_y: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
+def rows_with_covariates(keep: np.ndarray, lacks_y: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
     """Those of the rows to `keep` that have all their covariates."""
     if (keep & ~lacks_y).sum() < 2:
         raise InputError("Under two rows have all their covariates. Leave the emptiest out of --features (y=).")
@@ -57,12 +58,12 @@ def usable_rows(
     lacks_y: np.ndarray | None,
     live: np.ndarray,
     count: np.ndarray,
-    missing: Any,
-    max_missing: Any,
+    spec: TableSpec,
     notes: list[str],
 ) -> np.ndarray:
     """The live rows that have their y and lack few enough cells. `states` is the most that a column has."""
-    cap = _cap(missing, max_missing, states, len(chosen))
+    missing = spec.missing
+    cap = _cap(missing, spec.max_missing, states, len(chosen))
     gaps = {repr(column.name): column.codes < 0 for column in chosen if column.codes.min() < 0}
     lacking = sum(gaps.values(), np.zeros(len(live), np.int32))
     has_y = live
@@ -97,7 +98,7 @@ def usable_rows(
     return keep
 
 
-def filled(x: np.ndarray) -> np.ndarray:
+def imputed(x: np.ndarray) -> np.ndarray:
     """With each missing cell given another row's state. This serves starts and scales, never an estimate."""
     if x.min() >= 0:
         return x

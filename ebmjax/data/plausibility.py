@@ -20,7 +20,7 @@ class ShapeError(InputError):
     """A refusal that has found what is wrong with the table's shape, so that no other guess should be added."""
 
 
-def doubts_about_codes(
+def missing_code_warnings(
     levels: dict[str, list[Level]], sheet: Sheet | None = None, covariates: bool = False
 ) -> list[str]:
     """A warning of the levels that are fitted as answers, but look like marks of a missing one."""
@@ -52,13 +52,13 @@ def _likely_missing(levels: list[Level], column: Column | None) -> list[Level]:
     return [value for value in values if value in usual or value in doubtful]
 
 
-def doubts_about_spelling(levels: dict[str, list[Level]]) -> list[str]:
+def spelling_warnings(levels: dict[str, list[Level]]) -> list[str]:
     """A warning for each column whose labels may be slips of typing. They are not merged, since Aa is not aa."""
     hints = [merging_hint(name, own) for name, own in levels.items()]
     return [f"{hint} They were fitted as different levels." for hint in hints if hint]
 
 
-def doubts_about_feature(name: str, values: Sequence[Level]) -> list[str]:
+def covariate_code_warnings(name: str, values: Sequence[Level]) -> list[str]:
     """A warning of a code for missing among a feature's numbers. A measurement may be 9, so only long codes count."""
     numbers = [key(value)[1] for value in values if key(value)[0] == 0]
     codes = [n for n in numbers if abs(n) >= 99 and MISSING_CODE.fullmatch(str(n))]

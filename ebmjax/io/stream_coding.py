@@ -1,4 +1,4 @@
-"""A stream to a `BulkTable`.
+"""A stream to a `StreamedTable`.
 
 A first pass collects a row with each label of each column, and the one table builder codes those. A second writes all
 rows' states to a temporary file, unless the source is already a mapped array of them.
@@ -11,21 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from ..data.bulk import BulkTable, digest_of
+from ..data.building import build_table
 from ..data.cells import key
 from ..data.coding import Coding, coded_states, without_non_answers
 from ..data.columns import Column, Sheet, column_of
+from ..data.covariates import read_features
 from ..data.dependence import Dependence, checked_dependence
-from ..data.doubts import doubts_about_feature
-from ..data.features import read_features
+from ..data.plausibility import covariate_code_warnings
 from ..data.roles import apply_na, as_list, column_names, read_amounts, read_units, units_note
-from ..data.table import Table, build_table
+from ..data.spec import ModelNeeds, TableSpec
+from ..data.streamed import StreamedTable, digest_of
+from ..data.table import Table
 from ..errors import InputError, plural
 from ..limits import limits
 from ..notes import Note, Topic, not_about
 from ..pandas_labels import is_pandas
-from .container import write_whole
 from .streams import Stream
+from .writing import write_whole
 
 _ROLES = ("counts", "weights", "y", "clusters", "strata")
 _STEP = 2**20
@@ -113,7 +115,7 @@ class _Reader:
             self.whole_y &= roles["y"] is None or roles["y"].dtype.kind == "i"
             self.notes += [note for note in sheet.notes if note not in self.notes]
             for name in column_names(self.roles["y"]):
-                self.doubts |= dict.fromkeys(doubts_about_feature(name, sheet.column(name).values))
+                self.doubts |= dict.fromkeys(covariate_code_warnings(name, sheet.column(name).values))
         if not found:
             raise InputError("There are no rows to fit. Among several processes, each needs a text file of its own.")
         return heading, found
@@ -203,18 +205,18 @@ def _telling_rows(x: np.ndarray, sizes: Sequence[int], count: int) -> np.ndarray
     return np.union1d(rows, list(sums.values()))
 
 
-def build_bulk_table(stream: Stream, team: Any, **options: Any) -> BulkTable:
+def build_streamed_table(stream: Stream, spec: TableSpec, needs: ModelNeeds, team: Any) -> StreamedTable:
     """As `build_table` does. `team` is the engine's `Processes`."""
-    if options.pop("missing", "drop") != "drop" or options.pop("max_missing", None) is not None:
+    if spec.missing != "drop" or spec.max_missing is not None:
         raise InputError("A streamed table drops its incomplete rows. To use them, fit the table in memory.")
-    roles = {name: options.pop(name, None) for name in _ROLES}
-    lags, small_sample = options.pop("lags", None), bool(options.pop("small_sample", False))
+    roles = spec.roles
+    lags, small_sample = spec.lags, bool(spec.small_sample)
     if team.size > 1 and any(v is not None for v in (roles["clusters"], roles["strata"], lags, small_sample or None)):
         raise InputError(
             "Clusters, strata, lags and small_sample need all the rows in each process. Do not stream them."
         )
-    reader = _Reader(stream, team, options.pop("na", None), roles)
-    most = max(options.get("sizes") or [0]) + 200
+    reader = _Reader(stream, team, spec.na, roles)
+    most = max(needs.sizes or [0]) + 200
     headings, found = zip(*team.each(lambda: reader.witnesses(most)), strict=True)
     if len(set(map(tuple, headings))) > 1:
         raise InputError("The processes' files have different columns. Give each the same, in the same order.")
@@ -223,12 +225,12 @@ def build_bulk_table(stream: Stream, team: Any, **options: Any) -> BulkTable:
     sheet = Sheet(
         tuple(replace(column_of(own), name=name, named=named) for (name, named), own in pairs), places.__getitem__
     )
-    options["ignore"] = [*as_list(options.get("ignore")), *reader.named]
+    excerpt_spec = TableSpec(columns=spec.columns, ignore=[*as_list(spec.ignore), *reader.named], levels=spec.levels)
     try:
-        table = build_table(sheet, excerpt=True, **options)
+        table = build_table(sheet, excerpt_spec, needs, is_excerpt=True)
     except InputError as error:
         raise InputError(f"{error} (Any counts here are from a sample of the stream.)") from None
-    columns = list(table.offered if options.get("sizes") else table.coding)
+    columns = list(table.offered if needs.sizes else table.coding)
     parts = team.each(lambda: reader.code(table, columns))
 
     arrays, (n, mass, squares) = reader.arrays, np.sum([part["powers"] for part in parts], axis=0)
@@ -255,11 +257,11 @@ def build_bulk_table(stream: Stream, team: Any, **options: Any) -> BulkTable:
     )
     own = {"x": arrays["x"], "counts": count, "weights": weight, "y": arrays["y"], "kept": arrays["kept"]}
     own |= {"features": reader.features, "notes": tuple(notes), "dependence": dependence}
-    return BulkTable(
+    return StreamedTable(
         **{name: getattr(table, name) for name in ("coding", "named", "offered")},
         **own,
         length=sum(part["length"] for part in parts),
-        doubts=(*doubts, *table.doubts),
+        warnings=(*doubts, *table.warnings),
         team=team,
         digest=reader.digest,
         sums=(float(n), float(squares * (n / mass) ** 2), min(part["least"] for part in parts)),

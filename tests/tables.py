@@ -1,0 +1,10 @@
+"""Builds a table in a test from the keywords of `TableSpec` and `ModelNeeds` together."""
+
+from ebmjax.data import building
+from ebmjax.data.spec import ModelNeeds, TableSpec
+
+
+def build_table(sheet, **keywords):
+    spec = TableSpec.from_keywords(keywords)
+    needs = ModelNeeds(**{name: value for name, value in keywords.items() if name not in vars(spec)})
+    return building.build_table(sheet, spec, needs)
