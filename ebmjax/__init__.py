@@ -163,7 +163,7 @@ __all__ = [
     "wald",
 ]
 
-# In import order, so that a name costs no more than its own layer.
+# The modules that hold the public names, lowest layer first, so that a name imports no layer above its own.
 _HOMES = [
     "errors",
     "data",

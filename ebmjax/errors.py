@@ -18,7 +18,7 @@ class InputError(ValueError):
 
 
 class NoRowsError(InputError):
-    """A table without rows, which is no fault in one part of a stream."""
+    """A table has no rows. It has a type of its own because one part of a stream is allowed to be empty."""
 
 
 class PeerError(RuntimeError):
@@ -35,7 +35,8 @@ _collected: ContextVar[list[str] | None] = ContextVar("collected warnings", defa
 def _depth_of_caller() -> int:
     """The `stacklevel` of the nearest code that is neither in this package nor in a context manager's machinery."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return 1 + len(list(takewhile(lambda name: name.partition(".")[0] in (__package__, "contextlib"), modules)))
+    inner_modules = takewhile(lambda name: name.partition(".")[0] in (__package__, "contextlib"), modules)
+    return 1 + len(list(inner_modules))
 
 
 def warn(message: str) -> None:
@@ -44,7 +45,7 @@ def warn(message: str) -> None:
     if collected is None:
         warnings.warn(printable(message), FitWarning, stacklevel=_depth_of_caller())
     else:
-        collected.append(message if message.isprintable() else printable(message))  # a `Note` keeps its topic
+        collected.append(message if message.isprintable() else printable(message))  # A `Note` keeps its topic.
 
 
 @contextmanager
@@ -70,7 +71,7 @@ def printable(text: object) -> str:
 
 
 def _is_spacing(character: str) -> bool:
-    """Whether it is a space or a joiner, which Japanese, Persian and other ordinary text has."""
+    """Whether the character is a space or a joiner, which Japanese, Persian and other ordinary text has."""
     return unicodedata.category(character) == "Zs" or character in "\u200c\u200d"
 
 
@@ -78,7 +79,8 @@ def inert(cell: object) -> object:
     """A CSV cell that a spreadsheet will not run as a formula, nor a terminal as a command."""
     if not isinstance(cell, str):
         return cell
-    return "'" * cell.startswith(("=", "+", "-", "@")) + printable(cell)
+    looks_like_formula = cell.startswith(("=", "+", "-", "@"))
+    return f"'{printable(cell)}" if looks_like_formula else printable(cell)
 
 
 def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
@@ -89,7 +91,7 @@ def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> s
 
 
 def plural(count: float, noun: str) -> str:
-    """`1 row`, `2 rows`."""
+    """The count with its noun, such as `1 row` or `2 rows`."""
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
 
 

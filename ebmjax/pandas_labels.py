@@ -14,12 +14,16 @@ from .errors import InputError, listing
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+# The names of the arguments that hold states, that hold covariates, and that have an entry for each row.
 _STATES = ("x", "clamp", "clamped", "init")
 _COVARIATES = ("y", "population_y")
 _PER_ROW = ("x", "y", "clamp", "init", "counts", "weights")
 
+_BY_POSITION = "pass its .to_numpy() to go by position"
+
 
 def is_pandas(value: Any) -> bool:
+    """Whether the value is a Series or a DataFrame. This does not import pandas, which is slow."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
@@ -51,20 +55,23 @@ def in_order(values: Any, names: Sequence[str], argument: str, fill: float | Non
         return _numbers(values)
     values = values.set_axis(labels, axis=values.ndim - 1)
     axis = values.axes[-1]
-    if fill is None and (lacking := [name for name in wanted if name not in axis]):
+    lacking = [name for name in wanted if name not in axis]
+    is_wanted = axis.isin(wanted)
+    repeated = list(axis[axis.duplicated() & is_wanted])
+    if fill is None and lacking:
         fault = f"lacks {listing(lacking)}. It has {listing(labels)}"
-    elif fill is not None and (strangers := list(axis[~axis.isin(wanted)])):
-        fault = f"has {listing(strangers)}, where the choices are {listing(names)}"
-    elif repeated := list(axis[axis.duplicated() & axis.isin(wanted)]):
+    elif fill is not None and not is_wanted.all():
+        fault = f"has {listing(axis[~is_wanted])}, where the choices are {listing(names)}"
+    elif repeated:
         fault = f"has {listing(repeated)} more than once"
     else:
-        values = values.loc(axis=values.ndim - 1)[axis.isin(wanted)]
+        values = values.loc(axis=values.ndim - 1)[is_wanted]
         return _numbers(values.reindex(wanted, axis=values.ndim - 1, fill_value=fill))
     raise InputError(f"{argument} is read by its labels, but it {fault}. Rename them, or {_BY_POSITION}.")
 
 
 def without_labels(values: Any, argument: str) -> Any:
-    """A pandas object as an array, where there is nothing to match its labels with. It may have only the default."""
+    """A pandas object as an array, where nothing can be matched with its labels. Any but 0, 1, 2… are refused."""
     if is_pandas(values) and any(map(has_labels, values.axes)):
         raise InputError(
             f"{argument} has pandas labels, which cannot be matched here. Check its order, and {_BY_POSITION}."
@@ -113,7 +120,7 @@ def check_same_rows(**arguments: Any) -> None:
 
 
 def with_labels_aligned(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Hand a function of a `model` and its parameters arrays in the model's order, in place of pandas objects.
+    """Wrap a function of a `model` and its `params`, so that pandas arguments reach it as arrays in model order.
 
     An argument's role is known by its name, which is the same throughout the library.
     """
@@ -134,7 +141,7 @@ def with_labels_aligned(function: Callable[Arguments, Result]) -> Callable[Argum
 
 
 def _as_arrays(given: dict[str, Any]) -> dict[str, Any]:
-    """Those of a call's arguments that are pandas objects, as arrays."""
+    """The arguments of a call that are pandas objects, as arrays, by their names."""
     model = given["model"]
     labelled = {name: value for name, value in given.items() if is_pandas(value)}
     is_one_row = "x" in labelled and labelled["x"].ndim == 1
@@ -156,7 +163,7 @@ def _as_arrays(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _has_rows(name: str, value: Any) -> bool:
-    """Whether this argument's index labels rows. That of a Series of states labels sites."""
+    """Whether this argument's index labels rows. The index of a Series of states labels sites."""
     return name in _PER_ROW and (value.ndim == 2 or name not in _STATES)
 
 
@@ -166,12 +173,9 @@ def _is_row_of_features(model: Any, y: Any) -> bool:
 
 
 def _numbers(values: Any) -> np.ndarray:
-    """Columns of mixed or nullable types would otherwise give an array of objects."""
+    """The values as an array. Columns of mixed or nullable types become floats if they can, and not objects."""
     array = values.to_numpy()
     try:
         return values.to_numpy(float, na_value=np.nan) if array.dtype == object else array
     except (TypeError, ValueError):
         return array
-
-
-_BY_POSITION = "pass its .to_numpy() to go by position"

@@ -66,7 +66,7 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         self.seed = seed
 
     def __sklearn_clone__(self) -> Self:
-        """scikit-learn's own clone, but sharing the arguments, since a copy of a model would be compiled again."""
+        """Clone as scikit-learn does, but share the arguments, since a copy of a model would be compiled again."""
         arguments = self.get_params(deep=False)
         without_arguments = copy.copy(self).set_params(**dict.fromkeys(arguments))
         return super(EnergyModel, without_arguments).__sklearn_clone__().set_params(**arguments)
@@ -79,21 +79,24 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         return tags
 
     def _more_tags(self) -> dict[str, bool]:
-        """The same for scikit-learn before 1.6."""
+        """The tags as scikit-learn read them before version 1.6."""
         return {"allow_nan": not self._conditional, "requires_y": self._conditional}
 
     @property
     def _conditional(self) -> bool:
-        return self.model.lower() == "crf" if isinstance(self.model, str) else getattr(self.model, "conditional", False)
+        """Whether the model is one of the labels y given the features X."""
+        if isinstance(self.model, str):
+            return self.model.lower() == "crf"
+        return getattr(self.model, "conditional", False)
 
     def _roles(self, X: Any, y: Any) -> tuple[Any, Any]:
-        """The table, and what it is conditioned on."""
+        """The table that is modelled, and the features that it is conditioned on, if any."""
         if self._conditional and y is None:
             raise InputError("This model is conditional: pass the features as X and the labels as y.")
         return (y, X) if self._conditional else (X, None)
 
     def _result_for(self, X: Any) -> Fit:
-        """The fit, once X is seen to have its columns. Those of a DataFrame are later matched by name."""
+        """The fit, after a check that X has as many columns. The columns of a DataFrame are matched later, by name."""
         check_is_fitted(self)
         is_by_name = hasattr(X, "columns") and hasattr(self, "feature_names_in_")
         if not is_by_name and np.ndim(X) == 2 and np.shape(X)[1] != self.n_features_in_:
@@ -147,22 +150,22 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         """The mean of `score_samples` over the complete rows."""
         check_same_rows(X=X, sample_weight=sample_weight)
         scores = self.score_samples(X, y)
-        whole = ~np.isnan(scores)
-        return float(
-            np.average(scores[whole], weights=None if sample_weight is None else np.asarray(sample_weight)[whole])
-        )
+        is_complete = ~np.isnan(scores)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[is_complete]
+        return float(np.average(scores[is_complete], weights=weights))
 
     def transform(self, X: Any) -> np.ndarray:
         """An RBM's hidden activations, or else the probability of each state but a column's first.
 
-        That is given the rest of the row, or in a conditional model given the features.
+        The probabilities are given the rest of the row, or in a conditional model given the features.
         """
         result = self._result_for(X)
         if isinstance(result.model, RBM):
             x = result.encode(X).astype(float)
             return np.asarray(result.model.hidden_probabilities(result.params, np.where(x < 0, np.nan, x)), float)
         p = result.marginals(X) if self._conditional else result.conditionals(X)
-        return p[:, :, 1:][:, np.arange(1, p.shape[2]) < np.array(result.model.sizes)[:, None]]
+        is_state = np.arange(1, p.shape[2]) < np.array(result.model.sizes)[:, None]
+        return p[:, :, 1:][:, is_state]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of `transform`'s columns. `input_features` names those of X."""
@@ -180,7 +183,7 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         )
 
     def _check_input_features(self, names: list[Any]) -> None:
-        """scikit-learn's own checks expect the first words of these messages."""
+        """Refuse names that are not those of X. scikit-learn's checks expect the first words of these messages."""
         if names != list(getattr(self, "feature_names_in_", names)):
             raise InputError(
                 f"input_features is not equal to feature_names_in_, which are {listing(self.feature_names_in_)}."
@@ -210,11 +213,12 @@ class EnergyModel(TransformerMixin, BaseEstimator):
 
 
 def _column_names(X: Any) -> list[str]:
-    """As a fit names them."""
+    """The names that a fit gives to the columns of X."""
     return read_table(X.head(1) if hasattr(X, "head") else np.zeros((1, np.shape(X)[1]))).names
 
 
 def _times_sample_weight(counts: Any, sample_weight: Any) -> Any:
+    """Each row's count, multiplied by its sample weight."""
     if counts is None:
         return sample_weight
     if np.shape(counts) != np.shape(sample_weight):

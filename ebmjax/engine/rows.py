@@ -202,7 +202,7 @@ class Parts(Source):
 
     @staticmethod
     def of(sources: Sequence[Source]) -> Source:
-        """These sources as one. A single source stays as it is."""
+        """Join the sources into one. A single source stays as it is."""
         return sources[0] if len(sources) == 1 else Parts(tuple(sources))
 
     def reduce(self, kernel: Kernel, *, chunk: int | None = None, copies: int = 1) -> Any:

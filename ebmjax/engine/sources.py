@@ -32,11 +32,19 @@ _keys = count()
 
 @dataclass(frozen=True)
 class _Shared(Source):
-    """A source that was made from `HostShares`, which `key` finds. `total_weight` is over all devices."""
+    """A source whose rows came from `HostShares`.
+
+    Attributes:
+        key: the number by which the host finds those rows.
+        total_weight: the sum of the weights over all devices.
+        owner: the `HostShares`, which this reference keeps alive. It is no part of the pytree, so the copies that JAX
+            makes lack it. Keep the original source for as long as a copy is in use.
+    """
 
     key: Any
     total_weight: Any
-    devices: Mesh | None = field(metadata={"static": True})
+    devices: Mesh | None
+    owner: "HostShares | None" = field(default=None, kw_only=True)
 
     @property
     def mass(self) -> Any:
@@ -66,7 +74,6 @@ class _Shared(Source):
         )(argument)
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sharded(_Shared):
     """Rows of which each device holds an equal share in its own memory."""
@@ -87,13 +94,12 @@ class Sharded(_Shared):
         return replace(self, rows=rows, total_weight=rows.mass)
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Streamed(_Shared):
     """Rows that stay on the host. Each device fetches its share in `block_count` blocks, which have `block_shapes`."""
 
     block_count: Any
-    block_shapes: Rows = field(metadata={"static": True})
+    block_shapes: Rows
 
     def reduce(self, kernel: Kernel, *, chunk: int | None = None, copies: int = 1) -> Any:
         def device_total(source: Streamed) -> Any:
@@ -117,6 +123,12 @@ class Streamed(_Shared):
         return jax.tree.map(lambda raw, like: raw.view(like.dtype)[..., 0], block, self.block_shapes)
 
 
+jax.tree_util.register_dataclass(Sharded, ["key", "total_weight", "rows"], ["devices"], ["owner"])
+jax.tree_util.register_dataclass(
+    Streamed, ["key", "total_weight", "block_count"], ["devices", "block_shapes"], ["owner"]
+)
+
+
 def _block_as_bytes(key: Any, device: Any, index: Any) -> Rows:
     shares = _shares_by_key[int(key)]
     block = shares.piece(int(device), int(index) * shares.block_length, shares.block_length)
@@ -124,7 +136,7 @@ def _block_as_bytes(key: Any, device: Any, index: Any) -> Rows:
 
 
 class HostShares:
-    """NumPy rows, divided among the devices of a mesh. Keep it for as long as its `source` is in use.
+    """NumPy rows, divided among the devices of a mesh.
 
     Of a `bulk` table each process has only its own rows, and they are streamed unless an accelerator has room for
     them. Otherwise all processes have the same rows. Devices are numbered by their places in the mesh.
@@ -161,14 +173,15 @@ class HostShares:
         if self._is_streamed:
             row = self.piece(self._local_devices[0], 0, 1)
             shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct((self.block_length, *a.shape[1:]), a.dtype), row)
-            return Streamed(*common, np.int32(-(-self._longest_share // self.block_length)), shapes)
+            block_count = np.int32(-(-self._longest_share // self.block_length))
+            return Streamed(*common, block_count, shapes, owner=self)
         if self._mesh is None:
-            return Sharded(*common, jax.device_put(self.piece(0, 0, self._longest_share)))
+            return Sharded(*common, jax.device_put(self.piece(0, 0, self._longest_share)), owner=self)
         shares = [
             jax.device_put(self.piece(place, 0, self._longest_share), self._mesh.devices[place])
             for place in self._local_devices
         ]
-        return Sharded(*common, jax.tree.map(partial(_global_array, self._mesh), *shares))
+        return Sharded(*common, jax.tree.map(partial(_global_array, self._mesh), *shares), owner=self)
 
     def piece(self, device: int, start: int, length: int) -> Rows:
         """The rows from `start` on in a device's share, cut or padded to that length."""

@@ -1,4 +1,4 @@
-"""Memory and arithmetic of a traced computation, which choose chunk sizes and solvers."""
+"""The memory and arithmetic of a traced computation, by which chunk sizes and solvers are chosen."""
 
 import math
 from collections.abc import Iterator
@@ -14,45 +14,60 @@ PRODUCT_SPEEDUP = 25
 
 
 class Cost(NamedTuple):
-    """`memory` counts numbers held per row. Work counts numbers written: per row, and once whatever the rows."""
+    """What a computation over rows takes.
+
+    Attributes:
+        memory: the numbers held for each row.
+        work: the numbers written for each row. One takes about a nanosecond on a CPU.
+        fixed_work: the numbers written once, whatever the number of rows.
+    """
 
     memory: float
     work: float
     fixed_work: float
 
     def total(self, rows: float) -> float:
+        """The work for this many rows."""
         return self.fixed_work + rows * self.work
 
 
 def probe(tree: Any) -> Any:
-    """The shapes of a pytree of row-major arrays, with `PROBE_ROWS` rows."""
+    """The shapes of a pytree whose leaves have a leading axis of rows, with `PROBE_ROWS` rows on it."""
     return jax.tree.map(lambda a: jax.ShapeDtypeStruct((PROBE_ROWS, *a.shape[1:]), a.dtype), tree)
 
 
 def measure(jaxpr: Any) -> Cost:
     """The cost of a jaxpr that was traced on `probe` rows. Fusion is ignored, so these are upper estimates."""
-    memory = work = fixed = 0.0
+    memory = 0.0
+    work = 0.0
+    fixed_work = 0.0
     for size, effort in _operations(jaxpr, 1):
         if size % PROBE_ROWS == 0:
             memory += size / PROBE_ROWS
         if effort % PROBE_ROWS == 0:
             work += effort / PROBE_ROWS / PRODUCT_SPEEDUP
         else:
-            fixed += effort / PRODUCT_SPEEDUP
-    return Cost(max(memory, 1.0), work, fixed)
+            fixed_work += effort / PRODUCT_SPEEDUP
+    return Cost(max(memory, 1.0), work, fixed_work)
 
 
 def _operations(jaxpr: Any, repeats: int) -> Iterator[tuple[int, int]]:
     """The output size and the effort, in multiply-adds, of each primitive."""
     for eqn in jaxpr.eqns:
-        values = [v for param in eqn.params.values() for v in (param if isinstance(param, tuple) else [param])]
-        inner = [v for v in values if hasattr(v, "eqns")]
-        for sub in inner:
-            yield from _operations(sub, repeats * eqn.params.get("length", 1))
-        if not inner:
-            size = sum(math.prod(getattr(v.aval, "shape", ())) for v in eqn.outvars)
+        inner_jaxprs = list(_inner_jaxprs(eqn))
+        for inner in inner_jaxprs:
+            yield from _operations(inner, repeats * eqn.params.get("length", 1))
+        if not inner_jaxprs:
+            size = sum(math.prod(getattr(output.aval, "shape", ())) for output in eqn.outvars)
             depth = PRODUCT_SPEEDUP
             if eqn.primitive.name == "dot_general":
                 (contracted, _), _ = eqn.params["dimension_numbers"]
                 depth = max(depth, math.prod(eqn.invars[0].aval.shape[axis] for axis in contracted))
             yield size, size * depth * repeats
+
+
+def _inner_jaxprs(eqn: Any) -> Iterator[Any]:
+    """The bodies of a loop, a call or a branch."""
+    for parameter in eqn.params.values():
+        candidates = parameter if isinstance(parameter, tuple) else [parameter]
+        yield from (candidate for candidate in candidates if hasattr(candidate, "eqns"))

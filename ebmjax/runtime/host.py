@@ -1,4 +1,4 @@
-"""Host functions convert a JAX key to an integer seed, align pandas labels, and raise a clear error under `jit`."""
+"""What the public functions that work on concrete NumPy values, and so cannot be traced, do with their arguments."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -25,7 +25,8 @@ def as_seed(seed: Any) -> Any:
     if not isinstance(seed, jax.Array):
         return seed
     is_key = jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
-    if (is_key and seed.shape == ()) or (seed.dtype == np.uint32 and seed.shape == (2,)):
+    is_raw_key = seed.dtype == np.uint32 and seed.shape == (2,)  # as `jax.random.PRNGKey` makes
+    if (is_key and seed.shape == ()) or is_raw_key:
         return int(jax.random.bits(seed, dtype=np.uint32)) // 2
     return seed.item() if seed.shape == () and not is_key else seed
 
@@ -38,7 +39,15 @@ def is_under_trace() -> bool:
 
 
 def on_host(pure: str | None = None) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Mark a public function that needs real numbers. `pure` names the function to use in its place under a trace."""
+    """Decorate a public function that needs concrete values.
+
+    The decorated function converts a JAX key that is given as its `seed` to an integer, and puts pandas arguments in
+    the model's order. Under `jit`, `vmap` or `grad` it raises an `InputError` that says so, in place of JAX's error
+    about a tracer.
+
+    Args:
+        pure: the name of the function that the error should recommend, because it can be traced.
+    """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         aligned = with_labels_aligned(function)

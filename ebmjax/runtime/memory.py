@@ -14,15 +14,17 @@ from ..errors import InputError
 # Address space that work takes beyond its arrays: a share for the compiler's copies, and some for new threads.
 _ADDRESS_FACTOR = 1.5
 _ADDRESS_RESERVE = 4e8
+# The bytes of memory that a host is taken to have if it does not say.
+_ASSUMED_CAPACITY = 2**36
 
 
 @cache
 def host_capacity() -> int:
-    """In bytes: the least of the machine's, its control groups' and this process's limits."""
+    """The host's memory in bytes: the least of the machine's, its control groups' and this process's limits."""
     limits = [*cgroup_limits(), *_process_limits().values()]
     with suppress(AttributeError, ValueError):  # Windows has no sysconf
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return min((limit for limit in limits if limit > 0), default=2**36)
+    return min((limit for limit in limits if limit > 0), default=_ASSUMED_CAPACITY)
 
 
 def cgroup_limits(membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")) -> list[int]:
@@ -46,7 +48,7 @@ def cgroup_limits(membership: Path = Path("/proc/self/cgroup"), mount: Path = Pa
 
 
 def _process_limits() -> dict[str, int]:
-    """Those of `ulimit -v` and `ulimit -d` that are set, by the name of what they limit in /proc/self/status."""
+    """The limits that `ulimit -v` and `ulimit -d` have set, by the names of their quantities in /proc/self/status."""
     try:
         import resource
     except ImportError:  # Windows
@@ -57,32 +59,38 @@ def _process_limits() -> dict[str, int]:
 
 
 def free_address_space() -> float:
-    """In bytes, what the process's limits leave. JAX's libraries and threads take over a gigabyte from the start."""
+    """The bytes that the process's limits leave. JAX's libraries and threads take over a gigabyte from the start."""
     free = math.inf
     for name, limit in _process_limits().items():
         with suppress(OSError):
-            if used := re.search(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            used = re.search(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+            if used:
                 free = min(free, max(limit - 1024 * int(used[1]), 0))
     return free
 
 
 @cache
 def device_capacity() -> int:
+    """The memory of the first local device, in bytes. A CPU has the host's."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_capacity()
 
 
 def gigabytes(count: float) -> str:
+    """A number of bytes as text, such as `1.8 GB`."""
     return f"{count / 1e9:,.1f} GB"
 
 
 def check_memory(needed: float, what: str, remedy: str) -> None:
-    if needed > (capacity := min(host_capacity(), device_capacity())):
+    """Refuse work that needs more bytes than there are. The message begins with `what` and ends with the `remedy`."""
+    capacity = min(host_capacity(), device_capacity())
+    if needed > capacity:
         raise InputError(
             f"{what} needs about {gigabytes(needed)} of memory, and there are {gigabytes(capacity)}. {remedy}"
         )
     # XLA does not survive an allocation that fails, so this limit is approached with a margin.
     addresses = _ADDRESS_FACTOR * needed + min(needed, _ADDRESS_RESERVE)
-    if addresses > (free := free_address_space()):
+    free = free_address_space()
+    if addresses > free:
         raise InputError(
             f"{what} needs about {gigabytes(addresses)} of address space, and the process's limit (ulimit -v or -d) "
             f"leaves {gigabytes(free)}. {remedy} Or raise the limit."
@@ -92,10 +100,11 @@ def check_memory(needed: float, what: str, remedy: str) -> None:
 def release_programs() -> None:
     """Drop JAX's compiled programs once half of the memory maps that Linux allows a process are in use.
 
-    Each program holds some, and a loop over new energies or shapes would otherwise end in a crash.
+    Each program holds some maps, and a loop over new energies or shapes would otherwise end in a crash.
     """
     with suppress(OSError, ValueError):
-        if 2 * Path("/proc/self/maps").read_bytes().count(b"\n") > _most_maps():
+        maps_in_use = Path("/proc/self/maps").read_bytes().count(b"\n")
+        if 2 * maps_in_use > _most_maps():
             jax.clear_caches()
 
 

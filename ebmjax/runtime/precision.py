@@ -12,7 +12,7 @@ from .interrupts import interruptible
 
 
 def working_dtype(dtype: Any) -> np.dtype:
-    """float64, unless the caller or the device says otherwise."""
+    """The precision that the caller asked for. By default it is float64, or float32 on a TPU, which lacks float64."""
     if dtype is None:
         return np.dtype(np.float32 if jax.default_backend() == "tpu" else np.float64)
     try:
@@ -20,11 +20,12 @@ def working_dtype(dtype: Any) -> np.dtype:
             return np.dtype(dtype)
     except TypeError:
         pass
-    raise InputError(f"dtype must be float64 or float32, not {dtype!r}.")
+    raise InputError(f"The dtype must be float64 or float32, not {dtype!r}.")
 
 
 @contextmanager
 def precision(dtype: np.dtype) -> Iterator[None]:
+    """A scope in which JAX computes in this precision, and Ctrl-C stays a `KeyboardInterrupt`."""
     # Accelerators multiply float32 matrices with fewer digits by default, too few for a Hessian.
     with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"), interruptible():
         yield

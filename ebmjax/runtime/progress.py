@@ -10,11 +10,17 @@ from ..errors import printable
 if TYPE_CHECKING:
     import rich.progress
 
-_TERMINAL_DELAY, _LOG_INTERVAL = 2.0, 10.0  # seconds
+# The seconds before a terminal shows its bar.
+_TERMINAL_DELAY = 2.0
+# The least seconds before each line of a log.
+_LOG_INTERVAL = 10.0
 
 
 class Progress:
-    """A bar in a terminal, and elsewhere a line now and then. Both wait a while, unless `enabled` is True."""
+    """Shows a bar in a terminal, and elsewhere prints a line now and then.
+
+    If `enabled` is None it waits a while, so that a short computation shows nothing. If False it never shows anything.
+    """
 
     def __init__(self, enabled: bool | None) -> None:
         self._enabled = enabled is not False and sys.stderr is not None
@@ -24,7 +30,8 @@ class Progress:
         self._due = self._start + (0 if enabled else delay)
         self._bar: rich.progress.Progress | None = None
         self._share: float | None = None
-        self._first_report = (self._start, 0.0)  # of this stage: when it came, and the share then done
+        # When this stage's first report came, and the share that was then done.
+        self._first_report = (self._start, 0.0)
 
     def __enter__(self) -> Self:
         return self
@@ -39,7 +46,9 @@ class Progress:
         left = self._time_left(share, now)
         if not self._enabled or now < self._due:
             return
-        text = printable(text) + ("" if left is None else f"; about {timedelta(seconds=round(left))} left")
+        text = printable(text)
+        if left is not None:
+            text += f"; about {timedelta(seconds=round(left))} left"
         taken = now - self._start
         if self._is_terminal:
             self._draw(text, share)
@@ -48,8 +57,12 @@ class Progress:
             self._due = now + max(_LOG_INTERVAL, taken / 10)
 
     def _time_left(self, share: float | None, now: float) -> float | None:
-        """By the pace since the stage's first report, which leaves out compilation. A share that falls starts anew."""
-        previous, self._share = self._share, share
+        """The seconds left, at the pace since the stage's first report, which leaves out the time spent compiling.
+
+        A share that is smaller than the last one begins a new stage.
+        """
+        previous = self._share
+        self._share = share
         if share is None:
             return None
         if previous is None or share < previous:
@@ -74,5 +87,5 @@ def _started_bar(start: float) -> "rich.progress.Progress":
     bar.add_task("")
     bar.tasks[0].start_time = start
     bar.start()
-    bar.console.show_cursor()  # which a killed process could not restore
+    bar.console.show_cursor()  # A killed process could not restore a hidden cursor.
     return bar

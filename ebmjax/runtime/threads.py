@@ -1,4 +1,4 @@
-"""Independent batches on all of a CPU's cores."""
+"""Threads: running independent batches on all of a CPU's cores, and keeping BLAS from competing for them."""
 
 import os
 from collections import deque
@@ -12,6 +12,10 @@ from typing import Any
 
 import jax
 
+_MOST_CPU_WORKERS = 8
+# One thread prepares its batch while the accelerator runs the other's.
+_ACCELERATOR_WORKERS = 2
+
 
 @cache
 def _thread_pools(numpy_only: bool) -> Any:
@@ -23,7 +27,7 @@ def _thread_pools(numpy_only: bool) -> Any:
 
 
 def one_blas_thread(*, numpy_only: bool = False) -> AbstractContextManager[Any]:
-    """A scope for small matrices. After each call BLAS's threads would spin, and take the cores from XLA's.
+    """A scope in which BLAS uses one thread. Its threads would spin after each call, and take the cores from XLA.
 
     Work that is `numpy_only` is spared the import of SciPy's BLAS, which takes a tenth of a first fit.
     """
@@ -46,9 +50,10 @@ def in_parallel(function: Callable[[Any], Any], items: Iterable[Any], *, serial:
     batched LAPACK calls must be `serial`: two of them at once can each wait for ever on XLA's thread pool.
     """
     items = iter(items)
-    yield from map(function, islice(items, None if serial else 1))  # compiles, once
+    # The first item runs alone, so that its program is compiled only once.
+    yield from map(function, islice(items, None if serial else 1))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cores, 8) if jax.default_backend() == "cpu" else 2
+    workers = min(cores, _MOST_CPU_WORKERS) if jax.default_backend() == "cpu" else _ACCELERATOR_WORKERS
     settings = _jax_settings()
 
     def call(item: Any) -> Any:
@@ -57,7 +62,8 @@ def in_parallel(function: Callable[[Any], Any], items: Iterable[Any], *, serial:
                 scopes.enter_context(setting(value))
             return function(item)
 
-    pool, pending = ThreadPoolExecutor(workers), deque[Future[Any]]()
+    pool = ThreadPoolExecutor(workers)
+    pending = deque[Future[Any]]()
     try:
         for item in items:
             pending.append(pool.submit(copy_context().run, call, item))
