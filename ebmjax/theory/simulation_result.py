@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 
 class Simulation(Result):
-    """K table sizes by E estimators by R tables. Summaries are [K, E, P], over the fits that converged.
+    """The fits of E estimators to R tables of each of K sizes. Summaries are [K, E, P], over the fits that converged.
 
     Attributes:
         n, labels, names: the sizes, the estimators and the parameters.
         target: what is estimated, [E, P]: the true parameters, or under a `truth` each estimator's θ∞.
         sigma: the asymptotic covariance, [E, P, P]. It is NaN for `nodewise` and a `Lasso`.
-        theta, se, status: each fit's, [K, E, R, P] and [K, E, R]. A failed fit's numbers are NaN, and so is
-            the error of a parameter that a lasso left out.
+        theta, se, status: each fit's estimates and errors, [K, E, R, P], and its status, [K, E, R]. A failed fit's
+            numbers are NaN, and so is the error of a parameter that a lasso left out.
         intervals, level: each fit's `conf_int`, [K, E, R, P, 2], and their nominal coverage.
         failed: how many fits did not converge, [K, E].
         bias, variance, coverage: the mean of θ̂ − target, Var(θ̂), and the share of intervals that hold the target.
@@ -44,8 +44,8 @@ class Simulation(Result):
     intervals: np.ndarray
     level: float
     notes: tuple[str, ...]
-    _codes: np.ndarray
-    _free: np.ndarray
+    _codes: np.ndarray  # each fit's `Status`
+    _free: np.ndarray  # which parameters are estimated
     _selection: np.ndarray  # each table's sensitivity and specificity, [K, E, R, 2]
 
     @cached_property
@@ -56,32 +56,36 @@ class Simulation(Result):
     def failed(self) -> np.ndarray:
         return np.sum(self._codes != Status.CONVERGED, axis=2)
 
-    def _mean_and_error(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of values [K, E, R, …], over the fits that converged."""
-        used, count = (self._codes == Status.CONVERGED)[..., None], self._converged[..., None]
-        mean = np.sum(values, axis=2, where=used) / count
-        return mean, np.sqrt(np.sum((values - mean[:, :, None]) ** 2, axis=2, where=used) / (count * (count - 1)))
-
     @property
-    def _converged(self) -> np.ndarray:
-        """How many fits did, [K, E], or NaN if they are too few for a variance."""
+    def _converged_count(self) -> np.ndarray:
+        """How many fits converged, [K, E], or NaN if they are too few for a variance."""
         count = np.sum(self._codes == Status.CONVERGED, axis=2)
         return np.where(count > 1, count, np.nan)
 
+    def _mean_and_error(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of values [K, E, R, X] over the fits that converged, and its standard error, both [K, E, X]."""
+        converged = (self._codes == Status.CONVERGED)[..., None]
+        count = self._converged_count[..., None]
+        mean = np.sum(values, axis=2, where=converged) / count
+        squares = np.sum((values - mean[:, :, None]) ** 2, axis=2, where=converged)
+        return mean, np.sqrt(squares / (count * (count - 1)))
+
     @cached_property
     def _summaries(self) -> np.ndarray:
-        """Bias, variance, coverage and power, each with its error."""
-        misses, count = self.theta - self.target[:, None], self._converged[..., None, None]
-        bias = self._mean_and_error(misses)
-        variance = self._mean_and_error((misses - bias[0][:, :, None]) ** 2 * count / (count - 1))
+        """The bias, variance, coverage and power, each followed by its Monte Carlo error, [8, K, E, P]."""
+        target = self.target[:, None]
+        deviations = self.theta - target
+        count = self._converged_count[..., None, None]
+        bias = self._mean_and_error(deviations)
+        variance = self._mean_and_error((deviations - bias[0][:, :, None]) ** 2 * count / (count - 1))
         lower, upper = (np.where(np.isnan(end), self.theta, end) for end in np.moveaxis(self.intervals, -1, 0))
-        coverage = self._mean_and_error((lower <= self.target[:, None]) & (self.target[:, None] <= upper))
+        coverage = self._mean_and_error((lower <= target) & (target <= upper))
         power = self._mean_and_error((lower < upper) & ((lower > 0) | (upper < 0)))
         return read_only(np.array([*bias, *variance, *coverage, *power]))
 
     @cached_property
     def _rates(self) -> np.ndarray:
-        """The means and then the errors of `_selection`, [2, K, E, 2]."""
+        """The means and then the Monte Carlo errors of the sensitivity and specificity, [2, K, E, 2]."""
         return read_only(np.array(self._mean_and_error(self._selection)))
 
     @property
@@ -114,45 +118,55 @@ class Simulation(Result):
     def summary(self, *, notes: bool = True) -> str:
         """A line per size and estimator, averaged over the parameters. Power is over those whose target is not 0."""
         titles = ["estimator", "rows", "failed", "largest |bias|/sd", "N·Var/Σ", f"{self.level:.0%} coverage", "power"]
-        rows = [[*titles, "sensitivity", "specificity"] if self._selects else titles]
+        if self._selects:
+            titles += ["sensitivity", "specificity"]
+        rows = [titles]
         for e, k in np.ndindex(self.failed.T.shape):
-            cells = ["-" if math.isnan(value) else format(value, form) for value, form in self._figures(k, e)]
+            cells = ["-" if math.isnan(value) else format(value, spec) for value, spec in self._figures(k, e)]
             rows.append([printable(self.labels[e]), f"{self.n[k]:,}", f"{self.failed[k, e]:,}", *cells])
         title = f"{plural(self.theta.shape[2], 'table')} of each size, and {plural(len(self.names), 'parameter')}"
         return with_notes([title, "", *aligned(list(zip(*rows, strict=True)))], self.notes if notes else ())
 
     def _figures(self, k: int, e: int) -> list[tuple[float, str]]:
-        """A line of the summary, with each figure's format."""
+        """The summary's figures for the k-th size and the e-th estimator, each with its format."""
         free = self._free
-        variance, nonzero = self.variance[k, e, free], free & (abs(self.target[e]) > 1e-9)
-        varying = variance != 0  # a lasso may leave a parameter out of every fit
+        variance = self.variance[k, e, free]
+        varies = variance != 0  # a lasso may leave a parameter out of every fit
+        has_nonzero_target = free & (abs(self.target[e]) > 1e-9)
         with np.errstate(all="ignore"):
-            biases = abs(self.bias[k, e, free][varying]) / np.sqrt(variance[varying])
+            biases = abs(self.bias[k, e, free][varies]) / np.sqrt(variance[varies])
             figures = [
                 (biases.max() if biases.size else np.nan, ".2f"),
                 (np.mean(self.n[k] * variance / self.sigma[e].diagonal()[free]), ".3f"),
                 (np.mean(self.coverage[k, e, free]), ".1%"),
-                (self.power[k, e, nonzero].sum() / nonzero.sum(), ".1%"),
+                (self.power[k, e, has_nonzero_target].sum() / has_nonzero_target.sum(), ".1%"),
             ]
-        rates = [(self.sensitivity[k, e], ".1%"), (self.specificity[k, e], ".1%")]
-        return figures + rates if self._selects else figures
+        if self._selects:
+            figures += [(self.sensitivity[k, e], ".1%"), (self.specificity[k, e], ".1%")]
+        return figures
 
 
 def simulation_columns(result: Simulation) -> dict[str, np.ndarray]:
-    """The columns of its table, which has a row for each size, estimator and parameter."""
-    n, label, name = np.meshgrid(result.n, *(np.array(a, object) for a in (result.labels, result.names)), indexing="ij")
-    kinds = [f"{kind}{suffix}" for kind in ("bias", "variance", "coverage") for suffix in ("", "_error")]
+    """The columns of a simulation's table, which has a row for each size, estimator and parameter."""
+    n, label, name = np.meshgrid(
+        result.n, np.array(result.labels, object), np.array(result.names, object), indexing="ij"
+    )
     columns = {
         "n": n,
         "estimator": label,
         "name": name,
         "target": result.target,
-        **dict(zip(kinds, result._summaries[:6], strict=True)),
+        "bias": result.bias,
+        "bias_error": result.bias_error,
+        "variance": result.variance,
+        "variance_error": result.variance_error,
+        "coverage": result.coverage,
+        "coverage_error": result.coverage_error,
         "asymptotic_variance": result.sigma.diagonal(0, 1, 2) / n,
         "failed": result.failed[..., None],
         "power": result.power,
         "power_error": result.power_error,
     }
     if result._selects:
-        columns |= {name: getattr(result, name)[..., None] for name in ("sensitivity", "specificity")}
+        columns |= {"sensitivity": result.sensitivity[..., None], "specificity": result.specificity[..., None]}
     return {title: np.broadcast_to(values, n.shape).ravel() for title, values in columns.items()}

@@ -195,7 +195,7 @@ def test_a_simulated_selection_is_that_of_fit_on_the_same_tables():
     ("estimator", "options", "message"),
     [("ml", {}, "states"), (ebm.Lasso("nodewise"), {"truth": (ebm.Ising(40), np.zeros(820))}, "no known target")],
 )
-def test_an_impossible_simulation_is_refused_before_anything_is_drawn(monkeypatch, estimator, options, message):
-    monkeypatch.delattr("ebmjax.theory.simulation.population")
+def test_an_impossible_simulation_is_refused_before_anything_is_drawn(estimator, options, message):
+    undrawable = np.zeros(3)  # drawing from too few parameters would raise another error
     with pytest.raises(ebm.InputError, match=message):
-        ebm.simulate(ebm.Ising(40), estimator, np.zeros(820), 100, **options)
+        ebm.simulate(ebm.Ising(40), estimator, undrawable, 100, **options)

@@ -1,0 +1,126 @@
+"""How `simulate` fits a batch of drawn tables: all on the device, or by calling `fit` on each."""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from ..api import fit
+from ..engine.batches import itemwise
+from ..engine.objective import Objective
+from ..engine.rows import Rows
+from ..engine.scale import Scale
+from ..engine.status import Status
+from ..errors import InputError, collected_warnings
+from ..estimators import Estimator
+from ..fitting.preconditioning import preconditioner_for
+from ..fitting.procedure import Procedure
+from ..fitting.refit import refit
+from ..inference.few_rows import FEW_ROWS
+from ..models.model import Model
+from ..results.estimates import with_late_verdict
+from .covariance import limit
+from .population import Population
+
+
+class FitSettings(NamedTuple):
+    """The keywords of `fit` that all of a study's fits share, and the `level` of their intervals."""
+
+    l2: Any
+    fixed: Any
+    seed: int
+    level: float
+
+
+class TableFits(NamedTuple):
+    """The estimates and standard errors […, P], the intervals […, P, 2] and the `Status` […] of many tables' fits."""
+
+    theta: Any
+    se: Any
+    intervals: Any
+    status: Any
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...], size: int) -> Self:
+        estimates = (*shape, size)
+        return cls(np.zeros(estimates), np.zeros(estimates), np.zeros((*estimates, 2)), np.zeros(shape, np.int8))
+
+
+class Fitter(NamedTuple):
+    """One estimator or procedure of a study.
+
+    Attributes:
+        target: the parameters that it estimates, [P].
+        sigma: its asymptotic covariance, [P, P], or NaN if that is not known.
+        fit: the function from a batch of tables, and their number of rows, to their fits.
+    """
+
+    target: np.ndarray | None
+    sigma: np.ndarray
+    notes: tuple[str, ...]
+    fit: Callable[[Rows, int], TableFits]
+
+
+def fits_together() -> bool:
+    """True if a batch's tables are fitted side by side, and not one after another.
+
+    An accelerator needs a whole batch at once to be busy. On a CPU, each fit would only wait for the slowest.
+    """
+    return jax.default_backend() != "cpu"
+
+
+def estimator_fitter(
+    source: Population, estimator: Estimator, label: str, ridge: np.ndarray, settings: FitSettings
+) -> Fitter:
+    """The fitter that takes Newton steps on the device, from the estimator's limit θ∞ in the population."""
+    asymptotics = limit(source, estimator, label, settings.fixed, with_errors=False)
+    if not np.isfinite(asymptotics.log_det):
+        raise InputError(f"No table could be fitted. {asymptotics.notes[-1]}")
+    model = source.model
+    start = asymptotics.theta
+    free = asymptotics._free
+    ridge = ridge.astype(source.dtype)
+    preconditioner = preconditioner_for(model)(model, source.rows, start, ridge, free, len(source.rows.weight))
+    scale = Scale(preconditioner.unit.astype(source.dtype), np.ones((), source.dtype))
+    criterion = source.criterion(estimator)
+
+    def fit_batch(tables: Rows, n: int) -> TableFits:
+        if n <= FEW_ROWS:  # `fit` may then take its errors from the model too, which a batch cannot do
+            return _fit_each(model, tables, estimator, start, settings)
+        fits = jax.device_get(refit(Objective(criterion, tables, ridge, free), start, scale, fits_together()))
+        return TableFits(fits.theta, np.sqrt(fits.variances.clip(0)), fits.intervals(n, settings.level), fits.status)
+
+    return Fitter(source.theta if source.well_specified else start, asymptotics.sigma, asymptotics.notes, fit_batch)
+
+
+def procedure_fitter(source: Population, procedure: Procedure, settings: FitSettings) -> Fitter:
+    """The fitter that calls `fit` on each table."""
+    model = source.model
+    init = None if settings.fixed is None else source.theta  # which holds a fixed parameter at its true value
+
+    def fit_batch(tables: Rows, n: int) -> TableFits:
+        return _fit_each(model, tables, procedure, init, settings)
+
+    return Fitter(source.theta, np.full((model.size, model.size), np.nan), (), fit_batch)
+
+
+def _fit_each(model: Model, tables: Rows, method: Estimator | Procedure, init: Any, settings: FitSettings) -> TableFits:
+    """Call `fit` on each of a batch of tables, whose weights are counts."""
+    keywords = {"init": init, "l2": settings.l2, "fixed": settings.fixed, "seed": settings.seed}
+
+    def fit_one(table: Rows) -> TableFits:
+        rows = np.repeat(np.arange(len(table.weight)), table.weight.astype(int))
+        y = None if table.data.y is None else table.data.y[rows]
+        with collected_warnings():
+            result = with_late_verdict(
+                fit(model, table.data.x[rows], method, y=y, devices=1, progress=False, **keywords)
+            )
+            if result.converged:
+                return TableFits(result.theta, result.se, result.conf_int(settings.level), Status.CONVERGED)
+        unknown = result.theta * np.nan
+        return TableFits(unknown, unknown, np.column_stack([unknown, unknown]), Status[result.status.upper()])
+
+    tables = jax.device_get(tables)
+    return itemwise(fit_one)(jax.tree.map(itemgetter(number), tables) for number in range(len(tables.weight)))
