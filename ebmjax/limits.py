@@ -19,6 +19,8 @@ class Limits:
     cheap_hessian_work: float = 2e8
     # The most steps that Newton's method takes, unless the user gives `max_steps`.
     newton_steps: int = 200
+    # The most parameters of a Hessian that is formed without being asked for.
+    affordable_hessian_parameters: int = 2_000
     # The most work, in nanoseconds on a CPU, of a Hessian that is formed without being asked for.
     affordable_hessian_work: float = 2e10
     # The most parameters of a full covariance. A matrix then takes 1.8 GB, and the sandwich holds up to seven.

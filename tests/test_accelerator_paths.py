@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.engine import driver
+from ebmjax.engine.loops import HostLoop, NoCheckpoint
 from ebmjax.fitting import problem
 from ebmjax.models.products import indicator_product
 from ebmjax.runtime import programs
@@ -94,14 +94,17 @@ def test_the_device_finds_empty_cells_and_flat_directions(as_if_large):
     assert np.array(fit.names)[np.isnan(fit.se)].tolist() == ["x0:x3"]
 
 
-def test_a_solver_takes_several_steps_a_visit_and_ends_at_the_same_numbers(monkeypatch, set_limits):
-    advance, visits = driver._advance, []
-    monkeypatch.setattr(driver, "_advance", lambda *arguments: visits.append(1) or advance(*arguments))
+def test_a_solver_takes_several_steps_a_visit_and_ends_at_the_same_numbers(set_limits):
+    class Visits(list, NoCheckpoint):
+        def keep(self, state):
+            self.append(int(state.steps))
+
+    recipe = ebm.fit("ising", X, optimizer="lbfgs")._recipe
     fits = []
     for interval in (0, 1e6):
         set_limits(visit_seconds=interval)
-        visits.clear()
-        fits.append(ebm.fit("ising", X, optimizer="lbfgs"))
+        visits = Visits()
+        fits.append(recipe.run(HostLoop(checkpoint=visits))[0])
         assert len(visits) == (3 if interval else fits[0].steps + 1)
     assert fits[0].theta.tolist() == fits[1].theta.tolist()
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..data.roles import parsed_na
 from ..data.spec import TableSpec
 from ..engine.loops import HostLoop, NoCheckpoint
+from ..engine.sizes import check_covariance_size, check_fit_size
 from ..errors import InputError, warn
 from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts
@@ -19,7 +20,6 @@ from ..fitting.empty_levels import hold_empty_levels
 from ..fitting.not_finite import refuse_faulty_energy
 from ..fitting.options import Options
 from ..fitting.parameters import penalty, start_and_free
-from ..fitting.plan import check_covariance_size, check_fit_size
 from ..fitting.problem import Problem
 from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe

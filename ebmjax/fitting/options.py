@@ -4,14 +4,22 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
+from ..engine.solvers import NAMED_SOLVERS
 from ..errors import InputError, unknown
+from ..keywords import Keyword
 from ..sampling.query import check_counts
 
 
 @dataclass(frozen=True)
 class Options:
+    """Keywords of `fit`, which documents them. They are checked on construction, and None stands for a default.
+
+    `solve` may give `tol` and `max_steps` as JAX arrays, which may be traced and so are not checked.
+    """
+
     optimizer: Any = None
     tol: float | None = None
     max_steps: int | None = None
@@ -22,16 +30,23 @@ class Options:
 
     @property
     def stochastic(self) -> bool:
+        """Whether the optimizer is one of optax's, which takes minibatches."""
         return hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")
 
     def __post_init__(self) -> None:
-        if not self.stochastic and self.optimizer not in (None, "newton", "lbfgs"):
-            raise unknown("optimizer", self.optimizer, ["newton", "lbfgs", "any optax optimiser"])
-        batches = {name: v for name in ("batch_size", "components") if (v := getattr(self, name)) is not None}
-        check_counts(seed=self.seed, **batches)
-        if batches and not self.stochastic:
-            raise InputError("batch_size and components need a stochastic optimizer, such as optax.adam(0.01).")
-        if self.tol is not None and not (isinstance(self.tol, int | float | np.number) and 0 < self.tol < math.inf):
-            raise InputError(f"tol must be a positive number, not {self.tol!r}.")
-        if self.max_steps is not None and not (isinstance(self.max_steps, int | np.integer) and self.max_steps >= 0):
-            raise InputError(f"max_steps must be a whole number, at least 0, not {self.max_steps!r}.")
+        if not self.stochastic and self.optimizer not in (None, *NAMED_SOLVERS):
+            raise unknown("optimizer", self.optimizer, [*NAMED_SOLVERS, "any optax optimiser"])
+        minibatch = {"batch_size": self.batch_size, "components": self.components}
+        given = {name: count for name, count in minibatch.items() if count is not None}
+        check_counts(seed=self.seed, **given)
+        if given and not self.stochastic:
+            raise InputError(
+                f"{Keyword('batch_size')} and {Keyword('components')} need a stochastic optimizer, such as "
+                "optax.adam(0.01)."
+            )
+        is_sound_tol = isinstance(self.tol, int | float | np.number) and 0 < self.tol < math.inf
+        if not (is_sound_tol or isinstance(self.tol, None | jax.Array)):
+            raise InputError(f"{Keyword('tol')} must be a positive number, not {self.tol!r}.")
+        is_sound_count = isinstance(self.max_steps, int | np.integer) and self.max_steps >= 0
+        if not (is_sound_count or isinstance(self.max_steps, None | jax.Array)):
+            raise InputError(f"{Keyword('max_steps')} must be a whole number, at least 0, not {self.max_steps!r}.")

@@ -1,264 +1,213 @@
-"""Which solvers a fit uses, where they start, and when they stop."""
+"""Which solvers a smooth fit uses, and when they stop. `choose_plan` is the only code that builds a smooth solver."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..engine.driver import run_solver
-from ..engine.loops import HostLoop
-from ..engine.minimise import Minimum
+from ..engine.minimise import ANY_ENDING, Plan, Stage
 from ..engine.objective import Objective
-from ..engine.solvers.smooth import LBFGS, Newton, Solver
-from ..engine.status import Status, ran_away
-from ..errors import InputError
-from ..estimators import Estimator
-from ..estimators.estimator import NAMED, is_named
+from ..engine.scale import Scale
+from ..engine.sizes import hessian_is_affordable
+from ..engine.solvers import NAMED_SOLVERS
+from ..engine.solvers.base import SHORT_STEP, Solver
+from ..engine.solvers.bfgs import BFGS
+from ..engine.solvers.lbfgs import LBFGS
+from ..engine.solvers.newton import Newton
+from ..engine.solvers.newton_cg import NewtonCG
+from ..engine.status import Status
 from ..limits import limits
-from ..runtime.memory import check_memory, gigabytes
-from ..runtime.threads import one_blas_thread
 from .options import Options
 from .problem import Problem
 
-_AFFORDABLE_SIZE = 2_000  # H is formed without being asked for
-_LBFGS_STEPS = 2_000
-# The log-odds by which an empty cell is lowered at the start. L-BFGS would otherwise crawl there, cell by cell.
-_EMPTY = 25
-_BYTES_PER_PAIR = 340
-_SETTLED = 1e-3  # the longest step, in log-odds, that a converged point may still ask for
+# Default tolerances, for observations of weight 1. A decrement is about a distance in standard errors.
+TIGHT_TOL = 1e-7  # where Newton's method is affordable, so that further digits are cheap
+LOOSE_TOL = 1e-2  # for a large model
+_HANDOVER_TOL = 1e-3  # where Newton's method takes over from another solver
+_REFIT_TOL = 3e-3  # A refit takes its last step without checking it, which leaves about the square of this.
+_MINIBATCH_TOL = 0.2  # times √P, which is the length of the sampling error
+
+_GRADIENT_STEPS = 2_000  # the default `max_steps` of a solver that does not form the Hessian
+_GRADIENTS_PER_HESSIAN = 8  # Newton's method alone is the fastest while a Hessian costs no more gradients than this.
+_QUICK_HESSIAN_WORK = 2e9  # the most work of a Hessian that is formed after each window of minibatches
+# Under separation Newton's step stays about one log-odds long, so a minibatch fit that allows this still detects it.
+MINIBATCH_SETTLED = 0.3
 
 
-def minimum_of(problem: Problem, state: Any, optimizer: str, steps: int, evaluations: int, tol: float) -> Minimum:
-    status = Status(int(state.status))
-    theta = state.point.theta.astype(float)
-    theta[~problem.free] = problem.theta[~problem.free]
-    return Minimum(
-        theta,
-        float(state.point.value),
-        state.point.gradient,
-        state.direction,
-        float(state.decrement),
-        Status.MAX_STEPS if status == Status.RUNNING else status,
-        bool(ran_away(state.point.value, state.first_value, problem.table.n)),
-        np.asarray(state.memory, float) if isinstance(state.memory, np.ndarray) else None,
-        optimizer,
-        steps,
-        evaluations,
-        float(tol),
-    )
+class Task(NamedTuple):
+    """What `choose_plan` needs to know about a minimisation.
 
-
-def check_covariance_size(size: int) -> None:
-    remedy = "For the errors of chosen parameters use contrasts (--errors), which never forms it."
-    if size > limits().covariance_parameters:
-        raise InputError(
-            f"A Hessian of {size:,} parameters would take {gigabytes(8 * size**2)}, and the limit is "
-            f"{limits().covariance_parameters:,} parameters. {remedy}"
-        )
-    check_memory(7 * 8 * size**2, f"The covariance of {size:,} parameters", remedy)
-
-
-def check_fit_size(size: int, dtype: np.dtype, sites: int = 0) -> None:
-    """The host keeps about 20 numbers a parameter, and the solver about 30.
-
-    Each linked pair of the `sites` takes more, for its name and its places in D × D arrays. In a dense Ising model
-    every parameter is such a pair.
+    Attributes:
+        size: the number of parameters.
+        total_weight: the sum of the rows' weights. It may be traced, as may `scale`.
+        work: gives the work of one gradient and of one factored Hessian, in nanoseconds on a CPU. It takes a trace, so
+            it is called only if it decides something.
+        free_count: how many parameters are free. Only minibatches need it.
+        is_linear: whether the energy is linear in θ and no missing cells are summed out. One basis then serves every θ.
+        has_one_optimum: whether the objective is known to be strictly convex, so that the data cannot be separated.
+        has_gaps: whether missing cells are summed out.
+        has_newton_basis: whether the preconditioner comes from nearly the true Hessian.
+        is_traced: whether the plan runs under `device_loop`, where no host can change the basis or diagnose the end.
+        is_refit: whether this is one of many small fits that start near their optima, such as a resample's.
+        inverse_hessian: for a refit, an approximation of H⁻¹ [P, P], if one is known.
     """
-    pairs = min(size, math.comb(sites, 2))
-    needed = size * (20 * 8 + 30 * dtype.itemsize) + pairs * _BYTES_PER_PAIR
-    check_memory(needed, f"A fit of {size:,} parameters", "Use fewer columns.")
+
+    size: int
+    dtype: Any
+    total_weight: Any
+    scale: Scale
+    work: Callable[[], tuple[float, float]] = lambda: (0.0, 0.0)
+    free_count: int = 0
+    is_linear: bool = True
+    has_one_optimum: bool = False
+    has_gaps: bool = False
+    has_newton_basis: bool = False
+    is_traced: bool = False
+    is_refit: bool = False
+    inverse_hessian: Any = None
+
+    @classmethod
+    def of(cls, problem: Problem, objective: Objective) -> "Task":
+        """The task of minimising one of a problem's objectives from the host."""
+        return cls(
+            size=problem.model.size,
+            dtype=problem.dtype,
+            total_weight=problem.table.n,
+            scale=problem.scale,
+            work=cache(partial(problem.work, objective)),
+            free_count=int(np.count_nonzero(problem.free)),
+            is_linear=problem.is_linear,
+            has_one_optimum=problem.has_one_optimum(objective.m),
+            has_gaps=problem.table.has_gaps,
+        )
+
+    @property
+    def is_affordable(self) -> bool:
+        """Whether the Hessian may be formed without being asked for."""
+        return hessian_is_affordable(self.size, lambda: self.work()[1])
 
 
-def is_affordable(problem: Problem, objective: Objective) -> bool:
-    """Whether H and J may be formed unasked."""
-    return hessian_is_affordable(problem.model.size, lambda: problem.work(objective)[1])
-
-
-def hessian_is_affordable(size: int, work: Callable[[], float]) -> bool:
-    """Whether a Hessian of that many parameters is. Its `work` takes a trace, so it is asked for only if it decides."""
-    return size <= 64 or (size <= _AFFORDABLE_SIZE and work() <= limits().affordable_hessian_work)
-
-
-def starting_point(problem: Problem) -> np.ndarray:
-    return problem.start.astype(float)
-
-
-def pl_start(problem: Problem, theta: np.ndarray, options: Options, loop: HostLoop) -> np.ndarray | None:
-    """The pseudolikelihood estimate from θ, unless the user gave a start."""
-    if problem.given[problem.free].any():
-        return None
-    # Where pseudolikelihood has many optima too, it need only lead the way.
-    rough = Options(None if options.stochastic else options.optimizer, None, None if problem.is_linear else 100, False)
-    first = _descend(problem, NAMED["pl"], theta, rough, loop)
-    return first.theta if math.isfinite(first.value) else None
-
-
-def maximise(problem: Problem, estimator: Estimator, options: Options, loop: HostLoop) -> Minimum:
-    """Maximise the criterion. One that may have several maxima starts from the pseudolikelihood estimate."""
-    theta = problem.start
-    if not estimator.transfer.concave and (first := pl_start(problem, theta, options, loop)) is not None:
-        solution = _descend(problem, estimator, first, options, loop, moved=True)
-        if math.isfinite(solution.value):
-            return solution
-    solution = _descend(problem, estimator, theta, options, loop, moved=bool((problem.given & problem.free).any()))
-    if not math.isfinite(solution.value):
-        raise InputError(_why_not_finite(estimator))
-    return solution
-
-
-class _Plan(Enum):
-    """Which solvers a fit uses."""
-
-    NEWTON = auto()
-    LBFGS_THEN_NEWTON = auto()
-    LBFGS = auto()
-
-
-def _choose_plan(problem: Problem, objective: Objective, options: Options, affordable: bool) -> _Plan:
-    """The solver that the user named, or else as much of Newton's method as the Hessian's cost allows."""
-    if options.optimizer is not None:
-        return _Plan.NEWTON if options.optimizer == "newton" else _Plan.LBFGS
-    if affordable:
-        gradient_work, hessian_work = problem.work(objective)
-        if hessian_work <= max(limits().cheap_hessian_work, 0 if problem.table.has_gaps else 8 * gradient_work):
-            return _Plan.NEWTON
-    wants_hessian = affordable if options.covariance is None else options.covariance
-    return _Plan.LBFGS_THEN_NEWTON if wants_hessian else _Plan.LBFGS
-
-
-def _descend(
-    problem: Problem,
-    estimator: Estimator,
-    theta: np.ndarray,
-    options: Options,
-    loop: HostLoop,
-    moved: bool = False,
-) -> Minimum:
-    """Run the plan's solvers from θ. `moved` says that θ is not the default start."""
-    objective = problem.objective(estimator)
-    affordable = is_affordable(problem, objective)
-    plan = _choose_plan(problem, objective, options, affordable)
-    tight = plan is _Plan.NEWTON or (affordable and options.covariance is not False)
-    stages = _Stages(problem, objective, options.tol or default_tol(problem, tight), estimator.name, loop)
-    max_steps = options.max_steps
-    if plan is _Plan.NEWTON:
-        return stages.newton(theta, limits().newton_steps if max_steps is None else max_steps)
-
-    basis = None
-    if plan is _Plan.LBFGS_THEN_NEWTON and problem.table.has_gaps and not problem.is_bulk and not moved:
-        theta, basis = _from_filled_table(problem, estimator, theta, loop)
-    if is_named(estimator) and not moved:
-        theta = _with_empty_cells_lowered(problem, theta)
-    roughly = plan is _Plan.LBFGS_THEN_NEWTON and basis is None
-    solution = stages.lbfgs(theta, _LBFGS_STEPS if max_steps is None else max_steps, roughly, basis)
-    is_finished = basis is not None and solution.status == Status.CONVERGED
-    if plan is _Plan.LBFGS or is_finished or solution.runaway or not math.isfinite(solution.value):
-        return solution
-
-    # By default, Newton's method gets the time of a few affordable Hessians, and none if L-BFGS is still far off.
-    newton_steps = int(
-        np.clip(10 * limits().affordable_hessian_work / problem.work(objective)[1], 25, limits().newton_steps)
-    )
-    if solution.status == Status.MAX_STEPS and newton_steps < limits().newton_steps:
-        return solution
-    return stages.newton(solution.theta, newton_steps if max_steps is None else max_steps - solution.steps)
-
-
-def _from_filled_table(
-    problem: Problem, estimator: Estimator, theta: np.ndarray, loop: HostLoop
-) -> tuple[np.ndarray, Any]:
-    """A start and a basis from the table with its missing cells filled at random, whose fit is far cheaper."""
-    filled = replace(problem, table=replace(problem.table, x=problem.table.examples))
-    if not filled.is_linear or filled.empty_cells:
-        return theta, None
-    found = _descend(filled, estimator, theta, Options("newton", tol=0.1, max_steps=20), loop)
-    if found.status != Status.CONVERGED or found.hessian is None:
-        return theta, None
-    free = np.ix_(problem.free, problem.free)
-    basis = np.zeros_like(found.hessian)
-    with one_blas_thread(numpy_only=True):
-        try:
-            basis[free] = np.linalg.inv(np.linalg.cholesky(found.hessian[free])).T
-        except np.linalg.LinAlgError:
-            return theta, None
-    return found.theta, jax.tree_util.Partial(jnp.matmul, jnp.asarray(problem.cast(basis)))
-
-
-def _with_empty_cells_lowered(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    lowered = theta.copy() if problem.empty_cells else theta
-    for cell in problem.empty_cells:
-        lowered[list(cell.direction)] += _EMPTY * np.array(list(cell.direction.values()))
-    return lowered
-
-
-@dataclass
-class _Stages:
-    """Solvers that run one after another on one objective. Each endpoint counts the steps of all so far."""
-
-    problem: Problem
-    objective: Objective
-    tol: float
-    label: str
-    loop: HostLoop
-    steps: int = 0
-    evaluations: int = 0
-    names: list[str] = field(default_factory=list)
-
-    def newton(self, theta: np.ndarray, max_steps: int) -> Minimum:
-        cast = self.problem.cast
-        return self._run("newton", Newton(cast(self.tol), self.problem.scale, cast(_SETTLED)), theta, max_steps)
-
-    def lbfgs(self, theta: np.ndarray, max_steps: int, roughly: bool, basis: Any = None) -> Minimum:
-        """If Newton's method follows, this need only come `roughly` to the optimum, and need not find separation.
-
-        A given `basis` is nearly Newton's own, and takes the place of the usual one.
-        """
-        problem = self.problem
-        tol = max(self.tol, 1e-3 * math.sqrt(problem.scale.observation_weight)) if roughly else self.tol
-        settled = np.inf if roughly or problem.has_one_optimum(self.objective.m) else _SETTLED
-        while True:
-            # A nonlinear energy's scales change as it moves, so its variables are chosen afresh from time to time.
-            stretch = max_steps if problem.is_linear else 50 + 2 * self.steps
-            solver = LBFGS(problem.cast(tol), problem.scale, problem.cast(settled), basis or problem.basis(theta))
-            solution = self._run("lbfgs", solver, theta, min(stretch, max_steps - self.steps))
-            if solution.status != Status.MAX_STEPS or self.steps >= max_steps:
-                return solution
-            theta = solution.theta
-
-    def _run(self, name: str, solver: Solver, theta: np.ndarray, max_steps: int) -> Minimum:
-        label = f"{self.label} by {name}"
-        state = run_solver(solver, self.objective, self.problem.cast(theta), max_steps, self.loop, label)
-        self.steps += int(state.steps)
-        self.evaluations += int(state.evaluations)
-        if name not in self.names:
-            self.names.append(name)
-        return minimum_of(self.problem, state, "+".join(self.names), self.steps, self.evaluations, self.tol)
-
-
-def default_tol(problem: Problem, tight: bool) -> float:
-    observation_weight = float(problem.scale.observation_weight)
-    return float(stopping_decrement(observation_weight, problem.table.n, problem.model.size, problem.dtype, tight))
-
-
-def stopping_decrement(observation_weight: Any, rows: Any, size: int, dtype: np.dtype, tight: bool = True) -> Any:
-    """The default tolerance for that many rows and parameters. It is a JAX array if `rows` is one."""
-    xp: Any = jnp if isinstance(rows, jax.Array) else np
-    tol = (1e-7 if tight else 1e-2) * xp.sqrt(observation_weight)
+def default_tol(unit_tol: float, scale: Scale, total_weight: Any, size: int, dtype: Any) -> Any:
+    """The one rule for a default tolerance: `unit_tol` for this weight of an observation, if rounding allows it."""
+    weight = scale.observation_weight
+    is_on_device = isinstance(weight, jax.Array) or isinstance(total_weight, jax.Array)
+    xp: Any = jnp if is_on_device else np
+    tol = unit_tol * xp.sqrt(weight if is_on_device else float(weight))
     if dtype == np.float64:
         return tol
     # Rounding θ to float32 alone leaves a decrement of about a tenth of this.
-    return xp.maximum(tol, 1e-6 * xp.sqrt(rows * size))
+    return xp.maximum(tol, 1e-6 * xp.sqrt(total_weight * size))
 
 
-def _why_not_finite(estimator: Estimator) -> str:
-    """`fit` replaces this message if it finds the fault in the energy."""
-    return (
-        f"The criterion of {estimator.name!r}, or its gradient, is NaN or infinite at the starting parameters. Check "
-        "that the neighborhood lists only states that exist, the transfer, and the energy at neighboring states; or "
-        "start elsewhere with init."
-    )
+def choose_plan(task: Task, options: Options = Options()) -> Plan:  # noqa: B008 (immutable)
+    """The solver that the user named, or else as much of Newton's method as the Hessian's cost allows.
+
+    | The Hessian is | The plan is                                         |
+    |----------------|-----------------------------------------------------|
+    | cheap          | Newton                                              |
+    | affordable     | L-BFGS, finished by Newton                          |
+    | costly         | L-BFGS. If traced, it is finished by Newton-CG      |
+    """
+    if task.is_refit:
+        return _refit_plan(task, options)
+    if options.stochastic:
+        return _minibatch_check(task, options)
+    named = NAMED_SOLVERS.get(options.optimizer)
+    if (named is None and _is_cheap(task)) or (named is not None and named.forms_hessian):
+        return (_newton_stage(named or Newton, task, options),)
+    if task.is_traced and not task.is_linear:  # L-BFGS would need a new basis from time to time.
+        return (_newton_stage(Newton if task.is_affordable else NewtonCG, task, options),)
+
+    is_tight = task.is_traced or (task.is_affordable and options.covariance is not False)
+    tol = _tol(task, options, TIGHT_TOL if is_tight else LOOSE_TOL)
+    wants_hessian = task.is_affordable if options.covariance is None else options.covariance
+    if named is None and wants_hessian:
+        return _lbfgs_then_newton(task, options, tol)
+    stages = _gradient_stages(named or LBFGS, task, options, tol, detects_separation=True)
+    if not task.is_traced:
+        return stages
+    # L-BFGS can take separation for convergence. On the host the table's empty cells show it, and here Newton's step
+    # must. After a true convergence, Newton-CG computes that step and takes none.
+    first = stages[0]._replace(max_steps=limits().newton_steps) if options.max_steps is None else stages[0]
+    return first, _newton_stage(NewtonCG, task, options)
+
+
+def _tol(task: Task, options: Options, unit_tol: float) -> Any:
+    if options.tol is not None:
+        return options.tol
+    return default_tol(unit_tol, task.scale, task.total_weight, task.size, task.dtype)
+
+
+def _is_cheap(task: Task) -> bool:
+    """Whether Newton's method alone takes less time than L-BFGS and then Newton's would."""
+    if not task.is_affordable:
+        return False
+    gradient_work, hessian_work = task.work()
+    if hessian_work <= limits().cheap_hessian_work:
+        return True
+    # With missing cells, L-BFGS gets a nearly exact basis from the filled table, and needs few gradients.
+    return not task.has_gaps and hessian_work <= _GRADIENTS_PER_HESSIAN * gradient_work
+
+
+def _newton_stage(kind: type[Solver], task: Task, options: Options) -> Stage:
+    """A stage of Newton's method or a variant of it. A user's `max_steps` covers the earlier stages too."""
+    solver = kind(_tol(task, options, TIGHT_TOL), task.scale)
+    if options.max_steps is None:
+        return Stage(solver, limits().newton_steps)
+    return Stage(solver, options.max_steps, counts_earlier_steps=True)
+
+
+def _gradient_stages(kind: type[Solver], task: Task, options: Options, tol: Any, detects_separation: bool) -> Plan:
+    """The stages of a solver that does not form the Hessian. It detects separation by waiting for a short step."""
+    settled = SHORT_STEP if detects_separation and not task.has_one_optimum else math.inf
+    solver = kind(tol, task.scale, settled)
+    max_steps = _GRADIENT_STEPS if options.max_steps is None else options.max_steps
+    # The curvature of a nonlinear energy changes as θ moves. So its solver restarts with a new basis, ever more rarely.
+    restarts = []
+    restart = 50
+    while not task.is_linear and restart < max_steps:
+        restarts.append(restart)
+        restart = 3 * restart + 50
+    return tuple(Stage(solver, end, True, after=(Status.MAX_STEPS,)) for end in [*restarts, max_steps])
+
+
+def _lbfgs_then_newton(task: Task, options: Options, tol: Any) -> Plan:
+    """L-BFGS comes close, and Newton's method gives the last digits and detects separation."""
+    after = set(ANY_ENDING)
+    if task.has_newton_basis:  # L-BFGS then converges as fast as Newton's method, which is needed only if it fails.
+        first_stages = _gradient_stages(LBFGS, task, options, tol, detects_separation=True)
+        after.remove(Status.CONVERGED)
+    else:
+        xp: Any = jnp if task.is_traced else np
+        handover = xp.maximum(tol, _HANDOVER_TOL * xp.sqrt(task.scale.observation_weight))
+        first_stages = _gradient_stages(LBFGS, task, options, handover, detects_separation=False)
+
+    # By default Newton's method gets the time of ten affordable Hessians. If that is few steps, it gets none while
+    # L-BFGS is still far off.
+    most_steps = limits().newton_steps
+    affordable_steps = int(np.clip(10 * limits().affordable_hessian_work / task.work()[1], 25, most_steps))
+    if affordable_steps < most_steps:
+        after.remove(Status.MAX_STEPS)
+    has_budget = options.max_steps is not None
+    max_steps = options.max_steps if has_budget else affordable_steps
+    return *first_stages, Stage(Newton(tol, task.scale), max_steps, has_budget, tuple(sorted(after)))
+
+
+def _refit_plan(task: Task, options: Options) -> Plan:
+    """BFGS comes close if H⁻¹ is known. Newton's method ends, since only a true Hessian shows separation."""
+    newton = Stage(Newton(_tol(task, options, _REFIT_TOL), task.scale, settled=1e-2), max_steps=60)
+    if task.inverse_hessian is None:
+        return (newton,)
+    bfgs = BFGS(_HANDOVER_TOL, task.scale, settled=3e-3, inverse_hessian=task.inverse_hessian)
+    return Stage(bfgs, max_steps=100), newton
+
+
+def _minibatch_check(task: Task, options: Options) -> Plan:
+    """A plan of no steps, which judges a minibatch optimiser's point by the whole criterion."""
+    tol = options.tol or _MINIBATCH_TOL * math.sqrt(task.free_count)
+    kind = Newton if task.is_affordable and task.work()[1] <= _QUICK_HESSIAN_WORK else LBFGS
+    return (Stage(kind(tol, task.scale, MINIBATCH_SETTLED), max_steps=0),)

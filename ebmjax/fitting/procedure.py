@@ -1,5 +1,6 @@
 """From a prepared problem to a judged estimate: for an estimator, and the interface for procedures built on that."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
@@ -10,17 +11,20 @@ import numpy as np
 from ..engine.loops import HostLoop
 from ..engine.minimise import Minimum
 from ..engine.status import Status
+from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.estimator import is_likelihood, is_named, spelling_of
 from ..inference.covariance import Uncertainty
 from ..inference.few_rows import sandwich_kind
+from ..keywords import Keyword
 from .diagnosis import Verdict
 from .options import Options
-from .plan import is_affordable, maximise
+from .plan import Task
 from .problem import Problem
-from .stochastic import solve_stochastic
+from .starts import starting_points
+from .stochastic import minimise_by_minibatches
 
-_RESCALINGS = 2
+_MAX_RESCALINGS = 2
 
 
 class Estimate(NamedTuple):
@@ -92,29 +96,41 @@ class Maximise(Procedure):
         return Traits({"estimator": name}, self.estimator, is_likelihood(self.estimator))
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
-        return _estimate(problem, self.estimator, options, loop)
+        """Minimise from each starting point in turn, until one gives an estimate that another start would not mend."""
+        estimator = self.estimator
+        if options.stochastic:
+            problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
+            minimum = minimise_by_minibatches(problem, estimator, options, loop)
+            return judge_minimum(problem, estimator, minimum, options)
 
+        steps = 0
+        evaluations = 0
+        rescalings = 0
+        starts = starting_points(problem, estimator, options, loop)
+        while (start := next(starts, None)) is not None:
+            minimum = start.descend(loop)
+            if not math.isfinite(minimum.value):
+                continue
+            steps += minimum.steps
+            evaluations += minimum.evaluations
+            minimum = minimum._replace(steps=steps, evaluations=evaluations)
+            estimate = judge_minimum(start.problem, estimator, minimum, options)
 
-def _estimate(problem: Problem, estimator: Estimator, options: Options, loop: HostLoop) -> Estimate:
-    """Maximise one criterion, and judge where that ended."""
-    if options.stochastic:
-        problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
-        return judge_minimum(problem, estimator, solve_stochastic(problem, estimator, options, loop), options)
-    outcome = judge_minimum(problem, estimator, maximise(problem, estimator, options, loop), options)
+            # A nonlinear energy's parameters may have had quite another scale at the start, and look flat only by that.
+            is_final = minimum.runaway or estimate.diagnosis.status in (Status.CONVERGED, Status.MAX_STEPS)
+            rescaled = None if is_final or rescalings == _MAX_RESCALINGS else start.problem.rescaled(minimum.theta)
+            if rescaled is None:
+                return estimate
+            rescalings += 1
+            steps_left = None if options.max_steps is None else options.max_steps - steps
+            starts = starting_points(rescaled, estimator, replace(options, max_steps=steps_left), loop)
 
-    # A nonlinear energy's parameters may have had quite another scale at the start, and so look flat by it.
-    for _ in range(_RESCALINGS):
-        before = outcome.minimum
-        is_final = before.runaway or outcome.diagnosis.status in (Status.CONVERGED, Status.MAX_STEPS)
-        rescaled = None if is_final else problem.rescaled(before.theta)
-        if rescaled is None:
-            break
-        problem = rescaled
-        steps_left = None if options.max_steps is None else options.max_steps - before.steps
-        again = maximise(problem, estimator, replace(options, max_steps=steps_left), loop)
-        again = again._replace(steps=before.steps + again.steps, evaluations=before.evaluations + again.evaluations)
-        outcome = judge_minimum(problem, estimator, again, options)
-    return outcome
+        # `Recipe.run` replaces this message if it finds the fault in the energy.
+        raise InputError(
+            f"The criterion of {estimator.name!r}, or its gradient, is NaN or infinite at the starting parameters. "
+            "Check that the neighborhood lists only states that exist, the transfer, and the energy at neighboring "
+            f"states; or start elsewhere with {Keyword('init')}."
+        )
 
 
 def judge_minimum(problem: Problem, estimator: Estimator, solution: Minimum, options: Options) -> Estimate:
@@ -124,5 +140,5 @@ def judge_minimum(problem: Problem, estimator: Estimator, solution: Minimum, opt
     sandwich = sandwich_kind(problem, estimator)(problem, objective, solution, components, is_named(estimator))
     form_hessian = options.covariance
     if form_hessian is None:
-        form_hessian = is_affordable(problem, objective) and solution.status != Status.MAX_STEPS
+        form_hessian = Task.of(problem, objective).is_affordable and solution.status != Status.MAX_STEPS
     return Estimate(solution, sandwich, sandwich.judge(form_hessian))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -12,30 +12,31 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from ..engine.implicit import differentiable_minimum
+from ..engine.loops import device_loop
+from ..engine.minimise import Minimum, minimise
 from ..engine.objective import Objective, gradient_cost
 from ..engine.rows import Rows
 from ..engine.scale import Scale
 from ..engine.solvers import conjugate
-from ..engine.solvers.smooth import Newton, NewtonCG, State
+from ..engine.solvers.base import SHORT_STEP, Basis
 from ..engine.status import Status
 from ..estimators import Estimator
 from ..estimators.arguments import checked_sample
 from ..estimators.fast_hessians import hessian_work
 from ..estimators.row_function import Criterion
 from ..inference.unidentified import gram_objective, singular_if_idle
-from ..limits import limits
 from ..models import Model
 from ..models.naming import layout_of
 from ..runtime.programs import program
 from .options import Options
 from .parameters import penalty
-from .plan import hessian_is_affordable, stopping_decrement
+from .plan import Task, choose_plan
 from .preconditioning import preconditioner_for
-
-TimesInverse = Callable[[Array], Array]
 
 # In float32, a gradient that is summed over many like rows can keep this many times its usual rounding error.
 _ROUNDING_SLACK = 300
+# However small a count is, one observation weighs at least this share of the table.
+_LEAST_WEIGHT_SHARE = 1e-9
 
 
 @jax.tree_util.register_dataclass
@@ -47,7 +48,7 @@ class Solution:
         theta: the estimate as a flat vector, [P]. If the solve failed it is the last point, or NaN for invalid input.
         status: a number from `Status`.
         decrement: the Newton decrement, which is about the distance from the optimum in standard errors.
-        steps: how many Newton steps were taken.
+        steps: how many steps the solvers took.
     """
 
     theta: Array
@@ -89,7 +90,7 @@ def solve(
 
     Args:
         tol: the Newton decrement at which to stop. By default 1e-7, or in float32 what rounding allows.
-        max_steps: by default 200.
+        max_steps: the most steps in all. By default each solver may take 200, or L-BFGS 2,000 before Newton's method.
 
     >>> import ebmjax as ebm
     >>> model, x = ebm.Ising(2), [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -97,113 +98,122 @@ def solve(
     >>> bool(solution.converged), round(float(solution.params.couplings[0]), 3)
     (True, 2.773)
     """
-    settings = {"tol": tol, "max_steps": max_steps}
-    Options(**{name: value for name, value in settings.items() if not isinstance(value, jax.Array)})
+    Options(tol=tol, max_steps=max_steps)  # Check them here, since `_solve` sees only tracers.
     m, start, rows, valid = checked_sample(model, estimator, params, x, y, counts, weights)
     ridge = jnp.asarray(penalty(model, l2, "l2"), start.dtype)
     with jax.default_matmul_precision("highest"):
-        lightest = 1 if counts is None else jnp.asarray(counts, start.dtype).min(initial=1, where=rows.weight > 0)
-        max_steps = limits().newton_steps if max_steps is None else max_steps
-        theta, status, decrement, steps = _solve(m, rows, ridge, start, valid, lightest, tol, max_steps)
+        least_count = 1 if counts is None else jnp.asarray(counts, start.dtype).min(initial=1, where=rows.weight > 0)
+        theta, status, decrement, steps = _solve(m, rows, ridge, start, valid, least_count, tol, max_steps)
     return Solution(theta, status, decrement, steps, layout_of(model))
 
 
 @program
 def _solve(
-    m: Criterion, rows: Rows, ridge: Array, start: Array, valid: Array, lightest: Any, tol: Any, max_steps: Any
+    m: Criterion, rows: Rows, ridge: Array, start: Array, valid: Array, least_count: Any, tol: Any, max_steps: Any
 ) -> tuple[Array, Array, Array, Array]:
-    """The fields of a `Solution`. `lightest` is the least count, or 1 if that is less."""
+    """The arrays of a `Solution`. `least_count` is the least positive count, or 1 if that is less."""
     import chex
 
     chex.assert_shape([start, ridge], (m.model.size,))
     chex.assert_tree_shape_prefix(rows, rows.weight.shape)
-    objective, start, valid = _made_harmless(Objective(m, rows, ridge), start, valid)
-    constant, start, lightest, tol = lax.stop_gradient((objective, start, lightest, tol))
+    inputs, valid = _zeros_if_invalid((rows.data, ridge, start), valid & (ridge >= 0).all())
+    data, ridge, start = inputs
+    objective = Objective(m, rows._replace(data=data), ridge)
+    # The steps are not differentiated. Only `differentiable_minimum` sees the objective's derivatives.
+    constant, start, least_count, tol = lax.stop_gradient((objective, start, least_count, tol))
 
-    observation_weight = jnp.maximum(jnp.where(valid, lightest, 1), 1e-9 * constant.rows.mass).astype(start.dtype)
-    preconditioner = preconditioner_for(m.model)(
-        m.model,
-        _without_omitted(constant.rows.as_rows()),
-        start,
-        constant.ridge,
-        np.ones(start.size, bool),
-        len(rows.weight),
+    sample = _with_weightless_rows_replaced(constant.rows.as_rows())
+    all_free = np.ones(start.size, bool)
+    preconditioner = preconditioner_for(m.model)(m.model, sample, start, constant.ridge, all_free, len(rows.weight))
+    basis = cache(preconditioner.basis)  # which only some plans need
+    observation_weight = jnp.maximum(jnp.where(valid, least_count, 1), _LEAST_WEIGHT_SHARE * constant.rows.mass)
+    scale = Scale(preconditioner.unit.astype(start.dtype), observation_weight.astype(start.dtype))
+    gram = gram_objective(constant)
+    task = Task(
+        size=start.size,
+        dtype=start.dtype,
+        total_weight=constant.rows.mass,
+        scale=scale,
+        work=cache(partial(_work, m, start, rows)),
+        is_linear=gram is None,
+        is_traced=True,
     )
-    scale = Scale(preconditioner.unit.astype(start.dtype), observation_weight)
-    slack = _ROUNDING_SLACK if tol is None and start.dtype != np.float64 else 1
-    tol = stopping_decrement(observation_weight, constant.rows.mass, start.size, start.dtype) if tol is None else tol
-    max_steps = jnp.where(valid, max_steps, 0)
-    if _can_form_hessian(m, start, rows):
-        newton = Newton(tol, scale)
-        state = singular_if_idle(newton.solve(constant, start, max_steps, slack), newton, constant)
-        times_inverse = _inverse_by_factor(state)
+    plan = choose_plan(task, Options(tol=tol, max_steps=max_steps))
+    plan = tuple(stage._replace(max_steps=jnp.where(valid, stage.max_steps, 0)) for stage in plan)
+    minimum = minimise(constant, start, plan, lambda theta: basis(), device_loop)
+    if tol is None and start.dtype != np.float64:
+        minimum = _converged_if_stalled_by_rounding(minimum, scale)
+
+    if minimum.hessian is not None:
+        minimum = singular_if_idle(minimum.singular_if_flat(minimum.hessian, True, scale), constant, scale)
+        times_inverse = _inverse_by_factor(minimum)
     else:
-        solver = NewtonCG(tol, scale, basis=preconditioner.basis())
-        state = solver.solve(constant, start, max_steps, slack)
-        if (gram := gram_objective(constant)) is not None:
-            state = _singular_if_flat(state, solver, gram)
-        state = _singular_if_flat(state, solver, constant)
-        times_inverse = _inverse_by_products(state, solver, constant)
+        for curved in (constant,) if gram is None else (gram, constant):
+            minimum = _singular_if_flat_by_products(minimum, curved, basis(), scale)
+        times_inverse = partial(_times_inverse_by_products, constant, basis(), lax.stop_gradient(minimum.theta))
+
     # An energy may have captured a variable that is being differentiated.
-    state = lax.stop_gradient(state)
-
-    converged = state.status == Status.CONVERGED
+    theta, direction, decrement = lax.stop_gradient((minimum.theta, minimum.direction, minimum.decrement))
+    converged = minimum.status == Status.CONVERGED
     # The step that is left is too short to need checking, and leaves about the square of the decrement.
-    theta = state.point.theta + jnp.where(converged, state.direction, 0)
+    theta += jnp.where(converged, direction, 0)
     theta = differentiable_minimum(objective, theta, lambda v: jnp.where(converged, times_inverse(v), jnp.nan))
-    status = jnp.where(valid, state.status, Status.INVALID.value)
-    return jnp.where(valid, theta, jnp.nan), status, jnp.where(valid, state.decrement, jnp.nan), state.steps
+    status = jnp.where(valid, minimum.status, Status.INVALID.value)
+    return jnp.where(valid, theta, jnp.nan), status, jnp.where(valid, decrement, jnp.nan), minimum.steps
 
 
-def _made_harmless(objective: Objective, start: Array, valid: Array) -> tuple[Objective, Array, Array]:
-    """The objective and the start, and whether all their values are valid. If not, they are replaced by zeros.
+def _zeros_if_invalid(inputs: Any, valid: Array) -> tuple[Any, Array]:
+    """The pytree of inputs, and whether they are `valid` and finite. If they are not, they are replaced by zeros.
 
     A NaN would otherwise reach the derivative in an argument that a whole batch shares.
     """
-    inputs = (objective.rows.as_rows().data, objective.ridge, start)
     for array in jax.tree.leaves(inputs):
         valid &= jnp.isfinite(array).all()
-    valid &= (objective.ridge >= 0).all()
-    data, ridge, start = jax.tree.map(lambda array: jnp.where(valid, array, jnp.zeros_like(array)), inputs)
-    return Objective(objective.m, objective.rows.as_rows()._replace(data=data), ridge), start, valid
+    return jax.tree.map(lambda array: jnp.where(valid, array, jnp.zeros_like(array)), inputs), valid
 
 
-def _can_form_hessian(m: Criterion, theta: Array, rows: Rows) -> bool:
-    return hessian_is_affordable(theta.size, lambda: hessian_work(m, gradient_cost(m, theta, rows), len(rows.weight)))
-
-
-def _without_omitted(rows: Rows) -> Rows:
-    """With the heaviest row in place of each that has no weight, so that their values set no scale."""
+def _with_weightless_rows_replaced(rows: Rows) -> Rows:
+    """With the heaviest row in place of each row of weight zero, so that such a row's values do not set the scale."""
     source = jnp.where(rows.weight > 0, jnp.arange(len(rows.weight)), rows.weight.argmax())
     return rows._replace(data=jax.tree.map(lambda array: array[source], rows.data))
 
 
-def _inverse_by_factor(state: State) -> TimesInverse:
-    """The product with H⁻¹ at Newton's last state."""
+def _work(m: Criterion, theta: Array, rows: Rows) -> tuple[float, float]:
+    """The work of one gradient and of one Hessian, in nanoseconds on a CPU."""
+    cost = gradient_cost(m, theta, rows)
+    return cost.total(len(rows.weight)), hessian_work(m, cost, len(rows.weight))
+
+
+def _converged_if_stalled_by_rounding(minimum: Minimum, scale: Scale) -> Minimum:
+    """A solver that stalls near its default tolerance, with only a short step left, has done what float32 allows."""
+    is_near = minimum.decrement < _ROUNDING_SLACK * minimum.tol
+    is_settled = scale.max_logit_change(minimum.direction) < SHORT_STEP
+    return minimum.relabelled(Status.STALLED, Status.CONVERGED, is_near & is_settled & jnp.isfinite(minimum.value))
+
+
+def _inverse_by_factor(minimum: Minimum) -> Callable[[Array], Array]:
+    """The function that multiplies a vector by H⁻¹, from the Hessian that Newton's method formed."""
     # This factor waits for the status, which took another, since two batched LAPACK calls at once can hang a CPU.
-    hessian = jnp.where(state.status == Status.CONVERGED, lax.stop_gradient(state.memory), jnp.nan)
+    hessian = jnp.where(minimum.status == Status.CONVERGED, lax.stop_gradient(minimum.hessian), jnp.nan)
     return partial(cho_solve, (lax.linalg.cholesky(hessian), True))
 
 
-def _inverse_by_products(state: State, solver: NewtonCG, objective: Objective) -> TimesInverse:
-    """The product with H⁻¹ at the last state, without forming H."""
-    theta = lax.stop_gradient(state.point.theta)
+def _times_inverse_by_products(objective: Objective, basis: Basis, theta: Array, vector: Array) -> Array:
+    """H⁻¹·vector at θ, by conjugate gradients. It is NaN if they fail."""
     tolerance = 1e-9 if theta.dtype == np.float64 else 1e-4
-
-    def times_inverse(vector: Array) -> Array:
-        found = conjugate.solve(objective, solver.basis, theta, vector, tolerance)
-        return jnp.where(found.converged, found.solution, jnp.nan)
-
-    return times_inverse
+    solved = conjugate.solve(objective, basis, theta, vector, tolerance)
+    return jnp.where(solved.converged, solved.solution, jnp.nan)
 
 
-def _singular_if_flat(state: State, solver: NewtonCG, objective: Objective) -> State:
-    """The last state, singular if the objective's Hessian has a flat direction, without forming that."""
-    theta = state.point.theta
-    # H⁻¹ turns a random vector towards the flattest direction, so the curvature along the result shows a flat one.
-    min_curvature = solver.scale.min_curvature(jnp.zeros_like(theta), theta.dtype)
+def _singular_if_flat_by_products(minimum: Minimum, objective: Objective, basis: Basis, scale: Scale) -> Minimum:
+    """`SINGULAR` in place of `CONVERGED` if the objective's Hessian has a flat direction, without forming the Hessian.
+
+    H⁻¹ turns a random vector towards the flattest direction, so the curvature along the result shows a flat one.
+    """
+    theta = lax.stop_gradient(minimum.theta)
+    min_curvature = scale.min_curvature(jnp.zeros_like(theta), theta.dtype)
     probe = np.random.default_rng(0).normal(size=theta.size).astype(theta.dtype) * jnp.sqrt(min_curvature)
-    probe = jnp.where(state.status == Status.CONVERGED, probe, 0)
-    flattest = _inverse_by_products(state, solver, objective)(probe)
-    is_minimum = flattest @ probe > min_curvature @ flattest**2
-    return state.relabelled(Status.CONVERGED, Status.SINGULAR, ~is_minimum)
+    probe = jnp.where(minimum.status == Status.CONVERGED, probe, 0)  # A failed solve then costs no product.
+    flattest = _times_inverse_by_products(objective, basis, theta, probe)
+    is_curved = flattest @ probe > min_curvature @ flattest**2
+    return minimum.relabelled(Status.CONVERGED, Status.SINGULAR, ~is_curved)

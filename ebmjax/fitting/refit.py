@@ -10,18 +10,17 @@ import numpy as np
 from jax import Array, lax
 
 from ..engine.factor import inverse_by_cholesky, sandwich_variances
+from ..engine.minimise import Minimum, minimise
 from ..engine.objective import Objective
-from ..engine.rows import Source
+from ..engine.rows import Rows
 from ..engine.scale import Scale
 from ..engine.scores import meat
-from ..engine.solvers.smooth import BFGS, Newton
 from ..engine.status import Status
 from ..inference.jackknife import reference_from_sums, scaled_power_sums
 from ..inference.penalty_meat import penalty_meat
 from ..inference.unidentified import singular_if_idle
 from ..runtime.programs import program
-
-_MAX_STEPS = 60
+from .plan import Task, choose_plan
 
 
 class Refits(NamedTuple):
@@ -49,10 +48,11 @@ class Refits(NamedTuple):
         return reference.interval(self.theta.ravel(), se.ravel(), level).reshape(*self.theta.shape, 2)
 
 
-def _newton(objective: Objective, start: Array, scale: Scale) -> Newton:
-    # The step that is left at this decrement is taken without checking, and leaves about its square.
-    tol = jnp.maximum(3e-3, 10 * jnp.finfo(start.dtype).eps * jnp.sqrt(objective.rows.mass * start.size))
-    return Newton(tol, scale, 1e-2)
+def _refitted(objective: Objective, start: Array, scale: Scale, inverse_hessian: Array | None = None) -> Minimum:
+    """The minimum from a start that is near it. It is `SINGULAR` if the Hessian there has a flat direction."""
+    task = Task(start.size, start.dtype, objective.rows.mass, scale, is_refit=True, inverse_hessian=inverse_hessian)
+    minimum = minimise(objective, start, choose_plan(task))
+    return minimum.singular_if_flat(minimum.hessian, objective.free, scale)
 
 
 @partial(program, static_argnames="together")
@@ -62,33 +62,28 @@ def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> R
     `together` they are mapped by `vmap`, so that all wait for the slowest. Otherwise they go one after another.
     """
 
-    def one(rows: Source) -> Refits:
-        own = replace(objective, rows=rows)
-        newton = _newton(own, start, scale)
-        state = singular_if_idle(newton.solve(own, start, _MAX_STEPS), newton, own)
+    def fit_table(rows: Rows) -> Refits:
+        of_table = replace(objective, rows=rows)
+        minimum = singular_if_idle(_refitted(of_table, start, scale), of_table, scale)
+        theta = minimum.theta
+        converged = minimum.status == Status.CONVERGED
+        nan_if_failed = jnp.where(converged, 0, jnp.nan).astype(start.dtype)
         free = jnp.broadcast_to(objective.free, start.shape)
-        both_free = free & free[:, None]
-        failed = jnp.where(state.status == Status.CONVERGED, 0, jnp.nan).astype(start.dtype)
-        # This factor waits for the status, which took another, since two batched LAPACK calls at once can hang a CPU.
-        inverse = inverse_by_cholesky(
-            jnp.where(both_free, state.memory, jnp.eye(start.size, dtype=start.dtype)) + failed
-        )
-        theta = state.point.theta
-        of_penalty = jnp.where(free, penalty_meat(own, theta, scale.logit_scale), 0)
-        whole_meat = meat(objective.m, theta, rows) + jnp.diag(of_penalty)
-        variances = sandwich_variances(inverse, jnp.where(both_free, whole_meat, 0))
-        inverse = jnp.where(both_free, inverse, 0)
-        squared_spread = jnp.where(variances > 0, variances, 1)
+        inverse = inverse_by_cholesky(minimum.hessian, free, only_if=converged)
+        prior_meat = jnp.where(free, penalty_meat(of_table, theta, scale.logit_scale), 0)
+        whole_meat = meat(objective.m, theta, rows) + jnp.diag(prior_meat)
+        variances = sandwich_variances(inverse, jnp.where(free & free[:, None], whole_meat, 0))
+        nonzero_variances = jnp.where(variances > 0, variances, 1)
         return Refits(
-            theta + state.direction + failed,
-            variances + failed,
-            state.status,
-            scaled_power_sums(objective.m, theta, rows, inverse, jnp.sqrt(squared_spread)),
-            inverse**2 @ of_penalty / squared_spread,
-            2 * objective.ridge * inverse.diagonal(),
+            theta=theta + minimum.direction + nan_if_failed,
+            variances=variances + nan_if_failed,
+            status=minimum.status,
+            power_sums=scaled_power_sums(objective.m, theta, rows, inverse, jnp.sqrt(nonzero_variances)),
+            penalty_share=inverse**2 @ prior_meat / nonzero_variances,
+            shrinkage=2 * objective.ridge * inverse.diagonal(),
         )
 
-    return jax.vmap(one)(objective.rows) if together else lax.map(one, objective.rows)
+    return jax.vmap(fit_table)(objective.rows) if together else lax.map(fit_table, objective.rows)
 
 
 @program
@@ -97,15 +92,14 @@ def reweighted_fits(
 ) -> tuple[Array, Array]:
     """θ̂ [B, P] and its `Status` [B] under each set of `weights`, which are laid out for the objective's rows.
 
-    `start` is the optimum under the rows' own weights, and `inverse` the inverse Hessian there. BFGS takes each fit
-    close, and Newton's method judges it, since only a true Hessian tells an optimum from separation. An optimum
-    with an idle direction has no standard error, but is a sound draw, and counts as converged.
+    `start` is the optimum under the rows' original weights, and `inverse` [P, P] is the inverse Hessian there. Unlike
+    `refit`, this does not look for unidentified directions of a nonlinear energy. An optimum that has one gets no
+    standard error, but is a sound draw.
     """
 
-    def one(weights: list[Array]) -> tuple[Array, Array]:
-        own = replace(objective, rows=objective.rows.reweighted(weights))
-        near = BFGS(1e-3, scale, 3e-3, inverse * (objective.rows.mass / own.rows.mass)).solve(own, start, 100)
-        state = _newton(own, start, scale).solve(own, near.point.theta, _MAX_STEPS)
-        return state.point.theta + state.direction, state.status
+    def fit_weights(weights: list[Array]) -> tuple[Array, Array]:
+        resample = replace(objective, rows=objective.rows.reweighted(weights))
+        minimum = _refitted(resample, start, scale, inverse * (objective.rows.mass / resample.rows.mass))
+        return minimum.theta + minimum.direction, minimum.status
 
-    return lax.map(one, weights)
+    return lax.map(fit_weights, weights)

@@ -9,10 +9,10 @@ from ..engine.factor import Factor, Matrix, stays_on_device, where_stored
 from ..engine.minimise import Minimum
 from ..engine.objective import Objective, objective_hessian
 from ..engine.scores import device_meat, summed_scores
+from ..engine.sizes import check_covariance_size, hessian_is_affordable
 from ..engine.status import Status
 from ..errors import InputError, listing, warn
 from ..fitting.diagnosis import Verdict, diagnose
-from ..fitting.plan import check_covariance_size, is_affordable
 from ..fitting.problem import Problem
 from ..limits import limits
 from ..models.energy import check_callbacks
@@ -225,7 +225,7 @@ class Sandwich(Uncertainty):
         self._empty_means_unbounded = empty_means_unbounded
         self._inflation = inflation
         self._hessian_checked = False  # whether the verdict covers the Hessian's flat directions
-        self.affordable = is_affordable(problem, objective)
+        self.affordable = hessian_is_affordable(problem.model.size, lambda: problem.work(objective)[1])
         self._on_device = problem.mesh is None and stays_on_device(problem.model.size)
 
     @property

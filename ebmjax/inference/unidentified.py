@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..engine.factor import Factor
+from ..engine.minimise import Minimum
 from ..engine.objective import Objective, RowFunction, objective_hessian
 from ..engine.rows import Source
-from ..engine.solvers.smooth import Newton, State
+from ..engine.scale import Scale
 from ..engine.status import Status
 from ..estimators import Estimator, neighborhoods
 from ..estimators.neighborhoods import Neighborhood
@@ -59,10 +60,10 @@ def gram_objective(objective: Objective) -> Objective | None:
     return replace(objective, m=Criterion(m.model, Estimator(local_neighborhood(m), GRAM)))
 
 
-def singular_if_idle(state: State, solver: Newton, objective: Objective) -> State:
-    """Newton's last state, judged as `fit` would judge it. This is a pure function."""
+def singular_if_idle(minimum: Minimum, objective: Objective, scale: Scale) -> Minimum:
+    """The minimum, `SINGULAR` if some direction changes no log-odds, as `fit` would judge it. This is pure."""
     if (gram := gram_objective(objective)) is None:
-        return state
+        return minimum
     # This factor waits for the status, which took another, since two batched LAPACK calls at once can hang a CPU.
-    matrix = jnp.where(state.status == Status.CONVERGED, gram.hessian(state.point.theta + state.direction), jnp.nan)
-    return solver.singular_if_flat(state, matrix, objective.free)
+    matrix = jnp.where(minimum.status == Status.CONVERGED, gram.hessian(minimum.theta + minimum.direction), jnp.nan)
+    return minimum.singular_if_flat(matrix, objective.free, scale)

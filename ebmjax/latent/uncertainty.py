@@ -8,8 +8,8 @@ import numpy as np
 from ..data.table import Table
 from ..engine.factor import Factor
 from ..engine.scores import host_meat
+from ..engine.sizes import check_covariance_size
 from ..errors import listing, warn
-from ..fitting.plan import check_covariance_size
 from ..inference.covariance import Stored, Uncertainty
 from ..inference.jackknife import jackknife_reference
 from ..inference.reference import Reference

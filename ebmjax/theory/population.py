@@ -12,13 +12,13 @@ import jax
 import numpy as np
 
 from ..engine.rows import Rows
+from ..engine.sizes import check_covariance_size
 from ..errors import InputError, listing, unknown, warn
 from ..estimators import Estimator
 from ..estimators.estimator import frozen_for
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..fitting import Fit
-from ..fitting.plan import check_covariance_size
 from ..models import Model
 from ..models.energy import frozen_model
 from ..runtime.memory import release_programs

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from ..engine.sizes import check_covariance_size
 from ..errors import InputError, listing, plural, printable
 from ..estimators.estimator import is_likelihood
 from ..fitting.parameters import start_and_free
-from ..fitting.plan import check_covariance_size
 from ..io.writing import PathLike
 from ..models.model import Model, check_model
 from ..models.naming import layout_of

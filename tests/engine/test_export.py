@@ -1,16 +1,22 @@
 """The programs lower for accelerators, and call nothing on the host."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.engine import driver
-from ebmjax.engine.solvers.smooth import LBFGS, Newton
+from ebmjax.engine.minimise import Stage, minimise
+from ebmjax.engine.solvers import NAMED_SOLVERS
 from ebmjax.estimators.estimator import NAMED
 from ebmjax.runtime.precision import precision
 from ebmjax.theory import sweep_batch
 from tests import oracle
+
+
+def minimum_by(name, objective, theta, scale, basis):
+    return minimise(objective, theta, (Stage(NAMED_SOLVERS[name](1e-3, scale), 5),), lambda _: basis).theta
 
 
 @pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float64"), ("cuda", "float32"), ("tpu", "float32")])
@@ -20,7 +26,6 @@ def test_lowering(platform, dtype):
     with precision(problem.dtype):
         model, theta = problem.model, problem.cast(problem.theta)
         objective = problem.objective(NAMED["pl"])
-        limits = (problem.cast(1e-3), problem.scale, problem.cast(1e-3))
         batch = (
             (objective.m,),
             objective.rows.data._replace(x=oracle.states([2] * 3)),
@@ -32,8 +37,8 @@ def test_lowering(platform, dtype):
             (lambda t, x: ebm.criterion(model, "rm", model.unflatten(t), x), (theta, x)),
             (lambda t, x: ebm.sandwich(model, "pl", model.unflatten(t), x), (theta, x)),
             *(
-                (driver._advance, (s, objective, s.init(theta), 5))
-                for s in (Newton(*limits), LBFGS(*limits, problem.basis(theta)))
+                (partial(minimum_by, name), (objective, theta, problem.scale, problem.basis(theta)))
+                for name in NAMED_SOLVERS
             ),
             (sweep_batch._evaluate, batch),
             (sweep_batch._unrolled, batch),

@@ -96,7 +96,7 @@ def test_copies_at_different_maxima_are_refused_and_the_advice_works(monkeypatch
     model = two_sites(jnp.square, 0.5)
     options = {"counts": ALIKE, "l1": {"b": 0.01}}
     with monkeypatch.context() as patch:
-        patch.setattr("ebmjax.procedures.lasso.penalised.starting_point", lambda _: np.array([0, 1.0, 0, -1.0]))
+        patch.setattr("ebmjax.procedures.lasso.penalised.Sparse.start", np.array([0, 1.0, 0, -1.0]))
         with pytest.raises(ebm.InputError, match="estimates of b lie at different maxima"):
             ebm.fit(model, CELLS, "nodewise", **options)
     result = ebm.fit(model, CELLS, "nodewise", init=ebm.fit(model, CELLS, counts=ALIKE), **options)
@@ -129,8 +129,8 @@ def test_nodewise_is_singular_where_the_energy_stops_responding():
 @pytest.mark.usefixtures("x64")
 @pytest.mark.slow_except("with H")
 @pytest.mark.parametrize("has_hessian", [True, False], ids=["with H", "without"])
-def test_so_is_solve(monkeypatch, has_hessian):
-    monkeypatch.setattr("ebmjax.fitting.pure_fit.hessian_is_affordable", lambda *_: has_hessian)
+def test_so_is_solve(set_limits, has_hessian):
+    set_limits(affordable_hessian_parameters=3 if has_hessian else 0)
     model = two_sites(jnp.square, 0.5)
     statuses = [int(ebm.solve(model, "pl", model.params, CELLS, counts=counts).status) for counts in (ALIKE, UNLIKE)]
     assert statuses == [ebm.Status.CONVERGED, ebm.Status.SINGULAR]

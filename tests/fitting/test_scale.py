@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
+from ebmjax.engine.sizes import check_covariance_size
 from ebmjax.engine.sources import HostShares
 from ebmjax.fitting import checkpoint
-from ebmjax.fitting import plan as strategy
 from ebmjax.inference import covariance as uncertainty
 from ebmjax.runtime import memory
 from tests import oracle
@@ -172,8 +172,7 @@ def test_a_checkpoint_belongs_to_one_fit(tmp_path):
 )
 def test_errors_without_the_hessian(monkeypatch, set_limits, options):
     exact = ebm.fit("ising", X, **options)
-    monkeypatch.setattr(uncertainty, "is_affordable", lambda *_: False)
-    set_limits(covariance_parameters=0)
+    set_limits(affordable_hessian_parameters=0, covariance_parameters=0)
     fit = ebm.fit("ising", ebm.stream(X), **options, optimizer="lbfgs", covariance=False, tol=1e-6)
     monkeypatch.setattr(uncertainty, "objective_hessian", None)
     matrix = np.random.default_rng(0).normal(size=(3, 10))
@@ -183,10 +182,9 @@ def test_errors_without_the_hessian(monkeypatch, set_limits, options):
     assert found.p == pytest.approx(expected.p, rel=0.01)  # without H, a unit's leverage is its share of the rows
 
 
-def test_a_contrast_that_the_data_leave_open_has_no_error(monkeypatch, set_limits):
+def test_a_contrast_that_the_data_leave_open_has_no_error(set_limits):
     model = ebm.Model(lambda p, x: -(p[0] + p[1]) * x[0] - p[2] * x[1], np.zeros(3), [2, 2])
-    monkeypatch.setattr(uncertainty, "is_affordable", lambda *_: False)
-    set_limits(covariance_parameters=0)
+    set_limits(affordable_hessian_parameters=0, covariance_parameters=0)
     fit = ebm.fit(model, X[:, :2], optimizer="lbfgs", covariance=False)
     se = ebm.contrasts(fit, [[1, 0, 0], [1, 1, 0]]).se
     assert se == pytest.approx([np.nan, (1003 * X[:, 0].var()) ** -0.5], rel=1e-3, nan_ok=True)
@@ -205,7 +203,7 @@ def test_programs_are_released_before_the_memory_maps_run_out(monkeypatch):
 def test_what_cannot_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "host_capacity", lambda: 10**9)
     with pytest.raises(ebm.InputError, match=r"needs about 5\.6 GB of memory, and there are 1\.0 GB"):
-        strategy.check_covariance_size(10_000)
+        check_covariance_size(10_000)
 
 
 @pytest.mark.slow_except("*-pl")

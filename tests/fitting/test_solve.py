@@ -1,13 +1,11 @@
 """`solve` under `jit`, `vmap` and `grad`, against `fit`, closed forms and finite differences."""
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.fitting import pure_fit as optimum
 from tests import oracle
 from tests.zoo import ZOO
 
@@ -28,8 +26,8 @@ def central_difference(function, at, step=1e-4):
 
 
 @pytest.fixture
-def without_hessian(monkeypatch):
-    monkeypatch.setattr(optimum, "_can_form_hessian", lambda *_: False)
+def without_hessian(set_limits):
+    set_limits(affordable_hessian_parameters=0)
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -203,8 +201,9 @@ def test_solutions_of_equal_models_are_stacked():
     assert jax.tree.map(lambda *parts: jnp.stack(parts), *solutions).params.fields.shape == (2, 4)
 
 
-def test_other_tables_and_penalties_share_one_trace(monkeypatch):
-    chex.clear_trace_counter()
-    monkeypatch.setattr(optimum, "_solve", jax.jit(chex.assert_max_traces(optimum._solve.__wrapped__, n=1)))
-    for x, l2 in [(X, 0.0), (1 - X, 1.0)]:
-        assert ebm.solve(ISING, "pl", ISING.params, x, l2=l2).converged
+def test_other_tables_and_penalties_share_one_trace(caplog):
+    assert ebm.solve(ISING, "pl", ISING.params, X, l2=0.0).converged
+    other_table = 1 - X
+    with jax.log_compiles():
+        solution = ebm.solve(ISING, "pl", ISING.params, other_table, l2=1.0)
+    assert solution.converged and not caplog.records

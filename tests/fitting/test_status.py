@@ -8,7 +8,6 @@ import pytest
 from scipy.optimize import linprog
 
 import ebmjax as ebm
-from ebmjax.fitting import plan as strategy
 from ebmjax.limits import limits
 from tests import oracle
 
@@ -180,11 +179,13 @@ def test_max_steps_covers_the_steps_after_a_change_of_scale():
     assert ebm.fit(model, table, counts=[400, 500], max_steps=needed).converged
 
 
-def test_raising_max_steps_lets_newton_finish_after_lbfgs(monkeypatch, set_limits):
-    monkeypatch.setattr(strategy, "_choose_plan", lambda *_: strategy._Plan.LBFGS_THEN_NEWTON)
-    set_limits(newton_steps=0)
-    assert "max_steps" in failed("ising", BASE).notes[0]
-    assert ebm.fit("ising", BASE, max_steps=100).converged
+def test_raising_max_steps_lets_newton_finish_after_lbfgs(set_limits):
+    set_limits(newton_steps=0, cheap_hessian_work=0)
+    table = BASE.mask(np.eye(*BASE.shape, dtype=bool))  # With missing cells, no Hessian then counts as cheap.
+    options = {"missing": "marginalize", "init": {"a": 0.1}}
+    assert "max_steps" in failed("ising", table, **options).notes[-1]
+    result = ebm.fit("ising", table, **options, max_steps=100)
+    assert result.converged and result.settings["optimizer"] == "lbfgs+newton"
 
 
 def test_a_model_too_large_for_a_covariance_is_still_warned_of_few_clusters():

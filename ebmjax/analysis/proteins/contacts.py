@@ -8,9 +8,9 @@ import numpy as np
 
 from ...api import SML, fit
 from ...data.columns import Column, Sheet
+from ...engine.sizes import check_fit_size
 from ...errors import InputError, plural, unknown
 from ...fitting import Fit
-from ...fitting.plan import check_fit_size
 from ...io.alignments import GAP, Alignment, read_alignment
 from ...io.content import read_text
 from ...io.writing import PathLike

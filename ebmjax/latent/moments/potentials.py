@@ -11,20 +11,22 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import networkx as nx
 import numpy as np
 from jax import Array
 
-from ...engine.driver import run_solver
 from ...engine.loops import HostLoop
+from ...engine.minimise import minimise
 from ...engine.objective import Objective
 from ...engine.rows import Rows
 from ...engine.scale import Scale
-from ...engine.solvers.smooth import LBFGS, Newton
 from ...engine.status import Status
 from ...estimators.estimator import NAMED
 from ...estimators.row import Row
 from ...estimators.row_function import Criterion
+from ...fitting.options import Options
+from ...fitting.plan import TIGHT_TOL, Task, choose_plan, default_tol
 from ...models import Potts
 from ...runtime.progress import Progress
 from ...sampling.enumeration import all_states
@@ -38,7 +40,10 @@ from .views import stochastic
 Marginals = Mapping[tuple[str, ...], np.ndarray]
 
 PENALTY = 1.5  # on the squared contrasts, against the summed criterion. Without it, noisy marginals let fits diverge.
-_NEWTON_SIZE = 100
+_NEWTON_SIZE = 100  # the most contrasts that Newton's method fits. L-BFGS fits more.
+_MAX_STEPS = 2_000
+_MAX_TOTAL_WEIGHT = 1e6  # A larger sample, or a population, is scaled down to this many rows.
+_CANCELLATION = 12  # Signed weights cancel, so a gradient has up to about this many times the usual rounding error.
 
 
 @jax.tree_util.register_static
@@ -112,31 +117,36 @@ def _neighborhood_rows(plan: Plan, marginals: Marginals) -> tuple[Row, np.ndarra
 def fit_potentials(
     plan: Plan, graph: Graph, marginals: Marginals, n: float, dtype: np.dtype, progress: Progress
 ) -> tuple[Tables, bool]:
-    """The log-potentials of the plan's graph or its untied twin, and whether the fit converged. n may be infinite."""
-    layout, total = parameters(graph), min(n, 1e6)
-    data, weight = _neighborhood_rows(plan, marginals) if plan.estimator == "pl" else _supervised_rows(graph, marginals)
-    data = data._replace(weights=None if data.weights is None else data.weights.astype(dtype))
-    weight, size = (total * weight).astype(dtype), layout.contrasts.shape[1]
-    ridge = np.asarray(PENALTY * total / n, dtype)
+    """The log-potentials that give these marginals, and whether their fit converged.
+
+    `graph` is the plan's graph, or that graph without its ties. n is the sample size, which may be infinite.
+    """
+    layout = parameters(graph)
+    size = layout.contrasts.shape[1]
+    total_weight = min(n, _MAX_TOTAL_WEIGHT)
+    if plan.estimator == "pl":
+        data, shares = _neighborhood_rows(plan, marginals)
+        data = data._replace(weights=np.asarray(data.weights, dtype))
+    else:
+        data, shares = _supervised_rows(graph, marginals)
+    weight = (total_weight * shares).astype(dtype)
+    ridge = np.asarray(PENALTY * total_weight / n, dtype)
     objective = jax.device_put(Objective(_criterion(graph, plan.estimator), Rows(data, weight, weight), ridge))
-    tol = np.asarray(max(1e-7, 100 * np.finfo(dtype).eps * math.sqrt(total * size)), dtype)
+
     scale = Scale(np.ones((), dtype), np.ones((), dtype))
-    solver = (
-        Newton(tol, scale)
-        if size <= _NEWTON_SIZE
-        else LBFGS(tol, scale, basis=jax.tree_util.Partial(_scaled, np.asarray(total**-0.5, dtype)))
+    options = Options(
+        optimizer="newton" if size <= _NEWTON_SIZE else "lbfgs",
+        tol=float(default_tol(TIGHT_TOL, scale, _CANCELLATION**2 * total_weight, size, dtype)),
+        max_steps=_MAX_STEPS,
     )
-    state = run_solver(
-        solver, objective, np.zeros(size, dtype), 2000, HostLoop(progress), f"potentials by {plan.estimator}"
-    )
-    tables = layout.tables(layout.cells(np.concatenate([np.zeros(len(layout.block)), state.point.theta])))
-    return {
-        key: table for key, table in tables.items() if not graph._is_conditional(key)
-    }, state.status == Status.CONVERGED
+    solvers = choose_plan(Task(size, dtype, total_weight, scale), options)
+    basis = jax.tree_util.Partial(jnp.multiply, np.asarray(total_weight**-0.5, dtype))
+    label = f"potentials by {plan.estimator}"
+    minimum = minimise(objective, np.zeros(size, dtype), solvers, lambda theta: basis, HostLoop(progress), label)
+
+    tables = layout.tables(layout.cells(np.concatenate([np.zeros(len(layout.block)), minimum.theta])))
+    potentials = {key: table for key, table in tables.items() if not graph._is_conditional(key)}
+    return potentials, minimum.status == Status.CONVERGED
 
 
 _criterion = lru_cache(maxsize=32)(_Contrasts)
-
-
-def _scaled(scale: Array, u: Array) -> Array:
-    return scale * u

@@ -18,9 +18,10 @@ from ...engine.status import Status
 from ...estimators import Estimator
 from ...fitting.diagnosis import Verdict
 from ...fitting.options import Options
-from ...fitting.plan import is_affordable, maximise
+from ...fitting.plan import Task
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Maximise, judge_minimum
+from ...fitting.starts import Start
 from ...inference.covariance import Stored, Uncertainty
 from ...inference.few_rows import sandwich_kind
 from ...inference.reference import Reference
@@ -55,7 +56,8 @@ class Debiased(Uncertainty):
         check_callbacks(problem.model)
         with precision(problem.dtype):
             if problem.model.size <= limits().covariance_parameters:
-                stepped = maximise(problem, self._estimator, Options("newton", max_steps=1), HostLoop())
+                one_step = Options("newton", max_steps=1)
+                stepped = Start.at(problem.start, problem, self._estimator, one_step).descend(HostLoop())
                 as_if_converged = stepped._replace(status=Status.CONVERGED)
                 outcome = judge_minimum(problem, self._estimator, as_if_converged, Options(covariance=True))
                 if np.all(abs(stepped.direction) <= _SETTLED * np.sqrt(outcome.covariance.variances)):
@@ -70,7 +72,7 @@ class Debiased(Uncertainty):
     @cached_property
     def _is_affordable(self) -> bool:
         with precision(self._problem.dtype):
-            return is_affordable(self._problem, self._problem.objective(self._estimator))
+            return Task.of(self._problem, self._problem.objective(self._estimator)).is_affordable
 
     @property
     def ready(self) -> bool:  # type: ignore[override]

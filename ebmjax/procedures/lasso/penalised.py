@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +25,7 @@ from ...estimators.estimator import NAMED, is_named
 from ...estimators.row_function import Criterion, Terms
 from ...fitting.diagnosis import Verdict
 from ...fitting.options import Options
-from ...fitting.plan import default_tol, starting_point
+from ...fitting.plan import LOOSE_TOL, TIGHT_TOL, default_tol
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ...inference.covariance import Sandwich
@@ -106,7 +106,7 @@ class Sparse:
 
     @cached_property
     def start(self) -> np.ndarray:
-        return np.concatenate([starting_point(problem) for problem in self.problems])
+        return np.concatenate([problem.start.astype(float) for problem in self.problems])
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -126,7 +126,10 @@ class Sparse:
 
     def tolerance(self, tight: bool) -> np.ndarray:
         """The default tolerance of each block."""
-        return self.by_block(partial(default_tol, tight=tight))
+        unit_tol = TIGHT_TOL if tight else LOOSE_TOL
+        return self.by_block(
+            lambda problem: default_tol(unit_tol, problem.scale, problem.table.n, problem.model.size, problem.dtype)
+        )
 
     def criterion(self, estimator: Estimator) -> Objective:
         objective = self.problem.objective(estimator)

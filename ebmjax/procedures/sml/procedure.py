@@ -16,7 +16,6 @@ from ...estimators.estimator import NAMED
 from ...estimators.sampled_likelihood import sampled_likelihood
 from ...fitting.diagnosis import Verdict, diagnose
 from ...fitting.options import Options
-from ...fitting.plan import starting_point
 from ...fitting.preconditioning import CentredPreconditioner
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Maximise, Procedure, Traits
@@ -243,7 +242,7 @@ class _Training:
 
     def start(self, first: Estimate | None) -> np.ndarray:
         """The user's, or else that of independent sites or of pseudolikelihood, whichever draws more like the data."""
-        own = starting_point(self.problem)
+        own = self.problem.start.astype(float)
         if first is None or self.problem.given[self.problem.free].any():
             return own
         checks = [self.fresh(theta, self.settings.sweeps, 10) for theta in (first.minimum.theta, own)]
@@ -371,7 +370,7 @@ class _Generative(_Training):
         return self._best, walkers._replace(sweeps=2 * walkers.sweeps), False
 
     def outcome(self) -> Estimate:
-        problem, check = self.problem, self.trained(starting_point(self.problem))
+        problem, check = self.problem, self.trained(self.problem.start.astype(float))
         solution = self.endpoint(check)
         sandwich = Sandwich(problem, self.learner.data, solution, 1, True)
         notes = [_GENERATIVE.format(check.mismatch.distance)]
