@@ -12,7 +12,7 @@ from jax import Array, lax
 from ..engine.factor import inverse_by_cholesky, sandwich_variances
 from ..engine.minimise import Minimum, minimise
 from ..engine.objective import Objective
-from ..engine.rows import Rows
+from ..engine.rows import Source
 from ..engine.scale import Scale
 from ..engine.scores import meat
 from ..engine.status import Status
@@ -62,7 +62,7 @@ def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> R
     `together` they are mapped by `vmap`, so that all wait for the slowest. Otherwise they go one after another.
     """
 
-    def fit_table(rows: Rows) -> Refits:
+    def fit_table(rows: Source) -> Refits:
         of_table = replace(objective, rows=rows)
         minimum = singular_if_idle(_refitted(of_table, start, scale), of_table, scale)
         theta = minimum.theta
