@@ -36,11 +36,11 @@ class ClassFit(Classified):
     _noun = "class"
 
     def _title(self) -> str:
-        return f"{self._count} latent class{'es' * (self._count > 1)}"
+        return "1 latent class" if self._count == 1 else f"{self._count} latent classes"
 
     @property
     def _index(self) -> dict[Any, np.ndarray]:
-        """Where each table is in θ."""
+        """The positions in θ of each table's entries."""
         return parameters(self.graph).index
 
     @property
@@ -75,9 +75,9 @@ class ClassFit(Classified):
         return self.posteriors(data).argmax(axis=1)
 
     def posterior_table(self, data: Any, **covariates: Any) -> "pd.DataFrame":
-        """A row for each of the table's: its most probable `class`, the posteriors `p0`, `p1`…, and its id and time.
+        """Each row's most probable `class`, its posteriors `p0`, `p1`…, and the columns that identify it.
 
-        Those are the fit's `id`, and any other column outside the model that looks like an identifier or a time.
+        Those columns are the fit's `id`, and any other outside the model that looks like an identifier or a time.
         """
         import pandas as pd
 
@@ -87,7 +87,7 @@ class ClassFit(Classified):
         frame.insert(0, "class", pd.array(np.where(np.isnan(p[:, 0]), np.nan, p.argmax(axis=1)), "Int64"))
         used = self.coding if self._settings["named"] else sheet.names
         for name, cells in identifying_columns(sheet, used, self._settings.get("id", ())).items():
-            frame.insert(frame.shape[1], name + "_" * (name in frame), cells)
+            frame.insert(frame.shape[1], f"{name}_" if name in frame else name, cells)
         return frame
 
     @on_host()
@@ -115,6 +115,7 @@ class ClassRegression(ClassFit):
 
     @cached_property
     def _in_units(self) -> RegressionLikelihood:
+        """The likelihood for covariates in the table's own units, in which the coefficients are reported."""
         return RegressionLikelihood.of(self.graph, np.zeros(len(self.features)), np.ones(len(self.features)))
 
     @property
@@ -131,7 +132,8 @@ class ClassRegression(ClassFit):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        (hidden,), terms = self.graph.hidden, ["(intercept)", *self.features]
+        (hidden,) = self.graph.hidden
+        terms = ["(intercept)", *self.features]
         coefficients = (f"{hidden}={number}~{term}" for number in range(1, self._count) for term in terms)
         return *self._in_units.layout.names(self.coding), *coefficients
 
@@ -187,6 +189,7 @@ class ClassRegression(ClassFit):
         return values
 
     def _given_covariates(self, function: Any, data: Any, y: Any, **options: Any) -> np.ndarray:
+        """What `function` infers for each row from its answers and covariates, or NaN where it lacks a covariate."""
         sheet = read_new_rows(data, self.coding)
         x = self.encode(sheet)
         for labelled in y.values() if isinstance(y, Mapping) else [y]:
@@ -195,10 +198,10 @@ class ClassRegression(ClassFit):
         y = self._y(sheet if y is None else y)
         if len(y) != len(x):
             raise InputError(f"y has {plural(len(y), 'row')}, but the table has {len(x):,}.")
-        found = self._infer(function, self._in_units.data(x, np.nan_to_num(y)), **options)
-        found = np.array(found[0] if isinstance(found, list) else found, float)
-        found[np.isnan(y).any(axis=1)] = np.nan
-        return found
+        values = self._infer(function, self._in_units.data(x, np.nan_to_num(y)), **options)
+        values = np.array(values[0] if isinstance(values, list) else values, float)
+        values[np.isnan(y).any(axis=1)] = np.nan
+        return values
 
     def priors(self, y: Any) -> np.ndarray:
         """P(class | the covariates alone), [N, k]."""

@@ -1,8 +1,6 @@
 """`fit_classes`: latent class analysis."""
 
-import math
-from collections.abc import Iterable, Sequence
-from itertools import product
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,21 +10,17 @@ from ..data.table import Table, build_table
 from ..errors import InputError, warn
 from ..inference.survey import sample_notes
 from ..io import read_table
+from ..keywords import Keyword
 from ..runtime.host import Seed, on_host
 from .class_fit import ClassFit, ClassRegression
-from .em import EM, em_on, smoothed
-from .estimation import description, no_start, over_k, polished, state_counts, weak_start, working_scope
+from .class_starts import moment_start
+from .em import em_on
+from .estimation import description, over_k, polished, state_counts, working_scope
 from .graph import Graph
 from .likelihoods import Likelihood
-from .moments.counting import count_moments
-from .moments.views import decompose, stochastic, weakest_pair
 from .regression import RegressionLikelihood
 from .starts import AtLeast
 
-Block = tuple[int, ...]  # items merged into one variable, with a state for each combination of theirs
-
-_GROUPINGS, _BLOCKS, _BLOCK_STATES = 6, 3, 16
-_MOST_CELLS = 2**21
 _STARTS = AtLeast(30)
 
 
@@ -85,7 +79,7 @@ def fit_classes(
                 raise InputError(f"{count} classes of these items have over 2^20 probabilities. Use fewer.")
             graph = Graph({hidden: count}, items, [(hidden, item) for item in items])
             em = em_on(Likelihood(graph), table, display)
-            start, notes = _moment_start(em, count, seed)
+            start, notes = moment_start(em, count, seed)
             kind: type[ClassFit] = ClassFit
             settings: dict[str, Any] = {"id": kept}
             if standardising and count > 1:
@@ -112,84 +106,21 @@ def _standardising(table: Table) -> tuple[np.ndarray, np.ndarray] | None:
     """The covariates' means and standard deviations, if there are any."""
     if table.y is None:
         return None
-    y, weight = table.y.reshape(len(table.y), -1).astype(float), table.counts * table.weights
-    if (constant := np.flatnonzero(np.ptp(y, axis=0) == 0)).size:
+    y = table.y.reshape(len(table.y), -1).astype(float)
+    weight = table.counts * table.weights
+    constant = np.flatnonzero(np.ptp(y, axis=0) == 0)
+    if constant.size:
         name = repr(table.features[constant[0]]) if table.features else f"number {constant[0]}"
         raise InputError(
-            f"The covariate {name} is constant, and the model has its own intercept. Leave it out of --features (y=)."
+            f"The covariate {name} is constant, and the model has its own intercept. Leave it out of {Keyword('y')}."
         )
     means = np.average(y, axis=0, weights=weight)
     return means, np.sqrt(np.average((y - means) ** 2, axis=0, weights=weight))
 
 
 def _with_zero_slopes(theta: np.ndarray, graph: Graph, regression: RegressionLikelihood) -> np.ndarray:
-    """The regression that equals these plain classes."""
+    """The θ of the class regression that equals plain classes with this θ."""
     tables = Likelihood(graph).layout.tables(theta)
     log_shares = np.log(tables[next(iter(graph.hidden))].clip(1e-3))
     coefficients = np.pad(log_shares[1:, None] - log_shares[0], [(0, 0), (0, regression.features)])
     return np.concatenate([*(tables[item].ravel() for item in regression.layout.keys), coefficients.ravel()])
-
-
-def _grouped(sizes: Sequence[int], k: int, rng: np.random.Generator) -> list[list[Block]] | None:
-    """The items dealt into three views, or None if one of those has fewer than k states.
-
-    A view is one of a few blocks, chosen at random, together with its state. So its table is the blocks' side by side.
-    """
-    dealt: list[list[int]] = [[], [], []]
-    order = rng.permutation(len(sizes))
-    for item in sorted(order, key=lambda i: -min(sizes[i], k)):
-        min(dealt, key=lambda view: math.prod(sizes[i] for i in view[:64])).append(int(item))
-    views = []
-    for items in dealt:
-        blocks: list[Block] = [()]
-        for item in items:
-            states = math.prod(sizes[i] for i in blocks[-1])
-            if states == 1 or (len(blocks) == 1 and states < k) or states * sizes[item] <= _BLOCK_STATES:
-                blocks[-1] += (item,)
-            elif len(blocks) < _BLOCKS:
-                blocks.append((item,))
-        views.append(blocks)
-    counts = [[math.prod(sizes[i] for i in block) for block in blocks] for blocks in views]
-    return views if min(own[0] for own in counts) >= max(k, 2) and math.prod(map(sum, counts)) <= _MOST_CELLS else None
-
-
-def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[str]]:
-    """The best start over several groupings of the items, and what there is to say of it."""
-    layout, rng = em.likelihood.layout, np.random.default_rng(seed)
-    (hidden,), items, sizes = layout.graph.hidden, list(layout.graph.observed), list(layout.graph.observed.values())
-    if k == 1:
-        return None, []
-    groupings = [views for _ in range(_GROUPINGS) if (views := _grouped(sizes, k, rng))]
-    scopes = [a + b + c for views in groupings for a, b, c in product(*views)]
-    moments = count_moments(em.host_rows.data, em.host_rows.weight.astype(float), sizes, scopes)
-    candidates, least_p = [], 1.0
-    for views in groupings:
-
-        def part(*blocks: Block) -> np.ndarray:
-            return moments[sum(blocks, ())].table.reshape([math.prod(sizes[i] for i in block) for block in blocks])
-
-        if not all(moments[a + b + c].n for a, b, c in product(*views)):
-            continue
-        first = [blocks[0] for blocks in views]
-        least_p = min(least_p, weakest_pair(part(*first), k, moments[sum(first, ())].n).p)
-        joint = np.block([[[part(a, b, c) for c in views[2]] for b in views[1]] for a in views[0]])
-        found = decompose(joint, k, seed=seed)
-        theta = 1 / np.bincount(layout.block)[layout.block]  # items in no view are left to EM's first step
-        theta[layout.index[hidden]] = found.shares
-        for blocks, table in zip(views, found.tables, strict=True):
-            shapes = [[sizes[i] for i in block] for block in blocks]
-            pieces = np.split(table, np.cumsum([math.prod(shape) for shape in shapes])[:-1], axis=1)
-            for block, shape, piece in zip(blocks, shapes, pieces, strict=True):
-                for axis, item in enumerate(block, 1):
-                    own = np.moveaxis(piece.reshape(k, *shape), axis, 1).reshape(k, sizes[item], -1).sum(axis=2)
-                    theta[layout.index[items[item]]] = stochastic(own)
-        theta = em.evaluate(smoothed(theta, layout.block)).following
-        candidates.append((em.evaluate(theta).value, theta))
-    if not candidates:
-        lack = (
-            "too few rows have enough items together"
-            if groupings
-            else f"the items cannot form three views of {k} states"
-        )
-        return None, no_start(f"{k} classes", lack)
-    return max(candidates, key=lambda pair: pair[0])[1], weak_start(f"{k} classes", least_p)

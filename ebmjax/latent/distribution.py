@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Tables = dict[Key, np.ndarray]
-_MOST_WORK = 2**27
+_MOST_CELLS = 2**27  # in all the tables that one exact marginal builds
 
 
 def checked_tables(graph: Graph, tables: Mapping[Any, Any]) -> Tables:
-    """Every table as an array. Of those that are tied, one is enough."""
+    """A user's tables as checked arrays, one for every table of the graph. Of tied tables, the user need give one."""
     if not isinstance(tables, Mapping):
         raise InputError(f"tables must map each of {listing(graph._copies)} to an array.")
     for key in tables.keys() - graph.scopes.keys():
@@ -43,15 +43,17 @@ def checked_tables(graph: Graph, tables: Mapping[Any, Any]) -> Tables:
             )
         if any(not np.allclose(a, given[0]) for a in given):
             raise InputError(f"The tables of {listing(copies)} are tied, but they differ. Give just one.")
-        if graph._is_conditional(owner) and (given[0].min() < 0 or abs(given[0].sum(axis=-1) - 1).max() > 1e-6):
-            raise InputError(f"The table of {owner!r} must be probabilities that sum to 1 over its last axis.")
-        table = given[0] / given[0].sum(axis=-1, keepdims=True) if graph._is_conditional(owner) else given[0]
+        table = given[0]
+        if graph._is_conditional(owner):
+            if table.min() < 0 or abs(table.sum(axis=-1) - 1).max() > 1e-6:
+                raise InputError(f"The table of {owner!r} must be probabilities that sum to 1 over its last axis.")
+            table = table / table.sum(axis=-1, keepdims=True)
         result |= dict.fromkeys(copies, table)
     return result
 
 
 def centred(table: np.ndarray) -> np.ndarray:
-    """A log-potential that sums to zero along each axis."""
+    """The log-potential less its means, so that it sums to zero along each axis."""
     for axis in range(table.ndim):
         table = table - table.mean(axis=axis, keepdims=True)
     return table
@@ -66,41 +68,49 @@ def random_tables(graph: Graph, seed: Seed = 0) -> Tables:
     """
     seed = as_seed(seed)
     check_counts(seed=seed)
-    graph, rng, tables = as_graph(graph), np.random.default_rng(seed), Tables()
+    graph = as_graph(graph)
+    rng = np.random.default_rng(seed)
+    tables: Tables = {}
     for key, copies in graph._copies.items():
-        *parents, size = graph.shape(key)
-        if not graph._is_conditional(key):
-            table = (
-                2 * rng.uniform(0.3, 0.6) * np.eye(parents[0], size)
-                if parents
-                else rng.uniform(-0.2, 0.2) * np.linspace(-1, 1, size)
-            )
-            table = centred(table)
-        elif not parents:
-            table = rng.dirichlet([10] * size)
-        else:
-            states = np.indices(parents)[rng.integers(len(parents))] % size
-            symbols = rng.permutation(size) if key in graph.leaves else np.arange(size)
-            table = 0.6 * np.eye(size)[symbols[states]] + 0.4 * rng.dirichlet(np.ones(size), parents)
-        tables |= dict.fromkeys(copies, table)
+        draw = _random_probabilities if graph._is_conditional(key) else _random_potential
+        tables |= dict.fromkeys(copies, draw(graph, key, rng))
     return tables
 
 
+def _random_potential(graph: Graph, key: Key, rng: np.random.Generator) -> np.ndarray:
+    shape = graph.shape(key)
+    if len(shape) == 1:
+        return centred(rng.uniform(-0.2, 0.2) * np.linspace(-1, 1, shape[0]))
+    return centred(2 * rng.uniform(0.3, 0.6) * np.eye(shape[0], shape[1]))
+
+
+def _random_probabilities(graph: Graph, key: Key, rng: np.random.Generator) -> np.ndarray:
+    *parent_sizes, size = graph.shape(key)
+    if not parent_sizes:
+        return rng.dirichlet([10] * size)
+    copied_states = np.indices(parent_sizes)[rng.integers(len(parent_sizes))] % size
+    symbols = rng.permutation(size) if key in graph.leaves else np.arange(size)
+    return 0.6 * np.eye(size)[symbols[copied_states]] + 0.4 * rng.dirichlet(np.ones(size), parent_sizes)
+
+
 def as_potts(graph: Graph, tables: Tables, names: Sequence[str]) -> tuple[Potts, Any]:
-    """An undirected graph's variables `names`, and the tables among them, as a model and its parameters."""
+    """A Potts model of some of an undirected graph's variables, and the parameters that equal the tables among them."""
     site = {name: i for i, name in enumerate(names)}
-    fields, couplings = [np.zeros(graph.sizes[name]) for name in names], {}
+    fields = [np.zeros(graph.sizes[name]) for name in names]
+    couplings = {}
     for key, scope in graph.scopes.items():
-        if all(v in site for v in scope):
-            table = np.log(np.maximum(tables[key], 1e-300)) if graph._is_conditional(key) else tables[key]
-            if len(scope) == 1:
-                fields[site[scope[0]]] += table
-                continue
-            i, j = site[scope[0]], site[scope[1]]
-            fields[i] += table[:, 0]
-            fields[j] += table[0]
-            inner = table[1:, 1:] - table[1:, :1] - table[:1, 1:] + table[0, 0]
-            couplings[min(i, j), max(i, j)] = inner if i < j else inner.T
+        if not all(name in site for name in scope):
+            continue
+        table = np.log(np.maximum(tables[key], 1e-300)) if graph._is_conditional(key) else tables[key]
+        if len(scope) == 1:
+            fields[site[scope[0]]] += table
+            continue
+        # In the reference gauge, a table's first column and first row belong to the two fields.
+        i, j = (site[name] for name in scope)
+        fields[i] += table[:, 0]
+        fields[j] += table[0]
+        interaction = table[1:, 1:] - table[1:, :1] - table[:1, 1:] + table[0, 0]
+        couplings[min(i, j), max(i, j)] = interaction if i < j else interaction.T
     model = Potts({name: graph.sizes[name] for name in names}, graph=list(couplings))
     flat = [*(field[1:] - field[0] for field in fields), *(couplings[pair].ravel() for pair in sorted(couplings))]
     return model, model.unflatten(np.concatenate(flat))
@@ -129,12 +139,13 @@ def sample(
     graph = as_graph(graph)
     check_counts(n=n, seed=seed)
     check_draws(n, len(graph.sizes))
-    tables, rng, states = checked_tables(graph, tables), np.random.default_rng([seed, 1]), {}
+    tables = checked_tables(graph, tables)
+    rng = np.random.default_rng([seed, 1])
+    states = {}
     if not graph.directed:
         model, params = as_potts(graph, tables, list(graph._core))
-        states = dict(
-            zip(graph._core, sampling.sample(model, params, n, seed=seed, **options).T.astype(np.int16), strict=True)
-        )
+        draws = sampling.sample(model, params, n, seed=seed, **options)
+        states = dict(zip(graph._core, draws.T.astype(np.int16), strict=True))
     for v in nx.topological_sort(graph._network) if graph.directed else graph.leaves:
         rows = tables[v][tuple(states[parent] for parent in graph.scopes[v][:-1])]
         states[v] = _draw(rng, np.broadcast_to(rows, (n, graph.sizes[v])))
@@ -158,24 +169,27 @@ def marginal(graph: Graph, tables: Mapping[Any, Any], names: Iterable[str]) -> n
 
 @dataclass(frozen=True)
 class ExactMoments:
+    """A graph's true distribution, which stands for a table with infinitely many rows."""
+
     graph: Graph
     tables: Tables
 
     def joint(self, keep: Sequence[str]) -> np.ndarray:
+        """The joint distribution of these variables, with an axis for each."""
         graph = self.graph
-        # A conditional table with nothing kept below it sums to 1.
-        above = (nx.ancestors(graph._network, v) for v in keep) if graph.directed else ()
-        needed = set(keep).union(*above)
-        factors = [
-            (
-                scope,
-                self.tables[key] if graph._is_conditional(key) else np.exp(self.tables[key] - self.tables[key].max()),
-            )
-            for key, scope in graph.scopes.items()
-            if key in needed or not graph._is_conditional(key)
-        ]
+        # A conditional table sums to 1, and can be left out, unless its variable or a descendant is kept.
+        needed = set(keep)
+        if graph.directed:
+            needed = needed.union(*(nx.ancestors(graph._network, name) for name in keep))
+        factors = []
+        for key, scope in graph.scopes.items():
+            table = self.tables[key]
+            if not graph._is_conditional(key):
+                factors.append((scope, np.exp(table - table.max())))
+            elif key in needed:
+                factors.append((scope, table))
         order, cells = elimination_order((scope for scope, _ in factors), graph.sizes, keep)
-        if cells + math.prod(graph.sizes[v] for v in keep) > _MOST_WORK:
+        if cells + math.prod(graph.sizes[v] for v in keep) > _MOST_CELLS:
             raise InputError(f"The exact marginal of {listing(keep)} takes over 2^27 cells on this graph. Sample it.")
         joint = product(eliminate(factors, order, np.max)[0], keep)
         return joint / joint.sum()

@@ -13,6 +13,7 @@ from ..models.naming import labelled
 from ..pandas_labels import is_pandas
 from ..runtime.host import Seed, on_host
 from .distribution import Tables, as_potts, centred, checked_tables, sample
+from .graph import Key
 from .likelihoods import hidden_states
 from .moments.planning import Plan, plan
 from .results import LatentFit
@@ -27,7 +28,7 @@ class GraphFit(LatentFit):
     Attributes:
         tables: by variable, or by edge for an undirected graph's log-potentials, which sum to zero along each axis.
         plan: how the moments were used.
-        gap: the largest bound on a composite likelihood's distance from its maximum, a row.
+        gap: the largest bound on a composite likelihood's distance from its maximum, for one row.
         model, params: an undirected graph as an ordinary `Potts` model of all its variables, hidden ones first.
     """
 
@@ -36,7 +37,12 @@ class GraphFit(LatentFit):
 
     def _title(self) -> str:
         used = [run.label for run in self.starts]
-        method = "moments" if not used else "moments and EM" if "moments" in used else "EM"
+        if not used:
+            method = "moments"
+        elif "moments" in used:
+            method = "moments and EM"
+        else:
+            method = "EM"
         return f"{'Directed' if self.graph.directed else 'Undirected'} latent graph by {method}"
 
     @cached_property
@@ -82,31 +88,33 @@ class GraphFit(LatentFit):
         """The tables with each hidden variable's states renumbered to match others, such as a simulation's truth."""
         from scipy.optimize import linear_sum_assignment
 
-        graph, tables = self.graph, dict(self.tables)
-        reference = {
-            key: a if graph._is_conditional(key) else centred(a) for key, a in checked_tables(graph, reference).items()
+        graph = self.graph
+        tables = dict(self.tables)
+        targets = {
+            key: table if graph._is_conditional(key) else centred(table)
+            for key, table in checked_tables(graph, reference).items()
         }
-        settled, waiting = set(graph.observed), list(graph.hidden)
-        while waiting:
-            # Tables whose other variables are settled decide. Failing those, sorted rows do not depend on their labels.
-            def evidence(h: str) -> list[Any]:
-                return [
-                    key
-                    for key, scope in graph.scopes.items()
-                    if h in scope and len(scope) > 1 and settled.issuperset(set(scope) - {h})
-                ]
+        matched = set(graph.observed)
 
-            h = max(waiting, key=lambda h: len(evidence(h)))
-            own, cost = [key for key, scope in graph.scopes.items() if h in scope], np.zeros((graph.sizes[h],) * 2)
-            for key in own:
-                a, b = (
-                    np.moveaxis(t[key], graph.scopes[key].index(h), 0).reshape(len(cost), -1)
-                    for t in (reference, tables)
-                )
-                a, b = (a, b) if key in evidence(h) else (np.sort(a) / 10, np.sort(b) / 10)
-                cost += np.sum((a[:, None] - b) ** 2, axis=2)
-            order = linear_sum_assignment(cost)[1]
-            tables |= {key: tables[key].take(order, graph.scopes[key].index(h)) for key in own}
-            settled.add(h)
-            waiting.remove(h)
+        def comparable_tables(hidden: str) -> list[Key]:
+            """The tables that join this variable only to variables whose states are already matched."""
+            scopes = graph.scopes.items()
+            return [key for key, scope in scopes if len(scope) > 1 and set(scope) - matched == {hidden}]
+
+        while unmatched := [name for name in graph.hidden if name not in matched]:
+            hidden = max(unmatched, key=lambda name: len(comparable_tables(name)))
+            k = graph.sizes[hidden]
+            axes = {key: scope.index(hidden) for key, scope in graph.scopes.items() if hidden in scope}
+            cost = np.zeros((k, k))
+            for key, axis in axes.items():
+                target_rows = np.moveaxis(targets[key], axis, 0).reshape(k, -1)
+                rows = np.moveaxis(tables[key], axis, 0).reshape(k, -1)
+                if key not in comparable_tables(hidden):
+                    # Sorted rows do not depend on the other variables' labels. They get little weight.
+                    target_rows = np.sort(target_rows) / 10
+                    rows = np.sort(rows) / 10
+                cost += np.sum((target_rows[:, None] - rows) ** 2, axis=2)
+            _, order = linear_sum_assignment(cost)
+            tables |= {key: tables[key].take(order, axis) for key, axis in axes.items()}
+            matched.add(hidden)
         return tables

@@ -39,10 +39,10 @@ class HMMFit(Classified):
     @cached_property
     def names(self) -> tuple[str, ...]:
         states = range(self._count)
-        rest = [("next", states), ("symbol", self.symbols)]
-        return *(f"first={a}" for a in states), *(
-            f"{v}={b}|state={a}" for v, values in rest for a in states for b in values
-        )
+        initial = [f"first={state}" for state in states]
+        transitions = [f"next={following}|state={state}" for state in states for following in states]
+        emissions = [f"symbol={symbol}|state={state}" for state in states for symbol in self.symbols]
+        return *initial, *transitions, *emissions
 
     def _title(self) -> str:
         return f"Hidden Markov model with {plural(len(self.initial), 'state')}"
@@ -63,7 +63,8 @@ class HMMFit(Classified):
         return frame.rename_axis(index="symbol")
 
     def _sections(self) -> Iterator[Section]:
-        index, origins = parameters(self.graph).index, [f"from {title}" for title in class_titles(self)]
+        index = parameters(self.graph).index
+        origins = [f"from {title}" for title in class_titles(self)]
         places = np.vstack([index["h1"], index["h2"]])
         yield Section("The first state and the transitions", places, labels=(["first", *origins], class_titles(self)))
         yield Section("Each state's symbols", index["x1"].T, labels=(list(map(str, self.symbols)), class_titles(self)))
@@ -75,33 +76,34 @@ class HMMFit(Classified):
         """
         import pandas as pd
 
-        cells, path, p = sequence_cells(self, data), self.predict(data), self.posteriors(data)
+        cells = sequence_cells(self, data)
+        path = self.predict(data)
+        posteriors = self.posteriors(data)
+        labels: dict[str, Any] = {}
         if cells.steps is None:
             sequence, position = np.nonzero(path >= 0)
-            rows, index = sequence, None
-            labels: dict[str, Any] = {"sequence": sequence + 1, "step": position + 1}
+            rows = sequence
+            index = None
+            labels = {"sequence": sequence + 1, "step": position + 1}
         else:
             _, rows, sequence, position = cells.steps
-            index, labels = rows if cells.sheet.index is None else cells.sheet.index[rows], {}
-        frame = pd.DataFrame(p[sequence, position], index, [f"p{number}" for number in range(self._count)])
+            index = rows if cells.sheet.index is None else cells.sheet.index[rows]
+        frame = pd.DataFrame(posteriors[sequence, position], index, [f"p{number}" for number in range(self._count)])
         states = path[sequence, position]
         frame.insert(0, "state", pd.array(np.where(states < 0, np.nan, states), "Int64"))
-        labels |= {name: np.array(own, object)[rows] for name, own in row_identifiers(cells).items()}
+        labels |= {name: np.array(column, object)[rows] for name, column in row_identifiers(cells).items()}
         for name, values in labels.items():
-            frame.insert(frame.shape[1], name + "_" * (name in frame), values)
+            frame.insert(frame.shape[1], f"{name}_" if name in frame else name, values)
         return frame
 
     def encode(self, data: Any) -> np.ndarray:
         """Sequences as this fit's symbol numbers, [N, longest], and −1 where missing or ended."""
         return sequence_cells(self, data).states(self.coding)
 
-    def _states(self, x: np.ndarray, best: bool) -> tuple[np.ndarray, np.ndarray]:
-        return self._infer(hidden_states, x, best=best), np.maximum.accumulate(x[:, ::-1] >= 0, axis=1)[:, ::-1]
-
     def posteriors(self, data: Any) -> np.ndarray:
         """P(state | the whole sequence), [N, longest, k], and NaN after a sequence's last observed step."""
-        found, inside = self._states(self.encode(data), False)
-        return np.where(inside[..., None], found, np.nan)
+        x = self.encode(data)
+        return np.where(_is_within_sequence(x)[..., None], self._infer(hidden_states, x, best=False), np.nan)
 
     def predict(self, data: Any) -> np.ndarray:
         """Each sequence's most probable path, [N, longest], and −1 after its last observed step."""
@@ -119,12 +121,17 @@ class HMMFit(Classified):
 
 def decoded_paths(fit: HMMFit, x: np.ndarray) -> np.ndarray:
     """The most probable hidden states of the coded sequences x, and −1 past their ends."""
-    found, inside = fit._states(x, True)
-    return np.where(inside, found.argmax(axis=2), -1)
+    indicators = fit._infer(hidden_states, x, best=True)
+    return np.where(_is_within_sequence(x), indicators.argmax(axis=2), -1)
+
+
+def _is_within_sequence(x: np.ndarray) -> np.ndarray:
+    """True for each step up to its sequence's last observed one."""
+    return np.maximum.accumulate(x[:, ::-1] >= 0, axis=1)[:, ::-1]
 
 
 def sequence_cells(fit: HMMFit, data: Any) -> Cells:
-    """A table read as the fit's own was."""
+    """New sequences, read with the layout and the missing-value codes of the table that was fitted."""
     fitted = Fitted(fit.symbols, *(fit._settings.get(name, ()) for name in Fitted._fields[1:]))
     return read_cells(data, na=fit._settings["na"], fitted=fitted)
 

@@ -1,7 +1,9 @@
-"""The log-likelihood of one row, as the engine's per-row function of log-probabilities and contrasts.
+"""The log-likelihood of one row of a latent model, as a per-row function for the engine.
 
-Its gradient is EM's expected counts. Its gradient in a nudge to each hidden state's evidence is the posterior, and with
-sums replaced by maxima, the most probable states.
+Its argument z holds the tables' log-probabilities, followed by the contrasts of any log-potentials. Derivatives give
+the rest. The gradient in z is EM's expected counts. A *nudge* is a zero that is added to the log-evidence of a hidden
+state, and the gradient in the nudges is the posterior. With sums replaced by maxima, that gradient marks the most
+probable states.
 """
 
 from dataclasses import dataclass
@@ -23,14 +25,19 @@ from .parameters import Parameters, parameters
 
 
 class Shared(NamedTuple):
-    emissions: Any  # log-probabilities
+    """What all rows share at one z: the leaves' tables, the other tables, and an undirected graph's log Z."""
+
+    emissions: Any
     tables: Any
     log_z: Any = 0.0
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """For any graph, by variable elimination. A row has the observed variables' states, and −1 where one is missing."""
+    """The likelihood of any graph, by variable elimination.
+
+    A row holds the observed variables' states, with −1 where one is missing.
+    """
 
     graph: Graph
     has_covariates: ClassVar[bool] = False
@@ -51,15 +58,15 @@ class Likelihood:
         return elimination_order(self._scopes.values(), self.graph.sizes)
 
     def work(self, columns: int) -> int:
-        """About how many numbers one row takes."""
+        """About how many numbers are computed for one row with this many columns."""
         return self._order[1] + sum(self.graph.observed.values())
 
     def data(self, x: np.ndarray, y: np.ndarray | None) -> np.ndarray:
-        """The rows that it takes, from a table's states and covariates."""
+        """The rows as this likelihood reads them, from a table's states x and covariates y."""
         return x
 
     def visits(self, theta: np.ndarray, counts: np.ndarray, rows: Rows) -> np.ndarray:
-        """How often each state is expected, from EM's counts, where all hidden variables share their states."""
+        """The expected number of visits to each hidden state, [k], if all hidden variables have the same states."""
         return np.vstack([counts[self.layout.index[h]] for h in self.graph.hidden]).sum(axis=0)
 
     def curvature(self, z: Array, rows: Source) -> Array:
@@ -67,30 +74,34 @@ class Likelihood:
         return prior_information(self, z)
 
     def split(self, rows: Rows) -> list[Rows]:
-        """The host's rows, in parts that are quicker to sum apart."""
+        """NumPy rows, split into parts that are quicker to sum separately."""
         return [rows]
 
     def nudges(self, x: Array, dtype: Any) -> Any:
+        """A zero for each hidden state of the row x."""
         return [jnp.zeros(k, dtype) for k in self.graph.hidden.values()]
 
     def prepare(self, z: Array) -> Shared:
-        layout, count = self.layout, len(self.layout.block)
+        """Compute what all rows share."""
+        layout = self.layout
+        count = len(layout.block)
         cells = z if self.graph.directed else jnp.concatenate([z[:count], layout.potentials(z[count:])])
         emissions = {h: cells[index] for h, (_, _, index) in layout.leaf_index.items()}
         tables = [jnp.exp(cells[layout.index[key]]) for key in self._scopes]
         return Shared(emissions, tables, 0.0 if self.graph.directed else self._log_sum(tables, {}, False))
 
     def _log_sum(self, tables: list[Array], evidence: dict[str, Array], best: bool) -> Any:
-        tops = {v: lax.stop_gradient(logs.max()) for v, logs in evidence.items()}
-        factors = [
-            *zip(self._scopes.values(), tables, strict=True),
-            *(((v,), jnp.exp(evidence[v] - tops[v])) for v in tops),
-        ]
-        scales = eliminate(factors, self._order[0], lambda table: lax.stop_gradient(table.max()), best)[1]
-        return sum(tops.values()) + sum(map(jnp.log, scales))
+        """The log of the sum, over all states, of the tables' product and each variable's evidence."""
+        largest = {name: lax.stop_gradient(log_evidence.max()) for name, log_evidence in evidence.items()}
+        factors = list(zip(self._scopes.values(), tables, strict=True))
+        factors += [((name,), jnp.exp(evidence[name] - largest[name])) for name in evidence]
+        order, _ = self._order
+        _, divisors = eliminate(factors, order, lambda table: lax.stop_gradient(table.max()), best)
+        return sum(largest.values()) + sum(map(jnp.log, divisors))
 
     def __call__(self, shared: Shared, x: Array, nudges: Any = None, best: bool = False) -> Array:
-        graph, dtype = self.graph, shared.tables[0].dtype
+        graph = self.graph
+        dtype = shared.tables[0].dtype
         evidence = dict(zip(graph.hidden, nudges, strict=True)) if nudges else {}
         for h, (column, state, _) in self.layout.leaf_index.items():
             evidence[h] = evidence.get(h, 0) + (x[column] == state).astype(dtype) @ shared.emissions[h]
@@ -105,13 +116,13 @@ jax.tree_util.register_static(Likelihood)
 
 @dataclass(frozen=True)
 class ChainLikelihood(Likelihood):
-    """For a sequence of any length, by the forward recursion. Its graph is the first two steps of the HMM."""
+    """An HMM's likelihood for a sequence of any length, by the forward recursion. Its graph has the first two steps."""
 
     def work(self, columns: int) -> int:
         return columns * self.graph.sizes["h1"] * (self.graph.sizes["h1"] + 4)
 
     def split(self, rows: Rows) -> list[Rows]:
-        """Short sequences go apart from long ones and lose their padding, while that saves a third of the steps."""
+        """Separate short sequences from long ones and drop their padding, while that saves a third of the steps."""
         x = rows.data
         lengths = sequence_lengths(x)
         cuts = np.sort(lengths)
@@ -120,7 +131,9 @@ class ChainLikelihood(Likelihood):
         if savings.max() < max(x.size / 3, limits().padding_steps):
             return [rows]
         groups = [(lengths > cut, x.shape[1]), (lengths <= cut, cut)]
-        parts = [Rows(x[own, :width], rows.weight[own], rows.weight2[own]) for own, width in groups if own.any()]
+        parts = [
+            Rows(x[group, :width], rows.weight[group], rows.weight2[group]) for group, width in groups if group.any()
+        ]
         return [piece for part in parts for piece in self.split(part)]
 
     def nudges(self, x: Array, dtype: Any) -> Any:
@@ -149,14 +162,14 @@ class ChainLikelihood(Likelihood):
 
 
 def sequence_lengths(x: np.ndarray) -> np.ndarray:
-    """The number of steps up to each row's last observed one. A row with none counts whole."""
+    """The number of steps up to each row's last observed one. A row with no observed step has the full length."""
     return x.shape[1] - np.argmax(x[:, ::-1] >= 0, axis=1)
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Normalised:
-    """The same likelihood as a function of logits, which need not sum to anything."""
+    """A likelihood as a function of unconstrained logits, which a softmax turns into each row of probabilities."""
 
     likelihood: Likelihood
 
@@ -173,20 +186,24 @@ class Normalised:
 
 @program
 def row_scores(likelihood: Likelihood, z: Array, x: Array) -> Array:
+    """The log-likelihood of each row, [N]."""
     return map_rows(partial(likelihood, likelihood.prepare(z)), x)
 
 
 @partial(program, static_argnames="best")
 def hidden_states(likelihood: Likelihood, z: Array, x: Array, best: bool) -> Any:
     """Each row's posteriors, or with `best` the indicators of its jointly most probable states."""
-    shared, nudges = likelihood.prepare(z), likelihood.nudges(x[0], z.dtype)
-    if best:  # the gradient of a tied maximum would mix two paths
-        rng, size = np.random.default_rng(0), 1e4 * float(jnp.finfo(z.dtype).eps)
+    shared = likelihood.prepare(z)
+    nudges = likelihood.nudges(x[0], z.dtype)
+    if best:
+        # Tiny random nudges break ties, since the gradient of a tied maximum would mix two paths.
+        rng = np.random.default_rng(0)
+        size = 1e4 * float(jnp.finfo(z.dtype).eps)
         nudges = jax.tree.map(lambda a: a + size * rng.random(a.shape).astype(a.dtype), nudges)
     return map_rows(lambda row: jax.grad(lambda nudges: likelihood(shared, row, nudges, best))(nudges), x)
 
 
 def prior_information(likelihood: Likelihood, z: Array) -> Array:
-    """∇² log Z in an undirected graph's contrasts."""
+    """The Hessian of an undirected graph's log Z, in its contrasts."""
     count = len(likelihood.layout.block)
     return jax.hessian(lambda free: likelihood.prepare(z.at[count:].set(free)).log_z)(z[count:])

@@ -9,11 +9,12 @@ from ..data.sequences import build_sequences
 from ..runtime.host import Seed, on_host
 from .acceleration import normalised
 from .builders import hmm
+from .distribution import Tables
 from .em import EM, em_on
 from .estimation import description, no_start, over_k, polished, state_counts, weak_start, working_scope
 from .hmm_fit import HMMFit
 from .likelihoods import ChainLikelihood, Likelihood, sequence_lengths
-from .moments.counting import count_moments
+from .moments.counting import Moment, count_moments
 from .moments.marginals import hidden_marginal
 from .moments.views import decompose, stochastic, weakest_pair
 from .starts import AtLeast, random_start
@@ -77,43 +78,51 @@ def fit_hmm(
 
 
 def _random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray:
-    """Half of the starts have states that persist, as most data's do."""
-    theta, layout = random_start(likelihood, rng), likelihood.layout
+    """A random θ. In half of the starts the hidden states persist from step to step, as they do in most data."""
+    theta = random_start(likelihood, rng)
+    layout = likelihood.layout
     theta[layout.index["h2"].diagonal()] += 3 * rng.integers(2)
     return normalised(theta, layout.block)
 
 
 def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[str]]:
-    """From all runs of three steps, pooled, which needs no stationarity. The middle one's table is the emission."""
-    layout, (x, weight, *_) = em.likelihood.layout, em.host_rows
-    d = layout.graph.sizes["x1"]
+    """The moment estimate of θ, if there is one, and notes on it.
+
+    Three consecutive symbols are three views of the middle step's state, and the middle view's table is the emission.
+    All such runs are pooled, which needs no stationarity.
+    """
     if k == 1:
         return None, []
-    lack = (
-        f"there are only {d} symbols"
-        if d < k
-        else f"{d} symbols are too many to tabulate"
-        if d**3 > _MOST_CELLS
-        else ""
-    )
-    if not lack:
-        # All steps in one column, with a gap between sequences, beside the two that follow.
-        spans = sequence_lengths(x) + 2
-        padded = np.pad(x, [(0, 0), (0, 2)], constant_values=-1)
-        steps = np.append(padded[np.arange(padded.shape[1]) < spans[:, None]], [-1, -1])
-        runs = np.lib.stride_tricks.sliding_window_view(steps, 3)
-        moments = count_moments(runs, np.repeat(weight, spans).astype(float), [d] * 3, [(0, 2, 1), (0, 1)])
-        lack = "" if moments[0, 2, 1].n else "no sequence has three steps in a row"
-    if lack:
-        return None, no_start(f"{k} states", lack)
-    triples = moments[0, 2, 1]
+    layout = em.likelihood.layout
+    symbols = layout.graph.sizes["x1"]
+    if symbols < k:
+        return None, no_start(f"{k} states", f"there are only {symbols} symbols")
+    if symbols**3 > _MOST_CELLS:
+        return None, no_start(f"{k} states", f"{symbols} symbols are too many to tabulate")
+    x = em.host_rows.data
+    weight = em.host_rows.weight
+    pairs, triples = _consecutive_moments(x, weight, symbols)
+    if not triples.n:
+        return None, no_start(f"{k} states", "no sequence has three steps in a row")
+
     emission = stochastic(decompose(triples.table, k, seed=seed).tables[2], 1e-9)
-    first = np.bincount(x[x[:, 0] >= 0, 0], weight[x[:, 0] >= 0], d) + 1e-9
+    has_first_step = x[:, 0] >= 0
+    first_symbols = np.bincount(x[has_first_step, 0], weight[has_first_step], symbols) + 1e-9
     tol = 1e-2 / math.sqrt(triples.n)
-    tables = {
-        "h1": hidden_marginal(first, [emission], tol=tol).z,
-        "h2": stochastic(hidden_marginal(moments[0, 1].table, [emission] * 2, tol=tol).z),
+    tables: Tables = {
+        "h1": hidden_marginal(first_symbols, [emission], tol=tol).z,
+        "h2": stochastic(hidden_marginal(pairs.table, [emission, emission], tol=tol).z),
         "x1": emission,
     }
-    p = weakest_pair(triples.table, k, triples.n).p
-    return layout.theta(tables), weak_start(f"{k} states", p)  # type: ignore[arg-type]
+    return layout.theta(tables), weak_start(f"{k} states", weakest_pair(triples.table, k, triples.n).p)
+
+
+def _consecutive_moments(x: np.ndarray, weight: np.ndarray, symbols: int) -> tuple[Moment, Moment]:
+    """The joint frequencies of two consecutive symbols, and of three with the middle one on the last axis."""
+    # All the sequences go end to end, with two missing steps after each, so that no run spans two sequences.
+    spans = sequence_lengths(x) + 2
+    padded = np.pad(x, [(0, 0), (0, 2)], constant_values=-1)
+    steps = np.append(padded[np.arange(padded.shape[1]) < spans[:, None]], [-1, -1])
+    runs = np.lib.stride_tricks.sliding_window_view(steps, 3)
+    moments = count_moments(runs, np.repeat(weight, spans).astype(float), [symbols] * 3, [(0, 2, 1), (0, 1)])
+    return moments[0, 1], moments[0, 2, 1]

@@ -12,11 +12,15 @@ from .em import EM, smoothed
 from .likelihoods import ChainLikelihood, Likelihood
 
 MAX_STEPS = 20_000
-_ROUGH, _FINE = 1e-7, 1e-12  # the gain a row, over a cycle of three steps, at which EM stops
+# EM stops once a cycle of three steps gains less than this in log-likelihood, for each row.
+_ROUGH_GAIN = 1e-7  # while starts are compared
+_SAMPLE_GAIN = 1e-5  # while they are compared on a sample
+_FINAL_GAIN = 1e-12
 _ROUGH_STEPS = 600
-_SAMPLE = 4096  # rows on which a large table's starts are compared
-_SAMPLE_ROUGH = 1e-5
-_FINISHED, _REACH = 3, 5.0  # the fewest runs to finish, if their log-likelihoods are this near the best
+_SAMPLE_ROWS = 4096  # on which the starts for a large table are compared
+_FEWEST_FINISHED = 3  # runs that go on to full precision, if they are within reach of the best
+_REACH = 5.0  # in log-likelihood
+_SAME_OPTIMUM = 0.01  # in log-likelihood
 
 _MOST_DEFAULT_STARTS = 200
 _DEFAULT_WORK = 2**23  # numbers in one step of all the default starts
@@ -33,7 +37,7 @@ class Start(NamedTuple):
 
 
 class Best(NamedTuple):
-    """The best run's end, how many runs `reached` it, and a record of them all."""
+    """Where the best run of EM ended, how many runs `reached` that optimum, and a record of all the runs."""
 
     theta: np.ndarray
     log_likelihood: float
@@ -56,7 +60,7 @@ def start_count(em: EM, starts: int) -> int:
 
 
 def random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray:
-    """Dirichlet(1) rows and small contrasts. A root starts uniform, so that none of its states is starved."""
+    """A θ with Dirichlet(1) rows and small contrasts. A root is uniform, so that each of its states gets some rows."""
     layout = likelihood.layout
     theta = np.concatenate([rng.exponential(size=len(layout.block)), rng.normal(0, 0.2, layout.contrasts.shape[1])])
     for key, index in layout.index.items():
@@ -68,22 +72,24 @@ def random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray
 def best_of(em: EM, starts: Mapping[str, np.ndarray], seed: int, max_steps: int) -> Best:
     """Run every start roughly, on a sample if the table is large, and finish the best few on all rows."""
     labels = list(starts)
-    rough = _on_a_sample(em, seed) if len(starts) > 1 else em
-    sampled = rough is not em
-    tol = _SAMPLE_ROUGH if sampled else _ROUGH
-    first = rough.run(np.array(list(starts.values())), tol, min(_ROUGH_STEPS, max_steps))
+    rough_em = _on_a_sample(em, seed) if len(starts) > 1 else em
+    is_sampled = rough_em is not em
+    rough_gain = _SAMPLE_GAIN if is_sampled else _ROUGH_GAIN
+    first = rough_em.run(np.array(list(starts.values())), rough_gain, min(_ROUGH_STEPS, max_steps))
     rough_values = _lowest_if_failed(first.point.value)
-    values = _lowest_if_failed(em.evaluate(first.point.theta).value if sampled else rough_values)
+    values = _lowest_if_failed(em.evaluate(first.point.theta).value if is_sampled else rough_values)
 
     ranked = np.argsort(-values, kind="stable")
-    if sampled:  # A sample's ranking is less sure, each run is dear, and the sample's zeros are not the table's.
+    if is_sampled:
+        # A run on all rows is costly, so only the best start and the moment start are finished. They are smoothed,
+        # since a probability that is zero in the sample need not be zero in the table.
         chosen = np.array([i for i in ranked if i == ranked[0] or labels[i] == "moments"])
         theta = np.array([smoothed(first.point.theta[i], em.block, 1e-3) for i in chosen])
     else:
-        chosen = ranked[: max(_FINISHED, len(starts) // 10)]
+        chosen = ranked[: max(_FEWEST_FINISHED, len(starts) // 10)]
         chosen = chosen[values[chosen] >= values.max() - _REACH]
         theta = first.point.theta[chosen]
-    last = em.run(theta, _FINE, min(max_steps, 2**30) - first.steps[chosen])
+    last = em.run(theta, _FINAL_GAIN, min(max_steps, 2**30) - first.steps[chosen])
     values[chosen] = _lowest_if_failed(last.point.value)
     steps = first.steps.copy()
     steps[chosen] += last.steps
@@ -91,10 +97,10 @@ def best_of(em: EM, starts: Mapping[str, np.ndarray], seed: int, max_steps: int)
 
     winner = int(values[chosen].argmax())
     best = chosen[winner]
-    at_best = values > values[best] - 0.01
-    # An unfinished run counts if, on the first stage's rows, it ended where the best one did.
-    slack = 0.01 + (10 if sampled else 100) * tol * rough.n
-    level = rough_values[best] if sampled else values[best]
+    at_best = values > values[best] - _SAME_OPTIMUM
+    # An unfinished run has also reached the best optimum if, on the first stage's rows, it ended where the best did.
+    slack = _SAME_OPTIMUM + (10 if is_sampled else 100) * rough_gain * rough_em.n
+    level = rough_values[best] if is_sampled else values[best]
     at_best |= ~finished & (level - slack < rough_values) & (rough_values < level + slack)
     return Best(
         theta=last.point.theta[winner],
@@ -109,7 +115,7 @@ def best_of(em: EM, starts: Mapping[str, np.ndarray], seed: int, max_steps: int)
 def _on_a_sample(em: EM, seed: int) -> EM:
     """EM on a sample of a large table's rows, or else `em` itself."""
     rows = em.host_rows
-    size = max(_SAMPLE, 20 * em.likelihood.layout.size)
+    size = max(_SAMPLE_ROWS, 20 * em.likelihood.layout.size)
     if len(rows.weight) <= 2 * size:
         return em
     weight = rows.weight.astype(float)
