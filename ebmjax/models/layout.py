@@ -95,7 +95,12 @@ class Layout:
     def __hash__(self) -> int:
         return hash(tuple(self.shapes))
 
+    def start_params(self) -> Any:
+        """The pytree of starting values, as NumPy arrays unless they were traced."""
+        return self.unflatten(self.start.copy()) if self.traced_start is None else self.traced_start
+
     def names(self) -> Iterator[str]:
+        """A name for each parameter, from its leaf's path and its index in the leaf."""
         for path, shape in zip(self.paths, self.shapes, strict=True):
             for index in np.ndindex(shape):
                 yield f"{path}[{','.join(map(str, index))}]" if index else path

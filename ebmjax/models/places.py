@@ -1,27 +1,42 @@
-"""Where a pairwise model's fields and tables lie among its parameters."""
+"""Where a pairwise model's fields and coupling tables lie among its parameters, and how to read them.
 
+Shapes use D sites, E edges, at most S fields at a site, and at most A entries of the vector φ that codes a site's
+state. An edge adds −φ(x_i)ᵀ·table·φ(x_j) to the energy.
+"""
+
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+
+from .conditionals import colour_groups, colouring, members
 
 
-def numbered_entries(real: np.ndarray, tied: bool = False) -> np.ndarray:
-    """Number the entries of a mask in turn, with −1 for the others. If `tied`, each row has the first one's numbers."""
-    counted = (real[:1] if tied else real).cumsum(dtype=np.int32) - 1
-    return np.where(real, counted.reshape(-1, *real.shape[1:]), -1)
+def numbered_entries(mask: np.ndarray, tied: bool = False) -> np.ndarray:
+    """Number the true entries of a mask in turn, and the others −1. If `tied`, every row has the first's numbers."""
+    numbers = (mask[:1] if tied else mask).cumsum(dtype=np.int32) - 1
+    return np.where(mask, numbers.reshape(-1, *mask.shape[1:]), -1)
+
+
+def _entries_at(leaf: Any, places: np.ndarray) -> Any:
+    """A flat leaf's entries at these places, with zeros where the place is −1."""
+    return leaf.reshape(places.shape) if leaf.size == places.size else leaf[places] * (places >= 0)
 
 
 @dataclass(frozen=True, eq=False)
 class Places:
-    """Its arrays of places are padded with −1.
+    """The layout of a pairwise model. Its arrays of places are padded with −1.
 
     Attributes:
         sizes: each site's number of states.
         graph: the edges [E, 2], or None for all pairs.
         held: how many of a site's first states, 0 or 1, have no parameters.
-        scored: whether an edge's table multiplies the states' numbers, and not their indicators.
+        scored: True if φ is the state's number, and False if it is the state's indicator vector.
+        tied_fields, tied_couplings: whether all sites share their fields, and whether all edges share one table.
     """
 
     sizes: tuple[int, ...]
@@ -38,8 +53,20 @@ class Places:
 
     @cached_property
     def ranks(self) -> np.ndarray:
-        """How many rows each site has in an edge's table, [D]."""
+        """How many entries each site's φ has, [D]."""
         return np.ones_like(self.widths) if self.scored else self.widths
+
+    @property
+    def field_count(self) -> int:
+        """The number of parameters that are fields."""
+        return int(self.widths[0] if self.tied_fields else self.widths.sum())
+
+    @property
+    def coupling_count(self) -> int:
+        """The number of parameters that are couplings. It lists no pairs, since the model may be too large to build."""
+        ranks = self.ranks.astype(object)  # Python's integers cannot overflow
+        count = (ranks.sum() ** 2 - ranks @ ranks) // 2 if self.graph is None else ranks[self.graph].prod(axis=1).sum()
+        return int(min(count, ranks[0] ** 2) if self.tied_couplings else count)
 
     @cached_property
     def pairs(self) -> np.ndarray:
@@ -48,23 +75,100 @@ class Places:
 
     @cached_property
     def fields(self) -> np.ndarray:
-        """Where each field is in its leaf, which begins θ, [D, S]."""
+        """The place of each field, [D, S]. The fields begin θ, so it is the place both in θ and in their leaf."""
         return numbered_entries(np.arange(self.widths.max()) < self.widths[:, None], self.tied_fields)
 
     @cached_property
     def tables(self) -> np.ndarray:
-        """Where each edge's table is in its leaf, [E, A, A]."""
-        entries = np.arange(self.ranks.max()) < self.ranks[:, None]
-        real = entries[self.pairs[:, 0], :, None] & entries[self.pairs[:, 1], None]
-        return numbered_entries(real, self.tied_couplings)
+        """The places of each edge's table in the leaf of couplings, [E, A, A]."""
+        has_entry = np.arange(self.ranks.max()) < self.ranks[:, None]
+        is_coupling = has_entry[self.pairs[:, 0], :, None] & has_entry[self.pairs[:, 1], None]
+        return numbered_entries(is_coupling, self.tied_couplings)
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """Where each edge's table is in θ, [E, A, A]."""
+        """The places of each edge's table in θ, [E, A, A]."""
         return np.where(self.tables >= 0, self.tables + self.fields.max() + 1, -1)
 
+    @cached_property
+    def incident_edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each site's edges [D, most neighbors], and the sites at their far ends.
+
+        An edge has its own number at its first site, and that number plus E at its second.
+        """
+        ends = np.concatenate([self.pairs, self.pairs[:, ::-1]])
+        edges = members(ends[:, 0], len(self.sizes))
+        return edges, np.append(ends[:, 1], 0)[edges].astype(np.int32)
+
+    @cached_property
+    def colour_groups(self) -> np.ndarray:
+        """The sites in groups [G, n] that contain no edge."""
+        from scipy import sparse
+
+        shape = (len(self.sizes), len(self.sizes))
+        earlier_neighbors = sparse.csr_array((np.ones(len(self.pairs)), self.pairs.T[::-1]), shape)
+        return colour_groups(colouring(earlier_neighbors))
+
+    def edges_within(self, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The edges that join two sites of one of the `blocks` [C, K], which are padded with −1.
+
+        Returns, for each such edge, the block, the edge's number, and where its lower and its higher site are in the
+        block.
+        """
+        d = len(self.sizes)
+        first, second = np.triu_indices(blocks.shape[1], 1)
+        # The pair i < j has the code i·D + j. A last code that matches no pair keeps the search within bounds.
+        block_codes = np.sort(np.stack([blocks[:, first], blocks[:, second]], axis=-1)) @ [d, 1]
+        edge_codes = np.append(self.pairs @ [d, 1], d**2)
+        edge = np.searchsorted(edge_codes, block_codes)
+        block, pair = np.nonzero(edge_codes[edge] == block_codes)
+        is_in_order = blocks[block, first[pair]] < blocks[block, second[pair]]
+        lower = np.where(is_in_order, first[pair], second[pair])
+        higher = np.where(is_in_order, second[pair], first[pair])
+        return block, edge[block, pair], lower, higher
+
+    # The methods below work in JAX or in NumPy, as their arguments do.
+
     def indicators(self, x: Any) -> Any:
-        """The states' indicators, […, D, S]. On binary sites this is x itself, which keeps the energy linear in it."""
+        """The states' indicators, […, D, S]. On binary sites this is x itself, which keeps the energy linear in x."""
         if self.held and max(self.sizes) == 2:
             return x[..., None]
         return (x[..., None] == np.arange(self.held, max(self.sizes))).astype(x.dtype)
+
+    def phi(self, x: Any) -> Any:
+        """The vector φ of each site's state, […, D, A]."""
+        return x[..., None] if self.scored else self.indicators(x)
+
+    def per_state(self, coefficients: Any) -> Any:
+        """Convert coefficients of φ, [D, A, …], to coefficients of the states' indicators, [D, S, …]."""
+        if not self.scored or max(self.sizes) == 2:
+            return coefficients
+        scores = np.arange(1, max(self.sizes)) * (self.fields >= 0)
+        scores = np.expand_dims(scores, tuple(range(2, coefficients.ndim)))
+        return coefficients * scores.astype(coefficients.dtype)
+
+    def site_fields(self, params: Any) -> Any:
+        """The values of the fields, [D, S], with zeros for padding."""
+        return _entries_at(params.fields, self.fields)
+
+    def edge_tables(self, params: Any) -> Any:
+        """The values of the edges' tables, [E, A, A], with zeros for padding."""
+        rank = self.ranks.max()
+        shape = (len(self.pairs), rank, rank)
+        if params.couplings.size == math.prod(shape):  # a large model then never builds `tables`
+            return params.couplings.reshape(shape)
+        return _entries_at(params.couplings, self.tables)
+
+    def symmetric_matrix(self, tables: Any) -> Any:
+        """The edges' tables [E, A, A] as one symmetric array, [D, A, D, A]."""
+        i, j = self.pairs.T
+        shape = (len(self.sizes), len(self.sizes), *tables.shape[1:])
+        if isinstance(tables, Array):
+            # Without the promise XLA checks each index as it compiles, which takes minutes for millions of edges.
+            upper: Any = (
+                jnp.zeros(shape, tables.dtype).at[i, j].set(tables, unique_indices=True, mode="promise_in_bounds")
+            )
+        else:
+            upper = np.zeros(shape)
+            upper[i, j] = tables
+        return upper.transpose(0, 2, 1, 3) + upper.transpose(1, 3, 0, 2)

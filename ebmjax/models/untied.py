@@ -9,63 +9,76 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .definition import Definition
 from .model import Model
-from .regression import Design, SiteRegression, is_regression
+from .regression import Design, SiteRegressions
 
 
-class Untied(SiteRegression):
-    """The model with a copy of each parameter for every site that uses it: copy k is `source[k]` at `site[k]`.
+class Untied(Model):
+    """`model` with a copy of each parameter for every site that uses it. Copy k is parameter `source[k]` at `site[k]`.
 
-    Each site's energies come from its own copies, so they serve single-site estimators alone. The whole energy is the
-    model's at the mean of the copies, which is what a nodewise fit reports. Where a site has no copy of a parameter,
-    it reads that of `theta`: a threshold, say, has no gradient, and still matters.
+    Each site's energies come from its own copies, so this model serves single-site estimators alone. Its whole energy
+    is the original's at the mean of the copies, which is what a nodewise fit reports. A site that has no copy of a
+    parameter reads its value from `theta`, because a parameter with no gradient, such as a threshold, may still matter.
     """
 
     def __init__(self, model: Model, site: np.ndarray, source: np.ndarray, theta: np.ndarray) -> None:
-        self.model, self.site, self.source, self.theta = model, site, source, theta
-        self._regression = is_regression(model)
-        self._traits = self._traits._replace(is_linear=model._traits.is_linear)
-        super().__init__(model._layout.start[source], model.sizes, None, {}, model.conditional)
-        uncopied = None if self._regression else theta.tobytes()
-        self._key = (Untied, model._key, model._snapshots, site.tobytes(), source.tobytes(), uncopied)
+        self.model = model
+        self.site = site
+        self.source = source
+        self.theta = theta
+        self.definition = _UntiedDefinition(model.definition, site, source, theta)
 
-    def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
-        source = self.source.astype(np.int32)
+
+class _UntiedDefinition(SiteRegressions):
+    def __init__(self, tied: Definition, site: np.ndarray, source: np.ndarray, theta: np.ndarray) -> None:
+        super().__init__(tied.layout.start[source], tied.sizes, conditional=tied.conditional)
+        self._tied = tied
+        self._site = site
+        self._source = source
+        self._theta = theta
+        self.offers_regressions = tied.regressions is not None
+        self.known_to_be_linear = tied.known_to_be_linear
+        uncopied_values = None if self.offers_regressions else theta.tobytes()
+        self.key = (Untied, tied.key, tied.snapshots, site.tobytes(), source.tobytes(), uncopied_values)
+
+    def energy(self, params: Any, x: Array, y: Any = None) -> Array:
+        source = self._source.astype(np.int32)
         shares = params / np.bincount(source)[source].astype(params.dtype)
-        means = jax.ops.segment_sum(shares, source, self.model.size)
-        return self.model._energy(self.model.unflatten(means), x, y)
+        means = jax.ops.segment_sum(shares, source, self._tied.size)
+        return self._tied.energy(self._tied.layout.unflatten(means), x, y)
 
-    def _features(self, x: Any, y: Any) -> Any:
-        assert is_regression(self.model)
-        return self.model._features(x, y)
+    def features(self, x: Any, y: Any) -> Any:
+        assert self._tied.regressions is not None
+        return self._tied.regressions.features(x, y)
 
     @cached_property
-    def _design(self) -> Design:
-        assert is_regression(self.model)
-        place, coefficient = self.model._design
-        wanted = np.arange(len(place))[:, None, None] * self.model.size + place
-        present = self.site * self.model.size + self.source
-        found = np.searchsorted(present, wanted).clip(max=len(present) - 1)
-        coefficient = coefficient * (present[found] == wanted)  # a copy that is left out counts as zero
-        return Design(found * (coefficient != 0), coefficient)
+    def design(self) -> Design:
+        assert self._tied.regressions is not None
+        place, coefficient = self._tied.regressions.design
+        # A pair of a site and a parameter is numbered site·P + parameter. The copies are in that order.
+        wanted = np.arange(len(place))[:, None, None] * self._tied.size + place
+        present = self._site * self._tied.size + self._source
+        copy = np.searchsorted(present, wanted).clip(max=len(present) - 1)
+        coefficient = coefficient * (present[copy] == wanted)  # a copy that is left out counts as zero
+        return Design(copy * (coefficient != 0), coefficient)
 
-    def _fast_site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
-        if self._regression:
-            return super()._fast_site_energies(params, x, y)
-        d = len(self.sizes)
-        thetas = (
-            jnp.tile(self.theta.astype(x.dtype), (d, 1))
-            .at[self.site.astype(np.int32), self.source.astype(np.int32)]
-            .set(params)
-        )
-        return jax.vmap(lambda theta, i: self.model._conditional(self.model.unflatten(theta), y)(x, i))(
-            thetas, jnp.arange(d)
-        )
+    def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
+        if self.offers_regressions:
+            return super().site_energies(params, x, y)
 
-    def _groups(self) -> np.ndarray:
-        return self.site * self.model.size + self.model._groups()[self.source]
+        def of_site(theta: Array, site: Array) -> Array:
+            return self._tied.one_site_energies(self._tied.layout.unflatten(theta), y)(x, site)
 
-    def _names(self) -> Iterator[str]:
-        sites = self.model.labels or [f"x{i}" for i in range(len(self.sizes))]
-        for i, p in zip(self.site, self.source, strict=True):
-            yield self.model.names[p] + ("" if self.model.names[p] == sites[i] else f" (from {sites[i]})")
+        thetas = jnp.tile(self._theta.astype(x.dtype), (len(self.sizes), 1))
+        thetas = thetas.at[self._site.astype(np.int32), self._source.astype(np.int32)].set(params)
+        return jax.vmap(of_site)(thetas, jnp.arange(len(self.sizes)))
+
+    def lasso_groups(self) -> np.ndarray:
+        return self._site * self._tied.size + self._tied.lasso_groups()[self._source]
+
+    def parameter_names(self) -> Iterator[str]:
+        labels = self._tied.labels or [f"x{i}" for i in range(len(self.sizes))]
+        for site, place in zip(self._site, self._source, strict=True):
+            name = self._tied.names[place]
+            yield name if name == labels[site] else f"{name} (from {labels[site]})"

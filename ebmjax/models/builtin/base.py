@@ -1,20 +1,23 @@
-"""What the built-in models have in common."""
+"""`BuiltIn`, the base of the models that can be named and saved. Its docstring says how to add one."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from jax import Array
 
 from ...errors import InputError
-from ..model import Model, Traits
+from ..definition import Definition
+from ..model import ColumnRules, Model
 
+# One vector of this many parameters takes a gigabyte.
 MAX_PARAMETERS = 2**27
+
+# The class behind each name that `fit`, the command and saved files accept.
+BUILT_IN: dict[str, type["BuiltIn"]] = {}
 
 
 class TableShape(NamedTuple):
-    """What a model given by name may learn from its table."""
+    """What a model that is given by name may learn from its table: the sites' sizes, x [N, D] and y."""
 
     sizes: Sequence[int]
     x: np.ndarray
@@ -22,84 +25,59 @@ class TableShape(NamedTuple):
 
 
 class BuiltIn(Model):
-    """A model that its `kind` and `settings` rebuild, so that it can be saved and compiled programs can be shared.
+    """A model that is rebuilt from its `kind` and its constructor's arguments, so that it can be named and saved.
 
-    A subclass writes its energy as `_formula`. If it has `_fast_site_energies`, that becomes its `site_energies`, which
-    the test suite checks once and for all.
+    To add one, write a file in this folder with two classes:
+
+        class ParityDefinition(Definition):
+            def energy(self, params, x, y=None):
+                return -x @ params["fields"] - params["parity"] * (x.sum() % 2)
+
+        class Parity(BuiltIn):
+            '''The docstring gives the energy, the arguments and an example.'''
+
+            kind = "parity"
+
+            def __init__(self, d):
+                d, labels = count_sites(d)
+                definition = ParityDefinition({"fields": zeros(d), "parity": 0.0}, [2] * d, labels)
+                super().__init__(definition, settings={"d": d})
+
+    Then import the class in models/__init__.py. That is all that `fit("parity", table)`, the command and saved files
+    need. An entry in tests/zoo.py puts the model through the contract tests, and listing it in ebmjax/__init__.py
+    makes it `ebmjax.Parity`.
+
+    Only `energy` is required of the definition. Override `parameter_names` to name the parameters after a table's
+    columns, and `site_energies` for speed; `Definition` lists the other members. Keep any array that the energy reads
+    as int32, or cast it on use, so that it suits both precisions. If the sites are not binary, set `column_rules` and
+    override `for_table`.
     """
 
     kind: ClassVar[str]
-    _traits = Traits(is_linear=True, most_levels=2)
-    # The linear maps that a result offers, by name. Each takes the model and an array whose first axis is θ.
-    _conversions: ClassVar[dict[str, Callable[[Any, np.ndarray], np.ndarray]]] = {}
+    column_rules = ColumnRules(most_levels=2)
 
-    def __init__(
-        self,
-        params: Any,
-        sizes: Sequence[int],
-        labels: Sequence[str] | None,
-        settings: dict[str, Any],
-        conditional: bool = False,
-    ) -> None:
-        shortcut = getattr(self, "_fast_site_energies", None)
-        super().__init__(
-            self._formula, params, sizes, conditional=conditional, site_energies=shortcut, labels=labels, derive=False
-        )
-        self._identify(settings)
+    def __init__(self, definition: Definition, settings: dict[str, Any]) -> None:
+        """`settings` are keyword arguments that rebuild the model, in JSON's types. The labels are saved apart."""
+        definition.settings = settings
+        definition.key = (type(self), repr(settings))
+        self.definition = definition
 
-    def _identify(self, settings: dict[str, Any]) -> None:
-        self._settings = settings
-        self._key = (type(self), repr(settings))
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "kind" in vars(cls):
+            BUILT_IN.setdefault(cls.kind, cls)
 
     @classmethod
-    def _for_table(cls, table: TableShape, **options: Any) -> Self:
-        return cls(**{"d": len(table.sizes), **options})
-
-    def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
-        raise NotImplementedError
-
-    def _frozen(self, y: Any) -> Self:
-        """A built-in model never changes. Its tables are int32 or cast on use, so they suit either precision."""
-        if y is not None:
-            self._check(y)
-        return self
-
-    def _check(self, y: Any) -> None:
-        """Refuse this row of y, if it does not suit the model."""
-
-    def _energy(self, params: Any, x: Array, y: Any) -> Array:
-        return self.energy(params, x, y)
-
-    def _site_energies(self, params: Any, x: Array, y: Any) -> Array:
-        assert self.site_energies is not None
-        return self.site_energies(params, x, y)
-
-    def _unpenalised(self) -> np.ndarray:
-        mask = np.zeros(self.size, bool)
-        mask[self._layout.groups().get("fields", slice(0))] = True
-        return mask
-
-
-def model_for_table(kind: type[BuiltIn], table: TableShape, **options: Any) -> BuiltIn:
-    """The model that its name stands for. `options` are the constructor's other arguments."""
-    return kind._for_table(table, **options)
-
-
-def model_settings(model: BuiltIn) -> dict[str, Any]:
-    """The constructor's arguments that rebuild the model."""
-    return model._settings
-
-
-def conversion(model: Model, name: str) -> Callable[[np.ndarray], np.ndarray] | None:
-    """The linear map of that name, on arrays whose first axis is θ, if the model offers it."""
-    offered = model._conversions if isinstance(model, BuiltIn) else {}
-    return partial(offered[name], model) if name in offered else None
+    def for_table(cls, table: TableShape, **options: Any) -> Self:
+        """The model that `fit` builds for a table when it is given this class's `kind` and these `model_options`."""
+        arguments = {"d": len(table.sizes), **options}
+        return cls(**arguments)
 
 
 def count_sites(sites: Any, what: str = "sites") -> tuple[int, Sequence[str] | None]:
-    """The number and labels of the sites, from either."""
+    """The number of sites and their labels, from either a number or a list of labels."""
     if isinstance(sites, int | np.integer) and sites >= 1:
-        zeros(int(sites))
+        _check_parameter_count(int(sites))
         return int(sites), None
     if isinstance(sites, str) or not hasattr(sites, "__len__") or not len(sites):
         raise InputError(f"Give the number of {what}, or a list of their names; got {sites!r}.")
@@ -107,9 +85,13 @@ def count_sites(sites: Any, what: str = "sites") -> tuple[int, Sequence[str] | N
 
 
 def zeros(count: int) -> np.ndarray:
-    """Starting values, refused past the limit on parameters."""
+    """Starting values for this many parameters. Raises `InputError` if they are too many."""
+    _check_parameter_count(count)
+    return np.zeros(count)
+
+
+def _check_parameter_count(count: int) -> None:
     if count > MAX_PARAMETERS:
         raise InputError(
             f"The model would have at least {count:,} parameters; the limit is {MAX_PARAMETERS:,}. Use fewer columns."
         )
-    return np.zeros(count)

@@ -11,9 +11,34 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError
-from ..naming import site_names
+from ...keywords import Keyword
+from ..definition import Definition
 from .base import BuiltIn, TableShape, count_sites, zeros
 from .pairwise import PairwiseParams
+
+
+class BoltzmannDefinition(Definition):
+    known_to_be_linear = True
+    is_sitewise = True
+    site_energies = Definition.multilinear_site_energies
+
+    def __init__(self, d: int, labels: Sequence[str] | None, order: int) -> None:
+        self.order = order
+        couplings = zeros(sum(math.comb(d, k) for k in range(2, order + 1)))
+        super().__init__(PairwiseParams(zeros(d), couplings), [2] * d, labels)
+
+    @cached_property
+    def _sets(self) -> list[np.ndarray]:
+        """For each order k, all the sets of k sites, [sets, k]."""
+        return [np.array(list(combinations(range(len(self.sizes)), k))) for k in range(1, self.order + 1)]
+
+    def energy(self, params: PairwiseParams, x: Array, y: Any = None) -> Array:
+        products = [math.prod(x[sites] for sites in sets.T) for sets in self._sets]
+        return -jnp.concatenate(products) @ self.layout.flatten(params)
+
+    def parameter_names(self) -> Iterator[str]:
+        sites = self.site_names
+        return (":".join(sites[i] for i in members) for sets in self._sets for members in sets.tolist())
 
 
 class Boltzmann(BuiltIn):
@@ -26,28 +51,26 @@ class Boltzmann(BuiltIn):
     """
 
     kind = "boltzmann"
-    _traits = BuiltIn._traits._replace(is_sitewise=True)
-    _fast_site_energies = BuiltIn._from_gradient
 
     def __init__(self, d: int | Sequence[str], order: int) -> None:
         d, labels = count_sites(d)
         if not isinstance(order, int | np.integer) or not 1 <= order <= d:
             raise InputError(f"order must be a whole number from 1 to the number of sites, {d}; got {order!r}.")
         self.order = int(order)
-        params = PairwiseParams(zeros(d), zeros(sum(math.comb(d, k) for k in range(2, order + 1))))
-        super().__init__(params, [2] * d, labels, {"d": d, "order": self.order})
+        super().__init__(BoltzmannDefinition(d, labels, self.order), {"d": d, "order": self.order})
 
-    @cached_property
-    def _sets(self) -> list[np.ndarray]:
-        return [np.array(list(combinations(range(len(self.sizes)), k))) for k in range(1, self.order + 1)]
 
-    def _formula(self, params: PairwiseParams, x: Array, y: Any = None) -> Array:
-        products = [math.prod(x[sites] for sites in sets.T) for sets in self._sets]
-        return -jnp.concatenate(products) @ self.flatten(params)
+class ThreeSiteDefinition(Definition):
+    known_to_be_linear = True
+    site_energies = Definition.multilinear_site_energies
 
-    def _names(self) -> Iterator[str]:
-        sites = site_names(self)
-        return (":".join(sites[i] for i in members) for sets in self._sets for members in sets.tolist())
+    def energy(self, params: Any, x: Array, y: Any = None) -> Array:
+        a, b, c = x
+        na, nb, nc = 1 - x
+        return -jnp.stack([na * nb * nc, a * nb * nc, na * b * nc, na * nb * c, a * b * nc, a * nb * c]) @ params
+
+    def parameter_names(self) -> Iterator[str]:
+        return (f"W{k}" for k in range(1, 7))
 
 
 class ThreeSiteMachine(BuiltIn):
@@ -60,20 +83,14 @@ class ThreeSiteMachine(BuiltIn):
     """
 
     kind = "three-site"
-    _fast_site_energies = BuiltIn._from_gradient
 
     def __init__(self) -> None:
-        super().__init__(zeros(6), [2] * 3, None, {})
+        super().__init__(ThreeSiteDefinition(zeros(6), [2] * 3), {})
 
     @classmethod
-    def _for_table(cls, table: TableShape, **options: Any) -> Self:
+    def for_table(cls, table: TableShape, **options: Any) -> Self:
         if len(table.sizes) != 3:
-            raise InputError(f"This model has 3 sites, but the table has {len(table.sizes)}. Choose with --columns.")
+            raise InputError(
+                f"This model has 3 sites, but the table has {len(table.sizes)}. Choose with {Keyword('columns')}."
+            )
         return cls(**options)
-
-    def _formula(self, params: Any, x: Array, y: Any = None) -> Array:
-        (a, b, c), (na, nb, nc) = x, 1 - x
-        return -jnp.stack([na * nb * nc, a * nb * nc, na * b * nc, na * nb * c, a * b * nc, a * nb * c]) @ params
-
-    def _names(self) -> Iterator[str]:
-        return (f"W{k}" for k in range(1, 7))

@@ -6,18 +6,42 @@ from typing import Any, Self
 import numpy as np
 
 from ...errors import InputError, unknown
-from ..model import site_sizes
+from ...keywords import Keyword
+from ..model import ColumnRules, site_sizes
 from .base import TableShape
-from .pairwise import Pairwise
+from .pairwise import Pairwise, PairwiseDefinition
+
+
+class CategoricalDefinition(PairwiseDefinition):
+    """A pairwise model whose covariates are there to be adjusted for."""
+
+    def spared_by_lasso(self) -> np.ndarray:
+        """The fields, and the weights of the covariates."""
+        spared = self.spared_by_penalty()
+        spared[self.layout.groups().get("weights", slice(0))] = True
+        return spared
+
+
+class PottsDefinition(CategoricalDefinition):
+    def check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
+        if not self.places.held and free_unpenalised.any():
+            penalty = Keyword("l2", {"fields": 0.01, "couplings": 1})
+            raise InputError(
+                f"The full gauge has redundant parameters, so both fields and couplings need a penalty: {penalty}. "
+                "Or use the reference gauge."
+            )
 
 
 class Categorical(Pairwise):
-    # By name, a column with more levels is far likelier a measurement than a category.
-    _traits = Pairwise._traits._replace(most_levels=64, adjusts_for_covariates=True)
+    """A pairwise model whose sites may have more than two states."""
+
+    # A column with more levels than this is far more likely to be a measurement than a category.
+    column_rules = ColumnRules(most_levels=64)
 
     @classmethod
-    def _for_table(cls, table: TableShape, **options: Any) -> Self:
-        return cls(table.sizes, features=None if table.y is None else table.y[0].size, **options)
+    def for_table(cls, table: TableShape, **options: Any) -> Self:
+        arguments: dict[str, Any] = {"sizes": table.sizes, "features": None if table.y is None else table.y[0].size}
+        return cls(**arguments, **options)
 
 
 def _sizes_and_labels(sizes: Iterable[int] | Mapping[str, int]) -> tuple[list[int], list[str] | None]:
@@ -58,16 +82,9 @@ class Potts(Categorical):
         if gauge not in ("reference", "full"):
             raise unknown("gauge", gauge, ["reference", "full"])
         listed, labels = _sizes_and_labels(sizes)
-        settings = {"sizes": listed, "gauge": gauge}
         held = int(gauge == "reference")
-        super().__init__(listed, labels, graph, tied, settings, scored=False, held=held, features=features)
-
-    def _check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
-        if not self._places.held and free_unpenalised.any():
-            raise InputError(
-                "The full gauge has redundant parameters, so both fields and couplings need a penalty: "
-                "l2={'fields': 0.01, 'couplings': 1}, or --l2-fields 0.01 --l2 1. Or use the reference gauge."
-            )
+        definition = PottsDefinition(listed, labels, graph, tied, scored=False, held=held, features=features)
+        super().__init__(definition, {"sizes": listed, "gauge": gauge} | definition.shared_settings)
 
 
 class Ordinal(Categorical):
@@ -85,7 +102,7 @@ class Ordinal(Categorical):
     """
 
     kind = "ordinal"
-    _traits = Categorical._traits._replace(is_ordered=True)
+    column_rules = Categorical.column_rules._replace(is_ordered=True)
 
     def __init__(
         self,
@@ -96,4 +113,5 @@ class Ordinal(Categorical):
         features: int | Sequence[str] | None = None,
     ) -> None:
         listed, labels = _sizes_and_labels(sizes)
-        super().__init__(listed, labels, graph, tied, {"sizes": listed}, features=features)
+        definition = CategoricalDefinition(listed, labels, graph, tied, features=features)
+        super().__init__(definition, {"sizes": listed} | definition.shared_settings)

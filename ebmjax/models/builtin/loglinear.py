@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError
-from ..calling import call_detached
 from ..model import Model, site_sizes
+from ..tracing.calling import call_detached
 
 
 class LogLinear(Model):

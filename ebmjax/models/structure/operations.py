@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import jaxprs_in_params
 
-from ..jaxprs import is_reference
+from ..tracing.jaxprs import is_reference
 from .trace import SMOOTH_ACTIVATIONS, Equation, Variable
 
 

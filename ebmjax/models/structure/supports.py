@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from scipy import sparse
 
-from ..snapshot import has_float64
+from ..tracing.snapshot import has_float64
 from .operations import MOVES, REDUCTIONS, chooser_places, is_entrywise
 from .trace import Equation
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.extend.core import Literal, Var
 
-from ..jaxprs import constants_of, evaluate, is_reference, unwrapped
+from ..tracing.jaxprs import constants_of, evaluate, is_reference, unwrapped
 
 # JAX's `Var` and `JaxprEqn`. Its annotations do not say that their values have shapes and dtypes.
 Variable = Any

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..errors import InputError
-from .comparison import Comparison, spanning_rows
+from ...errors import InputError
+from ..shortcuts.comparison import Comparison, spanning_rows
 from .snapshot import Snapshot, has_float64, in_clean_thread
 
 if TYPE_CHECKING:
-    from .model import Model
+    from ..definition import Definition
+    from ..user_definition import UserDefinition
 
 _PROBED_ROWS = 32
 
@@ -33,81 +34,84 @@ def outside_traces(check: Callable[[Any, float], None], y: Any) -> None:
     in_clean_thread(lambda: check(y, 1e-6 if has_float64() else 1e-3))
 
 
-def require_real_numbers(model: "Model", shortcut: str) -> None:
+def require_real_numbers(definition: "Definition", shortcut: str) -> None:
     """Refuse a shortcut that cannot be checked, since a wrong one would give plausible numbers."""
-    if model._layout.traced_start is not None:
+    if definition.layout.traced_start is not None:
         raise InputError(
             f"The starting values are traced, so {shortcut} cannot be checked near them. Give them as NumPy arrays."
         )
-    if any(snapshot.reads_tracer for snapshot in model._snapshots):
+    if any(snapshot.reads_tracer for snapshot in definition.snapshots):
         raise InputError(
             f"The energy reads a variable of an enclosing jit, vmap or grad, so {shortcut} cannot be checked against "
             "it. Do without that, or make the model conditional and pass the variable in y."
         )
 
 
-def snapshot_of(model: "Model", name: str, y: Any) -> Snapshot:
+def snapshot_of(definition: "Definition", function: Callable[..., Any], name: str, y: Any) -> Snapshot:
     """The model's `energy` or `site_energies` as it is now. `y` is one row of y."""
-    start = model._layout.start
-    y_arguments = (example_y(y),) if model.conditional else ()
+    start = definition.layout.start
+    y_arguments = (example_y(y),) if definition.conditional else ()
 
     def probes() -> list[tuple[Any, ...]]:
         rng = np.random.default_rng(0)
-        params = model.unflatten(start + 0.05 * rng.normal(size=start.size))
-        return [(params, x.astype(float), *y_arguments) for x in spanning_rows(model.sizes, _PROBED_ROWS)]
+        params = definition.layout.unflatten(start + 0.05 * rng.normal(size=start.size))
+        return [(params, x.astype(float), *y_arguments) for x in spanning_rows(definition.sizes, _PROBED_ROWS)]
 
-    example = (model.unflatten(start), np.zeros(len(model.sizes)), *y_arguments)
-    with _failure_named(model, name):
-        return Snapshot.of(getattr(model, name), example, name, probes)
+    example = (definition.layout.unflatten(start), np.zeros(len(definition.sizes)), *y_arguments)
+    with _failure_named(definition, name):
+        return Snapshot.of(function, example, name, probes)
 
 
 @contextmanager
-def _failure_named(model: "Model", name: str) -> Iterator[None]:
+def _failure_named(definition: "Definition", name: str) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        signature = "(params, x, y)" if model.conditional else "(params, x)"
+        signature = "(params, x, y)" if definition.conditional else "(params, x)"
         raise InputError(
-            f"{name}{signature} failed on a row of {len(model.sizes)} floats: {type(error).__name__}: "
+            f"{name}{signature} failed on a row of {len(definition.sizes)} floats: {type(error).__name__}: "
             f"{str(error).partition(chr(10))[0]} It must be a pure JAX function; to index with a state, use "
             "x.astype(int), and pass conditional=True if it takes y."
         ) from error
 
 
-def check_energy(model: "Model", y: Any, tolerance: float) -> None:
+def check_energy(definition: "UserDefinition", y: Any, tolerance: float) -> None:
     """Raise `InputError` unless the energy, and any shortcut, is sound."""
-    with jax.enable_x64(has_float64() and all(snapshot.runs_in_float64 for snapshot in model._snapshots)):
-        _check_shapes(model, y)
-    if model.site_energies is not None:
-        require_real_numbers(model, "multilinear or site_energies")
-        _check_given_shortcut(model, y)
+    with jax.enable_x64(has_float64() and all(snapshot.runs_in_float64 for snapshot in definition.snapshots)):
+        _check_shapes(definition, y)
+    if definition.written_site_energies is not None:
+        require_real_numbers(definition, "multilinear or site_energies")
+        _check_given_shortcut(definition, y)
 
 
-def _check_shapes(model: "Model", y: Any) -> None:
+def _check_shapes(definition: "Definition", y: Any) -> None:
     def shape_of(function: Any, name: str) -> Any:
-        arguments = model._layout.start, np.zeros(len(model.sizes)), y
-        with _failure_named(model, name):
-            result = jax.eval_shape(lambda theta, x, y: function(model.unflatten(theta), x, y), *arguments)
+        arguments = definition.layout.start, np.zeros(len(definition.sizes)), y
+        with _failure_named(definition, name):
+            result = jax.eval_shape(lambda theta, x, y: function(definition.layout.unflatten(theta), x, y), *arguments)
         return result.shape if hasattr(result, "shape") else type(result).__name__
 
-    if (shape := shape_of(model._energy, "energy")) != ():
+    if (shape := shape_of(definition.energy, "energy")) != ():
         raise InputError(f"The energy must return one number for one row, but it returned {shape}. Sum its terms.")
-    expected = (len(model.sizes), max(model.sizes))
-    if model.site_energies is not None and (shape := shape_of(model._site_energies, "site_energies")) != expected:
+    expected = (len(definition.sizes), max(definition.sizes))
+    if (
+        definition.written_site_energies is not None
+        and (shape := shape_of(definition.site_energies, "site_energies")) != expected
+    ):
         raise InputError(f"site_energies must return shape {expected}, sites by states, but it returned {shape}.")
 
 
-def _check_given_shortcut(model: "Model", y: Any) -> None:
-    agreement = Comparison(model, model._site_energies, gradients=False, one_row_at_a_time=True).near_start(y)
+def _check_given_shortcut(definition: "UserDefinition", y: Any) -> None:
+    agreement = Comparison(definition, definition.site_energies, gradients=False, one_row_at_a_time=True).near_start(y)
     if not agreement.compared:
         raise InputError("The energy is NaN or infinite near the starting parameters. Check it and the start.")
     if agreement.mismatch:
         cause = (
             "multilinear=True needs an energy that is linear in each site on its own (no x[i]**2, no diagonal in "
             "x @ W @ x, no indexing by states); remove it, or supply site_energies"
-            if model._multilinear
+            if definition.is_multilinear
             else "site_energies disagrees with the energy; correct it or leave it out"
         )
         raise InputError(f"{cause}. At perturbed parameters, {agreement.mismatch}.")

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import jax
 import numpy as np
 
-from ..errors import InputError
+from ...errors import InputError
 from .calling import Program, is_traced
 from .jaxprs import fingerprint, inner_calls
 from .python_callbacks import callback_result_types, can_return

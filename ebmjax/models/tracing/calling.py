@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .constants import Constant, is_numeric
+from ..constants import Constant, is_numeric
 from .jaxprs import evaluate, fingerprint, inner_calls, numpy_constants, release_constants, with_copied_constants
 
 # JAX keeps the trace of a jitted function, or of a loop's body, for each value of this setting.

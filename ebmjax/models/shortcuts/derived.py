@@ -8,30 +8,30 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..limits import limits
-from .calling import is_traced
-from .checks import example_y
+from ...limits import limits
+from ..conditionals import Colours, Tables
+from ..tracing.calling import is_traced
+from ..tracing.checks import example_y
+from ..tracing.snapshot import has_float64, in_clean_thread
 from .comparison import Agreement, Comparison
-from .conditionals import Colours, Tables
-from .snapshot import has_float64, in_clean_thread
 
 if TYPE_CHECKING:
-    from .model import Model
-    from .structure.derivation import Derivation
+    from ..definition import Definition
+    from ..structure.derivation import Derivation
 
 
 class DerivedShortcut:
     """It is derived, and compared with the energy near the start, once for each precision. `y` is one row of y."""
 
-    def __init__(self, model: "Model", y: Any) -> None:
-        self._model = model
+    def __init__(self, definition: "Definition", y: Any) -> None:
+        self._definition = definition
         self._example_y = example_y(y)
         self._derivations: dict[Any, Derivation] = {}
         self._is_confirmed = False  # in the widest precision
         self.is_tabulated = False
         self.obstacles: list[str] = []
         self.description = _REFUTED
-        if model._snapshots[0].refutes_shortcut:
+        if definition.snapshots[0].refutes_shortcut:
             return
         try:
             in_clean_thread(self._derive_and_check)
@@ -40,14 +40,14 @@ class DerivedShortcut:
             self.description = f"No shortcut was derived, since the energy's trace could not be followed ({cause})."
 
     def _derive_and_check(self) -> None:
-        model = self._model
-        params = model.unflatten(model._layout.start)
-        derivation, _ = self._derivation(params, np.zeros(len(model.sizes)), self._example_y)
+        definition = self._definition
+        params = definition.layout.unflatten(definition.layout.start)
+        derivation, _ = self._derivation(params, np.zeros(len(definition.sizes)), self._example_y)
         self.description = derivation.description()
         self.obstacles = derivation.obstacles
         if not derivation.is_faster:
             return
-        if not is_worth_deriving(model.sizes):
+        if not is_worth_deriving(definition.sizes):
             self.description += " It is not used, since so small a model is as fast without it."
             return
         if not self._comparison.near_start(self._example_y).is_confirmed:
@@ -59,7 +59,7 @@ class DerivedShortcut:
     @cached_property
     def _comparison(self) -> Comparison:
         # Terms without a shortcut hold all of a row's neighbors in memory.
-        return Comparison(self._model, self.site_energies, gradients=True, one_row_at_a_time=bool(self.obstacles))
+        return Comparison(self._definition, self.site_energies, gradients=True, one_row_at_a_time=bool(self.obstacles))
 
     @property
     def is_used(self) -> bool:
@@ -80,14 +80,14 @@ class DerivedShortcut:
 
     def _derivation(self, params: Any, x: Any, y: Any) -> tuple["Derivation", list[Any]]:
         """That for arguments of these types, and the inputs of its trace."""
-        from .structure.derivation import Derivation
+        from ..structure.derivation import Derivation
 
-        arguments = (params, x, y) if self._model.conditional else (params, x)
-        jaxpr = self._model._snapshots[0].program(*arguments).jaxpr
+        arguments = (params, x, y) if self._definition.conditional else (params, x)
+        jaxpr = self._definition.snapshots[0].program(*arguments).jaxpr
         if jaxpr not in self._derivations:
             x_place = sum(map(is_traced, jax.tree.leaves(params)))
             # A custom derivative is traced here for the first time, so that must be in the trace's own precision.
-            derive = partial(Derivation, jaxpr, x_place, self._model.sizes)
+            derive = partial(Derivation, jaxpr, x_place, self._definition.sizes)
             self._derivations[jaxpr] = in_clean_thread(derive, is_wide=jax.enable_x64.value)
         return self._derivations[jaxpr], list(filter(is_traced, jax.tree.leaves(arguments)))
 
@@ -102,11 +102,11 @@ class DerivedShortcut:
     def tables(self, theta: Array) -> Any:
         """The fields and couplings of an energy without y."""
         derivation, inputs = self._derivation(
-            self._model.unflatten(theta), np.zeros(len(self._model.sizes), theta.dtype), None
+            self._definition.layout.unflatten(theta), np.zeros(len(self._definition.sizes), theta.dtype), None
         )
         return derivation.tables(inputs)
 
-    def for_sweeps(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
+    def sweep_structure(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
         """What serves a Gibbs sweep. x gives only the type of the states."""
         derivation, inputs = self._derivation(params, x, y)
         return derivation.for_sweeps(inputs)
@@ -119,23 +119,25 @@ def _confirms(compare: Callable[[], Agreement]) -> bool:
         return False
 
 
-def interaction_graph(model: "Model", y: Any) -> Any:
+def interaction_graph(definition: "Definition", y: Any) -> Any:
     """Which sites share a term of a frozen model's energy, [D, D], or None if a term reads too many to list.
 
     Each site counts as interacting with itself. `y` is one row of y.
     """
     from scipy import sparse
 
-    from .structure.analysis import Analysis
-    from .structure.rules import interactions
-    from .structure.trace import MutationError, Trace
+    from ..structure.analysis import Analysis
+    from ..structure.rules import interactions
+    from ..structure.trace import MutationError, Trace
 
     def energy(theta: Array, x: Array, y: Any) -> Array:
-        return model._energy(model.unflatten(theta), x, y)
+        return definition.energy(definition.layout.unflatten(theta), x, y)
 
-    arguments = (model._layout.start, np.zeros(len(model.sizes)), y)
+    arguments = (definition.layout.start, np.zeros(len(definition.sizes)), y)
     try:
-        analysis = in_clean_thread(lambda: Analysis(Trace(jax.make_jaxpr(energy)(*arguments)), 1, max(model.sizes)))
+        analysis = in_clean_thread(
+            lambda: Analysis(Trace(jax.make_jaxpr(energy)(*arguments)), 1, max(definition.sizes))
+        )
     except MutationError:
         return None
     supports = [analysis.varying[variable].support for variable in (analysis.x, *analysis.terms)]

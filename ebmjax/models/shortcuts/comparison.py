@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .snapshot import has_float64, in_clean_thread
+from ..tracing.snapshot import has_float64, in_clean_thread
 
 if TYPE_CHECKING:
-    from .model import Model
+    from ..definition import Definition
 
 # A case is one row with some of its changes. Cases are compared a batch at a time, by programs of one shape.
 _CHANGES_PER_CASE = 32
@@ -71,13 +71,13 @@ class Comparison:
     """
 
     def __init__(
-        self, model: "Model", site_energies: Callable[..., Array], *, gradients: bool, one_row_at_a_time: bool
+        self, definition: "Definition", site_energies: Callable[..., Array], *, gradients: bool, one_row_at_a_time: bool
     ) -> None:
-        self._sizes = np.array(model.sizes)
-        self._start = model._layout.start
+        self._sizes = np.array(definition.sizes)
+        self._start = definition.layout.start
         self._has_gradients = gradients and has_float64()
-        self._plain = jax.jit(partial(_plain_changes, model, self._has_gradients))
-        self._fast = jax.jit(partial(_fast_changes, model, site_energies))
+        self._plain = jax.jit(partial(_plain_changes, definition, self._has_gradients))
+        self._fast = jax.jit(partial(_fast_changes, definition, site_energies))
         sites = len(self._sizes)
         self._changes_per_row = min(int(np.clip(_MOST_CELLS // sites, 8, _MOST_CHANGES)), self._sizes.sum() - sites)
         self._changes_per_case = min(self._changes_per_row, _CHANGES_PER_CASE)
@@ -170,10 +170,12 @@ def _with_float_type(batch: _Batch, dtype: Any) -> _Batch:
     return batch._replace(x=batch.x.astype(dtype), y=batch.y.astype(dtype) if has_float_y else batch.y)
 
 
-def _plain_changes(model: "Model", with_gradients: bool, theta: Array, batch: _Batch) -> _Plain:
+def _plain_changes(definition: "Definition", with_gradients: bool, theta: Array, batch: _Batch) -> _Plain:
     def energies_of(x: Array) -> tuple[Array, Callable[[Array], Any]]:
         def function(theta: Array) -> Array:
-            return jax.vmap(partial(model._energy, model.unflatten(theta)))(x, batch.y).astype(theta.dtype)
+            return jax.vmap(partial(definition.energy, definition.layout.unflatten(theta)))(x, batch.y).astype(
+                theta.dtype
+            )
 
         return jax.vjp(function, theta) if with_gradients else (function(theta), lambda _: (jnp.zeros(()),))
 
@@ -195,7 +197,7 @@ def _plain_changes(model: "Model", with_gradients: bool, theta: Array, batch: _B
 
 
 def _fast_changes(
-    model: "Model", site_energies: Callable[..., Array], theta: Array, batch: _Batch, weights: Array | None
+    definition: "Definition", site_energies: Callable[..., Array], theta: Array, batch: _Batch, weights: Array | None
 ) -> tuple[Array, Array | None]:
     """The shortcut's changes, and the gradient of their sum times the weights, if there are any."""
 
@@ -204,7 +206,7 @@ def _fast_changes(
         return energies[row.site, row.state] - energies[row.site, row.x[row.site].astype(int)]
 
     def changes_at(theta: Array) -> Array:
-        return jax.vmap(partial(of_row, model.unflatten(theta)))(batch).astype(theta.dtype)
+        return jax.vmap(partial(of_row, definition.layout.unflatten(theta)))(batch).astype(theta.dtype)
 
     if weights is None:
         return changes_at(theta), None

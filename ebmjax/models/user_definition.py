@@ -1,0 +1,185 @@
+"""The definition of a model whose energy the user wrote.
+
+The user's function may read variables that later change, while a compiled program would keep their old values. The
+function is therefore frozen before each use: it is traced, and the values that it reads are copied. Only the frozen
+copy of a definition gives energies.
+"""
+
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from .conditionals import Colours, Tables
+from .definition import Definition, distinct_names, type_of_row
+from .layout import Layout
+from .shortcuts.derived import DerivedShortcut, count_neighbors, is_worth_deriving
+from .tracing.checks import check_energy, snapshot_of
+from .tracing.snapshot import Snapshot
+
+# A derived shortcut holds traces of the energy, so only the latest few are kept.
+_KEPT_SHORTCUTS = 4
+# With fewer neighbors of a row than this, a fit without a shortcut is too quick to deserve a note.
+_SLOW_NEIGHBORS = 100
+_SLOW_NOTE = (
+    "Part of the energy has no shortcut, which makes fits slow. model.structure names the operation in the way: write "
+    "that term otherwise, or give site_energies."
+)
+
+
+class UserDefinition(Definition):
+    """The user's functions, their snapshots, and the shortcuts derived from them. `Model` describes the arguments."""
+
+    is_built_in = False
+
+    def __init__(
+        self,
+        energy: Callable[..., Array],
+        params: Any,
+        sizes: Sequence[int],
+        trainable: Any,
+        *,
+        conditional: bool,
+        site_energies: Callable[..., Array] | None,
+        multilinear: bool,
+        names: Sequence[str] | None,
+        labels: Sequence[str] | None,
+        derive: bool,
+    ) -> None:
+        super().__init__(params, sizes, labels, conditional=conditional, trainable=trainable)
+        self.given_names = None if names is None else distinct_names(names, self.size, "names", "parameter")
+        self.energy_function = energy
+        self.is_multilinear = multilinear
+        self._site_energies_function = site_energies
+        self._derives = derive
+        # Frozen copies share this dictionary. The shortcut that was used last comes last.
+        self._shortcuts: dict[tuple[Snapshot, Hashable], DerivedShortcut] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A trace cannot be pickled, so an unpickled definition derives its shortcut again."""
+        return vars(self) | {"_shortcuts": {}}
+
+    def __copy__(self) -> Self:
+        """A shallow copy shares the derived shortcuts, which `__getstate__` would drop."""
+        definition = object.__new__(type(self))
+        vars(definition).update(vars(self))
+        return definition
+
+    def frozen(self, y: Any) -> Self:
+        definition = self
+        if not self.snapshots:
+            functions = {"energy": self.energy_function, "site_energies": self._site_energies_function}
+            definition = copy.copy(self)
+            definition.snapshots = tuple(
+                snapshot_of(self._for_tracing(), function, name, y)
+                for name, function in functions.items()
+                if function is not None
+            )
+        definition.check_once("energy", partial(check_energy, definition), y)
+        return definition
+
+    def with_parameters(self, names: Sequence[str]) -> Self:
+        """The definition in which the constants that `names` mentions are parameters. Any such copy is not frozen."""
+        layout = self.layout
+        leaf_names = {name.rpartition("[")[0] if name.endswith("]") else name for name in names}
+        named = {place for place, constant in layout.constants.items() if constant.name in leaf_names}
+        if not named:
+            return self
+        trainable = [place in named or place not in layout.static for place in range(layout.treedef.num_leaves)]
+        definition = copy.copy(self)
+        vars(definition).pop("names", None)
+        definition.layout = Layout(layout.start_params(), jax.tree.unflatten(layout.treedef, trainable))
+        definition.key = object()
+        definition.snapshots = ()
+        definition._shortcuts = {}
+        definition._passed_checks = set()
+        return definition
+
+    def energy(self, params: Any, x: Array, y: Any = None) -> Array:
+        return self._call_snapshot(0, params, x, y)
+
+    def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
+        if shortcut := self.derived_shortcut(y):
+            return shortcut.site_energies(self.layout.sealed(params), x, y)
+        if self.is_multilinear:
+            definition = self if self.snapshots else self.frozen(y)
+            return definition.multilinear_site_energies(params, x, y)
+        return self._call_snapshot(1, params, x, y)
+
+    @property
+    def written_site_energies(self) -> Callable[..., Array] | None:
+        return self.site_energies if self.is_multilinear else self._site_energies_function
+
+    def block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
+        shortcut = self.derived_shortcut(y)
+        return shortcut.block_changes(self.layout.sealed(params), x, y, sites, states) if shortcut else None
+
+    def sweep_structure(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
+        shortcut = self._derive(y)
+        return shortcut.sweep_structure(self.layout.sealed(params), x, y) if shortcut and shortcut.is_used else None
+
+    @property
+    def may_derive_shortcut(self) -> bool:
+        return self._derives and self.written_site_energies is None and is_worth_deriving(self.sizes)
+
+    def derived_shortcut(self, y: Any) -> DerivedShortcut | None:
+        shortcut = self._derive(y) if self.may_derive_shortcut else None
+        return shortcut if shortcut and shortcut.is_used else None
+
+    def derivation_report(self) -> str | None:
+        """Which shortcut is derived from the energy, or why none is. None if the user turned derivation off."""
+        if not self._derives:
+            return None
+        if self.conditional:
+            latest = self._latest_shortcut()
+            return latest.description if latest else "A shortcut is looked for once the model is used with its y."
+        shortcut = self.frozen(None)._derive(None)
+        return shortcut.description if shortcut else "No shortcut is derived for an energy or a start that is traced."
+
+    def spared_by_penalty(self) -> np.ndarray:
+        """No parameter is spared, since nothing says which of the user's parameters are fields."""
+        return np.zeros(self.size, bool)
+
+    def notes(self) -> list[str]:
+        notes = [self.layout.constants_note()] if self.layout.constants else []
+        shortcut = self._latest_shortcut()
+        if shortcut is None or self.written_site_energies is not None:
+            return notes
+        if (not shortcut.is_used or shortcut.obstacles) and count_neighbors(self.sizes) >= _SLOW_NEIGHBORS:
+            notes.append(_SLOW_NOTE)
+        return notes
+
+    def _call_snapshot(self, number: int, params: Any, x: Array, y: Any) -> Array:
+        """Call the frozen energy (number 0) or the frozen site energies (number 1)."""
+        assert self.snapshots, "a compiled program could outlive the energy of a model that is not frozen"
+        snapshot = self.snapshots[number]
+        params = self.layout.sealed(params)
+        return snapshot(params, x, y) if self.conditional else snapshot(params, x)
+
+    def _for_tracing(self) -> Self:
+        """A copy whose layout makes the pytrees that a snapshot takes, in which the constants are no inputs."""
+        definition = copy.copy(self)
+        definition.layout = self.layout.sealing()
+        return definition
+
+    def _derive(self, y: Any) -> DerivedShortcut | None:
+        """The frozen energy's shortcut, whether or not it is used. None if it is unwanted or could not be checked."""
+        if not self._derives:
+            return None
+        if self.layout.traced_start is not None or self.snapshots[0].reads_tracer:
+            return None
+        case = (self.snapshots[0], type_of_row(y))
+        shortcut = self._shortcuts.pop(case, None) or DerivedShortcut(self._for_tracing(), y)
+        self._shortcuts[case] = shortcut
+        for old_case in list(self._shortcuts)[:-_KEPT_SHORTCUTS]:
+            self._shortcuts.pop(old_case, None)
+        return shortcut
+
+    def _latest_shortcut(self) -> DerivedShortcut | None:
+        """The shortcut that was used last. A frozen definition considers only those of its own snapshot."""
+        cases = [case for case in list(self._shortcuts) if not self.snapshots or case[0] is self.snapshots[0]]
+        return self._shortcuts.get(cases[-1]) if cases else None
