@@ -85,3 +85,12 @@ def on_tensor_cores(model: Model) -> Model:
     regressions.uses_tensor_cores = True
     regressions.key = (regressions.key, indicator_product)
     return with_definition(model, regressions)
+
+
+# Former names, until every caller has moved.
+def is_regression(model: Any) -> Any:
+    return model.definition.regressions is not None
+
+
+def Regressors(model: Any) -> Any:  # noqa: N802
+    return model.definition.regressions
