@@ -50,7 +50,7 @@ def test_the_energy_is_as_its_names_say_and_every_shortcut_agrees(name, x64):
             values = [f(model, e, params, x, y) for e in estimators for f in (ebm.loss, ebm.scores, ebm.hessian)]
             return [*values, ebm.conditionals(model, params, x, y)]
 
-        return of(model), of(plain), jax.vmap(lambda x, y: model._frozen(y)._energy(params, x, y))(x * 1.0, y)
+        return of(model), of(plain), jax.vmap(lambda x, y: model.definition.frozen(y).energy(params, x, y))(x * 1.0, y)
 
     fast, slow, energies = quantities(case.params)
     expected = [case.energy(named, row, None if y is None else y[i]) for i, row in enumerate(x)]

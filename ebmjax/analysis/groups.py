@@ -18,8 +18,7 @@ from ..fitting.recipe import Recipe, kept_recipe
 from ..inference.survey import independent_units
 from ..io import read_table
 from ..models import Model
-from ..models.builtin.pairwise import Pairwise, places_of
-from ..models.hints import spared_by_penalty
+from ..models.builtin.pairwise import Pairwise
 from ..notes import Topic, about
 from ..procedures.lasso.penalised import Penalised
 from ..results.estimates import has_errors, heading_of
@@ -178,7 +177,7 @@ def _fitted(
     """Each group's fit, and their recipe. If one has no estimate and permutations can follow, all get a penalty."""
     fits = {title: recipe.on(part).run(HostLoop(display))[0] for title, part in parts.items()}
     lost = next((title for title, own in fits.items() if own.status in ("unbounded", "singular")), None)
-    problem, is_field = recipe.problem, spared_by_penalty(recipe.problem.model)
+    problem, is_field = recipe.problem, recipe.problem.model.definition.spared_by_penalty()
     if lost is None or not permutable or (_is_penalised(recipe) and not problem.free_unpenalised[is_field].any()):
         return recipe, fits
     # A penalty of the user's own stays, and only the fields lack one.
@@ -200,8 +199,8 @@ def _permutable(table: Table, group: np.ndarray) -> bool:
 def _terms(model: Model, thetas: np.ndarray) -> tuple[list[str], list[np.ndarray], np.ndarray, np.ndarray]:
     """Their names, their parameters, whether each is an edge, and their estimates in each group."""
     tables, names, weights = [], [], thetas[:, :0]
-    if isinstance(model, Pairwise) and not places_of(model).tied_couplings:
-        tables = [table[table >= 0] for table in places_of(model).edges]
+    if isinstance(model, Pairwise) and not model.definition.places.tied_couplings:
+        tables = [table[table >= 0] for table in model.definition.places.edges]
         names, weights = edge_names(model), edge_weights(model, thetas)
     others = np.setdiff1d(np.arange(model.size), np.concatenate([[], *tables]))
     is_edge = np.arange(len(others) + len(tables)) >= len(others)

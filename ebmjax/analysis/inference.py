@@ -12,8 +12,7 @@ from ..errors import InputError, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
 from ..inference.covariance import Stored
-from ..models.calling import call_detached
-from ..models.hints import lasso_groups
+from ..models.tracing.calling import call_detached
 from ..notes import Topic, about
 from ..pandas_labels import has_labels, in_order, is_pandas, without_labels
 from ..results.estimates import heading_of, interval_centres, taken_as_zero, uncertainty_of
@@ -304,7 +303,7 @@ def information_criteria(fit: Fit) -> InformationCriteria:
         raise InputError("Information criteria need a fit by a composite likelihood: pl, ml, composite or contrastive.")
     if not fit.converged:
         raise InputError(f"This fit ended as {fit.status}, so it has no information criteria. See its notes.")
-    groups = lasso_groups(fit.model)
+    groups = fit.model.definition.lasso_groups()
     norms = np.sqrt(np.bincount(groups, (fit.theta * (fit.l1 > 0)) ** 2))[groups]
     penalty = fit.l2 @ fit.theta**2 + fit.l1 @ (fit.theta**2 / np.where(norms > 0, norms, 1))
     value = float(penalty - fit.objective)

@@ -7,8 +7,7 @@ import numpy as np
 from ..errors import InputError
 from ..fitting import Fit
 from ..fitting.result import frequencies_of
-from ..models.builtin.pairwise import Pairwise, places_of
-from ..models.naming import site_names
+from ..models.builtin.pairwise import Pairwise
 from ..results.estimates import columns_of, has_errors, uncertainty_of
 from .inference import adjust
 from .joint_tests import joint_test
@@ -27,7 +26,7 @@ def pairwise(fit: Any) -> Pairwise:
 
 
 def is_signed(model: Pairwise) -> bool:
-    return places_of(model).edges.shape[1] == 1
+    return model.definition.places.edges.shape[1] == 1
 
 
 def is_unsigned(model: Pairwise, statistic: str) -> bool:
@@ -72,7 +71,7 @@ def edge_weights(model: Pairwise, theta: np.ndarray, shares: np.ndarray | None =
     With the states' `shares`, it is standardised: a coupling is multiplied by its two columns' standard deviations.
     A table's size is then the standard deviation of its interaction for independent columns, which is the same thing.
     """
-    index = places_of(model).edges
+    index = model.definition.places.edges
     tables = np.where(index >= 0, theta[..., index], 0)
     if is_signed(model):
         return tables[..., 0, 0] * (1 if shares is None else _deviations(shares)[model.pairs].prod(axis=1))
@@ -99,7 +98,7 @@ def weight_matrix(model: Pairwise, theta: np.ndarray, shares: np.ndarray | None 
 
 
 def edge_names(model: Pairwise) -> list[str]:
-    sites = site_names(model)
+    sites = model.definition.site_names
     return [f"{sites[i]}:{sites[j]}" for i, j in model.pairs.tolist()]
 
 
@@ -130,7 +129,7 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None, standardised
     (28, 14, 10)
     """
     model = pairwise(fit)
-    shares, index = answer_shares(fit, standardised), places_of(model).edges
+    shares, index = answer_shares(fit, standardised), model.definition.places.edges
     weight = edge_weights(model, fit.theta, shares)
     if not (has_errors(fit) if se is None else se):
         return edge_frame(fit, weight=weight)

@@ -12,7 +12,6 @@ from ..errors import InputError, listing, unknown, warn
 from ..estimators import conditionals
 from ..fitting import Fit
 from ..fitting.recipe import recipe_of
-from ..models.hints import traits_of
 from ..runtime.host import on_host
 from ..runtime.precision import precision, working_dtype
 from .network import answer_shares, edge_names, edge_weights, pairwise, scale_doubts, weight_matrix
@@ -153,7 +152,7 @@ def predictability(fit: Fit, data: Any = None, y: Any = None) -> "pd.DataFrame":
     weight, states = weight / weight.sum(), np.arange(p.shape[2])
     seen = x[..., None] == states
     shares = np.einsum("n,nda->da", weight, seen)
-    scores = states[:, None] if traits_of(fit.model).is_ordered else np.eye(len(states))
+    scores = states[:, None] if fit.model.column_rules.is_ordered else np.eye(len(states))
     error, spread = (weight @ np.sum(((seen - guess) @ scores) ** 2, axis=2) for guess in (p, shares))
     accuracy, baseline = weight @ (p.argmax(axis=2) == x), shares.max(axis=1)
     varies = np.where(baseline < 1 - 1e-12, 1, np.nan)

@@ -12,8 +12,7 @@ from ..inference.covariance import Stored
 from ..inference.reference import Reference
 from ..io.container import Container, check_shapes, damage_reported
 from ..models import BUILT_IN, Model
-from ..models.energy import frozen_model
-from ..models.naming import labelled, with_parameters
+from ..models.copies import frozen_model, labelled, with_parameters
 from ..notes import saved_notes
 from ..procedures.lasso.path import ARRAYS, Path
 

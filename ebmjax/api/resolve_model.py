@@ -16,11 +16,10 @@ from ..io.edge_lists import read_graph
 from ..io.stream_coding import build_streamed_table
 from ..io.streams import is_large, stream
 from ..models import BUILT_IN, Model
-from ..models.builtin.base import BuiltIn, TableShape, model_for_table
+from ..models.builtin.base import BuiltIn, TableShape
 from ..models.builtin.graphs import edge_list
-from ..models.energy import expect_y, frozen_model
-from ..models.hints import traits_of
-from ..models.naming import labelled
+from ..models.copies import frozen_model, labelled
+from ..models.model import expect_y
 from ..runtime.devices import Processes
 
 _FROM_TABLE = {"d", "sizes", "features"}
@@ -47,7 +46,7 @@ def model_and_table(
     elif options:
         raise InputError("model_options is for a model given by name. Pass them to the model's constructor.")
     else:
-        table = build(ModelNeeds(sizes=model.sizes, labels=model.labels, ordered=traits_of(model).is_ordered))
+        table = build(ModelNeeds(sizes=model.sizes, labels=model.labels, ordered=model.column_rules.is_ordered))
     table.raise_warnings()
     expect_y(model, table.y)
     model = frozen_model(model, None if table.y is None else table.y[0])
@@ -80,9 +79,9 @@ def _by_name(name: str, options: dict[str, Any], build: Callable[[ModelNeeds], T
     kind = built_in(name, options)
     table = build(
         ModelNeeds(
-            most_levels=traits_of(kind).most_levels,
-            ordered=traits_of(kind).is_ordered,
-            keeps_declared=kind.kind == "crf",
+            most_levels=kind.column_rules.most_levels,
+            ordered=kind.column_rules.is_ordered,
+            keeps_declared=kind.column_rules.keeps_declared,
         )
     )
     if options.get("graph") is not None:
@@ -93,4 +92,4 @@ def _by_name(name: str, options: dict[str, Any], build: Callable[[ModelNeeds], T
         edges = edge_list(graph, len(table.offered), table.offered)
         ends = [[site.get(table.offered[node]) for node in edge] for edge in edges]
         options["graph"] = [edge for edge in ends if None not in edge]
-    return model_for_table(kind, TableShape(table.coding.sizes, table.examples, table.y), **options), table
+    return kind.for_table(TableShape(table.coding.sizes, table.examples, table.y), **options), table

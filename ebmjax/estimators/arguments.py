@@ -9,8 +9,8 @@ from jax import Array
 
 from ..engine.rows import Rows
 from ..errors import InputError
-from ..models.energy import expect_y, frozen_model, guarded_model
-from ..models.model import Model, check_model
+from ..models.copies import frozen_model, guarded_model
+from ..models.model import Model, check_model, expect_y
 from ..pandas_labels import with_labels_aligned
 from .estimator import Estimator, as_estimator, frozen_for
 from .row import Row

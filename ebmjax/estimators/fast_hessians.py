@@ -10,7 +10,6 @@ from jax import Array
 from ..engine.objective import autodiff_hessian
 from ..engine.rows import Parts, Source
 from ..models import Model
-from ..models.regression import Regressors, is_regression
 from ..runtime.cost import PRODUCT_SPEEDUP, Cost
 from ..sampling.enumeration import exact_log_partition, log_partition_hessian
 from .estimator import Estimator
@@ -38,7 +37,7 @@ class ModelCriterion(Protocol):
 
 def has_site_blocks(m: ModelCriterion) -> bool:
     """Whether each component is a function of one site's regression, so that H is a sum of a block a site."""
-    return is_regression(m.model) and isinstance(m.estimator.neighborhood, SiteChanges)
+    return m.model.definition.regressions is not None and isinstance(m.estimator.neighborhood, SiteChanges)
 
 
 def _is_pseudolikelihood(m: ModelCriterion) -> bool:
@@ -59,7 +58,6 @@ def fast_hessian(m: ModelCriterion, theta: Array, rows: Source) -> Array | None:
         return autodiff_hessian(_Expanded(m, theta, log_z, gradient, curvature), theta, rows)
     if not has_site_blocks(m):
         return None
-    assert is_regression(m.model)
     if _is_pseudolikelihood(m) or all(part.shapes().data.missing_sites is None for part in rows.parts()):
         return hessian_by_site_blocks(m.model, m.estimator, theta, rows)
     first, *later = rows.parts()
@@ -72,12 +70,12 @@ def fast_hessian(m: ModelCriterion, theta: Array, rows: Source) -> Array | None:
 def hessian_work(m: ModelCriterion, gradient: Cost, rows: int, missing: int = 0) -> float:
     """The work of the summed Hessian, given the cost of the gradient, for rows that lack so many sites."""
     model = m.model
-    if is_regression(model) and has_site_blocks(m) and (not missing or _is_pseudolikelihood(m)):
-        sites, states, features = Regressors(model).design.place.shape
+    if model.definition.regressions is not None and has_site_blocks(m) and (not missing or _is_pseudolikelihood(m)):
+        sites, states, features = model.definition.regressions.design.place.shape
         completed_rows = rows * max(model.sizes) ** missing
         work = gradient.total(rows) + completed_rows * features**2 * (1 + sites * states**2 / PRODUCT_SPEEDUP)
         return work + (model.size**2 * (completed_rows + rows * sites) / PRODUCT_SPEEDUP if missing else 0)
-    if is_regression(model) and _has_one_log_partition(m):
+    if model.definition.regressions is not None and _has_one_log_partition(m):
         return model.size * (gradient.work * rows + math.prod(model.sizes) * (5 + model.size / PRODUCT_SPEEDUP))
     return model.size * gradient.total(rows)
 

@@ -14,8 +14,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..engine.rows import Rows, Source
+from ..models import Model
 from ..models.energy import Energy
-from ..models.regression import Regressors, SiteRegression
+from ..models.regression import SiteRegressions
 from .equations import summed_transfers
 from .estimator import Estimator
 from .marginal import Marginal
@@ -23,7 +24,7 @@ from .neighborhoods.single import SiteChanges, Sites
 from .row import Row
 
 
-def hessian_by_site_blocks(model: SiteRegression, estimator: Estimator, theta: Array, rows: Source) -> Array:
+def hessian_by_site_blocks(model: Model, estimator: Estimator, theta: Array, rows: Source) -> Array:
     """Σ weight·∇²m, [P, P]. If some rows lack sites, the estimator must be pseudolikelihood."""
 
     def kernel(chunk: Rows) -> tuple[Array, Any]:
@@ -33,7 +34,7 @@ def hessian_by_site_blocks(model: SiteRegression, estimator: Estimator, theta: A
         return _partial_rows(model, theta, chunk)
 
     blocks, dense = rows.reduce(kernel)
-    design = Regressors(model).design
+    design = _regressions(model).design
     sites, states, features = design.place.shape
     blocks = blocks.reshape(sites, states, states, features, features)
     # Each entry goes to the pair of parameters that its two weights are multiples of.
@@ -44,9 +45,14 @@ def hessian_by_site_blocks(model: SiteRegression, estimator: Estimator, theta: A
     return hessian.at[place[:, :, None, :, None], place[:, None, :, None, :]].add(terms)
 
 
-def _curvature(model: SiteRegression, function: Callable[[Array], Array], energies: Array) -> Array:
+def _regressions(model: Model) -> SiteRegressions:
+    assert model.definition.regressions is not None, "only a model whose sites are regressions has site blocks"
+    return model.definition.regressions
+
+
+def _curvature(model: Model, function: Callable[[Array], Array], energies: Array) -> Array:
     """The second derivatives of a function of the site energies, [D·S·S], if no term of it involves two sites."""
-    sites, states, _ = Regressors(model).design.place.shape
+    sites, states, _ = _regressions(model).design.place.shape
     all_states = max(model.sizes)
     held = all_states - states  # the first states have no parameters
     # One tangent serves the same state of every site.
@@ -59,7 +65,7 @@ def _summed_blocks(weight: Array, curvatures: Array, z: Array) -> Array:
     return (weight[:, None] * curvatures).T @ (z[:, :, None] * z[:, None]).reshape(len(z), -1)
 
 
-def _complete_row(model: SiteRegression, estimator: Estimator, theta: Array, row: Row) -> tuple[Array, Array]:
+def _complete_row(model: Model, estimator: Estimator, theta: Array, row: Row) -> tuple[Array, Array]:
     """Its curvature in the site energies, and its features."""
     x, neighborhood = row.x.astype(theta.dtype), estimator.neighborhood
     assert isinstance(neighborhood, SiteChanges)
@@ -69,7 +75,7 @@ def _complete_row(model: SiteRegression, estimator: Estimator, theta: Array, row
         return summed_transfers(estimator.transfer, ratios, row.weights)
 
     energies = Energy.at(model, theta, row.y).site_energies(x)
-    return _curvature(model, criterion, energies), Regressors(model).features(x, row.y)
+    return _curvature(model, criterion, energies), _regressions(model).features(x, row.y)
 
 
 class _Completions(NamedTuple):
@@ -82,7 +88,7 @@ class _Completions(NamedTuple):
     site_scores: Array  # ∇L_i, [D, P]
 
 
-def _partial_rows(model: SiteRegression, theta: Array, chunk: Rows) -> tuple[Array, Array]:
+def _partial_rows(model: Model, theta: Array, chunk: Rows) -> tuple[Array, Array]:
     """The site blocks and the dense part of pseudolikelihood's Hessian, with the missing sites summed out.
 
     Let ℓ_ic be minus the log-conditional of site i in the row's completion c, and p_c that completion's probability.
@@ -100,7 +106,7 @@ def _partial_rows(model: SiteRegression, theta: Array, chunk: Rows) -> tuple[Arr
     return -_summed_blocks(of_completions, curvatures, features), dense
 
 
-def _completions(model: SiteRegression, theta: Array, row: Row) -> _Completions:
+def _completions(model: Model, theta: Array, row: Row) -> _Completions:
     marginal = Marginal(model, model.unflatten(theta), row.y, absent=row.missing_sites)
     xs, energies = marginal.completed(row.x.astype(theta.dtype))
     is_observed = ~marginal.missing
@@ -122,12 +128,12 @@ def _completions(model: SiteRegression, theta: Array, row: Row) -> _Completions:
     p = jax.nn.softmax(-energies)
     w = jax.nn.softmax(each_losses - energies[:, None], axis=0) * is_observed
     slopes, gradients, curvatures = jax.vmap(of_completion)(xs, each_energies, each_losses, w)
-    features = jax.vmap(lambda x: Regressors(model).features(x, row.y))(xs)
+    features = jax.vmap(lambda x: _regressions(model).features(x, row.y))(xs)
     statistics = jax.vmap(jax.grad(lambda theta, x: -Energy.at(model, theta, row.y)(x)), (None, 0))
     t = statistics(theta, xs)
     t -= p @ t
 
-    place, factor = Regressors(model).design
+    place, factor = _regressions(model).design
     by_weight = -jnp.einsum("cds,ck->dsk", slopes[..., -place.shape[1] :], features) * factor.astype(theta.dtype)
     site_scores = (w.T @ t).at[jnp.arange(len(place))[:, None, None], place].add(by_weight)
     partners = gradients + t * (w.sum(axis=1) - is_observed.sum() * p)[:, None] / 2

@@ -13,8 +13,8 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from ..errors import InputError
-from ..models.snapshot import Snapshot
 from ..models.special import log_sigmoid
+from ..models.tracing.snapshot import Snapshot
 from .log_ratio import Ratio
 
 

@@ -11,8 +11,6 @@ import numpy as np
 
 from ..errors import listing
 from ..models import CRF
-from ..models.builtin.pairwise import places_of
-from ..models.naming import layout_of
 from .problem import Problem
 
 
@@ -24,9 +22,9 @@ def hold_constant_labels(problem: Problem) -> Problem:
     is_constant = (table.examples == table.examples[0]).all(axis=0)
     if not is_constant.any():
         return problem
-    places = places_of(model)
+    places = model.definition.places
     fields = places.fields[:, 0]
-    weights = np.arange(model.size)[layout_of(model).groups()["weights"]].reshape(len(is_constant), -1)
+    weights = np.arange(model.size)[model.definition.layout.groups()["weights"]].reshape(len(is_constant), -1)
     held = problem.free.copy()
     held[fields[~is_constant]] = False
     held[weights[~is_constant]] = False

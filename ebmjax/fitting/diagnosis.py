@@ -10,7 +10,6 @@ from ..engine.minimise import Minimum
 from ..engine.objective import Objective, evaluate
 from ..engine.status import Status
 from ..errors import listing
-from ..models.naming import layout_of, parameter_name
 from ..notes import Note, Topic
 from .parameters import describe
 from .problem import Problem
@@ -88,7 +87,7 @@ def _probe(problem: Problem, objective: Objective, solution: Minimum, bread: Fac
     Under separation, going back costs much and going on costs nothing. Along a ridge the two cost the same.
     """
     path = np.zeros(problem.model.size)
-    path[problem.free] = bread.flat_part((solution.theta - layout_of(problem.model).start)[problem.free])
+    path[problem.free] = bread.flat_part((solution.theta - problem.model.definition.layout.start)[problem.free])
     back, on = (
         float(evaluate(objective, problem.cast(solution.theta + s * path))[0]) - solution.value for s in (-1, 1)
     )
@@ -103,7 +102,7 @@ def _leading(problem: Problem, sizes: np.ndarray) -> str:
     sizes, count = np.where(problem.free, np.nan_to_num(sizes), -1), min(problem.free.sum(), 5)
     leaders = np.flatnonzero(sizes >= np.partition(sizes, -count)[-count])
     largest = leaders[np.argsort(-sizes[leaders], kind="stable")[:count]]
-    return listing(parameter_name(problem.model, place) for place in largest)
+    return listing(problem.model.definition.parameter_name(place) for place in largest)
 
 
 def _explain_cells(problem: Problem) -> str:

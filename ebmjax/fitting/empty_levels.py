@@ -12,7 +12,6 @@ import numpy as np
 from ..data import Coding
 from ..errors import InputError, listing
 from ..models import Model, Ordinal
-from ..models.builtin.pairwise import places_of
 from .problem import Problem
 
 EMPTY_FIELD = -10_000.0
@@ -23,7 +22,7 @@ def hold_empty_levels(problem: Problem) -> Problem:
     model = problem.model
     if not isinstance(model, Ordinal):
         return problem
-    field_places = places_of(model).fields
+    field_places = model.definition.places.fields
     is_inner = np.zeros(model.size, bool)
     is_chosen = np.zeros(model.size, bool)
     for places, states, size in zip(field_places, problem.table.examples.T, model.sizes, strict=True):
@@ -58,7 +57,7 @@ def check_no_empty_level(model: Model, theta: np.ndarray, coding: Coding, x: np.
     """Refuse to score rows `x` if one has a level of probability 0. Its score would only reflect `EMPTY_FIELD`."""
     if not isinstance(model, Ordinal):
         return
-    for (name, labels), places, states in zip(coding.items(), places_of(model).fields, x.T, strict=True):
+    for (name, labels), places, states in zip(coding.items(), model.definition.places.fields, x.T, strict=True):
         for state in np.flatnonzero((places >= 0) & (theta[places] == EMPTY_FIELD)) + 1:
             if (states == state).any():
                 raise InputError(

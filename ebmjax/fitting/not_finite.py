@@ -12,7 +12,6 @@ from ..engine.objective import evaluate
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.estimator import NAMED
-from ..models.builtin.base import BuiltIn
 from ..models.energy import Energy
 from ..runtime.precision import precision
 from ..sampling.enumeration import all_states
@@ -32,7 +31,7 @@ def refuse_faulty_energy(problem: Problem, estimator: Estimator | None) -> None:
 
     A fault at a state that the estimator never visits is harmless. A procedure is judged by pseudolikelihood.
     """
-    if isinstance(problem.model, BuiltIn):
+    if problem.model.definition.is_built_in:
         return
     with precision(problem.dtype):
         theta = problem.cast(problem.start)

@@ -10,16 +10,14 @@ import numpy as np
 from ..errors import InputError, listing
 from ..models import Model
 from ..models.constants import changed_constant, has_type, is_numeric
-from ..models.hints import spared_by_lasso, spared_by_penalty
 from ..models.layout import as_array
-from ..models.naming import layout_of, parameter_name
 from ..pandas_labels import has_labels, is_pandas, parameter_values
 from ..results.parameter_names import carried_over, places
 
 
 def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, np.ndarray]]:
     """Slices of θ and their values, from a mapping by name, a pytree like the model's, or a flat vector."""
-    layout = layout_of(model)
+    layout = model.definition.layout
     if is_pandas(given) and given.ndim == 1 and has_labels(given.index) and given.index.is_unique:
         # A Series of some of the parameters is a mapping. One of them all is quicker to read as the flat vector.
         given = given if set(given.index) == set(model.names) else given.to_dict()
@@ -53,12 +51,14 @@ def _is_by_name(model: Model, given: Any) -> bool:
     """True for a mapping from names to numbers, and False for a pytree with branches, such as a dict of layers."""
     if not isinstance(given, Mapping) or any(isinstance(value, Mapping) for value in given.values()):
         return False
-    return jax.tree_util.all_leaves(list(given.values())) or jax.tree.structure(given) != layout_of(model).treedef
+    return (
+        jax.tree_util.all_leaves(list(given.values())) or jax.tree.structure(given) != model.definition.layout.treedef
+    )
 
 
 def _without_constants(model: Model, given: Mapping[Any, Any], argument: str) -> dict[Any, Any]:
     """The entries that name no constant. Holding or penalising one changes nothing, and a new value is refused."""
-    constants = {constant.name: constant for constant in layout_of(model).constants.values()}
+    constants = {constant.name: constant for constant in model.definition.layout.constants.values()}
     for name in given.keys() & constants.keys():
         value = given[name] if is_numeric(given[name]) else np.asarray(given[name])
         sets_value = argument == "init" or (argument == "fixed" and not has_type(value, np.bool_))
@@ -69,7 +69,7 @@ def _without_constants(model: Model, given: Mapping[Any, Any], argument: str) ->
 
 def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The starting θ, which entries of it the user set, and which entries may move."""
-    theta, given, free = layout_of(model).start.copy(), np.zeros(model.size, bool), np.ones(model.size, bool)
+    theta, given, free = model.definition.layout.start.copy(), np.zeros(model.size, bool), np.ones(model.size, bool)
     init = getattr(init, "fit", init) if hasattr(init, "consensus") else init
     if hasattr(init, "theta") and "names" in dir(init):
         init = carried_over(model, init)
@@ -103,7 +103,7 @@ def penalty(model: Model, strength: Any, argument: str) -> np.ndarray:
             result = jnp.asarray(result).at[span].set(values)
     if not (np.isscalar(strength) or _is_0d(strength)):
         return result
-    return result * ~(spared_by_lasso if argument == "l1" else spared_by_penalty)(model)
+    return result * ~(model.definition.spared_by_lasso() if argument == "l1" else model.definition.spared_by_penalty())
 
 
 def _is_0d(value: Any) -> bool:
@@ -113,12 +113,12 @@ def _is_0d(value: Any) -> bool:
 def describe(model: Model, mask: np.ndarray) -> str:
     """These parameters in words, by whole leaves where possible."""
     mask, parts = mask.copy(), []
-    for name, span in layout_of(model).groups().items():
+    for name, span in model.definition.layout.groups().items():
         if span.stop - span.start > 1 and mask[span].all():
             parts.append(f"all {span.stop - span.start:,} {name}" if name.endswith("s") else f"all of {name}")
             mask[span] = False
     shown, counted = np.split(np.flatnonzero(mask), [12])
-    return listing([*parts, *(parameter_name(model, place) for place in shown), *counted], 12)
+    return listing([*parts, *(model.definition.parameter_name(place) for place in shown), *counted], 12)
 
 
 def points_near(theta: np.ndarray) -> list[np.ndarray]:

@@ -21,8 +21,7 @@ from ..estimators import Estimator, Transfer, neighborhoods
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..models import Model
-from ..models.energy import derived_tables
-from ..models.regression import Design, Regressors, SiteRegression, is_regression
+from ..models.regression import Design, SiteRegressions
 from ..runtime.blocks import fold_blocks
 from ..runtime.programs import program
 
@@ -102,7 +101,7 @@ class Preconditioner:
         """Mean powers 2, ⅛ and ¼ of |∇ Σ_c ±t_c|. With random signs, the first is Σ_c (∇t_c)² on average."""
         m = Criterion(self.model, Estimator(neighborhoods.flips(), Transfer.from_log_odds(_same)))
         # A row's own score goes back through all of an energy's derived tables, which is slow.
-        count = 256 if derived_tables(self.model) else 2048
+        count = 256 if self.model.definition.derived_tables() else 2048
         sample = self._sample(count)
         signs = np.random.default_rng(0).choice([-1, 1], (len(sample.weight), sum(q - 1 for q in self.model.sizes)))
         data = Row(sample.data.x, sample.data.y, signs.astype(self.theta.dtype))
@@ -164,8 +163,12 @@ class CentredPreconditioner(Preconditioner):
     decorrelated.
     """
 
-    model: SiteRegression
     damping: float = 0.0
+
+    @property
+    def _regressions(self) -> SiteRegressions:
+        assert self.model.definition.regressions is not None
+        return self.model.definition.regressions
 
     @cached_property
     def _statistics(self) -> _Statistics:
@@ -193,16 +196,16 @@ class CentredPreconditioner(Preconditioner):
         return _Statistics(origin + mean, (squares - mean**2).clip(0), xp.where(extent > 0, extent, 1), frequencies)
 
     def _features(self, rows: Row) -> Any:
-        return Regressors(self.model).features(rows.x.astype(float), rows.y)
+        return self._regressions.features(rows.x.astype(float), rows.y)
 
     @cached_property
     def _design(self) -> Design:
         """In JAX it is computed by the program, which would otherwise hold it as a constant of twice θ's size."""
         if self._xp is np:
-            return Regressors(self.model).design
+            return self._regressions.design
         # The barrier keeps the compiler from computing it instead, which is slow.
         size = self.model.size
-        return Regressors(self.model).design_from(
+        return self._regressions.design_from(
             *lax.optimization_barrier((jnp.ones(size, "int32"), jnp.arange(size, dtype="int32")))
         )
 
@@ -216,12 +219,12 @@ class CentredPreconditioner(Preconditioner):
     @cached_property
     def _field_uses(self) -> Any:
         """For how many sites and states each parameter is the field."""
-        return self._gather(1.0, Regressors(self.model).field_design)
+        return self._gather(1.0, self._regressions.field_design)
 
     @property
     def start(self) -> np.ndarray:
         """Fields that match the marginal frequencies."""
-        fields, uses = Regressors(self.model).field_design, self._field_uses
+        fields, uses = self._regressions.field_design, self._field_uses
         logs, s = self._xp.log(self._statistics.frequencies), fields.place.shape[1]
         real = np.arange(logs.shape[1]) < np.array(self.model.sizes)[:, None]
         odds = logs[:, -s:] - (logs[:, :1] if s < logs.shape[1] else logs.mean(axis=1, keepdims=True, where=real))
@@ -243,20 +246,20 @@ class CentredPreconditioner(Preconditioner):
         return self._gather(curvatures, design) * self.rows.weight.sum()
 
     def shear(self, absorbing: Any) -> Partial:
-        fields, coefficient = Regressors(self.model).field_design
+        fields, coefficient = self._regressions.field_design
         share = (coefficient != 0) * (absorbing / self._field_uses.clip(1))[fields]
         mean = self._statistics.mean
         is_varying = np.arange(len(mean)) > 0
         arrays = (a.astype(self.theta.dtype) for a in (mean * is_varying, share))
-        return Partial(_centred, self.model, fields, *arrays)
+        return Partial(_centred, self._regressions, fields, *arrays)
 
     def basis(self, rank: int = 200) -> Partial:
         xp = self._xp
         diagonal, norms = self.diagonal + 2 * self.ridge, self._gather(self._design.coefficient**2, self._design)
         scale = self.free / xp.sqrt(xp.where(diagonal > 0, diagonal, 1)) / xp.where(norms > 0, norms, 1)
         arrays = (a.astype(self.theta.dtype) for a in (scale, self._whitening()))
-        basis = Partial(_whitened, self.model, self.shear(1.0), *arrays)
-        fields, real = Regressors(self.model).field_design
+        basis = Partial(_whitened, self._regressions, self.shear(1.0), *arrays)
+        fields, real = self._regressions.field_design
         is_tied = np.bincount(fields[real != 0]).max(initial=0) > 1
         if fields.shape[1] < max(self.model.sizes) or is_tied:
             return basis
@@ -277,9 +280,9 @@ class CentredPreconditioner(Preconditioner):
         return vectors / self._xp.sqrt(values.clip(0) + 0.02) @ vectors.T
 
 
-def _whitened(model: SiteRegression, shear: Partial, scale: Array, whitening: Array, u: Array) -> Array:
+def _whitened(regressions: SiteRegressions, shear: Partial, scale: Array, whitening: Array, u: Array) -> Array:
     """Whiten each site's weights, and average those that are tied."""
-    weights, gather = jax.vjp(lambda theta: Regressors(model).weights(theta), u)
+    weights, gather = jax.vjp(lambda theta: regressions.weights(theta), u)
     return shear(scale * gather(jnp.dot(weights, whitening))[0])
 
 
@@ -290,9 +293,9 @@ def _levelled(basis: Partial, fields: Array, real: Array, level: Array, u: Array
     return theta.at[fields].add(change * real)
 
 
-def _centred(model: SiteRegression, fields: Array, mean: Array, share: Array, theta: Array) -> Array:
+def _centred(regressions: SiteRegressions, fields: Array, mean: Array, share: Array, theta: Array) -> Array:
     """Each field gives back what its site's other weights add on average. `mean` is 0 for the constant feature."""
-    added = Regressors(model).weights(theta) @ mean
+    added = regressions.weights(theta) @ mean
     return theta.at[fields].subtract(share * added, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -305,9 +308,7 @@ class Prepared(NamedTuple):
 
 
 @partial(program, static_argnames="row_capacity")
-def prepare_on_device(
-    model: SiteRegression, rows: Rows, theta: Array, ridge: Array, free: Array, row_capacity: int
-) -> Prepared:
+def prepare_on_device(model: Model, rows: Rows, theta: Array, ridge: Array, free: Array, row_capacity: int) -> Prepared:
     """The same as one program, for a model so large that compiling it takes less time than NumPy would."""
     preconditioner = CentredPreconditioner(model, rows.bare(), theta, ridge, free, row_capacity)
     return Prepared(
@@ -316,4 +317,4 @@ def prepare_on_device(
 
 
 def preconditioner_for(model: Model) -> type[Preconditioner]:
-    return CentredPreconditioner if is_regression(model) else Preconditioner
+    return CentredPreconditioner if model.definition.regressions is not None else Preconditioner

@@ -24,11 +24,10 @@ from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..limits import limits
 from ..models import Model
-from ..models.energy import derived_tables, guarded_model, is_linear, may_use_derived_shortcut, without_shortcut
-from ..models.hints import start_for
-from ..models.products import has_tensor_cores
-from ..models.regression import is_regression, on_tensor_cores
-from ..models.shortcuts import interaction_graph
+from ..models.copies import guarded_model, without_shortcut
+from ..models.regression import on_tensor_cores
+from ..models.shortcuts.derived import interaction_graph
+from ..models.shortcuts.products import has_tensor_cores
 from ..runtime.cost import PRODUCT_SPEEDUP
 from ..runtime.devices import Processes, on_device
 from ..runtime.precision import precision
@@ -91,7 +90,7 @@ class Problem:
 
     def guarded_at(self, theta: np.ndarray) -> "Problem":
         """This problem, or one on the plain path if the model's derived shortcut is wrong at θ on the table's rows."""
-        if not may_use_derived_shortcut(self.model):
+        if not self.model.definition.may_derive_shortcut:
             return self
         rows = self.host_rows.data
         is_refuted = guarded_model(self.model, self.cast(theta), rows.x, rows.y, _GUARDED_ROWS) is not self.model
@@ -139,7 +138,7 @@ class Problem:
 
     @cached_property
     def _model_start(self) -> np.ndarray:
-        own = start_for(self.model, self.host_rows.data.x, self.host_rows.weight.astype(float), self.seed)
+        own = self.model.definition.start(self.host_rows.data.x, self.host_rows.weight.astype(float), self.seed)
         return self._with_given(own)
 
     def _with_given(self, theta: np.ndarray) -> np.ndarray:
@@ -160,7 +159,7 @@ class Problem:
     @property
     def _prepares_on_device(self) -> bool:
         """On a CPU, NumPy takes less time than compiling the same work would."""
-        return self._is_large and is_regression(self.model) and jax.default_backend() != "cpu"
+        return self._is_large and self.model.definition.regressions is not None and jax.default_backend() != "cpu"
 
     @cached_property
     def _device_sample(self) -> Rows:
@@ -191,13 +190,13 @@ class Problem:
     @cached_property
     def has_linear_model(self) -> bool:
         y = self.host_rows.data.y
-        return is_linear(self.model, None if y is None else y[0])
+        return self.model.definition.is_linear(None if y is None else y[0])
 
     @cached_property
     def interactions(self) -> Any:
         """The sparse matrix [D, D] of the sites that share a term of the energy, or None if most do."""
         y = self.host_rows.data.y
-        return interaction_graph(self.model, None if y is None else y[0])
+        return interaction_graph(self.model.definition, None if y is None else y[0])
 
     def basis(self, theta: np.ndarray, rank: int = 200) -> Any:
         """The solver's variables near θ."""
@@ -209,7 +208,7 @@ class Problem:
             return self._prepared.basis
         with one_blas_thread(numpy_only=True):
             basis = None
-            if self.model.size > _MOST_DEFLATED and derived_tables(self.model) is not None:
+            if self.model.size > _MOST_DEFLATED and self.model.definition.derived_tables() is not None:
                 basis = tabulated_basis(self.model, self.host_rows, self.ridge, self.free, self.scale.logit_scale)
             return jax.device_put(basis or self.preconditioner.basis())
 
@@ -267,7 +266,12 @@ class Problem:
                 contexts = y[np.resize(first, slots)]
                 rows = self._packed(self.host_rows._replace(data=self.host_rows.data._replace(context=context)))
         model = self.model
-        if self._is_large and is_regression(model) and self.dtype == np.float32 and has_tensor_cores():
+        if (
+            self._is_large
+            and model.definition.regressions is not None
+            and self.dtype == np.float32
+            and has_tensor_cores()
+        ):
             model = on_tensor_cores(model)
         return on_device(Objective(Criterion(model, estimator, contexts), rows, *self._limits))
 

@@ -9,8 +9,6 @@ from ..data.table import Table
 from ..engine.loops import HostLoop
 from ..errors import InputError
 from ..inference.survey import sample_notes
-from ..models.energy import check_callbacks
-from ..models.hints import model_notes
 from ..notes import Note, Topic
 from ..runtime.devices import device_name
 from ..runtime.precision import precision
@@ -44,7 +42,7 @@ class Recipe:
         steps = self.options.max_steps
         with precision(self.problem.dtype):
             problem, (solution, uncertainty, verdict, extras) = self._solve(loop)
-            notes_on_model = model_notes(problem.model)
+            notes_on_model = problem.model.definition.notes()
         extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
         extras.setdefault("estimator", self.method.traits.estimator)
         size = int(problem.free.sum())  # after a lasso too, whose errors span all the candidates
@@ -121,7 +119,7 @@ def recipe_of(fit: Any, purpose: str) -> Recipe:
         raise InputError(f"{purpose} needs the table, and a loaded or copied fit holds no rows. Fit the table again.")
     if fit._recipe.problem.table.is_one_row:
         raise InputError(f"{purpose} needs several rows, and this fit has one. Draw rows from the fit with sample.")
-    check_callbacks(fit.model)
+    fit.model.definition.check_callbacks()
     return replace(fit._recipe, problem=fit._recipe.problem.in_memory(purpose))
 
 

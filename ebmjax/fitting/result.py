@@ -14,8 +14,9 @@ from ..estimators.estimator import spelling_of
 from ..io.container import write_container
 from ..io.writing import PathLike
 from ..models import BUILT_IN, Model
-from ..models.builtin.base import BuiltIn, conversion, model_settings
-from ..models.energy import Energy, frozen_model
+from ..models.builtin.base import BuiltIn
+from ..models.copies import frozen_model
+from ..models.energy import Energy
 from ..notes import Topic, not_about, notes_to_save
 from ..procedures.lasso.path import ARRAYS, Path
 from ..results.estimates import Estimates, Mapped, Section, read_only
@@ -144,7 +145,7 @@ class Fit(Estimates, FittedModel):
         return self._converted("w", "As the symmetric W of E = −xᵀWx")
 
     def _converted(self, name: str, title: str) -> Estimates:
-        if (convert := conversion(self.model, name)) is None:
+        if (convert := self.model.definition.conversions().get(name)) is None:
             raise InputError(f"to_{name} converts an Ising model, and this is {self.model!r}.")
         return Estimates(
             theta=convert(self.theta),
@@ -186,7 +187,7 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         arrays |= fit._uncertainty.matrices()
     described: dict[str, Any]
     if isinstance(model, BuiltIn) and BUILT_IN.get(model.kind) is type(model):
-        described = {"kind": model.kind, "settings": model_settings(model), "labels": model.labels}
+        described = {"kind": model.kind, "settings": model.definition.settings, "labels": model.labels}
     else:
         described = {"kind": None, "names": model.names, "sizes": model.sizes, "labels": model.labels}
         # A few energies, by which `load` tells this model from another with the same parameters.

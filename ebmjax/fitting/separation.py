@@ -9,8 +9,7 @@ import numpy as np
 
 from ..engine.rows import Rows
 from ..models import Model
-from ..models.builtin.pairwise import Pairwise, places_of
-from ..models.naming import layout_of
+from ..models.builtin.pairwise import Pairwise
 from ..runtime.blocks import fold_blocks
 from ..runtime.programs import program
 
@@ -27,12 +26,14 @@ class EmptyCell(NamedTuple):
 
 def empty_cells(model: Model, rows: Rows, free_unpenalised: np.ndarray) -> list[EmptyCell]:
     """The empty cells that move only free, unpenalised parameters. Rows are counted on the host or the device."""
-    if not isinstance(model, Pairwise) or not places_of(model).held or places_of(model).tied_fields:
+    if not isinstance(model, Pairwise) or not model.definition.places.held or model.definition.places.tied_fields:
         return []
-    sizes, fields = np.array(model.sizes), places_of(model).fields
+    sizes, fields = np.array(model.sizes), model.definition.places.fields
     offset = fields.max() + 1
-    whole_tables = not places_of(model).tied_couplings and (not places_of(model).scored or sizes.max() == 2)
-    with_pairs = bool(whole_tables and free_unpenalised[layout_of(model).groups()["couplings"]].any())
+    whole_tables = not model.definition.places.tied_couplings and (
+        not model.definition.places.scored or sizes.max() == 2
+    )
+    with_pairs = bool(whole_tables and free_unpenalised[model.definition.layout.groups()["couplings"]].any())
     count = _unseen if isinstance(rows.weight, np.ndarray) else _unseen_on_device
     states, pairs = jax.device_get(count(model, rows, with_pairs))
 
@@ -46,7 +47,7 @@ def empty_cells(model: Model, rows: Rows, free_unpenalised: np.ndarray) -> list[
     ]
     for edge, a, b in np.argwhere(pairs)[:_MOST_CELLS].tolist() if with_pairs and pairs.any() else ():
         i, j = model.pairs[edge].tolist()
-        table = places_of(model).tables[edge]
+        table = model.definition.places.tables[edge]
         direction = {
             int(fields[j, t] if s < 0 else fields[i, s] if t < 0 else offset + table[s, t]): -u * v
             for s, u in indicator(i, a)
@@ -60,7 +61,7 @@ def empty_cells(model: Model, rows: Rows, free_unpenalised: np.ndarray) -> list[
 def _unseen(model: Pairwise, rows: Rows, with_pairs: bool) -> tuple[Any, Any]:
     """Which states [D, Q] no row has, and which pairs of states [E, Q, Q] none has although each of the two occurs."""
     xp, d, q = rows.weight.__array_namespace__(), len(model.sizes), max(model.sizes)
-    width = q * (d if places_of(model).graph is None else max(len(model.pairs), d))
+    width = q * (d if model.definition.places.graph is None else max(len(model.pairs), d))
     length = int(np.clip(2**24 // width, 1, 2**14))
     count = partial(_counts, model, with_pairs)
     total, singles, pairs = fold_blocks(count, partial(jax.tree.map, add), rows.data.x, None, length)
@@ -83,13 +84,13 @@ def _counts(model: Pairwise, with_pairs: bool, x: Any, _: None) -> tuple[Any, An
     Padding repeats a real row, so it fills no empty cell. A block's counts are exact in float32.
     """
     xp = x.__array_namespace__()
-    z = places_of(model).indicators(x.astype(np.float32))
+    z = model.definition.places.indicators(x.astype(np.float32))
     rows, d, states = z.shape
     singles = z.sum(axis=0).astype(np.int32)
     if not with_pairs:
         return np.int32(rows), singles, None
     i, j = model.pairs.T
-    if places_of(model).graph is None:
+    if model.definition.places.graph is None:
         z = z.reshape(rows, -1)
         pairs = (z.T @ z).reshape(d, states, d, states)[i, :, j]
     else:

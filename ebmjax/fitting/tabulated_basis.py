@@ -13,7 +13,6 @@ from jax.tree_util import Partial
 
 from ..engine.rows import Rows
 from ..models import Model
-from ..models.energy import derived_tables
 from ..runtime.programs import program
 
 _PROBES = 32
@@ -59,7 +58,7 @@ def _changes(model: Model, step: Array) -> tuple[Array, Array]:
     """What a step in θ adds to the fields [F] and the couplings [F, F], over the F = D·q states."""
 
     def tables(theta: Array) -> tuple[Array, Array]:
-        fields, couplings = derived_tables(model)(theta)
+        fields, couplings = model.definition.derived_tables()(theta)
         square = (fields.size, fields.size)
         return fields.ravel(), jnp.zeros(square, theta.dtype) if couplings is None else couplings.reshape(square)
 

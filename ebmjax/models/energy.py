@@ -77,5 +77,3 @@ def uses_lapack(model: Any, *arguments: Any) -> Any:
 
 def is_linear(model: Any, *arguments: Any) -> Any:
     return model.definition.is_linear(*arguments)
-
-

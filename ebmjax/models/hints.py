@@ -1,11 +1,17 @@
 """The former names of the members of `Definition`, until every caller has moved to those."""
 
+from types import SimpleNamespace
 from typing import Any
 
-from types import SimpleNamespace
 
 def traits_of(model: Any) -> Any:
-    return SimpleNamespace(**model.column_rules._asdict(), **{name: getattr(getattr(model, "definition", None), name, None) for name in ("is_identifiable", "is_sitewise", "takes_blanks")})
+    return SimpleNamespace(
+        **model.column_rules._asdict(),
+        **{
+            name: getattr(getattr(model, "definition", None), name, None)
+            for name in ("is_identifiable", "is_sitewise", "takes_blanks")
+        },
+    )
 
 
 def start_for(model: Any, *arguments: Any) -> Any:
@@ -30,5 +36,3 @@ def lasso_groups(model: Any, *arguments: Any) -> Any:
 
 def model_notes(model: Any, *arguments: Any) -> Any:
     return model.definition.notes(*arguments)
-
-

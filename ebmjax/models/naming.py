@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from .copies import labelled as labelled, with_parameters as with_parameters
+from .copies import labelled as labelled
+from .copies import with_parameters as with_parameters
+
 
 def layout_of(model: Any) -> Any:
     return model.definition.layout
@@ -22,5 +24,3 @@ def parameter_name(model: Any, *arguments: Any) -> Any:
 
 def chosen_names(model: Any) -> Any:
     return model.definition.given_names or model.labels or ()
-
-

@@ -92,5 +92,5 @@ def is_regression(model: Any) -> Any:
     return model.definition.regressions is not None
 
 
-def Regressors(model: Any) -> Any:  # noqa: N802
+def Regressors(model: Any) -> Any:
     return model.definition.regressions

@@ -14,7 +14,7 @@ from ..fitting import Estimates, Fit
 from ..fitting.result import follows_a_lasso
 from ..io.writing import PathLike
 from ..keywords import Keyword
-from ..models.builtin.pairwise import Pairwise, places_of
+from ..models.builtin.pairwise import Pairwise
 from ..procedures.lasso.path import Path
 from ..results.estimates import uncertainty_of
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, label
@@ -33,7 +33,7 @@ def _values_to_draw(result: Estimates) -> tuple[np.ndarray, str]:
     """The indices in θ of the result's couplings, or of all its values if it has none, and a plural noun for them."""
     fit = resampled_fit(result) if isinstance(result, Bootstrap) else result
     if isinstance(fit, Fit) and isinstance(fit.model, Pairwise) and result.names == fit.names and len(fit.model.pairs):
-        index = places_of(fit.model).edges
+        index = fit.model.definition.places.edges
         return np.unique(index[index >= 0]), "edges" if is_signed(fit.model) else "couplings"
     subject = subject_of(result) if isinstance(result, Bootstrap) else ""
     if subject:

@@ -22,8 +22,6 @@ from ..fitting.parameters import points_near
 from ..fitting.problem import Problem
 from ..fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ..inference.unidentified import idle_directions
-from ..models.hints import traits_of
-from ..models.regression import Regressors, is_regression
 from ..models.untied import Untied
 from ..notes import Note, Topic
 from ..results.estimates import Mapped
@@ -36,8 +34,8 @@ _START_NEARER = "Start from a joint fit, as in init=ebm.fit(model, data), or use
 def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The sites and parameters, in order, for which the site's conditional depends on the parameter."""
     model, d = problem.model, len(problem.model.sizes)
-    if is_regression(model):
-        place, coefficient = Regressors(model).design
+    if model.definition.regressions is not None:
+        place, coefficient = model.definition.regressions.design
         return np.divmod(np.unique((np.arange(d)[:, None, None] * model.size + place)[coefficient != 0]), model.size)
     if d * model.size > _MOST_COPIES:
         raise InputError(
@@ -138,7 +136,7 @@ def without_advice_to_marginalize(table: Table) -> Table:
 
 def untie(problem: Problem) -> Problem:
     """The problem of the untied model. A parameter's penalties are shared among its copies."""
-    if not traits_of(problem.model).is_identifiable:
+    if not problem.model.definition.is_identifiable:
         raise InputError("nodewise averages each site's estimates, which means nothing for hidden units. Use pl.")
     if problem.table.has_gaps:
         raise InputError(
@@ -150,7 +148,7 @@ def untie(problem: Problem) -> Problem:
     for name in ("ridge", "l1"):
         copies[name] = None if (s := getattr(problem, name)) is None else (s / np.bincount(source))[source]
     untied = replace(problem, model=Untied(problem.model, site, source, problem.theta), **copies)
-    if not untied.free_unpenalised[untied.free].all() and not traits_of(problem.model).is_sitewise:
+    if not untied.free_unpenalised[untied.free].all() and not problem.model.definition.is_sitewise:
         _check_each_site(untied)
     return untied
 

@@ -11,7 +11,7 @@ from ..data.cells import key
 from ..errors import InputError, unknown
 from ..models import Model
 from ..models.builtin.base import BuiltIn
-from ..models.naming import chosen_names, labelled, layout_of, site_names, state_labels
+from ..models.copies import labelled
 
 
 def places(model: Model, name: Any, argument: str) -> slice:
@@ -19,11 +19,11 @@ def places(model: Model, name: Any, argument: str) -> slice:
 
     Where a parameter and a leaf share a name, `(name)` is the parameter and `name.*` is the leaf.
     """
-    groups = {"*": slice(0, model.size), **layout_of(model).groups()}
+    groups = {"*": slice(0, model.size), **model.definition.layout.groups()}
     text = str(name)
     if text in groups:
         # A large model's names take long to list, and only a site's or a given one can be a leaf's too.
-        clashes = text in chosen_names(model) and text in model.names
+        clashes = text in (model.definition.given_names or model.labels or ()) and text in model.names
         if clashes and groups[text] != _one(model.names.index(text)):
             raise InputError(
                 f"In {argument}: {text!r} is ambiguous, since it names both one parameter and a whole group. Write "
@@ -70,8 +70,8 @@ def _terms(model: Model) -> list[list[str]]:
         return list(map(_pair_or_whole, model.names))
     words: dict[Hashable, str] = {}
     masked = _masked_names(model, words)
-    shown = dict(zip((words["site", site] for site in _sites(model)), site_names(model), strict=True))
-    shown |= {words["level", key(level)]: str(level) for levels in state_labels(model) for level in levels}
+    shown = dict(zip((words["site", site] for site in _sites(model)), model.definition.site_names, strict=True))
+    shown |= {words["level", key(level)]: str(level) for levels in model.definition.state_labels for level in levels}
     shown |= {words["feature", feature]: feature for feature in model.features or ()}
     return [[re.sub(r"<\d+>", lambda mask: shown[mask[0]], term) for term in name.split(":")] for name in masked]
 
@@ -92,14 +92,16 @@ def _masked_names(model: Model, masks: dict[Hashable, str]) -> tuple[str, ...]:
         return masks.setdefault((kind, word), f"<{len(masks)}>")
 
     sites = [mask("site", site) for site in _sites(model)]
-    levels = [[mask("level", key(level)) for level in own] for own in state_labels(model)]
+    levels = [[mask("level", key(level)) for level in own] for own in model.definition.state_labels]
     return labelled(model, sites, levels, [mask("feature", feature) for feature in model.features or ()]).names
 
 
 def _is_bare(model: Model) -> bool:
     """Whether it is fitted to an array of states, whose sites and states have only their numbers."""
     numbered = [f"x{i}" for i in range(len(model.sizes))]
-    return _sites(model) == numbered and all(list(own) == list(range(len(own))) for own in state_labels(model))
+    return _sites(model) == numbered and all(
+        list(own) == list(range(len(own))) for own in model.definition.state_labels
+    )
 
 
 def carried_over(model: Model, earlier: Any) -> np.ndarray:
@@ -119,4 +121,4 @@ def carried_over(model: Model, earlier: Any) -> np.ndarray:
         raise InputError(
             "init is a fit that shares no parameter name with this model. To go by position, pass its theta."
         )
-    return np.array([start if v is None else v for v, start in zip(found, layout_of(model).start, strict=True)])
+    return np.array([start if v is None else v for v, start in zip(found, model.definition.layout.start, strict=True)])

@@ -7,8 +7,7 @@ import numpy as np
 from ..data import Coding
 from ..errors import plural
 from ..models import Model
-from ..models.builtin.pairwise import Pairwise, places_of
-from ..models.naming import layout_of
+from ..models.builtin.pairwise import Pairwise
 from .estimates import Section
 
 LONG = 100  # parameters, from which a summary has sections
@@ -19,26 +18,26 @@ def network_sections(model: Model, coding: Coding, theta: np.ndarray, left_out: 
     if (
         not isinstance(model, Pairwise)
         or model.size < LONG
-        or places_of(model).tied_couplings
-        or places_of(model).tied_fields
+        or model.definition.places.tied_couplings
+        or model.definition.places.tied_fields
     ):
         return
-    tables = places_of(model).edges.reshape(len(model.pairs), places_of(model).edges.shape[1] ** 2)
+    tables = model.definition.places.edges.reshape(len(model.pairs), model.definition.places.edges.shape[1] ** 2)
     kept = tables[~left_out[tables[:, 0]]]
     kept = kept[np.argsort(-np.sum(theta[kept] ** 2 * (kept >= 0), axis=1), kind="stable")]
     dropped = f"The lasso left out the other {plural(len(tables) - len(kept), 'edge')}."
     yield Section("Edges, from the strongest down", kept.ravel(), dropped * (len(kept) < len(tables)))
 
-    others = np.arange(layout_of(model).groups()["couplings"].stop, model.size)
+    others = np.arange(model.definition.layout.groups()["couplings"].stop, model.size)
     if others.size:
         dropped = f"The lasso left out the other {plural(left_out[others].sum(), 'parameter')}."
         title = "Covariates" if model.conditional else "Other terms"
         yield Section(title, others[~left_out[others]], dropped * bool(left_out[others].any()))
 
-    fields = places_of(model).fields
+    fields = model.definition.places.fields
     if fields.shape[1] == 1:
         yield Section("Fields", fields.ravel())
         return
-    levels = {tuple(map(str, own[places_of(model).held :])) for own in coding.values()}
-    by_state = [f"state {state}" for state in range(places_of(model).held, max(model.sizes))]
+    levels = {tuple(map(str, own[model.definition.places.held :])) for own in coding.values()}
+    by_state = [f"state {state}" for state in range(model.definition.places.held, max(model.sizes))]
     yield Section("Fields, by level", fields, labels=(list(coding), levels.pop() if len(levels) == 1 else by_state))

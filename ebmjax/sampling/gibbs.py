@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..models import Model
-from ..models.energy import Energy, frozen_model
+from ..models.copies import frozen_model
+from ..models.energy import Energy
 from ..pandas_labels import with_labels_aligned
 from ..runtime.programs import program
 from .ladder import swapped

@@ -7,7 +7,6 @@ import numpy as np
 from ..errors import InputError, warn
 from ..keywords import Keyword
 from ..models import Model
-from ..models.energy import smaller_model
 from ..runtime.host import Seed, on_host
 from .annealing import Estimate, annealed_chains, forbids_states, stepping_stones, with_narrow_modes
 from .ladder import count_rungs
@@ -66,7 +65,9 @@ def log_partition(
     """
     with query(model, params, y, None) as request:
         if method not in _SAMPLING_METHODS:
-            with query(*smaller_model(request.model, model.unflatten(request.theta)), y, None) as smaller:
+            params = model.unflatten(request.theta)
+            smallest, params = request.model.definition.smaller_equivalent(params) or (request.model, params)
+            with query(smallest, params, y, None) as smaller:
                 if smaller.is_exact(method, *_SAMPLING_METHODS):
                     return _exact(smaller).log_z
         return _sampled(request, method, chains, steps, seed, init).log_z

@@ -14,8 +14,9 @@ from jax import Array, lax
 
 from ..data.table import distinct_rows
 from ..errors import InputError, unknown
-from ..models.energy import Energy, expect_y, frozen_model, guarded_model
-from ..models.model import Model, check_model
+from ..models.copies import frozen_model, guarded_model
+from ..models.energy import Energy
+from ..models.model import Model, check_model, expect_y
 from ..runtime.memory import check_memory
 from ..runtime.precision import precision, working_dtype
 from ..runtime.programs import program

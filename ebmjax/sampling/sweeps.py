@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from ..limits import limits
 from ..models import Model
-from ..models.builtin.base import BuiltIn
 from ..models.conditionals import Colours, Tables
 from ..models.energy import Energy
 from ..runtime.cost import PROBE_ROWS, measure
@@ -94,7 +93,7 @@ def _by_sites(conditional: Any, sizes: np.ndarray, clamped: Any, key: Array, x: 
 
 def _has_cheap_changes(energy: Energy, x: Array) -> bool:
     """Whether the user's shortcut gives all single-site changes for the price of a few energies."""
-    if energy.model.site_energies is None or isinstance(energy.model, BuiltIn):
+    if energy.model.site_energies is None or energy.model.definition.is_built_in:
         return False
     rows = jax.ShapeDtypeStruct((PROBE_ROWS, len(x)), x.dtype)
     changes, whole = (measure(jax.make_jaxpr(jax.vmap(each))(rows)).work for each in (energy.site_energies, energy))

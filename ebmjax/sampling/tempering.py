@@ -11,7 +11,8 @@ from jax import Array, lax
 
 from ..errors import InputError
 from ..models import Model
-from ..models.energy import expect_y, frozen_model
+from ..models.copies import frozen_model
+from ..models.model import expect_y
 from ..pandas_labels import with_labels_aligned
 from ..runtime.programs import program
 from .gibbs import Chains, Run, random_states, run_chains

@@ -14,8 +14,6 @@ from ..estimators.consistency import consistency_doubts, is_consistent
 from ..estimators.estimator import NAMED, as_estimator, is_likelihood
 from ..fitting.parameters import describe, start_and_free
 from ..models import Model
-from ..models.energy import is_linear
-from ..models.hints import start_for
 from ..results.estimates import Result
 from ..runtime.host import Seed, on_host
 from .common import label
@@ -239,10 +237,10 @@ def _maximiser(rows: Population, estimator: Estimator, start: np.ndarray, free: 
     (x, y, *_), weight = rows.rows.data, rows.rows.weight.astype(float)
     keep = weight > 1e-30
     init = start + free * 1e-6 * np.random.default_rng(0).normal(size=len(start))  # it may be a saddle point
-    if rows.theta is None and is_linear(rows.model, rows.example_y):
+    if rows.theta is None and rows.model.definition.is_linear(rows.example_y):
         init = {rows.model.names[i]: start[i] for i in np.flatnonzero(~free)} or None
     elif rows.theta is None:
-        init += free * (start_for(rows.model, x[keep], weight[keep], 0) - start)
+        init += free * (rows.model.definition.start(x[keep], weight[keep], 0) - start)
     with collected_warnings():
         options = {"y": None if y is None else y[keep], "init": init, "fixed": ~free, "covariance": True}
         result = fit(rows.model, x[keep], estimator, counts=weight[keep], **options)

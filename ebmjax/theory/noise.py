@@ -22,7 +22,6 @@ from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
-from ..models.energy import is_linear
 from ..results.estimates import Result, read_only
 from ..runtime.host import on_host
 from ..runtime.programs import program
@@ -114,7 +113,7 @@ def stochastic_variance(
         # Per label: whose Σ and H it has, V, the cost of a draw, and the least budget.
         table: dict[str, tuple[str, Any, float, float]] = {"ml": ("ml", 0, 1, 1)}
         table |= {name: (name, 0, 1 + changes, 1 + changes) for name in ("pl", "rm")}
-        linear = is_linear(rows.model, rows.example_y)
+        linear = rows.model.definition.is_linear(rows.example_y)
         sweeps = _long_run_covariance(rows)
         table["sml"] = ("ml", sweeps, changes, 1) if linear else ("ml", sweeps + limits["ml"].J, changes + 1, 0)
         for name in ("pl", "rm"):

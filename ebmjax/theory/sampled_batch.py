@@ -19,7 +19,6 @@ from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
-from ..models.energy import uses_lapack
 from ..runtime.devices import batch_split
 from ..sampling.ladder import count_rungs
 from ..sampling.query import Query
@@ -60,7 +59,9 @@ class SampledBatch:
         kept = max(-(-draws // (GROUPS * len(source.clamp))), 2)
         self._arguments = jax.device_put((model, criteria, source.y, np.zeros((kept, 0)), sweeps))
         per_model = draws * len(model.sizes) + 4 * GROUPS * len(criteria) * model.size**2
-        fitting = 1 if uses_lapack(model, example_y) else min(max(chunk_budget() // per_model, 1), _MOST_MODELS)
+        fitting = (
+            1 if model.definition.uses_lapack(example_y) else min(max(chunk_budget() // per_model, 1), _MOST_MODELS)
+        )
         devices = 1 if mesh is None else mesh.size
         batches = math.ceil(count / (fitting * devices))
         self.width = math.ceil(count / (batches * devices)) * devices

@@ -23,7 +23,6 @@ from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..estimators.sampled_likelihood import minus_energy
 from ..models import Model
-from ..models.energy import uses_lapack
 from ..runtime.devices import batch_split
 from ..runtime.programs import program
 from .moments import Moments, moments
@@ -148,7 +147,7 @@ class Batch:
         most = min(
             int(math.log2(chunk_budget() / memory)) + (4 if self._tiny else 2), (max(count, 64) - 1).bit_length()
         )
-        lapack, self._mesh = uses_lapack(model, rows.example_y), mesh
+        lapack, self._mesh = model.definition.uses_lapack(rows.example_y), mesh
         self.serial = lapack or mesh is not None  # devices must exchange their results in one order
         self.width = (1 if lapack else 1 << max(most, 0)) * (1 if mesh is None else mesh.size)
         self.statistics = Statistics(model, list(chosen), functions, free, rows.dtype)

@@ -7,6 +7,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.estimators.neighborhoods.base import Neighborhood
+from ebmjax.models.copies import frozen_model
 from ebmjax.models.energy import Energy
 
 SIZES = [2, 3, 4] * 20
@@ -35,12 +36,14 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_blocks_agree_with_whole_energies(name):
-    model, rng = MODELS[name]()._frozen(None), np.random.default_rng(0)
+    model, rng = frozen_model(MODELS[name](), None), np.random.default_rng(0)
     with jax.enable_x64(True):
         theta, x = rng.normal(0, 0.3, model.size), rng.integers(0, model.sizes) * 1.0
         x[:2] = 1, 0
         sites, shifts = BLOCKS._padded_moves(model.sizes)
-        changes = jax.eval_shape(lambda x: model._block_changes(model.unflatten(theta), x, None, sites, x[shifts]), x)
+        changes = jax.eval_shape(
+            lambda x: model.definition.block_changes(model.unflatten(theta), x, None, sites, x[shifts]), x
+        )
         assert changes is not None
 
         def criterion(ratio, theta, x):

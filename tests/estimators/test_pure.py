@@ -6,6 +6,7 @@ from scipy.special import log_expit, logsumexp
 
 import ebmjax as ebm
 from ebmjax.models.builtin.pairwise import PairwiseParams
+from ebmjax.models.copies import frozen_model
 from ebmjax.models.special import log_sigmoid
 from ebmjax.sampling.enumeration import exact_log_partition
 from tests import oracle
@@ -117,7 +118,9 @@ def test_the_sum_over_many_blocks_of_states(x64):
     sizes, theta = [3, 5, 2, 7, 4, 3, 2], np.linspace(-1, 1, 28)
     model, features = ebm.Model(pairwise, ebm.Ising(7).params, sizes), oracle.ising_features(oracle.states(sizes))
     p = np.exp(features @ theta / 9 - logsumexp(features @ theta / 9))
-    value, gradient = jax.value_and_grad(exact_log_partition, 1)(model._frozen(None), jnp.asarray(theta / 9), None)
+    value, gradient = jax.value_and_grad(exact_log_partition, 1)(
+        frozen_model(model, None), jnp.asarray(theta / 9), None
+    )
     np.testing.assert_allclose(value, logsumexp(features @ theta / 9), rtol=1e-13)
     np.testing.assert_allclose(gradient, p @ features, rtol=1e-11)
     hessian = ebm.hessian(model, "ml", model.unflatten(theta / 9), np.zeros((1, 7), int))

@@ -109,7 +109,7 @@ def test_kpairwise_matches_the_counts_seen_and_rules_out_those_beyond():
         ("ordinal", {"a": ["low", "mid", "high"]}, {}, "lowest to highest"),
         ("rbm", FRAME, {}, "--hidden"),
         ("ising", FRAME, {"model_options": {"hidden": 2}}, "no option 'hidden'"),
-        ("crf", FRAME, {}, "--features"),
+        ("crf", FRAME, {}, "y="),
         ("three-site", FRAME, {}, "3 sites"),
         ("potts", FRAME, {"model_options": {"gauge": "full"}, "l2": 1}, "both fields and couplings"),
         ("potts", {"a": RNG.normal(size=100)}, {}, "100 levels"),
@@ -124,7 +124,7 @@ def test_what_a_model_needs_is_named(name, data, options, message):
 def test_gathered_site_energies_are_the_dense_ones(gauge, x64):
     model, rng = ebm.Potts([21] * 20 + [5, 13], gauge=gauge), np.random.default_rng(0)
     theta, x = rng.normal(size=model.size), rng.integers(-1, model.sizes).astype(float)
-    dense = model._weights(model.unflatten(theta)) @ model._features(x, None)
+    dense = model.definition.weights(theta) @ model.definition.features(x, None)
     gathered = jax.jit(model.site_energies)(model.unflatten(theta), x)
     assert np.asarray(gathered[:, gauge == "reference" :]) == pytest.approx(-dense)
 
@@ -141,5 +141,5 @@ def test_gathered_site_energies_are_the_dense_ones(gauge, x64):
     ],
 )
 def test_one_name_is_made_without_the_others(model):
-    found = tuple(map(model._name, range(model.size)))
+    found = tuple(map(model.definition.parameter_name, range(model.size)))
     assert "names" not in vars(model) and found == model.names

@@ -108,7 +108,7 @@ def test_a_wrong_derivation_is_caught_by_the_comparison(monkeypatch):
     monkeypatch.setattr(derivation, "_given_the_others", lambda tables, x: tables.fields)
     model = ebm.Model(lambda w, x: x @ w @ x, np.zeros((24, 24)), [2] * 24)
     assert "could not be confirmed" in model.structure
-    assert not model._frozen(None)._has_site_energies(None)
+    assert not model.definition.frozen(None).has_site_energies(None)
 
 
 def chain_features(x):

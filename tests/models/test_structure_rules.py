@@ -9,8 +9,9 @@ import pytest
 from scipy.special import logsumexp
 
 import ebmjax as ebm
-from ebmjax.models import comparison, shortcuts
-from ebmjax.models.energy import frozen_model, is_linear
+from ebmjax.models.copies import frozen_model
+from ebmjax.models.shortcuts import comparison
+from ebmjax.models.shortcuts.derived import interaction_graph
 from tests.models.grammar import (
     PARAMETERS,
     SITES,
@@ -170,12 +171,12 @@ def add_in_loop(total, value):
 def test_a_write_to_a_ref_is_in_the_graph_of_interactions(write):
     model = ring(write)
     distance = abs(np.arange(24) - np.arange(24)[:, None])
-    assert np.array_equal(shortcuts.interaction_graph(model, None).toarray(), np.isin(distance, (0, 1, 23)))
-    assert not is_linear(model, None)
+    assert np.array_equal(interaction_graph(model.definition, None).toarray(), np.isin(distance, (0, 1, 23)))
+    assert not model.definition.is_linear(None)
 
 
 @pytest.mark.parametrize("write", [assign_entry, add_in_loop])
 def test_a_write_that_cannot_be_followed_leaves_no_graph_and_no_shortcut(write):
     model = ring(write)
-    assert shortcuts.interaction_graph(model, None) is None
+    assert interaction_graph(model.definition, None) is None
     assert "may change a Ref" in model.structure

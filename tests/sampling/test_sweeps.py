@@ -65,7 +65,9 @@ def agrees(model, params, y, clamp, draws):
 def test_sweeps_agree_with_enumeration(name, tempering):
     model, rng = CASES[name][0](), np.random.default_rng(0)
     params, y = model.unflatten(rng.normal(0, 0.4, model.size).astype("f")), [np.array(0.7)] * model.conditional
-    assert isinstance(model._frozen(*y or [None])._for_sweeps(params, jnp.zeros(20), *y or [None]), CASES[name][1])
+    assert isinstance(
+        model.definition.frozen(*y or [None]).sweep_structure(params, jnp.zeros(20), *y or [None]), CASES[name][1]
+    )
     clamp = rng.integers(0, model.sizes)
     clamp[FREE] = -1
     options = {"y": np.array(y) if y else None, "clamp": clamp, "method": "gibbs", "tempering": tempering}

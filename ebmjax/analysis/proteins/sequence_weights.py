@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from ...engine.reduction import chunk_budget
-from ...models.products import has_tensor_cores
+from ...models.shortcuts.products import has_tensor_cores
 from ...runtime.programs import program
 from ...runtime.progress import Progress
 

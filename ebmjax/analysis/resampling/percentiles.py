@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...models.builtin.pairwise import Pairwise, places_of
+from ...models.builtin.pairwise import Pairwise
 from ..network import edge_weights
 
 _UNBOUNDED = 1e300  # in place of an infinite draw, which would spoil the quantiles beside it
@@ -45,7 +45,7 @@ def less_noise(
     """
     noise = thetas - theta
     typical = np.sqrt(np.mean(edge_weights(model, noise) ** 2, axis=0))
-    doubtful = places_of(model).edges[abs(edge_weights(model, theta)) < _CLEAR_EDGE * typical]
+    doubtful = model.definition.places.edges[abs(edge_weights(model, theta)) < _CLEAR_EDGE * typical]
     pruned = theta.copy()
     pruned[doubtful[doubtful >= 0]] = 0
     return statistic(theta[None]) - (statistic(pruned + noise) - statistic(pruned[None]))

@@ -15,7 +15,7 @@ from ...data.table import Table
 from ...errors import InputError
 from ...fitting import Fit
 from ...fitting.recipe import kept_recipe
-from ...models.builtin.pairwise import Pairwise, places_of
+from ...models.builtin.pairwise import Pairwise
 from ...runtime.progress import Progress
 from ..group_tests import Findings, spans_groups
 from ..joint_tests import HypothesisTest
@@ -122,7 +122,7 @@ def _strengths(model: Pairwise, draws: np.ndarray, variances: np.ndarray) -> tup
     """
     from scipy.special import hyp1f1, poch
 
-    index = places_of(model).edges
+    index = model.definition.places.edges
     noise = np.sum(variances[..., index] * (index >= 0), axis=(-2, -1))
     # The permutations give the variances their scale, which H alone does not.
     squared_gaps = edge_weights(model, draws[1:, 1] - draws[1:, 0]) ** 2

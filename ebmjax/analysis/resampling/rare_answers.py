@@ -13,8 +13,7 @@ import numpy as np
 
 from ...fitting import Fit
 from ...fitting.recipe import kept_recipe
-from ...models.builtin.pairwise import Pairwise, places_of
-from ...models.hints import spared_by_penalty
+from ...models.builtin.pairwise import Pairwise
 from ...procedures.lasso.penalised import Penalised
 
 _TRACE = 0.01  # of one observation
@@ -37,13 +36,13 @@ class RareAnswers:
         self._trace = _TRACE * problem.table.observation_weight
         self._answers: list[_Answer] = []
         self._lacked: list[list[_Answer]] = []
-        if not isinstance(model, Pairwise) or not places_of(model).held or places_of(model).tied_fields:
+        if not isinstance(model, Pairwise) or not model.definition.places.held or model.definition.places.tied_fields:
             return
         self._sizes = model.sizes
         # A column with one answer left says nothing of its edges, unless a penalty sends them to zero.
-        is_ridged = not (problem.free_unpenalised & ~spared_by_penalty(model)).any()
+        is_ridged = not (problem.free_unpenalised & ~model.definition.spared_by_penalty()).any()
         self._takes_constants = is_ridged or isinstance(kept_recipe(fit).method, Penalised)
-        for site, (states, places) in enumerate(zip(problem.table.x.T, places_of(model).fields, strict=True)):
+        for site, (states, places) in enumerate(zip(problem.table.x.T, model.definition.places.fields, strict=True)):
             fields = places[places >= 0]
             for state in range(model.sizes[site]):
                 moving = fields[state - 1 : state] if state else fields

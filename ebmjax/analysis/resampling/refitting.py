@@ -22,7 +22,6 @@ from ...inference.covariance import Sandwich
 from ...inference.resampling_schemes import merged_weights
 from ...latent import LatentFit
 from ...latent.recipe import latent_recipe
-from ...models.energy import uses_lapack
 from ...procedures.lasso.penalised import Penalised, point_estimates, takes_batches
 from ...procedures.lasso.regressions import batch_size
 from ...procedures.nodewise import Nodewise
@@ -146,7 +145,7 @@ def _sandwich(fit: Fit) -> Sandwich:
 
 def _serial(recipe: Recipe) -> bool:
     y = recipe.problem.host_rows.data.y
-    return uses_lapack(recipe.problem.model, None if y is None else y[0])
+    return recipe.problem.model.definition.uses_lapack(None if y is None else y[0])
 
 
 def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

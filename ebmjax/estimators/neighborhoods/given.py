@@ -11,7 +11,7 @@ from jax import Array
 
 from ...errors import InputError
 from ...models.energy import Energy
-from ...models.snapshot import Snapshot, in_clean_thread
+from ...models.tracing.snapshot import Snapshot, in_clean_thread
 from ..log_ratio import Ratio
 from .base import Neighborhood
 

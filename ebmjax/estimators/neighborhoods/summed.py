@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,10 +13,8 @@ from jax import Array
 
 from ...errors import InputError
 from ...models import Model
-from ...models.checks import require_real_numbers
 from ...models.energy import Energy
-from ...models.model import check_once
-from ...models.naming import layout_of
+from ...models.tracing.checks import require_real_numbers
 from ...sampling.enumeration import MAX_ENUMERATED, count_text, exact_log_partition
 from ..log_ratio import Ratio
 from .base import Neighborhood, check_sites, pick, site_lists
@@ -96,13 +95,13 @@ class Chains(Neighborhood):
 
     def check(self, model: Model, y: Any) -> None:
         self.count(model.sizes)
-        check_once(model, self, self._check_structure, y)
+        model.definition.check_once(self, partial(self._check_structure, model), y)
 
     def _check_structure(self, model: Model, y: Any, tolerance: float) -> None:
         """At random parameters, the potentials must give the energy of random changes to each chain."""
-        require_real_numbers(model, "a neighborhood of chains")
+        require_real_numbers(model.definition, "a neighborhood of chains")
         rng, sizes, sites = np.random.default_rng(0), np.array(model.sizes), self._sites()
-        energy = Energy.at(model, jnp.asarray(layout_of(model).start + 0.3 * rng.normal(size=model.size)), y)
+        energy = Energy.at(model, jnp.asarray(model.definition.layout.start + 0.3 * rng.normal(size=model.size)), y)
         place = np.arange(sites.shape[1])
 
         def mismatch(x: Array, chain: Array, shift: Array) -> Array:

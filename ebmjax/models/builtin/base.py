@@ -108,5 +108,3 @@ def model_settings(model: Any) -> Any:
 
 def conversion(model: Any, name: str) -> Any:
     return model.definition.conversions().get(name)
-
-

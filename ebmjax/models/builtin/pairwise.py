@@ -306,5 +306,3 @@ class Pairwise(BuiltIn):
 # Former names, until every caller has moved.
 def places_of(model: Any) -> Any:
     return model.definition.places
-
-

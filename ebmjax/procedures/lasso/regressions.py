@@ -21,8 +21,7 @@ from ...engine.solvers.proximal import Descent
 from ...engine.solvers.proximal_newton import Expansion, Minimum, Penalties, in_turn_on_cpu, proximal_newton
 from ...fitting.problem import Problem
 from ...limits import limits
-from ...models.builtin.pairwise import Pairwise, places_of
-from ...models.regression import Regressors, is_regression
+from ...models.builtin.pairwise import Pairwise
 from ...runtime.devices import batch_split
 from ...runtime.threads import one_blas_thread
 from ..nodewise import Untied
@@ -35,7 +34,11 @@ def has_small_regressions(problem: Problem) -> bool:
     model = problem.model
     if not isinstance(model, Pairwise) or problem.is_bulk or problem.mesh is not None:
         return False
-    suitable = places_of(model).scored and not places_of(model).tied_couplings and is_regression(model)
+    suitable = (
+        model.definition.places.scored
+        and not model.definition.places.tied_couplings
+        and model.definition.regressions is not None
+    )
     slopes = len(model.sizes) + len(getattr(model.params, "weights", [[]])[0])
     fields = max(model.sizes) - 1
     return suitable and fields + slopes <= limits().regression_parameters and slopes <= _MOST_SLOPES_PER_FIELD * fields
@@ -55,8 +58,9 @@ class Regressions:
     def __init__(self, problems: Sequence[Problem], mesh: Mesh | None) -> None:
         first = problems[0]
         assert isinstance(first.model, Untied)
+        assert first.model.definition.regressions is not None
         # Each regression takes every state's field, and the slopes of state 1. These arrays are [D, S + D].
-        place, coefficient = (np.hstack([a[:, :, 0], a[:, 0, 1:]]) for a in Regressors(first.model).design)
+        place, coefficient = (np.hstack([a[:, :, 0], a[:, 0, 1:]]) for a in first.model.definition.regressions.design)
         self._place = place  # in the untied model's θ
         self._real = coefficient != 0  # whether the model has the parameter
         self._order = np.flatnonzero(self._real)[np.argsort(place[self._real])]  # from the regressions back to θ

@@ -14,8 +14,6 @@ from ...fitting.parameters import penalty, points_near
 from ...fitting.problem import Problem
 from ...fitting.procedure import Traits
 from ...inference.resampling_schemes import fold_weights, merged_weights
-from ...models.hints import traits_of
-from ...models.regression import is_regression
 from ...runtime.devices import on_device
 from ...runtime.programs import program
 from ..nodewise import uses
@@ -96,7 +94,7 @@ class Lasso(Penalised):
     def _prepared(self, problem: Problem) -> Problem:
         if self.select is None and problem.l1 is None:
             raise InputError("Without select, a lasso needs its strength: give --l1 X (l1=).")
-        if self.select is not None and not traits_of(problem.model).is_identifiable:
+        if self.select is not None and not problem.model.definition.is_identifiable:
             raise InputError("A path starts with all weights at zero, which hidden units never leave. Give l1 instead.")
         if self.select is not None and problem.model.size * self.penalties > _MOST_STORED:
             raise InputError(
@@ -170,7 +168,9 @@ class Lasso(Penalised):
 
 def _largest(sparse: Sparse, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The least strengths [P] at which nothing is selected, and the multiple [B] of their scales that they are."""
-    scale = sparse.l1 * np.sqrt(sparse.group_size * (sparse.curvature if is_regression(sparse.problem.model) else 1))
+    scale = sparse.l1 * np.sqrt(
+        sparse.group_size * (sparse.curvature if sparse.problem.model.definition.regressions is not None else 1)
+    )
     largest = np.zeros(sparse.blocks)
     pull = np.sqrt(sparse.of_groups(gradient.astype(float) ** 2))
     np.maximum.at(largest, sparse.block, np.where(scale > 0, pull, 0) / np.where(scale > 0, scale, 1))
