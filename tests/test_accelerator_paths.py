@@ -8,7 +8,7 @@ import pytest
 import ebmjax as ebm
 from ebmjax.engine.loops import HostLoop, NoCheckpoint
 from ebmjax.fitting import problem
-from ebmjax.models.products import indicator_product
+from ebmjax.models.shortcuts.products import indicator_product
 from ebmjax.runtime import programs
 from ebmjax.theory import simulation
 from tests import oracle
@@ -53,7 +53,7 @@ def test_a_fit_and_its_errors_on_the_device_are_numpys(as_if_large, dtype):
     close = 1e-5 if dtype == "float64" else 2e-3
     assert isinstance(fit._uncertainty.bread.stored_inverse, jax.Array)
     assert isinstance(fit._uncertainty._meat, jax.Array)
-    assert fit._uncertainty.objective.m.model._uses_tensor_cores == (dtype == "float32")
+    assert fit._uncertainty.objective.m.model.definition.uses_tensor_cores == (dtype == "float32")
     assert abs((fit.theta - theta) / fit.se).max() < close
     assert fit.se == pytest.approx(np.sqrt(cov.diagonal()), rel=close)
     assert fit.cov == pytest.approx(cov, abs=close * cov.max())
