@@ -1,4 +1,4 @@
-"""The timed work of the first release's benchmarks, beside the checkout that EBMJAX_BASELINE names.
+"""The main workloads, timed beside those of the checkout that EBMJAX_BASELINE names.
 
 Each workload makes its data and returns what is to be timed. It uses the released interface alone, and runs in new
 processes that import one checkout or the other. `python -m benchmarks.baseline NAME…` compares only some.
@@ -113,15 +113,15 @@ def seconds_in(checkout, name):
     return np.array(subprocess.check_output([sys.executable, "-c", code], cwd=checkout).split(), float)
 
 
-def baseline(names=(), rounds=5):
-    """The checkouts take turns, and each one's best round counts, since other work on a machine only adds time."""
+def baseline(names=(), rounds=3):
+    """The checkouts take turns, and each one's median over the rounds counts."""
     if not (other := os.environ.get("EBMJAX_BASELINE")):
         print("skipped: set EBMJAX_BASELINE to a checkout of an earlier commit")
         return
     shared_data("mvad.csv")
     for name in names or [work.__name__ for work in WORKLOADS]:
         times = [[seconds_in(checkout, name) for checkout in (Path(__file__).parents[1], other)] for _ in range(rounds)]
-        for call, (ours, theirs) in zip(["first call", "warm"], np.fmin.reduce(times).T, strict=True):
+        for call, (ours, theirs) in zip(["first call", "warm"], np.median(times, axis=0).T, strict=True):
             if np.isfinite(ours / theirs):
                 detail = f"{ours:.3g} s against {theirs:.3g} s"
                 report(f"{name}, {call}, over the baseline", ours / theirs, most=1.1, detail=detail)
