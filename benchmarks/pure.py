@@ -43,12 +43,18 @@ def implicit():
     found, first = first_call(lambda: slope(1.0, training))
     expected = (value(1.01, training) - value(0.99, training)) / 0.02
     report("relative error of the derivative in l2", float(abs(found / expected - 1)), most=1e-4)
-    ebm.fit(model, training, l2=1)
+    solve = jax.jit(lambda x: ebm.solve(model, "pl", model.params, x, l2=1.0, tol=1e-7))
+
+    def fit():
+        return ebm.fit(model, training, l2=1, tol=1e-7)
+
+    assert solve(training).converged and fit().converged
     solving, differentiating, fitting = interleaved(
         3,
-        lambda: value(1.0, training).block_until_ready(),
+        lambda: jax.block_until_ready(solve(training)),
         lambda: slope(1.0, training).block_until_ready(),
-        lambda: ebm.fit(model, training, l2=1),
+        fit,
     )
+    report("time of a jitted solve over a warm fit's, at the same tolerance", solving / fitting, most=1.5)
     print(f"       solve {solving:.1f} s, with its gradient {differentiating:.1f} s ({first:.1f} s at first)")
     print(f"       fit {fitting:.1f} s; peak memory {peak_gb():.2f} GB")

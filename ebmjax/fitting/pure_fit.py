@@ -1,7 +1,7 @@
 """`solve`: the estimate as a pure function, which works under `jit`, `vmap` and `grad`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -37,6 +37,10 @@ from .preconditioning import preconditioner_for
 _ROUNDING_SLACK = 300
 # However small a count is, one observation weighs at least this share of the table.
 _LEAST_WEIGHT_SHARE = 1e-9
+# In a table of this many rows, a flat direction is first looked for in every 16th row, for a limited number of steps.
+_SAMPLED_FROM_ROWS = 8192
+_SAMPLE_STRIDE = 16
+_SAMPLE_STEPS = 64
 
 
 @jax.tree_util.register_dataclass
@@ -148,8 +152,10 @@ def _solve(
         minimum = singular_if_idle(minimum.singular_if_flat(minimum.hessian, True, scale), constant, scale)
         times_inverse = _inverse_by_factor(minimum)
     else:
-        for curved in (constant,) if gram is None else (gram, constant):
-            minimum = _singular_if_flat_by_products(minimum, curved, basis(), scale)
+        if gram is not None:
+            minimum = _singular_if_flat_by_products(minimum, gram, basis(), scale, is_convex=True)
+        is_convex = gram is None and m.estimator.transfer.concave
+        minimum = _singular_if_flat_by_products(minimum, constant, basis(), scale, is_convex)
         times_inverse = partial(_times_inverse_by_products, constant, basis(), lax.stop_gradient(minimum.theta))
 
     # An energy may have captured a variable that is being differentiated.
@@ -198,22 +204,37 @@ def _inverse_by_factor(minimum: Minimum) -> Callable[[Array], Array]:
     return partial(cho_solve, (lax.linalg.cholesky(hessian), True))
 
 
-def _times_inverse_by_products(objective: Objective, basis: Basis, theta: Array, vector: Array) -> Array:
+def _times_inverse_by_products(
+    objective: Objective, basis: Basis, theta: Array, vector: Array, max_steps: int = conjugate.MAX_STEPS
+) -> Array:
     """H⁻¹·vector at θ, by conjugate gradients. It is NaN if they fail."""
     tolerance = 1e-9 if theta.dtype == np.float64 else 1e-4
-    solved = conjugate.solve(objective, basis, theta, vector, tolerance)
-    return jnp.where(solved.converged, solved.solution, jnp.nan)
+    first = conjugate.start(basis, objective.free, vector, tolerance)
+    last = conjugate.advance(objective, basis, theta, first, max_steps)
+    return jnp.where(last.converged, last.solution, jnp.nan)
 
 
-def _singular_if_flat_by_products(minimum: Minimum, objective: Objective, basis: Basis, scale: Scale) -> Minimum:
+def _singular_if_flat_by_products(
+    minimum: Minimum, objective: Objective, basis: Basis, scale: Scale, is_convex: bool
+) -> Minimum:
     """`SINGULAR` in place of `CONVERGED` if the objective's Hessian has a flat direction, without forming the Hessian.
 
-    H⁻¹ turns a random vector towards the flattest direction, so the curvature along the result shows a flat one.
+    H⁻¹ turns a random vector towards the flattest direction, so the curvature along the result shows a flat one. If
+    each row's term `is_convex`, more rows can only add curvature. A sample of the rows may then settle the question.
     """
     theta = lax.stop_gradient(minimum.theta)
     min_curvature = scale.min_curvature(jnp.zeros_like(theta), theta.dtype)
     probe = np.random.default_rng(0).normal(size=theta.size).astype(theta.dtype) * jnp.sqrt(min_curvature)
-    probe = jnp.where(minimum.status == Status.CONVERGED, probe, 0)  # A failed solve then costs no product.
-    flattest = _times_inverse_by_products(objective, basis, theta, probe)
-    is_curved = flattest @ probe > min_curvature @ flattest**2
-    return minimum.relabelled(Status.CONVERGED, Status.SINGULAR, ~is_curved)
+
+    def is_curved(rows: Rows, is_needed: Array, max_steps: int) -> Array:
+        vector = jnp.where(is_needed, probe, 0)  # A zero vector takes no steps.
+        flattest = _times_inverse_by_products(replace(objective, rows=rows), basis, theta, vector, max_steps)
+        return flattest @ vector > min_curvature @ flattest**2
+
+    rows = objective.rows.as_rows()
+    may_be_flat = minimum.status == Status.CONVERGED
+    if is_convex and len(rows.weight) >= _SAMPLED_FROM_ROWS:
+        sample = jax.tree.map(lambda array: array[::_SAMPLE_STRIDE], rows)
+        may_be_flat &= ~is_curved(sample, may_be_flat, _SAMPLE_STEPS)
+    may_be_flat &= ~is_curved(rows, may_be_flat, conjugate.MAX_STEPS)
+    return minimum.relabelled(Status.CONVERGED, Status.SINGULAR, may_be_flat)

@@ -171,6 +171,22 @@ def test_conjugate_gradients_notice_flat_directions(without_hessian):
     assert ebm.solve(pair, "pl", pair.params, PAIR, counts=[40, 0, 10, 40]).status == ebm.Status.UNBOUNDED
 
 
+@pytest.mark.slow
+def test_lbfgs_leads_to_the_same_estimate_and_statuses(without_hessian, set_limits):
+    set_limits(cheap_hessian_work=0)
+    x = np.tile(X, (30, 1))  # enough rows for a sample of them to be searched for flat directions first
+    is_sampled = np.arange(len(x)) % 16 == 0
+    has_pair = x[:, 0] * x[:, 1] == 1
+    solve = jax.jit(lambda counts: ebm.solve(ISING, "pl", ISING.params, x, counts=1.0 * counts))
+    for counts in (np.ones(len(x), bool), ~is_sampled):
+        solution = solve(counts)
+        assert solution.converged
+        np.testing.assert_allclose(solution.theta, ebm.fit(ISING, x[counts], tol=1e-8).theta, atol=1e-7)
+    assert solve(~has_pair).status == ebm.Status.UNBOUNDED
+    twice = ebm.Model(lambda p, x: -(p[0] + p[1]) * x[0], np.zeros(2), [2])
+    assert ebm.solve(twice, "pl", twice.params, x[:, :1]).status == ebm.Status.SINGULAR
+
+
 def test_it_follows_float32():
     with jax.enable_x64(False):
         found = ebm.solve(ISING, "pl", ISING.params, X)
