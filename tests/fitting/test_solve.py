@@ -145,7 +145,7 @@ def test_bad_arguments_are_named(options, message):
 
 def test_conjugate_gradients_give_the_same_estimate_and_derivative(without_hessian):
     rows, counts = np.unique(X, axis=0, return_counts=True)
-    fit = ebm.fit(ISING, X, estimator="rm")
+    fit = ebm.fit(ISING, X, estimator="rm", optimizer="newton")
 
     def last_coupling(counts):
         return ebm.solve(ISING, "rm", ISING.params, rows, counts=counts).theta[-1]
@@ -162,7 +162,9 @@ def test_conjugate_gradients_serve_each_kind_of_model(name, without_hessian):
     ridge = np.full(model.size, 0.1)
     found = ebm.solve(model, "pl", model.params, x, y, counts, l2=ridge)
     assert found.converged
-    np.testing.assert_allclose(found.theta, ebm.fit(model, x, y=y, counts=counts, l2=ridge).theta, atol=1e-6)
+    np.testing.assert_allclose(
+        found.theta, ebm.fit(model, x, y=y, counts=counts, l2=ridge, optimizer="newton").theta, atol=1e-6
+    )
 
 
 def test_conjugate_gradients_notice_flat_directions(without_hessian):
