@@ -1,5 +1,6 @@
-"""What an energy's structure offers to a Gibbs sweep. A model gives one of these records, or none."""
+"""The two structures of an energy that make a Gibbs sweep fast. A model offers one of them, or neither."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,10 +9,10 @@ from jax import Array
 
 
 class Tables(NamedTuple):
-    """fields·z + ½·zᵀ·couplings·z, for the indicators z [D, q] of all states.
+    """The energy fields·z + ½·zᵀ·couplings·z, where z [D, q] holds the indicators of all states.
 
-    `couplings` is symmetric, [D, q, D, q], with zeros within a site. It is None if there are none. No state serves as
-    a baseline for the others, so a huge entry spoils no other.
+    `couplings` [D, q, D, q] is symmetric, with zeros within a site, and is None if there are no couplings. No state
+    serves as a baseline for the others, so a huge entry cancels the digits of no other entry.
     """
 
     fields: Array
@@ -19,9 +20,9 @@ class Tables(NamedTuple):
 
 
 class Colours(NamedTuple):
-    """Sites in `groups` [G, n], which are padded with −1. No two sites of a group interact.
+    """The sites in `groups` [G, n], padded with −1, such that no two sites of a group interact.
 
-    `energies(x, g)` gives those of the states of group g's sites, [n, max q], up to a constant for each site.
+    `energies(x, g)` gives the energy of each state of each site of group g, [n, max q], up to a constant for each site.
     """
 
     groups: np.ndarray
@@ -43,7 +44,7 @@ def colouring(graph: Any) -> np.ndarray:
 
 
 def members(owners: np.ndarray, count: int) -> np.ndarray:
-    """For each of `count` owners, the places that it has in `owners`, as rows that are padded with −1."""
+    """For each of `count` owners, its indices in the array `owners`, as rows that are padded with −1."""
     sizes = np.bincount(owners, minlength=count)
     table = np.full((count, max(sizes.max(initial=0), 1)), -1, np.int32)
     table[np.arange(table.shape[1]) < sizes[:, None]] = np.argsort(owners, kind="stable")
@@ -51,10 +52,10 @@ def members(owners: np.ndarray, count: int) -> np.ndarray:
 
 
 def colour_groups(colour: np.ndarray) -> np.ndarray:
-    """The sites of each colour as rows of one length. A common colour takes several rows, so little is padding."""
+    """The sites of each colour as rows of one length. A common colour takes several rows, to save padding."""
     by_colour = members(colour, colour.max() + 1)
     pieces = int(by_colour.size / len(colour) + 0.5)
-    length = -(-by_colour.shape[1] // pieces)
+    length = math.ceil(by_colour.shape[1] / pieces)
     groups = np.pad(by_colour, [(0, 0), (0, pieces * length - by_colour.shape[1])], constant_values=-1)
     groups = groups.reshape(-1, length)
     return groups[groups[:, 0] >= 0]

@@ -45,7 +45,7 @@ class Constant:
         return hash(self.name)
 
     def matches(self, leaf: Any) -> Any:
-        """Whether a leaf has this value, as far as float32 can tell. The answer is traced if either value is."""
+        """Whether a leaf has this value, to float32's precision. The answer is traced if either value is."""
         if not is_numeric(leaf):
             return False
         values = [
@@ -62,9 +62,10 @@ class Constant:
         return is_equal if is_traced else bool(is_equal)
 
     def for_energy(self, dtype: Any) -> Any:
-        """The value that the energy sees, where the parameters have this type.
+        """The value that the energy receives when the parameters have this dtype.
 
-        An array becomes a concrete JAX array, which can both be indexed by a state and serve as a boolean index.
+        An array becomes a concrete JAX array, which can be indexed by a traced state and can also serve as a boolean
+        index.
         """
         if not isinstance(self.value, np.ndarray | jax.Array) or has_type(self.value, jax.dtypes.prng_key):
             return self.value
@@ -93,7 +94,7 @@ def parameter_mask(params: Any, trainable: Any) -> list[bool]:
 
 
 def integer_starts(params: Any, trainable: Any) -> list[bool]:
-    """For each leaf, whether it is held by default but looks like a start, such as `np.zeros(3, int)`.
+    """For each leaf, whether it is a constant that looks like a starting value, such as `np.zeros(3, int)`.
 
     An integer array whose entries are all equal is of no use as an index or a mask.
     """
@@ -129,7 +130,10 @@ def _is_one_integer_repeated(leaf: Any) -> bool:
 
 
 def _default_mask(tree: Any, any_type: bool) -> list[bool]:
-    """With `any_type`, integers and booleans are fitted too, unless a module or its state within `tree` holds them."""
+    """For each leaf, whether it is fitted by default.
+
+    With `any_type`, integers and booleans are fitted too, unless they belong to a module within `tree` or to its state.
+    """
     mask = []
     places = zip(_state_mask(tree), _inside(tree, _is_module), _inside(tree, _is_nnx_param), strict=True)
     for leaf, (is_state, in_module, in_nnx_param) in zip(jax.tree.leaves(tree), places, strict=True):
@@ -149,7 +153,7 @@ def _state_mask(tree: Any) -> list[bool]:
     """For each leaf, whether Flax or Equinox marks it as a layer's state, as they do BatchNorm's statistics."""
     paths = [path for path, _ in jax.tree_util.tree_leaves_with_path(tree)]
     in_batch_stats = [jax.tree_util.DictKey("batch_stats") in path for path in paths]
-    return [a or b for a, b in zip(in_batch_stats, _inside(tree, _is_state), strict=True)]
+    return [any(marks) for marks in zip(in_batch_stats, _inside(tree, _is_state), strict=True)]
 
 
 def _inside(tree: Any, is_container: Callable[[Any], bool]) -> list[bool]:

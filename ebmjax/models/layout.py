@@ -20,23 +20,26 @@ def _leaf_name(path: Any) -> str:
 
 
 def _in_numpy(leaf: Any) -> Any:
-    """A JAX array as NumPy's, of the same type, like the parameters beside it. NumPy cannot hold a key or a tracer."""
+    """A concrete JAX array as a NumPy array. Any other leaf, such as a key or a tracer, is unchanged."""
     is_concrete_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
     return np.asarray(leaf) if is_concrete_array and not has_type(leaf, jax.dtypes.prng_key) else leaf
 
 
 def as_array(values: Any) -> Any:
-    """Numbers as one array: JAX's if they are one or hold a tracer, and otherwise NumPy's."""
+    """The numbers as one array. It is a JAX array if they are one or hold a tracer, and otherwise NumPy's."""
     holds_tracer = type(values) in (list, tuple) and any(isinstance(value, jax.core.Tracer) for value in values)
     return jnp.asarray(values) if holds_tracer or isinstance(values, jax.Array) else np.asarray(values)
 
 
 class Layout:
-    """The parameters' leaves in JAX's order, each row by row.
+    """The flat vector θ holds the leaves that are parameters, in JAX's order, each flattened row by row.
 
     Attributes:
-        static: the other leaves, by their place among all. They go back into every pytree as they came.
-        constants: those of them that are numbers, arrays or keys.
+        paths, shapes, spans: each parameter leaf's name, its shape, and its slice of θ.
+        start: θ at the starting values, [P]. It holds zeros if the starting values are traced.
+        traced_start: the pytree of starting values if any is traced, and otherwise None.
+        static: the other leaves, by their place among all leaves. Every pytree gets them back unchanged.
+        constants: the static leaves that are numbers, arrays or keys.
     """
 
     traced_start: Any = None
@@ -86,11 +89,8 @@ class Layout:
         """Layouts are equal if they make the same pytree of a vector."""
         if not isinstance(other, Layout):
             return NotImplemented
-        return (self.treedef, self.shapes, self.static | self.constants) == (
-            other.treedef,
-            other.shapes,
-            other.static | other.constants,
-        )
+        is_same_structure = self.treedef == other.treedef and self.shapes == other.shapes
+        return is_same_structure and (self.static | self.constants) == (other.static | other.constants)
 
     def __hash__(self) -> int:
         return hash(tuple(self.shapes))
@@ -106,7 +106,7 @@ class Layout:
                 yield f"{path}[{','.join(map(str, index))}]" if index else path
 
     def groups(self) -> dict[str, slice]:
-        """Where each whole leaf lies in the flat vector."""
+        """The slice of θ that each parameter leaf takes, by the leaf's name."""
         return dict(zip(self.paths, self.spans, strict=True))
 
     def constants_note(self) -> str:
@@ -119,18 +119,18 @@ class Layout:
         )
 
     def parameter_leaves(self, tree: Any) -> list[Any]:
-        """Of a tree with the model's structure, what stands in each parameter leaf's place."""
+        """The branches of a tree with the model's structure that stand in the places of the parameter leaves."""
         return [leaf for place, leaf in enumerate(self.treedef.flatten_up_to(tree)) if place not in self.static]
 
     def sealed(self, params: Any) -> Any:
-        """The pytree as a trace of the energy takes it: with each constant wrapped, so that it is no input."""
+        """The pytree with each constant wrapped in its `Constant`, so that a trace does not take it as an input."""
         if not self.constants:
             return params
         leaves = self.treedef.flatten_up_to(params)
         return self.treedef.unflatten(self.constants.get(place, leaf) for place, leaf in enumerate(leaves))
 
     def sealing(self) -> "Layout":
-        """The layout whose `unflatten` gives sealed pytrees."""
+        """A copy of the layout whose `unflatten` gives `sealed` pytrees."""
         layout = copy.copy(self)
         layout.static = self.static | self.constants
         return layout
@@ -143,6 +143,7 @@ class Layout:
         return is_list or (isinstance(params, np.ndarray | jax.Array) and params.ndim == 1)
 
     def flatten(self, params: Any) -> Any:
+        """The vector θ, from a pytree or from a flat vector. It is NaN if a traced constant is not the model's."""
         if self._is_flat(params):
             params = self.unflatten(as_array(params))
         try:
@@ -164,10 +165,10 @@ class Layout:
         return theta
 
     def check_constants(self, params: Any) -> list[jax.Array]:
-        """Refuse a pytree whose constants are not the model's, since the energy would not see them.
+        """Raise `InputError` if the pytree's constants are not the model's, since the energy would ignore them.
 
-        A traced one cannot be refused, so the result says for each of those whether it is the model's. A leaf that is
-        None, or JAX's gradient in an integer, stands for no value and passes.
+        A traced constant cannot be refused. For each of those, the result holds a traced boolean that says whether it
+        is the model's. A leaf that is None, or is JAX's gradient in an integer, stands for no value and is accepted.
         """
         leaves = self.treedef.flatten_up_to(params)
         traced = []
@@ -183,7 +184,7 @@ class Layout:
         return traced
 
     def check_stacked_constants(self, stacked: Any) -> None:
-        """The same for several models' pytrees stacked on a leading axis, which a constant may have or lack."""
+        """`check_constants` for pytrees that are stacked on a leading axis, which a constant may have or lack."""
         leaves = self.treedef.flatten_up_to(stacked)
         for place, constant in self.constants.items():
             is_stacked = np.ndim(leaves[place]) > np.ndim(constant.value)
@@ -199,13 +200,13 @@ class Layout:
                 )
 
     def unflatten_batch(self, thetas: jax.Array) -> Any:
-        """The pytree of vectors […, P], whose leading axes each leaf then has too."""
+        """The pytree for vectors […, P]. Each parameter leaf gets their leading axes."""
         pieces = (thetas[..., span] for span in self.spans)
         parts = (piece.reshape((*thetas.shape[:-1], *shape)) for piece, shape in zip(pieces, self.shapes, strict=True))
         return self._tree(parts, self.static)
 
     def unflatten(self, theta: Any, static: bool = True) -> Any:
-        """Without `static`, the leaves that are no parameters are None, which an optimiser passes over."""
+        """The pytree for θ [P]. Unless `static`, the leaves that are no parameters are None, as optimisers need."""
         theta = theta if isinstance(theta, jax.Array) else np.asarray(theta)
         if theta.shape != self.start.shape:
             raise InputError(f"theta has shape {theta.shape}, but the model has {self.start.size} parameters.")
@@ -218,5 +219,6 @@ class Layout:
         return self._tree(parts, {place: _in_numpy(leaf) for place, leaf in self.static.items()})
 
     def _tree(self, parts: Iterator[Any], others: dict[int, Any]) -> Any:
+        """The pytree whose leaves are the `others` at their places, and the `parts` in turn everywhere else."""
         places = range(self.treedef.num_leaves)
         return self.treedef.unflatten(others[place] if place in others else next(parts) for place in places)

@@ -14,7 +14,7 @@ from .energy import Energy
 class Marginal(Energy):
     """The energy of one row's observed sites: −log Σ exp(−E) over the sites `absent` [K], which is padded with −1.
 
-    It serves estimators alone. The samplers' shortcuts that it inherits do not sum those sites out.
+    Only estimators may use it. The methods for samplers that it inherits do not sum the absent sites out.
     """
 
     absent: Array
@@ -25,7 +25,7 @@ class Marginal(Energy):
         return jnp.any(self.absent[:, None] == np.arange(len(self.sizes), dtype=np.int32), axis=0)
 
     def completed(self, x: Array) -> tuple[Array, Array]:
-        """Each way to fill in the row, and its energy, which is infinite for padding."""
+        """Each way to fill in the row's absent sites, [qᴷ, D], and its energy, which is infinite for padding."""
         absent = self.absent
         states = np.indices([max(self.sizes)] * len(absent), np.int16).reshape(len(absent), -1).T
         is_real = jnp.all(states < jnp.where(absent < 0, 1, jnp.asarray(self.sizes)[absent]), axis=1)
@@ -38,16 +38,16 @@ class Marginal(Energy):
 
     @property
     def has_site_energies(self) -> bool:
-        """Derived ones do not serve: a completion may be impossible, and changes from it then have no digits."""
+        """Derived site energies are not used, since they lose all their digits at an impossible completion."""
         return self.model.site_energies is not None
 
     def site_energies(self, x: Array) -> Array:
         rows, energies = self.completed(x)
         states = np.arange(max(self.sizes))
-        local = jax.vmap(super().site_energies)(rows)
-        local = jnp.where((states < np.array(self.sizes)[:, None]) & ~self.missing[:, None], local, 0)
-        changes = local - jnp.sum(local * (x[:, None] == states), axis=2, keepdims=True)
+        of_completions = jax.vmap(super().site_energies)(rows)
+        of_completions = jnp.where((states < np.array(self.sizes)[:, None]) & ~self.missing[:, None], of_completions, 0)
+        changes = of_completions - jnp.sum(of_completions * (x[:, None] == states), axis=2, keepdims=True)
         return -jax.nn.logsumexp(-energies[:, None, None] - changes, axis=0)
 
     def block_changes(self, x: Array, sites: np.ndarray, states: Array) -> None:
-        """Summing out joins the terms, so whole energies must serve."""
+        """There is no shortcut, since summing sites out couples the energy's terms."""

@@ -6,7 +6,7 @@ from jax import Array
 
 
 def _decay(t: Array) -> Array:
-    """e^−|t|, with derivatives at 0 that go with the branch t ≤ 0."""
+    """e^−|t|, whose derivatives at 0 are those of the branch t ≤ 0."""
     return jnp.exp(jnp.where(t > 0, -t, t))
 
 
@@ -19,10 +19,12 @@ def log_sigmoid(t: Array) -> Array:
     """
     e = _decay(t)
     s = e / (2 + e)
-    square, series = s * s, jnp.zeros((), t.dtype)
-    for k in range(31 if t.dtype == jnp.float64 else 13, 0, -2):
+    square = s * s
+    series = jnp.zeros((), t.dtype)
+    highest_power = 31 if t.dtype == jnp.float64 else 13  # later terms are below the rounding error
+    for k in range(highest_power, 0, -2):
         series = series * square + 2 / k
-    # Ending on a choice keeps this in one compiled loop. XLA would otherwise hand it, with the sum that follows, to a
+    # Ending on `where` keeps this in one compiled loop. XLA would otherwise hand it, with the sum that follows, to a
     # library that makes a pass over memory for each operation.
     return jnp.where(t > 0, -s * series, t - s * series)
 

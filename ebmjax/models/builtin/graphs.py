@@ -17,25 +17,32 @@ def edge_list(graph: Any, count: int | None, labels: Sequence[str] | None = None
     if {"source", "target"} <= set(getattr(graph, "columns", ())):
         graph = graph[graph["weight"] != 0] if "weight" in graph.columns else graph
         graph = list(zip(graph["source"], graph["target"], strict=True))
-    whole = hasattr(graph, "edges")
+    is_networkx = hasattr(graph, "edges")
     try:
-        edges = [(a, b) for a, b in (graph.edges() if whole else graph)]
-        nodes = list(graph.nodes if whole else dict.fromkeys(node for edge in edges for node in edge))
+        edges = [(a, b) for a, b in (graph.edges() if is_networkx else graph)]
+        nodes = list(graph.nodes if is_networkx else dict.fromkeys(node for edge in edges for node in edge))
     except (TypeError, ValueError):
         raise InputError("A graph must be a NetworkX graph or a list of pairs, such as [(0, 1), (1, 2)].") from None
-    named = {label: i for i, label in enumerate(labels or ())}
-    numbered = all(isinstance(node, int | np.integer) for node in nodes)
-    if all(str(node) in named for node in nodes):
-        site = {node: named[str(node)] for node in nodes}
-    elif numbered and min(nodes) >= 0 and (count is None or max(nodes) < count):
+    site_of_label = {label: i for i, label in enumerate(labels or ())}
+    are_numbers = all(isinstance(node, int | np.integer) for node in nodes)
+    if all(str(node) in site_of_label for node in nodes):
+        site = {node: site_of_label[str(node)] for node in nodes}
+    elif are_numbers and min(nodes) >= 0 and (count is None or max(nodes) < count):
         site = {node: node for node in nodes}
-    elif whole and count in (None, len(nodes)) and not any(isinstance(node, str | int | np.integer) for node in nodes):
+    elif (
+        is_networkx
+        and count in (None, len(nodes))
+        and not any(isinstance(node, str | int | np.integer) for node in nodes)
+    ):
         site = {node: i for i, node in enumerate(nodes)}
     else:
-        strays = [node for node in nodes if str(node) not in named and not (numbered and 0 <= node < (count or 0))]
+        unknown_nodes = [
+            node for node in nodes if str(node) not in site_of_label and not (are_numbers and 0 <= node < (count or 0))
+        ]
+        examples = f" ({listing(labels)})" if labels else ""
         raise InputError(
-            f"The graph's nodes {listing(map(repr, strays), 5)} are not sites. Use the sites' names"
-            f"{f' ({listing(labels)})' if labels else ''} or their numbers, counted from 0."
+            f"The graph's nodes {listing(map(repr, unknown_nodes), 5)} are not sites. Use the sites' names"
+            f"{examples} or their numbers, counted from 0."
         )
     if loops := [a for a, b in edges if a == b]:
         raise InputError(f"The graph joins {loops[0]!r} to itself. Remove that edge: a site's own term is its field.")

@@ -40,8 +40,9 @@ class LogLinear(Model):
         y: Any = None,
         derive: bool = True,
     ) -> None:
-        sizes, example = site_sizes(sizes), [] if y is None else [np.asarray(y)]
-        shape = getattr(jax.eval_shape(partial(call_detached, features), np.zeros(len(sizes)), *example), "shape", None)
+        sizes = site_sizes(sizes)
+        example_row = [np.zeros(len(sizes))] if y is None else [np.zeros(len(sizes)), np.asarray(y)]
+        shape = getattr(jax.eval_shape(partial(call_detached, features), *example_row), "shape", None)
         if shape is None or len(shape) != 1:
             raise InputError(f"features must return one vector for one row, but it returned shape {shape}.")
 

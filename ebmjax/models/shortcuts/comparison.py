@@ -4,6 +4,7 @@ A change is the difference in energy between a row and the same row with one sit
 of a row's changes at once. The plain energy gives each by evaluating the changed row, which is slow but surely right.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,15 +22,20 @@ if TYPE_CHECKING:
 # A case is one row with some of its changes. Cases are compared a batch at a time, by programs of one shape.
 _CHANGES_PER_CASE = 32
 _CASES_PER_BATCH = 8
-_CELLS_PER_BATCH = 2**18
-_MOST_CHANGES = 512  # of one row
-_MOST_CELLS = 2**21  # in the neighbors of one row
-_START_ROWS = 12
-_AS_IF_INFINITE = 1e3  # a change that leaves a state as improbable as an infinite one does
+_CELLS_PER_BATCH = 2**18  # A batch has fewer cases if its rows would have more sites in all than this.
+_MOST_CHANGES = 512  # The most changes of one row that are compared.
+_MOST_CELLS = 2**21  # The most sites in all the compared neighbors of one row.
+_START_ROWS = 12  # The number of made-up rows on which a shortcut is compared near the start.
+_AS_IF_INFINITE = 1e3  # A change this large leaves a state as improbable as an infinite change does.
 
 
 class Agreement(NamedTuple):
-    """`compared` counts the changes at which the plain energy is defined. `mismatch` describes one that differs."""
+    """The result of a comparison.
+
+    Attributes:
+        compared: the number of changes at which the plain energy is defined.
+        mismatch: a description of a change that the shortcut gets wrong, if there is one.
+    """
 
     compared: int
     mismatch: str | None = None
@@ -115,7 +121,7 @@ class Comparison:
         rng = np.random.default_rng(0)
         x = x.astype(np.int32)
         sites, shifts = np.nonzero(np.arange(1, self._sizes.max()) < self._sizes[:, None])
-        shape = (-(-changes_per_row // self._changes_per_case), self._changes_per_case)
+        shape = (math.ceil(changes_per_row / self._changes_per_case), self._changes_per_case)
         changes = np.concatenate([np.resize(rng.choice(len(sites), changes_per_row, replace=False), shape) for _ in x])
         for first in range(0, len(changes), self._batch_size):
             cases = (first + np.arange(self._batch_size)) % len(changes)
@@ -166,11 +172,14 @@ def _rows_to_compare(tables: list[np.ndarray], count: int) -> np.ndarray:
 
 
 def _with_float_type(batch: _Batch, dtype: Any) -> _Batch:
+    """The batch with x, and any y that holds floats, in this dtype."""
     has_float_y = batch.y is not None and jnp.issubdtype(batch.y.dtype, jnp.floating)
     return batch._replace(x=batch.x.astype(dtype), y=batch.y.astype(dtype) if has_float_y else batch.y)
 
 
 def _plain_changes(definition: "Definition", with_gradients: bool, theta: Array, batch: _Batch) -> _Plain:
+    """The batch's changes from the plain energy, one change of each row at a time."""
+
     def energies_of(x: Array) -> tuple[Array, Callable[[Array], Any]]:
         def function(theta: Array) -> Array:
             return jax.vmap(partial(definition.energy, definition.layout.unflatten(theta)))(x, batch.y).astype(
@@ -236,6 +245,7 @@ def _mismatch_in_changes(batch: _Batch, plain: _Plain, fast: np.ndarray) -> str 
 
 
 def _mismatch_in_gradients(plain: _Plain, fast: np.ndarray | None) -> str | None:
+    """Describe the mismatch if the shortcut's gradient is not the plain energy's, or else return None."""
     if fast is None:
         return None
     is_defined = np.isfinite(plain.gradient)

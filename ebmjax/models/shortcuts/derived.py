@@ -21,7 +21,15 @@ if TYPE_CHECKING:
 
 
 class DerivedShortcut:
-    """It is derived, and compared with the energy near the start, once for each precision. `y` is one row of y."""
+    """The site energies derived from a frozen energy's trace. `y` is one row of y.
+
+    For each precision, the shortcut is derived once and compared with the energy near the model's start.
+
+    Attributes:
+        description: the sentences that `Model.structure` shows.
+        obstacles: the names of the operations that leave some terms without a shortcut.
+        is_tabulated: whether the energy consists of fields and couplings alone.
+    """
 
     def __init__(self, definition: "Definition", y: Any) -> None:
         self._definition = definition
@@ -63,7 +71,7 @@ class DerivedShortcut:
 
     @property
     def is_used(self) -> bool:
-        """Whether it was confirmed near the start, in the caller's precision."""
+        """Whether the shortcut agrees with the energy near the start, in the caller's precision."""
         is_widest = jax.enable_x64.value or not has_float64()
         return self._is_confirmed and (is_widest or self._is_confirmed_in_float32)
 
@@ -75,11 +83,11 @@ class DerivedShortcut:
         return is_confirmed
 
     def is_confirmed_at(self, theta: np.ndarray, x: Any, y: Any, most_rows: int) -> bool:
-        """Whether it agrees with the energy at θ, on rows from all over the table. x or y may be None."""
+        """Whether the shortcut agrees with the energy at θ, on rows from all over the table. x or y may be None."""
         return _confirms(partial(self._comparison.on_table, theta, x, y, most_rows))
 
     def _derivation(self, params: Any, x: Any, y: Any) -> tuple["Derivation", list[Any]]:
-        """That for arguments of these types, and the inputs of its trace."""
+        """The derivation for arguments of these types, and the arguments as the inputs of its trace."""
         from ..structure.derivation import Derivation
 
         arguments = (params, x, y) if self._definition.conditional else (params, x)
@@ -100,19 +108,20 @@ class DerivedShortcut:
         return derivation.block_changes(inputs, x, sites, states)
 
     def tables(self, theta: Array) -> Any:
-        """The fields and couplings of an energy without y."""
+        """The fields and couplings at θ, for an energy that takes no y."""
         derivation, inputs = self._derivation(
             self._definition.layout.unflatten(theta), np.zeros(len(self._definition.sizes), theta.dtype), None
         )
         return derivation.tables(inputs)
 
     def sweep_structure(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
-        """What serves a Gibbs sweep. x gives only the type of the states."""
+        """The structure that makes a Gibbs sweep fast, if any. x gives only the dtype of the states."""
         derivation, inputs = self._derivation(params, x, y)
         return derivation.for_sweeps(inputs)
 
 
 def _confirms(compare: Callable[[], Agreement]) -> bool:
+    """Whether the comparison runs and finds no mismatch."""
     try:
         return compare().is_confirmed
     except Exception:  # other types need another trace, and if the fault is the energy's, the plain path shows it
@@ -120,7 +129,7 @@ def _confirms(compare: Callable[[], Agreement]) -> bool:
 
 
 def interaction_graph(definition: "Definition", y: Any) -> Any:
-    """Which sites share a term of a frozen model's energy, [D, D], or None if a term reads too many to list.
+    """Which sites share a term of a frozen model's energy, [D, D], or None if a term has too many to list.
 
     Each site counts as interacting with itself. `y` is one row of y.
     """
@@ -141,7 +150,7 @@ def interaction_graph(definition: "Definition", y: Any) -> Any:
     except MutationError:
         return None
     supports = [analysis.varying[variable].support for variable in (analysis.x, *analysis.terms)]
-    return None if any(own is None for own in supports) else interactions(sparse.vstack(supports, format="csr"))
+    return None if any(support is None for support in supports) else interactions(sparse.vstack(supports, format="csr"))
 
 
 def count_neighbors(sizes: tuple[int, ...]) -> int:
@@ -150,6 +159,7 @@ def count_neighbors(sizes: tuple[int, ...]) -> int:
 
 
 def is_worth_deriving(sizes: tuple[int, ...]) -> bool:
+    """Whether a row has so many neighbors that a shortcut saves more time than it takes to compile."""
     return count_neighbors(sizes) >= limits().shortcut_neighbors
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+# Whole numbers up to this are exact in bfloat16.
 LARGEST_EXACT = 256
 
 
@@ -27,7 +28,7 @@ def indicator_product(weights: Array, indicators: Array) -> Array:
 
 
 def _terms(values: Array) -> list[Array]:
-    """Three arrays of bfloat16 numbers, held as float32, whose sum is `values`. The smallest comes first."""
+    """Three arrays of bfloat16 numbers, stored as float32, whose sum is `values`. The smallest comes first."""
     high = lax.reduce_precision(values, exponent_bits=8, mantissa_bits=7)
     middle = lax.reduce_precision(values - high, exponent_bits=8, mantissa_bits=7)
     return [values - high - middle, middle, high]

@@ -1,5 +1,14 @@
-"""Single-site changes of a user's energy, derived from its trace.
+"""Derive the site energies of a user's energy from its trace.
 
-`analysis` proves how each value depends on x, and splits the energy into terms. `derivation` gives each term one of
-the `rules`. They all evaluate parts of the user's own trace, at states that they choose.
+The site energies are the energies of a row with one site set to each of its states. Evaluating the energy at each such
+neighbor takes D·(q − 1) evaluations, while most energies have a structure that gives them all for the price of a few.
+
+    trace       flattens the energy's jaxpr into one list of equations.
+    analysis    proves which sites each value depends on, and splits the energy into terms.
+    derivation  chooses one of the `rules` for each term.
+    rules       evaluate parts of the user's own trace, at states that they choose.
+
+A term is an array in the trace, and the energy is a weighted sum of the entries of its terms. A value is varying if it
+depends on x. It is site-local if each of its entries depends on at most one site. The support of an entry is the set of
+sites that it can depend on.
 """

@@ -17,31 +17,36 @@ from .trace import Equation, Trace, Variable
 
 
 class Dependence(NamedTuple):
-    """Each entry of a value reads the sites of its `support`, and is a sum of functions of at most `order` of them."""
+    """How a value depends on x.
+
+    Attributes:
+        support: the sites that each entry can depend on.
+        order: each entry is a sum of functions of at most this many sites.
+    """
 
     support: Support
     order: float
 
 
 class Analysis:
-    """Everything here is proved from the equations. No value of x or of the parameters is tried.
+    """The dependence of an energy's values on x, proved from the equations without trying any x or θ.
 
     Attributes:
-        varying: the dependence of each value that reads x.
-        terms: the varying values of which the energy is an affine function, with weights that do not read x.
-        combining: the equations of that function.
-        maskable: the terms, and the values between them and the energy, of which it may leave some entries out.
+        varying: the `Dependence` of each value that depends on x.
+        terms: the varying values of which the energy is an affine function, whose weights do not depend on x.
+        combining: the equations of that affine function.
+        maskable: the terms, and the values between them and the energy, of which some entries may never reach it.
     """
 
     def __init__(self, trace: Trace, x_place: int, states: int) -> None:
-        """x is that input of the trace, and none of its sites has more than that many states."""
+        """x is the trace's input number `x_place`, and no site has more than `states` states."""
         self.trace = trace
         self.x = trace.inputs[x_place]
         (self.energy,) = trace.outputs
         (self.sites,) = self.x.aval.shape
         self.magnitudes = Magnitudes(trace, self.x, states - 1)
         self.varying = {self.x: Dependence(sparse.eye_array(self.sites, dtype=bool, format="csr"), 1)}
-        self._reading_inputs = trace.reading(trace.inputs)
+        self._depending_on_inputs = trace.reading(trace.inputs)
         for equation in trace.equations:
             self._follow(equation)
         self.rounding = Rounding(trace, self.varying, {})
@@ -52,6 +57,7 @@ class Analysis:
                 self.maskable.update(operand for operand in equation.invars if operand in self.varying)
 
     def _follow(self, equation: Equation) -> None:
+        """Record the dependence of the equation's results, given that of its operands."""
         orders = [self.varying[operand].order for operand in equation.invars if operand in self.varying]
         if not orders:
             return
@@ -78,11 +84,12 @@ class Analysis:
         return sparse.csr_array((variable.aval.size, self.sites), dtype=bool)
 
     def _constant(self, equation: Equation, place: int) -> Any:
+        """The value of the equation's operand at this place, or None if it depends on any input."""
         operand = equation.invars[place]
-        return None if operand in self._reading_inputs else self.trace.evaluate([operand], {})[0]
+        return None if operand in self._depending_on_inputs else self.trace.evaluate([operand], {})[0]
 
     def _split(self) -> tuple[list[Variable], list[Equation]]:
-        """Go back from the energy for as long as the equations are linear in what reads x."""
+        """The terms and the combining equations, found by going back from the energy through linear equations."""
         reached = dict.fromkeys([self.energy] if self.energy in self.varying else [])
         combining = []
         for equation in reversed(self.trace.equations):
@@ -104,25 +111,30 @@ class Analysis:
         return [variable for variable in dict.fromkeys([*sums, *operands]) if variable in local]
 
     def is_site_local(self, variable: Variable) -> bool:
-        """Whether it reads x, and each of its entries reads one site at most."""
+        """Whether the value depends on x, and each of its entries depends on at most one site."""
         return variable in self.varying and width(self.varying[variable].support) <= 1
 
     def sums_behind(self, term: Variable) -> list[Variable] | Equation:
-        """The sums over sites through which alone a term reads x, or else the equation that is in the way.
+        """The sums over sites through which a term depends on x, or else the equation that prevents that form.
 
-        Each is taken where it is first summed, so that a neighbor's value differs only by the order of that sum.
+        Each sum is taken where it is first formed. Its value at a neighbor then differs from the user's own only by the
+        order of the additions.
         """
         sums: list[Variable] = []
         equations = [e for e in self.trace.leading_to([term]) if e.outvars[0] in self.varying]
+        # For each value on the way back from the term: the next nonlinear equation that reads it, and any later
+        # equation whose result a rounding error could change by much.
         reader = {term: self.trace.source[term]}
         jump_after: dict[Variable, Equation] = {}
-        for equation in [*reversed(equations), None]:
-            results = [result for result in ([self.x] if equation is None else equation.outvars) if result in reader]
+        for equation in [*reversed(equations), None]:  # None stands for the input x
+            outputs = [self.x] if equation is None else equation.outvars
+            results = [result for result in outputs if result in reader]
             if not results:
                 continue
             jump = next((jump_after[result] for result in results if result in jump_after), None)
             if equation is None or all(self._is_first_sum(result) for result in results):
                 for result in results:
+                    # If most sites enter a nonlinear operation one by one, there is no sum to update.
                     if self.is_site_local(result) and self._count_sites(result) > self.sites / 2:
                         return reader[result]
                     # A sum of fractions could meet a threshold exactly, or be empty, and rounding would then decide.
@@ -138,8 +150,10 @@ class Analysis:
         return sums
 
     def _is_first_sum(self, variable: Variable) -> bool:
+        """Whether the value is a sum of functions of single sites, formed directly from site-local values."""
         has_local_operand = any(map(self.is_site_local, self.trace.source[variable].invars))
         return self.varying[variable].order <= 1 and (has_local_operand or self.is_site_local(variable))
 
     def _count_sites(self, variable: Variable) -> int:
+        """The number of sites on which any entry of the value depends."""
         return len(np.unique(self.varying[variable].support.indices))

@@ -1,4 +1,4 @@
-"""Calls with a `custom_jvp` or a `custom_vjp`, whose derivative may read entries that their value does not."""
+"""Calls with a `custom_jvp` or a `custom_vjp`, whose derivative may depend on entries that their value does not."""
 
 from typing import Any
 
@@ -9,28 +9,28 @@ from .trace import Equation, Trace
 
 
 def has_entrywise_derivatives(trace: Trace, equation: Equation, orders: int = 2) -> bool:
-    """For an entrywise equation of the trace: whether its derivatives, up to that order, are entrywise too."""
+    """Whether the first `orders` derivatives of an entrywise equation of the trace are entrywise too."""
     if orders == 0 or not has_custom_derivative(equation):
         return True
     try:
         derivative = _traced_derivative(trace, equation)
     except Exception:  # the rule is the user's code, and a fit that needs it will show the error
         return False
-    readers = derivative.reading(derivative.inputs)
-    carrying_direction = derivative.reading(derivative.inputs[len(equation.invars) :])
+    depending_on_inputs = derivative.reading(derivative.inputs)
+    depending_on_direction = derivative.reading(derivative.inputs[len(equation.invars) :])
     for step in derivative.equations:
-        if step.outvars[0] not in readers:
+        if step.outvars[0] not in depending_on_inputs:
             continue
         if not (is_entrywise(step) and has_entrywise_derivatives(derivative, step, orders - 1)):
             return False
         # A rule that clips its cotangent, say, depends on how the energy's terms are grouped.
-        if step.outvars[0] in carrying_direction and not is_linear(step, carrying_direction):
+        if step.outvars[0] in depending_on_direction and not is_linear(step, depending_on_direction):
             return False
     return True
 
 
 def _traced_derivative(trace: Trace, call: Equation) -> Trace:
-    """The call's own rule as a trace. Its inputs are the call's operands, and then the tangents or cotangents."""
+    """The call's custom rule as a trace. Its inputs are the call's operands, and then the tangents or cotangents."""
     arguments = [operand for operand in call.invars[call.params["num_consts"] :] if is_float(operand)]
     results = [result for result in call.outvars if is_float(result)]
     is_forward = call.primitive.name == "custom_jvp_call"

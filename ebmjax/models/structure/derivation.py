@@ -28,17 +28,20 @@ from .supports import Support, width
 from .terms import Terms
 from .trace import Trace, Variable
 
+# The most states of all sites together, D·q, for which a table of all their pairs is built.
 _MOST_INDICATORS = 8192
-_MOST_GATHERED = 2**25  # couplings of blocks
-_MOST_RECOLOURED = 2**26  # colours × entries
+# The most couplings that are gathered for the sites of all blocks.
+_MOST_GATHERED = 2**25
+# The most values that `LocalTerms` computes for one state: the number of colours times the number of entries.
+_MOST_RECOLOURED = 2**26
 
 
 class Derivation:
-    """The rules for one traced energy, whose inputs are the parameters' leaves, then x at `x_place`, then y's.
+    """The rules for one traced energy, whose inputs are the parameters' leaves, then x at `x_place`, then y.
 
     Attributes:
-        found: a phrase for each kind of term that has a shortcut.
-        obstacles: the operations that leave other terms without one.
+        descriptions: a phrase for each kind of term that has a shortcut.
+        obstacles: the names of the operations that leave other terms without a shortcut.
     """
 
     def __init__(self, closed_jaxpr: Any, x_place: int, sizes: tuple[int, ...]) -> None:
@@ -46,7 +49,7 @@ class Derivation:
         self._analysis = Analysis(Trace(closed_jaxpr), x_place, max(sizes))
         self._tabulating: list[SiteTables | PairTables | QuadraticForms] = []
         self._by_row: list[LocalTerms | FunctionsOfSums | EachNeighbor] = []
-        self.found: list[str] = []
+        self.descriptions: list[str] = []
         self.obstacles: list[str] = []
         self._choose_rules()
 
@@ -55,16 +58,18 @@ class Derivation:
 
     @property
     def _couplings_fit(self) -> bool:
-        """Whether a table of all pairs of states is small enough, in memory and beside the plain path's work."""
-        sites, states = len(self._sizes), max(self._sizes)
+        """Whether a table of all pairs of states fits in memory, and costs less to use than whole energies."""
+        sites = len(self._sizes)
+        states = max(self._sizes)
         return sites * states <= _MOST_INDICATORS and states <= sites
 
     def _is_dense(self, terms: Sequence[Variable]) -> bool:
-        """Whether one product with that table would take less time than colours."""
+        """Whether these terms are faster by one product with a table of couplings than by `LocalTerms`."""
         product = len(self._sizes) ** 2 * max(self._sizes)
         return self._couplings_fit and limits().product_advantage * interactions(self._support(terms)).nnz > product
 
     def _choose_rules(self) -> None:
+        """Sort the terms by `_kind`, and make a rule for each kind."""
         analysis = self._analysis
         kinds: dict[str, list[Variable]] = defaultdict(list)
         for term in analysis.terms:
@@ -74,13 +79,13 @@ class Derivation:
 
         if terms := kinds["site"]:
             self._tabulating.append(SiteTables(terms, self._support(terms)))
-            self.found.append("terms of one site")
+            self.descriptions.append("terms of one site")
         if terms := kinds["pair"]:
             self._tabulating.append(PairTables(terms, self._support(terms)))
-            self.found.append("terms of two sites, by one matrix product")
+            self.descriptions.append("terms of two sites, by one matrix product")
         if terms := kinds["quadratic"]:
             self._tabulating.append(QuadraticForms(terms))
-            self.found.append("a quadratic form, by one matrix product")
+            self.descriptions.append("a quadratic form, by one matrix product")
         if terms := kinds["local"]:
             support = self._support(terms)
             colour = colouring(interactions(support))
@@ -88,10 +93,11 @@ class Derivation:
                 kinds["wide"] += terms
             else:
                 self._by_row.append(LocalTerms(terms, support, colour))
-                self.found.append(f"local terms of up to {width(support)} sites, by {colour.max() + 1} colours")
+                self.descriptions.append(f"local terms of up to {width(support)} sites, by {colour.max() + 1} colours")
         self._choose_for_wide_terms(kinds["wide"])
 
     def _kind(self, term: Variable) -> str:
+        """One of "site", "pair", "quadratic", "local" (at most half of the sites to an entry) and "wide"."""
         support, order = self._analysis.varying[term]
         if width(support) <= 2:
             return "site" if width(support) <= 1 else "pair"
@@ -101,6 +107,7 @@ class Derivation:
         return "local" if is_local else "wide"
 
     def _choose_for_wide_terms(self, terms: Sequence[Variable]) -> None:
+        """Treat each term as a function of sums over sites if it is one, and otherwise evaluate it anew."""
         # Terms are grouped by their sums, since a sum of one term may lie on the way to those of another.
         by_sums: dict[tuple[Variable, ...], list[Variable]] = defaultdict(list)
         others = []
@@ -111,20 +118,20 @@ class Derivation:
             else:
                 others.append(term)
                 self.obstacles.append(behind.params.get("name", behind.primitive.name))
-        self._by_row += [FunctionsOfSums(own, sums) for sums, own in by_sums.items()]
+        self._by_row += [FunctionsOfSums(group, sums) for sums, group in by_sums.items()]
         if by_sums:
             count = sum(variable.aval.size for variable in set().union(*by_sums))
-            self.found.append(f"functions of {count:,} sum{'' if count == 1 else 's'} over the sites")
+            self.descriptions.append(f"functions of {count:,} sum{'' if count == 1 else 's'} over the sites")
         if others:
             self._by_row.append(EachNeighbor(others))
 
     @property
     def is_faster(self) -> bool:
-        """Whether the rules save anything that matters. Terms of one site cost little on any path."""
+        """Whether the rules save much time. Terms of one site do not count, since they are cheap on any route."""
         saving = [
             rule for rule in (*self._tabulating, *self._by_row) if not isinstance(rule, SiteTables | EachNeighbor)
         ]
-        return bool(saving) or (bool(self.found) and not self.obstacles)
+        return bool(saving) or (bool(self.descriptions) and not self.obstacles)
 
     @property
     def is_tabulated(self) -> bool:
@@ -132,24 +139,25 @@ class Derivation:
         return not self._by_row
 
     def description(self) -> str:
+        """The sentences that `Model.structure` shows."""
         obstacles = listing(f"`{name}`" for name in dict.fromkeys(self.obstacles))
         if not self.is_faster:
             reason = f"{obstacles} mixes many sites" if obstacles else "the energy does not read x"
             return f"No shortcut was derived, since {reason}. Every neighbor takes a whole energy."
         rest = f" Terms that pass through {obstacles} are evaluated at every neighbor." if obstacles else ""
-        return f"Derived from the energy: {'; '.join(self.found)}.{rest}"
+        return f"Derived from the energy: {'; '.join(self.descriptions)}.{rest}"
 
     def _terms(self, inputs: Sequence[Any]) -> Terms:
         return Terms(self._analysis, self._sizes, dict(zip(self._analysis.trace.inputs, inputs, strict=True)))
 
     def _tables(self, energy: Terms) -> Tables:
-        each = [rule.tables(energy) for rule in self._tabulating]
-        fields = sum((own.fields for own in each), jnp.zeros((len(self._sizes), energy.states), energy.dtype))
-        couplings = [own.couplings for own in each if own.couplings is not None]
+        parts = [rule.tables(energy) for rule in self._tabulating]
+        fields = sum((part.fields for part in parts), jnp.zeros((len(self._sizes), energy.states), energy.dtype))
+        couplings = [part.couplings for part in parts if part.couplings is not None]
         return Tables(fields, reduce(jnp.add, couplings) if couplings else None)
 
     def tables(self, inputs: Sequence[Any]) -> Tables:
-        """The tabulated terms. `inputs` are the trace's, and their x is not read."""
+        """The fields and couplings of the tabulated terms. `inputs` are the trace's, of which x is not read."""
         return self._tables(self._terms(inputs))
 
     def site_energies(self, inputs: Sequence[Any], x: Array) -> Array:
@@ -158,13 +166,15 @@ class Derivation:
         energies = _given_the_others(self._tables(energy), x)
         if self._by_row:
             changes = sum(rule.changes(energy, x) for rule in self._by_row)
-            states, own = jnp.arange(energy.states), x[:, None]
-            below, above = jnp.pad(changes, [(0, 0), (0, 1)]), jnp.pad(changes, [(0, 0), (1, 0)])
-            energies += jnp.where(states < own, below, jnp.where(states > own, above, 0))
+            # The changes [D, q − 1] skip each site's present state, so those of higher states move up by one place.
+            states = jnp.arange(energy.states)
+            below = jnp.pad(changes, [(0, 0), (0, 1)])
+            above = jnp.pad(changes, [(0, 0), (1, 0)])
+            energies += jnp.where(states < x[:, None], below, jnp.where(states > x[:, None], above, 0))
         return energies
 
     def block_changes(self, inputs: Sequence[Any], x: Array, sites: np.ndarray, states: Array) -> Array | None:
-        """As for `Model`, if the energy is made of tables and local terms."""
+        """`Definition.block_changes` if the energy consists of tables and local terms, and otherwise None."""
         local = [rule for rule in self._by_row if isinstance(rule, LocalTerms)]
         if len(local) < len(self._by_row):
             return None
@@ -173,12 +183,12 @@ class Derivation:
         if tables.couplings is not None and sites.size * tables.couplings[0].size > _MOST_GATHERED:
             return None
         changes: list[Any] = [rule.block_changes(energy, x, sites, states) for rule in local]
-        if any(own is None for own in changes):
+        if any(change is None for change in changes):
             return None
         return sum(changes, _of_blocks(tables, x, sites, states))
 
     def for_sweeps(self, inputs: Sequence[Any]) -> Tables | Colours | None:
-        """The whole energy as tables or as local terms, if it is one of those."""
+        """The whole energy as `Tables` or as `Colours`, if it has one of those forms."""
         energy = self._terms(inputs)
         tables = self._tables(energy)
         if not self._by_row and tables.couplings is None:
@@ -192,9 +202,13 @@ class Derivation:
 
 
 def _of_blocks(tables: Tables, x: Array, sites: np.ndarray, states: Array) -> Array:
-    """The blocks' changes in the tables. No coupling is added and then taken away, since it may be huge."""
+    """The change in the tabulated terms, [C, M], when each block's `sites` [C, K] take each of its `states`.
+
+    No coupling is added and then subtracted, since a huge one would cancel the digits of the others.
+    """
     fields, couplings = tables
-    x, real = x.astype(int), sites >= 0
+    x = x.astype(int)
+    is_site = sites >= 0
     states = jnp.concatenate([x[sites][:, None], states.astype(int)], axis=1)
     outside = fields[sites]
     inside: Any = 0
@@ -204,14 +218,14 @@ def _of_blocks(tables: Tables, x: Array, sites: np.ndarray, states: Array) -> Ar
         outside += jnp.einsum("ckajb,jb->cka", to_outside, jax.nn.one_hot(x, fields.shape[1], dtype=couplings.dtype))
         first, second = np.triu_indices(sites.shape[1], 1)
         pairs = couplings[sites[:, None, first], states[..., first], sites[:, None, second], states[..., second]]
-        inside = jnp.where((real[:, first] & real[:, second])[:, None], pairs, 0).sum(axis=-1)
-    is_chosen = (states[..., None] == np.arange(fields.shape[1])) & real[:, None, :, None]
+        inside = jnp.where((is_site[:, first] & is_site[:, second])[:, None], pairs, 0).sum(axis=-1)
+    is_chosen = (states[..., None] == np.arange(fields.shape[1])) & is_site[:, None, :, None]
     energies = inside + jnp.where(is_chosen, outside[:, None], 0).sum(axis=(2, 3))
     return energies[:, 1:] - energies[:, :1]
 
 
 def _given_the_others(tables: Tables, x: Array) -> Array:
-    """The energy of each state of each site, [D, q]."""
+    """The tabulated energy of each state of each site, [D, q], when the other sites are as in x."""
     fields, couplings = tables
     if couplings is None:
         return fields

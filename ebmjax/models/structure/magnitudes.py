@@ -1,9 +1,10 @@
-"""Bounds on the values in a trace. They tell where arithmetic on whole numbers is exact.
+"""Bounds on the absolute values in a trace, which show where arithmetic on whole numbers is exact.
 
 A sum of integers that wraps around is not linear, and a sum of huge whole floats depends on its order.
 """
 
 import math
+from itertools import repeat
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,17 +13,19 @@ import numpy as np
 from .operations import MOVES, chooser_places, is_float, is_plain_number, keeps_whole
 from .trace import Equation, Trace, Variable
 
-# Nothing bounds the parameters, y or a general function of floats, so this is assumed. The guard checks the outcome.
-_ASSUMED = 2.0**10
+# Nothing bounds the parameters, y or a general function of floats, so this bound is assumed. If it is wrong, the
+# comparison of the shortcut with the energy shows that.
+_ASSUMED_BOUND = 2.0**10
+# The results of these operations are no larger than their operands.
 _NO_LARGER = MOVES | {"select_n", "abs", "neg", "max", "min", "clamp", "reduce_max", "reduce_min", "sign", "sort"}
 _RUNNING_SUMS = ("cumsum", "reduce_window_sum", "scatter-add")
 
 
 class Magnitudes:
-    """For a trace whose input x holds states up to `highest_state`."""
+    """The bounds for a trace whose input x holds states up to `highest_state`."""
 
     def __init__(self, trace: Trace, x: Variable, highest_state: int) -> None:
-        self._bounds = dict.fromkeys(trace.inputs, _ASSUMED) | {x: float(highest_state)}
+        self._bounds = dict.fromkeys(trace.inputs, _ASSUMED_BOUND) | {x: float(highest_state)}
         self._bounds |= {variable: _largest(variable, value) for variable, value in trace.constants.items()}
         self._whole = {x, *(variable for variable, value in trace.constants.items() if _is_whole(variable, value))}
         for equation in trace.equations:
@@ -32,18 +35,19 @@ class Magnitudes:
                 self._whole.update(equation.outvars)
 
     def may_wrap(self, variable: Variable) -> bool:
-        """Whether it is an integer whose true value may be too large for its type."""
+        """Whether the variable holds integers whose true values may be too large for their type."""
         dtype = variable.aval.dtype
         return bool(jnp.issubdtype(dtype, jnp.integer)) and self._bounds[variable] > jnp.iinfo(dtype).max
 
     def is_exact(self, variable: Variable) -> bool:
-        """Whether it is computed without rounding, in whatever order its sums are taken."""
+        """Whether the variable is computed without rounding, in whatever order its sums are taken."""
         dtype = variable.aval.dtype
         if not jnp.issubdtype(dtype, jnp.inexact):
             return True
         return variable in self._whole and self._bounds[variable] <= 2.0 ** jnp.finfo(dtype).nmant
 
     def _stored_bound(self, variable: Variable) -> float:
+        """A bound on the variable's absolute value, after any wrapping around."""
         return float(jnp.iinfo(variable.aval.dtype).max) if self.may_wrap(variable) else self._bounds[variable]
 
     def _bound(self, equation: Equation, result: Variable) -> float:
@@ -64,7 +68,7 @@ class Magnitudes:
         if name == "mul":
             return math.prod(bounds)
         if name == "square" or (name == "integer_pow" and equation.params["y"] >= 0):
-            return math.prod(bounds * equation.params.get("y", 2))
+            return math.prod(repeat(bounds[0], equation.params.get("y", 2)))
         if name == "iota":
             return float(result.aval.size)
         if name in ("argmax", "argmin"):
@@ -78,10 +82,11 @@ class Magnitudes:
             return math.prod(bounds) * math.prod(operands[0].aval.shape[axis] for axis in summed)
         if name == "conv_general_dilated":
             return math.prod(bounds) * operands[1].aval.size
-        return _ASSUMED if is_float(result) else math.inf
+        return _ASSUMED_BOUND if is_float(result) else math.inf
 
 
 def _largest(variable: Variable, value: Any) -> float:
+    """The largest absolute value in a constant, or infinity if it holds a NaN or is no real array."""
     if not is_plain_number(variable):
         return math.inf
     return float(np.nan_to_num(np.abs(np.asarray(value, float)).max(initial=0), nan=math.inf))

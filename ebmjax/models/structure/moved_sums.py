@@ -1,8 +1,10 @@
-"""A sum over the sites at each neighbor of a row, from what each state of each site adds to it.
+"""The value of a sum over the sites at each neighbor of a row.
 
-The plain way is to take the site's present share from the total and add its new one. That cancels the other sites'
-digits if the present share is far larger than theirs, so each kind of sum has its own way around it. `shares` is
-[D, q, …], and each function gives the sum at each site's other states, [D, q − 1, …].
+The sum is a `constant` plus one of the `shares` [D, q, …] for each site, chosen by the site's state. Each function
+returns the sum with each site in each of its other states, [D, q − 1, …].
+
+The plain way is to subtract the site's present share from the total and add its new one. That cancels the other sites'
+digits if the present share is far larger than theirs, so sums that are not exact need more care.
 """
 
 import jax
@@ -11,7 +13,7 @@ from jax import Array, lax
 
 
 def by_subtraction(total: Array, shares: Array, x: Array) -> Array:
-    """From the total at x. It is exact for whole numbers."""
+    """The neighbors' sums from the `total` at x, by the plain way. It is exact for whole numbers."""
     if shares.shape[1] == 2:  # one product, which halves the time of a gradient
         return total + (1 - 2 * _states(x, shares)).astype(shares.dtype) * jnp.diff(shares, axis=1)
     present, other = _present_and_other(shares, x)
@@ -19,11 +21,11 @@ def by_subtraction(total: Array, shares: Array, x: Array) -> Array:
 
 
 def of_fractions(constant: Array, shares: Array, x: Array) -> Array:
-    """Huge shares, such as those of hard constraints, are summed apart from the ordinary ones."""
+    """The neighbors' sums for shares of any sign. Huge shares, as of hard constraints, are summed separately."""
     limits = jnp.finfo(shares.dtype)
     values = lax.stop_gradient(shares)
     is_huge = abs(values) > limits.eps ** (-1 / 3)
-    largest = limits.max / (2 * len(x))  # which stands for infinity, and can be taken away again
+    largest = limits.max / (2 * len(x))  # This stands for infinity, but can be subtracted again.
     huge = jnp.where(is_huge, jnp.clip(values, -largest, largest), 0)
     # A huge share leaves a 0 among the ordinary ones, which carries its derivative.
     ordinary = jnp.where(jnp.isinf(values), 0, shares - jnp.where(is_huge, values, 0))
@@ -36,9 +38,10 @@ def of_fractions(constant: Array, shares: Array, x: Array) -> Array:
 
 
 def of_positives(constant: Array, shares: Array, x: Array) -> Array:
-    """To full relative accuracy, as a logarithm or a division needs. It takes about twice as long.
+    """The neighbors' sums for positive shares, to the relative accuracy that a logarithm or a division needs.
 
-    At most one share can be most of the total, so the others are summed without it.
+    At most one share can make up most of the total, and the others are summed without it. That takes about twice as
+    long.
     """
     present, other = _present_and_other(shares, x)
     size = jnp.minimum(abs(present), jnp.finfo(present.dtype).max / len(x))

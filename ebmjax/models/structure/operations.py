@@ -1,4 +1,4 @@
-"""What is known of JAX's primitives. One that is named nowhere here may mix all its operands in any way."""
+"""What is known of JAX's primitives. A primitive that is not named here may mix its operands' entries in any way."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -15,35 +15,39 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Each entry of the result is a copy of one entry of an operand.
+# In these operations, each entry of the result is a copy of one entry of an operand.
 MOVES = _names(
     "reshape squeeze transpose broadcast_in_dim slice rev concatenate pad split stack unstack tile copy "
     "gather dynamic_slice dynamic_update_slice scatter"
 )
 REDUCTIONS = _names("reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or reduce_xor argmax argmin")
 PRODUCTS = _names("mul dot_general conv_general_dilated")
-# Each leaves some entries of an operand out.
+# These operations leave some entries of an operand out.
 SELECTIONS = _names("select_n gather slice dynamic_slice")
 # Each of these linear operations uses every entry of its operands.
 _USING_ALL = _names(
     "add add_any sub neg mul div dot_general reduce_sum cumsum convert_element_type "
     "reshape squeeze transpose broadcast_in_dim rev concatenate stack copy"
 )
+# These operations are linear in all of their operands together, other than a condition.
 _SUMS = _names("add add_any sub neg reduce_sum cumsum reduce_window_sum select_n")
+# These operations are entrywise and have no jumps.
 _CONTINUOUS = _names(
     "add add_any sub neg mul div abs max min clamp select_n square integer_pow pow sqrt rsqrt cbrt exp exp2 expm1 "
     "log log1p logistic tanh sinh cosh asinh acosh atanh sin cos tan asin acos atan erf erfc erf_inv lgamma digamma "
     "is_finite stop_gradient log2 log2p1 exp2m1 sinpi cospi tanpi asinpi acospi atanpi fma fmuladd one_minus_square "
     "polynomial"
 )
+# These operations have a pole, or a domain with an edge, in their first operand.
 _SINGULAR = _names(
     "sqrt rsqrt cbrt pow log log2 log1p log2p1 lgamma digamma tan tanpi asin asinpi acos acospi acosh atanh erf_inv"
 )
+# These operations are entrywise and have jumps.
 _STEPS = _names(
     "eq ne lt le gt ge and or xor not sign floor ceil round rem atan2 atan2pi "
     "shift_left shift_right_logical shift_right_arithmetic"
 )
-_WITH_OWN_DERIVATIVE = _names("custom_jvp_call custom_vjp_call")
+_WITH_CUSTOM_DERIVATIVE = _names("custom_jvp_call custom_vjp_call")
 _KEEP_WHOLE = MOVES | PRODUCTS | _SUMS | _names("abs max min square iota convert_element_type")
 
 # The places of the operands that choose among the others' entries.
@@ -58,7 +62,7 @@ _CHOOSERS = {
 
 
 def chooser_places(equation: Equation) -> range:
-    """Which operands are indices or conditions."""
+    """The places of the equation's operands that are indices or conditions."""
     return range(len(equation.invars))[_CHOOSERS.get(equation.primitive.name, slice(0))]
 
 
@@ -67,18 +71,18 @@ def is_float(variable: Variable) -> bool:
 
 
 def is_plain_number(variable: Variable) -> bool:
-    """Whether it is an array of booleans, integers or real floats, and so no key, `Ref` or complex number."""
+    """True for an array of booleans, integers or real floats, and False for a key, a `Ref` or a complex array."""
     kinds = (jnp.bool_, jnp.integer, jnp.floating)
     return not is_reference(variable) and any(jnp.issubdtype(variable.aval.dtype, kind) for kind in kinds)
 
 
 def is_wide_integer(variable: Variable) -> bool:
-    """Whether it is a signed integer of at least 32 bits."""
+    """Whether the variable holds signed integers of at least 32 bits."""
     return bool(jnp.issubdtype(variable.aval.dtype, jnp.signedinteger)) and variable.aval.dtype.itemsize >= 4
 
 
 def has_custom_derivative(equation: Equation) -> bool:
-    return equation.primitive.name in _WITH_OWN_DERIVATIVE
+    return equation.primitive.name in _WITH_CUSTOM_DERIVATIVE
 
 
 def _inner_equations(equation: Equation) -> Iterator[Equation]:
@@ -86,12 +90,12 @@ def _inner_equations(equation: Equation) -> Iterator[Equation]:
 
 
 def is_entrywise(equation: Equation) -> bool:
-    """Whether each entry of the result reads only the same entry of each operand, after broadcasting.
+    """Whether each entry of the result depends only on the same entry of each operand, after broadcasting.
 
-    A custom derivative is not looked at.
+    This says nothing of a custom derivative; see `has_entrywise_derivatives`.
     """
     name = equation.primitive.name
-    if name in _WITH_OWN_DERIVATIVE or name == "jit":
+    if name in _WITH_CUSTOM_DERIVATIVE or name == "jit":
         return all(map(is_entrywise, _inner_equations(equation)))
     if name == "broadcast_in_dim":
         return equation.invars[0].aval.shape == ()
@@ -110,7 +114,7 @@ def is_continuous(equation: Equation) -> bool:
 
 
 def singular_operand(equation: Equation) -> Variable | None:
-    """The operand, if any, that may lie at a pole or at the edge of its domain, where rounding is no small matter."""
+    """The operand, if any, that may lie at a pole or at the edge of its domain, where rounding errors grow."""
     name = equation.primitive.name
     if name == "div":
         return equation.invars[1]
@@ -124,11 +128,12 @@ def keeps_whole(equation: Equation) -> bool:
 
 
 def is_linear(equation: Equation, varying: Collection[Variable]) -> bool:
-    """Whether the result is an affine function of the `varying` operands, when the others are held.
+    """Whether the result is an affine function of the `varying` operands, when the others are held constant.
 
-    Integers are taken not to wrap around.
+    Integers are assumed not to wrap around.
     """
-    name, result = equation.primitive.name, equation.outvars[0]
+    name = equation.primitive.name
+    result = equation.outvars[0]
     places = [place for place, operand in enumerate(equation.invars) if operand in varying]
     if not (is_float(result) or is_wide_integer(result)) or set(places) & set(chooser_places(equation)):
         return False
@@ -150,8 +155,9 @@ def may_leave_out(equation: Equation) -> bool:
 
 
 def is_product_of_two(equation: Equation) -> bool:
-    """Whether it multiplies two operands, or squares one."""
-    name, result = equation.primitive.name, equation.outvars[0]
+    """Whether the equation multiplies two operands, or squares one."""
+    name = equation.primitive.name
+    result = equation.outvars[0]
     is_square = name == "square" or (name == "integer_pow" and equation.params["y"] == 2)
     return (name in PRODUCTS or is_square) and (is_float(result) or is_wide_integer(result))
 

@@ -1,4 +1,4 @@
-"""Whether an operation's result hardly changes when its operands are rounded differently."""
+"""Which operations give nearly the same result when their operands have different rounding errors."""
 
 from collections.abc import Collection, Mapping
 
@@ -11,7 +11,10 @@ _SMOOTH_FOR_POSITIVES = ("log", "log2", "log1p", "log2p1", "sqrt", "rsqrt", "pow
 
 
 class Rounding:
-    """For a trace whose `varying` variables may be rounded differently. `input_signs` are as `sign` gives them."""
+    """The sensitivity of a trace to rounding errors in its `varying` variables.
+
+    `input_signs` gives what is known of the inputs' signs, coded as in `sign`.
+    """
 
     def __init__(self, trace: Trace, varying: Collection[Variable], input_signs: Mapping[Variable, int]) -> None:
         self._trace = trace
@@ -28,6 +31,7 @@ class Rounding:
         return equation.primitive.name in _SMOOTH_FOR_POSITIVES and self.sign(operand) > 0
 
     def _is_harmless_inside(self, call: Equation) -> bool:
+        """Whether rounding is harmless in every equation of a call with a custom derivative."""
         body = Trace(call.params["call_jaxpr"])
         operands = dict(zip(body.inputs, call.invars, strict=True))
         varying = body.reading([inner for inner, outer in operands.items() if outer in self._varying])
@@ -35,7 +39,7 @@ class Rounding:
         return all(rounding.is_harmless_in(equation) for equation in body.equations if equation.outvars[0] in varying)
 
     def sign(self, variable: Variable) -> int:
-        """1 if all its entries are sure to be positive, 0 if none can be negative, and otherwise −1."""
+        """1 if all the variable's entries are sure to be positive, 0 if none can be negative, and otherwise −1."""
         if variable not in self._signs:
             self._signs[variable] = self._prove_sign(variable)
         return self._signs[variable]

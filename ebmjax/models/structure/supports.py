@@ -21,8 +21,8 @@ from .trace import Equation
 Support = Any
 Shape = tuple[int, ...]
 
-_MOST_SITES = 32  # for one entry
-_MOST_LISTED = 2**25  # for one value
+_MOST_SITES = 32  # The longest support that is listed for one entry.
+_MOST_LISTED = 2**25  # The most sites that are listed for all the entries of one value.
 
 # Binding a primitive compiles it, which would be slow for an energy that takes hundreds of slices in a Python loop.
 _IN_NUMPY: dict[str, Callable[..., np.ndarray]] = {
@@ -41,56 +41,61 @@ class _TooManyError(Exception):
 
 
 def width(support: Support) -> float:
-    """The most sites that any one entry reads."""
+    """The largest number of sites on which one entry depends."""
     return math.inf if support is None else int(np.diff(support.indptr).max(initial=0))
 
 
 def end_sites(support: Support) -> tuple[np.ndarray, np.ndarray]:
-    """The first and the last site of each entry. An entry that reads none gets D for both."""
-    sites, is_constant = np.r_[support.indices, 0], np.diff(support.indptr) == 0
-    first, last = sites[support.indptr[:-1]], sites[support.indptr[1:] - 1]
-    first[is_constant] = last[is_constant] = support.shape[1]
+    """The first and the last site of each entry's support. An entry with an empty support gets D for both."""
+    sites = np.r_[support.indices, 0]
+    is_constant = np.diff(support.indptr) == 0
+    first = np.where(is_constant, support.shape[1], sites[support.indptr[:-1]])
+    last = np.where(is_constant, support.shape[1], sites[support.indptr[1:] - 1])
     return first.astype(np.int32), last.astype(np.int32)
 
 
 def supports_of_results(
     equation: Equation, supports: Sequence[Support], constant: Callable[[int], Any]
 ) -> list[Support]:
-    """From the operands' supports. `constant` gives the value of the operand at a place, or None if it can vary."""
+    """The supports of the equation's results, given the `supports` of its operands.
+
+    `constant(place)` gives the value of the operand at that place, or None if it can vary.
+    """
     unknown = [None] * len(equation.outvars)
     if any(support is None for support in supports):
         return unknown
     name = equation.primitive.name
     try:
         if is_entrywise(equation):
-            found = [_entrywise(equation, supports, result.aval.shape) for result in equation.outvars]
+            results = [_entrywise(equation, supports, result.aval.shape) for result in equation.outvars]
         elif name in MOVES:
-            found = _moved(equation, supports, constant)
+            results = _moved(equation, supports, constant)
         elif name in REDUCTIONS:
-            found = [_merged(supports[0], equation.invars[0].aval.shape, equation.params["axes"])]
+            results = [_merged(supports[0], equation.invars[0].aval.shape, equation.params["axes"])]
         elif name == "dot_general":
-            found = [_contracted(equation, supports)]
+            results = [_contracted(equation, supports)]
         elif name == "conv_general_dilated":
-            found = [_convolved(equation, supports)]
+            results = [_convolved(equation, supports)]
         else:
-            found = unknown
+            results = unknown
     except _TooManyError:
         return unknown
-    return [support if width(support) <= _MOST_SITES else None for support in found]
+    return [support if width(support) <= _MOST_SITES else None for support in results]
 
 
 def _numbers(shape: Shape) -> np.ndarray:
+    """An array of this shape that holds each entry's flat index."""
     return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
 
 
 def _spread(array: np.ndarray, shape: Shape, axes: Sequence[int]) -> np.ndarray:
-    """The array broadcast to a shape, in which its own axes are `axes`."""
+    """The array broadcast to `shape`, in which the array's axes become the `axes`."""
     others = [axis for axis in range(len(shape)) if axis not in axes]
     return np.broadcast_to(np.expand_dims(array.transpose(np.argsort(axes)), others), shape)
 
 
 def _taken(support: Support, entries: np.ndarray) -> Support:
-    """The support of a value whose entries are copies of these."""
+    """The support of a value whose entries are copies of the `entries` of a value with this support."""
     if not support.nnz:
         return sparse.csr_array((entries.size, support.shape[1]), dtype=bool)
     if width(support) > _MOST_SITES or entries.size * width(support) > _MOST_LISTED:
@@ -99,7 +104,7 @@ def _taken(support: Support, entries: np.ndarray) -> Support:
 
 
 def _merged(support: Support, shape: Shape, axes: Sequence[int]) -> Support:
-    """The support of a value that combines the entries along these axes."""
+    """The support of a value that combines the entries along these axes of a value of this `shape`."""
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     groups = _numbers(tuple(shape[axis] for axis in kept))
     listed = support.tocoo()
@@ -108,6 +113,7 @@ def _merged(support: Support, shape: Shape, axes: Sequence[int]) -> Support:
 
 
 def _entrywise(equation: Equation, supports: Sequence[Support], shape: Shape) -> Support:
+    """The support of an entrywise operation's result, which has this shape."""
     parts = [
         _taken(support, np.broadcast_to(_numbers(operand.aval.shape), shape))
         for operand, support in zip(equation.invars, supports, strict=True)
@@ -117,14 +123,19 @@ def _entrywise(equation: Equation, supports: Sequence[Support], shape: Shape) ->
 
 
 def _moved(equation: Equation, supports: Sequence[Support], constant: Callable[[int], Any]) -> list[Support]:
-    """Move the entries' numbers as the equation moves the entries. Number 0 stands for none."""
+    """The supports after an operation that only rearranges entries.
+
+    The operation is applied to arrays that number the operands' entries from 1. A result of 0 comes from no entry.
+    """
     choosers = chooser_places(equation)
     if equation.primitive.name in ("gather", "dynamic_slice") and not supports[0].nnz:
         return [_of_indices(equation, supports)]
     indices = {place: constant(place) for place in choosers}
     if any(index is None for index in indices.values()):
         return [_looked_up(equation, supports)] if equation.primitive.name in ("gather", "dynamic_slice") else [None]
-    operands, listed, count = [], [sparse.csr_array((1, supports[0].shape[1]), dtype=bool)], 1
+    operands = []
+    listed = [sparse.csr_array((1, supports[0].shape[1]), dtype=bool)]
+    count = 1
     for place, (operand, support) in enumerate(zip(equation.invars, supports, strict=True)):
         operands.append(indices[place] if place in choosers else count + _numbers(operand.aval.shape))
         listed.append(support)
@@ -134,18 +145,21 @@ def _moved(equation: Equation, supports: Sequence[Support], constant: Callable[[
 
 
 def _bound(equation: Equation, operands: Sequence[Any]) -> list[np.ndarray]:
-    """A move's results on integer operands. An index that is out of bounds gives 0."""
-    name, params = equation.primitive.name, equation.params
+    """The results of a rearranging operation on arrays of integers. An index that is out of bounds gives 0."""
+    name = equation.primitive.name
+    params = equation.params
     if name in _IN_NUMPY:
         return [_IN_NUMPY[name](equation.outvars[0].aval.shape, *operands, **params)]
     if name == "reshape" and params["dimensions"] is None:
         return [operands[0].reshape(params["new_sizes"])]
-    results = equation.primitive.bind(*operands, **({**params, "fill_value": 0} if name == "gather" else params))
+    if name == "gather":
+        params = {**params, "fill_value": 0}
+    results = equation.primitive.bind(*operands, **params)
     return [np.asarray(result) for result in (results if equation.primitive.multiple_results else [results])]
 
 
 def _of_indices(equation: Equation, supports: Sequence[Support]) -> Support:
-    """What the entries of a `gather` or a `dynamic_slice` read through their indices."""
+    """The sites on which the entries of a `gather` or a `dynamic_slice` depend through their indices."""
     shape = equation.outvars[0].aval.shape
     if equation.primitive.name == "dynamic_slice":
         return _taken(sum(supports[2:], supports[1]), np.zeros(shape, int))
@@ -157,7 +171,7 @@ def _of_indices(equation: Equation, supports: Sequence[Support]) -> Support:
 
 
 def _looked_up(equation: Equation, supports: Sequence[Support]) -> Support:
-    """With indices that are not known, an entry may come from anywhere along the axes that they index."""
+    """The support of a look-up with unknown indices. An entry may come from anywhere along the indexed axes."""
     table, *indices = (operand.aval for operand in equation.invars)
     is_gather = equation.primitive.name == "gather"
     axes = equation.params["dimension_numbers"].start_index_map if is_gather else range(table.ndim)
@@ -168,22 +182,25 @@ def _looked_up(equation: Equation, supports: Sequence[Support]) -> Support:
 
 
 def _contracted(equation: Equation, supports: Sequence[Support]) -> Support:
-    """The result's axes are the batch's, then the first operand's others, then the second's."""
+    """The support of a `dot_general`. Its axes are the batch axes, and then each operand's remaining axes in turn."""
     contracted, batches = equation.params["dimension_numbers"]
-    shape, first_own, parts = equation.outvars[0].aval.shape, len(batches[0]), []
+    shape = equation.outvars[0].aval.shape
+    first_free_place = len(batches[0])
+    parts = []
     for operand, support, summed, batch in zip(equation.invars, supports, contracted, batches, strict=True):
         kept = [axis for axis in range(operand.aval.ndim) if axis not in summed]
-        own = [axis for axis in kept if axis not in batch]
-        places = [list(batch).index(axis) if axis in batch else first_own + own.index(axis) for axis in kept]
-        first_own += len(own)
+        free = [axis for axis in kept if axis not in batch]
+        places = [list(batch).index(axis) if axis in batch else first_free_place + free.index(axis) for axis in kept]
+        first_free_place += len(free)
         entries = _spread(_numbers(tuple(operand.aval.shape[axis] for axis in kept)), shape, places)
         parts.append(_taken(_merged(support, operand.aval.shape, summed), entries))
     return parts[0] + parts[1]
 
 
 def _convolved(equation: Equation, supports: Sequence[Support]) -> Support:
-    """Each entry reads every channel of the pixels in its window."""
-    params, (image, kernel) = equation.params, (operand.aval.shape for operand in equation.invars)
+    """The support of a convolution, each entry of which depends on every channel of the pixels in its window."""
+    params = equation.params
+    image, kernel = (operand.aval.shape for operand in equation.invars)
     image_axes, kernel_axes, result_axes = params["dimension_numbers"]
     window = [kernel[axis] for axis in kernel_axes[2:]]
     if supports[1].nnz or params["batch_group_count"] != 1 or math.prod(window) > _MOST_SITES:

@@ -17,7 +17,11 @@ Conversion = Callable[[Sequence[Array]], list[Array]]
 
 
 class Terms:
-    """What is computed here without a row does not read x. Under a `vmap` over rows it is computed once for all."""
+    """The terms of an energy, ready to be evaluated at any states.
+
+    The constructor computes all that does not depend on x. Under a `vmap` over rows, that work is done once for all
+    rows.
+    """
 
     def __init__(self, analysis: Analysis, sizes: tuple[int, ...], inputs: Mapping[Variable, Any]) -> None:
         self.analysis = analysis
@@ -31,14 +35,15 @@ class Terms:
         self._weights = Weights(analysis, self._held)
 
     def evaluate(self, variables: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Array]:
+        """The values of these variables, from the `given` values of x or of intermediate variables."""
         return self.analysis.trace.evaluate(variables, {**self._held, **given})
 
     def _states(self, x: Any) -> dict[Variable, Array]:
-        """x as the trace takes it. Too high a state means the highest."""
+        """x as the trace's input. A state that a site does not have is replaced by its highest."""
         return {self.analysis.x: jnp.minimum(x, self.sizes - 1).astype(self.dtype)}
 
     def at(self, variables: Sequence[Variable], x: Any) -> list[Array]:
-        """Their values at the states x [D]."""
+        """The values of these variables at the states x [D]."""
         return self.evaluate(variables, self._states(x))
 
     def as_floats(self, values: Sequence[Array]) -> list[Array]:
@@ -46,42 +51,46 @@ class Terms:
         return [jnp.asarray(value).astype(jnp.promote_types(value.dtype, self.dtype)) for value in values]
 
     def joined(self, values: Sequence[Array]) -> Array:
+        """The entries of all the values, as one vector of floats."""
         return jnp.concatenate([value.ravel().astype(self.dtype) for value in values])
 
     def weighted(self, terms: Sequence[Variable], values: Sequence[Array]) -> Array:
-        """What each entry of these terms adds to the energy, as one vector."""
-        # Joining comes last. A joined vector of weights would have derivatives of 0, and 0·∞ spoils a hard constraint.
+        """What each entry of these terms adds to the energy when they have these values, as one vector."""
+        # The weights are applied before joining. Joined weights would have derivatives of 0, and 0·∞ is NaN.
         return self.joined([self._weights.applied(term, value) for term, value in zip(terms, values, strict=True)])
 
     def entries(self, terms: Sequence[Variable], x: Any) -> Array:
-        """The same at the states x."""
+        """What each entry of these terms adds to the energy at the states x, as one vector."""
         return self.weighted(terms, self.at(terms, x))
 
-    def gains(self, terms: Sequence[Variable], x: Any, before: Sequence[Array]) -> Array:
-        """What each entry adds to the energy at the states x, less what it added with the values `before`."""
-        return self.weighted(terms, jax.tree.map(jnp.subtract, *map(self.as_floats, (self.at(terms, x), before))))
+    def entry_changes(self, terms: Sequence[Variable], x: Any, before: Sequence[Array]) -> Array:
+        """How much each entry's part of the energy changes from the terms' values `before` to those at x."""
+        after = self.as_floats(self.at(terms, x))
+        return self.weighted(terms, jax.tree.map(jnp.subtract, after, self.as_floats(before)))
 
     def shares(self, sums: Sequence[Variable], as_numbers: Conversion) -> tuple[list[Array], list[Array]]:
-        """Values that are sums over sites, as a constant and what each state of each site adds to it, [D, q, …].
+        """Split each of these sums over sites into a constant, and the share [D, q, …] of each state of each site.
 
-        A share comes from setting the other sites' own values to zero. Measuring it against another state would lose
-        its digits wherever that state has a huge one, as under a hard constraint. `as_numbers` gives values in
-        types that can be subtracted.
+        A share is found by setting the other sites' site-local values to zero. A difference from another state would
+        lose the share's digits if that state's share were huge, as under a hard constraint. `as_numbers` converts the
+        values to types that can be subtracted.
         """
-        count, local = len(self.sizes), self.analysis.site_local_behind(sums)
-        sites = [end_sites(self.analysis.varying[own].support)[0].reshape(own.aval.shape) for own in local]
+        count = len(self.sizes)
+        local = self.analysis.site_local_behind(sums)
+        # The site of each entry of each site-local value. It is D for an entry that is constant.
+        sites = [end_sites(self.analysis.varying[value].support)[0].reshape(value.aval.shape) for value in local]
 
         def alone(site: Any, state: Any) -> list[Array]:
             values = self.evaluate(local, self._states(state))
             kept = [
-                jnp.where((own == site) | (own == count), value, jnp.zeros_like(value))
-                for own, value in zip(sites, values, strict=True)
+                jnp.where((entry_site == site) | (entry_site == count), value, jnp.zeros_like(value))
+                for entry_site, value in zip(sites, values, strict=True)
             ]
             return as_numbers(self.evaluate(sums, dict(zip(local, kept, strict=True))))
 
         constants = alone(count, 0)
-        each = jax.vmap(jax.vmap(alone, (None, 0)), (0, None))(jnp.arange(count), jnp.arange(self.states))
-        return constants, jax.tree.map(jnp.subtract, each, constants)
+        with_one_site = jax.vmap(jax.vmap(alone, (None, 0)), (0, None))(jnp.arange(count), jnp.arange(self.states))
+        return constants, jax.tree.map(jnp.subtract, with_one_site, constants)
 
     def other_states(self, x: Array) -> Array:
         """The states that each site does not have, in order, [D, q − 1]."""

@@ -12,9 +12,9 @@ from ..tracing.jaxprs import constants_of, evaluate, is_reference, unwrapped
 Variable = Any
 Equation = Any
 
-# These calls only group equations. One with a derivative rule of its own must stay whole.
+# These calls only group equations, so they are inlined. A call with a custom derivative must stay whole.
 _GROUPINGS = ("jit", "remat2")
-# So must these functions of `jax.nn`, which are continuous although they compare.
+# These functions of `jax.nn` stay whole too. They are continuous, but the comparisons inside them look like jumps.
 SMOOTH_ACTIVATIONS = ("elu", "celu", "leaky_relu")
 
 
@@ -23,17 +23,18 @@ class MutationError(Exception):
 
 
 class Trace:
-    """`equations` lead from the `inputs` and the `constants` to the `outputs`. Their operands are all variables.
+    """A function as a list of `equations` that lead from its `inputs` and `constants` to its `outputs`.
 
-    No equation changes a `Ref`. A read of one is replaced by the value that was last written to it.
+    Every operand is a variable, never a literal. No equation changes a `jax.Ref`: a read of one is replaced by the
+    value that was last written to it.
 
     Attributes:
-        source: the equation that gives each variable, other than the inputs and the constants.
+        source: the equation that computes each variable, other than the inputs and the constants.
     """
 
     def __init__(self, jaxpr: Any) -> None:
         self._jaxpr = unwrapped(jaxpr)
-        self._contents: dict[Variable, Variable] = {}  # of each Ref that the function has made
+        self._contents: dict[Variable, Variable] = {}  # the current value of each Ref that the function has made
         self.inputs: list[Variable] = [Var(variable.aval) for variable in jaxpr.invars]
         self.constants: dict[Variable, Any] = {}
         self.equations: list[Equation] = []
@@ -42,7 +43,7 @@ class Trace:
         self.source = {result: equation for equation in self.equations for result in equation.outvars}
 
     def _inline(self, jaxpr: Any, operands: Sequence[Variable]) -> list[Variable]:
-        """Add a jaxpr's equations with fresh variables, since one jaxpr may be called twice. Give its results."""
+        """Add a jaxpr's equations and return its results. The variables are new, since it may be called twice."""
         renamed = dict(zip(jaxpr.invars, operands, strict=True))
         for variable, value in zip(jaxpr.constvars, constants_of(jaxpr), strict=True):
             renamed[variable] = self._constant(variable.aval, value)
@@ -56,7 +57,7 @@ class Trace:
         return [read(result) for result in jaxpr.outvars]
 
     def _add(self, equation: Equation, operands: list[Variable]) -> list[Variable]:
-        """Add the equation, or those that it stands for, with these operands. Give its results."""
+        """Add the equation with these operands, or else the equations inside it, and return its results."""
         name = equation.primitive.name
         if name in _GROUPINGS and equation.params.get("name") not in SMOOTH_ACTIVATIONS:
             return self._inline(equation.params["jaxpr"], operands)
@@ -93,7 +94,7 @@ class Trace:
         return variable
 
     def leading_to(self, results: Collection[Variable], given: Collection[Variable] = ()) -> list[Equation]:
-        """The equations that these results need, in order, when the `given` variables need none."""
+        """The equations that compute these results, in order, if the `given` variables are already known."""
         needed = {result for result in results if result not in given}
         equations = []
         for equation in reversed(self.equations):
@@ -103,7 +104,7 @@ class Trace:
         return equations[::-1]
 
     def reading(self, variables: Collection[Variable]) -> set[Variable]:
-        """These variables, and all that are computed from them."""
+        """The given variables, and all the variables that are computed from them."""
         readers = set(variables)
         for equation in self.equations:
             if not readers.isdisjoint(equation.invars):
@@ -111,7 +112,7 @@ class Trace:
         return readers
 
     def evaluate(self, results: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Any]:
-        """The values of some variables from those of others, which may be inputs or lie anywhere along the way."""
+        """The values of the `results`, from the `given` values of inputs or of intermediate variables."""
         values = {**self.constants, **given}
         equations = self.leading_to(results, values)
         part = self._jaxpr.replace(constvars=[], invars=list(values), eqns=equations, outvars=list(results))

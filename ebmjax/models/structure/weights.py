@@ -15,7 +15,7 @@ from .analysis import Analysis
 from .operations import chooser_places, on_reals
 from .trace import Variable
 
-# A combining equation's number, and the place of one of its operands that does not read x.
+# A combining equation's number, and the place of one of its operands that does not depend on x.
 _Place = tuple[int, int]
 
 
@@ -30,7 +30,7 @@ def entries_in_use(function: Callable[[Any], Array], arguments: Any) -> Any:
 
 
 class Weights:
-    """The energy's slope in each term. `held` are the values of the operands that do not read x."""
+    """The derivative of the energy in each entry of each term. `held` has the values that do not depend on x."""
 
     def __init__(self, analysis: Analysis, held: Mapping[Variable, Any]) -> None:
         self._analysis = analysis
@@ -46,7 +46,7 @@ class Weights:
         self._in_use: dict[Variable, Array] = {}
         if analysis.maskable:
             shapes = {place: jnp.zeros(jnp.shape(value), dtype) for place, value in coefficients.items()}
-            used_terms, used_coefficients = entries_in_use(lambda both: self._energy(*both), (terms, shapes))
+            used_terms, used_coefficients = entries_in_use(lambda arguments: self._energy(*arguments), (terms, shapes))
             masks = zip(analysis.terms, used_terms, strict=True)
             self._in_use = {term: mask for term, mask in masks if term in analysis.maskable}
             for place, is_used in used_coefficients.items():
@@ -55,6 +55,7 @@ class Weights:
         self._slopes = dict(zip(analysis.terms, jax.grad(self._energy)(terms, coefficients), strict=True))
 
     def _energy(self, terms: list[Array], coefficients: Mapping[_Place, Any]) -> Array:
+        """The energy as a function of its terms, and of the other operands of the combining equations."""
         values = {**self._held, **dict(zip(self._analysis.terms, terms, strict=True))}
         for number, equation in enumerate(self._analysis.combining):
             operands = [

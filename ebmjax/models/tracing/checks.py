@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from ..definition import Definition
     from ..user_definition import UserDefinition
 
+# A function with Python callbacks is evaluated on this many rows, to detect a later change in a callback.
 _PROBED_ROWS = 32
 
 
 def example_y(y: Any) -> np.ndarray | None:
-    """One row of y as real numbers. They are made up if it is traced."""
+    """One row of y as a NumPy array. If y is traced, the values are made up."""
     if not isinstance(y, jax.core.Tracer):
         return None if y is None else np.asarray(y)
     if jnp.issubdtype(y.dtype, jnp.floating):
@@ -29,13 +30,13 @@ def example_y(y: Any) -> np.ndarray | None:
 
 
 def outside_traces(check: Callable[[Any, float], None], y: Any) -> None:
-    """Run `check(y, tolerance)` on real numbers in float64, even under a caller's `jit`. `y` is one row of y."""
+    """Run `check(y, tolerance)` on concrete numbers in float64, even under a caller's `jit`. `y` is one row."""
     y = example_y(y)
     in_clean_thread(lambda: check(y, 1e-6 if has_float64() else 1e-3))
 
 
 def require_real_numbers(definition: "Definition", shortcut: str) -> None:
-    """Refuse a shortcut that cannot be checked, since a wrong one would give plausible numbers."""
+    """Raise `InputError` if tracers keep a shortcut from being checked. A wrong one would go unnoticed."""
     if definition.layout.traced_start is not None:
         raise InputError(
             f"The starting values are traced, so {shortcut} cannot be checked near them. Give them as NumPy arrays."
@@ -48,7 +49,7 @@ def require_real_numbers(definition: "Definition", shortcut: str) -> None:
 
 
 def snapshot_of(definition: "Definition", function: Callable[..., Any], name: str, y: Any) -> Snapshot:
-    """The model's `energy` or `site_energies` as it is now. `y` is one row of y."""
+    """The snapshot of the user's `function`, which messages call `name`. `y` is one row of y."""
     start = definition.layout.start
     y_arguments = (example_y(y),) if definition.conditional else ()
 
@@ -64,6 +65,7 @@ def snapshot_of(definition: "Definition", function: Callable[..., Any], name: st
 
 @contextmanager
 def _failure_named(definition: "Definition", name: str) -> Iterator[None]:
+    """Turn a failure of the user's function into an `InputError` that names the function."""
     try:
         yield
     except InputError:
@@ -78,7 +80,7 @@ def _failure_named(definition: "Definition", name: str) -> Iterator[None]:
 
 
 def check_energy(definition: "UserDefinition", y: Any, tolerance: float) -> None:
-    """Raise `InputError` unless the energy, and any shortcut, is sound."""
+    """Raise `InputError` unless the energy is a scalar and any site energies that the user gave agree with it."""
     with jax.enable_x64(has_float64() and all(snapshot.runs_in_float64 for snapshot in definition.snapshots)):
         _check_shapes(definition, y)
     if definition.written_site_energies is not None:
@@ -93,13 +95,14 @@ def _check_shapes(definition: "Definition", y: Any) -> None:
             result = jax.eval_shape(lambda theta, x, y: function(definition.layout.unflatten(theta), x, y), *arguments)
         return result.shape if hasattr(result, "shape") else type(result).__name__
 
-    if (shape := shape_of(definition.energy, "energy")) != ():
+    shape = shape_of(definition.energy, "energy")
+    if shape != ():
         raise InputError(f"The energy must return one number for one row, but it returned {shape}. Sum its terms.")
     expected = (len(definition.sizes), max(definition.sizes))
-    if (
-        definition.written_site_energies is not None
-        and (shape := shape_of(definition.site_energies, "site_energies")) != expected
-    ):
+    if definition.written_site_energies is None:
+        return
+    shape = shape_of(definition.site_energies, "site_energies")
+    if shape != expected:
         raise InputError(f"site_energies must return shape {expected}, sites by states, but it returned {shape}.")
 
 

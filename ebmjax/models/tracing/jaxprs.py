@@ -33,17 +33,17 @@ def unwrapped(jaxpr: Any) -> Any:
 
 
 def constants_of(jaxpr: Any) -> list[Any]:
-    """The values of its `constvars`."""
+    """The values of the jaxpr's `constvars`."""
     return getattr(jaxpr, "consts", [])
 
 
 def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
-    """The jaxpr's outputs."""
+    """The jaxpr's outputs for these inputs."""
     return jax.core.eval_jaxpr(unwrapped(jaxpr), constants_of(jaxpr), *inputs)
 
 
 def inner_jaxprs(equation: Any) -> list[Any]:
-    """The bodies of a call or a loop."""
+    """The bodies of an equation that is a call or a loop."""
     holders = [equation.params, *map(_hidden_params, equation.params.values())]
     return [inner for params in holders for inner in jaxprs_in_params(params)]
 
@@ -54,7 +54,7 @@ def _hidden_params(value: Any) -> dict[str, Any]:
 
 
 def with_copied_constants(part: Any) -> Any:
-    """A jaxpr, or any part of one, that shares no NumPy array or `Ref` with the function that it came from."""
+    """A copy of a jaxpr, or of any part of one, that shares no NumPy array or `Ref` with the original."""
     if isinstance(part, np.ndarray):
         return part.copy()
     if isinstance(part, jax.Ref) and not isinstance(part, jax.core.Tracer):
@@ -136,14 +136,14 @@ def _equation_pieces(jaxpr: Any) -> Iterator[Any]:
 
 
 def inner_calls(jaxpr: Any) -> Iterator[str]:
-    """The kinds of call in it, at any depth, such as `jit` or `scan`. Calls to JAX's own functions are left out."""
+    """The kinds of call in the jaxpr at any depth, such as `jit` or `scan`, other than to JAX's own functions."""
     for equation in _users_equations(jaxpr):
         if _users_inner_jaxprs(equation):
             yield equation.primitive.name
 
 
 def numpy_constants(jaxpr: Any) -> list[np.ndarray]:
-    """The NumPy arrays that the user's code brought into it, at any depth."""
+    """The NumPy arrays that the user's code brought into the jaxpr, at any depth."""
     constants = list(constants_of(jaxpr))
     for equation in _users_equations(jaxpr):
         constants += [operand.val for operand in equation.invars if isinstance(operand, Literal)]
@@ -162,13 +162,14 @@ def release_constants(jaxpr: Any) -> None:
 
 
 def _users_jits(jaxpr: Any) -> Iterator[Any]:
+    """The bodies of the user's jitted functions in the jaxpr, at any depth."""
     for equation in _users_equations(jaxpr):
         if equation.primitive.name == "jit" and _users_inner_jaxprs(equation):
             yield equation.params["jaxpr"]
 
 
 def _users_equations(jaxpr: Any) -> Iterator[Any]:
-    """Its equations at any depth, but for those inside JAX's own functions."""
+    """The jaxpr's equations at any depth, other than those inside JAX's own functions."""
     for equation in jaxpr.eqns:
         yield equation
         for inner in _users_inner_jaxprs(equation):

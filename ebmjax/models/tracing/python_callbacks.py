@@ -21,7 +21,7 @@ def callback_result_types(jaxpr: Any) -> Iterator[str]:
 
 
 def can_return(result_types: frozenset[str]) -> bool:
-    """Whether callbacks can return these types.
+    """Whether callbacks can return arrays of these dtypes.
 
     JAX runs a callback on a thread of its own, where a scoped `enable_x64` does not hold. There it narrows a 64-bit
     result, and then fails, unless 64-bit types are enabled for the whole process.

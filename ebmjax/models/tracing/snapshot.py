@@ -15,19 +15,21 @@ from .jaxprs import fingerprint, inner_calls
 from .python_callbacks import callback_result_types, can_return
 
 Result = TypeVar("Result")
-Arguments = list[tuple[Any, ...]]  # of several calls
+Arguments = list[tuple[Any, ...]]  # the arguments of several calls
 
+# The snapshots that are still in use, so that an unchanged function gets the same one again.
 _taken: WeakValueDictionary[Hashable, "Snapshot"] = WeakValueDictionary()
 
 
 def has_float64() -> bool:
+    """Whether the default device computes in float64, which a TPU does not."""
     return jax.default_backend() != "tpu"
 
 
 def in_clean_thread(work: Callable[[], Result], is_wide: bool = True) -> Result:
-    """`work()` outside any `jit` or mesh of the caller's, which JAX keeps per thread.
+    """Run `work()` on a new thread, and so outside any `jit` or mesh of the caller's, which JAX keeps per thread.
 
-    It runs in the widest precision if `is_wide`, and otherwise in float32.
+    It runs in the device's widest precision if `is_wide`, and otherwise in float32.
     """
     x64 = is_wide and has_float64()
     device = jax.default_device.value
@@ -47,8 +49,8 @@ def _signature(arguments: tuple[Any, ...]) -> Hashable:
     return structure, types, jax.dtypes.canonicalize_dtype(float), jax.sharding.get_abstract_mesh()
 
 
-def _has_own_derivatives(program: Program) -> bool:
-    """Whether the user wrote a derivative rule. It stays Python code until it is needed, so no program holds it."""
+def _has_custom_derivatives(program: Program) -> bool:
+    """Whether the user wrote a derivative rule. It stays Python code until it is needed, so it can change."""
     return any(kind in ("custom_jvp_call", "custom_vjp_call") for kind in inner_calls(program.jaxpr))
 
 
@@ -57,7 +59,7 @@ def _reads_tracer(program: Program) -> bool:
 
 
 class _Probe:
-    """A function with Python callbacks, which are known only by the function's results on some arguments."""
+    """Detects a change in a function with Python callbacks, by the function's results on some fixed arguments."""
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments, is_wide: bool) -> None:
         self._arguments = arguments
@@ -69,17 +71,20 @@ class _Probe:
         return self._digest_now() != self.digest
 
     def _digest_now(self) -> str:
-        """Of the results that the traced program gives now. They are rounded, to be the same on another machine."""
+        """A digest of the program's results now. They are rounded, to be the same on another machine."""
         results = in_clean_thread(lambda: [self._program(*arguments) for arguments in self._arguments], self._is_wide)
         with np.errstate(over="ignore"):
             return fingerprint([np.asarray(leaf).astype(np.float32) for leaf in jax.tree.leaves(results)])
 
 
 class Snapshot:
-    """Calls go to the program that the function gave when the snapshot was taken.
+    """A function that is frozen as the program that it gave when the snapshot was taken.
 
-    Arguments of other types need another trace, and the user's own derivative rules and callbacks need their code. All
-    are refused if the function has changed in the meantime.
+    Arguments of other types need another trace, and the user's derivative rules and callbacks need their Python code.
+    Each of those uses raises `InputError` if the function has changed in the meantime.
+
+    Attributes:
+        digest: a hash of the program, of its constants and of its callbacks' results.
     """
 
     refutes_shortcut = False  # whether the shortcut derived from this energy was found to be wrong
@@ -87,7 +92,7 @@ class Snapshot:
     def __init__(
         self, function: Callable[..., Any], example: tuple[Any, ...], role: str, probes: Callable[[], Arguments]
     ) -> None:
-        """Call it in a clean thread."""
+        """Trace the function. This must run inside `in_clean_thread`, so use `Snapshot.of`."""
         program = Program.of(function, *example)
         self.function = function
         self.digest = fingerprint(program.jaxpr)
@@ -144,7 +149,7 @@ class Snapshot:
         """The trace for arguments of these types."""
         signature = _signature(arguments)
         program = self._programs.get(signature)
-        if program is None or _has_own_derivatives(program):
+        if program is None or _has_custom_derivatives(program):
             self._check_unchanged()
         if program is None:
             with jax.default_matmul_precision("highest"):
@@ -158,20 +163,20 @@ class Snapshot:
 
     @cached_property
     def refuted(self) -> "Snapshot":
-        """The same function, for which no derived shortcut is used. Compiled programs tell the two apart."""
-        twin = object.__new__(Snapshot)
-        vars(twin).update(vars(self), refutes_shortcut=True)
-        return twin
+        """A copy that marks the derived shortcut as wrong. It is another key for compiled programs."""
+        duplicate = object.__new__(Snapshot)
+        vars(duplicate).update(vars(self), refutes_shortcut=True)
+        return duplicate
 
     def check_callbacks(self) -> None:
-        """Refuse to go on if a callback now gives other results. Compiled programs call its code as it is now."""
-        if self._probe is None and self._probe_arguments:  # it was pickled
+        """Raise `InputError` if a callback now gives other results, since compiled programs call its current code."""
+        if self._probe is None and self._probe_arguments:  # the snapshot was pickled
             self._check_unchanged()
         elif self._probe is not None and self._probe.has_changed():
             raise self._changed()
 
     def _check_unchanged(self) -> None:
-        if self._jax_version != jax.__version__:  # it was pickled, and digests do not compare across versions
+        if self._jax_version != jax.__version__:  # a pickled digest from another JAX cannot be compared
             return
         latest = in_clean_thread(lambda: Snapshot(self.function, self._example, self._role, self._probe_arguments.copy))
         if latest.digest != self.digest:
