@@ -1,4 +1,8 @@
-"""The pure functions' arguments, checked. A faulty value is an error, or is flagged where it is traced."""
+"""Checks of the pure functions' arguments.
+
+A faulty value raises `InputError`. A traced value cannot be read, so it gets a traced flag that says whether it is
+valid, and the caller returns NaN where it is not.
+"""
 
 from typing import Any
 
@@ -38,10 +42,15 @@ def flat_parameters(model: Model, params: Any) -> Array:
 
 @with_labels_aligned
 def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array, Row, Array | None, bool]:
-    """θ, the rows with a leading axis, which of them are valid if x is traced, and whether one row was given."""
+    """The checked arguments of a pure function.
+
+    Returns θ; the rows, with a leading axis; a mask of the valid rows if x is traced, and otherwise None; and whether a
+    single row was given without that axis.
+    """
     theta = flat_parameters(model, params)
     traced = isinstance(x, jax.core.Tracer)
-    x, sizes = x if traced else np.asarray(x), np.array(model.sizes)
+    x = x if traced else np.asarray(x)
+    sizes = np.array(model.sizes)
     if x.ndim not in (1, 2) or x.shape[-1] != len(sizes) or not x.size or x.dtype.kind not in "biufV":
         raise InputError(
             f"x must be numbers of shape [N, {len(sizes)}] or [{len(sizes)}], but it is {x.dtype} of shape {x.shape}. "
@@ -56,7 +65,9 @@ def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array,
         if y.shape[:1] != x.shape[:1]:
             raise InputError(f"y has shape {y.shape}, but x has {len(x)} rows. Give one row of y for each.")
         y = jnp.asarray(y, theta.dtype if jnp.issubdtype(y.dtype, jnp.floating) else None)
-    valid = (x >= 0) & (x < sizes) & ((x == x.round()) if jnp.issubdtype(x.dtype, jnp.floating) else True)
+    valid = (x >= 0) & (x < sizes)
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        valid &= x == x.round()
     if not traced and not valid.all():
         row, site = np.argwhere(~valid)[0]
         raise InputError(
@@ -77,13 +88,13 @@ def checked_amounts(amounts: Any, name: str, length: int, dtype: Any) -> tuple[A
             f"{name} must be {length} numbers, one for each row of x, but it is {amounts.dtype} of shape "
             f"{amounts.shape}."
         )
-    sound = (amounts >= 0) & (amounts < np.inf)
-    if not traced and not sound.all():
-        row = np.argmin(sound)
+    is_allowed = (amounts >= 0) & (amounts < np.inf)
+    if not traced and not is_allowed.all():
+        row = np.argmin(is_allowed)
         raise InputError(f"{name}[{row}] is {amounts[row]}, but it must be finite and at least 0. Use 0 to omit a row.")
     if not traced and not amounts.any():
         raise InputError(f"All of {name} are 0, so no row is left.")
-    valid = jnp.asarray(sound.all() & amounts.any())
+    valid = jnp.asarray(is_allowed.all() & amounts.any())
     return jnp.where(valid, jnp.asarray(amounts, dtype), 1), valid
 
 

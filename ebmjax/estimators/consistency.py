@@ -4,21 +4,19 @@ import numpy as np
 
 from ..notes import Note, Topic
 from ..runtime.precision import precision, working_dtype
-from . import transfers
 from .estimator import Estimator
-from .transfers import FOR_PAIRS, PerComponent
+from .transfers import PerComponent, is_for_pairs, is_logarithm
 
 
 def is_consistent(estimator: Estimator, sizes: tuple[int, ...]) -> bool:
-    """Whether its expected score is provably zero at the true parameters of every model on these sites."""
-    function = getattr(estimator.transfer, "function", None)
-    suits = function is transfers.LOG.function or (function in FOR_PAIRS and estimator.neighborhood.pairs_only(sizes))
-    return bool(suits and estimator.neighborhood.partitions(sizes))
+    """Whether the expected score is provably zero at the true parameters of every model on these sites."""
+    is_pairwise = is_for_pairs(estimator.transfer) and estimator.neighborhood.pairs_only(sizes)
+    return bool((is_logarithm(estimator.transfer) or is_pairwise) and estimator.neighborhood.partitions(sizes))
 
 
-def consistency_doubts(estimator: Estimator, sizes: tuple[int, ...]) -> list[str]:
-    """Why it is inconsistent on these sites, where that is known."""
-    for_pairs = getattr(estimator.transfer, "function", None) in FOR_PAIRS
+def inconsistency_notes(estimator: Estimator, sizes: tuple[int, ...]) -> list[str]:
+    """A note that says why the estimator is inconsistent on these sites, if that is known, and else no note."""
+    for_pairs = is_for_pairs(estimator.transfer)
     if estimator.neighborhood.partitions(sizes) is False:
         cause = "its neighborhoods overlap without partitioning the states. Use sites() or blocks()"
     elif is_consistent(estimator, sizes):
@@ -34,9 +32,14 @@ def consistency_doubts(estimator: Estimator, sizes: tuple[int, ...]) -> list[str
 
 
 def _weighs_evenly(estimator: Estimator, sizes: tuple[int, ...]) -> bool:
-    """Whether a user's transfers meet the condition for consistency, at a few ratios."""
+    """Whether the weight R·g′(R) is symmetric about ½ on pairs, or constant on larger sets, at a few ratios."""
     listed = estimator.transfer.transfers if isinstance(estimator.transfer, PerComponent) else (estimator.transfer,)
     with precision(working_dtype(None)):
         weights = np.array([transfer.weight(np.array([0.1, 0.3, 0.45, 0.55, 0.7, 0.9])) for transfer in listed])
-    larger = len(listed) == 1 and estimator.neighborhood.pairs_only(sizes) is False
-    return bool(np.allclose(weights, weights[:, :1] if larger else weights[:, ::-1], 1e-3, 0, equal_nan=True))
+    has_larger_sets = len(listed) == 1 and estimator.neighborhood.pairs_only(sizes) is False
+    required = weights[:, :1] if has_larger_sets else weights[:, ::-1]
+    return bool(np.allclose(weights, required, rtol=1e-3, atol=0, equal_nan=True))
+
+
+# Former names, until every caller has moved.
+consistency_doubts = inconsistency_notes

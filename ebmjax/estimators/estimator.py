@@ -115,6 +115,7 @@ NAMED = {
 
 
 def as_estimator(estimator: Estimator | str) -> Estimator:
+    """The estimator itself, or the one that a name such as "pl" or "power=0.5" stands for."""
     if isinstance(estimator, Estimator):
         return estimator
     if isinstance(estimator, str) and estimator.lower() in NAMED:
@@ -125,31 +126,30 @@ def as_estimator(estimator: Estimator | str) -> Estimator:
         except ValueError:
             raise InputError(f"The power family needs its exponent, as in power=0.5; got {estimator!r}.") from None
     if estimator in ("sml", "nodewise", "nonlocal"):
-        hint = " For its variance, see stochastic_variance." * (estimator == "sml")
+        hint = " For its variance, see stochastic_variance." if estimator == "sml" else ""
         raise InputError(f"{estimator} is a procedure that only fit takes, and has no single criterion.{hint}")
     raise unknown("estimator", estimator, NAMED)
 
 
 def spelling_of(estimator: Estimator) -> str | None:
-    """The name from which `as_estimator` gives it back, if there is one."""
+    """The name that `as_estimator` turns into this estimator, if there is one."""
     if estimator.name == "power" and getattr(estimator.transfer, "function", None) is transfers.power_transfer:
         return f"power={float(estimator.transfer.args[0])!r}"  # type: ignore[union-attr]
     return estimator.name if is_named(estimator) else None
 
 
 def is_named(estimator: Estimator) -> bool:
-    """Whether it is one of `NAMED`."""
+    """Whether the estimator is one of `NAMED`."""
     return NAMED.get(estimator.name) is estimator
 
 
 def is_likelihood(estimator: Estimator) -> bool:
-    """Whether it is `ml`, under any name."""
-    whole = estimator.neighborhood == neighborhoods.everything()
-    return whole and getattr(estimator.transfer, "function", None) is transfers.LOG.function
+    """Whether the estimator is maximum likelihood, under any name."""
+    return estimator.neighborhood == neighborhoods.everything() and transfers.is_logarithm(estimator.transfer)
 
 
 def frozen_for(estimator: Estimator, model: Model, y: Any) -> "Estimator":
-    """Frozen, once it is found to serve this frozen model. `y` is one row of y."""
+    """The frozen estimator. Raises `InputError` if it does not suit this frozen model. `y` is one row of y."""
     frozen = frozen_estimator(estimator, model.sizes)
     frozen.neighborhood.check(model, y)
     count = frozen.neighborhood.count(model.sizes)
@@ -159,8 +159,8 @@ def frozen_for(estimator: Estimator, model: Model, y: Any) -> "Estimator":
 
 
 def frozen_estimator(estimator: Estimator, sizes: tuple[int, ...]) -> "Estimator":
-    """The estimator with any functions of the user's as they are now."""
-    neighborhood = estimator.neighborhood._frozen(sizes)
+    """The estimator with snapshots in place of any functions of the user's."""
+    neighborhood = estimator.neighborhood.frozen(sizes)
     transfer = estimator.transfer._frozen()
     if neighborhood is estimator.neighborhood and transfer is estimator.transfer:
         return estimator

@@ -1,4 +1,8 @@
-"""Two routes to a summed Hessian that are faster than `jax.hessian`, and what each route costs."""
+"""Two routes to a summed Hessian that are faster than `jax.hessian`, and what each route costs.
+
+For maximum likelihood, log Z is replaced by its second-order expansion, so that the states are summed only once. For a
+single-site estimator of a model whose sites are regressions, H is a sum of blocks; see site_blocks.py.
+"""
 
 import math
 from dataclasses import dataclass
@@ -17,9 +21,9 @@ from .neighborhoods.single import SiteChanges, Sites
 from .neighborhoods.summed import Everything
 from .row import Row, Shared
 from .site_blocks import hessian_by_site_blocks
-from .transfers import LOG
+from .transfers import is_logarithm
 
-# This keeps a block of states, with a tangent per parameter, within about a gigabyte.
+# The most parameters of an expanded log Z. A block of states, with a tangent for each, then takes about a gigabyte.
 _MOST_EXPANDED = 1000
 
 
@@ -36,22 +40,22 @@ class ModelCriterion(Protocol):
 
 
 def has_site_blocks(m: ModelCriterion) -> bool:
-    """Whether each component is a function of one site's regression, so that H is a sum of a block a site."""
+    """Whether each component is a function of one site's regression, so that H is a sum of one block per site."""
     return m.model.definition.regressions is not None and isinstance(m.estimator.neighborhood, SiteChanges)
 
 
 def _is_pseudolikelihood(m: ModelCriterion) -> bool:
-    is_logarithm = getattr(m.estimator.transfer, "function", None) is LOG.function
-    return is_logarithm and isinstance(m.estimator.neighborhood, Sites)
+    return is_logarithm(m.estimator.transfer) and isinstance(m.estimator.neighborhood, Sites)
 
 
 def _has_one_log_partition(m: ModelCriterion) -> bool:
+    """Whether all rows share one log Z, which has few enough parameters to be expanded."""
     is_likelihood = isinstance(m.estimator.neighborhood, Everything)
     return is_likelihood and not m.model.conditional and m.model.size <= _MOST_EXPANDED
 
 
 def fast_hessian(m: ModelCriterion, theta: Array, rows: Source) -> Array | None:
-    """Σ weight·∇²m, [P, P], or None if neither route applies."""
+    """The Hessian Σ weight·∇²m, [P, P], or None if neither route applies."""
     if _has_one_log_partition(m):
         log_z, gradient = jax.value_and_grad(exact_log_partition, 1)(m.model, theta, None)
         curvature = log_partition_hessian(m.model, theta, log_z, gradient)
@@ -68,7 +72,7 @@ def fast_hessian(m: ModelCriterion, theta: Array, rows: Source) -> Array | None:
 
 
 def hessian_work(m: ModelCriterion, gradient: Cost, rows: int, missing: int = 0) -> float:
-    """The work of the summed Hessian, given the cost of the gradient, for rows that lack so many sites."""
+    """The work of the summed Hessian, in the units of the gradient's `Cost`, for rows that lack `missing` sites."""
     model = m.model
     if model.definition.regressions is not None and has_site_blocks(m) and (not missing or _is_pseudolikelihood(m)):
         sites, states, features = model.definition.regressions.design.place.shape

@@ -12,10 +12,10 @@ from ..models.special import log_sigmoid
 
 
 class Ratio(NamedTuple):
-    """log R and the log-odds t = log R − log(1−R), per component. R itself rounds to 1 in ordinary fits.
+    """log R and the log-odds t = log R − log(1−R) of each component. R itself often rounds to 1.
 
-    `active` is False where a neighborhood holds x alone. Such a component adds nothing to the criterion, and its other
-    entries are placeholders.
+    `active` is False where a component's set holds x alone. Such a component adds nothing to the criterion, and its
+    other entries are placeholders.
     """
 
     log_r: Array
@@ -28,12 +28,12 @@ class Ratio(NamedTuple):
 
     @classmethod
     def from_log_r(cls, log_r: Array) -> "Ratio":
-        """For a neighborhood summed with x in it. 1−R is then known only to rounding error."""
+        """The ratio from log R, for a set that was summed with x in it. 1−R then has the rounding error of R."""
         return cls(log_r, log_r - jnp.log(-jnp.expm1(jnp.minimum(log_r, -jnp.finfo(log_r.dtype).eps))))
 
     @classmethod
     def from_energy_differences(cls, differences: Array, mask: Any) -> "Ratio":
-        """From E(x′) − E(x) for the other members x′, [C, M], of which `mask` marks those that exist."""
+        """The ratio from E(x′) − E(x) for the other members x′, [C, M]. `mask` marks the members that exist."""
         if isinstance(mask, np.ndarray) and mask.all() and differences.shape[-1] == 1:
             return cls.from_log_odds(differences[:, 0])
         active = jnp.any(mask, axis=-1)
@@ -42,6 +42,6 @@ class Ratio(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Ratio"], components: Any) -> "Ratio":
-        """The chosen components of several neighborhoods, numbered in turn."""
+        """The chosen components of several neighborhoods' ratios, which are numbered in turn."""
         arrays = zip(*(jnp.broadcast_arrays(*part) for part in parts), strict=True)
         return cls(*(jnp.concatenate(same)[components] for same in arrays))

@@ -16,16 +16,17 @@ from .row import Row
 
 
 def observed_energy(model: Model, theta: Array, row: Row) -> Energy:
-    """The energy of the sites that this row has."""
+    """The energy of the row's observed sites, with any missing sites summed out."""
     if row.missing_sites is None:
         return Energy.at(model, theta, row.y)
     return Marginal(model, model.unflatten(theta), row.y, absent=row.missing_sites)
 
 
 def marginal_ratio(neighborhood: Neighborhood, energy: Marginal, x: Array, components: Any) -> Ratio:
-    """Over the members that change observed sites alone. x is 0 at the others.
+    """R over the members that change only observed sites. x is 0 at the missing sites.
 
-    Sets that partition the states still do so within that slice, so a consistent estimator stays one.
+    Sets that partition all the states also partition those of the observed sites, so a consistent estimator stays
+    consistent.
     """
     if isinstance(neighborhood, Union):
         both = (neighborhood.first, neighborhood.second)

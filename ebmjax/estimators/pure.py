@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine import factor
 from ..engine.objective import score_function, total, total_hessian
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
@@ -24,7 +25,6 @@ from ..models.energy import Energy
 from ..models.model import Model
 from ..runtime.programs import program
 from .arguments import checked_arguments, checked_sample, frozen_criterion
-from .equations import covariance
 from .estimator import Estimator, as_estimator
 from .row import Row
 from .row_function import Criterion
@@ -172,14 +172,17 @@ def _for_each_row(
     x: Any,
     y: Any,
 ) -> Array:
-    """A result with an axis for the rows, unless one row was given. An invalid row gets NaN."""
+    """Check the arguments, and return `function(criterion, θ, rows)`, with NaN for any invalid row.
+
+    The result has a leading axis for the rows, unless a single row was given.
+    """
     estimator = as_estimator(estimator)
     theta, data, valid, single = checked_arguments(model, params, x, y)
     m = frozen_criterion(model, estimator, data, theta)
     with jax.default_matmul_precision("highest"):
         result = function(m, theta, data)
     if valid is not None:
-        result = nan_unless(valid.reshape(-1, *[1] * (result.ndim - 1)), result)
+        result = nan_unless(jnp.expand_dims(valid, tuple(range(1, result.ndim))), result)
     return result[0] if single else result
 
 
@@ -193,7 +196,7 @@ def _over_rows(
     counts: Any,
     weights: Any,
 ) -> Array:
-    """A result that is a weighted mean over the rows. It is NaN if any of them is invalid."""
+    """Check the arguments, and return `function(criterion, θ, weighted rows)`. It is NaN if any row is invalid."""
     m, theta, rows, valid = checked_sample(model, estimator, params, x, y, counts, weights)
     with jax.default_matmul_precision("highest"):
         return nan_unless(valid, function(m, theta, rows))
@@ -204,7 +207,7 @@ def nan_unless(valid: Array, result: Array) -> Array:
     return result * jnp.where(valid, 1, jnp.nan).astype(result.dtype)
 
 
-def _count(m: Criterion) -> int:
+def _component_count(m: Criterion) -> int:
     return m.estimator.neighborhood.count(m.model.sizes)
 
 
@@ -222,10 +225,10 @@ def _log_odds(m: Criterion, theta: Array, rows: Row) -> Array:
 
 @program
 def _conditionals(m: Criterion, theta: Array, rows: Row) -> Array:
-    model, sizes = m.model, np.array(m.model.sizes)
+    sizes = np.array(m.model.sizes)
 
     def one(row: Row) -> Array:
-        energies = Energy.at(model, theta, row.y).conditional()
+        energies = Energy.at(m.model, theta, row.y).conditional()
         each = jax.vmap(partial(energies, row.x.astype(theta.dtype)))(jnp.arange(len(sizes)))
         return jax.nn.softmax(-each, where=np.arange(sizes.max()) < sizes[:, None])
 
@@ -234,27 +237,30 @@ def _conditionals(m: Criterion, theta: Array, rows: Row) -> Array:
 
 @program
 def _criterion(m: Criterion, theta: Array, rows: Rows) -> Array:
-    return total(m, theta, rows) / (rows.mass * _count(m))
+    return total(m, theta, rows) / (rows.mass * _component_count(m))
 
 
 @program
 def _scores(m: Criterion, theta: Array, rows: Row) -> Array:
-    return map_rows(score_function(m, theta), rows) / _count(m)
+    return map_rows(score_function(m, theta), rows) / _component_count(m)
 
 
 @program
 def _hessian(m: Criterion, theta: Array, rows: Rows) -> Array:
-    return total_hessian(m, theta, rows) / (rows.mass * _count(m))
+    return total_hessian(m, theta, rows) / (rows.mass * _component_count(m))
 
 
 @program
 def _sandwich(m: Criterion, theta: Array, rows: Rows) -> Array:
-    return rows.mass * covariance(total_hessian(m, theta, rows), meat(m, theta, rows))
+    # H need not be definite away from the estimate, so it is inverted by LU and not by Cholesky.
+    bread = jnp.linalg.inv(total_hessian(m, theta, rows))
+    return rows.mass * factor.sandwich(bread, meat(m, theta, rows))
 
 
 @partial(program, static_argnames="components")
 def _loss(m: Criterion, theta: Array, rows: Row, key: Array | None, components: int | None) -> Array:
-    shared, count = m.prepare(theta), _count(m)
+    shared = m.prepare(theta)
+    count = _component_count(m)
     if key is None:
         return -map_rows(partial(m, shared), rows) / count
     keyed = (rows, jax.random.split(key, len(rows.x)))

@@ -9,10 +9,10 @@ class Row(NamedTuple):
     """One observation, or many with a leading axis on each field.
 
     Attributes:
-        x, y: the states [D], and what a conditional model is given.
-        weights: a weight for each of the C components, where some do not count.
-        context: which of the table's distinct values of y this one is.
-        missing_sites: the sites [K] that were not observed, padded with −1. x is 0 at those.
+        x, y: the states [D], and the covariates of a conditional model.
+        weights: a weight for each of the C components, if some of them do not count.
+        context: the number of this row's y among the table's distinct values of y.
+        missing_sites: the sites [K] that were not observed, padded with −1. x is 0 at those sites.
     """
 
     x: Any
@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 
 class Shared(NamedTuple):
-    """What all rows share: the flat parameters, and log Z if it was computed once for all, or once a context."""
+    """What all rows share: θ, and log Z if it was computed once for all rows or once for each distinct y."""
 
     theta: Array
     log_sums: Array | None

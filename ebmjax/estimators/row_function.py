@@ -22,9 +22,9 @@ from .row import Row, Shared
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Criterion:
-    """Σ_c g(R(x, N_c(x))) as a function of a flat θ: C times the paper's m.
+    """One row's Σ_c g(R(x, N_c(x))) as a function of the flat θ. It is C times the paper's m.
 
-    `contexts` holds the distinct values of y, when a sum over the whole space should be taken once for each.
+    `contexts` holds the distinct values of y, if log Z should be computed once for each of them and not for each row.
     """
 
     model: Model
@@ -32,7 +32,7 @@ class Criterion:
     contexts: Any = None
 
     def prepare(self, theta: Array) -> Shared:
-        """The work that all rows share. Only maximum likelihood has any."""
+        """θ, with the work that all rows share. Only maximum likelihood has any, which is log Z."""
         if isinstance(self.estimator.neighborhood, Everything):
             if not self.model.conditional:
                 return Shared(theta, exact_log_partition(self.model, theta, None))
@@ -68,18 +68,18 @@ class Criterion:
 
     @property
     def is_local(self) -> bool:
-        """Whether a row's term involves its neighbors alone, and no sum over all states."""
+        """Whether a row's term involves only its neighbors, and no sum over all states."""
         return not isinstance(self.estimator.neighborhood, Everything)
 
     def hessian(self, theta: Array, rows: Source) -> Array | None:
-        """The summed Hessian by a faster route than `jax.hessian`, where there is one."""
+        """The Hessian summed over the rows, by a faster route than `jax.hessian`, or None if there is none."""
         return fast_hessian(self, theta, rows)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Terms:
-    """A criterion as a vector: a term per component if `split`, and otherwise their sum alone."""
+    """One row's criterion as a vector: a term for each component if `split`, and otherwise only their sum."""
 
     criterion: Criterion
     split: bool = field(metadata={"static": True})

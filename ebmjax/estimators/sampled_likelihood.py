@@ -1,4 +1,7 @@
-"""The log-likelihood near θ₀, up to a constant, from states drawn at θ₀. It gives H and J where Z cannot be summed."""
+"""The log-likelihood near θ₀, up to a constant, estimated from states that were drawn at θ₀.
+
+It gives H and J for a model whose partition function Z is too large to sum.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,28 +22,32 @@ from .row import Row
 
 
 def minus_energy(model: Model, theta: Array, row: Row) -> Array:
+    """−E(x) for one row, with any missing sites summed out."""
     return -observed_energy(model, theta, row)(row.x.astype(theta.dtype))
 
 
 def sampled_likelihood(
     model: Model, theta: np.ndarray, rows: Rows, draws: np.ndarray, tilts: np.ndarray
 ) -> tuple[RowFunction, Rows]:
-    """The per-row function and its rows, from draws [K, D], or for a conditional model [rows, K, D].
+    """The per-row log-likelihood and the rows that it takes.
 
-    `tilts` are the draws' log-weights.
+    `draws` is [K, D], or [rows, K, D] for a conditional model. `tilts` are the logarithms of the draws' weights.
     """
     if model.conditional:
         place = np.arange(len(rows.weight)).clip(max=len(draws) - 1)
-        own = jnp.asarray(draws[place]), jnp.asarray(tilts[place], theta.dtype)
-        return Partial(_with_own_draws, model), rows._replace(data=(rows.data, *own))
-    first, kind = distinct_rows(draws)
-    weights = np.bincount(kind, np.exp(tilts))
+        data = (rows.data, jnp.asarray(draws[place]), jnp.asarray(tilts[place], theta.dtype))
+        return Partial(_with_own_draws, model), rows._replace(data=data)
+    first, distinct_number = distinct_rows(draws)
+    weights = np.bincount(distinct_number, np.exp(tilts))
     shares = (weights / weights.sum()).astype(theta.dtype)
     return _SharedDraws(model, Rows(Row(draws[first]), shares, shares).packed(len(draws))), rows
 
 
 def _with_own_draws(model: Model, theta: Array, row_and_draws: tuple[Row, Array, Array]) -> Array:
-    """log Z(θ) − log Z(θ₀) is the log of the draws' mean importance weight, and θ₀ is where this is evaluated."""
+    """The log-likelihood of a row that has its own draws. Only its derivatives at θ₀ are meaningful.
+
+    log Z(θ) − log Z(θ₀) is the logarithm of the draws' mean importance weight.
+    """
     row, draws, tilts = row_and_draws
     drawn = jax.vmap(lambda x: minus_energy(model, theta, Row(x, row.y)))(draws)
     return minus_energy(model, theta, row) - jax.nn.logsumexp(drawn - lax.stop_gradient(drawn) + tilts)
@@ -49,7 +56,11 @@ def _with_own_draws(model: Model, theta: Array, row_and_draws: tuple[Row, Array,
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _SharedDraws:
-    """−E(x) − μ·θ has the likelihood's score when μ is the draws' mean of −∇E. Its Hessian is given separately."""
+    """The log-likelihood when all rows share the draws.
+
+    −E(x) − μ·θ has the likelihood's score when μ is the draws' mean of −∇E. Its Hessian is not the likelihood's, so
+    `hessian` gives that.
+    """
 
     model: Model = field(metadata={"static": True})
     draws: Rows
@@ -62,6 +73,6 @@ class _SharedDraws:
         return minus_energy(self.model, shared[0], row) - shared[1]
 
     def hessian(self, theta: Array, rows: Source) -> Array:
-        own = Partial(minus_energy, self.model)
-        of_log_z = meat(self, theta, self.draws) + total_hessian(own, theta, self.draws)
-        return total_hessian(own, theta, rows) - rows.mass * of_log_z
+        log_weight = Partial(minus_energy, self.model)
+        of_log_z = meat(self, theta, self.draws) + total_hessian(log_weight, theta, self.draws)
+        return total_hessian(log_weight, theta, rows) - rows.mass * of_log_z

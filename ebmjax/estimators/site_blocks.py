@@ -25,7 +25,7 @@ from .row import Row
 
 
 def hessian_by_site_blocks(model: Model, estimator: Estimator, theta: Array, rows: Source) -> Array:
-    """Σ weight·∇²m, [P, P]. If some rows lack sites, the estimator must be pseudolikelihood."""
+    """The Hessian Σ weight·∇²m, [P, P]. If some rows lack sites, the estimator must be pseudolikelihood."""
 
     def kernel(chunk: Rows) -> tuple[Array, Any]:
         if chunk.data.missing_sites is None:
@@ -62,12 +62,14 @@ def _curvature(model: Model, function: Callable[[Array], Array], energies: Array
 
 
 def _summed_blocks(weight: Array, curvatures: Array, z: Array) -> Array:
+    """The sum over rows of weight·curvature ⊗ zzᵀ, [D·S·S, K·K]."""
     return (weight[:, None] * curvatures).T @ (z[:, :, None] * z[:, None]).reshape(len(z), -1)
 
 
 def _complete_row(model: Model, estimator: Estimator, theta: Array, row: Row) -> tuple[Array, Array]:
-    """Its curvature in the site energies, and its features."""
-    x, neighborhood = row.x.astype(theta.dtype), estimator.neighborhood
+    """The curvature [D·S·S] of a complete row's criterion in its site energies, and the row's features [K]."""
+    x = row.x.astype(theta.dtype)
+    neighborhood = estimator.neighborhood
     assert isinstance(neighborhood, SiteChanges)
 
     def criterion(site_energies: Array) -> Array:
@@ -97,9 +99,9 @@ def _partial_rows(model: Model, theta: Array, chunk: Rows) -> tuple[Array, Array
 
         ∇²L_i = Σ_c w_ic·(∇²ℓ_ic + (t_c + ∇ℓ_ic)(t_c + ∇ℓ_ic)ᵀ) − Σ_c p_c·t_c t_cᵀ − ∇L_i ∇L_iᵀ.
     """
-    found = jax.vmap(partial(_completions, model, theta))(chunk.data)
-    curvatures, features, statistics, partners, scores = (a.reshape(-1, a.shape[-1]) for a in found)
-    of_completions = jnp.repeat(chunk.weight, found.features.shape[1])
+    completions = jax.vmap(partial(_completions, model, theta))(chunk.data)
+    curvatures, features, statistics, partners, scores = (a.reshape(-1, a.shape[-1]) for a in completions)
+    of_completions = jnp.repeat(chunk.weight, completions.features.shape[1])
     of_sites = jnp.repeat(chunk.weight, len(model.sizes))
     half = statistics.T @ (of_completions[:, None] * partners)
     dense = scores.T @ (of_sites[:, None] * scores) - half - half.T
@@ -107,6 +109,7 @@ def _partial_rows(model: Model, theta: Array, chunk: Rows) -> tuple[Array, Array
 
 
 def _completions(model: Model, theta: Array, row: Row) -> _Completions:
+    """The terms of `_partial_rows` for each way to fill in one row."""
     marginal = Marginal(model, model.unflatten(theta), row.y, absent=row.missing_sites)
     xs, energies = marginal.completed(row.x.astype(theta.dtype))
     is_observed = ~marginal.missing
@@ -117,17 +120,17 @@ def _completions(model: Model, theta: Array, row: Row) -> _Completions:
     def losses(site_energies: Array, x: Array) -> Array:
         return -Sites().from_site_energies(model.sizes, site_energies, x, slice(None)).log_r
 
-    def of_completion(x: Array, own_energies: Array, own_losses: Array, w: Array) -> tuple[Array, Array, Array]:
+    def of_completion(x: Array, x_energies: Array, x_losses: Array, w: Array) -> tuple[Array, Array, Array]:
         """Σ_i w_i·ℓ_i's gradients in the site energies and in θ, and the curvature of Σ_i w_i·(∇²ℓ_i + ∇ℓ_i∇ℓ_iᵀ)."""
-        slopes = jax.grad(lambda energies: w @ losses(energies, x))(own_energies)
+        slopes = jax.grad(lambda energies: w @ losses(energies, x))(x_energies)
         (gradient,) = jax.vjp(lambda theta: site_energies(theta, x), theta)[1](slopes)
-        return slopes, gradient, _curvature(model, lambda e: w @ jnp.exp(losses(e, x) - own_losses), own_energies)
+        return slopes, gradient, _curvature(model, lambda e: w @ jnp.exp(losses(e, x) - x_losses), x_energies)
 
-    each_energies = jax.vmap(partial(site_energies, theta))(xs)
-    each_losses = jax.vmap(losses)(each_energies, xs)
+    completion_energies = jax.vmap(partial(site_energies, theta))(xs)
+    completion_losses = jax.vmap(losses)(completion_energies, xs)
     p = jax.nn.softmax(-energies)
-    w = jax.nn.softmax(each_losses - energies[:, None], axis=0) * is_observed
-    slopes, gradients, curvatures = jax.vmap(of_completion)(xs, each_energies, each_losses, w)
+    w = jax.nn.softmax(completion_losses - energies[:, None], axis=0) * is_observed
+    slopes, gradients, curvatures = jax.vmap(of_completion)(xs, completion_energies, completion_losses, w)
     features = jax.vmap(lambda x: _regressions(model).features(x, row.y))(xs)
     statistics = jax.vmap(jax.grad(lambda theta, x: -Energy.at(model, theta, row.y)(x)), (None, 0))
     t = statistics(theta, xs)

@@ -42,13 +42,13 @@ class Transfer:
         return cls(function, args, "log_odds", concave)
 
     def _frozen(self) -> "Transfer":
-        """The transfer with its function and its arguments as they are now."""
-        is_ours = self.function is LOG.function or self.function in FOR_PAIRS
+        """The transfer with a snapshot of any function of the user's, and with copies of its NumPy arguments."""
+        is_built_in = is_logarithm(self) or is_for_pairs(self)
         holds_arrays = any(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(self.args))
-        if isinstance(self.function, Snapshot) or (is_ours and not holds_arrays):
+        if isinstance(self.function, Snapshot) or (is_built_in and not holds_arrays):
             return self
         args = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, self.args)
-        if is_ours:
+        if is_built_in:
             return replace(self, args=args)
         example = (np.zeros(()), *jax.tree.map(_stand_in, args))
         return replace(self, function=Snapshot.of(self.function, example, "transfer function"), args=args)
@@ -94,30 +94,34 @@ class PerComponent:
         return self if all(map(is_, frozen, self.transfers)) else PerComponent(frozen, self.choice)
 
     def __call__(self, ratio: Ratio, components: Any = slice(None)) -> Array:
-        choice, total = jnp.asarray(self.choice)[components], jnp.zeros_like(ratio.log_r)
+        choice = jnp.asarray(self.choice)[components]
+        total = jnp.zeros_like(ratio.log_r)
         for k, transfer in enumerate(self.transfers):
-            # The others' ratios are replaced by ½: this g might overflow on them, and its gradient would leak.
-            own = choice == k
-            total += transfer(
-                Ratio(jnp.where(own, ratio.log_r, -0.7), jnp.where(own, ratio.log_odds, 0), own & ratio.active)
-            )
+            # The other components get a ratio near ½. This g might overflow on theirs, and leak a NaN gradient.
+            is_chosen = choice == k
+            log_r = jnp.where(is_chosen, ratio.log_r, -0.7)
+            total += transfer(Ratio(log_r, jnp.where(is_chosen, ratio.log_odds, 0), is_chosen & ratio.active))
         return total
 
 
 def _integral_of(slope: Callable[[Array, Any], Array], points: int) -> Any:
-    """g(t, shape) with g(0) = 0, from dg/dt. Only line searches need its value; its derivatives in t are exact."""
+    """The transfer g(t, shape) with g(0) = 0 whose derivative in t is `slope`, by quadrature on that many points.
+
+    Only line searches need the value. The derivatives in t come from `slope`, and so are exact.
+    """
 
     def integral(t: Array, shape: Any) -> Array:
         # Gauss–Legendre in u, with t = 2·sinh(u), which keeps nodes near the bend however large t is.
         nodes, weights = (a.astype(t.dtype) for a in np.polynomial.legendre.leggauss(points))
         half = jnp.arcsinh(t / 2) / 2
-        grown = jnp.exp(half * (nodes + 1))
-        return half * (slope(grown - 1 / grown, shape) * (grown + 1 / grown)) @ weights
+        exp_u = jnp.exp(half * (nodes + 1))
+        return half * (slope(exp_u - 1 / exp_u, shape) * (exp_u + 1 / exp_u)) @ weights
 
     function: Any = jax.custom_jvp(integral)
 
     def jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-        (t, shape), (dt, dshape) = primals, tangents
+        t, shape = primals
+        dt, dshape = tangents
         change = jnp.zeros_like(t) if isinstance(dt, SymbolicZero) else dt * slope(t, shape)
         if not isinstance(dshape, SymbolicZero):
             change += jax.jvp(partial(integral, t), (shape,), (dshape,))[1]
@@ -128,7 +132,7 @@ def _integral_of(slope: Callable[[Array, Any], Array], points: int) -> Any:
 
 
 def _power_slope(t: Array, alpha: Any) -> Array:
-    """dg/dt = (R(1−R))^α·(1−R)."""
+    """The power family's derivative, dg/dt = (R(1−R))^α·(1−R)."""
     return jnp.exp((2 * alpha + 1) * log_sigmoid(-t) + alpha * t)
 
 
@@ -139,14 +143,19 @@ def series_log_weight(t: Array, shape: Array) -> Array:
     """
     shape = jnp.asarray(shape, t.dtype)
     z = 1 - 2 / (1 + (t / shape[0]) ** 2)
-    before, now, total = jnp.ones_like(z), z, jnp.zeros_like(z)
+    previous = jnp.ones_like(z)
+    chebyshev = z
+    total = jnp.zeros_like(z)
     for k in range(1, len(shape)):
-        before, now, total = now, 2 * z * now - before, total + shape[k] * (now - (-1) ** k)
+        total += shape[k] * (chebyshev - (-1) ** k)
+        following = 2 * z * chebyshev - previous
+        previous = chebyshev
+        chebyshev = following
     return total
 
 
 def _series_slope(t: Array, shape: Array) -> Array:
-    """dg/dt = w·(1−R)."""
+    """The series' derivative, dg/dt = w·(1−R)."""
     return jnp.exp(series_log_weight(t, shape) + log_sigmoid(-t))
 
 
@@ -175,5 +184,15 @@ RATIO_MATCHING = Transfer.from_log_odds(_ratio_matching)
 SCORE_MATCHING = Transfer.from_log_odds(_score_matching)
 PROBABILITY_FLOW = Transfer.from_log_odds(_probability_flow, concave=True)
 
-# Consistent on pairs, and known not to be on larger sets.
+# These transfers are consistent on pairs of states, and are known to be inconsistent on larger sets.
 FOR_PAIRS = (_ratio_matching, _score_matching, _probability_flow, power_transfer, series_transfer)
+
+
+def is_logarithm(transfer: Transfer | PerComponent) -> bool:
+    """Whether every component's transfer is known to be g = log R."""
+    return isinstance(transfer, Transfer) and transfer.function is LOG.function
+
+
+def is_for_pairs(transfer: Transfer | PerComponent) -> bool:
+    """Whether every component's transfer is one of `FOR_PAIRS`."""
+    return isinstance(transfer, Transfer) and transfer.function in FOR_PAIRS

@@ -1,4 +1,7 @@
-"""Neighborhoods: for each component c, the set N_c(x) of states against which x is compared. `a + b` has both's."""
+"""Neighborhoods: for each component c, the set N_c(x) of states against which x is compared.
+
+The sum `a + b` of two neighborhoods has the components of both.
+"""
 
 from .base import Neighborhood as Neighborhood
 from .given import custom, sets

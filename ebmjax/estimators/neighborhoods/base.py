@@ -1,4 +1,4 @@
-"""The ratio over listed members, which is the reference for all other paths."""
+"""`Neighborhood`, whose ratio over listed members is the reference for every faster route."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,18 +18,23 @@ from ..log_ratio import Ratio
 
 @dataclass(frozen=True)
 class Neighborhood:
-    """C sets of states around each row. A subclass lists their `members`, or sums them in its own `ratio`."""
+    """A rule that gives C sets of states, the components, around each row.
+
+    A subclass writes `count` and `members`. It may also override `ratio` with a faster route. Methods that take
+    `components` compute only those, which are given as a slice or as an array of numbers.
+    """
 
     def __init_subclass__(cls, holds_arrays: bool = False) -> None:
+        """Make the subclass a pytree without leaves. One that `holds_arrays` must register itself."""
         if not holds_arrays:
             jax.tree_util.register_static(cls)
 
     def __add__(self, other: "Neighborhood") -> "Neighborhood":
-        """The components of both."""
+        """The neighborhood that has the components of both."""
         return Union(self, other)
 
-    def _frozen(self, sizes: tuple[int, ...]) -> "Neighborhood":
-        """The neighborhood with any function of the user's as it is now."""
+    def frozen(self, sizes: tuple[int, ...]) -> "Neighborhood":
+        """The neighborhood with a snapshot in place of any function of the user's."""
         return self
 
     def check(self, model: Model, y: Any) -> None:
@@ -37,11 +42,11 @@ class Neighborhood:
         self.count(model.sizes)
 
     def pairs_only(self, sizes: tuple[int, ...]) -> bool | None:
-        """Whether every set has at most two members, if that is known."""
+        """Whether every set has at most two members, or None if that is unknown."""
         return None
 
     def partitions(self, sizes: tuple[int, ...]) -> bool | None:
-        """Whether the members of each set all have that same set, if that is known. Consistency needs it."""
+        """Whether every member of a set has that same set, as consistency requires. None if that is unknown."""
         return True
 
     def count(self, sizes: tuple[int, ...]) -> int:
@@ -53,22 +58,25 @@ class Neighborhood:
         raise NotImplementedError
 
     def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
-        """R for one row: the energy, vmapped over the members. Every faster path is tested against this one."""
+        """R for one row, from the energy of each member. Every faster route is tested against this one."""
         return ratio(energy, x, *self.members(energy.sizes, x, components))
 
 
 def pick(table: np.ndarray, components: Any) -> Any:
+    """The chosen components' rows of a table. The result is NumPy's for a slice, and JAX's for an array of numbers."""
     return table[components] if isinstance(components, slice) else jnp.asarray(table)[components]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Union(Neighborhood, holds_arrays=True):
+    """The components of `first`, and then those of `second`."""
+
     first: Neighborhood
     second: Neighborhood
 
-    def _frozen(self, sizes: tuple[int, ...]) -> Neighborhood:
-        first, second = (part._frozen(sizes) for part in (self.first, self.second))
+    def frozen(self, sizes: tuple[int, ...]) -> Neighborhood:
+        first, second = (part.frozen(sizes) for part in (self.first, self.second))
         return self if first is self.first and second is self.second else Union(first, second)
 
     def count(self, sizes: tuple[int, ...]) -> int:
@@ -93,17 +101,18 @@ class Union(Neighborhood, holds_arrays=True):
 
 
 def site_lists(groups: Iterable[Iterable[int]], function: str) -> tuple[tuple[int, ...], ...]:
-    """Validated lists of site numbers."""
+    """The groups of site numbers as tuples. Raises `InputError`, which names the `function`, if they are faulty."""
     try:
         listed = tuple(tuple(group) for group in groups)
     except TypeError:
         listed = ()
-    whole = all(isinstance(i, int | np.integer) and i >= 0 for group in listed for i in group)
-    if not listed or not whole or any(not group or len(set(group)) < len(group) for group in listed):
+    are_site_numbers = all(isinstance(i, int | np.integer) and i >= 0 for group in listed for i in group)
+    if not listed or not are_site_numbers or any(not group or len(set(group)) < len(group) for group in listed):
         raise InputError(f"{function} takes lists of different site numbers, from 0, such as [[0, 1], [2, 3, 4]].")
     return tuple(tuple(map(int, group)) for group in listed)
 
 
 def check_sites(groups: tuple[tuple[int, ...], ...], sizes: tuple[int, ...]) -> None:
+    """Raise `InputError` if a group names a site that the model does not have."""
     if (last := max(map(max, groups), default=0)) >= len(sizes):
         raise InputError(f"The neighborhood names site {last}, but the sites are 0…{len(sizes) - 1}.")

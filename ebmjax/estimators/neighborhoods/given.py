@@ -18,19 +18,23 @@ from .base import Neighborhood
 
 @dataclass(frozen=True)
 class Custom(Neighborhood):
+    """The neighborhood of a user's function. `custom` describes the attributes."""
+
     function: Callable[[Array], tuple[Array, Array]]
     distinct: bool
 
-    def _frozen(self, sizes: tuple[int, ...]) -> "Custom":
+    def frozen(self, sizes: tuple[int, ...]) -> "Custom":
         if isinstance(self.function, Snapshot):
             return self
         return Custom(Snapshot.of(self.function, (np.zeros(len(sizes)),), "neighborhood function"), self.distinct)
 
     def _listed(self, x: Array) -> tuple[Array, Array]:
+        """The function's members [C, M, D] and mask [C, M] for this row, with their shapes checked."""
         result = self.function(x)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError("A neighborhood function must return two arrays: others [C, M, D] and mask [C, M].")
-        others, mask = jnp.asarray(result[0], x.dtype), jnp.asarray(result[1], bool)
+        others = jnp.asarray(result[0], x.dtype)
+        mask = jnp.asarray(result[1], bool)
         if others.shape != (*mask.shape, len(x)) or mask.ndim != 2:
             raise InputError(
                 f"A neighborhood function must return others [C, M, {len(x)}] and mask [C, M], but it returned "
@@ -42,7 +46,7 @@ class Custom(Neighborhood):
         return None
 
     def count(self, sizes: tuple[int, ...]) -> int:
-        return in_clean_thread(lambda: _custom_mask.eval_shape(self._frozen(sizes), np.zeros(len(sizes)))).shape[0]
+        return in_clean_thread(lambda: _custom_mask.eval_shape(self.frozen(sizes), np.zeros(len(sizes)))).shape[0]
 
     def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
         others, mask = (a[components] for a in self._listed(x))
@@ -55,9 +59,10 @@ class Custom(Neighborhood):
 
     def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
         others, mask = self.members(energy.sizes, x, components)
-        poison = jnp.where(jnp.any(jnp.isnan(others) & mask[..., None], axis=(1, 2)), jnp.nan, 0).astype(x.dtype)
+        has_invalid_member = jnp.any(jnp.isnan(others) & mask[..., None], axis=(1, 2))
+        nan_or_zero = jnp.where(has_invalid_member, jnp.nan, 0).astype(x.dtype)
         ratio = super().ratio(energy, x, components)
-        return Ratio(ratio.log_r + poison, ratio.log_odds + poison, ratio.active)
+        return Ratio(ratio.log_r + nan_or_zero, ratio.log_odds + nan_or_zero, ratio.active)
 
 
 @jax.jit
@@ -68,27 +73,34 @@ def _custom_mask(neighborhood: Custom, x: Array) -> Array:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sets(Neighborhood, holds_arrays=True):
-    """`states` [C, M, D], of which `mask` [C, M] marks those that exist."""
+    """Fixed sets of `states` [C, M, D], in which `mask` [C, M] marks the members that exist."""
 
     states: Any
     mask: Any
 
     def count(self, sizes: tuple[int, ...]) -> int:
-        concrete = isinstance(self.states, np.ndarray)
-        if self.states.shape[-1] != len(sizes) or (concrete and np.any(self.states >= sizes)):
+        is_concrete = isinstance(self.states, np.ndarray)
+        if self.states.shape[-1] != len(sizes) or (is_concrete and np.any(self.states >= sizes)):
             raise InputError(f"The sets must hold states of {len(sizes)} sites with sizes {list(sizes)}.")
         return len(self.states)
 
     def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
-        states, mask = jnp.asarray(self.states, x.dtype)[components], jnp.asarray(self.mask)[components]
-        own = mask & jnp.all(states == x, axis=-1)
-        return states, mask & ~own & own.any(axis=-1, keepdims=True)
+        states = jnp.asarray(self.states, x.dtype)[components]
+        mask = jnp.asarray(self.mask)[components]
+        is_x = mask & jnp.all(states == x, axis=-1)
+        return states, mask & ~is_x & is_x.any(axis=-1, keepdims=True)
 
     def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
         # These energies do not depend on x, so under `vmap` a chunk of rows shares them.
         energies = jax.vmap(jax.vmap(energy))(jnp.asarray(self.states, x.dtype))
-        gaps = (energies - energy(x))[components]
-        return Ratio.from_energy_differences(gaps, self.members(energy.sizes, x, components)[1])
+        differences = (energies - energy(x))[components]
+        return Ratio.from_energy_differences(differences, self.members(energy.sizes, x, components)[1])
+
+
+def _is_table_of_states(array: np.ndarray) -> bool:
+    if array.ndim != 2 or not array.size or array.dtype.kind not in "biuf":
+        return False
+    return bool(np.all((array >= 0) & (array % 1 == 0)))
 
 
 def sets(groups: Iterable[Any]) -> Neighborhood:
@@ -102,8 +114,7 @@ def sets(groups: Iterable[Any]) -> Neighborhood:
     [2.0, 2.0, 2.0]
     """
     listed = [np.asarray(group) for group in groups]
-    sound = all(a.ndim == 2 and a.size and a.dtype.kind in "biuf" and np.all((a >= 0) & (a % 1 == 0)) for a in listed)
-    if not listed or not sound or len({a.shape[1] for a in listed}) > 1:
+    if not listed or not all(map(_is_table_of_states, listed)) or len({a.shape[1] for a in listed}) > 1:
         raise InputError("sets takes a list of arrays [M, D] of states, such as [[[0, 0, 0], [1, 1, 1]]].")
     listed = [np.unique(a.astype(np.int32), axis=0) for a in listed]
     places = np.arange(max(map(len, listed)))

@@ -18,6 +18,7 @@ from ...sampling.enumeration import all_states
 from ..log_ratio import Ratio
 from .base import Neighborhood, check_sites, pick, site_lists
 
+# The most members of one set that are listed. Each needs a whole energy for every row.
 MAX_MEMBERS = 2**16
 
 
@@ -26,7 +27,7 @@ class Shifted(Neighborhood):
     """Members made by shifting the states of some sites, modulo q."""
 
     def moves(self, sizes: tuple[int, ...]) -> list[tuple[Sequence[int], np.ndarray]]:
-        """Per component, its K sites and their shifts [M, K] for each member other than x."""
+        """For each component, its K sites, and the shifts [M, K] of their states in each member other than x."""
         raise NotImplementedError
 
     def pairs_only(self, sizes: tuple[int, ...]) -> bool:
@@ -38,7 +39,8 @@ class Shifted(Neighborhood):
         site = np.full((len(moves), max(len(sites) for sites, _ in moves)), -1)
         shift = np.zeros((len(moves), max(len(table) for _, table in moves), site.shape[1]), np.int16)
         for c, (sites, table) in enumerate(moves):
-            site[c, : len(sites)], shift[c, : len(table), : len(sites)] = sites, table
+            site[c, : len(sites)] = sites
+            shift[c, : len(table), : len(sites)] = table
         return site, shift
 
     def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
@@ -50,18 +52,27 @@ class Shifted(Neighborhood):
 
 @dataclass(frozen=True)
 class Blocks(Shifted):
-    """`blocks` of None means all pairs. With `cover`, each site that is in no block is one on its own."""
+    """One component for each block of sites, which holds all the states of those sites.
+
+    Attributes:
+        blocks: the blocks, or None for all pairs of sites.
+        cover: whether each site that is in no block is a block on its own.
+    """
 
     blocks: tuple[tuple[int, ...], ...] | None
     cover: bool = False
 
     def _groups(self, sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
         groups = list(combinations(range(len(sizes)), 2) if self.blocks is None else self.blocks)
-        return groups + [(i,) for i in sorted(set(range(len(sizes))).difference(*groups)) if self.cover]
+        if not self.cover:
+            return groups
+        uncovered = set(range(len(sizes))).difference(*groups)
+        return groups + [(site,) for site in sorted(uncovered)]
 
     def count(self, sizes: tuple[int, ...]) -> int:
         check_sites(self.blocks or (), sizes)
-        for block in (groups := self._groups(sizes)):
+        groups = self._groups(sizes)
+        for block in groups:
             if math.prod(sizes[i] for i in block) > MAX_MEMBERS:
                 raise InputError(f"The block {block} has over {MAX_MEMBERS:,} states. Use smaller blocks.")
         return len(groups)
@@ -70,10 +81,11 @@ class Blocks(Shifted):
         return [(block, all_states([sizes[i] for i in block])[1:]) for block in self._groups(sizes)]
 
     def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
-        """From the terms that each block touches, where the model knows those."""
+        """R from the model's `block_changes` if it has them, and otherwise from whole energies."""
         if isinstance(components, slice):
             site, shift = (table[components] for table in self._padded_moves(energy.sizes))
-            moved, q = x[site][:, None] + shift.astype(x.dtype), np.array(energy.sizes, x.dtype)[site][:, None]
+            moved = x[site][:, None] + shift.astype(x.dtype)
+            q = np.array(energy.sizes, x.dtype)[site][:, None]
             changes = energy.block_changes(x, site, jnp.where(moved >= q, moved - q, moved))
             if changes is not None:
                 return Ratio.from_energy_differences(changes, shift.any(axis=-1))
@@ -82,10 +94,12 @@ class Blocks(Shifted):
 
 @dataclass(frozen=True)
 class HammingBall(Shifted):
+    """One component: all the states that differ from x at no more than `radius` sites."""
+
     radius: int
 
     def count(self, sizes: tuple[int, ...]) -> int:
-        by_distance = np.ones(1)
+        by_distance = np.ones(1)  # the number of states at each distance from x
         for q in sizes:
             by_distance = np.convolve(by_distance, [1, q - 1])[: self.radius + 1].clip(max=1e30)
         if by_distance.sum() > MAX_MEMBERS:
@@ -111,6 +125,8 @@ class HammingBall(Shifted):
 
 @dataclass(frozen=True)
 class Transpositions(Neighborhood):
+    """One component for each pair of sites, or each `adjacent` pair: x with their states swapped."""
+
     adjacent: bool
 
     def _pairs(self, d: int) -> np.ndarray:

@@ -28,6 +28,7 @@ class SiteChanges(Neighborhood):
         return self.shifts(sizes)[1].shape[1] == 1
 
     def _changes(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Any, Array, Any]:
+        """The chosen components' sites [C], their members' new states [C, M], and which members exist."""
         site, shift = self.shifts(sizes)
         site, shift, q = (pick(a, components) for a in (site, shift, np.array(sizes)[site, None]))
         return site, (x[site, None].astype(int) + shift) % q, shift < q
@@ -42,18 +43,20 @@ class SiteChanges(Neighborhood):
         return self.from_site_energies(energy.sizes, energy.site_energies(x), x, components)
 
     def from_site_energies(self, sizes: tuple[int, ...], energies: Array, x: Array, components: Any) -> Ratio:
-        """The same ratio from the energies [D, max q] of all single-site changes."""
+        """R for the chosen components, from the energies [D, max q] of all single-site changes."""
         if max(sizes) == 2:
             # The log-odds of each site's observed state given the others: that of state 1, negated where x is 0.
             log_odds = (2 * x - 1) * (energies[:, 0] - energies[:, 1])
             return Ratio.from_log_odds(log_odds[components])
         site, states, mask = self._changes(sizes, x, components)
-        own = energies[site, x[site].astype(int)]
-        return Ratio.from_energy_differences(energies[site[:, None], states] - own[:, None], mask)
+        observed = energies[site, x[site].astype(int)]
+        return Ratio.from_energy_differences(energies[site[:, None], states] - observed[:, None], mask)
 
 
 @dataclass(frozen=True)
 class Flips(SiteChanges):
+    """One component for each other state of each site."""
+
     def shifts(self, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         site, shift = np.nonzero(np.arange(1, max(sizes)) < np.array(sizes)[:, None])
         return site, shift[:, None] + 1
@@ -61,17 +64,21 @@ class Flips(SiteChanges):
 
 @dataclass(frozen=True)
 class Sites(SiteChanges):
+    """One component for each site, which holds all of that site's states."""
+
     def shifts(self, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(len(sizes)), np.tile(np.arange(1, max(sizes)), (len(sizes), 1))
 
     def from_site_energies(self, sizes: tuple[int, ...], energies: Array, x: Array, components: Any) -> Ratio:
-        """By masks, which are several times faster than gathers."""
+        """R by masks over the states, which are several times faster than gathers."""
         if max(sizes) == 2:
             return super().from_site_energies(sizes, energies, x, components)
-        states, energies = np.arange(max(sizes)), energies[components]
-        own, real = x[components, None] == states, pick(states < np.array(sizes)[:, None], components)
-        others = jax.nn.logsumexp(jnp.where(real & ~own, -energies, -jnp.inf), axis=1)
-        return Ratio.from_log_odds(-jnp.where(own, energies, 0).sum(axis=1) - others)
+        states = np.arange(max(sizes))
+        energies = energies[components]
+        is_observed = x[components, None] == states
+        exists = pick(states < np.array(sizes)[:, None], components)
+        others = jax.nn.logsumexp(jnp.where(exists & ~is_observed, -energies, -jnp.inf), axis=1)
+        return Ratio.from_log_odds(-jnp.where(is_observed, energies, 0).sum(axis=1) - others)
 
 
 def flips() -> Neighborhood:

@@ -1,4 +1,4 @@
-"""Exponentially large neighborhoods, which supply their own log-sum."""
+"""Exponentially large neighborhoods, which sum over their members without listing them."""
 
 import math
 from collections.abc import Iterable
@@ -20,9 +20,13 @@ from ..log_ratio import Ratio
 from .base import Neighborhood, check_sites, pick, site_lists
 from .listed import MAX_MEMBERS, Blocks
 
+_TRIALS_PER_CHAIN = 8  # random changes on which a chain's structure is checked
+
 
 @dataclass(frozen=True)
 class Everything(Neighborhood):
+    """One component that holds every state, so that R is the probability of x."""
+
     def count(self, sizes: tuple[int, ...]) -> int:
         if math.prod(sizes) > MAX_ENUMERATED:
             raise InputError(
@@ -42,12 +46,14 @@ class Everything(Neighborhood):
         return self.from_log_sum(energy, x, log_sum)
 
     def from_log_sum(self, energy: Energy, x: Array, log_sum: Array) -> Ratio:
-        """The same ratio from a log partition function that many rows share."""
+        """R from a log partition function that was computed once for many rows."""
         return Ratio.from_log_r((-energy(x) - log_sum)[None])
 
 
 @dataclass(frozen=True)
 class Chains(Neighborhood):
+    """One component for each chain of sites, summed by the forward recursion."""
+
     chains: tuple[tuple[int, ...], ...]
 
     def count(self, sizes: tuple[int, ...]) -> int:
@@ -65,26 +71,31 @@ class Chains(Neighborhood):
         return Blocks(self.chains).members(sizes, x, components)
 
     def _sites(self) -> np.ndarray:
-        """[C, L], padded with −1."""
+        """The sites of each chain, [C, L], padded with −1."""
         length = max(2, *map(len, self.chains))
-        return np.array([[*chain, *[-1] * (length - len(chain))] for chain in self.chains])
+        return np.array([np.pad(chain, (0, length - len(chain)), constant_values=-1) for chain in self.chains])
 
     def _potentials(self, energy: Energy, x: Array, sites: Array) -> tuple[Array, Array, Any]:
-        """What shifting one site [L, Q] adds to E(x), what two adjacent shifts add to that, and which shifts exist."""
-        q, shifts = jnp.where(sites >= 0, jnp.asarray(energy.sizes)[sites], 1), np.arange(max(energy.sizes))
-        real = shifts < q[:, None]
+        """The energy along one chain, in terms of shifts of its `sites` [L] from their states in x.
+
+        Returns the change from shifting one site [L, Q], the further change from shifting two adjacent sites together
+        [L − 1, Q, Q], and a mask [L, Q] of the shifts that exist.
+        """
+        q = jnp.where(sites >= 0, jnp.asarray(energy.sizes)[sites], 1)
+        shifts = np.arange(max(energy.sizes))
+        exists = shifts < q[:, None]
         states = ((x[sites, None].astype(int) + shifts) % q[:, None]).astype(x.dtype)
         moves = (states - x[sites, None])[..., None] * jax.nn.one_hot(sites, len(x), dtype=x.dtype)[:, None]
         after = jnp.vectorize(lambda move: energy(x + move), signature="(d)->()")
-        own = energy(x)
-        single = jnp.pad(after(moves[:, 1:]) - own, [(0, 0), (1, 0)])
-        double = after(moves[:-1, 1:, None] + moves[1:, None, 1:]) - own - single[:-1, 1:, None] - single[1:, None, 1:]
-        return single, jnp.pad(double, [(0, 0), (1, 0), (1, 0)]), real
+        at_x = energy(x)
+        single = jnp.pad(after(moves[:, 1:]) - at_x, [(0, 0), (1, 0)])
+        double = after(moves[:-1, 1:, None] + moves[1:, None, 1:]) - at_x - single[:-1, 1:, None] - single[1:, None, 1:]
+        return single, jnp.pad(double, [(0, 0), (1, 0), (1, 0)]), exists
 
     def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
         def log_r(sites: Array) -> Array:
-            single, double, real = self._potentials(energy, x, sites)
-            single = jnp.where(real, single, jnp.finfo(x.dtype).max / 4)
+            single, double, exists = self._potentials(energy, x, sites)
+            single = jnp.where(exists, single, jnp.finfo(x.dtype).max / 4)
 
             def forward(message: Array, link: tuple[Array, Array]) -> tuple[Array, None]:
                 return jax.nn.logsumexp(message[:, None] - link[0], axis=0) - link[1], None
@@ -98,20 +109,22 @@ class Chains(Neighborhood):
         model.definition.check_once(self, partial(self._check_structure, model), y)
 
     def _check_structure(self, model: Model, y: Any, tolerance: float) -> None:
-        """At random parameters, the potentials must give the energy of random changes to each chain."""
+        """Raise `InputError` unless the potentials give the energy of random changes to each chain, at a random θ."""
         require_real_numbers(model.definition, "a neighborhood of chains")
-        rng, sizes, sites = np.random.default_rng(0), np.array(model.sizes), self._sites()
+        rng = np.random.default_rng(0)
+        sizes = np.array(model.sizes)
+        sites = self._sites()
         energy = Energy.at(model, jnp.asarray(model.definition.layout.start + 0.3 * rng.normal(size=model.size)), y)
         place = np.arange(sites.shape[1])
 
         def mismatch(x: Array, chain: Array, shift: Array) -> Array:
             single, double, _ = self._potentials(energy, x, chain)
             other = (x + shift @ jax.nn.one_hot(chain, len(x))) % sizes
-            gap = energy(other) - energy(x)
-            error = gap - single[place, shift].sum() - double[place[:-1], shift[:-1], shift[1:]].sum()
+            change = energy(other) - energy(x)
+            error = change - single[place, shift].sum() - double[place[:-1], shift[:-1], shift[1:]].sum()
             return abs(error) > tolerance * (1 + abs(single).sum())
 
-        chain = np.tile(sites, (8, 1))
+        chain = np.tile(sites, (_TRIALS_PER_CHAIN, 1))
         x = rng.integers(0, sizes, (len(chain), len(sizes))).astype(float)
         shift = rng.integers(0, sizes[chain]) * (chain >= 0)
         shift[: len(sites)] = sites >= 0  # every site at once shows any pair that interacts
