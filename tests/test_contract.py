@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.estimators.consistency import consistency_doubts
+from ebmjax.estimators.consistency import inconsistency_notes
 from tests import oracle
 from tests.zoo import ZOO, Y
 
@@ -111,5 +111,5 @@ def test_a_users_inconsistent_transfer_is_warned_of():
     x = oracle.draw_ising(2, 200)
     with pytest.warns(ebm.FitWarning, match="symmetric about"):
         ebm.fit("ising", x, ebm.Estimator(N.flips(), lambda r: r**0.5))
-    assert not consistency_doubts(ebm.Estimator(N.everything(), lambda r: 2 * jax.numpy.log(r)), (2, 2))
-    assert not consistency_doubts(ebm.Estimator(N.sites(), ebm.estimators.power(0).transfer), (3, 3))
+    assert not inconsistency_notes(ebm.Estimator(N.everything(), lambda r: 2 * jax.numpy.log(r)), (2, 2))
+    assert not inconsistency_notes(ebm.Estimator(N.sites(), ebm.estimators.power(0).transfer), (3, 3))

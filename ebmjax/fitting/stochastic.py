@@ -19,7 +19,6 @@ from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.row_function import Criterion
 from ..models import Model
-from ..models.naming import layout_of
 from ..runtime.programs import program
 from .options import Options
 from .plan import MINIBATCH_SETTLED
@@ -87,7 +86,7 @@ class Minibatches:
     components: int | None = field(metadata={"static": True})
 
     def init(self, model: Model, theta: np.ndarray) -> MinibatchState:
-        memory = self.optimizer.init(layout_of(model).unflatten(jnp.asarray(theta), static=False))
+        memory = self.optimizer.init(model.definition.layout.unflatten(jnp.asarray(theta), static=False))
         return MinibatchState(theta, memory, theta, np.zeros_like(theta), np.int32(0), np.True_)
 
     def step(self, objective: Objective, state: MinibatchState) -> MinibatchState:
@@ -98,8 +97,8 @@ class Minibatches:
         loss = partial(self._batch_loss, objective, jax.random.fold_in(self.key, state.steps))
         value, flat_gradient = jax.value_and_grad(loss)(state.theta)
         # The optimiser sees the model's pytree, so that it can treat each leaf in its own way.
-        gradient = layout_of(model).unflatten(flat_gradient * objective.free, static=False)
-        params = layout_of(model).unflatten(state.theta, static=False)
+        gradient = model.definition.layout.unflatten(flat_gradient * objective.free, static=False)
+        params = model.definition.layout.unflatten(state.theta, static=False)
         updates, memory = optax.with_extra_args_support(self.optimizer).update(
             gradient, state.memory, params, value=value, grad=gradient, value_fn=lambda tree: loss(model.flatten(tree))
         )

@@ -21,7 +21,6 @@ from ..estimators.neighborhoods import Neighborhood
 from ..estimators.row_function import Criterion
 from ..fitting.preconditioning import GRAM
 from ..fitting.problem import Problem
-from ..models.energy import is_linear
 
 
 def local_neighborhood(m: RowFunction) -> Neighborhood:
@@ -55,7 +54,7 @@ def gram_objective(objective: Objective) -> Objective | None:
     """The objective whose flat directions are this one's idle ones. A linear model needs none, since H shows them."""
     m, y = objective.m, objective.rows.as_rows().data.y
     assert isinstance(m, Criterion)
-    if is_linear(m.model, None if y is None else y[0]):
+    if m.model.definition.is_linear(None if y is None else y[0]):
         return None
     return replace(objective, m=Criterion(m.model, Estimator(local_neighborhood(m), GRAM)))
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..fitting.prediction import decode
 from ..models import Model
-from ..models.naming import labelled
+from ..models.copies import labelled
 from ..pandas_labels import is_pandas
 from ..runtime.host import Seed, on_host
 from .distribution import Tables, as_potts, centred, checked_tables, sample

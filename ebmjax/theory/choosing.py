@@ -12,7 +12,7 @@ from ..api.resolve_model import model_and_table
 from ..data.spec import TableSpec
 from ..errors import InputError, collected_warnings, listing, plural, printable
 from ..estimators import Estimator
-from ..estimators.consistency import consistency_doubts, is_consistent
+from ..estimators.consistency import inconsistency_notes, is_consistent
 from ..estimators.estimator import NAMED, as_estimator, is_likelihood
 from ..fitting import Fit
 from ..io import read_table
@@ -139,7 +139,7 @@ def efficiency(
             raise InputError(next(reversed(trials.values())).verdict.removeprefix(_REFUSED))
         sound = [label for label, trial in trials.items() if trial.status == "converged"]
         preferred = [label for name in ("ml", "pl") for label in sound if chosen[label] is NAMED[name]]
-        unbiased = [label for label in sound if not consistency_doubts(chosen[label], built.sizes)]
+        unbiased = [label for label in sound if not inconsistency_notes(chosen[label], built.sizes)]
         reference, notes = next(iter(preferred + unbiased), None), list(table.notes)
         if reference is not None:
             truth = trials[reference].fit

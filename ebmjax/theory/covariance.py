@@ -10,7 +10,7 @@ from ..api import fit
 from ..engine.factor import Factor, parameters_in
 from ..errors import InputError, collected_warnings, printable, warn
 from ..estimators import Estimator
-from ..estimators.consistency import consistency_doubts, is_consistent
+from ..estimators.consistency import inconsistency_notes, is_consistent
 from ..estimators.estimator import NAMED, as_estimator, is_likelihood
 from ..fitting.parameters import describe, start_and_free
 from ..models import Model
@@ -119,7 +119,7 @@ def limit(
         if not np.isfinite(found.H).all() or not np.isfinite(found.J).all():
             raise InputError(_NOT_FINITE.format(name))
         # A test on draws can miss a small bias, so what is known of the estimator comes first.
-        solved = isinstance(rows, Drawn) and bool(consistency_doubts(estimator, model.sizes))
+        solved = isinstance(rows, Drawn) and bool(inconsistency_notes(estimator, model.sizes))
         solved = solved or (
             not is_consistent(estimator, model.sizes) and _is_elsewhere(rows, evaluate, theta, found, free)
         )

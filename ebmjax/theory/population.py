@@ -20,7 +20,7 @@ from ..estimators.row import Row
 from ..estimators.row_function import Criterion
 from ..fitting import Fit
 from ..models import Model
-from ..models.energy import frozen_model
+from ..models.copies import frozen_model
 from ..runtime.memory import release_programs
 from ..runtime.threads import one_blas_thread
 from ..sampling.enumeration import MAX_ENUMERATED, all_states, count_text

@@ -13,7 +13,7 @@ from jax import Array, lax
 from ..engine.reduction import chunk_budget
 from ..engine.rows import Rows
 from ..estimators import Estimator
-from ..estimators.consistency import consistency_doubts, is_consistent
+from ..estimators.consistency import inconsistency_notes, is_consistent
 from ..estimators.estimator import frozen_for, is_likelihood
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion
@@ -92,7 +92,9 @@ class SampledBatch:
         if not np.isfinite([found.H, found.J]).all():
             return NOT_FINITE, np.inf, np.nan
         is_proven = is_consistent(estimator, sizes)
-        if not is_proven and (consistency_doubts(estimator, sizes) or looks_biased(evaluate, theta, found, self._free)):
+        if not is_proven and (
+            inconsistency_notes(estimator, sizes) or looks_biased(evaluate, theta, found, self._free)
+        ):
             return INCONSISTENT, np.inf, np.nan
         sigma, log_det, _ = covariance_of(found, self._free)
         if np.isinf(log_det):

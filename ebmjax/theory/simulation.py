@@ -15,8 +15,6 @@ from ..estimators.estimator import as_estimator
 from ..fitting.parameters import penalty, start_and_free
 from ..fitting.procedure import Procedure
 from ..keywords import Keyword
-from ..models.energy import uses_lapack
-from ..models.hints import lasso_groups, spared_by_penalty
 from ..models.model import Model, check_model
 from ..notes import Note, Remedy
 from ..procedures.lasso.penalised import Penalised
@@ -151,7 +149,9 @@ def _fit_tables(
         return [fitter.fit(tables, n) for fitter in fitters]
 
     width = _batch_width(source.row_capacity(n), source.model.size, datasets)
-    serial = fits_together() or uses_lapack(source.model, source.example_y) or not isinstance(source, Enumerated)
+    serial = (
+        fits_together() or source.model.definition.uses_lapack(source.example_y) or not isinstance(source, Enumerated)
+    )
     report = counter(progress, f"{n:,} rows: {{}} tables", datasets)
     return concatenated(map_batches(draw_and_fit, range(datasets), width=width, serial=serial, report=report), datasets)
 
@@ -168,8 +168,8 @@ def _batch_width(rows: int, parameters: int, datasets: int) -> int:
 
 def _selection_rates(model: Model, free: np.ndarray, truth: Any, thetas: np.ndarray) -> np.ndarray:
     """The sensitivity and specificity […, 2] of estimates […, P]. A Potts edge's whole table counts once."""
-    candidates = np.flatnonzero(free & ~spared_by_penalty(model))
-    groups = lasso_groups(model)[candidates]
+    candidates = np.flatnonzero(free & ~model.definition.spared_by_penalty())
+    groups = model.definition.lasso_groups()[candidates]
     order = np.argsort(groups, kind="stable")
     group_starts = np.unique(groups[order], return_index=True)[1]
 

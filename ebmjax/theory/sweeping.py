@@ -15,7 +15,6 @@ from ..estimators.estimator import is_likelihood
 from ..fitting.parameters import start_and_free
 from ..io.writing import PathLike
 from ..models.model import Model, check_model
-from ..models.naming import layout_of
 from ..results.estimates import Result, aligned, read_only, with_notes
 from ..runtime.devices import Processes, device_name, find_mesh
 from ..runtime.host import Seed, on_host
@@ -240,7 +239,7 @@ def sweep(
 def _stacked(model: Model, thetas: Any) -> np.ndarray:
     """[M, P], copied unless it cannot change."""
     check_model(model)
-    layout = layout_of(model)
+    layout = model.definition.layout
     if hasattr(thetas, "columns"):
         thetas = thetas[by_name(model.names, list(thetas.columns), "thetas")]
     if layout.constants and jax.tree.structure(thetas) == layout.treedef:
