@@ -15,10 +15,11 @@ from .coding import Coding, coded_states, declared_levels, levels_for_sizes, obs
 from .columns import Column, Sheet, pooled
 from .covariates import Covariates, covariate_notes, find_covariates, lacks_covariates, read_features
 from .dependence import Dependence, checked_dependence
+from .identifiers import without_identifiers
 from .labels import alphabetical_note, yes_first_note
 from .missing import rows_with_answers, rows_with_covariates, usable_rows
 from .plausibility import ShapeError, missing_code_warnings, spelling_warnings, stray_labels, transposition_hint
-from .roles import apply_na, as_list, read_amounts, read_units
+from .roles import apply_na, as_list, read_amounts, read_groups
 from .selection import (
     answers_only,
     check_level_count,
@@ -26,7 +27,6 @@ from .selection import (
     check_order,
     match_sites,
     varying,
-    without_identifiers,
 )
 from .spec import ModelNeeds, TableSpec
 from .table import Table
@@ -305,7 +305,7 @@ def _levels_of_sites(variables: Variables, sizes: Sequence[int], mask: np.ndarra
 
 def _read_dependence(source: Source, x: np.ndarray, keep: np.ndarray, notes: list[str]) -> Dependence:
     spec = source.spec
-    _, clusters = read_units(source.sheet, spec.clusters, "clusters", keep, notes)
-    _, strata = read_units(source.sheet, spec.strata, "strata", keep, notes)
+    _, clusters = read_groups(source.sheet, spec.clusters, "clusters", keep, notes)
+    _, strata = read_groups(source.sheet, spec.strata, "strata", keep, notes)
     given = Dependence(clusters, strata, spec.lags, bool(spec.small_sample))
     return checked_dependence(given, x, source.counts[_row_index(keep)], notes, sample=(keep, source.counts))

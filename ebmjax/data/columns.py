@@ -1,6 +1,5 @@
-"""A table as named columns of distinct values, from arrays, DataFrames and mappings."""
+"""A table as it was read: named columns, each of which holds its distinct values and a code for every row."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,20 +9,30 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, NoRowsError, listing, printable, unknown
+from ..keywords import Keyword
 from .cells import Level, decimal_mark, key, parse, text_of, tidy
 from .labels import means_no_answer
-from .transposing import transposed
+
+_FEW_VALUES = 4  # Up to this many, a pass over the rows for each value is faster than `np.bincount`.
 
 
 @dataclass(frozen=True)
 class Column:
-    """`codes` index `values`, the distinct cells, and are −1 for a missing cell.
+    """One column of a sheet.
 
-    `declared` says that the source fixed the order of the values, and `named` that it gave the name. For a
-    column of text, `written` has the distinct cells and their codes from before those that mean the same were merged.
-    Where the values are a file's value labels, `stored` has the number behind each, by which it may be named too.
-    `labels` has those of a column that keeps its numbers, since some have none. `labelled_missing` has the rows of each
-    code that is missing only because its label is N/A or the like.
+    SPSS and Stata files store numbers, and may attach a value label to each. If every number in the column has a label
+    of its own, the labels are the `values`, and `stored` has the numbers. Otherwise the numbers are the `values`, and
+    `labels` has what labels there are. The user may name a value in either way.
+
+    Attributes:
+        values: the distinct values.
+        codes: each row's index into `values`, or −1 for a missing cell.
+        declared: True if the source fixed the order of the values.
+        named: True if the source gave the name.
+        written: for a column of text, its distinct cells and their codes before equal values (01 and 1) were merged.
+        stored: the number behind each value label.
+        labels: the value label of each number.
+        labelled_missing: for each number that is missing only because its label is N/A or the like, its rows.
     """
 
     name: str
@@ -38,113 +47,137 @@ class Column:
 
     @classmethod
     def of(cls, name: str, cells: Iterable[Any], codes: np.ndarray, delimiter: str | None = None) -> "Column":
-        """From distinct raw cells, merging those that mean the same."""
+        """The column whose rows are `cells[codes]`. The distinct raw cells are parsed, and equal values are merged."""
         cells = list(cells)
         decimal = decimal_mark(cells, delimiter)
         written = (cells, codes) if any(isinstance(cell, str | bytes) for cell in cells) else None
-        return cls(name, (), codes, written=written)._with([parse(cell, decimal) for cell in cells])
+        return cls(name, (), codes, written=written).with_values([parse(cell, decimal) for cell in cells])
 
     def label(self, value: Level) -> Level:
         """The file's value label for one of `values`, or the value itself if it has none."""
         return (self.labels or {}).get(value, value)
 
     def code(self, value: Level) -> Level:
-        """What the file stores for one of `values`: the code behind a value label, or else the value itself."""
+        """What the file stores for one of `values`: the number behind a value label, or else the value itself."""
         return (self.stored or {}).get(value, value)
 
     def as_written(self) -> tuple[list[str], np.ndarray]:
-        """The distinct labels as text, and each row's place among them or −1. Here 01 is not 1, nor 1.10 1.1."""
+        """The distinct labels as text, and each row's index among them or −1. Here 01 differs from 1."""
         if self.written is None:
             return list(map(str, self.values)), self.codes
         cells, codes = self.written
-        places: dict[str, int] = {}
-        numbers = np.full(len(cells) + 1, -1)
+        index_of_text: dict[str, int] = {}
+        index_of_cell = np.full(len(cells) + 1, -1)
         for code in np.unique(codes[self.codes >= 0]).tolist():
             cell = cells[code]
             text = text_of(cell if isinstance(cell, str | bytes) else parse(cell))
-            numbers[code] = places.setdefault(text, len(places))
-        return list(places), numbers[codes]
+            index_of_cell[code] = index_of_text.setdefault(text, len(index_of_text))
+        return list(index_of_text), index_of_cell[codes]
 
-    def _with(self, values: Sequence[Level | None]) -> "Column":
+    def with_values(self, values: Sequence[Level | None]) -> "Column":
+        """The column with a new value for each code. Equal values are merged, and None makes a cell missing."""
         keys = [None if value is None else key(value) for value in values]
-        first: dict[Any, Level] = {}
-        for k, value in zip(keys, values, strict=True):
+        distinct: dict[Any, Level] = {}
+        for value_key, value in zip(keys, values, strict=True):
             if value is not None:
-                first.setdefault(k, value)
-        if len(first) == len(values):
-            return replace(self, values=tuple(first.values()))
-        position = {k: i for i, k in enumerate(first)}
-        return replace(self, values=tuple(first.values()), codes=self.look_up([position.get(k, -1) for k in keys]))
+                distinct.setdefault(value_key, value)
+        if len(distinct) == len(values):
+            return replace(self, values=tuple(distinct.values()))
+        new_code = {value_key: code for code, value_key in enumerate(distinct)}
+        codes = self.look_up([new_code.get(value_key, -1) for value_key in keys])
+        return replace(self, values=tuple(distinct.values()), codes=codes)
 
     def look_up(self, integers: Sequence[int]) -> np.ndarray:
-        """One integer per value, spread over the rows, and −1 where the cell is missing."""
+        """For each row, the entry of `integers` at its code, or −1 if its cell is missing. The dtype is narrow."""
         dtype = np.min_scalar_type(-max([0, *integers]) - 1)
         if list(integers) == list(range(len(integers))):
             return self.codes.astype(dtype, copy=False)
         return np.array([*integers, -1], dtype).take(self.codes)
 
     def without(self, missing: Iterable[Any]) -> "Column":
-        """With these values read as missing."""
-        keys = {key(value) for cell in missing if (value := parse(cell)) is not None}
+        """The column with these values read as missing. Each may be named by its number or by its value label."""
+        keys = {key(value) for value in map(parse, missing) if value is not None}
         keys |= {key(label) for label, number in (self.stored or {}).items() if key(number) in keys}
-        keys |= {key(code) for code, text in (self.labels or {}).items() if isinstance(text, str) and key(text) in keys}
+        labels = self.labels or {}
+        keys |= {key(number) for number, label in labels.items() if isinstance(label, str) and key(label) in keys}
         if not keys:
             return self
-        labels = {code: text for code, text in (self.labels or {}).items() if key(code) not in keys}
-        kept = self._with([None if key(value) in keys else value for value in self.values])
-        return replace(kept, labels=labels or None).labelled()
+        labels = {number: label for number, label in labels.items() if key(number) not in keys}
+        column = self.with_values([None if key(value) in keys else value for value in self.values])
+        return replace(column, labels=labels or None).labelled()
 
     def labelled(self) -> "Column":
-        """With `labels` in place of its numbers, if each has its own. A scale that labels only its ends keeps them."""
+        """The column with value labels in place of its numbers, if each number has a label of its own.
+
+        A scale that labels only its ends keeps its numbers.
+        """
         if not self.labels or not set(self.values) <= set(self.labels):
             return self
         uses = Counter(map(key, self.labels.values()))
-        # Codebooks often label several codes "Missing". Those that no row has need not be told apart.
-        numbers = [
-            number
-            for number, text in self.labels.items()
-            if number in self.values or uses[key(text)] == 1 or not means_no_answer(text, [])
-        ]
-        texts = tuple(self.labels[number] for number in numbers)
-        if len(set(map(key, texts))) < len(texts):
+        # Codebooks often label several numbers "Missing". Those that no row has need not be told apart.
+        labels = {
+            number: label
+            for number, label in self.labels.items()
+            if number in self.values or uses[key(label)] == 1 or not means_no_answer(label, [])
+        }
+        if len(set(map(key, labels.values()))) < len(labels):
             return self
-        codes = self.look_up([numbers.index(value) for value in self.values])
-        stored: dict[Level, Level] = {t: number for t, number in zip(texts, numbers, strict=True) if isinstance(t, str)}
-        is_in_order = not any(isinstance(number, str) for number in numbers)  # Codes in letters fix no order.
-        return replace(self, values=texts, codes=codes, declared=is_in_order, written=None, stored=stored, labels=None)
+        numbers = list(labels)
+        return replace(
+            self,
+            values=tuple(labels.values()),
+            codes=self.look_up([numbers.index(value) for value in self.values]),
+            declared=not any(isinstance(number, str) for number in numbers),  # Codes in letters fix no order.
+            written=None,
+            stored={label: number for number, label in labels.items() if isinstance(label, str)},
+            labels=None,
+        )
 
     def with_codes_restored(self, restored: Sequence[Level]) -> "Column":
-        """With these codes of `labelled_missing` as values again."""
+        """The column with these numbers of `labelled_missing` as values again."""
         if not restored:
             return self
         codes = self.codes.astype(np.int32)
-        for position, code in enumerate(restored, len(self.values)):
-            codes[self.labelled_missing[code]] = position
+        for code, number in enumerate(restored, len(self.values)):
+            codes[self.labelled_missing[number]] = code
         return replace(self, values=(*self.values, *restored), codes=codes, labelled_missing={})
 
     def tally(self, rows: Any = slice(None)) -> np.ndarray:
         """How many of these rows have each value."""
-        return self._whole_tally if isinstance(rows, slice) and rows == slice(None) else self._tally(self.codes[rows])
+        if isinstance(rows, slice) and rows == slice(None):
+            return self._whole_tally
+        return self._tally(self.codes[rows])
 
     @cached_property
     def _whole_tally(self) -> np.ndarray:
         return self._tally(self.codes)
 
     def _tally(self, codes: np.ndarray) -> np.ndarray:
-        if len(self.values) <= 4:
-            return np.array([np.count_nonzero(codes == i) for i in range(len(self.values))], int)
+        if len(self.values) <= _FEW_VALUES:
+            return np.array([np.count_nonzero(codes == code) for code in range(len(self.values))], int)
         return np.bincount(codes[codes >= 0], minlength=len(self.values))
+
+    def first_row(self, code: Any) -> int:
+        """The number of the first row that has this code."""
+        return int(np.argmax(self.codes == code))
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table as it was read, before any column is chosen or coded. `fit` takes it in place of a file."""
+    """A table as it was read, before any column is chosen or coded. `fit` takes it in place of a file.
+
+    Attributes:
+        place: gives the words by which a message names a row, such as "line 7", from the row's number.
+        notes: what was decided for the user while the table was read.
+        index: a DataFrame's row labels.
+        layout: how a text file's lines were read, so that more of its lines can be read in the same way.
+    """
 
     columns: tuple[Column, ...]
-    place: Callable[[int], str]  # where a row is, for messages: "line 7"
+    place: Callable[[int], str]
     notes: tuple[str, ...] = ()
-    index: Any = None  # a DataFrame's row labels
-    layout: Any = None  # how a text file's lines were read, so that more of them can be
+    index: Any = None
+    layout: Any = None
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self):
@@ -158,38 +191,47 @@ class Sheet:
 
     @property
     def names(self) -> list[str]:
+        """The names of the columns, in order."""
         return [column.name for column in self.columns]
 
+    def filled_rows(self) -> np.ndarray:
+        """True for each row that has a value in some column. The other rows are spacers."""
+        return np.any([column.codes >= 0 for column in self.columns], axis=0)
+
     def column(self, name: Any) -> Column:
-        """By name, in any letter case if that is clear; or in a table without names, by position."""
-        found = self.called(name)
-        if len(found) > 1:
-            self.check_distinct(found)
-        return found[0]
+        """The one column with this name. Letter case matters only if it must. An unnamed column goes by its number."""
+        matches = self.called(name)
+        if len(matches) > 1:
+            self.check_distinct(matches)
+        return matches[0]
 
     def called(self, name: Any) -> list[Column]:
-        """Like `column`, but all the columns that share the name."""
+        """All the columns that share this name, which is matched as `column` matches it."""
         text = tidy(str(name))
-        found = [column for column in self.columns if column.name == text]
-        found = found or [column for i, column in enumerate(self.columns) if not column.named and text == str(i)]
-        found = found or [c for c in self.columns if printable(c.name).casefold() == printable(text).casefold()]
-        if len({column.name for column in found}) != 1:
+        matches = [column for column in self.columns if column.name == text]
+        if not matches:
+            matches = [column for i, column in enumerate(self.columns) if not column.named and text == str(i)]
+        if not matches:
+            folded = printable(text).casefold()
+            matches = [column for column in self.columns if printable(column.name).casefold() == folded]
+        if len({column.name for column in matches}) != 1:
             raise unknown("column", name, self.names)
-        return found
+        return matches
 
     def check_distinct(self, used: Sequence[Column]) -> None:
-        """Refuse a name that several columns have, if one of those is used."""
+        """Refuse a name that several columns have, if one of those columns is used."""
         uses = Counter(self.names)
-        for name in (column.name for column in used if uses[column.name] > 1):
-            places = listing(i + 1 for i, other in enumerate(self.names) if other == name)
-            raise InputError(
-                f"Duplicate column name {name!r}, at columns {places}. Give each its own name, or leave them out with "
-                "--ignore (ignore=)."
-            )
+        for column in used:
+            if uses[column.name] > 1:
+                places = listing(number for number, name in enumerate(self.names, 1) if name == column.name)
+                raise InputError(
+                    f"Duplicate column name {column.name!r}, at columns {places}. Give each its own name, or leave "
+                    f"them out with {Keyword('ignore')}."
+                )
 
 
 def with_ranges(items: Iterable[Any], names: list[str]) -> list[Any]:
-    """Column names, with each FIRST..LAST replaced by those columns and all between."""
+    """Column names, with each FIRST..LAST replaced by those two columns and all that lie between them."""
     chosen: list[Any] = []
     for item in items:
         first, _, last = str(item).partition("..")
@@ -199,92 +241,24 @@ def with_ranges(items: Iterable[Any], names: list[str]) -> list[Any]:
 
 
 def pooled(columns: Sequence[Column]) -> Column:
-    """The cells of several columns as one, row after row. A declared order holds if they all declare the same."""
-    starts = np.cumsum([0, *(len(column.values) for column in columns)])
-    codes = np.stack([np.where(c.codes < 0, -1, c.codes + start) for c, start in zip(columns, starts, strict=False)], 1)
+    """The cells of several columns as one column, row after row. It keeps an order only if they all declare it."""
+    values: list[Level] = []
+    codes = []
+    for column in columns:
+        codes.append(np.where(column.codes < 0, -1, column.codes + np.int64(len(values))))
+        values += column.values
     declared = all(column.declared and column.values == columns[0].values for column in columns)
-    return Column(columns[0].name, (), codes.ravel(), declared)._with([v for column in columns for v in column.values])
+    return Column(columns[0].name, (), np.stack(codes, axis=1).ravel(), declared).with_values(values)
 
 
 def name_columns(columns: Sequence[Column], names: Sequence[Any] | None) -> tuple[Column, ...]:
-    """Give columns their names. One that has none is called x0, x1… by position."""
-    texts = [""] * len(columns) if names is None else ["" if name is None else tidy(str(name)) for name in names]
+    """The columns with these names. One that has no name is called x0, x1… by its position."""
+    if names is None:
+        names = [None] * len(columns)
+    texts = ["" if name is None else tidy(str(name)) for name in names]
     taken = set(texts)
-    spare = [f"x{i}" + ("_" if f"x{i}" in taken else "") for i in range(len(texts))] if "" in taken else texts
-    return tuple(replace(c, name=text or x, named=bool(text)) for c, text, x in zip(columns, texts, spare, strict=True))
-
-
-def column_of(cells: Any) -> Column:
-    """One column, from a list, an array or a pandas Series."""
-    if hasattr(cells, "factorize"):
-        if hasattr(cells, "cat"):
-            categories = list(cells.cat.categories)
-            # pandas sorts the categories unless it is told otherwise, and that order declares nothing.
-            declared = bool(cells.cat.ordered) or not cells.cat.categories.is_monotonic_increasing
-            return replace(Column.of("", categories, cells.cat.codes.to_numpy()), declared=declared)
-        if not isinstance(cells.dtype, np.dtype) or cells.dtype.kind not in "biuf":
-            cells = cells.astype(object).where(cells.notna(), None)
-    array = np.asanyarray(cells, object if isinstance(cells, list | tuple) else None)
-    if np.ma.is_masked(array):
-        array = np.where(np.ma.getmaskarray(array), np.array(None), array.data)
-    if array.ndim != 1:
-        raise InputError(f"A column must hold one value per row, but one has shape {array.shape}.")
-    if array.dtype.kind in "biuf" and array.size:
-        # Sorting is slow, and most columns hold two numbers.
-        low, high = array.min(), array.max()
-        if low < high and np.all((top := array == high) | (array == low)):
-            return Column.of("", [low, high], top.view(np.int8))
-        return Column.of("", *np.unique(array, return_inverse=True))
-    listed = array.tolist()
-    try:
-        position = {cell: i for i, cell in enumerate(dict.fromkeys(listed))}
-    except TypeError:
-        raise InputError("A cell holds a list or the like. Each cell must be one number or label.") from None
-    return Column.of("", position, np.fromiter(map(position.__getitem__, listed), np.int32, len(listed)))
-
-
-def from_memory(data: Any) -> Sheet:
-    """From a DataFrame, a mapping of columns, or anything that NumPy reads as rows."""
-    pandas = sys.modules.get("pandas")
-    names: list[Any] | None
-    indexes = []
-    if pandas and isinstance(data, pandas.Series):
-        data = data.to_frame()
-    if pandas and isinstance(data, pandas.DataFrame):
-        names = None if data.columns.equals(pandas.RangeIndex(data.shape[1])) else list(data.columns)
-        columns = name_columns([column_of(series) for _, series in data.items()], names)
-        return Sheet(columns, lambda i: f"row {data.index[i]}", index=data.index)
-    if isinstance(data, Mapping):
-        names, cells = list(data), list(data.values())
-        indexes = [column.index for column in cells if hasattr(column, "iloc")]
-        if not all(indexes[0].equals(index) for index in indexes):
-            raise InputError(
-                "The columns are Series with different row labels. Make them one DataFrame, to align them."
-            )
-    elif names := list(getattr(data, "columns", None) or getattr(getattr(data, "dtype", None), "names", None) or ()):
-        cells = [data[name] for name in names]
-    else:
-        names, cells = None, list(_columns_of(data))
-    read = [column_of(column) for column in cells]
-    if len({len(column.codes) for column in read}) > 1:
-        raise InputError(f"The columns differ in length: {listing(len(column.codes) for column in read)}.")
-    return Sheet(name_columns(read, names), "row {}".format, index=indexes[0] if indexes else None)
-
-
-def _columns_of(data: Any) -> np.ndarray:
-    if hasattr(data, "toarray"):
-        data = data.toarray()
-    if isinstance(data, np.matrix):  # as `todense` gives; its rows would keep two axes
-        data = np.asarray(data)
-    if isinstance(data, list | tuple) and data and all(isinstance(row, list | tuple | np.ndarray) for row in data):
-        for i, row in enumerate(data):
-            if len(row) != len(data[0]):
-                raise InputError(f"The table is ragged: row {i} has {len(row)} cells, but row 0 has {len(data[0])}.")
-    array = np.asanyarray(data, object if isinstance(data, list | tuple) else None)
-    if array.ndim not in (1, 2):
-        advice = " Make each image or the like one row: x.reshape(len(x), -1)." if array.ndim > 2 else ""
-        raise InputError(
-            "A table must be a file, a DataFrame or an array of rows by columns, but this is a "
-            f"{type(data).__name__} of shape {array.shape}.{advice}"
-        )
-    return transposed(array[:, None] if array.ndim == 1 else array)
+    result = []
+    for position, (column, text) in enumerate(zip(columns, texts, strict=True)):
+        default = f"x{position}_" if f"x{position}" in taken else f"x{position}"
+        result.append(replace(column, name=text or default, named=bool(text)))
+    return tuple(result)

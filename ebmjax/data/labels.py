@@ -1,4 +1,4 @@
-"""What a column's labels say between them: which of two means no, and which look like faults of the export."""
+"""Interprets a column's labels: which of two means no, which mean no answer, and which are slips of spelling."""
 
 import csv
 import io
@@ -9,9 +9,11 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from ..errors import listing
-from .cells import BLANK, Level, key, meaning, spelling
+from ..keywords import Keyword
+from ..notes import Note, Remedy
+from .cells import BLANK, Level, is_number, key, meaning, spelling
 
-# Wordings of no and yes. They order a column that has just those two labels. Unlike `meaning`, they merge none.
+# Wordings of no and yes, which order a column that has just those two labels. They never merge two labels into one.
 _OPPOSITES = {
     ("absent", "present"),
     ("off", "on"),
@@ -55,7 +57,7 @@ _NO_ANSWER = re.compile(
     """,
     re.VERBOSE,
 )
-# Words that raise a doubt about a longer label.
+# Words which suggest, but do not prove, that a longer label means no answer.
 LIKE_NO_ANSWER = re.compile(
     r"(?i)\b(refus(ed|al)|declined( to|$)|(do|did|does)(n.?t| not) (know|answer|apply)|(can.?t|cannot) (say|choose)"
     r"|no (answer|response)|not (applicable|answered|asked|stated)|inapplicable|prefer not|skipped$|missing$|dk$)"
@@ -69,7 +71,7 @@ _MISSING_WORDS = {"missing", "<missing>", "(missing)", "--", "---", "–", "—"
 
 
 def means_no_answer(label: Level, scale: Iterable[Level]) -> bool:
-    """Whether a label says that no answer was given. `scale` has all the labels of its column.
+    """True if a label says that no answer was given. `scale` has all the labels of its column.
 
     >>> [means_no_answer(label, []) for label in ("-9. Refused", "Don't know/Not sure", "Neutral/No opinion")]
     [True, True, False]
@@ -87,48 +89,52 @@ def means_no_answer(label: Level, scale: Iterable[Level]) -> bool:
 
 
 def means_undecided(label: Level) -> bool:
-    """Whether a label, such as "No opinion", could be the middle of a scale."""
+    """True if a label, such as "No opinion", could be the middle of a scale."""
     return bool(re.search(r"opinion|know|\bdk\b|(can.?t|cannot) (say|choose)", spelling(label)))
 
 
 def _is_no_to(no: Level, yes: Level) -> bool:
-    """Whether the first of two labels is known to mean no, and the second yes."""
-    first, second = (_CODE_PREFIX.sub("", spelling(label)) for label in (no, yes))
+    """True if the first of two labels is known to mean no, and the second yes."""
+    first = _CODE_PREFIX.sub("", spelling(no))
+    second = _CODE_PREFIX.sub("", spelling(yes))
     if (first, second) in _OPPOSITES or first in _NEGATIVE_WORDS or second in ("yes", "true"):
         return True
     if re.match(r"(\d+\W+)?no\b", first) and re.match(r"(\d+\W+)?yes\b", second):  # as in "2 No" or "Yes, I have"
         return True
-    negated = first.endswith(second) and _NEGATION.fullmatch(first.removesuffix(second))
-    return bool(negated) or (meaning(no), meaning(yes)) == (0, 1)
+    is_negation = first.endswith(second) and _NEGATION.fullmatch(first.removesuffix(second))
+    return bool(is_negation) or (meaning(no) == 0 and meaning(yes) == 1)
+
+
+def _are_two_words(levels: Sequence[Level]) -> bool:
+    return len(levels) == 2 and BLANK not in levels and all(isinstance(label, str) for label in levels)
 
 
 def in_order(labels: Iterable[Level]) -> list[Level]:
-    """Labels in the order of their states, where the user has declared none."""
+    """The labels in the order of their states, where the user has declared none. Of two words, "no" comes first."""
     levels = sorted(labels, key=lambda label: (label != BLANK, key(label)))
-    if len(levels) != 2 or BLANK in levels or not all(isinstance(label, str) for label in levels):
+    if not _are_two_words(levels):
         return levels
-    first, second = levels
     if is_alphabetical(levels):
         return sorted(levels, key=spelling)
-    return [first, second] if _is_no_to(first, second) else [second, first]
+    return levels if _is_no_to(*levels) else levels[::-1]
 
 
 def is_alphabetical(levels: Sequence[Level]) -> bool:
-    """Whether these are two labels whose order only the alphabet can settle."""
-    if len(levels) != 2 or BLANK in levels or not all(isinstance(label, str) for label in levels):
-        return False
-    return not _is_no_to(levels[0], levels[1]) and not _is_no_to(levels[1], levels[0])
+    """True for two words whose order only the alphabet can settle."""
+    return _are_two_words(levels) and not _is_no_to(levels[0], levels[1]) and not _is_no_to(levels[1], levels[0])
 
 
 def alphabetical_note(levels: dict[str, list[Level]]) -> list[str]:
     """A note on the columns whose two labels have no known order."""
-    names = [name for name, own in levels.items() if is_alphabetical(own)]
+    names = [name for name, labels in levels.items() if is_alphabetical(labels)]
     if not names:
         return []
-    return [
+    finding = (
         f"The order of the labels of {listing(map(repr, names))} is alphabetical, and it sets the signs of their "
-        f"parameters. For another order, use {_levels_hint(names[0], levels[names[0]][::-1])}."
-    ]
+        "parameters."
+    )
+    reversed_levels = Keyword("levels", {names[0]: levels[names[0]][::-1]})
+    return [Note(finding, Remedy("For another order, use {}.", reversed_levels))]
 
 
 def yes_first_note(levels: dict[str, list[Level]]) -> list[str]:
@@ -136,49 +142,45 @@ def yes_first_note(levels: dict[str, list[Level]]) -> list[str]:
     names = [name for name, labels in levels.items() if list(map(meaning, labels)) == [1, 0]]
     if not names:
         return []
-    return [
+    finding = (
         f"The categories of {listing(map(repr, names))} put yes before no, which reverses the signs of their "
-        f"parameters. For the usual order, use {_levels_hint(names[0], levels[names[0]][::-1])}."
-    ]
+        "parameters."
+    )
+    reversed_levels = Keyword("levels", {names[0]: levels[names[0]][::-1]})
+    return [Note(finding, Remedy("For the usual order, use {}.", reversed_levels))]
 
 
-def flag_value(items: Iterable[object], prefix: str = "") -> str:
-    """A comma-separated list as it is typed in a shell."""
-    line = io.StringIO()
-    csv.writer(line).writerow(items)
-    return shlex.quote(prefix + line.getvalue().removesuffix("\r\n"))
-
-
-def _levels_hint(name: str, levels: Sequence[Level]) -> str:
-    return f"--levels {flag_value(levels, f'{name}=')} (levels={ {name: list(levels)}!r})"
-
-
-def na_hint(*values: Level) -> str:
-    return f"--na {flag_value(values)} (na={values[0] if len(values) == 1 else list(values)!r})"
+def na_hint(*values: Level) -> Keyword:
+    """The keyword that makes these values missing in all the variables."""
+    return Keyword("na", values[0] if len(values) == 1 else list(values))
 
 
 def missing_codes(levels: Iterable[Level]) -> list[Level]:
     """The levels that look like marks of a missing answer: the usual codes, where they stand apart from the others."""
     levels = list(levels)
-    numbers = sorted(key(level)[1] for level in levels if key(level)[0] == 0)
-    marks = _MISSING_WORDS | {"-"} if len(numbers) > 1 else _MISSING_WORDS  # beside letters, a dash is a gap
+    numbers = sorted(key(level)[1] for level in levels if is_number(level))
+    # Among numbers a dash marks a missing answer, but among letters it is an alignment's gap.
+    marks = _MISSING_WORDS | {"-"} if len(numbers) > 1 else _MISSING_WORDS
     words = [level for level in levels if isinstance(level, str) and level.casefold() in marks]
     codes = [n for n in numbers if MISSING_CODE.fullmatch(str(n)) or (n in (7, 8) and 9 in numbers)]
     answers = [n for n in numbers if n not in codes]
-    if not answers:  # codes beside labels in words
-        return [*codes, *words] if len(numbers) + len(words) < len(levels) else []
-    if len(answers) == 1:  # −1 and 1 are spins
+    if not answers:
+        has_answers_in_words = len(numbers) + len(words) < len(levels)
+        return [*codes, *words] if has_answers_in_words else []
+    if len(answers) == 1:  # Beside a lone 1, a −1 is the other spin.
         codes = [code for code in codes if abs(code) >= 9 or code != -answers[0]]
-    # A code no further from the answers than they are from each other goes on with their scale.
-    step = max((b - a for a, b in pairwise(answers)), default=1)
-    low, high = answers[0], answers[-1]
+    # A code that is no further from the answers than they are from each other continues their scale.
+    step = max((upper - lower for lower, upper in pairwise(answers)), default=1)
+    low = answers[0]
+    high = answers[-1]
     for code in sorted(codes, key=lambda code: abs(code - answers[0])):
         if low - step <= code <= high + step:
-            low, high = min(low, code), max(high, code)
+            low = min(low, code)
+            high = max(high, code)
     return [*(code for code in codes if not low <= code <= high), *words]
 
 
-def spelled_alike(levels: Iterable[Level]) -> list[list[Level]]:
+def _spelled_alike(levels: Iterable[Level]) -> list[list[Level]]:
     """The groups of labels that differ only in letter case, spacing or formatting."""
     groups = defaultdict(list)
     for level in levels:
@@ -186,13 +188,14 @@ def spelled_alike(levels: Iterable[Level]) -> list[list[Level]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def merging_hint(name: str, levels: Sequence[Level]) -> str:
-    """How to read labels that are spelled alike as one. It is empty if there are none."""
-    groups = spelled_alike(levels)
+def merging_hint(name: str, levels: Sequence[Level]) -> Note | None:
+    """A note on how to read a column's labels that are spelled alike as one, or None if there are none."""
+    groups = _spelled_alike(levels)
     if not groups:
-        return ""
+        return None
     repeats = {label for group in groups for label in group[1:]}
-    return (
-        f"In {name!r}, the labels {listing(map(repr, groups[0]))} differ only in letter case or formatting. If they "
-        f"are one answer, use {_levels_hint(name, [label for label in levels if label not in repeats])}."
+    merged_levels = Keyword("levels", {name: [label for label in levels if label not in repeats]})
+    return Note(
+        f"In {name!r}, the labels {listing(map(repr, groups[0]))} differ only in letter case or formatting.",
+        Remedy("If they are one answer, use {}.", merged_levels),
     )

@@ -1,109 +1,142 @@
-"""Which rows with missing cells are used, and what is said of the others."""
+"""Chooses which rows with missing cells are used, and says what became of the others.
+
+Throughout, `candidates` is a mask of the rows that could be used, and `counts` has the count of every row.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, listing, plural, unknown
-from ..notes import Note, Topic
+from ..keywords import Keyword
+from ..notes import Note, Remedy, Topic
 from .columns import Column
 from .spec import TableSpec
 
-# A row's missing cells are summed over this many joint states by default, and at most.
-DEFAULT_COMPLETIONS, MOST_COMPLETIONS = 2**8, 2**16
-_TO_USE_PARTIAL_ROWS = 'To use partial rows, give --missing marginalize (missing="marginalize").'
+# A completion is one joint state of a row's missing cells. Summing the cells out visits every completion.
+DEFAULT_COMPLETIONS = 2**8
+MOST_COMPLETIONS = 2**16
+_TREATMENTS = ("drop", "marginalize", "ignore")
 
 
-def rows_with_answers(filled: np.ndarray, live: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
-    """The live rows that have some cell filled."""
-    if not (keep := live & filled).any():
+def rows_with_answers(
+    has_answer: np.ndarray, candidates: np.ndarray, counts: np.ndarray, notes: list[str]
+) -> np.ndarray:
+    """A mask of the candidates in which some cell is filled."""
+    keep = candidates & has_answer
+    if not keep.any():
         raise InputError("Every cell is missing, so there is nothing to fit.")
-    if keep.sum() < live.sum():
-        blank_rows = plural(count[live & ~keep].sum(), "row")
+    if keep.sum() < candidates.sum():
+        blank_rows = plural(counts[candidates & ~keep].sum(), "row")
         notes.append(Note(f"Left out {blank_rows} in which every cell is missing.", topic=Topic.BLANK_ROWS))
     return keep
 
 
-def rows_with_covariates(keep: np.ndarray, lacks_y: np.ndarray, count: np.ndarray, notes: list[str]) -> np.ndarray:
-    """Those of the rows to `keep` that have all their covariates."""
-    if (keep & ~lacks_y).sum() < 2:
-        raise InputError("Under two rows have all their covariates. Leave the emptiest out of --features (y=).")
-    if (keep & lacks_y).any():
-        notes.append(f"Left out {plural(count[keep & lacks_y].sum(), 'row')} with a missing covariate.")
-    return keep & ~lacks_y
+def rows_with_covariates(
+    candidates: np.ndarray, lacks_y: np.ndarray, counts: np.ndarray, notes: list[str]
+) -> np.ndarray:
+    """A mask of the candidates that have all their covariates."""
+    keep = candidates & ~lacks_y
+    if keep.sum() < 2:
+        raise InputError(f"Under two rows have all their covariates. Leave the emptiest out of {Keyword('y')}.")
+    if (candidates & lacks_y).any():
+        notes.append(f"Left out {plural(counts[candidates & lacks_y].sum(), 'row')} with a missing covariate.")
+    return keep
 
 
-def _cap(missing: Any, max_missing: Any, states: int, sites: int) -> int:
-    """The most cells that a row may lack."""
-    if missing not in (choices := ("drop", "marginalize", "ignore")):
-        raise unknown("way to treat missing cells called", missing, choices)
-    default, most = (int(math.log(total, max(states, 2)) + 1e-9) for total in (DEFAULT_COMPLETIONS, MOST_COMPLETIONS))
-    if max_missing is None:
-        return {"drop": 0, "marginalize": min(max(default, 1), sites - 1), "ignore": sites - 1}[missing]
-    if missing != "marginalize":
-        raise InputError('max_missing applies only with --missing marginalize (missing="marginalize").')
-    if not isinstance(max_missing, int | np.integer) or not 0 <= min(max_missing, sites - 1) <= most:
+def _cells_within(completions: int, states: int) -> int:
+    """The most missing cells, of this many states each, that have no more than this many completions."""
+    return int(math.log(completions, max(states, 2)) + 1e-9)  # Rounding must not turn an exact power into one less.
+
+
+def _most_missing_cells(spec: TableSpec, states: int, sites: int) -> int:
+    """The most cells that a row may lack and still be used. A row must always have one cell."""
+    if spec.missing not in _TREATMENTS:
+        raise unknown("way to treat missing cells called", spec.missing, _TREATMENTS)
+    if spec.max_missing is None:
+        default = max(_cells_within(DEFAULT_COMPLETIONS, states), 1)
+        return {"drop": 0, "marginalize": min(default, sites - 1), "ignore": sites - 1}[spec.missing]
+    if spec.missing != "marginalize":
+        raise InputError(f"{Keyword('max_missing')} applies only with {Keyword('missing', 'marginalize')}.")
+    limit = _cells_within(MOST_COMPLETIONS, states)
+    if not isinstance(spec.max_missing, int | np.integer) or not 0 <= min(spec.max_missing, sites - 1) <= limit:
         raise InputError(
-            f"max_missing must be a whole number from 0 to {most} for columns of {states} levels, since a row's "
-            f"missing cells may have at most 2^16 joint states; got {max_missing!r}."
+            f"{Keyword('max_missing')} must be a whole number from 0 to {limit} for columns of {states} levels, since "
+            f"a row's missing cells may have at most 2^16 joint states; got {spec.max_missing!r}."
         )
-    return min(int(max_missing), sites - 1)
+    return min(int(spec.max_missing), sites - 1)
 
 
 def usable_rows(
-    chosen: Sequence[Column],
+    columns: Sequence[Column],
     states: int,
     lacks_y: np.ndarray | None,
-    live: np.ndarray,
-    count: np.ndarray,
+    candidates: np.ndarray,
+    counts: np.ndarray,
     spec: TableSpec,
     notes: list[str],
 ) -> np.ndarray:
-    """The live rows that have their y and lack few enough cells. `states` is the most that a column has."""
-    missing = spec.missing
-    cap = _cap(missing, spec.max_missing, states, len(chosen))
-    gaps = {repr(column.name): column.codes < 0 for column in chosen if column.codes.min() < 0}
-    lacking = sum(gaps.values(), np.zeros(len(live), np.int32))
-    has_y = live
+    """A mask of the candidates that have their y and lack few enough cells. No column has more than `states` states."""
+    most_missing = _most_missing_cells(spec, states, len(columns))
+    is_missing = {repr(column.name): column.codes < 0 for column in columns if column.codes.min() < 0}
+    missing_cells = sum(is_missing.values(), np.zeros(len(candidates), np.int32))
+    has_y = candidates
     if lacks_y is not None:
-        gaps["y"] = lacks_y
-        has_y = live & ~lacks_y
-    keep = has_y & (lacking <= cap)
-    if missing != "drop" and (partial := count[keep & (lacking > 0)].sum()):
-        treatment = "ignored" if missing == "ignore" else "summed out"
-        notes.append(Note(f"Missing cells were {treatment} in {plural(partial, 'row')}.", topic=Topic.PARTIAL_ROWS))
-    if keep.sum() == live.sum():
+        is_missing["y"] = lacks_y
+        has_y = candidates & ~lacks_y
+    keep = has_y & (missing_cells <= most_missing)
+    if spec.missing != "drop" and (partial_rows := counts[keep & (missing_cells > 0)].sum()):
+        treatment = "ignored" if spec.missing == "ignore" else "summed out"
+        finding = f"Missing cells were {treatment} in {plural(partial_rows, 'row')}."
+        notes.append(Note(finding, topic=Topic.PARTIAL_ROWS))
+    if keep.sum() == candidates.sum():
         return keep
-    tally = sorted(((count[gap & live].sum(), name) for name, gap in gaps.items()), key=lambda pair: -pair[0])
-    worst = listing((f"{name} ({n:,.10g})" for n, name in tally if n), 3)
-    remedy = ""
-    usable = has_y & ~keep & (lacking < len(chosen)) & (float(states) ** lacking.clip(max=32) <= MOST_COMPLETIONS)
-    if usable.any():
-        more = int(lacking[usable].max())
-        to_use_more = f"To use more, give --max-missing {more} (max_missing={more})."
-        remedy = _TO_USE_PARTIAL_ROWS if missing == "drop" else to_use_more
+
+    emptiest = _emptiest_columns({name: counts[mask & candidates].sum() for name, mask in is_missing.items()})
+    remedy = _remedy_for_dropped(missing_cells[has_y & ~keep], states, len(columns), spec.missing)
     if keep.sum() < 2:
+        subject = "Only one row is" if keep.any() else "No row is"
+        complete = "complete enough" if most_missing else "complete"
         raise InputError(
-            f"{'Only one row is' if keep.any() else 'No row is'} complete{' enough' * bool(cap)}. Most cells are "
-            f"missing in {worst}; leave such columns out with --ignore (ignore=). {remedy}".rstrip()
+            f"{subject} {complete}. Most cells are missing in {emptiest}; leave such columns out with "
+            f"{Keyword('ignore')}. {remedy}".rstrip()
         )
-    cause = f"more than {plural(cap, 'missing cell')}{', or no y' * (lacks_y is not None)}" if cap else "missing cells"
+    cause = f"more than {plural(most_missing, 'missing cell')}" if most_missing else "missing cells"
+    if most_missing and lacks_y is not None:
+        cause += ", or no y"
     finding = (
-        f"Used {count[keep].sum():,.10g} of {plural(count[live].sum(), 'row')}, and dropped "
-        f"{count[live & ~keep].sum():,.10g} with {cause}: {worst}."
+        f"Used {counts[keep].sum():,.10g} of {plural(counts[candidates].sum(), 'row')}, and dropped "
+        f"{counts[candidates & ~keep].sum():,.10g} with {cause}: {emptiest}."
     )
     notes.append(Note(finding, remedy, topic=Topic.DROPPED_ROWS))
     return keep
 
 
+def _emptiest_columns(missing_counts: dict[str, float]) -> str:
+    """A list of the three columns with the most missing cells, each with its number of them."""
+    names = sorted(missing_counts, key=lambda name: -missing_counts[name])
+    return listing((f"{name} ({missing_counts[name]:,.10g})" for name in names if missing_counts[name]), 3)
+
+
+def _remedy_for_dropped(missing_cells: np.ndarray, states: int, sites: int, treatment: str) -> Remedy | str:
+    """How to use the dropped rows, which lack these numbers of cells. It is empty if none could be summed out."""
+    completions = float(states) ** missing_cells.clip(max=32)  # Larger powers are past the limit, and could overflow.
+    can_be_used = (missing_cells < sites) & (completions <= MOST_COMPLETIONS)
+    if not can_be_used.any():
+        return ""
+    if treatment == "drop":
+        return Remedy("To use partial rows, give {}.", Keyword("missing", "marginalize"))
+    return Remedy("To use more, give {}.", Keyword("max_missing", int(missing_cells[can_be_used].max())))
+
+
 def imputed(x: np.ndarray) -> np.ndarray:
-    """With each missing cell given another row's state. This serves starts and scales, never an estimate."""
+    """The states with each missing cell drawn from its column. This serves starts and scales, never an estimate."""
     if x.min() >= 0:
         return x
-    x, rng = x.copy(), np.random.default_rng(0)
+    x = x.copy()
+    rng = np.random.default_rng(0)
     for column in x.T:
-        seen = column[column >= 0]
-        column[column < 0] = rng.choice(seen, len(column) - len(seen)) if seen.size else 0
+        observed = column[column >= 0]
+        column[column < 0] = rng.choice(observed, len(column) - len(observed)) if observed.size else 0
     return x

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from .cells import Level, key
+from .cells import Level, is_number
 from .labels import missing_codes
 
-_MOST_STEPS = 64  # of a model that is given by name
+_MOST_STEPS = 64  # the most levels that a built-in model allows a column
 
 
 def with_empty_steps(levels: Sequence[Level], other_scales: Sequence[Sequence[Level]] = ()) -> list[Level]:
@@ -23,7 +23,7 @@ def with_empty_steps(levels: Sequence[Level], other_scales: Sequence[Sequence[Le
     ([1, 3, 5], [1, 2, 3, 4, 5])
     """
     are_spins = list(levels) == [-1, 1]
-    if len(levels) < 2 or are_spins or not _are_numbers(levels) or missing_codes(levels):
+    if len(levels) < 2 or are_spins or not all(map(is_number, levels)) or missing_codes(levels):
         return list(levels)
     numbers = [Fraction(str(level)) for level in levels]
     low = numbers[0]
@@ -37,10 +37,6 @@ def with_empty_steps(levels: Sequence[Level], other_scales: Sequence[Sequence[Le
         return list(levels)
     steps = [low + i * step for i in range(count)]
     return [int(number) if number.denominator == 1 else float(number) for number in steps]
-
-
-def _are_numbers(levels: Sequence[Level]) -> bool:
-    return all(key(level)[0] == 0 for level in levels)
 
 
 def _counts_by_ones(scale: Sequence[Level], low: int, high: int) -> bool:

@@ -1,4 +1,7 @@
-"""FASTA, a2m, a3m and Stockholm alignments to integer states."""
+"""Codes a multiple sequence alignment as integer states.
+
+A match column is one that the family's sequences share. The other columns are insertions, and are not modelled.
+"""
 
 import io
 import os
@@ -11,13 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError, listing, plural, unknown
-from .content import read_text
+from ..keywords import Keyword
+from ..notes import Note, Remedy
+from .alignment_formats import read_records
 
 GAP = "-"
 ALPHABETS = {"protein": "-ACDEFGHIKLMNPQRSTVWY", "rna": "-ACGU", "dna": "-ACGT"}
 _INSERTED = re.compile(r"[a-z.]+")
-_NO_LETTER = re.compile(r"[^!-+\--=?-Z\\-~]")  # anything but printable ASCII, and also a comma, > or [
-_DASH, _DOT = b"-."
+_DASH = ord("-")
+_DOT = ord(".")
+# The alphabet is taken to be RNA or DNA if this share of the residues in the first sequences are nucleotides.
+_NUCLEIC_SHARE = 0.95
+_SAMPLED_SEQUENCES = 1000
 
 
 @dataclass(frozen=True)
@@ -71,33 +79,47 @@ def read_alignment(
         raise unknown("rule for other letters called", other_letters, ["drop", "gap"])
     notes: list[str] = []
     names, texts = read_records(source)
-    letters, matched = match_columns(names, texts, notes)
-    row = 0 if focus is None else _find(names, focus)
-    own = np.frombuffer(texts[row].encode(), np.uint8)
-    matched = np.array([not _INSERTED.match(c) for c in texts[row]]) if matched is None else matched
-    columns, positions = np.arange(letters.shape[1]), np.flatnonzero(matched) + 1
-    whole_focus = None
-    if focus is not None:
+    letters, is_match = match_columns(names, texts, notes)
+    width = letters.shape[1]
+    row = 0 if focus is None else _find_record(names, focus)
+    if is_match is None:
+        is_match = np.array([not _INSERTED.match(letter) for letter in texts[row]])
+    if focus is None:
+        columns = np.arange(width)
+        positions = np.flatnonzero(is_match) + 1
+        whole_focus = None
+    else:
         columns = np.flatnonzero(letters[row] != _DASH)
-        residues_before = np.cumsum((own != _DASH) & (own != _DOT)) - 1
-        positions = _numbered_as(names[row], residues_before)[matched][columns]
-        cased = (c.upper() if is_match else c.lower() for c, is_match in zip(texts[row], matched, strict=True))
-        whole_focus = "".join(letter for letter in cased if letter not in "-.")
+        positions = _residue_numbers(names[row], texts[row])[is_match][columns]
+        whole_focus = _cased_residues(texts[row], is_match)
     if len(columns) < 2:
         raise InputError(f"The alignment has {plural(len(columns), 'column')} to model, and needs at least two.")
-    width, letters = letters.shape[1], letters[:, columns]
-    alphabet = _alphabet(letters, alphabet, notes)
+
+    letters = letters[:, columns]
+    alphabet = _resolved_alphabet(letters, alphabet, notes)
     x = states(letters, alphabet)
-    kept = _without_others(x, letters, alphabet, other_letters, notes)
-    sequence = None if focus is None else letters[row].tobytes().decode()
-    kept_names = tuple(compress(names, kept))
+    kept = _treat_other_letters(x, letters, alphabet, other_letters, notes)
     return Alignment(
-        x[kept], kept_names, alphabet, positions, sequence, columns, width, kept, tuple(notes), whole_focus
+        x=x[kept],
+        names=tuple(compress(names, kept)),
+        alphabet=alphabet,
+        positions=positions,
+        focus=None if focus is None else letters[row].tobytes().decode(),
+        columns=columns,
+        width=width,
+        kept=kept,
+        notes=tuple(notes),
+        whole_focus=whole_focus,
     )
 
 
-def _numbered_as(name: str, residues_before: np.ndarray) -> np.ndarray:
-    """Residues' numbers by the `/start-end` in a record's name. On the minus strand they count down."""
+def _residue_numbers(name: str, text: str) -> np.ndarray:
+    """The number of the residue at each place of a record, counted from the `/start-end` in its name, or else from 1.
+
+    On the minus strand, where the end is before the start, the numbers count down.
+    """
+    characters = np.frombuffer(text.encode(), np.uint8)
+    residues_before = np.cumsum((characters != _DASH) & (characters != _DOT)) - 1
     span = re.search(r"/(\d{1,9})-(\d{1,9})$", name)
     if span is None:
         return 1 + residues_before
@@ -105,146 +127,97 @@ def _numbered_as(name: str, residues_before: np.ndarray) -> np.ndarray:
     return start - residues_before if end < start else start + residues_before
 
 
-class Records(NamedTuple):
-    names: list[str]
-    texts: list[str]
-
-
-def read_records(source: Any) -> Records:
-    """The names and the aligned texts."""
-    if isinstance(source, Records):
-        return source
-    if isinstance(source, str | os.PathLike | io.IOBase):
-        pairs = _parsed(read_text(source))
-    elif isinstance(source, Mapping):
-        pairs = list(source.items())
-    elif isinstance(source, Iterable):
-        pairs = [(getattr(item, "id", i + 1), getattr(item, "seq", item)) for i, item in enumerate(source)]
-    else:
-        raise InputError(f"An alignment is a file, or a list of sequences; got a {type(source).__name__}.")
-    if not pairs:
-        raise InputError("The alignment has no sequences.")
-    names, texts = [str(name) for name, _ in pairs], ["".join(str(text).split()) for _, text in pairs]
-    for name, text in zip(names, texts, strict=True):
-        if found := _NO_LETTER.search(text):
-            raise InputError(f"The record {name!r} has {found[0]!r} at place {found.start() + 1}, which is no letter.")
-    if all(text.endswith("*") for text in texts):  # a stop codon
-        texts = [text[:-1] for text in texts]
-    return Records(names, texts)
-
-
-def _parsed(text: str) -> list[tuple[Any, Any]]:
-    from Bio.SeqIO.FastaIO import SimpleFastaParser
-
-    text = text.lstrip().replace("\r\n", "\n").replace("\r", "\n")
-    text = re.sub(r"(?m)^\x00+", "", text)  # MMseqs2 and ColabFold end each block with a null byte
-    if text.startswith("# STOCKHOLM"):
-        return _stockholm(text)
-    text = re.sub(r"(?m)^[#;].*\n?", "", text).lstrip()
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
-    if all(re.fullmatch(r"[A-Za-z.*-]+", line) for line in lines):  # as PSICOV and CCMpred take them
-        return list(enumerate(lines, 1))
-    if not text.startswith(">"):
-        raise InputError(
-            f"The file starts with {lines[0][:30]!r}, so it is not FASTA, a2m or a3m (which start with >), "
-            "Stockholm (# STOCKHOLM 1.0) nor one bare sequence a line. Convert it to one of those."
-        )
-    pairs = [([*title.split(), ""][0], letters) for title, letters in SimpleFastaParser(io.StringIO(text))]
-    # HH-suite writes structure annotations as records.
-    return [pair for pair in pairs if not re.fullmatch(r"(ss|sa)_(dssp|pred|conf)", pair[0])]
-
-
-def _stockholm(text: str) -> list[tuple[Any, Any]]:
-    """As a2m. A column is an insertion if the RF line says so, or else if it has a lower-case letter and no capital."""
-    from Bio import AlignIO
-
-    # Biopython splits only at spaces, and stumbles on annotations, of which just RF matters here.
-    body = text.partition("\n")[2].replace("\t", " ")
-    body = re.sub(r"(?m)^ *#=(?!GC +RF ).*", "", body)
-    try:
-        alignment = AlignIO.read(io.StringIO("# STOCKHOLM 1.0\n" + body), "stockholm")
-        letters = np.array([np.frombuffer(bytes(record.seq), "S1") for record in alignment])
-    except Exception as error:  # Biopython's parser raises several kinds
-        raise InputError(f"Cannot read the Stockholm file ({error}). It must hold one whole alignment.") from None
-    if not re.search(r"(?m)^//", text):
-        raise InputError("The Stockholm file has no closing //, so it was cut short. Copy it again.")
-    marks = alignment.column_annotations.get("reference_annotation")
-    inserted = np.strings.islower(letters).any(axis=0) & ~np.strings.isupper(letters).any(axis=0)
-    inserted = np.array([mark in ".-_~" for mark in marks]) if marks else inserted & ~inserted.all()
-    gaps = np.isin(letters, [b"-", b".", b"_", b"~"])
-    letters = np.where(inserted, np.strings.lower(letters), np.strings.upper(letters))
-    letters = np.where(gaps, np.where(inserted, b".", b"-"), letters)
-    return [(record.id, row.tobytes().decode()) for record, row in zip(alignment, letters, strict=True)]
+def _cased_residues(text: str, is_match: np.ndarray) -> str:
+    """A record's residues without its gaps: in capitals in the match columns, and in lower case elsewhere."""
+    cased = (letter.upper() if matches else letter.lower() for letter, matches in zip(text, is_match, strict=True))
+    return "".join(letter for letter in cased if letter not in "-.")
 
 
 def match_columns(names: list[str], texts: list[str], notes: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
-    """The match columns' capitals and dashes [N, W] as bytes; and their places in a record, if all have the same."""
-    raw, bare = _matrix(texts), None
-    if raw is not None:
-        inserted = (raw == _DOT) | ((raw >= ord("a")) & (raw <= ord("z")))
-        unaligned = inserted | (raw == _DASH)
-        matched = ~(unaligned.all(axis=0) & inserted.any(axis=0))
-        if matched.any() and not inserted[:, matched].any() and not (unaligned.all() and inserted.any()):
-            return raw[:, matched], matched
-    if raw is None or not (raw == _DOT).any():
-        bare = _matrix(stripped := [_INSERTED.sub("", text) for text in texts])
-        if bare is not None and (bare != _DASH).any():
-            return bare, None
-    if raw is None:
-        lengths = np.array([len(text) for text in stripped])
-        usual = (
-            np.bincount(lengths).argmax() if np.count_nonzero(lengths == lengths[0]) * 2 < len(lengths) else lengths[0]
-        )
-        odd = int(np.argmax(lengths != usual))
-        raise InputError(
-            f"The alignment is ragged: record {odd + 1}, {names[odd]!r}, has {lengths[odd]:,} columns besides its "
-            f"lower-case insertions, where others have {usual:,}. Align the sequences, or remove that one."
-        )
+    """The capitals and dashes of the W match columns, [N, W], as bytes, and a mask of those columns in a record.
+
+    The mask is None if the records have their match columns at different places, as in a3m.
+    """
+    characters = _byte_matrix(texts)
+    if characters is not None:  # In a2m, insertions fill columns of their own.
+        is_inserted = (characters == _DOT) | ((characters >= ord("a")) & (characters <= ord("z")))
+        is_unaligned = is_inserted | (characters == _DASH)
+        is_match = ~(is_unaligned.all(axis=0) & is_inserted.any(axis=0))
+        is_all_lower_case = is_unaligned.all() and is_inserted.any()
+        if is_match.any() and not is_inserted[:, is_match].any() and not is_all_lower_case:
+            return characters[:, is_match], is_match
+    if characters is None or not (characters == _DOT).any():  # In a3m, the records line up without their insertions.
+        stripped = [_INSERTED.sub("", text) for text in texts]
+        matches = _byte_matrix(stripped)
+        if matches is not None and (matches != _DASH).any():
+            return matches, None
+    if characters is None:
+        raise _ragged_error(names, np.array([len(text) for text in stripped]))
     notes.append(
         "Dots and lower-case letters do not fill columns of their own, so they were read as gaps and residues."
     )
-    return np.frombuffer(raw.tobytes().upper().replace(b".", b"-"), np.uint8).reshape(raw.shape), np.ones(
-        raw.shape[1], bool
+    capitals = np.frombuffer(characters.tobytes().upper().replace(b".", b"-"), np.uint8)
+    return capitals.reshape(characters.shape), np.ones(characters.shape[1], bool)
+
+
+def _ragged_error(names: list[str], lengths: np.ndarray) -> InputError:
+    is_first_usual = 2 * np.count_nonzero(lengths == lengths[0]) >= len(lengths)
+    usual = lengths[0] if is_first_usual else np.bincount(lengths).argmax()
+    odd = int(np.argmax(lengths != usual))
+    return InputError(
+        f"The alignment is ragged: record {odd + 1}, {names[odd]!r}, has {lengths[odd]:,} columns besides its "
+        f"lower-case insertions, where others have {usual:,}. Align the sequences, or remove that one."
     )
 
 
-def _matrix(texts: list[str]) -> np.ndarray | None:
-    same = len(set(map(len, texts))) == 1
-    return np.frombuffer("".join(texts).encode(), np.uint8).reshape(len(texts), len(texts[0])) if same else None
+def _byte_matrix(texts: list[str]) -> np.ndarray | None:
+    """The texts as the rows of a matrix of bytes, or None if they differ in length."""
+    if len(set(map(len, texts))) != 1:
+        return None
+    return np.frombuffer("".join(texts).encode(), np.uint8).reshape(len(texts), len(texts[0]))
 
 
-def _find(names: list[str], focus: str) -> int:
+def _find_record(names: list[str], focus: str) -> int:
+    """The number of the record with this name, given with or without its `/start-end`."""
     for spellings in (names, [name.rpartition("/")[0] for name in names]):
         if focus in spellings:
             return spellings.index(focus)
     raise unknown("record", focus, names)
 
 
-def _alphabet(letters: np.ndarray, given: Any, notes: list[str]) -> str:
+def _guess_alphabet(letters: np.ndarray, notes: list[str]) -> str:
+    sample = letters[:_SAMPLED_SEQUENCES]
+    tally = np.bincount(sample.ravel(), minlength=128)
+    if tally[list(b"ACGTUN")].sum() < _NUCLEIC_SHARE * (sample != _DASH).sum():
+        return "protein"
+    name = "dna" if tally[ord("T")] > tally[ord("U")] else "rna"
+    remedy = Remedy("If they are not, give {}.", Keyword("alphabet"))
+    notes.append(Note(f"The letters were read as {name.upper()}.", remedy))
+    return name
+
+
+def _resolved_alphabet(letters: np.ndarray, given: Any, notes: list[str]) -> str:
+    """The letters of the alphabet that was given or guessed. The gap comes first, if it or the alignment has one."""
     if given is None:
-        tally = dict(zip(map(chr, range(128)), np.bincount(letters[:1000].ravel(), minlength=128), strict=True))
-        nucleic = sum(tally[letter] for letter in "ACGTUN") >= 0.95 * (letters[:1000] != _DASH).sum()
-        given = "protein" if not nucleic else "dna" if tally["T"] > tally["U"] else "rna"
-        notes += [f"The letters were read as {given.upper()}. If they are not, give --alphabet (alphabet=)."] * bool(
-            nucleic
-        )
-    text = ALPHABETS.get(str(given).lower(), str(given).upper()).replace(".", GAP)  # plmc's gap may be a dot
-    if not re.fullmatch(r"[!-~]{2,64}", text) or len(set(text)) < len(text):
+        given = _guess_alphabet(letters, notes)
+    alphabet = ALPHABETS.get(str(given).lower(), str(given).upper()).replace(".", GAP)  # plmc's gap may be a dot.
+    if not re.fullmatch(r"[!-~]{2,64}", alphabet) or len(set(alphabet)) < len(alphabet):
         raise InputError(f"alphabet must be protein, rna, dna, or 2 to 64 different letters; got {given!r}.")
-    return GAP + text.replace(GAP, "") if GAP in text or (letters == _DASH).any() else text
+    has_gap = GAP in alphabet or (letters == _DASH).any()
+    return GAP + alphabet.replace(GAP, "") if has_gap else alphabet
 
 
 def states(letters: np.ndarray, alphabet: str) -> np.ndarray:
     """Each letter's place in the alphabet, or −1. In nucleic acids, T and U are the same."""
-    table = np.full(256, -1, np.int8)
-    table[list(alphabet.encode())] = range(len(alphabet))
+    state_of = np.full(256, -1, np.int8)
+    state_of[list(alphabet.encode())] = range(len(alphabet))
     if alphabet in (ALPHABETS["rna"], ALPHABETS["dna"]):
-        table[list(b"TU")] = 4
-    return table[letters]
+        state_of[list(b"TU")] = len(alphabet) - 1
+    return state_of[letters]
 
 
-def _without_others(x: np.ndarray, letters: np.ndarray, alphabet: str, rule: str, notes: list[str]) -> np.ndarray:
-    """Which sequences are kept. Under the rule `gap` that is all, and x is changed."""
+def _treat_other_letters(x: np.ndarray, letters: np.ndarray, alphabet: str, rule: str, notes: list[str]) -> np.ndarray:
+    """A mask of the sequences to keep. Under the rule `gap` all are kept, and their other letters become gaps in x."""
     kept: Any = (x >= 0).all(axis=1)
     if kept.all():
         return kept
@@ -254,8 +227,8 @@ def _without_others(x: np.ndarray, letters: np.ndarray, alphabet: str, rule: str
         notes.append(f"In {plural(np.sum(~kept), 'sequence')}, read as gaps the {others}.")
         x[x < 0] = 0
         return np.ones(len(x), bool)
-    remedy = 'To read them as gaps, give --other-letters gap (other_letters="gap").'
+    remedy = Remedy("To read them as gaps, give {}.", Keyword("other_letters", "gap"))
     if not kept.any():
-        raise InputError(f"Every sequence has {others}. Check --alphabet. {remedy}")
-    notes.append(f"Dropped {np.sum(~kept):,} of {plural(len(x), 'sequence')} for {others}. {remedy}")
+        raise InputError(f"Every sequence has {others}. Check {Keyword('alphabet')}. {remedy}")
+    notes.append(Note(f"Dropped {np.sum(~kept):,} of {plural(len(x), 'sequence')} for {others}.", remedy))
     return kept

@@ -1,4 +1,4 @@
-"""Files written whole or not at all. The saved-file container is a zip of `meta.json` and plain npy arrays."""
+"""The container in which results and checkpoints are saved: a zip of `meta.json` and plain npy arrays."""
 
 import io
 import json
@@ -13,18 +13,22 @@ import numpy as np
 
 from ..errors import InputError
 from ..version import __version__
-from .writing import FIGURE_FORMATS, PathLike, atomic_writer, check_writable, file_format  # noqa: F401
+from .writing import PathLike, atomic_writer
 
 FORMAT_VERSION = 1
+_MOST_EXPANSION = 1000  # The library compresses nothing, so a file that expands further is not its own.
 
 
 class Container(NamedTuple):
+    """A saved file's path, the content of its `meta.json`, and its arrays by name."""
+
     path: str
     meta: dict[str, Any]
     arrays: dict[str, np.ndarray]
 
 
 def write_container(path: PathLike, kind: str, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Save a result of this kind, whole or not at all. `meta` must hold only what JSON can."""
     head = {
         "format": "ebmjax",
         "version": FORMAT_VERSION,
@@ -41,7 +45,7 @@ def write_container(path: PathLike, kind: str, meta: Mapping[str, Any], arrays: 
 
 @contextmanager
 def damage_reported(path: PathLike) -> Iterator[None]:
-    """Whatever goes wrong while a file's content is read means that the file is not whole."""
+    """Report any exception within the scope as damage to the file at `path`. Use it around the reading of content."""
     try:
         yield
     except InputError:
@@ -54,22 +58,24 @@ def damage_reported(path: PathLike) -> Iterator[None]:
 
 
 def check_shapes(arrays: Iterable[Any], shape: tuple[int, ...], kinds: str = "biuf") -> None:
-    """Within `damage_reported`. An array that is None is absent."""
+    """Raise, for `damage_reported` to catch, unless each array but None has this shape and a dtype of `kinds`."""
     if any(array is not None and (array.shape != shape or array.dtype.kind not in kinds) for array in arrays):
         raise ValueError("its arrays do not fit its model")
 
 
 def is_container(path: PathLike) -> bool:
+    """True if the path is a zip file, as a saved result is."""
     return os.path.isfile(path) and zipfile.is_zipfile(path)
 
 
 def read_container(path: PathLike, kinds: Sequence[str]) -> Container:
+    """Read a saved file, which must be of one of these kinds. Nothing in it is unpickled or run."""
     try:
         file = Path(path).expanduser().open("rb")
     except OSError as error:
         raise InputError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
     with file, damage_reported(path), zipfile.ZipFile(file) as archive:
-        if sum(member.file_size for member in archive.infolist()) > 1000 * os.fstat(file.fileno()).st_size:
+        if sum(member.file_size for member in archive.infolist()) > _MOST_EXPANSION * os.fstat(file.fileno()).st_size:
             raise ValueError("its members are far larger than it is")
         meta = json.loads(archive.read("meta.json"))
         if meta["format"] != "ebmjax":

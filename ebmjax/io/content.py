@@ -1,4 +1,4 @@
-"""A file's bytes, unpacked, and its text."""
+"""Reads a file's bytes, decompressing them if need be, and decodes them as text."""
 
 import bz2
 import gzip
@@ -15,11 +15,16 @@ from typing import Any
 import chardet
 
 from ..errors import InputError
+from ..keywords import Keyword
 
-MAX_BYTES = 2**31
+MAX_BYTES = 2**31  # of a file that is read whole
+NPY_SIGNATURE = b"\x93NUMPY"
 
+_BLOCK_BYTES = 2**24
+_DECOMPRESSION_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
+# Formats, by the bytes with which their files start.
 _DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
-_FOREIGN = {
+_UNREADABLE_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
     b"%PDF": "a PDF",
     b"MATLAB ": "a MATLAB file",
@@ -34,6 +39,7 @@ _ENCODINGS = [
 
 
 def read_text(source: Any) -> str:
+    """The text of a file, which is given as `read_bytes` takes it."""
     return decode(read_bytes(source), [])
 
 
@@ -47,6 +53,7 @@ def decode(content: bytes, notes: list[str]) -> str:
 
 
 def read_bytes(source: Any) -> bytes:
+    """The decompressed bytes of an open file, of a path, or of standard input for `-`."""
     try:
         if hasattr(source, "read"):
             content = source.read(MAX_BYTES + 1)
@@ -63,36 +70,39 @@ def read_bytes(source: Any) -> bytes:
         if re.match(magic, content):
             try:
                 content = b"".join(_blocks(opener(io.BytesIO(content))))
-            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            except _DECOMPRESSION_ERRORS as error:
                 raise InputError(f"The compressed file is damaged or cut short ({error}). Copy it again.") from None
     check_size(len(content))
-    for magic, kind in _FOREIGN.items():
+    for magic, kind in _UNREADABLE_FORMATS.items():
         if content.startswith(magic) and b"\0" in content:
             raise InputError(f"This is {kind}. Save it as CSV or xlsx, or in Python pass a DataFrame.")
     return content
 
 
 def _blocks(file: Any) -> Iterator[bytes]:
+    """The file's bytes in blocks, so that one that decompresses to a huge size is refused before it fills memory."""
     size = 0
-    while block := file.read(2**24):
-        check_size(size := size + len(block))
+    while block := file.read(_BLOCK_BYTES):
+        size += len(block)
+        check_size(size)
         yield block
 
 
 def check_size(size: int) -> None:
+    """Refuse to read more than `MAX_BYTES` bytes into memory."""
     if size > MAX_BYTES:
         raise InputError(
             "The file holds over 2 GiB, which is the limit. To fit a longer table, give it as a CSV or npy file, and "
-            "use --stream (ebmjax.stream)."
+            f"use {Keyword.call('stream')}."
         )
 
 
 @contextmanager
 def open_unpacked(path: str) -> Iterator[Any]:
-    """A file's bytes, to be read in turn, whether it is compressed or not."""
+    """The file, open for reading its bytes in order. If it is compressed, they are decompressed as they are read."""
     try:
         with open(path, "rb") as file:
             head = file.peek(10)
             yield next((opener(file) for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), file)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except _DECOMPRESSION_ERRORS as error:
         raise InputError(f"Cannot read {path!r}: {error}. Check the file.") from None

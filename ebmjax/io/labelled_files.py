@@ -1,4 +1,4 @@
-"""SPSS, Stata and Parquet files, with their value labels, the order of those, and their codes for missing."""
+"""Reads SPSS, Stata and Parquet files, with their value labels, the labels' order, and their codes for missing."""
 
 import io
 import re
@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..data.cells import Level, key, parse, tidy
-from ..data.columns import Column, Sheet, column_of, name_columns
+from ..data.columns import Column, Sheet, name_columns
+from ..data.in_memory import column_of
 from ..errors import InputError, listing
+from ..keywords import Keyword
+from ..notes import Note, Remedy
 from .content import check_size
 
 _SIGNATURES = {
@@ -28,26 +31,28 @@ _DATE_FORMATS = {
 
 
 def labelled_format(content: bytes) -> str | None:
-    """The name of the format that these bytes are in, if it is one of the three."""
+    """The name of the format that these bytes are in, if it is SPSS, Stata or Parquet. Otherwise None."""
     return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, content)), None)
 
 
 def read_labelled(content: bytes, kind: str) -> Sheet:
+    """The table in a file of the kind that `labelled_format` found."""
     notes: list[str] = []
     try:
-        columns = _parquet(content, notes) if kind == "Parquet" else _statistical(content, kind, notes)
+        columns = _read_parquet(content, notes) if kind == "Parquet" else _read_spss_or_stata(content, kind, notes)
     except ImportError as error:
         raise InputError(
             f"Reading {kind} files needs {error.name}. Install ebmjax with its extra: pip install '.[files]'."
         ) from None
     except InputError:
         raise
-    except Exception as error:  # each reader has errors of its own
+    except Exception as error:  # Each library has errors of its own.
         raise InputError(f"Cannot read this {kind} file: {error}. It may be cut short. Save it again.") from None
-    return Sheet(name_columns(columns, [c.name for c in columns]), lambda row: f"row {row + 1:,}", tuple(notes))
+    names = [column.name for column in columns]
+    return Sheet(name_columns(columns, names), lambda row: f"row {row + 1:,}", tuple(notes))
 
 
-def _parquet(content: bytes, notes: list[str]) -> list[Column]:
+def _read_parquet(content: bytes, notes: list[str]) -> list[Column]:
     """The columns of the DataFrame that was saved, without its index."""
     import pyarrow.parquet
 
@@ -56,7 +61,7 @@ def _parquet(content: bytes, notes: list[str]) -> list[Column]:
     saved = file.schema_arrow.pandas_metadata or {}
     index_names = saved.get("index_columns", ())
     categoricals = {
-        c.get("field_name"): c["metadata"] for c in saved.get("columns", ()) if c["pandas_type"] == "categorical"
+        entry.get("field_name"): entry["metadata"] for entry in saved.get("columns", ()) if entry["pandas_type"] == "categorical"
     }
     row_groups = map(file.metadata.row_group, range(file.num_row_groups))
     chunks = [group.column(i) for group in row_groups for i in range(group.num_columns)]
@@ -83,14 +88,15 @@ def _parquet(content: bytes, notes: list[str]) -> list[Column]:
     if nested:
         notes.append(f"Left out {listing(nested)}, whose cells are lists or the like.")
     if order_lost:
-        notes.append(
+        finding = (
             f"The file does not give back the order of the categories of {listing(order_lost)}, so they are read as "
-            "plain numbers or text. For another order, give levels=."
+            "plain numbers or text."
         )
+        notes.append(Note(finding, Remedy("For another order, give {}.", Keyword("levels"))))
     return columns
 
 
-def _statistical(content: bytes, kind: str, notes: list[str]) -> list[Column]:
+def _read_spss_or_stata(content: bytes, kind: str, notes: list[str]) -> list[Column]:
     import pyreadstat
 
     read = pyreadstat.read_sav if kind == "SPSS" else pyreadstat.read_dta
@@ -121,10 +127,8 @@ def _statistical(content: bytes, kind: str, notes: list[str]) -> list[Column]:
     if missing_by_column:
         notes.append(f"The file declares these codes as missing: {listing(missing_by_column, 5)}.")
     if labelled_by_column:
-        notes.append(
-            "These codes are labelled N/A or the like, so they are missing unless levels= lists them: "
-            f"{listing(labelled_by_column, 5)}."
-        )
+        finding = f"These codes are labelled N/A or the like, so they are missing: {listing(labelled_by_column, 5)}."
+        notes.append(Note(finding, Remedy("To keep one as an answer, list it in {}.", Keyword("levels"))))
     return columns
 
 
@@ -140,7 +144,7 @@ def _value_labels(labels: dict[Any, str], has_text: bool) -> dict[Level, Level |
 
 
 def _is_in_ranges(value: Level, ranges: Sequence[dict[str, Any]]) -> bool:
-    """A string variable's ranges each hold one code."""
+    """True if the value is in one of SPSS's ranges of missing codes. A string variable's ranges each hold one code."""
     for span in ranges:
         if isinstance(span["lo"], str):
             if parse(span["lo"]) == value:
@@ -151,19 +155,19 @@ def _is_in_ranges(value: Level, ranges: Sequence[dict[str, Any]]) -> bool:
 
 
 def _with_dates(column: Column, display_format: str) -> Column:
-    """If the format is a date's, the numbers are written as dates. One beyond the calendar stays a number."""
+    """The column with its numbers as dates, if its format is a date's. One beyond the calendar stays a number."""
     calendar = next((rule for pattern, rule in _DATE_FORMATS.items() if re.match(pattern, display_format)), None)
     if calendar is None or column.stored:
         return column
-    epoch, unit = calendar
+    epoch, tick = calendar
 
-    def written(value: Any) -> Any:
+    def as_date(value: Any) -> Any:
         try:
-            return epoch + value * unit
+            return epoch + value * tick
         except (OverflowError, TypeError):
             return value
 
-    cells = [written(value) for value in column.values]
+    cells = [as_date(value) for value in column.values]
     if all(cell.time() == epoch.time() for cell in cells if isinstance(cell, datetime)):
         cells = [cell.date() if isinstance(cell, datetime) else cell for cell in cells]
     return Column.of(column.name, cells, column.codes)

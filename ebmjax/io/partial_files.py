@@ -34,7 +34,7 @@ def replacing(target: Path) -> Iterator[IO[bytes]]:
                 _give_name(nameless, partial)
             if target.exists():
                 partial.chmod(target.stat().st_mode)
-            if sys.platform == "win32":  # It renames no open file.
+            if sys.platform == "win32":  # Windows cannot rename an open file.
                 file.close()
             partial.replace(target)
     finally:
@@ -43,7 +43,7 @@ def replacing(target: Path) -> Iterator[IO[bytes]]:
 
 
 def _open_nameless(folder: Path) -> IO[bytes] | None:
-    """None if the system or the folder's file system has no such files."""
+    """A new file in the folder that has no name yet, or None if the system or the file system has no such files."""
     if not hasattr(os, "O_TMPFILE") or not os.path.isdir("/proc/self/fd"):
         return None
     try:
@@ -62,7 +62,7 @@ def _give_name(file: IO[bytes], path: Path) -> None:
 
 
 def _lock(file: IO[bytes], exclusive: bool) -> None:
-    """Raises `OSError` if a writer holds the file. Windows needs no lock, since it removes no open file."""
+    """Lock the file, or raise `OSError` if a writer holds it. Windows needs no lock, since it removes no open file."""
     if sys.platform != "win32":
         import fcntl
 
@@ -70,6 +70,7 @@ def _lock(file: IO[bytes], exclusive: bool) -> None:
 
 
 def _remove_abandoned(folder: Path) -> None:
+    """Delete the partial files in the folder that no living writer has locked."""
     for path in folder.glob(_NAME.format("[0-9a-f]" * 12)):
         with suppress(OSError):
             status = path.stat()

@@ -1,10 +1,13 @@
-"""Tables that are read a piece at a time: memory-mapped arrays, long text files, and many files."""
+"""Tables that are read a piece at a time: memory-mapped arrays, long text files, and many files.
+
+A table may be shared among several processes. `rank` is then this process's number, and `size` is how many there are.
+"""
 
 import glob
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,56 +18,72 @@ import numpy as np
 from ..data.columns import Sheet
 from ..errors import InputError, NoRowsError, listing
 from ..limits import limits
-from .content import MAX_BYTES, open_unpacked
+from .content import MAX_BYTES, NPY_SIGNATURE, open_unpacked
 from .files import read_further, read_table
+
+_STREAMED_NPY_BYTES = 2**28  # A larger npy file is streamed without being asked for.
 
 
 @dataclass(frozen=True)
 class Stream:
-    """A table that `fit` reads in pieces. `stream` makes one."""
+    """A table that `fit` reads in pieces. `stream` makes one.
+
+    Attributes:
+        sources: arrays, and paths of files.
+        is_local: True if the sources hold only this process's rows, and so are not to be shared out.
+        options: the keywords of `read_table` for each text file.
+    """
 
     sources: tuple[Any, ...]
-    own: bool
+    is_local: bool
     options: dict[str, Any]
 
     def __repr__(self) -> str:
-        return f"<Stream: {listing(s if isinstance(s, str) else f'array {s.shape}' for s in self.sources)}>"
+        names = [source if isinstance(source, str) else f"array {source.shape}" for source in self.sources]
+        return f"<Stream: {listing(names)}>"
 
     @cached_property
     def names(self) -> list[str]:
         """The columns' names."""
-        for _, sheet in self._pieces(0, 1):
+        for _, sheet in self.read_pieces():
             return sheet.names
         raise InputError("The table has no rows. Give one row per observation and one column per variable.")
 
-    def _array(self, rank: int, size: int) -> np.ndarray | None:
-        """A process's rows, if the source is one array."""
-        array = _mapped(self.sources[0]) if len(self.sources) == 1 else None
+    def single_array(self, rank: int = 0, size: int = 1) -> np.ndarray | None:
+        """A process's rows if the source is one array or one npy file, and otherwise None."""
+        array = _as_array(self.sources[0]) if len(self.sources) == 1 else None
         return None if array is None else array[self._share(len(array), rank, size)]
 
-    def _share(self, count: int, rank: int, size: int) -> slice:
-        return slice(0, count) if self.own else slice(count * rank // size, count * (rank + 1) // size)
-
-    def _pieces(self, rank: int, size: int) -> Iterator[tuple[int, Sheet]]:
+    def read_pieces(self, rank: int = 0, size: int = 1) -> Iterator[tuple[int, Sheet]]:
         """A process's pieces, each with its first row's number. Arrays are shared out by rows, and text by files."""
-        start, names = 0, None
-        own = range(len(self.sources))[self._share(len(self.sources), rank, size)]
+        start = 0
+        names = None
+        my_files = range(len(self.sources))[self._share(len(self.sources), rank, size)]
         for number, source in enumerate(self.sources):
             where = f" of {source!r}" if isinstance(source, str) and len(self.sources) > 1 else ""
-            if (array := _mapped(source)) is not None:
+            array = _as_array(source)
+            rows_of_later_processes = 0
+            if array is not None:
                 share = self._share(len(array), rank, size)
-                start, sheets = start + share.start, _slices(array, share, self.options["checkboxes"], where)
+                start += share.start
+                rows_of_later_processes = len(array) - share.stop
+                sheets = _array_pieces(array, share, self.options["checkboxes"], where)
             else:
-                share, sheets = None, _blocks(source, self.options, where) if number in own else iter(())
+                sheets = _text_pieces(source, self.options, where) if number in my_files else iter(())
             for sheet in sheets:
-                if sheet.names != (names := names or sheet.names):
+                names = names or sheet.names
+                if sheet.names != names:
                     raise InputError(
                         f"The columns{where} are {listing(sheet.names)}, but those before were {listing(names)}. Give "
                         "every part the same columns, in the same order."
                     )
                 yield start, sheet
                 start += len(sheet)
-            start += 0 if array is None or share is None else len(array) - share.stop
+            start += rows_of_later_processes
+
+    def _share(self, count: int, rank: int, size: int) -> slice:
+        """A process's share of this many rows or files."""
+        return slice(0, count) if self.is_local else slice(count * rank // size, count * (rank + 1) // size)
 
 
 def stream(
@@ -92,77 +111,104 @@ def stream(
     """
     if isinstance(source, Stream):
         return source
-    sources = [part for item in (source if isinstance(source, list | tuple) else [source]) for part in _parts(item)]
+    items = source if isinstance(source, list | tuple) else [source]
+    sources = tuple(part for item in items for part in _parts(item))
     if not sources:
         raise InputError("There is nothing to stream: the list is empty.")
-    layout = {"header": header, "delimiter": delimiter, "skip": skip, "header_rows": header_rows}
-    return Stream(tuple(sources), own, layout | {"checkboxes": checkboxes})
+    options = {
+        "header": header,
+        "delimiter": delimiter,
+        "skip": skip,
+        "header_rows": header_rows,
+        "checkboxes": checkboxes,
+    }
+    return Stream(sources, own, options)
 
 
 def _parts(item: Any) -> list[Any]:
+    """An array as it is, or the files that a path, a folder or a pattern stands for."""
     if isinstance(item, np.ndarray):
         return [item]
     if not isinstance(item, str | os.PathLike) or item == "-":
         raise InputError("A stream is read many times, so it takes arrays and paths, not pipes or other tables.")
     path = Path(item).expanduser()
-    found = path.glob("[!.]*") if path.is_dir() else [path] if path.exists() else map(Path, glob.glob(str(path)))
-    if not (files := [str(path) for path in found if path.is_file() and path.name != "_SUCCESS"]):
+    if path.is_dir():
+        paths = list(path.glob("[!.]*"))
+    elif path.exists():
+        paths = [path]
+    else:
+        paths = [Path(match) for match in glob.glob(str(path))]
+    files = [str(path) for path in paths if path.is_file() and path.name != "_SUCCESS"]  # Spark leaves that marker.
+    if not files:
         raise InputError(f"There is no file to stream at {str(item)!r}. Check the path.")
     # part-2 comes before part-10, since the order may be that of time.
     return sorted(files, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
 
 
 def is_large(data: Any) -> bool:
-    """Whether to stream it unasked."""
+    """True for a stream, and for a file or a memory-mapped array so large that it is streamed without being asked."""
     if isinstance(data, str | os.PathLike) and os.path.isfile(data):
-        return os.path.getsize(data) > (MAX_BYTES if _mapped(str(data)) is None else 2**28)
+        is_npy = _as_array(str(data)) is not None
+        return os.path.getsize(data) > (_STREAMED_NPY_BYTES if is_npy else MAX_BYTES)
     return isinstance(data, Stream) or (isinstance(data, np.memmap) and data.size > limits().streamed_cells)
 
 
-def _mapped(source: Any) -> np.ndarray | None:
+def _as_array(source: Any) -> np.ndarray | None:
+    """An array as it is, an npy file mapped into memory, and None for any other file."""
     if isinstance(source, str):
         try:
             with open(source, "rb") as file:
-                if file.read(6) != b"\x93NUMPY":
+                if file.read(len(NPY_SIGNATURE)) != NPY_SIGNATURE:
                     return None
             source = np.load(source, mmap_mode="r", allow_pickle=False)
-        except Exception as error:  # NumPy's header parser raises whatever the tokenizer does
+        except Exception as error:  # NumPy's header parser raises whatever Python's tokenizer does.
             raise InputError(f"Cannot read {source!r}: {error}. Check the file.") from None
     if source.ndim not in (1, 2) or not source.size:
         raise InputError(f"A table must have rows and columns, but this array has shape {source.shape}.")
     return source if np.ma.isMaskedArray(source) else np.asarray(source)
 
 
-def _slices(array: np.ndarray, share: slice, checkboxes: Any, where: str) -> Iterator[Sheet]:
-    step = max(limits().piece_cells * len(array) // array.size // max(array.itemsize // 2, 1), 1)
-    for start in range(share.start, share.stop, step):
-        sheet = read_table(array[start : min(start + step, share.stop)], checkboxes=checkboxes)
-        yield replace(sheet, place=lambda i, start=start: f"row {start + i}{where}")  # type: ignore[misc]
+def _array_pieces(array: np.ndarray, share: slice, checkboxes: Any, where: str) -> Iterator[Sheet]:
+    """The rows `array[share]` in pieces. A piece has fewer cells if each takes more than two bytes."""
+    rows = max(limits().piece_cells * len(array) // array.size // max(array.itemsize // 2, 1), 1)
+    for start in range(share.start, share.stop, rows):
+        sheet = read_table(array[start : min(start + rows, share.stop)], checkboxes=checkboxes)
+        yield replace(sheet, place=_place_in_stream(sheet.place, start, where))
 
 
-def _blocks(path: str, options: dict[str, Any], where: str) -> Iterator[Sheet]:
-    """A text file, cut between lines. The first block settles the names."""
-    line, first = 0, None
+def _text_pieces(path: str, options: dict[str, Any], where: str) -> Iterator[Sheet]:
+    """A text file in pieces, cut between lines. The first piece settles the names and how the lines are read."""
+    lines_read = 0
+    first = None
     with open_unpacked(path) as file:
-        while block := file.read(limits().piece_bytes):
-            if first is None and (b"\0" in block or b"\n" not in block):  # no plain lines, so read it whole
-                block += file.read(MAX_BYTES)
-            block += file.readline(limits().piece_bytes)
-            while (
-                block.count(b'"') % 2
-                and len(block) < 2 * limits().piece_bytes
-                and (more := file.readline(limits().piece_bytes))
-            ):
-                block += more  # a quoted cell spans lines
-            context = f"{f' after line {line:,}' * bool(line)}{where}"
+        while block := _read_block(file, is_first=first is None):
+            context = f" after line {lines_read:,}{where}" if lines_read else where
             try:
                 if first is None:
                     sheet = read_table(io.BytesIO(block), **options)
                 else:
                     sheet = read_further(block, first, options["checkboxes"])
             except InputError as error:
-                if (first or where) and isinstance(error, NoRowsError):  # a footnote, or an empty part among others
-                    continue
+                if (first or where) and isinstance(error, NoRowsError):
+                    continue  # The piece is a footnote, or the file is an empty part among others.
                 raise InputError(f"In the part{context}: {error}" if context else str(error)) from None
-            first, line = first or sheet, line + block.count(b"\n")
-            yield replace(sheet, place=lambda i, s=sheet, c=context: s.place(i) + c)  # type: ignore[misc]
+            first = first or sheet
+            lines_read += block.count(b"\n")
+            yield replace(sheet, place=_place_in_stream(sheet.place, 0, context))
+
+
+def _read_block(file: Any, is_first: bool) -> bytes:
+    """The file's next bytes, up to the end of a line that is not within a quoted cell."""
+    size = limits().piece_bytes
+    block = file.read(size)
+    if is_first and (b"\0" in block or b"\n" not in block):  # The file has no plain lines, so it is read whole.
+        block += file.read(MAX_BYTES)
+    block += file.readline(size)
+    while block.count(b'"') % 2 and len(block) < 2 * size and (line := file.readline(size)):
+        block += line
+    return block
+
+
+def _place_in_stream(place: Callable[[int], str], rows_before: int, context: str) -> Callable[[int], str]:
+    """A piece's `Sheet.place`, changed to say where a row is in the whole stream."""
+    return lambda row: place(rows_before + row) + context
