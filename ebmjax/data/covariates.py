@@ -1,6 +1,6 @@
-"""Reads y, the covariates of a conditional model. A column of categories gives an indicator for each level but its first.
+"""Reads y, the covariates of a conditional model, as an array whose columns are the model's features.
 
-The columns of the array that results are the model's features.
+A column of numbers is one feature. A column of categories gives an indicator for each level but its first.
 """
 
 import re
@@ -109,7 +109,7 @@ def lacks_covariates(sheet: Sheet, y: Any, levels: Any) -> np.ndarray | None:
 def read_features(
     sheet: Sheet, y: Any, covariates: Covariates | None = None, rows: Any = slice(None)
 ) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
-    """y as an array for these rows of the sheet, with NaN where it is missing, and the features' names if it has any."""
+    """y as an array for these rows, with NaN where it is missing, and the features' names if it has any."""
     if y is None:
         return None, None
     source, names = _sheet_of_y(sheet, y, covariates)

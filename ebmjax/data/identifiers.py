@@ -43,7 +43,7 @@ def has_identifier_name(column: Column) -> bool:
 
 
 def is_headed_as_identifier(column: Column, sheet: Sheet) -> bool:
-    """True for an identifier's name, or for an unnamed first column among named ones, as pandas and R write an index."""
+    """True for an identifier's name, or an unnamed first column among named ones, as pandas and R write an index."""
     is_unnamed_first = column is sheet.columns[0] and not column.named
     return has_identifier_name(column) or (is_unnamed_first and any(other.named for other in sheet.columns))
 

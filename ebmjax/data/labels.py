@@ -1,9 +1,6 @@
 """Interprets a column's labels: which of two means no, which mean no answer, and which are slips of spelling."""
 
-import csv
-import io
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise

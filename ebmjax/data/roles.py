@@ -113,7 +113,7 @@ def read_labels(sheet: Sheet, given: Any, role: str) -> Column:
 def read_groups(
     sheet: Sheet, given: Any, role: str, keep: np.ndarray, notes: list[str]
 ) -> tuple[list[str], np.ndarray | None]:
-    """The distinct labels of a role such as clusters, and each row's index among them. A row to `keep` must have one."""
+    """The distinct labels of a role such as clusters, and each row's index among them. Rows to `keep` must have one."""
     if given is None:
         return [], None
     column = read_labels(sheet, given, role)

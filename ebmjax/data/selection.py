@@ -26,7 +26,9 @@ def check_level_count(sheet: Sheet, column: Column, rows: Any, most_levels: int)
         return
     codes = sorted(np.flatnonzero(tally), key=lambda code: key(column.values[code]))
     levels = [column.values[code] for code in codes]
-    rarest = min(reversed(codes), key=lambda code: tally[code])  # Of equally rare levels, the last is the likeliest slip.
+    rarest = min(
+        reversed(codes), key=lambda code: tally[code]
+    )  # Of equally rare levels, the last is the likeliest slip.
 
     remedies = [role_hint(column)]
     if len(levels) <= 2 * most_levels:

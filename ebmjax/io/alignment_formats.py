@@ -88,6 +88,7 @@ def _parse_stockholm(text: str) -> list[tuple[Any, Any]]:
         raise InputError(f"Cannot read the Stockholm file ({error}). It must hold one whole alignment.") from None
     if not re.search(r"(?m)^//", text):
         raise InputError("The Stockholm file has no closing //, so it was cut short. Copy it again.")
+    is_insertion: Any
     if reference_line := alignment.column_annotations.get("reference_annotation"):
         is_insertion = np.array([mark in ".-_~" for mark in reference_line])
     else:

@@ -3,13 +3,10 @@
 A match column is one that the family's sequences share. The other columns are insertions, and are not modelled.
 """
 
-import io
-import os
 import re
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 

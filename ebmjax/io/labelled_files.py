@@ -61,7 +61,9 @@ def _read_parquet(content: bytes, notes: list[str]) -> list[Column]:
     saved = file.schema_arrow.pandas_metadata or {}
     index_names = saved.get("index_columns", ())
     categoricals = {
-        entry.get("field_name"): entry["metadata"] for entry in saved.get("columns", ()) if entry["pandas_type"] == "categorical"
+        entry.get("field_name"): entry["metadata"]
+        for entry in saved.get("columns", ())
+        if entry["pandas_type"] == "categorical"
     }
     row_groups = map(file.metadata.row_group, range(file.num_row_groups))
     chunks = [group.column(i) for group in row_groups for i in range(group.num_columns)]

@@ -1,4 +1,4 @@
-"""Builds a `StreamedTable`. Each process makes two passes over its share of the stream, and they pool what they find."""
+"""Builds a `StreamedTable`. Each process makes two passes over its share of the stream, and they pool the results."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -140,7 +140,7 @@ def _totals(rows: CodedRows, sizes: Sequence[int], process_count: int) -> _Total
 
 
 def _representative_rows(x: np.ndarray, sizes: Sequence[int], count: int) -> np.ndarray:
-    """The numbers of `count` random rows, and of more rows so that every state of every column and every row sum occurs."""
+    """The numbers of `count` random rows, and of more so that each column's every state and every row sum occurs."""
     rows = np.random.default_rng(0).choice(len(x), min(count, len(x)), replace=False)
     unseen = set()
     for site, size in enumerate(sizes):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..data.identifiers import identifying_columns
 from ..data.roles import check_rows
-from ..data.selection import identifying_columns
 from ..errors import InputError, plural
 from ..fitting.prediction import decode, encode_features
 from ..io.files import read_new_rows

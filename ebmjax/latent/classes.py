@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..data.building import build_table
 from ..data.roles import as_list
-from ..data.table import Table, build_table
+from ..data.spec import ModelNeeds, TableSpec
+from ..data.table import Table
 from ..errors import InputError, warn
 from ..inference.survey import sample_notes
 from ..io import read_table
@@ -62,15 +64,25 @@ def fit_classes(
     ('converged', 17, [0.67, 0.33])
     """
     state_counts(k)
-    reading = {"counts": counts, "weights": weights, "columns": columns, "ignore": ignore, "na": na, "levels": levels}
-    reading |= {"clusters": clusters, "strata": strata, "lags": lags, "small_sample": small_sample}
     with working_scope(starts, seed, max_steps, progress) as display:
         sheet = read_table(data)
         kept = [sheet.column(name).name for name in (id, clusters) if isinstance(name, str)]
-        reading["ignore"] = [*as_list(ignore), *kept]
-        table = build_table(sheet, most_levels=64, partial=True, y=y, **reading)
+        spec = TableSpec(
+            columns=columns,
+            ignore=[*as_list(ignore), *kept],
+            na=na,
+            levels=levels,
+            counts=counts,
+            weights=weights,
+            y=y,
+            clusters=clusters,
+            strata=strata,
+            lags=lags,
+            small_sample=small_sample,
+        )
+        table = build_table(sheet, spec, ModelNeeds(most_levels=64, partial=True))
         standardising = _standardising(table)
-        table.warn_of_doubts()
+        table.raise_warnings()
         items = dict(zip(table.coding, table.coding.sizes, strict=True))
         hidden = next(name for n in range(len(items) + 1) if (name := "class" + "_" * n) not in items)
 

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.selection import identifying_columns
-from ..data.sequences import Cells, Fitted, read_cells
+from ..data.identifiers import identifying_columns
+from ..data.sequences import FittedReading, SequenceCells, read_cells
+from ..data.spec import TableSpec
 from ..errors import plural
 from ..fitting.prediction import decode
+from ..io.files import read_sequences
 from ..results.estimates import Section
 from ..runtime.host import Seed, on_host
 from ..sampling.draws import check_draws
@@ -130,15 +132,15 @@ def _is_within_sequence(x: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(x[:, ::-1] >= 0, axis=1)[:, ::-1]
 
 
-def sequence_cells(fit: HMMFit, data: Any) -> Cells:
+def sequence_cells(fit: HMMFit, data: Any) -> SequenceCells:
     """New sequences, read with the layout and the missing-value codes of the table that was fitted."""
-    fitted = Fitted(fit.symbols, *(fit._settings.get(name, ()) for name in Fitted._fields[1:]))
-    return read_cells(data, na=fit._settings["na"], fitted=fitted)
+    fitted = FittedReading(fit.symbols, *(fit._settings.get(name, ()) for name in FittedReading._fields[1:]))
+    return read_cells(read_sequences(data), TableSpec(na=fit._settings["na"]), fitted)
 
 
-def row_identifiers(cells: Cells) -> dict[str, list[str | None]]:
+def row_identifiers(cells: SequenceCells) -> dict[str, list[str | None]]:
     """The columns of a table that say which sequence, and in a long table which step, each of its rows is."""
     if cells.steps is not None:
         return identifying_columns(cells.sheet, cells.sheet.names, cells.steps.layout[:2])
-    steps = set(cells.sheet.names) - set(cells.left_out.get("left_out", ()))
+    steps = set(cells.sheet.names) - set(cells.reading.get("left_out", ()))
     return identifying_columns(cells.sheet, steps, ())

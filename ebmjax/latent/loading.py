@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Coding
-from ..data.long_tables import LongLayout
+from ..data.sequences import LongLayout
 from ..errors import InputError
 from ..io.container import Container, check_shapes, damage_reported
 from ..notes import saved_notes

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..data.sequences import build_sequences
+from ..data.spec import TableSpec
+from ..io.files import read_sequences
 from ..runtime.host import Seed, on_host
 from .acceleration import normalised
 from .builders import hmm
@@ -59,7 +61,8 @@ def fit_hmm(
     """
     state_counts(k)
     with working_scope(starts, seed, max_steps, progress) as display:
-        table, left_out = build_sequences(data, columns, ignore, na, levels, counts, weights, id, time)
+        spec = TableSpec(columns=columns, ignore=ignore, na=na, levels=levels, counts=counts, weights=weights)
+        table, left_out = build_sequences(read_sequences(data), spec, id, time)
         steps = float(table.counts * table.weights @ np.sum(table.x >= 0, axis=1))
 
         def fit(count: int) -> HMMFit:

@@ -86,7 +86,7 @@ def test_one_stray_row_does_not_freeze_the_permutations(parts, role):
 def test_doubtful_labels_warn_and_the_advice_works(parts):
     x = np.vstack(parts)
     table = pd.DataFrame(x, columns=list("abc")).assign(arm=np.repeat([1, 2, -99], 400))
-    with pytest.warns(ebm.FitWarning, match="a group for -99.*--na -99"):
+    with pytest.warns(ebm.FitWarning, match="a group for -99.*na=-99"):
         ebm.compare_groups("ising", table, "arm")
     assert list(ebm.compare_groups("ising", table, "arm", na=-99).fits) == [1, 2]
     with pytest.warns(ebm.FitWarning, match="a group for -99.*None or NaN"):

@@ -75,7 +75,7 @@ def test_a_stray_word_among_scores_is_placed(word):
     frame = likert.table(60)[list("abc")].astype(object)
     frame.loc[7, "b"] = word
     text = frame.to_csv(index=False)
-    with pytest.raises(ebm.InputError, match=f"'b' holds scores.*'{word}' in 1 row, first at line 9.*--na {word}"):
+    with pytest.raises(ebm.InputError, match=f"'b' holds scores.*'{word}' in 1 row, first at line 9.*na='{word}'"):
         scale(io.StringIO(text))
     assert scale(io.StringIO(text), na=word).n == 59
 

@@ -7,17 +7,15 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data.sequences import Fitted, build_sequences, read_cells
+from ebmjax.data.sequences import FittedReading, read_cells
+from ebmjax.data.spec import TableSpec
+from ebmjax.io.files import read_sequences
+from tests.tables import build_sequences as build
 
 FILES = Path(__file__).parent.parent / "fixtures" / "exports"
 WIDE = pd.read_csv(FILES / "reference_hmm_wide.csv", index_col="id")
 LONG = pd.read_csv(FILES / "hmm_long.csv")
 STATES = (WIDE.fillna(0) - 1).astype(int).to_numpy()
-
-
-def build(data, **options):
-    keywords = dict.fromkeys(["columns", "ignore", "na", "levels", "counts", "weights"])
-    return build_sequences(data, **keywords | options)
 
 
 def test_a_long_table_and_traminers_padding_give_the_wide_tables_fit(cli, tmp_path):
@@ -53,7 +51,7 @@ def test_a_long_table_and_traminers_padding_give_the_wide_tables_fit(cli, tmp_pa
     ],
 )
 def test_a_long_table_is_refused_without_its_id_and_time(table, options):
-    with pytest.raises(ebm.InputError, match=r"--id \w+ --time \w+ \(id=, time=\)"):
+    with pytest.raises(ebm.InputError, match=r"id='\w+' and time='\w+'"):
         build(table, **options)
 
 
@@ -95,7 +93,7 @@ def test_times_order_the_steps_and_a_skipped_one_is_missing(times):
 def test_new_sequences_keep_the_fits_step_and_start_at_their_own_first_time():
     table, reading = build(LONG, id="id", time="time")
     new = {"id": [7, 7, 5], "time": [12, 10, 3], "state": [1, 3, 2]}
-    cells = read_cells(new, fitted=Fitted([1, 2, 3], **reading))
+    cells = read_cells(read_sequences(new), TableSpec(), FittedReading([1, 2, 3], **reading))
     assert cells.states(table.coding).tolist() == [[2, -1, 0], [1, -1, -1]]
 
 
@@ -119,7 +117,7 @@ def test_weights_belong_to_whole_sequences():
         ("id,time,s\n1,01/02/2024,a\n1,01/03/2024,b\n", "line 2 has '01/02/2024'.*year first"),
         ("id,time,s\n1,1,a\n,2,b\n", "id is missing for 1 row, first at line 3"),
         ("id,time,s\n1,1,a\n1,,b\n", "time is missing for 1 row, first at line 3"),
-        ("id,time,s,sex\n1,1,a,f\n1,2,b,f\n", "'s', 'sex'. Name it with --columns"),
+        ("id,time,s,sex\n1,1,a,f\n1,2,b,f\n", "'s', 'sex'. Name it with columns="),
         ("id,time,s\n1,1,a\n2,1,b\n", "one row, so there are no sequences"),
         ("id,time,s\n1,1,a\n1,2,b\n1,1e12,b\n", "limit"),
     ],
@@ -134,4 +132,4 @@ def test_traminers_marks_are_symbols_only_if_they_are_no_padding_or_are_declared
     assert build(padded)[0].x.tolist() == [[0, -1, 1, -1], [1, 0, -1, -1]]
     assert build(padded, levels=list("ab*%"))[0].x.tolist() == [[0, 2, 1, 3], [1, 0, 3, 3]]
     inner = build([list("a%b"), list("ba%")])[0]
-    assert inner.x.min() == 0 and "--na '%'" in inner.notes[-1]
+    assert inner.x.min() == 0 and "na='%'" in inner.notes[-1]

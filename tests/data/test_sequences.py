@@ -4,14 +4,12 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.data.sequences import Fitted, build_sequences, read_cells
+from ebmjax.data.sequences import FittedReading, read_cells
+from ebmjax.data.spec import TableSpec
+from ebmjax.io.files import read_sequences
+from tests.tables import build_sequences as build
 
 RAGGED = [[0, 1, 1, 0], [1, 0, -1, -1], [0, 0, 1, -1]]
-
-
-def build(data, **options):
-    keywords = dict.fromkeys(["columns", "ignore", "na", "levels", "counts", "weights"])
-    return build_sequences(data, **keywords | options)
 
 
 @pytest.mark.parametrize(
@@ -57,13 +55,15 @@ def test_other_shapes_are_refused(data, message):
 
 def test_new_sequences_may_be_longer_and_keep_their_other_columns_out():
     table, left_out = build({"t1": [0, 1], "t2": [1, 0], "w": [1, 2]}, counts="w")
-    new = read_cells({"t1": [0], "w": [1], "t2": [1], "t3": [1]}, fitted=Fitted([0, 1], **left_out))
+    new = read_cells(
+        read_sequences({"t1": [0], "w": [1], "t2": [1], "t3": [1]}), TableSpec(), FittedReading([0, 1], **left_out)
+    )
     assert new.states(table.coding).tolist() == [[0, 1, 1]]
 
 
 def test_doubtful_symbols_get_notes():
     notes = " ".join(build({"wave": ["w1"] * 3, "t1": ["a", "A", -1], "t2": ["a", -1, -1]})[0].notes)
-    assert "'wave' is taken as a step" in notes and "letter case" in notes and "--na -1" in notes
+    assert "'wave' is taken as a step" in notes and "letter case" in notes and "na=-1" in notes
 
 
 FIRST_STEPS_DIFFER = "A,C,G\nC,C,A\nG,A,A\nT,C,G\n"
@@ -88,7 +88,7 @@ def test_a_step_whose_labels_all_differ_is_told_from_an_identifier(tmp_path, fit
         return ebm.read_table(tmp_path / "s.csv", header=text.startswith("id"))
 
     table, left_out = build(read(fitted))
-    cells = read_cells(read(new), fitted=Fitted(table.coding["symbol"], **left_out))
+    cells = read_cells(read_sequences(read(new)), TableSpec(), FittedReading(table.coding["symbol"], **left_out))
     assert table.x.shape == (4, 3) and cells.states(table.coding).tolist() == states
 
 
@@ -99,4 +99,4 @@ def test_a_few_sequences_over_many_symbols_keep_every_step():
 
 def test_a_first_line_that_could_be_data_is_not_taken_as_names_in_silence(tmp_path):
     (tmp_path / "s.csv").write_text("0,1,2\n1,1,0\n2,0,0\n2,1,2\n")
-    assert "--no-header" in build(tmp_path / "s.csv")[0].notes[0]
+    assert "header=False" in build(tmp_path / "s.csv")[0].notes[0]

@@ -81,7 +81,7 @@ def test_columns_that_are_no_variables_are_left_out_and_named(name, values):
 
 def test_a_column_of_counts_is_neither_a_variable_nor_an_identifier():
     for counts in ([40, 10, 10, 40], [1, 2, 3, 4], [2, 1, 1, 2]):
-        with pytest.raises(ebm.InputError, match="--counts count"):
+        with pytest.raises(ebm.InputError, match="counts='count'"):
             table({"count": counts, "a": [0, 0, 1, 1], "b": [0, 1, 0, 1]})
 
 
@@ -139,7 +139,7 @@ def test_a_labelled_model_finds_its_columns_by_name():
         (FRAME, {"counts": np.ones(29)}, "30 rows"),
         (FRAME, {"counts": pd.Series(1, index=FRAME.index[::-1])}, "different row labels"),
         ({"a": FRAME.a, "b": FRAME.a.sort_values()}, {}, "different row labels"),
-        (FRAME.assign(party_id=[9, *X[1:, 0]]), {}, "--na 9"),
+        (FRAME.assign(party_id=[9, *X[1:, 0]]), {}, "na=9"),
         (FRAME, {"ignore": "d"}, "no column 'd'"),
         (FRAME, {"sizes": [2, 2]}, "2 sites, but the table has 3"),
     ],

@@ -103,7 +103,7 @@ def test_latent_classes_take_clusters():
 def test_serial_rows_get_a_note_and_sorted_ones_do_not(shared):
     spikes = pd.read_csv(shared / "data" / "spikes50.csv.gz")
     spikes = spikes[spikes.apply(pd.Series.autocorr).abs().nlargest(3).index].to_numpy()
-    assert "--lags auto" in " ".join(ebm.fit("ising", spikes).notes)
+    assert "lags='auto'" in " ".join(ebm.fit("ising", spikes).notes)
     assert not ebm.fit("ising", np.random.default_rng(0).permutation(spikes)).notes
     assert not ebm.fit("ising", spikes[np.lexsort(spikes.T)]).notes
     assert ebm.fit("ising", spikes, lags="auto").settings["lags"] > 5

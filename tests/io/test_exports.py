@@ -40,7 +40,7 @@ def table(text, reading=None, **options):
 
 def advised(text, flag):
     """The flag and its value, as a message gives them."""
-    return shlex.split(re.search(rf"{flag} .*?(?= \((read_table|na=|levels=))", text)[0])
+    return shlex.split(re.search(rf"{flag} .*?(?=\.(\s|$))", text)[0])
 
 
 @pytest.fixture
@@ -357,7 +357,8 @@ def test_a_word_among_numbers_is_warned_of(label):
     sheet = ebm.read_table(with_stray(label, [1, 2, 3]))
     (doubt,) = build_table(sheet, most_levels=9, partial=True).warnings
     assert f"{label!r} in 1 row, first at row 0" in doubt
-    found = build_table(sheet, most_levels=9, partial=True, na=advised(doubt, "--na")[1])
+    assert doubt.endswith(f"use na={word!r}.")
+    found = build_table(sheet, most_levels=9, partial=True, na=word)
     assert (found.coding["a"], found.warnings) == ((1, 2, 3), ())
 
 

@@ -92,7 +92,7 @@ def test_headers_that_resemble_data(header):
 
 def test_an_unclear_header_is_named_and_can_be_settled():
     content = pd.DataFrame(X[:, :2]).to_csv(index=False)
-    with pytest.raises(ebm.InputError, match="--header or --no-header"):
+    with pytest.raises(ebm.InputError, match="header=True or header=False"):
         table(content)
     assert (table(content, {"header": True}).n, table(content, {"header": False}).n) == (30, 31)
 
@@ -103,7 +103,7 @@ def test_npy(tmp_path):
 
 
 def test_a_stray_level_is_placed_by_its_line_in_the_file():
-    with pytest.raises(ebm.InputError, match=r"'b'.*level 9 in 2 rows, first at line 34.*--na 9.*--model potts"):
+    with pytest.raises(ebm.InputError, match=r"'b'.*level 9 in 2 rows, first at line 34.*na=9.*model='potts'"):
         table("Title\n\n" + TEXT + "0,9,1\n1,9,1\n")
 
 

@@ -70,7 +70,7 @@ def test_a_labelled_code_that_is_not_declared_missing_is_doubted_and_can_be_name
     frame = NUMBERS.copy()
     frame.loc[0, "a"] = 9
     write("sav", frame, path := tmp_path / "t.sav", variable_value_labels={"a": {**WORDS, 9: "Don't know"}})
-    assert "--na 9" in unordered(path).warnings[0]
+    assert "na=9" in unordered(path).warnings[0]
     for na in (9, "Don't know"):
         assert coded(path, na=na).coding["a"] == tuple(WORDS.values()) and not coded(path, na=na).warnings
     np.testing.assert_array_equal(coded(path, na=9, levels=[4, 3, 2, 1]).x, 4 - NUMBERS[1:])
@@ -116,7 +116,7 @@ def test_a_label_that_is_no_answer_is_missing_on_a_scale_unless_the_levels_keep_
         np.testing.assert_array_equal(coded(path, na=na).x, NUMBERS[1:] - 1)
     assert f"a ({label!r})" in coded(path).notes[0] and not coded(path).warnings
     assert coded(path, levels={"a": [1, 2, 3, 4, code]}).x[0, 0] == 4
-    assert unordered(path).n == 60 and f"--na {code}" in unordered(path).warnings[0]
+    assert unordered(path).n == 60 and f"na={code}" in unordered(path).warnings[0]
 
 
 @pytest.mark.parametrize("kind", ["sav", "dta"])

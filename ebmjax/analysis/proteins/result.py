@@ -12,7 +12,8 @@ from ...errors import InputError, collected_warnings, listing, plural, warn
 from ...fitting import Fit
 from ...fitting.prediction import warn_of_missed_means
 from ...fitting.result import fit_contents
-from ...io.alignments import GAP, Alignment, match_columns, read_records, states
+from ...io.alignment_formats import read_records
+from ...io.alignments import GAP, Alignment, match_columns, states
 from ...io.container import Container, check_shapes, damage_reported, write_container
 from ...io.writing import PathLike, atomic_writer
 from ...results.estimates import Result, read_only

@@ -33,7 +33,9 @@ def build_sequences(data: Any, spec: TableSpec, id: Any = None, time: Any = None
             f"in {Keyword('columns')}."
         )
     if isinstance(spec.na, dict):
-        raise InputError(f"All the steps share their symbols, so give {Keyword('na')} as a list, with no column's name.")
+        raise InputError(
+            f"All the steps share their symbols, so give {Keyword('na')} as a list, with no column's name."
+        )
     symbols = _symbols(cells, spec.levels)
     coding = Coding({cells.column.name: symbols})
     x = cells.states(coding)

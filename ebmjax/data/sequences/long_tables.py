@@ -1,4 +1,4 @@
-"""Arranges a long table, which has a row for each step, into sequences. It also recognises one that was not declared."""
+"""Arranges a long table, which has a row for each step, into sequences, and recognises one that was not declared."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from .times import describe_duration, read_times
 _MOST_PADDED_CELLS = 2**26
 # An interval of k steps may be off by this times √k steps, as when months are written as 0.083, 0.167 and 0.25 years.
 _ROUNDING_ALLOWANCE = 0.03
-# A long table is recognised by its content only if it has few columns, and enough steps that their order is no accident.
+# A long table is recognised by its content only if it has few columns, and too many steps to rise by accident.
 _COLUMNS_OF_LONG_TABLE = range(3, 9)
 _FEWEST_RISING_STEPS = 10
 
