@@ -27,4 +27,4 @@ def differentiable_minimum(objective: Objective, theta: Array, times_inverse: Ca
     def tangent_solve(times_hessian: Callable[[Array], Array], vector: Array) -> Array:
         return lax.custom_linear_solve(times_hessian, vector, guarded_inverse, symmetric=True)
 
-    return lax.custom_root(gradient, theta, lambda _, found: found, tangent_solve)
+    return lax.custom_root(gradient, theta, lambda _, root: root, tangent_solve)

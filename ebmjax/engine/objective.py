@@ -1,5 +1,6 @@
 """The sum of a per-row function, with its gradient, Hessian and scores by autodiff."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,11 +21,11 @@ from .rows import Rows, Source
 #   hessian(params, rows): a faster route to the summed Hessian, or None where it has none.
 RowFunction = Callable[[Any, Any], Array]
 
-# Hessian columns computed at once.
-_TANGENTS = 32
+_COLUMNS_AT_ONCE = 32  # the most columns of a Hessian that autodiff computes in one pass over the rows
 
 
 def prepared(m: RowFunction) -> Callable[[Any], Any]:
+    """The function from the parameters to m's first argument: `m.prepare`, or else the identity."""
     return getattr(m, "prepare", lambda params: params)
 
 
@@ -33,7 +34,7 @@ def _chunk_total(m: RowFunction, shared: Any, chunk: Rows) -> Array:
 
 
 def total(m: RowFunction, params: Any, rows: Source) -> Array:
-    """Σ weight·m."""
+    """Σ weight·m(params, row), over all the rows."""
     shared = prepared(m)(params)
     return rows.reduce(lambda chunk: _chunk_total(m, shared, chunk))
 
@@ -41,13 +42,14 @@ def total(m: RowFunction, params: Any, rows: Source) -> Array:
 def total_and_gradient(m: RowFunction, params: Any, rows: Source, copies: int = 1) -> tuple[Array, Any]:
     """Σ weight·m and its gradient. Each chunk is differentiated on its own, so that nothing is computed twice.
 
-    If m gives a vector of terms, they are totalled separately, and the gradient is that of their sum.
+    If m gives a vector of terms, they are totalled separately, and the gradient is that of their sum. `copies` is
+    the number of these calls that an enclosing `vmap` runs at once, which share the memory.
     """
     shared, pull_back = jax.vjp(prepared(m), params)
 
     def kernel(chunk: Rows) -> tuple[Array, Any]:
-        value, back = jax.vjp(lambda shared: _chunk_total(m, shared, chunk), shared)
-        return value, back(jnp.ones_like(value))[0]
+        value, chunk_pull_back = jax.vjp(lambda shared: _chunk_total(m, shared, chunk), shared)
+        return value, chunk_pull_back(jnp.ones_like(value))[0]
 
     value, gradient = rows.reduce(kernel, copies=copies)
     return value, pull_back(gradient)[0]
@@ -59,30 +61,31 @@ def _unchunked_gradient(m: RowFunction, params: Any, rows: Rows) -> Any:
 
 
 def gradient_cost(m: RowFunction, params: Any, rows: Source) -> Cost:
-    """What one value and gradient take, from a trace alone."""
+    """The arithmetic and memory of one value and gradient, measured from a trace without running it."""
     return measure(_unchunked_gradient.trace(m, params, probe(rows.shapes())).jaxpr)
 
 
 def hessian_products(m: RowFunction, params: Any, rows: Source, vectors: Array) -> Array:
     """(Σ weight·∇²m)·v for each of the flat vectors [K, P]. This is `jax.hessian`, a few columns at a time."""
     theta, unravel = ravel_pytree(params)
-    batches = -(-len(vectors) // _TANGENTS)
-    batch = -(-len(vectors) // batches)
+    batch_count = math.ceil(len(vectors) / _COLUMNS_AT_ONCE)
+    batch_size = math.ceil(len(vectors) / batch_count)
 
     def gradient(theta: Array) -> Array:
-        return ravel_pytree(total_and_gradient(m, unravel(theta), rows, batch)[1])[0]
+        return ravel_pytree(total_and_gradient(m, unravel(theta), rows, batch_size)[1])[0]
 
-    padded = jnp.pad(vectors, [(0, batches * batch - len(vectors)), (0, 0)])
-    return lax.map(lambda v: jax.jvp(gradient, (theta,), (v,))[1], padded, batch_size=batch)[: len(vectors)]
+    padded = jnp.pad(vectors, [(0, batch_count * batch_size - len(vectors)), (0, 0)])
+    return lax.map(lambda v: jax.jvp(gradient, (theta,), (v,))[1], padded, batch_size=batch_size)[: len(vectors)]
 
 
 def total_hessian(m: RowFunction, params: Any, rows: Source) -> Array:
-    """Σ weight·∇²m over the flat parameters, [P, P]."""
+    """Σ weight·∇²m over the flat parameters, [P, P], by `m.hessian` if it offers a faster route."""
     hessian = m.hessian(params, rows) if hasattr(m, "hessian") else None
     return autodiff_hessian(m, params, rows) if hessian is None else hessian
 
 
 def autodiff_hessian(m: RowFunction, params: Any, rows: Source) -> Array:
+    """Σ weight·∇²m by autodiff alone, [P, P]."""
     theta = ravel_pytree(params)[0]
     hessian = hessian_products(m, params, rows, jnp.eye(theta.size, dtype=theta.dtype))
     return (hessian + hessian.T) / 2
@@ -114,17 +117,23 @@ class Objective:
     norm: GroupNorm | None = None
 
     def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
-        value, gradient = total_and_gradient(self.m, theta, self.rows)
-        value, gradient = jnp.sum(self.ridge * theta**2) - value, 2 * self.ridge * theta - gradient
+        """The objective at θ, and its gradient [P], which is zero for fixed parameters."""
+        criterion, criterion_gradient = total_and_gradient(self.m, theta, self.rows)
+        value = jnp.sum(self.ridge * theta**2) - criterion
+        gradient = 2 * self.ridge * theta - criterion_gradient
         if self.norm is not None:
-            value, gradient = value + self.norm.terms(theta).sum(), gradient + self.norm.gradient(theta)
+            value += self.norm.terms(theta).sum()
+            gradient += self.norm.gradient(theta)
         return value, jnp.where(self.free, gradient, 0)
 
     def hessian(self, theta: Array) -> Array:
-        """Over all entries, free or not."""
+        """The Hessian [P, P] over all the parameters, whether free or fixed."""
         hessian = jnp.diag(2 * self.ridge * jnp.ones_like(theta)) - total_hessian(self.m, theta, self.rows)
-        return hessian if self.norm is None or self.norm.group is None else hessian + self.norm.hessian(theta)
+        if self.norm is not None and self.norm.group is not None:  # A plain lasso adds no curvature.
+            hessian += self.norm.hessian(theta)
+        return hessian
 
 
+# The same two methods, compiled, for calls from the host.
 evaluate = program(Objective.value_and_gradient)
 objective_hessian = program(Objective.hessian)

@@ -1,4 +1,4 @@
-"""The lasso and the group lasso."""
+"""The penalty of the lasso and of the group lasso."""
 
 from typing import Any, NamedTuple
 
@@ -8,32 +8,41 @@ from jax import Array
 
 
 class GroupNorm(NamedTuple):
-    """Σ_g strength_g·‖θ_g‖. Each parameter has its group's `strength` [P]. Without `group` [P], each is on its own."""
+    """The penalty Σ_g strength_g·‖θ_g‖, over groups g of parameters.
+
+    Attributes:
+        strength: the strength of each parameter's group, [P].
+        group: the number of each parameter's group, [P]. If it is None, each parameter is a group, as in the lasso.
+    """
 
     strength: Any
     group: Any = None
 
     def norms(self, theta: Array) -> Array:
-        """Each parameter's group's."""
+        """The norm of each parameter's group, [P]."""
         if self.group is None:
             return abs(theta)
         return jnp.sqrt(jax.ops.segment_sum(theta**2, self.group, theta.size))[self.group]
 
     def gradient(self, theta: Array) -> Array:
-        """0 for a group at zero."""
+        """The penalty's gradient, [P]. It is taken as 0 in a group that is at zero."""
         norms = self.norms(theta)
         return jnp.where(norms > 0, self.strength * (theta / norms), 0)
 
     def terms(self, theta: Array) -> Array:
-        """The penalty, shared out among the parameters."""
+        """Each parameter's share of the penalty, [P]. Their sum is the penalty."""
         return self.gradient(theta) * theta
 
     def hessian(self, theta: Array) -> Array:
+        """The penalty's Hessian, [P, P], if there are groups. It is taken as 0 in a group that is at zero."""
         norms = self.norms(theta)
-        unit, curvature = (jnp.where(norms > 0, a / norms, 0) for a in (theta, self.strength))
-        return jnp.diag(curvature) - (self.group == self.group[:, None]) * jnp.outer(curvature * unit, unit)
+        direction = jnp.where(norms > 0, theta / norms, 0)
+        curvature = jnp.where(norms > 0, self.strength / norms, 0)
+        is_same_group = self.group == self.group[:, None]
+        return jnp.diag(curvature) - jnp.where(is_same_group, jnp.outer(curvature * direction, direction), 0)
 
     def shrunk(self, theta: Array, step: Array) -> Array:
-        """The proximal map for a step length that is the same throughout each group. It gives exact zeros."""
-        norms, pull = self.norms(theta), step * self.strength
-        return jnp.where(norms > pull, theta * (1 - pull / norms), 0)
+        """The proximal map, which gives exact zeros. The step lengths [P] must be equal within each group."""
+        norms = self.norms(theta)
+        threshold = step * self.strength
+        return jnp.where(norms > threshold, theta * (1 - threshold / norms), 0)

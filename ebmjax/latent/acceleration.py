@@ -1,6 +1,7 @@
 """EM's fixed-point iteration, sped up by Varadhan and Roland's squared extrapolation.
 
-`normalised` and `extrapolated` take NumPy or JAX arrays. `accelerated` is the loop for the moments' small NumPy tables.
+`normalised` and `extrapolated` take NumPy or JAX arrays. `accelerated` is the whole iteration in NumPy, for the small
+tables that the method of moments fits.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,11 +15,13 @@ GROWTH = 4.0  # the first limit on an extrapolation's length, and the factor by 
 
 Vector = TypeVar("Vector", np.ndarray, jax.Array)
 
-# From θ to the objective there and EM's next θ.
+# One plain step of EM: it maps θ to the objective at θ, and to the next θ.
 Step = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class Iterate(NamedTuple):
+    """θ, the objective there, the θ that one plain step of EM gives, and the number of plain steps so far."""
+
     theta: np.ndarray
     value: float
     following: np.ndarray
@@ -26,7 +29,10 @@ class Iterate(NamedTuple):
 
 
 def normalised(theta: Vector, block: np.ndarray) -> Vector:
-    """θ with its leading entries made probabilities that sum to 1 in each `block`. An empty block becomes uniform."""
+    """θ with its first `len(block)` entries scaled to probabilities.
+
+    `block` gives the number of the distribution that each entry belongs to. A block of zeros becomes uniform.
+    """
     xp: Any = theta.__array_namespace__()
     p = xp.maximum(theta[: len(block)], xp.finfo(theta.dtype).tiny)
     totals = np.bincount(block, p) if xp is np else jax.ops.segment_sum(p, block, block.max(initial=0) + 1)
@@ -37,8 +43,8 @@ def extrapolated(theta: Vector, following: Vector, second: Vector, count: int, m
     """The point θ + 2αr + α²v that two steps of EM suggest, which is not yet normalised, and its length α = ‖r‖/‖v‖.
 
     r and v are the first and second differences of the three iterates. Their first `count` entries are probabilities,
-    and are extrapolated by their square roots. That keeps them valid, and gives those that are on their way to zero the
-    small say that they have in the likelihood.
+    and are extrapolated by their square roots. That keeps them valid, and gives those that tend to zero as little
+    influence on α as they have on the likelihood.
     """
     xp: Any = theta.__array_namespace__()
     a, b, c = (xp.concatenate([xp.sqrt(point[:count]), point[count:]]) for point in (theta, following, second))
@@ -51,17 +57,18 @@ def extrapolated(theta: Vector, following: Vector, second: Vector, count: int, m
 
 
 def accelerated(step: Step, theta: np.ndarray, block: np.ndarray) -> Iterator[Iterate]:
-    """Ever better iterates, without end."""
+    """Yield iterates of ever higher objective from θ, without end. The caller decides when to stop."""
     max_length = GROWTH
-    now = Iterate(theta, *step(theta), 1)
+    best = Iterate(theta, *step(theta), 1)
     while True:
-        yield now
-        middle, second = step(now.following)
-        trial, length = extrapolated(now.theta, now.following, second, len(block), max_length)
-        settled = step(normalised(trial, block))[1]
-        now = Iterate(settled, *step(settled), now.steps + 3)
-        if now.value >= middle:
-            max_length *= GROWTH if length == max_length else 1
-        else:
-            now = Iterate(second, *step(second), now.steps + 1)
+        yield best
+        middle_value, second = step(best.following)
+        trial, length = extrapolated(best.theta, best.following, second, len(block), max_length)
+        stabilised = step(normalised(trial, block))[1]
+        best = Iterate(stabilised, *step(stabilised), best.steps + 3)
+        if best.value >= middle_value:
+            if length == max_length:
+                max_length *= GROWTH
+        else:  # The extrapolation failed, so fall back on the two plain steps.
+            best = Iterate(second, *step(second), best.steps + 1)
             max_length = max(length / GROWTH, 1)

@@ -13,7 +13,8 @@ from ..engine.scores import host_meat
 from ..limits import limits
 from ..runtime.programs import program
 from .acceleration import normalised
-from .em import EM, natural, smoothed
+from .em import EM, smoothed
+from .em_solver import natural
 from .likelihoods import Normalised
 from .parameters import Parameters
 

@@ -15,7 +15,8 @@ from ..errors import InputError
 from ..runtime.precision import precision
 from ..runtime.progress import Progress
 from ..runtime.threads import in_parallel, one_blas_thread
-from .em import EM, natural, smoothed
+from .em import EM, smoothed
+from .em_solver import natural
 from .likelihoods import ChainLikelihood, Likelihood, hidden_states
 from .regression import RegressionLikelihood
 from .starts import MAX_STEPS

@@ -18,7 +18,7 @@ from ..notes import Topic, about, not_about, notes_to_save
 from ..results.estimates import Estimates, check_level, read_only
 from ..runtime.precision import precision, working_dtype
 from .distribution import Tables
-from .em import natural
+from .em_solver import natural
 from .graph import Graph
 from .intervals import IntervalBasis
 from .likelihoods import Likelihood, row_scores

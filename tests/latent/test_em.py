@@ -8,7 +8,8 @@ import ebmjax as ebm
 from ebmjax import latent
 from ebmjax.engine.rows import Rows
 from ebmjax.engine.status import Status
-from ebmjax.latent.em import EM, EMSolver, advance
+from ebmjax.latent.em import EM
+from ebmjax.latent.em_solver import EMSolver, advance
 from ebmjax.latent.likelihoods import ChainLikelihood, Likelihood
 from ebmjax.latent.starts import AtLeast, _on_a_sample, best_of, random_start, start_count
 from ebmjax.runtime.progress import Progress
@@ -107,8 +108,12 @@ def test_the_memory_of_a_step_hardly_grows_with_the_table():
 def test_an_accelerators_wide_batches_give_the_same_chains(monkeypatch):
     em = em_for(CHAIN, latent.sample(latent.hmm(2, 3, 10), TRUTH, 60).to_numpy())
     narrow = em.run(drawn_starts(CHAIN, 5), 1e-10, 2000)
-    monkeypatch.setattr("ebmjax.latent.em.batch_limits", lambda _: (16, 2**24))
-    np.testing.assert_allclose(em.run(drawn_starts(CHAIN, 5), 1e-10, 2000).point.value, narrow.point.value, atol=1e-5)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    try:
+        wide = em.run(drawn_starts(CHAIN, 5), 1e-10, 2000)
+    finally:
+        jax.clear_caches()  # programs keep the chunk sizes of the backend that they were traced for
+    np.testing.assert_allclose(wide.point.value, narrow.point.value, atol=1e-5)
 
 
 @pytest.mark.slow_except("classes")

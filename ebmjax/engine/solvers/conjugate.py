@@ -17,90 +17,108 @@ MAX_STEPS = 1000
 
 
 class Conjugate(NamedTuple):
-    """The last sound iterate on the way to u = H⁻¹c, and the direction that would follow it."""
+    """The state of conjugate gradients on H·u = c.
+
+    Attributes:
+        solution: the last valid iterate u, [P].
+        residual: c − H·u.
+        direction: the direction of the next step.
+        squared_residual: the residual's squared norm in the preconditioner's metric.
+        target: the `squared_residual` at which the steps have converged.
+        allowance: by how much cᵀu may still rise.
+        is_valid: whether every direction so far had positive curvature, and enough of it to stay within the allowance.
+    """
 
     solution: Array
     residual: Array
     direction: Array
-    size: Array  # the preconditioned residual's square
-    small_enough: Array
-    allowance: Array  # by how much cᵀu may still rise
-    sound: Array  # whether every direction so far curved upwards, and by enough for the allowance
+    squared_residual: Array
+    target: Array
+    allowance: Array
+    is_valid: Array
     steps: Array
 
     @property
     def converged(self) -> Array:
-        return self.size <= self.small_enough
+        return self.squared_residual <= self.target
 
     @property
     def running(self) -> Array:
-        return self.sound & (self.size > self.small_enough)
+        return self.is_valid & (self.squared_residual > self.target)
 
 
 @program
 def transposed(basis: Callable[[Array], Array], gradient: Array) -> Array:
-    """A gradient in the solver's variables: Bᵀ·gradient, for the linear map B from those to θ."""
+    """A gradient in the solver's variables: Bᵀ·gradient, where the basis B maps those variables to θ."""
     return jax.vjp(basis, gradient)[1](gradient)[0]
 
 
 def preconditioned(basis: Callable[[Array], Array], free: Any, gradient: Array) -> Array:
-    """BBᵀ·gradient, which is about H⁻¹·gradient."""
+    """BBᵀ·gradient for the basis B, which is about H⁻¹·gradient. It is zero for fixed parameters."""
     return jnp.where(free, basis(transposed(basis, gradient)), 0)
 
 
 @program
 def start(basis: Any, free: Any, vector: Array, tolerance: Any, allowance: Any = jnp.inf) -> Conjugate:
-    """The steps will end once the residual has shrunk by `tolerance`, or before vectorᵀu passes the `allowance`."""
+    """The state before the first step towards u = H⁻¹·vector, over the `free` parameters.
+
+    The steps will end once the residual has shrunk by the factor `tolerance`, or before vectorᵀu exceeds `allowance`.
+    """
     residual = jnp.where(free, vector, 0)
     direction = preconditioned(basis, free, residual)
-    size = residual @ direction
+    squared_residual = residual @ direction
     return Conjugate(
         solution=jnp.zeros_like(vector),
         residual=residual,
         direction=direction,
-        size=size,
-        small_enough=tolerance**2 * size,
-        allowance=jnp.asarray(allowance, size.dtype),
-        sound=jnp.bool_(True),
+        squared_residual=squared_residual,
+        target=tolerance**2 * squared_residual,
+        allowance=jnp.asarray(allowance, squared_residual.dtype),
+        is_valid=jnp.bool_(True),
         steps=jnp.int32(0),
     )
 
 
-def _step(objective: Objective, basis: Any, theta: Array, damping: Any, s: Conjugate) -> Conjugate:
-    product = jax.jvp(lambda t: objective.value_and_gradient(t)[1], (theta,), (s.direction,))[1]
-    product += damping * s.direction
-    length = s.size / (s.direction @ product)
-    residual = s.residual - length * product
-    scaled = preconditioned(basis, objective.free, residual)
-    size, gain = residual @ scaled, length * s.size
-    following = s._replace(
-        solution=s.solution + length * s.direction,
+def _step(objective: Objective, basis: Any, theta: Array, damping: Any, state: Conjugate) -> Conjugate:
+    product = jax.jvp(lambda point: objective.value_and_gradient(point)[1], (theta,), (state.direction,))[1]
+    product += damping * state.direction
+    length = state.squared_residual / (state.direction @ product)
+    residual = state.residual - length * product
+    scaled_residual = preconditioned(basis, objective.free, residual)
+    squared_residual = residual @ scaled_residual
+    gain = length * state.squared_residual  # the rise in cᵀu
+    stepped = state._replace(
+        solution=state.solution + length * state.direction,
         residual=residual,
-        direction=scaled + size / s.size * s.direction,
-        size=size,
-        allowance=s.allowance - gain,
+        direction=scaled_residual + squared_residual / state.squared_residual * state.direction,
+        squared_residual=squared_residual,
+        allowance=state.allowance - gain,
     )
-    sound = (gain > 0) & (gain < s.allowance) & jnp.isfinite(size)
-    return jax.tree.map(partial(jnp.where, sound), following, s)._replace(sound=sound, steps=s.steps + 1)
+    is_valid = (gain > 0) & (gain < state.allowance) & jnp.isfinite(squared_residual)
+    kept = jax.tree.map(partial(jnp.where, is_valid), stepped, state)
+    return kept._replace(is_valid=is_valid, steps=state.steps + 1)
 
 
 @program
 def advance(
     objective: Objective, basis: Any, theta: Array, state: Conjugate, last_step: Any, damping: Any = 0
 ) -> Conjugate:
-    """Go on to that step at most, with `damping` added to H's diagonal."""
+    """Continue to `last_step` at most. H is the objective's Hessian at θ, with `damping` added to its diagonal."""
     return device_loop(partial(_step, objective, basis, theta, damping), state, last_step)
 
 
 def solve(objective: Objective, basis: Any, theta: Array, vector: Array, tolerance: Any, damping: Any = 0) -> Conjugate:
-    """Step towards H⁻¹·vector, until the residual has shrunk by `tolerance` or a direction fails to curve upwards."""
+    """Step towards H⁻¹·vector, until the residual has shrunk by `tolerance` or the curvature is not positive."""
     return advance(objective, basis, theta, start(basis, objective.free, vector, tolerance), MAX_STEPS, damping)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Along:
-    """m at θ + a·`directions`, to first order in a [K]. Its scores are those of m along the directions [K, P]."""
+    """The row function m at θ + a·`directions`, to first order in a [K].
+
+    Its scores are the scores of m along the directions [K, P].
+    """
 
     m: RowFunction
     theta: Any

@@ -1,8 +1,8 @@
-"""The line search that the solvers share.
+"""The line search that the smooth solvers share.
 
-It looks for the weak Wolfe conditions by bracketing. Its longest step keeps a solver off the flat shelves of a
-saturated criterion. optax's zoom search can do the same, in as many evaluations. But it evaluates the objective in two
-places and needs a third for the start, and compiling those makes a first fit about 1.4 times as slow.
+It looks for the weak Wolfe conditions by bracketing. A limit on its step keeps a solver away from the regions where a
+saturated criterion is flat. optax's zoom search can do the same, in as many evaluations. But it evaluates the objective
+in two places and needs a third for the start, and compiling those makes a first fit about 1.4 times as slow.
 """
 
 from collections.abc import Callable
@@ -11,18 +11,33 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-_DECREASE, _FLATTEN = 1e-4, 0.9
+# The Wolfe conditions: a step must achieve this share of the decrease that the first slope predicts,
+_SUFFICIENT_DECREASE = 1e-4
+# and must end where at most this share of that slope is left.
+_CURVATURE = 0.9
 _MAX_TRIALS = 30
+_EXPANSION = 4  # Until a trial is too long, each is this many times as long as the last.
 
 
 class Point(NamedTuple):
+    """θ [P], with the objective's value and gradient [P] there."""
+
     theta: Array
     value: Array
     gradient: Array
 
 
 class Search(NamedTuple):
-    """`point` is the last acceptable trial, `length` times the direction away. If there was none, `length` is 0."""
+    """The state of a line search. Lengths are multiples of the direction.
+
+    Attributes:
+        point: the last trial that lowered the objective enough, or the start if none did.
+        length: the length of the step to `point`, and so 0 if no trial succeeded.
+        trials: how often the objective was evaluated.
+        next_length: the length to try next.
+        too_long: the shortest length that failed to lower the objective enough.
+        done: whether `point` is accepted.
+    """
 
     point: Point
     length: Array
@@ -33,33 +48,42 @@ class Search(NamedTuple):
 
 
 def search(
-    evaluate: Callable[[Array], tuple[Array, Array]], start: Point, direction: Array, longest: Array, noise: Array
+    evaluate: Callable[[Array], tuple[Array, Array]], start: Point, direction: Array, max_length: Array, noise: Array
 ) -> Search:
-    """Step along `direction`, at most `longest` times it.
+    """Step from `start` along `direction`, by at most `max_length` times it. `evaluate` gives the value and gradient.
 
     Values within `noise` of the start's are told apart by their slopes (Hager and Zhang's approximate conditions), so
     the search works past the point where rounding hides the decrease. From a start whose value is infinite, any finite
     trial is accepted at once.
     """
-    slope0 = start.gradient @ direction
+    first_slope = start.gradient @ direction
 
-    def trial(s: Search) -> Search:
-        length = jnp.minimum(s.next_length, longest)
+    def trial(state: Search) -> Search:
+        length = jnp.minimum(state.next_length, max_length)
         theta = start.theta + length * direction
         point = Point(theta, *evaluate(theta))
         rise = point.value - start.value
-        # The rise that the slope would give over this length, at the start and at the trial.
-        at_start, at_trial = length * slope0, length * (point.gradient @ direction)
-        lower = (rise <= _DECREASE * at_start) | ((rise <= noise) & (at_trial <= -_FLATTEN * at_start))
-        lower &= jnp.isfinite(point.value) & jnp.isfinite(at_trial)
-        done = lower & ((at_trial >= _FLATTEN * at_start) | (length >= longest)) | (at_start == 0)
-        low, high = jnp.where(lower, length, s.length), jnp.where(lower, s.too_long, length)
-        parabola = jnp.nan_to_num(at_start / (2 * (at_start - rise)))
-        inside = jnp.where(low > 0, (low + high) / 2, length * jnp.clip(parabola, 0.1, 0.5))
-        following = jnp.where(jnp.isinf(high), 4 * length, inside)
-        point = Point(*(jnp.where(lower, new, old) for new, old in zip(point, s.point, strict=True)))
-        return Search(point, low, s.trials + 1, following, high, done)
+        # The changes in value over this length that the slopes at the start and at the trial predict.
+        rise_by_start = length * first_slope
+        rise_by_trial = length * (point.gradient @ direction)
+
+        is_lower = rise <= _SUFFICIENT_DECREASE * rise_by_start
+        is_lower |= (rise <= noise) & (rise_by_trial <= -_CURVATURE * rise_by_start)
+        is_lower &= jnp.isfinite(point.value) & jnp.isfinite(rise_by_trial)
+        is_far_enough = (rise_by_trial >= _CURVATURE * rise_by_start) | (length >= max_length)
+        done = (is_lower & is_far_enough) | (rise_by_start == 0)
+
+        low = jnp.where(is_lower, length, state.length)
+        high = jnp.where(is_lower, state.too_long, length)
+        # Bisect the bracket. If no trial has succeeded yet, go to the minimum of the parabola through the two points.
+        parabola_minimum = jnp.nan_to_num(rise_by_start / (2 * (rise_by_start - rise)))
+        inside_bracket = jnp.where(low > 0, (low + high) / 2, length * jnp.clip(parabola_minimum, 0.1, 0.5))
+        next_length = jnp.where(jnp.isinf(high), _EXPANSION * length, inside_bracket)
+        best = Point(*(jnp.where(is_lower, new, old) for new, old in zip(point, state.point, strict=True)))
+        return Search(best, low, state.trials + 1, next_length, high, done)
 
     zero = jnp.zeros_like(start.value)
-    first = Search(start, zero, jnp.int32(0), zero + 1, zero + jnp.inf, jnp.bool_(False))
-    return lax.while_loop(lambda s: ~s.done & (s.trials < _MAX_TRIALS), trial, first)
+    first = Search(
+        start, zero, trials=jnp.int32(0), next_length=zero + 1, too_long=zero + jnp.inf, done=jnp.bool_(False)
+    )
+    return lax.while_loop(lambda state: ~state.done & (state.trials < _MAX_TRIALS), trial, first)

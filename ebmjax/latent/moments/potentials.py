@@ -1,4 +1,4 @@
-"""An undirected graph's log-potentials from its hidden marginals, by the library's own criteria and solvers.
+"""Fits an undirected graph's log-potentials to its hidden marginals, by likelihood or pseudolikelihood.
 
 The leaves are conditional on their parents, so they factor out of both criteria, and the fit is over the other
 variables.
@@ -39,7 +39,8 @@ from .views import stochastic
 
 Marginals = Mapping[tuple[str, ...], np.ndarray]
 
-PENALTY = 1.5  # on the squared contrasts, against the summed criterion. Without it, noisy marginals let fits diverge.
+# The ridge on the squared contrasts, against the summed criterion. Without it, noisy marginals let a fit diverge.
+PENALTY = 1.5
 _NEWTON_SIZE = 100  # the most contrasts that Newton's method fits. L-BFGS fits more.
 _MAX_STEPS = 2_000
 _MAX_TOTAL_WEIGHT = 1e6  # A larger sample, or a population, is scaled down to this many rows.
@@ -49,69 +50,108 @@ _CANCELLATION = 12  # Signed weights cancel, so a gradient has up to about this 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Contrasts:
-    """A Potts model's criterion as a function of the graph's contrasts."""
+    """The row function: a Potts model's criterion, as a function of the graph's contrasts."""
 
     graph: Graph
     estimator: str
 
     @cached_property
-    def _parts(self) -> tuple[Criterion, np.ndarray]:
-        graph, layout = self.graph, parameters(self.graph)
-        names = list(graph._core)
-        model = Potts({v: graph.sizes[v] for v in names}, gauge="full", graph=graph._core)
-        pairs = [(names[i], names[j]) for i, j in model.pairs]
-        tables = [
-            *(layout.index[v] for v in names),
-            *(layout.index[p] if p in layout.index else layout.index[p[::-1]].T for p in pairs),
-        ]
-        return Criterion(model, NAMED[self.estimator]), np.concatenate([a.ravel() for a in tables]) - len(layout.block)
+    def _criterion(self) -> Criterion:
+        """The criterion of a Potts model on the graph without its leaves, with a parameter for each cell."""
+        core = self.graph._core
+        model = Potts({name: self.graph.sizes[name] for name in core}, gauge="full", graph=core)
+        return Criterion(model, NAMED[self.estimator])
 
-    def prepare(self, free: Array) -> Any:
-        return self._parts[0].prepare(parameters(self.graph).potentials(free)[self._parts[1]])
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        """For each parameter of that Potts model, its place among the graph's log-potentials."""
+        layout = parameters(self.graph)
+        names = list(self.graph._core)
+        tables = [layout.index[name] for name in names]
+        model = self._criterion.model
+        assert isinstance(model, Potts)
+        for i, j in model.pairs:
+            edge = (names[i], names[j])
+            tables.append(layout.index[edge] if edge in layout.index else layout.index[edge[::-1]].T)
+        return np.concatenate([table.ravel() for table in tables]) - len(layout.block)
+
+    def prepare(self, contrasts: Array) -> Any:
+        return self._criterion.prepare(parameters(self.graph).potentials(contrasts)[self._cells])
 
     def __call__(self, shared: Any, row: Row) -> Array:
-        return self._parts[0](shared, row)
+        return self._criterion(shared, row)
+
+
+# Equal graphs share one instance, and so build their Potts model once.
+_row_function = lru_cache(maxsize=32)(_Contrasts)
 
 
 def _supervised_rows(graph: Graph, marginals: Marginals) -> tuple[Row, np.ndarray]:
-    """Rows whose signed weights give the features the marginals' means, which is all that the likelihood sees."""
-    site = {v: i for i, v in enumerate(graph._core)}
-    edges = [key for key in graph.scopes if isinstance(key, tuple)]
+    """Rows with signed weights that sum to 1, under which each edge and each variable has the given marginal.
+
+    The likelihood depends on the rows only through those marginals. Each edge gives a row for each of its cells, with
+    all other variables in state 0. Each variable gives rows that remove what its edges count more than once. A row
+    of zeros takes the rest of the weight.
+    """
+    site = {name: i for i, name in enumerate(graph._core)}
+    edges = [scope for scope in graph.scopes if isinstance(scope, tuple)]
     terms: dict[tuple[str, ...], np.ndarray] = {edge: marginals[edge] for edge in edges}
-    sides: dict[str, list[np.ndarray]] = {v: [] for v in site}
-    for a, b in edges:
-        sides[a].append(marginals[a, b].sum(axis=1))
-        sides[b].append(marginals[a, b].sum(axis=0))
-    terms |= {(v,): (1 - len(own)) * np.mean(own or [marginals[v,]], axis=0) for v, own in sides.items()}
-    x, weights = [np.zeros((1, len(site)), np.int16)], []
+    margins_of_edges: dict[str, list[np.ndarray]] = {name: [] for name in site}
+    for first, second in edges:
+        margins_of_edges[first].append(marginals[first, second].sum(axis=1))
+        margins_of_edges[second].append(marginals[first, second].sum(axis=0))
+    for name, margins in margins_of_edges.items():
+        marginal = np.mean(margins, axis=0) if margins else marginals[name,]
+        terms[name,] = (1 - len(margins)) * marginal
+
+    blocks = [np.zeros((1, len(site)), np.int16)]
+    weights = []
     for scope, table in terms.items():
-        x.append(np.zeros((table.size, len(site)), np.int16))
-        x[-1][:, [site[v] for v in scope]] = all_states(table.shape)
+        states = np.zeros((table.size, len(site)), np.int16)
+        states[:, [site[name] for name in scope]] = all_states(table.shape)
+        blocks.append(states)
         weights.append(table.ravel())
-    return Row(np.vstack(x)), np.concatenate([[1 - sum(map(np.sum, weights))], *weights])
+    weight_of_zeros = 1 - sum(map(np.sum, weights))
+    return Row(np.vstack(blocks)), np.concatenate([[weight_of_zeros], *weights])
 
 
 def _neighborhood_rows(plan: Plan, marginals: Marginals) -> tuple[Row, np.ndarray]:
-    """Rows that run through each variable's neighborhood, with its probability as that component's weight.
+    """Rows that run through the joint states of each variable and its neighbors, and the rows' weights, which are 1.
 
-    Variables whose neighborhoods do not meet share rows, so the number of rows does not grow with the graph.
+    A state's probability is the weight of that variable's component of the pseudolikelihood. Variables whose
+    neighborhoods do not meet share rows, so the number of rows does not grow with the graph.
     """
-    graph, core = plan.graph, plan.graph._core
-    site, colors = {v: i for i, v in enumerate(core)}, nx.greedy_color(nx.power(core, 2))
-    x, weights = [], []
+    graph = plan.graph
+    core = graph._core
+    site = {name: i for i, name in enumerate(core)}
+    colors = nx.greedy_color(nx.power(core, 2))
+    blocks = []
+    component_weights = []
     for color in sorted(set(colors.values())):
-        members = [v for v in core if colors[v] == color]
-        count = max(math.prod(graph.sizes[u] for u in (v, *core[v])) for v in members)
-        x.append(np.zeros((count, len(site)), np.int16))
-        weights.append(np.zeros((count, len(site))))
-        for v in members:
-            flat = {piece: marginals[piece].reshape(graph.sizes[v], -1) for piece in plan._pieces[v]}
-            factors = [(piece, stochastic(table).reshape(marginals[piece].shape)) for piece, table in flat.items()]
-            own = np.mean([table.sum(axis=1) for table in flat.values()], axis=0)
-            joint = product([((v,), own), *factors], scope := (v, *core[v]))
-            x[-1][: joint.size, [site[u] for u in scope]] = all_states(joint.shape)
-            weights[-1][: joint.size, site[v]] = joint.ravel()
-    return Row(np.vstack(x), None, np.vstack(weights)), np.ones(sum(map(len, x)))
+        scopes = {name: (name, *core[name]) for name in core if colors[name] == color}
+        row_count = max(math.prod(graph.sizes[name] for name in scope) for scope in scopes.values())
+        states = np.zeros((row_count, len(site)), np.int16)
+        weights = np.zeros((row_count, len(site)))
+        for centre, scope in scopes.items():
+            joint = _neighborhood_marginal(plan, marginals, scope)
+            states[: joint.size, [site[name] for name in scope]] = all_states(joint.shape)
+            weights[: joint.size, site[centre]] = joint.ravel()
+        blocks.append(states)
+        component_weights.append(weights)
+    x = np.vstack(blocks)
+    return Row(x, None, np.vstack(component_weights)), np.ones(len(x))
+
+
+def _neighborhood_marginal(plan: Plan, marginals: Marginals, scope: tuple[str, ...]) -> np.ndarray:
+    """The joint distribution of the variable `scope[0]` and its neighbors, with an axis for each.
+
+    The plan splits the neighbors into pieces that are independent given the variable. Each piece has a marginal.
+    """
+    centre = scope[0]
+    by_centre = {piece: marginals[piece].reshape(plan.graph.sizes[centre], -1) for piece in plan._pieces[centre]}
+    conditionals = [(piece, stochastic(table).reshape(marginals[piece].shape)) for piece, table in by_centre.items()]
+    centre_marginal = np.mean([table.sum(axis=1) for table in by_centre.values()], axis=0)
+    return product([((centre,), centre_marginal), *conditionals], scope)
 
 
 def fit_potentials(
@@ -131,7 +171,7 @@ def fit_potentials(
         data, shares = _supervised_rows(graph, marginals)
     weight = (total_weight * shares).astype(dtype)
     ridge = np.asarray(PENALTY * total_weight / n, dtype)
-    objective = jax.device_put(Objective(_criterion(graph, plan.estimator), Rows(data, weight, weight), ridge))
+    objective = jax.device_put(Objective(_row_function(graph, plan.estimator), Rows(data, weight, weight), ridge))
 
     scale = Scale(np.ones((), dtype), np.ones((), dtype))
     options = Options(
@@ -147,6 +187,3 @@ def fit_potentials(
     tables = layout.tables(layout.cells(np.concatenate([np.zeros(len(layout.block)), minimum.theta])))
     potentials = {key: table for key, table in tables.items() if not graph._is_conditional(key)}
     return potentials, minimum.status == Status.CONVERGED
-
-
-_criterion = lru_cache(maxsize=32)(_Contrasts)

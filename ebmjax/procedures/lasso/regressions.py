@@ -18,7 +18,7 @@ from jax.sharding import Mesh
 
 from ...engine.rows import Rows
 from ...engine.solvers.proximal import Descent
-from ...engine.solvers.proximal_newton import Expansion, Minimum, Penalties, in_turn_on_cpu, proximal_newton
+from ...engine.solvers.proximal_newton import Expansion, LassoMinimum, Penalties, in_turn_on_cpu, proximal_newton
 from ...fitting.problem import Problem
 from ...limits import limits
 from ...models.builtin.pairwise import Pairwise
@@ -96,7 +96,7 @@ class Regressions:
         batch = (self._rows, *map(self._padded, parameters + blocks))
         with one_blas_thread():
             found = self._solve((*self._sites, np.int32(max_steps)), batch)
-            found = Minimum._make(np.asarray(a)[:tables].reshape(tables, -1) for a in found)
+            found = LassoMinimum._make(np.asarray(a)[:tables].reshape(tables, -1) for a in found)
         unused: Any = np.zeros(0)  # only gradient steps have lengths and past values
         return Descent(
             theta=found.theta[:, self._order].ravel(),
@@ -181,13 +181,13 @@ def _max_logit_change(ranges: Array, highest: Array, step: Array) -> Array:
     return jnp.max(logits[:, :, None] - logits[:, None])
 
 
-def _solve_tables(highest: Array, ridge: Array, free: Array, max_steps: Array, tables: Any) -> Minimum:
+def _solve_tables(highest: Array, ridge: Array, free: Array, max_steps: Array, tables: Any) -> LassoMinimum:
     """`tables` holds the rows [T, N, …], the strengths and starts [T, D, P], and `running` and `tol` [T, D]."""
 
-    def solve_table(rows: Rows, strength: Array, *start: Array) -> Minimum:
+    def solve_table(rows: Rows, strength: Array, *start: Array) -> LassoMinimum:
         ranges = jnp.stack([rows.data.min(axis=0), rows.data.max(axis=0)]).astype(highest.dtype)
 
-        def solve_site(site: Array, penalties: Penalties, theta: Array, running: Array, tol: Array) -> Minimum:
+        def solve_site(site: Array, penalties: Penalties, theta: Array, running: Array, tol: Array) -> LassoMinimum:
             expand = partial(_expansion, rows, site, highest[site])
             max_logit_change = partial(_max_logit_change, ranges, highest[site])
             return proximal_newton(expand, max_logit_change, penalties, theta, running, tol, max_steps)
