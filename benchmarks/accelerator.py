@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ebmjax as ebm
-from ebmjax.fitting.problem import Problem
+from ebmjax.fitting import problem
 
 from .common import interleaved, ising100, report, shared_data
 
@@ -85,7 +85,7 @@ def dhfr():
 
 def host():
     """The calling thread's processor time, which leaves out the device's work. A CPU takes an accelerator's route."""
-    Problem._prepares_on_device = Problem._is_large
+    problem.prepares_on_device = lambda model: True
     alignment, seconds = ebm.read_alignment(shared_data("DHFR.a2m"), focus="DYR_ECOLI"), []
     for _ in range(4):
         start = time.thread_time()

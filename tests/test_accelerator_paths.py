@@ -7,7 +7,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.engine.loops import HostLoop, NoCheckpoint
-from ebmjax.fitting import problem
+from ebmjax.models import regression
 from ebmjax.models.shortcuts.products import indicator_product
 from ebmjax.runtime import programs
 from ebmjax.theory import simulation
@@ -22,7 +22,7 @@ LEVELS[:150, 2] = LEVELS[:150, 0]
 def as_if_large(monkeypatch, set_limits):
     def switch():
         set_limits(large_model_parameters=0)
-        monkeypatch.setattr(problem, "has_tensor_cores", lambda: True)
+        monkeypatch.setattr(regression, "has_tensor_cores", lambda: True)
         set_limits(device_inverse_parameters=0)
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
 

@@ -15,12 +15,9 @@ from ..estimators import Estimator
 from ..estimators.consistency import consistency_doubts
 from ..estimators.estimator import NAMED, frozen_for
 from ..fitting.checkpoint import CheckpointFile, data_digest
-from ..fitting.constant_labels import hold_constant_labels
-from ..fitting.empty_levels import hold_empty_levels
 from ..fitting.not_finite import refuse_faulty_energy
 from ..fitting.options import Options
-from ..fitting.parameters import penalty, start_and_free
-from ..fitting.problem import Problem
+from ..fitting.problem import build_problem
 from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe
 from ..fitting.result import Fit
@@ -154,7 +151,7 @@ def fit(
         missing=missing,
         max_missing=max_missing,
     )
-    is_crf_by_name = isinstance(model, str) and model.lower() == "crf"
+    is_by_name = isinstance(model, str)
     mesh = find_mesh(devices)
     with (team := Processes.of(mesh)).watched():
         model, table = model_and_table(model, model_options, data, spec, team)
@@ -176,16 +173,20 @@ def fit(
         doubts = consistency_doubts(frozen, model.sizes)
     if optimizer == "newton" or covariance:
         check_covariance_size(model.size)
-    theta, given, free = start_and_free(model, init, fixed)
-    ridge = penalty(model, l2, "l2")
-    ridge[~free] = 0
-    problem = Problem(model, table, theta, given, free, ridge, dtype, seed, mesh=mesh)
-    if l1 is not None and (strength := penalty(model, l1, "l1") * free).any():
-        problem.l1 = strength
-        method = method if isinstance(method, Penalised) else Penalised(method)
-    problem = hold_empty_levels(problem)
-    if is_crf_by_name:
-        problem = hold_constant_labels(problem)
+    problem = build_problem(
+        model,
+        table,
+        dtype=dtype,
+        init=init,
+        fixed=fixed,
+        l2=l2,
+        l1=l1,
+        seed=seed,
+        mesh=mesh,
+        is_made_for_table=is_by_name,
+    )
+    if problem.l1 is not None and not isinstance(method, Penalised):
+        method = Penalised(method)
     if table.is_one_row:
         check_one_row(problem, isinstance(method, Maximise))
     refuse_hopeless_fit(model, table.examples, problem.free_unpenalised)

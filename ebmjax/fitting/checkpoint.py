@@ -67,7 +67,7 @@ def _traced(optimizer: Any) -> str:
 def _criterion(recipe: Recipe) -> float:
     """On a few rows at random parameters, which tells one energy or transfer from another."""
     problem = recipe.problem
-    rows: Rows = jax.tree.map(lambda a: a[:16], problem.host_rows)
+    rows: Rows = jax.tree.map(lambda a: a[:16], problem.rows.sample)
     theta = problem.cast(problem.theta + np.random.default_rng(0).normal(0, 0.1, problem.model.size))
     with precision(problem.dtype):
         return float(_total(Criterion(problem.model, recipe.method.traits.estimator or NAMED["pl"]), theta, rows))

@@ -1,4 +1,4 @@
-"""Whether draws from a fit have the means of its table. Only the likelihood makes sure that they do."""
+"""Whether draws from a fit have the means of its table. Only a fit by the likelihood makes sure that they do."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,12 +7,18 @@ import numpy as np
 
 from ..data import Coding
 from ..data.table import Table
+from ..keywords import Keyword
 
+# The number of draws that are made for the check.
 DRAWS = 1000
-MOST_STATES = 2**13  # of a model that is drawn from only for this check
+# The most states of a model that is drawn from only for the check.
+MOST_STATES = 2**13
 
-_LEAST_GAP = 0.02
-_LARGEST_Z, _MEAN_Z = 5, 2.5
+# A smaller difference between two shares does not matter, however precise it is.
+_LEAST_DIFFERENCE = 0.02
+# The means are missed if any share's z reaches the first limit, or the root mean square over the sites the second.
+_LARGEST_Z = 5
+_MEAN_Z = 2.5
 
 
 class Frequencies(NamedTuple):
@@ -23,14 +29,18 @@ class Frequencies(NamedTuple):
 
     @classmethod
     def of(cls, x: np.ndarray, states: int, weight: np.ndarray, weight2: np.ndarray) -> "Frequencies":
-        """From states that are −1 where missing."""
+        """The frequencies in the rows x [N, D], which are −1 where a cell is missing."""
         counts = np.stack([np.einsum("n,nd->d", weight, x == state) for state in range(states)], axis=1)
         totals = counts.sum(axis=1).clip(1e-100)
-        return cls(counts / totals[:, None], totals**2 / np.einsum("n,nd->d", weight2, x >= 0).clip(1e-100))
+        squared_weights = np.einsum("n,nd->d", weight2, x >= 0).clip(1e-100)
+        return cls(counts / totals[:, None], totals**2 / squared_weights)
 
     @classmethod
     def of_table(cls, table: Table, states: int) -> "Frequencies":
-        """A column with missing cells counts as having no rows, since its shares need not be the population's."""
+        """The frequencies in a table.
+
+        A column with missing cells counts as having almost no rows, since its shares need not be the population's.
+        """
         shares, rows = cls.of(table.x, states, table.counts * table.weights, table.counts * table.weights**2)
         return cls(shares, np.where((table.x < 0).any(axis=0), 1e-9, rows))
 
@@ -39,9 +49,10 @@ def missed_means(observed: Frequencies, draws: np.ndarray, coding: Coding, setti
     """What to tell the user if the draws' shares are unlike the table's, or else an empty string."""
     ones = np.ones(len(draws))
     drawn = Frequencies.of(draws, observed.shares.shape[1], ones, ones).shares
-    middle, gaps = (observed.shares + drawn) / 2, abs(observed.shares - drawn)
-    errors = np.sqrt(middle * (1 - middle) * (1 / observed.rows[:, None] + 1 / len(draws)))
-    z = np.divide(gaps, errors, out=np.zeros_like(gaps), where=gaps > _LEAST_GAP)
+    pooled = (observed.shares + drawn) / 2
+    differences = abs(observed.shares - drawn)
+    errors = np.sqrt(pooled * (1 - pooled) * (1 / observed.rows[:, None] + 1 / len(draws)))
+    z = np.divide(differences, errors, out=np.zeros_like(differences), where=differences > _LEAST_DIFFERENCE)
     if z.max() < _LARGEST_Z and np.sqrt(np.mean(z.max(axis=1) ** 2)) < _MEAN_Z:
         return ""
     site, state = np.unravel_index(z.argmax(), z.shape)
@@ -58,5 +69,5 @@ def remedy(settings: Mapping[str, Any]) -> str:
     if settings["estimator"] in ("ml", "sml") and settings.get("refit", True):
         return "Give the model a field for each state, neither tied nor penalised, and see that the fit has converged."
     if "refit" in settings:
-        return "For a model to sample from, refit the lasso's graph by its likelihood: --refit-by sml (refit='sml')."
-    return "For a model to sample from, fit by the likelihood: --estimator sml (estimator='sml')."
+        return f"For a model to sample from, refit the lasso's graph by its likelihood: {Keyword('refit', 'sml')}."
+    return f"For a model to sample from, fit by the likelihood: {Keyword('estimator', 'sml')}."

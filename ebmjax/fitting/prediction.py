@@ -26,7 +26,6 @@ from ..models import Model
 from ..pandas_labels import check_same_rows, covariate_values, in_order, is_pandas
 from ..runtime.precision import precision, working_dtype
 from ..sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
-from .empty_levels import check_no_empty_level
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means
 
 if TYPE_CHECKING:
@@ -255,7 +254,7 @@ def scores_with_error(
         raise InputError("This fit has no criterion to hand. If it used your own estimator, pass that to load.")
 
     def scores(x: np.ndarray, y: Any) -> Any:
-        check_no_empty_level(model, fit.theta, fit.coding, x)
+        model.definition.check_scorable(fit.theta, fit.coding, x)
         return kinds[kind](x, y)
 
     return fit._per_row(scores, data, y), max(errors)

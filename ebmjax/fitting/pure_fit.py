@@ -131,7 +131,7 @@ def _solve(
     preconditioner = preconditioner_for(m.model)(m.model, sample, start, constant.ridge, all_free, len(rows.weight))
     basis = cache(preconditioner.basis)  # which only some plans need
     observation_weight = jnp.maximum(jnp.where(valid, least_count, 1), _LEAST_WEIGHT_SHARE * constant.rows.mass)
-    scale = Scale(preconditioner.unit.astype(start.dtype), observation_weight.astype(start.dtype))
+    scale = Scale(preconditioner.logit_scale.astype(start.dtype), observation_weight.astype(start.dtype))
     gram = gram_objective(constant)
     task = Task(
         size=start.size,

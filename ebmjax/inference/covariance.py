@@ -353,7 +353,7 @@ class Sandwich(Uncertainty):
             return np.zeros(len(problem.free))
         with precision(problem.dtype):
             theta = problem.cast(self.solution.theta)
-            return np.asarray(penalty_meat(self.objective, theta, problem.unit_at(theta)), float)
+            return np.asarray(penalty_meat(self.objective, theta, problem.logit_scale_at(theta)), float)
 
     def _whole_meat(self) -> Matrix:
         """The rows' and the penalty's, over the free parameters."""

@@ -121,7 +121,7 @@ class SiteSandwich(Sandwich):
         scores = np.zeros((*table.x.shape, len(theta)))
         with precision(problem.dtype):
             for own, place in zip(scores, table.unique_rows[1], strict=True):
-                row = jax.tree.map(lambda array, place=place: array[place], problem.host_rows.data)
+                row = jax.tree.map(lambda array, place=place: array[place], problem.rows.sample.data)
                 np.add.at(own, site, np.asarray(_component_scores(m, theta, row)))
         return scores
 
@@ -166,7 +166,7 @@ class DrawnSandwich(Sandwich):
         assert isinstance(m, Criterion)
         table, theta = problem.table, problem.cast(self.solution.theta)
         of_chain = np.repeat(np.arange(len(table.x)), max(_CHAINS // len(table.x), 8))
-        y = None if table.y is None else problem.host_rows.data.y[table.unique_rows[1]][of_chain]
+        y = None if table.y is None else problem.rows.sample.data.y[table.unique_rows[1]][of_chain]
         chains = Chains.at(problem.cast(table.x[of_chain]), y)
         with precision(problem.dtype):
             draws = run_chains(problem.model, theta, jax.random.key(problem.seed), chains, 1, 1, _DRAWS).draws

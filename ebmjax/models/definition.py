@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..data import Coding
+from ..data.table import Table
 from ..errors import InputError, listing
 from .conditionals import Colours, Tables
 from .layout import Layout
@@ -22,6 +24,25 @@ if TYPE_CHECKING:
     from .model import Model
     from .regression import SiteRegressions
     from .shortcuts.derived import DerivedShortcut
+
+
+class Held(NamedTuple):
+    """The parameters that a model holds fixed on some table: a mask [P], their values, and a note that says why."""
+
+    mask: np.ndarray
+    values: np.ndarray | float
+    note: str
+
+
+class EmptyCell(NamedTuple):
+    """A combination of some sites' states that no row has.
+
+    `direction` maps places in θ to the entries of a direction that lowers the probability of this cell alone.
+    """
+
+    sites: tuple[int, ...]
+    states: tuple[int, ...]
+    direction: dict[int, int]
 
 
 class Definition:
@@ -201,6 +222,25 @@ class Definition:
 
     def check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
         """Raise `InputError` if a fit to the rows x [N, D] cannot work. `free_unpenalised` [P] is a mask over θ."""
+
+    def held_parameters(
+        self, table: Table, free: np.ndarray, free_unpenalised: np.ndarray, is_made_for_table: bool
+    ) -> Held | None:
+        """The parameters that a fit should hold fixed, because their estimates on this table would be infinite.
+
+        `is_made_for_table` is True if the user gave only the model's name, and so did not choose its sites.
+        """
+        return None
+
+    def empty_cells(self, x: Any, free_unpenalised: np.ndarray) -> list[EmptyCell]:
+        """The cells that no row of x [N, D] has, and that send free, unpenalised parameters to infinity.
+
+        x is a NumPy or a JAX array. The list need not be complete, since it only helps to diagnose a fit.
+        """
+        return []
+
+    def check_scorable(self, theta: np.ndarray, coding: Coding, x: np.ndarray) -> None:
+        """Raise `InputError` if the scores of the rows x [N, D] would be meaningless at the fitted θ."""
 
     def spared_by_penalty(self) -> np.ndarray:
         """A mask [P] of the parameters that a single penalty strength leaves out. They are the leaf named `fields`."""

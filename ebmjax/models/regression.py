@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..limits import limits
 from .copies import with_definition
 from .definition import Definition
 from .model import Model
-from .shortcuts.products import LARGEST_EXACT, indicator_product
+from .shortcuts.products import LARGEST_EXACT, has_tensor_cores, indicator_product
 
 
 class Design(NamedTuple):
@@ -76,10 +77,16 @@ class SiteRegressions(Definition):
         return jnp.concatenate([zeros, energies], axis=1)
 
 
-def on_tensor_cores(model: Model) -> Model:
-    """The model with its float32 site energies computed by `indicator_product`, or unchanged if that cannot be done."""
+def for_criterion(model: Model, dtype: np.dtype) -> Model:
+    """The form of the model that is fastest inside a criterion of this precision. It is usually the model itself.
+
+    A large regression in float32 computes its site energies by `indicator_product`, on a GPU's tensor cores. That has
+    no forward-mode derivative, so this form must reach neither a result nor a sampler.
+    """
     regressions = model.definition.regressions
-    if regressions is None or model.conditional or max(model.sizes) > LARGEST_EXACT:
+    if regressions is None or model.size < limits().large_model_parameters or dtype != np.float32:
+        return model
+    if model.conditional or max(model.sizes) > LARGEST_EXACT or not has_tensor_cores():
         return model
     regressions = copy.copy(regressions)
     regressions.uses_tensor_cores = True

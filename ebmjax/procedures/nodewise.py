@@ -50,7 +50,7 @@ def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 def _dependence(problem: Problem, theta: np.ndarray) -> np.ndarray:
     """A mask [D, P] of the sites' dependence on the parameters near θ, as the table's summed gradients show it."""
     m = Criterion(problem.model, NAMED["pl"])
-    rows = problem.in_memory("For this model, nodewise or EBIC").host_rows.packed(problem.row_capacity)
+    rows = problem.in_memory("For this model, nodewise or EBIC").rows.sample.packed(problem.rows.capacity)
     gradients = np.array([_site_gradients(m, problem.cast(point), rows) for point in points_near(theta)])
     largest = np.nan_to_num(abs(gradients), posinf=0).max(axis=0)
     return largest > 1e3 * np.finfo(problem.dtype).eps * largest.max(axis=0)
@@ -189,7 +189,7 @@ class Nodewise(Procedure):
             # From a joint estimate, all the sites climb the same maximum.
             joint = Maximise(NAMED["pl"]).run(problem, options, loop)
             if joint.diagnosis.status == Status.CONVERGED:
-                problem = replace(problem, theta=joint.minimum.theta, given=np.ones_like(problem.given))
+                problem = problem.starting_at(joint.minimum.theta)
                 untied = untie(problem)
         assert isinstance(untied.model, Untied)
         outcome = Maximise(NAMED["pl"]).run(untied, options, loop)

@@ -1,6 +1,6 @@
 """`nonlocal`: pseudolikelihood plus a contrast among low-energy states, which a search finds round by round."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class NonLocal(Procedure):
             # Padded to its final length, so that every round runs the same compiled program.
             padded = Sets(members[None, np.arange(capacity) % len(members)], np.arange(capacity)[None] < len(members))
             if outcome.diagnosis.status != Status.UNBOUNDED:
-                problem = replace(problem, theta=outcome.minimum.theta, given=np.ones_like(problem.given))
+                problem = problem.starting_at(outcome.minimum.theta)
             outcome = Maximise(contrastive(neighborhoods.sites() + padded, self.name)).run(problem, options, loop)
         note = f"The search chose {len(members)} low-energy states. The errors take that set as given."
         return outcome._replace(diagnosis=outcome.diagnosis._replace(notes=(note, *outcome.diagnosis.notes)))
@@ -64,7 +64,7 @@ def _energies(model: Model, theta: Array, x: Array, y: Any) -> Array:
 
 def _search(problem: Problem, theta: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """States outside `members`, best first: local minima, and then neighbors of those and of the members."""
-    model, (x, y, *_), sizes = problem.model, problem.host_rows.data, np.array(problem.model.sizes)
+    model, (x, y, *_), sizes = problem.model, problem.rows.sample.data, np.array(problem.model.sizes)
     starts = np.concatenate([rng.choice(x, _STARTS), rng.integers(0, sizes, (_STARTS, len(sizes)))])
     y, known = None if y is None else rng.choice(y), {row.tobytes() for row in members}
 

@@ -83,7 +83,7 @@ def estimator_fitter(
     free = asymptotics._free
     ridge = ridge.astype(source.dtype)
     preconditioner = preconditioner_for(model)(model, source.rows, start, ridge, free, len(source.rows.weight))
-    scale = Scale(preconditioner.unit.astype(source.dtype), np.ones((), source.dtype))
+    scale = Scale(preconditioner.logit_scale.astype(source.dtype), np.ones((), source.dtype))
     criterion = source.criterion(estimator)
 
     def fit_batch(tables: Rows, n: int) -> TableFits:

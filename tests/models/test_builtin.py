@@ -5,9 +5,6 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.engine.rows import Rows
-from ebmjax.estimators.row import Row
-from ebmjax.fitting.separation import empty_cells
 from tests import oracle
 from tests.zoo import ZOO, Y
 
@@ -61,9 +58,7 @@ def test_labels_name_the_parameters_and_come_back_in_draws():
 def test_each_empty_cell_of_a_potts_table_is_lowered_alone():
     model, every = ebm.Potts([3, 4]), oracle.states([3, 4])
     for k, state in enumerate(every):
-        (cell,) = empty_cells(
-            model, Rows(Row(np.delete(every, k, axis=0)), *np.ones((2, 11))), np.ones(model.size, bool)
-        )
+        (cell,) = model.definition.empty_cells(np.delete(every, k, axis=0), np.ones(model.size, bool))
         named = {model.names[i]: value for i, value in cell.direction.items()}
         energies = np.array([ZOO["potts"].energy(named, x) for x in every])
         assert (cell.states, (energies - energies.min()).tolist()) == (tuple(state), [i == k for i in range(12)])

@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 
 import ebmjax as ebm
-from ebmjax.engine.rows import Rows
-from ebmjax.estimators.row import Row
-from ebmjax.fitting.separation import empty_cells
 from tests import oracle
 
 
@@ -68,7 +65,7 @@ def test_parameter_names_stay_distinct_whatever_the_labels():
 def test_each_empty_cell_direction_lowers_that_cell_alone():
     every = oracle.states([2, 2])
     for k, state in enumerate(every):
-        (cell,) = empty_cells(ebm.Ising(2), Rows(Row(np.delete(every, k, axis=0)), *np.ones((2, 3))), np.ones(3, bool))
+        (cell,) = ebm.Ising(2).definition.empty_cells(np.delete(every, k, axis=0), np.ones(3, bool))
         assert cell.states == tuple(state)
         change = oracle.ising_features(every) @ [cell.direction.get(i, 0) for i in range(3)]
         assert (change - change.max()).tolist() == [-(i == k) for i in range(4)]

@@ -144,7 +144,7 @@ def _sandwich(fit: Fit) -> Sandwich:
 
 
 def _serial(recipe: Recipe) -> bool:
-    y = recipe.problem.host_rows.data.y
+    y = recipe.problem.rows.sample.data.y
     return recipe.problem.model.definition.uses_lapack(None if y is None else y[0])
 
 
@@ -177,7 +177,7 @@ def _repeated(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarr
     recipe = kept_recipe(fit)
     problem, table = recipe.problem.in_memory("Refitting"), recipe.problem.table
     if fit.converged and not isinstance(recipe.method, Penalised):
-        problem = replace(problem, theta=np.array(fit.theta), given=np.ones_like(problem.given))
+        problem = problem.starting_at(np.array(fit.theta))
     if table.dependence.clusters is None and table.dependence.lags is None and (table.counts == 1).all():
         # A row's copies then stay in one fold. In several, they would make cross-validation overfit.
         table = replace(table, dependence=replace(table.dependence, clusters=np.arange(len(table.x))))

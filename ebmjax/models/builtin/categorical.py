@@ -5,10 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...data import Coding
+from ...data.table import Table
 from ...errors import InputError, unknown
 from ...keywords import Keyword
+from ..definition import Held
 from ..model import ColumnRules, site_sizes
 from .base import TableShape
+from .empty_levels import check_no_empty_level, held_empty_levels
 from .pairwise import Pairwise, PairwiseDefinition
 
 
@@ -30,6 +34,16 @@ class PottsDefinition(CategoricalDefinition):
                 f"The full gauge has redundant parameters, so both fields and couplings need a penalty: {penalty}. "
                 "Or use the reference gauge."
             )
+
+
+class OrdinalDefinition(CategoricalDefinition):
+    def held_parameters(
+        self, table: Table, free: np.ndarray, free_unpenalised: np.ndarray, is_made_for_table: bool
+    ) -> Held | None:
+        return held_empty_levels(self.places, table, free_unpenalised)
+
+    def check_scorable(self, theta: np.ndarray, coding: Coding, x: np.ndarray) -> None:
+        check_no_empty_level(self.places, theta, coding, x)
 
 
 class Categorical(Pairwise):
@@ -113,5 +127,5 @@ class Ordinal(Categorical):
         features: int | Sequence[str] | None = None,
     ) -> None:
         listed, labels = _sizes_and_labels(sizes)
-        definition = CategoricalDefinition(listed, labels, graph, tied, features=features)
+        definition = OrdinalDefinition(listed, labels, graph, tied, features=features)
         super().__init__(definition, {"sizes": listed} | definition.shared_settings)

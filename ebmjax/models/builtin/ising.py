@@ -5,9 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...data.table import Table
 from ...errors import InputError
 from ...keywords import Keyword
+from ..definition import Held
 from .base import TableShape, count_sites
+from .constant_labels import held_constant_labels
 from .pairwise import Pairwise, PairwiseDefinition
 
 
@@ -39,6 +42,15 @@ class IsingDefinition(BinaryDefinition):
         """The entries of W in E = −xᵀWx. It has the fields on its diagonal, and half of each coupling on each side."""
         field_count = self.places.field_count
         return np.concatenate([theta[:field_count], theta[field_count:] / 2])
+
+
+class CRFDefinition(BinaryDefinition):
+    def held_parameters(
+        self, table: Table, free: np.ndarray, free_unpenalised: np.ndarray, is_made_for_table: bool
+    ) -> Held | None:
+        if not is_made_for_table:
+            return None
+        return held_constant_labels(self.places, self.layout, table, free, free_unpenalised)
 
 
 class Ising(Pairwise):
@@ -89,7 +101,7 @@ class CRF(Pairwise):
     ) -> None:
         d, labels = count_sites(d)
         count_sites(features, "features")  # which refuses None
-        definition = BinaryDefinition([2] * d, labels, graph, tied, features=features)
+        definition = CRFDefinition([2] * d, labels, graph, tied, features=features)
         super().__init__(definition, {"d": d} | definition.shared_settings)
 
     @classmethod

@@ -15,10 +15,12 @@ from jax import Array
 
 from ...errors import InputError, unknown
 from ..conditionals import Colours, Tables
+from ..definition import EmptyCell
 from ..places import Places, numbered_entries
 from ..regression import Design, SiteRegressions
 from .base import BuiltIn, count_sites, zeros
 from .graphs import edge_list
+from .separation import empty_cells
 
 # From these sizes, of one site's φ and of all sites' together, a CPU gathers couplings faster than it multiplies them.
 _GATHERED_STATES = 12
@@ -231,6 +233,9 @@ class PairwiseDefinition(SiteRegressions):
     @cached_property
     def field_design(self) -> Design:
         return Design(self.places.fields.clip(0), (self.places.fields >= 0).astype(float))
+
+    def empty_cells(self, x: Any, free_unpenalised: np.ndarray) -> list[EmptyCell]:
+        return empty_cells(self, x, free_unpenalised)
 
     def lasso_groups(self) -> np.ndarray:
         """Each edge's table is a group, and so are the weights of one site's states on one covariate."""

@@ -70,7 +70,7 @@ def natural_variables(problem: Problem) -> Natural | None:
     if not problem.is_linear or problem.model.conditional or problem.model.size > _MOST_PARAMETERS:
         return None
     free, n = problem.free, problem.table.n
-    rows = problem.host_rows._replace(weight2=problem.host_rows.weight).packed(problem.row_capacity)
+    rows = problem.rows.sample._replace(weight2=problem.rows.sample.weight).packed(problem.rows.capacity)
     total, products = (
         np.asarray(a, float) for a in _sums(Partial(minus_energy, problem.model), problem.cast(problem.theta), rows)
     )

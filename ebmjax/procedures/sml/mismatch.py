@@ -47,7 +47,7 @@ class EachMoment:
 
     def _variances(self, theta: np.ndarray) -> np.ndarray:
         problem = self.problem
-        sums = power_sums(Partial(minus_energy, problem.model), problem.cast(theta), problem.rows, (1, 2))
+        sums = power_sums(Partial(minus_energy, problem.model), problem.cast(theta), problem.rows.source, (1, 2))
         total, squares = (np.asarray(a, float) for a in sums)
         one_row = problem.scale.observation_weight * problem.scale.logit_scale**2
         return np.maximum(squares - total**2 / problem.table.n, one_row) + 2 * problem.ridge
@@ -71,7 +71,7 @@ class AllMoments(EachMoment):
     def _sampling_error(self) -> np.ndarray:
         """One random draw of it, by giving the rows random signs. In so many dimensions its length hardly varies."""
         problem = self.problem
-        rows = problem.rows.as_rows().host()
+        rows = problem.rows.source.as_rows().host()
         signed = np.random.default_rng(0).choice([-1, 1], len(rows.weight)) * np.sqrt(rows.weight2)
         centred = problem.cast(signed - rows.weight * signed.sum() / rows.weight.sum())
         energy = Partial(minus_energy, problem.model)

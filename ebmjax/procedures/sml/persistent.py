@@ -81,13 +81,13 @@ class Learner:
         problem = self.problem
         self._rng = np.random.default_rng(problem.seed)
         energy = Partial(minus_energy, problem.model)
-        self.data = jax.device_put(Objective(energy, problem.rows, problem.cast(problem.ridge), problem.free))
+        self.data = jax.device_put(Objective(energy, problem.rows.source, problem.cast(problem.ridge), problem.free))
         self._moments = _observed(self.data, problem.cast(problem.theta)) if problem.is_linear else None
 
     def walkers(self, sweeps: int, betas: Any = None, at_data: bool = False) -> Walkers:
         """New chains, at random states or at rows of the table. With `betas` they are tempered, and fewer."""
         problem, count = self.problem, self.count if betas is None else max(self.count // 4, 1)
-        (x, y, *_), weight = problem.host_rows.data, problem.host_rows.weight.astype(float)
+        (x, y, *_), weight = problem.rows.sample.data, problem.rows.sample.weight.astype(float)
         if y is None:
             rows = self._rng.choice(len(x), count, p=weight / weight.sum())
             weight = np.full(count, weight.sum() / count)
@@ -124,7 +124,7 @@ class Learner:
     def _sweeps_needed(self, before: Any, walkers: Walkers) -> int:
         """More if the chains still resemble what they were a stride ago, and fewer if they hardly do."""
         before, now = np.asarray(before)[:, -1], np.asarray(walkers.chains.x)[:, -1]
-        cases = 1 if walkers.chains.y is None else len(self.problem.host_rows.weight)
+        cases = 1 if walkers.chains.y is None else len(self.problem.rows.sample.weight)
         if len(now) < 2 * cases:  # no other chain has the same y
             return walkers.sweeps
         to_itself, to_another = np.mean(before != now), np.mean(before != np.roll(now, cases, axis=0))
@@ -135,12 +135,12 @@ class Learner:
     def draws(self, walkers: Walkers, theta: np.ndarray) -> np.ndarray:
         """States at θ for H and J: [K, D], about four for each row; with y, [rows, K, D]."""
         problem, (count, _, sites) = self.problem, walkers.chains.x.shape
-        rows = len(problem.host_rows.weight)
+        rows = len(problem.rows.sample.weight)
         wanted = max(64 * rows, 2**15) if problem.model.conditional else np.clip(4 * problem.table.n, 2**15, 2**18)
         walkers, kept = walkers._replace(sweeps=3 * walkers.sweeps), []
         for _ in range(-(-int(min(wanted, 2**27 / sites)) // count)):
             walkers = _swept(problem.model, problem.cast(theta), walkers)
-            kept.append(np.asarray(walkers.chains.x, problem.host_rows.data.x.dtype)[:, -1])
+            kept.append(np.asarray(walkers.chains.x, problem.rows.sample.data.x.dtype)[:, -1])
         states = np.concatenate(kept)
         return states.reshape(-1, rows, sites).swapaxes(0, 1) if problem.model.conditional else states
 

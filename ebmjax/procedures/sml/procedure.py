@@ -140,7 +140,7 @@ class _Training:
 
     def probed(self, run: Any, theta: np.ndarray, pairs: int, sweeps: int) -> Draws:
         """Pairs of chains at θ, with some from the corners, for their diagnostics."""
-        model, y, seed = self.problem.model, self.problem.host_rows.data.y, self.options.seed
+        model, y, seed = self.problem.model, self.problem.rows.sample.data.y, self.options.seed
         y = None if y is None else np.random.default_rng(seed).choice(y, pairs)
         query = Query(model, self.problem.cast(theta), np.full((pairs, len(model.sizes)), -1), y, False)
         return run(query, np.arange(pairs), sweeps * self.settings.sweeps, 1, 1, seed)
@@ -254,7 +254,9 @@ class _Training:
         draws = self.learner.draws(check.walkers, theta)
 
         def tilted(tilts: np.ndarray) -> Objective:
-            m, rows = sampled_likelihood(problem.model, problem.cast(theta), problem.rows.as_rows(), draws, tilts)
+            m, rows = sampled_likelihood(
+                problem.model, problem.cast(theta), problem.rows.source.as_rows(), draws, tilts
+            )
             return Objective(m, rows, problem.cast(problem.ridge), problem.free)
 
         plain = tilted(np.zeros(draws.shape[:-1]))

@@ -32,10 +32,10 @@ _MOST_VARIANCE = 0.1  # of the log-weights; beyond it, too few draws would count
 def matching_tilts(problem: Problem, likelihood: Objective, theta: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """A log-weight for each of the draws, [K] or with y [rows, K]. `likelihood` is the sampled one, with no tilts."""
     if problem.model.conditional:
-        groups, weight = Row(draws, problem.host_rows.data.y), problem.host_rows.weight
+        groups, weight = Row(draws, problem.rows.sample.data.y), problem.rows.sample.weight
     else:
         groups = Row(np.resize(draws, (math.ceil(len(draws) / _GROUP), _GROUP, draws.shape[-1])))
-        weight = problem.cast(np.full(len(groups.x), problem.host_rows.weight.sum() / len(groups.x)))
+        weight = problem.cast(np.full(len(groups.x), problem.rows.sample.weight.sum() / len(groups.x)))
     tilts = _tilts(problem.model, likelihood, problem.cast(theta), Rows(groups, weight, weight), problem.basis(theta))
     return np.resize(np.asarray(tilts, float), draws.shape[:-1])
 

@@ -1,0 +1,262 @@
+"""A preconditioner in closed form, for a model in which each site is a logistic regression on shared features.
+
+There are D sites, with at most Q states, of which the last S have weights. Each site has K features, and the first of
+those is the constant 1, whose weight is a field.
+"""
+
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from operator import add
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from ...engine.reduction import chunk_budget
+from ...engine.rows import Rows
+from ...estimators.row import Row
+from ...limits import limits
+from ...models import Model
+from ...models.regression import Design, SiteRegressions
+from ...runtime.blocks import fold_blocks
+from ...runtime.precision import precision
+from ...runtime.programs import program
+from ...runtime.threads import one_blas_thread
+from .general import Preconditioner
+
+# NumPy computes the features of this many rows at a time.
+_HOST_BLOCK_ROWS = 1024
+# Correlations from fewer rows for each feature are mostly noise.
+_ROWS_PER_FEATURE = 4
+# The correlations are taken on this many rows, or on more if the features need them.
+_CORRELATION_ROWS = 8192
+# It is added to the correlations' eigenvalues, so that collinear features get no huge steps.
+_EIGENVALUE_FLOOR = 0.02
+# The common level of a site's fields is scaled as if it had at least this penalty.
+_LEAST_RIDGE = 1e-6
+
+
+class _Statistics(NamedTuple):
+    """The features' means, variances and largest distances from the first row's, and the states' frequencies [D, Q]."""
+
+    mean: Any
+    variance: Any
+    extent: Any
+    frequencies: Any
+
+
+@dataclass(frozen=True, eq=False)
+class CentredPreconditioner(Preconditioner):
+    """It centres, scales and decorrelates the features.
+
+    `damping` is added to each feature's variance, so that rare states take short steps. The features are then not
+    decorrelated.
+    """
+
+    damping: float = 0.0
+
+    @property
+    def _regressions(self) -> SiteRegressions:
+        assert self.model.definition.regressions is not None
+        return self.model.definition.regressions
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        """θ, with fields that match the states' frequencies. A tied field takes the mean over its sites."""
+        field_design = self._regressions.field_design
+        log_shares = self._xp.log(self._statistics.frequencies)
+        states = log_shares.shape[1]
+        weighted_states = field_design.place.shape[1]
+        if weighted_states < states:
+            baseline = log_shares[:, :1]
+        else:
+            is_state = np.arange(states) < np.array(self.model.sizes)[:, None]
+            baseline = log_shares.mean(axis=1, keepdims=True, where=is_state)
+        log_odds = log_shares[:, -weighted_states:] - baseline
+        uses = self._field_uses
+        return self._xp.where(uses > 0, self._sum_by_parameter(log_odds, field_design) / uses.clip(1), self.theta)
+
+    @property
+    def logit_scale(self) -> np.ndarray:
+        """The mean extent of the features that each parameter multiplies, [P]."""
+        design = self._design
+        uses = self._sum_by_parameter(1.0, design)
+        total = self._sum_by_parameter(abs(design.coefficient) * self._statistics.extent, design)
+        return self._xp.where(uses > 0, total / uses.clip(1), 1)
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        _, variance, extent, frequencies = self._statistics
+        design = self._design
+        p = frequencies[:, -design.place.shape[1] :, None]
+        # A feature varies at least as if half a row differed from the rest. The constant has a mean square of 1.
+        variance = self._xp.maximum(variance, extent**2 / (2 * self.row_capacity))
+        mean_square = self._xp.concatenate([np.ones(1), variance[1:]])
+        curvatures = design.coefficient**2 * (p * (1 - p) + self.damping) * (mean_square + self.damping)
+        return self._sum_by_parameter(curvatures, design) * self.rows.weight.sum()
+
+    def shear(self, absorbing: Any) -> Partial:
+        field_places, coefficient = self._regressions.field_design
+        share = (coefficient != 0) * (absorbing / self._field_uses.clip(1))[field_places]
+        mean = self._statistics.mean
+        is_varying = np.arange(len(mean)) > 0
+        return Partial(_centred, self._regressions, field_places, *self._cast(mean * is_varying, share))
+
+    def basis(self, rank: int = 0) -> Partial:
+        """The map that whitens the features, scales each parameter and centres. It needs no `rank`."""
+        xp = self._xp
+        diagonal = self.diagonal + 2 * self.ridge
+        norms = self._sum_by_parameter(self._design.coefficient**2, self._design)
+        scale = self.free / xp.sqrt(xp.where(diagonal > 0, diagonal, 1)) / xp.where(norms > 0, norms, 1)
+        basis = Partial(_whitened, self._regressions, self.shear(1.0), *self._cast(scale, self._whitening()))
+        field_places, is_state = self._regressions.field_design
+        has_tied_fields = np.bincount(field_places[is_state != 0]).max(initial=0) > 1
+        if field_places.shape[1] < max(self.model.sizes) or has_tied_fields:
+            return basis
+        site_ridge = (self.ridge[field_places] * is_state).max(axis=1, keepdims=True)
+        level_scale = 1 / xp.sqrt(2 * site_ridge.clip(_LEAST_RIDGE))
+        return Partial(_levelled, basis, field_places, *self._cast(is_state, level_scale))
+
+    def _cast(self, *arrays: Any) -> list[Any]:
+        return [array.astype(self.theta.dtype) for array in arrays]
+
+    def _features(self, rows: Row) -> Any:
+        return self._regressions.features(rows.x.astype(float), rows.y)
+
+    @cached_property
+    def _statistics(self) -> _Statistics:
+        xp = self._xp
+        shares = self.rows.weight / self.rows.weight.sum(dtype=float)
+        # Sums about the first row lose no digits to a feature's large mean.
+        origin = self._features(self.rows.sliced(0, 1).data)[0]
+
+        def sums_and_extent(rows: Row, weight: Any) -> tuple[list[Any], Any]:
+            z = self._features(rows)
+            z -= origin
+            by_state = [xp.einsum("n,nd->d", weight, rows.x == state) for state in range(1, max(self.model.sizes))]
+            observed = weight.sum() if rows.weights is None else weight @ rows.weights
+            return [weight @ z, weight @ (z * z), xp.stack(by_state, axis=1), observed], abs(z).max(axis=0)
+
+        def combine(first: Any, second: Any) -> tuple[list[Any], Any]:
+            return jax.tree.map(add, first[0], second[0]), xp.maximum(first[1], second[1])
+
+        # A block on the device holds about four arrays of features.
+        length = _HOST_BLOCK_ROWS if xp is np else max(chunk_budget() // (4 * len(origin)), 1)
+        with one_blas_thread(numpy_only=True):
+            sums, extent = fold_blocks(sums_and_extent, combine, self.rows.data, shares, length)
+        mean, mean_square, later_states, observed = sums
+        frequencies = xp.column_stack([observed - later_states.sum(axis=1), later_states]).clip(0)
+        # Half of the lightest row is added to each state, so that every logarithm is finite.
+        frequencies += 0.5 * xp.min(shares, initial=1 / self.row_capacity, where=shares > 0)
+        frequencies /= frequencies.sum(axis=1, keepdims=True)
+        return _Statistics(origin + mean, (mean_square - mean**2).clip(0), xp.where(extent > 0, extent, 1), frequencies)
+
+    @cached_property
+    def _design(self) -> Design:
+        """In JAX the program computes the design, since it would otherwise hold a constant of twice θ's size."""
+        if self._xp is np:
+            return self._regressions.design
+        ones = jnp.ones(self.model.size, "int32")
+        numbers = jnp.arange(self.model.size, dtype="int32")
+        # The barrier keeps the compiler from folding it into a constant, which is slow.
+        return self._regressions.design_from(*lax.optimization_barrier((ones, numbers)))
+
+    def _sum_by_parameter(self, values: Any, design: Design) -> Any:
+        """For each parameter, the sum of the values over the design's weights that are multiples of it, [P]."""
+        places = design.place.ravel()
+        terms = ((design.coefficient != 0) * values).ravel()
+        if self._xp is np:
+            return np.bincount(places, terms, self.model.size)
+        return jnp.bincount(places, terms.astype(float), length=self.model.size)
+
+    @cached_property
+    def _field_uses(self) -> Any:
+        """For how many sites and states each parameter is the field, [P]."""
+        return self._sum_by_parameter(1.0, self._regressions.field_design)
+
+    def _whitening(self) -> np.ndarray:
+        """The inverse root of the features' correlations [K, K], or 1 where too few rows would make it noise."""
+        xp = self._xp
+        mean, variance = self._statistics[:2]
+        rows_needed = _ROWS_PER_FEATURE * len(mean)
+        if self.damping or rows_needed > self.row_capacity:
+            return np.ones(())
+        sample = self._sample(max(_CORRELATION_ROWS, rows_needed))
+        z = self._features(sample.data) - mean
+        z *= xp.sqrt(sample.weight[:, None] / xp.where(variance > 0, variance, np.inf))
+        correlations = z.T @ z
+        correlations += xp.diag((1 - correlations.diagonal()).clip(0))
+        values, vectors = xp.linalg.eigh(correlations)
+        return vectors / xp.sqrt(values.clip(0) + _EIGENVALUE_FLOOR) @ vectors.T
+
+
+def _whitened(regressions: SiteRegressions, shear: Partial, scale: Array, whitening: Array, variables: Array) -> Array:
+    """Whiten each site's weights, average those that are tied, and then scale and shear."""
+    weights, sum_by_parameter = jax.vjp(regressions.weights, variables)
+    return shear(scale * sum_by_parameter(jnp.dot(weights, whitening))[0])
+
+
+def _levelled(basis: Partial, field_places: Array, is_state: Array, level_scale: Array, variables: Array) -> Array:
+    """When every state has a field, only the penalty curves their common level, so it gets a scale of its own."""
+    theta = basis(variables)
+    differences = (level_scale * variables[field_places] - theta[field_places]) * is_state
+    change = differences.sum(axis=1, keepdims=True) / is_state.sum(axis=1, keepdims=True)
+    return theta.at[field_places].add(change * is_state)
+
+
+def _centred(regressions: SiteRegressions, field_places: Array, mean: Array, share: Array, theta: Array) -> Array:
+    """Subtract from each field what its site's other weights add on average. `mean` is 0 for the constant feature."""
+    added = regressions.weights(theta) @ mean
+    return theta.at[field_places].subtract(share * added, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def prepares_on_device(model: Model) -> bool:
+    """Whether the model is so large that an accelerator compiles its preconditioner sooner than NumPy computes it."""
+    is_large = model.size >= limits().large_model_parameters
+    return is_large and model.definition.regressions is not None and jax.default_backend() != "cpu"
+
+
+@dataclass(frozen=True, eq=False)
+class DevicePreconditioner(CentredPreconditioner):
+    """One program on the device computes what a smooth solver needs. Anything else is computed on the host.
+
+    `on_device` holds the rows, `ridge` and `free` as they are on the device.
+    """
+
+    on_device: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, host: Preconditioner, rows: Rows, ridge: Array, free: Array) -> Self:
+        return cls(**{field.name: getattr(host, field.name) for field in fields(host)}, on_device=(rows, ridge, free))
+
+    @cached_property
+    def _prepared(self) -> "_Prepared":
+        with precision(self.theta.dtype):
+            return _prepare(self.model, self.theta, *self.on_device, row_capacity=self.row_capacity)
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        return np.asarray(self._prepared.start)
+
+    @property
+    def logit_scale(self) -> np.ndarray:
+        return np.asarray(self._prepared.logit_scale)
+
+    @cached_property
+    def constant_basis(self) -> Partial:
+        return self._prepared.basis
+
+
+class _Prepared(NamedTuple):
+    start: Any
+    logit_scale: Any
+    basis: Partial
+
+
+@partial(program, static_argnames="row_capacity")
+def _prepare(model: Model, theta: Array, rows: Rows, ridge: Array, free: Array, row_capacity: int) -> Any:
+    centred = CentredPreconditioner(model, rows.bare(), theta, ridge, free, row_capacity)
+    return _Prepared(centred.start.astype(theta.dtype), centred.logit_scale.astype(theta.dtype), centred.basis())

@@ -1,0 +1,140 @@
+"""A table's rows as the engine reads them: merged, grouped by their missing cells, padded and put on the devices."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jax.sharding import Mesh
+
+from ..data.streamed import StreamedTable
+from ..data.table import Table, distinct_rows
+from ..engine.rows import Parts, Rows, Source
+from ..engine.sources import HostShares
+from ..estimators.row import Row
+from ..limits import limits
+from ..models import Model
+from ..runtime.precision import precision
+
+# Rows are padded to join the next part if that costs fewer than this many extra energies.
+_MOST_PADDED_ENERGIES = 4096
+# The most numbers in the gradients of log Z at all the distinct values of y.
+_MOST_CONTEXT_NUMBERS = 2**24
+# The rows of a large model are padded by at most this fraction of a power of two.
+_LARGE_MODEL_STEPS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class TableRows:
+    """Each form of the rows is made when it is first read, since a refit may need none of them.
+
+    Attributes:
+        mesh: the devices that share the rows, or None for the default device alone.
+        grouped: whether rows that lack different numbers of cells may have different shapes.
+    """
+
+    model: Model
+    table: Table
+    dtype: np.dtype
+    mesh: Mesh | None
+    grouped: bool
+
+    @property
+    def capacity(self) -> int:
+        """A bound on the distinct rows that depends on the table's shape alone, and so fixes the compiled shapes."""
+        if self.model.conditional or self.table.has_gaps:
+            return self.table.length
+        return min(self.table.length, math.prod(self.model.sizes[:64]))  # No table has 2^64 rows.
+
+    @cached_property
+    def sample(self) -> Rows:
+        """NumPy rows that set the start and the scales: the distinct rows, with their missing cells imputed.
+
+        Of a streamed table they are a random sample.
+        """
+        x, y, weight, weight2 = self.table.imputed_sample()
+        if y is not None and y.dtype.kind == "f":
+            y = np.asarray(y, self.dtype)
+        is_observed = x >= 0 if self.table.ignoring else None
+        return Rows(Row(x, y, is_observed), np.asarray(weight, self.dtype), np.asarray(weight2, self.dtype))
+
+    @cached_property
+    def source(self) -> Source:
+        """All the rows, as a criterion is summed over them."""
+        if self._is_streamed:
+            x, y, weight, weight2 = self.table.merged()
+            return self._placed(Rows(Row(x, y), weight, weight2))
+        return self._source_of(self.sample)
+
+    @cached_property
+    def source_with_contexts(self) -> tuple[Source, np.ndarray | None]:
+        """The rows, and the distinct values of y that they refer to by number, so that each needs only one log Z.
+
+        If there is no y, or too many values of it, this is the plain `source` and None.
+        """
+        y = None if self._is_streamed else self.sample.data.y
+        if y is None:
+            return self.source, None
+        first_rows, context = distinct_rows(y)
+        slots = 1 << (len(first_rows) - 1).bit_length()  # A round number lets similar tables share a program.
+        if slots > len(y) or slots * self.model.size > _MOST_CONTEXT_NUMBERS:
+            return self.source, None
+        rows = self.sample._replace(data=self.sample.data._replace(context=context))
+        return self._source_of(rows), y[np.resize(first_rows, slots)]
+
+    @cached_property
+    def sample_on_device(self) -> Rows:
+        """The `sample` on the default device. It is the `source` itself where the two have the same rows."""
+        if self.mesh is None and not self._is_streamed and not self.table.has_gaps:
+            return self.source.as_rows()
+        with precision(self.dtype):
+            return self.sample.packed(steps=_LARGE_MODEL_STEPS)
+
+    @property
+    def _is_streamed(self) -> bool:
+        return isinstance(self.table, StreamedTable)
+
+    def _source_of(self, rows: Rows) -> Source:
+        """The source of the table's distinct rows, whose missing cells are marked again."""
+        if not self.table.has_gaps:
+            return self._placed(rows, self.capacity)
+        is_missing = self.table.x[self.table.unique_rows[0]] < 0
+        parts = _parts_by_gaps(rows, is_missing, max(self.model.sizes), self.grouped)
+        return Parts.of([self._placed(part) for part in parts])
+
+    def _placed(self, rows: Rows, capacity: int = 0) -> Source:
+        with precision(self.dtype):
+            if self.mesh is not None or self._is_streamed:
+                return HostShares(rows, self.dtype, self.mesh, bulk=self._is_streamed).source()
+            # Padding lets tables of about one length share a program. For a large model it costs more than it saves.
+            if self.model.size >= limits().large_model_parameters:
+                return rows.packed(steps=_LARGE_MODEL_STEPS)
+            return rows.packed(capacity)
+
+
+def _parts_by_gaps(rows: Rows, is_missing: np.ndarray, states: int, grouped: bool) -> list[Rows]:
+    """Split rows, which are in order of their number of missing cells, into a part for each such number.
+
+    Each part is compiled on its own, so a small one joins the next. Unless `grouped`, all of them do.
+    """
+    gap_counts = is_missing.sum(axis=1)
+    widths = np.unique(gap_counts).tolist()
+    parts = []
+    start = 0
+    for width, next_width in zip(widths, [*widths[1:], None], strict=True):
+        stop = int(np.searchsorted(gap_counts, width, "right"))
+        if next_width is not None:
+            padded_energies = (stop - start) * (states**next_width - states**width)
+            if not grouped or (width > 0 and padded_energies < _MOST_PADDED_ENERGIES):
+                continue
+        part = rows.sliced(start, stop)
+        parts.append(_with_missing_sites(part, is_missing[start:stop], width) if width else part)
+        start = stop
+    return parts
+
+
+def _with_missing_sites(rows: Rows, is_missing: np.ndarray, width: int) -> Rows:
+    """The rows with their missing cells set to 0 and listed in `missing_sites` [N, width], which is padded with −1."""
+    sites = np.argsort(~is_missing, axis=1, kind="stable")[:, :width].astype(np.int32)
+    missing_sites = np.where(np.take_along_axis(is_missing, sites, axis=1), sites, -1)
+    return rows._replace(data=rows.data._replace(x=rows.data.x * ~is_missing, missing_sites=missing_sites))
