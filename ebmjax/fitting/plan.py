@@ -33,6 +33,7 @@ _MINIBATCH_TOL = 0.2  # times √P, which is the length of the sampling error
 
 _GRADIENT_STEPS = 2_000  # the default `max_steps` of a solver that does not form the Hessian
 _GRADIENTS_PER_HESSIAN = 8  # Newton's method alone is the fastest while a Hessian costs no more gradients than this.
+_GRADIENTS_SAVED = 4  # L-BFGS before Newton-CG saves about this many gradients for each of Newton's steps.
 _QUICK_HESSIAN_WORK = 2e9  # the most work of a Hessian that is formed after each window of minibatches
 # Under separation Newton's step stays about one log-odds long, so a minibatch fit that allows this still detects it.
 MINIBATCH_SETTLED = 0.3
@@ -119,7 +120,7 @@ def choose_plan(task: Task, options: Options = Options()) -> Plan:  # noqa: B008
     named = NAMED_SOLVERS.get(options.optimizer)
     if (named is None and _is_cheap(task)) or (named is not None and named.forms_hessian):
         return (_newton_stage(named or Newton, task, options),)
-    if task.is_traced and not task.is_linear:  # L-BFGS would need a new basis from time to time.
+    if task.is_traced and not _repays_traced_lbfgs(task):
         return (_newton_stage(Newton if task.is_affordable else NewtonCG, task, options),)
 
     is_tight = task.is_traced or (task.is_affordable and options.covariance is not False)
@@ -151,6 +152,13 @@ def _is_cheap(task: Task) -> bool:
         return True
     # With missing cells, L-BFGS gets a nearly exact basis from the filled table, and needs few gradients.
     return not task.has_gaps and hessian_work <= _GRADIENTS_PER_HESSIAN * gradient_work
+
+
+def _repays_traced_lbfgs(task: Task) -> bool:
+    """Whether a traced plan should begin with L-BFGS, which cannot then change its basis, and must be compiled too."""
+    if not task.is_linear:
+        return False
+    return task.is_affordable or _GRADIENTS_SAVED * task.work()[0] > limits().cheap_hessian_work
 
 
 def _newton_stage(kind: type[Solver], task: Task, options: Options) -> Stage:
