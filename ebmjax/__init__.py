@@ -203,8 +203,9 @@ def load(path: "str | os.PathLike[str]", model: "Model | None" = None, *, estima
     new rows.
     """
     from .io.container import read_container
+    from .io.upgrade import upgrade
 
-    saved = read_container(path, kinds=["fit", "contacts", "classes", "class regression", "hmm", "graph"])
+    saved = upgrade(read_container(path, kinds=["fit", "contacts", "classes", "class regression", "hmm", "graph"]))
     if saved.meta["kind"] == "contacts":
         from .analysis.proteins.result import restore_contacts
 

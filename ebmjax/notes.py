@@ -96,9 +96,7 @@ def _saved_remedy(note: str) -> dict[str, Any] | None:
 def saved_notes(meta: Mapping[str, Any]) -> tuple[str, ...]:
     """The notes in a saved file's `meta.json`, with their topics and remedies."""
     texts = [str(text) for text in meta["notes"]]
-    topics = meta["topics"] if "topics" in meta else [_topic_by_opening(text) for text in texts]
-    remedies = meta.get("remedies", [None] * len(texts))
-    return tuple(_saved_note(*parts) for parts in zip(texts, topics, remedies, strict=True))
+    return tuple(_saved_note(*parts) for parts in zip(texts, meta["topics"], meta["remedies"], strict=True))
 
 
 def _saved_note(text: str, topic: str | None, remedy: Mapping[str, Any] | None) -> Note:
@@ -107,19 +105,3 @@ def _saved_note(text: str, topic: str | None, remedy: Mapping[str, Any] | None) 
         return Note(text, topic=known_topic)
     arguments = [Keyword(**item) if isinstance(item, dict) else item for item in remedy["arguments"]]
     return Note(remedy["finding"], Remedy(remedy["template"], *arguments), known_topic)
-
-
-def _topic_by_opening(text: str) -> Topic | None:
-    return next((topic for opening, topic in _OPENINGS.items() if text.startswith(opening)), None)
-
-
-# A file that holds no topics was saved when these opening words stood for them. Only those that a loaded result uses
-# are listed.
-_OPENINGS = {
-    "Few clusters": Topic.FEW_CLUSTERS,
-    "Few data": Topic.FEW_DATA,
-    "Penalised": Topic.RIDGE,
-    "The lasso kept": Topic.LASSO_SELECTION,
-    "The rows look serially dependent": Topic.SERIAL_DEPENDENCE,
-    "This estimator is inconsistent": Topic.INCONSISTENT_ESTIMATOR,
-}

@@ -289,8 +289,7 @@ def _names_and_letters(sequences: Any) -> tuple[list[str], np.ndarray]:
 def restore_contacts(saved: Container) -> Contacts:
     """The result that `Contacts.save` wrote."""
     with damage_reported(saved.path):
-        absent_from_older_files = {"held_out": np.zeros_like(saved.arrays["counts"]), "whole_focus": None}
-        entries = absent_from_older_files | saved.meta["contacts"] | saved.arrays
+        entries = saved.meta["contacts"] | saved.arrays
         fields = {name: entries[name.lstrip("_")] for name in (*_ARRAYS, *_TEXTS)}
         result = Contacts(fit=restore_fit(saved, None, None), notes=tuple(map(str, entries["notes"])), **fields)
         length = len(result.fit.coding)
