@@ -10,8 +10,8 @@ import typer
 from ..errors import InputError, PeerError, collected_warnings, printable
 from ..keywords import spelling_keywords
 from ..version import __version__
-from . import contacts, demo, efficiency, fit, latent, sample, score, sweep, verify
 from .cache import enable_cache
+from .commands import contacts, demo, efficiency, fit, latent, sample, score, sweep, verify
 from .flags import FlagSpelling
 from .interrupts import insistent_interrupts
 
@@ -42,14 +42,14 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     pass
 
 
 def main() -> None:
-    """The process's entry point."""
+    """The entry point of the process. It sets up the streams, the cache and Ctrl-C, and runs the command."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
@@ -61,24 +61,24 @@ def main() -> None:
                 enable_cache()
             run(sys.argv[1:])
     finally:
-        gc.freeze()
+        gc.freeze()  # This spares the search for cycles at exit too.
 
 
 def run(arguments: list[str]) -> None:
     """Run a command, and exit with its code."""
     try:
-        with spelling_keywords(FlagSpelling(app, arguments)), collected_warnings():  # the notes repeat the warnings
+        with spelling_keywords(FlagSpelling(app, arguments)), collected_warnings():  # The notes repeat the warnings.
             app(arguments, prog_name="ebmjax")
     except InputError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)
         sys.exit(2)
     except PeerError as error:
         print(f"Error: {printable(error)}", file=sys.stderr, flush=True)
-        os._exit(4)  # an ordinary exit would wait for the lost process
+        os._exit(4)  # An ordinary exit would wait for the lost process.
     except MemoryError:
         print("Error: out of memory. Use fewer columns, or for a long table --stream.", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
         print(f"Error: cannot write the output: {error.strerror}.", file=sys.stderr)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Otherwise Python would try to write again as it exits.
         sys.exit(2)

@@ -1,4 +1,4 @@
-"""The command's store of compiled programs, which spares a second run most of its start."""
+"""Keeps compiled programs on disk between runs of the command, so that a second run starts much sooner."""
 
 import glob
 import os
@@ -14,7 +14,10 @@ _UNREADABLE = "Error reading persistent compilation cache entry for '(.*?)'"
 
 
 def enable_cache() -> None:
-    """Call it before JAX is imported. A user's own settings stand, and an unusable folder means no cache."""
+    """Turn on JAX's persistent cache, unless the user has set it up or its folder cannot be used.
+
+    This must be called before JAX is imported.
+    """
     if {"JAX_COMPILATION_CACHE_DIR", "JAX_ENABLE_COMPILATION_CACHE"} & os.environ.keys():
         return
     with suppress(OSError, RuntimeError):
@@ -29,10 +32,10 @@ def enable_cache() -> None:
 
 
 def prune(folder: Path, most_bytes: int) -> None:
-    """Keep the newest files that fit. On a GPU, XLA keeps some in a subfolder."""
+    """Delete the oldest files until the rest fit in `most_bytes`. Subfolders count, since XLA uses one on a GPU."""
     files = {}
     for path in folder.rglob("*"):
-        with suppress(OSError):  # another command may be pruning too
+        with suppress(OSError):  # Another command may be pruning too.
             if path.is_file():
                 files[path] = path.stat()
     size = 0
@@ -44,9 +47,10 @@ def prune(folder: Path, most_bytes: int) -> None:
 
 
 def _delete_unreadable_entries(folder: Path) -> None:
-    """When JAX cannot read an entry it warns and compiles, but it stores the result only if no file is in the way.
+    """From now on, delete any entry of the cache that JAX warns it cannot read.
 
-    The warning names the function and not the file, so all of that function's entries go.
+    JAX then compiles again, but it stores the result only if no file is in the way. Its warning names the function
+    and not the file, so all of that function's entries are deleted.
     """
     show_other = warnings.showwarning
 

@@ -1,4 +1,4 @@
-"""Ctrl-C that always ends the command.
+"""Makes Ctrl-C always end the command.
 
 Python drops a KeyboardInterrupt that comes while the garbage collector runs JAX's callback, and a library that is
 being imported may swallow one, or turn it into another error.
@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # the shell's exit code for Ctrl-C
 _SECONDS_BETWEEN_REPEATS = 0.1
 
 
 def _is_stopping() -> bool:
-    """Whether a KeyboardInterrupt is on its way up, so that the code now running is cleaning up after it."""
+    """True if a KeyboardInterrupt is being handled, so that the code now running is cleaning up after it."""
     error = sys.exception()
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
@@ -27,10 +27,12 @@ def _is_stopping() -> bool:
 @contextmanager
 def insistent_interrupts() -> Iterator[None]:
     """Repeat a Ctrl-C until it gets through, and then exit with code 130. Enter it in the main thread."""
-    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # such as a background job, which ignores it
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # A background job ignores Ctrl-C.
         yield
         return
-    pressed, repeated, finished = threading.Event(), threading.Event(), threading.Event()
+    pressed = threading.Event()
+    repeated = threading.Event()  # set while the signal that is on its way is our own repeat, and not the user's
+    finished = threading.Event()
     report_unraisable = sys.unraisablehook
 
     def repeat() -> None:

@@ -357,8 +357,8 @@ def test_a_word_among_numbers_is_warned_of(label):
     sheet = ebm.read_table(with_stray(label, [1, 2, 3]))
     (doubt,) = build_table(sheet, most_levels=9, partial=True).warnings
     assert f"{label!r} in 1 row, first at row 0" in doubt
-    assert doubt.endswith(f"use na={word!r}.")
-    found = build_table(sheet, most_levels=9, partial=True, na=word)
+    assert doubt.endswith(f"use na={label!r}.")
+    found = build_table(sheet, most_levels=9, partial=True, na=label)
     assert (found.coding["a"], found.warnings) == ((1, 2, 3), ())
 
 

@@ -1,14 +1,16 @@
-"""`ebmjax sample`."""
+"""`ebmjax sample`, which draws from a saved fit."""
 
 import math
 from typing import Annotated, Any
 
 import typer
 
-from ..errors import InputError
-from . import options
-from .options import option
-from .output import print_csv, print_json, using
+from ...errors import InputError
+from .. import lookup, options, parsing
+from ..options import option
+from ..output import print_csv, print_json, using_saved_fit
+
+_DEFAULT_DRAWS = 1000
 
 
 def run(
@@ -30,18 +32,16 @@ def run(
     tempering: Annotated[bool | None, option("Temper the chains. Default: if plain ones do not mix.")] = None,
 ) -> None:
     """Draw rows from a saved fit, and print them as CSV. From a sequence family's, draw sequences as FASTA."""
-    from ..latent.results import latent_kind
+    from ...latent.results import latent_kind
 
-    fit = options.load_fit(saved, model, family=True)
-    chains: dict[str, Any] = {
-        name: value for name, value in {"init": init, "tempering": tempering}.items() if value is not None
-    }
-    if hasattr(fit, "consensus"):
+    fit = lookup.load_fit(saved, model, accepts_family=True)
+    chains = parsing.without_none(init=init, tempering=tempering)
+    if lookup.is_family(fit):
         if clamp or features is not None or length is not None:
             raise InputError("A family's sequences are drawn whole, without --clamp, --features or --length.")
-        if getattr(context.get_parameter_source("sweeps"), "name", None) == "COMMANDLINE":
+        if options.was_typed(context, "sweeps"):  # Otherwise a family has a default of its own.
             chains["sweeps"] = sweeps
-        _print_sequences(fit, n or 1000, {"method": method, "seed": seed, **chains}, as_json)
+        _print_sequences(fit, n or _DEFAULT_DRAWS, {"method": method, "seed": seed, **chains}, as_json)
         return
     kind = latent_kind(fit)
     if (kind == "hmm") != (length is not None):
@@ -52,7 +52,7 @@ def run(
     if kind is None:
         if fit.model.conditional and features is None:
             raise InputError("This model is conditional. Give a table of its features with --features FILE.")
-        settings |= {"y": features, "clamp": _held(clamp or [], list(fit.coding)) or None, **chains}
+        settings |= {"y": features, "clamp": _clamped_labels(clamp or [], list(fit.coding)) or None, **chains}
     elif clamp or features is not None or chains:
         raise InputError("A latent model's rows are drawn whole, without --clamp, --features, --init or --tempering.")
     elif kind != "graph" or fit.graph.directed:
@@ -60,30 +60,33 @@ def run(
             raise InputError(f"This model's draws are always exact. Leave out --method {method}.")
         settings = {"length": length} if kind == "hmm" else {}
     if n is None and features is None and init is None:
-        n = max(round(fit.n), 1) if math.isfinite(fit.n) else 1000
-    with using(fit) as notes:
+        n = max(round(fit.n), 1) if math.isfinite(fit.n) else _DEFAULT_DRAWS
+    with using_saved_fit(fit) as notes:
         table = fit.sample(n, **settings, seed=seed)
         rows = table.astype(object).to_numpy().tolist()
         if as_json:
-            print_json({"columns": list(table), "rows": rows, "notes": notes()})
+            print_json({"columns": list(table), "rows": rows, "notes": notes.all()})
         else:
             print_csv(list(table), rows)
 
 
 def _print_sequences(family: Any, n: int, settings: dict[str, Any], as_json: bool) -> None:
-    with using(family.fit) as notes:
+    with using_saved_fit(family.fit) as notes:
         sequences = family.sample(n, **settings)
         if as_json:
-            print_json({"sequences": sequences, "notes": notes()})
+            print_json({"sequences": sequences, "notes": notes.all()})
         else:
-            print("".join(f">draw_{k}\n{text}\n" for k, text in enumerate(sequences, 1)), end="", flush=True)
+            print("".join(f">draw_{i}\n{text}\n" for i, text in enumerate(sequences, 1)), end="", flush=True)
 
 
-def _held(clamp: list[str], names: list[str]) -> dict[str, str]:
-    held = {}
+def _clamped_labels(clamp: list[str], names: list[str]) -> dict[str, str]:
+    """The label of each clamped column, from items COL=LABEL. A column's name may hold an equals sign."""
+    labels = {}
     for item in clamp:
-        name = max((name for name in names if item.startswith(f"{name}=")), key=len, default=item.split("=")[0])
-        if not (label := item[len(name) + 1 :]):
+        matching = [name for name in names if item.startswith(f"{name}=")]
+        name = max(matching, key=len, default=item.split("=")[0])
+        label = item[len(name) + 1 :]
+        if not label:
             raise InputError(f"--clamp takes COL=LABEL; got {item!r}.")
-        held[name] = label
-    return held
+        labels[name] = label
+    return labels

@@ -1,12 +1,13 @@
-"""`ebmjax score`."""
+"""`ebmjax score`, which scores new rows under a saved fit."""
 
 from typing import Annotated
 
-from ..errors import InputError, plural
-from . import options
-from .options import option
-from .output import print_csv, print_json, strict, using
+from ...errors import InputError, plural
+from .. import lookup, options, parsing
+from ..options import option
+from ..output import json_number, print_csv, print_json, using_saved_fit
 
+# The heading of each kind of score, which says what it is measured in.
 _UNITS = {
     "pseudolikelihood": "log_pseudolikelihood_nats",
     "likelihood": "log_likelihood_nats",
@@ -35,29 +36,33 @@ def run(
 
     An incomplete row's score is blank, but a latent model sums out the missing cells.
     """
-    from ..fitting.prediction import scores_with_error
-    from ..io.files import read_new_rows
-    from ..latent.hmm_fit import sequence_cells
-    from ..latent.results import latent_kind
+    file_keywords = parsing.file_keywords(locals())
+    from ...fitting.prediction import scores_with_error
+    from ...io.files import read_new_rows
+    from ...latent.hmm_fit import sequence_cells
+    from ...latent.results import latent_kind
 
-    fit = options.load_fit(saved, model)
+    fit = lookup.load_fit(saved, model)
     latent = latent_kind(fit)
     if latent and kind not in (None, "likelihood"):
         raise InputError("A latent model scores rows by their likelihood. Leave out --kind.")
     kind = kind or ("likelihood" if latent else "pseudolikelihood")
-    table = read_new_rows(file, fit.coding, **options.layout(locals()), ragged=latent == "hmm")
-    with using(fit) as notes:
-        values, error = (fit.score(table), 0.0) if latent else scores_with_error(fit, table, None, kind, {})
-        scores = [strict(value) for value in values]
-        remarks = list((sequence_cells(fit, table) if latent == "hmm" else table).notes)
+    table = read_new_rows(file, fit.coding, **file_keywords, ragged=latent == "hmm")
+    with using_saved_fit(fit) as notes:
+        if latent:
+            values = fit.score(table)
+            error = 0.0
+        else:
+            values, error = scores_with_error(fit, table, None, kind, {})
+        scores = [json_number(value) for value in values]
+        notes.remarks += sequence_cells(fit, table).notes if latent == "hmm" else table.notes
         if blank := scores.count(None):
-            remarks.append(f"No score for {plural(blank, 'row')} with missing cells.")
+            notes.remarks.append(f"No score for {plural(blank, 'row')} with missing cells.")
         if error:
-            remarks.append(
+            notes.remarks.append(
                 f"log Z is from annealed sampling, which gives each score an error of about {error:.2g} nats."
             )
-        notes(*remarks)
         if as_json:
-            print_json({"kind": kind, "units": _UNITS[kind], "error": error, "scores": scores, "notes": notes()})
+            print_json({"kind": kind, "units": _UNITS[kind], "error": error, "scores": scores, "notes": notes.all()})
         else:
             print_csv(["row", _UNITS[kind]], enumerate(scores, 1))

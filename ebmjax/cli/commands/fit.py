@@ -1,21 +1,27 @@
-"""`ebmjax fit`."""
+"""`ebmjax fit`. Its helpers take the command's `arguments` as a mapping by name."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
 
-from ..errors import InputError
-from ..limits import limits
-from . import cluster, options
-from .options import option
-from .output import check_outputs
-from .study import Files, Questions, View, show_fit, show_groups
+from ...errors import InputError
+from ...limits import limits
+from .. import cluster, lookup, options, parsing
+from ..analyses import View
+from ..fit_output import Files, show_fit, show_groups
+from ..flags import flag_of
+from ..options import option
+from ..output import UNTRUSTWORTHY, check_outputs
 
 _NO_ERRORS_UNASKED = "With this many parameters, standard errors are computed only with --se."
 _CHOSEN_ERRORS_ONLY = "There are too many parameters for all standard errors. For chosen ones, use --errors."
 _ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal, sml, or FILE.py:NAME for your own."
+# The flags that report on edges, those that show a network, and those that need all the rows in memory.
 _OF_EDGES = ["edges", "corrected", "centrality", "predictability", "bootstrap", "stability"]
 _OF_NETWORKS = {"centrality", "stability", "corrected", "edges", "plot", "report"}
+_OF_ROWS = ["predictability", "check", "bootstrap", "stability"]
+# For each flag, the flags that cannot go with it, and the reason.
 _CLASHES = {
     "by": ([*_OF_EDGES, "wald", "errors", "criteria", "check", "out", "checkpoint", "spins"], "is for a single fit"),
     "spins": ([*_OF_EDGES, "plot", "report"], "is for the states 0 and 1"),
@@ -110,107 +116,140 @@ def run(
     report: options.Report = None,
 ) -> None:
     """Fit a model to a table, and print its estimates with sandwich standard errors."""
-    from ..results.estimates import uncertainty_of, with_late_verdict
-
-    _check_flags(flags := dict(locals()))
-    from .. import io
-    from ..data.plausibility import suggesting_transposition
-    from ..io.streams import is_large
-
+    arguments = dict(locals())
+    _check_flags(arguments)
     files = Files(out, csv, edges, plot, report)
-    questions = Questions(wald, errors, corrected, criteria, centrality, predictability, check, bootstrap, stability)
-    lasso = {name: flags[name] for name in ("gamma", "folds", "rule", "refit") if _given(flags[name])}
-    lasso |= {} if refit_by is None else {"refit": options.find_estimator(refit_by)}
-    comparing = {name: flags[name] for name in ("test", "permutations") if _given(flags[name])}
     check_outputs({**vars(files), "checkpoint": checkpoint}, [file, graph])
-    layout = options.layout(flags)
-    if stream or (is_large(file) and not transpose):
-        if needy := [
-            name for name in questions.asked() if name in ("predictability", "check", "bootstrap", "stability")
-        ]:
-            raise InputError(f"--{needy[0]} needs the table in memory, and this one is streamed. Use a part of it.")
-        del layout["sheet"], layout["transpose"]
-        table: Any = io.stream(file, **layout)
-    else:
-        table = io.read_table(file, **layout)
-    files = files if cluster.join(distributed) else Files(None, None, None, None, None)
+    table = _open_table(arguments)
+    if not cluster.join(distributed):
+        files = Files()
 
-    from ..api import fit
-
-    built, method = options.find_model(model), options.find_estimator(estimator)
-    if (edges or corrected or centrality) and not _has_edges(built):
+    chosen_model = lookup.find_model(model)
+    chosen_estimator = _estimator(arguments)
+    if (edges or corrected or centrality) and not _has_edges(chosen_model):
         raise InputError("--edges, --corrected and --centrality need a model with edges, such as ising or potts.")
-    if (groups or standardised) and not _has_edges(built):
+    if (groups or standardised) and not _has_edges(chosen_model):
         raise InputError("--groups and --standardised need a model with edges, such as ising or ordinal.")
-    view = View(options.parse_groups(groups, table.names), standardised, full)
+    view = View(parsing.parse_groups(groups, table.names), standardised, full)
     if isinstance(view.groups, dict):
-        from ..analysis.nodes import node_groups
+        from ...analysis.nodes import node_groups
 
-        node_groups(table.names, view.groups)  # a misspelled column is found before the fit
-    if select or lasso:
-        from ..analysis import Lasso
+        node_groups(table.names, view.groups)  # This finds a misspelled column before the fit.
+    keywords = {"estimator": chosen_estimator, **_fit_keywords(arguments, table.names)}
 
-        method = Lasso(method, select=select, **lasso)
-    shape = {"hidden": hidden, "fields": fields, "order": order, "gauge": gauge}
-    settings: dict[str, Any] = {
-        "estimator": method,
-        "model_options": options.model_options(table.names, graph, tied, **shape),
-        "y": options.column_names(features, table.names),
-        **options.reading(table.names, columns, ignore, counts, weights, na, levels),
-        **options.dependence(clusters, strata, lags, small_sample),
-        "missing": missing,
-        "max_missing": max_missing,
-        "l2": l2 if l2_fields is None else {"*": l2 or 0, "fields.*": l2_fields},
-        "l1": l1,
-        **{name: flags[name] for name in ("seed", "tol", "max_steps", "dtype", "devices", "checkpoint")},
-    }
     result: Any
-    if by is not None:
-        from ..analysis import compare_groups
-
-        result = compare_groups(built, table, by, **comparing, **settings)
-        show_groups(result, model, se is not False, files, view, as_json)
+    if by is None:
+        result = _fit_one(chosen_model, table, keywords, arguments, files, view)
     else:
-        with suggesting_transposition(table):
-            result = fit(built, table, **settings, covariance=se)
-        notes = []
-        if se is None:
-            se = result.model.size <= limits().printed_error_parameters
-            if not se and not errors and (size := uncertainty_of(result).hessian_size):
-                notes.append(_NO_ERRORS_UNASKED if size <= limits().covariance_parameters else _CHOSEN_ERRORS_ONLY)
-        result = with_late_verdict(result) if se else result
-        show_fit(result, model, bool(se), spins, notes, questions, files, view, as_json)
+        from ...analysis import compare_groups
+
+        result = compare_groups(chosen_model, table, by, **_given(arguments, "test", "permutations"), **keywords)
+        show_groups(result, arguments, files, view)
     if not result.converged:
-        raise typer.Exit(3)
+        raise typer.Exit(UNTRUSTWORTHY)
 
 
-def _given(value: Any) -> bool:
-    return value is not None and value is not False and value not in ((), [])
+def _given(arguments: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    """The arguments of these names whose flags were given."""
+    values = {name: arguments[name] for name in names}
+    return {name: value for name, value in values.items() if not (value is None or value is False or value in ((), []))}
 
 
-def _check_flags(flags: dict[str, Any]) -> None:
-    """Refuse a flag that would have no effect, or another than the user expects."""
-    given, select = {name for name, value in flags.items() if _given(value)}, flags["select"]
-    sparse = select or flags["l1"]
-    needs = {
+def _check_flags(arguments: Mapping[str, Any]) -> None:
+    """Refuse a flag that would have no effect, or that would have another than the user expects."""
+    given = _given(arguments, *arguments).keys()
+    select = arguments["select"]
+    has_lasso = select or arguments["l1"]
+    is_nodewise = arguments["estimator"].lower() == "nodewise"
+    # For each flag, whether what it needs is there, and what that is.
+    requirements = {
         "gamma": (select == "ebic", "--select ebic"),
         "folds": (select not in (None, "ebic"), "--select cv"),
-        "rule": (sparse and flags["estimator"].lower() == "nodewise", "--estimator nodewise, and --select or --l1"),
-        **dict.fromkeys(["refit", "refit_by"], (sparse, "--select or --l1")),
+        "rule": (has_lasso and is_nodewise, "--estimator nodewise, and --select or --l1"),
+        **dict.fromkeys(["refit", "refit_by"], (has_lasso, "--select or --l1")),
         **dict.fromkeys(["groups", "standardised"], (given & _OF_NETWORKS, "--centrality, --plot or --report")),
-        **dict.fromkeys(["test", "permutations"], (flags["by"], "--by")),
+        **dict.fromkeys(["test", "permutations"], (arguments["by"], "--by")),
     }
-    for name, (met, other) in needs.items():
-        if name in given and not met:
-            raise InputError(f"--{name.replace('_', '-')} applies only with {other}.")
+    for name, (is_met, requirement) in requirements.items():
+        if name in given and not is_met:
+            raise InputError(f"{flag_of(name)} applies only with {requirement}.")
     for other, (names, reason) in _CLASHES.items():
-        for name in names if other in given else ():
-            if name in given:
+        for name in names:
+            if name in given and other in given:
                 raise InputError(f"--{name} {reason}, so it cannot go with --{other}. Run it separately.")
 
 
-def _has_edges(model: Any) -> bool:
-    from ..models import BUILT_IN
-    from ..models.builtin.pairwise import Pairwise
+def _open_table(arguments: Mapping[str, Any]) -> Any:
+    """The table as a sheet in memory, or as a stream if it is large or `--stream` is given."""
+    from ...io import read_table, stream
+    from ...io.streams import is_large
 
-    return issubclass(BUILT_IN.get(model.lower(), Pairwise) if isinstance(model, str) else type(model), Pairwise)
+    file = arguments["file"]
+    keywords = parsing.file_keywords(arguments)
+    if not arguments["stream"] and (arguments["transpose"] or not is_large(file)):
+        return read_table(file, **keywords)
+    for name in _OF_ROWS:
+        if arguments[name]:
+            raise InputError(f"--{name} needs the table in memory, and this one is streamed. Use a part of it.")
+    del keywords["sheet"], keywords["transpose"]
+    return stream(file, **keywords)
+
+
+def _estimator(arguments: Mapping[str, Any]) -> Any:
+    """The estimator, within a `Lasso` if any of a lasso's flags is given."""
+    estimator = lookup.find_estimator(arguments["estimator"])
+    lasso = _given(arguments, "gamma", "folds", "rule", "refit")
+    if arguments["refit_by"] is not None:
+        lasso["refit"] = lookup.find_estimator(arguments["refit_by"])
+    if not arguments["select"] and not lasso:
+        return estimator
+    from ...analysis import Lasso
+
+    return Lasso(estimator, select=arguments["select"], **lasso)
+
+
+def _fit_keywords(arguments: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
+    """The keywords that `fit` and `compare_groups` share, for a table with these column names."""
+    shape = {name: arguments[name] for name in ("hidden", "fields", "order", "gauge")}
+    l2 = arguments["l2"]
+    if arguments["l2_fields"] is not None:
+        l2 = {"*": l2 or 0, "fields.*": arguments["l2_fields"]}
+    unchanged = ("missing", "max_missing", "l1", "seed", "tol", "max_steps", "dtype", "devices", "checkpoint")
+    return {
+        "model_options": parsing.model_options(names, arguments["graph"], arguments["tied"], **shape),
+        "y": parsing.column_names(arguments["features"], names),
+        **parsing.table_keywords(arguments, names),
+        **parsing.dependence_keywords(arguments),
+        "l2": l2,
+        **{name: arguments[name] for name in unchanged},
+    }
+
+
+def _fit_one(
+    model: Any, table: Any, keywords: dict[str, Any], arguments: Mapping[str, Any], files: Files, view: View
+) -> Any:
+    """Fit the whole table, show the fit, and return it."""
+    from ...api import fit
+    from ...data.plausibility import suggesting_transposition
+    from ...results.estimates import uncertainty_of, with_late_verdict
+
+    se = arguments["se"]
+    with suggesting_transposition(table):
+        result = fit(model, table, **keywords, covariance=se)
+    notes = []
+    if se is None:
+        se = result.model.size <= limits().printed_error_parameters
+        if not se and not arguments["errors"] and (size := uncertainty_of(result).hessian_size):
+            notes.append(_NO_ERRORS_UNASKED if size <= limits().covariance_parameters else _CHOSEN_ERRORS_ONLY)
+    result = with_late_verdict(result) if se else result
+    show_fit(result, arguments, se, notes, files, view)
+    return result
+
+
+def _has_edges(model: Any) -> bool:
+    """True for a pairwise model or its name. An unknown name passes, so that `fit` can report it."""
+    from ...models import BUILT_IN
+    from ...models.builtin.pairwise import Pairwise
+
+    kind = BUILT_IN.get(model.lower(), Pairwise) if isinstance(model, str) else type(model)
+    return issubclass(kind, Pairwise)

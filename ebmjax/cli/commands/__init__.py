@@ -1,0 +1,1 @@
+"""One module for each command. A command imports JAX only once it runs."""
