@@ -26,7 +26,6 @@ from ..estimators.fast_hessians import hessian_work
 from ..estimators.row_function import Criterion
 from ..inference.unidentified import gram_objective, singular_if_idle
 from ..models import Model
-from ..models.naming import layout_of
 from ..runtime.programs import program
 from .options import Options
 from .parameters import penalty
@@ -108,7 +107,7 @@ def solve(
     with jax.default_matmul_precision("highest"):
         least_count = 1 if counts is None else jnp.asarray(counts, start.dtype).min(initial=1, where=rows.weight > 0)
         theta, status, decrement, steps = _solve(m, rows, ridge, start, valid, least_count, tol, max_steps)
-    return Solution(theta, status, decrement, steps, layout_of(model))
+    return Solution(theta, status, decrement, steps, model.definition.layout)
 
 
 @program

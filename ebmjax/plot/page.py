@@ -28,7 +28,6 @@ from ..fitting.recipe import kept_recipe
 from ..io.writing import PathLike, atomic_writer, check_writable
 from ..latent import ClassFit, ClassRegression, HMMFit, Selection
 from ..latent.selection import selection_columns
-from ..models.builtin.pairwise import Pairwise
 from ..results.estimates import columns_of, has_errors, heading_of, with_late_verdict
 from ..version import __version__
 from . import latent, networks, nodes, studies
@@ -65,7 +64,7 @@ def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool 
     result = result if selection is None else with_late_verdict(selection.best)
     fits = titled_fits(result) if isinstance(result, GroupComparison) else {"": result}
     first = next(iter(fits.values()))
-    is_network = isinstance(getattr(first, "model", None), Pairwise)
+    is_network = isinstance(first, Fit) and first.model.definition.places is not None
     node_groups(list(first.coding), groups)  # this refuses faulty groups before any slow work
     scale_warnings = scale_doubts(first, standardised) if is_network else ()
     for message in scale_warnings:

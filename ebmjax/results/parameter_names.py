@@ -10,7 +10,6 @@ import numpy as np
 from ..data.cells import key
 from ..errors import InputError, unknown
 from ..models import Model
-from ..models.builtin.base import BuiltIn
 from ..models.copies import labelled
 
 
@@ -66,7 +65,7 @@ def _reordered(model: Model, name: str) -> list[int]:
 
 def _terms(model: Model) -> list[list[str]]:
     """Each parameter's name, cut at the colons that are between sites."""
-    if not isinstance(model, BuiltIn):
+    if not model.definition.is_built_in:
         return list(map(_pair_or_whole, model.names))
     words: dict[Hashable, str] = {}
     masked = _masked_names(model, words)
@@ -109,7 +108,7 @@ def carried_over(model: Model, earlier: Any) -> np.ndarray:
     source = getattr(earlier, "model", None)
     if (source == model and _is_bare(model)) or earlier.names == model.names:
         return earlier.theta
-    if isinstance(model, BuiltIn) and isinstance(source, BuiltIn):
+    if model.definition.is_built_in and isinstance(source, Model) and source.definition.is_built_in:
         masks: dict[Hashable, str] = {}
         old, new = ([name.split(":") for name in _masked_names(own, masks)] for own in (source, model))
     else:

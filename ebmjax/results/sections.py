@@ -7,7 +7,6 @@ import numpy as np
 from ..data import Coding
 from ..errors import plural
 from ..models import Model
-from ..models.builtin.pairwise import Pairwise
 from .estimates import Section
 
 LONG = 100  # parameters, from which a summary has sections
@@ -15,14 +14,10 @@ LONG = 100  # parameters, from which a summary has sections
 
 def network_sections(model: Model, coding: Coding, theta: np.ndarray, left_out: np.ndarray) -> Iterator[Section]:
     """The edges from the strongest down, any other terms, and then the fields."""
-    if (
-        not isinstance(model, Pairwise)
-        or model.size < LONG
-        or model.definition.places.tied_couplings
-        or model.definition.places.tied_fields
-    ):
+    places = model.definition.places
+    if places is None or model.size < LONG or places.tied_couplings or places.tied_fields:
         return
-    tables = model.definition.places.edges.reshape(len(model.pairs), model.definition.places.edges.shape[1] ** 2)
+    tables = places.edges.reshape(len(places.pairs), places.edges.shape[1] ** 2)
     kept = tables[~left_out[tables[:, 0]]]
     kept = kept[np.argsort(-np.sum(theta[kept] ** 2 * (kept >= 0), axis=1), kind="stable")]
     dropped = f"The lasso left out the other {plural(len(tables) - len(kept), 'edge')}."
@@ -34,10 +29,10 @@ def network_sections(model: Model, coding: Coding, theta: np.ndarray, left_out: 
         title = "Covariates" if model.conditional else "Other terms"
         yield Section(title, others[~left_out[others]], dropped * bool(left_out[others].any()))
 
-    fields = model.definition.places.fields
+    fields = places.fields
     if fields.shape[1] == 1:
         yield Section("Fields", fields.ravel())
         return
-    levels = {tuple(map(str, own[model.definition.places.held :])) for own in coding.values()}
-    by_state = [f"state {state}" for state in range(model.definition.places.held, max(model.sizes))]
+    levels = {tuple(map(str, own[places.held :])) for own in coding.values()}
+    by_state = [f"state {state}" for state in range(places.held, max(model.sizes))]
     yield Section("Fields, by level", fields, labels=(list(coding), levels.pop() if len(levels) == 1 else by_state))

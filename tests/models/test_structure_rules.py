@@ -26,7 +26,8 @@ X = np.random.default_rng(0).integers(0, 2, (20, 24))
 
 @pytest.fixture(autouse=True)
 def _unguarded(monkeypatch, set_limits):
-    monkeypatch.setattr(comparison.Comparison, "_compare", lambda *arguments: comparison.Agreement(compared=1))
+    for method in ("near_start", "on_table"):
+        monkeypatch.setattr(comparison.Comparison, method, lambda *arguments: comparison.Agreement(compared=1))
     set_limits(shortcut_neighbors=0)
 
 

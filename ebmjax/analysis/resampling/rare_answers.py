@@ -13,7 +13,6 @@ import numpy as np
 
 from ...fitting import Fit
 from ...fitting.recipe import kept_recipe
-from ...models.builtin.pairwise import Pairwise
 from ...procedures.lasso.penalised import Penalised
 
 _TRACE = 0.01  # of one observation
@@ -36,7 +35,7 @@ class RareAnswers:
         self._trace = _TRACE * problem.table.observation_weight
         self._answers: list[_Answer] = []
         self._lacked: list[list[_Answer]] = []
-        if not isinstance(model, Pairwise) or not model.definition.places.held or model.definition.places.tied_fields:
+        if model.definition.places is None or not model.definition.places.held or model.definition.places.tied_fields:
             return
         self._sizes = model.sizes
         # A column with one answer left says nothing of its edges, unless a penalty sends them to zero.

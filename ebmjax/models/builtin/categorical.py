@@ -29,7 +29,7 @@ class CategoricalDefinition(PairwiseDefinition):
 class PottsDefinition(CategoricalDefinition):
     def check_fit(self, x: np.ndarray, free_unpenalised: np.ndarray) -> None:
         if not self.places.held and free_unpenalised.any():
-            penalty = Keyword("l2", {"fields": 0.01, "couplings": 1})
+            penalty = Keyword("l2", {"*": 1, "fields.*": 0.01})
             raise InputError(
                 f"The full gauge has redundant parameters, so both fields and couplings need a penalty: {penalty}. "
                 "Or use the reference gauge."

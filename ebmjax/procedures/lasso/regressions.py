@@ -21,7 +21,6 @@ from ...engine.solvers.proximal import Descent
 from ...engine.solvers.proximal_newton import Expansion, LassoMinimum, Penalties, in_turn_on_cpu, proximal_newton
 from ...fitting.problem import Problem
 from ...limits import limits
-from ...models.builtin.pairwise import Pairwise
 from ...runtime.devices import batch_split
 from ...runtime.threads import one_blas_thread
 from ..nodewise import Untied
@@ -32,7 +31,7 @@ _MOST_SLOPES_PER_FIELD = 32
 def has_small_regressions(problem: Problem) -> bool:
     """Whether the sites of this tied problem are regressions of that form, and small enough for Newton's method."""
     model = problem.model
-    if not isinstance(model, Pairwise) or problem.is_bulk or problem.mesh is not None:
+    if model.definition.places is None or problem.is_bulk or problem.mesh is not None:
         return False
     suitable = (
         model.definition.places.scored
