@@ -24,7 +24,7 @@ from .common import interleaved, ising100, peak_gb, report, shared_data
 
 def evaluation(fit):
     """The criterion and its gradient, just as the fit's solver computes them."""
-    objective, compiled = fit._uncertainty.objective, jax.jit(Objective.value_and_gradient)
+    objective, compiled = fit.errors.sandwich.fitted.objective, jax.jit(Objective.value_and_gradient)
     theta = jnp.asarray(fit.theta, fit.settings["dtype"])
     compiled(objective, theta)
     return lambda: jax.block_until_ready(compiled(objective, theta))

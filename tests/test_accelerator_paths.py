@@ -51,9 +51,9 @@ def test_a_fit_and_its_errors_on_the_device_are_numpys(as_if_large, dtype):
     fit = ebm.fit("ising", X, optimizer="lbfgs", tol=1e-6 if dtype == "float64" else None, dtype=dtype)
     theta, cov = oracle.ising_pl(X)
     close = 1e-5 if dtype == "float64" else 2e-3
-    assert isinstance(fit._uncertainty.bread.stored_inverse, jax.Array)
-    assert isinstance(fit._uncertainty._meat, jax.Array)
-    assert fit._uncertainty.objective.m.model.definition.uses_tensor_cores == (dtype == "float32")
+    assert isinstance(fit.errors.sandwich.fitted.factor.stored_inverse, jax.Array)
+    assert isinstance(fit.errors.sandwich.meat.matrix, jax.Array)
+    assert fit.errors.sandwich.fitted.objective.m.model.definition.uses_tensor_cores == (dtype == "float32")
     assert abs((fit.theta - theta) / fit.se).max() < close
     assert fit.se == pytest.approx(np.sqrt(cov.diagonal()), rel=close)
     assert fit.cov == pytest.approx(cov, abs=close * cov.max())

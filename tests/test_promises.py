@@ -116,7 +116,7 @@ def contents(result):
         "theta": result.theta.tolist(),
         "score": result.score(*arguments).tolist(),
     }
-    found |= {"se": np.nan_to_num(result.se, nan=-1).tolist()} if result._uncertainty.ready else {}
+    found |= {"se": np.nan_to_num(result.se, nan=-1).tolist()} if result.errors.ready else {}
     return found | ({"path": result.path.scores[0].tolist()} if getattr(result, "path", None) else {})
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from ..data.table import Table
 from ..fitting import Fit
+from ..fitting.fit_errors import FitErrors
 from ..fitting.recipe import kept_recipe
-from ..inference.covariance import Stored
+from ..inference.known import Known
 from ..inference.reference import Reference
 from ..inference.survey import small_sample_factor, stratum_factors
 from ..limits import limits
-from ..results.estimates import uncertainty_of
 from .joint_tests import HypothesisTest, joint_test
 
 
@@ -50,14 +50,15 @@ def _shared_moves(fits: Sequence[Fit], table: Table, group: np.ndarray) -> tuple
         shared.append((stratum[unit], -centring))
     moves = []
     for g, fit in enumerate(fits):
-        parts = [uncertainty_of(fit).influences(labels[group == g], len(factors)) for labels, factors in shared]
+        assert isinstance(fit.errors, FitErrors)
+        parts = [fit.errors.influences(labels[group == g], len(factors)) for labels, factors in shared]
         moves.append(np.hstack([np.zeros((len(fit.theta), 0)), *parts]))
         if design.small_sample:
             moves[-1] *= math.sqrt(small_sample_factor(kept_recipe(fit).problem.table, int(np.sum(~fit.fixed))))
     return np.array(moves), np.concatenate([[], *(factors for _, factors in shared)])
 
 
-def _differences(fits: Sequence[Fit], table: Table, group: np.ndarray) -> Callable[[np.ndarray], Stored]:
+def _differences(fits: Sequence[Fit], table: Table, group: np.ndarray) -> Callable[[np.ndarray], Known]:
     """The function from some parameters to the uncertainty of their differences from the first group's."""
     from scipy.linalg import block_diag
 
@@ -68,16 +69,15 @@ def _differences(fits: Sequence[Fit], table: Table, group: np.ndarray) -> Callab
         rows = matrix[size:] - np.tile(matrix[:size], (len(fits) - 1, 1))
         return rows[:, size:] - np.tile(rows[:, :size], len(fits) - 1)
 
-    def uncertainty(own: np.ndarray) -> Stored:
-        each = [uncertainty_of(fit).of_parameters(own) for fit in fits]
+    def uncertainty(own: np.ndarray) -> Known:
+        each = [fit.errors.of_parameters(own) for fit in fits]
         flat = moves[:, own].reshape(len(fits) * len(own), -1)
         within = np.kron(np.eye(len(fits), dtype=bool), np.ones((len(own), len(own)), bool))
         cov = np.where(within, block_diag(*(errors.cov for errors in each)), flat * factors @ flat.T)
         working = block_diag(*(errors.working for errors in each))
         terms = np.hstack([-np.tile(np.eye(len(own)), (len(fits) - 1, 1)), np.eye(len(cov) - len(own))])
         reference = Reference(*np.hstack([errors.reference for errors in each])).of_combinations(terms, cov.diagonal())
-        matrices = {"cov": from_first(cov, len(own)), "working": from_first(working, len(own))}
-        return Stored(matrices | reference._asdict())
+        return Known(from_first(cov, len(own)), from_first(working, len(own)), reference)
 
     return uncertainty
 

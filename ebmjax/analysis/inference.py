@@ -11,11 +11,11 @@ import numpy as np
 from ..errors import InputError, listing, unknown
 from ..estimators import transfers
 from ..fitting import Estimates, Fit
-from ..inference.covariance import Stored
+from ..inference.known import Known
 from ..models.tracing.calling import call_detached
 from ..notes import Topic, about
 from ..pandas_labels import has_labels, in_order, is_pandas, without_labels
-from ..results.estimates import heading_of, interval_centres, taken_as_zero, uncertainty_of
+from ..results.estimates import heading_of, interval_centres, taken_as_zero
 from ..results.parameter_names import places
 from ..runtime.memory import check_memory
 from ..runtime.precision import precision, working_dtype
@@ -95,8 +95,8 @@ def contrast_matrix(fit: Estimates, hypothesis: Any) -> np.ndarray:
     return matrix
 
 
-def _uncertainty(fit: Estimates, matrix: np.ndarray) -> Stored:
-    return uncertainty_of(fit).of_contrasts(matrix).without(np.any((matrix != 0) & taken_as_zero(fit), axis=1))
+def _uncertainty(fit: Estimates, matrix: np.ndarray) -> Known:
+    return fit.errors.of_contrasts(matrix).without(np.any((matrix != 0) & taken_as_zero(fit), axis=1))
 
 
 def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
@@ -122,7 +122,7 @@ def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
         notes=tuple(notes),
         _names=tuple(names),
         _heading=heading,
-        _uncertainty=errors,
+        errors=errors,
     )
 
 
@@ -258,7 +258,7 @@ def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = Fal
             "gradient is zero or not finite. A bootstrap may serve."
         )
     heading = ("By the delta method", *heading_of(fit)[:2])
-    return Estimates(theta=value, notes=tuple(notes), _names=tuple(names), _heading=heading, _uncertainty=errors)
+    return Estimates(theta=value, notes=tuple(notes), _names=tuple(names), _heading=heading, errors=errors)
 
 
 def adjust(p: Any, method: str = "holm") -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inference.covariance import Uncertainty
+from ..inference.known import Known
 
 _DF_FOR_WALD = 10  # for each restriction
 
@@ -22,7 +22,7 @@ class HypothesisTest(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def joint_test(values: np.ndarray, errors: Uncertainty) -> HypothesisTest:
+def joint_test(values: np.ndarray, errors: Known) -> HypothesisTest:
     """Wald's test if the covariance is known well enough to invert, and otherwise Rao and Scott's.
 
     Wald's statistic is referred to Hotelling's F. Rao and Scott (1984) weigh the values by the working covariance, and

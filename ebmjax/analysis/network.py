@@ -8,7 +8,7 @@ from ..errors import InputError
 from ..fitting import Fit
 from ..fitting.result import frequencies_of
 from ..models.builtin.pairwise import Pairwise
-from ..results.estimates import columns_of, has_errors, uncertainty_of
+from ..results.estimates import columns_of, has_errors
 from .inference import adjust
 from .joint_tests import joint_test
 
@@ -139,7 +139,7 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None, standardised
         scaled = {name: edge_weights(model, columns[name], shares) for name in names}
         return edge_frame(fit, weight=weight, **scaled, p=columns["p"][index[:, 0, 0]])
     tables = (table[table >= 0] for table in index)
-    p = [joint_test(fit.debiased[table], uncertainty_of(fit).of_parameters(table)).p for table in tables]
+    p = [joint_test(fit.debiased[table], fit.errors.of_parameters(table)).p for table in tables]
     return edge_frame(fit, weight=weight, p=np.array(p))
 
 

@@ -21,7 +21,7 @@ from ..fitting.problem import build_problem
 from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe
 from ..fitting.result import Fit
-from ..inference.few_rows import check_one_row
+from ..inference.choice import check_one_row
 from ..io.writing import PathLike
 from ..models import Model
 from ..models.hints import refuse_hopeless_fit, traits_of
@@ -188,7 +188,7 @@ def fit(
     if problem.l1 is not None and not isinstance(method, Penalised):
         method = Penalised(method)
     if table.is_one_row:
-        check_one_row(problem, isinstance(method, Maximise))
+        check_one_row(table, int(problem.free.sum()), isinstance(method, Maximise))
     refuse_hopeless_fit(model, table.examples, problem.free_unpenalised)
     for doubt in doubts:
         warn(doubt)
@@ -235,8 +235,8 @@ def _run(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> 
     file = None if checkpoint is None else CheckpointFile(checkpoint, recipe)
     with file or nullcontext(), Progress(progress) as display:
         result, faults = recipe.run(HostLoop(display, file or NoCheckpoint()))
-    if team.size > 1 and result._uncertainty.ready:
-        result._uncertainty.matrices()  # while every process is here to take part
+    if team.size > 1 and result.errors.ready:
+        result.errors.arrays()  # while every process is here to take part
     if file and file.was_resumed:
         result = Fit(**vars(result) | {"notes": (*result.notes, "Resumed from a checkpoint.")})
     return result, faults

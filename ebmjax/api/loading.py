@@ -8,13 +8,18 @@ from ..estimators import Estimator
 from ..estimators.estimator import as_estimator, frozen_estimator
 from ..fitting.means import Frequencies
 from ..fitting.result import SAVED_FLOATS, SAVED_SCALARS, Fit, energies_of
-from ..inference.covariance import Stored
+from ..inference.known import Known
 from ..inference.reference import Reference
 from ..io.container import Container, check_shapes, damage_reported
 from ..models import BUILT_IN, Model
 from ..models.copies import frozen_model, labelled, with_parameters
 from ..notes import saved_notes
 from ..procedures.lasso.path import ARRAYS, Path
+
+_NO_REFERENCE = (
+    "This file holds no small-sample reference, so its p-values and intervals are the normal ones. They are too sure "
+    "with rare answers, a penalty or few clusters. Fit the table again to allow for those."
+)
 
 
 def restore_fit(saved: Container, model: Model | None, estimator: Estimator | None) -> Fit:
@@ -39,6 +44,10 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
         check_shapes([arrays.get("share_rows")], (len(model.sizes),))
         steps = {name: arrays[f"path_{name}"] for name in ARRAYS} if "path_theta" in arrays else None
         own_estimator = frozen_estimator(estimator, model.sizes) if isinstance(estimator, Estimator) else estimator
+        notes = saved_notes(meta)
+        if "cov" in arrays and not arrays.keys() >= set(Reference._fields):
+            arrays = {**arrays, **Reference.normal(model.size)._asdict()}
+            notes += (_NO_REFERENCE,)
         result = Fit(
             model=model,
             estimator=as_estimator(meta["settings"]["estimator"]) if meta["named_estimator"] else own_estimator,
@@ -49,9 +58,9 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             left_out=arrays.get("left_out", np.zeros(model.size, bool)),
             path=steps and Path(criterion=meta["settings"]["select"], **steps),
             coding=coding,
-            notes=saved_notes(meta),
+            notes=notes,
             _settings=meta["settings"],
-            _uncertainty=Stored(arrays),
+            errors=Known.from_arrays(arrays),
             _frequencies=Frequencies(arrays["shares"], arrays["share_rows"]) if "shares" in arrays else None,
             _example_y=arrays.get("check_y"),
             **{name: meta[name] for name in SAVED_SCALARS},

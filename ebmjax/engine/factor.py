@@ -53,12 +53,14 @@ def inverse_by_cholesky(hessian: Array, free: Any = True, only_if: Any = True) -
 def sandwich(bread: Any, meat: Any) -> Any:
     """The covariance B·J·Bᵀ [..., K, K], of NumPy or JAX arrays.
 
-    The bread B [..., K, P] is H⁻¹ for the parameters themselves, and A·H⁻¹ for their linear map A.
+    The bread B [..., K, P] is H⁻¹ for the parameters themselves, and A·H⁻¹ for their linear map A. A diagonal J may be
+    given as a vector [P].
 
     >>> sandwich(np.array([[0.5]]), np.array([[8.0]])).tolist()
     [[2.0]]
     """
-    product = bread @ meat @ bread.mT
+    weighted = bread * meat if meat.ndim == 1 else bread @ meat
+    product = weighted @ bread.mT
     return (product + product.mT) / 2
 
 

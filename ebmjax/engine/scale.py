@@ -11,10 +11,12 @@ class Scale(NamedTuple):
     Attributes:
         logit_scale: how far a change of 1 in each parameter moves a row's log-odds. It is a scalar or [P].
         observation_weight: the weight of one observation.
+        further_curvature: what a problem adds to the least curvature of each parameter. It is a scalar or [P].
     """
 
     logit_scale: Any = 1.0
     observation_weight: Any = 1.0
+    further_curvature: Any = 0.0
 
     def max_logit_change(self, step: Any) -> Any:
         """The length of a step [P]: the most that any one of its entries moves the log-odds."""
@@ -27,4 +29,5 @@ class Scale(NamedTuple):
         has this `diagonal`.
         """
         rounding = 1e-11 if np.dtype(dtype).itemsize == 8 else 1e-5
-        return 1e-6 * self.observation_weight * self.logit_scale**2 + rounding * abs(diagonal)
+        of_large_error = 1e-6 * self.observation_weight * self.logit_scale**2
+        return of_large_error + rounding * abs(diagonal) + self.further_curvature

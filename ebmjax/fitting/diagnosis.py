@@ -1,4 +1,4 @@
-"""Whether the point where the solvers ended is a maximum, and if not, which parameters are to blame and what helps."""
+"""Whether the solvers stopped at a maximum; and if not, which parameters are at fault and what would help."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -7,121 +7,203 @@ import numpy as np
 
 from ..engine.factor import Factor, parameters_in
 from ..engine.minimise import Minimum
-from ..engine.objective import Objective, evaluate
+from ..engine.objective import evaluate
 from ..engine.status import Status
 from ..errors import listing
-from ..notes import Note, Topic
+from ..estimators.estimator import is_named
+from ..keywords import Keyword
+from ..notes import Note, Remedy, Topic
+from ..runtime.precision import precision
+from .fitted_problem import FittedProblem
 from .parameters import describe
 from .problem import Problem
 
+_STOPPED_EARLY = (Status.MAX_STEPS, Status.STALLED)
+_NEAR_OPTIMUM = 1e-3  # the squared decrement, in observations, under which a solver that stopped early is still near
+_LEAST_SHARE_OF_STEP = 0.01  # of the longest entry of a diverging step, for a parameter to count as diverging too
+_NAMED_PARAMETERS = 5  # the most that a note blames
 
-class Verdict(NamedTuple):
-    """`withheld` marks the parameters that get no standard error."""
+
+class Diagnosis(NamedTuple):
+    """What is known to be right or wrong with an estimate.
+
+    Attributes:
+        withheld: a mask [P] of the parameters that get no standard error.
+        notes: the reasons for a status other than `CONVERGED`, with their remedies.
+        covers_hessian: whether the Hessian was searched for flat directions. If not, it is when errors are computed.
+    """
 
     status: Status
     withheld: np.ndarray
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    covers_hessian: bool = False
 
 
-def diagnose(
-    problem: Problem, objective: Objective, solution: Minimum, bread: Factor | None, empty_means_unbounded: bool
-) -> Verdict:
-    """Judge a solution, by its Hessian's `bread` if that was formed.
+def diagnose(fitted: FittedProblem, form_hessian: bool) -> Diagnosis:
+    """Judge a minimum. The Hessian is used if the solver formed it, or if `form_hessian` allows forming it now."""
+    problem = fitted.problem
+    minimum = fitted.minimum
+    # For the named estimators it is proven that an empty cell of the table leaves the criterion without a maximum.
+    trust_empty_cells = fitted.estimator is not None and is_named(fitted.estimator)
+    if minimum.runaway:
+        moved = abs(minimum.theta - problem.theta) * problem.scale.logit_scale
+        return Diagnosis(Status.UNBOUNDED, problem.free, (_RUNAWAY.format(_leading(problem, moved)),))
+    if minimum.hessian is None and not form_hessian:
+        return judged(fitted, minimum, None, trust_empty_cells)
+    fitted.check_unchanged()
+    if np.isnan(fitted.curvatures).any():
+        return judged(fitted, minimum._replace(status=Status.STALLED), None, False)._replace(covers_hessian=True)
+    if minimum.hessian is None and minimum.status == Status.CONVERGED:
+        minimum = _held_to_newton_step(fitted)
+    return judged(fitted, minimum, fitted.factor, trust_empty_cells)._replace(covers_hessian=True)
 
-    `empty_means_unbounded` says that this criterion is known to have no maximum when a cell of the table is empty.
+
+def judged(fitted: FittedProblem, minimum: Minimum, factor: Factor | None, trust_empty_cells: bool) -> Diagnosis:
+    """The diagnosis from the solver's status, the Hessian's `factor` if there is one, and the table's empty cells.
+
+    `trust_empty_cells` says that this criterion has no maximum when a cell of the table is empty.
     """
-    model, free = problem.model, problem.free
-    if solution.runaway:
-        moved = abs(solution.theta - problem.theta) * problem.scale.logit_scale
-        return Verdict(Status.UNBOUNDED, free, (_RUNAWAY.format(_leading(problem, moved)),))
-
-    stopped_early = solution.status in (Status.MAX_STEPS, Status.STALLED)
-    near = not stopped_early or solution.decrement**2 < 1e-3 * problem.scale.observation_weight
-    status, concerned = _by_curvature(problem, objective, solution, bread if near else None)
+    problem = fitted.problem
+    is_near = minimum.status not in _STOPPED_EARLY
+    is_near = is_near or minimum.decrement**2 < _NEAR_OPTIMUM * problem.table.observation_weight
+    status, at_fault = _by_curvature(fitted, minimum, factor if is_near else None)
     # With a Hessian, empty cells only explain a failure near the optimum. Without one, they are the only evidence.
-    consult_cells = bread is None or (near and status != Status.CONVERGED)
-    if empty_means_unbounded and consult_cells and problem.empty_cells:
+    consult_cells = factor is None or (is_near and status != Status.CONVERGED)
+    if trust_empty_cells and consult_cells and problem.empty_cells:
         status = Status.UNBOUNDED
-        concerned[[i for cell in problem.empty_cells for i in cell.direction]] = True
+        at_fault[[place for cell in problem.empty_cells for place in cell.direction]] = True
 
     if status == Status.CONVERGED:
-        is_unchecked = bread is None and not problem.has_one_optimum(objective.m)
-        return Verdict(status, concerned, (UNCHECKED,) if is_unchecked else ())
-    if status in (Status.MAX_STEPS, Status.STALLED):
-        logit_changes = abs(solution.direction * problem.scale.logit_scale)
-        names = describe(model, concerned) if concerned.any() else _leading(problem, logit_changes)
-        template = _MAX_STEPS if status == Status.MAX_STEPS else _STALLED
-        return Verdict(status, free, (template.format(solution.steps, solution.decrement, solution.tol, names),))
-    has_absent_state = status == Status.UNBOUNDED and any(len(cell.sites) == 1 for cell in problem.empty_cells)
-    penalty = "--l2 1 --l2-fields 0.1, or l2={'*': 1, 'fields.*': 0.1}" if has_absent_state else "--l2 1, or l2=1"
-    notes = [(_UNBOUNDED if status == Status.UNBOUNDED else _SINGULAR).format(describe(model, concerned), penalty)]
-    if status == Status.UNBOUNDED and problem.empty_cells:
-        notes.append(_explain_cells(problem))
-    # The others' errors rest on H's flat directions having been found and set aside.
-    sound = near and (bread is None or bread.flat.size > 0)
-    return Verdict(status, concerned if sound else free, tuple(notes))
+        is_unchecked = factor is None and not problem.has_one_optimum(fitted.objective.m)
+        return Diagnosis(status, at_fault, (UNCHECKED,) if is_unchecked else ())
+    if status in _STOPPED_EARLY:
+        return Diagnosis(status, problem.free, (_stopped_early_note(problem, minimum, status, at_fault),))
+    names = describe(problem.model, at_fault)
+    notes = _unbounded_notes(problem, names) if status == Status.UNBOUNDED else (_singular_note(names),)
+    # The other parameters' errors rest on the Hessian's flat directions having been found and set aside.
+    are_others_sound = is_near and (factor is None or factor.flat.size > 0)
+    return Diagnosis(status, at_fault if are_others_sound else problem.free, notes)
 
 
-def _by_curvature(
-    problem: Problem, objective: Objective, solution: Minimum, bread: Factor | None
-) -> tuple[Status, np.ndarray]:
-    """The solver's status as the Hessian's flat directions correct it, and a mask of the parameters concerned."""
-    concerned = np.zeros(problem.model.size, bool)
-    if bread is not None and bread.flat.size:
-        concerned[problem.free] = parameters_in(
-            bread.flat * problem.scale.logit_scale[problem.free, None], problem.dtype
-        )
-        status = _probe(problem, objective, solution, bread) if np.isfinite(solution.value) else Status.SINGULAR
-        return status, concerned
-    if solution.status == Status.SINGULAR:  # the solver's test is the coarser one
-        return Status.CONVERGED if solution.decrement < solution.tol else Status.STALLED, concerned
-    if solution.status == Status.UNBOUNDED:
-        logit_changes = abs(solution.direction * problem.scale.logit_scale)
-        concerned = logit_changes > 0.01 * logit_changes.max()
-    return solution.status, concerned
+def _held_to_newton_step(fitted: FittedProblem) -> Minimum:
+    """The minimum, marked as stalled if the true Newton step is long. A solver without H only estimates that step."""
+    minimum = fitted.minimum
+    step = np.zeros(len(fitted.theta))
+    step[fitted.free] = -fitted.factor.solve(minimum.gradient[fitted.free].astype(float))
+    decrement = float(np.sqrt(abs(step @ minimum.gradient)))
+    # The estimated decrement may be far too small, so the true one gets room beyond `tol`, in standard errors.
+    allowed = np.clip(20 * minimum.tol, 0.01, 2 * minimum.tol + 0.2)
+    if decrement > allowed or fitted.scale.max_logit_change(step) > minimum.settled:
+        return minimum._replace(direction=step, decrement=decrement, status=Status.STALLED)
+    return minimum
 
 
-def _probe(problem: Problem, objective: Objective, solution: Minimum, bread: Factor) -> Status:
-    """Retrace the flat part of the way from the model's own start, and repeat it.
+def _by_curvature(fitted: FittedProblem, minimum: Minimum, factor: Factor | None) -> tuple[Status, np.ndarray]:
+    """The solver's status as the Hessian's flat directions correct it, and a mask of the parameters at fault."""
+    at_fault = np.zeros(len(fitted.theta), bool)
+    if factor is not None and factor.flat.size:
+        at_fault[fitted.free] = parameters_in(factor.flat * fitted.scale.logit_scale[fitted.free, None], fitted.dtype)
+        status = _along_flat_directions(fitted, factor) if np.isfinite(minimum.value) else Status.SINGULAR
+        return status, at_fault
+    if minimum.status == Status.SINGULAR:  # the solver's test for flatness is the coarser one
+        return Status.CONVERGED if minimum.decrement < minimum.tol else Status.STALLED, at_fault
+    if minimum.status == Status.UNBOUNDED:
+        logit_changes = abs(minimum.direction * fitted.scale.logit_scale)
+        at_fault = logit_changes > _LEAST_SHARE_OF_STEP * logit_changes.max()
+    return minimum.status, at_fault
 
-    Under separation, going back costs much and going on costs nothing. Along a ridge the two cost the same.
+
+def _along_flat_directions(fitted: FittedProblem, factor: Factor) -> Status:
+    """Tell separation from a ridge, by undoing and by repeating the flat part of the move from the model's start.
+
+    Under separation, going back raises the objective by much and going on does not. Along a ridge, neither does.
     """
-    path = np.zeros(problem.model.size)
-    path[problem.free] = bread.flat_part((solution.theta - problem.model.definition.layout.start)[problem.free])
-    back, on = (
-        float(evaluate(objective, problem.cast(solution.theta + s * path))[0]) - solution.value for s in (-1, 1)
-    )
-    noise = 1e-4 * problem.scale.observation_weight + 10 * np.finfo(problem.dtype).eps * abs(solution.value)
-    if back < -10 * noise or (on < -10 * noise and back < -on):
+    minimum = fitted.minimum
+    observation_weight = fitted.scale.observation_weight
+    move = np.zeros(len(fitted.theta))
+    move[fitted.free] = factor.flat_part((minimum.theta - fitted.model.definition.layout.start)[fitted.free])
+
+    def rise(theta: np.ndarray) -> float:
+        with precision(fitted.dtype):
+            return float(evaluate(fitted.objective, theta.astype(fitted.dtype))[0]) - minimum.value
+
+    back = rise(minimum.theta - move)
+    onward = rise(minimum.theta + move)
+    noise = 1e-4 * observation_weight + 10 * np.finfo(fitted.dtype).eps * abs(minimum.value)
+    if back < -10 * noise or (onward < -10 * noise and back < -onward):  # the objective can still fall
         return Status.STALLED
-    return Status.UNBOUNDED if back > 10 * max(on, noise) and on < problem.scale.observation_weight else Status.SINGULAR
+    is_separated = back > 10 * max(onward, noise) and onward < observation_weight
+    return Status.UNBOUNDED if is_separated else Status.SINGULAR
 
 
 def _leading(problem: Problem, sizes: np.ndarray) -> str:
-    """The five free parameters for which `sizes` is largest."""
-    sizes, count = np.where(problem.free, np.nan_to_num(sizes), -1), min(problem.free.sum(), 5)
-    leaders = np.flatnonzero(sizes >= np.partition(sizes, -count)[-count])
-    largest = leaders[np.argsort(-sizes[leaders], kind="stable")[:count]]
+    """The names of the few free parameters for which `sizes` [P] is largest."""
+    sizes = np.where(problem.free, np.nan_to_num(sizes), -1)
+    count = min(problem.free.sum(), _NAMED_PARAMETERS)
+    candidates = np.flatnonzero(sizes >= np.partition(sizes, -count)[-count])
+    largest = candidates[np.argsort(-sizes[candidates], kind="stable")[:count]]
     return listing(problem.model.definition.parameter_name(place) for place in largest)
 
 
-def _explain_cells(problem: Problem) -> str:
-    columns, levels = list(problem.table.coding), list(problem.table.coding.values())
-    groups = defaultdict(list)
+def _stopped_early_note(problem: Problem, minimum: Minimum, status: Status, at_fault: np.ndarray) -> Note:
+    if at_fault.any():
+        names = describe(problem.model, at_fault)
+    else:
+        names = _leading(problem, abs(minimum.direction * problem.scale.logit_scale))
+    if status == Status.MAX_STEPS:
+        finding = _MAX_STEPS
+        remedy = Remedy("Raise {}, or add a penalty with {}.", Keyword("max_steps"), Keyword("l2", 1))
+    else:
+        finding = _STALLED
+        remedy = Remedy(
+            "Check that the energy is smooth and computed in float64, start elsewhere with {}, or raise {}.",
+            Keyword("init"),
+            Keyword("tol"),
+        )
+    return Note(finding.format(minimum.steps, minimum.decrement, minimum.tol, names), remedy)
+
+
+def _singular_note(names: str) -> Note:
+    remedy = Remedy(
+        "Hold some fixed with {}, add a penalty with {}, remove a redundant term, or centre a large feature. If the "
+        "start was a saddle point, such as all zeros in a product, give another with {}.",
+        Keyword("fixed"),
+        Keyword("l2", 1),
+        Keyword("init"),
+    )
+    return Note(_SINGULAR.format(names), remedy)
+
+
+def _unbounded_notes(problem: Problem, names: str) -> tuple[Note, ...]:
+    """The note on separation, and one on the table's empty cells if it has any."""
+    has_absent_state = any(len(cell.sites) == 1 for cell in problem.empty_cells)
+    penalty = Keyword("l2", {"*": 1, "fields.*": 0.1} if has_absent_state else 1)
+    remedy = Remedy("Add a penalty with {}, leave out a column, or try another estimator.", penalty)
+    separation = Note(_UNBOUNDED.format(names), remedy)
+    if not problem.empty_cells:
+        return (separation,)
+    caution = "A single l2 leaves the fields unpenalised, so it would not help." if has_absent_state else ""
+    facts = listing(_empty_cells_in_words(problem), 6, "; ")
+    return separation, Note(f"In the data, {facts}.", caution, topic=Topic.EMPTY_CELLS)
+
+
+def _empty_cells_in_words(problem: Problem) -> list[str]:
+    columns = list(problem.table.coding)
+    levels = list(problem.table.coding.values())
+    empty_states = defaultdict(list)
     for cell in problem.empty_cells:
-        groups[cell.sites].append(cell.states)
+        empty_states[cell.sites].append(cell.states)
     facts = []
-    for sites, states in groups.items():
-        if sorted(states) in ([(0, 1), (1, 0)], [(0, 0), (1, 1)]) and all(len(levels[i]) == 2 for i in sites):
+    for sites, states in empty_states.items():
+        are_binary = all(len(levels[site]) == 2 for site in sites)
+        if are_binary and sorted(states) in ([(0, 1), (1, 0)], [(0, 0), (1, 1)]):
             relation = "the same" if (0, 1) in states else "opposite"
             facts.append(f"{columns[sites[0]]} and {columns[sites[1]]} are {relation} in every row")
-        else:
-            for cell_states in states:
-                terms = (f"{columns[i]} = {levels[i][a]}" for i, a in zip(sites, cell_states, strict=True))
-                facts.append(f"no row has {' with '.join(terms)}")
-    has_absent_state = any(len(sites) == 1 for sites in groups)
-    remedy = "A single l2 leaves the fields unpenalised, so it would not help." if has_absent_state else ""
-    return Note(f"In the data, {listing(facts, 6, '; ')}.", remedy, topic=Topic.EMPTY_CELLS)
+            continue
+        for cell_states in states:
+            terms = (f"{columns[site]} = {levels[site][state]}" for site, state in zip(sites, cell_states, strict=True))
+            facts.append(f"no row has {' with '.join(terms)}")
+    return facts
 
 
 UNCHECKED = Note(
@@ -134,19 +216,17 @@ _RUNAWAY = (
 )
 _UNBOUNDED = (
     "Unbounded: the criterion has no finite maximum in {}. Some states are predicted perfectly (separation), so the "
-    "values shown for these are arbitrary and have no standard error. Add a penalty ({}), leave out a "
-    "column, or try another estimator."
+    "values shown for these are arbitrary and have no standard error."
 )
 _SINGULAR = (
     "Singular: the data do not determine {}, so the values shown for these are one choice of many and have no standard "
-    "error. Hold some fixed (fixed=), add a penalty ({}), remove a redundant term, or centre a large "
-    "feature. If the start was a saddle point, such as all zeros in a product, give another (init=)."
+    "error."
 )
 _MAX_STEPS = (
     "Not converged after {} steps: the Newton decrement is {:.2g}, and tol is {:.2g}. Most unsettled: {}. No standard "
-    "errors are given. Raise --max-steps (max_steps=), or add a penalty (--l2 1, or l2=1)."
+    "errors are given."
 )
 _STALLED = (
     "Stalled after {} steps, at a Newton decrement of {:.2g} where tol is {:.2g}. Most unsettled: {}. No standard "
-    "errors are given. Check that the energy is smooth and computed in float64, start elsewhere (init=), or raise tol."
+    "errors are given."
 )

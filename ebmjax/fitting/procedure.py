@@ -13,13 +13,14 @@ from ..engine.minimise import Minimum
 from ..engine.status import Status
 from ..errors import InputError
 from ..estimators import Estimator
-from ..estimators.estimator import is_likelihood, is_named, spelling_of
-from ..inference.covariance import Uncertainty
-from ..inference.few_rows import sandwich_kind
+from ..estimators.estimator import is_likelihood, spelling_of
+from ..inference.choice import meat_for
+from ..inference.sandwich import Sandwich
 from ..keywords import Keyword
-from .diagnosis import Verdict
+from .diagnosis import Diagnosis, diagnose
+from .fit_errors import Debiasing
+from .fitted_problem import FittedProblem
 from .options import Options
-from .plan import Task
 from .problem import Problem
 from .starts import starting_points
 from .stochastic import minimise_by_minibatches
@@ -35,12 +36,14 @@ class Estimate(NamedTuple):
         covariance: the covariance of θ̂, which may be computed only when it is first read.
         diagnosis: the fit's status, with the notes that explain it.
         extras: further attributes of the `Fit`, by name.
+        debiasing: after a lasso, the second fit whose errors the result reports.
     """
 
     minimum: Minimum
-    covariance: Uncertainty
-    diagnosis: Verdict
+    covariance: Sandwich[FittedProblem]
+    diagnosis: Diagnosis
     extras: Mapping[str, Any] = MappingProxyType({})
+    debiasing: Debiasing | None = None
 
 
 class Traits(NamedTuple):
@@ -133,12 +136,10 @@ class Maximise(Procedure):
         )
 
 
-def judge_minimum(problem: Problem, estimator: Estimator, solution: Minimum, options: Options) -> Estimate:
-    """The solution with its sandwich and its status."""
-    objective = problem.objective(estimator)
-    components = estimator.neighborhood.count(problem.model.sizes)
-    sandwich = sandwich_kind(problem, estimator)(problem, objective, solution, components, is_named(estimator))
+def judge_minimum(problem: Problem, estimator: Estimator, minimum: Minimum, options: Options) -> Estimate:
+    """A minimum of the estimator's objective, with its sandwich and its diagnosis."""
+    fitted = FittedProblem(problem, minimum, estimator)
     form_hessian = options.covariance
     if form_hessian is None:
-        form_hessian = Task.of(problem, objective).is_affordable and solution.status != Status.MAX_STEPS
-    return Estimate(solution, sandwich, sandwich.judge(form_hessian))
+        form_hessian = fitted.is_affordable and minimum.status != Status.MAX_STEPS
+    return Estimate(minimum, Sandwich(fitted, meat_for(fitted)), diagnose(fitted, form_hessian))

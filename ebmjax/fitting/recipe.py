@@ -12,6 +12,7 @@ from ..inference.survey import sample_notes
 from ..notes import Note, Topic
 from ..runtime.devices import device_name
 from ..runtime.precision import precision
+from .fit_errors import FitErrors
 from .options import Options
 from .parameters import describe
 from .problem import Problem
@@ -41,12 +42,14 @@ class Recipe:
         table = self.problem.table
         steps = self.options.max_steps
         with precision(self.problem.dtype):
-            problem, (solution, uncertainty, verdict, extras) = self._solve(loop)
+            problem, (solution, sandwich, verdict, extras, debiasing) = self._solve(loop)
             notes_on_model = problem.model.definition.notes()
         extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
         extras.setdefault("estimator", self.method.traits.estimator)
         size = int(problem.free.sum())  # after a lasso too, whose errors span all the candidates
-        doubts, remarks = ([], [uncertainty.note]) if uncertainty.errors_from else sample_notes(table, size)
+        errors = FitErrors(sandwich, verdict, debiasing)
+        meat = errors.meat
+        doubts, remarks = ([], [meat.note]) if meat.description else sample_notes(table, size)
         settings = {
             **self.method.traits.settings,
             "seed": int(problem.seed),
@@ -57,7 +60,7 @@ class Recipe:
             "device": device_name(problem.mesh),
             **self.settings,
             **table.dependence.settings(),
-            **({"errors": uncertainty.errors_from} if uncertainty.errors_from else {}),
+            **({"errors": meat.description} if meat.description else {}),
         }
         notes = [
             *table.notes,
@@ -81,7 +84,7 @@ class Recipe:
             evaluations=solution.evaluations,
             decrement=solution.decrement,
             _settings=settings,
-            _uncertainty=uncertainty,
+            errors=errors,
             _example_y=None if table.y is None else table.y[0],
             _recipe=replace(self, problem=problem),
             **extras,

@@ -17,11 +17,12 @@ from ..models import BUILT_IN, Model
 from ..models.builtin.base import BuiltIn
 from ..models.copies import frozen_model
 from ..models.energy import Energy
-from ..notes import Topic, not_about, notes_to_save
+from ..notes import Topic, about, not_about, notes_to_save
 from ..procedures.lasso.path import ARRAYS, Path
-from ..results.estimates import Estimates, Mapped, Section, read_only
+from ..results.estimates import Estimates, Section, read_only
 from ..results.sections import network_sections
 from ..runtime.precision import precision, working_dtype
+from .fit_errors import ConvertedErrors, FitErrors
 from .means import Frequencies
 from .prediction import FittedModel
 
@@ -29,10 +30,6 @@ SAVED_SCALARS = ("status", "n", "steps", "evaluations")
 SAVED_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
 
 _FEWEST_ROWS = 10  # whose frequencies say anything
-_NO_REFERENCE = (
-    "This file holds no small-sample reference, so its p-values and intervals are the normal ones. They are too sure "
-    "with rare answers, a penalty or few clusters. Fit the table again to allow for those."
-)
 
 
 class Fit(Estimates, FittedModel):
@@ -100,24 +97,30 @@ class Fit(Estimates, FittedModel):
 
     @property
     def H(self) -> np.ndarray:
-        return read_only(self._uncertainty.H)
+        return self._hessian_or_meat("H")
 
     @property
     def J(self) -> np.ndarray:
-        return read_only(self._uncertainty.J)
+        return self._hessian_or_meat("J")
+
+    def _hessian_or_meat(self, name: str) -> np.ndarray:
+        matrix = self.errors.hessian_or_meat(name)
+        if matrix is None:
+            raise InputError("This estimate is a linear map of another's, so it has a covariance but no H or J.")
+        return read_only(matrix)
 
     @property
     def _heading(self) -> tuple[str, ...]:  # type: ignore[override]
         coding = (f"Coding: {line}" for line in str(self.coding).split("\n"))
-        return *self._title(), *coding, *([_NO_REFERENCE] if self._uncertainty.lacks_reference else [])
+        return *self._title(), *coding
 
     def _title(self) -> tuple[str, str]:
         name = type(self.model).__name__ if type(self.model) is not Model else "Custom"
         status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
         after_lasso = ""
-        if self._uncertainty.is_debiased:
+        if self.errors.is_debiased:
             after_lasso = " of the debiased estimates"
-        elif self._uncertainty.ready and follows_a_lasso(self):
+        elif self.errors.ready and follows_a_lasso(self):
             after_lasso = ", not accounting for selection"
         return (
             f"{name} model by {self.settings['estimator']}: {status}",
@@ -131,10 +134,12 @@ class Fit(Estimates, FittedModel):
 
     def _checked(self) -> Self:
         """This fit, with a status that covers singularity."""
-        if (verdict := self._uncertainty.late_verdict()) is None:
+        if not isinstance(self.errors, FitErrors) or not about(self.notes, Topic.UNCHECKED_HESSIAN):
             return self
-        notes = (*not_about(self.notes, Topic.UNCHECKED_HESSIAN), *verdict.notes)
-        return type(self)(**vars(self) | {"status": verdict.status.name.lower(), "notes": notes})
+        errors = self.errors.checked()
+        notes = (*not_about(self.notes, Topic.UNCHECKED_HESSIAN), *errors.diagnosis.notes)
+        changes = {"status": errors.diagnosis.status.name.lower(), "notes": notes, "errors": errors}
+        return type(self)(**vars(self) | changes)
 
     def to_spins(self) -> Estimates:
         """An Ising fit for spins s = ±1, with E = −Σ h_i·s_i − Σ_{i<j} J_ij·s_i·s_j: h under `a`, and J under `a:b`."""
@@ -153,7 +158,7 @@ class Fit(Estimates, FittedModel):
             left_out=self.left_out & (convert(~self.left_out * 1.0) == 0),
             _names=self.names,
             _heading=(*self._heading, title),
-            _uncertainty=Mapped(self._uncertainty, convert),
+            errors=ConvertedErrors(self.errors, convert),
         )
 
     def save(self, path: PathLike, *, covariance: bool | None = None) -> None:
@@ -161,7 +166,7 @@ class Fit(Estimates, FittedModel):
 
         A costly covariance is left out, unless it is known already or `covariance` is True.
         """
-        write_container(path, "fit", *fit_contents(self, self._uncertainty.ready if covariance is None else covariance))
+        write_container(path, "fit", *fit_contents(self, self.errors.ready if covariance is None else covariance))
 
 
 def energies_of(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarray:
@@ -184,7 +189,7 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
     if fit._frequencies is not None:
         arrays |= {"shares": fit._frequencies.shares, "share_rows": fit._frequencies.rows}
     if covariance:
-        arrays |= fit._uncertainty.matrices()
+        arrays |= fit.errors.arrays()
     described: dict[str, Any]
     if isinstance(model, BuiltIn) and BUILT_IN.get(model.kind) is type(model):
         described = {"kind": model.kind, "settings": model.definition.settings, "labels": model.labels}

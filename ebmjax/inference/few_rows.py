@@ -1,16 +1,17 @@
-"""Errors from one image or network, or a handful: J from neighboring sites (Comets and Janžura, 1998), or from draws.
+"""J for one image or network, or a handful: from neighboring sites (Comets and Janžura, 1998), or from draws.
 
 If the model is true, a site's score has mean zero given all other sites. It is then uncorrelated with the score of
 any site that it does not interact with, so J = Σ s_i s_jᵀ over the pairs that interact, and over i = j.
 
-Where most sites interact, as in a network with triangles, J is the spread of the scores of rows drawn from the fit.
+Where most sites interact, as in a network with triangles, J is the covariance of the scores of rows drawn from the fit.
 
 Both assume the model. Several rows may differ by more than it allows, so their own disagreement counts as well.
 """
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,77 +19,237 @@ from jax import Array
 
 from ..engine.objective import score_function
 from ..engine.reduction import map_rows
-from ..errors import InputError, plural, warn
-from ..estimators import Estimator
-from ..estimators.consistency import is_consistent
+from ..errors import warn
 from ..estimators.neighborhoods.single import SiteChanges
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion, Terms
 from ..estimators.sampled_likelihood import minus_energy
-from ..fitting.problem import Problem
+from ..models.shortcuts.derived import interaction_graph
 from ..runtime.precision import precision
 from ..runtime.programs import program
 from ..sampling.gibbs import Chains, run_chains
-from .covariance import Sandwich
+from .fitted import FittedObjective
+from .meat import Meat, RowMeat
 from .reference import Reference
-from .survey import table_meat
 
-AnySandwich = TypeVar("AnySandwich", bound=Sandwich)
-
-FEW_ROWS = 9  # the most rows whose errors may also come from the model
-_SITES_PER_PARAMETER = 10
-_FEWEST_PATCHES = 20
-_FEWEST_SITES = 50  # for several rows to take errors from draws
-_CHAINS, _DRAWS = 32, 8  # for each row, and from each chain
-_DRIFT = 0.4  # standard deviations
-_STRAY = 20  # times what a sweep commonly changes the energy by
+_CHAINS = 32  # shared among the rows
+_FEWEST_CHAINS_PER_ROW = 8
+_DRAWS_PER_CHAIN = 8
+_MOST_MEAN_SCORE = 0.4  # in standard deviations, where the mean should be zero
+_MOST_ENERGY_CHANGE = 20  # over a whole chain, in units of the change that one sweep commonly makes
+_LEAST_RELATIVE_VARIANCE = 1e-14  # of a direction in which the parameters are estimated, against the largest
 
 
-def check_one_row(problem: Problem, is_plain: bool) -> None:
-    """Refuse a fit to a single row that could not be trusted. `is_plain` says that it has one smooth criterion."""
-    table, size = problem.table, int(problem.free.sum())
-    if not is_plain or not _has_plain_rows(problem):
-        raise InputError(
-            "The table has only one row. That can be fitted by an estimator such as pl, with no lasso, counts, "
-            "design or missing cells. Leave those out, or give more rows."
-        )
-    if not _has_enough_sites(problem):
-        raise InputError(
-            f"The table has only one row, of {plural(table.x.size, 'site')}, and the model has "
-            f"{plural(size, 'free parameter')}. One row needs {_SITES_PER_PARAMETER} sites for each. Share parameters "
-            "among the sites (tied=True), or give more rows."
-        )
+class SiteMeat(Meat):
+    """J from the scores of the sites that interact."""
+
+    description = "errors from neighboring sites"
+    note = (
+        "With one row, the errors come from the scores of neighboring sites. They assume that the model is true: that "
+        "each site depends on the others only through those that it shares a term with."
+    )
+    no_variation = (
+        "No standard error for {}: the neighboring sites' scores give it no positive variance, as can happen in a "
+        "small image. Give a larger one, or more rows."
+    )
+    is_cheap = True
+
+    @cached_property
+    def interactions(self) -> Any:
+        """The sparse matrix [D, D] of the sites that share a term of the energy, or None if most sites do."""
+        y = self.fitted.table.y
+        return interaction_graph(self.fitted.model.definition, None if y is None else y[0])
+
+    @property
+    def patches(self) -> float:
+        """Into how many sets of a site and its neighbors the table could be cut."""
+        if self.interactions is None:
+            return 0
+        sites = self.interactions.shape[0]
+        return len(self.fitted.table.x) * sites**2 / max(self.interactions.nnz, 1)
+
+    @cached_property
+    def _site_scores(self) -> np.ndarray:
+        """The score of each site of each row, [N, D, P]."""
+        fitted = self.fitted
+        m = _criterion(fitted)
+        assert isinstance(m.estimator.neighborhood, SiteChanges)
+        site_of_component, _ = m.estimator.neighborhood.shifts(fitted.model.sizes)
+        rows = _table_rows(fitted)
+        scores = np.zeros((*fitted.table.x.shape, len(fitted.theta)))
+        for number, row_scores in enumerate(scores):
+            row = jax.tree.map(itemgetter(number), rows)
+            np.add.at(row_scores, site_of_component, np.asarray(_component_scores(m, fitted.working_theta, row)))
+        return scores
+
+    def compute(self) -> np.ndarray:
+        return np.sum([scores.T @ (self.interactions @ scores) for scores in self._site_scores], axis=0)
+
+    def compute_reference(self) -> Reference:
+        """Student's t. Each variance is a sum with a term for each site."""
+        influences = self._site_scores @ self.fitted.inverse
+        return _satterthwaite(np.concatenate([of_row * (self.interactions @ of_row) for of_row in influences]))
 
 
-def _has_plain_rows(problem: Problem) -> bool:
-    table = problem.table
-    if problem.is_bulk or len(table.x) > FEW_ROWS or not table.dependence.independent or table.dependence.small_sample:
+class _Draws(NamedTuple):
+    scores: np.ndarray  # [chains, draws, P]
+    resemble_table: bool  # whether the chains stayed like the rows at which they started
+
+
+class DrawnMeat(Meat):
+    """J from rows drawn at the estimate.
+
+    The chains start at the table's own rows. If the model is true those are draws already, and need no burn-in.
+    """
+
+    description = "errors from draws"
+    note = (
+        "With one row, the errors come from the scores of rows drawn from the fit, by chains that start at yours. They "
+        "assume that the model is true."
+    )
+    is_cheap = True
+
+    @cached_property
+    def draws(self) -> _Draws:
+        """The scores of the drawn rows, and whether those rows resemble the table's."""
+        fitted = self.fitted
+        fitted.check_unchanged()
+        x = fitted.table.x
+        theta = fitted.working_theta
+        row_of_chain = np.repeat(np.arange(len(x)), max(_CHAINS // len(x), _FEWEST_CHAINS_PER_ROW))
+        length = 1 + _DRAWS_PER_CHAIN  # with the start
+        with precision(fitted.dtype):
+            y = None if fitted.table.y is None else _table_rows(fitted).y[row_of_chain]
+            chains = Chains.at(x[row_of_chain].astype(fitted.dtype), y)
+            drawn = run_chains(fitted.model, theta, jax.random.key(fitted.seed), chains, 1, 1, _DRAWS_PER_CHAIN).draws
+            states = np.concatenate([x[row_of_chain, None], drawn], axis=1).reshape(-1, x.shape[1])
+            rows = Row(states, None if y is None else np.repeat(y, length, axis=0))
+            m = replace(_criterion(fitted), contexts=None)
+            scores, energies = jax.device_get(_scores_and_energies(m, theta, rows))
+
+        energies = energies.reshape(len(row_of_chain), length)
+        usual_change = np.quantile(abs(np.diff(energies)), 0.75)
+        has_strayed = abs(energies[:, -1] - energies[:, 0]) > _MOST_ENERGY_CHANGE * usual_change
+        scores = scores.reshape(len(row_of_chain), length, -1)[:, 1:].astype(float)
+        is_off_centre = abs(scores.mean(axis=(0, 1))) > _MOST_MEAN_SCORE * scores.std(axis=(0, 1))
+        return _Draws(scores, not has_strayed.any() and not is_off_centre.any())
+
+    def compute(self) -> np.ndarray:
+        scores = self.draws.scores.reshape(-1, len(self.fitted.theta))
+        return len(self.fitted.table.x) * scores.T @ scores / len(scores)
+
+    def compute_reference(self) -> Reference:
+        """Student's t, for the noise in J. The chains give independent estimates of each variance."""
+        return _satterthwaite(np.mean((self.draws.scores @ self.fitted.inverse) ** 2, axis=1))
+
+    def is_usable(self) -> bool:
+        if not self.draws.resemble_table:
+            warn(
+                "No standard errors: rows drawn from this fit soon become quite unlike yours, so the model is "
+                "degenerate here. For a network, let each further triangle or star count less, as geometrically "
+                "weighted terms do."
+            )
+        return self.draws.resemble_table
+
+
+class RowAndModelMeat(Meat):
+    """J for a few rows. In every direction it is at least the rows' own J, and at least that which the model implies.
+
+    The rows' J holds however the rows differ, so it sets the degrees of freedom. But it rests on so few rows that it
+    may be near zero by chance, and the model's J keeps the errors from looking smaller than they can be.
+    """
+
+    note = (
+        "With so few rows, the errors are the larger of those from the rows' disagreement and those that the model "
+        "implies. So few rows say little of how rows differ, and the intervals are wide for that."
+    )
+    is_cheap = True
+
+    def __init__(self, by_model: Meat) -> None:
+        super().__init__(by_model.fitted)
+        self.by_model = by_model
+        self.by_rows = RowMeat(by_model.fitted)
+
+    def model_matrix(self) -> np.ndarray:
+        """The J that the model implies."""
+        return np.asarray(self.by_model.matrix)
+
+    def compute(self) -> np.ndarray:
+        from scipy.linalg import eigh
+
+        rows = len(self.fitted.table.x)
+        by_rows = np.asarray(self.by_rows.matrix, float) * rows / (rows - 1)
+        # The two are compared in coordinates that make H the identity, so that no parameter's units matter.
+        logit_scale = self.fitted.scale.logit_scale
+        variances, axes = eigh(self.fitted.inverse * np.outer(logit_scale, logit_scale))
+        is_estimated = variances > _LEAST_RELATIVE_VARIANCE * variances.max()
+        deviations = np.sqrt(variances[is_estimated])
+        to_standard = axes[:, is_estimated] * deviations / logit_scale[:, None]
+        from_standard = axes[:, is_estimated] / deviations * logit_scale[:, None]
+        excess, directions = eigh(to_standard.T @ (self.model_matrix() - by_rows) @ to_standard)
+        added = from_standard @ directions * np.sqrt(excess.clip(0))
+        return by_rows + added @ added.T
+
+    def compute_reference(self) -> Reference:
+        """The rows' jackknife, whose error takes the place of the standard error only where it is the larger."""
+        fitted = self.fitted
+        from_rows = fitted.factor.variances(self.by_rows.with_penalty())
+        from_both = fitted.factor.variances(self.with_penalty())
+        share = np.zeros(len(fitted.free))
+        share[fitted.free] = from_rows / np.where(from_both > 0, from_both, np.inf)
+        reference = self.by_rows.reference
+        return reference._replace(scale=(reference.scale * np.sqrt(share.clip(0))).clip(1))
+
+
+class RowAndSiteMeat(RowAndModelMeat):
+    """J for a few rows of a model in which each site has few neighbors."""
+
+    description = "errors from the rows and from neighboring sites"
+
+
+class RowAndDrawnMeat(RowAndModelMeat):
+    """J for a few rows of any other model."""
+
+    description = "errors from the rows and from draws"
+    by_model: DrawnMeat
+
+    def model_matrix(self) -> np.ndarray:
+        """Draws that do not resemble the rows say nothing about them, and so add nothing."""
+        return super().model_matrix() if self.by_model.draws.resemble_table else np.zeros_like(self.fitted.inverse)
+
+
+class NoMeat(Meat):
+    """One row has no J under an estimator whose score need not have mean zero."""
+
+    description = "no standard errors"
+    note = (
+        "One row gives standard errors only for an estimator that is known to be consistent, such as pl, rm, mpf or "
+        "composite. Use one of those."
+    )
+
+    def compute(self) -> np.ndarray:
+        return np.full((len(self.fitted.theta),) * 2, np.nan)
+
+    def is_usable(self) -> bool:
         return False
-    return bool((table.counts == 1).all() and (table.weights == 1).all() and table.x.min() >= 0)
 
 
-def _has_enough_sites(problem: Problem) -> bool:
-    return bool(problem.table.x.size >= _SITES_PER_PARAMETER * problem.free.sum())
+def _criterion(fitted: FittedObjective) -> Criterion:
+    assert isinstance(fitted.objective.m, Criterion)
+    return fitted.objective.m
 
 
-def sandwich_kind(problem: Problem, estimator: Estimator) -> type[Sandwich]:
-    """Where the errors come from: the model for one row, both the model and the rows for a few, or else the rows."""
-    if not _has_plain_rows(problem) or not _has_enough_sites(problem):
-        return Sandwich
-    is_one_row = len(problem.table.x) == 1
-    if not is_consistent(estimator, problem.model.sizes):
-        return NoSandwich if is_one_row else Sandwich
-    if isinstance(estimator.neighborhood, SiteChanges) and _patches(problem) >= _FEWEST_PATCHES:
-        return SiteSandwich if is_one_row else RowAndSiteSandwich
-    if is_one_row:
-        return DrawnSandwich
-    return RowAndDrawnSandwich if len(problem.model.sizes) >= _FEWEST_SITES else Sandwich
+def _table_rows(fitted: FittedObjective) -> Row:
+    """The objective's rows in the table's order. The objective itself holds equal rows only once."""
+    (distinct,) = fitted.objective.rows.host_parts()
+    _, place_of_row = fitted.table.unique_rows
+    return jax.tree.map(itemgetter(place_of_row), distinct.data)
 
 
-def _patches(problem: Problem) -> float:
-    """Into how many sets of a site and its neighbors the table could be cut."""
-    graph = problem.interactions
-    return 0 if graph is None else len(problem.table.x) * graph.shape[0] ** 2 / max(graph.nnz, 1)
+def _satterthwaite(terms: np.ndarray) -> Reference:
+    """Student's t for variances that are each the sum or the mean of K independent `terms`, [K, P]."""
+    df = (2 * len(terms) * terms.mean(axis=0) ** 2 / terms.var(axis=0).clip(1e-200)).clip(1)
+    return Reference.normal(len(df))._replace(df_above=df, df_below=df)
 
 
 @program
@@ -98,205 +259,6 @@ def _component_scores(m: Criterion, theta: Array, row: Row) -> Array:
     return jax.jacfwd(lambda theta: terms(terms.prepare(theta), row))(theta)
 
 
-class SiteSandwich(Sandwich):
-    """A sandwich whose units are the sites."""
-
-    errors_from = "errors from neighboring sites"
-    note = (
-        "With one row, the errors come from the scores of neighboring sites. They assume that the model is true: that "
-        "each site depends on the others only through those that it shares a term with."
-    )
-    no_spread = (
-        "No standard error for {}: the neighboring sites' scores give it no positive variance, as can happen in a "
-        "small image. Give a larger one, or more rows."
-    )
-
-    @cached_property
-    def _site_scores(self) -> np.ndarray:
-        """[rows, D, P]."""
-        problem, m = self.problem, self.objective.m
-        assert isinstance(m, Criterion) and isinstance(m.estimator.neighborhood, SiteChanges)
-        table, theta = problem.table, problem.cast(self.solution.theta)
-        site, _ = m.estimator.neighborhood.shifts(problem.model.sizes)
-        scores = np.zeros((*table.x.shape, len(theta)))
-        with precision(problem.dtype):
-            for own, place in zip(scores, table.unique_rows[1], strict=True):
-                row = jax.tree.map(lambda array, place=place: array[place], problem.rows.sample.data)
-                np.add.at(own, site, np.asarray(_component_scores(m, theta, row)))
-        return scores
-
-    @cached_property
-    def _meat(self) -> np.ndarray:
-        return np.sum([scores.T @ (self.problem.interactions @ scores) for scores in self._site_scores], axis=0)
-
-    @property
-    def ready(self) -> bool:  # type: ignore[override]
-        return True
-
-    @cached_property
-    def reference(self) -> Reference:
-        """Student's t, by Satterthwaite's rule. A variance is a sum of shares, one from each site."""
-        influences = self._site_scores @ self.working
-        shares = np.concatenate([own * (self.problem.interactions @ own) for own in influences])
-        df = (2 * len(shares) * shares.mean(axis=0) ** 2 / shares.var(axis=0).clip(1e-200)).clip(1)
-        return Reference(np.ones(len(df)), df, df, 2 * self.problem.ridge * self.working.diagonal())
-
-
 @program
 def _scores_and_energies(m: Criterion, theta: Array, rows: Row) -> tuple[Array, Array]:
     return map_rows(score_function(m, theta), rows), -map_rows(partial(minus_energy, m.model, theta), rows)
-
-
-class DrawnSandwich(Sandwich):
-    """A sandwich whose J comes from rows drawn at the estimate.
-
-    Their chains start at the table's own rows. If the model is true those are draws already, and need no burn-in.
-    """
-
-    errors_from = "errors from draws"
-    note = (
-        "With one row, the errors come from the scores of rows drawn from the fit, by chains that start at yours. They "
-        "assume that the model is true."
-    )
-
-    @cached_property
-    def _drawn(self) -> tuple[np.ndarray, bool]:
-        """The scores [chains, draws, P], and whether the chains stayed like their starts."""
-        problem, m = self.problem, self.objective.m
-        assert isinstance(m, Criterion)
-        table, theta = problem.table, problem.cast(self.solution.theta)
-        of_chain = np.repeat(np.arange(len(table.x)), max(_CHAINS // len(table.x), 8))
-        y = None if table.y is None else problem.rows.sample.data.y[table.unique_rows[1]][of_chain]
-        chains = Chains.at(problem.cast(table.x[of_chain]), y)
-        with precision(problem.dtype):
-            draws = run_chains(problem.model, theta, jax.random.key(problem.seed), chains, 1, 1, _DRAWS).draws
-            x = np.concatenate([table.x[of_chain, None], draws], axis=1).reshape(-1, table.x.shape[1])
-            rows = Row(x, None if y is None else np.repeat(y, 1 + _DRAWS, axis=0))
-            scores, energies = jax.device_get(_scores_and_energies(replace(m, contexts=None), theta, rows))
-        energies = energies.reshape(len(of_chain), 1 + _DRAWS)
-        strays = abs(energies[:, -1] - energies[:, 0]) > _STRAY * np.quantile(abs(np.diff(energies)), 0.75)
-        scores = scores.reshape(len(of_chain), 1 + _DRAWS, -1)[:, 1:].astype(float)
-        drifts = abs(scores.mean(axis=(0, 1))) > _DRIFT * scores.std(axis=(0, 1))  # a score's mean should be zero
-        return scores, not strays.any() and not drifts.any()
-
-    @cached_property
-    def _meat(self) -> np.ndarray:
-        scores = self._drawn[0].reshape(-1, self.problem.model.size)
-        return len(self.problem.table.x) * scores.T @ scores / len(scores)
-
-    @cached_property
-    def _withheld(self) -> np.ndarray:
-        withheld = super()._withheld
-        if withheld[self.problem.free].all() or self._drawn[1]:
-            return withheld
-        warn(_DEGENERATE)
-        return self.problem.free
-
-    @property
-    def ready(self) -> bool:  # type: ignore[override]
-        return True
-
-    @cached_property
-    def reference(self) -> Reference:
-        """Student's t, for the noise in J. The chains give independent estimates of each variance."""
-        variances = np.mean((self._drawn[0] @ self.working) ** 2, axis=1)
-        df = (2 * len(variances) * variances.mean(axis=0) ** 2 / variances.var(axis=0).clip(1e-200)).clip(1)
-        return Reference(np.ones(len(df)), df, df, 2 * self.problem.ridge * self.working.diagonal())
-
-
-_DEGENERATE = (
-    "No standard errors: rows drawn from this fit soon become quite unlike yours, so the model is degenerate here. "
-    "For a network, let each further triangle or star count less, as geometrically weighted terms do."
-)
-
-
-class _RowsAndModel(Sandwich):
-    """A sandwich for a few rows, whose J is at least the rows' own and at least the one that the model implies.
-
-    The rows' J holds however they differ, so it sets the degrees of freedom. But it rests on so few rows that it may be
-    near zero by chance, and the model's J keeps the errors from looking smaller than they can be.
-    """
-
-    note = (
-        "With so few rows, the errors are the larger of those from the rows' disagreement and those that the model "
-        "implies. So few rows say little of how rows differ, and the intervals are wide for that."
-    )
-
-    def _meat_by_model(self) -> np.ndarray:
-        raise NotImplementedError
-
-    def _of_kind(self, kind: type[AnySandwich]) -> AnySandwich:
-        """The same fit's sandwich with another J."""
-        return kind(self.problem, self.objective, self.solution, self._count, self._empty_means_unbounded)
-
-    @cached_property
-    def _meat_by_rows(self) -> np.ndarray:
-        with precision(self.problem.dtype):
-            return table_meat(*self._scored, self.problem.table, int(self.problem.free.sum()))
-
-    @cached_property
-    def _meat(self) -> np.ndarray:
-        from scipy.linalg import eigh
-
-        rows = len(self.problem.table.x)
-        by_rows = self._meat_by_rows * rows / (rows - 1)
-        # The model adds to J along the axes where it implies more. In H's metric, no parameter's scale affects them.
-        variances, axes = eigh(self.working * np.outer(self.problem.scale.logit_scale, self.problem.scale.logit_scale))
-        is_estimated = variances > 1e-14 * variances.max()
-        to_standard = axes[:, is_estimated] * np.sqrt(variances[is_estimated]) / self.problem.scale.logit_scale[:, None]
-        from_standard = (
-            axes[:, is_estimated] / np.sqrt(variances[is_estimated]) * self.problem.scale.logit_scale[:, None]
-        )
-        excess, directions = eigh(to_standard.T @ (self._meat_by_model() - by_rows) @ to_standard)
-        added = from_standard @ directions * np.sqrt(excess.clip(0))
-        return by_rows + added @ added.T
-
-    @property
-    def ready(self) -> bool:  # type: ignore[override]
-        return True
-
-    @cached_property
-    def reference(self) -> Reference:
-        """The rows' jackknife, whose error takes the place of the standard error only where it is the larger."""
-        reference = super().reference
-        by_rows = np.diag(self.working @ (self._meat_by_rows + np.diag(self._penalty_meat)) @ self.working)
-        share = np.divide(by_rows, self.variances, out=np.zeros(len(by_rows)), where=self.variances > 0)
-        return reference._replace(scale=(reference.scale * np.sqrt(share.clip(0))).clip(1))
-
-
-class RowAndSiteSandwich(_RowsAndModel):
-    """A few rows of a model in which each site has few neighbors."""
-
-    errors_from = "errors from the rows and from neighboring sites"
-
-    def _meat_by_model(self) -> np.ndarray:
-        return self._of_kind(SiteSandwich)._meat
-
-
-class RowAndDrawnSandwich(_RowsAndModel):
-    """A few rows of any other model. Draws that stray from the rows say nothing of them, and do not count."""
-
-    errors_from = "errors from the rows and from draws"
-
-    def _meat_by_model(self) -> np.ndarray:
-        drawn = self._of_kind(DrawnSandwich)
-        _, has_stayed_alike = drawn._drawn
-        return drawn._meat if has_stayed_alike else np.zeros_like(self._meat_by_rows)
-
-
-class NoSandwich(Sandwich):
-    """One row, fitted by an estimator whose score need not have mean zero."""
-
-    errors_from = "no standard errors"
-    note = (
-        "One row gives standard errors only for an estimator that is known to be consistent, such as pl, rm, mpf or "
-        "composite. Use one of those."
-    )
-
-    @cached_property
-    def _withheld(self) -> np.ndarray:
-        return self.problem.free
-
-    @cached_property
-    def _meat(self) -> Any:
-        return np.full((self.problem.model.size,) * 2, np.nan)

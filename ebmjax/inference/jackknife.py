@@ -23,7 +23,7 @@ from ..engine.scores import summed_products, summed_scores
 from ..estimators.row_function import Criterion
 from ..runtime.programs import program
 from .reference import Reference
-from .survey import BLOCK, design_df, small_sample_factor, summing
+from .survey import BLOCK, design_df, small_sample_factor, summing_matrix
 
 _MOST_LEVERAGE = 0.99
 # With these added, the t interval for the log of a small count is close to the exact Poisson one.
@@ -153,7 +153,7 @@ def _units(rows: Source, table: Table) -> Iterator[tuple[Source, Any, np.ndarray
             yield chunk, diags_array(weight, format="csr"), copies
         return
     unit = design.clusters if design.clusters is not None else table.positions // (int(design.lags or 0) + 1)
-    links = summing(table, unit, table.counts * table.weights, unit.max() + 1)
+    links = summing_matrix(table, unit, table.counts * table.weights, unit.max() + 1)
     host = rows.host()
     for start in range(0, links.shape[0], BLOCK):
         block = links[start : start + BLOCK]

@@ -12,7 +12,7 @@ import numpy as np
 from ..data.table import Table
 from ..errors import InputError, plural
 from ..keywords import Keyword
-from .survey import summing
+from .survey import summing_matrix
 
 # Draws one resample, as a count for each row of the table.
 Draw = Callable[[np.random.Generator], np.ndarray]
@@ -128,4 +128,4 @@ def fold_weights(table: Table, folds: int, rng: np.random.Generator) -> np.ndarr
     else:  # The units are shuffled within their strata, and then given to the folds in turn.
         rank = np.argsort(np.lexsort([rng.random(len(stratum)), stratum]))
         fold = (rank % folds)[unit_of_row]
-    return summing(table, fold, table.counts * table.weights, folds).toarray()
+    return summing_matrix(table, fold, table.counts * table.weights, folds).toarray()

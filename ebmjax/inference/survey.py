@@ -41,7 +41,7 @@ def small_sample_factor(table: Table, size: int) -> float:
     return float((n - 1) / (n - k) * (units / (units - 1) if design.strata is None else 1))
 
 
-def summing(table: Table, unit: np.ndarray, values: Any, count: int) -> Any:
+def summing_matrix(table: Table, unit: np.ndarray, values: Any, count: int) -> Any:
     """The sparse matrix [count, distinct rows] that adds each row's score, times its value, to its unit's."""
     from scipy.sparse import csr_array
 
@@ -71,10 +71,10 @@ def _links(table: Table) -> Iterator[tuple[float, Any]]:
     own = stratum[unit]
     if design.clusters is None:
         kind = table.unique_rows[1]
-        squares = summing(table, kind, factor[own] * amount * table.weights, kind.max() + 1).sqrt()
+        squares = summing_matrix(table, kind, factor[own] * amount * table.weights, kind.max() + 1).sqrt()
     else:
-        squares = summing(table, unit, np.sqrt(factor[own]) * amount, len(stratum))
-    totals = summing(table, own, np.sqrt(centring[own]) * amount, len(factor))
+        squares = summing_matrix(table, unit, np.sqrt(factor[own]) * amount, len(stratum))
+    totals = summing_matrix(table, own, np.sqrt(centring[own]) * amount, len(factor))
     for sign, matrix in [(1.0, squares), (-1.0, totals)][: 1 + bool(centring.any())]:
         yield from ((sign, matrix[start : start + BLOCK]) for start in range(0, matrix.shape[0], BLOCK))
 

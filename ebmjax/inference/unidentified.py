@@ -28,7 +28,7 @@ def local_neighborhood(m: RowFunction) -> Neighborhood:
     return m.estimator.neighborhood if isinstance(m, Criterion) and m.is_local else neighborhoods.flips()
 
 
-def idle_directions(
+def unidentified_directions(
     problem: Problem, neighborhood: Neighborhood, theta: np.ndarray, min_curvature: Any = None
 ) -> np.ndarray:
     """Those at θ, as columns over the free parameters."""

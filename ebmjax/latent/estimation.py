@@ -11,6 +11,7 @@ from ..data.roles import parsed_na
 from ..data.table import Table
 from ..errors import InputError, warn
 from ..fitting.diagnosis import UNCHECKED
+from ..inference.known import Known
 from ..notes import Topic, about
 from ..runtime.devices import device_name
 from ..runtime.memory import release_programs
@@ -28,7 +29,7 @@ from .recipe import LatentRecipe
 from .results import LatentFit
 from .selection import Selection
 from .starts import MAX_STEPS, best_of, random_start, start_count
-from .uncertainty import LatentSandwich, StoredErrors, Withheld
+from .uncertainty import LatentErrors
 
 Fitted = TypeVar("Fitted", bound=LatentFit)
 MOST_STATES = 256
@@ -105,7 +106,7 @@ def unpolished(
         starts=(),
         boundary=np.zeros(len(cells), bool),
         notes=(*notes, "This is the moment estimate, without EM, so it has no standard errors.", *doubts),
-        _uncertainty=StoredErrors({}),
+        errors=Known(),
         **known,
     )
 
@@ -135,7 +136,7 @@ def polished(
         theta, shares = _largest_first(em, theta)
         known["_settings"] |= {"shares": shares.tolist()}
         known["_recipe"] = LatentRecipe(table, em, theta, draw)
-    errors = LatentSandwich(em, theta, kind(**known).names, table)
+    errors = LatentErrors(em, theta, kind(**known).names, table)
     known["_settings"] |= {"starts_at_best": best.reached}
     remarks = [
         (_ALONE.format(len(points)), len(points) > 2 and best.reached == 1),
@@ -158,7 +159,7 @@ def polished(
         starts=best.starts,
         boundary=errors.boundary,
         notes=(*notes, *(text for text, holds in remarks if holds), verdict),
-        _uncertainty=errors if status == "converged" else Withheld(len(cells)),
+        errors=errors if status == "converged" else Known.withheld(np.ones(len(cells), bool)),
         **known,
     )
     return result._checked() if errors.ready or unreached else result

@@ -1,41 +1,36 @@
-"""H and J in the logits of the probabilities, and the ridges that probabilities on the boundary can hide."""
+"""A latent model in the logits of its probabilities, and the ridges that probabilities on the boundary can hide.
+
+θ holds probabilities and then any contrasts. `block` numbers the sets of probabilities that each sum to 1.
+"""
 
 import math
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..engine.factor import Factor, parameters_in
-from ..engine.objective import total_hessian
 from ..engine.rows import Rows, Source
 from ..engine.scores import host_meat
 from ..limits import limits
-from ..runtime.programs import program
 from .acceleration import normalised
-from .em import EM, smoothed
-from .em_solver import natural
+from .em import EM, natural, smoothed
 from .likelihoods import Normalised
 from .parameters import Parameters
 
-_NO_PULL = 0.999  # a boundary cell that a step of EM shrinks by less than this is not held there by the data
+_NO_PULL = 0.999  # a boundary cell that a step of EM shrinks by less than this factor is not held there by the data
 _LIFT = 1e-9  # far enough from 0 for a cell's score to keep its digits
-
-_hessian = program(total_hessian)
+_INSIDE = 0.1  # the share of a uniform distribution that is mixed in, to move θ well inside the boundary
+_ROUNDING = {"float64": 1e-9, "float32": 1e-5}  # of J's entries, relative to its diagonal
 
 
 def in_logits(em: EM, theta: np.ndarray) -> tuple[Normalised, Any]:
-    """A row's log-likelihood as a function of logits and contrasts, and their values at θ."""
-    return Normalised(em.likelihood), jax.numpy.asarray(natural(theta, len(em.block), em.dtype))
-
-
-def observed_information(em: EM, theta: np.ndarray) -> np.ndarray:
-    """Minus the log-likelihood's Hessian in all the logits and contrasts."""
-    return -np.asarray(_hessian(*in_logits(em, theta), em.rows), float)
+    """A row's log-likelihood as a function of the logits and contrasts, and their values at θ."""
+    return Normalised(em.likelihood), jnp.asarray(natural(theta, len(em.block), em.dtype))
 
 
 def free_logits(theta: np.ndarray, block: np.ndarray) -> np.ndarray:
-    """Which entries of θ are free: all but each row's largest probability, against which the logits are taken."""
+    """A mask of the free entries of θ: all but each block's largest probability, against which the logits are taken."""
     order = np.lexsort([theta[: len(block)], block])
     largest = order[np.flatnonzero(np.diff(block[order], append=len(block)))]
     free = np.ones(len(theta), bool)
@@ -43,56 +38,56 @@ def free_logits(theta: np.ndarray, block: np.ndarray) -> np.ndarray:
     return free
 
 
-def slopes(layout: Parameters, theta: np.ndarray) -> Any:
-    """The cells' derivatives in the logits and contrasts, as a sparse matrix."""
+def cell_jacobian(layout: Parameters, theta: np.ndarray) -> Any:
+    """The derivatives of the tables' cells in the logits and contrasts, as a sparse matrix [cells, P]."""
     from scipy.sparse import block_diag, csr_array, diags_array
 
     block = layout.block
     p = theta[: len(block)]
-    shares = csr_array((p, (np.arange(len(p)), block)), (len(p), len(np.bincount(block))))
-    return block_diag([diags_array(p) - shares @ shares.T, layout.contrasts], "csr")
+    by_block = csr_array((p, (np.arange(len(p)), block)), (len(p), len(np.bincount(block))))
+    return block_diag([diags_array(p) - by_block @ by_block.T, layout.contrasts], "csr")
 
 
-def unidentified(em: EM, theta: np.ndarray, sizes: list[int]) -> np.ndarray:
-    """Which cells no table of these columns could determine, if the columns' patterns are few enough to list.
+def never_identified(em: EM, theta: np.ndarray, sizes: list[int]) -> np.ndarray:
+    """A mask of the cells that no table with columns of these `sizes` could determine.
 
-    The probabilities of all patterns are differentiated a little inside the boundary, where every cell can move.
+    The probabilities of all response patterns are differentiated a little inside the boundary, where every cell can
+    move. If the patterns are too many to list, or there are covariates, no cell is marked.
     """
-    if (
-        em.likelihood.has_covariates
-        or len(sizes) > math.log2(limits().information_patterns)
-        or math.prod(sizes) > limits().information_patterns
-    ):
+    most_patterns = limits().information_patterns
+    has_many_patterns = len(sizes) > math.log2(most_patterns) or math.prod(sizes) > most_patterns
+    if em.likelihood.has_covariates or has_many_patterns:
         return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
     patterns = np.indices(sizes, em.host_rows.data.dtype).reshape(len(sizes), -1).T
-    inside = smoothed(theta, em.block, 0.1)
+    inside = smoothed(theta, em.block, _INSIDE)
     return _on_a_ridge(em, inside, Rows.unweighted(patterns, em.dtype), free_logits(inside, em.block))
 
 
-def free_to_leave(em: EM, theta: np.ndarray, zero: np.ndarray) -> np.ndarray:
-    """Which cells lie on a ridge that ends on the boundary. `zero` marks the entries of θ that are 0.
+def free_to_leave(em: EM, theta: np.ndarray, is_zero: np.ndarray) -> np.ndarray:
+    """A mask of the cells on a ridge that ends on the boundary. `is_zero` marks the entries of θ that are 0.
 
-    EM may stop at such an end by chance. Nothing then pulls the cell outwards, so it is released and J is judged again.
+    EM may stop at such an end by chance. Nothing then pulls the cell towards 0, so it is freed and J is judged again.
     """
-    lifted = normalised(np.where(zero, np.maximum(theta, _LIFT), theta), em.block)
-    pulled_up = zero & (em.evaluate(lifted).following > _NO_PULL * lifted)
-    if not pulled_up.any():
+    lifted = normalised(np.where(is_zero, np.maximum(theta, _LIFT), theta), em.block)
+    is_not_held = is_zero & (em.evaluate(lifted).following > _NO_PULL * lifted)
+    if not is_not_held.any():
         return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
-    return _on_a_ridge(em, lifted, em.rows, free_logits(theta, em.block) & (pulled_up | ~zero))
+    return _on_a_ridge(em, lifted, em.rows, free_logits(theta, em.block) & (is_not_held | ~is_zero))
 
 
 def _on_a_ridge(em: EM, theta: np.ndarray, rows: Source, free: np.ndarray) -> np.ndarray:
-    """Which cells move along a direction in which no row's probability changes."""
+    """A mask of the cells that move along a direction in which no row's probability changes."""
     meat = host_meat(*in_logits(em, theta), rows)[np.ix_(free, free)]
-    min_curvature = (1e-9 if em.dtype == np.float64 else 1e-5) * meat.diagonal() + 1e-100
-    moves = slopes(em.likelihood.layout, theta)[:, free] @ Factor.of(meat, min_curvature).flat
+    # A cell near 0 has a tiny score, which must not pass for flatness. So only rounding sets the threshold.
+    min_curvature = _ROUNDING[em.dtype.name] * meat.diagonal() + 1e-100
+    moves = cell_jacobian(em.likelihood.layout, theta)[:, free] @ Factor.of(meat, min_curvature).flat
     return moving_cells(em, moves)
 
 
 def moving_cells(em: EM, moves: np.ndarray) -> np.ndarray:
-    """Which cells take part in these directions, whatever the units of any covariates."""
+    """A mask of the cells that move along these directions [cells, K], whatever the units of any covariates."""
     if not moves.size:
         return np.zeros(len(moves), bool)
     layout = em.likelihood.layout
-    units = np.append(np.ones(len(layout.block)), np.sqrt(layout.contrasts.power(2).sum(axis=1)))
-    return parameters_in(moves / np.where(units > 0, units, 1)[:, None], em.dtype)
+    cell_scale = np.append(np.ones(len(layout.block)), np.sqrt(layout.contrasts.power(2).sum(axis=1)))
+    return parameters_in(moves / np.where(cell_scale > 0, cell_scale, 1)[:, None], em.dtype)

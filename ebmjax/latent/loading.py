@@ -8,6 +8,7 @@ import numpy as np
 from ..data import Coding
 from ..data.sequences import LongLayout
 from ..errors import InputError
+from ..inference.known import Known
 from ..io.container import Container, check_shapes, damage_reported
 from ..notes import saved_notes
 from .class_fit import ClassFit, ClassRegression
@@ -18,7 +19,6 @@ from .intervals import IntervalBasis
 from .parameters import parameters
 from .results import LatentFit
 from .starts import Start
-from .uncertainty import StoredErrors
 
 _KINDS = {kind._kind: kind for kind in (ClassFit, ClassRegression, GraphFit, HMMFit)}
 
@@ -76,6 +76,8 @@ def restore_latent(saved: Container) -> LatentFit:
         check_shapes([arrays.get("cov")], 2 * shape)
         check_shapes([arrays.get("intervals")], (len(IntervalBasis._fields), *shape))
         runs = zip(meta["starts"], arrays["start_log_likelihoods"].tolist(), strict=True)
+        cov = arrays.get("cov")
+        basis = IntervalBasis(*arrays["intervals"]) if cov is not None and "intervals" in arrays else None
         result = _KINDS[meta["kind"]](
             graph=graph,
             theta=arrays["theta"],
@@ -88,7 +90,8 @@ def restore_latent(saved: Container) -> LatentFit:
             notes=saved_notes(meta),
             starts=tuple(Start(label, value, steps, finished) for (label, steps, finished), value in runs),
             _settings=meta["settings"],
-            _uncertainty=StoredErrors(arrays),
+            errors=Known(cov, reference=None if basis is None else basis.reference(arrays["cov"].diagonal())),
+            _saved_intervals=basis,
         )
         _check_agreement(result)
         repr(result)  # which reads the status and the starts

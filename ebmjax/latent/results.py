@@ -24,7 +24,7 @@ from .intervals import IntervalBasis
 from .likelihoods import Likelihood, row_scores
 from .parameters import parameters
 from .starts import Start
-from .uncertainty import LatentSandwich, StoredErrors, Withheld
+from .uncertainty import LatentErrors
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +56,7 @@ class LatentFit(Estimates):
     n: int | float
     coding: Coding
     _settings: dict[str, Any]
-    _uncertainty: LatentSandwich | StoredErrors | Withheld
+    _saved_intervals: IntervalBasis | None = None  # of a loaded or copied fit
     _scientific: Any = False
     _kind: ClassVar[str]
     _likelihood: ClassVar[type[Likelihood]] = Likelihood
@@ -108,24 +108,28 @@ class LatentFit(Estimates):
     @cached_property
     def se(self) -> np.ndarray:
         """The standard errors, computed on first use. They are NaN without EM."""
-        return read_only(np.sqrt(self.cov.diagonal().clip(0)) if self.starts else np.full(len(self.theta), np.nan))
+        return read_only(np.sqrt(self.errors.variances.clip(0)) if self.starts else np.full(len(self.theta), np.nan))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Confidence intervals, [P, 2]. A probability's lies within 0 and 1, and one on the boundary has one too."""
         check_level(level)
-        basis = self._interval_basis
-        return np.full((len(self.theta), 2), np.nan) if basis is None else basis.limits(self.theta, level)
+        return self._interval_basis().limits(self.theta, level)
 
-    @property
-    def _interval_basis(self) -> IntervalBasis | None:
-        if not self.starts:
-            return None
-        if self._uncertainty.interval_basis is not None:
-            return self._uncertainty.interval_basis
-        # A file may hold the covariance alone. No row of probabilities has more trials than the whole table.
+    def _interval_basis(self) -> IntervalBasis:
+        if isinstance(self.errors, LatentErrors):
+            return self.errors.interval_basis
+        if self._saved_intervals is not None:
+            return self._saved_intervals
+        # Only the errors are known, if even those. No row of probabilities has more trials than the whole table.
         is_probability = np.arange(len(self.theta)) < len(parameters(self.graph).block)
         trials = np.where(is_probability, self._observations, np.inf)
         return IntervalBasis(self.theta, self.se**2, trials, *np.full((2, len(trials)), np.inf))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy holds no rows, so it keeps the basis of its intervals if that is known or cheap."""
+        if isinstance(self.errors, LatentErrors) and self.errors.ready:
+            return vars(self) | {"_saved_intervals": self.errors.interval_basis}
+        return vars(self)
 
     def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
         # Zero is on the boundary for a probability, so there is no z or p.
@@ -169,9 +173,9 @@ class LatentFit(Estimates):
     def _checked(self) -> Self:
         """With the Hessian formed, and the status and notes that it gives."""
         is_unchecked = bool(about(self.notes, Topic.UNCHECKED_HESSIAN))
-        if not is_unchecked or not isinstance(errors := self._uncertainty, LatentSandwich):
+        if not is_unchecked or not isinstance(errors := self.errors, LatentErrors):
             return self
-        notes = (*not_about(self.notes, Topic.UNCHECKED_HESSIAN), *errors.doubts())
+        notes = (*not_about(self.notes, Topic.UNCHECKED_HESSIAN), *errors.faults())
         status = "singular" if errors.undetermined.any() else self.status
         return type(self)(**vars(self) | {"notes": notes, "status": status})
 
@@ -201,7 +205,7 @@ class LatentFit(Estimates):
 
     def save(self, path: PathLike, *, covariance: bool | None = None) -> None:
         """Write one file that `ebmjax.load` opens. A costly covariance is left out, unless known or asked for."""
-        covariance = bool(self.starts) and (self._uncertainty.ready if covariance is None else covariance)
+        covariance = bool(self.starts) and (self.errors.ready if covariance is None else covariance)
         _write(self._checked() if covariance else self, path, covariance)
 
 
@@ -219,7 +223,7 @@ def _write(fit: LatentFit, path: PathLike, covariance: bool) -> None:
         "starts": [(run.label, run.steps, run.finished) for run in fit.starts],
     }
     if covariance:
-        arrays |= {"cov": fit.cov, "intervals": np.array(fit._interval_basis)}
+        arrays |= {"cov": fit.cov, "intervals": np.array(fit._interval_basis())}
     write_container(path, fit._kind, meta, arrays)
 
 

@@ -1,249 +1,268 @@
-"""Standard errors at EM's end, by the engine's sandwich, and what its matrices say of that point."""
+"""The standard errors and intervals of a latent model, and what H and J say about the point where EM stopped.
 
+θ holds probabilities, in blocks that each sum to 1, and then any contrasts. The sandwich is taken in the logits of each
+block against its largest probability, and is mapped to the tables' cells by the delta method. A probability at 0 or 1
+is on the boundary, and is held there.
+"""
+
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..data.table import Table
-from ..engine.factor import Factor
+from ..engine.factor import Factor, sandwich_variances
+from ..engine.objective import Objective
+from ..engine.scale import Scale
 from ..engine.scores import host_meat
-from ..engine.sizes import check_covariance_size
 from ..errors import listing, warn
-from ..inference.covariance import Stored, Uncertainty
+from ..inference.fitted import FittedObjective
 from ..inference.jackknife import jackknife_reference
+from ..inference.known import Known, StandardErrors, blanked
+from ..inference.meat import Meat, RowMeat
 from ..inference.reference import Reference
-from ..inference.survey import design_df, table_meat
+from ..inference.sandwich import Sandwich
+from ..inference.survey import design_df
 from ..limits import limits
 from ..notes import Note, Topic
 from ..runtime.precision import precision
 from .em import EM
-from .information import free_logits, free_to_leave, in_logits, moving_cells, observed_information, slopes, unidentified
+from .information import cell_jacobian, free_logits, free_to_leave, in_logits, moving_cells, never_identified
 from .intervals import IntervalBasis, SmoothedEM
 from .likelihoods import ChainLikelihood
 
-_SEQUENCES_PER_PARAMETER = 5
+_SEQUENCES_PER_PARAMETER = 5  # the fewest from which J is estimated
+_AFFORDABLE_SIZE = 2000  # the most parameters whose errors are computed without being asked for
+_ZERO = 1e-3  # a probability under this, with fewer expected observations than this, is on the boundary
+# These two are by the fit's precision. The first is the least curvature of a direction that is not flat, as a share of
+# the information that the hidden states would give if they were seen. The second is the least variance that is not
+# rounding error, as a share of the inverse Hessian's.
+_LEAST_INFORMATION = {"float64": 1e-7, "float32": 1e-4}
+_LEAST_VARIANCE = {"float64": 1e-6, "float32": 1e-4}
 
 
 def effective_sequences(em: EM) -> float:
     """Kish's effective number of sequences, where each counts by its weight times its observed steps."""
-    x, weight, weight2, *_ = em.host_rows
-    steps = np.sum(x >= 0, axis=1, dtype=float)
-    return float((weight @ steps) ** 2 / (weight2 @ steps**2))
+    rows = em.host_rows
+    steps = np.sum(rows.data >= 0, axis=1, dtype=float)
+    return float((rows.weight @ steps) ** 2 / (rows.weight2 @ steps**2))
 
 
-def _meat_by_model(hessian: np.ndarray, weighting_effect: np.ndarray) -> np.ndarray:
-    """J if the model holds and the rows are independent."""
-    root = np.sqrt(weighting_effect)
-    return hessian * root * root[:, None]
+class _FittedLikelihood(FittedObjective):
+    """The log-likelihood as a function of the logits, at the probabilities `point`.
 
-
-class LatentSandwich(Uncertainty):
-    """The covariance of the cells, computed on first use. Probabilities on the `boundary` are held there.
-
-    Within each row of probabilities, the free parameters are the logits against the largest.
+    `counts` are the expected counts there. `by_model` says that the rows are too few to estimate J from.
     """
 
-    def __init__(self, em: EM, theta: np.ndarray, names: Any, table: Table) -> None:
-        self._em = em
-        self._theta = theta
-        self._names = names
-        self._table = table
-        block, layout = em.block, em.likelihood.layout
-        self._counts = em.evaluate(theta).counts
-        zero = (self._counts[: len(block)] < 1e-3 * table.observation_weight) & (theta[: len(block)] < 1e-3)
-        self._zero = np.pad(zero, (0, len(theta) - len(block)))
-        self._free = free_logits(theta, block) & ~self._zero
-        sure = (np.bincount(block, ~zero) == 1) & (np.bincount(block) > 1)
-        self.boundary = np.pad(zero | sure[block], (0, layout.contrasts.shape[0]))
-        rows = em.host_rows
-        self.affordable = em.pass_work() * len(theta) <= limits().latent_hessian_work
-        self.affordable &= len(theta) <= 2000
-        self._chain = isinstance(em.likelihood, ChainLikelihood)
-        self._copies = len(rows.weight) == 1 and table.n > table.observation_weight
-        # J is a sum over sequences, so it cannot serve where a few long or heavy ones hold most of the steps.
-        needed = _SEQUENCES_PER_PARAMETER * table.observation_weight * max(self._free.sum(), 1)
-        self.model_based = self._chain and not self._copies and effective_sequences(em) < needed
-
-    @property
-    def ready(self) -> bool:  # type: ignore[override]
-        return self.affordable or "_inverse" in vars(self)
-
-    def __reduce__(self) -> Any:
-        return StoredErrors, ({"cov": self.cov, "intervals": np.array(self.interval_basis)} if self.ready else {},)
-
-    def _weighting_effect(self, theta: np.ndarray) -> np.ndarray:
-        """Kish's design effect for each entry of θ, from the weights of the observations in its row."""
-        em, block = self._em, self._em.block
-        overall = float(em.host_rows.weight2.sum()) / em.n
-        if np.array_equal(em.host_rows.weight, em.host_rows.weight2):
-            return np.ones(len(theta))
-        squared = EM(em.likelihood, em.host_rows._replace(weight=em.host_rows.weight2), em.progress, em.row_capacity)
-        plain, weighted = (
-            np.bincount(block, each.evaluate(theta).counts[: len(block)]) + 1e-100 for each in (em, squared)
-        )
-        return np.append((weighted / plain)[block], np.full(len(theta) - len(block), overall))
-
-    def _meats(self, theta: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """J under the table's design, and a J whose flat directions are the likelihood's."""
-        if self._copies:
-            return np.zeros_like(hessian), hessian
-        if self.model_based:
-            return _meat_by_model(hessian, self._weighting_effect(theta)), hessian
-        function, logits = in_logits(self._em, theta)
-        plain = host_meat(function, logits, self._em.rows)
-        if self._table.dependence.independent and not self._table.dependence.small_sample:
-            return plain, plain
-        return table_meat(function, logits, self._em.rows, self._table, int(self._free.sum())), plain
-
-    def _min_curvature(self, counts: np.ndarray) -> np.ndarray:
-        """The least curvature that counts, against the information that the hidden states would give if seen."""
-        em = self._em
-        complete = np.append(counts[: len(em.block)], np.full(len(counts) - len(em.block), em.n))
-        return (1e-7 if em.dtype == np.float64 else 1e-4) * complete + 1e-6 * self._table.observation_weight
-
-    @cached_property
-    def _inverse(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """H⁻¹, J and the flat directions, over the free parameters."""
-        free = np.ix_(self._free, self._free)
-        check_covariance_size(len(self._theta))
-        if not self._free.any():
-            return np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0))
-        with precision(self._em.dtype):
-            hessian = observed_information(self._em, self._theta)
-            meat, plain = self._meats(self._theta, hessian)
-        min_curvature = self._min_curvature(self._counts)[self._free]
-        # On a ridge H is flat only at the very crest, but J is flat anywhere.
-        bread = Factor.of(hessian[free], min_curvature, Factor.of(plain[free], min_curvature).flat)
-        return bread.inverse, meat[free], bread.flat
-
-    @cached_property
-    def _slopes(self) -> Any:
-        return slopes(self._em.likelihood.layout, self._theta)[:, self._free]
-
-    @cached_property
-    def undetermined(self) -> np.ndarray:
-        """Which cells move along a flat direction, including one that is hidden by holding the boundary's cells."""
-        em, flat = self._em, self._inverse[2]
-        found = moving_cells(em, self._slopes @ flat) if flat.size else np.zeros(len(self.boundary), bool)
-        if not self._zero.any():
-            return found
-        sizes = list(self._table.coding.sizes) * (self._table.x.shape[1] if self._chain else 1)
+    def __init__(
+        self, em: EM, table: Table, point: np.ndarray, counts: np.ndarray, free: np.ndarray, by_model: bool
+    ) -> None:
         with precision(em.dtype):
-            found |= unidentified(em, self._theta, sizes)
-            if not self.model_based and not self._copies:
-                found |= free_to_leave(em, self._theta, self._zero)
-        return found
-
-    @cached_property
-    def _sandwich(self) -> tuple[np.ndarray, np.ndarray]:
-        """The cells' covariance, and which cells have a J of zero, and so a variance that is only rounding error."""
-        inverse, meat, _ = self._inverse
-        spread = self._slopes @ inverse
-        cov = spread @ meat @ spread.T
-        by_model = self._slopes.multiply(spread).sum(axis=1)
-        least = 1e-6 if self._em.dtype == np.float64 else 1e-4
-        return cov, (cov.diagonal() < least * by_model) & ~self.boundary & ~self.undetermined
+            log_likelihood, logits = in_logits(em, point)
+        self.objective = Objective(log_likelihood, em.rows)
+        self.theta = np.asarray(logits)
+        self.free = free
+        self.ridge = np.zeros(len(point))
+        self.table = table
+        self.dtype = em.dtype
+        self.is_affordable = (
+            len(point) <= _AFFORDABLE_SIZE and em.pass_work() * len(point) <= limits().latent_hessian_work
+        )
+        self.em = em
+        self.point = point
+        self.counts = counts
+        self.meat = _ModelMeat(self) if by_model else RowMeat(self)
 
     @property
-    def decrement(self) -> float:
-        """How far the maximum still is, in standard errors."""
-        block, gradient = self._em.block, self._counts.copy()
-        gradient[: len(block)] -= self._theta[: len(block)] * np.bincount(block, gradient[: len(block)])[block]
-        return float(np.sqrt(abs(gradient[self._free] @ self._inverse[0] @ gradient[self._free])))
+    def scale(self) -> Scale:
+        probabilities = len(self.em.block)
+        complete_information = np.append(
+            self.counts[:probabilities], np.full(len(self.point) - probabilities, self.em.n)
+        )
+        least_curvature = _LEAST_INFORMATION[self.dtype.name] * complete_information
+        return Scale(observation_weight=self.table.observation_weight, further_curvature=least_curvature)
 
-    def doubts(self) -> list[str]:
-        """Why cells off the boundary have no standard error."""
-        names = np.array(self._names)
-        doubts: list[str] = []
-        if (constant := self._sandwich[1]).any():
-            doubts.append(Note(_NO_VARIATION.format(listing(names[constant], 6)), topic=Topic.NO_VARIATION))
-        if self.undetermined.any():
-            doubts.append(_SINGULAR.format(listing(names[self.undetermined], 6)))
-        return doubts
+    def unidentified_directions(self, min_curvature: np.ndarray) -> np.ndarray | None:
+        """The flat directions of independent rows' J. On a ridge, H is flat only at the very crest, but J anywhere."""
+        if isinstance(self.meat, _ModelMeat):
+            return None
+        design = self.table.dependence
+        if design.independent and not design.small_sample:
+            matrix = self.meat.matrix
+        else:
+            matrix = host_meat(self.objective.m, self.working_theta, self.objective.rows)
+        return Factor.of(self.over_free(matrix), min_curvature).flat
+
+    @cached_property
+    def weighting_effect(self) -> np.ndarray:
+        """Kish's design effect for each entry of θ, from the weights of the observations in its block."""
+        em = self.em
+        block = em.block
+        rows = em.host_rows
+        if np.array_equal(rows.weight, rows.weight2):
+            return np.ones(len(self.point))
+
+        def block_totals(weighted: EM) -> np.ndarray:
+            return np.bincount(block, weighted.evaluate(self.point).counts[: len(block)]) + 1e-100
+
+        with_squared_weights = EM(em.likelihood, rows._replace(weight=rows.weight2), em.progress, em.row_capacity)
+        of_blocks = block_totals(with_squared_weights) / block_totals(em)
+        of_contrasts = np.full(len(self.point) - len(block), float(rows.weight2.sum()) / em.n)
+        return np.append(of_blocks[block], of_contrasts)
+
+
+class _ModelMeat(Meat):
+    """J if the model holds and the rows are independent: the Hessian, widened for unequal weights."""
+
+    fitted: _FittedLikelihood
+
+    def compute(self) -> np.ndarray:
+        root = np.sqrt(self.fitted.weighting_effect)
+        return np.asarray(self.fitted.hessian) * root * root[:, None]
+
+
+class LatentErrors(StandardErrors):
+    """The errors of the cells of a latent model's tables, computed on first use.
+
+    Attributes:
+        boundary: a mask of the cells that are probabilities at 0 or 1.
+        model_based: whether J is the model's. It is a sum over sequences, and so cannot be estimated where a few long
+            or heavy ones hold most of the steps.
+    """
+
+    def __init__(self, em: EM, theta: np.ndarray, names: Sequence[str], table: Table) -> None:
+        self._em = em
+        self._names = names
+        block = em.block
+        counts = em.evaluate(theta).counts
+        is_zero = (counts[: len(block)] < _ZERO * table.observation_weight) & (theta[: len(block)] < _ZERO)
+        has_one_state = (np.bincount(block, ~is_zero) == 1) & (np.bincount(block) > 1)
+        self.boundary = np.pad(is_zero | has_one_state[block], (0, em.likelihood.layout.contrasts.shape[0]))
+        self._is_zero = np.pad(is_zero, (0, len(theta) - len(block)))
+        free = free_logits(theta, block) & ~self._is_zero
+
+        self._is_chain = isinstance(em.likelihood, ChainLikelihood)
+        self._has_only_copies = len(em.host_rows.weight) == 1 and table.n > table.observation_weight
+        needed = _SEQUENCES_PER_PARAMETER * table.observation_weight * max(free.sum(), 1)
+        self.model_based = self._is_chain and not self._has_only_copies and effective_sequences(em) < needed
+        self._fitted = _FittedLikelihood(em, table, theta, counts, free, self.model_based or self._has_only_copies)
+
+    @property
+    def ready(self) -> bool:
+        return self._fitted.is_affordable or "factor" in vars(self._fitted)
 
     @cached_property
     def cov(self) -> np.ndarray:
-        late = not self.ready
-        cov, unvarying = self._sandwich
-        withheld = self.boundary | self.undetermined | unvarying
-        cov[withheld] = cov[:, withheld] = np.nan
-        for doubt in self.doubts() if late else ():
-            warn(doubt)
+        was_checked = self.ready
+        cov = blanked(self._sandwich.cov, self.boundary | self.undetermined | self._unvarying)
+        if not was_checked:
+            for fault in self.faults():
+                warn(fault)
         return cov
-
-    @cached_property
-    def interval_basis(self) -> IntervalBasis:
-        """From the sandwich at a point just off the boundary, where no cell need be held."""
-        em, layout = self._em, self._em.likelihood.layout
-        withheld = (np.isnan(self.cov.diagonal()) & ~self.boundary) | self.undetermined | self._copies
-        smoothing = SmoothedEM(em, self._table.observation_weight)
-        with precision(em.dtype):
-            mode = smoothing.mode(self._theta)
-            counts = smoothing.evaluate(mode).counts
-            hessian = observed_information(em, mode)
-            meat = self._meats(mode, hessian)[0]
-            effect = self._weighting_effect(mode)
-            prior = smoothing.prior_information(mode)
-            free = np.flatnonzero(free_logits(mode, em.block))
-            inverse = np.zeros_like(hessian)
-            if free.size:
-                inner = np.ix_(free, free)
-                inverse[inner] = Factor.of((hessian + prior)[inner], self._min_curvature(counts)[free]).inverse
-            spread = slopes(layout, mode) @ inverse
-            reference = self._design_reference(mode, spread)
-
-        def variance(middle: np.ndarray) -> np.ndarray:
-            return np.einsum("ij,ij->i", spread @ middle, spread)
-
-        # J is noisy where few rows bear on a cell, and a design is seldom better than independent rows.
-        larger = np.maximum(reference.scale**2 * variance(meat), variance(_meat_by_model(hessian, effect)))
-        size = len(em.block)
-        observations = np.bincount(em.block, counts[:size] - smoothing.pseudo_counts).clip(1e-9)
-        trials = np.append(observations[em.block] / effect[:size], np.full(len(withheld) - size, np.inf))
-        total = np.where(withheld, np.nan, larger + variance(prior))
-        return IntervalBasis(layout.cells(mode), total, trials, reference.df_above, reference.df_below)
 
     @property
     def reference(self) -> Reference:
         return self.interval_basis.reference(self.variances)
 
-    def _design_reference(self, theta: np.ndarray, spread: np.ndarray) -> Reference:
-        """The cells' small-sample reference. `spread` takes a score to the change that it makes in the cells."""
-        em, table, design = self._em, self._table, self._table.dependence
-        if design.clusters is None and not design.lags:
-            # With independent rows, the interval's own form allows for the skewness of a rare answer's count.
-            df = effective_sequences(em) - 1 if self._chain else design_df(table)
-            each = np.full(len(spread), np.inf if self.model_based or table.observation_weight < 1 else max(df, 1))
-            return Reference.normal(len(spread))._replace(df_above=each, df_below=each)
-        # Only latent classes take such a design, and they have as many cells as logits.
-        return jackknife_reference(*in_logits(em, theta), em.rows, table, spread.T, 0, int(self._free.sum()))
-
-
-class StoredErrors(Stored):
-    """The covariance from a file, with the intervals' basis if the file has it."""
-
-    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
-        super().__init__(arrays)
-        self.interval_basis = IntervalBasis(*arrays["intervals"]) if "intervals" in arrays else None
-        self.lacks_reference = self.ready and self.interval_basis is None
+    @cached_property
+    def undetermined(self) -> np.ndarray:
+        """A mask of the cells that move along a flat direction, including one that holding the boundary hides."""
+        em = self._em
+        fitted = self._fitted
+        undetermined = moving_cells(em, self._sandwich.linear[:, fitted.free] @ fitted.factor.flat)
+        if not self._is_zero.any():
+            return undetermined
+        sizes = list(fitted.table.coding.sizes) * (fitted.table.x.shape[1] if self._is_chain else 1)
+        with precision(em.dtype):
+            undetermined |= never_identified(em, fitted.point, sizes)
+            if isinstance(fitted.meat, RowMeat):
+                undetermined |= free_to_leave(em, fitted.point, self._is_zero)
+        return undetermined
 
     @property
-    def reference(self) -> Reference:
-        return super().reference if self.interval_basis is None else self.interval_basis.reference(self.variances)
+    def decrement(self) -> float:
+        """The Newton decrement, which is about the distance from the maximum in standard errors."""
+        block = self._em.block
+        fitted = self._fitted
+        gradient = fitted.counts.copy()
+        gradient[: len(block)] -= fitted.point[: len(block)] * np.bincount(block, gradient[: len(block)])[block]
+        return float(np.sqrt(abs(gradient @ fitted.inverse @ gradient)))
 
+    def faults(self) -> list[str]:
+        """Notes on why some cells off the boundary have no standard error."""
+        names = np.array(self._names)
+        faults: list[str] = []
+        if self._unvarying.any():
+            faults.append(Note(_NO_VARIATION.format(listing(names[self._unvarying], 6)), topic=Topic.NO_VARIATION))
+        if self.undetermined.any():
+            faults.append(_SINGULAR.format(listing(names[self.undetermined], 6)))
+        return faults
 
-class Withheld(Uncertainty):
-    """No cell has a standard error."""
+    @cached_property
+    def interval_basis(self) -> IntervalBasis:
+        """The basis of the intervals, from the sandwich at a posterior mode, where no cell is on the boundary."""
+        em = self._em
+        layout = em.likelihood.layout
+        table = self._fitted.table
+        withheld = (np.isnan(self.variances) & ~self.boundary) | self.undetermined | self._has_only_copies
+        smoothed = SmoothedEM(em, table.observation_weight)
+        with precision(em.dtype):
+            mode = smoothed.mode(self._fitted.point)
+            counts = smoothed.evaluate(mode).counts
+            free = free_logits(mode, em.block)
+            at_mode = _FittedLikelihood(em, table, mode, counts, free, isinstance(self._fitted.meat, _ModelMeat))
+            prior = smoothed.prior_information(mode)
+            inverse = np.zeros_like(prior)
+            if free.any():
+                min_curvature = at_mode.scale.min_curvature(at_mode.curvatures, em.dtype)[free]
+                inverse[np.ix_(free, free)] = Factor.of(
+                    at_mode.over_free(at_mode.hessian + prior), min_curvature
+                ).inverse
+            bread = cell_jacobian(layout, mode) @ inverse
+            reference = self._design_reference(at_mode, bread)
+            weighting_effect = at_mode.weighting_effect
 
-    ready = True
-
-    def __init__(self, size: int) -> None:
-        self.cov = np.broadcast_to(np.nan, (size, size))
-        self.interval_basis = IntervalBasis(*np.full((len(IntervalBasis._fields), size), np.nan))
+        # J is noisy where few rows bear on a cell, and a design is seldom better than independent rows.
+        by_design = reference.scale**2 * sandwich_variances(bread, at_mode.meat.matrix)
+        by_model = sandwich_variances(bread, _ModelMeat(at_mode).matrix)
+        variance = np.where(withheld, np.nan, np.maximum(by_design, by_model) + sandwich_variances(bread, prior))
+        probabilities = len(em.block)
+        observations = np.bincount(em.block, counts[:probabilities] - smoothed.pseudo_counts).clip(1e-9)
+        trials = np.full(len(withheld), np.inf)
+        trials[:probabilities] = observations[em.block] / weighting_effect[:probabilities]
+        return IntervalBasis(layout.cells(mode), variance, trials, reference.df_above, reference.df_below)
 
     def __reduce__(self) -> Any:
-        return Withheld, (len(self.cov),)
+        """A copy holds only the arrays that a saved file does."""
+        return Known, (self.cov, None, self.reference) if self.ready else ()
+
+    @cached_property
+    def _sandwich(self) -> Sandwich[_FittedLikelihood]:
+        fitted = self._fitted
+        return Sandwich(fitted, fitted.meat, cell_jacobian(self._em.likelihood.layout, fitted.point))
+
+    @cached_property
+    def _unvarying(self) -> np.ndarray:
+        """A mask of the cells on which all the rows agree, so that their variance is only rounding error."""
+        sandwich = self._sandwich
+        by_model = sandwich.working.diagonal()
+        by_rows = 0 if self._has_only_copies else sandwich.variances
+        return (by_rows < _LEAST_VARIANCE[self._em.dtype.name] * by_model) & ~self.boundary & ~self.undetermined
+
+    def _design_reference(self, fitted: _FittedLikelihood, bread: np.ndarray) -> Reference:
+        """The cells' small-sample reference. `bread` takes a score to the change that it makes in the cells."""
+        table = fitted.table
+        if table.dependence.clusters is not None or table.dependence.lags:
+            # Only latent classes take such a design, and they have as many cells as logits.
+            objective = fitted.objective
+            free_count = self._fitted.free_count
+            return jackknife_reference(objective.m, fitted.working_theta, objective.rows, table, bread.T, 0, free_count)
+        # With independent rows, the interval's own form allows for the skewness of a rare answer's count.
+        if self.model_based or table.observation_weight < 1:
+            return Reference.normal(len(bread))
+        df = np.full(len(bread), max(effective_sequences(self._em) - 1 if self._is_chain else design_df(table), 1))
+        return Reference.normal(len(bread))._replace(df_above=df, df_below=df)
 
 
 _SINGULAR = (

@@ -16,7 +16,6 @@ from ..io.writing import PathLike
 from ..keywords import Keyword
 from ..models.builtin.pairwise import Pairwise
 from ..procedures.lasso.path import Path
-from ..results.estimates import uncertainty_of
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, label
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ def _interval_label(result: Estimates, level: float) -> str:
         if follows_a_lasso(resampled_fit(result)):
             return f"the lasso's estimate and its {level:.0%} spread\nover resamples (no confidence interval)"
         return f"estimate and {level:.0%} bootstrap interval"
-    if uncertainty_of(result).is_debiased:
+    if result.errors.is_debiased:
         return f"the lasso's estimate, and the {level:.0%} interval\nof the debiased estimate"
     caveat = "\n(not accounting for selection)" if np.any(result.left_out) else ""
     return f"estimate and {level:.0%} interval{caveat}"

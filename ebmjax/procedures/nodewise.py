@@ -21,10 +21,9 @@ from ..fitting.options import Options
 from ..fitting.parameters import points_near
 from ..fitting.problem import Problem
 from ..fitting.procedure import Estimate, Maximise, Procedure, Traits
-from ..inference.unidentified import idle_directions
+from ..inference.unidentified import unidentified_directions
 from ..models.untied import Untied
 from ..notes import Note, Topic
-from ..results.estimates import Mapped
 from ..runtime.programs import program
 
 _MOST_COPIES = 2**22  # sites × parameters, for a model that is not a dense pairwise one
@@ -102,7 +101,9 @@ def _unidentified_copies(untied: Problem) -> np.ndarray:
     unpenalised = replace(untied, ridge=np.zeros_like(untied.ridge))
     unidentified = np.ones(untied.free.sum(), bool)
     for point in points_near(untied.theta):
-        directions = idle_directions(unpenalised, neighborhoods.flips(), np.where(untied.free, point, untied.theta))
+        directions = unidentified_directions(
+            unpenalised, neighborhoods.flips(), np.where(untied.free, point, untied.theta)
+        )
         unidentified &= parameters_in(directions * untied.scale.logit_scale[untied.free, None], untied.dtype)
         if untied.has_linear_model or not unidentified.any():
             break
@@ -169,8 +170,8 @@ def averaged(problem: Problem, untied: Problem, outcome: Estimate, matrix: Any) 
         assert isinstance(untied.model, Untied)
         _check_dependence(problem, untied.model, theta)
         _check_agreement(problem, outcome.minimum.theta, matrix, theta)
-    uncertainty = Mapped(outcome.covariance, matrix)
-    return outcome._replace(minimum=outcome.minimum._replace(theta=theta), covariance=uncertainty)
+    sandwich = replace(outcome.covariance, linear=matrix)
+    return outcome._replace(minimum=outcome.minimum._replace(theta=theta), covariance=sandwich)
 
 
 @dataclass(frozen=True)

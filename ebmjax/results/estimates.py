@@ -4,13 +4,12 @@ import math
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from operator import matmul
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from ..errors import InputError, printable
-from ..inference.covariance import Stored, Uncertainty
+from ..inference.known import StandardErrors
 from ..inference.reference import Reference
 
 if TYPE_CHECKING:
@@ -72,7 +71,7 @@ class Estimates(Result):
     theta: np.ndarray
     notes: tuple[str, ...]
     left_out: Any = False  # which parameters a lasso set to zero
-    _uncertainty: Uncertainty
+    errors: StandardErrors
     _names: tuple[str, ...]
     _heading: tuple[str, ...]
     _scientific: Any = True  # whether a parameter on a tiny scale is printed with an exponent
@@ -87,12 +86,12 @@ class Estimates(Result):
     @property
     def cov(self) -> np.ndarray:
         """Var(θ̂) by the sandwich, [P, P], computed on first use."""
-        return read_only(self._uncertainty.cov)
+        return read_only(self.errors.cov)
 
     @cached_property
     def se(self) -> np.ndarray:
         """The sandwich standard errors, [P], computed on first use."""
-        return read_only(np.where(taken_as_zero(self), np.nan, np.sqrt(self._uncertainty.variances.clip(0))))
+        return read_only(np.where(taken_as_zero(self), np.nan, np.sqrt(self.errors.variances.clip(0))))
 
     @property
     def debiased(self) -> np.ndarray:
@@ -100,14 +99,14 @@ class Estimates(Result):
 
         They are NaN where the rows do not determine them. Without a lasso they are `theta`.
         """
-        if not self._uncertainty.is_debiased:
+        if not self.errors.is_debiased:
             return self.theta
         return read_only(np.where(np.isnan(self.se), np.nan, interval_centres(self)))
 
     @property
     def reference(self) -> Reference:
         """The scaled t distribution behind each p-value and interval, computed on first use."""
-        return Reference(*map(read_only, self._uncertainty.reference))
+        return Reference(*map(read_only, self.errors.reference))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Confidence intervals from the `reference` distribution, [P, 2]."""
@@ -119,7 +118,7 @@ class Estimates(Result):
             return {"estimate": self.theta}
         lower, upper = self.conf_int(level).T
         z = self.debiased / np.where(self.se > 0, self.se, np.nan)
-        estimates = {"estimate": self.theta} | ({"debiased": self.debiased} if self._uncertainty.is_debiased else {})
+        estimates = {"estimate": self.theta} | ({"debiased": self.debiased} if self.errors.is_debiased else {})
         return estimates | {"se": self.se, "z": z, "p": self.reference.p(z), "lower": lower, "upper": upper}
 
     def to_frame(self, level: float = 0.95, *, se: bool = True) -> "pd.DataFrame":
@@ -149,7 +148,7 @@ class Estimates(Result):
         A large network leads with its notes and its edges, and tables of fields or probabilities are matrices. `full`
         lists every parameter with its interval instead.
         """
-        columns = self._columns(level, self._uncertainty.ready if se is None else se)
+        columns = self._columns(level, self.errors.ready if se is None else se)
         remarks = list(self.notes) if notes else []
         if notes and se is None and "se" not in columns:
             remarks.append("Standard errors have not been computed: use .se or summary(se=True).")
@@ -231,74 +230,19 @@ def aligned(columns: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-class Mapped(Uncertainty):
-    """The covariance after a linear map: a sparse matrix, or a function that acts on the first axis of an array."""
-
-    def __init__(self, source: Uncertainty, linear: Any) -> None:
-        self.source, self._linear = source, linear
-        self.function = linear if callable(linear) else partial(matmul, linear)
-        self.is_debiased = source.is_debiased
-
-    def of_contrasts(self, matrix: np.ndarray) -> Stored:
-        if self.ready or callable(self._linear):
-            return super().of_contrasts(matrix)
-        return self.source.of_contrasts(matrix @ self._linear)
-
-    @property
-    def ready(self) -> bool:  # type: ignore[override]
-        return self.source.ready
-
-    @property
-    def hessian_size(self) -> int:
-        return self.source.hessian_size
-
-    @property
-    def shift(self) -> Any:
-        return self.function(self.source.shift) if self.is_debiased else 0.0
-
-    @cached_property
-    def cov(self) -> np.ndarray:
-        return self.function(self.function(self.source.cov).T)
-
-    @cached_property
-    def working(self) -> np.ndarray:
-        return self.function(self.function(self.source.working).T)
-
-    @cached_property
-    def reference(self) -> Reference:
-        variances = self.source.variances
-        matrix = self._linear(np.eye(len(variances))) if callable(self._linear) else self._linear
-        return self.source.reference.of_combinations(matrix, variances)
-
-    def penalty_noise(self, rng: np.random.Generator, count: int) -> Any:
-        noise = self.source.penalty_noise(rng, count)
-        return self.function(noise.T).T if np.ndim(noise) else noise
-
-    def influences(self, unit: np.ndarray, count: int) -> np.ndarray:
-        return self.function(self.source.influences(unit, count))
-
-    def late_verdict(self) -> Any:
-        return self.source.late_verdict()
-
-
-def uncertainty_of(result: Estimates) -> Uncertainty:
-    """What computes the result's covariance, and keeps it."""
-    return result._uncertainty
-
-
 def interval_centres(result: Estimates) -> np.ndarray:
     """The estimates that its covariance belongs to. Unlike `debiased` they are never NaN, and need no covariance."""
-    return result.theta + result._uncertainty.shift
+    return result.theta + result.errors.shift
 
 
 def taken_as_zero(result: Estimates) -> np.ndarray:
     """Which terms a lasso left out and the covariance takes as known, as in a saved fit that was not debiased."""
-    return np.logical_and(result.left_out, not result._uncertainty.is_debiased)
+    return np.logical_and(result.left_out, not result.errors.is_debiased)
 
 
 def has_errors(result: Estimates) -> bool:
     """Whether the result's standard errors are known already, or are cheap."""
-    return result._uncertainty.ready
+    return result.errors.ready
 
 
 def heading_of(result: Estimates) -> tuple[str, ...]:
@@ -319,3 +263,7 @@ def has_sections(result: Estimates) -> bool:
 def with_late_verdict(result: AnyEstimates) -> AnyEstimates:
     """The result with its Hessian formed, and the status and notes that this gives."""
     return result._checked()
+
+
+def uncertainty_of(result: Estimates) -> Any:
+    return result.errors

@@ -18,7 +18,7 @@ from ..estimators import Estimator
 from ..fitting.preconditioning import preconditioner_for
 from ..fitting.procedure import Procedure
 from ..fitting.refit import refit
-from ..inference.few_rows import FEW_ROWS
+from ..inference.choice import FEW_ROWS
 from ..models.model import Model
 from ..results.estimates import with_late_verdict
 from .covariance import limit

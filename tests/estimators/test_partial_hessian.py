@@ -16,7 +16,7 @@ def with_gaps(rows):
 @pytest.mark.parametrize(("model", "y"), [("ordinal", ["age"]), pytest.param("potts", None, marks=pytest.mark.slow)])
 def test_site_blocks_give_the_hessian_of_rows_that_lack_cells(model, y, x64):
     fit = ebm.fit(model, with_gaps(60), columns=list("abcd"), y=y, missing="marginalize", l2=1)
-    objective, theta = fit._uncertainty.objective, np.random.default_rng(0).normal(size=len(fit.theta))
+    objective, theta = fit.errors.sandwich.fitted.objective, np.random.default_rng(0).normal(size=len(fit.theta))
     ours, plain = (jax.jit(own)(objective.m, theta, objective.rows) for own in (total_hessian, autodiff_hessian))
     np.testing.assert_allclose(ours, plain, atol=1e-10)
 

@@ -106,7 +106,7 @@ def test_one_conditional_site_is_a_logistic_regression(name, distinct):
     result, peer = ebm.fit(model, x, name, y=y), sm.Logit(x, y).fit(disp=0, cov_type="HC0")
     np.testing.assert_allclose(result.theta, peer.params, rtol=1e-5)
     np.testing.assert_allclose(result.se, peer.bse, rtol=1e-5)
-    assert (result._uncertainty.objective.m.contexts is not None) == (distinct == 3)
+    assert (result.errors.sandwich.fitted.objective.m.contexts is not None) == (distinct == 3)
 
 
 def test_lbfgs_is_well_conditioned_for_a_users_badly_scaled_energy():

@@ -14,7 +14,6 @@ import ebmjax as ebm
 from ebmjax.engine.sizes import check_covariance_size
 from ebmjax.engine.sources import HostShares
 from ebmjax.fitting import checkpoint
-from ebmjax.inference import covariance as uncertainty
 from ebmjax.runtime import memory
 from tests import oracle
 
@@ -170,14 +169,14 @@ def test_a_checkpoint_belongs_to_one_fit(tmp_path):
         {"clusters": np.arange(1003) // 7, "estimator": "nodewise"},
     ],
 )
-def test_errors_without_the_hessian(monkeypatch, set_limits, options):
+def test_errors_without_the_hessian(set_limits, options):
     exact = ebm.fit("ising", X, **options)
-    set_limits(affordable_hessian_parameters=0, covariance_parameters=0)
+    exact_cov, expected = exact.cov, ebm.wald(exact, "x0:x1")
+    set_limits(affordable_hessian_parameters=0, covariance_parameters=0)  # forming H is then an error
     fit = ebm.fit("ising", ebm.stream(X), **options, optimizer="lbfgs", covariance=False, tol=1e-6)
-    monkeypatch.setattr(uncertainty, "objective_hessian", None)
     matrix = np.random.default_rng(0).normal(size=(3, 10))
-    assert ebm.contrasts(fit, matrix).cov == pytest.approx(matrix @ exact.cov @ matrix.T, rel=1e-4, abs=1e-6)
-    found, expected = ebm.wald(fit, "x0:x1"), ebm.wald(exact, "x0:x1")
+    assert ebm.contrasts(fit, matrix).cov == pytest.approx(matrix @ exact_cov @ matrix.T, rel=1e-4, abs=1e-6)
+    found = ebm.wald(fit, "x0:x1")
     assert found.statistic == pytest.approx(expected.statistic, rel=1e-3)
     assert found.p == pytest.approx(expected.p, rel=0.01)  # without H, a unit's leverage is its share of the rows
 

@@ -183,7 +183,7 @@ def test_short_sequences_lose_their_padding_and_nothing_else(set_limits, long_on
     sequences[70:70] = long if long_ones else [long[0][:8] + [None] * 192]
     weights = rng.uniform(0.5, 2, len(sequences))
     result = latent.fit_hmm(sequences, 2, weights=weights, starts=0)
-    assert [part.data.shape[1] for part in result._uncertainty._em.parts] == [200] * long_ones + [8]
+    assert [part.data.shape[1] for part in result.errors._em.parts] == [200] * long_ones + [8]
 
     total = 0
     for weight, sequence in zip(weights / weights.mean(), sequences, strict=True):

@@ -1,21 +1,21 @@
 """The bootstrap."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import InputError, listing, warn
 from ...fitting import Estimates, Fit
+from ...fitting.fit_errors import FitErrors
 from ...fitting.result import follows_a_lasso
-from ...inference.covariance import Uncertainty, blanked
+from ...inference.known import Known
 from ...inference.reference import Reference
 from ...inference.resampling_schemes import unit_name, with_replacement
 from ...inference.survey import design_df
 from ...latent import HMMFit, LatentFit
 from ...notes import Topic, about
-from ...results.estimates import Section, check_level, read_only, uncertainty_of
+from ...results.estimates import Section, check_level, read_only
 from ...results.sections import network_sections
 from ...runtime.host import Seed, on_host
 from ...runtime.progress import Progress
@@ -29,35 +29,19 @@ _LARGE_BIAS = 1  # in standard errors
 _MOST_UNBOUNDED = 0.025  # the share of a value's draws that its standard error may leave out
 
 
-class _Spread(Uncertainty):
-    """That of the finite draws. A value with many others has no standard error."""
-
-    ready = True
-
-    def __init__(self, draws: np.ndarray, design_df: float) -> None:
-        is_finite = np.isfinite(draws)
-        counts = is_finite.sum(axis=0).clip(2)
-        centred = np.where(is_finite, draws - draws.sum(axis=0, where=is_finite) / counts, 0)
-        self._centred = centred / np.sqrt(counts - 1)
-        self._withheld = is_finite.mean(axis=0) < 1 - _MOST_UNBOUNDED
-        self._design_df = design_df
-
-    @property
-    def reference(self) -> Reference:
-        """That of a test on this covariance, which is noisy from both the table's units and the resamples."""
-        resamples, size = self._centred.shape
-        df = np.full(size, 1 / (1 / self._design_df + 1 / (resamples - 1)))
-        # With no H, a joint test weighs each term by its own noisy variance. It sums squares of t, whose mean is this.
-        mean_square = df / np.maximum(df - 2, df / 3)
-        return Reference(np.sqrt((1 + 1 / self._design_df) * mean_square), df, df, np.zeros(size))
-
-    @property
-    def variances(self) -> np.ndarray:
-        return np.where(self._withheld, np.nan, np.einsum("bk,bk->k", self._centred, self._centred))
-
-    @cached_property
-    def cov(self) -> np.ndarray:
-        return blanked(self._centred.T @ self._centred, self._withheld)
+def _errors_of_draws(draws: np.ndarray, design_df: float) -> Known:
+    """The covariance of the finite draws [B, K]. A value with many draws that are not finite has no standard error."""
+    resamples, size = draws.shape
+    is_finite = np.isfinite(draws)
+    counts = is_finite.sum(axis=0).clip(2)
+    centred = np.where(is_finite, draws - draws.sum(axis=0, where=is_finite) / counts, 0)
+    is_withheld = is_finite.mean(axis=0) < 1 - _MOST_UNBOUNDED
+    # The covariance is noisy both from the table's rows or clusters and from the resamples.
+    df = np.full(size, 1 / (1 / design_df + 1 / max(resamples - 1, 1)))
+    # With no H, a joint test weighs each term by its own noisy variance. It sums squares of t, whose mean is this.
+    mean_square = df / np.maximum(df - 2, df / 3)
+    reference = Reference(np.sqrt((1 + 1 / design_df) * mean_square), df, df, np.zeros(size))
+    return Known(reference=reference, root=np.where(is_withheld, np.nan, centred / np.sqrt(counts - 1)))
 
 
 class Bootstrap(Estimates):
@@ -134,10 +118,10 @@ def _summarised(fit: Fit | LatentFit, resamples: _Resamples, statistic: Statisti
     noisy = (thetas + resamples.noise)[sound]
     widened = statistic.limits(noisy, (further + resamples.noise)[sound]) if np.ndim(resamples.noise) else draws[sound]
     notes = [*statistic.doubts, *resamples.notes]
-    spread = _Spread(draws[sound], resamples.df)
+    spread = _errors_of_draws(draws[sound], resamples.df)
     if isinstance(fit, LatentFit) and statistic.names == fit.names and fit.boundary.any():
         widened = np.where(fit.boundary, np.nan, widened)
-        spread = _Spread(widened, resamples.df)
+        spread = _errors_of_draws(widened, resamples.df)
         notes.append(_BOUNDARY)
     percentiles = Percentiles(widened, resamples.df)
     if (is_unbounded := np.isinf(draws)).any():
@@ -161,7 +145,7 @@ def _summarised(fit: Fit | LatentFit, resamples: _Resamples, statistic: Statisti
         _names=tuple(statistic.names),
         _heading=(f"Bootstrap{f' of {subject}' if subject else ''}: {resamples.heading}",),
         _subject=subject,
-        _uncertainty=spread,
+        errors=spread,
         _fit=fit,
         _resamples=resamples,
         _percentiles=percentiles,
@@ -229,7 +213,7 @@ def bootstrap(
         notes.append(_SPREAD)
     else:
         # No resample fills an empty cell, so under a ridge the draws alone would be sure of what the table leaves open.
-        noise = uncertainty_of(fit).penalty_noise(rng, resamples)
+        noise = fit.errors.sandwich.penalty_noise(rng, resamples) if isinstance(fit.errors, FitErrors) else 0.0
     if failed:
         notes.append(
             f"{failed:,} of {resamples:,} resamples failed ({causes}), and are left out. They are the most extreme "

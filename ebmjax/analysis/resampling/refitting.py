@@ -15,17 +15,17 @@ from ...engine.status import Status
 from ...errors import InputError
 from ...estimators.estimator import NAMED
 from ...fitting import Fit
+from ...fitting.fit_errors import FitErrors
 from ...fitting.procedure import Maximise
 from ...fitting.recipe import Recipe, kept_recipe, recipe_of
 from ...fitting.refit import reweighted_fits
-from ...inference.covariance import Sandwich
 from ...inference.resampling_schemes import merged_weights
+from ...inference.sandwich import Sandwich
 from ...latent import LatentFit
 from ...latent.recipe import latent_recipe
 from ...procedures.lasso.penalised import Penalised, point_estimates, takes_batches
 from ...procedures.lasso.regressions import batch_size
 from ...procedures.nodewise import Nodewise
-from ...results.estimates import Mapped, uncertainty_of
 from ...runtime.precision import precision
 from ...runtime.progress import Progress
 from ...runtime.threads import in_parallel, one_blas_thread
@@ -81,7 +81,7 @@ def refits(fit: Fit, counts: Iterable[np.ndarray], total: int, progress: Progres
     thetas, codes, done = np.zeros((total, fit.model.size)), np.zeros(total, int), 0
     with precision(recipe.problem.dtype), one_blas_thread():
         direct = isinstance(recipe.method, Maximise | Nodewise) and not recipe.options.stochastic
-        quick = direct and fit.converged and _sandwich(fit).affordable
+        quick = direct and fit.converged and _sandwich(fit).fitted.is_affordable
         for theta, code in (_batched if quick else _repeated)(fit, iter(counts)):
             thetas[done : done + len(code)], codes[done : done + len(code)] = theta, code
             done += len(code)
@@ -137,10 +137,8 @@ def remedy_for_failures(fit: Fit | LatentFit) -> str:
 
 
 def _sandwich(fit: Fit) -> Sandwich:
-    own = uncertainty_of(fit)
-    errors = own.source if isinstance(own, Mapped) else own
-    assert isinstance(errors, Sandwich)
-    return errors
+    assert isinstance(fit.errors, FitErrors)
+    return fit.errors.sandwich
 
 
 def _serial(recipe: Recipe) -> bool:
@@ -150,12 +148,12 @@ def _serial(recipe: Recipe) -> bool:
 
 def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """On the device, from the whole table's optimum and Hessian."""
-    errors = _sandwich(fit)
+    errors = _sandwich(fit).fitted
     problem, objective = errors.problem, errors.objective
     objective = replace(objective, rows=objective.rows.trimmed())
     inverse = np.zeros((problem.model.size,) * 2, problem.dtype)
-    inverse[np.ix_(problem.free, problem.free)] = errors.bread.inverse
-    fixed = jax.device_put((problem.cast(errors.solution.theta), inverse, problem.scale))
+    inverse[np.ix_(problem.free, problem.free)] = errors.factor.inverse
+    fixed = jax.device_put((problem.cast(errors.theta), inverse, problem.scale))
     size = int(np.clip(_BATCH_WORK / (10 * problem.work(errors.objective)[1]), 1, 32))
 
     def batches() -> Iterator[np.ndarray]:
@@ -165,8 +163,7 @@ def _batched(fit: Fit, counts: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarra
     def run(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         padded = objective.rows.laid_out(weights[np.arange(size) % len(weights)])
         theta, code = (a[: len(weights)] for a in jax.device_get(reweighted_fits(objective, padded, *fixed)))
-        if isinstance(uncertainty := uncertainty_of(fit), Mapped):
-            theta = uncertainty.function(theta.T).T
+        theta = _sandwich(fit).mapped(theta.T).T
         return np.where(fit.fixed, fit.theta, theta), code
 
     return in_parallel(run, batches(), serial=_serial(kept_recipe(fit)))

@@ -21,14 +21,16 @@ from ...engine.solvers.proximal import Descent, Geometry, descend
 from ...engine.status import Status, ran_away
 from ...errors import InputError, plural, unknown
 from ...estimators import Estimator
-from ...estimators.estimator import NAMED, is_named
+from ...estimators.estimator import NAMED
 from ...estimators.row_function import Criterion, Terms
-from ...fitting.diagnosis import Verdict
+from ...fitting.diagnosis import Diagnosis, diagnose
+from ...fitting.fitted_problem import FittedProblem
 from ...fitting.options import Options
 from ...fitting.plan import LOOSE_TOL, TIGHT_TOL, default_tol
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Maximise, Procedure, Traits
-from ...inference.covariance import Sandwich
+from ...inference.meat import RowMeat
+from ...inference.sandwich import Sandwich
 from ...models.builtin.pairwise import Pairwise, places_of
 from ...models.hints import lasso_groups
 from ...models.regression import is_regression
@@ -38,7 +40,7 @@ from ...runtime.devices import on_device
 from ..nodewise import Nodewise, averaged, averaging, untie
 from ..registry import as_procedure
 from ..sml.procedure import SML
-from .debiased import Debiased
+from .debiased import NewtonDebiasing
 from .regressions import Regressions, has_small_regressions
 
 _MAX_STEPS, _STRIDE = 10_000, 200
@@ -233,12 +235,12 @@ class Sparse:
         solution = solution._replace(
             theta=problem.theta, value=float(value), gradient=gradient.astype(float), direction=gradient.astype(float)
         )
-        count = self.estimator.neighborhood.count(problem.model.sizes)
-        sandwich = Sandwich(problem, objective, solution, count, is_named(self.estimator))
-        if not moving.any():
-            return Estimate(solution, sandwich, sandwich.accept(Verdict(solution.status, problem.free, ()))), present
-        verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
-        return Estimate(solution, sandwich, verdict), present
+        fitted = FittedProblem(problem, solution, self.estimator, objective)
+        diagnosis = Diagnosis(solution.status, problem.free)
+        if moving.any():
+            diagnosis = diagnose(fitted, fitted.is_affordable if options.covariance is None else options.covariance)
+        # This sandwich gives H and J, but ignores the selection. Only a debiased estimate gets standard errors.
+        return Estimate(solution, Sandwich(fitted, RowMeat(fitted)), diagnosis._replace(withheld=problem.free)), present
 
 
 def _mean_of_copies(theta: np.ndarray, source: np.ndarray) -> np.ndarray:
@@ -346,8 +348,7 @@ class Penalised(Procedure):
         selection += f", by the {self.rule.upper()} rule" if sparse.nodewise else ""
         selection += f", and those were refitted without it{by}." if refit else "."
         if converged and outcome.diagnosis.status not in (Status.MAX_STEPS, Status.STALLED):
-            debiased = Debiased(sparse.tied, sparse.estimator, outcome.minimum.theta, outcome.covariance)
-            outcome = outcome._replace(covariance=debiased)
+            outcome = outcome._replace(debiasing=NewtonDebiasing(sparse.tied, sparse.estimator, outcome.minimum))
             selection += _DEBIASED
         notes = [*self._notes(problem), Note(selection, topic=Topic.LASSO_SELECTION)]
         extras = {"l1": np.bincount(sparse.source, strength) * (refit is None), "left_out": left_out, "path": path}

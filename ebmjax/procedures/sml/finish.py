@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...inference.covariance import Sandwich
+from ...inference.sandwich import Sandwich
 from .persistent import Learner, Walkers
 
 MOST_PARAMETERS = 6000  # beyond this, forming H would take far longer than the fit
@@ -86,8 +86,8 @@ def newton_step(
 
     The noise is the spread among batches of steps. The batches grow, so that they come to outlast the chains' memory.
     """
-    problem, theta = sandwich.problem, sandwich.solution.theta
-    se = np.sqrt(np.where(sandwich.variances > 0, sandwich.variances, np.inf))
+    theta = sandwich.fitted.theta
+    se = np.sqrt(np.where((sandwich.variances > 0) & ~sandwich.unvarying, sandwich.variances, np.inf))
     batch_length = _FIRST_BATCH
     batches: list[np.ndarray] = []
     while True:
@@ -97,7 +97,7 @@ def newton_step(
         if len(batches) < _FEWEST_BATCHES:
             continue
         noise = np.std(batches, axis=0, ddof=1) / np.sqrt(len(batches))
-        newton = NewtonStep(np.mean(batches, axis=0), noise, se, problem.scale.logit_scale)
+        newton = NewtonStep(np.mean(batches, axis=0), noise, se, sandwich.fitted.scale.logit_scale)
         if newton.is_precise(tol) or newton.is_surely_long(tol) or len(batches) * batch_length >= most_steps:
             return newton
         if len(batches) == _MOST_BATCHES:

@@ -14,13 +14,15 @@ from ...engine.status import Status
 from ...errors import InputError, listing
 from ...estimators.estimator import NAMED
 from ...estimators.sampled_likelihood import sampled_likelihood
-from ...fitting.diagnosis import Verdict, diagnose
+from ...fitting.diagnosis import Diagnosis, diagnose, judged
+from ...fitting.fitted_problem import FittedProblem
 from ...fitting.options import Options
 from ...fitting.preconditioning import CentredPreconditioner
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ...fitting.stochastic import windows
-from ...inference.covariance import Sandwich
+from ...inference.meat import RowMeat
+from ...inference.sandwich import Sandwich
 from ...limits import limits
 from ...models.hints import traits_of
 from ...sampling.query import Query, check_counts
@@ -168,7 +170,7 @@ class _Training:
         # Where the maximum is known to be unique, a flat direction only means that the draws lack a rare feature.
         for _ in range(_SETS_OF_DRAWS if self.has_one_optimum else 1):
             sandwich = self.sandwich(check)
-            if sandwich.judge(True).status == Status.CONVERGED:
+            if diagnose(sandwich.fitted, form_hessian=True).status == Status.CONVERGED:
                 break
             key = jax.random.fold_in(check.walkers.key, 1)
             check = check._replace(walkers=check.walkers._replace(key=key))
@@ -268,7 +270,8 @@ class _Training:
         """The errors at the check's θ. If no Newton step follows, they are widened by the mismatch that is left."""
         solution = self.endpoint(check)
         inflation = 1 if self.takes_newton_step else 1 + check.mismatch.distance**2
-        return Sandwich(self.problem, self.likelihood(check, solution), solution, 1, False, inflation)
+        fitted = FittedProblem(self.problem, solution, None, self.likelihood(check, solution))
+        return Sandwich(fitted, RowMeat(fitted), inflation=inflation)
 
     def outcome(self) -> Estimate:
         problem, options = self.problem, self.options
@@ -287,26 +290,28 @@ class _Training:
         if is_matched and (newton := check.newton) is not None:
             solution = solution._replace(theta=solution.theta + newton.step)
             notes[0] = _NEWTON_STEP.format(newton.distances.max(), newton.relative_noise.max())
-            sandwich.inflate(1 + float(np.mean(newton.relative_noise**2)))
-            verdict = Verdict(Status.CONVERGED, np.zeros_like(problem.free), tuple(notes))
+            sandwich = replace(sandwich, inflation=1 + float(np.mean(newton.relative_noise**2)))
+            verdict = Diagnosis(Status.CONVERGED, np.zeros_like(problem.free), tuple(notes), covers_hessian=True)
             return Estimate(solution, sandwich, verdict)
         if is_matched and problem.model.size > MOST_PARAMETERS:
             notes.append(_MOMENTS_ALONE)
         if first is not None and has_no_optimum:
-            verdict = first.diagnosis._replace(notes=(*notes, _NO_OPTIMUM, *first.diagnosis.notes))
+            verdict = first.diagnosis._replace(
+                notes=(*notes, _NO_OPTIMUM, *first.diagnosis.notes), covers_hessian=False
+            )
             verdict = verdict if is_matched and not check.fault else verdict._replace(withheld=problem.free)
         elif check.fault:
-            verdict = Verdict(Status.STALLED, problem.free, (_UNMIXED.format(check.fault),))
+            verdict = Diagnosis(Status.STALLED, problem.free, (_UNMIXED.format(check.fault),))
         elif is_matched:
-            verdict = sandwich.judge(sandwich.ready if options.covariance is None else options.covariance)
+            verdict = diagnose(sandwich.fitted, sandwich.ready if options.covariance is None else options.covariance)
             return Estimate(solution, sandwich, verdict._replace(notes=(*notes, *verdict.notes)))
         else:
             distances = abs(z) if check.newton is None else check.newton.distances
             worst = listing(problem.model.names[i] for i in np.argsort(-distances)[:5])
-            verdict = Verdict(
+            verdict = Diagnosis(
                 solution.status, problem.free, (*notes, _UNFINISHED.format(solution.steps, f", least so in {worst}"))
             )
-        return Estimate(solution, sandwich, sandwich.accept(verdict))
+        return Estimate(solution, sandwich, verdict)
 
 
 class _Generative(_Training):
@@ -374,15 +379,16 @@ class _Generative(_Training):
     def outcome(self) -> Estimate:
         problem, check = self.problem, self.trained(self.problem.start.astype(float))
         solution = self.endpoint(check)
-        sandwich = Sandwich(problem, self.learner.data, solution, 1, True)
+        fitted = FittedProblem(problem, solution, None, self.learner.data)
         notes = [_GENERATIVE.format(check.mismatch.distance)]
         status = Status.STALLED if check.fault else solution.status
         if status != Status.CONVERGED:
             notes.append(check.fault or _UNFINISHED.format(solution.steps, ""))
         if problem.empty_cells:
-            status, _, more = diagnose(problem, self.learner.data, solution, None, True)
-            notes += more
-        return Estimate(solution, sandwich, sandwich.accept(Verdict(status, problem.free, tuple(notes))))
+            by_cells = judged(fitted, solution, None, trust_empty_cells=True)
+            status = by_cells.status
+            notes += by_cells.notes
+        return Estimate(solution, Sandwich(fitted, RowMeat(fitted)), Diagnosis(status, problem.free, tuple(notes)))
 
 
 _MOMENTS = "On fresh chains, the model's moments are {:.2g} standard errors from the data's, and at most {:.2g}."

@@ -1,0 +1,77 @@
+"""A problem at the point where its solver stopped, as the diagnosis and the covariance read it."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..engine.factor import stays_on_device
+from ..engine.minimise import Minimum
+from ..engine.objective import Objective
+from ..engine.scale import Scale
+from ..engine.sizes import hessian_is_affordable
+from ..estimators import Estimator
+from ..inference.fitted import FittedObjective
+from ..inference.unidentified import local_neighborhood, unidentified_directions
+from ..runtime.precision import precision
+from .problem import Problem
+
+
+class FittedProblem(FittedObjective):
+    """A problem with the `minimum` of an estimator's objective.
+
+    A procedure that minimised another `objective` passes it: a lasso's with its norm, or a sampled likelihood, which
+    has no estimator.
+    """
+
+    def __init__(
+        self, problem: Problem, minimum: Minimum, estimator: Estimator | None, objective: Objective | None = None
+    ) -> None:
+        self.problem = problem
+        self.minimum = minimum
+        self.estimator = estimator
+        self._given_objective = objective
+        self.theta = minimum.theta
+        self.known_hessian = minimum.hessian
+        self.model = problem.model
+        self.table = problem.table
+        self.free = problem.free
+        self.ridge = problem.ridge
+        self.dtype = problem.dtype
+        self.seed = problem.seed
+        self.components = 1 if estimator is None else estimator.neighborhood.count(problem.model.sizes)
+        self.stays_on_device = problem.mesh is None and stays_on_device(problem.model.size)
+
+    @cached_property
+    def objective(self) -> Objective:  # type: ignore[override]
+        if self._given_objective is not None:
+            return self._given_objective
+        assert self.estimator is not None
+        with precision(self.dtype):
+            return self.problem.objective(self.estimator)
+
+    @cached_property
+    def is_affordable(self) -> bool:  # type: ignore[override]
+        with precision(self.dtype):
+            return hessian_is_affordable(self.model.size, lambda: self.problem.work(self.objective)[1])
+
+    @property
+    def scale(self) -> Scale:
+        return self.problem.scale
+
+    def unidentified_directions(self, min_curvature: np.ndarray) -> np.ndarray | None:
+        """A linear energy needs none, since its Hessian is flat along every direction that changes no log-odds."""
+        if self.problem.is_linear:
+            return None
+        return unidentified_directions(self.problem, local_neighborhood(self.objective.m), self.theta, min_curvature)
+
+    def logit_scale_at_estimate(self) -> np.ndarray:
+        return self.problem.logit_scale_at(self.working_theta)
+
+    def preconditioner(self) -> Any:
+        return self.problem.basis(self.theta)
+
+    def check_unchanged(self) -> None:
+        """The errors are computed after `fit` returns, so an energy's Python callbacks may have changed too."""
+        super().check_unchanged()
+        self.model.definition.check_callbacks()
