@@ -125,7 +125,7 @@ class FitErrors(StandardErrors):
         fitted = sandwich.fitted
         size = len(fitted.theta)
         of_theta = matrix if sandwich.linear is None else matrix @ sandwich.linear
-        unknown = of_theta[:, diagnosis.withheld].any(axis=1)
+        unknown = np.asarray(of_theta[:, diagnosis.withheld].any(axis=1))
         is_singular = diagnosis.status == Status.SINGULAR and diagnosis.covers_hessian
         is_hessian_quicker = size <= limits().covariance_parameters and size < _COLUMNS_PER_CONTRAST * len(matrix)
         if unknown.any() and is_singular and sandwich.linear is None and is_on_a_ridge(fitted):

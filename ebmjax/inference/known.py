@@ -200,6 +200,6 @@ class Known(StandardErrors):
             raise InputError("This fit was saved without its covariance. Refit, and use save(path, covariance=True).")
 
 
-def blanked(cov: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+def blanked(cov: np.ndarray, unknown: Any) -> np.ndarray:
     """The covariance with NaN in the rows and columns of this mask."""
     return np.where(unknown | unknown[:, None], np.nan, cov) if unknown.any() else cov

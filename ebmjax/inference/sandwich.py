@@ -62,7 +62,8 @@ class Sandwich(Generic[Fitted]):
         """The covariance, [K, K]."""
         fitted = self.fitted
         check_covariance_size(len(fitted.theta))
-        cov = fitted.over_all(self.inflation * fitted.factor.sandwich(self.meat.with_penalty()))
+        over_free = self.inflation * fitted.factor.sandwich(self.meat.with_penalty())
+        cov = np.asarray(fitted.over_all(over_free))
         # Whichever is read first, the diagonal and the variances are then equal to the last digit.
         np.fill_diagonal(cov, vars(self).setdefault("_theta_variances", cov.diagonal().clip(0)))
         return self._mapped_on_both_sides(cov)
