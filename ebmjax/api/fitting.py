@@ -1,41 +1,26 @@
 """`fit`: from a model and a table to a result."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from ..data.roles import parsed_na
 from ..data.spec import TableSpec
-from ..engine.loops import HostLoop, NoCheckpoint
-from ..engine.sizes import check_covariance_size, check_fit_size
-from ..errors import InputError, warn
 from ..estimators import Estimator
-from ..estimators.consistency import consistency_doubts
-from ..estimators.estimator import NAMED, frozen_for
-from ..fitting.checkpoint import CheckpointFile, data_digest
-from ..fitting.not_finite import refuse_faulty_energy
 from ..fitting.options import Options
 from ..fitting.problem import build_problem
-from ..fitting.procedure import Maximise, Procedure
-from ..fitting.recipe import Recipe
+from ..fitting.procedure import Procedure
 from ..fitting.result import Fit
-from ..inference.choice import check_one_row
 from ..io.writing import PathLike
 from ..models import Model
-from ..models.hints import refuse_hopeless_fit, traits_of
-from ..procedures.lasso.penalised import Penalised
-from ..procedures.nodewise import without_advice_to_marginalize
-from ..procedures.registry import as_procedure, with_estimator
+from ..procedures.registry import as_procedure
 from ..runtime.devices import Processes, find_mesh
 from ..runtime.host import Seed, on_host
 from ..runtime.memory import release_programs
 from ..runtime.precision import working_dtype
-from ..runtime.progress import Progress
+from .preparing import build_recipe, check_neighborhood, check_sizes, mesh_for_rows, table_for_procedure
 from .resolve_model import model_and_table
-
-_ROWS_PER_DEVICE = 1024
+from .running import run_recipe
 
 
 @on_host(pure="solve")
@@ -89,9 +74,9 @@ def fit(
         y: what a conditional model is conditioned on: an array with a row per row, or column names. With `ordinal` or
             `potts` these are covariates. A column of text, or one that has `levels`, becomes indicators.
         counts: how often each row occurs, possibly fractional: numbers or a column name.
-        weights: sampling weights, likewise. They are rescaled to mean 1.
+        weights: sampling weights, as numbers or a column name. They are rescaled to mean 1.
         clusters: a label per row, or a column name. Rows with the same label may depend on each other.
-        strata: likewise, the strata within which the rows or clusters were sampled.
+        strata: the strata within which the rows or clusters were sampled, given as `clusters` is.
         lags: for rows in time order, the lags that Newey and West's errors span, or `auto`.
         small_sample: multiply J by G/(G−1)·(n−1)/(n−k), for G clusters or rows and k parameters a variable.
         columns: the columns to model, in order. By default all that have no other role.
@@ -117,9 +102,9 @@ def fit(
         covariance: True forms the Hessian now, whatever it costs, so that `status` covers singularity. False leaves a
             costly one until standard errors are asked for.
         dtype: `float64` (the default, except on a TPU or with an optax optimiser) or `float32`.
-        seed: for minibatches, chains, searches and an RBM's start.
-        devices: those that share the rows: a list, or a count of local ones. By default all, if each would get 1,024
-            rows. After `jax.distributed.initialize`, that is every process's, and each must make the same call.
+        seed: the seed of minibatches, chains, searches and an RBM's start.
+        devices: the devices that share the rows: a list, or a count of local ones. By default all, if each would get
+            1,024 rows. After `jax.distributed.initialize`, that is every process's, and each must make the same call.
         checkpoint: a file that keeps the solver's state. If it exists, the fit goes on from there.
         progress: whether to show progress on standard error. By default, once a fit has taken a few seconds.
 
@@ -128,115 +113,29 @@ def fit(
     >>> result.status, result.names, result.theta.round(4).tolist()
     ('converged', ('a', 'b', 'a:b'), [-1.3863, -1.3863, 2.7726])
     """
-    release_programs()
-    method = as_procedure(estimator)
+    spec = TableSpec.from_keywords(locals())
+    procedure = as_procedure(estimator)
     options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed)
     dtype = working_dtype(np.float32 if dtype is None and options.stochastic else dtype)
-    if isinstance(model, Model) and method.traits.estimator:
-        method.traits.estimator.neighborhood.count(
-            model.sizes
-        )  # refuse a sum that is too large before reading anything
-    spec = TableSpec(
-        columns=columns,
-        ignore=ignore,
-        na=na,
-        levels=levels,
-        counts=counts,
-        weights=weights,
-        y=y,
-        clusters=clusters,
-        strata=strata,
-        lags=lags,
-        small_sample=small_sample,
-        missing=missing,
-        max_missing=max_missing,
-    )
-    is_by_name = isinstance(model, str)
+    check_neighborhood(model, procedure)
     mesh = find_mesh(devices)
-    with (team := Processes.of(mesh)).watched():
-        model, table = model_and_table(model, model_options, data, spec, team)
-    is_worth_sharing = mesh is not None and table.length >= _ROWS_PER_DEVICE * mesh.size
-    wants_all_devices = devices is not None or team.size > 1 or is_worth_sharing
-    can_share_rows = method.traits.shares_rows and not options.stochastic
-    if not (wants_all_devices and can_share_rows):
-        mesh = None
-    check_fit_size(model.size, dtype, len(model.sizes))
-    is_plain_pl = method.traits.estimator is NAMED["pl"] and "selected_by" not in method.traits.settings
-    if table.ignoring and not (traits_of(model).takes_blanks and is_plain_pl):
-        raise InputError('missing="ignore" is for pl on a Potts model in the full gauge. Use drop or marginalize.')
-    if not method.traits.takes_partial_rows:
-        table = without_advice_to_marginalize(table)
-    doubts = []
-    if method.traits.estimator:
-        frozen = frozen_for(method.traits.estimator, model, None if table.y is None else table.y[0])
-        method = with_estimator(method, frozen)
-        doubts = consistency_doubts(frozen, model.sizes)
-    if optimizer == "newton" or covariance:
-        check_covariance_size(model.size)
+    release_programs()
+
+    processes = Processes.of(mesh)
+    with processes.watched():
+        frozen, table = model_and_table(model, model_options, data, spec, processes)
+    check_sizes(frozen, options, dtype)
+
     problem = build_problem(
-        model,
-        table,
+        frozen,
+        table_for_procedure(table, frozen, procedure),
         dtype=dtype,
         init=init,
         fixed=fixed,
         l2=l2,
         l1=l1,
         seed=seed,
-        mesh=mesh,
-        is_made_for_table=is_by_name,
+        mesh=mesh_for_rows(mesh, table, procedure, options, is_users_choice=devices is not None),
+        is_made_for_table=isinstance(model, str),
     )
-    if problem.l1 is not None and not isinstance(method, Penalised):
-        method = Penalised(method)
-    if table.is_one_row:
-        check_one_row(table, int(problem.free.sum()), isinstance(method, Maximise))
-    refuse_hopeless_fit(model, table.examples, problem.free_unpenalised)
-    for doubt in doubts:
-        warn(doubt)
-
-    settings = {
-        "missing": missing,
-        "weighted": weights is not None,
-        "named": table.named,
-        "scalar_y": table.y is not None and table.y.ndim == 1,
-        "na": parsed_na(na),
-        **({"covariates": table.covariates} if table.covariates else {}),
-    }
-    with Processes.of(mesh).watched():
-        recipe = Recipe(problem, method, options, settings, tuple(doubts))
-        result, faults = _run_naming_faults(recipe, checkpoint, progress)
-    for fault in faults:
-        warn(fault)
-    return result
-
-
-def _run_naming_faults(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> tuple[Fit, list[str]]:
-    """Searching the energy for a NaN takes a compilation, so it waits for a fit to fail."""
-    if isinstance(recipe.method, Penalised):  # which would take a NaN gradient as a reason to leave every term out
-        refuse_faulty_energy(recipe.problem, recipe.method.traits.estimator)
-        return _run(recipe, checkpoint, progress)
-    try:
-        result, faults = _run(recipe, checkpoint, progress)
-    except (InputError, np.linalg.LinAlgError):
-        refuse_faulty_energy(recipe.problem, recipe.method.traits.estimator)
-        raise
-    if result.status == "stalled":
-        refuse_faulty_energy(recipe.problem, recipe.method.traits.estimator)
-    return result, faults
-
-
-def _run(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None) -> tuple[Fit, list[str]]:
-    team = Processes.of(recipe.problem.mesh)
-    if team.size > 1 and not recipe.problem.is_bulk and len(set(team.gather(data_digest(recipe)))) > 1:
-        raise InputError(
-            "The processes have different tables or settings. If each has its own rows, pass stream(rows, own=True). "
-            "For a separate fit in each, pass devices=1."
-        )
-    progress = progress if team.rank == 0 else False
-    file = None if checkpoint is None else CheckpointFile(checkpoint, recipe)
-    with file or nullcontext(), Progress(progress) as display:
-        result, faults = recipe.run(HostLoop(display, file or NoCheckpoint()))
-    if team.size > 1 and result.errors.ready:
-        result.errors.arrays()  # while every process is here to take part
-    if file and file.was_resumed:
-        result = Fit(**vars(result) | {"notes": (*result.notes, "Resumed from a checkpoint.")})
-    return result, faults
+    return run_recipe(build_recipe(problem, procedure, options, spec), checkpoint, progress)

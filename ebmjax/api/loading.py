@@ -1,4 +1,6 @@
-"""A `Fit` from a saved file. docs/files.md describes the format."""
+"""A `Fit` from a saved file, which `io/upgrade.py` has brought up to date. docs/files.md describes the format."""
+
+from typing import Any
 
 import numpy as np
 
@@ -16,49 +18,36 @@ from ..models.copies import frozen_model, labelled, with_parameters
 from ..notes import saved_notes
 from ..procedures.lasso.path import ARRAYS, Path
 
-_NO_REFERENCE = (
-    "This file holds no small-sample reference, so its p-values and intervals are the normal ones. They are too sure "
-    "with rare answers, a penalty or few clusters. Fit the table again to allow for those."
-)
+# The relative and absolute tolerance between a model's energies and the saved ones, which may come from float32.
+_ENERGY_TOLERANCE = 1e-4
 
 
 def restore_fit(saved: Container, model: Model | None, estimator: Estimator | None) -> Fit:
-    meta, arrays = saved.meta, saved.arrays
+    """The saved fit. `model` and `estimator` are the user's own, since a file holds no code."""
+    meta = saved.meta
+    arrays = saved.arrays
     with damage_reported(saved.path):
         described = meta["model"]
-        if described["kind"] is None:
-            model = _users_model(saved, model)
-        elif described["kind"] not in BUILT_IN:
-            raise InputError(f"{saved.path!r} holds a {described['kind']!r} model, from a newer ebmjax. Upgrade it.")
-        else:
-            built = BUILT_IN[described["kind"]](**described["settings"])
-            if model is not None and model != built:
-                raise InputError(f"{saved.path!r} holds {built!r}, not the model given. Load it without one.")
-            model = built
+        model = _users_model(saved, model) if described["kind"] is None else _built_in_model(saved, model)
         coding = Coding(dict(meta["coding"]))
         model = labelled(model, described["labels"], list(coding.values()), described["features"])
-        check_shapes(map(arrays.get, ["theta", "l2", "l1", "fixed", "left_out", "shift"]), (model.size,))
-        check_shapes(map(arrays.get, Reference._fields), (model.size,))
-        check_shapes(map(arrays.get, ["cov", "H", "J", "working"]), (model.size,) * 2)
-        check_shapes([arrays.get("shares")], (len(model.sizes), max(model.sizes)))
-        check_shapes([arrays.get("share_rows")], (len(model.sizes),))
-        steps = {name: arrays[f"path_{name}"] for name in ARRAYS} if "path_theta" in arrays else None
-        own_estimator = frozen_estimator(estimator, model.sizes) if isinstance(estimator, Estimator) else estimator
-        notes = saved_notes(meta)
-        if "cov" in arrays and not arrays.keys() >= set(Reference._fields):
-            arrays = {**arrays, **Reference.normal(model.size)._asdict()}
-            notes += (_NO_REFERENCE,)
+        _check_arrays(arrays, model)
+        _check_labels(coding, model)
+        if meta["named_estimator"]:
+            estimator = as_estimator(meta["settings"]["estimator"])
+        elif isinstance(estimator, Estimator):
+            estimator = frozen_estimator(estimator, model.sizes)
         result = Fit(
             model=model,
-            estimator=as_estimator(meta["settings"]["estimator"]) if meta["named_estimator"] else own_estimator,
+            estimator=estimator,
             theta=arrays["theta"],
             l2=arrays["l2"],
             l1=arrays.get("l1", np.zeros(model.size)),
             fixed=arrays["fixed"],
             left_out=arrays.get("left_out", np.zeros(model.size, bool)),
-            path=steps and Path(criterion=meta["settings"]["select"], **steps),
+            path=_lasso_path(saved),
             coding=coding,
-            notes=notes,
+            notes=saved_notes(meta),
             _settings=meta["settings"],
             errors=Known.from_arrays(arrays),
             _frequencies=Frequencies(arrays["shares"], arrays["share_rows"]) if "shares" in arrays else None,
@@ -66,30 +55,67 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             **{name: meta[name] for name in SAVED_SCALARS},
             **{name: float(arrays[name]) for name in SAVED_FLOATS},
         )
-        if coding.sizes != model.sizes or not all(isinstance(name, str) for name in [*coding, *(model.labels or ())]):
-            raise ValueError("its coding does not fit its model")
-        if len(model.labels or coding) != len(coding) or (model.features and len(model.names) != model.size):
-            raise ValueError("its labels do not fit its model")
-        repr(result)  # which reads the status, the settings and the coding
+        repr(result)  # This reads the status, the settings and the coding, so damage to any of them is found now.
         return result
 
 
+def _lasso_path(saved: Container) -> Path | None:
+    if "path_theta" not in saved.arrays:
+        return None
+    arrays: dict[str, Any] = {name: saved.arrays[f"path_{name}"] for name in ARRAYS}
+    return Path(criterion=saved.meta["settings"]["select"], **arrays)
+
+
+def _check_arrays(arrays: dict[str, np.ndarray], model: Model) -> None:
+    """Raise `ValueError` if an array that the file holds does not have the model's shape."""
+    vectors = ["theta", "l2", "l1", "fixed", "left_out", "shift", *Reference._fields]
+    check_shapes(map(arrays.get, vectors), (model.size,))
+    check_shapes(map(arrays.get, ["cov", "H", "J", "working"]), (model.size, model.size))
+    check_shapes([arrays.get("shares")], (len(model.sizes), max(model.sizes)))
+    check_shapes([arrays.get("share_rows")], (len(model.sizes),))
+
+
+def _check_labels(coding: Coding, model: Model) -> None:
+    """Raise `ValueError` if the file's coding and labels do not describe the model's sites."""
+    if coding.sizes != model.sizes or not all(isinstance(name, str) for name in [*coding, *(model.labels or ())]):
+        raise ValueError("its coding does not fit its model")
+    if len(model.labels or coding) != len(coding) or (model.features and len(model.names) != model.size):
+        raise ValueError("its labels do not fit its model")
+
+
+def _built_in_model(saved: Container, given: Model | None) -> Model:
+    """The built-in model that the file describes. A model that the user gave must be equal to it."""
+    described = saved.meta["model"]
+    if described["kind"] not in BUILT_IN:
+        raise InputError(f"{saved.path!r} holds a {described['kind']!r} model, from a newer ebmjax. Upgrade it.")
+    model = BUILT_IN[described["kind"]](**described["settings"])
+    if given is not None and given != model:
+        raise InputError(f"{saved.path!r} holds {model!r}, not the model given. Load it without one.")
+    return model
+
+
 def _users_model(saved: Container, model: Model | None) -> Model:
-    described, arrays = saved.meta["model"], saved.arrays
+    """The user's model, frozen, once its names, its sizes and a few of its energies are found to be the saved ones."""
+    described = saved.meta["model"]
     expected = f"parameters {listing(described['names'])} and sizes {listing(described['sizes'])}"
     if not isinstance(model, Model):
         raise InputError(
             f"{saved.path!r} was fitted with your own model, and a file holds no code. Pass it back in: "
             f"load(path, model). It has {expected}."
         )
-    model = with_parameters(model, described["names"])  # a file may have fitted leaves that this model holds
-    if described["labels"] is not None and list(model.sizes) == described["sizes"]:
+    # The saved names say which leaves were fitted. This model may hold some of those leaves as constants.
+    model = with_parameters(model, described["names"])
+    has_saved_sizes = list(model.sizes) == described["sizes"]
+    if has_saved_sizes and described["labels"] is not None:
         model = labelled(model, described["labels"])
-    if list(model.names) != described["names"] or list(model.sizes) != described["sizes"]:
+    if not has_saved_sizes or list(model.names) != described["names"]:
         raise InputError(f"This is not the model saved in {saved.path!r}, which has {expected}.")
-    then, y = arrays["check_energies"], arrays.get("check_y")
-    same = model.conditional == (y is not None)
-    model = frozen_model(model, y) if same else model
-    if not same or not np.allclose(energies_of(model, arrays["theta"], arrays["check_x"], y), then, 1e-4, 1e-4, True):
-        raise InputError(f"This model's energy differs from the one saved in {saved.path!r}. Pass the original.")
-    return model
+
+    arrays = saved.arrays
+    y = arrays.get("check_y")
+    if model.conditional == (y is not None):
+        model = frozen_model(model, y)
+        energies = energies_of(model, arrays["theta"], arrays["check_x"], y)
+        if np.allclose(energies, arrays["check_energies"], _ENERGY_TOLERANCE, _ENERGY_TOLERANCE, equal_nan=True):
+            return model
+    raise InputError(f"This model's energy differs from the one saved in {saved.path!r}. Pass the original.")

@@ -60,7 +60,7 @@ def _energy_fault(problem: Problem, theta: np.ndarray) -> str | None:
 
     batch_size = int(np.clip(_MOST_CELLS // model.size, 1, _LARGEST_BATCH))
     energies, has_gradient = map(np.asarray, jax.lax.map(check, (problem.cast(x), y), batch_size=batch_size))
-    is_row = np.arange(len(x)) < len(problem.host_rows.data.x)
+    is_row = np.arange(len(x)) < len(problem.rows.sample.data.x)
     has_energy = np.isfinite(energies) | (~is_row & (energies > 0))
     if has_energy.all() and has_gradient.all():
         return None
@@ -98,7 +98,7 @@ def _states_to_search(problem: Problem) -> tuple[np.ndarray, np.ndarray | None]:
     They are the rows, then the rows' single-site changes, and then all the model's states. If those are too many, the
     lowest and the highest state stand for them.
     """
-    x, y = problem.host_rows.data[:2]
+    x, y = problem.rows.sample.data[:2]
     sizes = np.array(problem.model.sizes)
     most_states = _MOST_CELLS // len(sizes)
     changes = np.argwhere(np.arange(sizes.max()) < sizes[:, None])  # every (site, state)

@@ -74,15 +74,6 @@ class Problem(Parameters):
     def rows(self) -> TableRows:
         return TableRows(self.model, self.table, self.dtype, self.mesh, self.grouped)
 
-    # Former names, until every caller has moved.
-    @property
-    def host_rows(self) -> Any:
-        return self.rows.sample
-
-    @property
-    def row_capacity(self) -> int:
-        return self.rows.capacity
-
     @property
     def is_bulk(self) -> bool:
         """Whether the table is too large to be held in memory, and so is streamed."""

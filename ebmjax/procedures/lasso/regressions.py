@@ -46,7 +46,7 @@ def has_small_regressions(problem: Problem) -> bool:
 def batch_size(problem: Problem, mesh: Mesh | None) -> int:
     """How many tables of this problem's shape to solve at once. Together they share the host's work on a path."""
     most_cells, most_tables = (2**18, 24) if jax.default_backend() == "cpu" else (2**22, 128)
-    cells = problem.row_capacity * sum(q - 1 for q in problem.model.sizes)
+    cells = problem.rows.capacity * sum(q - 1 for q in problem.model.sizes)
     on_each_device = int(np.clip(most_cells // cells, 1, most_tables))
     return on_each_device * (1 if mesh is None else mesh.size)
 
@@ -111,10 +111,10 @@ class Regressions:
 
 def _stacked(problems: Sequence[Problem]) -> Rows:
     """The tables' distinct rows, [T, N, …], padded to a length that the source table's shape sets."""
-    length = max(64, 1 << (problems[0].row_capacity - 1).bit_length())
+    length = max(64, 1 << (problems[0].rows.capacity - 1).bit_length())
     tables = []
     for problem in problems:
-        rows = problem.host_rows
+        rows = problem.rows.sample
         x, y, *_ = rows.data
         predictors = x if y is None else problem.cast(np.column_stack([x, y]))
         tables.append(rows._replace(data=predictors, used=np.int32(len(rows.weight))).padded(length))

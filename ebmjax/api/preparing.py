@@ -1,0 +1,101 @@
+"""The steps of `fit` between reading the table and running the procedure."""
+
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from ..data.roles import parsed_na
+from ..data.spec import TableSpec
+from ..data.table import Table
+from ..engine.sizes import check_covariance_size, check_fit_size
+from ..errors import InputError, warn
+from ..estimators.consistency import consistency_doubts
+from ..estimators.estimator import NAMED, frozen_for
+from ..fitting.options import Options
+from ..fitting.problem import Problem
+from ..fitting.procedure import Maximise, Procedure
+from ..fitting.recipe import Recipe
+from ..inference.choice import check_one_row
+from ..keywords import Keyword
+from ..models import Model
+from ..procedures.lasso.penalised import Penalised
+from ..procedures.nodewise import without_advice_to_marginalize
+from ..procedures.registry import with_estimator
+from ..runtime.devices import Processes
+
+# By default, devices share the rows only if each would get at least this many.
+_ROWS_PER_DEVICE = 1024
+
+
+def check_neighborhood(model: Any, procedure: Procedure) -> None:
+    """Refuse a sum over too many states. For a model that exists already, this needs no table to be read."""
+    estimator = procedure.traits.estimator
+    if isinstance(model, Model) and estimator:
+        estimator.neighborhood.count(model.sizes)
+
+
+def check_sizes(model: Model, options: Options, dtype: np.dtype) -> None:
+    """Refuse a model whose solver would not fit in memory, or whose Hessian is asked for and would not."""
+    check_fit_size(model.size, dtype, len(model.sizes))
+    if options.optimizer == "newton" or options.covariance:
+        check_covariance_size(model.size)
+
+
+def mesh_for_rows(
+    mesh: Mesh | None, table: Table, procedure: Procedure, options: Options, *, is_users_choice: bool
+) -> Mesh | None:
+    """The mesh, if its devices should share the table's rows. Otherwise None, for the default device alone."""
+    if mesh is None or options.stochastic or not procedure.traits.shares_rows:
+        return None
+    is_worth_sharing = table.length >= _ROWS_PER_DEVICE * mesh.size
+    return mesh if is_users_choice or is_worth_sharing or Processes.of(mesh).size > 1 else None
+
+
+def table_for_procedure(table: Table, model: Model, procedure: Procedure) -> Table:
+    """The table, with no note that advises what the procedure cannot do.
+
+    Raises `InputError` if missing cells are to be ignored, and the model or the procedure cannot do that.
+    """
+    traits = procedure.traits
+    is_plain_pl = traits.estimator is NAMED["pl"] and "selected_by" not in traits.settings
+    if table.ignoring and not (model.definition.takes_blanks and is_plain_pl):
+        raise InputError(
+            f"{Keyword('missing', 'ignore')} is for pl on a Potts model in the full gauge. Use "
+            f"{Keyword('missing', 'drop')} or {Keyword('missing', 'marginalize')}."
+        )
+    return table if traits.takes_partial_rows else without_advice_to_marginalize(table)
+
+
+def build_recipe(problem: Problem, procedure: Procedure, options: Options, spec: TableSpec) -> Recipe:
+    """All that a fit needs, with the user's estimator frozen. Refuses a fit that cannot work."""
+    model = problem.model
+    table = problem.table
+    estimator_warnings = []
+    if procedure.traits.estimator:
+        estimator = frozen_for(procedure.traits.estimator, model, None if table.y is None else table.y[0])
+        procedure = with_estimator(procedure, estimator)
+        estimator_warnings = consistency_doubts(estimator, model.sizes)
+    if problem.l1 is not None and not isinstance(procedure, Penalised):
+        procedure = Penalised(procedure)
+
+    if table.is_one_row:
+        check_one_row(table, int(problem.free.sum()), isinstance(procedure, Maximise))
+    model.definition.check_fit(table.examples, problem.free_unpenalised)
+    for message in estimator_warnings:
+        warn(message)
+    return Recipe(problem, procedure, options, _table_settings(table, spec), tuple(estimator_warnings))
+
+
+def _table_settings(table: Table, spec: TableSpec) -> dict[str, Any]:
+    """How the table was read, which a fit records so that it can read new rows in the same way."""
+    settings = {
+        "missing": spec.missing,
+        "weighted": spec.weights is not None,
+        "named": table.named,
+        "scalar_y": table.y is not None and table.y.ndim == 1,
+        "na": parsed_na(spec.na),
+    }
+    if table.covariates:
+        settings["covariates"] = table.covariates
+    return settings
