@@ -1,4 +1,7 @@
-"""The sandwich's meat J, from the scores of rows or of their sums."""
+"""Sums of the rows' scores ∇m: the sandwich's meat J, and the totals over clusters or other groups of rows.
+
+A summing matrix [U, rows] is sparse, and holds the weight with which each row counts towards each of U groups.
+"""
 
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
@@ -15,14 +18,14 @@ from .objective import RowFunction, curvature_product, score_function
 from .reduction import map_rows
 from .rows import Rows, Source
 
-# From this many parameters, BLAS's symmetric product on the host beats XLA's general one on a CPU by over 2 times.
+# From this many parameters, BLAS's symmetric product is over twice as fast on a CPU as XLA's general one.
 _HOST_PRODUCT = 1000
-_CHUNK = 2048
-_MEAT_CHUNK = 512  # its scores then reuse their memory, where a larger array is mapped afresh each time
+_CHUNK = 2048  # rows that are scored at once
+_MEAT_CHUNK = 512  # so few rows' scores reuse their memory, where a larger array is mapped afresh each time
 
 
 def meat(m: RowFunction, params: Any, rows: Source) -> Array:
-    """Σ weight2·∇m ∇mᵀ, [P, P]."""
+    """Σ weight2·∇m ∇mᵀ over independent rows, [P, P]."""
     score = score_function(m, params)
 
     def kernel(chunk: Rows) -> Array:
@@ -35,8 +38,69 @@ def meat(m: RowFunction, params: Any, rows: Source) -> Array:
 device_meat = program(meat)
 
 
+def host_meat(
+    m: RowFunction, theta: Array, rows: Source, design: Iterable[tuple[float, Any]] | None = None
+) -> np.ndarray:
+    """J as a float64 NumPy array, [P, P].
+
+    For dependent rows, `design` yields pairs of a factor and a summing matrix. J is then Σ factor·SᵀS, where S holds
+    that matrix's `summed_scores`.
+    """
+    is_device_faster = theta.size < _HOST_PRODUCT or jax.default_backend() != "cpu" or rows.mesh is not None
+    if design is None and is_device_faster:
+        return np.asarray(device_meat(m, theta, rows), np.float64)
+    from scipy.linalg.blas import dsyrk
+
+    host = rows.host()
+    if design is None:
+        terms = ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in host.chunks(_MEAT_CHUNK))
+    else:
+        terms = ((factor, summed_scores(m, theta, host, summing)) for factor, summing in design)
+    upper = np.zeros((theta.size, theta.size), order="F")
+    for factor, scores in terms:
+        upper = dsyrk(factor, scores.T, beta=1.0, c=upper, overwrite_c=True)
+    return mirrored(upper)
+
+
+def summed_scores(m: RowFunction, theta: Array, rows: Source, summing: Any) -> np.ndarray:
+    """The total score of each group of a summing matrix, [U, P]. Only the rows that the matrix uses are scored."""
+    summing = summing.tocsc()
+    used_rows = np.flatnonzero(np.diff(summing.indptr))
+    totals = np.zeros((summing.shape[0], theta.size))
+    for positions, data in _gathered(rows, used_rows):
+        scores = _chunk_scores(m, theta, Rows.unweighted(data, theta.dtype))
+        totals += summing[:, used_rows[positions]] @ np.asarray(scores, float)[: len(positions)]
+    return totals
+
+
+def summed_products(m: RowFunction, theta: Array, rows: Source, summing: Any, directions: np.ndarray) -> np.ndarray:
+    """The total ∇²m of each group of a summing matrix, times that group's row of `directions`, [U, P]."""
+    from scipy.sparse import csr_array
+
+    summing = summing.tocoo()
+    totals = np.zeros(directions.shape)
+    for entries, data in _gathered(rows, summing.col):
+        group = summing.row[entries]
+        length = len(jax.tree.leaves(data)[0])
+        products = np.asarray(_chunk_products(m, theta, data, directions[np.resize(group, length)]), float)
+        of_chunk = csr_array((summing.data[entries], (group, np.arange(len(group)))), (len(totals), length))
+        totals += of_chunk @ products
+    return totals
+
+
+def _gathered(rows: Source, row_numbers: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+    """The host rows with these numbers, a chunk at a time: their positions in `row_numbers`, and their padded data."""
+    for part, span in zip(rows.host_parts(), rows.spans(), strict=True):
+        in_part = np.flatnonzero((row_numbers >= span.start) & (row_numbers < span.stop))
+        length = min(_CHUNK, len(part.weight))
+        for start in range(0, len(in_part), length):
+            positions = in_part[start : start + length]
+            padded = np.resize(row_numbers[positions] - span.start, length)
+            yield positions, jax.tree.map(itemgetter(padded), part.data)
+
+
 def _cast(data: Any, dtype: Any) -> Any:
-    return jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, data)
+    return jax.tree.map(lambda array: array.astype(dtype) if array.dtype.kind == "f" else array, data)
 
 
 @program
@@ -48,56 +112,3 @@ def _chunk_scores(m: RowFunction, params: Any, chunk: Rows) -> Array:
 @program
 def _chunk_products(m: RowFunction, theta: Array, data: Any, directions: Array) -> Array:
     return map_rows(lambda pair: curvature_product(m, theta, *pair), _cast((data, directions), theta.dtype))
-
-
-def _gathered(rows: Source, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-    """Positions in `wanted`, which numbers some host rows, and those rows' data padded to a chunk's length."""
-    for part, span in zip(rows.host_parts(), rows.spans(), strict=True):
-        own = np.flatnonzero((wanted >= span.start) & (wanted < span.stop))
-        size = min(_CHUNK, len(part.weight))
-        for start in range(0, len(own), size):
-            these = own[start : start + size]
-            yield these, jax.tree.map(itemgetter(np.resize(wanted[these] - span.start, size)), part.data)
-
-
-def summed_scores(m: RowFunction, theta: Array, rows: Source, links: Any) -> np.ndarray:
-    """`links` @ the rows' scores, [U, P], for a sparse matrix [U, rows]. Only the rows that it uses are scored."""
-    links, result = links.tocsc(), np.zeros((links.shape[0], theta.size))
-    wanted = np.flatnonzero(np.diff(links.indptr))
-    for these, data in _gathered(rows, wanted):
-        scores = _chunk_scores(m, theta, Rows.unweighted(data, theta.dtype))
-        result += links[:, wanted[these]] @ np.asarray(scores, float)[: len(these)]
-    return result
-
-
-def summed_products(m: RowFunction, theta: Array, rows: Source, links: Any, directions: np.ndarray) -> np.ndarray:
-    """(Σ link·∇²m)·v for each unit of `links` [U, rows], where v is that unit's row of `directions` [U, P]."""
-    from scipy.sparse import csr_array
-
-    links, result = links.tocoo(), np.zeros(directions.shape)
-    for these, data in _gathered(rows, links.col):
-        unit = links.row[these]
-        length = len(jax.tree.leaves(data)[0])
-        products = np.asarray(_chunk_products(m, theta, data, directions[np.resize(unit, length)]), float)
-        result += csr_array((links.data[these], (unit, np.arange(len(unit)))), (len(result), length)) @ products
-    return result
-
-
-def host_meat(
-    m: RowFunction, theta: Array, rows: Source, links: Iterable[tuple[float, Any]] | None = None
-) -> np.ndarray:
-    """`meat` as a float64 NumPy array. For dependent rows it is Σ factor·SᵀS, with S the `summed_scores` of `links`."""
-    spread = rows.mesh is not None
-    if links is None and (theta.size < _HOST_PRODUCT or jax.default_backend() != "cpu" or spread):
-        return np.asarray(device_meat(m, theta, rows), np.float64)
-    from scipy.linalg.blas import dsyrk
-
-    upper, host = np.zeros((theta.size, theta.size), order="F"), rows.host()
-    terms = (
-        ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in host.chunks(_MEAT_CHUNK))
-        if links is None
-        else ((factor, summed_scores(m, theta, host, block)) for factor, block in links)
-    )
-    for factor, scores in terms:
-        upper = dsyrk(factor, scores.T, beta=1.0, c=upper, overwrite_c=True)
-    return mirrored(upper)

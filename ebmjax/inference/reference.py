@@ -1,4 +1,4 @@
-"""The distribution against which an estimate over its standard error is judged."""
+"""The reference distribution of a z statistic, which gives its p-value and its confidence interval."""
 
 from typing import Any, NamedTuple
 
@@ -47,10 +47,12 @@ class Reference(NamedTuple):
         It averages the terms' squared scales, shrinkage and inverse degrees of freedom, each by its share of the
         variance. Welch's rule would add the degrees of freedom, but these terms rest on the same rows.
         """
-        averaged = [np.ones(len(variances)), self.scale**2, self.shrinkage, 1 / self.df_above, 1 / self.df_below]
-        terms = np.nan_to_num(variances) * averaged
-        added = (matrix * (matrix > 0)) ** 2 @ terms.T
-        subtracted = (matrix * (matrix < 0)) ** 2 @ terms[[0, 1, 2, 4, 3]].T  # with their tails exchanged
+        weights = np.nan_to_num(variances)
+        shared = [np.ones(len(variances)), self.scale**2, self.shrinkage]
+        tails = [1 / self.df_above, 1 / self.df_below]
+        added = (matrix * (matrix > 0)) ** 2 @ (weights * [*shared, *tails]).T
+        # A term that is subtracted has its two tails exchanged.
+        subtracted = (matrix * (matrix < 0)) ** 2 @ (weights * [*shared, *reversed(tails)]).T
         total, *sums = (added + subtracted).T
         squared_scale, shrinkage, *inverse_dfs = sums / np.where(total > 0, total, 1)
         with np.errstate(divide="ignore"):
@@ -59,8 +61,9 @@ class Reference(NamedTuple):
 
 
 def unshrunk(bounds: np.ndarray, shrinkage: np.ndarray) -> np.ndarray:
-    """Intervals [P, 2] with each end that faces away from 0 moved out by the bias that a true value there would have.
+    """Intervals [P, 2] with each end that faces away from 0 moved out by a ridge's bias at that value.
 
     A true 0 has no bias, so whether an interval holds 0 does not change.
     """
-    return bounds * (1 + shrinkage[:, None] * (bounds * [-1, 1] > 0))
+    faces_away_from_zero = bounds * [-1, 1] > 0
+    return bounds * (1 + shrinkage[:, None] * faces_away_from_zero)

@@ -18,12 +18,12 @@ from .em import EM, smoothed
 
 
 class IntervalBasis(NamedTuple):
-    """What the intervals are made from, at any level. Each has an entry for each cell.
+    """The arrays from which intervals at any level are made. Each has an entry for each cell of the model's tables.
 
     Attributes:
         centre: the estimate after a few pseudo-counts are added, which keep it off the boundary.
         variance: the variance of `centre`, with no cell held fixed.
-        trials: the effective number of observations in a probability's row, and infinity for a log-potential.
+        trials: the effective number of observations behind a probability, and infinity for a log-potential.
         df_above, df_below: t's degrees of freedom for an estimate that is above the truth, and for one below it.
     """
 
@@ -41,16 +41,18 @@ class IntervalBasis(NamedTuple):
         return Reference.normal(len(known))._replace(scale=scale, df_above=self.df_above, df_below=self.df_below)
 
     def limits(self, estimate: np.ndarray, level: float) -> np.ndarray:
-        """The intervals, [P, 2]. Each spans those about the estimate and about the `centre`."""
+        """The intervals, [P, 2]. Each covers both the interval around the estimate and that around the `centre`."""
         from scipy.special import stdtrit
 
         hidden_variance = np.maximum(self.variance - self.centre * (1 - self.centre) / self.trials, 0)
 
         def root(point: np.ndarray, df: np.ndarray, sign: int) -> np.ndarray:
+            """The lower or the upper p at which the module's inequality is an equality."""
             t_squared = stdtrit(df, (1 + level) / 2) ** 2
-            pull = t_squared / self.trials
-            square = (1 + pull) * t_squared * hidden_variance + pull * point * (1 - point) + pull**2 / 4
-            return (point + pull / 2 + sign * np.sqrt(square)) / (1 + pull)
+            pseudo_share = t_squared / self.trials
+            binomial = pseudo_share * point * (1 - point) + pseudo_share**2 / 4
+            square = (1 + pseudo_share) * t_squared * hidden_variance + binomial
+            return (point + pseudo_share / 2 + sign * np.sqrt(square)) / (1 + pseudo_share)
 
         lower = root(np.minimum(estimate, self.centre), self.df_above, -1)
         upper = root(np.maximum(estimate, self.centre), self.df_below, 1)
@@ -60,7 +62,7 @@ class IntervalBasis(NamedTuple):
 
 
 class SmoothedEM(EM):
-    """EM for the posterior mode under a weak Dirichlet prior: half an observation a cell, and at most two a row."""
+    """EM for the posterior mode under a weak Dirichlet prior: half an observation a cell, and at most two a block."""
 
     def __init__(self, em: EM, observation_weight: float) -> None:
         vars(self).update(vars(em), progress=Progress(False))
@@ -76,6 +78,6 @@ class SmoothedEM(EM):
         """Minus the log-prior's Hessian in the logits and contrasts."""
         block = self.block
         p = theta[: len(block)]
-        same_row = block[:, None] == block
-        information = np.bincount(block, self.pseudo_counts)[block] * (np.diag(p) - same_row * np.outer(p, p))
+        same_block = block[:, None] == block
+        information = np.bincount(block, self.pseudo_counts)[block] * (np.diag(p) - same_block * np.outer(p, p))
         return np.pad(information, (0, len(theta) - len(block)))
