@@ -10,7 +10,7 @@ from ..data.spec import TableSpec
 from ..data.table import Table
 from ..engine.sizes import check_covariance_size, check_fit_size
 from ..errors import InputError, warn
-from ..estimators.consistency import consistency_doubts
+from ..estimators.consistency import inconsistency_notes
 from ..estimators.estimator import NAMED, frozen_for
 from ..fitting.options import Options
 from ..fitting.problem import Problem
@@ -75,7 +75,7 @@ def build_recipe(problem: Problem, procedure: Procedure, options: Options, spec:
     if procedure.traits.estimator:
         estimator = frozen_for(procedure.traits.estimator, model, None if table.y is None else table.y[0])
         procedure = with_estimator(procedure, estimator)
-        estimator_warnings = consistency_doubts(estimator, model.sizes)
+        estimator_warnings = inconsistency_notes(estimator, model.sizes)
     if problem.l1 is not None and not isinstance(procedure, Penalised):
         procedure = Penalised(procedure)
 

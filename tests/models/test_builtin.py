@@ -102,7 +102,7 @@ def test_kpairwise_matches_the_counts_seen_and_rules_out_those_beyond():
     ("name", "data", "options", "message"),
     [
         ("ordinal", {"a": ["low", "mid", "high"]}, {}, "lowest to highest"),
-        ("rbm", FRAME, {}, "--hidden"),
+        ("rbm", FRAME, {}, "'hidden'"),
         ("ising", FRAME, {"model_options": {"hidden": 2}}, "no option 'hidden'"),
         ("crf", FRAME, {}, "y="),
         ("three-site", FRAME, {}, "3 sites"),

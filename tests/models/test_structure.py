@@ -105,7 +105,7 @@ def test_hints_win_and_small_models_take_the_plain_path():
 
 
 def test_a_wrong_derivation_is_caught_by_the_comparison(monkeypatch):
-    monkeypatch.setattr(derivation, "_given_the_others", lambda tables, x: tables.fields)
+    monkeypatch.setattr(derivation.Derivation, "site_energies", lambda self, inputs, x: self.tables(inputs).fields)
     model = ebm.Model(lambda w, x: x @ w @ x, np.zeros((24, 24)), [2] * 24)
     assert "could not be confirmed" in model.structure
     assert not model.definition.frozen(None).has_site_energies(None)

@@ -28,7 +28,7 @@ def run(
     arguments = dict(locals())
     import numpy as np
 
-    from ...estimators.consistency import consistency_doubts
+    from ...estimators.consistency import inconsistency_notes
     from ...theory.closed_form import DIFFERENCE_TOLERANCE, TOLERANCE
 
     built, y = lookup.sized_model(model, arguments)
@@ -46,7 +46,7 @@ def run(
                 raise
             notes.append(f"Skipped {label}. {error}")
             continue
-        notes += [f"{label}: {warning}" for warning in consistency_doubts(estimator, built.sizes)]
+        notes += [f"{label}: {warning}" for warning in inconsistency_notes(estimator, built.sizes)]
         for check, size in errors.items():
             limit = DIFFERENCE_TOLERANCE if check == "finite differences" else TOLERANCE
             checks.append({"estimator": label, "check": check, "error": size, "limit": limit, "passed": size < limit})

@@ -24,7 +24,6 @@ from ...fitting.stochastic import windows
 from ...inference.meat import RowMeat
 from ...inference.sandwich import Sandwich
 from ...limits import limits
-from ...models.hints import traits_of
 from ...sampling.query import Query, check_counts
 from ...sampling.runs import Draws, plain_draws, tempered_draws
 from .basis import Damped, Natural, natural_variables, newton_variables
@@ -276,7 +275,7 @@ class _Training:
     def outcome(self) -> Estimate:
         problem, options = self.problem, self.options
         # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
-        is_in_doubt = traits_of(problem.model).is_identifiable and not self.has_one_optimum
+        is_in_doubt = problem.model.definition.is_identifiable and not self.has_one_optimum
         first = Maximise(NAMED["pl"]).run(problem, Options(), self.loop) if is_in_doubt else None
         has_no_optimum = first is not None and first.diagnosis.status in (Status.UNBOUNDED, Status.SINGULAR)
         self.takes_newton_step &= not has_no_optimum
