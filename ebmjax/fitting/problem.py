@@ -24,7 +24,6 @@ from ..models import Model
 from ..models.copies import guarded_model, without_shortcut
 from ..models.definition import EmptyCell
 from ..models.regression import for_criterion
-from ..models.shortcuts.derived import interaction_graph
 from ..runtime.cost import PRODUCT_SPEEDUP
 from ..runtime.devices import Processes, on_device
 from ..runtime.precision import precision
@@ -175,12 +174,6 @@ class Problem(Parameters):
     def is_linear(self) -> bool:
         """True if the energy is linear in θ and no missing cells are summed out."""
         return not self.table.has_gaps and self.has_linear_model
-
-    @cached_property
-    def interactions(self) -> Any:
-        """The sparse matrix [D, D] of the sites that share a term of the energy, or None if most sites do."""
-        y = self.rows.sample.data.y
-        return interaction_graph(self.model.definition, None if y is None else y[0])
 
     def has_one_optimum(self, m: Any) -> bool:
         """Whether the row function is a concave criterion, which a ridge on every free parameter makes strictly so."""

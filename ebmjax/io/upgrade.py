@@ -45,13 +45,12 @@ def _topic_by_opening(note: str) -> Topic | None:
 
 
 def _with_reference(saved: Container) -> Container:
-    """Give a covariance that has no small-sample reference the normal one, and a note that says so."""
+    """Give a covariance that has no small-sample reference the normal one, and its summary a caveat that says so."""
     if "cov" not in saved.arrays or saved.arrays.keys() >= _NORMAL_REFERENCE.keys():
         return saved
     reference = {name: np.full(saved.arrays["theta"].shape, value) for name, value in _NORMAL_REFERENCE.items()}
-    note = {"notes": _NO_REFERENCE, "topics": None, "remedies": None}
-    notes = {key: [*saved.meta[key], entry] for key, entry in note.items()}
-    return saved._replace(meta=saved.meta | notes, arrays=saved.arrays | reference)
+    settings = saved.meta["settings"] | {"caveats": [_NO_REFERENCE]}
+    return saved._replace(meta=saved.meta | {"settings": settings}, arrays=saved.arrays | reference)
 
 
 def _with_held_out_sequences(saved: Container) -> Container:

@@ -50,7 +50,7 @@ class _Statistics(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CentredPreconditioner(Preconditioner):
-    """It centres, scales and decorrelates the features.
+    """This preconditioner centres, scales and decorrelates the features.
 
     `damping` is added to each feature's variance, so that rare states take short steps. The features are then not
     decorrelated.
