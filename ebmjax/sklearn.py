@@ -20,7 +20,6 @@ from .data.columns import Sheet, pooled
 from .data.roles import apply_na
 from .errors import InputError, listing
 from .fitting import Fit
-from .fitting.recipe import kept_recipe
 from .io import read_table
 from .models import RBM
 from .pandas_labels import check_same_rows
@@ -134,7 +133,7 @@ class EnergyModel(TransformerMixin, BaseEstimator):
             settings["levels"] = _shared_levels(apply_na(read_table(data), settings.get("na")))
         self.result_: Fit = fit(self.model, data, self.estimator, **settings)
         self._input_names = _column_names(X)
-        self._offered_names = kept_recipe(self.result_).problem.table.offered
+        self._offered_names = self.result_.recipe.problem.table.offered
         self.n_features_in_ = np.shape(X)[1]
         if all(isinstance(name, str) for name in getattr(X, "columns", [None])):
             self.feature_names_in_ = np.array(X.columns, object)

@@ -31,7 +31,7 @@ def results(folder, devices):
         "sweep": swept.log_det.ravel().tolist(),
         "reselected": reselected.draws.ravel().tolist(),
     }
-    return numbers | {"device": fits["streamed"].device, "held": len(fits["streamed"]._recipe.problem.table.x)}
+    return numbers | {"device": fits["streamed"].device, "held": len(fits["streamed"].recipe.problem.table.x)}
 
 
 if __name__ == "__main__":

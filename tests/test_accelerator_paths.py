@@ -99,7 +99,7 @@ def test_a_solver_takes_several_steps_a_visit_and_ends_at_the_same_numbers(set_l
         def keep(self, state):
             self.append(int(state.steps))
 
-    recipe = ebm.fit("ising", X, optimizer="lbfgs")._recipe
+    recipe = ebm.fit("ising", X, optimizer="lbfgs").recipe
     fits = []
     for interval in (0, 1e6):
         set_limits(visit_seconds=interval)

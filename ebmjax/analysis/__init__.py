@@ -1,16 +1,21 @@
-"""An analyst's questions: selection, tests, resampling, groups, the check of a fit, and its network."""
+"""What an analyst asks of a fit: selection, tests, resampling, group comparisons, checks of fit, and its network."""
 
 from ..procedures.lasso.selection import Lasso
-from .checking import check_fit
+from .checks.check_fit import check_fit
+from .checks.information_criteria import InformationCriteria, information_criteria
+from .checks.latent_classes import ClassCheck
+from .checks.result import FitCheck
 from .exports import export
-from .fit_check import FitCheck
-from .group_result import GroupComparison
-from .groups import compare_groups
-from .inference import InformationCriteria, adjust, contrasts, delta, information_criteria, wald
-from .joint_tests import HypothesisTest
-from .latent_checks import ClassCheck
-from .network import edges, to_networkx
-from .nodes import centrality, predictability
+from .groups.compare import compare_groups
+from .groups.result import GroupComparison
+from .hypothesis_tests.contrasts import contrasts
+from .hypothesis_tests.delta import delta
+from .hypothesis_tests.joint import HypothesisTest
+from .hypothesis_tests.multiple_testing import adjust
+from .hypothesis_tests.wald import wald
+from .networks.centrality import centrality
+from .networks.edges import edges, to_networkx
+from .networks.predictability import predictability
 from .proteins.contacts import contacts
 from .proteins.family_check import FamilyCheck
 from .proteins.result import Contacts

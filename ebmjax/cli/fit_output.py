@@ -83,7 +83,7 @@ def show_fit(fit: Any, arguments: Mapping[str, Any], se: bool, notes: list[str],
 
 def show_groups(comparison: Any, arguments: Mapping[str, Any], files: Files, view: View) -> None:
     """Print a comparison of groups, and write the files."""
-    from ..analysis.group_result import has_long_summary
+    from ..analysis.groups.result import has_long_summary
     from ..results.estimates import has_errors
 
     first_fit = next(iter(comparison.fits.values()))

@@ -81,14 +81,14 @@ def concatenated(batches: Iterable[Results], total: int) -> Results:
     return joined
 
 
-def itemwise(function: Callable[[Any], Results]) -> Callable[[Any], Results]:
+def itemwise(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """The function of a batch that calls `function` on each item in turn, and stacks the results.
 
     >>> concatenated(map_batches(itemwise(len), ["a", "bcd"]), 2).tolist()
     [1, 3]
     """
 
-    def on_batch(batch: Any) -> Results:
+    def on_batch(batch: Any) -> Any:
         return jax.tree.map(lambda *values: np.stack(values), *map(function, batch))
 
     return on_batch

@@ -215,7 +215,7 @@ def with_known_rows(fit: FittedModel, options: dict[str, Any], scored: np.ndarra
     rows = [] if scored is None else [scored]
     if options.get("init") is not None:
         rows.append(imputed(fit.encode(options["init"])))
-    if (recipe := getattr(fit, "_recipe", None)) is not None:
+    if (recipe := getattr(fit, "recipe", None)) is not None:
         rows.append(recipe.problem.table.examples)
     return options | {"init": np.concatenate(rows) if rows else None}
 

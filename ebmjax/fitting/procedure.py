@@ -1,13 +1,15 @@
 """From a prepared problem to a judged estimate: for an estimator, and the interface for procedures built on that."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from jax.sharding import Mesh
 
+from ..data.table import Table
 from ..engine.loops import HostLoop
 from ..engine.minimise import Minimum
 from ..engine.status import Status
@@ -55,6 +57,9 @@ class Traits(NamedTuple):
         is_likelihood: whether its estimate is the maximum likelihood estimate.
         shares_rows: whether it reads the rows only through `reduce_rows`, so that several devices can share them.
         takes_partial_rows: whether it can sum out the missing cells of a row.
+        selects: whether it chooses which parameters are zero, as a lasso does.
+        is_one_minimum: whether its estimate is the minimum of one smooth objective, or a linear map of that minimum.
+            A resample then only reweights the objective's rows.
     """
 
     settings: dict[str, Any]
@@ -62,6 +67,8 @@ class Traits(NamedTuple):
     is_likelihood: bool = False
     shares_rows: bool = True
     takes_partial_rows: bool = True
+    selects: bool = False
+    is_one_minimum: bool = False
 
 
 class Procedure:
@@ -81,10 +88,16 @@ class Procedure:
         """Fit a prepared problem, with the solvers' steps under the given loop. `fit` calls this."""
         raise NotImplementedError
 
-    def point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
-        """θ̂ and its status alone, which is all that a resample needs."""
-        estimate = self.run(problem, options, HostLoop())
-        return estimate.minimum.theta, estimate.diagnosis.status
+    def point_estimates(
+        self, problem: Problem, tables: Sequence[Table], options: Options, mesh: Mesh | None = None
+    ) -> list[tuple[np.ndarray, Status]]:
+        """θ̂ and its status for each table, in place of the problem's own table. That is all that a resample needs."""
+        estimates = (self.run(replace(problem, table=table), options, HostLoop()) for table in tables)
+        return [(estimate.minimum.theta, estimate.diagnosis.status) for estimate in estimates]
+
+    def batch_size(self, problem: Problem, mesh: Mesh | None) -> int | None:
+        """How many tables `point_estimates` solves together on these devices, or None if it solves each alone."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -96,7 +109,7 @@ class Maximise(Procedure):
     @property
     def traits(self) -> Traits:
         name = spelling_of(self.estimator) or self.estimator.name
-        return Traits({"estimator": name}, self.estimator, is_likelihood(self.estimator))
+        return Traits({"estimator": name}, self.estimator, is_likelihood(self.estimator), is_one_minimum=True)
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
         """Minimise from each starting point in turn, until one gives an estimate that another start would not mend."""

@@ -17,6 +17,8 @@ from .options import Options
 from .parameters import describe
 from .problem import Problem
 from .procedure import Estimate, Procedure
+from .refitting.of_fit import choose_refitter
+from .refitting.refitter import Refitter, required_recipe
 from .result import Fit
 
 
@@ -36,6 +38,15 @@ class Recipe:
 
     def on(self, table: Table) -> "Recipe":
         return replace(self, problem=replace(self.problem, table=table))
+
+    def refitter(self, fit: Fit, purpose: str) -> Refitter:
+        """What repeats the fit under other counts for its rows. `purpose` names the caller in errors."""
+        in_memory = recipe_of(fit, purpose)
+        table = in_memory.problem.table
+        is_cross_validated = fit.settings.get("select") in ("cv", "cv-1se")
+        if is_cross_validated and table.dependence.clusters is None and table.counts.max() > 1:
+            return choose_refitter(fit, in_memory.on(table.expanded(purpose)))  # folds need single observations
+        return choose_refitter(fit, self)
 
     def run(self, loop: HostLoop) -> tuple[Fit, list[str]]:
         """The result, and what should be raised as warnings."""
@@ -86,7 +97,7 @@ class Recipe:
             _settings=settings,
             errors=errors,
             _example_y=None if table.y is None else table.y[0],
-            _recipe=replace(self, problem=problem),
+            recipe=replace(self, problem=problem),
             **extras,
         )
         return result, [*doubts, *([] if result.converged else [" ".join(verdict.notes)])]
@@ -110,20 +121,14 @@ class Recipe:
         return [_AT_RANDOM if self.method.traits.is_likelihood else _COMPLETELY_AT_RANDOM]
 
 
-def kept_recipe(fit: Any) -> Any:
-    """The recipe that a fit of any kind keeps, as it was run. It is None for a loaded or copied fit."""
-    return fit._recipe
-
-
 def recipe_of(fit: Any, purpose: str) -> Recipe:
     if not isinstance(fit, Fit):
         raise InputError(f"{purpose} takes the result of fit, not a {type(fit).__name__}.")
-    if fit._recipe is None:
-        raise InputError(f"{purpose} needs the table, and a loaded or copied fit holds no rows. Fit the table again.")
-    if fit._recipe.problem.table.is_one_row:
+    recipe = required_recipe(fit, purpose)
+    if recipe.problem.table.is_one_row:
         raise InputError(f"{purpose} needs several rows, and this fit has one. Draw rows from the fit with sample.")
     fit.model.definition.check_callbacks()
-    return replace(fit._recipe, problem=fit._recipe.problem.in_memory(purpose))
+    return replace(recipe, problem=recipe.problem.in_memory(purpose))
 
 
 def _penalty_note(problem: Problem) -> list[str]:

@@ -53,6 +53,8 @@ class Fit(Estimates, FittedModel):
         steps, evaluations, decrement: the solver's work, and the Newton decrement at its end.
         device: where it ran, such as `cpu` or `4 × NVIDIA H100`.
         settings: the estimator's name, the optimizer, `tol`, `dtype` and how the table was read.
+        recipe: the library's own record of the table and the procedure, from which it refits. A loaded or copied fit
+            has None.
     """
 
     status: str
@@ -66,11 +68,11 @@ class Fit(Estimates, FittedModel):
     steps: int
     evaluations: int
     decrement: float
-    _recipe: Any = None
+    recipe: Any = None
 
     @cached_property
     def _frequencies(self) -> Frequencies | None:
-        problem = self._recipe and self._recipe.problem
+        problem = self.recipe and self.recipe.problem
         if not problem or problem.is_bulk or len(problem.table.x) < _FEWEST_ROWS:
             return None
         return Frequencies.of_table(problem.table, max(self.model.sizes))

@@ -15,9 +15,13 @@ if TYPE_CHECKING:
 
 
 class Classified(LatentFit):
-    """A fit that classifies its rows, or an HMM's observed steps."""
+    """A fit that classifies its rows, or an HMM's observed steps.
 
-    _recipe: LatentRecipe | None = None
+    Attributes:
+        recipe: the library's own record of the table and of EM, from which it refits. A loaded or copied fit has None.
+    """
+
+    recipe: LatentRecipe | None = None
     _noun: ClassVar[str]
 
     @property
@@ -42,9 +46,9 @@ class Classified(LatentFit):
         """
         from scipy.special import entr
 
-        if self._recipe is None or self._count == 1:
+        if self.recipe is None or self._count == 1:
             return float(self._settings.get("entropy", math.nan))
-        weight, p = self._recipe.memberships
+        weight, p = self.recipe.memberships
         return 1 - float(np.average(entr(p.clip(0)).sum(axis=1), weights=weight)) / math.log(self._count)
 
     def _saved_settings(self) -> dict[str, Any]:

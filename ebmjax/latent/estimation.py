@@ -135,7 +135,7 @@ def polished(
     if issubclass(kind, Classified):
         theta, shares = _largest_first(em, theta)
         known["_settings"] |= {"shares": shares.tolist()}
-        known["_recipe"] = LatentRecipe(table, em, theta, draw)
+        known["recipe"] = LatentRecipe(table, em, theta, draw)
     errors = LatentErrors(em, theta, kind(**known).names, table)
     known["_settings"] |= {"starts_at_best": best.reached}
     remarks = [

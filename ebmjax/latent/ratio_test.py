@@ -1,23 +1,22 @@
 """The bootstrap likelihood ratio test of the number of classes or states (McLachlan 1987)."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.table import Table
+from ..engine.batches import concatenated, counter, itemwise, map_batches
 from ..errors import InputError
 from ..runtime.host import Seed, on_host
 from ..runtime.precision import precision
 from ..runtime.progress import Progress
-from ..runtime.threads import in_parallel, one_blas_thread
+from ..runtime.threads import one_blas_thread
 from ..sampling.query import check_counts
-from .em import em_on, smoothed
-from .likelihoods import ChainLikelihood
-from .recipe import LatentRecipe, latent_recipe
-from .starts import best_of
+from .hmm_fit import HMMFit
+from .recipe import latent_recipe
 
-_MAX_STEPS = 2000
+_PURPOSE = "The likelihood ratio test"
+# A simulated statistic within this of the observed one ties with it, since EM finds neither exactly.
+_TIE = 1e-4
 
 
 class RatioTest(NamedTuple):
@@ -32,53 +31,48 @@ class RatioTest(NamedTuple):
 def likelihood_ratio_test(
     fewer: Any, more: Any, *, resamples: int = 99, starts: int = 20, seed: Seed = 0, progress: bool | None = None
 ) -> RatioTest:
-    """Test a fit against one of the same table with `more` classes or states.
+    """Test a fit against a fit of the same table with `more` classes or states.
 
-    The statistic is not χ², so both are refitted to `resamples` tables drawn from the one with `fewer`. These keep the
-    table's covariates and missing cells. The larger model gets `starts` random starts on each, and the smaller a
-    quarter of that. Too few starts would make p too small. The least possible p is 1/(resamples + 1).
+    The statistic is not χ², so both models are refitted to `resamples` tables drawn from the one with `fewer`. These
+    tables keep the original's covariates and missing cells. The larger model gets `starts` random starts on each, and
+    the smaller model a quarter as many. Too few starts would make p too small. The least possible p is
+    1/(resamples + 1).
 
     >>> import ebmjax as ebm
     >>> fits = ebm.latent.fit_classes(ebm.rochdale(), [1, 2], counts="count")
     >>> ebm.latent.likelihood_ratio_test(fits[1], fits[2], resamples=19, starts=4).p
     0.05
     """
-    null, larger = (latent_recipe(fit, "The likelihood ratio test") for fit in (fewer, more))
+    null = latent_recipe(fewer, _PURPOSE)
+    alternative = latent_recipe(more, _PURPOSE)
     check_counts(resamples=resamples, starts=starts, seed=seed)
-    table = larger.table
-    parts = ("x", "y", "counts")
-    is_same_table = all(np.array_equal(getattr(null.table, name), getattr(table, name)) for name in parts)
-    if not is_same_table or fewer._noun != more._noun or fewer._count >= more._count:
+    table = alternative.table
+    null_k = len(fewer.shares)
+    alternative_k = len(more.shares)
+    same_rows = all(np.array_equal(getattr(null.table, name), getattr(table, name)) for name in ("x", "y", "counts"))
+    same_kind = isinstance(fewer, HMMFit) == isinstance(more, HMMFit)
+    if not same_rows or not same_kind or null_k >= alternative_k:
         raise InputError("The test takes two fits of the same rows and covariates, the one with the lower k first.")
     if np.ptp(table.weights) or not table.dependence.independent:
         raise InputError(
             "The likelihood ratio test draws independent rows of equal weight, so it does not hold under weights, "
             "clusters, strata or lags. Compare the fits by BIC."
         )
-    table = table.expanded("The likelihood ratio test")
+    table = table.expanded(_PURPOSE)
+    null_starts = starts // 4 if null_k > 1 else 0  # one class has only one maximum
 
-    def statistic(number: int) -> float:
-        rng = np.random.default_rng([seed, number])
-        drawn = null.simulated(table, rng)
-        smaller = _log_likelihood(null, drawn, starts // 4 * (fewer._count > 1), rng)
-        return max(2 * (_log_likelihood(larger, drawn, starts, rng) - smaller), 0)
+    def simulated_statistic(number: np.integer) -> float:
+        rng = np.random.default_rng([seed, int(number)])
+        simulated = null.simulated(table, rng)
+        under_null = null.best_log_likelihood(simulated, null_starts, rng)
+        under_alternative = alternative.best_log_likelihood(simulated, starts, rng)
+        return max(2 * (under_alternative - under_null), 0.0)
 
-    draws: list[float] = []
-    with precision(larger.em.dtype), one_blas_thread(), Progress(progress) as display:
-        for draw in in_parallel(statistic, range(resamples), serial=larger.em.likelihood.has_covariates):
-            draws.append(draw)
-            display.update(f"testing k = {more._count}: table {len(draws):,} of {resamples:,}", len(draws) / resamples)
+    serial = alternative.em.likelihood.has_covariates  # the coefficients' M-step calls LAPACK
+    with precision(alternative.em.dtype), one_blas_thread(), Progress(progress) as display:
+        report = counter(display, f"testing k = {alternative_k}: table {{}}", resamples)
+        batches = map_batches(itemwise(simulated_statistic), range(resamples), serial=serial, report=report)
+        draws = concatenated(batches, resamples)
     observed = max(2 * (more.log_likelihood - fewer.log_likelihood), 0)
-    as_large = int(np.sum(np.array(draws) >= observed - 1e-4))
-    return RatioTest(observed, (1 + as_large) / (1 + resamples), np.array(draws))
-
-
-def _log_likelihood(recipe: LatentRecipe, table: Table, starts: int, rng: np.random.Generator) -> float:
-    """The best of EM's runs on this table, from the fit's own estimate and from random starts."""
-    likelihood, capacity = recipe.em.likelihood, len(table.x)
-    if table.y is None and not isinstance(likelihood, ChainLikelihood):
-        capacity = min(capacity, math.prod(size + int(table.x.min() < 0) for size in table.coding.sizes))
-    em = em_on(likelihood, table, Progress(False), capacity)
-    points = {"estimate": smoothed(recipe.theta, em.block)}
-    points |= {f"random {number}": recipe.draw(likelihood, rng) for number in range(starts)}
-    return best_of(em, points, 0, _MAX_STEPS).log_likelihood
+    as_large = int(np.sum(draws >= observed - _TIE))
+    return RatioTest(observed, (1 + as_large) / (1 + resamples), draws)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import InputError
-from ..fitting.recipe import kept_recipe
 from ..io.writing import PathLike
 from ..latent import ClassFit, HMMFit
 from ..latent.class_fit import shown_answers
@@ -240,7 +239,7 @@ def _hmm_overview(result: HMMFit, path: PathLike | None) -> "Figure":
     """The emission and transition probabilities side by side, above the decoded sequences if the fit has its table."""
     _check_hmm(result, "profiles")
     states = len(result.initial)
-    has_table = kept_recipe(result) is not None
+    has_table = result.recipe is not None
     colors = _distinct_colors(len(result.symbols), "Set2")
     with canvas(9.5, 7.4 if has_table else 3.6, path) as figure:
         parts: Any = figure.subfigures(2 if has_table else 1, squeeze=False)[:, 0]

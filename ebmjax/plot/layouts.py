@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.nodes import node_groups
+from ..analysis.networks.node_groups import node_groups
 from ..runtime.host import Seed, as_seed
 from .panels import panels, weight_matrices
 

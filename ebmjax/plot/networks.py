@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..analysis.network import is_signed, pairwise
-from ..analysis.nodes import node_groups
+from ..analysis.networks.node_groups import node_groups
+from ..analysis.networks.weights import is_signed, pairwise
 from ..errors import InputError
 from ..io.writing import PathLike
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, colors_of, label

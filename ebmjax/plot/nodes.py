@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import analysis
-from ..analysis.network import is_signed, pairwise, scale_doubts
-from ..analysis.nodes import node_groups
-from ..analysis.resampling.bootstrap import resampled_fit
+from ..analysis.networks.node_groups import node_groups
+from ..analysis.networks.weights import is_signed, pairwise, scale_warnings
 from ..data.roles import as_list
 from ..errors import InputError, unknown, warn
 from ..io.writing import PathLike
@@ -37,14 +36,14 @@ def centrality(
         groups, standardised: as for `ebmjax.centrality`.
     """
     bootstrap = result if isinstance(result, analysis.Bootstrap) else None
-    fit: Any = result if bootstrap is None else resampled_fit(bootstrap)
+    fit: Any = result if bootstrap is None else bootstrap.fit
     options = {"standardised": bool(standardised), "groups": groups}
     frame = analysis.centrality(fit, **options)
     if not fit.converged:
         raise InputError(f"This fit ended as {fit.status}, so its centralities mean nothing. See its notes.")
     if len(frame) > _MOST_ROWS:
         raise InputError(f"The figure would have {len(frame):,} rows, and the limit is {_MOST_ROWS}. Export them.")
-    for message in scale_doubts(fit, standardised):
+    for message in scale_warnings(fit, standardised):
         warn(message)
     default_measures = ["strength"]
     if is_signed(pairwise(fit)):

@@ -16,15 +16,12 @@ from ..analysis import (
     check_fit,
     predictability,
 )
-from ..analysis.fit_check import compared_with
-from ..analysis.group_result import overall_rows, term_columns, titled_fits
-from ..analysis.latent_checks import g2_in_words
-from ..analysis.network import scale_doubts
-from ..analysis.nodes import node_groups
-from ..analysis.resampling.bootstrap import resampled_fit, subject_of
+from ..analysis.checks.latent_classes import g2_in_words
+from ..analysis.groups.result import overall_rows, term_columns, titled_fits
+from ..analysis.networks.node_groups import node_groups
+from ..analysis.networks.weights import scale_warnings
 from ..errors import InputError, warn
 from ..fitting import Fit
-from ..fitting.recipe import kept_recipe
 from ..io.writing import PathLike, atomic_writer, check_writable
 from ..latent import ClassFit, ClassRegression, HMMFit, Selection
 from ..latent.selection import selection_columns
@@ -66,8 +63,8 @@ def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool 
     first = next(iter(fits.values()))
     is_network = isinstance(first, Fit) and first.model.definition.places is not None
     node_groups(list(first.coding), groups)  # this refuses faulty groups before any slow work
-    scale_warnings = scale_doubts(first, standardised) if is_network else ()
-    for message in scale_warnings:
+    scale_notes = scale_warnings(first, standardised) if is_network else ()
+    for message in scale_notes:
         warn(message)
     given_check = next((extra for extra in more if isinstance(extra, FitCheck) and len(fits) == 1), None)
     checks = {name: given_check or _check_or_error(fit) for name, fit in fits.items()}
@@ -80,7 +77,7 @@ def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool 
         if isinstance(check, FitCheck) and not check.passed:
             title = tag("strong", f"The check of the fit to {name} failed." if name else "The check of the fit failed.")
             yield f'<div class="faults">{title} {tag("span", " ".join(check.faults))}</div>'
-    yield note_list([*scale_warnings, *(selection.notes if selection else ()), *result.notes])
+    yield note_list([*scale_notes, *(selection.notes if selection else ()), *result.notes])
     yield "<h2>Coding</h2>" + "".join(tag("p", line) for line in str(result.coding).split("\n"))
     if isinstance(result, GroupComparison):
         yield "<h2>Tests</h2>" + table(overall_rows(result))
@@ -117,7 +114,7 @@ def _network_sections(result: Any, fits: dict[str, Fit], more: Sequence[Any], op
 def _bootstrap_of(fit: Fit, results: Sequence[Any]) -> Bootstrap | None:
     """The first of the results that is a bootstrap of this fit."""
     for result in results:
-        if isinstance(result, Bootstrap) and np.array_equal(resampled_fit(result).theta, fit.theta):
+        if isinstance(result, Bootstrap) and np.array_equal(result.fit.theta, fit.theta):
             return result
     return None
 
@@ -149,7 +146,7 @@ def _latent_sections(fit: ClassFit | HMMFit) -> Iterator[str]:
     yield collapsible_table(f"All {len(fit.theta):,} parameters", fit.names, columns_of(fit, 0.95, with_errors))
     if isinstance(fit, ClassRegression) and with_errors:
         yield "<h2>Covariates</h2>" + frame_table("Log-odds of each class against class 0", fit.coefficient_table())
-    if kept_recipe(fit) is not None and len(fit.shares) > 1:
+    if fit.recipe is not None and len(fit.shares) > 1:
         yield "<h2>Classification</h2>" + tag("p", f"The entropy is {fit.entropy:.3f}, where 1 is certainty.")
         yield frame_table("The mean posteriors of those assigned to each", fit.classification_table())
 
@@ -158,9 +155,7 @@ def _resampling_section(extra: Any) -> Iterator[str]:
     if isinstance(extra, Bootstrap):
         yield tag("h2", heading_of(extra)[0].partition(":")[0]) + note_list(extra.notes)
         yield figure(studies.intervals, extra, f"{heading_of(extra)[0]}.")
-        yield collapsible_table(
-            (subject_of(extra) or "estimates").capitalize(), extra.names, columns_of(extra, 0.95, True)
-        )
+        yield collapsible_table((extra.subject or "estimates").capitalize(), extra.names, columns_of(extra, 0.95, True))
     elif isinstance(extra, Stability):
         yield "<h2>Stability</h2>" + note_list(extra.notes)
         yield figure(studies.stability, extra, "The median and the 95% range, over subsamples.")
@@ -177,7 +172,7 @@ def _check_or_error(fit: Any) -> FitCheck | InputError:
 def _check_section(check: FitCheck | InputError) -> str:
     if isinstance(check, InputError):
         return tag("p", f"The fit was not checked. {check}", "lead")
-    caption = f"The fitted model, checked against {compared_with(check)}."
+    caption = f"The fitted model, checked against {check.compared_with}."
     text = note_list(check.notes) + figure(studies.fit_check, check, caption)
     if isinstance(check, ClassCheck):
         text += tag("p", g2_in_words(check)) + frame_table("Bivariate residuals", check.residual_table())

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..analysis import GroupComparison
-from ..analysis.group_result import titled_fits
-from ..analysis.network import answer_shares, is_signed, pairwise, scale_doubts, weight_matrix
+from ..analysis.groups.result import titled_fits
+from ..analysis.networks.weights import answer_shares, is_signed, pairwise, scale_warnings, weight_matrix
 from ..errors import InputError, warn
 from ..fitting import Fit
 from ..results.estimates import has_errors
@@ -45,7 +45,7 @@ def weight_matrices(fits: dict[str, Fit], scale: float | None, standardised: boo
     A weight is NaN where a failed fit's value is arbitrary. All the fits are standardised by the same frequencies, so
     that their edges differ only as their couplings do.
     """
-    for message in scale_doubts(next(iter(fits.values())), standardised):
+    for message in scale_warnings(next(iter(fits.values())), standardised):
         warn(message)
     shares = None
     if standardised:

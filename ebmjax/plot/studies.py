@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..analysis import Bootstrap, FitCheck, GroupComparison, Stability, check_fit
-from ..analysis.group_result import titled_fits
-from ..analysis.network import is_signed
-from ..analysis.resampling.bootstrap import resampled_fit, subject_of
+from ..analysis.groups.result import titled_fits
+from ..analysis.networks.weights import is_signed
 from ..analysis.resampling.stability import stability_columns
 from ..errors import InputError
 from ..fitting import Estimates, Fit
@@ -30,11 +29,11 @@ _STABLE_CORRELATION = 0.7  # the one that defines the stability coefficient
 
 def _values_to_draw(result: Estimates) -> tuple[np.ndarray, str]:
     """The indices in θ of the result's couplings, or of all its values if it has none, and a plural noun for them."""
-    fit = resampled_fit(result) if isinstance(result, Bootstrap) else result
+    fit = result.fit if isinstance(result, Bootstrap) else result
     if isinstance(fit, Fit) and isinstance(fit.model, Pairwise) and result.names == fit.names and len(fit.model.pairs):
         index = fit.model.definition.places.edges
         return np.unique(index[index >= 0]), "edges" if is_signed(fit.model) else "couplings"
-    subject = subject_of(result) if isinstance(result, Bootstrap) else ""
+    subject = result.subject if isinstance(result, Bootstrap) else ""
     if subject:
         return np.arange(len(result.theta)), subject
     is_whole_fit = hasattr(fit, "status") and result.names == fit.names
@@ -43,7 +42,7 @@ def _values_to_draw(result: Estimates) -> tuple[np.ndarray, str]:
 
 def _interval_label(result: Estimates, level: float) -> str:
     if isinstance(result, Bootstrap):
-        if follows_a_lasso(resampled_fit(result)):
+        if follows_a_lasso(result.fit):
             return f"the lasso's estimate and its {level:.0%} spread\nover resamples (no confidence interval)"
         return f"estimate and {level:.0%} bootstrap interval"
     if result.errors.is_debiased:
@@ -77,7 +76,7 @@ def intervals(result: Any, path: PathLike | None = None, *, level: float = 0.95,
     sort_key = thetas[-1] - thetas[0] if is_comparison else thetas[0]
     drawn = drawn[np.argsort(sort_key[drawn])]
 
-    title = ((subject_of(first) if isinstance(first, Bootstrap) else "") or noun).capitalize()
+    title = ((first.subject if isinstance(first, Bootstrap) else "") or noun).capitalize()
     if len(drawn) < len(candidates):
         which = "that differ most" if is_comparison else "furthest from zero"
         title += f": the {len(drawn):,} of {len(candidates):,} {which}"

@@ -182,7 +182,7 @@ class Nodewise(Procedure):
 
     @property
     def traits(self) -> Traits:
-        return Traits({"estimator": self.name}, takes_partial_rows=False)
+        return Traits({"estimator": self.name}, takes_partial_rows=False, is_one_minimum=True)
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
         untied = untie(problem)  # which refuses what cannot be untied, before any fit

@@ -12,20 +12,22 @@ from .estimates import Section
 LONG = 100  # parameters, from which a summary has sections
 
 
-def network_sections(model: Model, coding: Coding, theta: np.ndarray, left_out: np.ndarray) -> Iterator[Section]:
-    """The edges from the strongest down, any other terms, and then the fields."""
+def network_sections(
+    model: Model, coding: Coding, theta: np.ndarray, left_out: np.ndarray, selector: str = "The lasso"
+) -> Iterator[Section]:
+    """The edges from the strongest down, any other terms, and then the fields. The `selector` left terms out."""
     places = model.definition.places
     if places is None or model.size < LONG or places.tied_couplings or places.tied_fields:
         return
     tables = places.edges.reshape(len(places.pairs), places.edges.shape[1] ** 2)
     kept = tables[~left_out[tables[:, 0]]]
     kept = kept[np.argsort(-np.sum(theta[kept] ** 2 * (kept >= 0), axis=1), kind="stable")]
-    dropped = f"The lasso left out the other {plural(len(tables) - len(kept), 'edge')}."
+    dropped = f"{selector} left out the other {plural(len(tables) - len(kept), 'edge')}."
     yield Section("Edges, from the strongest down", kept.ravel(), dropped * (len(kept) < len(tables)))
 
     others = np.arange(model.definition.layout.groups()["couplings"].stop, model.size)
     if others.size:
-        dropped = f"The lasso left out the other {plural(left_out[others].sum(), 'parameter')}."
+        dropped = f"{selector} left out the other {plural(left_out[others].sum(), 'parameter')}."
         title = "Covariates" if model.conditional else "Other terms"
         yield Section(title, others[~left_out[others]], dropped * bool(left_out[others].any()))
 

@@ -17,7 +17,7 @@ from ..errors import InputError, collected_warnings
 from ..estimators import Estimator
 from ..fitting.preconditioning import preconditioner_for
 from ..fitting.procedure import Procedure
-from ..fitting.refit import refit
+from ..fitting.refitting.on_device import fit_tables
 from ..inference.choice import FEW_ROWS
 from ..models.model import Model
 from ..results.estimates import with_late_verdict
@@ -89,7 +89,7 @@ def estimator_fitter(
     def fit_batch(tables: Rows, n: int) -> TableFits:
         if n <= FEW_ROWS:  # `fit` may then take its errors from the model too, which a batch cannot do
             return _fit_each(model, tables, estimator, start, settings)
-        fits = jax.device_get(refit(Objective(criterion, tables, ridge, free), start, scale, fits_together()))
+        fits = jax.device_get(fit_tables(Objective(criterion, tables, ridge, free), start, scale, fits_together()))
         return TableFits(fits.theta, np.sqrt(fits.variances.clip(0)), fits.intervals(n, settings.level), fits.status)
 
     return Fitter(source.theta if source.well_specified else start, asymptotics.sigma, asymptotics.notes, fit_batch)

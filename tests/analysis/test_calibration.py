@@ -10,7 +10,7 @@ from scipy import stats
 import ebmjax as ebm
 from benchmarks.calibration import fits, groups, holds, rates, resamples
 from benchmarks.calibration.populations import Chains, Clusters, Rows, sampled
-from ebmjax.analysis.joint_tests import joint_test
+from ebmjax.analysis.hypothesis_tests.joint import joint_test
 from ebmjax.analysis.resampling.bootstrap import _Spread
 from tests import oracle
 

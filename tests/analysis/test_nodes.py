@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.analysis.network import edge_weights
-from ebmjax.analysis.nodes import node_groups
+from ebmjax.analysis.networks.node_groups import node_groups
+from ebmjax.analysis.networks.weights import edge_weights
 from tests import likert
 
 TABLE = likert.table()[list("abc")].assign(c=lambda own: own.c > 2)

@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.analysis.resampling.refitting import resampled
+from ebmjax.analysis.resampling.rare_answers import refit_with_rare_answers
 from ebmjax.errors import collected_warnings
+from ebmjax.fitting.refitting.refitter import refitter_of
 from ebmjax.runtime.progress import Progress
 from tests import likert
 
@@ -14,7 +15,8 @@ from tests import likert
 def test_a_resample_without_an_answer_has_the_edges_of_a_fit_without_that_level(level, estimator):
     table = likert.with_a_rare_answer(level)
     fit = ebm.fit("ordinal", table, estimator)
-    refits = resampled(fit, [np.arange(200).clip(max=1)], 1, Progress(False))
+    without_first_row = np.arange(200).clip(max=1)
+    refits, _ = refit_with_rare_answers(fit, refitter_of(fit, "The test"), [without_first_row], 1, Progress(False))
     assert refits.statuses.tolist() == ["converged"]
     np.testing.assert_allclose(refits.thetas[0, -3:], ebm.fit("ordinal", table[1:], estimator).theta[-3:], atol=2e-3)
 

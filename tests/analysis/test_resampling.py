@@ -14,7 +14,7 @@ def x():
 
 
 def resampled(fit, count):
-    draw, rng = with_replacement(fit._recipe.problem.table), np.random.default_rng(0)
+    draw, rng = with_replacement(fit.recipe.problem.table), np.random.default_rng(0)
     return [draw(rng) for _ in range(count)]
 
 

@@ -22,7 +22,7 @@ def minimum_by(name, objective, theta, scale, basis):
 @pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float64"), ("cuda", "float32"), ("tpu", "float32")])
 def test_lowering(platform, dtype):
     x = oracle.draw_ising(3, 200)
-    problem = ebm.fit("ising", x, dtype=dtype)._recipe.problem
+    problem = ebm.fit("ising", x, dtype=dtype).recipe.problem
     with precision(problem.dtype):
         model, theta = problem.model, problem.cast(problem.theta)
         objective = problem.objective(NAMED["pl"])

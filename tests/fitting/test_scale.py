@@ -38,7 +38,7 @@ def test_a_mapped_array_is_used_in_place(tmp_path, estimator):
     np.save(tmp_path / "x.npy", X)
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
     fit = ebm.fit("ising", mapped, estimator)
-    assert np.shares_memory(fit._recipe.problem.table.x, mapped)
+    assert np.shares_memory(fit.recipe.problem.table.x, mapped)
     assert_same(fit, ebm.fit("ising", X, estimator))
     with pytest.raises(ebm.InputError, match="bootstrap needs the table in memory"):
         ebm.bootstrap(fit)

@@ -120,7 +120,7 @@ def test_a_subpopulation_keeps_its_strata_whole(clustered, lost_by):
     totals = pd.Series(inside * (outcome - p)).groupby([stratum, unit]).sum().groupby(level=0)
     se = np.sqrt(totals.size() @ totals.var()) / (inside.sum() * p * (1 - p))
     assert fit.se[0] == pytest.approx(se)
-    table = fit._recipe.problem.table
+    table = fit.recipe.problem.table
     draw = with_replacement(table)
     shares = [np.average(table.x[:, 0], weights=draw(rng)) for _ in range(2000)]
     assert np.std(shares) / (p * (1 - p)) == pytest.approx(se, rel=0.05)

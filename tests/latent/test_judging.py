@@ -8,6 +8,7 @@ from scipy.stats import chi2, chisquare
 import ebmjax as ebm
 from ebmjax import latent
 from ebmjax.errors import collected_warnings
+from ebmjax.latent.refitter import aligned_labels
 from tests import oracle
 from tests.latent.test_regression import ITEMS, YES, drawn
 from tests.latent.test_uncertainty import CHAIN, sequences
@@ -83,8 +84,10 @@ def test_the_bootstrap_aligns_classes_of_equal_size():
     draws = ebm.bootstrap(fit, resamples=200)
     assert draws.failed == 0 and (draws.draws[:, 0] < 0.5).any()
     np.testing.assert_allclose(draws.se, fit.se, rtol=0.25)
-    swapped = fit._recipe.em.likelihood.layout.relabelled(fit._recipe.theta, {"class": [1, 0]})
-    np.testing.assert_array_equal(fit._recipe._aligned(swapped), fit._recipe.theta)
+    swapped = fit.recipe.em.likelihood.layout.relabelled(fit.recipe.theta, {"class": [1, 0]})
+    np.testing.assert_array_equal(
+        aligned_labels(fit.recipe.em.likelihood.layout, swapped, fit.recipe.theta), fit.recipe.theta
+    )
 
 
 @pytest.mark.slow

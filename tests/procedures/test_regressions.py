@@ -8,13 +8,11 @@ import pytest
 from scipy.special import softmax
 
 import ebmjax as ebm
-from ebmjax.analysis.resampling import refitting
 from ebmjax.engine.loops import HostLoop
 from ebmjax.engine.status import Status
 from ebmjax.fitting.options import Options
 from ebmjax.inference.resampling_schemes import with_replacement
-from ebmjax.procedures.lasso import regressions
-from ebmjax.procedures.lasso.penalised import Sparse, point_estimates
+from ebmjax.procedures.lasso.penalised import Sparse
 from ebmjax.runtime.precision import precision
 
 SIZES = [2, 2, 2, 5, 3]
@@ -75,7 +73,7 @@ def test_each_regression_meets_its_optimality_conditions(backend, dtype, case):
     if case == "constant column":
         counts = 1.0 * x[:, 2]
         l2 = np.full(MODEL.size, 0.1)  # which keeps the column's field finite
-    problem = ebm.fit(MODEL, x, ebm.Lasso("nodewise", select=None), l1=1e6, l2=l2, dtype=dtype)._recipe.problem
+    problem = ebm.fit(MODEL, x, ebm.Lasso("nodewise", select=None), l1=1e6, l2=l2, dtype=dtype).recipe.problem
     problem = replace(problem, table=problem.table.recounted(counts))
     with precision(problem.dtype):
         sparse = Sparse(problem, None, HostLoop())
@@ -116,17 +114,22 @@ def test_newton_steps_and_gradient_steps_select_the_same_network(monkeypatch, se
 
 
 def resampled(fit, count):
-    draw = with_replacement(fit._recipe.problem.table)
+    draw = with_replacement(fit.recipe.problem.table)
     rng = np.random.default_rng(0)
     return [draw(rng) for _ in range(count)]
 
 
+class InFours(ebm.Lasso):
+    def batch_size(self, problem, mesh):
+        return 4
+
+
 @pytest.mark.slow_except("cpu-refit", "gpu-shrunken")
 @pytest.mark.filterwarnings("ignore::ebmjax.FitWarning")
-@pytest.mark.parametrize("lasso", [NODEWISE, ebm.Lasso("nodewise", rule="or", refit=True)], ids=["shrunken", "refit"])
-def test_resamples_in_a_batch_are_fitted_as_they_are_alone(backend, monkeypatch, lasso):
-    for module in (refitting, regressions):
-        monkeypatch.setattr(module, "batch_size", lambda problem, mesh: 4)
+@pytest.mark.parametrize(
+    "lasso", [InFours("nodewise"), InFours("nodewise", rule="or", refit=True)], ids=["shrunken", "refit"]
+)
+def test_resamples_in_a_batch_are_fitted_as_they_are_alone(backend, lasso):
     x = answers(200)
     fit = ebm.fit(MODEL, x, lasso)
     result = ebm.bootstrap(fit, resamples=10)
@@ -140,19 +143,18 @@ def test_resamples_in_a_batch_are_fitted_as_they_are_alone(backend, monkeypatch,
         assert not alone.converged or draw[edges] == pytest.approx(alone.theta[edges], abs=1e-6)
 
 
-def test_a_table_that_raises_does_not_spoil_its_batch(monkeypatch):
+def test_a_table_that_raises_does_not_spoil_its_batch():
     fit = ebm.fit("ising", answers(200)[:, :3], NODEWISE)
     expected = ebm.bootstrap(fit, resamples=12).draws
     spoiled = resampled(fit, 12)[3]
 
-    def raising(method, problem, tables, *rest):
-        if any(np.array_equal(table.counts, spoiled[spoiled > 0]) for table in tables):
-            raise ebm.InputError("The criterion is not finite.")
-        return point_estimates(method, problem, tables, *rest)
+    class Raising(ebm.Lasso):
+        def point_estimates(self, problem, tables, *rest):
+            if any(np.array_equal(table.counts, spoiled[spoiled > 0]) for table in tables):
+                raise ebm.InputError("The criterion is not finite.")
+            return super().point_estimates(problem, tables, *rest)
 
-    for module in ("analysis.resampling.refitting", "procedures.lasso.penalised"):
-        monkeypatch.setattr(f"ebmjax.{module}.point_estimates", raising)
-    result = ebm.bootstrap(fit, resamples=12)
+    result = ebm.bootstrap(ebm.fit("ising", answers(200)[:, :3], Raising("nodewise")), resamples=12)
     assert np.flatnonzero(result.statuses != "converged").tolist() == [3]
     assert np.delete(result.draws, 3, axis=0) == pytest.approx(np.delete(expected, 3, axis=0))
 

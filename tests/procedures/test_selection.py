@@ -77,7 +77,7 @@ def test_folds_keep_clusters_whole_and_time_contiguous():
     x, y = np.arange(120)[:, None] % 2, np.arange(120.0)
 
     def folds(**design):
-        table = ebm.fit("crf", x, y=y, **design)._recipe.problem.table
+        table = ebm.fit("crf", x, y=y, **design).recipe.problem.table
         return fold_weights(table, 4, np.random.default_rng(0))[:, table.unique_rows[1]].argmax(axis=0)
 
     assert folds(lags=2).tolist() == np.repeat(range(4), 30).tolist()

@@ -1,1 +1,1 @@
-"""The bootstrap, stability under case-dropping, and permutation tests."""
+"""The bootstrap and stability under case-dropping. Both repeat a fit by its `Refitter`."""

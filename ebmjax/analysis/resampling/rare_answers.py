@@ -1,73 +1,83 @@
-"""Resamples that lack a rare answer.
+"""Refits to resamples that lack a rare answer.
 
-Such a resample has no finite estimate of that answer's field, but the other parameters have a limit. A hundredth of one
-row with the answer gives that limit, and a field that is merely far out. A statistic is then evaluated there and much
-further out, and it counts wherever the two agree.
+Such a resample has no finite estimate of that answer's field, but the other parameters have a limit. Adding a hundredth
+of one row with the answer gives that limit, and a field that is finite but far from zero. A statistic is then evaluated
+both there and with the field much further out, and it has a value wherever the two agree.
 """
 
-from functools import cached_property
+from collections.abc import Iterable
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...data.table import Table
 from ...fitting import Fit
-from ...fitting.recipe import kept_recipe
-from ...procedures.lasso.penalised import Penalised
+from ...fitting.refitting.refitter import Refits, Refitter
+from ...runtime.progress import Progress
 
-_TRACE = 0.01  # of one observation
-_FURTHER = 10  # log-odds
-_GLANCE = 16  # rows of each answer, which are enough to show that a resample has most answers
+_ADDED_COUNT = 0.01  # of one observation
+_FURTHER_LOG_ODDS = 10
+# So many rows of each answer are looked at first. They are enough to show that a resample has most answers.
+_SCREENED_ROWS = 16
 
 
 class _Answer(NamedTuple):
+    """One state of one site, whose field has no penalty."""
+
     site: int
-    rows: np.ndarray  # that have it
-    direction: np.ndarray  # the places in θ that make it rarer as they move
-    sign: int
+    rows: np.ndarray  # the rows of the table that have it
+    fields: np.ndarray  # the places in θ of the fields that set how rare it is
+    sign: int  # the direction in which those fields make it rarer
 
 
-class RareAnswers:
-    """It mends each resample's counts in turn, and keeps track of which answers each one lacked."""
+def refit_with_rare_answers(
+    fit: Any, refitter: Refitter, counts: Iterable[np.ndarray], total: int, progress: Progress
+) -> tuple[Refits, np.ndarray]:
+    """The refits under these counts, and their estimates with the field of each absent answer moved further out."""
+    answers = _unpenalised_answers(fit, refitter.table)
+    if not answers:
+        refits = refitter.refit(counts, total, progress)
+        return refits, refits.thetas
+    screened_rows = np.array([np.resize(answer.rows, _SCREENED_ROWS) for answer in answers])
+    # A column with one answer left says nothing of its edges, unless a penalty sends them to zero.
+    has_unpenalised_edges = (fit.recipe.problem.free_unpenalised & ~fit.model.definition.spared_by_penalty()).any()
+    takes_constant_columns = fit.recipe.method.traits.selects or not has_unpenalised_edges
+    added_count = _ADDED_COUNT * refitter.table.observation_weight
+    absent_by_resample: list[list[_Answer]] = []
 
-    def __init__(self, fit: Fit) -> None:
-        problem, model = kept_recipe(fit).problem, fit.model
-        self._trace = _TRACE * problem.table.observation_weight
-        self._answers: list[_Answer] = []
-        self._lacked: list[list[_Answer]] = []
-        if model.definition.places is None or not model.definition.places.held or model.definition.places.tied_fields:
-            return
-        self._sizes = model.sizes
-        # A column with one answer left says nothing of its edges, unless a penalty sends them to zero.
-        is_ridged = not (problem.free_unpenalised & ~model.definition.spared_by_penalty()).any()
-        self._takes_constants = is_ridged or isinstance(kept_recipe(fit).method, Penalised)
-        for site, (states, places) in enumerate(zip(problem.table.x.T, model.definition.places.fields, strict=True)):
-            fields = places[places >= 0]
-            for state in range(model.sizes[site]):
-                moving = fields[state - 1 : state] if state else fields
-                rows = np.flatnonzero(states == state)
-                if rows.size and problem.free_unpenalised[moving].all():
-                    self._answers.append(_Answer(site, rows, moving, -1 if state else 1))
+    def with_absent_answers(row_counts: np.ndarray) -> np.ndarray:
+        unseen = compress(answers, ~row_counts[screened_rows].any(axis=1))
+        absent = [answer for answer in unseen if not row_counts[answer.rows].any()]
+        if not takes_constant_columns:
+            sites = [answer.site for answer in absent]
+            absent = [answer for answer in absent if fit.model.sizes[answer.site] - sites.count(answer.site) >= 2]
+        absent_by_resample.append(absent)
+        row_counts = row_counts.astype(float)
+        row_counts[[answer.rows[0] for answer in absent]] = added_count
+        return row_counts
 
-    @cached_property
-    def _some_rows(self) -> np.ndarray:
-        return np.array([np.resize(answer.rows, _GLANCE) for answer in self._answers], int).reshape(-1, _GLANCE)
+    refits = refitter.refit(map(with_absent_answers, counts), total, progress)
+    further = refits.thetas.copy()
+    for theta, absent in zip(further, absent_by_resample, strict=True):
+        for number, answer in enumerate(absent):
+            theta[answer.fields] += answer.sign * (_FURTHER_LOG_ODDS + number)  # unequal, so that no two moves cancel
+    return refits, further
 
-    def mended(self, counts: np.ndarray) -> np.ndarray:
-        """The counts, with a trace of each answer that they lack."""
-        unseen = compress(self._answers, ~counts[self._some_rows].any(axis=1))
-        lacked = [answer for answer in unseen if not counts[answer.rows].any()]
-        sites = [answer.site for answer in lacked]
-        lacked = [a for a in lacked if self._takes_constants or sites.count(a.site) <= self._sizes[a.site] - 2]
-        self._lacked.append(lacked)
-        counts = counts.astype(float)
-        counts[[answer.rows[0] for answer in lacked]] = self._trace
-        return counts
 
-    def further(self, thetas: np.ndarray) -> np.ndarray:
-        """The resamples' estimates, with the field of each answer that they lacked moved further out."""
-        moved = thetas.copy()
-        for theta, lacked in zip(moved, self._lacked, strict=True):
-            for number, answer in enumerate(lacked):
-                theta[answer.direction] += answer.sign * (_FURTHER + number)  # unequally, so that none cancel
-        return moved
+def _unpenalised_answers(fit: Any, table: Table) -> list[_Answer]:
+    """The answers in the table whose fields are free and have no penalty. Only a pairwise model has any."""
+    places = fit.model.definition.places if isinstance(fit, Fit) else None
+    if places is None or not places.held or places.tied_fields:
+        return []
+    is_unpenalised = fit.recipe.problem.free_unpenalised
+    answers = []
+    for site, (states, field_places) in enumerate(zip(table.x.T, places.fields, strict=True)):
+        site_fields = field_places[field_places >= 0]
+        for state in range(fit.model.sizes[site]):
+            # The first state has no field. It gets rarer as all the other states' fields rise.
+            fields = site_fields[state - 1 : state] if state else site_fields
+            rows = np.flatnonzero(states == state)
+            if rows.size and is_unpenalised[fields].all():
+                answers.append(_Answer(site, rows, fields, -1 if state else 1))
+    return answers

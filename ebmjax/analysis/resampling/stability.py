@@ -7,15 +7,22 @@ import numpy as np
 
 from ...errors import InputError, printable, warn
 from ...fitting import Fit
+from ...fitting.refitting.refitter import refitter_of
 from ...inference.resampling_schemes import without
+from ...notes import Note
 from ...results.estimates import Result, aligned, with_notes
 from ...runtime.host import Seed, on_host
 from ...runtime.progress import Progress
-from .refitting import failures, remedy_for_failures, resampled, resampling_source
-from .statistics import find_statistic
+from ...sampling.query import check_counts
+from .rare_answers import refit_with_rare_answers
+from .statistics import as_statistic
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# Epskamp, Borsboom and Fried call a statistic stable while this share of the subsamples has this correlation or more.
+_STABLE_SHARE = 0.95
+_STABLE_CORRELATION = 0.7
 
 
 class Stability(Result):
@@ -23,8 +30,8 @@ class Stability(Result):
 
     Attributes:
         fractions: [F], the shares of the rows or clusters that were dropped.
-        correlations: [F, resamples], each subsample's statistic with the whole table's. It is NaN where the fit failed
-            or the statistic was constant.
+        correlations: [F, resamples], the correlation of each subsample's statistic with the whole table's. It is NaN
+            where the fit failed or the statistic was constant.
         coefficient: the largest fraction up to which 95% of the subsamples correlate at least 0.7 (Epskamp, Borsboom
             and Fried's CS coefficient). A NaN counts against it. Below 0.25, the order of the values means little.
     """
@@ -36,7 +43,8 @@ class Stability(Result):
 
     @property
     def coefficient(self) -> float:
-        return float(self.fractions[np.logical_and.accumulate(stability_columns(self)["above"] >= 0.95)].max(initial=0))
+        is_stable = stability_columns(self)["above"] >= _STABLE_SHARE
+        return float(self.fractions[np.logical_and.accumulate(is_stable)].max(initial=0))
 
     def to_frame(self) -> "pd.DataFrame":
         """A row per fraction: the correlations' `median` and 95% range, and the shares `above` 0.7 and `failed`."""
@@ -45,14 +53,14 @@ class Stability(Result):
         return pd.DataFrame(stability_columns(self)).set_index("dropped")
 
     def summary(self, *, notes: bool = True) -> str:
-        """The same as text."""
-        titles = {"lower": "2.5%", "upper": "97.5%", "above": "≥ 0.7"}
-        cells = [
-            [titles.get(k, k), *(f"{v:.2f}".replace("nan", "-") for v in vs)]
-            for k, vs in stability_columns(self).items()
-        ]
+        """The coefficient and the table of `to_frame`, as text."""
+        titles = {"lower": "2.5%", "upper": "97.5%", "above": f"≥ {_STABLE_CORRELATION}"}
+        columns = []
+        for name, values in stability_columns(self).items():
+            cells = ["-" if np.isnan(value) else f"{value:.2f}" for value in values]
+            columns.append([titles.get(name, name), *cells])
         title = f"Case-dropping stability of {printable(self.statistic)}: coefficient {self.coefficient:.2f}"
-        return with_notes([title, "", *aligned(cells)], self.notes if notes else ())
+        return with_notes([title, "", *aligned(columns)], self.notes if notes else ())
 
     __repr__ = summary
 
@@ -74,46 +82,60 @@ def stability(
 
     The statistic is as for `bootstrap`, and must have three or more values. Clusters are dropped whole.
     """
-    source, table = resampling_source(fit, "stability", resamples=resamples, seed=seed)
-    found = find_statistic(source, statistic, by_name, standardised, groups)
-    shares = np.unique(np.asarray(fractions, float))
-    if not shares.size or not 0 < shares[0] <= shares[-1] < 1:
+    refitter = refitter_of(fit, "stability")
+    check_counts(resamples=resamples, seed=seed)
+    chosen = as_statistic(fit, statistic, by_name, standardised, groups)
+    dropped = np.unique(np.asarray(fractions, float))
+    if not dropped.size or not 0 < dropped[0] <= dropped[-1] < 1:
         raise InputError(f"fractions must be shares of the table to drop, between 0 and 1; got {fractions!r}.")
-    whole = found(fit.theta[None])[0]
-    if len(whole) < 3 or not np.ptp(whole) > 0:
+    original = chosen(fit.theta[None])[0]
+    if len(original) < 3 or not np.ptp(original) > 0:
         raise InputError(
             "Stability is a correlation, so the statistic needs three or more values that are not all equal."
         )
-    rng, draws = np.random.default_rng(seed), [without(table, share) for share in shares]
+    rng = np.random.default_rng(seed)
+    draws = [without(refitter.table, fraction) for fraction in dropped]
     with Progress(progress) as display:
         counts = (draw(rng) for draw in draws for _ in range(resamples))
-        thetas, further, statuses = resampled(source, counts, len(draws) * resamples, display)
-    values, whole = found.limits(thetas, further), whole - whole.mean()
-    notes = list(found.doubts)
-    if causes := failures(statuses):
-        notes.append(f"Subsamples that failed, and count as unstable: {causes}. {remedy_for_failures(source)}")
+        refits, further = refit_with_rare_answers(fit, refitter, counts, len(draws) * resamples, display)
+    values = chosen.limits(refits.thetas, further)
+
+    notes = list(chosen.warnings)
+    if not refits.converged.all():
+        notes.append(Note(f"Subsamples that failed, and count as unstable: {refits.failures()}.", refitter.remedy))
     if lacking := int(np.isinf(values).any(axis=1).sum()):
         notes.append(f"{lacking:,} subsamples lack a rare answer that this statistic needs, and count as unstable.")
-    for doubt in found.doubts:
-        warn(doubt)
-    values[np.isinf(values)] = np.nan
-    values = values - values.mean(axis=1, keepdims=True)
-    lengths = np.linalg.norm(values, axis=1) * np.linalg.norm(whole)
+    for warning in chosen.warnings:
+        warn(warning)
     return Stability(
-        statistic=found.title if standardised else found.name or found.title,
-        fractions=shares,
-        correlations=(values @ whole / np.where(lengths > 0, lengths, np.nan)).reshape(len(shares), resamples),
+        statistic=chosen.name if chosen.name and not standardised else chosen.title,
+        fractions=dropped,
+        correlations=_correlations(values, original).reshape(len(dropped), resamples),
         notes=tuple(notes),
     )
 
 
+def _correlations(values: np.ndarray, original: np.ndarray) -> np.ndarray:
+    """Each row's correlation with the original values. It is NaN for a row that is constant or not finite."""
+    values = np.where(np.isinf(values), np.nan, values)
+    values = values - values.mean(axis=1, keepdims=True)
+    original = original - original.mean()
+    norms = np.linalg.norm(values, axis=1) * np.linalg.norm(original)
+    return values @ original / np.where(norms > 0, norms, np.nan)
+
+
 def stability_columns(stability: Stability) -> dict[str, np.ndarray]:
-    """The columns of its table, which has a row for each share of rows dropped."""
-    lower, median, upper = quantiles = np.full((3, len(stability.fractions)), np.nan)
-    some = ~np.isnan(stability.correlations).all(axis=1)
-    quantiles[:, some] = np.nanquantile(stability.correlations[some], [0.025, 0.5, 0.975], axis=1)
-    shares = {
-        "above": (stability.correlations >= 0.7).mean(axis=1),
-        "failed": np.isnan(stability.correlations).mean(axis=1),
+    """The columns of a stability's table, which has a row for each share of rows dropped."""
+    correlations = stability.correlations
+    quantiles = np.full((3, len(stability.fractions)), np.nan)
+    has_any = ~np.isnan(correlations).all(axis=1)
+    quantiles[:, has_any] = np.nanquantile(correlations[has_any], [0.025, 0.5, 0.975], axis=1)
+    lower, median, upper = quantiles
+    return {
+        "dropped": stability.fractions,
+        "median": median,
+        "lower": lower,
+        "upper": upper,
+        "above": (correlations >= _STABLE_CORRELATION).mean(axis=1),
+        "failed": np.isnan(correlations).mean(axis=1),
     }
-    return {"dropped": stability.fractions, "median": median, "lower": lower, "upper": upper, **shares}

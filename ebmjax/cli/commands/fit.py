@@ -132,7 +132,7 @@ def run(
         raise InputError("--groups and --standardised need a model with edges, such as ising or ordinal.")
     view = View(parsing.parse_groups(groups, table.names), standardised, full)
     if isinstance(view.groups, dict):
-        from ...analysis.nodes import node_groups
+        from ...analysis.networks.node_groups import node_groups
 
         node_groups(table.names, view.groups)  # This finds a misspelled column before the fit.
     keywords = {"estimator": chosen_estimator, **_fit_keywords(arguments, table.names)}

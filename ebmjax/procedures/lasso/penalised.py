@@ -41,7 +41,7 @@ from ..nodewise import Nodewise, averaged, averaging, untie
 from ..registry import as_procedure
 from ..sml.procedure import SML
 from .debiased import NewtonDebiasing
-from .regressions import Regressions, has_small_regressions
+from .regressions import Regressions, batch_size, has_small_regressions
 
 _MAX_STEPS, _STRIDE = 10_000, 200
 _LARGE = 2_000  # parameters
@@ -272,7 +272,7 @@ class Penalised(Procedure):
 
     @property
     def traits(self) -> Traits:
-        inner = as_procedure(self.estimator).traits
+        inner = as_procedure(self.estimator).traits._replace(selects=True, is_one_minimum=False)
         settings = {**inner.settings, "rule": None if inner.estimator else self.rule, "refit": bool(self.refit)}
         if self._refitter is None:
             return inner._replace(settings=settings)
@@ -322,8 +322,37 @@ class Penalised(Procedure):
         options = options if self._refitter is None else replace(options, tol=None)  # which was the lasso's
         return (self._refitter or Maximise(self.traits.estimator or NAMED["pl"])).run(problem, options, loop)
 
-    def point(self, problem: Problem, options: Options) -> tuple[np.ndarray, Status]:
-        return point_estimates(self, problem, [problem.table], options)[0]
+    def point_estimates(
+        self, problem: Problem, tables: Sequence[Table], options: Options, mesh: Mesh | None = None
+    ) -> list[tuple[np.ndarray, Status]]:
+        """Find θ̂ and its status for each of the tables, by solving them together."""
+        problem = self._prepared(problem)
+        points = [(problem.theta, Status.UNBOUNDED)] * len(tables)
+        bounded = [t for t, table in enumerate(tables) if not replace(problem, table=table).empty_cells]
+        if not bounded:
+            return points
+        first, *others = (tables[t] for t in bounded)
+        sparse = Sparse(replace(problem, table=first), self.traits.estimator, HostLoop(), others, mesh)
+        solution = self._solved(sparse, options)[1]
+        if solution.status != Status.CONVERGED and others:  # find which of the tables failed
+            return [self.point_estimates(problem, [table], options)[0] for table in tables]
+        if solution.status != Status.CONVERGED:
+            return [(problem.theta, solution.status)]
+        thetas = solution.theta.reshape(len(bounded), -1)
+        kept = sparse.kept(solution.theta, self.rule).reshape(thetas.shape)
+        source = sparse.source[: thetas.shape[1]]
+        for t, own, theta, own_kept in zip(bounded, sparse.problems, thetas, kept, strict=True):
+            refit = self._refitted(
+                replace(problem, table=tables[t]), own, source, theta, own_kept, options, sparse.loop
+            )
+            found = theta * own_kept if refit is None else refit.minimum.theta
+            found = found if refit and self._refitter else _mean_of_copies(found, source)
+            points[t] = found, Status.CONVERGED if refit is None else refit.diagnosis.status
+        return points
+
+    def batch_size(self, problem: Problem, mesh: Mesh | None) -> int | None:
+        takes_batches = self._chooses_in_batches and self.traits.estimator is None and has_small_regressions(problem)
+        return batch_size(problem, mesh) if takes_batches else None
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
         sparse = Sparse(self._prepared(problem), self.traits.estimator, loop)
@@ -362,35 +391,3 @@ _DEBIASED = (
     " The errors, p-values and intervals are those of the debiased estimates, which step from this fit over all the "
     "candidates, and so allow for the selection. A term that the rows cannot determine without the lasso gets none."
 )
-
-
-def point_estimates(
-    method: Penalised, problem: Problem, tables: Sequence[Table], options: Options, mesh: Mesh | None = None
-) -> list[tuple[np.ndarray, Status]]:
-    """Find θ̂ and its status for each of the tables, by solving them together."""
-    problem = method._prepared(problem)
-    points = [(problem.theta, Status.UNBOUNDED)] * len(tables)
-    bounded = [t for t, table in enumerate(tables) if not replace(problem, table=table).empty_cells]
-    if not bounded:
-        return points
-    first, *others = (tables[t] for t in bounded)
-    sparse = Sparse(replace(problem, table=first), method.traits.estimator, HostLoop(), others, mesh)
-    solution = method._solved(sparse, options)[1]
-    if solution.status != Status.CONVERGED and others:  # find which of the tables failed
-        return [method.point(replace(problem, table=table), options) for table in tables]
-    if solution.status != Status.CONVERGED:
-        return [(problem.theta, solution.status)]
-    thetas = solution.theta.reshape(len(bounded), -1)
-    kept = sparse.kept(solution.theta, method.rule).reshape(thetas.shape)
-    source = sparse.source[: thetas.shape[1]]
-    for t, own, theta, own_kept in zip(bounded, sparse.problems, thetas, kept, strict=True):
-        refit = method._refitted(replace(problem, table=tables[t]), own, source, theta, own_kept, options, sparse.loop)
-        found = theta * own_kept if refit is None else refit.minimum.theta
-        found = found if refit and method._refitter else _mean_of_copies(found, source)
-        points[t] = found, Status.CONVERGED if refit is None else refit.diagnosis.status
-    return points
-
-
-def takes_batches(method: Penalised, problem: Problem) -> bool:
-    """Whether `point_estimates` can be given several tables."""
-    return method._chooses_in_batches and method.traits.estimator is None and has_small_regressions(problem)

@@ -1,4 +1,4 @@
-"""Many fits of one criterion to small tables, each wholly on the device."""
+"""Many fits of one criterion in one compiled program: to a batch of tables, or under a batch of weights."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,27 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.factor import inverse_by_cholesky, sandwich_variances
-from ..engine.minimise import Minimum, minimise
-from ..engine.objective import Objective
-from ..engine.rows import Source
-from ..engine.scale import Scale
-from ..engine.scores import meat
-from ..engine.status import Status
-from ..inference.jackknife import reference_from_sums, scaled_power_sums
-from ..inference.penalty_meat import penalty_meat
-from ..inference.unidentified import singular_if_idle
-from ..runtime.programs import program
-from .plan import Task, choose_plan
+from ...engine.factor import inverse_by_cholesky, sandwich_variances
+from ...engine.minimise import Minimum, minimise
+from ...engine.objective import Objective
+from ...engine.rows import Source
+from ...engine.scale import Scale
+from ...engine.scores import meat
+from ...engine.status import Status
+from ...inference.jackknife import reference_from_sums, scaled_power_sums
+from ...inference.penalty_meat import penalty_meat
+from ...inference.unidentified import singular_if_idle
+from ...runtime.programs import program
+from ..plan import Task, choose_plan
 
 
-class Refits(NamedTuple):
-    """θ̂ and its sandwich variances, [B, P], which are NaN unless the `Status` [B] is `CONVERGED`, and their reference.
+class FitsWithErrors(NamedTuple):
+    """The fits of B tables, with all that their confidence intervals need.
 
     Attributes:
+        theta, variances: θ̂ and its sandwich variances, [B, P]. They are NaN unless the fit converged.
+        status: each fit's `Status`, [B].
         power_sums: the jackknife's sums over the rows, [B, 4, P], in units of each estimate's standard error.
-        penalty_share: the share of each variance that is the penalty's.
-        shrinkage: as in a `Reference`.
+        penalty_share: the share of each variance that is due to the penalty, [B, P].
+        shrinkage: the share by which the ridge pulls each estimate towards zero, [B, P].
     """
 
     theta: Any
@@ -56,13 +58,13 @@ def _refitted(objective: Objective, start: Array, scale: Scale, inverse_hessian:
 
 
 @partial(program, static_argnames="together")
-def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> Refits:
+def fit_tables(objective: Objective, start: Array, scale: Scale, together: bool) -> FitsWithErrors:
     """Newton's method from `start` on each table of an objective whose rows have a leading axis.
 
-    `together` they are mapped by `vmap`, so that all wait for the slowest. Otherwise they go one after another.
+    If `together`, the tables are mapped by `vmap`, and all wait for the slowest. Otherwise they are fitted in turn.
     """
 
-    def fit_table(rows: Source) -> Refits:
+    def fit_table(rows: Source) -> FitsWithErrors:
         of_table = replace(objective, rows=rows)
         minimum = singular_if_idle(_refitted(of_table, start, scale), of_table, scale)
         theta = minimum.theta
@@ -74,7 +76,7 @@ def refit(objective: Objective, start: Array, scale: Scale, together: bool) -> R
         whole_meat = meat(objective.m, theta, rows) + jnp.diag(prior_meat)
         variances = sandwich_variances(inverse, jnp.where(free & free[:, None], whole_meat, 0))
         nonzero_variances = jnp.where(variances > 0, variances, 1)
-        return Refits(
+        return FitsWithErrors(
             theta=theta + minimum.direction + nan_if_failed,
             variances=variances + nan_if_failed,
             status=minimum.status,
@@ -93,7 +95,7 @@ def reweighted_fits(
     """θ̂ [B, P] and its `Status` [B] under each set of `weights`, which are laid out for the objective's rows.
 
     `start` is the optimum under the rows' original weights, and `inverse` [P, P] is the inverse Hessian there. Unlike
-    `refit`, this does not look for unidentified directions of a nonlinear energy. An optimum that has one gets no
+    `fit_tables`, this does not look for unidentified directions of a nonlinear energy. An optimum that has one gets no
     standard error, but is a sound draw.
     """
 

@@ -1,0 +1,1 @@
+"""A pairwise fit as a network: its edges, its nodes' centrality and predictability, and groups of nodes."""
