@@ -38,6 +38,8 @@ class Limits:
     device_inverse_parameters: int = 1000
     # The cells of an array that are read at a time.
     piece_cells: int = 2**23
+    # The most bytes of a file that are read into memory. A longer table must be streamed.
+    file_bytes: int = 2**31
     # The bytes of a text file that are read at a time.
     piece_bytes: int = 2**23
     # A memory-mapped array with more cells than this is streamed.

@@ -22,7 +22,9 @@ _FLAGS_OF_FUNCTIONS = {
     "edges": "--corrected",
 }
 # The patterns of parameters for which a mapping `l2` has a flag.
-_FLAGS_OF_PENALTIES = {"*": "--l2", "fields.*": "--l2-fields"}
+_FLAGS_OF_PENALTIES = {"*": "--l2", "couplings": "--l2", "fields": "--l2-fields", "fields.*": "--l2-fields"}
+# These commands use a saved fit, so their advice may be about how to fit it again.
+_COMMANDS_AFTER_FIT = ("sample", "score")
 
 
 class FlagSpelling:
@@ -39,28 +41,36 @@ class FlagSpelling:
         self._arguments = arguments
 
     @cached_property
-    def _command(self) -> Any:
-        command: Any = typer.main.get_command(self._app)
-        for word in self._arguments:
-            command = getattr(command, "commands", {}).get(word, command)
-        return command
+    def _root(self) -> Any:
+        return typer.main.get_command(self._app)
 
     def __call__(self, keyword: Keyword) -> str:
-        typed = [self._typed(flag, value) for flag, value in _flags_and_values(keyword, self._command.name)]
-        if not typed or None in typed:
-            return f"{python_spelling(keyword)} (in Python)"
-        return " ".join(map(str, typed))
+        command = self._root
+        for word in self._arguments:
+            command = getattr(command, "commands", {}).get(word, command)
+        if flags := as_flags(keyword, command):
+            return flags
+        if command.name in _COMMANDS_AFTER_FIT and (flags := as_flags(keyword, self._root.commands["fit"])):
+            return f"{flags} (in ebmjax fit)"
+        return f"{python_spelling(keyword)} (in Python)"
 
-    def _typed(self, flag: str, value: Any) -> str | None:
-        """The flag and its value as they are typed in a shell, or None if the command cannot take them."""
-        option = next((option for option in self._command.params if flag in option.opts), None)
-        if option is None:
-            return None
-        if value is None:
-            return flag
-        if not option.is_flag:
-            return f"{flag} {shlex.quote(_value_text(flag, value))}"
-        return flag if value else next(iter(option.secondary_opts), None)
+
+def as_flags(keyword: Keyword, command: Any) -> str | None:
+    """The keyword as it is typed after this command, or None if the command has no flag for it."""
+    typed = [_typed(flag, value, command) for flag, value in _flags_and_values(keyword, command.name)]
+    return " ".join(map(str, typed)) if typed and all(typed) else None
+
+
+def _typed(flag: str, value: Any, command: Any) -> str | None:
+    """The flag and its value as they are typed in a shell, or None if the command cannot take them."""
+    option = next((option for option in command.params if flag in option.opts), None)
+    if option is None:
+        return None
+    if value is None:
+        return flag
+    if not option.is_flag:
+        return f"{flag} {shlex.quote(_value_text(flag, value))}"
+    return flag if value else next(iter(option.secondary_opts), None)
 
 
 def _flags_and_values(keyword: Keyword, command: str) -> list[tuple[str, Any]]:

@@ -16,8 +16,8 @@ import chardet
 
 from ..errors import InputError
 from ..keywords import Keyword
+from ..limits import limits
 
-MAX_BYTES = 2**31  # of a file that is read whole
 NPY_SIGNATURE = b"\x93NUMPY"
 
 _BLOCK_BYTES = 2**24
@@ -46,7 +46,9 @@ def read_text(source: Any) -> str:
 def decode(content: bytes, notes: list[str]) -> str:
     """The bytes as text, without the padding that some programs end a file with."""
     # chardet names no encoding for ASCII with control characters, such as the null bytes that MMseqs2 writes.
-    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"] or "utf-8"
+    encoding = (
+        chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=limits().file_bytes)["encoding"] or "utf-8"
+    )
     if encoding == "Windows-1252":
         notes.append("The file is not UTF-8, so it was read as Windows-1252 (Latin-1).")
     return content.decode(encoding, "backslashreplace").rstrip("\0\x1a")
@@ -56,9 +58,9 @@ def read_bytes(source: Any) -> bytes:
     """The decompressed bytes of an open file, of a path, or of standard input for `-`."""
     try:
         if hasattr(source, "read"):
-            content = source.read(MAX_BYTES + 1)
+            content = source.read(limits().file_bytes + 1)
         elif source == "-":
-            content = sys.stdin.buffer.read(MAX_BYTES + 1)
+            content = sys.stdin.buffer.read(limits().file_bytes + 1)
         else:
             path = Path(source).expanduser()
             check_size(path.stat().st_size)
@@ -89,8 +91,8 @@ def _blocks(file: Any) -> Iterator[bytes]:
 
 
 def check_size(size: int) -> None:
-    """Refuse to read more than `MAX_BYTES` bytes into memory."""
-    if size > MAX_BYTES:
+    """Refuse to read more than `Limits.file_bytes` bytes into memory."""
+    if size > limits().file_bytes:
         raise InputError(
             "The file holds over 2 GiB, which is the limit. To fit a longer table, give it as a CSV or npy file, and "
             f"use {Keyword.call('stream')}."

@@ -18,7 +18,7 @@ import numpy as np
 from ..data.columns import Sheet
 from ..errors import InputError, NoRowsError, listing
 from ..limits import limits
-from .content import MAX_BYTES, NPY_SIGNATURE, open_unpacked
+from .content import NPY_SIGNATURE, open_unpacked
 from .files import read_further, read_table
 
 _STREAMED_NPY_BYTES = 2**28  # A larger npy file is streamed without being asked for.
@@ -44,7 +44,7 @@ class Stream:
 
     @cached_property
     def names(self) -> list[str]:
-        """The columns' names."""
+        """The names of the columns, in order."""
         for _, sheet in self.read_pieces():
             return sheet.names
         raise InputError("The table has no rows. Give one row per observation and one column per variable.")
@@ -149,7 +149,7 @@ def is_large(data: Any) -> bool:
     """True for a stream, and for a file or a memory-mapped array so large that it is streamed without being asked."""
     if isinstance(data, str | os.PathLike) and os.path.isfile(data):
         is_npy = _as_array(str(data)) is not None
-        return os.path.getsize(data) > (_STREAMED_NPY_BYTES if is_npy else MAX_BYTES)
+        return os.path.getsize(data) > (_STREAMED_NPY_BYTES if is_npy else limits().file_bytes)
     return isinstance(data, Stream) or (isinstance(data, np.memmap) and data.size > limits().streamed_cells)
 
 
@@ -202,7 +202,7 @@ def _read_block(file: Any, is_first: bool) -> bytes:
     size = limits().piece_bytes
     block = file.read(size)
     if is_first and (b"\0" in block or b"\n" not in block):  # The file has no plain lines, so it is read whole.
-        block += file.read(MAX_BYTES)
+        block += file.read(limits().file_bytes)
     block += file.readline(size)
     while block.count(b'"') % 2 and len(block) < 2 * size and (line := file.readline(size)):
         block += line

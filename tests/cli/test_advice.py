@@ -1,21 +1,16 @@
 """Each message that names a flag is drawn from the command line, and its advice is followed."""
 
-import ast
+import gzip
 import os
 import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-import typer
 
-import ebmjax as ebm
-from ebmjax.cli import app
-from ebmjax.io import content
-from tests.cli import troubles
+from tests.cli import messages, troubles
 
 
 class Case(NamedTuple):
@@ -32,7 +27,7 @@ ANSWER, ROWS = "If that means missing", f"{troubles.ROWS} rows"
 CASES = [
     # Levels and columns
     Case("fit @likert", "as on a Likert scale", "--model ordinal", "Ordinal model by pl: converged"),
-    Case("fit @likert", "If they are not, use --model potts", "--model potts --l2 1", "a=2:b=2"),
+    Case("fit @likert", "If they are not, use", "--model potts --l2 1", "a=2:b=2"),
     Case("fit @likert --columns a,b", "To leave the column out", "--model ordinal"),
     Case("fit @words", ", with their order in", "--levels never,rarely,often,always --model ordinal", "always → 3"),
     Case(f"{ORDINAL} @words", "Give the levels from lowest", "--levels never,rarely,often,always", "always → 3"),
@@ -55,7 +50,13 @@ CASES = [
     Case("fit @twins", "Duplicate column name", "--ignore x", "3 variables"),
     Case("fit @sexes --model three-site", "This model has 3 sites", "--columns a,b,c"),
     Case("fit @binary --model @own.py:model", " sites, but the table has ", "--columns a,b", "a:b"),
+    Case("fit @binary [--columns a,a]", "names a column twice", "--columns a,b", "a:b"),
+    Case("fit @binary [--levels a=0,1,2]", " levels, but the model has ", "--levels a=0,1"),
+    Case(f"{ORDINAL} @likert_nines --levels a=1,2,3,4", "which is not among its levels", "--na 9", "355 rows"),
+    Case("fit @weighted --bootstrap 20 [--counts weight]", "but counts has fractions", "--weights weight"),
+    Case("fit @binary --columns a,b --model @own.py:model [--hidden 2]", "is for a model given by name", ""),
     # The layout of a file
+    Case("fit @binary [--header-rows -1]", "must be a whole number of at least 0", "--header-rows 1", ROWS),
     Case("fit @two_sheets.xlsx", "choose another with", "--sheet main", ROWS),
     Case("fit @table.parquet [--transpose]", "has a column for each variable", "", ROWS),
     Case("fit @raster", "so it may be transposed", "--transpose", f"{ROWS}, 3 variables"),
@@ -67,17 +68,21 @@ CASES = [
     Case("fit @two_headers", "both look like headers", "--header-rows 2", "a:b"),
     Case("fit @two_headers", "both look like headers", "--skip 1", "x:y"),
     Case("fit @questions --model potts --l2 1", "If that is data, use", "--header-rows 1", "401 rows"),
-    Case("fit @binary --header-rows 1 [--no-header]", " contradicts --", "", ROWS),
+    Case("fit @binary --header-rows 1 [--no-header]", " contradicts ", "", ROWS),
     # Missing cells
+    Case("fit @gaps [--missing ignore]", "is for pl on a Potts model", "--missing marginalize", ROWS),
+    Case("fit @gaps --missing marginalize [--max-missing -1]", "missing cells may have at most", "--max-missing 1"),
     Case("fit @gaps", "To use partial rows", "--missing marginalize", ROWS),
     Case("fit @gaps [--estimator nodewise]", "A nodewise fit cannot", "--estimator pl --missing marginalize", ROWS),
     Case("fit @gaps --missing marginalize [--estimator nodewise]", "nodewise has no joint", "--estimator pl", ROWS),
     Case("fit @gaps --estimator nodewise [--missing marginalize]", "nodewise has no joint", "--missing drop"),
-    Case("fit @gaps --max-missing 1", "max_missing applies only", "--missing marginalize", ROWS),
+    Case("fit @gaps --max-missing 1", " applies only with ", "--missing marginalize", ROWS),
     Case("fit @wide_gaps --missing marginalize [--max-missing 1]", "To use more, give", "--max-missing 2", ROWS),
     Case("fit @no_whole_row", "Most cells are missing in", "--ignore a", "200 rows"),
     Case("fit @no_whole_row --stream", "Leave out the columns with most blanks", "--ignore a", "200 rows"),
     # Covariates
+    Case("fit @sexes --model crf --features sex", "compared with sex = f", "--levels sex=m,f", "a~sex=f"),
+    Case("fit @sexes --columns a,b --model @own.py:model [--features sex]", "takes no y or features", ""),
     Case(f"{ORDINAL} @region_missing --features age,region", "Fitted as an answer", "--na region=missing", "398 rows"),
     Case("fit @sexes --model crf", "A CRF needs features", "--features sex", "a~sex=m"),
     Case(f"{ORDINAL} @aged --features age,region", "far from its others", "--na age=-99", "398 rows"),
@@ -86,16 +91,18 @@ CASES = [
     Case(f"{CLASSES} -k 2 @classes_flat --columns q0..q8 [--features age,year]", "own intercept", "--features age"),
     Case(f"{CLASSES} -k 2 @classes_flat --columns q0..q8 [--features age,note]", "the emptiest", "--features age"),
     # Fits that fail, and doubts about those that do not
-    Case("fit @copy", "--l2 1, or l2=1", "--l2 1"),
+    Case("fit @binary [--tol -1]", "must be a positive number, not", "--tol 0.001"),
+    Case("fit @binary [--max-steps -1]", "must be a whole number, at least 0", "--max-steps 50"),
+    Case("fit @copy", "leave out a column, or try", "--l2 1"),
     Case("fit @binary [--max-steps 1]", "the Newton decrement is", "--max-steps 50"),
-    Case(f"{ORDINAL} @likert --levels 1,2,3,4,5", "--l2 1 --l2-fields 0.1", "--l2 1 --l2-fields 0.1"),
+    Case(f"{ORDINAL} @likert --levels 1,2,3,4,5", "leaves the fields unpenalised", "--l2 1 --l2-fields 0.1"),
     Case("fit @likert --model potts --gauge full", "The full gauge has redundant", "--l2-fields 0.01 --l2 1"),
     Case("fit @binary --model rbm --l2 1", " needs --", "--hidden 1 --l2-fields 1 --no-se"),
     Case("fit @binary --estimator sml [--max-steps 2]", "or SML's chains or sweeps", "--max-steps 5000"),
     Case("fit @sorted --ignore home", "For rows in time order", "--lags auto"),
     Case("fit @sorted [--ignore home]", "For rows in time order", "--clusters home"),
     Case("fit @sorted --clusters home [--select ebic]", "EBIC counts the rows", "--select cv-1se"),
-    Case("fit @sorted --clusters home --select cv [--folds 200]", "Lower --folds", "--folds 5"),
+    Case("fit @sorted --clusters home --select cv [--folds 200]", " folds, but only ", "--folds 5"),
     Case(f"{ORDINAL} @extremes --check", "An ordinal edge ties only", "--model potts --l2 1"),
     Case("fit @all_or_some --check", "--model kpairwise, or latent", "--model kpairwise"),
     Case(f"{ORDINAL} @mixed --centrality", "The scales differ", "--standardised", "strength"),
@@ -128,7 +135,9 @@ CASES = [
     Case(f"{CLASSES} @classes -k 2 [--max-steps 1]", " EM steps, so no standard", "--max-steps 1000"),
     Case("latent classes @many_optima -k 5 [--starts 2]", "Only one of ", "--starts 200"),
     Case(f"{HMM} @visits", "This looks like a long table", "--id id --time wave", "30 sequences"),
-    Case(f"{HMM} @visits --id id --columns mood", "in the table's order. If not", "--time wave", "30 sequences"),
+    Case(
+        f"{HMM} @visits --id id --columns mood", "as consecutive steps, in the table's", "--time wave", "30 sequences"
+    ),
     Case(f"{HMM} @visits --time wave --columns mood", "If there are several sequences", "--id id", "30 sequences"),
     Case(f"{HMM} @visits_wide --id id --time wave", "needs one column of symbols", "--columns mood", "30 sequences"),
     Case(f"{HMM} @visits_uneven --id id --columns mood [--time wave]", "are unevenly spaced: a", "", "30 sequences"),
@@ -146,7 +155,7 @@ CASES = [
     # Sequence families
     Case("contacts @rna_odd", "To read them as gaps", "--other-letters gap", "201"),
     Case("contacts @peptides", "The letters were read as", "--alphabet protein", "1 - 2"),
-    Case("contacts @rna [--alphabet XY]", "Check --alphabet", "--alphabet rna", "1 - 2"),
+    Case("contacts @rna [--alphabet XY]", "Every sequence has", "--alphabet rna", "1 - 2"),
     Case("contacts @rna_odd --estimator sml [--gaps ignore]", "sml draws whole sequences", "", "1 - 2"),
     Case("contacts @rna_odd --check @out.png [--gaps ignore]", "--check compares whole sequences", "", "correlate"),
     Case("contacts @family_fit --check @out.png", "on a saved result needs --family", "--family @rna", "correlate"),
@@ -191,6 +200,7 @@ ELSEWHERE = {
     **dict.fromkeys(
         ["must be from 1 to", "may be at most", "Fit a hidden Markov", "selection_path draws"], "no advice"
     ),
+    "For another reference, put it first": "the case for `sex = f`, since the note stays but names the new reference",
     "--distributed cannot find": "test_devices.py, which sets those variables",
     **dict.fromkeys(["out of memory", "holds over 2 GiB", "come from draws", "Its training chains match"], "below"),
 }
@@ -222,28 +232,31 @@ def test_the_advice_works(run, case, set_limits):
     _, said = run(re.sub(r"[\[\]]", "", case.command))
     lines = [line for line in said.splitlines() if case.cause in line]
     assert lines, said
+    assert not messages.python_keywords(said)
     assert "".join(re.findall(r"(?<!\S)-[\w-]+", case.advice)[:1]) in " ".join(lines)
     verb = re.match(r"([a-z]+ )?", case.advice)[0]
     code, said = run(verb + re.sub(r"\[.*?\]", "", case.command) + " " + case.advice.removeprefix(verb))
     assert code == 0 and case.cause not in said and case.shows in said, said
 
 
-@pytest.mark.parametrize(
-    ("error", "cause"), [(None, "holds over 2 GiB"), (MemoryError, "out of memory")], ids=["limit", "memory"]
-)
-def test_a_table_that_is_too_long_to_read_can_be_streamed(run, monkeypatch, set_limits, error, cause):
-    check_size = content.check_size
+def refuse_large_reads(read):
+    def read_if_small(file, size):
+        if size > 1000:
+            raise MemoryError
+        return read(file, size)
 
-    def check_as_if_longer(size):
-        if error and size > 1000:
-            raise error
-        check_size(size * 2**21)
+    return read_if_small
 
-    monkeypatch.setattr(content, "check_size", check_as_if_longer)
-    set_limits(piece_bytes=500)
-    code, said = run("fit @binary")
+
+@pytest.mark.parametrize("cause", ["holds over 2 GiB", "out of memory"])
+def test_a_table_that_is_too_long_to_read_can_be_streamed(run, monkeypatch, set_limits, tmp_path, cause):
+    troubles.binary().to_csv(tmp_path / "packed.gz", index=False)  # It passes the limit only once it is unpacked.
+    set_limits(piece_bytes=500, file_bytes=1000)
+    if cause == "out of memory":
+        monkeypatch.setattr(gzip.GzipFile, "read", refuse_large_reads(gzip.GzipFile.read))
+    code, said = run("fit @packed.gz")
     assert code == 2 and cause in said and "--stream" in said
-    code, said = run("fit @binary --stream")
+    code, said = run("fit @packed.gz --stream")
     assert code == 0 and ROWS in said
 
 
@@ -275,29 +288,9 @@ def test_a_looser_tolerance_ends_a_fit_whose_fresh_chains_lag(tmp_path):
     assert loose.returncode == 0
 
 
-def messages():
-    """The source's strings that name a flag, without docstrings and the flags' own help."""
-    for file in Path(ebm.__file__).parent.rglob("*.py"):
-        nodes = [ast.parse(file.read_text("utf-8"))]
-        while nodes:
-            node = nodes.pop()
-            is_help = isinstance(node, ast.Call) and re.search(r"(?i)option$|argument$|_flag$", ast.unparse(node.func))
-            if isinstance(node, ast.JoinedStr):
-                yield "".join(part.value if isinstance(part, ast.Constant) else "{}" for part in node.values)
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                yield node.value
-            elif not is_help and not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
-                nodes += ast.iter_child_nodes(node)
-
-
-def flags(command):
-    own = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
-    return own.union(*map(flags, getattr(command, "commands", {}).values()))
-
-
 def test_each_message_that_names_a_flag_has_a_case():
-    naming = [text for text in messages() if re.search(r"(^|[ (])--[a-z]", text) and text.count(" ") > 3]
+    naming = [message for message in messages.in_package() if message.names_a_flag]
     assert len(naming) > 100
-    assert set(re.findall(r"--[a-z][a-z0-9-]*[a-z0-9]", " ".join(naming))) <= flags(typer.main.get_command(app))
+    assert {flag for message in naming for flag in messages.flags_in(message.text)} <= messages.FLAGS
     known = [*(case.cause for case in CASES), *ELSEWHERE]
-    assert [text for text in naming if not any(words in text for words in known)] == []
+    assert [message for message in naming if not any(words in message.text for words in known)] == []

@@ -4,15 +4,13 @@ import sys
 
 import pytest
 
-from ebmjax.io import partial_files
 from ebmjax.io.writing import atomic_writer
 
 KILLED = """
 import os, signal, sys
 from ebmjax.io import writing
-from ebmjax.io import partial_files
 if sys.argv[2] == "named":
-    partial_files._open_nameless = lambda folder: None
+    vars(os).pop("O_TMPFILE", None)
 with writing.atomic_writer(sys.argv[1]) as file:
     file.write(b"half")
     file.flush()
@@ -27,15 +25,16 @@ def kill_a_save(path, kind):
 
 
 def test_a_killed_save_leaves_nothing(tmp_path):
-    if (probe := partial_files._open_nameless(tmp_path)) is None:
+    try:
+        os.close(os.open(tmp_path, os.O_TMPFILE | os.O_WRONLY))
+    except (AttributeError, OSError):
         pytest.skip("this file system has no nameless files")
-    probe.close()
     kill_a_save(tmp_path / "fit", "nameless")
     assert os.listdir(tmp_path) == ["fit"]
 
 
 def test_without_nameless_files_the_next_save_clears_up_but_spares_a_living_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(partial_files, "_open_nameless", lambda folder: None)
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
     kill_a_save(tmp_path / "fit", "named")
     assert len(os.listdir(tmp_path)) == 2
     with atomic_writer(tmp_path / "slow") as slow:
