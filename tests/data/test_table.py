@@ -168,3 +168,10 @@ def test_a_series_of_weights_is_no_variable():
 def test_a_large_table_is_transposed_as_numpy_would(shape):
     matrix = np.random.default_rng(0).integers(0, 100, shape, np.int8)
     assert transposed(matrix).flags.c_contiguous and np.array_equal(transposed(matrix), matrix.T)
+
+
+def test_a_site_with_more_states_than_its_column_has_labels_needs_them_listed():
+    sheet = ebm.read_table({"a": ["low", "high", "low"]})
+    with pytest.raises(ebm.InputError, match=r"states are unclear.*levels="):
+        build_table(sheet, sizes=[3])
+    assert build_table(sheet, sizes=[3], levels=["low", "mid", "high"]).x.ravel().tolist() == [0, 2, 0]

@@ -72,3 +72,8 @@ def test_a_stream_gives_the_design_of_all_its_rows_as_a_table_does(tmp_path, set
         np.testing.assert_array_equal(getattr(streamed.dependence, name), getattr(in_memory.dependence, name))
     np.testing.assert_array_equal(streamed.positions, in_memory.positions)
     np.testing.assert_array_equal(streamed.counts, in_memory.counts)
+
+
+def test_several_processes_refuse_to_stream_a_design():
+    with pytest.raises(ebm.InputError, match="need all the rows in each process"):
+        build_streamed_table(ebm.stream(X), TableSpec(small_sample=True), ModelNeeds(), Processes(0, 2))
