@@ -39,7 +39,3 @@ def _weighs_evenly(estimator: Estimator, sizes: tuple[int, ...]) -> bool:
     has_larger_sets = len(listed) == 1 and estimator.neighborhood.pairs_only(sizes) is False
     required = weights[:, :1] if has_larger_sets else weights[:, ::-1]
     return bool(np.allclose(weights, required, rtol=1e-3, atol=0, equal_nan=True))
-
-
-# Former names, until every caller has moved.
-consistency_doubts = inconsistency_notes

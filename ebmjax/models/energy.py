@@ -56,24 +56,3 @@ class Energy:
     def block_sweep(self) -> Callable[[Array, Array], Array] | None:
         """The function from a random key and x to x after a Gibbs sweep, if that is faster than site by site."""
         return self.model.definition.block_sweep(self.params)
-
-
-# Former names, until every caller has moved.
-from .copies import frozen_model as frozen_model, guarded_model as guarded_model, without_shortcut as without_shortcut  # noqa: E402, I001
-from .model import expect_y as expect_y  # noqa: E402
-
-
-def check_callbacks(model: Any, *arguments: Any) -> Any:
-    return model.definition.check_callbacks(*arguments)
-
-
-def derived_tables(model: Any, *arguments: Any) -> Any:
-    return model.definition.derived_tables(*arguments)
-
-
-def uses_lapack(model: Any, *arguments: Any) -> Any:
-    return model.definition.uses_lapack(*arguments)
-
-
-def is_linear(model: Any, *arguments: Any) -> Any:
-    return model.definition.is_linear(*arguments)

@@ -92,12 +92,3 @@ def for_criterion(model: Model, dtype: np.dtype) -> Model:
     regressions.uses_tensor_cores = True
     regressions.key = (regressions.key, indicator_product)
     return with_definition(model, regressions)
-
-
-# Former names, until every caller has moved.
-def is_regression(model: Any) -> Any:
-    return model.definition.regressions is not None
-
-
-def Regressors(model: Any) -> Any:
-    return model.definition.regressions

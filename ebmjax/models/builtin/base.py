@@ -95,16 +95,3 @@ def _check_parameter_count(count: int) -> None:
         raise InputError(
             f"The model would have at least {count:,} parameters; the limit is {MAX_PARAMETERS:,}. Use fewer columns."
         )
-
-
-# Former names, until every caller has moved.
-def model_for_table(kind: Any, table: Any, **options: Any) -> Any:
-    return kind.for_table(table, **options)
-
-
-def model_settings(model: Any) -> Any:
-    return model.definition.settings
-
-
-def conversion(model: Any, name: str) -> Any:
-    return model.definition.conversions().get(name)

@@ -306,8 +306,3 @@ class Pairwise(BuiltIn):
         matrix = places.symmetric_matrix(places.edge_tables(params)).transpose(0, 2, 1, 3)
         padding = [(0, 0), (0, 0), (places.held, 0), (places.held, 0)]
         return matrix[..., 0, 0] if places.scored else matrix.__array_namespace__().pad(matrix, padding)
-
-
-# Former names, until every caller has moved.
-def places_of(model: Any) -> Any:
-    return model.definition.places

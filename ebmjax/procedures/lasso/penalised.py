@@ -31,9 +31,6 @@ from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ...inference.meat import RowMeat
 from ...inference.sandwich import Sandwich
-from ...models.builtin.pairwise import Pairwise, places_of
-from ...models.hints import lasso_groups
-from ...models.regression import is_regression
 from ...models.untied import Untied
 from ...notes import Note, Topic
 from ...runtime.devices import on_device
@@ -100,7 +97,9 @@ class Sparse:
         self.source = renumbered(source, tied.model.size)
         assert problem.l1 is not None
         self.penalised = np.tile(problem.l1 > 0, tables)
-        self.group = renumbered(numbered(np.where(problem.l1 > 0, lasso_groups(model), -1 - np.arange(size))), size)
+        self.group = renumbered(
+            numbered(np.where(problem.l1 > 0, model.definition.lasso_groups(), -1 - np.arange(size))), size
+        )
         self.group_size = np.bincount(self.group)[self.group]
         self.l1 = self.of_groups(np.tile(problem.l1, tables), np.maximum)
         diagonal = np.concatenate([own.preconditioner.diagonal for own in self.problems])
@@ -224,7 +223,11 @@ class Sparse:
         problem, theta, present = self.problem, solution.theta, np.arange(len(solution.theta))
         moving = problem.free & (~self.penalised | (self.of_groups(abs(theta)) > 0))
         problem, norm = replace(problem, theta=theta, given=np.ones_like(moving), free=moving), self.norm(strength)
-        if isinstance(model := problem.model, Untied) and is_regression(problem.model) and model.size > _LARGE:
+        if (
+            isinstance(model := problem.model, Untied)
+            and problem.model.definition.regressions is not None
+            and model.size > _LARGE
+        ):
             present = np.flatnonzero(moving | ~self.penalised)  # H and J then span these alone
             arrays = {name: getattr(problem, name)[present] for name in ("theta", "given", "free", "ridge", "l1")}
             smaller = Untied(model.model, model.site[present], model.source[present], model.theta)
@@ -368,9 +371,9 @@ class Penalised(Procedure):
         if sparse.nodewise and not (refit and self._refitter):
             outcome = averaged(problem, sparse.problem, outcome, averaging(sparse.source, kept)[:, present])
         left_out = np.bincount(sparse.source, kept) == 0
-        groups = lasso_groups(problem.model)
+        groups = problem.model.definition.lasso_groups()
         total, chosen = (len(np.unique(groups[sparse.source[sparse.penalised & mask]])) for mask in (True, kept))
-        edges = places_of(problem.model).edges if isinstance(problem.model, Pairwise) else np.empty(0)
+        edges = problem.model.definition.places.edges if problem.model.definition.places is not None else np.empty(0)
         noun = "edge" if np.isin(sparse.source[sparse.penalised], edges).all() else "term"
         by = "" if self._refitter is None else f", by {self.traits.settings['estimator']}"
         selection = f"The lasso kept {chosen:,} of {plural(total, noun)}"
