@@ -11,7 +11,7 @@ import ebmjax as ebm
 from benchmarks.calibration import fits, groups, holds, rates, resamples
 from benchmarks.calibration.populations import Chains, Clusters, Rows, sampled
 from ebmjax.analysis.hypothesis_tests.joint import joint_test
-from ebmjax.analysis.resampling.bootstrap import _Spread
+from ebmjax.analysis.resampling.bootstrap_result import errors_of_draws
 from tests import oracle
 
 STRATIFIED = Clusters(3000, 100, 0.5, alike=0.6, strata=25)
@@ -63,7 +63,7 @@ def test_a_joint_test_on_a_bootstrap_of_ten_clusters_holds_its_level():
     rng, alarms = np.random.default_rng(0), []
     for clusters in rng.normal(size=(1000, 10, 12)):
         means = clusters[rng.integers(10, size=(200, 10))].mean(axis=1)
-        alarms.append(joint_test(clusters.mean(axis=0), _Spread(means, design_df=9)).p < 0.05)
+        alarms.append(joint_test(clusters.mean(axis=0), errors_of_draws(means, design_df=9)).p < 0.05)
     assert 0.01 < np.mean(alarms) < 0.07
 
 
