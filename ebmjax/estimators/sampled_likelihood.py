@@ -40,7 +40,7 @@ def sampled_likelihood(
     first, distinct_number = distinct_rows(draws)
     weights = np.bincount(distinct_number, np.exp(tilts))
     shares = (weights / weights.sum()).astype(theta.dtype)
-    return _SharedDraws(model, Rows(Row(draws[first]), shares, shares).packed(len(draws))), rows
+    return SharedDraws(model, Rows(Row(draws[first]), shares, shares).packed(len(draws))), rows
 
 
 def _with_own_draws(model: Model, theta: Array, row_and_draws: tuple[Row, Array, Array]) -> Array:
@@ -55,7 +55,7 @@ def _with_own_draws(model: Model, theta: Array, row_and_draws: tuple[Row, Array,
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class _SharedDraws:
+class SharedDraws:
     """The log-likelihood when all rows share the draws.
 
     −E(x) − μ·θ has the likelihood's score when μ is the draws' mean of −∇E. Its Hessian is not the likelihood's, so

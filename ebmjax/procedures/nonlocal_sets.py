@@ -21,7 +21,8 @@ from ..runtime.programs import program
 from ..sampling.draws import descend
 from ..sampling.query import check_counts
 
-_STARTS = 256
+_STARTS = 256  # of the search from rows of the table, and as many from random states
+_MOST_NEIGHBOR_CELLS = 2**24
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,22 @@ class NonLocal(Procedure):
         check_counts(rounds=self.rounds, states=self.states)
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
-        outcome, rng = Maximise(NAMED["pl"]).run(problem, options, loop), np.random.default_rng(options.seed)
-        members, capacity = np.zeros((0, len(problem.model.sizes)), np.int32), self.rounds * self.states
+        estimate = Maximise(NAMED["pl"]).run(problem, options, loop)
+        rng = np.random.default_rng(options.seed)
+        members = np.zeros((0, len(problem.model.sizes)), np.int32)
+        slots = np.arange(self.rounds * self.states)
         for _ in range(self.rounds):
-            found = _search(problem, outcome.minimum.theta, members, rng)[: self.states]
-            if not len(found):
+            new_members = _low_energy_states(problem, estimate.minimum.theta, members, rng)[: self.states]
+            if not len(new_members):
                 break
-            members = np.concatenate([members, found])
-            # Padded to its final length, so that every round runs the same compiled program.
-            padded = Sets(members[None, np.arange(capacity) % len(members)], np.arange(capacity)[None] < len(members))
-            if outcome.diagnosis.status != Status.UNBOUNDED:
-                problem = problem.starting_at(outcome.minimum.theta)
-            outcome = Maximise(contrastive(neighborhoods.sites() + padded, self.name)).run(problem, options, loop)
+            members = np.concatenate([members, new_members])
+            # The set is padded to its final length, so that every round runs the same compiled program.
+            padded = Sets(members[None, slots % len(members)], slots[None] < len(members))
+            if estimate.diagnosis.status != Status.UNBOUNDED:
+                problem = problem.starting_at(estimate.minimum.theta)
+            estimate = Maximise(contrastive(neighborhoods.sites() + padded, self.name)).run(problem, options, loop)
         note = f"The search chose {len(members)} low-energy states. The errors take that set as given."
-        return outcome._replace(diagnosis=outcome.diagnosis._replace(notes=(note, *outcome.diagnosis.notes)))
+        return estimate._replace(diagnosis=estimate.diagnosis._replace(notes=(note, *estimate.diagnosis.notes)))
 
 
 @program
@@ -62,24 +65,39 @@ def _energies(model: Model, theta: Array, x: Array, y: Any) -> Array:
     return map_rows(Energy.at(model, theta, y), x.astype(theta.dtype))
 
 
-def _search(problem: Problem, theta: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """States outside `members`, best first: local minima, and then neighbors of those and of the members."""
-    model, (x, y, *_), sizes = problem.model, problem.rows.sample.data, np.array(problem.model.sizes)
+def _low_energy_states(
+    problem: Problem, theta: np.ndarray, members: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """States outside `members`: local minima, then neighbors of those and of the members, each in order of energy."""
+    model = problem.model
+    sizes = np.array(model.sizes)
+    x, y, *_ = problem.rows.sample.data
     starts = np.concatenate([rng.choice(x, _STARTS), rng.integers(0, sizes, (_STARTS, len(sizes)))])
-    y, known = None if y is None else rng.choice(y), {row.tobytes() for row in members}
+    if y is not None:
+        y = rng.choice(y)
+    seen = {row.tobytes() for row in members}
 
-    def ranked(states: np.ndarray) -> list[np.ndarray]:
+    def unseen_by_energy(states: np.ndarray) -> list[np.ndarray]:
         states = np.unique(states.astype(np.int32), axis=0)
-        filled = states[np.arange(1 << len(states).bit_length()) % len(states)]
-        order = np.argsort(np.asarray(_energies(model, problem.cast(theta), filled, y))[: len(states)])
-        fresh = [row for row in states[order] if row.tobytes() not in known]
-        known.update(row.tobytes() for row in fresh)
-        return fresh
+        # Padding to a power of two limits the number of programs that are compiled.
+        padded = states[np.arange(1 << len(states).bit_length()) % len(states)]
+        order = np.argsort(np.asarray(_energies(model, problem.cast(theta), padded, y))[: len(states)])
+        unseen = [row for row in states[order] if row.tobytes() not in seen]
+        seen.update(row.tobytes() for row in unseen)
+        return unseen
 
-    minima = ranked(np.asarray(descend(model, problem.cast(theta), starts, y, np.zeros(len(sizes), bool))[0]))
-    centres = np.array([*members, *minima])
+    nothing_clamped = np.zeros(len(sizes), bool)
+    minima = unseen_by_energy(np.asarray(descend(model, problem.cast(theta), starts, y, nothing_clamped)[0]))
+    neighbors = unseen_by_energy(_single_site_changes(np.array([*members, *minima]), sizes, rng))
+    return np.array([*minima, *neighbors], np.int32).reshape(-1, len(sizes))
+
+
+def _single_site_changes(centres: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The states that set one site of one of the `centres` to any value, or a random subset if they are too many."""
     changes = np.argwhere(np.arange(sizes.max()) < sizes[:, None])
-    picks = rng.permutation(len(centres) * len(changes))[: max(2**24 // len(sizes), 1)]
-    near, (site, state) = centres[picks // len(changes)], changes[picks % len(changes)].T
-    near[np.arange(len(near)), site] = state
-    return np.array([*minima, *ranked(near)], np.int32).reshape(-1, len(sizes))
+    picks = rng.permutation(len(centres) * len(changes))[: max(_MOST_NEIGHBOR_CELLS // len(sizes), 1)]
+    centre, change = np.divmod(picks, len(changes))
+    site, state = changes[change].T
+    neighbors = centres[centre]
+    neighbors[np.arange(len(neighbors)), site] = state
+    return neighbors

@@ -1,4 +1,4 @@
-"""What `fit` takes as its estimator."""
+"""The procedures that have names, and the conversion of `fit`'s `estimator` argument to a procedure."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ _PROCEDURES = {procedure.name: procedure for procedure in (Nodewise(), NonLocal(
 
 
 def as_procedure(estimator: Any) -> Procedure:
+    """The procedure for a name, an `Estimator` or a `Procedure`."""
     if isinstance(estimator, str) and not estimator.lower().startswith("power"):
         if estimator.lower() not in {*NAMED, *_PROCEDURES}:
             raise unknown("estimator", estimator, [*NAMED, *_PROCEDURES])
@@ -22,5 +23,5 @@ def as_procedure(estimator: Any) -> Procedure:
 
 
 def with_estimator(method: Any, estimator: Estimator) -> Procedure:
-    """The procedure with another in place of its one estimator."""
+    """The same procedure, with this estimator in place of the one whose criterion it maximises."""
     return method if method.traits.estimator is estimator else replace(method, estimator=estimator)

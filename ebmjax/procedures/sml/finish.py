@@ -5,17 +5,33 @@ of ordinal items are, θ can be several standard errors off while every moment i
 the distance in the parameters themselves. If it is short, taking it leaves only the chains' own noise.
 """
 
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from ...engine.factor import Matrix
+from ...engine.minimise import Minimum
+from ...engine.objective import Objective
+from ...engine.scores import host_meat
+from ...engine.status import Status
+from ...estimators.sampled_likelihood import SharedDraws, sampled_likelihood
+from ...fitting.diagnosis import diagnose
+from ...fitting.fitted_problem import FittedProblem
+from ...inference.fitted import check_covariance_size
+from ...inference.meat import RowMeat
 from ...inference.sandwich import Sandwich
-from .persistent import Learner, Walkers
+from ...runtime.precision import precision
+from .persistent import Sampler
+from .tilting import matching_tilts
+from .training import BURN_IN, Check, Training
 
-MOST_PARAMETERS = 6000  # beyond this, forming H would take far longer than the fit
-
+_MOST_NEWTON_STEPS = 4
+_SETS_OF_DRAWS = 3  # that may each lack a rare feature, before training goes on
 _FIRST_BATCH = 20  # steps
-_FEWEST_BATCHES, _MOST_BATCHES = 16, 64
+_FEWEST_BATCHES = 16
+_MOST_BATCHES = 64
 _RISK = 0.02  # the chance that the chains' noise leaves any parameter more than `tol` standard errors off
 _LONGEST_STEP = 4  # times `tol` standard errors
 _LONGEST_CHANGE = 0.5  # in log-odds
@@ -41,6 +57,7 @@ class NewtonStep(NamedTuple):
 
     @property
     def relative_noise(self) -> np.ndarray:
+        """The Monte Carlo error of each parameter's step, in standard errors."""
         return self.noise / self.se
 
     def is_short(self, tol: float) -> bool:
@@ -50,7 +67,7 @@ class NewtonStep(NamedTuple):
         return bool(self.distances.max() <= 2 * tol and overshoot.max() <= tol / 2)
 
     def can_be_taken(self, tol: float) -> bool:
-        """Whether the step is short enough to take and then to find again, which costs less than more learning."""
+        """Whether the step is short enough to take and then to find again, which costs less than more training."""
         return bool(self.distances.max() <= _LONGEST_STEP * tol)
 
     def is_surely_long(self, tol: float) -> bool:
@@ -66,9 +83,10 @@ class NewtonStep(NamedTuple):
 
     @property
     def changes_the_errors(self) -> bool:
-        """Whether the standard errors at the step's end may differ from those at its start, noise apart.
+        """Whether the standard errors at the step's end may differ from those at its start by more than noise.
 
-        After an earlier step, a step holds the noise of both. The largest of a thousand is then about five errors.
+        A step that follows another holds the Monte Carlo errors of both. Among a thousand parameters, the largest of
+        those is about five times `noise`.
         """
         return bool(np.max((abs(self.step) - 5 * self.noise) * self.logit_scale) > _SLIGHT_CHANGE)
 
@@ -79,26 +97,110 @@ class NewtonStep(NamedTuple):
         return bool(2 * ndtr(-tol / self.relative_noise.clip(1e-12)).sum() <= _RISK)
 
 
-def newton_step(
-    learner: Learner, walkers: Walkers, basis: Any, sandwich: Sandwich, tol: float, most_steps: int
-) -> NewtonStep:
-    """Run the chains at the sandwich's θ until the step is precise or is surely long, or for `most_steps`.
+class Finish(NamedTuple):
+    """The sampled `sandwich` at the θ of a `check`, and the `newton` step from there, unless H has a flat direction."""
 
-    The noise is the spread among batches of steps. The batches grow, so that they come to outlast the chains' memory.
+    check: Check
+    sandwich: Sandwich
+    newton: NewtonStep | None
+
+    def has_converged(self, training: Training) -> bool:
+        if self.newton is None:
+            # If the maximum is known to be unique, a flat direction only means that the draws lack a rare feature.
+            return not training.has_one_optimum
+        return self.newton.is_short(training.tol) and self.newton.is_precise(training.tol)
+
+    def needs_more_training(self, training: Training) -> bool:
+        """Whether the fit has not converged because θ is far off, and not because the chains are too noisy."""
+        if self.newton is None:
+            return training.has_one_optimum
+        tol = training.tol
+        return not self.newton.is_short(tol) and (self.newton.is_precise(tol) or self.newton.is_surely_long(tol))
+
+
+def newton_finish(training: Training, check: Check) -> Finish:
+    """Find the Newton step from a passed check. If the errors would differ at its end, take it and find another."""
+    tol = training.tol
+    finish = _finish_at(training, check)
+    for _ in range(_MOST_NEWTON_STEPS - 1):
+        check, _, newton = finish
+        if newton is None or not (newton.is_precise(tol) and newton.can_be_taken(tol)):
+            break
+        if newton.is_short(tol) and not newton.changes_the_errors:
+            break
+        theta = check.theta + newton.cautious_step
+        sampler = training.learner.burn_in(check.sampler, theta, BURN_IN * check.sampler.sweeps)
+        finish = _finish_at(training, check._replace(theta=theta, sampler=sampler))
+    return finish
+
+
+def _finish_at(training: Training, check: Check) -> Finish:
+    """The sandwich and the Newton step at the check's θ. If H is flat but cannot truly be, other draws are tried."""
+    minimum = training.minimum(check, has_converged=True)
+    for _ in range(_SETS_OF_DRAWS if training.has_one_optimum else 1):
+        sandwich = sampled_sandwich(training, check.sampler, minimum)
+        if diagnose(sandwich.fitted, form_hessian=True).status == Status.CONVERGED:
+            return Finish(check, sandwich, _newton_step(training, check, minimum.theta, sandwich))
+        check = check._replace(sampler=check.sampler._replace(key=jax.random.fold_in(check.sampler.key, 1)))
+    return Finish(check, sandwich, None)
+
+
+class _FittedLikelihood(FittedProblem):
+    """A likelihood whose log Z is estimated from draws."""
+
+    @cached_property
+    def hessian(self) -> Matrix:
+        """A linear energy's H is n times the draws' covariance of the features, which a CPU's BLAS forms fastest."""
+        likelihood = self.objective.m
+        if self.stays_on_device or not (self.problem.is_linear and isinstance(likelihood, SharedDraws)):
+            return super().hessian
+        check_covariance_size(len(self.theta))
+        self.check_unchanged()
+        with precision(self.dtype):
+            covariance = host_meat(likelihood, self.working_theta, likelihood.draws)
+            return float(self.objective.rows.mass) * covariance + np.diag(2 * self.ridge)
+
+
+def sampled_sandwich(training: Training, sampler: Sampler, minimum: Minimum, inflation: float = 1) -> Sandwich:
+    """The likelihood's sandwich, with H and the model's moments from draws at the minimum, times `inflation`."""
+    problem = training.problem
+    draws = training.learner.draws(sampler, minimum.theta)
+
+    def likelihood(tilts: np.ndarray) -> Objective:
+        m, rows = sampled_likelihood(
+            problem.model, problem.cast(minimum.theta), problem.rows.source.as_rows(), draws, tilts
+        )
+        return Objective(m, rows, problem.cast(problem.ridge), problem.free)
+
+    objective = likelihood(np.zeros(draws.shape[:-1]))
+    if minimum.status == Status.CONVERGED and not problem.has_linear_model:
+        objective = likelihood(matching_tilts(problem, objective, minimum.theta, draws))
+    fitted = _FittedLikelihood(problem, minimum, None, objective)
+    return Sandwich(fitted, RowMeat(fitted), inflation=inflation)
+
+
+def _newton_step(training: Training, check: Check, theta: np.ndarray, sandwich: Sandwich) -> NewtonStep:
+    """Run the chains at θ until the step is precise or is surely long, or for twice the steps that training may take.
+
+    The Monte Carlo error comes from batch means. The batches grow, so that they come to outlast the autocorrelation.
     """
-    theta = sandwich.fitted.theta
-    se = np.sqrt(np.where((sandwich.variances > 0) & ~sandwich.unvarying, sandwich.variances, np.inf))
+    tol = training.tol
+    basis = training.step_basis(check.theta)
+    has_error = (sandwich.variances > 0) & ~sandwich.unvarying
+    se = np.sqrt(np.where(has_error, sandwich.variances, np.inf))
+    sampler = check.sampler
     batch_length = _FIRST_BATCH
     batches: list[np.ndarray] = []
     while True:
-        window = learner.run(walkers, theta, basis, 0, batch_length)
-        walkers = window.walkers
-        batches.append(sandwich.working @ window.gradient)
+        window = training.learner.run(sampler, theta, basis, rate=0, length=batch_length)
+        sampler = window.sampler
+        batches.append(sandwich.working @ window.mean_gradient)
         if len(batches) < _FEWEST_BATCHES:
             continue
         noise = np.std(batches, axis=0, ddof=1) / np.sqrt(len(batches))
-        newton = NewtonStep(np.mean(batches, axis=0), noise, se, sandwich.fitted.scale.logit_scale)
-        if newton.is_precise(tol) or newton.is_surely_long(tol) or len(batches) * batch_length >= most_steps:
+        newton = NewtonStep(np.mean(batches, axis=0), noise, se, training.problem.scale.logit_scale)
+        is_out_of_steps = len(batches) * batch_length >= 2 * training.max_steps
+        if newton.is_precise(tol) or newton.is_surely_long(tol) or is_out_of_steps:
             return newton
         if len(batches) == _MOST_BATCHES:
             batches = list(np.reshape(batches, (-1, 2, len(theta))).mean(axis=1))

@@ -1,6 +1,6 @@
-"""The persistent chains of `sml`, and the steps that they take."""
+"""The persistent Gibbs chains of `sml`, and the stochastic gradient steps that their moments give."""
 
-from dataclasses import dataclass, field
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,17 +18,33 @@ from ...errors import InputError
 from ...estimators.row import Row
 from ...estimators.sampled_likelihood import minus_energy
 from ...fitting.problem import Problem
+from ...limits import limits
 from ...models import Model
 from ...runtime.programs import program
 from ...sampling.gibbs import Chains, advance
 
 _STRIDE = 10  # steps between returns to the host
-_PROBED = 128  # chains, in a large model, that give the curvature along a step
-_MOST_MEMORY, _LEAST_MEMORY = 0.2, 0.05
+_BURN_IN_STRIDE = 50  # sweeps between returns to the host
+_CURVATURE_CHAINS = 128  # how many chains of a large model give the curvature along a step
+# The sweeps in a step are adapted to keep the chains' autocorrelation over one stride between these bounds.
+_MOST_AUTOCORRELATION = 0.2
+_LEAST_AUTOCORRELATION = 0.05
+# How many states are drawn for H and J.
+_FEWEST_DRAWS = 2**15
+_MOST_DRAWS = 2**18
+_MOST_DRAWN_CELLS = 2**27
+_DRAWS_PER_ROW = 4
+_DRAWS_PER_ROW_WITH_Y = 64
 
 
-class Walkers(NamedTuple):
-    """Chains with their weights, their key, and the sweeps that they have made and now make a step."""
+class Sampler(NamedTuple):
+    """A set of chains, with all that is needed to advance them.
+
+    Attributes:
+        weight: each chain's weight. The weights sum to the table's.
+        done: how many sweeps were made. Only its parity matters, since tempering alternates its swaps.
+        sweeps: how many sweeps make one step.
+    """
 
     chains: Chains
     weight: Any
@@ -36,170 +52,212 @@ class Walkers(NamedTuple):
     done: Any
     sweeps: Any
 
+    @property
+    def is_tempered(self) -> bool:
+        return self.chains.betas is not None
+
 
 class Window(NamedTuple):
-    """Where a run of steps ended, and its means of θ and of the log-likelihood's gradient."""
+    """A run of steps: the chains and θ at its end, and its means of θ and of the log-likelihood's gradient."""
 
-    walkers: Walkers
-    last: Any
-    theta: np.ndarray
-    gradient: np.ndarray
+    sampler: Sampler
+    last_theta: Any
+    mean_theta: np.ndarray
+    mean_gradient: np.ndarray
 
 
-class _Walk(NamedTuple):
-    """A window that is under way. `sums` holds those of θ and of the gradient."""
+class _WindowState(NamedTuple):
+    """A window that is under way. `sums` [2, P] holds the sums of θ and of the gradient over its `steps`."""
 
-    walkers: Walkers
+    sampler: Sampler
     theta: Any
     sums: Any
-    learning_steps: int  # of this window and those before it
+    learning_steps: int  # those that moved θ, in this window and the earlier ones
     steps: int
 
     @property
     def running(self) -> bool:
-        """A window is judged only at its end."""
+        """Always True, since a window runs to its full length."""
         return True
 
 
-@dataclass
 class Learner:
-    """It moves θ by the difference between the data's moments and those of `count` chains.
+    """Stochastic gradient ascent on the likelihood, whose gradient is the data's moments less those of the chains.
 
-    Without y the chains are equal. With y each distinct row has as many, which share its weight.
+    Without y, the chains have equal weights. With y, each distinct row has the same number of chains, which share its
+    weight.
+
+    Attributes:
+        fewest_sweeps, most_sweeps: the bounds on the sweeps in one step.
+        data: the objective −E on the table's rows, whose gradient is the data's moments.
+        constant_moments: those moments, if they do not depend on θ, and otherwise None.
+        steps: how many steps have moved θ.
     """
 
-    problem: Problem
-    count: int
-    fewest_sweeps: int
-    most_sweeps: int
-    loop: HostLoop
-    is_large: bool
-    steps: int = 0
-    _rng: np.random.Generator = field(init=False)
-
-    def __post_init__(self) -> None:
-        problem = self.problem
-        self._rng = np.random.default_rng(problem.seed)
+    def __init__(
+        self, problem: Problem, chain_count: int, fewest_sweeps: int, most_sweeps: int, loop: HostLoop
+    ) -> None:
+        self.problem = problem
+        self.chain_count = chain_count
+        self.fewest_sweeps = fewest_sweeps
+        self.most_sweeps = most_sweeps
+        self.loop = loop
+        self.steps = 0
         energy = Partial(minus_energy, problem.model)
         self.data = jax.device_put(Objective(energy, problem.rows.source, problem.cast(problem.ridge), problem.free))
-        self._moments = _observed(self.data, problem.cast(problem.theta)) if problem.is_linear else None
+        self._rng = np.random.default_rng(problem.seed)
+        self.constant_moments = _data_moments(self.data, problem.cast(problem.theta)) if problem.is_linear else None
+        self._curvature_chains = _CURVATURE_CHAINS if problem.model.size > limits().covariance_parameters else None
 
-    def walkers(self, sweeps: int, betas: Any = None, at_data: bool = False) -> Walkers:
+    def new_sampler(self, sweeps: int, betas: Any = None, at_data: bool = False) -> Sampler:
         """New chains, at random states or at rows of the table. With `betas` they are tempered, and fewer."""
-        problem, count = self.problem, self.count if betas is None else max(self.count // 4, 1)
-        (x, y, *_), weight = problem.rows.sample.data, problem.rows.sample.weight.astype(float)
+        problem = self.problem
+        count = self.chain_count if betas is None else max(self.chain_count // 4, 1)
+        x, y, *_ = problem.rows.sample.data
+        weight = problem.rows.sample.weight.astype(float)
         if y is None:
             rows = self._rng.choice(len(x), count, p=weight / weight.sum())
             weight = np.full(count, weight.sum() / count)
         else:
-            rows = np.tile(np.arange(len(x)), -(-count // len(x)))
-            y, weight = y[rows], weight[rows] * len(x) / len(rows)
+            rows = np.tile(np.arange(len(x)), math.ceil(count / len(x)))
+            y = y[rows]
+            weight = weight[rows] * len(x) / len(rows)
         starts = x[rows] if at_data else self._rng.integers(0, problem.model.sizes, x[rows].shape)
         chains = Chains.at(problem.cast(starts), y, None, 1 if betas is None else len(betas))._replace(betas=betas)
-        return Walkers(chains, problem.cast(weight), jax.random.key(self._rng.integers(2**31)), 0, sweeps)
+        return Sampler(chains, problem.cast(weight), jax.random.key(self._rng.integers(2**31)), 0, sweeps)
 
-    def run(self, walkers: Walkers, theta: Any, basis: Any, rate: float, length: int) -> Window:
-        """Take so many steps, with sweeps that follow the chains' mixing. At a rate of 0, only the chains move."""
+    def run(self, sampler: Sampler, theta: Any, basis: Any, rate: float, length: int) -> Window:
+        """Take `length` steps from θ in the variables of `basis`. At a rate of 0, only the chains move."""
         problem = self.problem
+        is_learning = rate > 0
 
-        def advance(walk: _Walk, last_step: int) -> _Walk:
-            count = last_step - walk.steps
-            arguments = (self.data, self._moments, basis, walk.walkers, walk.theta, walk.sums, problem.cast(rate))
-            walkers, theta, sums = _steps(problem.model, *arguments, count, _PROBED if self.is_large else None)
-            walkers = walkers._replace(done=int(walkers.done) % 2, sweeps=int(walkers.sweeps))
-            if rate and count == _STRIDE:
-                walkers = walkers._replace(sweeps=self._sweeps_needed(walk.walkers.chains.x, walkers))
-            return _Walk(walkers, theta, sums, walk.learning_steps + count * bool(rate), last_step)
+        def take_stride(state: _WindowState, last_step: int) -> _WindowState:
+            count = last_step - state.steps
+            sampler, theta, sums = _take_steps(
+                problem.model,
+                self.data,
+                self.constant_moments,
+                basis,
+                (state.sampler, state.theta, state.sums),
+                problem.cast(rate),
+                count,
+                self._curvature_chains,
+            )
+            sampler = sampler._replace(done=int(sampler.done) % 2, sweeps=int(sampler.sweeps))
+            if is_learning and count == _STRIDE:
+                sampler = sampler._replace(sweeps=self._sweeps_needed(state.sampler, sampler))
+            learning_steps = state.learning_steps + count if is_learning else state.learning_steps
+            return _WindowState(sampler, theta, sums, learning_steps, last_step)
 
-        def report(walk: _Walk) -> Report:
-            return Report(f"sml, step {walk.learning_steps}{'' if rate else ', checking on fresh chains'}")
+        def report(state: _WindowState) -> Report:
+            text = f"sml, step {state.learning_steps}"
+            return Report(text if is_learning else f"{text}, checking on fresh chains")
 
-        start = _Walk(walkers, problem.cast(theta), problem.cast(np.zeros((2, len(theta)))), self.steps, 0)
-        walkers, theta, sums, self.steps, _ = self.loop.drive(advance, start, length, report, _STRIDE)
-        means = np.asarray(sums, float) / length
+        start = _WindowState(sampler, problem.cast(theta), problem.cast(np.zeros((2, len(theta)))), self.steps, 0)
+        end = self.loop.drive(take_stride, start, length, report, _STRIDE)
+        self.steps = end.learning_steps
+        means = np.asarray(end.sums, float) / length
         if not np.isfinite(means).all():
             raise InputError(f"The parameters became NaN or infinite by step {self.steps}. Lower SML's rate.")
-        return Window(walkers, theta, *means)
+        return Window(end.sampler, end.theta, *means)
 
-    def _sweeps_needed(self, before: Any, walkers: Walkers) -> int:
-        """More if the chains still resemble what they were a stride ago, and fewer if they hardly do."""
-        before, now = np.asarray(before)[:, -1], np.asarray(walkers.chains.x)[:, -1]
-        cases = 1 if walkers.chains.y is None else len(self.problem.rows.sample.weight)
-        if len(now) < 2 * cases:  # no other chain has the same y
-            return walkers.sweeps
-        to_itself, to_another = np.mean(before != now), np.mean(before != np.roll(now, cases, axis=0))
-        memory = 1 - to_itself / to_another if to_another else 0
-        factor = 2 if memory > _MOST_MEMORY else 0.5 if memory < _LEAST_MEMORY else 1
-        return int(max(min(walkers.sweeps * factor, self.most_sweeps), self.fewest_sweeps))
+    def _sweeps_needed(self, earlier: Sampler, sampler: Sampler) -> int:
+        """The sweeps for the next steps: more if the chains still resemble their `earlier` states, fewer if not."""
+        before = np.asarray(earlier.chains.x)[:, -1]
+        now = np.asarray(sampler.chains.x)[:, -1]
+        period = 1 if sampler.chains.y is None else len(self.problem.rows.sample.weight)  # chains so far apart share y
+        if len(now) < 2 * period:
+            return sampler.sweeps
+        distance_to_itself = np.mean(before != now)
+        distance_to_another = np.mean(before != np.roll(now, period, axis=0))
+        autocorrelation = 1 - distance_to_itself / distance_to_another if distance_to_another else 0
+        sweeps = sampler.sweeps
+        if autocorrelation > _MOST_AUTOCORRELATION:
+            sweeps *= 2
+        elif autocorrelation < _LEAST_AUTOCORRELATION:
+            sweeps //= 2
+        return max(min(sweeps, self.most_sweeps), self.fewest_sweeps)
 
-    def draws(self, walkers: Walkers, theta: np.ndarray) -> np.ndarray:
-        """States at θ for H and J: [K, D], about four for each row; with y, [rows, K, D]."""
-        problem, (count, _, sites) = self.problem, walkers.chains.x.shape
+    def draws(self, sampler: Sampler, theta: np.ndarray) -> np.ndarray:
+        """States drawn at θ, for H and J. They are [K, D], or [rows, K, D] for a model with y."""
+        problem = self.problem
+        chain_count, _, sites = sampler.chains.x.shape
         rows = len(problem.rows.sample.weight)
-        wanted = max(64 * rows, 2**15) if problem.model.conditional else np.clip(4 * problem.table.n, 2**15, 2**18)
-        walkers, kept = walkers._replace(sweeps=3 * walkers.sweeps), []
-        for _ in range(-(-int(min(wanted, 2**27 / sites)) // count)):
-            walkers = _swept(problem.model, problem.cast(theta), walkers)
-            kept.append(np.asarray(walkers.chains.x, problem.rows.sample.data.x.dtype)[:, -1])
-        states = np.concatenate(kept)
+        if problem.model.conditional:
+            wanted = max(_DRAWS_PER_ROW_WITH_Y * rows, _FEWEST_DRAWS)
+        else:
+            wanted = int(np.clip(_DRAWS_PER_ROW * problem.table.n, _FEWEST_DRAWS, _MOST_DRAWS))
+        wanted = min(wanted, _MOST_DRAWN_CELLS // sites)
+        sampler = sampler._replace(sweeps=3 * sampler.sweeps)  # thinning, so that the draws are nearly independent
+        rounds = []
+        for _ in range(math.ceil(wanted / chain_count)):
+            sampler = _sweep(problem.model, problem.cast(theta), sampler)
+            rounds.append(np.asarray(sampler.chains.x, problem.rows.sample.data.x.dtype)[:, -1])
+        states = np.concatenate(rounds)
         return states.reshape(-1, rows, sites).swapaxes(0, 1) if problem.model.conditional else states
 
-    def burnt_in(self, walkers: Walkers, theta: np.ndarray, sweeps: int) -> Walkers:
+    def burn_in(self, sampler: Sampler, theta: np.ndarray, sweeps: int) -> Sampler:
         """The chains after so many sweeps at θ."""
-        arguments = (self.problem.model, self.problem.cast(theta))
-        for length in np.diff(np.linspace(0, sweeps, 1 + -(-sweeps // 50)).astype(int)).tolist():
+        theta = self.problem.cast(theta)
+        strides = math.ceil(sweeps / _BURN_IN_STRIDE)
+        for length in np.diff(np.linspace(0, sweeps, strides + 1).astype(int)).tolist():
             self.loop.progress.update(f"sml, step {self.steps}, running fresh chains")
-            swept = _swept(*arguments, walkers._replace(sweeps=length))
-            walkers = swept._replace(done=int(swept.done) % 2, sweeps=walkers.sweeps)
-        return walkers
+            swept = _sweep(self.problem.model, theta, sampler._replace(sweeps=length))
+            sampler = swept._replace(done=int(swept.done) % 2, sweeps=sampler.sweeps)
+        return sampler
 
 
 @program
-def _observed(data: Objective, theta: Array) -> Array:
+def _data_moments(data: Objective, theta: Array) -> Array:
+    """The weighted sum of −∇E over the table's rows."""
     return total_and_gradient(data.m, theta, data.rows)[1]
 
 
 @program
-def _swept(model: Model, theta: Array, walkers: Walkers) -> Walkers:
-    key, used = jax.random.split(walkers.key)
-    chains = advance(model, theta, used, walkers.chains, walkers.sweeps, walkers.done)
-    return walkers._replace(chains=chains, key=key, done=walkers.done + walkers.sweeps)
+def _sweep(model: Model, theta: Array, sampler: Sampler) -> Sampler:
+    """The chains after the sweeps of one step."""
+    next_key, key = jax.random.split(sampler.key)
+    chains = advance(model, theta, key, sampler.chains, sampler.sweeps, sampler.done)
+    return sampler._replace(chains=chains, key=next_key, done=sampler.done + sampler.sweeps)
 
 
-@partial(program, static_argnames="probed")
-def _steps(
+@partial(program, static_argnames="curvature_chains")
+def _take_steps(
     model: Model,
     data: Objective,
-    moments: Array | None,
+    constant_moments: Array | None,
     basis: Any,
-    walkers: Walkers,
-    theta: Array,
-    sums: Array,
+    start: tuple[Sampler, Array, Array],
     rate: Array,
     count: Any,
-    probed: int | None,
-) -> tuple[Walkers, Array, Array]:
-    """`moments` are the data's, if they do not depend on θ. `sums` gains each step's θ and gradient."""
+    curvature_chains: int | None,
+) -> tuple[Sampler, Array, Array]:
+    """Take `count` steps. `start` and the result hold the chains, θ, and the running sums of θ and of the gradient.
 
-    def moved(theta: Array, gradient: Array, rows: Rows) -> Array:
+    Args:
+        constant_moments: the data's moments, if they do not depend on θ.
+        curvature_chains: how many of the chains give the curvature along a step, or None for all.
+    """
+
+    def next_theta(theta: Array, gradient: Array, draws: Rows) -> Array:
         direction = preconditioned(basis, data.free, gradient)
         # Collective modes make the likelihood stiffer than the basis knows, so never go past the optimum on this line.
-        some = jax.tree.map(lambda a: a[:probed], rows)
-        change = jax.jvp(lambda t: jax.vmap(data.m, (None, 0))(t, some.data), (theta,), (direction,))[1]
-        shares = some.weight / some.weight.sum()
-        curvature = rows.weight.sum() * shares @ (change - shares @ change) ** 2
+        subset = jax.tree.map(lambda array: array[:curvature_chains], draws)
+        slopes = jax.jvp(lambda point: jax.vmap(data.m, (None, 0))(point, subset.data), (theta,), (direction,))[1]
+        shares = subset.weight / subset.weight.sum()
+        curvature = draws.weight.sum() * shares @ (slopes - shares @ slopes) ** 2
         curvature += 2 * jnp.sum(data.ridge * direction**2)
         length = jnp.minimum(rate, gradient @ direction / jnp.maximum(curvature, jnp.finfo(theta.dtype).tiny))
         return theta + length * direction
 
-    def step(_: Array, carry: tuple[Walkers, Array, Array]) -> tuple[Walkers, Array, Array]:
-        walkers, theta, sums = carry
-        walkers = _swept(model, theta, walkers)
-        rows = Rows(Row(walkers.chains.x[:, -1], walkers.chains.y), walkers.weight, walkers.weight)
-        observed = _observed(data, theta) if moments is None else moments
-        gradient = observed - total_and_gradient(data.m, theta, rows)[1]
+    def step(_: Array, carry: tuple[Sampler, Array, Array]) -> tuple[Sampler, Array, Array]:
+        sampler, theta, sums = carry
+        sampler = _sweep(model, theta, sampler)
+        draws = Rows(Row(sampler.chains.x[:, -1], sampler.chains.y), sampler.weight, sampler.weight)
+        moments = _data_moments(data, theta) if constant_moments is None else constant_moments
+        gradient = moments - total_and_gradient(data.m, theta, draws)[1]
         gradient = jnp.where(data.free, gradient - 2 * data.ridge * theta, 0)
-        following = lax.cond(rate > 0, lambda: moved(theta, gradient, rows), lambda: theta)
-        return walkers, following, sums + jnp.stack([theta, gradient])
+        following = lax.cond(rate > 0, lambda: next_theta(theta, gradient, draws), lambda: theta)
+        return sampler, following, sums + jnp.stack([theta, gradient])
 
-    return lax.fori_loop(0, count, step, (walkers, theta, sums))
+    return lax.fori_loop(0, count, step, start)

@@ -25,14 +25,16 @@ from ...models import Model
 from ...runtime.programs import program
 
 _GROUP = 64  # draws that are compared with each other, where there is no y
-_MOST_STEPS, _TOLERANCE = 30, 0.01
+_MOST_STEPS = 30  # of conjugate gradients
+_TOLERANCE = 0.01
 _MOST_VARIANCE = 0.1  # of the log-weights; beyond it, too few draws would count
 
 
 def matching_tilts(problem: Problem, likelihood: Objective, theta: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """A log-weight for each of the draws, [K] or with y [rows, K]. `likelihood` is the sampled one, with no tilts."""
     if problem.model.conditional:
-        groups, weight = Row(draws, problem.rows.sample.data.y), problem.rows.sample.weight
+        groups = Row(draws, problem.rows.sample.data.y)
+        weight = problem.rows.sample.weight
     else:
         groups = Row(np.resize(draws, (math.ceil(len(draws) / _GROUP), _GROUP, draws.shape[-1])))
         weight = problem.cast(np.full(len(groups.x), problem.rows.sample.weight.sum() / len(groups.x)))
@@ -40,22 +42,26 @@ def matching_tilts(problem: Problem, likelihood: Objective, theta: np.ndarray, d
     return np.resize(np.asarray(tilts, float), draws.shape[:-1])
 
 
-def _changes(model: Model, theta: Array, step: Array, group: Row) -> Array:
+def _log_probability_changes(model: Model, theta: Array, step: Array, group: Row) -> Array:
     """What a step adds to the log-probability of each draw in a group, to first order."""
     energies = jax.vmap(lambda point, x: minus_energy(model, point, Row(x, group.y)), (None, 0))
     changes = jax.jvp(lambda point: energies(point, group.x), (theta,), (step,))[1]
     return changes - changes.mean()
 
 
-def _spread(model: Model, theta: Array, step: Array, group: Row) -> Array:
-    """Its Hessian in the step is minus one row's Fisher information."""
-    return -jnp.mean(_changes(model, theta, step, group) ** 2) / 2
+def _fisher_quadratic(model: Model, theta: Array, step: Array, group: Row) -> Array:
+    """Minus half the variance of the changes in log-probability.
+
+    Its Hessian in the step is minus one row's Fisher information.
+    """
+    return -jnp.mean(_log_probability_changes(model, theta, step, group) ** 2) / 2
 
 
 @program
 def _tilts(model: Model, likelihood: Objective, theta: Array, groups: Rows, basis: Any) -> Array:
-    fisher = Objective(Partial(_spread, model, theta), groups, likelihood.ridge, likelihood.free)
+    """The changes in the draws' log-probabilities under a step of Fisher scoring, found by conjugate gradients."""
+    fisher = Objective(Partial(_fisher_quadratic, model, theta), groups, likelihood.ridge, likelihood.free)
     mismatch = -likelihood.value_and_gradient(theta)[1]
     start = conjugate.start(basis, likelihood.free, mismatch, _TOLERANCE, _MOST_VARIANCE * groups.mass)
     step = conjugate.advance(fisher, basis, jnp.zeros_like(theta), start, _MOST_STEPS).solution
-    return map_rows(Partial(_changes, model, theta, step), groups.data)
+    return map_rows(Partial(_log_probability_changes, model, theta, step), groups.data)
