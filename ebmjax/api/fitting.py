@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..data.spec import TableSpec
+from ..errors import warn
 from ..estimators import Estimator
+from ..fitting.checkpoint import host_loop
+from ..fitting.not_finite import refuse_faulty_energy
 from ..fitting.options import Options
 from ..fitting.problem import build_problem
 from ..fitting.procedure import Procedure
@@ -20,7 +23,6 @@ from ..runtime.memory import release_programs
 from ..runtime.precision import working_dtype
 from .preparing import build_recipe, check_neighborhood, check_sizes, mesh_for_rows, table_for_procedure
 from .resolve_model import model_and_table
-from .running import run_recipe
 
 
 @on_host(pure="solve")
@@ -138,4 +140,11 @@ def fit(
         mesh=mesh_for_rows(mesh, table, procedure, options, is_users_choice=devices is not None),
         is_made_for_table=isinstance(model, str),
     )
-    return run_recipe(build_recipe(problem, procedure, options, spec), checkpoint, progress)
+    recipe = build_recipe(problem, procedure, options, spec)
+    with host_loop(recipe, checkpoint, progress) as loop:
+        if recipe.method.traits.selects:  # A lasso would not fail on a NaN gradient, but leave every term out.
+            refuse_faulty_energy(recipe.problem, recipe.method.traits.estimator)
+        result, warnings = recipe.run(loop)
+    for message in warnings:
+        warn(message)
+    return result

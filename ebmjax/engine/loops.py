@@ -53,6 +53,8 @@ class Report(NamedTuple):
 class Checkpoint(Protocol):
     """Where the successive loops of one fit keep their states."""
 
+    was_resumed: bool  # whether it began with the states of an earlier run
+
     def resumed(self, state: Any) -> Any:
         """Begin the next loop. Gives the state that an earlier run of that loop reached, or else this `state`."""
 
@@ -62,6 +64,8 @@ class Checkpoint(Protocol):
 
 class NoCheckpoint:
     """The `Checkpoint` that keeps nothing, so that every loop starts afresh."""
+
+    was_resumed = False
 
     def resumed(self, state: Any) -> Any:
         return state

@@ -1,4 +1,4 @@
-"""From a prepared problem to a judged estimate: for an estimator, and the interface for procedures built on that."""
+"""`Procedure`, the interface of every way to fit, and `Maximise`, the plain one."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ from .problem import Problem
 from .starts import starting_points
 from .stochastic import minimise_by_minibatches
 
-_MAX_RESCALINGS = 2
+_MAX_RESCALINGS = 2  # how often a fit may start again, with its scale measured where it stopped
 
 
 class Estimate(NamedTuple):
@@ -55,7 +55,7 @@ class Traits(NamedTuple):
         settings: the procedure's settings as a `Fit` records them, with its name under `"estimator"`.
         estimator: the one estimator whose criterion it maximises, if there is one.
         is_likelihood: whether its estimate is the maximum likelihood estimate.
-        shares_rows: whether it reads the rows only through `reduce_rows`, so that several devices can share them.
+        shares_rows: whether it reads the rows only through `Source.reduce`, so that several devices can share them.
         takes_partial_rows: whether it can sum out the missing cells of a row.
         selects: whether it chooses which parameters are zero, as a lasso does.
         is_one_minimum: whether its estimate is the minimum of one smooth objective, or a linear map of that minimum.

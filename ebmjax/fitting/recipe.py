@@ -7,12 +7,16 @@ import numpy as np
 
 from ..data.table import Table
 from ..engine.loops import HostLoop
+from ..engine.minimise import Minimum
+from ..engine.status import Status
 from ..errors import InputError
 from ..inference.survey import sample_notes
-from ..notes import Note, Topic
-from ..runtime.devices import device_name
+from ..keywords import Keyword
+from ..notes import Note, Remedy, Topic
+from ..runtime.devices import Processes, device_name
 from ..runtime.precision import precision
 from .fit_errors import FitErrors
+from .not_finite import refuse_faulty_energy
 from .options import Options
 from .parameters import describe
 from .problem import Problem
@@ -21,22 +25,31 @@ from .refitting.of_fit import choose_refitter
 from .refitting.refitter import Refitter, required_recipe
 from .result import Fit
 
+_MOST_LISTED_STRENGTHS = 4  # A note gives only the range of more values of l2 than this.
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """`settings` say how the table was read. `doubts` are about the estimator."""
+    """A problem, with the procedure and the options by which it is fitted.
+
+    Attributes:
+        method: the procedure.
+        settings: how the table was read, as the result records it.
+        estimator_warnings: what is known against the estimator for this model, such as that it is inconsistent.
+    """
 
     problem: Problem
     method: Procedure
     options: Options
     settings: dict[str, Any]
-    doubts: tuple[str, ...]
+    estimator_warnings: tuple[str, ...]
 
     def __reduce__(self) -> Any:
-        """A copy of a result holds no rows."""
+        """A recipe is pickled and copied as None, so that a copy of a result holds no rows."""
         return type(None), ()
 
     def on(self, table: Table) -> "Recipe":
+        """The same recipe for another table."""
         return replace(self, problem=replace(self.problem, table=table))
 
     def refitter(self, fit: Fit, purpose: str) -> Refitter:
@@ -49,79 +62,111 @@ class Recipe:
         return choose_refitter(fit, self)
 
     def run(self, loop: HostLoop) -> tuple[Fit, list[str]]:
-        """The result, and what should be raised as warnings."""
-        table = self.problem.table
-        steps = self.options.max_steps
-        with precision(self.problem.dtype):
-            problem, (solution, sandwich, verdict, extras, debiasing) = self._solve(loop)
+        """Run the procedure. Gives the result, and the messages that `fit` raises as warnings."""
+        try:
+            with precision(self.problem.dtype):
+                # A derived shortcut must agree with the energy at the start and at the estimate. If it fails at the
+                # estimate, the plain energy is fitted from the start.
+                problem = self.problem.guarded_at(self.problem.theta)
+                estimate = self.method.run(problem, self.options, loop)
+                guarded = problem.guarded_at(estimate.minimum.theta)
+                if guarded is not problem:
+                    estimate = self.method.run(guarded, self.options, loop)
+        except (InputError, np.linalg.LinAlgError):
+            # Searching the energy for a NaN takes a compilation, so it waits until a fit has failed.
+            refuse_faulty_energy(self.problem, self.method.traits.estimator)
+            raise
+        if estimate.diagnosis.status == Status.STALLED:
+            refuse_faulty_energy(self.problem, self.method.traits.estimator)
+        return replace(self, problem=guarded)._result(estimate, loop.checkpoint.was_resumed)
+
+    def _result(self, estimate: Estimate, was_resumed: bool) -> tuple[Fit, list[str]]:
+        """The estimate as a `Fit` with all its notes, and the messages to raise as warnings."""
+        problem = self.problem
+        table = problem.table
+        minimum = estimate.minimum
+        errors = FitErrors(estimate.covariance, estimate.diagnosis, estimate.debiasing)
+        if Processes.of(problem.mesh).size > 1 and errors.ready:
+            errors.arrays()  # Every process must take part, so the covariance cannot wait until one of them reads it.
+
+        warnings: list[str] = []
+        notes_on_errors = [errors.meat.note]
+        if not errors.meat.description:
+            # After a lasso too this counts every free parameter, since the errors span all the candidates.
+            warnings, notes_on_errors = sample_notes(table, int(problem.free.sum()))
+        with precision(problem.dtype):
             notes_on_model = problem.model.definition.notes()
-        extras = {"l1": np.zeros(len(problem.free)), "left_out": np.zeros_like(problem.free), "path": None, **extras}
-        extras.setdefault("estimator", self.method.traits.estimator)
-        size = int(problem.free.sum())  # after a lasso too, whose errors span all the candidates
-        errors = FitErrors(sandwich, verdict, debiasing)
-        meat = errors.meat
-        doubts, remarks = ([], [meat.note]) if meat.description else sample_notes(table, size)
-        settings = {
-            **self.method.traits.settings,
-            "seed": int(problem.seed),
-            "optimizer": solution.optimizer,
-            "tol": solution.tol,
-            "max_steps": None if steps is None else int(steps),
-            "dtype": problem.dtype.name,
-            "device": device_name(problem.mesh),
-            **self.settings,
-            **table.dependence.settings(),
-            **({"errors": meat.description} if meat.description else {}),
-        }
         notes = [
             *table.notes,
             *self._missing_note(),
             *notes_on_model,
-            *self.doubts,
-            *doubts,
-            *remarks,
+            *self.estimator_warnings,
+            *warnings,
+            *notes_on_errors,
+            *_penalty_note(problem),
+            *estimate.diagnosis.notes,
         ]
+        if was_resumed:
+            notes.append("Resumed from a checkpoint.")
+
+        extras: dict[str, Any] = {
+            "estimator": self.method.traits.estimator,
+            "l1": np.zeros(len(problem.free)),
+            "left_out": np.zeros_like(problem.free),
+            "path": None,
+            **estimate.extras,
+        }
         result = Fit(
             model=problem.model,
-            theta=solution.theta,
-            status=verdict.status.name.lower(),
-            notes=(*notes, *_penalty_note(problem), *verdict.notes),
+            theta=minimum.theta,
+            status=estimate.diagnosis.status.name.lower(),
+            notes=tuple(notes),
             n=int(table.n) if table.n.is_integer() else table.n,
             coding=table.coding,
-            objective=solution.value,
+            objective=minimum.value,
             l2=problem.ridge,
             fixed=~problem.free,
-            steps=solution.steps,
-            evaluations=solution.evaluations,
-            decrement=solution.decrement,
-            _settings=settings,
+            steps=minimum.steps,
+            evaluations=minimum.evaluations,
+            decrement=minimum.decrement,
+            _settings=self._recorded_settings(minimum, errors),
             errors=errors,
             _example_y=None if table.y is None else table.y[0],
-            recipe=replace(self, problem=problem),
+            recipe=self,
             **extras,
         )
-        return result, [*doubts, *([] if result.converged else [" ".join(verdict.notes)])]
+        if not result.converged:
+            warnings.append(" ".join(estimate.diagnosis.notes))
+        return result, warnings
 
-    def _solve(self, loop: HostLoop) -> tuple[Problem, Estimate]:
-        """The problem that was solved, and its outcome.
-
-        A derived shortcut must agree with the energy at the start and at the estimate. Otherwise the plain energy is
-        fitted from the start.
-        """
-        problem = self.problem.guarded_at(self.problem.theta)
-        outcome = self.method.run(problem, self.options, loop)
-        guarded = problem.guarded_at(outcome.minimum.theta)
-        if guarded is problem:
-            return problem, outcome
-        return guarded, self.method.run(guarded, self.options, loop)
+    def _recorded_settings(self, minimum: Minimum, errors: FitErrors) -> dict[str, Any]:
+        """The result's `settings`."""
+        problem = self.problem
+        max_steps = self.options.max_steps
+        settings = {
+            **self.method.traits.settings,
+            "seed": int(problem.seed),
+            "optimizer": minimum.optimizer,
+            "tol": minimum.tol,
+            "max_steps": None if max_steps is None else int(max_steps),
+            "dtype": problem.dtype.name,
+            "device": device_name(problem.mesh),
+            **self.settings,
+            **problem.table.dependence.settings(),
+        }
+        if errors.meat.description:
+            settings["errors"] = errors.meat.description
+        return settings
 
     def _missing_note(self) -> list[str]:
+        """The note on what the estimate assumes about missing cells, if any are summed out."""
         if not self.problem.table.has_gaps:
             return []
         return [_AT_RANDOM if self.method.traits.is_likelihood else _COMPLETELY_AT_RANDOM]
 
 
 def recipe_of(fit: Any, purpose: str) -> Recipe:
+    """The recipe of a `Fit` that can be refitted, with its rows on one device. `purpose` names the caller in errors."""
     if not isinstance(fit, Fit):
         raise InputError(f"{purpose} takes the result of fit, not a {type(fit).__name__}.")
     recipe = required_recipe(fit, purpose)
@@ -132,21 +177,23 @@ def recipe_of(fit: Any, purpose: str) -> Recipe:
 
 
 def _penalty_note(problem: Problem) -> list[str]:
+    """The note that says which parameters have a ridge penalty, if any do."""
     ridge = problem.ridge
-    changes = np.flatnonzero(ridge[1:] != ridge[:-1])  # which are few, and sorting millions of strengths is slow
-    strengths = np.setdiff1d(np.append(ridge[changes], ridge[-1]), [0])
+    # Sorting millions of strengths would be slow, and neighboring parameters seldom differ in theirs.
+    run_ends = np.flatnonzero(ridge[1:] != ridge[:-1])
+    strengths = np.setdiff1d(np.append(ridge[run_ends], ridge[-1]), [0])
     if not strengths.size:
         return []
-    if len(strengths) > 4:
-        what = f"l2 from {strengths[0]:g} to {strengths[-1]:g} on {describe(problem.model, problem.ridge > 0)}"
+    if len(strengths) > _MOST_LISTED_STRENGTHS:
+        what = f"l2 from {strengths[0]:g} to {strengths[-1]:g} on {describe(problem.model, ridge > 0)}"
     else:
-        what = "; ".join(f"l2 = {s:g} on {describe(problem.model, problem.ridge == s)}" for s in strengths)
+        what = "; ".join(f"l2 = {l2:g} on {describe(problem.model, ridge == l2)}" for l2 in strengths)
     two_prior_deviations = 2 / np.sqrt(2 * strengths[-1])
     finding = (
         f"Penalised: {what}. The errors take it as a normal prior. Where the data are few, intervals may lie "
         f"too near 0 for a true value beyond ±{two_prior_deviations:.2g}."
     )
-    return [Note(finding, "Lower l2 if you expect such values.", topic=Topic.RIDGE)]
+    return [Note(finding, Remedy("Lower {} if you expect such values.", Keyword("l2")), topic=Topic.RIDGE)]
 
 
 _AT_RANDOM = (

@@ -8,10 +8,10 @@ from jax.tree_util import Partial
 from ebmjax.engine.minimise import Stage, minimise
 from ebmjax.engine.objective import Objective
 from ebmjax.engine.rows import Rows
-from ebmjax.engine.solvers import NAMED_SOLVERS
+from ebmjax.engine.solvers import LBFGS, Newton
 from ebmjax.engine.status import Status
 
-pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("kind", NAMED_SOLVERS.values())]
+pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("kind", [Newton, LBFGS])]
 
 
 def logistic(theta, row):

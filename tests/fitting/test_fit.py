@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 
 import ebmjax as ebm
+from ebmjax.engine.solvers import NAMED_SOLVERS
 from ebmjax.models.builtin.pairwise import PairwiseParams
 from tests import oracle
 
@@ -225,3 +226,10 @@ def test_init_from_a_fit_goes_by_name():
 def test_a_fit_can_cross_processes():
     result = ebm.fit("ising", X)
     assert pickle.loads(pickle.dumps(result)).summary() == copy.deepcopy(result).summary() == result.summary()
+
+
+@pytest.mark.parametrize("optimizer", NAMED_SOLVERS)
+def test_every_named_solver_reaches_the_default_estimate(optimizer):
+    result = ebm.fit("ising", X, optimizer=optimizer)
+    assert result.converged and result.settings["optimizer"] == optimizer
+    np.testing.assert_allclose(result.theta, ebm.fit("ising", X).theta, atol=1e-6)

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
+from ebmjax.engine.loops import HostLoop
 from ebmjax.engine.sizes import check_covariance_size
 from ebmjax.engine.sources import HostShares
 from ebmjax.fitting import checkpoint
@@ -104,25 +105,28 @@ def test_faults_in_a_stream_name_their_place(tmp_path):
     ],
     ids=["lbfgs", "two stages", "lasso", "nodewise lasso", "sml", "optax"],
 )
-def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, monkeypatch, set_limits, options):
-    keep, calls, stop = checkpoint.CheckpointFile.keep, [], [0]
-
-    def counted(self, state):
-        keep(self, state)
-        calls.append(1)
-        if len(calls) == stop[0]:
-            raise KeyboardInterrupt
-
+def test_an_interrupted_fit_resumes_to_the_same_numbers(tmp_path, set_limits, options):
     unbroken = ebm.fit("ising", X, **options)
     set_limits(visit_seconds=0)  # or the clock would decide the number of visits
-    monkeypatch.setattr(checkpoint.CheckpointFile, "keep", counted)
-    whole = ebm.fit("ising", X, **options, checkpoint=tmp_path / "whole")
-    total = len(calls)
-    stop[0] = total + 2 * total // 3
+    visits = []
+
+    def run(name, interrupted_at=None):
+        class Counted(checkpoint.CheckpointFile):
+            def keep(self, state):
+                super().keep(state)
+                visits.append(name)
+                if len(visits) == interrupted_at:
+                    raise KeyboardInterrupt
+
+        with Counted(tmp_path / name, unbroken.recipe) as file:
+            return unbroken.recipe.run(HostLoop(checkpoint=file))[0]
+
+    whole = run("whole")
+    total = len(visits)
     with pytest.raises(KeyboardInterrupt):
-        ebm.fit("ising", X, **options, checkpoint=tmp_path / "broken")
-    resumed = ebm.fit("ising", X, **options, checkpoint=tmp_path / "broken")
-    assert len(calls) == 2 * total
+        run("broken", interrupted_at=total + 2 * total // 3)
+    resumed = run("broken")
+    assert len(visits) == 2 * total
     assert (resumed.theta.tolist(), resumed.steps) == (whole.theta.tolist(), whole.steps)
     assert whole.theta.tolist() == unbroken.theta.tolist()
 
@@ -155,9 +159,9 @@ def test_a_checkpoint_belongs_to_one_fit(tmp_path):
             ebm.fit("ising", data, **options, checkpoint=path)
     assert path.read_bytes() == before
     assert (
-        checkpoint._traced(optax.adam(0.1))
-        == checkpoint._traced(optax.adam(0.1))
-        != checkpoint._traced(optax.adam(0.2))
+        checkpoint.optimizer_text(optax.adam(0.1))
+        == checkpoint.optimizer_text(optax.adam(0.1))
+        != checkpoint.optimizer_text(optax.adam(0.2))
     )
     assert ebm.fit("ising", X, checkpoint=path).theta.tolist() == ebm.fit("ising", X).theta.tolist()
 

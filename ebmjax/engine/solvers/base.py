@@ -11,7 +11,7 @@ A solver only proposes a direction at each point. To add one, write a file like 
             return Proposal(-preconditioned(self.basis, objective.free, point.gradient))
 
 Then list the class in `NAMED_SOLVERS`, in this package's `__init__.py`. `fit(…, optimizer="gradient")` now uses it, and
-`tests/engine/test_solvers.py` tests it. `preconditioned` is in `conjugate.py`.
+`tests/fitting/test_fit.py` checks its estimate. `preconditioned` is in `conjugate.py`.
 """
 
 from collections.abc import Callable
