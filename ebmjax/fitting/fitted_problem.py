@@ -12,9 +12,9 @@ from ..engine.scale import Scale
 from ..engine.sizes import hessian_is_affordable
 from ..estimators import Estimator
 from ..inference.fitted import FittedObjective
-from ..inference.unidentified import local_neighborhood, unidentified_directions
 from ..runtime.precision import precision
 from .problem import Problem
+from .unidentified import local_neighborhood, unidentified_directions
 
 
 class FittedProblem(FittedObjective):

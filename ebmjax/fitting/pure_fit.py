@@ -24,13 +24,13 @@ from ..estimators import Estimator
 from ..estimators.arguments import checked_sample
 from ..estimators.fast_hessians import hessian_work
 from ..estimators.row_function import Criterion
-from ..inference.unidentified import gram_objective, singular_if_idle
 from ..models import Model
 from ..runtime.programs import program
 from .options import Options
 from .parameters import penalty
 from .plan import Task, choose_plan
 from .preconditioning import preconditioner_for
+from .unidentified import gram_objective, singular_if_unidentified
 
 # In float32, a gradient that is summed over many like rows can keep this many times its usual rounding error.
 _ROUNDING_SLACK = 300
@@ -148,7 +148,7 @@ def _solve(
         minimum = _converged_if_stalled_by_rounding(minimum, scale)
 
     if minimum.hessian is not None:
-        minimum = singular_if_idle(minimum.singular_if_flat(minimum.hessian, True, scale), constant, scale)
+        minimum = singular_if_unidentified(minimum.singular_if_flat(minimum.hessian, True, scale), constant, scale)
         times_inverse = _inverse_by_factor(minimum)
     else:
         if gram is not None:

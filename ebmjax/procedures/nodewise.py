@@ -21,7 +21,7 @@ from ..fitting.options import Options
 from ..fitting.parameters import points_near
 from ..fitting.problem import Problem
 from ..fitting.procedure import Estimate, Maximise, Procedure, Traits
-from ..inference.unidentified import unidentified_directions
+from ..fitting.unidentified import unidentified_directions
 from ..models.untied import Untied
 from ..notes import Note, Topic
 from ..runtime.programs import program

@@ -18,9 +18,9 @@ from ...engine.scores import meat
 from ...engine.status import Status
 from ...inference.jackknife import reference_from_sums, scaled_power_sums
 from ...inference.penalty_meat import penalty_meat
-from ...inference.unidentified import singular_if_idle
 from ...runtime.programs import program
 from ..plan import Task, choose_plan
+from ..unidentified import singular_if_unidentified
 
 
 class FitsWithErrors(NamedTuple):
@@ -66,7 +66,7 @@ def fit_tables(objective: Objective, start: Array, scale: Scale, together: bool)
 
     def fit_table(rows: Source) -> FitsWithErrors:
         of_table = replace(objective, rows=rows)
-        minimum = singular_if_idle(_refitted(of_table, start, scale), of_table, scale)
+        minimum = singular_if_unidentified(_refitted(of_table, start, scale), of_table, scale)
         theta = minimum.theta
         converged = minimum.status == Status.CONVERGED
         nan_if_failed = jnp.where(converged, 0, jnp.nan).astype(start.dtype)
