@@ -16,7 +16,7 @@ _ROWS_OF_Y = 4
 
 
 def _from_file(name: str, kind: type) -> Any:
-    """For FILE.py:NAME, the object of this kind that the file defines. Any other name is returned as it is."""
+    """The object of this kind that FILE.py:NAME defines. Any other name is returned as it is."""
     path, _, variable = name.rpartition(":")
     if not path.endswith(".py"):
         return name

@@ -27,7 +27,7 @@ class StreamedTable(Table):
     """This process's rows of a streamed table. Equal rows are not merged, and no row has a missing cell.
 
     Attributes:
-        team: the `Processes` that share the table.
+        processes: the `Processes` that share the table.
         total_count: Σ count, over the rows of all the processes.
         total_squared_weight: Σ count·w², over the rows of all the processes.
         least_count: the least count in any process.
@@ -37,7 +37,7 @@ class StreamedTable(Table):
         digest: the digest of x when the table was built, if x is the user's own array and so could change.
     """
 
-    team: Any
+    processes: Any
     total_count: float
     total_squared_weight: float
     least_count: float
@@ -98,7 +98,7 @@ class StreamedTable(Table):
                 sites, states = cells[cell]
                 has_states = (columns[list(sites)] == np.c_[list(states)]).all(axis=0)
                 lacking[cell] = not has_states.any()
-        return np.all(self.team.gather(lacking), axis=0)
+        return np.all(self.processes.gather(lacking), axis=0)
 
 
 def digest_of(x: np.ndarray) -> Digest:

@@ -102,7 +102,7 @@ def _sums_on_host(m: RowFunction, theta: Any, rows: Source, table: Table, invers
         else:
             moves = _moves_by_share(influences, summing.sum(axis=1) / table.n)
         sums += _power_sums(copies, influences, moves)
-    return np.sum(table.team.gather(sums), axis=0) if isinstance(table, StreamedTable) else sums
+    return np.sum(table.processes.gather(sums), axis=0) if isinstance(table, StreamedTable) else sums
 
 
 def _sums_on_device(m: RowFunction, theta: Any, rows: Source, inverse: Array) -> np.ndarray:

@@ -84,7 +84,7 @@ def build_streamed_table(stream: Stream, spec: TableSpec, needs: ModelNeeds, pro
         dependence=dependence,
         kept=rows.kept,
         warnings=(*warnings, *excerpt_table.warnings),
-        team=processes,
+        processes=processes,
         total_count=float(n),
         total_squared_weight=float(total_squared_weight * (n / total_weight) ** 2),
         least_count=min(part.least_count for part in totals),
