@@ -110,8 +110,7 @@ def test_a_solver_takes_several_steps_a_visit_and_ends_at_the_same_numbers(set_l
 
 
 def test_compiler_options_reach_only_an_outermost_program_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(programs, "_GPU_OPTIONS", {"no_such_option": True})
-    double = programs.program(lambda a: 2 * a)
+    double = programs.program(lambda a: 2 * a, gpu_options={"no_such_option": True})
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     assert double(1) == 2
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")

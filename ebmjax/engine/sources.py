@@ -138,11 +138,11 @@ def _block_as_bytes(key: Any, device: Any, index: Any) -> Rows:
 class HostShares:
     """NumPy rows, divided among the devices of a mesh.
 
-    Of a `bulk` table each process has only its own rows, and they are streamed unless an accelerator has room for
+    If `may_stream`, each process has only its own rows, and they are streamed unless an accelerator has room for
     them. Otherwise all processes have the same rows. Devices are numbered by their places in the mesh.
     """
 
-    def __init__(self, rows: Rows, dtype: np.dtype, mesh: Mesh | None, *, bulk: bool) -> None:
+    def __init__(self, rows: Rows, dtype: np.dtype, mesh: Mesh | None, *, may_stream: bool) -> None:
         self.rows = rows
         self._dtype = dtype
         self._mesh = mesh
@@ -150,11 +150,11 @@ class HostShares:
         _shares_by_key[self._key] = self
 
         self._local_devices = [0] if mesh is None else _local_places(mesh)
-        sharing = self._local_devices if bulk or mesh is None else range(mesh.size)
+        sharing = self._local_devices if may_stream or mesh is None else range(mesh.size)
         self._share_length = -(-len(rows.weight) // len(sharing))
         self._starts = {device: order * self._share_length for order, device in enumerate(sharing)}
 
-        processes = Processes.of(mesh) if bulk else Processes()
+        processes = Processes.of(mesh) if may_stream else Processes()
         lengths, masses = zip(*processes.gather((self._share_length, float(rows.weight.sum(dtype=float)))), strict=True)
         self._longest_share = max(lengths)
         self._mass = np.asarray(sum(masses), dtype)
@@ -162,7 +162,7 @@ class HostShares:
         row_bytes = sum(array.nbytes for array in jax.tree.leaves(self.piece(sharing[0], 0, 1)))
         is_accelerator = jax.default_backend() != "cpu"
         has_room = is_accelerator and row_bytes * self._longest_share < _RESIDENT_SHARE * device_capacity()
-        self._is_streamed = bulk and not has_room
+        self._is_streamed = may_stream and not has_room
         block_bytes = limits().block_bytes * (_ACCELERATOR_BLOCKS if is_accelerator else 1)
         whole_share = 1 << (self._longest_share - 1).bit_length()
         self.block_length = min(power_of_two_within(block_bytes // row_bytes), whole_share)

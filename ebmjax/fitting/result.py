@@ -114,7 +114,7 @@ class Fit(Estimates, FittedModel):
     @property
     def _heading(self) -> tuple[str, ...]:  # type: ignore[override]
         coding = (f"Coding: {line}" for line in str(self.coding).split("\n"))
-        return *self._title(), *coding
+        return *self._title(), *coding, *self.settings.get("caveats", ())
 
     def _title(self) -> tuple[str, str]:
         name = type(self.model).__name__ if type(self.model) is not Model else "Custom"

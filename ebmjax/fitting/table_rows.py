@@ -105,7 +105,7 @@ class TableRows:
     def _placed(self, rows: Rows, capacity: int = 0) -> Source:
         with precision(self.dtype):
             if self.mesh is not None or self._is_streamed:
-                return HostShares(rows, self.dtype, self.mesh, bulk=self._is_streamed).source()
+                return HostShares(rows, self.dtype, self.mesh, may_stream=self._is_streamed).source()
             # Padding lets tables of about one length share a program. For a large model it costs more than it saves.
             if self.model.size >= limits().large_model_parameters:
                 return rows.packed(steps=_LARGE_MODEL_STEPS)

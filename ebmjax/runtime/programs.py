@@ -13,10 +13,15 @@ from .host import is_under_trace
 _GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
 
-def program(function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
-    """Compile a function as `jax.jit` does. Inside another traced function, it takes that one's compiler options."""
+def program(
+    function: Callable[..., Any], *, gpu_options: dict[str, Any] = _GPU_OPTIONS, **jit_options: Any
+) -> Callable[..., Any]:
+    """Compile a function as `jax.jit` does, on a GPU with the compiler options `gpu_options`.
+
+    Inside another traced function, it takes the compiler options of that one.
+    """
     plain = jax.jit(function, **jit_options)
-    for_gpu = jax.jit(function, compiler_options=_GPU_OPTIONS, **jit_options)
+    for_gpu = jax.jit(function, compiler_options=gpu_options, **jit_options)
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
