@@ -17,7 +17,14 @@ from ..runtime.host import Seed, on_host
 from .class_fit import ClassFit, ClassRegression
 from .class_starts import moment_start
 from .em import em_on
-from .estimation import description, over_k, polished, state_counts, working_scope
+from .estimation import (
+    EMOptions,
+    fit_by_em,
+    fit_each_k,
+    state_counts,
+    table_attributes,
+    working_scope,
+)
 from .graph import Graph
 from .likelihoods import Likelihood
 from .regression import RegressionLikelihood
@@ -64,12 +71,13 @@ def fit_classes(
     ('converged', 17, [0.67, 0.33])
     """
     state_counts(k)
-    with working_scope(starts, seed, max_steps, progress) as display:
+    options = EMOptions(starts, seed, max_steps)
+    with working_scope(progress) as display:
         sheet = read_table(data)
-        kept = [sheet.column(name).name for name in (id, clusters) if isinstance(name, str)]
+        identifiers = [sheet.column(name).name for name in (id, clusters) if isinstance(name, str)]
         spec = TableSpec(
             columns=columns,
-            ignore=[*as_list(ignore), *kept],
+            ignore=[*as_list(ignore), *identifiers],
             na=na,
             levels=levels,
             counts=counts,
@@ -84,34 +92,44 @@ def fit_classes(
         standardising = _standardising(table)
         table.raise_warnings()
         items = dict(zip(table.coding, table.coding.sizes, strict=True))
-        hidden = next(name for n in range(len(items) + 1) if (name := "class" + "_" * n) not in items)
+        hidden = "class"
+        while hidden in items:
+            hidden += "_"
 
         def fit(count: int) -> ClassFit:
             if count * sum(items.values()) > 2**20:
                 raise InputError(f"{count} classes of these items have over 2^20 probabilities. Use fewer.")
             graph = Graph({hidden: count}, items, [(hidden, item) for item in items])
             em = em_on(Likelihood(graph), table, display)
-            start, notes = moment_start(em, count, seed)
+            start, start_notes = moment_start(em, count, seed)
             kind: type[ClassFit] = ClassFit
-            settings: dict[str, Any] = {"id": kept}
+            settings: dict[str, Any] = {"id": identifiers}
             if standardising and count > 1:
-                kind, regression = ClassRegression, RegressionLikelihood.of(graph, *standardising)
+                kind = ClassRegression
+                regression = RegressionLikelihood.of(graph, *standardising)
                 em = em_on(regression, table, display)
                 start = None if start is None else _with_zero_slopes(start, graph, regression)
-                unnamed = [f"y{number}" for number in range(regression.features)]
-                features = table.features or ([y.name] if isinstance(getattr(y, "name", None), str) else unnamed)
-                settings |= {"features": list(features), "covariates": table.covariates}
-            known = {"graph": graph, **description(table, na, seed, **settings)}
-            doubts, remarks = sample_notes(table, kind(**known).size)
-            for doubt in doubts:
-                warn(doubt)
-            notes = [*table.notes, *doubts, *remarks, *notes]
+                settings |= {"features": _feature_names(table, y, regression.features), "covariates": table.covariates}
+            attributes = {"graph": graph, **table_attributes(table, na, seed, **settings)}
+
+            warnings, remarks = sample_notes(table, kind(**attributes).size)
+            for warning in warnings:
+                warn(warning)
+            notes = [*table.notes, *warnings, *remarks, *start_notes]
             if isinstance(k, Iterable) and (table.dependence.clusters is not None or table.dependence.lags):
                 notes.append("AIC and BIC count the rows as independent, so here they favor too many classes.")
-            random_starts = starts if count > 1 else 0
-            return polished(kind, em, table, start, random_starts, max_steps, notes, **known)
+            return fit_by_em(kind, em, table, start, options.for_states(count), notes, attributes)
 
-        return over_k(k, fit)
+        return fit_each_k(k, fit)
+
+
+def _feature_names(table: Table, y: Any, count: int) -> list[str]:
+    """The covariates' names: those of their columns, that of a pandas Series, or else y0, y1…"""
+    if table.features:
+        return list(table.features)
+    if isinstance(getattr(y, "name", None), str):
+        return [y.name]
+    return [f"y{number}" for number in range(count)]
 
 
 def _standardising(table: Table) -> tuple[np.ndarray, np.ndarray] | None:

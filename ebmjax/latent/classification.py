@@ -40,9 +40,10 @@ class Classified(LatentFit):
 
     @cached_property
     def entropy(self) -> float:
-        """1 less the posteriors' mean entropy over log k: 1 if every state is certain, and 0 if none is known.
+        """The relative entropy, 1 − (the posteriors' mean entropy) / log k.
 
-        It is NaN for one state, or if a file lacks it.
+        It is 1 if every row's state is certain, and 0 if the data say nothing of it. It is NaN for one state, or if a
+        saved file lacks it.
         """
         from scipy.special import entr
 
@@ -55,7 +56,7 @@ class Classified(LatentFit):
         return self._settings | ({} if math.isnan(self.entropy) else {"entropy": self.entropy})
 
     def classification_table(self) -> "pd.DataFrame":
-        """A row for each most probable state: the `share` that is assigned to it, and their mean posteriors."""
+        """A row for each most probable state: the `share` of rows assigned to it, and those rows' mean posteriors."""
         import pandas as pd
 
         weight, p = latent_recipe(self, "The classification table").memberships

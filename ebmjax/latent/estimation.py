@@ -1,7 +1,8 @@
-"""What the three fitting functions share: from a table and a start to a judged result."""
+"""The steps that `fit_graph`, `fit_classes` and `fit_hmm` share, from a table and a start to a result."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, TypeVar
 
@@ -12,7 +13,8 @@ from ..data.table import Table
 from ..errors import InputError, warn
 from ..fitting.diagnosis import UNCHECKED
 from ..inference.known import Known
-from ..notes import Topic, about
+from ..keywords import Keyword
+from ..notes import Note, Remedy, Topic, about
 from ..runtime.devices import device_name
 from ..runtime.memory import release_programs
 from ..runtime.precision import precision, working_dtype
@@ -28,26 +30,46 @@ from .moments.views import RANK_TEST_LEVEL
 from .recipe import LatentRecipe
 from .results import LatentFit
 from .selection import Selection
-from .starts import MAX_STEPS, best_of, random_start, start_count
+from .starts import MAX_STEPS, Best, best_of, random_start, start_count
 from .uncertainty import LatentErrors
 
 Fitted = TypeVar("Fitted", bound=LatentFit)
 MOST_STATES = 256
-_SAME = 1e-3  # states whose tables all differ by less than this are one
+_IDENTICAL_STATES = 1e-3  # two states are identical if all their tables differ by less than this
+_UNREACHED_COUNT = 1e-6  # a row of probabilities with fewer expected observations than this has no data
+
+
+@dataclass(frozen=True)
+class EMOptions:
+    """How EM is run: its number of random starts, their seed, and the most steps from one start."""
+
+    starts: int
+    seed: int
+    max_steps: int | None
+    random_start: Callable[[Likelihood, np.random.Generator], np.ndarray] = random_start
+
+    def __post_init__(self) -> None:
+        check_counts(seed=self.seed, max_steps=MAX_STEPS if self.max_steps is None else self.max_steps)
+        if not isinstance(self.starts, int | np.integer) or not 0 <= self.starts <= 100_000:
+            raise InputError(
+                f"{Keyword('starts')} is the number of random starts, from 0 to 100,000; got {self.starts!r}."
+            )
+
+    def for_states(self, k: int) -> "EMOptions":
+        """The options for k hidden states. One state has one optimum, and so needs no random starts."""
+        return self if k > 1 else replace(self, starts=0)
 
 
 @contextmanager
-def working_scope(starts: int, seed: int, max_steps: int | None, progress: bool | None) -> Iterator[Progress]:
-    """The working scope, once the common options are checked."""
-    check_counts(seed=seed, max_steps=MAX_STEPS if max_steps is None else max_steps)
-    if not isinstance(starts, int | np.integer) or not 0 <= starts <= 100_000:
-        raise InputError(f"starts is the number of random starts, from 0 to 100,000; got {starts!r}.")
+def working_scope(progress: bool | None) -> Iterator[Progress]:
+    """The scope of a latent fit: the working precision, one BLAS thread, and the display of progress."""
     release_programs()
     with precision(working_dtype(None)), one_blas_thread(), Progress(progress) as display:
         yield display
 
 
 def state_counts(k: Any) -> list[int]:
+    """The numbers of hidden states that a user asked for, as a checked list."""
     k = k.tolist() if isinstance(k, np.ndarray) else k
     counts = list(k) if isinstance(k, range | list | tuple | set) and len(k) <= MOST_STATES else [k]
     if not counts or not all(isinstance(count, int | np.integer) and 1 <= count <= MOST_STATES for count in counts):
@@ -55,14 +77,15 @@ def state_counts(k: Any) -> list[int]:
     return [int(count) for count in counts]
 
 
-def over_k(k: Any, fit: Callable[[int], Fitted]) -> Any:
-    """One fit, which warns of its faults, or for several k a `Selection`, whose table shows them."""
+def fit_each_k(k: Any, fit: Callable[[int], Fitted]) -> Any:
+    """For one k, its fit, with warnings of any faults. For several, a `Selection`, whose table shows the faults."""
     if isinstance(k, Iterable) and getattr(k, "ndim", None) != 0:
         return Selection(fits={count: fit(count) for count in sorted(set(state_counts(k)))})
-    return warned(fit(state_counts(k)[0]))
+    return with_warnings_raised(fit(state_counts(k)[0]))
 
 
-def warned(result: Fitted) -> Fitted:
+def with_warnings_raised(result: Fitted) -> Fitted:
+    """Warn if the fit did not converge or lacks some errors, and return it."""
     for note in about(result.notes, Topic.NO_VARIATION):
         warn(note)
     if not result.converged:
@@ -70,148 +93,157 @@ def warned(result: Fitted) -> Fitted:
     return result
 
 
-def description(table: Table, na: Any, seed: int, **more: Any) -> dict[str, Any]:
-    """A result's attributes that come from its table."""
+def table_attributes(table: Table, na: Any, seed: int, **more_settings: Any) -> dict[str, Any]:
+    """The attributes of a result that describe its table and how that was read."""
     settings = {
         "na": parsed_na(na),
         "named": table.named,
         "seed": int(seed),
         "device": device_name(None),
         **table.dependence.settings(),
-        **more,
+        **more_settings,
     }
     return {"coding": table.coding, "n": int(table.n) if table.n.is_integer() else table.n, "_settings": settings}
 
 
 def no_start(states: str, cause: str) -> list[str]:
-    """The note where there is no moment start for these `states`, such as `3 classes`."""
+    """The note that there is no moment start for these `states`, such as `3 classes`."""
     return [f"Moments cannot identify {states} here, since {cause}. EM ran from random starts alone."]
 
 
 def weak_start(states: str, p: float) -> list[str]:
-    """A note if the rank check's p-value leaves these `states` in doubt."""
-    doubt = f"The rank check cannot confirm {states} (p = {p:.2g})"
-    return [f"{doubt}, so the moment start is weak, and the random starts matter."] * (p > RANK_TEST_LEVEL)
+    """A note on the moment start, if the rank check's p-value does not confirm these `states`."""
+    if p > RANK_TEST_LEVEL:
+        finding = f"The rank check cannot confirm {states} (p = {p:.2g})"
+        return [f"{finding}, so the moment start is weak, and the random starts matter."]
+    return []
 
 
-def unpolished(
-    kind: type[Fitted], theta: np.ndarray, value: float, doubts: list[str], notes: Iterable[str], **known: Any
-) -> Fitted:
-    """The moment estimate as a result. `known` has its graph and `description`."""
-    cells = kind._likelihood(known["graph"]).layout.cells(theta)
-    return kind(
-        theta=cells,
-        log_likelihood=value,
-        status="singular" if doubts else "converged",
-        starts=(),
-        boundary=np.zeros(len(cells), bool),
-        notes=(*notes, "This is the moment estimate, without EM, so it has no standard errors.", *doubts),
-        errors=Known(),
-        **known,
-    )
-
-
-def polished(
+def fit_by_em(
     kind: type[Fitted],
     em: EM,
     table: Table,
-    start: np.ndarray | None,
-    starts: int,
-    max_steps: int | None,
+    moment_start: np.ndarray | None,
+    options: EMOptions,
     notes: Iterable[str],
-    *,
-    draw: Callable[[Likelihood, np.random.Generator], np.ndarray] = random_start,
-    **known: Any,
+    attributes: dict[str, Any],
 ) -> Fitted:
-    """The best of EM's runs from the moment `start` and from random ones."""
-    likelihood, layout, seed = em.likelihood, em.likelihood.layout, known["_settings"]["seed"]
-    points = {} if start is None else {"moments": smoothed(start, layout.block)}
-    count = max(start_count(em, starts), 0 if points else 1)
-    points |= {f"random {i + 1}": draw(likelihood, np.random.default_rng([seed, i])) for i in range(count)}
-    best = best_of(em, points, seed, max_steps or MAX_STEPS)
+    """The best of EM's runs from the moment start and from random ones, as a result of this kind.
+
+    `attributes` are the result's graph and its `table_attributes`.
+    """
+    layout = em.likelihood.layout
+    starts = _starting_points(em, moment_start, options)
+    best = best_of(em, starts, options.seed, options.max_steps or MAX_STEPS)
     if not np.isfinite(best.log_likelihood):
         raise InputError("The log-likelihood is not finite from any start. Check the counts and weights.")
-    theta, unreached = _tidied(em, best.theta, table.observation_weight)
+    theta, has_unreached_rows = _with_unreached_rows_uniform(em, best.theta, table.observation_weight)
+
+    attributes = attributes | {"_settings": dict(attributes["_settings"])}
     if issubclass(kind, Classified):
         theta, shares = _largest_first(em, theta)
-        known["_settings"] |= {"shares": shares.tolist()}
-        known["recipe"] = LatentRecipe(table, em, theta, draw)
-    errors = LatentErrors(em, theta, kind(**known).names, table)
-    known["_settings"] |= {"starts_at_best": best.reached}
-    remarks = [
-        (_ALONE.format(len(points)), len(points) > 2 and best.reached == 1),
-        (_BOUNDARY.format(errors.boundary.sum()), errors.boundary.any()),
-        (_MODEL_BASED, errors.model_based),
-    ]
-    status = "converged"
-    verdict: str = UNCHECKED
+        attributes["_settings"]["shares"] = shares.tolist()
+        attributes["recipe"] = LatentRecipe(table, em, theta, options.random_start)
+    attributes["_settings"]["starts_at_best"] = best.reached
+
     cells = layout.cells(theta)
-    if twins := _twins(layout.graph, layout.tables(cells)):
-        status, verdict = "singular", _TWINS.format(twins)
-    elif not best.converged or (
-        errors.ready and not errors.undetermined.any() and errors.decrement**2 > 0.01 * table.observation_weight
-    ):
-        status, verdict = "max_steps", _MAX_STEPS.format(best.steps)
+    errors = LatentErrors(em, theta, kind(**attributes).names, table)
+    status, status_note = _status(layout.graph, layout.tables(cells), best, errors, table.observation_weight)
     result = kind(
         theta=cells,
         log_likelihood=best.log_likelihood,
         status=status,
         starts=best.starts,
         boundary=errors.boundary,
-        notes=(*notes, *(text for text, holds in remarks if holds), verdict),
+        notes=(*notes, *_notes_on_optimum(best, errors), status_note),
         errors=errors if status == "converged" else Known.withheld(np.ones(len(cells), bool)),
-        **known,
+        **attributes,
     )
-    return result._checked() if errors.ready or unreached else result
+    return result._checked() if errors.ready or has_unreached_rows else result
 
 
-def _tidied(em: EM, theta: np.ndarray, observation_weight: float) -> tuple[np.ndarray, bool]:
-    """θ with its rows that no data reach made uniform; and whether there are any.
+def _starting_points(em: EM, moment_start: np.ndarray | None, options: EMOptions) -> dict[str, np.ndarray]:
+    """EM's starts, by their labels. Without a moment start there is at least one random start."""
+    starts = {} if moment_start is None else {"moments": smoothed(moment_start, em.block)}
+    for number in range(max(start_count(em, options.starts), 0 if starts else 1)):
+        rng = np.random.default_rng([options.seed, number])
+        starts[f"random {number + 1}"] = options.random_start(em.likelihood, rng)
+    return starts
+
+
+def _status(
+    graph: Graph, tables: Tables, best: Best, errors: LatentErrors, observation_weight: float
+) -> tuple[str, str]:
+    """The status of EM's best run, before any search for flat directions, and the note that explains it."""
+    identical = _identical_states(graph, tables)
+    if identical:
+        finding = f"the hidden states {identical} are identical, so the data support fewer than were asked for"
+        return "singular", f"Singular: {finding}. Use fewer."
+    # EM can crawl, so its own stopping rule is checked against the Newton decrement where that is cheap.
+    can_check = best.converged and errors.ready and not errors.undetermined.any()
+    if not best.converged or (can_check and errors.decrement**2 > 0.01 * observation_weight):
+        finding = f"Not converged after {best.steps:,} EM steps, so no standard errors are given."
+        return "max_steps", Note(finding, Remedy("Raise {}.", Keyword("max_steps")))
+    return "converged", UNCHECKED
+
+
+def _notes_on_optimum(best: Best, errors: LatentErrors) -> Iterator[str]:
+    if len(best.starts) > 2 and best.reached == 1:
+        finding = f"Only one of {len(best.starts)} starts reached this log-likelihood, so a higher one may exist."
+        yield Note(finding, Remedy("Raise {}.", Keyword("starts")))
+    if errors.boundary.any():
+        yield (
+            f"Probabilities on the boundary, at 0 or 1: {errors.boundary.sum():,}. They have no standard error, and "
+            "the others' errors take them as known. The confidence intervals do not, and every probability has one."
+        )
+    if errors.model_based:
+        yield (
+            "Given their lengths and weights, there are too few sequences for a sandwich, so the errors are the "
+            "inverse Hessian's, and assume the model."
+        )
+
+
+def _with_unreached_rows_uniform(em: EM, theta: np.ndarray, observation_weight: float) -> tuple[np.ndarray, bool]:
+    """θ with a uniform distribution for each row of probabilities that no data reach, and whether there is such a row.
 
     Such a row could be anything, and must not pass for a certain 0 or 1.
     """
-    block, counts = em.block, em.evaluate(theta).counts
-    unreached = np.flatnonzero(np.bincount(block, counts[: len(block)])[block] < 1e-6 * observation_weight)
+    block = em.block
+    row_counts = np.bincount(block, em.evaluate(theta).counts[: len(block)])
+    unreached = np.flatnonzero(row_counts[block] < _UNREACHED_COUNT * observation_weight)
     theta = theta.copy()
     theta[unreached] = 1 / np.bincount(block)[block[unreached]]
     return theta, bool(unreached.size)
 
 
 def _largest_first(em: EM, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """θ with its states from the commonest to the rarest, and their shares."""
+    """θ with its states in order from the commonest to the rarest, and their shares. Their profiles break ties."""
     layout = em.likelihood.layout
     visits = em.likelihood.visits(theta, em.evaluate(theta).counts, em.host_rows)
     shares = visits / visits.sum()
-    profile = np.hstack([theta[layout.index[x]] for x in layout.graph.leaves]).round(3)
-    order = np.lexsort([*-profile.T[::-1], -shares.round(4)])
+    profiles = np.hstack([theta[layout.index[leaf]] for leaf in layout.graph.leaves]).round(3)
+    order = np.lexsort([*-profiles.T[::-1], -shares.round(4)])
     return layout.relabelled(theta, dict.fromkeys(layout.graph.hidden, order)), shares[order]
 
 
-def _twins(graph: Graph, tables: Tables) -> str:
-    """Two states that act alike on everything, in words. Variables that share their labels are judged together."""
-    groups = {frozenset(next((own for own in graph._alike if h in own), [h])): h for h in reversed(list(graph.hidden))}
-    for group, h in groups.items():
+def _identical_states(graph: Graph, tables: Tables) -> str:
+    """Words for two hidden states that have the same effect on everything, or an empty string if there are none.
+
+    Hidden variables that share their labels, because their tables are tied, are judged together.
+    """
+    first_of_group: dict[frozenset[str], str] = {}
+    for hidden in reversed(list(graph.hidden)):
+        alike = next((variables for variables in graph._alike if hidden in variables), {hidden})
+        first_of_group[frozenset(alike)] = hidden
+    for group, hidden in first_of_group.items():
         effects = [
-            np.moveaxis(tables[key], axis, 0).reshape(graph.sizes[h], -1)
+            np.moveaxis(tables[key], axis, 0).reshape(graph.sizes[hidden], -1)
             for key, scope in graph.scopes.items()
-            for axis, v in enumerate(scope)
-            if v in group and key != v
+            for axis, variable in enumerate(scope)
+            if variable in group and key != variable
         ]
         rows = np.hstack(effects) if effects else np.zeros((0, 0))
         for a, b in combinations(range(len(rows)), 2):
-            if abs(rows[a] - rows[b]).max() < _SAME:
-                return f"{a} and {b}" + f" of {h}" * (len(groups) > 1)
+            if abs(rows[a] - rows[b]).max() < _IDENTICAL_STATES:
+                return f"{a} and {b} of {hidden}" if len(first_of_group) > 1 else f"{a} and {b}"
     return ""
-
-
-_ALONE = "Only one of {} starts reached this log-likelihood, so a higher one may exist. Raise --starts (starts=)."
-_BOUNDARY = (
-    "Probabilities on the boundary, at 0 or 1: {:,}. They have no standard error, and the others' errors take them as "
-    "known. The intervals do not, and these have one too."
-)
-_MODEL_BASED = (
-    "Given their lengths and weights, there are too few sequences for a sandwich, so the errors are the inverse "
-    "Hessian's, and assume the model."
-)
-_TWINS = "Singular: the hidden states {} are identical, so the data support fewer than were asked for. Use fewer."
-_MAX_STEPS = "Not converged after {:,} EM steps, so no standard errors are given. Raise --max-steps (max_steps=)."

@@ -3,26 +3,32 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ..data import Coding
 from ..data.building import build_table
 from ..data.spec import ModelNeeds, TableSpec
 from ..errors import InputError, unknown
+from ..inference.known import Known
 from ..io import read_table
+from ..keywords import Keyword
 from ..limits import limits
+from ..notes import Note, Remedy
 from ..runtime.devices import device_name
 from ..runtime.host import Seed, on_host
 from ..runtime.precision import working_dtype
 from .distribution import ExactMoments
 from .em import em_on
-from .estimation import description, polished, unpolished, warned, working_scope
+from .estimation import EMOptions, fit_by_em, table_attributes, with_warnings_raised, working_scope
 from .fitted_models import GraphFit
-from .graph import as_graph
+from .graph import Graph, as_graph
 from .likelihoods import Likelihood
 from .moments.planning import ESTIMATORS, plan
 from .moments.recovery import Recovery
+from .parameters import parameters
 from .results import MOST_ROW_WORK
 
-_AFFORDABLE_VARIABLES = 64  # for EM unasked: numbers in a pass, and variables to compile
+_MOST_VARIABLES_UNASKED = 64  # EM is slow to compile for more variables than this, not counting the leaves
 
 
 @on_host()
@@ -57,7 +63,7 @@ def fit_graph(
         estimator: for an undirected graph, `ml`, `pl` or `auto`, as for `plan`.
         moments: False leaves the moments out, and runs EM from random starts alone.
         polish: whether to run EM. By default, for up to 64 variables that are not leaves, if a pass is quick.
-        starts: how many random starts EM gets besides the moments'.
+        starts: how many random starts EM gets besides the moment start.
         max_steps: the most EM steps from one start, by default 20,000.
 
     >>> from ebmjax import latent
@@ -72,59 +78,104 @@ def fit_graph(
         raise unknown("method", marginals, ["composite", "pseudoinverse"])
     if estimator not in ESTIMATORS:
         raise unknown("estimator", estimator, ESTIMATORS)
-    exact = isinstance(data, ExactMoments)
-    if (exact and (polish or not moments)) or (polish is False and not moments):
-        raise InputError("EM needs rows, and without EM the fit needs moments. Change polish= or moments=.")
-    if exact and not graph.observed.items() <= data.graph.observed.items():
-        raise InputError("These exact moments are of other observed variables than the graph's.")
-    steps, likelihood = plan(graph, estimator) if moments else None, Likelihood(graph)
-    tractable = likelihood.work(0) <= MOST_ROW_WORK
-    if (polish or not moments) and not tractable:
+    if polish is False and not moments:
+        raise InputError(
+            f"A fit needs EM or moments. Leave out {Keyword('polish', False)} or {Keyword('moments', False)}."
+        )
+    needs_em = bool(polish) or not moments
+    is_exact = isinstance(data, ExactMoments)
+    if is_exact:
+        _check_exact_moments(graph, data, needs_em)
+    moment_plan = plan(graph, estimator) if moments else None
+    likelihood = Likelihood(graph)
+    is_tractable = likelihood.work(0) <= MOST_ROW_WORK
+    if needs_em and not is_tractable:
         raise InputError(
             "Exact inference on this graph takes over 2^20 cells a row, too many for EM. Use moments alone."
         )
+    options = EMOptions(starts, seed, max_steps)
     settings = {
-        "estimator": steps and steps.estimator,
-        "marginals": marginals or ("pseudoinverse" if exact else "composite"),
+        "estimator": None if moment_plan is None else moment_plan.estimator,
+        "marginals": marginals or ("pseudoinverse" if is_exact else "composite"),
     }
 
-    with working_scope(starts, seed, max_steps, progress) as display:
-        if exact:
-            coding = Coding({name: range(size) for name, size in graph.observed.items()})
-            known: dict[str, Any] = {
-                "coding": coding,
-                "n": math.inf,
-                "_settings": {"na": [], "named": True, "seed": int(seed), "device": device_name(None), **settings},
-            }
-            source, notes = data, []
-        else:
-            spec = TableSpec(columns=columns, ignore=ignore, na=na, levels=levels, counts=counts, weights=weights)
-            alike = [[i for i, x in enumerate(graph.observed) if x in own] for own in graph._alike]
-            needs = ModelNeeds(
-                sizes=list(graph.observed.values()), labels=list(graph.observed), partial=True, alike=alike
-            )
-            table = build_table(read_table(data), spec, needs)
-            table.raise_warnings()
-            known, notes = description(table, na, seed, **settings), list(table.notes)
-            source = (table.x, table.counts * table.weights)
-        start, doubts, gap = None, [], math.nan
-        if steps is not None:
-            found = Recovery(steps, source, marginals, seed, working_dtype(None), display)
-            start, doubts, gap = likelihood.layout.theta(found.tables), found.warnings, float(found.gap)
-            notes += found.notes
-        known |= {"graph": graph, "gap": gap}
+    with working_scope(progress) as display:
+        if is_exact:
+            assert moment_plan is not None
+            recovery = Recovery(moment_plan, data, marginals, seed, working_dtype(None), display)
+            return _moment_fit(recovery, math.nan, recovery.notes, _exact_attributes(graph, seed, settings))
 
-        quick = not exact and tractable and len(graph._core) <= _AFFORDABLE_VARIABLES
-        em = em_on(likelihood, table, display) if quick or polish or not moments else None
-        quick = quick and em is not None and em.pass_work() <= limits().em_work
-        if em is not None and (not moments or (quick if polish is None else polish)):
-            return warned(polished(GraphFit, em, table, start, starts, max_steps, notes + doubts, **known))
-        assert start is not None
-        if polish is None and not exact:
-            notes.append(
-                "EM was not run, since it would be slow. Ask for it with --polish (polish=True)."
-                if tractable
-                else "EM was not run, since exact inference on this graph is intractable."
-            )
-        value = math.nan if em is None else em.log_likelihood(start)
-        return warned(unpolished(GraphFit, start, value, doubts, notes, **known))
+        spec = TableSpec(columns=columns, ignore=ignore, na=na, levels=levels, counts=counts, weights=weights)
+        table = build_table(read_table(data), spec, _needs_of(graph))
+        table.raise_warnings()
+        attributes = {"graph": graph, **table_attributes(table, na, seed, **settings)}
+        if moment_plan is None:
+            em = em_on(likelihood, table, display)
+            result = fit_by_em(GraphFit, em, table, None, options, table.notes, attributes | {"gap": math.nan})
+            return with_warnings_raised(result)
+
+        rows = (table.x, table.counts * table.weights)
+        recovery = Recovery(moment_plan, rows, marginals, seed, working_dtype(None), display)
+        notes = [*table.notes, *recovery.notes]
+        start = likelihood.layout.theta(recovery.tables)
+        log_likelihood = math.nan
+        if polish or (is_tractable and len(graph._core) <= _MOST_VARIABLES_UNASKED):
+            em = em_on(likelihood, table, display)
+            if polish or (polish is None and em.pass_work() <= limits().em_work):
+                attributes["gap"] = float(recovery.gap)
+                result = fit_by_em(GraphFit, em, table, start, options, notes + recovery.warnings, attributes)
+                return with_warnings_raised(result)
+            log_likelihood = em.log_likelihood(start)
+        if polish is None:
+            notes.append(_why_em_was_not_run(is_tractable))
+        return _moment_fit(recovery, log_likelihood, notes, attributes)
+
+
+def _check_exact_moments(graph: Graph, moments: ExactMoments, needs_em: bool) -> None:
+    if needs_em:
+        raise InputError(
+            f"EM needs rows, and exact moments have none. Leave out {Keyword('polish')} and {Keyword('moments')}."
+        )
+    if not graph.observed.items() <= moments.graph.observed.items():
+        raise InputError("These exact moments are of other observed variables than the graph's.")
+
+
+def _needs_of(graph: Graph) -> ModelNeeds:
+    """What a graph asks of its table: a column for each observed variable, with one coding where tables are tied."""
+    names = list(graph.observed)
+    alike = [[i for i, name in enumerate(names) if name in variables] for variables in graph._alike]
+    return ModelNeeds(sizes=list(graph.observed.values()), labels=names, partial=True, alike=alike)
+
+
+def _exact_attributes(graph: Graph, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that a result takes from its table, for exact moments, which have no table."""
+    return {
+        "graph": graph,
+        "coding": Coding({name: range(size) for name, size in graph.observed.items()}),
+        "n": math.inf,
+        "_settings": {"na": [], "named": True, "seed": int(seed), "device": device_name(None), **settings},
+    }
+
+
+def _why_em_was_not_run(is_tractable: bool) -> str:
+    if is_tractable:
+        return Note("EM was not run, since it would be slow.", Remedy("Ask for it with {}.", Keyword("polish", True)))
+    return "EM was not run, since exact inference on this graph is intractable."
+
+
+def _moment_fit(recovery: Recovery, log_likelihood: float, notes: list[str], attributes: dict[str, Any]) -> GraphFit:
+    """The moment estimate as a result, which has no standard errors."""
+    layout = parameters(attributes["graph"])
+    cells = layout.cells(layout.theta(recovery.tables))
+    result = GraphFit(
+        theta=cells,
+        log_likelihood=log_likelihood,
+        gap=float(recovery.gap),
+        status="singular" if recovery.warnings else "converged",
+        starts=(),
+        boundary=np.zeros(len(cells), bool),
+        notes=(*notes, "This is the moment estimate, without EM, so it has no standard errors.", *recovery.warnings),
+        errors=Known(),
+        **attributes,
+    )
+    return with_warnings_raised(result)

@@ -13,7 +13,16 @@ from .acceleration import normalised
 from .builders import hmm
 from .distribution import Tables
 from .em import EM, em_on
-from .estimation import description, no_start, over_k, polished, state_counts, weak_start, working_scope
+from .estimation import (
+    EMOptions,
+    fit_by_em,
+    fit_each_k,
+    no_start,
+    state_counts,
+    table_attributes,
+    weak_start,
+    working_scope,
+)
 from .hmm_fit import HMMFit
 from .likelihoods import ChainLikelihood, Likelihood, sequence_lengths
 from .moments.counting import Moment, count_moments
@@ -60,7 +69,8 @@ def fit_hmm(
     ('converged', (2, 2), (2, 3))
     """
     state_counts(k)
-    with working_scope(starts, seed, max_steps, progress) as display:
+    options = EMOptions(starts, seed, max_steps, _random_start)
+    with working_scope(progress) as display:
         spec = TableSpec(columns=columns, ignore=ignore, na=na, levels=levels, counts=counts, weights=weights)
         table, left_out = build_sequences(read_sequences(data), spec, id, time)
         steps = float(table.counts * table.weights @ np.sum(table.x >= 0, axis=1))
@@ -69,15 +79,10 @@ def fit_hmm(
             graph = hmm(count, table.coding.sizes[0], 2)
             em = em_on(ChainLikelihood(graph), table, display)
             start, notes = _moment_start(em, count, seed)
-            known = {
-                "graph": graph,
-                "draw": _random_start,
-                **description(table, na, seed, steps=steps, **left_out),
-            }
-            notes = [*table.notes, *notes]
-            return polished(HMMFit, em, table, start, starts if count > 1 else 0, max_steps, notes, **known)
+            attributes = {"graph": graph, **table_attributes(table, na, seed, steps=steps, **left_out)}
+            return fit_by_em(HMMFit, em, table, start, options.for_states(count), [*table.notes, *notes], attributes)
 
-        return over_k(k, fit)
+        return fit_each_k(k, fit)
 
 
 def _random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Latent classes whose shares depend on covariates, by a multinomial logit (Dayton and Macready 1988).
 
-The coefficients take the place of an undirected graph's contrasts, so the same EM and the same sandwich serve. Inside
-them the covariates are standardised, and the cells have the coefficients in the table's own units.
+The coefficients take the place of an undirected graph's contrasts, so the same EM and the same sandwich serve. In θ the
+coefficients are those of standardised covariates. In the cells, which users see, they are in the table's own units.
 """
 
 from collections.abc import Mapping
@@ -34,7 +34,10 @@ def class_priors(coefficients: Any, y: Any) -> Any:
 
 
 class RegressionParameters(Parameters):
-    """The items' tables, and then the coefficients. `to_units` maps one class's from standardised covariates."""
+    """The layout of a class regression: the items' tables, and then the coefficients.
+
+    `to_units` maps one class's coefficients from standardised covariates to the table's own units.
+    """
 
     def __init__(self, graph: Graph, to_units: np.ndarray) -> None:
         from scipy.sparse import coo_array
@@ -57,17 +60,20 @@ class RegressionParameters(Parameters):
 
 @dataclass(frozen=True)
 class RegressionLikelihood(Likelihood):
-    """A row has the items' states, and then the covariates, less their `means` and over their `deviations`."""
+    """The likelihood of a class regression.
+
+    A row holds the items' states, and then the covariates, standardised by their `means` and `deviations`.
+    """
 
     features: int
-    # Compiled code reads neither, so tables can share it.
+    # Compiled code reads neither of these, so different tables can share a compiled program.
     means: np.ndarray = field(compare=False)
     deviations: np.ndarray = field(compare=False)
     has_covariates: ClassVar[bool] = True
 
     @classmethod
     def of(cls, classes: Graph, means: np.ndarray, deviations: np.ndarray) -> "RegressionLikelihood":
-        """From the graph of plain latent classes."""
+        """The likelihood that adds covariates to this graph of plain latent classes."""
         graph = Graph(classes.hidden, classes.observed, classes.edges, directed=False)
         return cls(graph, len(means), means, deviations)
 

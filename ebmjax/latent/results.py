@@ -1,6 +1,7 @@
 """What all fitted latent models share."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -14,6 +15,7 @@ from ..errors import InputError, listing, plural
 from ..fitting.prediction import encode
 from ..io.container import write_container
 from ..io.writing import PathLike
+from ..keywords import Keyword
 from ..notes import Topic, about, not_about, notes_to_save
 from ..results.estimates import Estimates, check_level, read_only
 from ..runtime.precision import precision, working_dtype
@@ -44,8 +46,8 @@ class LatentFit(Estimates):
         starts: each run of EM, with its log-likelihood.
         starts_at_best: how many of them reached the best one. It is None without EM, or if a file does not record it.
         status: `converged`, `max_steps` or `singular`, which includes identical hidden states.
-        graph, n, coding, notes: the model, the rows used, each column's labels, and what there is to know.
-        device: where it ran.
+        graph, n, coding, notes: the model, the rows used, each column's labels, and remarks on the fit.
+        device: the device on which the fit ran.
     """
 
     graph: Graph
@@ -102,7 +104,8 @@ class LatentFit(Estimates):
     def cov(self) -> np.ndarray:
         """Var(θ̂) by the sandwich, computed on first use."""
         if not self.starts:
-            raise InputError("A moment estimate has no standard errors. Fit with polish=True, where EM is tractable.")
+            remedy = f"Fit with {Keyword('polish', True)}, where EM is tractable."
+            raise InputError(f"A moment estimate has no standard errors. {remedy}")
         return super().cov
 
     @cached_property
@@ -160,18 +163,16 @@ class LatentFit(Estimates):
             lines.append(f"Log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}")
         if len(self.starts) > 1 and self.starts_at_best is not None:
             lines.append(f"{self.starts_at_best:,} of {len(self.starts):,} starts reached this optimum")
-        if self.starts:
-            ends: dict[str, list[float]] = {"Moment start": [], "Random starts": []}
-            for run in sorted(self.starts, key=lambda run: -run.log_likelihood):
-                ends["Moment start" if run.label == "moments" else "Random starts"].append(run.log_likelihood)
-            for title, values in ends.items():
-                texts = [f"{value:.2f}" for value in values]
-                tally = (text + f" (×{texts.count(text)})" * (texts.count(text) > 1) for text in dict.fromkeys(texts))
-                lines += [f"{title}: {listing(tally, 30)}"] if values else []
+        from_moments = [run.log_likelihood for run in self.starts if run.label == "moments"]
+        from_random = [run.log_likelihood for run in self.starts if run.label != "moments"]
+        if from_moments:
+            lines.append(f"Moment start: {_tally(from_moments)}")
+        if from_random:
+            lines.append(f"Random starts: {_tally(from_random)}")
         return tuple(lines)
 
     def _checked(self) -> Self:
-        """With the Hessian formed, and the status and notes that it gives."""
+        """This fit once its Hessian is formed, with the status and the notes that follow from it."""
         is_unchecked = bool(about(self.notes, Topic.UNCHECKED_HESSIAN))
         if not is_unchecked or not isinstance(errors := self.errors, LatentErrors):
             return self
@@ -189,7 +190,9 @@ class LatentFit(Estimates):
         return likelihood, likelihood.layout.theta(self.tables)
 
     def _infer(self, function: Any, x: np.ndarray, **options: Any) -> Any:
-        (likelihood, theta), dtype = self._parameters(), working_dtype(None)
+        """Apply `row_scores` or `hidden_states` to the coded rows x, at the estimate."""
+        likelihood, theta = self._parameters()
+        dtype = working_dtype(None)
         if likelihood.work(1) > MOST_ROW_WORK:
             raise InputError("Exact inference on this graph takes over 2^20 cells a row, so it is not available.")
         with precision(dtype):
@@ -207,6 +210,12 @@ class LatentFit(Estimates):
         """Write one file that `ebmjax.load` opens. A costly covariance is left out, unless known or asked for."""
         covariance = bool(self.starts) and (self.errors.ready if covariance is None else covariance)
         _write(self._checked() if covariance else self, path, covariance)
+
+
+def _tally(log_likelihoods: list[float]) -> str:
+    """The distinct log-likelihoods from the highest down, each with the number of runs that ended there."""
+    counts = Counter(f"{value:.2f}" for value in sorted(log_likelihoods, reverse=True))
+    return listing((text if count == 1 else f"{text} (×{count})" for text, count in counts.items()), 30)
 
 
 def _write(fit: LatentFit, path: PathLike, covariance: bool) -> None:
