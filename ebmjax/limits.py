@@ -58,6 +58,8 @@ class Limits:
     product_advantage: int = 80
     # All of a row's site energies count as cheap if they cost at most this many whole energies.
     cheap_changes: int = 4
+    # The most models that one device takes at a time in an exact sweep. Its memory usually allows fewer.
+    sweep_batch_models: int = 2**20
     # Sequences get a program for another length if that saves this many steps of padding in each pass.
     padding_steps: int = 2**14
     # The most response patterns over which the expected information is summed exactly.

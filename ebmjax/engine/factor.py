@@ -5,13 +5,14 @@ comes from the problem's `Scale`. H is that of a minimised objective, so it is p
 
 `is_curved`, `inverse_by_cholesky`, `sandwich` and `sandwich_variances` are pure functions, which work under `jit`,
 `vmap` and `grad`. `Factor` is for the host, where the number of flat directions may depend on the values. It leaves a
-large matrix that a GPU made on that GPU, in float64, and brings only vectors back.
+large matrix that a GPU made on that GPU, in float64, and brings only vectors back. `factor_each` and `log_determinants`
+take NumPy or JAX arrays. For JAX arrays they do without LAPACK, so they suit a `vmap` over many small matrices.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,12 +27,18 @@ from ..runtime.programs import program
 Matrix = np.ndarray | Array
 
 _STRIP = 128  # rows of a matrix that stay in the CPU's cache while they are transposed
+_UNROLLED_SIZE = 8  # up to this size, a factorisation without a loop is faster and compiles about as soon
 
 
 def is_curved(hessian: Array, min_curvature: Array) -> Array:
     """True if no direction is flat, in a Hessian [P, P] or in any of a stack of them [..., P, P]."""
-    margin = hessian - min_curvature[..., None] * jnp.eye(hessian.shape[-1], dtype=hessian.dtype)
-    return jnp.isfinite(lax.linalg.cholesky(margin, symmetrize_input=False).diagonal(0, -2, -1)).all()
+    cholesky = lax.linalg.cholesky(_margin(hessian, min_curvature), symmetrize_input=False)
+    return jnp.isfinite(cholesky.diagonal(0, -2, -1)).all()
+
+
+def _margin(hessian: Array, min_curvature: Array) -> Array:
+    """H − diag(min_curvature), which is positive definite if and only if no direction is flat."""
+    return hessian - min_curvature[..., None] * jnp.eye(hessian.shape[-1], dtype=hessian.dtype)
 
 
 def inverse_by_cholesky(hessian: Array, free: Any = True, only_if: Any = True) -> Array:
@@ -134,6 +141,11 @@ class Factor:
         curved = vectors[:, values >= 1] / np.sqrt(values[values >= 1])
         return cls(curved @ curved.T, vectors[:, values < 1], min_curvature)
 
+    @property
+    def is_curved(self) -> bool:
+        """True if no direction is flat."""
+        return not self.flat.size
+
     @cached_property
     def inverse(self) -> np.ndarray:
         """H⁻¹ on the host, [P, P]."""
@@ -163,6 +175,61 @@ class Factor:
         if isinstance(self.stored_inverse, np.ndarray) and meat.ndim == 2:
             return _variances_from_one_triangle(self.stored_inverse, np.asarray(meat, float))
         return np.asarray(_sandwich_variances(self.stored_inverse, meat))
+
+
+class TracedFactor(NamedTuple):
+    """A Hessian [P, P] and whether it `is_curved`: as much of a `Factor` as a traced program can hold."""
+
+    hessian: Array
+    is_curved: Array
+
+    def sandwich(self, meat: Array) -> Array:
+        """H⁻¹JH⁻¹, [P, P]. It is NaN if a direction is flat."""
+        return sandwich(inverse_by_cholesky(self.hessian, only_if=self.is_curved), meat)
+
+
+def factor_each(hessians: Matrix, min_curvatures: Matrix) -> list[Factor] | list[TracedFactor]:
+    """The factor of each of K matrices [K, P, P], given their thresholds [K, P]."""
+    if isinstance(hessians, np.ndarray):
+        return list(map(Factor.of, hessians.astype(float), np.asarray(min_curvatures, float)))
+    pivots = _cholesky_pivots(lax.stop_gradient(_margin(hessians, jnp.asarray(min_curvatures))))
+    return list(map(TracedFactor, hessians, (pivots > 0).all(axis=-1)))
+
+
+def log_determinants(matrices: Matrix) -> Matrix:
+    """log det of each of K positive definite matrices, [K, P, P]."""
+    if isinstance(matrices, np.ndarray):
+        return np.linalg.slogdet(matrices.astype(float))[1]
+    return jnp.log(_cholesky_pivots(matrices)).sum(axis=-1)
+
+
+def _cholesky_pivots(matrices: Array) -> Array:
+    """The squared diagonals [K, P] of the Cholesky factors, which are all positive only for a positive definite matrix.
+
+    It makes no LAPACK call, since on a CPU two batched calls at once can hang. On small matrices it is about as fast.
+    """
+    if matrices.shape[-1] <= _UNROLLED_SIZE:
+        return _unrolled_pivots(matrices)
+
+    def add_column(lower: Array, k: Array) -> tuple[Array, Array]:
+        column = matrices[:, k] - jnp.einsum("bj,bij->bi", lower[:, k], lower, precision="highest")
+        pivot = column[:, k]
+        return lower.at[:, :, k].set(column * lax.rsqrt(pivot)[:, None]), pivot
+
+    return lax.scan(add_column, jnp.zeros_like(matrices), jnp.arange(matrices.shape[-1]))[1].T
+
+
+def _unrolled_pivots(matrices: Array) -> Array:
+    """`_cholesky_pivots` of tiny matrices, entry by entry. Under `vmap` each operation then fills a vector register."""
+    size = matrices.shape[-1]
+    lower = {(i, j): matrices[:, i, j] for i in range(size) for j in range(i + 1)}
+    for k in range(size):
+        reciprocal = 1 / lower[k, k]
+        for i in range(k + 1, size):
+            multiplier = lower[i, k] * reciprocal
+            for j in range(k + 1, i + 1):
+                lower[i, j] -= multiplier * lower[j, k]
+    return jnp.stack([lower[k, k] for k in range(size)], axis=-1)
 
 
 def parameters_in(directions: np.ndarray, dtype: Any) -> np.ndarray:

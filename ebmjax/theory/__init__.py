@@ -1,18 +1,22 @@
-"""The efficiency laboratory: population covariances, checks of the paper's equations, sweeps and its open questions."""
+"""The efficiency of estimators: population covariances, sweeps, checks of the paper's equations, its open questions."""
 
-from .choosing import Efficiency, efficiency
-from .closed_form import DerivativeCheck, check_derivatives
-from .comparison import Bounds, Comparison, bound_coefficients, bounds, compare
-from .covariance import Asymptotics, asymptotics
-from .design import design_transfer
-from .noise import StochasticVariance, stochastic_variance
-from .pure import population_covariance
+from .comparison import Comparison, compare
+from .covariance.asymptotic import asymptotics
+from .covariance.result import Asymptotics
+from .covariance.sigma import population_covariance
+from .efficiency_result import Efficiency
+from .equation_checks.derivatives import DerivativeCheck, check_derivatives
+from .equation_checks.special_forms import long_form, well_specified_form
+from .equation_checks.variance_bounds import Bounds, bound_coefficients, bounds
+from .estimator_choice import efficiency
 from .robustness import Influence, influence
 from .simulation import simulate
 from .simulation_result import Simulation
-from .special_forms import long_form, well_specified_form
-from .sweep_batch import SweepPoint
-from .sweeping import Sweep, sweep
+from .stochastic_approximation import StochasticVariance, stochastic_variance
+from .sweeps.blocks import SweepPoint
+from .sweeps.result import Sweep
+from .sweeps.running import sweep
+from .transfer_design import design_transfer
 
 __all__ = [
     "Asymptotics",

@@ -13,11 +13,13 @@ from ..models import Model
 from ..results.estimates import Result
 from ..runtime.host import on_host
 from ..sampling.enumeration import all_states
-from .common import label
-from .covariance import Asymptotics, limit
-from .population import Enumerated, population
+from .arguments import label_of
+from .covariance.asymptotic import asymptotics_in
+from .covariance.result import Asymptotics
+from .populations.building import population
+from .populations.distributions import Enumerated, Population
 
-_MOST_NUMBERS = 2**27
+_MAX_VALUES = 2**27  # states times parameters, if the influence is given at every state
 
 
 class Influence(Result):
@@ -30,7 +32,7 @@ class Influence(Result):
         standardized: the largest length in the metric of Σ⁻¹, which does not depend on how θ is scaled.
         worst: the number of the row with that largest standardized length.
         per_parameter: each parameter's largest absolute influence, [P].
-        asymptotics: θ∞, H and Σ.
+        asymptotics: the estimator's θ∞, H and Σ.
     """
 
     x: np.ndarray
@@ -73,29 +75,23 @@ def influence(
         raise InputError(
             "With rows x and their y, also give population_y: the rows of y that the estimator is fitted on."
         )
-    with population(
-        model,
-        params,
-        y=y if population_y is None else population_y,
-        **{"method": "exact" if x is None else "auto", **options},
-    ) as rows:
-        if x is not None:
-            x, y = jax.device_get(checked_arguments(model, model.params, x, y)[1])[:2]
-        elif isinstance(rows, Enumerated) and len(rows.rows.weight) * model.size <= _MOST_NUMBERS:
-            x, y = np.tile(all_states(model.sizes), (len(rows.logits), 1)), rows.rows.data.y
-            if rows.well_specified:  # a state that the model rules out has no finite score
-                possible = np.isfinite(rows.logits).ravel()
-                x, y = x[possible], None if y is None else y[possible]
+    options = {"method": "exact" if x is None else "auto", **options}
+    with population(model, params, y=y if population_y is None else population_y, **options) as distribution:
+        if x is None:
+            x, y = _possible_states(distribution)
         else:
-            raise InputError("There are too many states to give the influence at each. Pass the rows of interest as x.")
-        found = limit(rows, chosen, label(estimator), fixed)
-        if not np.isfinite(found.log_det):
-            raise InputError(f"There is no influence function. {found.notes[-1]}")
-        each = np.asarray(scores(model, chosen, model.unflatten(found.theta), x, y), float)
-    free = found._free
-    values = np.zeros(each.shape)
-    values[:, free] = np.linalg.solve(-found.H[np.ix_(free, free)], each[:, free].T).T
-    lengths = np.sqrt(np.sum(each[:, free] * np.linalg.solve(found.J[np.ix_(free, free)], each[:, free].T).T, axis=1))
+            x, y = jax.device_get(checked_arguments(model, model.params, x, y)[1])[:2]
+        limit = asymptotics_in(distribution, chosen, label_of(estimator), fixed)
+        if not np.isfinite(limit.log_det):
+            raise InputError(f"There is no influence function. {limit.notes[-1]}")
+        all_scores = np.asarray(scores(model, chosen, model.unflatten(limit.theta), x, y), float)
+    free = limit._free
+    both_free = np.ix_(free, free)
+    free_scores = all_scores[:, free]
+    values = np.zeros(all_scores.shape)
+    values[:, free] = np.linalg.solve(-limit.H[both_free], free_scores.T).T
+    # The squared length of H⁻¹s in the metric Σ⁻¹ = H J⁻¹ H is sᵀJ⁻¹s.
+    lengths = np.sqrt(np.sum(free_scores * np.linalg.solve(limit.J[both_free], free_scores.T).T, axis=1))
     return Influence(
         x=np.asarray(x),
         y=y,
@@ -104,5 +100,18 @@ def influence(
         standardized=float(lengths.max()),
         worst=int(lengths.argmax()),
         per_parameter=abs(values).max(axis=0),
-        asymptotics=found,
+        asymptotics=limit,
     )
+
+
+def _possible_states(distribution: Population) -> tuple[np.ndarray, np.ndarray | None]:
+    """Every state in every context, as x and y. A state that a true model forbids has no score, and is left out."""
+    model = distribution.model
+    if not isinstance(distribution, Enumerated) or distribution.logits.size * model.size > _MAX_VALUES:
+        raise InputError("There are too many states to give the influence at each. Pass the rows of interest as x.")
+    x = np.tile(all_states(model.sizes), (len(distribution.logits), 1))
+    y = distribution.rows.data.y
+    if not distribution.well_specified:
+        return x, y
+    is_possible = np.isfinite(distribution.logits).ravel()
+    return x[is_possible], None if y is None else y[is_possible]

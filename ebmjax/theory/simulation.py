@@ -23,8 +23,9 @@ from ..results.estimates import check_level
 from ..runtime.host import Seed, on_host
 from ..runtime.progress import Progress
 from ..sampling.query import check_counts
-from .common import labelled
-from .population import Enumerated, Population, population
+from .arguments import labelled
+from .populations.building import population
+from .populations.distributions import Enumerated, Population
 from .simulation_fits import FitSettings, Fitter, TableFits, estimator_fitter, fits_together, procedure_fitter
 from .simulation_result import Simulation
 

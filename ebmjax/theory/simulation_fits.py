@@ -21,8 +21,8 @@ from ..fitting.refitting.on_device import fit_tables
 from ..inference.choice import FEW_ROWS
 from ..models.model import Model
 from ..results.estimates import with_late_verdict
-from .covariance import limit
-from .population import Population
+from .covariance.asymptotic import asymptotics_in
+from .populations.distributions import Population
 
 
 class FitSettings(NamedTuple):
@@ -75,7 +75,7 @@ def estimator_fitter(
     source: Population, estimator: Estimator, label: str, ridge: np.ndarray, settings: FitSettings
 ) -> Fitter:
     """The fitter that takes Newton steps on the device, from the estimator's limit θ∞ in the population."""
-    asymptotics = limit(source, estimator, label, settings.fixed, with_errors=False)
+    asymptotics = asymptotics_in(source, estimator, label, settings.fixed, with_errors=False)
     if not np.isfinite(asymptotics.log_det):
         raise InputError(f"No table could be fitted. {asymptotics.notes[-1]}")
     model = source.model

@@ -11,7 +11,7 @@ from ebmjax.engine.minimise import Stage, minimise
 from ebmjax.engine.solvers import NAMED_SOLVERS
 from ebmjax.estimators.estimator import NAMED
 from ebmjax.runtime.precision import precision
-from ebmjax.theory import sweep_batch
+from ebmjax.theory.sweeps.exact import ExactProgram
 from tests import oracle
 
 
@@ -29,7 +29,7 @@ def test_lowering(platform, dtype):
         batch = (
             (objective.m,),
             objective.rows.data._replace(x=oracle.states([2] * 3)),
-            np.ones((1, 8), dtype),
+            np.ones(1, dtype),
             np.arange(len(theta)),
             theta[None],
         )
@@ -40,8 +40,7 @@ def test_lowering(platform, dtype):
                 (partial(minimum_by, name), (objective, theta, problem.scale, problem.basis(theta)))
                 for name in NAMED_SOLVERS
             ),
-            (sweep_batch._evaluate, batch),
-            (sweep_batch._unrolled, batch),
+            (ExactProgram(keep_matrices=True), batch),
         ]
         for function, arguments in programs:
             leaves, tree = jax.tree.flatten(arguments)

@@ -79,7 +79,7 @@ def test_a_wrong_second_derivative_of_g_is_caught():
 def test_a_dropped_term_is_caught(line, monkeypatch):
     case, (x, _) = ZOO["rbm"], rows_for(ZOO["rbm"].model)
     assert abs(ebm.check_derivatives(case.model, "rm", case.params, x).terms).max(axis=(1, 2)).min() > 1e-3
-    monkeypatch.setattr(f"ebmjax.theory.closed_form.Local.{line}", lambda *_: 0)
+    monkeypatch.setattr(f"ebmjax.theory.equation_checks.closed_form.Components.{line}", lambda *_: 0)
     assert ebm.check_derivatives(case.model, "rm", case.params, x).hessian_error > 0.01
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
-from ebmjax.theory import choosing
+from ebmjax.theory.estimator_choice import recommendation
 from tests import oracle
 from tests.zoo import ZOO, Y
 
@@ -199,16 +199,10 @@ def test_chains_that_have_not_mixed_are_not_ok_and_nothing_is_ranked_by_them():
         ebm.design_transfer(needle, 60.0, method="gibbs", draws=512, sweeps=1)
 
 
-def test_nothing_is_recommended_over_an_estimator_whose_covariance_is_unknown(monkeypatch):
-    computed = choosing.limit
-
-    def failing_for_pl(rows, estimator, name, fixed):
-        if name == "pl":
-            raise ebm.InputError("Its derivatives are not finite.")
-        return computed(rows, estimator, name, fixed)
-
-    monkeypatch.setattr(choosing, "limit", failing_for_pl)
-    table = {"data": oracle.states([2] * 3), "counts": [40, 10, 12, 9, 8, 11, 13, 45]}
-    result = ebm.efficiency("ising", estimators=["pl", "rm"], **table)
-    assert result.recommended is None and "could not be computed for pl" in result.advice
-    assert ebm.efficiency("ising", estimators=["pl", "ml"], **table).recommended == "ml"
+def test_nothing_is_recommended_over_an_estimator_whose_covariance_is_unknown():
+    counts = [40, 10, 12, 9, 8, 11, 13, 45]
+    trials = dict(ebm.efficiency("ising", oracle.states([2] * 3), ["pl", "rm", "ml"], counts=counts).trials)
+    trials["pl"] = trials["pl"]._replace(comparison=None)
+    recommended, advice = recommendation({label: trials[label] for label in ("pl", "rm")}, "pl", consistent=trials)
+    assert recommended is None and "could not be computed for pl" in advice
+    assert recommendation(trials, "ml", consistent=trials)[0] == "ml"

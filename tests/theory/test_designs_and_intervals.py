@@ -6,7 +6,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.errors import collected_warnings
-from ebmjax.theory.population import population
+from ebmjax.theory.populations.building import population
 
 TORUS = ebm.Ising(9, graph=nx.convert_node_labels_to_integers(nx.grid_2d_graph(3, 3, periodic=True)), tied=True)
 ORDERED = np.array([-2.8, 1.4])

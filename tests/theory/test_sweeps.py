@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 import ebmjax as ebm
 from benchmarks.laboratory import three_site_numpy
-from ebmjax.theory import bound_coefficients, sweep_batch
+from ebmjax.theory import bound_coefficients
 from tests import oracle
 from tests.zoo import ZOO, Y
 
@@ -56,8 +56,8 @@ def test_a_batched_pytree_gives_what_asymptotics_does(name):
 
 
 @pytest.fixture
-def small_batches(monkeypatch):
-    monkeypatch.setattr(sweep_batch, "chunk_budget", lambda: 2**14)
+def small_batches(set_limits):
+    set_limits(sweep_batch_models=64)
 
 
 @pytest.mark.usefixtures("small_batches")

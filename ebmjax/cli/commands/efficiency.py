@@ -71,10 +71,10 @@ def run(
 
 def _record(result: Any) -> dict[str, Any]:
     from ...results.estimates import has_errors
-    from ...theory.choosing import efficiency_rows, trusted_fits
+    from ...theory.efficiency_result import converged_fits, efficiency_rows
 
     rows = efficiency_rows(result)
-    fits = trusted_fits(result)
+    fits = converged_fits(result)
     unknown = [math.nan] * len(result.names)
     for row in rows:
         fit = fits.get(row["estimator"])

@@ -100,7 +100,7 @@ def _sweep(
 ) -> None:
     """Compare the estimators' asymptotic covariances at each parameter vector, and print a summary."""
     from ...theory import sweep
-    from ...theory.sweeping import sweep_digest, sweep_notes
+    from ...theory.sweeps.result import sweep_digest, sweep_notes
 
     out = arguments["out"]
     statistics = _statistics(arguments["statistics"], model, estimators, keywords["y"])
@@ -149,10 +149,10 @@ def _read_thetas(path: str, names: tuple[str, ...]) -> Any:
     """The parameter vectors in a table's rows, with its columns matched to the parameters' names."""
     from ...data.covariates import read_features
     from ...io import read_table
-    from ...theory.common import by_name
+    from ...theory.arguments import parameter_columns
 
     sheet = read_table(path)
-    return read_features(sheet, by_name(names, sheet.names, repr(path)))[0]
+    return read_features(sheet, parameter_columns(names, sheet.names, repr(path)))[0]
 
 
 def _check_replaceable(path: str) -> None:

@@ -29,7 +29,7 @@ def run(
     import numpy as np
 
     from ...estimators.consistency import inconsistency_notes
-    from ...theory.closed_form import DIFFERENCE_TOLERANCE, TOLERANCE
+    from ...theory.equation_checks.derivatives import DIFFERENCE_TOLERANCE, TOLERANCE
 
     built, y = lookup.sized_model(model, arguments)
     rng = np.random.default_rng(seed)
@@ -94,7 +94,7 @@ def _errors(model: Any, estimator: Any, theta: Any, x: Any, y: Any) -> dict[str,
     import numpy as np
 
     from ...theory import check_derivatives
-    from ...theory.special_forms import special_form_errors
+    from ...theory.equation_checks.special_forms import special_form_errors
 
     y_of_rows = None if y is None else np.resize(y, (len(x), *y.shape[1:]))
     derivatives = check_derivatives(model, estimator, theta, x, y_of_rows)

@@ -1,0 +1,75 @@
+"""The arguments that the functions of `theory` share: parameters, and estimators with their labels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, listing
+from ..estimators import Estimator
+from ..estimators.estimator import as_estimator, spelling_of
+from ..models.model import Model, check_model
+from ..procedures.lasso.penalised import Penalised
+
+
+def parameter_columns(names: Sequence[str], columns: Sequence[Any], table_name: str) -> list[Any]:
+    """The columns of a table that hold the parameters with these names, in the order of the names.
+
+    If no column has a parameter's name, the columns are matched to the parameters by position.
+    """
+    if set(names) <= set(columns):
+        return list(names)
+    if len(columns) != len(names) or set(names) & set(columns):
+        lacking = listing(name for name in names if name not in columns)
+        raise InputError(
+            f"{table_name} must have a value for each parameter, but it lacks {lacking}. It has {listing(columns)}."
+        )
+    return list(columns)
+
+
+def flat_theta(model: Model, params: Any) -> np.ndarray:
+    """θ as a finite float64 vector, from the model's pytree or from a flat vector."""
+    check_model(model)
+    theta = np.asarray(model.flatten(params))
+    is_numeric = theta.dtype.kind in "biufV"  # NumPy gives bfloat16 the kind V
+    if not is_numeric or not np.isfinite(theta.astype(float)).all():
+        raise InputError("The parameters must be finite numbers.")
+    return theta.astype(float)
+
+
+def label_of(estimator: Any) -> str:
+    """The name under which results show an estimator or a procedure."""
+    if isinstance(estimator, Penalised):
+        return f"lasso({label_of(estimator.estimator)})"
+    if isinstance(estimator, Estimator):
+        return spelling_of(estimator) or estimator.name
+    return estimator.lower() if isinstance(estimator, str) else estimator.name
+
+
+def labelled(estimators: Any) -> dict[str, Any]:
+    """Estimators or procedures by label, from one of them, a list or a mapping.
+
+    A label that repeats in a list is numbered: `pl`, `pl#2`, and so on.
+    """
+    if isinstance(estimators, Mapping):
+        by_label = {str(name): estimator for name, estimator in estimators.items()}
+    else:
+        is_single = isinstance(estimators, str) or not isinstance(estimators, Iterable)
+        by_label = {}
+        for estimator in [estimators] if is_single else estimators:
+            if not isinstance(estimator, str | Penalised) and not hasattr(estimator, "name"):
+                as_estimator(estimator)  # raises an error that says what an estimator is
+            label = label_of(estimator)
+            number = 1
+            while label in by_label:
+                number += 1
+                label = f"{label_of(estimator)}#{number}"
+            by_label[label] = estimator
+    if not by_label:
+        raise InputError('Give at least one estimator, as in ["ml", "pl"].')
+    return by_label
+
+
+def labelled_estimators(estimators: Any) -> dict[str, Estimator]:
+    """`Estimator`s by label, from what `labelled` takes. A procedure, such as `sml`, is refused."""
+    return {label: as_estimator(estimator) for label, estimator in labelled(estimators).items()}

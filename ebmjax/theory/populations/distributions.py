@@ -1,0 +1,154 @@
+"""A population on the host: its weighted rows, and the random tables that can be sampled from it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
+
+import jax
+import numpy as np
+
+from ...engine.rows import Rows
+from ...errors import InputError
+from ...estimators import Estimator
+from ...estimators.estimator import frozen_for
+from ...estimators.row import Row
+from ...estimators.row_function import Criterion
+from ...models import Model
+from ...sampling.gibbs import independent_draws
+from ...sampling.query import Query
+
+GROUPS = 16  # draws come in this many independent groups, whose spread gives their Monte Carlo errors
+
+# A table has room for the expected number of distinct states plus this many standard deviations of that number,
+# rounded up to a multiple of the step.
+_CAPACITY_DEVIATIONS = 6
+_CAPACITY_STEP = 16
+
+
+@dataclass(frozen=True)
+class Population:
+    """The true distribution of the rows, and the model that is fitted to it.
+
+    Attributes:
+        model: the frozen model.
+        theta: the true parameters if `well_specified`. Otherwise they are what a bias is measured from, or None.
+        well_specified: whether the true distribution is the model's at `theta`.
+        rows: NumPy rows whose weights sum to 1.
+        notes: the reasons, if any, why the rows are draws that do not follow the true distribution.
+    """
+
+    model: Model
+    theta: np.ndarray | None
+    well_specified: bool
+    rows: Rows
+    notes: tuple[str, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.rows.weight.dtype
+
+    @property
+    def unmixed(self) -> bool:
+        """True if the rows are draws that failed their checks, as when the chains have not mixed."""
+        return bool(self.notes)
+
+    @cached_property
+    def device_rows(self) -> Rows:
+        return jax.device_put(self.rows)
+
+    @property
+    def example_y(self) -> np.ndarray | None:
+        """One row of y, or None if the model has no y."""
+        return None if self.rows.data.y is None else self.rows.data.y[0]
+
+    def criterion(self, estimator: Estimator) -> Criterion:
+        """The estimator's criterion m(θ, row) for this population's rows."""
+        return Criterion(self.model, frozen_for(estimator, self.model, self.example_y))
+
+    def row_capacity(self, n: int) -> int:
+        """The padded length that `tables` nearly always gives a sample of n rows, so that one program fits them all."""
+        return n
+
+    def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
+        """Samples of n rows, with a leading axis for the tables. Each depends only on n, the seed and its number."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Enumerated(Population):
+    """A population whose rows are all S states in each of K contexts, as `weighted_states` gives them.
+
+    Attributes:
+        contexts: the distinct rows of y, [K, …], or None.
+        logits: the states' log-probabilities [K, S], up to a constant in each context.
+    """
+
+    contexts: np.ndarray | None
+    logits: np.ndarray
+
+    def criterion(self, estimator: Estimator) -> Criterion:
+        return replace(super().criterion(estimator), contexts=self.contexts)
+
+    def row_capacity(self, n: int) -> int:
+        p = self.rows.weight.astype(float).clip(max=1 - 1e-12)
+        p_seen = -np.expm1(n * np.log1p(-p))
+        enough = p_seen.sum() + _CAPACITY_DEVIATIONS * math.sqrt(p_seen @ (1 - p_seen)) + 2
+        return min(n, len(p), _CAPACITY_STEP * math.ceil(enough / _CAPACITY_STEP))
+
+    def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
+        samples = [self._sample(n, np.random.default_rng([seed, n, number])) for number in numbers]
+        if n not in self._row_capacities:
+            self._row_capacities[n] = self.row_capacity(n)
+        length = max(self._row_capacities[n], *(len(states) for states, _ in samples))
+        places = np.stack([states.take(np.arange(length), mode="clip") for states, _ in samples])
+        counts = np.stack([np.pad(counts, (0, length - len(counts))) for _, counts in samples]).astype(self.dtype)
+        return Rows(jax.tree.map(itemgetter(places), self.rows.data), counts, counts)
+
+    @cached_property
+    def _row_capacities(self) -> dict[int, int]:
+        """The values of `row_capacity` so far, by n. Each takes a pass over all the states."""
+        return {}
+
+    @cached_property
+    def _probabilities(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' probabilities in float64, and their running sum."""
+        p = self.rows.weight / self.rows.weight.sum(dtype=float)
+        return p, np.cumsum(p)
+
+    def _sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of the distinct states in a sample of n rows, and their counts."""
+        p, cumulative = self._probabilities
+        if n < len(p):
+            return np.unique(cumulative.searchsorted(cumulative[-1] * rng.random(n), "right"), return_counts=True)
+        counts = rng.multinomial(n, p)
+        seen = np.flatnonzero(counts)
+        return seen, counts[seen]
+
+
+@dataclass(frozen=True)
+class Drawn(Population):
+    """A population whose rows are equally weighted draws, in `GROUPS` independent groups of successive rows.
+
+    Attributes:
+        source: the true model, its parameters and its rows of y.
+        sweeps: the burn-in of the chains that give `tables`.
+        run_length: the rows come in runs of this length, which share a y and are nearly independent.
+    """
+
+    source: Query
+    sweeps: int
+    run_length: int
+
+    def groups(self) -> list[Rows]:
+        """Each group's rows, with the weights that they have in the whole population."""
+        size = len(self.rows.weight) // GROUPS
+        return [jax.tree.map(itemgetter(slice(k * size, (k + 1) * size)), self.rows) for k in range(GROUPS)]
+
+    def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
+        source = self.source
+        x, y, is_finite = independent_draws(source.model, source.theta, source.y, seed, numbers, self.sweeps, n)
+        if not is_finite:
+            raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
+        ones = np.ones(x.shape[:2], self.dtype)
+        return Rows(Row(x, y), ones, ones)
