@@ -50,7 +50,7 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             notes=saved_notes(meta),
             _settings=meta["settings"],
             errors=Known.from_arrays(arrays),
-            _frequencies=Frequencies(arrays["shares"], arrays["share_rows"]) if "shares" in arrays else None,
+            frequencies=Frequencies(arrays["shares"], arrays["share_rows"]) if "shares" in arrays else None,
             _example_y=arrays.get("check_y"),
             **{name: meta[name] for name in SAVED_SCALARS},
             **{name: float(arrays[name]) for name in SAVED_FLOATS},

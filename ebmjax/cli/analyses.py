@@ -50,12 +50,11 @@ class Section(NamedTuple):
 
 def parameter_rows(estimates: Any, se: bool) -> list[dict[str, Any]]:
     """Each parameter's name, estimate and standard error, for JSON. Without `se`, no error is computed."""
-    from ..results.estimates import uncertainty_of
 
     errors = estimates.se if se else [math.nan] * len(estimates.theta)
     parameters = zip(estimates.names, estimates.theta, errors, strict=True)
     rows = [{"name": name, "estimate": estimate, "se": error} for name, estimate, error in parameters]
-    if se and uncertainty_of(estimates).is_debiased:
+    if se and estimates.errors.is_debiased:
         return [row | {"debiased": value} for row, value in zip(rows, estimates.debiased, strict=True)]
     return rows
 

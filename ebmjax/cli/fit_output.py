@@ -59,7 +59,6 @@ def _description(fit: Any, model_name: str) -> dict[str, Any]:
 
 def show_fit(fit: Any, arguments: Mapping[str, Any], se: bool, notes: list[str], files: Files, view: View) -> None:
     """Print a fit and these further notes, run the analyses that the arguments ask for, and write the files."""
-    from ..results.estimates import has_sections
 
     shown = fit.to_spins() if arguments["spins"] else fit
     record = {
@@ -72,7 +71,7 @@ def show_fit(fit: Any, arguments: Mapping[str, Any], se: bool, notes: list[str],
         "parameters": parameter_rows(shown, se) if arguments["as_json"] else None,
     }
     summary = shown.summary(se=se, notes=False, full=view.full)
-    printout = Printout([summary], record, [*fit.notes, *notes], notes_first=has_sections(fit))
+    printout = Printout([summary], record, [*fit.notes, *notes], notes_first=bool(fit.layout(se=False).sections))
     with printout.printed_at_end(arguments["as_json"]):
         if files.out is not None:  # The fit is saved before any long resampling.
             fit.save(files.out, covariance=se)
@@ -84,10 +83,9 @@ def show_fit(fit: Any, arguments: Mapping[str, Any], se: bool, notes: list[str],
 def show_groups(comparison: Any, arguments: Mapping[str, Any], files: Files, view: View) -> None:
     """Print a comparison of groups, and write the files."""
     from ..analysis.groups.result import has_long_summary
-    from ..results.estimates import has_errors
 
     first_fit = next(iter(comparison.fits.values()))
-    se = arguments["se"] is not False and all(has_errors(fit) for fit in comparison.fits.values())
+    se = arguments["se"] is not False and all(fit.errors.ready for fit in comparison.fits.values())
     record = _groups_record(comparison, _description(first_fit, arguments["model"]), se) if arguments["as_json"] else {}
     summary = comparison.summary(notes=False, full=view.full)
     printout = Printout([summary], record, list(comparison.notes), notes_first=has_long_summary(comparison))

@@ -1,4 +1,4 @@
-"""What a fitted model answers, in the labels of its table."""
+"""Draws, probabilities, predictions and scores from a fitted model, in the labels of the table that was fitted."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -33,21 +33,22 @@ if TYPE_CHECKING:
 
 
 def encode(coding: Coding, settings: Mapping[str, Any], data: Any) -> np.ndarray:
-    """A table's states under a fit's coding and its settings `na` and `named`."""
+    """The states [N, D] of new rows under a fit's coding. The `settings` say how the fitted table was read."""
     return _states(coding, settings, read_new_rows(data, coding))
 
 
 def encode_features(features: Sequence[str], settings: Mapping[str, Any], data: Any) -> np.ndarray:
-    """A table's covariates [N, F] under a fit's `features` and its settings `na` and `covariates`."""
+    """The covariates [N, F] of new rows, coded as a fit's `features`. The `settings` say how its table was read."""
     covariates = settings.get("covariates") or dict.fromkeys(features)
     names = list(covariates)
-    values = read_features(_with_na(read_table(data), settings["na"], spare=names), names, covariates)[0]
+    sheet = _with_na(read_table(data), settings["na"], spare=names)
+    values = read_features(sheet, names, covariates)[0]
     assert values is not None
     return values
 
 
 def _with_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
-    """With a fit's codes for missing. New rows need not have every column that those were given for."""
+    """The sheet with a fit's codes for missing values applied. New rows may lack some columns that have codes."""
     if isinstance(na, Mapping):
         present = {"*", *(name.casefold() for name in sheet.names)}
         na = {name: codes for name, codes in na.items() if name.casefold() in present or name.isdecimal()}
@@ -55,6 +56,7 @@ def _with_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
 
 
 def _states(coding: Coding, settings: Mapping[str, Any], sheet: Sheet) -> np.ndarray:
+    """The sheet's states [N, D]. Its columns are matched to the fit's by name if they can be, or else by position."""
     sheet = _with_na(sheet, settings["na"])
     by_name = settings["named"] or set(coding) <= set(sheet.names)
     # A DataFrame's columns 0, 1, 2… have no names while they are in order. They still match those numbers out of order.
@@ -63,13 +65,16 @@ def _states(coding: Coding, settings: Mapping[str, Any], sheet: Sheet) -> np.nda
         return coded_answers(coding, sheet, [sheet.column(number) for number in numbers])
     if set(coding) == set(numbers) and sheet.index is not None:
         return coded_answers(coding, sheet, [sheet.column(number) for number in coding])
-    columns = [sheet.column(name) for name in coding] if by_name and not settings["named"] else None
-    columns = columns or match_sites(sheet.columns, len(coding), list(coding) if by_name else None)
+    if by_name and not settings["named"]:
+        columns = [sheet.column(name) for name in coding]
+    else:
+        columns = list(match_sites(sheet.columns, len(coding), list(coding) if by_name else None))
     sheet.check_distinct(columns if by_name else [])
     return coded_answers(coding, sheet, columns)
 
 
 def decode(coding: Mapping[str, Any], x: Any) -> "pd.DataFrame":
+    """States [N, D] as a DataFrame of the coding's labels."""
     import pandas as pd
 
     columns = zip(coding.items(), np.atleast_2d(x).T, strict=True)
@@ -77,7 +82,7 @@ def decode(coding: Mapping[str, Any], x: Any) -> "pd.DataFrame":
 
 
 def _with_row_labels(answers: "pd.DataFrame", y: Any, clamp: Any) -> "pd.DataFrame":
-    """Answers to the rows of a pandas object take its index, so that pandas aligns them with those rows."""
+    """The answers with the index of `y` or `clamp`, if that is a pandas object, so that pandas aligns their rows."""
     for given in (y, clamp):
         if is_pandas(given) and len(given) == len(answers):
             return answers.set_axis(given.index)
@@ -85,16 +90,18 @@ def _with_row_labels(answers: "pd.DataFrame", y: Any, clamp: Any) -> "pd.DataFra
 
 
 class FittedModel:
-    """The half of `Fit` that uses the model: draws, probabilities, predictions and scores."""
+    """The methods of `Fit` that use the model: draws, probabilities, predictions and scores."""
 
     model: Model
     estimator: Estimator | None
     theta: np.ndarray
     coding: Coding
+    recipe: Any
     _settings: dict[str, Any]
 
     @property
     def params(self) -> Any:
+        """`theta` as the model's pytree."""
         return self.model.unflatten(self.theta)
 
     def encode(self, data: Any) -> np.ndarray:
@@ -107,9 +114,10 @@ class FittedModel:
     def _y(self, y: Any, data: Any = None) -> np.ndarray | None:
         """y as an array. A table that has the fit's feature columns gives them by name."""
         y = y.toarray() if hasattr(y, "toarray") else y
-        names, covariates = self.model.features, self._settings.get("covariates") or ()
+        names = self.model.features
+        covariates = self._settings.get("covariates") or ()
         if len(covariates) == 1 and np.ndim(y) == 1 and np.asarray(y).dtype.kind in "OU":
-            y = dict.fromkeys(covariates, y)  # the labels of its one category
+            y = dict.fromkeys(covariates, y)  # y holds the labels of the only covariate, which is categorical
         if y is None and data is not None and self.model.conditional and names:
             y = data
         elif not names or not (hasattr(y, "columns") or isinstance(y, Mapping | str | os.PathLike)):
@@ -118,7 +126,7 @@ class FittedModel:
         return values[:, 0] if self._settings["scalar_y"] else values
 
     def _clamp(self, clamp: Any) -> np.ndarray | None:
-        """From a mapping of columns to labels, or a table whose missing cells are the free sites."""
+        """The clamped states, with −1 at the free sites, from a mapping of columns to labels or from a table."""
         if not isinstance(clamp, Mapping) or any(np.ndim(value) for value in clamp.values()):
             return None if clamp is None else _states(self.coding, self._settings, read_table(clamp))
         for name in clamp.keys() - self.coding.keys():
@@ -127,6 +135,7 @@ class FittedModel:
         return _states(self.coding, self._settings, row)[0]
 
     def _ask(self, question: Any, y: Any, clamp: Any, options: dict[str, Any]) -> Any:
+        """Call a function of `sampling` on the fitted model, with `y` and `clamp` coded as the fit's table was."""
         check_same_rows(y=y, clamp=clamp)
         y = self._y(y)
         if self.model.features and y is not None and y.ndim and y.dtype.kind == "f" and np.isnan(y).any():
@@ -147,18 +156,19 @@ class FittedModel:
         """
         init = options.pop("init", None)
         check_same_rows(y=y, init=init)
-        x = self._ask(sample, y, clamp, {"n": n, "init": None if init is None else self.encode(init), **options})
+        starts = None if init is None else self.encode(init)
+        x = self._ask(sample, y, clamp, {"n": n, "init": starts, **options})
         warn_of_missed_means(self, x if clamp is None and init is None else None)
         return _with_row_labels(self.decode(x), y, clamp)
 
     @property
-    def _frequencies(self) -> Frequencies | None:
-        """The table's, if they are known."""
+    def frequencies(self) -> Frequencies | None:
+        """How often each state occurs in the fitted table, or None if that is not known."""
         return None
 
     @cached_property
-    def _own_draws(self) -> np.ndarray | None:
-        """None if plain chains do not mix, since their means would not be the model's."""
+    def _draws_for_means(self) -> np.ndarray | None:
+        """Draws from the fitted model. They are None if plain chains do not mix, as their means would mislead."""
         with collected_warnings() as faults:
             x = sample(self.model, self.params, DRAWS, tempering=False)
         return None if faults else x
@@ -180,7 +190,7 @@ class FittedModel:
         return entropy(self.model, self.params, y=self._y(y), **with_known_rows(self, options))
 
     def _per_row(self, function: Any, data: Any, y: Any) -> np.ndarray:
-        """`function(x, y)` on a table's complete rows, and NaN on the others."""
+        """`function(x, y)` for each complete row of a table, and NaN for the other rows."""
         sheet = read_new_rows(data, self.coding)
         x = self.encode(sheet)
         given_y = y
@@ -188,13 +198,15 @@ class FittedModel:
         if y is not None:
             for labelled in given_y.values() if isinstance(given_y, Mapping) else [given_y]:
                 check_rows(sheet, labelled, y.shape, "y")
-        keep = (x >= 0).all(axis=1) & (y is None or ~np.isnan(y.reshape(len(y), -1)).any(axis=1))
-        if not keep.any():
+        is_complete = (x >= 0).all(axis=1)
+        if y is not None:
+            is_complete &= ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
+        if not is_complete.any():
             raise InputError("No row is complete, so there is nothing to compute.")
         with precision(working_dtype(None)):
-            values = np.asarray(function(x[keep], None if y is None else y[keep]), float)
+            values = np.asarray(function(x[is_complete], None if y is None else y[is_complete]), float)
         result = np.full((len(x), *values.shape[1:]), np.nan)
-        result[keep] = values
+        result[is_complete] = values
         return result
 
     def conditionals(self, data: Any, y: Any = None) -> np.ndarray:
@@ -211,32 +223,38 @@ class FittedModel:
 
 
 def with_known_rows(fit: FittedModel, options: dict[str, Any], scored: np.ndarray | None = None) -> dict[str, Any]:
-    """The options of `log_partition`, where `init` joins the user's rows, the `scored` ones and the fit's own."""
+    """The options for `log_partition`, with the `scored` rows and the fit's own added to `init`, to find modes from."""
     rows = [] if scored is None else [scored]
     if options.get("init") is not None:
         rows.append(imputed(fit.encode(options["init"])))
-    if (recipe := getattr(fit, "recipe", None)) is not None:
-        rows.append(recipe.problem.table.examples)
+    if fit.recipe is not None:
+        rows.append(fit.recipe.problem.table.examples)
     return options | {"init": np.concatenate(rows) if rows else None}
 
 
 def warn_of_missed_means(fit: FittedModel, x: np.ndarray | None) -> None:
-    """`x` are draws from the whole model, if the user asked for any."""
+    """Warn if the model's draws do not have the means of the table that it was fitted to.
+
+    `x` holds draws with no site clamped, if the user asked for any. If they are too few, others are drawn.
+    """
     is_enough = x is not None and len(x) >= DRAWS
-    if fit._frequencies is None or fit.model.conditional:
+    if fit.frequencies is None or fit.model.conditional:
         return
     if not is_enough and sum(fit.model.sizes) > MOST_STATES:
         return
-    draws = x if is_enough else fit._own_draws
-    if draws is not None and (message := missed_means(fit._frequencies, draws, fit.coding, fit._settings)):
+    draws = x if is_enough else fit._draws_for_means
+    message = None if draws is None else missed_means(fit.frequencies, draws, fit.coding, fit._settings)
+    if message:
         warn(message)
 
 
 def scores_with_error(
     fit: FittedModel, data: Any, y: Any, kind: str, options: dict[str, Any]
 ) -> tuple[np.ndarray, float]:
-    """The scores, and the Monte Carlo error that log Z gives them."""
-    model, params, errors = fit.model, fit.params, [0.0]
+    """The scores of `Fit.score`, [N], and their largest Monte Carlo error, which comes from log Z."""
+    model = fit.model
+    params = fit.params
+    errors = [0.0]
 
     def likelihood(x: np.ndarray, y: Any) -> Any:
         log_z = log_partition(model, params, y=y, **with_known_rows(fit, options, x))

@@ -1,6 +1,6 @@
 """The result of `fit`, and what it saves."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
@@ -14,12 +14,11 @@ from ..estimators.estimator import spelling_of
 from ..io.container import write_container
 from ..io.writing import PathLike
 from ..models import BUILT_IN, Model
-from ..models.builtin.base import BuiltIn
 from ..models.copies import frozen_model
 from ..models.energy import Energy
 from ..notes import Topic, about, not_about, notes_to_save
 from ..procedures.lasso.path import ARRAYS, Path
-from ..results.estimates import Estimates, Section, read_only
+from ..results.estimates import Estimates, Layout, read_only
 from ..results.sections import network_sections
 from ..runtime.precision import precision, working_dtype
 from .fit_errors import ConvertedErrors, FitErrors
@@ -29,14 +28,15 @@ from .prediction import FittedModel
 SAVED_SCALARS = ("status", "n", "steps", "evaluations")
 SAVED_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
 
-_FEWEST_ROWS = 10  # whose frequencies say anything
+_FEWEST_ROWS = 10  # the fewest rows whose frequencies say anything about the model
+_CHECKED_ROWS = 16  # the random rows whose energies a file keeps in place of a user's code
 
 
 class Fit(Estimates, FittedModel):
-    """An immutable fitted model, holding NumPy arrays.
+    """An immutable fitted model, which holds NumPy arrays.
 
     Attributes:
-        names, theta, se, cov: flat and aligned. `params` is `theta` as the model's pytree.
+        names, theta, se, cov: flat, and in the same order. `params` is `theta` as the model's pytree.
         H, J: the mean Hessian of m (with a penalty's curvature) and the mean of ∇m ∇mᵀ. `cov` is H⁻¹JH⁻¹/n,
             with a penalty's own variance added to J. After a lasso they are taken at `theta`, and `cov` at `debiased`.
         debiased: after a lasso, the estimate that `se`, `cov`, the p-values and the intervals belong to.
@@ -51,6 +51,7 @@ class Fit(Estimates, FittedModel):
             it to zero.
         path: what a `Lasso` tried, or None.
         steps, evaluations, decrement: the solver's work, and the Newton decrement at its end.
+        frequencies: the internal record of how often each state occurs in the table. It is None if that is not known.
         device: where it ran, such as `cpu` or `4 × NVIDIA H100`.
         settings: the estimator's name, the optimizer, `tol`, `dtype` and how the table was read.
         recipe: the library's own record of the table and the procedure, from which it refits. A loaded or copied fit
@@ -68,25 +69,28 @@ class Fit(Estimates, FittedModel):
     steps: int
     evaluations: int
     decrement: float
+    _example_y: np.ndarray | None  # one row of y, for a conditional model
     recipe: Any = None
 
     @cached_property
-    def _frequencies(self) -> Frequencies | None:
-        problem = self.recipe and self.recipe.problem
-        if not problem or problem.is_bulk or len(problem.table.x) < _FEWEST_ROWS:
+    def frequencies(self) -> Frequencies | None:
+        if self.recipe is None:
+            return None
+        problem = self.recipe.problem
+        if problem.is_bulk or len(problem.table.x) < _FEWEST_ROWS:
             return None
         return Frequencies.of_table(problem.table, max(self.model.sizes))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy holds no rows, so it keeps their frequencies."""
-        return vars(self) | {"_frequencies": self._frequencies}
+        return vars(self) | {"frequencies": self.frequencies}
 
     @property
     def settings(self) -> Mapping[str, Any]:
         return MappingProxyType(self._settings)
 
     @property
-    def names(self) -> tuple[str, ...]:
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.model.names
 
     @property
@@ -112,30 +116,33 @@ class Fit(Estimates, FittedModel):
         return read_only(matrix)
 
     @property
-    def _heading(self) -> tuple[str, ...]:  # type: ignore[override]
-        coding = (f"Coding: {line}" for line in str(self.coding).split("\n"))
-        return *self._title(), *coding, *self.settings.get("caveats", ())
-
-    def _title(self) -> tuple[str, str]:
+    def heading(self) -> tuple[str, ...]:  # type: ignore[override]
         name = type(self.model).__name__ if type(self.model) is not Model else "Custom"
         status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
-        after_lasso = ""
-        if self.errors.is_debiased:
-            after_lasso = " of the debiased estimates"
-        elif self.errors.ready and follows_a_lasso(self):
-            after_lasso = ", not accounting for selection"
+        sizes = [plural(self.n, "row"), plural(len(self.coding), "variable"), plural(self.model.size, "parameter")]
         return (
             f"{name} model by {self.settings['estimator']}: {status}",
-            f"{plural(self.n, 'row')}, {plural(len(self.coding), 'variable')}, {plural(self.model.size, 'parameter')}; "
-            f"{'penalised, with ' if self.l2.any() or self.l1.any() else ''}{describe_errors(self.settings)}"
-            f"{after_lasso}",
+            f"{', '.join(sizes)}; {self._errors_in_words()}",
+            *(f"Coding: {line}" for line in str(self.coding).split("\n")),
+            *self.settings.get("caveats", ()),
         )
 
-    def _sections(self) -> Iterator[Section]:
-        return network_sections(self.model, self.coding, self.theta, self.left_out)
+    def _errors_in_words(self) -> str:
+        words = describe_errors(self.settings)
+        if self.l2.any() or self.l1.any():
+            words = f"penalised, with {words}"
+        if self.errors.is_debiased:
+            return f"{words} of the debiased estimates"
+        if self.errors.ready and follows_a_lasso(self):
+            return f"{words}, not accounting for selection"
+        return words
 
-    def _checked(self) -> Self:
-        """This fit, with a status that covers singularity."""
+    def layout(self, se: bool) -> Layout:
+        sections = network_sections(self.model, self.coding, self.theta, self.left_out)
+        return super().layout(se)._replace(sections=tuple(sections))
+
+    def checked(self) -> Self:
+        """This fit, with a status and notes that rest on its Hessian. A large fit forms that only when asked to."""
         if not isinstance(self.errors, FitErrors) or not about(self.notes, Topic.UNCHECKED_HESSIAN):
             return self
         errors = self.errors.checked()
@@ -152,14 +159,16 @@ class Fit(Estimates, FittedModel):
         return self._converted("w", "As the symmetric W of E = −xᵀWx")
 
     def _converted(self, name: str, title: str) -> Estimates:
-        if (convert := self.model.definition.conversions().get(name)) is None:
+        convert = self.model.definition.conversions().get(name)
+        if convert is None:
             raise InputError(f"to_{name} converts an Ising model, and this is {self.model!r}.")
+        depends_on_kept_terms = convert(np.where(self.left_out, 0.0, 1.0)) != 0
         return Estimates(
             theta=convert(self.theta),
             notes=self.notes,
-            left_out=self.left_out & (convert(~self.left_out * 1.0) == 0),
-            _names=self.names,
-            _heading=(*self._heading, title),
+            left_out=self.left_out & ~depends_on_kept_terms,
+            names=self.names,
+            heading=(*self.heading, title),
             errors=ConvertedErrors(self.errors, convert),
         )
 
@@ -172,7 +181,7 @@ class Fit(Estimates, FittedModel):
 
 
 def energies_of(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.ndarray:
-    """The energies of the rows x, which a file keeps in place of a user's code."""
+    """The model's energy at θ for each row of x, under one row of y, [N]."""
     model = frozen_model(model, y)
     with precision(working_dtype(None)):
         params = model.unflatten(jax.numpy.asarray(theta))
@@ -188,21 +197,22 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         arrays |= {"l1": fit.l1, "left_out": fit.left_out}
     if fit.path is not None:
         arrays |= {f"path_{name}": getattr(fit.path, name) for name in ARRAYS}
-    if fit._frequencies is not None:
-        arrays |= {"shares": fit._frequencies.shares, "share_rows": fit._frequencies.rows}
+    if fit.frequencies is not None:
+        arrays |= {"shares": fit.frequencies.shares, "share_rows": fit.frequencies.rows}
     if covariance:
         arrays |= fit.errors.arrays()
     described: dict[str, Any]
-    if isinstance(model, BuiltIn) and BUILT_IN.get(model.kind) is type(model):
-        described = {"kind": model.kind, "settings": model.definition.settings, "labels": model.labels}
+    kind = getattr(model, "kind", "")
+    if BUILT_IN.get(kind) is type(model):
+        described = {"kind": kind, "settings": model.definition.settings, "labels": model.labels}
     else:
         described = {"kind": None, "names": model.names, "sizes": model.sizes, "labels": model.labels}
         # A few energies, by which `load` tells this model from another with the same parameters.
-        x = np.random.default_rng(0).integers(0, model.sizes, (16, len(model.sizes)))
-        y = vars(fit)["_example_y"]
-        arrays |= {"check_x": x, "check_energies": energies_of(model, fit.theta, x, y)} | (
-            {} if y is None else {"check_y": y}
-        )
+        x = np.random.default_rng(0).integers(0, model.sizes, (_CHECKED_ROWS, len(model.sizes)))
+        y = fit._example_y
+        arrays |= {"check_x": x, "check_energies": energies_of(model, fit.theta, x, y)}
+        if y is not None:
+            arrays["check_y"] = y
     meta = {
         "model": {**described, "features": model.features},
         "named_estimator": fit.estimator is not None and spelling_of(fit.estimator) is not None,
@@ -217,8 +227,3 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
 def follows_a_lasso(fit: Any) -> bool:
     """Whether this is a fit whose terms a lasso shrank or selected."""
     return isinstance(fit, Fit) and bool(fit.l1.any() or fit.left_out.any() or fit.path is not None)
-
-
-def frequencies_of(fit: Fit) -> Frequencies | None:
-    """How often each state occurs in the fit's table, if that is known."""
-    return fit._frequencies

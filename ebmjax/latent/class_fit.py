@@ -131,7 +131,7 @@ class ClassRegression(ClassFit):
         return self._is_coefficient
 
     @cached_property
-    def names(self) -> tuple[str, ...]:
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
         (hidden,) = self.graph.hidden
         terms = ["(intercept)", *self.features]
         coefficients = (f"{hidden}={number}~{term}" for number in range(1, self._count) for term in terms)
@@ -154,8 +154,8 @@ class ClassRegression(ClassFit):
     def _title(self) -> str:
         return f"{super()._title()}, regressed on {plural(len(self.features), 'covariate')}"
 
-    def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
-        columns = super()._columns(level, se)
+    def to_dict(self, level: float = 0.95, *, se: bool = True) -> dict[str, np.ndarray]:
+        columns = super().to_dict(level, se=se)
         if not se:
             return columns
         z = np.where(self._is_coefficient, self.theta, np.nan) / np.where(self.se > 0, self.se, np.nan)

@@ -159,7 +159,7 @@ def fit_by_em(
         errors=errors if status == "converged" else Known.withheld(np.ones(len(cells), bool)),
         **attributes,
     )
-    return result._checked() if errors.ready or has_unreached_rows else result
+    return result.checked() if errors.ready or has_unreached_rows else result
 
 
 def _starting_points(em: EM, moment_start: np.ndarray | None, options: EMOptions) -> dict[str, np.ndarray]:

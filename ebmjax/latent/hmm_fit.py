@@ -39,7 +39,7 @@ class HMMFit(Classified):
     _likelihood = ChainLikelihood
 
     @cached_property
-    def names(self) -> tuple[str, ...]:
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
         states = range(self._count)
         initial = [f"first={state}" for state in states]
         transitions = [f"next={following}|state={state}" for state in states for following in states]

@@ -17,7 +17,7 @@ from ..io.container import write_container
 from ..io.writing import PathLike
 from ..keywords import Keyword
 from ..notes import Topic, about, not_about, notes_to_save
-from ..results.estimates import Estimates, check_level, read_only
+from ..results.estimates import Estimates, Layout, Section, check_level, read_only
 from ..runtime.precision import precision, working_dtype
 from .distribution import Tables
 from .em_solver import natural
@@ -64,7 +64,7 @@ class LatentFit(Estimates):
     _likelihood: ClassVar[type[Likelihood]] = Likelihood
 
     @cached_property
-    def names(self) -> tuple[str, ...]:
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(parameters(self.graph).names(self.coding))
 
     @property
@@ -134,16 +134,22 @@ class LatentFit(Estimates):
             return vars(self) | {"_saved_intervals": self.errors.interval_basis}
         return vars(self)
 
-    def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
+    def to_dict(self, level: float = 0.95, *, se: bool = True) -> dict[str, np.ndarray]:
         # Zero is on the boundary for a probability, so there is no z or p.
         if not se:
             return {"estimate": self.theta}
         lower, upper = self.conf_int(level).T
         return {"estimate": self.theta, "se": self.se, "lower": lower, "upper": upper}
 
-    def _marks(self) -> Iterator[tuple[int, str]]:
-        yield from super()._marks()
-        yield from ((int(i), "boundary") for i in np.flatnonzero(self.boundary))
+    def layout(self, se: bool) -> Layout:
+        marks = dict(super().layout(se).marks)
+        if se:
+            marks |= dict.fromkeys(np.flatnonzero(self.boundary).tolist(), "boundary")
+        return Layout(tuple(self._sections()), marks, self._scientific)
+
+    def _sections(self) -> Iterator[Section]:
+        """The parts of the summary, if it has any."""
+        yield from ()
 
     def to_frame(self, level: float = 0.95, *, se: bool = True) -> "pd.DataFrame":
         """A row per cell, indexed by name: `estimate`, `se`, `lower`, `upper` and `boundary`."""
@@ -153,7 +159,7 @@ class LatentFit(Estimates):
         raise NotImplementedError
 
     @property
-    def _heading(self) -> tuple[str, ...]:  # type: ignore[override]
+    def heading(self) -> tuple[str, ...]:  # type: ignore[override]
         status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
         rows = "exact moments" if math.isinf(self.n) else plural(self.n, "sequence" if self._kind == "hmm" else "row")
         lines = [f"{self._title()}: {status}", f"{rows}, {plural(self.size, 'free parameter')}"]
@@ -171,7 +177,7 @@ class LatentFit(Estimates):
             lines.append(f"Random starts: {_tally(from_random)}")
         return tuple(lines)
 
-    def _checked(self) -> Self:
+    def checked(self) -> Self:
         """This fit once its Hessian is formed, with the status and the notes that follow from it."""
         is_unchecked = bool(about(self.notes, Topic.UNCHECKED_HESSIAN))
         if not is_unchecked or not isinstance(errors := self.errors, LatentErrors):
@@ -209,7 +215,7 @@ class LatentFit(Estimates):
     def save(self, path: PathLike, *, covariance: bool | None = None) -> None:
         """Write one file that `ebmjax.load` opens. A costly covariance is left out, unless known or asked for."""
         covariance = bool(self.starts) and (self.errors.ready if covariance is None else covariance)
-        _write(self._checked() if covariance else self, path, covariance)
+        _write(self.checked() if covariance else self, path, covariance)
 
 
 def _tally(log_likelihoods: list[float]) -> str:

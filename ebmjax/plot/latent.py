@@ -13,7 +13,6 @@ from ..latent.class_fit import shown_answers
 from ..latent.classification import class_titles
 from ..latent.hmm_fit import decoded_paths
 from ..latent.recipe import latent_recipe
-from ..results.estimates import has_errors
 from .canvas import canvas, label
 
 if TYPE_CHECKING:
@@ -74,7 +73,7 @@ def _profile_lines(result: ClassFit, path: PathLike | None) -> "Figure":
     answers, indices_in_theta = shown_answers(result)
     classes = indices_in_theta.shape[1]
     second_levels = {str(levels[1]) for levels in result.coding.values()}
-    bounds = result.conf_int() if has_errors(result) else np.full((len(result.theta), 2), np.nan)
+    bounds = result.conf_int() if result.errors.ready else np.full((len(result.theta), 2), np.nan)
     with canvas(float(np.clip(3 + 0.4 * len(answers), 6, 11)), 4.4, path) as figure:
         ax = figure.add_subplot()
         for number, (title, indices) in enumerate(zip(_titles_with_shares(result), indices_in_theta.T, strict=True)):

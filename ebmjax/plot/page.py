@@ -25,7 +25,6 @@ from ..fitting import Fit
 from ..io.writing import PathLike, atomic_writer, check_writable
 from ..latent import ClassFit, ClassRegression, HMMFit, Selection
 from ..latent.selection import selection_columns
-from ..results.estimates import columns_of, has_errors, heading_of, with_late_verdict
 from ..version import __version__
 from . import latent, networks, nodes, studies
 from .markup import HEAD, collapsible_table, figure, frame_table, note_list, table, tag
@@ -58,7 +57,7 @@ def report(
 def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool | None) -> Iterator[str]:
     """The HTML of the page, from its title to its footer."""
     selection = result if isinstance(result, Selection) else None
-    result = result if selection is None else with_late_verdict(selection.best)
+    result = result if selection is None else selection.best.checked()
     fits = titled_fits(result) if isinstance(result, GroupComparison) else {"": result}
     first = next(iter(fits.values()))
     is_network = isinstance(first, Fit) and first.model.definition.places is not None
@@ -69,7 +68,7 @@ def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool 
     given_check = next((extra for extra in more if isinstance(extra, FitCheck) and len(fits) == 1), None)
     checks = {name: given_check or _check_or_error(fit) for name, fit in fits.items()}
 
-    heading = heading_of(result)
+    heading = result.heading
     yield tag("title", heading[0]) + "</head><body>"
     yield tag("h1", heading[0], None if result.converged else "failed")
     yield tag("p", heading[1], "lead")
@@ -120,13 +119,13 @@ def _bootstrap_of(fit: Fit, results: Sequence[Any]) -> Bootstrap | None:
 
 
 def _estimate_sections(result: Any, fits: dict[str, Fit]) -> Iterator[str]:
-    with_errors = all(has_errors(fit) for fit in fits.values())
+    with_errors = all(fit.errors.ready for fit in fits.values())
     yield "<h2>Estimates</h2>"
     if with_errors:
         yield figure(studies.intervals, result, "Estimates with their sandwich intervals.")
     for name, fit in fits.items():
         yield collapsible_table(
-            f"All {fit.model.size:,} parameters {name}", fit.names, columns_of(fit, 0.95, with_errors)
+            f"All {fit.model.size:,} parameters {name}", fit.names, fit.to_dict(0.95, se=with_errors)
         )
     for name, fit in fits.items():
         if fit.path is not None:
@@ -135,15 +134,15 @@ def _estimate_sections(result: Any, fits: dict[str, Fit]) -> Iterator[str]:
 
 
 def _latent_sections(fit: ClassFit | HMMFit) -> Iterator[str]:
-    with_errors = has_errors(fit)
-    yield "<h2>Profiles</h2>" + "".join(tag("p", line) for line in heading_of(fit)[2:4])
+    with_errors = fit.errors.ready
+    yield "<h2>Profiles</h2>" + "".join(tag("p", line) for line in fit.heading[2:4])
     caption = (
         "Each state's symbols, and the moves between states." if isinstance(fit, HMMFit) else "Each class's answers."
     )
     yield figure(latent.profiles, fit, caption) + frame_table("Profiles", fit.profile_table())
     if isinstance(fit, HMMFit):
         yield frame_table("Transitions, from each row to each column", fit.transition_table())
-    yield collapsible_table(f"All {len(fit.theta):,} parameters", fit.names, columns_of(fit, 0.95, with_errors))
+    yield collapsible_table(f"All {len(fit.theta):,} parameters", fit.names, fit.to_dict(0.95, se=with_errors))
     if isinstance(fit, ClassRegression) and with_errors:
         yield "<h2>Covariates</h2>" + frame_table("Log-odds of each class against class 0", fit.coefficient_table())
     if fit.recipe is not None and len(fit.shares) > 1:
@@ -153,9 +152,9 @@ def _latent_sections(fit: ClassFit | HMMFit) -> Iterator[str]:
 
 def _resampling_section(extra: Any) -> Iterator[str]:
     if isinstance(extra, Bootstrap):
-        yield tag("h2", heading_of(extra)[0].partition(":")[0]) + note_list(extra.notes)
-        yield figure(studies.intervals, extra, f"{heading_of(extra)[0]}.")
-        yield collapsible_table((extra.subject or "estimates").capitalize(), extra.names, columns_of(extra, 0.95, True))
+        yield tag("h2", extra.heading[0].partition(":")[0]) + note_list(extra.notes)
+        yield figure(studies.intervals, extra, f"{extra.heading[0]}.")
+        yield collapsible_table((extra.subject or "estimates").capitalize(), extra.names, extra.to_dict(0.95))
     elif isinstance(extra, Stability):
         yield "<h2>Stability</h2>" + note_list(extra.notes)
         yield figure(studies.stability, extra, "The median and the 95% range, over subsamples.")

@@ -11,7 +11,6 @@ from ..analysis.groups.result import titled_fits
 from ..analysis.networks.weights import answer_shares, is_signed, pairwise, scale_warnings, weight_matrix
 from ..errors import InputError, warn
 from ..fitting import Fit
-from ..results.estimates import has_errors
 from .canvas import label
 
 _MOST_NODES = 500
@@ -62,7 +61,7 @@ def _meaningful_estimates(fit: Fit) -> np.ndarray:
     """θ, with NaN for each parameter of a failed fit that has no standard error and that no lasso set to zero."""
     if fit.converged:
         return fit.theta
-    lacks_error = np.isnan(fit.se) if has_errors(fit) else np.ones(len(fit.theta), bool)
+    lacks_error = np.isnan(fit.se) if fit.errors.ready else np.ones(len(fit.theta), bool)
     return np.where(lacks_error & ~fit.left_out, np.nan, fit.theta)
 
 

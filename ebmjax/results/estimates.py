@@ -1,39 +1,23 @@
-"""Named estimates with a covariance: intervals, a DataFrame and a printed table."""
+"""Named estimates with their errors, as arrays, intervals, a DataFrame and a printed table."""
 
 import math
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from ..errors import InputError, printable
 from ..inference.known import StandardErrors
 from ..inference.reference import Reference
+from ..keywords import Keyword
 
 if TYPE_CHECKING:
     import pandas as pd
 
-AnyEstimates = TypeVar("AnyEstimates", bound="Estimates")
-
-
-class Text(str):
-    """A string that shows as itself at a prompt or in a notebook."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def read_only(array: Any) -> np.ndarray:
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
-
-
-def check_level(level: float) -> None:
-    if not 0.5 <= level < 1:
-        raise InputError(f"level is the coverage, at least 0.5 and below 1, such as 0.95; got {level!r}.")
+_TINY_ERROR = 1e-3  # with a smaller standard error, four decimals would hide a parameter's digits
+_LARGE = 1e6  # a number from this size is written with an exponent
 
 
 class Result:
@@ -43,16 +27,33 @@ class Result:
         self.__setstate__(attributes)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update({name: read_only(v) if isinstance(v, np.ndarray) else v for name, v in attributes.items()})
+        for name, value in attributes.items():
+            vars(self)[name] = read_only(value) if isinstance(value, np.ndarray) else value
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A result cannot be changed, so {name!r} cannot be set.")
 
 
-class Section(NamedTuple):
-    """A part of a long summary: the `places` of its parameters in order, and a line to follow them.
+def read_only(array: Any) -> np.ndarray:
+    """A view of the array that cannot be written to."""
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
 
-    With `labels` for its rows and columns, `places` is a matrix, padded with −1.
+
+def check_level(level: float) -> None:
+    """Refuse a confidence level that is not a coverage probability."""
+    if not 0.5 <= level < 1:
+        raise InputError(f"{Keyword('level')} is the coverage, at least 0.5 and below 1, such as 0.95; got {level!r}.")
+
+
+class Section(NamedTuple):
+    """A part of a long summary.
+
+    Attributes:
+        places: the indices of its parameters, in order. With `labels` it is a matrix, padded with −1.
+        footer: a line to follow them.
+        labels: those of the matrix's rows and of its columns.
     """
 
     title: str
@@ -61,27 +62,42 @@ class Section(NamedTuple):
     labels: tuple[Sequence[str], Sequence[str]] | None = None
 
 
+class Layout(NamedTuple):
+    """How a kind of result is printed.
+
+    Attributes:
+        sections: the parts of its summary, if one list of all the parameters would be hard to read.
+        marks: the words that some parameters show in place of an error, by their indices.
+        scientific: whether a parameter with a tiny error is written with an exponent; one value, or a mask.
+    """
+
+    sections: tuple[Section, ...]
+    marks: Mapping[int, str]
+    scientific: Any = True
+
+
 class Estimates(Result):
-    """Immutable, flat and aligned: `names`, `theta`, `se` and `cov`.
+    """Immutable estimates. `names`, `theta`, `se` and `cov` are flat, and in the same order.
 
     A standard error is NaN where none can be trusted, and 0 for a fixed parameter. After a lasso, the errors, p-values
     and intervals are those of `debiased`.
+
+    Attributes:
+        left_out: a mask of the parameters that a lasso set to zero.
+        heading: the lines that lead the summary: what the result is, its size, and then any details.
+        errors: the internal record that computes and keeps the covariance. Its `ready` says whether reading `se` is
+            cheap. Its other members may change in any release.
     """
 
+    names: tuple[str, ...]
     theta: np.ndarray
     notes: tuple[str, ...]
-    left_out: Any = False  # which parameters a lasso set to zero
+    left_out: Any = False
+    heading: tuple[str, ...]
     errors: StandardErrors
-    _names: tuple[str, ...]
-    _heading: tuple[str, ...]
-    _scientific: Any = True  # whether a parameter on a tiny scale is printed with an exponent
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {printable(self._heading[0])}>"
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self._names
+        return f"<{type(self).__name__}: {printable(self.heading[0])}>"
 
     @property
     def cov(self) -> np.ndarray:
@@ -101,7 +117,7 @@ class Estimates(Result):
         """
         if not self.errors.is_debiased:
             return self.theta
-        return read_only(np.where(np.isnan(self.se), np.nan, interval_centres(self)))
+        return read_only(np.where(np.isnan(self.se), np.nan, self.theta + self.errors.shift))
 
     @property
     def reference(self) -> Reference:
@@ -113,13 +129,20 @@ class Estimates(Result):
         check_level(level)
         return self.reference.interval(self.debiased, self.se, level)
 
-    def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
+    def checked(self) -> Self:
+        """This result, with a status and notes that rest on its Hessian. A large fit forms that only when asked to."""
+        return self
+
+    def to_dict(self, level: float = 0.95, *, se: bool = True) -> dict[str, np.ndarray]:
+        """The columns of the summary's table as arrays, by name."""
+        columns = {"estimate": self.theta}
         if not se:
-            return {"estimate": self.theta}
+            return columns
+        if self.errors.is_debiased:
+            columns["debiased"] = self.debiased
         lower, upper = self.conf_int(level).T
         z = self.debiased / np.where(self.se > 0, self.se, np.nan)
-        estimates = {"estimate": self.theta} | ({"debiased": self.debiased} if self.errors.is_debiased else {})
-        return estimates | {"se": self.se, "z": z, "p": self.reference.p(z), "lower": lower, "upper": upper}
+        return columns | {"se": self.se, "z": z, "p": self.reference.p(z), "lower": lower, "upper": upper}
 
     def to_frame(self, level: float = 0.95, *, se: bool = True) -> "pd.DataFrame":
         """A row per parameter, indexed by name: `estimate`, `se`, `z`, two-sided `p`, `lower` and `upper`.
@@ -128,19 +151,15 @@ class Estimates(Result):
         """
         import pandas as pd
 
-        return pd.DataFrame(self._columns(level, se), index=pd.Index(self.names, name="name"))
+        return pd.DataFrame(self.to_dict(level, se=se), index=pd.Index(self.names, name="name"))
 
-    def _marks(self) -> Iterator[tuple[int, str]]:
-        """The parameters that show a word in place of an error."""
-        yield from ((int(i), "fixed") for i in np.flatnonzero(self.se == 0))
-        yield from ((int(i), "left out") for i in np.flatnonzero(taken_as_zero(self)))
-
-    def _sections(self) -> Iterator[Section]:
-        """The parts of its summary, if one list of all the parameters would be hard to read."""
-        yield from ()
-
-    def _checked(self) -> Self:
-        return self
+    def layout(self, se: bool) -> Layout:
+        """The internal record of how `summary` prints this result, with or without errors. A subclass may extend it."""
+        marks: dict[int, str] = {}
+        if se:
+            marks |= dict.fromkeys(np.flatnonzero(self.se == 0).tolist(), "fixed")
+            marks |= dict.fromkeys(np.flatnonzero(taken_as_zero(self)).tolist(), "left out")
+        return Layout((), marks)
 
     def summary(self, level: float = 0.95, *, se: bool | None = None, notes: bool = True, full: bool = False) -> str:
         """The result as text. A costly covariance is left out, unless it is known already or `se` is True.
@@ -148,122 +167,117 @@ class Estimates(Result):
         A large network leads with its notes and its edges, and tables of fields or probabilities are matrices. `full`
         lists every parameter with its interval instead.
         """
-        columns = self._columns(level, self.errors.ready if se is None else se)
+        shows_errors = self.errors.ready if se is None else se
+        columns = self.to_dict(level, se=shows_errors)
+        layout = self.layout(shows_errors)
         remarks = list(self.notes) if notes else []
-        if notes and se is None and "se" not in columns:
+        if notes and se is None and not shows_errors:
             remarks.append("Standard errors have not been computed: use .se or summary(se=True).")
-        heading, cells = list(map(printable, self._heading)), self._as_text(columns, level)
-        if full or not (sections := list(self._sections())):
+        heading = list(map(printable, self.heading))
+        cells = self._as_text(columns, level, layout)
+        if full or not layout.sections:
             return with_notes([*heading, "", *aligned(cells)], remarks)
+
+        # A debiased estimate's error would mislead beside the lasso's own estimate.
+        bracketed = None if "debiased" in columns else columns.get("se")
         lines: list[str] = [with_notes(heading, remarks)]
-        for title, places, footer, labels in sections:
-            if labels is None or level != 0.95:
-                rows = [0, *(places[places >= 0] + 1)]
-                table = aligned([[column[row] for row in rows] for column in cells]) if places.size else []
+        for title, places, footer, labels in layout.sections:
+            if labels is not None and level == 0.95:  # another level asks for intervals, which a matrix does not show
+                table = self._as_matrix(places, labels, bracketed, layout.marks)
+                title += "" if bracketed is None else ", with standard errors in brackets"
             else:
-                # A debiased estimate's error would mislead beside the lasso's own estimate.
-                shown = {"estimate": self.theta} if "debiased" in columns else columns
-                table = self._matrix(shown, places, *labels)
-                title += ", with standard errors in brackets" * ("se" in shown)
-            lines += ["", printable(title), *table, *[footer] * bool(footer)]
+                rows = [0, *(places[places >= 0] + 1)]  # row 0 has the columns' titles
+                table = aligned([[column[row] for row in rows] for column in cells]) if places.size else []
+            lines += ["", printable(title), *table]
+            if footer:
+                lines.append(footer)
         return Text("\n".join(lines))
 
-    def _matrix(
-        self, columns: dict[str, np.ndarray], places: np.ndarray, rows: Sequence[str], titles: Sequence[str]
+    def _as_matrix(
+        self,
+        places: np.ndarray,
+        labels: tuple[Sequence[str], Sequence[str]],
+        se: np.ndarray | None,
+        marks: Mapping[int, str],
     ) -> list[str]:
-        marks = dict(self._marks()) if "se" in columns else {}
+        """The lines of a matrix of estimates, each with its error in brackets if `se` is given."""
 
         def entry(place: int) -> str:
             if place < 0:
                 return ""
-            if "se" not in columns:
+            if se is None:
                 return f"{self.theta[place]:z.3f}"
-            error = marks.get(place, f"{columns['se'][place]:.3f}".replace("nan", "-"))
-            return f"{self.theta[place]:z.3f} ({error})"
+            error = "-" if np.isnan(se[place]) else f"{se[place]:.3f}"
+            return f"{self.theta[place]:z.3f} ({marks.get(place, error)})"
 
-        entries = ([printable(title), *map(entry, own)] for title, own in zip(titles, places.T.tolist(), strict=True))
-        return aligned([["", *map(printable, rows)], *entries])
+        row_labels, column_labels = labels
+        columns = [["", *map(printable, row_labels)]]
+        for label, column in zip(column_labels, places.T.tolist(), strict=True):
+            columns.append([printable(label), *map(entry, column)])
+        return aligned(columns)
 
-    def _as_text(self, columns: dict[str, np.ndarray], level: float) -> list[list[str]]:
-        """The columns as text, each under its title."""
+    def _as_text(self, columns: dict[str, np.ndarray], level: float, layout: Layout) -> list[list[str]]:
+        """The parameters' names and then the `columns` as text, each under its title."""
         titles = {"lower": f"{50 - 50 * level:g}%", "upper": f"{50 + 50 * level:g}%"}
-        # Four decimals would hide a parameter whose whole scale is smaller.
-        scale = np.nan_to_num(columns.get("se", np.maximum(abs(self.theta), 1)), nan=1)
-        tiny = (scale > 0) & (scale < 1e-3) & self._scientific
+        se = columns.get("se", np.ones(len(self.theta)))
+        tiny = (se > 0) & (se < _TINY_ERROR) & layout.scientific
         cells = [[titles.get(name, name), *map(partial(cell, name), values, tiny)] for name, values in columns.items()]
-        for i, mark in self._marks() if "se" in columns else ():
-            has_interval = columns["lower"][i] < columns["upper"][i]
-            for number, column in enumerate(cells[1:2] if has_interval else cells[1:]):
-                column[i + 1] = "" if number else mark
+        estimates, *others = cells
+        for place, mark in layout.marks.items():
+            others[0][place + 1] = mark
+            has_interval = columns["lower"][place] < columns["upper"][place]
+            if not has_interval:
+                for column in others[1:]:
+                    column[place + 1] = ""
         if "debiased" in columns:
-            for place in np.flatnonzero(self.left_out):
-                cells[0][place + 1] = "left out"
+            for place in np.flatnonzero(self.left_out).tolist():
+                estimates[place + 1] = "left out"
         return [["parameter", *map(printable, self.names)], *cells]
 
 
+def taken_as_zero(result: Estimates) -> np.ndarray:
+    """A mask of the terms that a lasso left out of a fit that was not debiased. Its covariance takes them as known."""
+    return np.logical_and(result.left_out, not result.errors.is_debiased)
+
+
+class Text(str):
+    """A string that shows as itself at a prompt or in a notebook, without quotes or escapes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 def with_notes(lines: Sequence[str], notes: Sequence[str]) -> Text:
-    return Text("\n".join([*lines, *[""] * bool(notes), *(f"Note: {printable(note)}" for note in notes)]))
+    """The lines as one text, followed by a blank line and the notes, if there are any."""
+    if notes:
+        lines = [*lines, "", *(f"Note: {printable(note)}" for note in notes)]
+    return Text("\n".join(lines))
 
 
 def cell(column: str, value: float, tiny: bool = False) -> str:
+    """A number as it is written in the column of this name. `tiny` asks for an exponent, as decimals would hide it."""
     if math.isnan(value):
         return "-"
     if column == "p" or column.startswith("p_"):
         return "<0.001" if value < 0.001 else f"{value:.3f}"
     if column == "z":
         return f"{value:z.2f}"
-    return f"{value:.3e}" if tiny or abs(value) >= 1e6 else f"{value:z.4f}"
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    return f"{value:.3e}" if tiny or abs(value) >= _LARGE else f"{value:z.4f}"
 
 
 def aligned(columns: Sequence[Sequence[str]]) -> list[str]:
-    """Lines with the first column set left and the others right."""
+    """The lines of a table, with its first column aligned left and the others right."""
     widths = [max(map(_width, column)) for column in columns]
-    return [
-        "  ".join([name + " " * (widths[0] - _width(name)), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for name, *cells in zip(*columns, strict=True)
-    ]
+    lines = []
+    for name, *cells in zip(*columns, strict=True):
+        padded_name = name + " " * (widths[0] - _width(name))
+        lines.append("  ".join([padded_name, *map(str.rjust, cells, widths[1:])]).rstrip())
+    return lines
 
 
-def interval_centres(result: Estimates) -> np.ndarray:
-    """The estimates that its covariance belongs to. Unlike `debiased` they are never NaN, and need no covariance."""
-    return result.theta + result.errors.shift
-
-
-def taken_as_zero(result: Estimates) -> np.ndarray:
-    """Which terms a lasso left out and the covariance takes as known, as in a saved fit that was not debiased."""
-    return np.logical_and(result.left_out, not result.errors.is_debiased)
-
-
-def has_errors(result: Estimates) -> bool:
-    """Whether the result's standard errors are known already, or are cheap."""
-    return result.errors.ready
-
-
-def heading_of(result: Estimates) -> tuple[str, ...]:
-    """The lines that lead its summary: what it is, its size, and then any details."""
-    return result._heading
-
-
-def columns_of(result: Estimates, level: float, se: bool) -> dict[str, np.ndarray]:
-    """The columns of its table, as `to_frame` has them."""
-    return result._columns(level, se)
-
-
-def has_sections(result: Estimates) -> bool:
-    """Whether its summary comes in parts, and leads with its notes."""
-    return any(result._sections())
-
-
-def with_late_verdict(result: AnyEstimates) -> AnyEstimates:
-    """The result with its Hessian formed, and the status and notes that this gives."""
-    return result._checked()
-
-
-def uncertainty_of(result: Estimates) -> Any:
-    return result.errors
+def _width(text: str) -> int:
+    """The columns that a text takes in a terminal. An accent takes none, and a wide East Asian character takes two."""
+    if text.isascii():
+        return len(text)
+    letters = [letter for letter in text if not unicodedata.combining(letter)]
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in letters)

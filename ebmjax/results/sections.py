@@ -9,32 +9,40 @@ from ..errors import plural
 from ..models import Model
 from .estimates import Section
 
-LONG = 100  # parameters, from which a summary has sections
+LONG = 100  # the number of parameters from which a summary has sections
 
 
 def network_sections(
     model: Model, coding: Coding, theta: np.ndarray, left_out: np.ndarray, selector: str = "The lasso"
 ) -> Iterator[Section]:
-    """The edges from the strongest down, any other terms, and then the fields. The `selector` left terms out."""
+    """A large pairwise model's sections: its edges from the strongest down, any other terms, and then its fields.
+
+    Parameters that the `selector` has `left_out` are only counted. Any other model gets no sections.
+    """
     places = model.definition.places
     if places is None or model.size < LONG or places.tied_couplings or places.tied_fields:
         return
-    tables = places.edges.reshape(len(places.pairs), places.edges.shape[1] ** 2)
-    kept = tables[~left_out[tables[:, 0]]]
-    kept = kept[np.argsort(-np.sum(theta[kept] ** 2 * (kept >= 0), axis=1), kind="stable")]
-    dropped = f"{selector} left out the other {plural(len(tables) - len(kept), 'edge')}."
-    yield Section("Edges, from the strongest down", kept.ravel(), dropped * (len(kept) < len(tables)))
+    edges = places.edges.reshape(len(places.pairs), places.edges.shape[1] ** 2)  # a row of indices into θ for each
+    kept = edges[~left_out[edges[:, 0]]]
+    squared_norms = np.sum(np.where(kept >= 0, theta[kept] ** 2, 0), axis=1)
+    kept = kept[np.argsort(-squared_norms, kind="stable")]
+    yield Section(
+        "Edges, from the strongest down", kept.ravel(), _left_out_footer(selector, len(edges) - len(kept), "edge")
+    )
 
     others = np.arange(model.definition.layout.groups()["couplings"].stop, model.size)
     if others.size:
-        dropped = f"{selector} left out the other {plural(left_out[others].sum(), 'parameter')}."
         title = "Covariates" if model.conditional else "Other terms"
-        yield Section(title, others[~left_out[others]], dropped * bool(left_out[others].any()))
+        yield Section(title, others[~left_out[others]], _left_out_footer(selector, left_out[others].sum(), "parameter"))
 
-    fields = places.fields
-    if fields.shape[1] == 1:
-        yield Section("Fields", fields.ravel())
+    if places.fields.shape[1] == 1:
+        yield Section("Fields", places.fields.ravel())
         return
-    levels = {tuple(map(str, own[places.held :])) for own in coding.values()}
+    distinct_levels = {tuple(map(str, levels[places.held :])) for levels in coding.values()}
     by_state = [f"state {state}" for state in range(places.held, max(model.sizes))]
-    yield Section("Fields, by level", fields, labels=(list(coding), levels.pop() if len(levels) == 1 else by_state))
+    column_labels = distinct_levels.pop() if len(distinct_levels) == 1 else by_state
+    yield Section("Fields, by level", places.fields, labels=(list(coding), column_labels))
+
+
+def _left_out_footer(selector: str, count: int, noun: str) -> str:
+    return f"{selector} left out the other {plural(count, noun)}." if count else ""

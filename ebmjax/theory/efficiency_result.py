@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import printable
 from ..fitting import Fit
-from ..results.estimates import Result, aligned, has_errors, with_notes
+from ..results.estimates import Result, aligned, with_notes
 from .comparison import Comparison
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Efficiency(Result):
         columns = [["parameter", *map(printable, self.names)]]
         for label, fit in fits.items():
             cells = [f"{estimate:z.3f}" for estimate in fit.theta]
-            if has_errors(fit):
+            if fit.errors.ready:
                 cells = [f"{cell} ({error:.3f})" for cell, error in zip(cells, fit.se, strict=True)]
             columns.append([printable(label), *cells])
         return ["Estimates (standard errors)", "", *aligned(columns), ""]

@@ -20,7 +20,6 @@ from ..fitting.procedure import Procedure
 from ..fitting.refitting.on_device import fit_tables
 from ..inference.choice import FEW_ROWS
 from ..models.model import Model
-from ..results.estimates import with_late_verdict
 from .covariance.asymptotic import asymptotics_in
 from .populations.distributions import Population
 
@@ -114,9 +113,7 @@ def _fit_each(model: Model, tables: Rows, method: Estimator | Procedure, init: A
         rows = np.repeat(np.arange(len(table.weight)), table.weight.astype(int))
         y = None if table.data.y is None else table.data.y[rows]
         with collected_warnings():
-            result = with_late_verdict(
-                fit(model, table.data.x[rows], method, y=y, devices=1, progress=False, **keywords)
-            )
+            result = fit(model, table.data.x[rows], method, y=y, devices=1, progress=False, **keywords).checked()
             if result.converged:
                 return TableFits(result.theta, result.se, result.conf_int(settings.level), Status.CONVERGED)
         unknown = result.theta * np.nan

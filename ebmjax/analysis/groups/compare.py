@@ -17,7 +17,6 @@ from ...io import read_table
 from ...keywords import Keyword
 from ...models import Model
 from ...notes import Topic, about
-from ...results.estimates import has_errors, heading_of
 from ...runtime.host import on_host
 from ...runtime.progress import Progress
 from ...sampling.query import check_counts
@@ -105,7 +104,7 @@ def compare_groups(
         p=findings.p,
         se=findings.se,
         notes=(*warnings, *notes, *_notes_of_fits(fits), *findings.notes),
-        _heading=_heading(fits, grouping, "Wald tests" if test == "wald" else f"{permutations:,} permutations"),
+        heading=_heading(fits, grouping, "Wald tests" if test == "wald" else f"{permutations:,} permutations"),
     )
 
 
@@ -165,7 +164,7 @@ def _prefers_permutations(pooled: Fit, recipe: Recipe, tables: dict[str, Table])
         return True
     fewest_units = min(independent_units(table)[0] for table in tables.values())
     is_small = fewest_units < _UNITS_PER_PARAMETER * recipe.problem.free.sum()
-    is_quick = recipe.method.traits.is_one_minimum and not recipe.options.stochastic and has_errors(pooled)
+    is_quick = recipe.method.traits.is_one_minimum and not recipe.options.stochastic and pooled.errors.ready
     return bool(is_small and is_quick)
 
 
@@ -178,7 +177,7 @@ def _notes_of_fits(fits: dict[str, Fit]) -> list[str]:
 
 
 def _heading(fits: dict[str, Fit], grouping: Grouping, method: str) -> tuple[str, ...]:
-    title_line, _, *details = heading_of(next(iter(fits.values())))
+    title_line, _, *details = next(iter(fits.values())).heading
     model_and_estimator = title_line.rpartition(": ")[0]  # without that one fit's status
     if grouping.is_paired:
         method += ", paired"

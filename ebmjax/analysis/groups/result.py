@@ -42,7 +42,7 @@ class GroupComparison(Result):
     p: np.ndarray
     se: np.ndarray
     notes: tuple[str, ...]
-    _heading: tuple[str, ...]
+    heading: tuple[str, ...]
 
     def __getitem__(self, label: Any) -> Fit:
         if label not in self.fits:
@@ -50,7 +50,7 @@ class GroupComparison(Result):
         return self.fits[label]
 
     def __repr__(self) -> str:
-        return f"<GroupComparison: {printable(self._heading[0])}>"
+        return f"<GroupComparison: {printable(self.heading[0])}>"
 
     @property
     def coding(self) -> Coding:
@@ -79,7 +79,7 @@ class GroupComparison(Result):
         A long summary leads with its notes, and lists only the edges that some group has, in order of their p-values.
         `full` lists every term.
         """
-        heading = list(map(printable, self._heading))
+        heading = list(map(printable, self.heading))
         shown_notes = self.notes if notes else ()
         overall = aligned(list(zip(*overall_rows(self), strict=True)))
         if full or not has_long_summary(self):

@@ -10,7 +10,7 @@ from ...fitting import Estimates, Fit
 from ...inference.known import Known
 from ...notes import Topic, about
 from ...pandas_labels import in_order, is_pandas
-from ...results.estimates import heading_of, taken_as_zero
+from ...results.estimates import taken_as_zero
 from ...results.parameter_names import places
 from ...runtime.memory import check_memory
 
@@ -49,8 +49,8 @@ def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
     return Estimates(
         theta=matrix @ fit.theta,
         notes=tuple(notes),
-        _names=tuple(names),
-        _heading=("Contrasts", *heading_of(fit)[:2]),
+        names=tuple(names),
+        heading=("Contrasts", *fit.heading[:2]),
         errors=errors,
     )
 

@@ -10,7 +10,6 @@ import numpy as np
 from ...errors import InputError, listing
 from ...fitting import Estimates, Fit
 from ...models.tracing.calling import call_detached
-from ...results.estimates import heading_of, interval_centres
 from ...runtime.precision import precision, working_dtype
 from .contrasts import caveats, check_estimates, contrast_errors, named_places
 
@@ -30,7 +29,7 @@ def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = Fal
     check_estimates(fit, "delta")
     names, of_theta = flat_statistic(fit, function, by_name)
     with precision(working_dtype(None)):
-        centre = jnp.asarray(interval_centres(fit))
+        centre = jnp.asarray(fit.theta + fit.errors.shift)
         try:
             value = np.asarray(call_detached(of_theta, jnp.asarray(fit.theta)), float)
             debiased = np.asarray(call_detached(of_theta, centre), float)
@@ -51,8 +50,8 @@ def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = Fal
             f"No standard error for {listing(np.array(names)[lacks_error])}: it depends on parameters that have none, "
             "or its gradient is zero or not finite. A bootstrap may serve."
         )
-    heading = ("By the delta method", *heading_of(fit)[:2])
-    return Estimates(theta=value, notes=tuple(notes), _names=tuple(names), _heading=heading, errors=errors)
+    heading = ("By the delta method", *fit.heading[:2])
+    return Estimates(theta=value, notes=tuple(notes), names=tuple(names), heading=heading, errors=errors)
 
 
 def flat_statistic(fit: Estimates, function: Any, by_name: bool) -> tuple[list[str], Callable[[Any], Any]]:

@@ -8,7 +8,6 @@ import numpy as np
 from ...errors import InputError, listing
 from ...fitting import Estimates
 from ...pandas_labels import has_labels, in_order, is_pandas, without_labels
-from ...results.estimates import interval_centres
 from .contrasts import caveats, check_estimates, contrast_errors, contrast_matrix, contrast_name
 from .joint import HypothesisTest, joint_test
 
@@ -37,7 +36,7 @@ def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
     is_numeric = np.asarray(value).dtype.kind in "iuf"
     if np.size(value) not in (1, len(matrix)) or not is_numeric or not np.isfinite(value).all():
         raise InputError(f"value must be one finite number, or one for each of the {len(matrix)} restrictions.")
-    differences = matrix @ interval_centres(fit) - np.ravel(value)
+    differences = matrix @ (fit.theta + fit.errors.shift) - np.ravel(value)
     independent = _independent_rows(matrix, differences)
     errors = contrast_errors(fit, matrix[independent])
     rows_without_errors = matrix[independent[np.isnan(errors.variances)]]

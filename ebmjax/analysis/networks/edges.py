@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...fitting import Fit
-from ...results.estimates import columns_of, has_errors
 from ..hypothesis_tests.joint import joint_test
 from ..hypothesis_tests.multiple_testing import CORRECTIONS, adjust
 from .weights import answer_shares, edge_names, edge_weights, is_signed, pairwise
@@ -34,10 +33,10 @@ def edges(fit: Fit, level: float = 0.95, *, se: bool | None = None, standardised
     shares = answer_shares(fit, standardised)
     places = model.definition.places.edges
     weight = edge_weights(model, fit.theta, shares)
-    if not (has_errors(fit) if se is None else se):
+    if not (fit.errors.ready if se is None else se):
         return _edge_frame(fit, weight=weight)
     if is_signed(model):
-        columns = columns_of(fit, level, True)
+        columns = fit.to_dict(level)
         names = [name for name in ("debiased", "se", "lower", "upper") if name in columns]
         scaled = {name: edge_weights(model, columns[name], shares) for name in names}
         return _edge_frame(fit, weight=weight, **scaled, p=columns["p"][places[:, 0, 0]])

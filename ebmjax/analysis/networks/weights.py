@@ -6,7 +6,6 @@ import numpy as np
 
 from ...errors import InputError
 from ...fitting import Fit
-from ...fitting.result import frequencies_of
 from ...keywords import Keyword
 from ...models.builtin.pairwise import Pairwise
 from ...notes import Note, Remedy
@@ -36,7 +35,7 @@ def answer_shares(fit: Fit, standardised: bool | None) -> np.ndarray | None:
     """Each column's share of each state, [D, max q], by which edges are standardised. It is None unless they are."""
     if not standardised:
         return None
-    frequencies = frequencies_of(fit)
+    frequencies = fit.frequencies
     if frequencies is None:
         raise InputError(
             "Standardising needs the columns' frequencies, and this fit holds none. Fit a table of ten rows or more, "

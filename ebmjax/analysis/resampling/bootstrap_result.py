@@ -11,7 +11,7 @@ from ...fitting.refitting.refitter import Refits
 from ...inference.known import Known
 from ...inference.reference import Reference
 from ...latent import LatentFit
-from ...results.estimates import Section, check_level, read_only
+from ...results.estimates import Layout, Section, check_level, read_only
 from ...results.sections import network_sections
 from ..networks.weights import pairwise
 from .percentiles import Percentiles, denoised_norms
@@ -106,14 +106,15 @@ class Bootstrap(Estimates):
         """The bootstrap of another statistic, from the same resamples and without refitting."""
         return summarise(self.fit, self._resamples, as_statistic(self.fit, statistic, by_name, standardised, groups))
 
-    def _columns(self, level: float, se: bool) -> dict[str, np.ndarray]:
-        columns = {name: values for name, values in super()._columns(level, se).items() if name not in ("z", "p")}
+    def to_dict(self, level: float = 0.95, *, se: bool = True) -> dict[str, np.ndarray]:
+        columns = {name: values for name, values in super().to_dict(level, se=se).items() if name not in ("z", "p")}
         if se and (self.nonzero < 1).any():
             columns["nonzero"] = self.nonzero
         return columns
 
-    def _marks(self) -> Any:
-        return ()
+    def layout(self, se: bool) -> Layout:
+        """An error of 0 is no sign of a fixed parameter here, so nothing is marked."""
+        return Layout(tuple(self._sections()), {})
 
     def _sections(self) -> Iterator[Section]:
         if self.names == self.fit.names and isinstance(self.fit, Fit):
@@ -157,8 +158,8 @@ def summarise(fit: Fit | LatentFit, resamples: Resamples, statistic: Statistic) 
         notes=tuple(notes),
         fit=fit,
         subject=subject,
-        _names=tuple(statistic.names),
-        _heading=(f"{title}: {resamples.heading}",),
+        names=tuple(statistic.names),
+        heading=(f"{title}: {resamples.heading}",),
         errors=errors,
         _resamples=resamples,
         _percentiles=Percentiles(interval_draws, resamples.df, denoised),

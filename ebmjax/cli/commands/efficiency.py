@@ -70,7 +70,6 @@ def run(
 
 
 def _record(result: Any) -> dict[str, Any]:
-    from ...results.estimates import has_errors
     from ...theory.efficiency_result import converged_fits, efficiency_rows
 
     rows = efficiency_rows(result)
@@ -82,7 +81,7 @@ def _record(result: Any) -> dict[str, Any]:
         columns = {
             "name": result.names,
             "estimate": fit.theta if fit else unknown,
-            "se": fit.se if fit and has_errors(fit) else unknown,
+            "se": fit.se if fit and fit.errors.ready else unknown,
             "efficiency": comparison.efficiency if comparison else unknown,
         }
         row["parameters"] = rows_of(columns)

@@ -1,7 +1,7 @@
 """`ebmjax fit`. Its helpers take the command's `arguments` as a mapping by name."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -13,6 +13,9 @@ from ..fit_output import Files, show_fit, show_groups
 from ..flags import flag_of
 from ..options import option
 from ..output import UNTRUSTWORTHY, check_outputs
+
+if TYPE_CHECKING:
+    from ...fitting.fit_errors import FitErrors
 
 _NO_ERRORS_UNASKED = "With this many parameters, standard errors are computed only with --se."
 _CHOSEN_ERRORS_ONLY = "There are too many parameters for all standard errors. For chosen ones, use --errors."
@@ -231,7 +234,6 @@ def _fit_one(
     """Fit the whole table, show the fit, and return it."""
     from ...api import fit
     from ...data.plausibility import suggesting_transposition
-    from ...results.estimates import uncertainty_of, with_late_verdict
 
     se = arguments["se"]
     with suggesting_transposition(table):
@@ -239,9 +241,9 @@ def _fit_one(
     notes = []
     if se is None:
         se = result.model.size <= limits().printed_error_parameters
-        if not se and not arguments["errors"] and (size := uncertainty_of(result).hessian_size):
+        if not se and not arguments["errors"] and (size := cast("FitErrors", result.errors).hessian_size):
             notes.append(_NO_ERRORS_UNASKED if size <= limits().covariance_parameters else _CHOSEN_ERRORS_ONLY)
-    result = with_late_verdict(result) if se else result
+    result = result.checked() if se else result
     show_fit(result, arguments, se, notes, files, view)
     return result
 

@@ -193,12 +193,11 @@ def _show(result: Any, table: Any, arguments: Mapping[str, Any]) -> None:
     from ...io.writing import write_csv
     from ...latent import Selection
     from ...latent.results import latent_kind
-    from ...results.estimates import with_late_verdict
 
     view = View(full=arguments.get("full", False))
     best: Any = result.best if isinstance(result, Selection) else result
     se = bool(best.starts) and len(best.theta) <= _MOST_PARAMETERS_WITH_ERRORS  # Moments alone give no errors.
-    fit = with_late_verdict(best) if se else best
+    fit = best.checked() if se else best
     summary = fit.summary(se=se, notes=False, full=view.full)
     printout = Printout([summary], _record(fit, fit.se if se else [math.nan] * len(fit.theta)), list(fit.notes))
     with printout.printed_at_end(arguments["as_json"]):
