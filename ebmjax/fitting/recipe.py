@@ -49,7 +49,7 @@ class Recipe:
         return type(None), ()
 
     def on(self, table: Table) -> "Recipe":
-        """The same recipe for another table."""
+        """This recipe, with another table in place of its own."""
         return replace(self, problem=replace(self.problem, table=table))
 
     def refitter(self, fit: Fit, purpose: str) -> Refitter:
@@ -140,7 +140,7 @@ class Recipe:
         return result, warnings
 
     def _recorded_settings(self, minimum: Minimum, errors: FitErrors) -> dict[str, Any]:
-        """The result's `settings`."""
+        """How the fit was made, as `Fit.settings` reports it."""
         problem = self.problem
         max_steps = self.options.max_steps
         settings = {

@@ -186,7 +186,7 @@ class Solver:
         )
 
     def _status(self, point: Point, proposal: Proposal, decrement: Array, runaway: Array, is_stuck: Array) -> Array:
-        """The stopping rules."""
+        """The number of the `Status` that the stopping rules give this point."""
         scale = self.scale
         logit_change = scale.max_logit_change(proposal.direction)
         is_settled = (decrement < self.tol) & (logit_change < self.settled)
