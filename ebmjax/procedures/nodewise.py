@@ -22,31 +22,35 @@ from ..fitting.parameters import points_near
 from ..fitting.problem import Problem
 from ..fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ..fitting.unidentified import unidentified_directions
+from ..keywords import Keyword
 from ..models.untied import Untied
-from ..notes import Note, Topic
+from ..notes import Note, Remedy, Topic
 from ..runtime.programs import program
 
 _MOST_COPIES = 2**22  # sites × parameters, for a model that is not a dense pairwise one
-_START_NEARER = "Start from a joint fit, as in init=ebm.fit(model, data), or use pl."
+_MOST_CHECKED_COPIES = 2000  # of which the identifiability is checked
+_START_FROM_JOINT_FIT = Remedy("Start from a joint fit, by giving it as {}, or use pl.", Keyword("init"))
 
 
-def uses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The sites and parameters, in order, for which the site's conditional depends on the parameter."""
-    model, d = problem.model, len(problem.model.sizes)
+def site_parameter_pairs(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted pairs in which a site's conditional depends on a parameter, as two arrays of indices."""
+    model = problem.model
+    d = len(model.sizes)
     if model.definition.regressions is not None:
         place, coefficient = model.definition.regressions.design
-        return np.divmod(np.unique((np.arange(d)[:, None, None] * model.size + place)[coefficient != 0]), model.size)
+        pair_numbers = np.arange(d)[:, None, None] * model.size + place
+        return np.divmod(np.unique(pair_numbers[coefficient != 0]), model.size)
     if d * model.size > _MOST_COPIES:
         raise InputError(
             f"There are {d * model.size:,} site–parameter pairs to search, and the limit for nodewise and for EBIC is "
             "2^22. Use pl, and cv to select."
         )
-    used = _dependence(problem, problem.theta)
+    used = _dependence_mask(problem, problem.theta)
     used[0] |= ~used.any(axis=0)  # a parameter that nothing uses keeps one copy, and is then found singular
     return np.nonzero(used)  # type: ignore[return-value]
 
 
-def _dependence(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def _dependence_mask(problem: Problem, theta: np.ndarray) -> np.ndarray:
     """A mask [D, P] of the sites' dependence on the parameters near θ, as the table's summed gradients show it."""
     m = Criterion(problem.model, NAMED["pl"])
     rows = problem.in_memory("For this model, nodewise or EBIC").rows.sample.packed(problem.rows.capacity)
@@ -56,19 +60,19 @@ def _dependence(problem: Problem, theta: np.ndarray) -> np.ndarray:
 
 
 def _check_dependence(problem: Problem, untied: Untied, mean: np.ndarray) -> None:
-    """A site of a nonlinear energy may depend on a parameter at the estimate, and have got no copy at the start."""
-    lacking = _dependence(problem, mean) & problem.free
+    """Refuse a nonlinear energy's estimate if a site depends there on a parameter of which it was given no copy."""
+    lacking = _dependence_mask(problem, mean) & problem.free
     lacking[untied.site, untied.source] = False
     if lacking.any():
         names = listing(np.array(problem.model.names)[lacking.any(axis=0)])
         raise InputError(
             f"Some sites depend on {names} at the estimate but not near the start, so nodewise left that out of their "
-            f"regressions. {_START_NEARER}"
+            f"regressions. {_START_FROM_JOINT_FIT}"
         )
 
 
 def _check_agreement(problem: Problem, copies: np.ndarray, matrix: Any, mean: np.ndarray) -> None:
-    """Copies of a nonlinear energy's parameter may end at b and −b, with a valley between them."""
+    """Refuse a nonlinear energy's estimate if copies lie at different maxima, such as b and −b, with a dip between."""
     objective = problem.objective(NAMED["pl"])
     groups = np.split(copies[matrix.indices], matrix.indptr[1:-1])
     groups = [group if group.size else np.array([value]) for group, value in zip(groups, mean, strict=True)]
@@ -80,17 +84,20 @@ def _check_agreement(problem: Problem, copies: np.ndarray, matrix: Any, mean: np
         if between > max(ends) + problem.table.observation_weight:
             name = problem.model.names[np.argmax(abs(one - other) * problem.scale.logit_scale)]
             raise InputError(
-                f"The sites' estimates of {name} lie at different maxima, so their mean is no estimate. {_START_NEARER}"
+                f"The sites' estimates of {name} lie at different maxima, so their mean is no estimate. "
+                f"{_START_FROM_JOINT_FIT}"
             )
 
 
 @program
 def _site_gradients(m: Criterion, theta: Array, rows: Any) -> Array:
-    def one(site: Array) -> Array:
+    """The gradient of each site's term of the criterion, summed over the rows, [D, P]."""
+
+    def of_site(site: Array) -> Array:
         weights = jnp.broadcast_to(site, (len(rows.weight), len(site)))
         return total_and_gradient(m, theta, rows._replace(data=rows.data._replace(weights=weights)))[1]
 
-    return jax.lax.map(one, jnp.eye(len(m.model.sizes), dtype=theta.dtype))
+    return jax.lax.map(of_site, jnp.eye(len(m.model.sizes), dtype=theta.dtype))
 
 
 def _unidentified_copies(untied: Problem) -> np.ndarray:
@@ -111,8 +118,11 @@ def _unidentified_copies(untied: Problem) -> np.ndarray:
 
 
 def _check_each_site(untied: Problem) -> None:
-    """A penalty would settle what a site cannot identify, each site in its own way, and the average would be wrong."""
-    if untied.model.size > 2000 or _unidentified_copies(untied).any():
+    """Refuse a penalised fit unless each site identifies its own copies.
+
+    Otherwise the penalty would settle them, in a different way for each site, and their average would be wrong.
+    """
+    if untied.model.size > _MOST_CHECKED_COPIES or _unidentified_copies(untied).any():
         raise InputError(
             "In this model a site may not identify its own copies of the parameters, so their average under a penalty "
             "could be wrong. Use pl."
@@ -120,41 +130,43 @@ def _check_each_site(untied: Problem) -> None:
 
 
 def without_advice_to_marginalize(table: Table) -> Table:
-    """With advice on partial rows that a nodewise fit can follow."""
-    remedy = (
-        "A nodewise fit cannot use partial rows. A joint one can: give --estimator pl --missing marginalize "
-        "(pl in place of nodewise, and missing='marginalize')."
+    """The table, with a remedy for its dropped rows that does not ask a nodewise fit to sum out missing cells."""
+    remedy = Remedy(
+        "A nodewise fit cannot use partial rows. A joint one can: give {} and {}.",
+        Keyword("estimator", "pl"),
+        Keyword("missing", "marginalize"),
     )
 
-    def reworded(note: str) -> str:
+    def with_remedy(note: str) -> str:
         if isinstance(note, Note) and note.topic is Topic.DROPPED_ROWS and note.remedy:
             return Note(note.finding, remedy, topic=note.topic)
         return note
 
-    notes = tuple(map(reworded, table.notes))
+    notes = tuple(map(with_remedy, table.notes))
     return table if notes == table.notes else replace(table, notes=notes)
 
 
 def untie(problem: Problem) -> Problem:
-    """The problem of the untied model. A parameter's penalties are shared among its copies."""
+    """The problem in which each site has its own copy of every parameter that it uses. Copies share the penalties."""
     if not problem.model.definition.is_identifiable:
         raise InputError("nodewise averages each site's estimates, which means nothing for hidden units. Use pl.")
     if problem.table.has_gaps:
         raise InputError(
-            "nodewise has no joint distribution over which to sum missing cells. Use --estimator pl (estimator='pl'), "
-            "or --missing drop (missing='drop')."
+            f"nodewise has no joint distribution over which to sum missing cells. Use {Keyword('estimator', 'pl')}, "
+            f"or {Keyword('missing', 'drop')}."
         )
-    site, source = uses(problem)
+    site, source = site_parameter_pairs(problem)
     copies = {name: getattr(problem, name)[source] for name in ("theta", "given", "free")}
-    for name in ("ridge", "l1"):
-        copies[name] = None if (s := getattr(problem, name)) is None else (s / np.bincount(source))[source]
+    copy_count = np.bincount(source)
+    copies["ridge"] = (problem.ridge / copy_count)[source]
+    copies["l1"] = None if problem.l1 is None else (problem.l1 / copy_count)[source]
     untied = replace(problem, model=Untied(problem.model, site, source, problem.theta), **copies)
     if not untied.free_unpenalised[untied.free].all() and not problem.model.definition.is_sitewise:
         _check_each_site(untied)
     return untied
 
 
-def averaging(source: np.ndarray, kept: Any = True) -> Any:
+def averaging_matrix(source: np.ndarray, kept: Any = True) -> Any:
     """The sparse matrix that averages each parameter's copies, with those that are not `kept` as zero."""
     from scipy.sparse import csr_array
 
@@ -163,15 +175,15 @@ def averaging(source: np.ndarray, kept: Any = True) -> Any:
     return matrix
 
 
-def averaged(problem: Problem, untied: Problem, outcome: Estimate, matrix: Any) -> Estimate:
-    """The untied problem's outcome, for the parameters of this one."""
-    theta = np.where(problem.free, matrix @ outcome.minimum.theta, problem.theta)
-    if outcome.diagnosis.status == Status.CONVERGED and not problem.has_linear_model:
+def averaged_estimate(problem: Problem, untied: Problem, estimate: Estimate, matrix: Any) -> Estimate:
+    """The `untied` problem's estimate as one of the tied `problem`. The `matrix` averages the copies."""
+    theta = np.where(problem.free, matrix @ estimate.minimum.theta, problem.theta)
+    if estimate.diagnosis.status == Status.CONVERGED and not problem.has_linear_model:
         assert isinstance(untied.model, Untied)
         _check_dependence(problem, untied.model, theta)
-        _check_agreement(problem, outcome.minimum.theta, matrix, theta)
-    sandwich = replace(outcome.covariance, linear=matrix)
-    return outcome._replace(minimum=outcome.minimum._replace(theta=theta), covariance=sandwich)
+        _check_agreement(problem, estimate.minimum.theta, matrix, theta)
+    sandwich = replace(estimate.covariance, linear=matrix)
+    return estimate._replace(minimum=estimate.minimum._replace(theta=theta), covariance=sandwich)
 
 
 @dataclass(frozen=True)
@@ -185,7 +197,7 @@ class Nodewise(Procedure):
         return Traits({"estimator": self.name}, takes_partial_rows=False, is_one_minimum=True)
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
-        untied = untie(problem)  # which refuses what cannot be untied, before any fit
+        untied = untie(problem)  # this refuses a model that cannot be untied, before any fit
         if not problem.has_linear_model:
             # From a joint estimate, all the sites climb the same maximum.
             joint = Maximise(NAMED["pl"]).run(problem, options, loop)
@@ -193,5 +205,5 @@ class Nodewise(Procedure):
                 problem = problem.starting_at(joint.minimum.theta)
                 untied = untie(problem)
         assert isinstance(untied.model, Untied)
-        outcome = Maximise(NAMED["pl"]).run(untied, options, loop)
-        return averaged(problem, untied, outcome, averaging(untied.model.source))
+        estimate = Maximise(NAMED["pl"]).run(untied, options, loop)
+        return averaged_estimate(problem, untied, estimate, averaging_matrix(untied.model.source))

@@ -3,11 +3,17 @@
 Most are an Ising model of two sites under another parameterisation, so the log odds ratio and Woolf's error are exact.
 """
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import ebmjax as ebm
+from ebmjax.estimators.estimator import NAMED
+from ebmjax.fitting.procedure import Maximise
+from ebmjax.procedures.lasso.penalised import Penalised
+from ebmjax.procedures.nodewise import averaged_estimate, averaging_matrix, untie
 
 CELLS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 ALIKE, UNLIKE = np.array([40, 10, 10, 40]), np.array([10, 40, 40, 10])
@@ -92,13 +98,20 @@ def test_nodewise_keeps_its_sites_at_one_maximum():
 
 
 @pytest.mark.slow
-def test_copies_at_different_maxima_are_refused_and_the_advice_works(monkeypatch):
+def test_copies_at_different_maxima_are_refused_and_the_advice_works():
     model = two_sites(jnp.square, 0.5)
     options = {"counts": ALIKE, "l1": {"b": 0.01}}
-    with monkeypatch.context() as patch:
-        patch.setattr("ebmjax.procedures.lasso.penalised.Sparse.start", np.array([0, 1.0, 0, -1.0]))
-        with pytest.raises(ebm.InputError, match="estimates of b lie at different maxima"):
-            ebm.fit(model, CELLS, "nodewise", **options)
+
+    class FromOppositeSigns(Penalised):
+        """No `init` can give a parameter's copies different starts."""
+
+        def run(self, problem, options, loop):
+            untied = replace(untie(problem), theta=np.array([0, 1.0, 0, -1.0]), given=np.ones(4, bool), l1=None)
+            copies = Maximise(NAMED["pl"]).run(untied, options, loop)
+            return averaged_estimate(problem, untied, copies, averaging_matrix(untied.model.source))
+
+    with pytest.raises(ebm.InputError, match="estimates of b lie at different maxima"):
+        ebm.fit(model, CELLS, FromOppositeSigns("nodewise"), **options)
     result = ebm.fit(model, CELLS, "nodewise", init=ebm.fit(model, CELLS, counts=ALIKE), **options)
     assert result.theta[2] ** 2 == pytest.approx(LOG_ODDS_RATIO, abs=0.02)
 

@@ -3,16 +3,20 @@
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import softmax
 
 import ebmjax as ebm
 from ebmjax.engine.loops import HostLoop
+from ebmjax.engine.rows import Rows
 from ebmjax.engine.status import Status
 from ebmjax.fitting.options import Options
 from ebmjax.inference.resampling_schemes import with_replacement
-from ebmjax.procedures.lasso.penalised import Sparse
+from ebmjax.procedures.lasso.problem import LassoProblem
+from ebmjax.procedures.lasso.regressions import site_expansion
+from ebmjax.procedures.lasso.solution import solve_lasso
 from ebmjax.runtime.precision import precision
 
 SIZES = [2, 2, 2, 5, 3]
@@ -38,6 +42,26 @@ def backend(request):
         jax.clear_caches()
         yield
     jax.clear_caches()
+
+
+@pytest.mark.parametrize("site", [0, 3, 4])
+def test_the_hand_written_derivatives_are_those_of_the_log_likelihood(site):
+    rng = np.random.default_rng(1)
+    predictors = np.column_stack([answers(20), rng.normal(size=20)])
+    weight = rng.exponential(size=20)
+    field_count = max(SIZES) - 1
+    theta = rng.normal(0, 0.5, field_count + predictors.shape[1])
+
+    def loss(theta):
+        fields = jnp.append(0, theta[: SIZES[site] - 1])
+        logits = fields + jnp.outer(predictors @ theta[field_count:], np.arange(SIZES[site]))
+        return -weight @ jax.nn.log_softmax(logits)[np.arange(20), predictors[:, site].astype(int)]
+
+    with precision(np.dtype(float)):
+        by_hand = jax.jit(site_expansion)(Rows(predictors, weight, weight), site, SIZES[site] - 1, theta)
+        expected = jax.jit(lambda theta: (loss(theta), jax.grad(loss)(theta), jax.hessian(loss)(theta)))(theta)
+    for actual, wanted in zip(by_hand, expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-10, atol=1e-12)
 
 
 def worst_violation(x, counts, copies, strength, ridge):
@@ -76,16 +100,16 @@ def test_each_regression_meets_its_optimality_conditions(backend, dtype, case):
     problem = ebm.fit(MODEL, x, ebm.Lasso("nodewise", select=None), l1=1e6, l2=l2, dtype=dtype).recipe.problem
     problem = replace(problem, table=problem.table.recounted(counts))
     with precision(problem.dtype):
-        sparse = Sparse(problem, None, HostLoop())
-        assert sparse.regressions
+        lasso = LassoProblem(problem, None, HostLoop())
+        assert lasso.regressions
         sizes = []
         for fraction in (0.1, 0.01, 0.0001):
-            strength = sparse.penalised * fraction * counts.sum()
-            found = sparse.solve(strength, sparse.start, Options(None, None, None, False))
-            assert found.status == Status.CONVERGED
-            violation = worst_violation(x, counts, found.theta, strength, sparse.problem.ridge)
+            strength = lasso.penalised * fraction * counts.sum()
+            minimum = solve_lasso(lasso, strength, lasso.start, Options(None, None, None, False))
+            assert minimum.status == Status.CONVERGED
+            violation = worst_violation(x, counts, minimum.theta, strength, lasso.problem.ridge)
             assert violation < counts.sum() * (1e-7 if dtype == "float64" else 2e-5)
-            sizes.append(np.count_nonzero(found.theta))
+            sizes.append(np.count_nonzero(minimum.theta))
     assert sizes[0] < sizes[-1]
 
 
@@ -103,8 +127,7 @@ def test_newton_steps_and_gradient_steps_select_the_same_network(monkeypatch, se
     x = answers(400)
     newton = ebm.fit(MODEL, x, lasso, **options)
     set_limits(regression_parameters=0)
-    tolerance = Sparse.tolerance
-    monkeypatch.setattr(Sparse, "tolerance", lambda self, tight: tolerance(self, tight=True))  # an exact reference
+    monkeypatch.setattr("ebmjax.procedures.lasso.problem.LOOSE_TOL", 1e-7)  # an exact reference
     gradient = ebm.fit(MODEL, x, lasso, **options)
     assert 0 < newton.left_out.sum() < 10
     assert newton.left_out.tolist() == gradient.left_out.tolist()

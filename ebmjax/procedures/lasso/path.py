@@ -1,6 +1,6 @@
-"""What a search over penalties tried."""
+"""The record of a lasso path, and the penalty that was chosen along it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,11 +9,14 @@ from ...results.estimates import Result
 if TYPE_CHECKING:
     import pandas as pd
 
+# The attributes of a `Path` that a saved file holds as arrays.
 ARRAYS = ("fractions", "largest", "scores", "sizes", "chosen", "theta")
 
 
 class Path(Result):
-    """Lasso fits at L falling penalties. A joint fit has one block, and a nodewise fit one for each site.
+    """Lasso fits at L falling penalties.
+
+    Each of B blocks chooses its own penalty. A joint fit has one block, and a nodewise fit has one for each site.
 
     Attributes:
         criterion: `ebic`, `cv` or `cv-1se`.
@@ -42,3 +45,11 @@ class Path(Result):
         step, block = np.nonzero(np.isfinite(self.scores))
         columns = {"fraction": self.fractions[step], "score": self.scores[step, block], "size": self.sizes[step, block]}
         return pd.DataFrame({"step": step, "block": block, **columns, "chosen": step == self.chosen[block]})
+
+
+class Choice(NamedTuple):
+    """The chosen `strength` of each parameter's penalty [P], a `start` for the fit there, and the `path` if any."""
+
+    strength: np.ndarray
+    start: np.ndarray
+    path: Path | None = None

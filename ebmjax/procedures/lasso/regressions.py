@@ -21,38 +21,38 @@ from ...engine.solvers.proximal import Descent
 from ...engine.solvers.proximal_newton import Expansion, LassoMinimum, Penalties, in_turn_on_cpu, proximal_newton
 from ...fitting.problem import Problem
 from ...limits import limits
+from ...models.untied import Untied
 from ...runtime.devices import batch_split
 from ...runtime.threads import one_blas_thread
-from ..nodewise import Untied
 
-_MOST_SLOPES_PER_FIELD = 32
+_MOST_SLOPES_PER_FIELD = 32  # with more, the Hessian costs more than the gradient steps that it saves
 
 
 def has_small_regressions(problem: Problem) -> bool:
-    """Whether the sites of this tied problem are regressions of that form, and small enough for Newton's method."""
+    """Whether the sites of this tied problem are such regressions, and small enough for Newton's method."""
     model = problem.model
-    if model.definition.places is None or problem.is_bulk or problem.mesh is not None:
+    places = model.definition.places
+    if problem.is_bulk or problem.mesh is not None or model.definition.regressions is None:
         return False
-    suitable = (
-        model.definition.places.scored
-        and not model.definition.places.tied_couplings
-        and model.definition.regressions is not None
-    )
+    if places is None or not places.scored or places.tied_couplings:
+        return False
     slopes = len(model.sizes) + len(getattr(model.params, "weights", [[]])[0])
     fields = max(model.sizes) - 1
-    return suitable and fields + slopes <= limits().regression_parameters and slopes <= _MOST_SLOPES_PER_FIELD * fields
+    return fields + slopes <= limits().regression_parameters and slopes <= _MOST_SLOPES_PER_FIELD * fields
 
 
-def batch_size(problem: Problem, mesh: Mesh | None) -> int:
+def tables_per_batch(problem: Problem, mesh: Mesh | None) -> int:
     """How many tables of this problem's shape to solve at once. Together they share the host's work on a path."""
-    most_cells, most_tables = (2**18, 24) if jax.default_backend() == "cpu" else (2**22, 128)
+    is_cpu = jax.default_backend() == "cpu"
+    most_cells = 2**18 if is_cpu else 2**22
+    most_tables = 24 if is_cpu else 128
     cells = problem.rows.capacity * sum(q - 1 for q in problem.model.sizes)
     on_each_device = int(np.clip(most_cells // cells, 1, most_tables))
     return on_each_device * (1 if mesh is None else mesh.size)
 
 
 class Regressions:
-    """The regressions of one untied model on at most `batch_size` tables. A `mesh` shares out the tables."""
+    """The regressions of one untied model on at most `tables_per_batch` tables. A `mesh` shares out the tables."""
 
     def __init__(self, problems: Sequence[Problem], mesh: Mesh | None) -> None:
         first = problems[0]
@@ -61,15 +61,15 @@ class Regressions:
         # Each regression takes every state's field, and the slopes of state 1. These arrays are [D, S + D].
         place, coefficient = (np.hstack([a[:, :, 0], a[:, 0, 1:]]) for a in first.model.definition.regressions.design)
         self._place = place  # in the untied model's θ
-        self._real = coefficient != 0  # whether the model has the parameter
-        self._order = np.flatnonzero(self._real)[np.argsort(place[self._real])]  # from the regressions back to θ
+        self._exists = coefficient != 0  # whether the model has the parameter
+        self._order = np.flatnonzero(self._exists)[np.argsort(place[self._exists])]  # from the regressions back to θ
         self._tables = len(problems)
-        # An idle place costs a CPU almost nothing, so there a fit and its resamples share one program.
+        # An empty place in a batch costs a CPU almost nothing, so there a fit and its resamples share one program.
         alone = len(problems) == 1 and mesh is None and jax.default_backend() != "cpu"
-        self._capacity = 1 if alone else batch_size(first, mesh)
+        self._capacity = 1 if alone else tables_per_batch(first, mesh)
         highest = first.cast(first.model.sizes) - 1
-        ridge = first.cast(first.ridge[place] * self._real)
-        self._sites = jax.device_put((highest, ridge, first.free[place] & self._real))
+        ridge = first.cast(first.ridge[place] * self._exists)
+        self._sites = jax.device_put((highest, ridge, first.free[place] & self._exists))
         self._rows = jax.device_put(jax.tree.map(self._padded, _stacked(problems)))
         self._solve = batch_split(_solve_tables, mesh)
 
@@ -90,22 +90,22 @@ class Regressions:
     ) -> Descent:
         """Solve the `running` regressions, and give the others a loss of 0. Each array lists the tables in turn."""
         tables = self._tables
-        parameters = [a.reshape(tables, -1)[:, self._place] * self._real for a in (strength, theta)]
+        parameters = [a.reshape(tables, -1)[:, self._place] * self._exists for a in (strength, theta)]
         blocks = [a.reshape(tables, -1) for a in (running, tol)]
         batch = (self._rows, *map(self._padded, parameters + blocks))
         with one_blas_thread():
-            found = self._solve((*self._sites, np.int32(max_steps)), batch)
-            found = LassoMinimum._make(np.asarray(a)[:tables].reshape(tables, -1) for a in found)
+            minima = self._solve((*self._sites, np.int32(max_steps)), batch)
+            minima = LassoMinimum._make(np.asarray(a)[:tables].reshape(tables, -1) for a in minima)
         unused: Any = np.zeros(0)  # only gradient steps have lengths and past values
         return Descent(
-            theta=found.theta[:, self._order].ravel(),
-            gradient=found.gradient[:, self._order].ravel(),
-            loss=found.loss.ravel(),
+            theta=minima.theta[:, self._order].ravel(),
+            gradient=minima.gradient[:, self._order].ravel(),
+            loss=minima.loss.ravel(),
             length=unused,
-            decrement=found.decrement.ravel(),
-            running=found.running.ravel(),
+            decrement=minima.decrement.ravel(),
+            running=minima.running.ravel(),
             values=unused,
-            steps=found.steps.max(initial=0),
+            steps=minima.steps.max(initial=0),
         )
 
 
@@ -121,16 +121,17 @@ def _stacked(problems: Sequence[Problem]) -> Rows:
     return jax.tree.map(lambda *arrays: np.stack(arrays), *tables)
 
 
-def _expansion(rows: Rows, site: Array, highest: Array, theta: Array) -> Expansion:
-    """Expand minus the log-likelihood of one site, whose states are 0 to `highest`. θ is its fields, then its slopes.
+def site_expansion(rows: Rows, site: Array, highest: Array, theta: Array) -> Expansion:
+    """The value, gradient and Hessian of minus one site's log-likelihood. Its states are 0 to `highest`.
 
-    Mapped over the sites, its sums over rows become matrix products with features that all sites share.
+    θ holds the site's fields and then its slopes. The derivatives are written by hand so that, mapped over the sites,
+    the sums over rows become matrix products with features that all the sites share. A test compares them with JAX's.
     """
-    length, sites = rows.data.shape
-    count = len(theta) - sites
+    length, predictors = rows.data.shape
+    count = len(theta) - predictors  # of the fields
     states = np.arange(count + 1, dtype=theta.dtype)[:, None]
     fields = jnp.where(states <= highest, jnp.pad(theta[:count], (1, 0))[:, None], -jnp.inf)
-    site_pairs = np.triu_indices(sites)
+    predictor_pairs = np.triu_indices(predictors)
     state_pairs = np.triu_indices(count + 1, 1)
 
     def kernel(chunk: Rows) -> tuple[Array, ...]:
@@ -144,23 +145,22 @@ def _expansion(rows: Rows, site: Array, highest: Array, theta: Array) -> Expansi
         p = odds / total
         seen = states == x[site]
         deviation = states - sum(states * p)
-        return (
-            (jnp.log(total) - sum(jnp.where(seen, logits, 0))) @ weight,
-            (p - seen)[1:] @ weight,
-            x @ (weight * sum(p * (states - x[site]))),
-            (p[state_pairs[0]] * p[state_pairs[1]]) @ weight,
-            (weight * p * deviation)[1:] @ x.T,
-            (x[site_pairs[0]] * x[site_pairs[1]]) @ (weight * sum(p * deviation**2)),
-        )
+        loss = (jnp.log(total) - sum(jnp.where(seen, logits, 0))) @ weight
+        field_gradient = (p - seen)[1:] @ weight
+        slope_gradient = x @ (weight * sum(p * (states - x[site])))
+        products = (p[state_pairs[0]] * p[state_pairs[1]]) @ weight
+        mixed_hessian = (weight * p * deviation)[1:] @ x.T
+        slope_hessian = (x[predictor_pairs[0]] * x[predictor_pairs[1]]) @ (weight * sum(p * deviation**2))
+        return loss, field_gradient, slope_gradient, products, mixed_hessian, slope_hessian
 
     # A CPU skips the chunks that are all padding, and keeps one in its cache.
     size = int(np.clip(length // 8, 64, 256)) if jax.default_backend() == "cpu" else 4096
-    loss, by_fields, by_slopes, products, across, among_slopes = rows.reduce(kernel, chunk=size)
+    loss, field_gradient, slope_gradient, products, mixed_hessian, slope_hessian = rows.reduce(kernel, chunk=size)
     # As a sum over the other states, p(1 − p) keeps its digits when p is near 1.
     products = _symmetric(products, state_pairs)
-    among_fields = (jnp.diag(products.sum(axis=1)) - products)[1:, 1:]
-    hessian = jnp.block([[among_fields, across], [across.T, _symmetric(among_slopes, site_pairs)]])
-    return Expansion(loss, jnp.concatenate([by_fields, by_slopes]), hessian)
+    field_hessian = (jnp.diag(products.sum(axis=1)) - products)[1:, 1:]
+    hessian = jnp.block([[field_hessian, mixed_hessian], [mixed_hessian.T, _symmetric(slope_hessian, predictor_pairs)]])
+    return Expansion(loss, jnp.concatenate([field_gradient, slope_gradient]), hessian)
 
 
 def _symmetric(entries: Array, pairs: tuple[np.ndarray, ...]) -> Array:
@@ -181,13 +181,16 @@ def _max_logit_change(ranges: Array, highest: Array, step: Array) -> Array:
 
 
 def _solve_tables(highest: Array, ridge: Array, free: Array, max_steps: Array, tables: Any) -> LassoMinimum:
-    """`tables` holds the rows [T, N, …], the strengths and starts [T, D, P], and `running` and `tol` [T, D]."""
+    """Solve the regression of each of D sites in each of T tables.
+
+    `tables` holds the rows [T, N, …], the strengths and starts [T, D, P], and `running` and `tol` [T, D].
+    """
 
     def solve_table(rows: Rows, strength: Array, *start: Array) -> LassoMinimum:
         ranges = jnp.stack([rows.data.min(axis=0), rows.data.max(axis=0)]).astype(highest.dtype)
 
         def solve_site(site: Array, penalties: Penalties, theta: Array, running: Array, tol: Array) -> LassoMinimum:
-            expand = partial(_expansion, rows, site, highest[site])
+            expand = partial(site_expansion, rows, site, highest[site])
             max_logit_change = partial(_max_logit_change, ranges, highest[site])
             return proximal_newton(expand, max_logit_change, penalties, theta, running, tol, max_steps)
 
