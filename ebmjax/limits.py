@@ -52,6 +52,8 @@ class Limits:
     block_bytes: int = 2**22
     # The most rows in a chunk of a sum. The memory that a chunk takes usually sets a lower bound.
     chunk_rows: int = 2**30
+    # Compiled programs are dropped once this share of the memory maps that Linux allows a process is in use.
+    memory_map_share: float = 0.5
     # With fewer neighbors of a row than this, compiling a derived shortcut takes longer than it saves.
     shortcut_neighbors: int = 20
     # A dense product takes about as long as colours do when each site has D·q over this many neighbors.

@@ -48,7 +48,7 @@ def host_loop(recipe: Recipe, checkpoint: PathLike | None, progress: bool | None
     """
     processes = Processes.of(recipe.problem.mesh)
     with processes.watched(), ExitStack() as stack:
-        must_agree = processes.size > 1 and not recipe.problem.is_bulk
+        must_agree = processes.size > 1 and not recipe.problem.is_streamed
         if must_agree and len(set(processes.gather(_digest(recipe)))) > 1:
             raise InputError(
                 "The processes have different tables or settings. If each has its own rows, pass "

@@ -74,13 +74,13 @@ class Problem(Parameters):
         return TableRows(self.model, self.table, self.dtype, self.mesh, self.grouped)
 
     @property
-    def is_bulk(self) -> bool:
+    def is_streamed(self) -> bool:
         """Whether the table is too large to be held in memory, and so is streamed."""
         return isinstance(self.table, StreamedTable)
 
     def in_memory(self, purpose: str) -> "Problem":
         """The problem on one device, for work that reads single rows. An error begins with the `purpose`."""
-        if self.is_bulk:
+        if self.is_streamed:
             raise InputError(
                 f"{purpose} needs the table in memory, and this one is streamed. Fit it, or a part of it, without "
                 f"{Keyword.call('stream')}: read_table(…) loads it."

@@ -77,7 +77,7 @@ class Fit(Estimates, FittedModel):
         if self.recipe is None:
             return None
         problem = self.recipe.problem
-        if problem.is_bulk or len(problem.table.x) < _FEWEST_ROWS:
+        if problem.is_streamed or len(problem.table.x) < _FEWEST_ROWS:
             return None
         return Frequencies.of_table(problem.table, max(self.model.sizes))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 
 from ..errors import InputError
+from ..limits import limits
 
 # Address space that work takes beyond its arrays: a share for the compiler's copies, and some for new threads.
 _ADDRESS_FACTOR = 1.5
@@ -21,10 +22,10 @@ _ASSUMED_CAPACITY = 2**36
 @cache
 def host_capacity() -> int:
     """The host's memory in bytes: the least of the machine's, its control groups' and this process's limits."""
-    limits = [*cgroup_limits(), *_process_limits().values()]
+    bounds = [*cgroup_limits(), *_process_limits().values()]
     with suppress(AttributeError, ValueError):  # Windows has no sysconf
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return min((limit for limit in limits if limit > 0), default=_ASSUMED_CAPACITY)
+        bounds.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    return min((limit for limit in bounds if limit > 0), default=_ASSUMED_CAPACITY)
 
 
 def cgroup_limits(membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")) -> list[int]:
@@ -33,7 +34,7 @@ def cgroup_limits(membership: Path = Path("/proc/self/cgroup"), mount: Path = Pa
         lines = membership.read_text().splitlines()
     except OSError:
         return []
-    limits = []
+    bounds = []
     for line in lines:
         _, controllers, path = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -43,8 +44,8 @@ def cgroup_limits(membership: Path = Path("/proc/self/cgroup"), mount: Path = Pa
         group = Path(path.lstrip("/"))
         for folder in (group, *group.parents):
             with suppress(OSError, ValueError):  # a container hides the outer groups, and `max` is no limit
-                limits.append(int((mount / controllers / folder / name).read_text()))
-    return limits
+                bounds.append(int((mount / controllers / folder / name).read_text()))
+    return bounds
 
 
 def _process_limits() -> dict[str, int]:
@@ -54,8 +55,8 @@ def _process_limits() -> dict[str, int]:
     except ImportError:  # Windows
         return {}
     kinds = {"VmSize": resource.RLIMIT_AS, "VmData": resource.RLIMIT_DATA}
-    limits = {name: resource.getrlimit(kind)[0] for name, kind in kinds.items()}
-    return {name: limit for name, limit in limits.items() if limit != resource.RLIM_INFINITY}
+    bounds = {name: resource.getrlimit(kind)[0] for name, kind in kinds.items()}
+    return {name: limit for name, limit in bounds.items() if limit != resource.RLIM_INFINITY}
 
 
 def free_address_space() -> float:
@@ -98,13 +99,13 @@ def check_memory(needed: float, what: str, remedy: str) -> None:
 
 
 def release_programs() -> None:
-    """Drop JAX's compiled programs once half of the memory maps that Linux allows a process are in use.
+    """Drop JAX's compiled programs once too many of the memory maps that Linux allows a process are in use.
 
     Each program holds some maps, and a loop over new energies or shapes would otherwise end in a crash.
     """
     with suppress(OSError, ValueError):
         maps_in_use = Path("/proc/self/maps").read_bytes().count(b"\n")
-        if 2 * maps_in_use > _most_maps():
+        if maps_in_use > limits().memory_map_share * _most_maps():
             jax.clear_caches()
 
 

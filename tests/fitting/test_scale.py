@@ -194,11 +194,11 @@ def test_a_contrast_that_the_data_leave_open_has_no_error(set_limits):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-def test_programs_are_released_before_the_memory_maps_run_out(monkeypatch):
+def test_programs_are_released_before_the_memory_maps_run_out(monkeypatch, set_limits):
     cleared = []
     monkeypatch.setattr(memory.jax, "clear_caches", lambda: cleared.append(True))
-    for most, count in [(10**9, 0), (10, 1)]:
-        monkeypatch.setattr(memory, "_most_maps", lambda most=most: most)
+    for share, count in [(1, 0), (1e-6, 1)]:
+        set_limits(memory_map_share=share)
         ebm.fit("ising", X)
         assert len(cleared) == count
 

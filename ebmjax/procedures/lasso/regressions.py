@@ -32,7 +32,7 @@ def has_small_regressions(problem: Problem) -> bool:
     """Whether the sites of this tied problem are such regressions, and small enough for Newton's method."""
     model = problem.model
     places = model.definition.places
-    if problem.is_bulk or problem.mesh is not None or model.definition.regressions is None:
+    if problem.is_streamed or problem.mesh is not None or model.definition.regressions is None:
         return False
     if places is None or not places.scored or places.tied_couplings:
         return False

@@ -57,7 +57,7 @@ def check_slopes_at_zero(fits: WarmStartedFits) -> None:
         return np.isfinite(descent.gradient) & (abs(descent.gradient) > negligible)
 
     is_stuck = lasso.penalised & ~has_slope(fits.current)
-    if is_stuck.any() and not lasso.problem.is_bulk:
+    if is_stuck.any() and not lasso.problem.is_streamed:
         # A slope may be zero only because the table is in exact balance, so try random weights too.
         counts = table.counts * np.random.default_rng(0).exponential(size=len(table.counts))
         is_stuck &= ~has_slope(WarmStartedFits(lasso.reweighted(merged_weights(table, counts))).current)
