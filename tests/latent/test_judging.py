@@ -37,7 +37,7 @@ def test_the_table_over_k(choice):
     assert row.entropy == pytest.approx(1 + COUNTS @ (p * np.log(p)).sum(axis=1) / 216 / np.log(2))
     assert row.adjusted_bic == pytest.approx(2 * 504.4677 + 9 * np.log(218 / 24), abs=1e-3)
     assert row.smallest == choice[2].shares[1]
-    assert "edge of the range" in choice.notes[0] and "-k 1..4" in choice.summary()
+    assert "edge of the range" in choice.notes[0] and "k=range(1, 5)" in choice.summary()
     second = p.argmax(axis=1) == 1
     expected = [COUNTS[second].sum() / 216, *np.average(p[second], axis=0, weights=COUNTS[second])]
     np.testing.assert_allclose(choice[2].classification_table().loc["class 1"], expected)
@@ -50,7 +50,7 @@ def test_g2_and_the_bivariate_residuals(choice):
     first_two = [own.reshape(4, 4).sum(axis=1) for own in (COUNTS, expected)]
     assert check.residual_table().loc["x0", "x1"] == pytest.approx(chisquare(*first_two).statistic, rel=1e-4)
     failed = ebm.check_fit(choice[1])
-    assert not failed.passed and failed.p < 1e-6 and "-k 2" in failed.faults[0]
+    assert not failed.passed and failed.p < 1e-6 and "k=2" in failed.faults[0]
 
 
 def test_g2_has_no_p_value_where_it_would_not_hold():
