@@ -16,7 +16,7 @@ from ..io.container import Container, check_shapes, damage_reported
 from ..models import BUILT_IN, Model
 from ..models.copies import frozen_model, labelled, with_parameters
 from ..notes import saved_notes
-from ..procedures.lasso.path import ARRAYS, Path
+from ..results.lasso_path import ARRAYS, Path
 
 # The relative and absolute tolerance between a model's energies and the saved ones, which may come from float32.
 _ENERGY_TOLERANCE = 1e-4

@@ -28,15 +28,15 @@ class Debiasing(Protocol):
 
     @property
     def ready(self) -> bool:
-        """Whether its errors are known already, or are cheap."""
+        """Whether the second fit's errors are known already, or are cheap."""
 
     @property
     def start(self) -> FittedProblem:
-        """Its problem, at the lasso's estimate."""
+        """The problem without the lasso, at the lasso's estimate."""
 
     @property
     def meat(self) -> Meat:
-        """A meat of the kind that its sandwich will have."""
+        """A meat of the kind that the second fit's sandwich will have."""
 
     @property
     def result(self) -> tuple[Sandwich[FittedProblem], Diagnosis]:

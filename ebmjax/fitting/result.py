@@ -17,8 +17,8 @@ from ..models import BUILT_IN, Model
 from ..models.copies import frozen_model
 from ..models.energy import Energy
 from ..notes import Topic, about, not_about, notes_to_save
-from ..procedures.lasso.path import ARRAYS, Path
 from ..results.estimates import Estimates, Layout, read_only
+from ..results.lasso_path import ARRAYS, Path
 from ..results.sections import network_sections
 from ..runtime.precision import precision, working_dtype
 from .fit_errors import ConvertedErrors, FitErrors

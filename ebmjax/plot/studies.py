@@ -14,7 +14,7 @@ from ..fitting.result import follows_a_lasso
 from ..io.writing import PathLike
 from ..keywords import Keyword
 from ..models.builtin.pairwise import Pairwise
-from ..procedures.lasso.path import Path
+from ..results.lasso_path import Path
 from .canvas import NEGATIVE, NEUTRAL, POSITIVE, canvas, label
 
 if TYPE_CHECKING:

@@ -270,7 +270,7 @@ def aligned(columns: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(_width, column)) for column in columns]
     lines = []
     for name, *cells in zip(*columns, strict=True):
-        padded_name = name + " " * (widths[0] - _width(name))
+        padded_name = name.ljust(len(name) + widths[0] - _width(name))
         lines.append("  ".join([padded_name, *map(str.rjust, cells, widths[1:])]).rstrip())
     return lines
 

@@ -19,11 +19,11 @@ from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ...keywords import Keyword
 from ...notes import Note, Topic
+from ...results.lasso_path import Choice
 from ..nodewise import Nodewise, averaged_estimate, averaging_matrix
 from ..registry import as_procedure
 from ..sml.procedure import SML
 from .debiased import NewtonDebiasing
-from .path import Choice
 from .problem import LassoProblem, mean_of_copies
 from .regressions import has_small_regressions, tables_per_batch
 from .solution import active_set_estimate, solve_lasso

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ...results.lasso_path import Choice, Path
 from .criteria import PathCriterion
-from .path import Choice, Path
 from .problem import LassoProblem, mean_of_copies
 from .warm_starts import WarmStartedFits
 

@@ -13,8 +13,8 @@ from ...fitting.problem import Problem
 from ...fitting.procedure import Traits
 from ...keywords import Keyword
 from ...notes import Note, Remedy
+from ...results.lasso_path import Choice
 from .criteria import EBIC, CrossValidation, PathCriterion
-from .path import Choice
 from .penalised import Penalised
 from .problem import LassoProblem
 from .search import search_path

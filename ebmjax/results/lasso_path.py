@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ...results.estimates import Result
+from .estimates import Result
 
 if TYPE_CHECKING:
     import pandas as pd
