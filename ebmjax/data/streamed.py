@@ -56,7 +56,7 @@ class StreamedTable(Table):
             )
 
     @cached_property
-    def has_gaps(self) -> bool:
+    def has_missing_cells(self) -> bool:
         return False
 
     @property

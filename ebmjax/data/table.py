@@ -61,7 +61,7 @@ class Table:
         return np.arange(len(self.x)) if self.kept is None else self.kept
 
     @cached_property
-    def has_gaps(self) -> bool:
+    def has_missing_cells(self) -> bool:
         """True if some cells are missing and must be summed out."""
         return not self.ignoring and bool(self.x.min() < 0)
 
@@ -94,7 +94,7 @@ class Table:
         is_binary = max(self.coding.sizes) == 2 and self.x.min() >= 0
         x = np.packbits(self.x, axis=1) if is_binary else self.x
         first_rows, patterns = distinct_rows(x) if self.y is None else distinct_rows(x, self.y)
-        if not self.has_gaps:
+        if not self.has_missing_cells:
             return first_rows, patterns
         order = np.argsort((self.x[first_rows] < 0).sum(axis=1), kind="stable")
         return first_rows[order], np.argsort(order)[patterns]
@@ -115,7 +115,7 @@ class Table:
     def imputed_sample(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
         """Rows as `merged` gives them, but in memory and with no cell to sum out. They serve starts and scales."""
         x, y, weight, squared_weight = self.merged()
-        return imputed(x) if self.has_gaps else x, y, weight, squared_weight
+        return imputed(x) if self.has_missing_cells else x, y, weight, squared_weight
 
     def lacks(self, cells: Sequence[tuple[Sequence[int], Sequence[int]]]) -> np.ndarray:
         """For each pair (sites, states) that no row of `imputed_sample` has, True if no row of the table has it.

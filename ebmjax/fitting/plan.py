@@ -50,7 +50,7 @@ class Task(NamedTuple):
         free_count: how many parameters are free. Only minibatches need it.
         is_linear: whether the energy is linear in θ and no missing cells are summed out. One basis then serves every θ.
         has_one_optimum: whether the objective is known to be strictly convex, so that the data cannot be separated.
-        has_gaps: whether missing cells are summed out.
+        has_missing_cells: whether missing cells are summed out.
         has_newton_basis: whether the preconditioner comes from nearly the true Hessian.
         is_traced: whether the plan runs under `device_loop`, where no host can change the basis or diagnose the end.
         is_refit: whether this is one of many small fits that start near their optima, such as a resample's.
@@ -65,7 +65,7 @@ class Task(NamedTuple):
     free_count: int = 0
     is_linear: bool = True
     has_one_optimum: bool = False
-    has_gaps: bool = False
+    has_missing_cells: bool = False
     has_newton_basis: bool = False
     is_traced: bool = False
     is_refit: bool = False
@@ -83,7 +83,7 @@ class Task(NamedTuple):
             free_count=int(np.count_nonzero(problem.free)),
             is_linear=problem.is_linear,
             has_one_optimum=problem.has_one_optimum(objective.m),
-            has_gaps=problem.table.has_gaps,
+            has_missing_cells=problem.table.has_missing_cells,
         )
 
     @property
@@ -151,7 +151,7 @@ def _is_cheap(task: Task) -> bool:
     if hessian_work <= limits().cheap_hessian_work:
         return True
     # With missing cells, L-BFGS gets a nearly exact basis from the filled table, and needs few gradients.
-    return not task.has_gaps and hessian_work <= _GRADIENTS_PER_HESSIAN * gradient_work
+    return not task.has_missing_cells and hessian_work <= _GRADIENTS_PER_HESSIAN * gradient_work
 
 
 def _repays_traced_lbfgs(task: Task) -> bool:

@@ -112,7 +112,7 @@ class Problem(Parameters):
         of_hessian = size**3 / 6 / PRODUCT_SPEEDUP  # This is the Cholesky factor's.
         for part in objective.rows.parts():
             cost = gradient_cost(objective.m, self.cast(self.theta), part)
-            count = part.row_count() if self.table.has_gaps else self.rows.capacity
+            count = part.row_count() if self.table.has_missing_cells else self.rows.capacity
             missing_sites = part.shapes().data.missing_sites
             of_gradient += cost.total(count)
             of_hessian += hessian_work(objective.m, cost, count, 0 if missing_sites is None else missing_sites.shape[1])
@@ -173,7 +173,7 @@ class Problem(Parameters):
     @property
     def is_linear(self) -> bool:
         """True if the energy is linear in θ and no missing cells are summed out."""
-        return not self.table.has_gaps and self.has_linear_model
+        return not self.table.has_missing_cells and self.has_linear_model
 
     def has_one_optimum(self, m: Any) -> bool:
         """Whether the row function is a concave criterion, which a ridge on every free parameter makes strictly so."""
@@ -184,7 +184,7 @@ class Problem(Parameters):
     def empty_cells(self) -> list[EmptyCell]:
         """The table's empty cells that send parameters to infinity, because none of those is fixed or penalised."""
         free_unpenalised = self.free_unpenalised
-        if self.table.has_gaps or not free_unpenalised.any():
+        if self.table.has_missing_cells or not free_unpenalised.any():
             return []
         sample = self.rows.sample_on_device if prepares_on_device(self.model) else self.rows.sample
         with one_blas_thread(numpy_only=True), precision(self.dtype):

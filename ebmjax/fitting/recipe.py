@@ -160,7 +160,7 @@ class Recipe:
 
     def _missing_note(self) -> list[str]:
         """The note on what the estimate assumes about missing cells, if any are summed out."""
-        if not self.problem.table.has_gaps:
+        if not self.problem.table.has_missing_cells:
             return []
         return [_AT_RANDOM if self.method.traits.is_likelihood else _COMPLETELY_AT_RANDOM]
 

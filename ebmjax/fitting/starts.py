@@ -85,7 +85,7 @@ def _default_start(problem: Problem, estimator: Estimator, options: Options, loo
     if start.plan[0].solver.forms_hessian:
         return start
     ends_with_newton = start.plan[-1].solver.forms_hessian
-    if ends_with_newton and problem.table.has_gaps and not problem.is_streamed:
+    if ends_with_newton and problem.table.has_missing_cells and not problem.is_streamed:
         return _from_filled_table(start, options, loop) or start
     if not (is_named(estimator) and problem.empty_cells):
         return start

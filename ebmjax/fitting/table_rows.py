@@ -42,7 +42,7 @@ class TableRows:
     @property
     def capacity(self) -> int:
         """A bound on the distinct rows that depends on the table's shape alone, and so fixes the compiled shapes."""
-        if self.model.conditional or self.table.has_gaps:
+        if self.model.conditional or self.table.has_missing_cells:
             return self.table.length
         return min(self.table.length, math.prod(self.model.sizes[:64]))  # No table has 2^64 rows.
 
@@ -85,7 +85,7 @@ class TableRows:
     @cached_property
     def sample_on_device(self) -> Rows:
         """The `sample` on the default device. It is the `source` itself where the two have the same rows."""
-        if self.mesh is None and not self._is_streamed and not self.table.has_gaps:
+        if self.mesh is None and not self._is_streamed and not self.table.has_missing_cells:
             return self.source.as_rows()
         with precision(self.dtype):
             return self.sample.packed(steps=_LARGE_MODEL_STEPS)
@@ -96,7 +96,7 @@ class TableRows:
 
     def _source_of(self, rows: Rows) -> Source:
         """The source of the table's distinct rows, whose missing cells are marked again."""
-        if not self.table.has_gaps:
+        if not self.table.has_missing_cells:
             return self._placed(rows, self.capacity)
         is_missing = self.table.x[self.table.unique_rows[0]] < 0
         parts = _parts_by_gaps(rows, is_missing, max(self.model.sizes), self.grouped)

@@ -150,7 +150,7 @@ def untie(problem: Problem) -> Problem:
     """The problem in which each site has its own copy of every parameter that it uses. Copies share the penalties."""
     if not problem.model.definition.is_identifiable:
         raise InputError("nodewise averages each site's estimates, which means nothing for hidden units. Use pl.")
-    if problem.table.has_gaps:
+    if problem.table.has_missing_cells:
         raise InputError(
             f"nodewise has no joint distribution over which to sum missing cells. Use {Keyword('estimator', 'pl')}, "
             f"or {Keyword('missing', 'drop')}."
