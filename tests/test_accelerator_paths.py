@@ -10,7 +10,6 @@ from ebmjax.engine.loops import HostLoop, NoCheckpoint
 from ebmjax.models import regression
 from ebmjax.models.shortcuts.products import indicator_product
 from ebmjax.runtime import programs
-from ebmjax.theory import simulation
 from tests import oracle
 
 X = oracle.draw_ising(5, 600)
@@ -123,8 +122,8 @@ def test_compiler_options_reach_only_an_outermost_program_on_a_gpu(monkeypatch):
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 def test_tables_fitted_together_are_fitted_as_they_are_in_turn(monkeypatch, method):
     results = []
-    for together in (False, True):
-        monkeypatch.setattr(simulation, "_fits_together", lambda together=together: together)
+    for platform in ("cpu", "gpu"):
+        monkeypatch.setattr(jax, "default_backend", lambda platform=platform: platform)
         results.append(
             ebm.simulate(ebm.Ising(3), "pl", [0, -1, 0, 1, 0, 1], 30, datasets=70, method=method, draws=4096)
         )
