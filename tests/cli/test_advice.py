@@ -23,7 +23,8 @@ class Case(NamedTuple):
 
 HMM, CLASSES, ORDINAL = "latent hmm -k 1", "latent classes --starts 3", "fit --model ordinal"
 MAGNET = "sweep --model @magnet.py:model --thetas @two_modes --estimators pl --method gibbs --draws-each 500"
-ANSWER, ROWS = "If that means missing", f"{troubles.ROWS} rows"
+SMALL_RBM = "fit @binary --model rbm --hidden 1 --l2 1 --l2-fields 1 --no-se"
+ROWS = f"{troubles.ROWS} rows"
 CASES = [
     # Levels and columns
     Case("fit @likert", "as on a Likert scale", "--model ordinal", "Ordinal model by pl: converged"),
@@ -91,6 +92,7 @@ CASES = [
     Case(f"{CLASSES} -k 2 @classes_flat --columns q0..q8 [--features age,year]", "own intercept", "--features age"),
     Case(f"{CLASSES} -k 2 @classes_flat --columns q0..q8 [--features age,note]", "the emptiest", "--features age"),
     # Fits that fail, and doubts about those that do not
+    Case(f"{SMALL_RBM} [--select ebic]", "which hidden units never leave", "--l1 0.1"),
     Case("fit @binary [--l2 10]", "if you expect such values", ""),
     Case("fit @binary [--tol -1]", "must be a positive number, not", "--tol 0.001"),
     Case("fit @binary [--max-steps -1]", "must be a whole number, at least 0", "--max-steps 50"),
@@ -211,6 +213,7 @@ ELSEWHERE = {
     "With a penalty, such as": "the case for `Without a penalty the fit to`, whose remedy is the same",
     "A moment estimate has no standard errors": "the case for `since it would be slow`",
     "the model has not equilibrated": "no case: only a long run of sml stalls",
+    "The path would hold over": "no case: it takes over a million parameters",
     "so their states are unclear": "data/test_table.py",
     "The rows look padded": "data/test_answers.py",
     "put yes before no": "data/test_answers.py",
@@ -234,6 +237,9 @@ ELSEWHERE = {
             "shares no parameter name",
             "The processes have different tables",
             "exact moments have none",
+            "The criterion or its gradient is NaN",
+            "has no finite slope to follow",
+            "Start from a joint fit",
             "or too weakly to compute",
         ],
         "no case: they concern a user's own energy, or what only Python can pass",
