@@ -30,6 +30,8 @@ class Limits:
     # A Hessian's cost grows faster with the sites than a gradient's, and slower with the states. Past these sizes of
     # one regression, gradient steps are about as fast or faster.
     regression_parameters: int = 64
+    # A factor on the tolerance of the fits along a lasso path. At 0, they are as exact as the final fit.
+    lasso_path_tolerance: float = 1
     # How many checks of `sml` by fresh chains may fail because the chains did not mix.
     sml_checks: int = 3
     # From this many parameters, an accelerator also computes the start and the preconditioner.

@@ -17,6 +17,7 @@ from ..engine.objective import RowFunction, total_and_gradient, total_hessian
 from ..engine.rows import Rows, Source
 from ..engine.scores import meat
 from ..models import Model
+from ..runtime.programs import program
 from .marginal import observed_energy
 from .row import Row
 
@@ -40,7 +41,14 @@ def sampled_likelihood(
     first, distinct_number = distinct_rows(draws)
     weights = np.bincount(distinct_number, np.exp(tilts))
     shares = (weights / weights.sum()).astype(theta.dtype)
-    return SharedDraws(model, Rows(Row(draws[first]), shares, shares).packed(len(draws))), rows
+    distinct_draws = Rows(Row(draws[first]), shares, shares).packed(len(draws))
+    return SharedDraws(model, distinct_draws, _moments(model, theta, distinct_draws)), rows
+
+
+@program
+def _moments(model: Model, theta: Array, draws: Rows) -> Array:
+    """The draws' weighted mean of −∇E, [P]."""
+    return total_and_gradient(Partial(minus_energy, model), theta, draws)[1]
 
 
 def _with_own_draws(model: Model, theta: Array, row_and_draws: tuple[Row, Array, Array]) -> Array:
@@ -64,10 +72,10 @@ class SharedDraws:
 
     model: Model = field(metadata={"static": True})
     draws: Rows
+    moments: Array  # μ at θ₀. It is kept, since every chunk of rows would otherwise sum all the draws again.
 
     def prepare(self, theta: Array) -> tuple[Array, Array]:
-        mean = total_and_gradient(Partial(minus_energy, self.model), lax.stop_gradient(theta), self.draws)[1]
-        return theta, mean @ theta
+        return theta, self.moments @ theta
 
     def __call__(self, shared: tuple[Array, Array], row: Any) -> Array:
         return minus_energy(self.model, shared[0], row) - shared[1]

@@ -123,11 +123,10 @@ def test_each_regression_meets_its_optimality_conditions(backend, dtype, case):
     ],
     ids=["plain", "weights and ridge", "fixed and refitted", "cross-validated"],
 )
-def test_newton_steps_and_gradient_steps_select_the_same_network(monkeypatch, set_limits, lasso, options):
+def test_newton_steps_and_gradient_steps_select_the_same_network(set_limits, lasso, options):
     x = answers(400)
     newton = ebm.fit(MODEL, x, lasso, **options)
-    set_limits(regression_parameters=0)
-    monkeypatch.setattr("ebmjax.procedures.lasso.problem.LOOSE_TOL", 1e-7)  # an exact reference
+    set_limits(regression_parameters=0, lasso_path_tolerance=0)  # an exact reference
     gradient = ebm.fit(MODEL, x, lasso, **options)
     assert 0 < newton.left_out.sum() < 10
     assert newton.left_out.tolist() == gradient.left_out.tolist()

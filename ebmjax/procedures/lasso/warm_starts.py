@@ -8,6 +8,7 @@ from ...errors import InputError, listing
 from ...fitting.parameters import points_near
 from ...inference.resampling_schemes import merged_weights
 from ...keywords import Keyword
+from ...limits import limits
 from .problem import LassoProblem
 
 _STEPS_PER_PENALTY = 500
@@ -20,7 +21,7 @@ class WarmStartedFits:
 
     def __init__(self, lasso: LassoProblem) -> None:
         self.lasso = lasso
-        self._usual_tol = lasso.tolerance(tight=False)
+        self._usual_tol = lasso.tolerance(tight=False) * limits().lasso_path_tolerance
         self._least_tol = lasso.tolerance(tight=True)
         strength = _PROHIBITIVE_STRENGTH * lasso.penalised
         self.current = lasso.descend(strength, lasso.start * ~lasso.penalised, self._least_tol, _STEPS_PER_PENALTY)
