@@ -211,7 +211,7 @@ def load(path: "str | os.PathLike[str]", model: "Model | None" = None, *, estima
 
         return restore_contacts(saved)
     if saved.meta["kind"] != "fit":
-        from .latent.loading import restore_latent
+        from .latent.results.loading import restore_latent
 
         return restore_latent(saved)
     from .api.loading import restore_fit

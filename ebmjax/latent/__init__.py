@@ -1,21 +1,21 @@
 """Latent-variable graphical models by moments and likelihoods, after Chaganty and Liang."""
 
-from .builders import bridge, diamond, grid, hmm, mixture, tree
-from .class_fit import ClassFit, ClassRegression
-from .classes import fit_classes
-from .distribution import exact_moments, marginal, random_tables, sample
-from .fitted_models import GraphFit
-from .general import fit_graph
-from .graph import Graph, read_graph
-from .hmm_fit import HMMFit
-from .markov import fit_hmm
+from .em.starts import Start
+from .fitting.fit_classes import fit_classes
+from .fitting.fit_graph import fit_graph
+from .fitting.fit_hmm import fit_hmm
+from .graphs.builders import bridge, diamond, grid, hmm, mixture, tree
+from .graphs.distribution import exact_moments, marginal, random_tables, sample
+from .graphs.graph import Graph, read_graph
+from .inference.ratio_test import RatioTest, likelihood_ratio_test
 from .moments.marginals import HiddenMarginal, hidden_marginal
 from .moments.planning import Plan, plan
 from .moments.views import Decomposition, decompose, rank_test
-from .ratio_test import RatioTest, likelihood_ratio_test
-from .results import LatentFit
-from .selection import Selection
-from .starts import Start
+from .results.base import LatentFit
+from .results.class_fit import ClassFit, ClassRegression
+from .results.graph_fit import GraphFit
+from .results.hmm_fit import HMMFit
+from .results.selection import Selection
 
 __all__ = [
     "ClassFit",

@@ -9,10 +9,10 @@ import numpy as np
 from ..errors import InputError
 from ..io.writing import PathLike
 from ..latent import ClassFit, HMMFit
-from ..latent.class_fit import shown_answers
-from ..latent.classification import class_titles
-from ..latent.hmm_fit import decoded_paths
-from ..latent.recipe import latent_recipe
+from ..latent.inference.recipe import latent_recipe
+from ..latent.results.class_fit import shown_answers
+from ..latent.results.classification import class_titles
+from ..latent.results.hmm_fit import decoded_paths
 from .canvas import canvas, label
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from ..errors import InputError, warn
 from ..fitting import Fit
 from ..io.writing import PathLike, atomic_writer, check_writable
 from ..latent import ClassFit, ClassRegression, HMMFit, Selection
-from ..latent.selection import selection_columns
+from ..latent.results.selection import selection_columns
 from ..version import __version__
 from . import latent, networks, nodes, studies
 from .markup import HEAD, collapsible_table, figure, frame_table, note_list, table, tag

@@ -8,7 +8,7 @@ import pytest
 import ebmjax as ebm
 from benchmarks.calibration import rates, skipped_items
 from ebmjax import latent
-from ebmjax.latent.imputation import completed_sequences
+from ebmjax.latent.results.imputation import completed_sequences
 
 
 @pytest.mark.slow_except("classes_fail-skip")

@@ -8,10 +8,10 @@ import ebmjax as ebm
 from ebmjax import latent
 from ebmjax.engine.rows import Rows
 from ebmjax.engine.status import Status
-from ebmjax.latent.em import EM
-from ebmjax.latent.em_solver import EMSolver, advance
-from ebmjax.latent.likelihoods import ChainLikelihood, Likelihood
-from ebmjax.latent.starts import AtLeast, _on_a_sample, best_of, random_start, start_count
+from ebmjax.latent.em.likelihoods import ChainLikelihood, Likelihood
+from ebmjax.latent.em.runs import EM
+from ebmjax.latent.em.solver import EMSolver, advance
+from ebmjax.latent.em.starts import AtLeast, _on_a_sample, best_of, random_start, start_count
 from ebmjax.runtime.progress import Progress
 
 CLASSES = Likelihood(latent.mixture(3, 2, leaves=8))

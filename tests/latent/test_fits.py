@@ -309,7 +309,7 @@ def test_undirected_errors_equal_plain_numpy():
 
 def test_a_device_without_float64_gives_the_same_classes(gappy, monkeypatch):
     x, weights, exact = gappy
-    monkeypatch.setattr("ebmjax.latent.estimation.working_dtype", lambda _: np.dtype(np.float32))
+    monkeypatch.setattr("ebmjax.latent.fitting.shared_steps.working_dtype", lambda _: np.dtype(np.float32))
     result = latent.fit_classes(x, 2, weights=weights, starts=3)
     assert result.converged and abs((result.theta - exact.theta) / exact.se).max() < 0.02
     np.testing.assert_allclose(result.se, exact.se, rtol=0.01)

@@ -8,7 +8,7 @@ from scipy.stats import chi2, chisquare
 import ebmjax as ebm
 from ebmjax import latent
 from ebmjax.errors import collected_warnings
-from ebmjax.latent.refitter import aligned_labels
+from ebmjax.latent.inference.refitter import aligned_labels
 from tests import oracle
 from tests.latent.test_regression import ITEMS, YES, drawn
 from tests.latent.test_uncertainty import CHAIN, sequences

@@ -10,7 +10,7 @@ import ebmjax as ebm
 from benchmarks.calibration import latent as calibration
 from ebmjax import latent
 from ebmjax.errors import collected_warnings
-from ebmjax.latent.intervals import IntervalBasis
+from ebmjax.latent.inference.intervals import IntervalBasis
 from tests import oracle
 from tests.latent.test_fits import two_classes
 

@@ -11,7 +11,7 @@ from ...fitting.means import remedy
 from ...fitting.recipe import recipe_of
 from ...keywords import Keyword
 from ...latent import ClassFit, LatentFit
-from ...latent.recipe import latent_recipe
+from ...latent.inference.recipe import latent_recipe
 from ...notes import Note, Remedy
 from ...runtime.host import Seed, on_host
 from ...sampling import sample

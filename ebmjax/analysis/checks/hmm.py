@@ -10,9 +10,9 @@ from itertools import pairwise
 import numpy as np
 
 from ...errors import InputError, listing
-from ...latent.imputation import completed_sequences
-from ...latent.likelihoods import sequence_lengths
-from ...latent.recipe import LatentRecipe
+from ...latent.em.likelihoods import sequence_lengths
+from ...latent.inference.recipe import LatentRecipe
+from ...latent.results.imputation import completed_sequences
 from ...sampling.query import check_counts
 from .frequencies import MOST_STATES
 from .result import MISFIT_Z, FitCheck

@@ -10,8 +10,8 @@ from ...data.table import Table, distinct_rows
 from ...errors import listing, printable
 from ...keywords import Keyword
 from ...latent import ClassFit
-from ...latent.imputation import completed_rows
-from ...latent.recipe import LatentRecipe
+from ...latent.inference.recipe import LatentRecipe
+from ...latent.results.imputation import completed_rows
 from ...notes import Note, Remedy
 from ...results.estimates import aligned, cell
 from .frequencies import CHUNK_ROWS, compared_frequencies, representative_rows

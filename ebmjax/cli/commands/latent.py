@@ -192,7 +192,7 @@ def _show(result: Any, table: Any, arguments: Mapping[str, Any]) -> None:
     from ... import plot
     from ...io.writing import write_csv
     from ...latent import Selection
-    from ...latent.results import latent_kind
+    from ...latent.results.base import latent_kind
 
     view = View(full=arguments.get("full", False))
     best: Any = result.best if isinstance(result, Selection) else result
@@ -222,7 +222,7 @@ def _show(result: Any, table: Any, arguments: Mapping[str, Any]) -> None:
 
 def _add_selection(selection: Any, resamples: int | None, seed: int, printout: Printout) -> Any:
     """Put the comparison of the numbers of states first in the printout, with its tests if asked for, and return it."""
-    from ...latent.selection import selection_rows
+    from ...latent.results.selection import selection_rows
 
     printout.texts.insert(0, selection.summary(notes=False))  # This is still printed if the tests fail.
     if resamples:
@@ -241,7 +241,7 @@ def _add_classification(fit: Any, printout: Printout) -> None:
 
 
 def _record(fit: Any, errors: Any) -> dict[str, Any]:
-    from ...latent.results import latent_kind
+    from ...latent.results.base import latent_kind
 
     parameters = {"name": fit.names, "estimate": fit.theta, "se": errors, "boundary": fit.boundary.tolist()}
     return {
@@ -257,7 +257,7 @@ def _record(fit: Any, errors: Any) -> dict[str, Any]:
 
 def _states(fit: Any, table: Any) -> tuple[list[str], Any]:
     """The header and the rows of `--states`. Ids and times come last, after the columns whose places never change."""
-    from ...latent.results import latent_kind
+    from ...latent.results.base import latent_kind
 
     if latent_kind(fit) == "graph":
         frame = fit.predict(table)
@@ -272,7 +272,7 @@ def _hmm_states(fit: Any, table: Any) -> Any:
     """The most probable states, as a DataFrame with a row for each of the table's rows, whether wide or long."""
     import pandas as pd
 
-    from ...latent.hmm_fit import row_identifiers, sequence_cells
+    from ...latent.results.hmm_fit import row_identifiers, sequence_cells
 
     cells = sequence_cells(fit, table)
     paths = fit.predict(table)

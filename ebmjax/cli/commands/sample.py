@@ -32,7 +32,7 @@ def run(
     tempering: Annotated[bool | None, option("Temper the chains. Default: if plain ones do not mix.")] = None,
 ) -> None:
     """Draw rows from a saved fit, and print them as CSV. From a sequence family's, draw sequences as FASTA."""
-    from ...latent.results import latent_kind
+    from ...latent.results.base import latent_kind
 
     fit = lookup.load_fit(saved, model, accepts_family=True)
     chains = parsing.without_none(init=init, tempering=tempering)

@@ -39,8 +39,8 @@ def run(
     file_keywords = parsing.file_keywords(locals())
     from ...fitting.prediction import scores_with_error
     from ...io.files import read_new_rows
-    from ...latent.hmm_fit import sequence_cells
-    from ...latent.results import latent_kind
+    from ...latent.results.base import latent_kind
+    from ...latent.results.hmm_fit import sequence_cells
 
     fit = lookup.load_fit(saved, model)
     latent = latent_kind(fit)

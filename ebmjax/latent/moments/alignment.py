@@ -10,8 +10,8 @@ from itertools import permutations
 import networkx as nx
 import numpy as np
 
-from ..distribution import Tables
-from ..graph import Graph, Key
+from ..graphs.distribution import Tables
+from ..graphs.graph import Graph, Key
 from .planning import MOST_ALIGNED, Plan
 
 _BEAM_CELLS = 2**17  # the candidates at each step of the search, times the number of states

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import networkx as nx
 
-from ..graph import MOST_CELLS, Graph
+from ..graphs.graph import MOST_CELLS, Graph
 
 # A view is an observed variable, or several leaves of one parent that are merged to have enough states.
 View = tuple[str, ...]

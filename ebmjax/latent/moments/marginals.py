@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import InputError, unknown
 from ...results.estimates import Result
-from ..acceleration import accelerated, normalised
+from ..em.acceleration import accelerated, normalised
 from .views import frequencies, stochastic
 
 METHODS = ("composite", "pseudoinverse", "reduced")

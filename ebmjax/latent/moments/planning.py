@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from ...errors import InputError, listing, printable, unknown
 from ...keywords import Keyword
-from ..graph import MOST_CELLS, Graph, Key, as_graph
+from ..graphs.graph import MOST_CELLS, Graph, Key, as_graph
 from .independence import View, ViewFinder
 
 ESTIMATORS = ("auto", "ml", "pl")

@@ -30,10 +30,10 @@ from ...fitting.plan import TIGHT_TOL, Task, choose_plan, default_tol
 from ...models import Potts
 from ...runtime.progress import Progress
 from ...sampling.enumeration import all_states
-from ..distribution import Tables
-from ..elimination import product
-from ..graph import Graph
-from ..parameters import parameters
+from ..em.parameters import parameters
+from ..graphs.distribution import Tables
+from ..graphs.elimination import product
+from ..graphs.graph import Graph
 from .planning import Plan
 from .views import stochastic
 

@@ -9,8 +9,8 @@ import numpy as np
 from ...errors import InputError, listing
 from ...keywords import Keyword
 from ...runtime.progress import Progress
-from ..distribution import ExactMoments, Tables
-from ..graph import Graph, Key
+from ..graphs.distribution import ExactMoments, Tables
+from ..graphs.graph import Graph, Key
 from .alignment import align
 from .counting import Moment, count_moments
 from .independence import View

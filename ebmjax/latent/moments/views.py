@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import InputError
 from ...runtime.host import Seed, on_host
 from ...sampling.query import check_counts
-from ..acceleration import accelerated, normalised
+from ..em.acceleration import accelerated, normalised
 
 RANK_TEST_LEVEL = 0.01  # a p-value above this does not confirm that a table has rank k
 _POWER_STARTS = 20

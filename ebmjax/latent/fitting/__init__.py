@@ -1,0 +1,1 @@
+"""The functions that fit latent classes, hidden Markov models and general graphs to a table."""

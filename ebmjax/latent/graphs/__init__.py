@@ -1,0 +1,1 @@
+"""Graphs of hidden and observed variables, and the distributions that their tables define."""

@@ -1,0 +1,201 @@
+"""A graph with its tables: random ones, draws, exact marginals, and an undirected one as an ordinary model."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import networkx as nx
+import numpy as np
+
+from ... import sampling
+from ...errors import InputError, listing, unknown
+from ...models import Potts
+from ...runtime.host import Seed, as_seed, on_host
+from ...sampling.draws import check_draws
+from ...sampling.query import check_counts
+from .elimination import eliminate, elimination_order, product
+from .graph import Graph, Key, as_graph
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Tables = dict[Key, np.ndarray]
+_MOST_CELLS = 2**27  # in all the tables that one exact marginal builds
+
+
+def checked_tables(graph: Graph, tables: Mapping[Any, Any]) -> Tables:
+    """A user's tables as checked arrays, one for every table of the graph. Of tied tables, the user need give one."""
+    if not isinstance(tables, Mapping):
+        raise InputError(f"tables must map each of {listing(graph._copies)} to an array.")
+    for key in tables.keys() - graph.scopes.keys():
+        raise unknown("table", key, map(str, graph.scopes))
+    result: Tables = {}
+    for owner, copies in graph._copies.items():
+        try:
+            given = [np.asarray(tables[key], float) for key in copies if key in tables]
+        except (TypeError, ValueError):
+            given = []
+        if not given or any(a.shape != graph.shape(owner) or not np.isfinite(a).all() for a in given):
+            raise InputError(
+                f"The table of {owner!r} must be finite numbers of shape {graph.shape(owner)}, with axes "
+                f"{listing(graph.scopes[owner])}."
+            )
+        if any(not np.allclose(a, given[0]) for a in given):
+            raise InputError(f"The tables of {listing(copies)} are tied, but they differ. Give just one.")
+        table = given[0]
+        if graph._is_conditional(owner):
+            if table.min() < 0 or abs(table.sum(axis=-1) - 1).max() > 1e-6:
+                raise InputError(f"The table of {owner!r} must be probabilities that sum to 1 over its last axis.")
+            table = table / table.sum(axis=-1, keepdims=True)
+        result |= dict.fromkeys(copies, table)
+    return result
+
+
+def centred(table: np.ndarray) -> np.ndarray:
+    """The log-potential less its means, so that it sums to zero along each axis."""
+    for axis in range(table.ndim):
+        table = table - table.mean(axis=axis, keepdims=True)
+    return table
+
+
+def random_tables(graph: Graph, seed: Seed = 0) -> Tables:
+    """Tables with a clear signal, for simulations.
+
+    A child copies one of its parents with probability 0.6, and is otherwise drawn from a Dirichlet(1) row. A leaf has a
+    symbol for each state, different ones if it has enough. Roots are Dirichlet(10). Fields are within ±0.2, and an edge
+    favors equal states: for two states its coupling of ±1 spins is from 0.3 to 0.6.
+    """
+    seed = as_seed(seed)
+    check_counts(seed=seed)
+    graph = as_graph(graph)
+    rng = np.random.default_rng(seed)
+    tables: Tables = {}
+    for key, copies in graph._copies.items():
+        draw = _random_probabilities if graph._is_conditional(key) else _random_potential
+        tables |= dict.fromkeys(copies, draw(graph, key, rng))
+    return tables
+
+
+def _random_potential(graph: Graph, key: Key, rng: np.random.Generator) -> np.ndarray:
+    shape = graph.shape(key)
+    if len(shape) == 1:
+        return centred(rng.uniform(-0.2, 0.2) * np.linspace(-1, 1, shape[0]))
+    return centred(2 * rng.uniform(0.3, 0.6) * np.eye(shape[0], shape[1]))
+
+
+def _random_probabilities(graph: Graph, key: Key, rng: np.random.Generator) -> np.ndarray:
+    *parent_sizes, size = graph.shape(key)
+    if not parent_sizes:
+        return rng.dirichlet([10] * size)
+    copied_states = np.indices(parent_sizes)[rng.integers(len(parent_sizes))] % size
+    symbols = rng.permutation(size) if key in graph.leaves else np.arange(size)
+    return 0.6 * np.eye(size)[symbols[copied_states]] + 0.4 * rng.dirichlet(np.ones(size), parent_sizes)
+
+
+def as_potts(graph: Graph, tables: Tables, names: Sequence[str]) -> tuple[Potts, Any]:
+    """A Potts model of some of an undirected graph's variables, and the parameters that equal the tables among them."""
+    site = {name: i for i, name in enumerate(names)}
+    fields = [np.zeros(graph.sizes[name]) for name in names]
+    couplings = {}
+    for key, scope in graph.scopes.items():
+        if not all(name in site for name in scope):
+            continue
+        table = np.log(np.maximum(tables[key], 1e-300)) if graph._is_conditional(key) else tables[key]
+        if len(scope) == 1:
+            fields[site[scope[0]]] += table
+            continue
+        # In the reference gauge, a table's first column and first row belong to the two fields.
+        i, j = (site[name] for name in scope)
+        fields[i] += table[:, 0]
+        fields[j] += table[0]
+        interaction = table[1:, 1:] - table[1:, :1] - table[:1, 1:] + table[0, 0]
+        couplings[min(i, j), max(i, j)] = interaction if i < j else interaction.T
+    model = Potts({name: graph.sizes[name] for name in names}, graph=list(couplings))
+    flat = [*(field[1:] - field[0] for field in fields), *(couplings[pair].ravel() for pair in sorted(couplings))]
+    return model, model.unflatten(np.concatenate(flat))
+
+
+def _draw(rng: np.random.Generator, rows: np.ndarray) -> Any:
+    """A state from each row of probabilities."""
+    return np.sum(rng.random((len(rows), 1)) >= rows[:, :-1].cumsum(axis=1), axis=1, dtype=np.int16)
+
+
+@on_host()
+def sample(
+    graph: Graph, tables: Mapping[Any, Any], n: int, *, seed: Seed = 0, hidden: bool = False, **options: Any
+) -> "pd.DataFrame":
+    """n rows of the observed variables' states, and with `hidden` of the hidden ones too.
+
+    The `options` go to `ebmjax.sample`, which draws the log-linear part of an undirected graph.
+
+    >>> from ebmjax import latent
+    >>> graph = latent.bridge(2, 3)
+    >>> list(latent.sample(graph, latent.random_tables(graph), 10))
+    ['x1a', 'x1b', 'x2a', 'x2b']
+    """
+    import pandas as pd
+
+    graph = as_graph(graph)
+    check_counts(n=n, seed=seed)
+    check_draws(n, len(graph.sizes))
+    tables = checked_tables(graph, tables)
+    rng = np.random.default_rng([seed, 1])
+    states = {}
+    if not graph.directed:
+        model, params = as_potts(graph, tables, list(graph._core))
+        draws = sampling.sample(model, params, n, seed=seed, **options)
+        states = dict(zip(graph._core, draws.T.astype(np.int16), strict=True))
+    for v in nx.topological_sort(graph._network) if graph.directed else graph.leaves:
+        rows = tables[v][tuple(states[parent] for parent in graph.scopes[v][:-1])]
+        states[v] = _draw(rng, np.broadcast_to(rows, (n, graph.sizes[v])))
+    return pd.DataFrame({v: states[v] for v in (graph.sizes if hidden else graph.observed)})
+
+
+def marginal(graph: Graph, tables: Mapping[Any, Any], names: Iterable[str]) -> np.ndarray:
+    """The exact joint distribution of some variables, hidden or observed, with an axis for each.
+
+    >>> from ebmjax import latent
+    >>> graph = latent.bridge(2, 3)
+    >>> latent.marginal(graph, latent.random_tables(graph), ["h1", "x2a"]).shape
+    (2, 3)
+    """
+    graph = as_graph(graph)
+    keep = [graph._known(name) for name in ([names] if isinstance(names, str) else names)]
+    if not keep or len(set(keep)) < len(keep):
+        raise InputError(f"names must list one or more different variables; got {keep!r}.")
+    return ExactMoments(graph, checked_tables(graph, tables)).joint(keep)
+
+
+@dataclass(frozen=True)
+class ExactMoments:
+    """A graph's true distribution, which stands for a table with infinitely many rows."""
+
+    graph: Graph
+    tables: Tables
+
+    def joint(self, keep: Sequence[str]) -> np.ndarray:
+        """The joint distribution of these variables, with an axis for each."""
+        graph = self.graph
+        # A conditional table sums to 1, and can be left out, unless its variable or a descendant is kept.
+        needed = set(keep)
+        if graph.directed:
+            needed = needed.union(*(nx.ancestors(graph._network, name) for name in keep))
+        factors = []
+        for key, scope in graph.scopes.items():
+            table = self.tables[key]
+            if not graph._is_conditional(key):
+                factors.append((scope, np.exp(table - table.max())))
+            elif key in needed:
+                factors.append((scope, table))
+        order, cells = elimination_order((scope for scope, _ in factors), graph.sizes, keep)
+        if cells + math.prod(graph.sizes[v] for v in keep) > _MOST_CELLS:
+            raise InputError(f"The exact marginal of {listing(keep)} takes over 2^27 cells on this graph. Sample it.")
+        joint = product(eliminate(factors, order, np.max)[0], keep)
+        return joint / joint.sum()
+
+
+def exact_moments(graph: Graph, tables: Mapping[Any, Any]) -> ExactMoments:
+    """The moments of infinitely many rows, which `fit_graph` takes in place of a table."""
+    graph = as_graph(graph)
+    return ExactMoments(graph, checked_tables(graph, tables))

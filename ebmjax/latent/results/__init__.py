@@ -1,0 +1,1 @@
+"""Fitted latent models: their estimates, summaries, classifications and saved files."""
