@@ -52,8 +52,8 @@ def warn(message: str) -> None:
 def collected_warnings() -> Iterator[list[str]]:
     """Gather this thread's `FitWarning`s in a list, instead of raising them.
 
-    `warnings.catch_warnings` cannot serve. It swaps the whole process's filters, so two threads that overlap in it
-    can leave the warning muted for good.
+    `warnings.catch_warnings` is not safe here. It swaps the whole process's filters, so two threads that use it at
+    once can leave the warning muted permanently.
     """
     collected: list[str] = []
     token = _collected.set(collected)

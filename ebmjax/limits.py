@@ -25,10 +25,10 @@ class Limits:
     affordable_hessian_work: float = 2e10
     # The most parameters of a full covariance. A matrix then takes 1.8 GB, and the sandwich holds up to seven.
     covariance_parameters: int = 15_000
-    # About how long a solver runs before the host can show its progress, save it or stop it.
+    # About how long a solver runs before it returns to Python, which can show its progress, save it or stop it.
     visit_seconds: float = 0.1
-    # A Hessian's cost grows faster with the sites than a gradient's, and slower with the states. Past these sizes of
-    # one regression, gradient steps are about as fast or faster.
+    # The most parameters in one site's regression for which a nodewise lasso takes proximal Newton steps. With more,
+    # gradient steps are about as fast or faster.
     regression_parameters: int = 64
     # A factor on the tolerance of the fits along a lasso path. At 0, they are as exact as the final fit.
     lasso_path_tolerance: float = 1
@@ -56,15 +56,17 @@ class Limits:
     chunk_rows: int = 2**30
     # Compiled programs are dropped once this share of the memory maps that Linux allows a process is in use.
     memory_map_share: float = 0.5
-    # With fewer neighbors of a row than this, compiling a derived shortcut takes longer than it saves.
+    # A shortcut computes the energy's change at a row's neighbors without evaluating the whole energy at each. With
+    # fewer neighbors than this, compiling one takes longer than it saves.
     shortcut_neighbors: int = 20
-    # A dense product takes about as long as colours do when each site has D·q over this many neighbors.
+    # A Gibbs sweep by dense matrix products takes about as long as one over a colouring of the graph when each site
+    # has D·q/`product_advantage` neighbors, for D sites with q states.
     product_advantage: int = 80
-    # All of a row's site energies count as cheap if they cost at most this many whole energies.
+    # The energies of all of a row's single-site changes count as cheap if they cost at most this many whole energies.
     cheap_changes: int = 4
     # The most models that one device takes at a time in an exact sweep. Its memory usually allows fewer.
     sweep_batch_models: int = 2**20
-    # Sequences get a program for another length if that saves this many steps of padding in each pass.
+    # Sequences of another length get their own compiled program if that saves this many steps of padding in each pass.
     padding_steps: int = 2**14
     # The most response patterns over which the expected information is summed exactly.
     information_patterns: int = 4096

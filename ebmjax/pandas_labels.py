@@ -71,7 +71,7 @@ def in_order(values: Any, names: Sequence[str], argument: str, fill: float | Non
 
 
 def without_labels(values: Any, argument: str) -> Any:
-    """A pandas object as an array, where nothing can be matched with its labels. Any but 0, 1, 2… are refused."""
+    """A pandas object as an array, where no names exist to match. Labels other than 0, 1, 2… are refused."""
     if is_pandas(values) and any(map(has_labels, values.axes)):
         raise InputError(
             f"{argument} has pandas labels, which cannot be matched here. Check its order, and {_BY_POSITION}."
@@ -168,7 +168,7 @@ def _has_rows(name: str, value: Any) -> bool:
 
 
 def _is_row_of_features(model: Any, y: Any) -> bool:
-    """Whether a Series holds one row's features, and not one feature's rows."""
+    """True if a Series holds all the features of one row, and False if it holds one feature of all the rows."""
     return len(model.features) > 1 or (len(y) == 1 and _last_labels(y) == list(model.features))
 
 

@@ -31,7 +31,7 @@ __all__ = ["EnergyModel"]
 class EnergyModel(TransformerMixin, BaseEstimator):
     """A model of the rows of X; or, if it is conditional like `crf`, of the labels y given the features X.
 
-    The arguments are `ebmjax.fit`'s, and `options` holds any others of them. After `fit`, `result_` is the `Fit`.
+    The arguments are `ebmjax.fit`'s, and `options` holds its other keywords. After `fit`, `result_` is the `Fit`.
     `score` is the mean log pseudolikelihood of a row, which compares across estimators and penalties.
 
     >>> import ebmjax as ebm
@@ -194,7 +194,7 @@ class EnergyModel(TransformerMixin, BaseEstimator):
             )
 
     def predict(self, X: Any) -> np.ndarray:
-        """The jointly most probable labels given the features; or if the model has none, X with its gaps filled.
+        """The jointly most probable labels given the features; or if the model has none, X with missing cells filled.
 
         A column of X that the fit left out, as it does a constant one, is returned as it is.
         """

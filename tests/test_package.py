@@ -1,11 +1,16 @@
 import ast
+import inspect
+import pkgutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import networkx as nx
 
 import ebmjax as ebm
+from ebmjax.engine.solvers.base import Solver
+from ebmjax.models import BUILT_IN
 
 ROOT = Path(ebm.__file__).parent
 # Each package may import those on earlier lines.
@@ -97,6 +102,45 @@ def test_no_private_attribute_crosses_packages():
     packages = [private_attributes(ROOT / name) for name in LAYERS]
     crossing = {name for defined, read in packages for name in read - defined - standard}
     assert not crossing
+
+
+def classes():
+    """Every class at the top level of a module that is in one of the packages."""
+    for layer in LAYERS:
+        package = import_module(f"ebmjax.{layer}")
+        for module in pkgutil.walk_packages(getattr(package, "__path__", []), f"{package.__name__}."):
+            for value in vars(import_module(module.name)).values():
+                if isinstance(value, type) and value.__module__ == module.name:
+                    yield value
+
+
+def private_members(cls):
+    """The underscored names that the class itself defines, but for those that Python's own machinery adds."""
+    names = {name for name in [*vars(cls), *inspect.get_annotations(cls)] if name[0] == "_" and name[-1] != "_"}
+    return names - {"_abc_impl", "_is_protocol"}
+
+
+def test_no_class_overrides_a_private_member_of_another_package():
+    for cls in classes():
+        for base in cls.__mro__[1:]:
+            library, *package = base.__module__.split(".")[:2]
+            if library == "ebmjax" and package != cls.__module__.split(".")[1:2]:
+                assert not private_members(cls) & private_members(base), f"{cls} overrides {base}"
+
+
+def test_only_the_plan_builds_a_smooth_solver():
+    solvers = {cls.__name__ for cls in classes() if issubclass(cls, Solver) and cls is not Solver}
+    assert "Newton" in solvers
+    users = {path for path, _, name in imports() if name in {*solvers, "NAMED_SOLVERS", "Stage"}}
+    # The registry lists the solvers, and the options check a user's name against it.
+    assert users - {ROOT / "engine/solvers/__init__.py", ROOT / "fitting/options.py"} == {ROOT / "fitting/plan.py"}
+
+
+def test_fitting_imports_no_built_in_model():
+    models = {cls.__name__ for cls in BUILT_IN.values()}
+    for path, imported, name in imports():
+        if path.is_relative_to(ROOT / "fitting"):
+            assert name not in models and not imported.is_relative_to(ROOT / "models/builtin"), f"{path} imports {name}"
 
 
 def test_importing_is_lazy_and_changes_no_jax_setting():

@@ -1,4 +1,4 @@
-"""`fit` and `load`, which turn a user's arguments or file into a model, a table and a procedure."""
+"""The work of `fit` and `load`: from a user's arguments or saved file to a model, a table and a procedure."""
 
 from ..procedures.lasso.selection import Lasso
 from ..procedures.nonlocal_sets import NonLocal

@@ -128,6 +128,8 @@ def fit(
         frozen, table = model_and_table(model, model_options, data, spec, processes)
     check_sizes(frozen, options, dtype)
 
+    if hasattr(init, "consensus"):  # A protein's `Contacts` holds the fit to start from.
+        init = getattr(init, "fit", init)
     problem = build_problem(
         frozen,
         table_for_procedure(table, frozen, procedure),

@@ -29,7 +29,7 @@ _ROWS_PER_DEVICE = 1024
 
 
 def check_neighborhood(model: Any, procedure: Procedure) -> None:
-    """Refuse a sum over too many states. For a model that exists already, this needs no table to be read."""
+    """Refuse a sum over too many states. Given a `Model` and not a name, it can do so before the table is read."""
     estimator = procedure.traits.estimator
     if isinstance(model, Model) and estimator:
         estimator.neighborhood.count(model.sizes)
@@ -58,7 +58,7 @@ def table_for_procedure(table: Table, model: Model, procedure: Procedure) -> Tab
     Raises `InputError` if missing cells are to be ignored, and the model or the procedure cannot do that.
     """
     traits = procedure.traits
-    is_plain_pl = traits.estimator is NAMED["pl"] and "selected_by" not in traits.settings
+    is_plain_pl = traits.estimator is NAMED["pl"] and not traits.refits_by_another
     if table.ignoring and not (model.definition.takes_blanks and is_plain_pl):
         raise InputError(
             f"{Keyword('missing', 'ignore')} is for pl on a Potts model in the full gauge. Use "
@@ -68,7 +68,7 @@ def table_for_procedure(table: Table, model: Model, procedure: Procedure) -> Tab
 
 
 def build_recipe(problem: Problem, procedure: Procedure, options: Options, spec: TableSpec) -> Recipe:
-    """All that a fit needs, with the user's estimator frozen. Refuses a fit that cannot work."""
+    """The problem with its procedure and options, ready to run. Raises `InputError` for a fit that cannot work."""
     model = problem.model
     table = problem.table
     estimator_warnings = []

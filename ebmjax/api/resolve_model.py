@@ -86,7 +86,7 @@ def _coded_table(data: Any, spec: TableSpec, needs: ModelNeeds, processes: Proce
     if processes is not None and is_large(data):
         return build_streamed_table(stream(data), spec, needs, processes)
     sheet = read_table(data)
-    # Only a model that exists already can have the shared parameters that a single row needs.
+    # Only a `Model` that the user built can have the shared parameters that a single row needs.
     if len(sheet) == 1 and needs.sizes is not None and processes is not None:
         needs = replace(needs, fewest_rows=1)
     with suggesting_transposition(sheet):

@@ -31,7 +31,7 @@ def map_batches(
     """Apply `function` to `width` items at a time, and yield each batch's results in order, as NumPy arrays.
 
     The batches run on several threads, with the caller's JAX settings. Only a few are held at a time, so the items may
-    come from a generator of any length. It runs in the caller's thread, so its random draws keep their order.
+    come from a generator of any length. The generator runs in the caller's thread, so its draws keep their order.
 
     Args:
         function: maps a batch to a pytree of arrays whose first axis runs over the batch's items. A batch is a NumPy

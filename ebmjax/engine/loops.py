@@ -76,7 +76,7 @@ class NoCheckpoint:
 
 @dataclass(frozen=True)
 class HostLoop:
-    """A loop that returns to Python between strides of steps. By default it shows nothing and saves nothing."""
+    """A loop that returns to Python after each stride, or run of steps. By default it shows and saves nothing."""
 
     progress: Progress = field(default_factory=lambda: Progress(False))
     checkpoint: Checkpoint = field(default_factory=NoCheckpoint)
@@ -114,7 +114,7 @@ class HostLoop:
 
 
 def agreed_stride(mesh: Mesh | None) -> int | None:
-    """The `stride` for work on this mesh. Several processes must take the same strides, and their clocks differ."""
+    """The `stride` of `HostLoop.drive` on this mesh: None, to go by the clock, or 1 if several processes must agree."""
     return 1 if Processes.of(mesh).size > 1 else None
 
 

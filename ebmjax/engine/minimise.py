@@ -1,4 +1,4 @@
-"""`minimise`, which runs every smooth fit: a plan's solvers one after another, under either loop."""
+"""`minimise`, which runs every smooth fit: a plan's solvers in turn, under a `device_loop` or a `HostLoop`."""
 
 import math
 from collections.abc import Callable
@@ -34,8 +34,8 @@ class Stage(NamedTuple):
     Attributes:
         max_steps: the most steps that it takes.
         counts_earlier_steps: whether the steps of earlier stages count towards `max_steps`.
-        after: the statuses of the stage before, after which this one runs. The first stage always runs. No stage
-            follows one whose value is not finite or has fallen without limit.
+        after: this stage runs only if the one before it ended with one of these statuses. The first stage always
+            runs. No stage follows one whose value is not finite or has fallen without limit.
     """
 
     solver: Solver
@@ -66,7 +66,7 @@ class Minimum(NamedTuple):
         steps: the steps of all the solvers.
         evaluations: how often they evaluated the objective.
         tol: the decrement that was asked for.
-        settled: the longest exact Newton step, in log-odds, that may be left if the solver's convergence is genuine.
+        settled: the diagnosis accepts convergence only if the exact Newton step moves no log-odds by more than this.
     """
 
     theta: Any
@@ -84,7 +84,7 @@ class Minimum(NamedTuple):
     settled: float = 0.1
 
     def relabelled(self, old: Status, new: Status, when: Array) -> "Minimum":
-        """With the status `new` in place of `old`, if the condition holds. This is a pure function."""
+        """This minimum, with the status `new` in place of `old` if `when` is true. This is a pure function."""
         return self._replace(status=jnp.where((self.status == old) & when, new.value, self.status))
 
     def singular_if_flat(self, hessian: Array, free: Any, scale: Scale) -> "Minimum":
@@ -145,7 +145,7 @@ def minimise(
 
 
 def _is_due(stage: Stage, earlier: Minimum, xp: Any) -> Any:
-    """Whether the stage runs, after the earlier stages ended like this."""
+    """Whether the stage runs, given the `earlier` stages' result. `xp` is NumPy or `jax.numpy`."""
     is_listed = (earlier.status == np.array(stage.after, np.int32)).any()
     return is_listed & xp.isfinite(earlier.value) & ~earlier.runaway
 
@@ -187,7 +187,7 @@ def _continued(earlier: Minimum, later: Minimum, was_due: Any) -> Minimum:
 
 
 def _with_python_scalars(minimum: Minimum) -> Minimum:
-    """The form in which host code takes a `Minimum`, with θ and the Hessian in float64."""
+    """The minimum with Python numbers for its scalars, and with θ and the Hessian in float64."""
     return minimum._replace(
         theta=minimum.theta.astype(float),
         value=float(minimum.value),
@@ -225,7 +225,7 @@ def _run_on_host(
     first_state = replicated(_compiled_init(solver, theta), mesh)
     last_state = loop.drive(advance, first_state, int(max_steps), report, agreed_stride(mesh))
     if not solver.forms_hessian:
-        last_state = last_state._replace(memory=None)  # which is large, and of no further use
+        last_state = last_state._replace(memory=None)  # The memory is large, and of no further use.
     return jax.device_get(last_state)
 
 

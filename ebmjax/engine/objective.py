@@ -15,8 +15,8 @@ from ..runtime.programs import program
 from .penalty import GroupNorm
 from .rows import Rows, Source
 
-# `m(params, row) -> scalar` is one row's term. For a `Criterion` it is the sum over the components, where the paper's m
-# is their mean. To cross `jit` it must be a pytree, such as a `jax.tree_util.Partial`. It may also have
+# `m(params, row) -> scalar` is one row's term. For an estimator's criterion it is the sum over the row's components,
+# not their mean. To be an argument of `jit` it must be a pytree, such as a `jax.tree_util.Partial`. It may also have
 #   prepare(params): work that all rows share. Its result is computed once, and passed to `m` in place of `params`.
 #   hessian(params, rows): a faster route to the summed Hessian, or None where it has none.
 RowFunction = Callable[[Any, Any], Array]

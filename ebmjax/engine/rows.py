@@ -20,7 +20,7 @@ Kernel = Callable[["Rows"], Any]
 
 # Short tables all get this length, and so share their compiled programs.
 _SHORTEST_LENGTH = 64
-# A part with few and costly rows is cut into at least this many chunks, so that most of its padding is skipped.
+# A part of `Parts` with few and costly rows is cut into at least this many chunks, so that most padding is skipped.
 _CHUNKS_OF_LATER_PART = 16
 
 
@@ -98,7 +98,7 @@ class Source:
         return arrays
 
     def trimmed(self) -> "Source":
-        """The rows with little padding. They need a program of their own, which pays if they are summed very often."""
+        """The same rows with little padding. Their shape needs another compilation, which pays for very many sums."""
         return Parts.of([part.sliced(0, part.row_count()).packed(steps=8) for part in self.host_parts()])
 
     def chunks(self, length: int) -> Iterator["Rows"]:
@@ -131,6 +131,7 @@ class Rows(_Arrays, Source):
 
     @classmethod
     def unweighted(cls, data: Any, dtype: Any) -> "Rows":
+        """The rows of `data`, each with a weight of 1."""
         ones = jnp.ones(len(jax.tree.leaves(data)[0]), dtype)
         return cls(data, ones, ones)
 
@@ -171,15 +172,16 @@ class Rows(_Arrays, Source):
         return self._replace(used=None)
 
     def sliced(self, start: int, stop: int) -> "Rows":
+        """The rows from position `start` up to `stop`."""
         return jax.tree.map(itemgetter(slice(start, stop)), self.bare())
 
     def padded(self, length: int) -> "Rows":
-        """Lengthened with weightless copies of the last row, on which a kernel is finite if it is on the data."""
+        """The rows, lengthened by copies of the last one with weight 0. A real row keeps the kernel finite there."""
         weight, weight2 = padded((self.weight, self.weight2), length, "constant")
         return Rows(padded(self.data, length, "edge"), weight, weight2, self.used)
 
     def packed(self, row_capacity: int = 0, steps: int = 1) -> "Rows":
-        """Host rows on the device, padded to a round length so that similar tables share their programs.
+        """These NumPy rows on the device, padded to a round length so that similar tables share compiled programs.
 
         Args:
             row_capacity: the most rows that a similar table may have.
@@ -234,7 +236,7 @@ class Parts(Source):
 
 
 def _short_chunk(kernel: Kernel, part: Source, copies: int) -> int | None:
-    """The chunk size of a later part, whose rows are few and costly. Short chunks let a CPU skip its padding."""
+    """The chunk size of a part after the first, whose rows are few and costly. Short chunks let a CPU skip padding."""
     if not isinstance(part, Rows) or part.used is None or jax.default_backend() != "cpu":
         return None
     return min(chunk_size(kernel, part.bare(), copies), max(len(part.weight) // _CHUNKS_OF_LATER_PART, 1))

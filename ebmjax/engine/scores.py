@@ -21,7 +21,8 @@ from .rows import Rows, Source
 # From this many parameters, BLAS's symmetric product is over twice as fast on a CPU as XLA's general one.
 _HOST_PRODUCT = 1000
 _CHUNK = 2048  # rows that are scored at once
-_MEAT_CHUNK = 512  # so few rows' scores reuse their memory, where a larger array is mapped afresh each time
+# Rows that are scored at once for J. An array this small reuses its memory, and a larger one is allocated each time.
+_MEAT_CHUNK = 512
 
 
 def meat(m: RowFunction, params: Any, rows: Source) -> Array:

@@ -21,7 +21,7 @@ _BYTES_PER_PAIR = 340  # for the name of a linked pair of sites, and its places 
 def hessian_is_affordable(size: int, work: Callable[[], float]) -> bool:
     """Whether a Hessian of `size` parameters may be formed without being asked for.
 
-    `work` gives its cost in nanoseconds on a CPU. That takes a trace, so it is called only if it decides the answer.
+    `work` gives its cost in nanoseconds on a CPU. That needs tracing, so it is called only if it decides the answer.
     """
     if size > limits().affordable_hessian_parameters:
         return False

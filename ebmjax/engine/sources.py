@@ -25,7 +25,7 @@ _ACCELERATOR_BLOCKS = 16
 
 # A compiled program can take only arrays as arguments. If it captured its host rows instead, each table would need a
 # new compilation, and JAX's cache of programs would keep every table alive. So a source carries a traced key, by which
-# the host finds the rows in this dictionary. An entry goes when its `HostShares` does.
+# the host finds the rows in this dictionary. An entry is removed when its `HostShares` is freed.
 _shares_by_key: WeakValueDictionary[int, "HostShares"] = WeakValueDictionary()
 _keys = count()
 

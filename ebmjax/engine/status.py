@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import Any
 
-# No objective with a lower bound falls below zero by this many times its first value and the rows' total weight.
+# An objective is taken to have no lower bound once it is under −_RUNAWAY_FACTOR·(|first value| + total weight).
 _RUNAWAY_FACTOR = 1e6
 
 

@@ -64,7 +64,8 @@ def _digest(recipe: Recipe) -> str:
     problem = recipe.problem
     options = recipe.options
     table = problem.table
-    scalar_fields = {name: value for name, value in vars(recipe.method).items() if isinstance(value, int | float | str)}
+    fields = vars(recipe.method)
+    scalar_fields = {name: value for name, value in fields.items() if isinstance(value, int | float | str)}
     procedure = (recipe.method.traits.settings, scalar_fields)
     optimizer = optimizer_text(options.optimizer) if options.stochastic else options.optimizer
     solver = (optimizer, options.tol, options.covariance, options.batch_size, options.components, options.seed)
@@ -72,7 +73,8 @@ def _digest(recipe: Recipe) -> str:
     digest.update(repr((__version__, procedure, solver, problem.dtype, problem.model.sizes, table.ignoring)).encode())
 
     rows = (table.x, table.y, table.counts, table.weights)
-    design = (table.dependence.clusters, table.dependence.strata, table.dependence.lags)  # which decide a lasso's folds
+    # The design decides a lasso's folds.
+    design = (table.dependence.clusters, table.dependence.strata, table.dependence.lags)
     parameters = (problem.theta, problem.free, problem.ridge, problem.l1)
     for values in (*rows, *design, *parameters):
         if values is None:
@@ -102,7 +104,8 @@ def _probe_value(recipe: Recipe) -> float:
     rows: Rows = jax.tree.map(lambda array: array[:_PROBED_ROWS], problem.rows.sample)
     theta = problem.cast(problem.theta + np.random.default_rng(0).normal(0, 0.1, problem.model.size))
     with precision(problem.dtype):
-        return float(_total(Criterion(problem.model, recipe.method.traits.estimator or NAMED["pl"]), theta, rows))
+        estimator = recipe.method.traits.estimator or NAMED["pl"]
+        return float(_total(Criterion(problem.model, estimator), theta, rows))
 
 
 def _is_key(leaf: Any) -> bool:
@@ -148,7 +151,7 @@ class CheckpointFile:
         try:
             saved = read_container(path, kinds=["checkpoint"])
         except InputError:
-            raise InputError(f"{path!r} exists, and is no whole checkpoint. {remedy}") from None
+            raise InputError(f"{path!r} exists, and is not a complete checkpoint. {remedy}") from None
         with damage_reported(path):
             has_same_criterion = np.isclose(saved.arrays["value"], self._probe_value, 1e-5, equal_nan=True)
             if saved.meta["digest"] != self._digests or not has_same_criterion:
@@ -198,7 +201,6 @@ class CheckpointFile:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with suppress(
-            InputError, RuntimeError, ValueError
-        ):  # After a failed step or a full disk, the last save stands.
+        # After a failed step or a full disk, the file keeps its last saved state.
+        with suppress(InputError, RuntimeError, ValueError):
             self._save()

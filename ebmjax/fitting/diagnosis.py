@@ -19,9 +19,11 @@ from .parameters import describe
 from .problem import Problem
 
 _STOPPED_EARLY = (Status.MAX_STEPS, Status.STALLED)
-_NEAR_OPTIMUM = 1e-3  # the squared decrement, in observations, under which a solver that stopped early is still near
-_LEAST_SHARE_OF_STEP = 0.01  # of the longest entry of a diverging step, for a parameter to count as diverging too
-_NAMED_PARAMETERS = 5  # the most that a note blames
+# A solver that stopped early is still near the optimum if its squared decrement is under this many observation weights.
+_NEAR_OPTIMUM = 1e-3
+# A parameter counts as diverging if its entry in a diverging step is over this share of the step's largest entry.
+_LEAST_SHARE_OF_STEP = 0.01
+_NAMED_PARAMETERS = 5  # the most parameters that a note names as the cause
 
 
 class Diagnosis(NamedTuple):
@@ -30,7 +32,7 @@ class Diagnosis(NamedTuple):
     Attributes:
         withheld: a mask [P] of the parameters that get no standard error.
         notes: the reasons for a status other than `CONVERGED`, with their remedies.
-        covers_hessian: whether the Hessian was searched for flat directions. If not, it is when errors are computed.
+        covers_hessian: whether the Hessian was searched for flat directions. If not, that is done with the errors.
     """
 
     status: Status
@@ -47,14 +49,14 @@ def diagnose(fitted: FittedProblem, form_hessian: bool) -> Diagnosis:
     trust_empty_cells = fitted.estimator is not None and is_named(fitted.estimator)
     if minimum.runaway:
         moved = abs(minimum.theta - problem.theta) * problem.scale.logit_scale
-        return Diagnosis(Status.UNBOUNDED, problem.free, (_RUNAWAY.format(_leading(problem, moved)),))
+        return Diagnosis(Status.UNBOUNDED, problem.free, (_RUNAWAY.format(_names_of_largest(problem, moved)),))
     if minimum.hessian is None and not form_hessian:
         return judged(fitted, minimum, None, trust_empty_cells)
     fitted.check_unchanged()
     if np.isnan(fitted.curvatures).any():
         return judged(fitted, minimum._replace(status=Status.STALLED), None, False)._replace(covers_hessian=True)
     if minimum.hessian is None and minimum.status == Status.CONVERGED:
-        minimum = _held_to_newton_step(fitted)
+        minimum = _checked_by_newton_step(fitted)
     return judged(fitted, minimum, fitted.factor, trust_empty_cells)._replace(covers_hessian=True)
 
 
@@ -64,8 +66,8 @@ def judged(fitted: FittedProblem, minimum: Minimum, factor: Factor | None, trust
     `trust_empty_cells` says that this criterion has no maximum when a cell of the table is empty.
     """
     problem = fitted.problem
-    is_near = minimum.status not in _STOPPED_EARLY
-    is_near = is_near or minimum.decrement**2 < _NEAR_OPTIMUM * problem.table.observation_weight
+    has_small_decrement = minimum.decrement**2 < _NEAR_OPTIMUM * problem.table.observation_weight
+    is_near = minimum.status not in _STOPPED_EARLY or has_small_decrement
     status, at_fault = _by_curvature(fitted, minimum, factor if is_near else None)
     # With a Hessian, empty cells only explain a failure near the optimum. Without one, they are the only evidence.
     consult_cells = factor is None or (is_near and status != Status.CONVERGED)
@@ -85,13 +87,13 @@ def judged(fitted: FittedProblem, minimum: Minimum, factor: Factor | None, trust
     return Diagnosis(status, at_fault if are_others_sound else problem.free, notes)
 
 
-def _held_to_newton_step(fitted: FittedProblem) -> Minimum:
+def _checked_by_newton_step(fitted: FittedProblem) -> Minimum:
     """The minimum, marked as stalled if the true Newton step is long. A solver without H only estimates that step."""
     minimum = fitted.minimum
     step = np.zeros(len(fitted.theta))
     step[fitted.free] = -fitted.factor.solve(minimum.gradient[fitted.free].astype(float))
     decrement = float(np.sqrt(abs(step @ minimum.gradient)))
-    # The estimated decrement may be far too small, so the true one gets room beyond `tol`, in standard errors.
+    # The estimated decrement may be far too small, so the true one may exceed `tol`, up to this limit.
     allowed = np.clip(20 * minimum.tol, 0.01, 2 * minimum.tol + 0.2)
     if decrement > allowed or fitted.scale.max_logit_change(step) > minimum.settled:
         return minimum._replace(direction=step, decrement=decrement, status=Status.STALLED)
@@ -114,9 +116,10 @@ def _by_curvature(fitted: FittedProblem, minimum: Minimum, factor: Factor | None
 
 
 def _along_flat_directions(fitted: FittedProblem, factor: Factor) -> Status:
-    """Tell separation from a ridge, by undoing and by repeating the flat part of the move from the model's start.
+    """Distinguish separation from a set of equally good estimates, by probing along the flat directions.
 
-    Under separation, going back raises the objective by much and going on does not. Along a ridge, neither does.
+    Take the part of θ̂ − start that lies in those directions. Under separation, subtracting it from θ̂ raises the
+    objective by much, and adding it does not. If the parameters are not identified, neither does.
     """
     minimum = fitted.minimum
     observation_weight = fitted.scale.observation_weight
@@ -136,7 +139,7 @@ def _along_flat_directions(fitted: FittedProblem, factor: Factor) -> Status:
     return Status.UNBOUNDED if is_separated else Status.SINGULAR
 
 
-def _leading(problem: Problem, sizes: np.ndarray) -> str:
+def _names_of_largest(problem: Problem, sizes: np.ndarray) -> str:
     """The names of the few free parameters for which `sizes` [P] is largest."""
     sizes = np.where(problem.free, np.nan_to_num(sizes), -1)
     count = min(problem.free.sum(), _NAMED_PARAMETERS)
@@ -149,7 +152,7 @@ def _stopped_early_note(problem: Problem, minimum: Minimum, status: Status, at_f
     if at_fault.any():
         names = describe(problem.model, at_fault)
     else:
-        names = _leading(problem, abs(minimum.direction * problem.scale.logit_scale))
+        names = _names_of_largest(problem, abs(minimum.direction * problem.scale.logit_scale))
     if status == Status.MAX_STEPS:
         finding = _MAX_STEPS
         remedy = Remedy("Raise {}, or add a penalty with {}.", Keyword("max_steps"), Keyword("l2", 1))

@@ -118,7 +118,10 @@ class FitErrors(StandardErrors):
         return influences
 
     def of_contrasts(self, matrix: np.ndarray) -> Known:
-        """A few contrasts need no H. And a contrast that is the same at every point of a ridge has an error."""
+        """The errors of `matrix` times the estimates, without forming H if there are only a few contrasts.
+
+        If H is singular, a contrast that is the same at all the equally good estimates still gets an error.
+        """
         sandwich, diagnosis = self._source
         if type(sandwich.meat) is not RowMeat:
             return super().of_contrasts(matrix)
@@ -140,7 +143,7 @@ class FitErrors(StandardErrors):
         return Known(sandwich.inflation * cov, working, reference, matrix @ self.shift if self.is_debiased else None)
 
     def checked(self) -> "FitErrors":
-        """These errors, under a new diagnosis that forms the Hessian."""
+        """A copy of these errors, whose diagnosis is made again with the Hessian."""
         return replace(self, diagnosis=diagnose(self.sandwich.fitted, form_hessian=True))
 
     @property

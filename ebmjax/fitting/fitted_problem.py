@@ -60,7 +60,7 @@ class FittedProblem(FittedObjective):
         return self.problem.scale
 
     def unidentified_directions(self, min_curvature: np.ndarray) -> np.ndarray | None:
-        """A linear energy needs none, since its Hessian is flat along every direction that changes no log-odds."""
+        """The directions that change no log-odds. It is None for a linear energy, whose Hessian is flat along them."""
         if self.problem.is_linear:
             return None
         return unidentified_directions(self.problem, local_neighborhood(self.objective.m), self.theta, min_curvature)
@@ -72,6 +72,6 @@ class FittedProblem(FittedObjective):
         return self.problem.basis(self.theta)
 
     def check_unchanged(self) -> None:
-        """The errors are computed after `fit` returns, so an energy's Python callbacks may have changed too."""
+        """Refuse to compute if the table, or a Python callback in the energy, has changed since `fit` returned."""
         super().check_unchanged()
         self.model.definition.check_callbacks()

@@ -1,4 +1,4 @@
-"""Whether draws from a fit have the means of its table. Only a fit by the likelihood makes sure that they do."""
+"""Whether draws from a fit have the means of its table. Only maximum likelihood ensures that they do."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,14 +11,18 @@ from ..keywords import Keyword
 
 # The number of draws that are made for the check.
 DRAWS = 1000
-# The most states of a model that is drawn from only for the check.
+# If a model's sites have more states than this in total, no draws are made just for the check.
 MOST_STATES = 2**13
 
 # A smaller difference between two shares does not matter, however precise it is.
 _LEAST_DIFFERENCE = 0.02
-# The means are missed if any share's z reaches the first limit, or the root mean square over the sites the second.
+# The check fails if any share's z statistic reaches `_LARGEST_Z`, or if the root mean square of each site's largest z
+# reaches `_MEAN_Z`.
 _LARGEST_Z = 5
 _MEAN_Z = 2.5
+# The `estimator` settings of a maximum likelihood fit. They are part of the saved format, and a loaded fit has no
+# procedure that could be asked instead.
+_LIKELIHOOD_SETTINGS = ("ml", "sml")
 
 
 class Frequencies(NamedTuple):
@@ -66,8 +70,10 @@ def missed_means(observed: Frequencies, draws: np.ndarray, coding: Coding, setti
 
 def remedy(settings: Mapping[str, Any]) -> str:
     """How to get a model that does reproduce its table, given a fit's settings."""
-    if settings["estimator"] in ("ml", "sml") and settings.get("refit", True):
+    has_lasso = "refit" in settings
+    is_shrunk_by_lasso = has_lasso and not settings["refit"]
+    if settings["estimator"] in _LIKELIHOOD_SETTINGS and not is_shrunk_by_lasso:
         return "Give the model a field for each state, neither tied nor penalised, and see that the fit has converged."
-    if "refit" in settings:
+    if has_lasso:
         return f"For a model to sample from, refit the lasso's graph by its likelihood: {Keyword('refit', 'sml')}."
     return f"For a model to sample from, fit by the likelihood: {Keyword('estimator', 'sml')}."

@@ -19,7 +19,8 @@ from ..sampling.enumeration import all_states
 from .parameters import describe
 from .problem import Problem
 
-# The most cells in each kind of state that is searched beside the rows, and the most entries in a batch of gradients.
+# The most cells in the rows' neighbors that are searched, and in the model's other states. It also bounds the entries
+# in a batch of gradients.
 _MOST_CELLS = 2**18
 _LARGEST_BATCH = 256
 
@@ -96,7 +97,7 @@ def _states_to_search(problem: Problem) -> tuple[np.ndarray, np.ndarray | None]:
     """The states x [S, D] to search, with their y.
 
     They are the rows, then the rows' single-site changes, and then all the model's states. If those are too many, the
-    lowest and the highest state stand for them.
+    state of all zeros and that of all highest levels are searched instead.
     """
     x, y = problem.rows.sample.data[:2]
     sizes = np.array(problem.model.sizes)

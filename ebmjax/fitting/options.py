@@ -1,4 +1,4 @@
-"""The keywords of `fit` that steer its solver."""
+"""The keywords of `fit` that control its solver."""
 
 import math
 from dataclasses import dataclass

@@ -25,7 +25,7 @@ class Parameters:
     """What a fit is told about each flat parameter. Every array is [P].
 
     Attributes:
-        theta: the model's own values, with the user's `init` and `fixed` values laid over them.
+        theta: the user's `init` and `fixed` values, and for the other parameters the model's initial values.
         given: a mask of the values in `theta` from which a solver must start.
         free: a mask of the parameters that are estimated.
         ridge: each parameter's `l2`.
@@ -40,12 +40,12 @@ class Parameters:
 
     @property
     def free_unpenalised(self) -> np.ndarray:
-        """A mask of the parameters that only the data keep finite."""
+        """A mask of the parameters that are estimated and have no penalty."""
         mask = self.free & (self.ridge == 0)
         return mask if self.l1 is None else mask & (self.l1 == 0)
 
     def with_given(self, theta: np.ndarray) -> np.ndarray:
-        """This θ, with the given values laid over it."""
+        """This θ, with each `given` entry replaced by its given value."""
         return np.where(self.given, self.theta, theta) if self.given.any() else theta
 
     def starting_at(self, theta: np.ndarray) -> Self:
@@ -64,8 +64,6 @@ def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.
     given = np.zeros(model.size, bool)
     free = np.ones(model.size, bool)
 
-    if hasattr(init, "consensus"):  # A protein's `Contacts` holds a fit.
-        init = getattr(init, "fit", init)
     if hasattr(init, "theta") and "names" in dir(init):  # It is an earlier result, whose names may be slow to make.
         init = carried_over(model, init)
     for span, values in _entries(model, init, "init"):
@@ -94,7 +92,7 @@ def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.
 def penalty(model: Model, strength: Any, argument: str) -> np.ndarray:
     """The strength of the penalty `argument` on each parameter, [P]. It is traced if any part of `strength` is.
 
-    A single number leaves out the parameters that the model spares, such as its fields.
+    A single number does not apply to the parameters that the model exempts, such as its fields.
     """
     strengths: Any = np.zeros(model.size)
     for span, values in _entries(model, strength, argument):

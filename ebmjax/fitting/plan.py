@@ -28,14 +28,16 @@ from .problem import Problem
 TIGHT_TOL = 1e-7  # where Newton's method is affordable, so that further digits are cheap
 LOOSE_TOL = 1e-2  # for a large model
 _HANDOVER_TOL = 1e-3  # where Newton's method takes over from another solver
-_REFIT_TOL = 3e-3  # A refit takes its last step without checking it, which leaves about the square of this.
-_MINIBATCH_TOL = 0.2  # times √P, which is the length of the sampling error
+_REFIT_TOL = 3e-3  # A refit then takes one more Newton step, which leaves a decrement of about the square of this.
+_MINIBATCH_TOL = 0.2  # It is multiplied by √P, the typical length of the sampling error in standard errors.
 
+_FIRST_RESTART = 50  # the step at which a nonlinear energy's preconditioner is first recomputed
 _GRADIENT_STEPS = 2_000  # the default `max_steps` of a solver that does not form the Hessian
 _GRADIENTS_PER_HESSIAN = 8  # Newton's method alone is the fastest while a Hessian costs no more gradients than this.
 _GRADIENTS_SAVED = 4  # L-BFGS before Newton-CG saves about this many gradients for each of Newton's steps.
 _QUICK_HESSIAN_WORK = 2e9  # the most work of a Hessian that is formed after each window of minibatches
-# Under separation Newton's step stays about one log-odds long, so a minibatch fit that allows this still detects it.
+# The longest Newton step, in log-odds, that a converged minibatch fit may have left. Under separation the step stays
+# about one log-odds long, so separation is still detected.
 MINIBATCH_SETTLED = 0.3
 
 
@@ -45,14 +47,16 @@ class Task(NamedTuple):
     Attributes:
         size: the number of parameters.
         total_weight: the sum of the rows' weights. It may be traced, as may `scale`.
-        work: gives the work of one gradient and of one factored Hessian, in nanoseconds on a CPU. It takes a trace, so
-            it is called only if it decides something.
+        work: gives the work of one gradient and of one factored Hessian, in nanoseconds on a CPU. It needs a JAX
+            trace, so it is called only if it decides something.
         free_count: how many parameters are free. Only minibatches need it.
-        is_linear: whether the energy is linear in θ and no missing cells are summed out. One basis then serves every θ.
+        is_linear: whether the energy is linear in θ and no missing cells are summed out. If so, one
+            preconditioner serves every θ.
         has_one_optimum: whether the objective is known to be strictly convex, so that the data cannot be separated.
         has_missing_cells: whether missing cells are summed out.
         has_newton_basis: whether the preconditioner comes from nearly the true Hessian.
-        is_traced: whether the plan runs under `device_loop`, where no host can change the basis or diagnose the end.
+        is_traced: whether the plan runs under `device_loop`, where no Python code can recompute the preconditioner
+            or diagnose the result.
         is_refit: whether this is one of many small fits that start near their optima, such as a resample's.
         inverse_hessian: for a refit, an approximation of H⁻¹ [P, P], if one is known.
     """
@@ -93,7 +97,7 @@ class Task(NamedTuple):
 
 
 def default_tol(unit_tol: float, scale: Scale, total_weight: Any, size: int, dtype: Any) -> Any:
-    """The one rule for a default tolerance: `unit_tol` for this weight of an observation, if rounding allows it."""
+    """The default tolerance: `unit_tol` times the root of one observation's weight, or more if float32 needs it."""
     weight = scale.observation_weight
     is_on_device = isinstance(weight, jax.Array) or isinstance(total_weight, jax.Array)
     xp: Any = jnp if is_on_device else np
@@ -155,7 +159,7 @@ def _is_cheap(task: Task) -> bool:
 
 
 def _repays_traced_lbfgs(task: Task) -> bool:
-    """Whether a traced plan should begin with L-BFGS, which cannot then change its basis, and must be compiled too."""
+    """Whether a traced plan should begin with L-BFGS. That adds a compilation, and keeps one preconditioner."""
     if not task.is_linear:
         return False
     return task.is_affordable or _GRADIENTS_SAVED * task.work()[0] > limits().cheap_hessian_work
@@ -176,10 +180,10 @@ def _gradient_stages(kind: type[Solver], task: Task, options: Options, tol: Any,
     max_steps = _GRADIENT_STEPS if options.max_steps is None else options.max_steps
     # The curvature of a nonlinear energy changes as θ moves. So its solver restarts with a new basis, ever more rarely.
     restarts = []
-    restart = 50
+    restart = _FIRST_RESTART
     while not task.is_linear and restart < max_steps:
         restarts.append(restart)
-        restart = 3 * restart + 50
+        restart = 3 * restart + _FIRST_RESTART
     return tuple(Stage(solver, end, True, after=(Status.MAX_STEPS,)) for end in [*restarts, max_steps])
 
 
@@ -194,8 +198,8 @@ def _lbfgs_then_newton(task: Task, options: Options, tol: Any) -> Plan:
         handover = xp.maximum(tol, _HANDOVER_TOL * xp.sqrt(task.scale.observation_weight))
         first_stages = _gradient_stages(LBFGS, task, options, handover, detects_separation=False)
 
-    # By default Newton's method gets the time of ten affordable Hessians. If that is few steps, it gets none while
-    # L-BFGS is still far off.
+    # By default Newton's method gets the time of ten affordable Hessians. If that allows only a few steps, it is
+    # skipped when L-BFGS runs out of steps, since the optimum is then still far off.
     most_steps = limits().newton_steps
     affordable_steps = int(np.clip(10 * limits().affordable_hessian_work / task.work()[1], 25, most_steps))
     if affordable_steps < most_steps:
@@ -206,7 +210,7 @@ def _lbfgs_then_newton(task: Task, options: Options, tol: Any) -> Plan:
 
 
 def _refit_plan(task: Task, options: Options) -> Plan:
-    """BFGS comes close if H⁻¹ is known. Newton's method ends, since only a true Hessian shows separation."""
+    """BFGS comes first if H⁻¹ is known. Newton's method comes last, since only a true Hessian shows separation."""
     newton = Stage(Newton(_tol(task, options, _REFIT_TOL), task.scale, settled=1e-2), max_steps=60)
     if task.inverse_hessian is None:
         return (newton,)

@@ -48,7 +48,7 @@ def encode_features(features: Sequence[str], settings: Mapping[str, Any], data: 
 
 
 def _with_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
-    """The sheet with a fit's codes for missing values applied. New rows may lack some columns that have codes."""
+    """The table, with a fit's codes for missing values applied. New rows may lack some columns that have codes."""
     if isinstance(na, Mapping):
         present = {"*", *(name.casefold() for name in sheet.names)}
         na = {name: codes for name, codes in na.items() if name.casefold() in present or name.isdecimal()}
@@ -56,7 +56,7 @@ def _with_na(sheet: Sheet, na: Any, spare: Sequence[str] = ()) -> Sheet:
 
 
 def _states(coding: Coding, settings: Mapping[str, Any], sheet: Sheet) -> np.ndarray:
-    """The sheet's states [N, D]. Its columns are matched to the fit's by name if they can be, or else by position."""
+    """The table's states [N, D]. Its columns are matched to the fit's by name if they can be, or else by position."""
     sheet = _with_na(sheet, settings["na"])
     by_name = settings["named"] or set(coding) <= set(sheet.names)
     # A DataFrame's columns 0, 1, 2… have no names while they are in order. They still match those numbers out of order.
@@ -134,7 +134,7 @@ class FittedModel:
         row = read_table({name: [clamp.get(name)] for name in self.coding})
         return _states(self.coding, self._settings, row)[0]
 
-    def _ask(self, question: Any, y: Any, clamp: Any, options: dict[str, Any]) -> Any:
+    def _query(self, function: Any, y: Any, clamp: Any, options: dict[str, Any]) -> Any:
         """Call a function of `sampling` on the fitted model, with `y` and `clamp` coded as the fit's table was."""
         check_same_rows(y=y, clamp=clamp)
         y = self._y(y)
@@ -142,7 +142,7 @@ class FittedModel:
             row, *feature = np.argwhere(np.isnan(y))[0]
             name = self.model.features[feature[0] if feature and feature[0] < len(self.model.features) else 0]
             raise InputError(f"y must be finite, and row {row + 1:,} lacks {name!r}. Fill it in, or leave the row out.")
-        return question(self.model, self.params, y=y, clamp=self._clamp(clamp), **options)
+        return function(self.model, self.params, y=y, clamp=self._clamp(clamp), **options)
 
     def decode(self, x: Any) -> "pd.DataFrame":
         """States [N, D] as a table of this fit's labels."""
@@ -157,7 +157,7 @@ class FittedModel:
         init = options.pop("init", None)
         check_same_rows(y=y, init=init)
         starts = None if init is None else self.encode(init)
-        x = self._ask(sample, y, clamp, {"n": n, "init": starts, **options})
+        x = self._query(sample, y, clamp, {"n": n, "init": starts, **options})
         warn_of_missed_means(self, x if clamp is None and init is None else None)
         return _with_row_labels(self.decode(x), y, clamp)
 
@@ -169,17 +169,17 @@ class FittedModel:
     @cached_property
     def _draws_for_means(self) -> np.ndarray | None:
         """Draws from the fitted model. They are None if plain chains do not mix, as their means would mislead."""
-        with collected_warnings() as faults:
+        with collected_warnings() as warnings:
             x = sample(self.model, self.params, DRAWS, tempering=False)
-        return None if faults else x
+        return None if warnings else x
 
     def marginals(self, y: Any = None, *, clamp: Any = None, **options: Any) -> np.ndarray:
         """P(x_i = state | y, the clamped sites): [D, max q], or [N, D, max q] for rows. See `ebmjax.marginals`."""
-        return self._ask(marginals, y, clamp, options)
+        return self._query(marginals, y, clamp, options)
 
     def predict(self, y: Any = None, *, clamp: Any = None, **options: Any) -> "pd.DataFrame":
         """The jointly most probable labels given y and the clamped sites. See `ebmjax.most_probable`."""
-        return _with_row_labels(self.decode(self._ask(most_probable, y, clamp, options)), y, clamp)
+        return _with_row_labels(self.decode(self._query(most_probable, y, clamp, options)), y, clamp)
 
     def log_partition(self, y: Any = None, **options: Any) -> Approximation:
         """log Z of the fitted model. Its modes are sought from the fit's rows too. See `ebmjax.log_partition`."""
@@ -223,7 +223,7 @@ class FittedModel:
 
 
 def with_known_rows(fit: FittedModel, options: dict[str, Any], scored: np.ndarray | None = None) -> dict[str, Any]:
-    """The options for `log_partition`, with the `scored` rows and the fit's own added to `init`, to find modes from."""
+    """The options for `log_partition`, with the `scored` and the fitted rows added to `init` as starts for modes."""
     rows = [] if scored is None else [scored]
     if options.get("init") is not None:
         rows.append(imputed(fit.encode(options["init"])))
@@ -269,7 +269,7 @@ def scores_with_error(
     if kind not in kinds:
         raise unknown("kind of score", kind, kinds)
     if kind == "criterion" and fit.estimator is None:
-        raise InputError("This fit has no criterion to hand. If it used your own estimator, pass that to load.")
+        raise InputError("This fit has no criterion to score by. If it used your own estimator, pass that to load.")
 
     def scores(x: np.ndarray, y: Any) -> Any:
         model.definition.check_scorable(fit.theta, fit.coding, x)

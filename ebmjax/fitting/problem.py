@@ -1,4 +1,4 @@
-"""A model, a table and the user's settings, made ready for the engine."""
+"""A fitting problem: a model, a table and the user's settings, from which the solvers' inputs are derived."""
 
 import math
 from dataclasses import dataclass, replace
@@ -29,15 +29,16 @@ from ..runtime.devices import Processes, on_device
 from ..runtime.precision import precision
 from ..runtime.threads import one_blas_thread
 from .parameters import Parameters, penalty, start_and_free
-from .preconditioning import DevicePreconditioner, Preconditioner, preconditioner_for, prepares_on_device
+from .preconditioning import DEFAULT_RANK, DevicePreconditioner, Preconditioner, preconditioner_for, prepares_on_device
 from .table_rows import TableRows
 
-# A derived shortcut is compared with the energy on this many of the table's rows.
+# A shortcut is a faster form of a user's energy, derived from its trace. The two are compared on this many rows.
 _GUARDED_ROWS = 128
 # The most sampled states from which the Hessian of a likelihood is formed.
 _MOST_DRAWS = 2**18
-# A problem is rescaled once a logit scale has shrunk by the first factor. None shrinks by more than the second, since
-# an energy that saturates must still be found flat.
+# A parameter's logit scale is how far a change of 1 in it moves a row's log-odds. A problem is rescaled once some logit
+# scale has shrunk by `_LEAST_SHRINKAGE`. None is lowered by more than `_MOST_SHRINKAGE`, so that the Hessian of an
+# energy that saturates is still found to be singular.
 _LEAST_SHRINKAGE = 10
 _MOST_SHRINKAGE = 100
 
@@ -99,7 +100,7 @@ class Problem(Parameters):
 
     @cached_property
     def _ridge_and_free(self) -> tuple[jax.Array, jax.Array]:
-        """They go to the device only once, since a large model's take hundreds of megabytes."""
+        """`ridge` and `free` on the device. They are moved only once, since they may take hundreds of megabytes."""
         with precision(self.dtype):
             return jax.device_put((self.cast(self.ridge), self.free))
 
@@ -109,7 +110,7 @@ class Problem(Parameters):
         if not isinstance(objective.m, Criterion):  # It is a likelihood whose log Z comes from sampled states.
             return math.inf, _MOST_DRAWS * size**2 / PRODUCT_SPEEDUP
         of_gradient = 0.0
-        of_hessian = size**3 / 6 / PRODUCT_SPEEDUP  # This is the Cholesky factor's.
+        of_hessian = size**3 / 6 / PRODUCT_SPEEDUP  # the work of the Cholesky factorisation
         for part in objective.rows.parts():
             cost = gradient_cost(objective.m, self.cast(self.theta), part)
             count = part.row_count() if self.table.has_missing_cells else self.rows.capacity
@@ -120,7 +121,7 @@ class Problem(Parameters):
 
     @cached_property
     def preconditioner(self) -> Preconditioner:
-        """The start, the parameters' scales and the solver's variables, as the model and the rows suggest them."""
+        """The object that computes the start, the parameters' scales and the solver's change of variables."""
         sample = self.rows.sample
         theta = self.with_given(self.model.definition.start(sample.data.x, sample.weight.astype(float), self.seed))
         preconditioner = self._preconditioner_at(theta)
@@ -142,7 +143,7 @@ class Problem(Parameters):
         logit_scale = self.preconditioner.logit_scale if self.logit_scale is None else self.logit_scale
         return Scale(self.cast(logit_scale), self.cast(self.table.observation_weight))
 
-    def basis(self, theta: np.ndarray, rank: int = 200) -> Any:
+    def basis(self, theta: np.ndarray, rank: int = DEFAULT_RANK) -> Any:
         """The linear map from a solver's variables to θ, which suits the points near this θ."""
         if self.is_linear:
             return self.preconditioner.constant_basis
@@ -192,7 +193,7 @@ class Problem(Parameters):
         return list(compress(cells, self.table.lacks([(cell.sites, cell.states) for cell in cells])))
 
     def guarded_at(self, theta: np.ndarray) -> "Problem":
-        """This problem, or one without the model's derived shortcut if that is wrong at θ on the table's rows."""
+        """This problem, or a copy that evaluates the plain energy if its derived faster form is wrong at θ."""
         if not self.model.definition.may_derive_shortcut:
             return self
         rows = self.rows.sample.data

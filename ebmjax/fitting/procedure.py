@@ -60,6 +60,8 @@ class Traits(NamedTuple):
         selects: whether it chooses which parameters are zero, as a lasso does.
         is_one_minimum: whether its estimate is the minimum of one smooth objective, or a linear map of that minimum.
             A resample then only reweights the objective's rows.
+        cross_validates: whether it splits the rows into folds, as a lasso may to choose its penalty.
+        refits_by_another: whether it selects the terms by one estimator, and estimates them by another.
     """
 
     settings: dict[str, Any]
@@ -69,6 +71,8 @@ class Traits(NamedTuple):
     takes_partial_rows: bool = True
     selects: bool = False
     is_one_minimum: bool = False
+    cross_validates: bool = False
+    refits_by_another: bool = False
 
 
 class Procedure:
@@ -112,7 +116,7 @@ class Maximise(Procedure):
         return Traits({"estimator": name}, self.estimator, is_likelihood(self.estimator), is_one_minimum=True)
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
-        """Minimise from each starting point in turn, until one gives an estimate that another start would not mend."""
+        """Minimise from each starting point in turn, until one gives a finite value. Start again if rescaling helps."""
         estimator = self.estimator
         if options.stochastic:
             problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
@@ -132,7 +136,7 @@ class Maximise(Procedure):
             minimum = minimum._replace(steps=steps, evaluations=evaluations)
             estimate = judge_minimum(start.problem, estimator, minimum, options)
 
-            # A nonlinear energy's parameters may have had quite another scale at the start, and look flat only by that.
+            # A nonlinear energy may look singular only because its parameters had another scale at the start.
             is_final = minimum.runaway or estimate.diagnosis.status in (Status.CONVERGED, Status.MAX_STEPS)
             rescaled = None if is_final or rescalings == _MAX_RESCALINGS else start.problem.rescaled(minimum.theta)
             if rescaled is None:

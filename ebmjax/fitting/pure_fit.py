@@ -128,7 +128,7 @@ def _solve(
     sample = _with_weightless_rows_replaced(constant.rows.as_rows())
     all_free = np.ones(start.size, bool)
     preconditioner = preconditioner_for(m.model)(m.model, sample, start, constant.ridge, all_free, len(rows.weight))
-    basis = cache(preconditioner.basis)  # which only some plans need
+    basis = cache(preconditioner.basis)  # Only some plans need it.
     observation_weight = jnp.maximum(jnp.where(valid, least_count, 1), _LEAST_WEIGHT_SHARE * constant.rows.mass)
     scale = Scale(preconditioner.logit_scale.astype(start.dtype), observation_weight.astype(start.dtype))
     gram = gram_objective(constant)
@@ -178,7 +178,7 @@ def _zeros_if_invalid(inputs: Any, valid: Array) -> tuple[Any, Array]:
 
 
 def _with_weightless_rows_replaced(rows: Rows) -> Rows:
-    """With the heaviest row in place of each row of weight zero, so that such a row's values do not set the scale."""
+    """The rows, with the heaviest in place of each row of weight zero, whose values must not set the scale."""
     source = jnp.where(rows.weight > 0, jnp.arange(len(rows.weight)), rows.weight.argmax())
     return rows._replace(data=jax.tree.map(lambda array: array[source], rows.data))
 
@@ -190,7 +190,7 @@ def _work(m: Criterion, theta: Array, rows: Rows) -> tuple[float, float]:
 
 
 def _converged_if_stalled_by_rounding(minimum: Minimum, scale: Scale) -> Minimum:
-    """A solver that stalls near its default tolerance, with only a short step left, has done what float32 allows."""
+    """`CONVERGED` in place of `STALLED`, if the decrement and the next step are as small as float32 allows."""
     is_near = minimum.decrement < _ROUNDING_SLACK * minimum.tol
     is_settled = scale.max_logit_change(minimum.direction) < SHORT_STEP
     return minimum.relabelled(Status.STALLED, Status.CONVERGED, is_near & is_settled & jnp.isfinite(minimum.value))
@@ -198,7 +198,7 @@ def _converged_if_stalled_by_rounding(minimum: Minimum, scale: Scale) -> Minimum
 
 def _inverse_by_factor(minimum: Minimum) -> Callable[[Array], Array]:
     """The function that multiplies a vector by H⁻¹, from the Hessian that Newton's method formed."""
-    # This factor waits for the status, which took another, since two batched LAPACK calls at once can hang a CPU.
+    # Two batched LAPACK calls at once can hang a CPU. Reading the status makes this one wait for the one behind it.
     hessian = jnp.where(minimum.status == Status.CONVERGED, lax.stop_gradient(minimum.hessian), jnp.nan)
     return partial(cho_solve, (lax.linalg.cholesky(hessian), True))
 

@@ -53,11 +53,10 @@ class Recipe:
         return replace(self, problem=replace(self.problem, table=table))
 
     def refitter(self, fit: Fit, purpose: str) -> Refitter:
-        """What repeats the fit under other counts for its rows. `purpose` names the caller in errors."""
+        """The object that repeats the fit with other counts for its rows. `purpose` names the caller in errors."""
         in_memory = recipe_of(fit, purpose)
         table = in_memory.problem.table
-        is_cross_validated = fit.settings.get("select") in ("cv", "cv-1se")
-        if is_cross_validated and table.dependence.clusters is None and table.counts.max() > 1:
+        if self.method.traits.cross_validates and table.dependence.clusters is None and table.counts.max() > 1:
             return choose_refitter(fit, in_memory.on(table.expanded(purpose)))  # folds need single observations
         return choose_refitter(fit, self)
 
@@ -65,8 +64,8 @@ class Recipe:
         """Run the procedure. Gives the result, and the messages that `fit` raises as warnings."""
         try:
             with precision(self.problem.dtype):
-                # A derived shortcut must agree with the energy at the start and at the estimate. If it fails at the
-                # estimate, the plain energy is fitted from the start.
+                # A faster form derived from the energy must agree with it at the start and at the estimate. If it
+                # fails at the estimate, the plain energy is fitted from the start.
                 problem = self.problem.guarded_at(self.problem.theta)
                 estimate = self.method.run(problem, self.options, loop)
                 guarded = problem.guarded_at(estimate.minimum.theta)

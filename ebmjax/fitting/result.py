@@ -28,7 +28,7 @@ from .prediction import FittedModel
 SAVED_SCALARS = ("status", "n", "steps", "evaluations")
 SAVED_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
 
-_FEWEST_ROWS = 10  # the fewest rows whose frequencies say anything about the model
+_FEWEST_ROWS = 10  # With fewer rows, the states' frequencies are too noisy to check a model against.
 _CHECKED_ROWS = 16  # the random rows whose energies a file keeps in place of a user's code
 
 
@@ -82,7 +82,7 @@ class Fit(Estimates, FittedModel):
         return Frequencies.of_table(problem.table, max(self.model.sizes))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy holds no rows, so it keeps their frequencies."""
+        """The state for a copy or a pickle. That holds no rows, so their frequencies are computed now."""
         return vars(self) | {"frequencies": self.frequencies}
 
     @property

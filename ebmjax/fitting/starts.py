@@ -23,7 +23,7 @@ from .problem import Problem
 
 # The log-odds by which an empty cell is lowered at the start. L-BFGS would otherwise get there slowly, cell by cell.
 _EMPTY_CELL_LOGIT = 25
-# Where pseudolikelihood has several optima too, it need only lead the way, and gets this many steps.
+# The most steps for a pseudolikelihood start of a nonlinear energy, which has several optima and need only be rough.
 _NONLINEAR_PL_STEPS = 100
 
 
@@ -80,7 +80,10 @@ def pseudolikelihood_estimate(problem: Problem, options: Options, loop: HostLoop
 
 
 def _default_start(problem: Problem, estimator: Estimator, options: Options, loop: HostLoop) -> Start:
-    """The model's own start. Newton's method takes it as it is, and other solvers get what help the table gives."""
+    """The model's default start. For a solver without the Hessian, it is moved nearer to the optimum if possible.
+
+    With missing cells it moves to the fit of a filled table. With empty cells it lowers their log-odds.
+    """
     start = Start.at(problem.start, problem, estimator, options)
     if start.plan[0].solver.forms_hessian:
         return start

@@ -162,7 +162,7 @@ def _first_iterate(problem: Problem, estimator: Estimator, options: Options, loo
 
 
 def _better_of(check: Start, average: np.ndarray, last: np.ndarray, loop: HostLoop) -> Minimum:
-    """Judge a window by the whole criterion. Its average is better near an optimum, and its last iterate far off."""
+    """The better of a window's average and its last iterate, on all the rows. The average wins near an optimum."""
     if check.plan[0].solver.uses_basis:
         basis = check.problem.basis(average, rank=1)
         check = check._replace(preconditioner=lambda theta: basis)

@@ -20,13 +20,13 @@ from ..runtime.precision import precision
 _MOST_PADDED_ENERGIES = 4096
 # The most numbers in the gradients of log Z at all the distinct values of y.
 _MOST_CONTEXT_NUMBERS = 2**24
-# The rows of a large model are padded by at most this fraction of a power of two.
+# The rows of a large model are padded by at most 1/`_LARGE_MODEL_STEPS` of the next power of two.
 _LARGE_MODEL_STEPS = 64
 
 
 @dataclass(frozen=True, eq=False)
 class TableRows:
-    """Each form of the rows is made when it is first read, since a refit may need none of them.
+    """A table's rows in the forms that a fit needs. Each is made when it is first read, since a refit may need none.
 
     Attributes:
         mesh: the devices that share the rows, or None for the default device alone.
@@ -99,7 +99,7 @@ class TableRows:
         if not self.table.has_missing_cells:
             return self._placed(rows, self.capacity)
         is_missing = self.table.x[self.table.unique_rows[0]] < 0
-        parts = _parts_by_gaps(rows, is_missing, max(self.model.sizes), self.grouped)
+        parts = _parts_by_missing_count(rows, is_missing, max(self.model.sizes), self.grouped)
         return Parts.of([self._placed(part) for part in parts])
 
     def _placed(self, rows: Rows, capacity: int = 0) -> Source:
@@ -112,17 +112,17 @@ class TableRows:
             return rows.packed(capacity)
 
 
-def _parts_by_gaps(rows: Rows, is_missing: np.ndarray, states: int, grouped: bool) -> list[Rows]:
+def _parts_by_missing_count(rows: Rows, is_missing: np.ndarray, states: int, grouped: bool) -> list[Rows]:
     """Split rows, which are in order of their number of missing cells, into a part for each such number.
 
     Each part is compiled on its own, so a small one joins the next. Unless `grouped`, all of them do.
     """
-    gap_counts = is_missing.sum(axis=1)
-    widths = np.unique(gap_counts).tolist()
+    missing_counts = is_missing.sum(axis=1)
+    widths = np.unique(missing_counts).tolist()
     parts = []
     start = 0
     for width, next_width in zip(widths, [*widths[1:], None], strict=True):
-        stop = int(np.searchsorted(gap_counts, width, "right"))
+        stop = int(np.searchsorted(missing_counts, width, "right"))
         if next_width is not None:
             padded_energies = (stop - start) * (states**next_width - states**width)
             if not grouped or (width > 0 and padded_energies < _MOST_PADDED_ENERGIES):

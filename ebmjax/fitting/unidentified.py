@@ -1,8 +1,8 @@
 """Unidentified directions: those of the free, unpenalised parameters that change no row's log-odds, to first order.
 
-They count as flat. With a nonlinear energy the Hessian can be curved along them: just off the crest of a bent ridge, or
-at b = 0 in b². So they are found from the Gram matrix of the log-odds' gradients, which is the Hessian of the criterion
-whose transfer function is `GRAM`.
+They get no standard errors, like directions in which the Hessian is singular. With a nonlinear energy the Hessian can
+still be curved along them: near a curved set of equally good estimates, or at b = 0 in b². So they are found from the
+Gram matrix of the log-odds' gradients, which is the Hessian of the criterion whose transfer function is `GRAM`.
 """
 
 from dataclasses import replace
@@ -47,7 +47,7 @@ def unidentified_directions(
             threshold = problem.scale.min_curvature(matrix.diagonal(), problem.dtype)[problem.free]
         return Factor.of(matrix[np.ix_(problem.free, problem.free)], threshold).flat
 
-    # More rows can only add curvature, and partial ones are costly. So the complete rows are tried alone first.
+    # More rows can only add curvature, and incomplete ones are costly. So the complete rows are tried alone first.
     first, *later = gram.rows.parts()
     if later:
         flat = flat_on(first)

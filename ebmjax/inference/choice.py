@@ -11,8 +11,8 @@ from .meat import Meat, RowMeat
 
 FEW_ROWS = 9  # the most rows whose errors may also come from the model
 _SITES_PER_PARAMETER = 10  # the fewest sites, over all the rows, for errors from the model
-_FEWEST_PATCHES = 20  # of a site with its neighbors, for errors from neighboring sites
-_FEWEST_SITES = 50  # in each of several rows, for errors from draws
+_FEWEST_PATCHES = 20  # the fewest disjoint sets of a site and its neighbors, for errors from neighboring sites
+_FEWEST_SITES = 50  # the fewest sites in each of several rows, for errors from draws
 
 
 def meat_for(fitted: FittedObjective) -> Meat:

@@ -1,7 +1,7 @@
 """The errors of a few contrasts R·θ̂, where the covariance of all of θ̂ is too large to form, or H is singular.
 
-Each route finds U = R·H⁻¹, [K, P]. The contrasts' covariance is U·J·Uᵀ, which is summed over the rows without forming
-J. So these routes serve only a sandwich whose J comes from the rows.
+Both cases first find U = R·H⁻¹, [K, P]. The contrasts' covariance is U·J·Uᵀ, which is summed over the rows without
+forming J. So this works only for a sandwich whose J comes from the rows.
 """
 
 from functools import partial

@@ -1,11 +1,12 @@
-"""J for one image or network, or a handful: from neighboring sites (Comets and Janžura, 1998), or from draws.
+"""The sandwich's meat J for one or a few rows, such as images: from neighboring sites, or from draws.
 
 If the model is true, a site's score has mean zero given all other sites. It is then uncorrelated with the score of
-any site that it does not interact with, so J = Σ s_i s_jᵀ over the pairs that interact, and over i = j.
+any site that it does not interact with, so J = Σ s_i s_jᵀ over the pairs that interact, and over i = j
+(Comets and Janžura, 1998).
 
 Where most sites interact, as in a network with triangles, J is the covariance of the scores of rows drawn from the fit.
 
-Both assume the model. Several rows may differ by more than it allows, so their own disagreement counts as well.
+Both assume the model. Several rows may differ by more than it allows, so the variation between them counts too.
 """
 
 from dataclasses import replace
@@ -35,9 +36,9 @@ from .reference import Reference
 _CHAINS = 32  # shared among the rows
 _FEWEST_CHAINS_PER_ROW = 8
 _DRAWS_PER_CHAIN = 8
-_MOST_MEAN_SCORE = 0.4  # in standard deviations, where the mean should be zero
-_MOST_ENERGY_CHANGE = 20  # over a whole chain, in units of the change that one sweep commonly makes
-_LEAST_RELATIVE_VARIANCE = 1e-14  # of a direction in which the parameters are estimated, against the largest
+_MOST_MEAN_SCORE = 0.4  # the draws' largest mean score, in standard deviations; it should be zero
+_MOST_ENERGY_CHANGE = 20  # the most that a chain's energy may drift, as a multiple of a usual sweep's change
+_LEAST_RELATIVE_VARIANCE = 1e-14  # A direction with under this share of the largest variance is not estimated.
 
 
 class SiteMeat(Meat):
@@ -86,7 +87,7 @@ class SiteMeat(Meat):
         return np.sum([scores.T @ (self.interactions @ scores) for scores in self._site_scores], axis=0)
 
     def compute_reference(self) -> Reference:
-        """Student's t. Each variance is a sum with a term for each site."""
+        """Student's t with Satterthwaite's degrees of freedom, as each variance is a sum with a term for each site."""
         influences = self._site_scores @ self.fitted.inverse
         return _satterthwaite(np.concatenate([of_row * (self.interactions @ of_row) for of_row in influences]))
 
@@ -161,7 +162,7 @@ class RowAndModelMeat(Meat):
 
     note = (
         "With so few rows, the errors are the larger of those from the rows' disagreement and those that the model "
-        "implies. So few rows say little of how rows differ, and the intervals are wide for that."
+        "implies. So few rows say little about how rows vary, and the intervals are widened to allow for that."
     )
     is_cheap = True
 
@@ -214,12 +215,12 @@ class RowAndDrawnMeat(RowAndModelMeat):
     by_model: DrawnMeat
 
     def model_matrix(self) -> np.ndarray:
-        """Draws that do not resemble the rows say nothing about them, and so add nothing."""
+        """The J of the draws, or zero if they do not resemble the table's rows and so say nothing about them."""
         return super().model_matrix() if self.by_model.draws.resemble_table else np.zeros_like(self.fitted.inverse)
 
 
 class NoMeat(Meat):
-    """One row has no J under an estimator whose score need not have mean zero."""
+    """No errors at all. One row gives no estimate of J if the estimator's score need not have mean zero."""
 
     description = "no standard errors"
     note = (

@@ -20,7 +20,7 @@ from .penalty_meat import penalty_meat
 class FittedObjective(ABC):
     """An objective with its minimiser θ̂. Each matrix is computed when it is first read, and then kept.
 
-    The objective is a sum over the rows, so its Hessian is −nC times the paper's H, for n rows and C components.
+    The objective is minus a sum over n rows and C components, so its Hessian is −nC times the mean Hessian `Fit.H`.
     `fit` and the latent models each have a subclass, which sets the attributes and gives the `scale`.
 
     Attributes:

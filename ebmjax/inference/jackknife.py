@@ -35,8 +35,9 @@ from .survey import BLOCK, design_df, small_sample_factor, summing_matrix
 _MOST_LEVERAGE = 0.99  # a unit with a leverage of 1 would move the estimate without limit
 # With these degrees of freedom added, the t interval for the log of a small count is close to the exact Poisson one.
 _SPARE_DF = 2
-_SINGLE_PRECISION = 1000  # from this many parameters the products with H⁻¹ take most of the time, so they use float32
-_POWERS = np.array([[2], [2], [4], [4]])
+# From this many parameters, the products with H⁻¹ take most of the time, so they use float32.
+_FLOAT32_PARAMETERS = 1000
+_POWERS = np.array([[2], [2], [4], [4]])  # the power in each of the four sums
 
 
 def jackknife_reference(
@@ -90,7 +91,7 @@ def _has_row_hessians(m: RowFunction) -> bool:
 
 def _sums_on_host(m: RowFunction, theta: Any, rows: Source, table: Table, inverse: np.ndarray) -> np.ndarray:
     """The power sums under any design."""
-    if len(inverse) >= _SINGLE_PRECISION:
+    if len(inverse) >= _FLOAT32_PARAMETERS:
         inverse = inverse.astype(np.float32)
     sums = np.zeros((4, len(inverse)))
     for part, summing, copies in _sampling_units(rows, table):

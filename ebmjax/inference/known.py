@@ -1,4 +1,4 @@
-"""What every result knows of its errors, and the kind of errors that are only arrays."""
+"""`StandardErrors`, the interface to any result's errors, and `Known`, errors that are stored as plain arrays."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ class StandardErrors(ABC):
         return 0.0
 
     def hessian_or_meat(self, name: str) -> np.ndarray | None:
-        """The paper's `H` or `J`, or None if the estimates are a linear map of others and so have neither."""
+        """The mean Hessian `H` or the mean squared score `J`, by name. A linear map of other estimates gives None."""
         return None
 
     def of_parameters(self, places: np.ndarray) -> "Known":

@@ -61,7 +61,7 @@ def with_replacement(table: Table) -> Draw:
         times_drawn = np.zeros(len(units.stratum))
         for members, size in zip(by_stratum, stratum_sizes, strict=True):
             draws = size if design.strata is None else size - 1
-            if not draws:  # A stratum's only unit counts twice or not at all, which varies as the sandwich takes it to.
+            if not draws:  # A stratum's only unit counts twice or not at all, which gives the sandwich's variance.
                 times_drawn[members] = 2 * rng.integers(2)
                 continue
             copies = units.copies[members]

@@ -30,7 +30,7 @@ class Sandwich(Generic[Fitted]):
 
     Attributes:
         fitted: the objective at θ̂, which gives H.
-        meat: what gives J.
+        meat: the estimator of J.
         linear: A, a sparse matrix [K, P], or None. It averages a nodewise fit's copies of each parameter, or turns a
             latent model's logits into probabilities.
         inflation: a factor on the covariance, for noise that does not come from the rows.
@@ -48,12 +48,12 @@ class Sandwich(Generic[Fitted]):
 
     @property
     def H(self) -> np.ndarray:
-        """The paper's H for θ: a mean over the rows, of an m that is a mean over the components."""
+        """The mean over the rows of ∇²m, [P, P], where m is the mean of a row's components."""
         return np.asarray(self.fitted.hessian, float) / -(self.fitted.table.n * self.fitted.components)
 
     @property
     def J(self) -> np.ndarray:
-        """The paper's J for θ, on the same scale as `H`."""
+        """The score's covariance for one row, [P, P], on the same scale as `H`."""
         check_covariance_size(len(self.fitted.theta))
         return np.asarray(self.meat.matrix, float) / (self.fitted.table.n * self.fitted.components**2)
 

@@ -19,8 +19,8 @@ from ..keywords import Keyword
 from ..notes import Note, Remedy, Topic
 
 BLOCK = 2048  # the most sums of scores that are held at once
-FEW_CLUSTERS = 30
-FEW_DF = 5
+FEW_CLUSTERS = 30  # A fit warns of fewer clusters than this.
+FEW_DF = 5  # A fit warns of fewer degrees of freedom than this, as when one cluster holds most of the rows.
 _UNITS_PER_PARAMETER = 3  # with fewer sampling units, J is too noisy for joint tests
 # In simulation a field's 95% interval covers under 92% when its answer's share times the effective number of clusters
 # is under `_CLUSTERS_PER_ANSWER`, unless the answer is common or the clusters have only a few rows each.
@@ -205,7 +205,7 @@ _UNEVEN_CLUSTERS = (
     "The errors are far too small, and the intervals that allow for that are wide."
 )
 _EVEN_OUT = Remedy(
-    "Fit the largest clusters apart, or use {} to give each cluster's rows equal weight in all.", Keyword("weights")
+    "Fit the largest clusters apart, or use {} to give every cluster the same total weight.", Keyword("weights")
 )
 _FEW_DATA = (
     "Few data for this model: {} for {}. The errors may be too small. The p-values and intervals allow for "

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TINY_ERROR = 1e-3  # with a smaller standard error, four decimals would hide a parameter's digits
-_LARGE = 1e6  # a number from this size is written with an exponent
+_LARGE = 1e6  # a number of at least this size is written with an exponent
 
 
 class Result:
@@ -52,8 +52,8 @@ class Section(NamedTuple):
 
     Attributes:
         places: the indices of its parameters, in order. With `labels` it is a matrix, padded with −1.
-        footer: a line to follow them.
-        labels: those of the matrix's rows and of its columns.
+        footer: a line to print after the parameters.
+        labels: the labels of the matrix's rows and of its columns.
     """
 
     title: str

@@ -20,7 +20,8 @@ class Path(Result):
 
     Attributes:
         criterion: `ebic`, `cv` or `cv-1se`.
-        fractions: [L], each penalty as a fraction of `largest` [B], the least at which nothing is selected.
+        fractions: [L], each penalty as a fraction of `largest`.
+        largest: [B], the least penalty at which nothing is selected.
         scores: [L, B], the EBIC or the held-out deviance, and NaN once a block's path has ended.
         sizes: [L, B], how many penalised terms are not zero.
         chosen: [B], the step that each block chose.

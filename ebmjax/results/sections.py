@@ -22,7 +22,7 @@ def network_sections(
     places = model.definition.places
     if places is None or model.size < LONG or places.tied_couplings or places.tied_fields:
         return
-    edges = places.edges.reshape(len(places.pairs), places.edges.shape[1] ** 2)  # a row of indices into θ for each
+    edges = places.edges.reshape(len(places.pairs), places.edges.shape[1] ** 2)  # each edge's indices into θ
     kept = edges[~left_out[edges[:, 0]]]
     squared_norms = np.sum(np.where(kept >= 0, theta[kept] ** 2, 0), axis=1)
     kept = kept[np.argsort(-squared_norms, kind="stable")]

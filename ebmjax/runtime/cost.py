@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-# Computations are traced with this many rows. It is prime, so a size that it divides belongs to the rows.
+# Computations are traced with this many rows. It is prime, so any array whose size it divides has an axis of rows.
 PROBE_ROWS = 7919
 
 # A matrix product does about this many multiply-adds in the time that other code takes to write one number.

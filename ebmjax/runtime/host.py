@@ -1,4 +1,4 @@
-"""What the public functions that work on concrete NumPy values, and so cannot be traced, do with their arguments."""
+"""Argument handling for the public functions that need concrete values, and so cannot run under `jit`."""
 
 from collections.abc import Callable
 from functools import wraps

@@ -88,7 +88,7 @@ def check_memory(needed: float, what: str, remedy: str) -> None:
         raise InputError(
             f"{what} needs about {gigabytes(needed)} of memory, and there are {gigabytes(capacity)}. {remedy}"
         )
-    # XLA does not survive an allocation that fails, so this limit is approached with a margin.
+    # A failed allocation crashes XLA, so the address space is checked with a margin.
     addresses = _ADDRESS_FACTOR * needed + min(needed, _ADDRESS_RESERVE)
     free = free_address_space()
     if addresses > free:

@@ -1,4 +1,4 @@
-"""`jax.jit` with the compiler options that suit this library's programs, and that reach no other program."""
+"""`jax.jit` with compiler options for this library's own functions. They do not affect a user's other code."""
 
 from collections.abc import Callable
 from functools import wraps

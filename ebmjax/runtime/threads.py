@@ -42,7 +42,7 @@ def _jax_settings() -> list[tuple[Any, Any]]:
 
 
 def in_parallel(function: Callable[[Any], Any], items: Iterable[Any], *, serial: bool = False) -> Iterator[Any]:
-    """`map(function, items)`, in order, with only a few items in hand at a time.
+    """`map(function, items)`, in order, holding only a few items at a time.
 
     Each call has the caller's JAX settings and context variables.
 

@@ -36,7 +36,7 @@ SHORT_STEP = 1e-3  # the default of `Solver.settled`, in log-odds
 _LONG_STEP = 0.05  # A step of more log-odds than this, along a flat direction, shows separation.
 _TRUSTED_STEP = 4  # A step moves the log-odds by at most this, or by as much as θ moves them already.
 
-# The solvers of one objective share a trace of it.
+# With `jit`, an objective is traced only once, however many solvers evaluate it.
 _evaluate = jax.jit(Objective.value_and_gradient, inline=True)
 
 

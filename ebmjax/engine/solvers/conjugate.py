@@ -26,7 +26,7 @@ class Conjugate(NamedTuple):
         squared_residual: the residual's squared norm in the preconditioner's metric.
         target: the `squared_residual` at which the steps have converged.
         allowance: by how much cᵀu may still rise.
-        is_valid: whether every direction so far had positive curvature, and enough of it to stay within the allowance.
+        is_valid: whether every direction so far had positive curvature, and no step exceeded the allowance.
     """
 
     solution: Array

@@ -12,8 +12,8 @@ from ..objective import Objective
 from .base import Proposal, Solver
 from .linesearch import Point
 
-# A long history pays on hard problems, and each of its pairs costs 16 bytes a parameter. So it has as many pairs as
-# hold this many entries, within these bounds.
+# The history holds pairs of a step and a gradient change. A long one pays on hard problems, but each pair costs 16
+# bytes a parameter. So the number of pairs is `_HISTORY_ENTRIES`/P, within these bounds.
 _HISTORY_ENTRIES = 2**22
 _FEWEST_PAIRS = 5
 _MOST_PAIRS = 30

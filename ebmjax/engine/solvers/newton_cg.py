@@ -26,5 +26,5 @@ class NewtonCG(Solver):
     def propose(self, objective: Objective, point: Point, length: Array, memory: None) -> Proposal:
         damping = _DAMPING * self.scale.min_curvature(0.0, point.theta.dtype)
         solved = conjugate.solve(objective, self.basis, point.theta, -point.gradient, _RESIDUAL, damping)
-        # If the very first conjugate direction has negative curvature, there is no solution, and it is the step.
+        # If the very first conjugate direction has negative curvature, there is no solution. Step along that direction.
         return Proposal(jnp.where(solved.solution.any(), solved.solution, solved.direction))

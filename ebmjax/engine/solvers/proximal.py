@@ -23,7 +23,7 @@ _LENGTH_RANGE = (1e-12, 1e8)
 
 
 class Geometry(NamedTuple):
-    """Variables in which plain gradient steps do well.
+    """A change of variables that preconditions the gradient steps.
 
     Attributes:
         shear: a linear map from these variables to θ. It leaves the penalised parameters as they are.
@@ -104,7 +104,7 @@ def descend(
         highest_accepted = state.values.max(axis=0) - _SUFFICIENT_DECREASE * ss / state.length + rounding
         is_accepted = is_first | ((value <= highest_accepted) & jnp.isfinite(yy))
 
-        # Where their two step lengths disagree, take the short one, which damps the directions of high curvature.
+        # Where these two step lengths disagree, take the short one, which damps the directions of high curvature.
         long = ss / sy
         short = sy / yy
         spectral = jnp.where(short < 0.6 * long, short, long)

@@ -36,7 +36,7 @@ class Penalties(NamedTuple):
 
 
 class LassoMinimum(NamedTuple):
-    """Where the steps ended.
+    """The point at which `proximal_newton` stopped.
 
     Attributes:
         loss: the loss at θ, without any penalty.
@@ -185,7 +185,7 @@ def proximal_newton(
         step = target - theta
         gradient_change = loss_hessian @ step
         change = gradient_change + 2 * ridge * step
-        # stepᵀ·H·step is the squared decrement. The first-order decrease bounds it from above, and unlike it also sees
+        # stepᵀ·H·step is the squared decrement. The first-order decrease bounds it from above, and stays positive for
         # a step along which there is no curvature.
         first_order = -jnp.sum(gradient * step + free * strength * (abs(target) - abs(theta)))
         rounding = 8 * eps * jnp.sum(free * strength * abs(theta))

@@ -106,7 +106,7 @@ class CentredPreconditioner(Preconditioner):
         return Partial(_centred, self._regressions, field_places, *self._cast(mean * is_varying, share))
 
     def basis(self, rank: int = 0) -> Partial:
-        """The map that whitens the features, scales each parameter and centres. It needs no `rank`."""
+        """The map that whitens the features, scales each parameter and centres the features. It ignores `rank`."""
         xp = self._xp
         diagonal = self.diagonal + 2 * self.ridge
         norms = self._sum_by_parameter(self._design.coefficient**2, self._design)
@@ -156,7 +156,10 @@ class CentredPreconditioner(Preconditioner):
 
     @cached_property
     def _design(self) -> Design:
-        """In JAX the program computes the design, since it would otherwise hold a constant of twice θ's size."""
+        """Each regression weight's place in θ, and its coefficient.
+
+        Under JAX they are computed on the device, since the program would otherwise hold a constant of twice θ's size.
+        """
         if self._xp is np:
             return self._regressions.design
         ones = jnp.ones(self.model.size, "int32")
@@ -200,7 +203,10 @@ def _whitened(regressions: SiteRegressions, shear: Partial, scale: Array, whiten
 
 
 def _levelled(basis: Partial, field_places: Array, is_state: Array, level_scale: Array, variables: Array) -> Array:
-    """When every state has a field, only the penalty curves their common level, so it gets a scale of its own."""
+    """The `basis`, with a separate scale for the mean of each site's fields.
+
+    When every state has a field, adding a constant to them all changes only the penalty.
+    """
     theta = basis(variables)
     differences = (level_scale * variables[field_places] - theta[field_places]) * is_state
     change = differences.sum(axis=1, keepdims=True) / is_state.sum(axis=1, keepdims=True)

@@ -21,13 +21,13 @@ from ...runtime.threads import one_blas_thread
 from .tabulated import tabulated_basis
 
 # How many of the largest eigenvalues a basis shrinks. A model with no more parameters is whitened entirely.
-_RANK = 200
+DEFAULT_RANK = 200
 # The most numbers in the directions of those eigenvalues.
 _MOST_DIRECTION_NUMBERS = 2**24
 # No eigenvalue of the scaled Gram matrix is shrunk to less than this, so that a flat direction gets no huge steps.
 _LEAST_EIGENVALUE = 0.01
-# The rows that the scales are measured on. A row's score goes back through all of an energy's derived tables, which is
-# slow, so such an energy gets the small sample.
+# The numbers of rows that the scales are measured on. Scores are slow for a user's energy that is evaluated through
+# tables of fields and couplings derived from it, so such an energy gets the small sample.
 _LARGE_SAMPLE = 2048
 _SMALL_SAMPLE = 256
 # The Gram matrix is taken on at least the small sample, and on more rows while they hold at most this many cells.
@@ -36,7 +36,9 @@ _GRAM_CELLS = 2**15
 
 @dataclass(frozen=True, eq=False)
 class Preconditioner:
-    """It computes in NumPy if its rows are NumPy arrays, and otherwise in JAX, where it may be traced.
+    """A fit's start, its parameters' scales, and a change of variables under which the Hessian is near the identity.
+
+    It computes in NumPy if its rows are NumPy arrays, and otherwise in JAX, where it may be traced.
 
     Attributes:
         rows: complete rows that stand for the table.
@@ -83,12 +85,12 @@ class Preconditioner:
         """A linear map to θ that decouples the parameters, and changes only those marked as `absorbing`."""
         return Partial(_identity)
 
-    def basis(self, rank: int = _RANK) -> Partial:
+    def basis(self, rank: int = DEFAULT_RANK) -> Partial:
         """A linear map from a solver's variables to θ, in which the criterion is about equally curved everywhere.
 
         It scales by the diagonal of the log-odds' Gram matrix, and then shrinks the `rank` largest eigenvalues to the
-        level of the rest. Those come from features that are not centred. Two rounds of Hessian-vector products find
-        them.
+        level of the rest. Large eigenvalues come from features that are not centred. Two rounds of Hessian-vector
+        products find them.
         """
         xp = self._xp
         size = self.model.size
@@ -120,7 +122,7 @@ class Preconditioner:
         """The basis of an energy that is linear in θ, which serves at every θ. It is kept on the device."""
         with one_blas_thread(numpy_only=True):
             basis = None
-            if self.model.size > _RANK and self.model.definition.derived_tables() is not None:
+            if self.model.size > DEFAULT_RANK and self.model.definition.derived_tables() is not None:
                 logit_scale = self.logit_scale.astype(self.theta.dtype)
                 basis = tabulated_basis(self.model, self.rows, self.ridge, self.free, logit_scale)
             return jax.device_put(basis or self.basis())

@@ -1,1 +1,1 @@
-"""Many repeats of one fit. `refitter` has the interface, which the bootstrap, stability and permutation tests use."""
+"""Many repeats of one fit. The bootstrap, stability and permutation tests use the interface in `refitter.py`."""

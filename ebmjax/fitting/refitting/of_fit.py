@@ -50,7 +50,7 @@ def _sandwich(fit: Fit) -> Sandwich:
 
 
 class _FitRefitter(Refitter):
-    """What the two refitters share."""
+    """The base of `_Reweighting` and `_Rerunning`, with what they read from the fit."""
 
     remedy = Remedy("With a penalty, such as {}, fewer would fail.", Keyword("l2", 1))
 
@@ -119,7 +119,10 @@ class _Rerunning(_FitRefitter):
             batch_size = self._method.batch_size(self._problem, self._mesh)
             self._takes_batches = batch_size is not None
             self.width = batch_size or 1
-            self.serial = self._mesh is not None if self._takes_batches else needs_serial_batches(recipe)
+            if self._takes_batches:
+                self.serial = self._mesh is not None
+            else:
+                self.serial = needs_serial_batches(recipe)
 
     def prepare(self, number: int, counts: np.ndarray) -> tuple[int, Table]:
         return number, self._source.recounted(counts)
@@ -149,7 +152,7 @@ class _Rerunning(_FitRefitter):
 def _with_rows_as_clusters(table: Table) -> Table:
     """The table with each row as a cluster, if its rows are single independent observations.
 
-    The copies of a resampled row then stay in one fold. In several, they would make cross-validation overfit.
+    The copies of a resampled row then stay in one fold. If split, they would make cross-validation overfit.
     """
     design = table.dependence
     if design.clusters is not None or design.lags is not None or not (table.counts == 1).all():

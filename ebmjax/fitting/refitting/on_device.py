@@ -96,7 +96,7 @@ def reweighted_fits(
 
     `start` is the optimum under the rows' original weights, and `inverse` [P, P] is the inverse Hessian there. Unlike
     `fit_tables`, this does not look for unidentified directions of a nonlinear energy. An optimum that has one gets no
-    standard error, but is a sound draw.
+    standard error, but is still a valid bootstrap replicate.
     """
 
     def fit_weights(weights: list[Array]) -> tuple[Array, Array]:

@@ -92,7 +92,7 @@ class Refitter(ABC):
     def penalty_noise(self, rng: np.random.Generator, count: int) -> Any:
         """Draws [count, P] of the part of the estimate's error that is due to a ridge, or 0 if there is none.
 
-        No resample fills an empty cell, so without this the refits would be sure of what the table leaves open.
+        A cell that is empty in the table is empty in every resample, so the refits alone would vary too little.
         """
         return 0.0
 
@@ -108,7 +108,7 @@ def refitter_of(fit: Any, purpose: str) -> Refitter:
 
 
 def required_recipe(fit: Any, purpose: str) -> Any:
-    """The fit's recipe. It is an error if the fit has lost it, by being saved or copied."""
+    """The fit's recipe. Raises `InputError` for a loaded or copied fit, which has none."""
     if fit.recipe is None:
         raise InputError(f"{purpose} needs the table, and a loaded or copied fit holds no rows. Fit the table again.")
     return fit.recipe

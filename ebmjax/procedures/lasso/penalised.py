@@ -66,7 +66,7 @@ class Penalised(Procedure):
             return inner._replace(settings=settings)
         refit = self._other_refit.traits
         settings |= {**refit.settings, "selected_by": inner.settings["estimator"]}
-        return inner._replace(settings=settings, is_likelihood=refit.is_likelihood)
+        return inner._replace(settings=settings, is_likelihood=refit.is_likelihood, refits_by_another=True)
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
         lasso = LassoProblem(self._with_candidates(problem), self.traits.estimator, loop)

@@ -79,7 +79,7 @@ class Lasso(Penalised):
             settings["gamma"] = float(self.gamma)
         if self._cross_validates:
             settings["folds"] = int(self.folds)
-        return traits._replace(settings=settings)
+        return traits._replace(settings=settings, cross_validates=self._cross_validates)
 
     def batch_size(self, problem: Problem, mesh: Mesh | None) -> int | None:
         return None if self._cross_validates else super().batch_size(problem, mesh)
