@@ -107,7 +107,12 @@ def curvature_product(m: RowFunction, theta: Array, row: Any, direction: Array) 
 class Objective:
     """What the solvers minimise over a flat θ: −Σ weight·m(θ, row) + Σ ridge·θ², moving only the `free` entries.
 
-    `ridge` and `free` are scalars or [P]. A `norm` adds its penalty, which is smooth only where no free group is zero.
+    Attributes:
+        m: the per-row function `m(θ, row)`, such as a row's log pseudolikelihood. Its gradient is the row's score.
+        rows: the weighted rows that m is summed over.
+        ridge: the strength of the ridge penalty, a scalar or [P].
+        free: whether each parameter may move, a scalar or [P].
+        norm: a lasso penalty to add, or None. It is smooth only where no free group is zero.
     """
 
     m: RowFunction

@@ -61,10 +61,10 @@ class Source:
         raise NotImplementedError
 
     def row_count(self) -> int:
-        """The number of rows that `host` gives, without their padding."""
+        """The number of rows that `as_numpy` gives, without their padding."""
         raise NotImplementedError
 
-    def host(self) -> "Source":
+    def as_numpy(self) -> "Source":
         """The rows as NumPy arrays. If they are split between processes, these are this process's rows."""
         raise NotImplementedError
 
@@ -83,9 +83,9 @@ class Source:
         ends = np.cumsum([0, *(part.row_count() for part in self.parts())])
         return [slice(start, stop) for start, stop in pairwise(ends.tolist())]
 
-    def host_parts(self) -> list["Rows"]:
+    def numpy_parts(self) -> list["Rows"]:
         """Each part as NumPy arrays."""
-        return [part.host().as_rows() for part in self.parts()]
+        return [part.as_numpy().as_rows() for part in self.parts()]
 
     def laid_out(self, weights: np.ndarray) -> list[np.ndarray]:
         """Split host weights […, rows] into one padded array for each part, as `reweighted` takes them."""
@@ -99,11 +99,11 @@ class Source:
 
     def trimmed(self) -> "Source":
         """The same rows with little padding. Their shape needs another compilation, which pays for very many sums."""
-        return Parts.of([part.sliced(0, part.row_count()).packed(steps=8) for part in self.host_parts()])
+        return Parts.of([part.sliced(0, part.row_count()).packed(steps=8) for part in self.numpy_parts()])
 
     def chunks(self, length: int) -> Iterator["Rows"]:
         """NumPy chunks of at most this length, for a loop on the host. The chunks of one part have one shape."""
-        for part in self.host_parts():
+        for part in self.numpy_parts():
             size = min(length, len(part.weight))
             for start in range(0, part.row_count(), size):
                 yield part.sliced(start, start + size).padded(size)
@@ -160,7 +160,7 @@ class Rows(_Arrays, Source):
     def row_count(self) -> int:
         return len(self.weight) if self.used is None else int(self.used)
 
-    def host(self) -> "Rows":
+    def as_numpy(self) -> "Rows":
         return jax.device_get(self)
 
     def reweighted(self, weights: Sequence[Any]) -> "Rows":
@@ -228,8 +228,8 @@ class Parts(Source):
     def row_count(self) -> int:
         return sum(part.row_count() for part in self.sources)
 
-    def host(self) -> Source:
-        return Parts.of(self.host_parts())
+    def as_numpy(self) -> Source:
+        return Parts.of(self.numpy_parts())
 
     def reweighted(self, weights: Sequence[Any]) -> Source:
         return Parts.of([part.reweighted([weight]) for part, weight in zip(self.sources, weights, strict=True)])

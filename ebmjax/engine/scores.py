@@ -52,11 +52,11 @@ def host_meat(
         return np.asarray(device_meat(m, theta, rows), np.float64)
     from scipy.linalg.blas import dsyrk
 
-    host = rows.host()
+    numpy_rows = rows.as_numpy()
     if design is None:
-        terms = ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in host.chunks(_MEAT_CHUNK))
+        terms = ((1.0, np.asarray(_chunk_scores(m, theta, chunk))) for chunk in numpy_rows.chunks(_MEAT_CHUNK))
     else:
-        terms = ((factor, summed_scores(m, theta, host, summing)) for factor, summing in design)
+        terms = ((factor, summed_scores(m, theta, numpy_rows, summing)) for factor, summing in design)
     upper = np.zeros((theta.size, theta.size), order="F")
     for factor, scores in terms:
         upper = dsyrk(factor, scores.T, beta=1.0, c=upper, overwrite_c=True)
@@ -91,7 +91,7 @@ def summed_products(m: RowFunction, theta: Array, rows: Source, summing: Any, di
 
 def _gathered(rows: Source, row_numbers: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
     """The host rows with these numbers, a chunk at a time: their positions in `row_numbers`, and their padded data."""
-    for part, span in zip(rows.host_parts(), rows.spans(), strict=True):
+    for part, span in zip(rows.numpy_parts(), rows.spans(), strict=True):
         in_part = np.flatnonzero((row_numbers >= span.start) & (row_numbers < span.stop))
         length = min(_CHUNK, len(part.weight))
         for start in range(0, len(in_part), length):

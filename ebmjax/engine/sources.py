@@ -54,11 +54,11 @@ class _Shared(Source):
     def mesh(self) -> Mesh | None:
         return self.devices
 
-    def host(self) -> Rows:
+    def as_numpy(self) -> Rows:
         return _shares_by_key[int(self.key)].rows
 
     def row_count(self) -> int:
-        return self.host().row_count()
+        return self.as_numpy().row_count()
 
     def _sum_over_devices(self, device_total: Callable[[Any], Any], argument: Any, layout: PartitionSpec) -> Any:
         """The sum over the devices of `device_total(argument)`. `layout` says how they share the argument."""

@@ -242,7 +242,7 @@ def _criterion(fitted: FittedObjective) -> Criterion:
 
 def _table_rows(fitted: FittedObjective) -> Row:
     """The objective's rows in the table's order. The objective itself holds equal rows only once."""
-    (distinct,) = fitted.objective.rows.host_parts()
+    (distinct,) = fitted.objective.rows.numpy_parts()
     _, place_of_row = fitted.table.unique_rows
     return jax.tree.map(itemgetter(place_of_row), distinct.data)
 

@@ -10,11 +10,13 @@ from ..data.table import Table
 from ..engine.factor import Factor, Matrix, where_stored
 from ..engine.objective import Objective, objective_hessian
 from ..engine.scale import Scale
+from ..engine.scores import summed_scores
 from ..engine.sizes import check_covariance_size
 from ..estimators import Estimator
 from ..models import Model
 from ..runtime.precision import precision
 from .penalty_meat import penalty_meat
+from .survey import summing_matrix
 
 
 class FittedObjective(ABC):
@@ -134,6 +136,17 @@ class FittedObjective(ABC):
         self.check_unchanged()
         with precision(self.dtype):
             return np.asarray(penalty_meat(self.objective, self.working_theta, self.logit_scale_at_estimate()), float)
+
+    def summed_scores(self, group_of_row: np.ndarray, groups: int) -> np.ndarray:
+        """The total score ∇m at θ̂ of each group of rows, [groups, P], with each row's count and weight applied.
+
+        `group_of_row` gives each of the table's rows a number from 0 to `groups` − 1.
+        """
+        self.check_unchanged()
+        table = self.table
+        summing = summing_matrix(table, group_of_row, table.counts * table.weights, groups)
+        with precision(self.dtype):
+            return summed_scores(self.objective.m, self.working_theta, self.objective.rows.as_numpy(), summing)
 
     def over_free(self, matrix: Matrix) -> Matrix:
         """The rows and columns of a matrix [P, P] that belong to the free parameters."""

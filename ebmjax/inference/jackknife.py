@@ -171,7 +171,7 @@ def _sampling_units(rows: Source, table: Table) -> Iterator[tuple[Source, Any, n
         return
     unit_of_row = design.clusters if design.clusters is not None else table.positions // (int(design.lags or 0) + 1)
     summing = summing_matrix(table, unit_of_row, table.counts * table.weights, unit_of_row.max() + 1)
-    host = rows.host()
+    numpy_rows = rows.as_numpy()
     for start in range(0, summing.shape[0], BLOCK):
         block = summing[start : start + BLOCK]
-        yield host, block, np.ones(block.shape[0])
+        yield numpy_rows, block, np.ones(block.shape[0])

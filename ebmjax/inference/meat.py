@@ -19,25 +19,24 @@ class Meat(ABC):
     """An estimate of J, the covariance of the objective's gradient, with the reference distribution that suits it.
 
     A new kind of standard error is a subclass that defines `compute`, and is returned by `meat_for`. It may also
-    define `compute_reference`, in place of the normal distribution. This one assumes that the model is true, and that
-    the criterion is its likelihood:
+    define `compute_reference`, in place of the normal distribution. This one takes each run of ten rows as a cluster:
 
-    >>> class ModelMeat(Meat):
-    ...     description = "errors from the model"
-    ...     note = "The errors are the inverse Hessian's, and assume that the model is true."
+    >>> class BlockMeat(Meat):
+    ...     description = "errors from blocks of rows"
+    ...     note = "The errors assume that rows in different blocks of ten are independent."
     ...
     ...     def compute(self):
-    ...         return self.fitted.hessian
+    ...         block_of_row = np.arange(len(self.fitted.table.x)) // 10
+    ...         scores = self.fitted.summed_scores(block_of_row, block_of_row.max() + 1)
+    ...         return scores.T @ scores
 
     Attributes:
         fitted: the objective, its rows and θ̂.
-        description: what a summary calls these errors. It is None if the table's design describes them.
         note: what these errors assume. With a `description`, it replaces the fit's notes on having few rows.
         no_variation: the warning for parameters to which J gives no variance, whose names go in place of `{}`.
         is_cheap: whether the errors should be computed without being asked for, whatever the Hessian costs.
     """
 
-    description: ClassVar[str | None] = None
     note: ClassVar[str] = ""
     no_variation: ClassVar[str] = (
         "No standard error for {}: every row or cluster gives the same estimate, so the table shows nothing of how it "
@@ -47,6 +46,14 @@ class Meat(ABC):
 
     def __init__(self, fitted: FittedObjective) -> None:
         self.fitted = fitted
+
+    @property
+    def description(self) -> str | None:
+        """What a summary calls these errors, or None if the table's design describes them.
+
+        A subclass gives a plain string, or a property if the words depend on the fit.
+        """
+        return None
 
     @abstractmethod
     def compute(self) -> Matrix:

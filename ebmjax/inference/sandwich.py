@@ -6,13 +6,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ..engine.scores import summed_scores
 from ..engine.sizes import check_covariance_size
-from ..runtime.precision import precision
 from .fitted import FittedObjective
 from .meat import Meat
 from .reference import Reference
-from .survey import summing_matrix
 
 Fitted = TypeVar("Fitted", bound=FittedObjective)
 
@@ -110,11 +107,7 @@ class Sandwich(Generic[Fitted]):
     def influences(self, cluster_of_row: np.ndarray, clusters: int) -> np.ndarray:
         """What each cluster of rows adds to the estimates, [K, clusters], for any grouping of the table's rows."""
         fitted = self.fitted
-        fitted.check_unchanged()
-        table = fitted.table
-        summing = summing_matrix(table, cluster_of_row, table.counts * table.weights, clusters)
-        with precision(fitted.dtype):
-            scores = summed_scores(fitted.objective.m, fitted.working_theta, fitted.objective.rows.host(), summing)
+        scores = fitted.summed_scores(cluster_of_row, clusters)
         influences = np.zeros((len(fitted.theta), clusters))
         influences[fitted.free] = fitted.factor.solve(scores.T[fitted.free]) * np.sqrt(self.inflation)
         return self.mapped(influences)

@@ -11,7 +11,8 @@ A solver only proposes a direction at each point. To add one, write a file like 
             return Proposal(-preconditioned(self.basis, objective.free, point.gradient))
 
 Then list the class in `NAMED_SOLVERS`, in this package's `__init__.py`. `fit(…, optimizer="gradient")` now uses it, and
-`tests/fitting/test_fit.py` checks its estimate. `preconditioned` is in `conjugate.py`.
+`tests/fitting/test_fit.py` checks its estimate. Mention the name under `optimizer` in `fit`'s docstring, and in
+docs/fitting.md. `Solver`, `Proposal` and `preconditioned` all come from this module.
 """
 
 from collections.abc import Callable
@@ -23,6 +24,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ...runtime.programs import program
 from ..objective import Objective
 from ..scale import Scale
 from ..status import Status, ran_away
@@ -38,6 +40,17 @@ _TRUSTED_STEP = 4  # A step moves the log-odds by at most this, or by as much as
 
 # With `jit`, an objective is traced only once, however many solvers evaluate it.
 _evaluate = jax.jit(Objective.value_and_gradient, inline=True)
+
+
+@program
+def transposed(basis: Basis, gradient: Array) -> Array:
+    """A gradient in the solver's variables: Bᵀ·gradient, where the basis B maps those variables to θ."""
+    return jax.vjp(basis, gradient)[1](gradient)[0]
+
+
+def preconditioned(basis: Basis, free: Any, gradient: Array) -> Array:
+    """BBᵀ·gradient for the basis B, which is about H⁻¹·gradient. It is zero for fixed parameters."""
+    return jnp.where(free, basis(transposed(basis, gradient)), 0)
 
 
 def _identity(variables: Array) -> Array:

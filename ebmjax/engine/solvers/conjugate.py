@@ -1,6 +1,5 @@
 """H⁻¹ times a vector, without forming H: conjugate gradients on Hessian-vector products."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from jax import Array
 from ...runtime.programs import program
 from ..loops import device_loop
 from ..objective import Objective, RowFunction, prepared
+from .base import preconditioned
 
 MAX_STEPS = 1000
 
@@ -45,17 +45,6 @@ class Conjugate(NamedTuple):
     @property
     def running(self) -> Array:
         return self.is_valid & (self.squared_residual > self.target)
-
-
-@program
-def transposed(basis: Callable[[Array], Array], gradient: Array) -> Array:
-    """A gradient in the solver's variables: Bᵀ·gradient, where the basis B maps those variables to θ."""
-    return jax.vjp(basis, gradient)[1](gradient)[0]
-
-
-def preconditioned(basis: Callable[[Array], Array], free: Any, gradient: Array) -> Array:
-    """BBᵀ·gradient for the basis B, which is about H⁻¹·gradient. It is zero for fixed parameters."""
-    return jnp.where(free, basis(transposed(basis, gradient)), 0)
 
 
 @program

@@ -9,7 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from ...engine.scores import host_meat
-from ...engine.solvers.conjugate import transposed
+from ...engine.solvers.base import transposed
 from ...estimators.sampled_likelihood import minus_energy
 from ...fitting.preconditioning import CentredPreconditioner
 from ...fitting.problem import Problem

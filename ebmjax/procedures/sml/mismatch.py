@@ -9,7 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from ...engine.objective import total_and_gradient
-from ...engine.solvers.conjugate import transposed
+from ...engine.solvers.base import transposed
 from ...estimators.sampled_likelihood import minus_energy
 from ...fitting.preconditioning import power_sums
 from ...fitting.problem import Problem
@@ -80,7 +80,7 @@ class AllMomentsTogether(MomentByMoment):
     def _sampling_error(self) -> np.ndarray:
         """A draw of the moments' sampling errors, from random signs for the rows. Its norm hardly varies."""
         problem = self.problem
-        rows = problem.rows.source.as_rows().host()
+        rows = problem.rows.source.as_rows().as_numpy()
         signed = np.random.default_rng(0).choice([-1, 1], len(rows.weight)) * np.sqrt(rows.weight2)
         centred = problem.cast(signed - rows.weight * signed.sum() / rows.weight.sum())
         energy = Partial(minus_energy, problem.model)

@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 from ...engine.loops import HostLoop, Report
 from ...engine.objective import Objective, total_and_gradient
 from ...engine.rows import Rows
-from ...engine.solvers.conjugate import preconditioned
+from ...engine.solvers.base import preconditioned
 from ...errors import InputError
 from ...estimators.row import Row
 from ...estimators.sampled_likelihood import minus_energy
