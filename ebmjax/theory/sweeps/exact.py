@@ -29,6 +29,10 @@ from ..populations.states import model_distribution
 from .blocks import Block, Statistics
 
 _MIN_WIDTH = 64  # sweeps of up to this many models share one compiled program
+# A model with at most this many states times parameters is tiny. The fixed cost of a call would be a fifth of a sweep
+# over such models, unless a batch holds this many.
+_TINY_MODEL = 100
+_TINY_WIDTH = 4096
 
 
 class ExactResults(NamedTuple):
@@ -113,7 +117,7 @@ class ExactBatch:
 
 
 def _models_per_device(criteria: tuple[Criterion, ...], theta: np.ndarray, states: Row, count: int) -> int:
-    """The largest power of two of models that take at most four times a chunk's memory, and that the sweep can use."""
+    """A power of two of models that the sweep can use. Unless they are tiny, they take at most four chunks' memory."""
     size = len(theta)
     weight = np.ones(len(states.x), theta.dtype)
     numbers_per_model = 0.0
@@ -123,5 +127,7 @@ def _models_per_device(criteria: tuple[Criterion, ...], theta: np.ndarray, state
         per_row = passes * gradient_cost(m, theta, Rows(states, weight, weight)).memory + 4 * size
         numbers_per_model += len(weight) * per_row + 16 * size**2
     affordable = 1 << max(int(math.log2(chunk_budget() / numbers_per_model)) + 2, 0)
+    if len(weight) * size <= _TINY_MODEL:
+        affordable = max(affordable, _TINY_WIDTH)
     needed = 1 << (max(count, _MIN_WIDTH) - 1).bit_length()
     return min(affordable, needed, limits().sweep_batch_models)
