@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 
 import ebmjax as ebm
+from ebmjax.fitting.prediction import scores_with_error
 
 from .common import peak_gb, report, shared_data
 
@@ -203,7 +204,8 @@ def neural():
         least=0,
         detail=f"± {gain.std() / len(gain) ** 0.5:.2f}",
     )
-    (a, a_error), (b, b_error) = (f._scores(test, None, "likelihood", {"steps": 2000}) for f in (network, pairwise))
+    a, a_error = scores_with_error(network, test, None, "likelihood", {"steps": 2000})
+    b, b_error = scores_with_error(pairwise, test, None, "likelihood", {"steps": 2000})
     detail = f"{a.mean():.2f} against {b.mean():.2f}; ± {np.std(a - b) / len(a) ** 0.5:.2f} by rows, "
     detail += f"± {np.hypot(a_error, b_error):.2f} by log Z"
     report("digits, neural by rm less Ising, log-likelihood a row", np.mean(a - b), least=0, detail=detail)

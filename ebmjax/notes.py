@@ -23,6 +23,7 @@ class Topic(StrEnum):
     RIDGE = auto()
     SERIAL_DEPENDENCE = auto()
     UNCHECKED_HESSIAN = auto()
+    UNEQUAL_SHRINKAGE = auto()
 
 
 class Remedy:

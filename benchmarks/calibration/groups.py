@@ -5,13 +5,14 @@ from functools import partial
 import numpy as np
 
 import ebmjax as ebm
+from ebmjax.notes import Topic, about
 
 from .populations import Chains, Clusters, categories, rejected
 
 
 def _scored(result, kind, fields_differ=False):
     """A comparison counts as withheld if it says that a penalty makes the groups differ."""
-    warned = any("take that for a difference" in note for note in result.notes)
+    warned = bool(about(result.notes, Topic.UNEQUAL_SHRINKAGE))
     found = {f"{kind} each edge": result.p[result.is_edge]}
     for name, test in result.overall.items():
         found[f"{'power' if name == 'all' and fields_differ else kind} {name}"] = test.p

@@ -41,7 +41,7 @@ class Request(NamedTuple):
 
 
 class Section(NamedTuple):
-    """An analysis as text and as JSON. It has a `result` if that has notes, and a place in a report."""
+    """An analysis as text and as JSON. `result` is set if the analysis has notes or belongs in a report."""
 
     text: str
     record: Any

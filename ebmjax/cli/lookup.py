@@ -9,7 +9,6 @@ from .parsing import split, without_none
 
 _MOST_SITES = 1000
 # The sizes of a model that has no table, unless the options give others.
-_DEFAULT_SITES = 4
 _DEFAULT_STATES = 3
 _DEFAULT_FEATURES = 2
 _ROWS_OF_Y = 4
@@ -66,7 +65,7 @@ def sized_model(name: str, arguments: Mapping[str, Any]) -> tuple[Any, Any]:
     from ..sampling.query import check_counts
 
     counts = without_none(sites=arguments["sites"], states=arguments["states"], features=arguments["features"])
-    shape = without_none(hidden=arguments["hidden"], order=arguments["order"])
+    options = without_none(hidden=arguments["hidden"], order=arguments["order"])
     check_counts(seed=arguments["seed"], **counts)
     if max(counts.get("sites", 0), counts.get("features", 0)) > _MOST_SITES:
         raise InputError(f"--sites and --features may be at most {_MOST_SITES:,}.")
@@ -74,29 +73,29 @@ def sized_model(name: str, arguments: Mapping[str, Any]) -> tuple[Any, Any]:
     rng = np.random.default_rng(arguments["seed"])
     y = rng.normal(size=(_ROWS_OF_Y, counts.get("features") or _DEFAULT_FEATURES))
     if isinstance(model, str):
-        model = _sized_built_in(model, counts, shape, y)
-    elif counts.get("sites") or counts.get("states") or shape:
+        model = _sized_built_in(model, counts, options, y)
+    elif counts.get("sites") or counts.get("states") or options:
         raise InputError("Your own model has its own sizes. Leave out --sites, --states, --hidden and --order.")
     return model, y if model.conditional else None
 
 
-def _sized_built_in(name: str, counts: Mapping[str, int], shape: dict[str, Any], y: Any) -> Any:
-    """The built-in model for a table with these `counts` of sites, states and features. `shape` has its options."""
+def _sized_built_in(name: str, counts: Mapping[str, int], options: dict[str, Any], y: Any) -> Any:
+    """The built-in model with these `counts` of sites, states and features, and with these `options`."""
     import numpy as np
 
     from ..api.resolve_model import built_in
-    from ..models.builtin.base import TableShape
+    from ..models.builtin.base import BUILT_IN, BuiltIn, TableShape
 
-    defaults = {"rbm": {"hidden": 2}, "boltzmann": {"order": min(3, counts.get("sites") or 3)}}
-    model_options = defaults.get(name.lower(), {}) | shape
-    kind = built_in(name, model_options)
+    default = BUILT_IN.get(name.lower(), BuiltIn).default_shape(counts.get("sites"))
+    model_options = default.options | options
+    kind = built_in(name, model_options)  # This reports an unknown name or option.
     most_levels = kind.column_rules.most_levels
     if (counts.get("states") or 2) > most_levels:
         raise InputError(f"The model {name} has at most {most_levels} states a site. Try potts or ordinal.")
-    sites = counts.get("sites") or (3 if kind.kind == "three-site" else _DEFAULT_SITES)
+    sites = default.sites
     sizes = [counts.get("states") or min(_DEFAULT_STATES, most_levels)] * sites
     rows_with_every_sum = np.tri(sites + 1, sites, -1, np.int8)
-    is_conditional = counts.get("features") or kind.kind == "crf"
+    is_conditional = counts.get("features") or default.is_conditional
     return kind.for_table(TableShape(sizes, rows_with_every_sum, y if is_conditional else None), **model_options)
 
 

@@ -15,7 +15,8 @@ def was_typed(context: typer.Context, name: str) -> bool:
     return getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"
 
 
-MODELS = "ising, potts, ordinal, crf, rbm, boltzmann, kpairwise, three-site, or FILE.py:NAME for your own."
+# Help cannot list the built-in models, since that would import JAX.
+MODELS = "A built-in model such as ising, potts or ordinal (an unknown name lists all), or FILE.py:NAME for your own."
 _ESTIMATORS = "Any of ml, pl, rm, gsm, mpf, composite, power=ALPHA, or FILE.py:NAME for your own."
 
 ModelName = Annotated[str, typer.Option(help=MODELS, metavar="NAME")]

@@ -107,7 +107,7 @@ class Printout:
     def printed_at_end(self, as_json: bool) -> Iterator[None]:
         """Print everything when the scope ends, with any warnings as notes.
 
-        It is printed even after an error, so that a full disk does not cost the printed result too.
+        It is printed even after an error, so that the result is not lost when a file cannot be written.
         """
         with collected_warnings() as warnings:
             try:

@@ -26,16 +26,16 @@ from .selection import (
     check_not_padded,
     check_order,
     match_sites,
-    varying,
+    varying_columns,
 )
 from .spec import ModelNeeds, TableSpec
-from .table import Table
+from .table import Table, weights_with_mean_one
 
 # A single unnamed row with at least this many cells is more likely an image than a mistake about the header.
 _FEWEST_CELLS_OF_IMAGE = 10
 
 
-class Source(NamedTuple):
+class TableInput(NamedTuple):
     """A sheet with what the user and the model ask of it, and with each row's count and weight."""
 
     sheet: Sheet
@@ -70,7 +70,7 @@ def build_table(sheet: Sheet, spec: TableSpec, needs: ModelNeeds, *, is_excerpt:
     sheet = apply_na(sheet, spec.na, spare=spec.role_columns)
     counts = read_amounts(sheet, spec.counts, "counts")
     weights = read_amounts(sheet, spec.weights, "weights")
-    source = Source(sheet, spec, needs, is_excerpt, counts, weights, lacks_covariates(sheet, spec.y, spec.levels))
+    source = TableInput(sheet, spec, needs, is_excerpt, counts, weights, lacks_covariates(sheet, spec.y, spec.levels))
 
     variables = choose_columns(source, notes)
     keep = choose_rows(source, variables, notes)
@@ -84,11 +84,10 @@ def build_table(sheet: Sheet, spec: TableSpec, needs: ModelNeeds, *, is_excerpt:
     coding = Coding(dict(zip(needs.labels or names, levels, strict=True)))
     x = coded_states(coding, sheet, variables.columns, rows)
     dependence = _read_dependence(source, x, keep, notes)
-    scaled_weights = weights[rows] / weights[rows].max()  # so that their sum cannot overflow
     return Table(
         x=x,
         counts=counts[rows],
-        weights=scaled_weights / np.average(scaled_weights, weights=counts[rows]),
+        weights=weights_with_mean_one(weights[rows], counts[rows]),
         y=y,
         coding=coding,
         named=needs.labels is not None or any(column.named for column in variables.columns),
@@ -104,7 +103,7 @@ def build_table(sheet: Sheet, spec: TableSpec, needs: ModelNeeds, *, is_excerpt:
     )
 
 
-def choose_columns(source: Source, notes: list[str]) -> Variables:
+def choose_columns(source: TableInput, notes: list[str]) -> Variables:
     """The columns to model, with labels such as "Refused" read as missing. One with too many levels is an error."""
     sheet = source.sheet
     needs = source.needs
@@ -120,7 +119,7 @@ def choose_columns(source: Source, notes: list[str]) -> Variables:
     declared = _levels_by_column(sheet, columns, source.spec)
     columns = answers_only(columns, needs.level_limits(len(columns)), needs.ordered, declared, notes)
     if needs.sizes is None:
-        columns = varying(columns, rows, "", notes, spared=declared if needs.keeps_declared else ())
+        columns = varying_columns(columns, rows, "", notes, spared=declared if needs.keeps_declared else ())
     sheet.check_distinct(columns)
     if needs.sizes is not None and not declared:
         check_not_padded(sheet, columns, needs.sizes)
@@ -133,7 +132,7 @@ def choose_columns(source: Source, notes: list[str]) -> Variables:
     return Variables(columns, offered, declared)
 
 
-def choose_rows(source: Source, variables: Variables, notes: list[str]) -> np.ndarray:
+def choose_rows(source: TableInput, variables: Variables, notes: list[str]) -> np.ndarray:
     """A mask of the rows to fit: those with a count, a weight, their covariates, and few enough missing cells."""
     needs = source.needs
     columns = variables.columns
@@ -150,7 +149,7 @@ def choose_rows(source: Source, variables: Variables, notes: list[str]) -> np.nd
 
 
 def code_levels(
-    source: Source, variables: Variables, keep: np.ndarray, notes: list[str]
+    source: TableInput, variables: Variables, keep: np.ndarray, notes: list[str]
 ) -> tuple[Variables, list[list[Level]]]:
     """The variables that still vary in the rows to `keep`, and each one's levels in the order of their states."""
     needs = source.needs
@@ -161,7 +160,9 @@ def code_levels(
         if keep.sum() < source.weighted.sum():
             where = " in the complete rows" if source.spec.missing == "drop" else " in the rows used"
             spared = declared if needs.keeps_declared else ()
-            variables = variables._replace(columns=varying(variables.columns, _row_index(keep), where, notes, spared))
+            variables = variables._replace(
+                columns=varying_columns(variables.columns, _row_index(keep), where, notes, spared)
+            )
         levels = _levels_in_rows(variables, keep, needs.ordered)
 
     columns = variables.columns
@@ -177,7 +178,7 @@ def code_levels(
 
 
 def check_table(
-    source: Source,
+    source: TableInput,
     variables: Variables,
     levels: Mapping[str, list[Level]],
     covariates: Covariates,
@@ -232,7 +233,7 @@ def _requested_columns(sheet: Sheet, spec: TableSpec) -> list[Column]:
     return [column for column in columns if column.name not in excluded]
 
 
-def _check_row_count(source: Source, columns: Sequence[Column], notes: list[str]) -> None:
+def _check_row_count(source: TableInput, columns: Sequence[Column], notes: list[str]) -> None:
     needs = source.needs
     if weightless := np.sum(source.weights == 0):
         notes.append(f"Left out {plural(weightless, 'row')} of weight 0.")
@@ -303,7 +304,7 @@ def _levels_of_sites(variables: Variables, sizes: Sequence[int], mask: np.ndarra
     return [variables.declared.get(column.name) or by_site[site] for site, column in enumerate(columns)]
 
 
-def _read_dependence(source: Source, x: np.ndarray, keep: np.ndarray, notes: list[str]) -> Dependence:
+def _read_dependence(source: TableInput, x: np.ndarray, keep: np.ndarray, notes: list[str]) -> Dependence:
     spec = source.spec
     _, clusters = read_groups(source.sheet, spec.clusters, "clusters", keep, notes)
     _, strata = read_groups(source.sheet, spec.strata, "strata", keep, notes)

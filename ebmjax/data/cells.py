@@ -14,6 +14,8 @@ from ..errors import printable
 
 Level = bool | int | float | str  # the value of a cell that is not missing
 
+# A column with more levels than this is far more likely to be a measurement than a category.
+MOST_LEVELS = 64
 BLANK = "(blank)"  # the label of a box that was not ticked
 
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "?", ".", "null", "(null)", "<na>", "\\n", "sysmis", "$sysmis"}
@@ -127,7 +129,8 @@ def meaning(value: Level) -> int | None:
 @lru_cache(4096, typed=True)
 def key(value: Level) -> tuple[int, Any]:
     """A key that is equal for values of one level, and that sorts numbers first, then no and yes, and then text."""
-    if (no_or_yes := meaning(value)) is not None:
+    no_or_yes = meaning(value)
+    if no_or_yes is not None:
         return _YES_OR_NO, no_or_yes
     if isinstance(value, str):
         return _TEXT, (value.casefold(), value)

@@ -146,8 +146,8 @@ def levels_for_sizes(
             levels = _no_before_yes(column, list(column.values))
         elif len(scales[site]) == size:
             levels = scales[site]
-        elif size == 2 and len(levels) == 1 and (is_yes := meaning(levels[0])) is not None:
-            levels = [False, levels[0]] if is_yes else [levels[0], True]
+        elif size == 2 and len(levels) == 1 and meaning(levels[0]) is not None:
+            levels = [False, levels[0]] if meaning(levels[0]) else [levels[0], True]
         elif len(levels) < size:
             raise InputError(
                 f"The model gives column {column.name!r} {size} states, but it has only {listing(map(repr, levels))}, "

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import InputError, listing
 from ..keywords import Keyword
 from ..notes import Note, Remedy
-from .cells import Level, is_number, is_text, key
+from .cells import MOST_LEVELS, Level, is_number, is_text, key
 from .coding import Coding, coded_states, declared_levels, observed_levels, without_non_answers
 from .columns import Column, Sheet
 from .in_memory import from_memory
@@ -22,7 +22,6 @@ from .roles import aligned_numbers, check_rows, column_names, read_numbers
 # The columns of y by name, each with its levels, or with None if it holds numbers.
 Covariates = Mapping[str, Sequence[Level] | None]
 
-_MOST_LEVELS = 64
 _LARGEST_INDEX = 2**15  # Smaller whole numbers stay integers, so that an energy can index by them.
 _LIKE_A_NUMBER = re.compile(r"[+-]?[\d.,' ]+")
 
@@ -57,7 +56,7 @@ def _categoricals(y: Any) -> Sequence[Column]:
 
 
 def _holds_categories(column: Column) -> bool:
-    """True for a column of words. Unless its order is declared, words among numbers are taken for slips instead."""
+    """True for a column of words. Unless its order is declared, words among numbers are taken for typos instead."""
     has_numbers = any(is_number(value) or _LIKE_A_NUMBER.fullmatch(str(value)) for value in column.values)
     return any(map(is_text, column.values)) and (column.declared or not has_numbers)
 
@@ -77,9 +76,9 @@ def find_covariates(sheet: Sheet, y: Any, levels: Any, rows: Any = slice(None)) 
             used = observed_levels(column, rows)
         else:
             continue
-        if not 2 <= len(used) <= _MOST_LEVELS:
+        if not 2 <= len(used) <= MOST_LEVELS:
             raise InputError(
-                f"A covariate of categories needs from 2 to {_MOST_LEVELS} levels, and in the rows used {name!r} has "
+                f"A covariate of categories needs from 2 to {MOST_LEVELS} levels, and in the rows used {name!r} has "
                 f"{len(used):,}: {listing(map(repr, used), 4)}. Leave it out of {Keyword('y')}."
             )
         covariates[name] = used
@@ -115,7 +114,8 @@ def read_features(
     source, names = _sheet_of_y(sheet, y, covariates)
     if not names:
         values = aligned_numbers(sheet, y, "y")
-        if (infinite := np.argwhere(np.isinf(values))).size:
+        infinite = np.argwhere(np.isinf(values))
+        if infinite.size:
             place = sheet.place(infinite[0, 0])
             raise InputError(f"y is infinite at {place}. Correct it, or make it NaN to drop the row.")
         return values[rows], tuple(map(str, y.columns)) if hasattr(y, "columns") else None

@@ -109,7 +109,8 @@ def checked_dependence(
     design = given.of_rows(kept)
     if design.clusters is not None and design.clusters.max() == 0:
         raise InputError("All rows are in one cluster, so there is no variation between clusters. Give two or more.")
-    if design.sampled is not None and (singletons := int(np.sum(design.sampled < 2))):
+    singletons = 0 if design.sampled is None else int(np.sum(design.sampled < 2))
+    if singletons:
         notes.append(
             f"Strata with a single {'row' if design.clusters is None else 'cluster'}: {singletons:,}. They are centred "
             "on the overall mean, which errs towards larger standard errors."

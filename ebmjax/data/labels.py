@@ -1,4 +1,4 @@
-"""Interprets a column's labels: which of two means no, which mean no answer, and which are slips of spelling."""
+"""Interprets a column's labels: which of two means no, which mean no answer, and which are misspellings."""
 
 import re
 from collections import defaultdict

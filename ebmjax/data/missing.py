@@ -86,7 +86,8 @@ def usable_rows(
         is_missing["y"] = lacks_y
         has_y = candidates & ~lacks_y
     keep = has_y & (missing_cells <= most_missing)
-    if spec.missing != "drop" and (partial_rows := counts[keep & (missing_cells > 0)].sum()):
+    partial_rows = 0 if spec.missing == "drop" else counts[keep & (missing_cells > 0)].sum()
+    if partial_rows:
         treatment = "ignored" if spec.missing == "ignore" else "summed out"
         finding = f"Missing cells were {treatment} in {plural(partial_rows, 'row')}."
         notes.append(Note(finding, topic=Topic.PARTIAL_ROWS))
@@ -131,7 +132,7 @@ def _remedy_for_dropped(missing_cells: np.ndarray, states: int, sites: int, trea
 
 
 def imputed(x: np.ndarray) -> np.ndarray:
-    """The states with each missing cell drawn from its column. This serves starts and scales, never an estimate."""
+    """The states with each missing cell drawn from its column. They set a solver's start and scaling, and no more."""
     if x.min() >= 0:
         return x
     x = x.copy()

@@ -1,4 +1,4 @@
-"""Finds what can be fitted as it stands but is probably a mistake: codes for missing, slips, a transposed table."""
+"""Finds what can be fitted as it stands but is probably a mistake: codes for missing, typos, a transposed table."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from .columns import Column, Sheet
 from .labels import LIKE_NO_ANSWER, MISSING_CODE, means_no_answer, merging_hint, missing_codes, na_hint
 
 _FEWEST_ROWS = 30  # In a smaller table, a label that occurs once is no surprise.
-_STRAY_SHARE = 0.02  # Words among numbers are taken for slips if they fill at most this share of the rows.
+_STRAY_SHARE = 0.02  # Words among numbers are taken for typos if they fill at most this share of the rows.
 _LEAST_COVARIATE_CODE = 99  # A measurement may well be 9, so only longer codes are suspected among covariates.
 _FEWEST_TRANSPOSED_COLUMNS = 10
 _LISTED_LABELS = 3
@@ -120,7 +120,7 @@ def _singleton_note(sheet: Sheet, singletons: Sequence[tuple[Column, int]]) -> s
     )
     unlisted = len(singletons) - _LISTED_LABELS
     rest = f" and {unlisted:,} more" if unlisted > 0 else ""
-    return f"Labels that occur only once, and so may be slips: {places}{rest}. Each is fitted as a level."
+    return f"Labels that occur only once, and so may be typos: {places}{rest}. Each is fitted as a level."
 
 
 def transposition_hint(sheet: Sheet, rows: float) -> Note | None:

@@ -120,7 +120,8 @@ def read_groups(
     labels, codes = column.as_written()
     if len(labels) > len(column.values):
         notes += alike_labels_note(labels, role)
-    if (blank := np.flatnonzero(keep & (codes < 0))).size:
+    blank = np.flatnonzero(keep & (codes < 0))
+    if blank.size:
         raise InputError(
             f"{role} is missing for {plural(len(blank), 'row')}, first at {sheet.place(blank[0])}. Give each a label, "
             "or remove those rows."
@@ -153,7 +154,8 @@ def read_amounts(sheet: Sheet, given: Any, role: str) -> np.ndarray:
         raise InputError(f"{role} must be one number per row, but it has shape {values.shape}.")
     if isinstance(given, str) and np.isnan(values).any():
         values[~sheet.filled_rows()] = 0  # A wholly blank row is a spacer, which needs no count.
-    if (invalid := np.flatnonzero(~(np.isfinite(values) & (values >= 0)))).size:
+    invalid = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
+    if invalid.size:
         fault = _describe_invalid(values[invalid[0]])
         raise InputError(f"{role} must be finite and at least 0, but {sheet.place(invalid[0])} is {fault}. Correct it.")
     return values

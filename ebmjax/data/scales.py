@@ -4,10 +4,8 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from .cells import Level, is_number
+from .cells import MOST_LEVELS, Level, is_number
 from .labels import missing_codes
-
-_MOST_STEPS = 64  # the most levels that a built-in model allows a column
 
 
 def with_empty_steps(levels: Sequence[Level], other_scales: Sequence[Sequence[Level]] = ()) -> list[Level]:
@@ -33,7 +31,7 @@ def with_empty_steps(levels: Sequence[Level], other_scales: Sequence[Sequence[Le
     if denominator == 1 and step > 1 and any(_counts_by_ones(scale, int(low), int(high)) for scale in other_scales):
         step = Fraction(1)
     count = (high - low) // step + 1
-    if not len(levels) < count <= min(2 * len(levels), _MOST_STEPS):
+    if not len(levels) < count <= min(2 * len(levels), MOST_LEVELS):
         return list(levels)
     steps = [low + i * step for i in range(count)]
     return [int(number) if number.denominator == 1 else float(number) for number in steps]

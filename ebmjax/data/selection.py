@@ -8,15 +8,13 @@ import numpy as np
 from ..errors import InputError, listing, printable
 from ..keywords import Keyword
 from ..notes import Note, Remedy
-from .cells import Level, is_number, is_text, key, tidy
+from .cells import MOST_LEVELS, Level, is_number, is_text, key, tidy
 from .checkboxes import checkbox_advice
 from .coding import describe_level, observed_levels, undecided_midpoint, without_non_answers
 from .columns import Column, Sheet
 from .identifiers import role_hint
 from .labels import merging_hint, missing_codes, na_hint
 from .plausibility import ShapeError
-
-_MOST_LEVELS = 64  # that the built-in ordinal and Potts models allow a column
 
 
 def check_level_count(sheet: Sheet, column: Column, rows: Any, most_levels: int) -> None:
@@ -26,9 +24,8 @@ def check_level_count(sheet: Sheet, column: Column, rows: Any, most_levels: int)
         return
     codes = sorted(np.flatnonzero(tally), key=lambda code: key(column.values[code]))
     levels = [column.values[code] for code in codes]
-    rarest = min(
-        reversed(codes), key=lambda code: tally[code]
-    )  # Of equally rare levels, the last is the likeliest slip.
+    # Of equally rare levels, the last is the likeliest to be a typing error.
+    rarest = min(reversed(codes), key=lambda code: tally[code])
 
     remedies = [role_hint(column)]
     if len(levels) <= 2 * most_levels:
@@ -37,7 +34,7 @@ def check_level_count(sheet: Sheet, column: Column, rows: Any, most_levels: int)
         remedies.append(f"If {listing(map(repr, suspects), separator=' or ')} means missing, use {na_hint(*suspects)}.")
     elif len(levels) == most_levels + 1:
         remedies.append(f"If that level means missing, use {na_hint(column.values[rarest])}.")
-    if most_levels == 2 and len(levels) <= _MOST_LEVELS:
+    if most_levels == 2 and len(levels) <= MOST_LEVELS:
         has_order = column.declared or all(map(is_number, levels))
         order = "" if has_order else f", with their order in {Keyword('levels')}"
         remedies.append(f"If the levels are ordered, as on a Likert scale, use {Keyword('model', 'ordinal')}{order}.")
@@ -153,7 +150,7 @@ def check_order(sheet: Sheet, column: Column, levels: list[Level], notes: list[s
         notes.append(f"The levels of {column.name!r} ({listing(levels)}) are unevenly spaced, but are scored 0, 1, 2…")
 
 
-def varying(
+def varying_columns(
     columns: list[Column], rows: Any, where: str, notes: list[str], spared: Container[str] = ()
 ) -> list[Column]:
     """The columns that vary in these rows, and the constant ones that are `spared`. Notes call the rows `where`."""

@@ -13,7 +13,7 @@ from .covariates import Covariates
 from .dependence import Dependence
 from .missing import imputed
 
-LEAST_SHARE = 1e-9  # of the total count, that one observation is taken to have
+LEAST_SHARE = 1e-9  # One observation is taken to be at least this share of the total count.
 _MOST_EXPANDED_ROWS = 10**7
 
 
@@ -113,7 +113,7 @@ class Table:
         return imputed(self.x)
 
     def imputed_sample(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
-        """Rows as `merged` gives them, but in memory and with no cell to sum out. They serve starts and scales."""
+        """Rows as `merged` gives them, in memory and with missing cells imputed, for a solver's start and scaling."""
         x, y, weight, squared_weight = self.merged()
         return imputed(x) if self.has_missing_cells else x, y, weight, squared_weight
 
@@ -165,6 +165,12 @@ class Table:
         if self.n > max(len(counts), _MOST_EXPANDED_ROWS):
             raise InputError(f"{purpose} writes out every counted row, and the limit is 10 million; got {self.n:,.0f}.")
         return self.take(np.repeat(np.arange(len(counts)), counts), np.ones(int(self.n)))
+
+
+def weights_with_mean_one(weights: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The sampling weights, [N], scaled to a mean of 1 over rows that occur `counts` times each."""
+    relative = weights / weights.max()  # so that their sum cannot overflow
+    return relative / np.average(relative, weights=counts)
 
 
 def distinct_rows(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -228,7 +228,7 @@ def _conditionals(m: Criterion, theta: Array, rows: Row) -> Array:
     sizes = np.array(m.model.sizes)
 
     def one(row: Row) -> Array:
-        energies = Energy.at(m.model, theta, row.y).conditional()
+        energies = Energy.at(m.model, theta, row.y).one_site_energies()
         each = jax.vmap(partial(energies, row.x.astype(theta.dtype)))(jnp.arange(len(sizes)))
         return jax.nn.softmax(-each, where=np.arange(sizes.max()) < sizes[:, None])
 

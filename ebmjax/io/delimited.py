@@ -16,7 +16,7 @@ Record = tuple[int, list[str]]  # the number of a line, from 1, and its cells
 _QUOTED_CELL = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*"(?![^\s,;|])')
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_SAMPLED_LINES = 200  # from which the delimiter is guessed
+_SAMPLED_LINES = 200  # The delimiter is guessed from this many lines.
 _MOST_LINES_IN_CELL = 200
 
 

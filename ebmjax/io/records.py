@@ -11,7 +11,7 @@ from ..errors import InputError, NoRowsError, listing, plural
 from .delimited import Record
 from .headers import Hints, RowProfile, count_filled, find_header, quote_cells
 
-_SAMPLED_RECORDS = 300  # from which the header and the look of a row are learned
+_SAMPLED_RECORDS = 300  # The header and the look of a row are learned from this many records.
 _ROWS_AT_A_TIME = 2**14
 # A spreadsheet's last row may hold its columns' sums, under one of these words.
 _TOTALS = {
@@ -22,7 +22,7 @@ _TOTALS = {
 }
 
 
-class Layout(NamedTuple):
+class RecordLayout(NamedTuple):
     """How the records under a table's header are read."""
 
     profile: RowProfile
@@ -47,7 +47,7 @@ def from_records(records: Iterator[Record], hints: Hints, delimiter: str | None,
     notes: list[str] = []
     first_line, names = find_header(filled, profile, hints, record_noun, notes)
     body = (record for record in chain(sample, records) if record[0] >= first_line)
-    return from_body(body, Layout(profile, names, delimiter, record_noun, hints.has_checkboxes), notes)
+    return from_body(body, RecordLayout(profile, names, delimiter, record_noun, hints.has_checkboxes), notes)
 
 
 def _first_records(records: Iterator[Record]) -> list[Record]:
@@ -63,7 +63,7 @@ def _first_records(records: Iterator[Record]) -> list[Record]:
     return sample
 
 
-def from_body(records: Iterator[Record], layout: Layout, notes: list[str]) -> Sheet:
+def from_body(records: Iterator[Record], layout: RecordLayout, notes: list[str]) -> Sheet:
     """The table in these records, which come after its header."""
     columns, lines = _read_columns(records, layout, notes)
     named = name_columns(columns, layout.names)
@@ -76,7 +76,7 @@ def from_body(records: Iterator[Record], layout: Layout, notes: list[str]) -> Sh
     return Sheet(named, lambda row: f"{record_noun} {lines[row]}", tuple(notes), layout=layout._replace(kept=kept))
 
 
-def _read_columns(records: Iterator[Record], layout: Layout, notes: list[str]) -> tuple[list[Column], np.ndarray]:
+def _read_columns(records: Iterator[Record], layout: RecordLayout, notes: list[str]) -> tuple[list[Column], np.ndarray]:
     """The unnamed columns, and each row's line. Cells are coded in batches, so that only distinct texts are kept."""
     width = len(layout.names) if layout.names else layout.profile.width
     code_of_cell: list[dict[str, int]] = [{} for _ in range(width)]
@@ -97,7 +97,7 @@ def _read_columns(records: Iterator[Record], layout: Layout, notes: list[str]) -
     return columns, np.array(lines)
 
 
-def _data_rows(records: Iterator[Record], layout: Layout, width: int, notes: list[str]) -> Iterator[Record]:
+def _data_rows(records: Iterator[Record], layout: RecordLayout, width: int, notes: list[str]) -> Iterator[Record]:
     """The records that are rows of data. Blank lines, comments and a closing footer are left out."""
     profile = layout.profile
     # A blank row, a remark or a row of totals is data if the table goes on after it, and a footer if it does not.

@@ -26,7 +26,7 @@ from ..pandas_labels import is_pandas
 from .streams import Stream
 from .writing import write_whole
 
-_LEADING_ROWS = 64  # that the excerpt always has
+_LEADING_ROWS = 64  # The excerpt always has this many of the first rows.
 _ROWS_PER_LABEL = 4  # If each label had one row in the excerpt, a column could pass for an identifier.
 
 
@@ -272,7 +272,10 @@ def _rows_with_new_labels(column: Column, weighted: np.ndarray, seen: set[Any], 
     for code, value in enumerate(column.values):
         if len(seen) >= most_labels:
             break
-        if key(value) not in seen and (has_label := (column.codes == code) & weighted).any():
+        if key(value) in seen:
+            continue
+        has_label = (column.codes == code) & weighted
+        if has_label.any():
             seen.add(key(value))
             rows += np.flatnonzero(has_label)[:_ROWS_PER_LABEL].tolist()
     return rows

@@ -101,7 +101,7 @@ def stream(
     Args:
         source: an array, memory-mapped or not; an npy file; a text file of any length, compressed or not; a list of
             those; a folder of files; or a pattern such as `parts/*.csv`.
-        own: among several processes, this one's source holds its own rows, and is not to be shared out.
+        own: among several processes, True if the source holds only this process's rows, and is not to be divided.
         header, delimiter, skip, header_rows, checkboxes: as for `read_table`, for each text file.
 
     >>> import ebmjax as ebm, numpy as np

@@ -46,7 +46,7 @@ class EmptyCell(NamedTuple):
 
 
 class Definition:
-    """A model's parameters, names and energy, with any faster routes and any advice to a fit.
+    """A model's parameters, names and energy, with any faster methods and any advice on how to fit it.
 
     A subclass must write `energy`. Every other member has a default that is right for any energy, and is overridden
     to be faster or more informative. Throughout, `params` is the pytree of parameters, x [D] is one row of states as
@@ -62,10 +62,10 @@ class Definition:
     """
 
     is_built_in = True  # False if the user wrote the energy
-    is_identifiable = True
+    is_identifiable = True  # False if different θ always give the same distribution, as with an RBM's hidden units
     is_sitewise = False  # True if a site's conditional distribution identifies every parameter that it uses
     takes_blanks = False  # True if the state −1 adds nothing to the energy, and stands for no other state
-    known_to_be_linear: bool | None = None  # in θ. With None, `is_linear` looks at a trace.
+    known_to_be_linear: bool | None = None  # whether the energy is linear in θ; None if a trace must tell
     places: Places | None = None  # where a pairwise model's fields and couplings lie in θ
     settings: dict[str, Any]  # the arguments that rebuild a built-in model
     given_names: tuple[str, ...] | None = None  # the user's own names for the parameters
@@ -106,7 +106,7 @@ class Definition:
     # The energy, and faster routes to its changes
 
     def energy(self, params: Any, x: Array, y: Any = None) -> Array:
-        """E(x), a scalar."""
+        """The energy E(x) of one row, a scalar."""
         raise NotImplementedError
 
     def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
@@ -243,7 +243,7 @@ class Definition:
         """Raise `InputError` if the scores of the rows x [N, D] would be meaningless at the fitted θ."""
 
     def spared_by_penalty(self) -> np.ndarray:
-        """A mask [P] of the parameters that a single penalty strength leaves out. They are the leaf named `fields`."""
+        """A mask [P] of the parameters that a single penalty strength leaves out. That is the leaf `fields`."""
         mask = np.zeros(self.size, bool)
         mask[self.layout.groups().get("fields", slice(0))] = True
         return mask

@@ -40,7 +40,7 @@ class Energy:
         """The energies [D, max q] of x with each site set to each state. Each site's may be off by a constant."""
         return self.model.definition.site_energies(self.params, x, self.y)
 
-    def conditional(self) -> Callable[[Array, Array], Array]:
+    def one_site_energies(self) -> Callable[[Array, Array], Array]:
         """The function from x and a site to the energies [max q] of that site's states, up to a constant."""
         return self.model.definition.one_site_energies(self.params, self.y)
 
@@ -48,7 +48,7 @@ class Energy:
         """The change in energy, [C, M], when each block's sites take each of its states, if that has a shortcut."""
         return self.model.definition.block_changes(self.params, x, self.y, sites, states)
 
-    def for_sweeps(self, x: Array) -> Tables | Colours | None:
+    def sweep_structure(self, x: Array) -> Tables | Colours | None:
         """The structure that makes a Gibbs sweep fast, if there is any. x gives only the dtype of the states."""
         return self.model.definition.sweep_structure(self.params, x, self.y)
 

@@ -122,15 +122,15 @@ class Layout:
         """The branches of a tree with the model's structure that stand in the places of the parameter leaves."""
         return [leaf for place, leaf in enumerate(self.treedef.flatten_up_to(tree)) if place not in self.static]
 
-    def sealed(self, params: Any) -> Any:
+    def with_wrapped_constants(self, params: Any) -> Any:
         """The pytree with each constant wrapped in its `Constant`, so that a trace does not take it as an input."""
         if not self.constants:
             return params
         leaves = self.treedef.flatten_up_to(params)
         return self.treedef.unflatten(self.constants.get(place, leaf) for place, leaf in enumerate(leaves))
 
-    def sealing(self) -> "Layout":
-        """A copy of the layout whose `unflatten` gives `sealed` pytrees."""
+    def wrapping_constants(self) -> "Layout":
+        """A copy of the layout whose `unflatten` gives pytrees in which each constant is wrapped in its `Constant`."""
         layout = copy.copy(self)
         layout.static = self.static | self.constants
         return layout

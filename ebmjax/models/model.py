@@ -20,7 +20,7 @@ MAX_STATES = 2**15 - 1
 class ColumnRules(NamedTuple):
     """How a table's columns are coded for a class of model. The rules are needed before the model can be built."""
 
-    most_levels: int = MAX_STATES  # of a column, where the model is given by name
+    most_levels: int = MAX_STATES  # the most levels of a column, if the model is given by name
     is_ordered: bool = False  # True if the order of a site's states matters
     keeps_declared: bool = False  # True if a column that is constant is kept when the user has declared its levels
 
@@ -34,7 +34,7 @@ class Model:
             boolean arrays, keys, and a module's settings and statistics are constants, and are not fitted.
         sizes: the number of states q of each site.
         trainable: overrides which leaves are fitted. It has the structure of `params`, or of its top levels, and holds
-            True to fit, False to hold, or None for the default. True above a module leaves the module's constants be.
+            True to fit, False to hold, or None for the default. True for a whole module keeps its constants fixed.
         conditional: the energy is `energy(params, x, y)`, and the model is P(x | y).
         site_energies: a function with the energy's arguments that returns [D, max q]: entry (i, a) is the energy of x
             with site i set to a. Each row may be off by a constant, and entries past a site's states are ignored.

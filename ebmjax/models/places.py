@@ -47,26 +47,30 @@ class Places:
     tied_couplings: bool
 
     @cached_property
-    def widths(self) -> np.ndarray:
+    def fields_per_site(self) -> np.ndarray:
         """How many fields each site has, [D]."""
         return np.array(self.sizes) - self.held
 
     @cached_property
-    def ranks(self) -> np.ndarray:
+    def phi_lengths(self) -> np.ndarray:
         """How many entries each site's φ has, [D]."""
-        return np.ones_like(self.widths) if self.scored else self.widths
+        return np.ones_like(self.fields_per_site) if self.scored else self.fields_per_site
 
     @property
     def field_count(self) -> int:
         """The number of parameters that are fields."""
-        return int(self.widths[0] if self.tied_fields else self.widths.sum())
+        return int(self.fields_per_site[0] if self.tied_fields else self.fields_per_site.sum())
 
     @property
     def coupling_count(self) -> int:
         """The number of parameters that are couplings. It lists no pairs, since the model may be too large to build."""
-        ranks = self.ranks.astype(object)  # Python's integers cannot overflow
-        count = (ranks.sum() ** 2 - ranks @ ranks) // 2 if self.graph is None else ranks[self.graph].prod(axis=1).sum()
-        return int(min(count, ranks[0] ** 2) if self.tied_couplings else count)
+        phi_lengths = self.phi_lengths.astype(object)  # Python's integers cannot overflow
+        count = (
+            (phi_lengths.sum() ** 2 - phi_lengths @ phi_lengths) // 2
+            if self.graph is None
+            else phi_lengths[self.graph].prod(axis=1).sum()
+        )
+        return int(min(count, phi_lengths[0] ** 2) if self.tied_couplings else count)
 
     @cached_property
     def pairs(self) -> np.ndarray:
@@ -76,12 +80,12 @@ class Places:
     @cached_property
     def fields(self) -> np.ndarray:
         """The place of each field, [D, S]. The fields begin θ, so it is the place both in θ and in their leaf."""
-        return numbered_entries(np.arange(self.widths.max()) < self.widths[:, None], self.tied_fields)
+        return numbered_entries(np.arange(self.fields_per_site.max()) < self.fields_per_site[:, None], self.tied_fields)
 
     @cached_property
     def tables(self) -> np.ndarray:
         """The places of each edge's table in the leaf of couplings, [E, A, A]."""
-        has_entry = np.arange(self.ranks.max()) < self.ranks[:, None]
+        has_entry = np.arange(self.phi_lengths.max()) < self.phi_lengths[:, None]
         is_coupling = has_entry[self.pairs[:, 0], :, None] & has_entry[self.pairs[:, 1], None]
         return numbered_entries(is_coupling, self.tied_couplings)
 
@@ -153,8 +157,8 @@ class Places:
 
     def edge_tables(self, params: Any) -> Any:
         """The values of the edges' tables, [E, A, A], with zeros for padding."""
-        rank = self.ranks.max()
-        shape = (len(self.pairs), rank, rank)
+        longest_phi = self.phi_lengths.max()
+        shape = (len(self.pairs), longest_phi, longest_phi)
         if params.couplings.size == math.prod(shape):  # a large model then never builds `tables`
             return params.couplings.reshape(shape)
         return _entries_at(params.couplings, self.tables)

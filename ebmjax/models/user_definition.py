@@ -104,7 +104,7 @@ class UserDefinition(Definition):
 
     def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         if shortcut := self.derived_shortcut(y):
-            return shortcut.site_energies(self.layout.sealed(params), x, y)
+            return shortcut.site_energies(self.layout.with_wrapped_constants(params), x, y)
         if self.is_multilinear:
             definition = self if self.snapshots else self.frozen(y)
             return definition.multilinear_site_energies(params, x, y)
@@ -116,11 +116,19 @@ class UserDefinition(Definition):
 
     def block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
         shortcut = self.derived_shortcut(y)
-        return shortcut.block_changes(self.layout.sealed(params), x, y, sites, states) if shortcut else None
+        return (
+            shortcut.block_changes(self.layout.with_wrapped_constants(params), x, y, sites, states)
+            if shortcut
+            else None
+        )
 
     def sweep_structure(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
         shortcut = self._derive(y)
-        return shortcut.sweep_structure(self.layout.sealed(params), x, y) if shortcut and shortcut.is_used else None
+        return (
+            shortcut.sweep_structure(self.layout.with_wrapped_constants(params), x, y)
+            if shortcut and shortcut.is_used
+            else None
+        )
 
     @property
     def may_derive_shortcut(self) -> bool:
@@ -157,13 +165,13 @@ class UserDefinition(Definition):
         """Call the frozen energy (number 0) or the frozen site energies (number 1)."""
         assert self.snapshots, "a compiled program could outlive the energy of a model that is not frozen"
         snapshot = self.snapshots[number]
-        params = self.layout.sealed(params)
+        params = self.layout.with_wrapped_constants(params)
         return snapshot(params, x, y) if self.conditional else snapshot(params, x)
 
     def _for_tracing(self) -> Self:
         """A copy whose layout makes the pytrees that a snapshot takes, in which the constants are no inputs."""
         definition = copy.copy(self)
-        definition.layout = self.layout.sealing()
+        definition.layout = self.layout.wrapping_constants()
         return definition
 
     def _derive(self, y: Any) -> DerivedShortcut | None:

@@ -238,7 +238,7 @@ def descend(model: Model, theta: Array, starts: Array, y: Any, clamped: Array) -
     """
     params = model.unflatten(theta)
     sizes = jnp.asarray(model.sizes)
-    conditional = Energy(model, params, y).conditional()
+    conditional = Energy(model, params, y).one_site_energies()
 
     def update(i: Array, x: Array) -> Array:
         energies = jnp.where(jnp.arange(max(model.sizes)) < sizes[i], conditional(x, i), jnp.inf)

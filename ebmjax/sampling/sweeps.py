@@ -34,14 +34,14 @@ def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Sweep:
     sizes = np.array(model.sizes)
     x = jnp.zeros(len(sizes), theta.dtype)
     clamped = None if clamped is None else jnp.asarray(clamped)
-    structure = energy.for_sweeps(x) if len(sizes) >= _FEWEST_SITES else None
+    structure = energy.sweep_structure(x) if len(sizes) >= _FEWEST_SITES else None
     if isinstance(structure, Colours):
         return partial(_by_colours, structure, sizes, clamped)
     if isinstance(structure, Tables):
         return _by_blocks(structure, sizes, clamped)
     if len(sizes) >= _FEWEST_SITES and _has_cheap_changes(energy, x):
         return partial(_by_changes, energy.site_energies, sizes, clamped)
-    by_sites = partial(_by_sites, energy.conditional(), sizes, clamped)
+    by_sites = partial(_by_sites, energy.one_site_energies(), sizes, clamped)
 
     def sweep(key: Array, x: Array, beta: Any) -> Array:
         if energy.block_sweep is None or beta is not None:

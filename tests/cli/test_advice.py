@@ -147,7 +147,7 @@ CASES = [
     Case(f"{HMM} @diary --columns mood", "The rows are taken as consecutive", "--time wave", "1 sequence"),
     Case(f"{HMM} @steps_id [--id person]", "so there are no sequences", ""),
     Case(f"{HMM} @steps_sex", "shares no label with the others", "--ignore sex"),
-    Case(f"{HMM} @steps_site", "though its one label is its own", "--ignore site"),
+    Case(f"{HMM} @steps_site", "which no other column has", "--ignore site"),
     Case(f"{HMM} @steps [--ignore s0..s5]", "No column is left to hold", "--columns s0..s5"),
     Case(f"{HMM} @steps [--na s0=a]", "All the steps share their symbols", "--na a"),
     Case(f"{HMM} @steps_padded", "as TraMineR means it", "--levels a,b,c,%", "%"),

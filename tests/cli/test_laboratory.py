@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
+from ebmjax.cli.lookup import sized_model
+from ebmjax.models import BUILT_IN
 from tests import oracle
 
 OWN = """
@@ -110,3 +112,16 @@ def test_efficiency_beyond_enumeration_still_measures_against_ml():
     row = result.to_frame().loc["pl"]
     assert result.trials["ml"].status == "refused" and result.recommended == "pl"
     assert abs(row.efficiency - 1) < 4 * row.efficiency_error < 0.1
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_built_in_model_can_be_built_without_a_table(name):
+    model, y = sized_model(name, dict.fromkeys(["sites", "states", "features", "hidden", "order"]) | {"seed": 0})
+    assert model.kind == name
+    assert (y is not None) == model.conditional
+
+
+def test_an_unknown_model_lists_all_the_built_in_ones(cli):
+    outcome = cli("verify", "--model", "unknown")
+    assert outcome.code == 2
+    assert all(name in outcome.err for name in BUILT_IN)

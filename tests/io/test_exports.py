@@ -364,7 +364,7 @@ def test_a_word_among_numbers_is_warned_of(label):
 
 def test_a_label_that_occurs_once_is_noted():
     found = build_table(ebm.read_table(with_stray("mdi", ["low", "mid", "high"])), most_levels=9)
-    assert any("only once, and so may be slips: 'mdi' in 'a' (row 0)" in note for note in found.notes)
+    assert any("only once, and so may be typos: 'mdi' in 'a' (row 0)" in note for note in found.notes)
 
 
 def test_a_last_row_of_totals_is_no_respondent():

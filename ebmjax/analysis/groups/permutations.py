@@ -24,7 +24,7 @@ from ...fitting.refitting.of_fit import choose_refitter, needs_serial_batches
 from ...inference.resampling_schemes import merged_weights
 from ...keywords import Keyword
 from ...models.builtin.pairwise import Pairwise
-from ...notes import Note, Remedy
+from ...notes import Note, Remedy, Topic
 from ...runtime.precision import precision
 from ...runtime.progress import Progress
 from ...runtime.threads import one_blas_thread
@@ -215,4 +215,5 @@ def _selection_warnings(fits: Sequence[Fit], variances: np.ndarray) -> tuple[str
         "Some answers are much rarer in one group, where the lasso then drops edges that it keeps in another. The "
         "tests take that for a difference, and reject too often."
     )
-    return (Note(finding, Remedy("Compare the groups without a lasso, with {} if need be.", Keyword("l2", 1))),)
+    remedy = Remedy("Compare the groups without a lasso, with {} if need be.", Keyword("l2", 1))
+    return (Note(finding, remedy, Topic.UNEQUAL_SHRINKAGE),)

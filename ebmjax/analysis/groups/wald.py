@@ -13,7 +13,7 @@ from ...inference.reference import Reference
 from ...inference.survey import small_sample_factor, stratum_factors
 from ...keywords import Keyword
 from ...limits import limits
-from ...notes import Note, Remedy
+from ...notes import Note, Remedy, Topic
 from ..hypothesis_tests.joint import HypothesisTest, joint_test
 from .grouping import Grouping
 from .terms import Findings, Terms
@@ -61,7 +61,7 @@ def _penalty_notes(recipe: Recipe) -> list[str]:
         )
     if recipe.problem.ridge.any():
         finding = "A penalty shrinks a smaller group more, and Wald tests take that for a difference."
-        notes.append(Note(finding, _USE_PERMUTATIONS))
+        notes.append(Note(finding, _USE_PERMUTATIONS, Topic.UNEQUAL_SHRINKAGE))
     return notes
 
 

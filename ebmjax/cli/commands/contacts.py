@@ -12,7 +12,7 @@ from ..options import option
 from ..output import UNTRUSTWORTHY, check_outputs, json_ready, print_csv, print_json, print_notes
 
 # The parameters that are keywords of `contacts`, and those that apply to a saved result.
-_OF_FITTING = {
+_FITTING_KEYWORDS = {
     "gaps",
     "identity",
     "counts",
@@ -27,7 +27,7 @@ _OF_FITTING = {
     "checkpoint",
     "devices",
 }
-_OF_SAVED_RESULTS = {
+_OPTIONS_FOR_SAVED_RESULTS = {
     "alignment",
     "mutations",
     "sequences",
@@ -57,8 +57,11 @@ def run(
     gaps: Annotated[str, typer.Option(help="Take a gap as a state, or ignore it.", metavar="HOW")] = "state",
     identity: Annotated[float, typer.Option(help="Sequences this alike share one weight.", metavar="X")] = 0.8,
     counts: Annotated[str | None, option("Read the sequences' weights, one a line.", "FILE")] = None,
-    l2: Annotated[float | None, option("plmc's λ_e. Default: 0.2·(columns − 1), or 0.1 for sml.", "X")] = None,
-    l2_fields: Annotated[float, typer.Option(help="plmc's λ_h.", metavar="X")] = 0.01,
+    l2: Annotated[
+        float | None,
+        option("The couplings' ridge penalty, plmc's λ_e. Default: 0.2·(columns − 1), or 0.1 for sml.", "X"),
+    ] = None,
+    l2_fields: Annotated[float, typer.Option(help="The fields' ridge penalty, plmc's λ_h.", metavar="X")] = 0.01,
     mutations: Annotated[
         list[str] | None, option("Print these changes' scores in place of the pairs'.", "A1G,…|all")
     ] = None,
@@ -107,7 +110,7 @@ def run(
         result = _load(context, alignment)
     else:
         natural_sequences = read_alignment(alignment, focus=focus, alphabet=alphabet, other_letters=other_letters)
-        keywords = {name: context.params[name] for name in _OF_FITTING}
+        keywords = {name: context.params[name] for name in _FITTING_KEYWORDS}
         result = contacts(natural_sequences, **keywords)
 
     scores = {}
@@ -127,7 +130,7 @@ def run(
             comparison = result.check(natural_sequences, seed=seed)
             family_check(comparison, check)
     except InputError:
-        if not is_on_disk:  # A full disk or a mistyped mutation must not cost the fit.
+        if not is_on_disk:  # The fit must not be lost to a full disk or a mistyped mutation.
             _show(result, {}, comparison, as_json)
         raise
     _show(result, scores, comparison, as_json)
@@ -136,11 +139,11 @@ def run(
 
 
 def _load(context: typer.Context, path: str) -> Any:
-    """The saved `Contacts`. A flag that says how to fit them is an error."""
+    """The saved `Contacts`. A flag that only applies to a new fit is an error."""
     from ... import analysis, load
 
     for name in context.params:
-        if name not in _OF_SAVED_RESULTS and options.was_typed(context, name):
+        if name not in _OPTIONS_FOR_SAVED_RESULTS and options.was_typed(context, name):
             raise InputError(f"{path!r} is fitted already, so {flag_of(name)} cannot apply. Give the alignment.")
     result = load(path)
     if not isinstance(result, analysis.Contacts):

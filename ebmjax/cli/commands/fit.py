@@ -17,17 +17,17 @@ from ..output import UNTRUSTWORTHY, check_outputs
 if TYPE_CHECKING:
     from ...fitting.fit_errors import FitErrors
 
-_NO_ERRORS_UNASKED = "With this many parameters, standard errors are computed only with --se."
+_ERRORS_NEED_FLAG = "With this many parameters, standard errors are computed only with --se."
 _CHOSEN_ERRORS_ONLY = "There are too many parameters for all standard errors. For chosen ones, use --errors."
 _ESTIMATORS = "pl, ml, rm, gsm, mpf, composite, power=ALPHA, nodewise, nonlocal, sml, or FILE.py:NAME for your own."
 # The flags that report on edges, those that show a network, and those that need all the rows in memory.
-_OF_EDGES = ["edges", "corrected", "centrality", "predictability", "bootstrap", "stability"]
-_OF_NETWORKS = {"centrality", "stability", "corrected", "edges", "plot", "report"}
-_OF_ROWS = ["predictability", "check", "bootstrap", "stability"]
+_EDGE_FLAGS = ["edges", "corrected", "centrality", "predictability", "bootstrap", "stability"]
+_NETWORK_FLAGS = {"centrality", "stability", "corrected", "edges", "plot", "report"}
+_IN_MEMORY_FLAGS = ["predictability", "check", "bootstrap", "stability"]
 # For each flag, the flags that cannot go with it, and the reason.
 _CLASHES = {
-    "by": ([*_OF_EDGES, "wald", "errors", "criteria", "check", "out", "checkpoint", "spins"], "is for a single fit"),
-    "spins": ([*_OF_EDGES, "plot", "report"], "is for the states 0 and 1"),
+    "by": ([*_EDGE_FLAGS, "wald", "errors", "criteria", "check", "out", "checkpoint", "spins"], "is for a single fit"),
+    "spins": ([*_EDGE_FLAGS, "plot", "report"], "is for the states 0 and 1"),
     "stream": (["sheet", "transpose", "by"], "needs the table in memory"),
 }
 
@@ -79,10 +79,14 @@ def run(
         str | None, _flag("--rule", "Whether a nodewise edge needs both slopes (and) or either (or).", "RULE")
     ] = None,
     refit: Annotated[bool, _flag("--refit", "Fit the chosen graph again without the lasso.")] = False,
-    refit_by: Annotated[str | None, option("Refit it by this estimator. To sample from it, take sml.", "NAME")] = None,
+    refit_by: Annotated[
+        str | None, option("Refit the chosen graph by this estimator. To sample, use sml.", "NAME")
+    ] = None,
     by: Annotated[str | None, option("Fit each group of this column, and compare them.", "COL")] = None,
     test: Annotated[str | None, option("How to compare groups: wald or permutation.", "NAME")] = None,
-    permutations: Annotated[int | None, option("How many. Default: 1,000.", "N")] = None,
+    permutations: Annotated[
+        int | None, option("How many permutations compare the groups. Default: 1,000.", "N")
+    ] = None,
     wald: Annotated[list[str] | None, option("Test that these parameters are all zero. Repeatable.", "A:B,A:C")] = None,
     errors: Annotated[
         list[str] | None, option("Give these parameters' errors, however large the model.", "A,A:B")
@@ -90,7 +94,9 @@ def run(
     corrected: Annotated[bool, _flag("--corrected", "List the edges with Holm and false-discovery p-values.")] = False,
     criteria: Annotated[bool, _flag("--criteria", "Give composite-likelihood AIC and BIC.")] = False,
     centrality: Annotated[bool, _flag("--centrality", "Give each variable's centrality.")] = False,
-    predictability: Annotated[bool, _flag("--predictability", "Say how well the others predict each one.")] = False,
+    predictability: Annotated[
+        bool, _flag("--predictability", "Say how well the other variables predict each one.")
+    ] = False,
     standardised: Annotated[
         bool | None, option("Scale edges by their columns' deviations, in centrality, figures and --edges.")
     ] = None,
@@ -159,7 +165,7 @@ def _given(arguments: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 
 def _check_flags(arguments: Mapping[str, Any]) -> None:
-    """Refuse a flag that would have no effect, or that would have another than the user expects."""
+    """Refuse a flag that would have no effect, or that would not do what the user expects."""
     given = _given(arguments, *arguments).keys()
     select = arguments["select"]
     has_lasso = select or arguments["l1"]
@@ -170,7 +176,7 @@ def _check_flags(arguments: Mapping[str, Any]) -> None:
         "folds": (select not in (None, "ebic"), "--select cv"),
         "rule": (has_lasso and is_nodewise, "--estimator nodewise, and --select or --l1"),
         **dict.fromkeys(["refit", "refit_by"], (has_lasso, "--select or --l1")),
-        **dict.fromkeys(["groups", "standardised"], (given & _OF_NETWORKS, "--centrality, --plot or --report")),
+        **dict.fromkeys(["groups", "standardised"], (given & _NETWORK_FLAGS, "--centrality, --plot or --report")),
         **dict.fromkeys(["test", "permutations"], (arguments["by"], "--by")),
     }
     for name, (is_met, requirement) in requirements.items():
@@ -191,7 +197,7 @@ def _open_table(arguments: Mapping[str, Any]) -> Any:
     keywords = parsing.file_keywords(arguments)
     if not arguments["stream"] and (arguments["transpose"] or not is_large(file)):
         return read_table(file, **keywords)
-    for name in _OF_ROWS:
+    for name in _IN_MEMORY_FLAGS:
         if arguments[name]:
             raise InputError(f"--{name} needs the table in memory, and this one is streamed. Use a part of it.")
     del keywords["sheet"], keywords["transpose"]
@@ -238,14 +244,22 @@ def _fit_one(
     se = arguments["se"]
     with suggesting_transposition(table):
         result = fit(model, table, **keywords, covariance=se)
-    notes = []
+    notes: list[str] = []
     if se is None:
         se = result.model.size <= limits().printed_error_parameters
-        if not se and not arguments["errors"] and (size := cast("FitErrors", result.errors).hessian_size):
-            notes.append(_NO_ERRORS_UNASKED if size <= limits().covariance_parameters else _CHOSEN_ERRORS_ONLY)
+        if not se and not arguments["errors"]:
+            notes = _notes_on_omitted_errors(cast("FitErrors", result.errors))
     result = result.checked() if se else result
     show_fit(result, arguments, se, notes, files, view)
     return result
+
+
+def _notes_on_omitted_errors(errors: "FitErrors") -> list[str]:
+    """How to get the standard errors that were not printed. There is no note if the fit has none to give."""
+    size = errors.hessian_size
+    if not size:
+        return []
+    return [_ERRORS_NEED_FLAG if size <= limits().covariance_parameters else _CHOSEN_ERRORS_ONLY]
 
 
 def _has_edges(model: Any) -> bool:

@@ -27,7 +27,7 @@ K = Annotated[
     str, typer.Option("-k", help="How many hidden states. A list or range compares by BIC.", metavar="3|1..5")
 ]
 Starts = Annotated[
-    int | None, option("EM's random starts, besides the moments'. Default: by the table's and model's sizes.", "N")
+    int | None, option("EM's random starts, besides the moment estimate. Default: more for a smaller problem.", "N")
 ]
 MaxSteps = Annotated[int | None, option("The most EM steps from one start.", "N")]
 Out = Annotated[str | None, option("Save the fit to this file.", "FIT")]
@@ -52,7 +52,8 @@ def _parse_k(text: str) -> int | list[int]:
     """The value of `-k`: one number of hidden states, or a list of them."""
     counts: list[int] = []
     for item in text.split(","):
-        if not (match := re.fullmatch(r"\s*(\d{1,3})(?:(?:\.\.|-|:)(\d{1,3}))?\s*", item)):
+        match = re.fullmatch(r"\s*(\d{1,3})(?:(?:\.\.|-|:)(\d{1,3}))?\s*", item)
+        if not match:
             raise InputError(f"-k takes a number, a list such as 2,3 or a range such as 1..5; got {text!r}.")
         counts += range(int(match[1]), int(match[2] or match[1]) + 1)
     return counts[0] if text.strip().isdecimal() else counts

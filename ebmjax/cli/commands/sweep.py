@@ -25,7 +25,7 @@ def run(
     hidden: options.Hidden = None,
     order: options.Order = None,
     draws: Annotated[int | None, option("How many parameter vectors to draw. Default: 1,000.", "N")] = None,
-    scale: Annotated[float, typer.Option(help="Their standard deviation.", metavar="X", min=0)] = 1.0,
+    scale: Annotated[float, typer.Option(help="The drawn parameters' standard deviation.", metavar="X", min=0)] = 1.0,
     thetas: Annotated[str | None, option("Read the parameter vectors from a table, one a row.", "FILE")] = None,
     saved: Annotated[str | None, typer.Option("--fit", help="Take the model and θ from a fit.", metavar="FIT")] = None,
     statistics: Annotated[
@@ -137,7 +137,7 @@ def _simulate(
     try:
         if arguments["out"] is not None:
             write_csv(arguments["out"], columns, zip(*columns.values(), strict=True))
-    finally:  # A full disk must not cost the printed result too.
+    finally:  # The result is printed even if the file cannot be written.
         if arguments["as_json"]:
             print_json({"datasets": datasets, "results": rows_of(columns), "notes": result.notes})
         else:

@@ -24,7 +24,7 @@ def run(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Check autodiff against the paper's closed forms, at random parameters and rows. Exit 3 if they differ."""
+    """Check autodiff against Marlin and de Freitas's closed forms, at random parameters. Exit 3 if they differ."""
     arguments = dict(locals())
     import numpy as np
 

@@ -4,8 +4,6 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ...errors import InputError, listing, warn
 from ...keywords import Keyword
 from ...notes import Note, Remedy
@@ -15,7 +13,7 @@ from ..missing import rows_with_answers
 from ..plausibility import missing_code_warnings
 from ..roles import as_list
 from ..spec import TableSpec
-from ..table import Table
+from ..table import Table, weights_with_mean_one
 from .cells import SequenceCells
 from .reading import NONRESPONSE, VOID, read_cells
 
@@ -44,11 +42,10 @@ def build_sequences(data: Any, spec: TableSpec, id: Any = None, time: Any = None
     counts = cells.amounts(spec.counts, "counts")
     weights = cells.amounts(spec.weights, "weights")
     keep = rows_with_answers(x.max(axis=1) >= 0, (counts > 0) & (weights > 0), counts, notes)
-    scaled_weights = weights[keep] / weights[keep].max()  # so that their sum cannot overflow
     table = Table(
         x=x[keep],
         counts=counts[keep],
-        weights=scaled_weights / np.average(scaled_weights, weights=counts[keep]),
+        weights=weights_with_mean_one(weights[keep], counts[keep]),
         y=None,
         coding=coding,
         named=False,
@@ -79,7 +76,7 @@ def _symbols(cells: SequenceCells, levels: Any) -> list[Level]:
 
 
 def _symbol_notes(name: str, symbols: list[Level], are_declared: bool) -> list[str]:
-    """Notes on the symbols that may be slips or marks of a missing step. A usual code for missing is also a warning."""
+    """Notes on the symbols that may be typos or marks of a missing step. A usual code for missing is also a warning."""
     inferred = [] if are_declared else symbols
     notes = missing_code_warnings({name: [symbol for symbol in inferred if symbol != -1]})
     for warning in notes:

@@ -64,7 +64,8 @@ class Steps(NamedTuple):
     def per_sequence(self, sheet: Sheet, values: np.ndarray, role: str) -> np.ndarray:
         """Each sequence's count or weight, from `values` for each row, which must agree within a sequence."""
         first_values = values[self.first_rows]
-        if (differing := np.flatnonzero(values[self.rows] != first_values[self.sequence])).size:
+        differing = np.flatnonzero(values[self.rows] != first_values[self.sequence])
+        if differing.size:
             first = self.first_rows[self.sequence[differing[0]]]
             raise InputError(
                 f"{role} differ within a sequence, at {sheet.place(first)} and {sheet.place(self.rows[differing[0]])}. "

@@ -207,6 +207,6 @@ def _unrelated_columns(steps: list[Column], uses: Counter[Any], notes: list[str]
     """The names of the varying columns that share no label with another. A constant one gets a note instead."""
     unrelated = [column for column in steps if column.values and all(uses[key(value)] == 1 for value in column.values)]
     if constant := [repr(column.name) for column in unrelated if len(column.values) == 1 and column.codes.min() >= 0]:
-        finding = f"{listing(constant)} is taken as a step, though its one label is its own."
+        finding = f"{listing(constant)} is taken as a step, though it has one label, which no other column has."
         notes.append(Note(finding, Remedy("If not, use {}.", Keyword("ignore"))))
     return tuple(column.name for column in unrelated if len(column.values) > 1)

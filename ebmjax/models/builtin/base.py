@@ -11,6 +11,7 @@ from ..model import ColumnRules, Model
 
 # One vector of this many parameters takes a gigabyte.
 MAX_PARAMETERS = 2**27
+_DEFAULT_SITES = 4
 
 # The class behind each name that `fit`, the command and saved files accept.
 BUILT_IN: dict[str, type["BuiltIn"]] = {}
@@ -22,6 +23,19 @@ class TableShape(NamedTuple):
     sizes: Sequence[int]
     x: np.ndarray
     y: np.ndarray | None
+
+
+class DefaultShape(NamedTuple):
+    """The shape of a model that is built without a table, as `ebmjax sweep` and `ebmjax verify` build theirs.
+
+    Attributes:
+        options: a value for each of the constructor's required options. The user's own values replace these.
+        is_conditional: True if the model cannot do without covariates.
+    """
+
+    sites: int
+    options: dict[str, Any]
+    is_conditional: bool = False
 
 
 class BuiltIn(Model):
@@ -50,14 +64,14 @@ class BuiltIn(Model):
     Only `energy` is required of the definition. Override `parameter_names` to name the parameters after a table's
     columns, and `site_energies` for speed; `Definition` lists the other members. Keep any array that the energy reads
     as int32, or cast it on use, so that it suits both precisions. If the sites are not binary, set `column_rules` and
-    override `for_table`.
+    override `for_table`. If the constructor has another required argument, override `default_shape`.
     """
 
     kind: ClassVar[str]
     column_rules = ColumnRules(most_levels=2)
 
     def __init__(self, definition: Definition, settings: dict[str, Any]) -> None:
-        """`settings` are keyword arguments that rebuild the model, in JSON's types. The labels are saved apart."""
+        """`settings` are keyword arguments that rebuild the model, in JSON's types. Labels are saved separately."""
         definition.settings = settings
         definition.key = (type(self), repr(settings))
         self.definition = definition
@@ -72,6 +86,11 @@ class BuiltIn(Model):
         """The model that `fit` builds for a table when it is given this class's `kind` and these `model_options`."""
         arguments = {"d": len(table.sizes), **options}
         return cls(**arguments)
+
+    @classmethod
+    def default_shape(cls, sites: int | None) -> DefaultShape:
+        """The model's shape when there is no table. `sites` is the number that the user asked for, if any."""
+        return DefaultShape(sites or _DEFAULT_SITES, {})
 
 
 def count_sites(sites: Any, what: str = "sites") -> tuple[int, Sequence[str] | None]:

@@ -1,4 +1,4 @@
-"""Boltzmann machines of any order, and the paper's own."""
+"""Boltzmann machines of any order, and the three-site machine of Marlin and de Freitas."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from jax import Array
 from ...errors import InputError
 from ...keywords import Keyword
 from ..definition import Definition
-from .base import BuiltIn, TableShape, count_sites, zeros
+from .base import BuiltIn, DefaultShape, TableShape, count_sites, zeros
 from .pairwise import PairwiseParams
 
 
@@ -59,6 +59,11 @@ class Boltzmann(BuiltIn):
         self.order = int(order)
         super().__init__(BoltzmannDefinition(d, labels, self.order), {"d": d, "order": self.order})
 
+    @classmethod
+    def default_shape(cls, sites: int | None) -> DefaultShape:
+        shape = super().default_shape(sites)
+        return shape._replace(options={"order": min(3, shape.sites)})
+
 
 class ThreeSiteDefinition(Definition):
     known_to_be_linear = True
@@ -66,15 +71,23 @@ class ThreeSiteDefinition(Definition):
 
     def energy(self, params: Any, x: Array, y: Any = None) -> Array:
         a, b, c = x
-        na, nb, nc = 1 - x
-        return -jnp.stack([na * nb * nc, a * nb * nc, na * b * nc, na * nb * c, a * b * nc, a * nb * c]) @ params
+        not_a, not_b, not_c = 1 - x
+        state_indicators = [
+            not_a * not_b * not_c,
+            a * not_b * not_c,
+            not_a * b * not_c,
+            not_a * not_b * c,
+            a * b * not_c,
+            a * not_b * c,
+        ]
+        return -jnp.stack(state_indicators) @ params
 
     def parameter_names(self) -> Iterator[str]:
         return (f"W{k}" for k in range(1, 7))
 
 
 class ThreeSiteMachine(BuiltIn):
-    """The six-parameter, third-order machine of the paper's §5.1. Its parameters are a plain vector W.
+    """The six-parameter, third-order machine in §5.1 of Marlin and de Freitas. Its parameters are a plain vector W.
 
     E(x) is −W_k at the states 000, 100, 010, 001, 110 and 101 in turn, and 0 at 011 and 111.
 
@@ -94,3 +107,7 @@ class ThreeSiteMachine(BuiltIn):
                 f"This model has 3 sites, but the table has {len(table.sizes)}. Choose with {Keyword('columns')}."
             )
         return cls(**options)
+
+    @classmethod
+    def default_shape(cls, sites: int | None) -> DefaultShape:
+        return super().default_shape(sites or 3)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...data import Coding
+from ...data.cells import MOST_LEVELS
 from ...data.table import Table
 from ...errors import InputError, unknown
 from ...keywords import Keyword
@@ -49,8 +50,7 @@ class OrdinalDefinition(CategoricalDefinition):
 class Categorical(Pairwise):
     """A pairwise model whose sites may have more than two states."""
 
-    # A column with more levels than this is far more likely to be a measurement than a category.
-    column_rules = ColumnRules(most_levels=64)
+    column_rules = ColumnRules(most_levels=MOST_LEVELS)
 
     @classmethod
     def for_table(cls, table: TableShape, **options: Any) -> Self:

@@ -25,15 +25,12 @@ def edge_list(graph: Any, count: int | None, labels: Sequence[str] | None = None
         raise InputError("A graph must be a NetworkX graph or a list of pairs, such as [(0, 1), (1, 2)].") from None
     site_of_label = {label: i for i, label in enumerate(labels or ())}
     are_numbers = all(isinstance(node, int | np.integer) for node in nodes)
+    are_coordinates = is_networkx and not any(isinstance(node, str | int | np.integer) for node in nodes)
     if all(str(node) in site_of_label for node in nodes):
         site = {node: site_of_label[str(node)] for node in nodes}
     elif are_numbers and min(nodes) >= 0 and (count is None or max(nodes) < count):
         site = {node: node for node in nodes}
-    elif (
-        is_networkx
-        and count in (None, len(nodes))
-        and not any(isinstance(node, str | int | np.integer) for node in nodes)
-    ):
+    elif are_coordinates and count in (None, len(nodes)):
         site = {node: i for i, node in enumerate(nodes)}
     else:
         unknown_nodes = [

@@ -9,7 +9,7 @@ from ...data.table import Table
 from ...errors import InputError
 from ...keywords import Keyword
 from ..definition import Held
-from .base import TableShape, count_sites
+from .base import DefaultShape, TableShape, count_sites
 from .constant_labels import held_constant_labels
 from .pairwise import Pairwise, PairwiseDefinition
 
@@ -80,9 +80,10 @@ class Ising(Pairwise):
 
 
 class CRF(Pairwise):
-    """A conditional random field (Eq. 2.4): an Ising model of labels x whose fields are fields + weights·y.
+    """A conditional random field: an Ising model of labels x whose fields are fields + weights·y.
 
-    Its `params` are Ising's `fields` [D] and `couplings` [edges], and the `weights` [D, F]. A row of y is [F].
+    This is Eq. 2.4 of Marlin and de Freitas. Its `params` are Ising's `fields` [D] and `couplings` [edges], and the
+    `weights` [D, F]. A row of y is [F].
 
     Args:
         d: the number of labels, or their names.
@@ -109,3 +110,7 @@ class CRF(Pairwise):
         if table.y is None:
             raise InputError(f"A CRF needs features. Give them with {Keyword('y')}.")
         return cls(len(table.sizes), table.y[0].size, **options)
+
+    @classmethod
+    def default_shape(cls, sites: int | None) -> DefaultShape:
+        return super().default_shape(sites)._replace(is_conditional=True)

@@ -52,7 +52,7 @@ class PairwiseDefinition(SiteRegressions):
     φ is the state's number if `scored`, and otherwise its indicator vector. The first `held` states (0 or 1) have no
     parameters. On the complete graph the sums are matrix products, and on a given graph they follow its edges.
 
-    With `features`, it is a conditional random field (Eq. 2.4): the energy also has −Σ_i φ(x_i)ᵀ·weights_i·y.
+    With `features`, it is a conditional random field: the energy also has −Σ_i φ(x_i)ᵀ·weights_i·y.
     """
 
     known_to_be_linear = True
@@ -92,7 +92,7 @@ class PairwiseDefinition(SiteRegressions):
         fields = zeros(self.places.field_count)
         if not self._feature_count:
             return PairwiseParams(fields, couplings)
-        weights = zeros(int(self.places.ranks.sum()) * self._feature_count)
+        weights = zeros(int(self.places.phi_lengths.sum()) * self._feature_count)
         return CRFParams(fields, couplings, weights.reshape(-1, self._feature_count))
 
     def frozen(self, y: Any) -> Self:
@@ -109,7 +109,7 @@ class PairwiseDefinition(SiteRegressions):
 
     def _feature_weights(self, params: Any) -> Any:
         """Each state's weight on each covariate, [D, S, F]."""
-        rows = numbered_entries(np.arange(self.places.ranks.max()) < self.places.ranks[:, None])
+        rows = numbered_entries(np.arange(self.places.phi_lengths.max()) < self.places.phi_lengths[:, None])
         if rows.min() >= 0:
             return self.places.per_state(params.weights.reshape(*rows.shape, -1))
         return self.places.per_state(params.weights[rows] * (rows >= 0)[..., None])
@@ -135,7 +135,9 @@ class PairwiseDefinition(SiteRegressions):
     def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         places = self.places
         if places.graph is None:
-            is_phi_sparse = places.ranks.max() >= _GATHERED_STATES and places.ranks.sum() >= _GATHERED_FEATURES
+            is_phi_sparse = (
+                places.phi_lengths.max() >= _GATHERED_STATES and places.phi_lengths.sum() >= _GATHERED_FEATURES
+            )
             if is_phi_sparse and jax.default_backend() == "cpu":
                 return self._gathered_site_energies(params, x, y)
             return super().site_energies(params, x, y)
@@ -243,9 +245,9 @@ class PairwiseDefinition(SiteRegressions):
         tables = self.places.edges
         groups[tables[tables >= 0]] = np.broadcast_to(tables[:, :1, :1], tables.shape)[tables >= 0]
         if self._feature_count:
-            ranks = self.places.ranks
+            phi_lengths = self.places.phi_lengths
             weights = groups[self.layout.groups()["weights"]].reshape(-1, self._feature_count)
-            weights[:] = weights[np.repeat(ranks.cumsum() - ranks, ranks)]
+            weights[:] = weights[np.repeat(phi_lengths.cumsum() - phi_lengths, phi_lengths)]
         return groups
 
     def _state_names(self) -> list[list[str]]:
@@ -261,7 +263,7 @@ class PairwiseDefinition(SiteRegressions):
         couplings = self.layout.groups()["couplings"]
         if self.places.tied_couplings or not couplings.start <= place < couplings.stop:
             return next(islice(self.parameter_names(), place, None))
-        table_ends = couplings.start + self.places.ranks[self.places.pairs].prod(axis=1).cumsum()
+        table_ends = couplings.start + self.places.phi_lengths[self.places.pairs].prod(axis=1).cumsum()
         edge = np.searchsorted(table_ends, place, "right")
         first, second = (self._phi_names()[site] for site in self.places.pairs[edge])
         return [f"{a}:{b}" for a in first for b in second][place - table_ends[edge]]

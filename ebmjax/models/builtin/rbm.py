@@ -13,7 +13,7 @@ from ...pandas_labels import site_states
 from ..definition import Definition
 from ..model import Model
 from ..special import log_sigmoid
-from .base import BuiltIn, count_sites, zeros
+from .base import BuiltIn, DefaultShape, count_sites, zeros
 
 
 class RBMParams(NamedTuple):
@@ -94,7 +94,7 @@ class RBMDefinition(Definition):
 
 
 class RBM(BuiltIn):
-    """E(x) = −fields·x − Σ_k log(1 + exp(x·weights_k + offsets_k)) (Eq. 2.5), the hidden units summed out.
+    """E(x) = −fields·x − Σ_k log(1 + exp(x·weights_k + offsets_k)), in which the hidden units are summed out.
 
     It is not identifiable: hidden units can be reordered or negated. The starting weights are random, to break that
     symmetry, and `fit` draws them anew from its `seed`.
@@ -104,7 +104,7 @@ class RBM(BuiltIn):
     Args:
         d: the number of visible sites, or their names.
         hidden: the number of hidden units, K.
-        fields: whether the visible sites have fields. The paper's have none.
+        fields: whether the visible sites have fields. In Eq. 2.5 of Marlin and de Freitas they have none.
 
     >>> RBM(["a", "b"], 1).names
     ('a', 'b', 'h0', 'a:h0', 'b:h0')
@@ -119,6 +119,10 @@ class RBM(BuiltIn):
         self.hidden = int(hidden)
         settings = {"d": d, "hidden": self.hidden, "fields": bool(fields)}
         super().__init__(RBMDefinition(d, labels, self.hidden, bool(fields)), settings)
+
+    @classmethod
+    def default_shape(cls, sites: int | None) -> DefaultShape:
+        return super().default_shape(sites)._replace(options={"hidden": 2})
 
     def hidden_probabilities(self, params: RBMParams, x: Any) -> Array:
         """P(h_k = 1 | x), the hidden activations, [N, K] for states x [N, D]."""

@@ -11,7 +11,7 @@ from jax import Array
 from ...limits import limits
 from ..conditionals import Colours, Tables
 from ..tracing.calling import is_traced
-from ..tracing.checks import example_y
+from ..tracing.checks import describe_failure, example_y
 from ..tracing.snapshot import has_float64, in_clean_thread
 from .comparison import Agreement, Comparison
 
@@ -35,7 +35,7 @@ class DerivedShortcut:
         self._definition = definition
         self._example_y = example_y(y)
         self._derivations: dict[Any, Derivation] = {}
-        self._is_confirmed = False  # in the widest precision
+        self._is_confirmed = False  # whether the shortcut agrees with the energy in the device's widest precision
         self.is_tabulated = False
         self.obstacles: list[str] = []
         self.description = _REFUTED
@@ -44,7 +44,7 @@ class DerivedShortcut:
         try:
             in_clean_thread(self._derive_and_check)
         except Exception as error:  # a trace may hold anything, and the plain energy still serves
-            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            cause = describe_failure(error)
             self.description = f"No shortcut was derived, since the energy's trace could not be followed ({cause})."
 
     def _derive_and_check(self) -> None:
@@ -96,7 +96,7 @@ class DerivedShortcut:
             x_place = sum(map(is_traced, jax.tree.leaves(params)))
             # A custom derivative is traced here for the first time, so that must be in the trace's own precision.
             derive = partial(Derivation, jaxpr, x_place, self._definition.sizes)
-            self._derivations[jaxpr] = in_clean_thread(derive, is_wide=jax.enable_x64.value)
+            self._derivations[jaxpr] = in_clean_thread(derive, wants_float64=jax.enable_x64.value)
         return self._derivations[jaxpr], list(filter(is_traced, jax.tree.leaves(arguments)))
 
     def site_energies(self, params: Any, x: Array, y: Any) -> Array:
@@ -117,7 +117,7 @@ class DerivedShortcut:
     def sweep_structure(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
         """The structure that makes a Gibbs sweep fast, if any. x gives only the dtype of the states."""
         derivation, inputs = self._derivation(params, x, y)
-        return derivation.for_sweeps(inputs)
+        return derivation.sweep_structure(inputs)
 
 
 def _confirms(compare: Callable[[], Agreement]) -> bool:

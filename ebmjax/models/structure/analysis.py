@@ -121,7 +121,7 @@ class Analysis:
         order of the additions.
         """
         sums: list[Variable] = []
-        equations = [e for e in self.trace.leading_to([term]) if e.outvars[0] in self.varying]
+        equations = [equation for equation in self.trace.leading_to([term]) if equation.outvars[0] in self.varying]
         # For each value on the way back from the term: the next nonlinear equation that reads it, and any later
         # equation whose result a rounding error could change by much.
         reader = {term: self.trace.source[term]}

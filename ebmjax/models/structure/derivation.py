@@ -163,7 +163,7 @@ class Derivation:
     def site_energies(self, inputs: Sequence[Any], x: Array) -> Array:
         """The energy with each site set to each state, [D, max q], up to a constant for each site."""
         energy = self._terms(inputs)
-        energies = _given_the_others(self._tables(energy), x)
+        energies = _tabulated_site_energies(self._tables(energy), x)
         if self._by_row:
             changes = sum(rule.changes(energy, x) for rule in self._by_row)
             # The changes [D, q − 1] skip each site's present state, so those of higher states move up by one place.
@@ -185,9 +185,9 @@ class Derivation:
         changes: list[Any] = [rule.block_changes(energy, x, sites, states) for rule in local]
         if any(change is None for change in changes):
             return None
-        return sum(changes, _of_blocks(tables, x, sites, states))
+        return sum(changes, _tabulated_block_changes(tables, x, sites, states))
 
-    def for_sweeps(self, inputs: Sequence[Any]) -> Tables | Colours | None:
+    def sweep_structure(self, inputs: Sequence[Any]) -> Tables | Colours | None:
         """The whole energy as `Tables` or as `Colours`, if it has one of those forms."""
         energy = self._terms(inputs)
         tables = self._tables(energy)
@@ -201,7 +201,7 @@ class Derivation:
         return None
 
 
-def _of_blocks(tables: Tables, x: Array, sites: np.ndarray, states: Array) -> Array:
+def _tabulated_block_changes(tables: Tables, x: Array, sites: np.ndarray, states: Array) -> Array:
     """The change in the tabulated terms, [C, M], when each block's `sites` [C, K] take each of its `states`.
 
     No coupling is added and then subtracted, since a huge one would cancel the digits of the others.
@@ -224,7 +224,7 @@ def _of_blocks(tables: Tables, x: Array, sites: np.ndarray, states: Array) -> Ar
     return energies[:, 1:] - energies[:, :1]
 
 
-def _given_the_others(tables: Tables, x: Array) -> Array:
+def _tabulated_site_energies(tables: Tables, x: Array) -> Array:
     """The tabulated energy of each state of each site, [D, q], when the other sites are as in x."""
     fields, couplings = tables
     if couplings is None:

@@ -20,7 +20,7 @@ def by_subtraction(total: Array, shares: Array, x: Array) -> Array:
     return total + (other - present)
 
 
-def of_fractions(constant: Array, shares: Array, x: Array) -> Array:
+def for_shares_of_any_sign(constant: Array, shares: Array, x: Array) -> Array:
     """The neighbors' sums for shares of any sign. Huge shares, as of hard constraints, are summed separately."""
     limits = jnp.finfo(shares.dtype)
     values = lax.stop_gradient(shares)
@@ -37,7 +37,7 @@ def of_fractions(constant: Array, shares: Array, x: Array) -> Array:
     return moved(constant, ordinary) + moved(0, huge)
 
 
-def of_positives(constant: Array, shares: Array, x: Array) -> Array:
+def for_positive_shares(constant: Array, shares: Array, x: Array) -> Array:
     """The neighbors' sums for positive shares, to the relative accuracy that a logarithm or a division needs.
 
     At most one share can make up most of the total, and the others are summed without it. That takes about twice as

@@ -31,7 +31,7 @@ _MOST_CONFLICTS = 2**25
 
 
 def _tables_of(fields: Array, hessian: Array) -> Tables:
-    """The tables of the energy fields·z + ½·zᵀ·hessian·z, where z [D, q] membership the states' indicators.
+    """The tables of the energy fields·z + ½·zᵀ·hessian·z, where z [D, q] holds the states' indicators.
 
     An indicator equals its own square, so the diagonal joins the fields. Two states of one site never occur together,
     so the rest of a site's own block is dropped.
@@ -219,8 +219,8 @@ class FunctionsOfSums:
             if energy.analysis.magnitudes.is_exact(variable):
                 return moved_sums.by_subtraction(total, shares, x)
             if energy.analysis.rounding.sign(variable) >= 0:
-                return moved_sums.of_positives(constant, shares, x)
-            return moved_sums.of_fractions(constant, shares, x)
+                return moved_sums.for_positive_shares(constant, shares, x)
+            return moved_sums.for_shares_of_any_sign(constant, shares, x)
 
         at_x = _subtractable(energy.at(self.sums, x))
         neighbors = list(map(moved, self.sums, at_x, *energy.shares(self.sums, _subtractable)))

@@ -73,10 +73,15 @@ def _failure_named(definition: "Definition", name: str) -> Iterator[None]:
     except Exception as error:
         signature = "(params, x, y)" if definition.conditional else "(params, x)"
         raise InputError(
-            f"{name}{signature} failed on a row of {len(definition.sizes)} floats: {type(error).__name__}: "
-            f"{str(error).partition(chr(10))[0]} It must be a pure JAX function; to index with a state, use "
-            "x.astype(int), and pass conditional=True if it takes y."
+            f"{name}{signature} failed on a row of {len(definition.sizes)} floats: {describe_failure(error)} It must "
+            "be a pure JAX function; to index with a state, use x.astype(int), and pass conditional=True if it takes y."
         ) from error
+
+
+def describe_failure(error: Exception) -> str:
+    """The error's type and the first line of its message. JAX's messages run to many lines."""
+    first_line, _, _ = str(error).partition("\n")
+    return f"{type(error).__name__}: {first_line}"
 
 
 def check_energy(definition: "UserDefinition", y: Any, tolerance: float) -> None:

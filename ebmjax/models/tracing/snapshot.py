@@ -26,12 +26,12 @@ def has_float64() -> bool:
     return jax.default_backend() != "tpu"
 
 
-def in_clean_thread(work: Callable[[], Result], is_wide: bool = True) -> Result:
+def in_clean_thread(work: Callable[[], Result], wants_float64: bool = True) -> Result:
     """Run `work()` on a new thread, and so outside any `jit` or mesh of the caller's, which JAX keeps per thread.
 
-    It runs in the device's widest precision if `is_wide`, and otherwise in float32.
+    It runs in the device's widest precision if `wants_float64`, and otherwise in float32.
     """
-    x64 = is_wide and has_float64()
+    x64 = wants_float64 and has_float64()
     device = jax.default_device.value
 
     def run() -> Result:
@@ -61,10 +61,10 @@ def _reads_tracer(program: Program) -> bool:
 class _Probe:
     """Detects a change in a function with Python callbacks, by the function's results on some fixed arguments."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Arguments, is_wide: bool) -> None:
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, wants_float64: bool) -> None:
         self._arguments = arguments
-        self._is_wide = is_wide
-        self._program = in_clean_thread(lambda: Program.of(function, *arguments[0]), is_wide)
+        self._wants_float64 = wants_float64
+        self._program = in_clean_thread(lambda: Program.of(function, *arguments[0]), wants_float64)
         self.digest = self._digest_now()
 
     def has_changed(self) -> bool:
@@ -72,7 +72,9 @@ class _Probe:
 
     def _digest_now(self) -> str:
         """A digest of the program's results now. They are rounded, to be the same on another machine."""
-        results = in_clean_thread(lambda: [self._program(*arguments) for arguments in self._arguments], self._is_wide)
+        results = in_clean_thread(
+            lambda: [self._program(*arguments) for arguments in self._arguments], self._wants_float64
+        )
         with np.errstate(over="ignore"):
             return fingerprint([np.asarray(leaf).astype(np.float32) for leaf in jax.tree.leaves(results)])
 
