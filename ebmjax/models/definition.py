@@ -66,7 +66,8 @@ class Definition:
     is_sitewise = False  # True if a site's conditional distribution identifies every parameter that it uses
     takes_blanks = False  # True if the state −1 adds nothing to the energy, and stands for no other state
     known_to_be_linear: bool | None = None  # whether the energy is linear in θ; None if a trace must tell
-    places: Places | None = None  # where a pairwise model's fields and couplings lie in θ
+    # Where a pairwise model's fields and couplings lie in θ. Edge lists, figures and summaries of networks need it.
+    places: Places | None = None
     settings: dict[str, Any]  # the arguments that rebuild a built-in model
     given_names: tuple[str, ...] | None = None  # the user's own names for the parameters
     levels: Sequence[Sequence[Any]] | None = None
@@ -82,6 +83,8 @@ class Definition:
         conditional: bool = False,
         trainable: Any = None,
     ) -> None:
+        if self.is_built_in:
+            _refuse_dicts(params)
         self.sizes = tuple(sizes)
         self.labels = None if labels is None else distinct_names(labels, len(self.sizes), "labels", "site")
         self.conditional = conditional
@@ -303,6 +306,13 @@ jax.tree_util.register_static(Definition)
 @jax.jit
 def _energy_gradient(definition: Definition, theta: Array, x: Array, y: Any) -> Array:
     return jax.grad(lambda theta: definition.energy(definition.layout.unflatten(theta), x, y))(theta)
+
+
+def _refuse_dicts(params: Any) -> None:
+    """JAX flattens a dict in the sorted order of its keys, so names in the written order would mislabel estimates."""
+    nodes = jax.tree.leaves(params, is_leaf=lambda node: isinstance(node, dict))
+    if any(isinstance(node, dict) for node in nodes):
+        raise TypeError("Give a built-in model's parameters as a NamedTuple. JAX would reorder the keys of a dict.")
 
 
 def type_of_row(y: Any) -> Hashable:

@@ -40,6 +40,7 @@ class Model:
             with site i set to a. Each row may be off by a constant, and entries past a site's states are ignored.
         multilinear: derive `site_energies` from one gradient in x. The energy must be linear in each site on its own.
         names: a name per flat parameter. By default they follow the pytree: `a[0]`, `b`, `layer.w[0,1]`.
+            A dict's leaves come in the sorted order of its keys, and not in the order in which they were written.
         labels: a name per site. A table's columns are then matched to the sites by name.
         derive: without `site_energies` or `multilinear`, derive a shortcut from the energy itself. See `structure`.
 

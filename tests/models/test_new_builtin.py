@@ -13,7 +13,7 @@ from ebmjax.models.definition import Definition
 
 @pytest.fixture
 def _parity():
-    example = inspect.getdoc(base.BuiltIn).partition("two classes:")[2].partition("Then import")[0]
+    example = inspect.getdoc(base.BuiltIn).partition("three classes:")[2].partition("Then import")[0]
     exec(textwrap.dedent(example), vars(base) | {"Definition": Definition})
     yield
     del base.BUILT_IN["parity"]
@@ -25,5 +25,11 @@ def test_the_example_can_be_fitted_by_name_saved_and_loaded(tmp_path):
     fit = ebm.fit("parity", x, "ml")
     fit.save(tmp_path / "fit")
     loaded = ebm.load(tmp_path / "fit")
-    assert loaded.names == ("fields[0]", "fields[1]", "fields[2]", "parity")
+    assert loaded.names == ("parity", "x0", "x1", "x2")
     np.testing.assert_allclose(loaded.marginals()[:, 1], x.mean(axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("params", [{"fields": np.zeros(2), "couplings": 0.0}, (0.0, {"b": 0.0, "a": 0.0})])
+def test_a_dict_of_parameters_is_refused_since_jax_would_reorder_it(params):
+    with pytest.raises(TypeError, match="NamedTuple"):
+        Definition(params, [2, 2])

@@ -41,11 +41,18 @@ class DefaultShape(NamedTuple):
 class BuiltIn(Model):
     """A model that is rebuilt from its `kind` and its constructor's arguments, so that it can be named and saved.
 
-    To add one, write a file in this folder with two classes:
+    To add one, write a file in this folder with three classes:
+
+        class ParityParams(NamedTuple):
+            parity: Any
+            fields: Any
 
         class ParityDefinition(Definition):
             def energy(self, params, x, y=None):
-                return -x @ params["fields"] - params["parity"] * (x.sum() % 2)
+                return -params.parity * (x.sum() % 2) - x @ params.fields
+
+            def parameter_names(self):
+                return ["parity", *self.site_names]
 
         class Parity(BuiltIn):
             '''The docstring gives the energy, the arguments and an example.'''
@@ -54,17 +61,28 @@ class BuiltIn(Model):
 
             def __init__(self, d):
                 d, labels = count_sites(d)
-                definition = ParityDefinition({"fields": zeros(d), "parity": 0.0}, [2] * d, labels)
+                definition = ParityDefinition(ParityParams(0.0, zeros(d)), [2] * d, labels)
                 super().__init__(definition, settings={"d": d})
 
     Then import the class in models/__init__.py. That is all that `fit("parity", table)`, the command and saved files
-    need. An entry in tests/zoo.py puts the model through the contract tests, and listing it in ebmjax/__init__.py
-    makes it `ebmjax.Parity`.
+    need. Listing it in ebmjax/__init__.py makes it `ebmjax.Parity`. An entry in tests/zoo.py puts the model through
+    the contract tests, which also require `site_energies`.
 
-    Only `energy` is required of the definition. Override `parameter_names` to name the parameters after a table's
-    columns, and `site_energies` for speed; `Definition` lists the other members. Keep any array that the energy reads
-    as int32, or cast it on use, so that it suits both precisions. If the sites are not binary, set `column_rules` and
-    override `for_table`. If the constructor has another required argument, override `default_shape`.
+    Only `energy` is required of the definition. `parameter_names` follows the order of the NamedTuple's fields, and
+    `site_energies` makes fits faster; `Definition` lists the other members. Keep any array that the energy reads as
+    int32, or cast it on use, so that it suits both precisions.
+
+    If the sites are not binary, take their `sizes` in the constructor, and add to the model's class:
+
+        column_rules = ColumnRules(most_levels=3, is_ordered=True)
+
+        @classmethod
+        def for_table(cls, table, **options):
+            return cls(table.sizes, **options)
+
+    If the constructor has another required argument, override `default_shape`. For a model of fields and couplings,
+    subclass `Pairwise` and `PairwiseDefinition` instead, as ising.py does. It then has edges, centralities, figures of
+    its network, and fast nodewise fits.
     """
 
     kind: ClassVar[str]

@@ -88,8 +88,8 @@ class RBMDefinition(Definition):
 
     def notes(self) -> list[str]:
         return [
-            "An RBM is not identifiable: hidden units can be reordered or negated, and another seed may reach another "
-            "optimum. Any standard errors describe this optimum alone."
+            "An RBM is not identifiable: hidden units can be reordered or negated, and another seed or optimizer may "
+            "reach another optimum. Any standard errors describe this optimum alone."
         ]
 
 
