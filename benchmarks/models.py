@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 
 import ebmjax as ebm
-from ebmjax.fitting.prediction import scores_with_error
+from ebmjax.fitting.result.prediction import scores_with_error
 
 from .common import peak_gb, report, shared_data
 

@@ -9,11 +9,11 @@ from ..data.spec import TableSpec
 from ..errors import warn
 from ..estimators import Estimator
 from ..fitting.checkpoint import host_loop
-from ..fitting.not_finite import refuse_faulty_energy
+from ..fitting.checks.not_finite import refuse_faulty_energy
 from ..fitting.options import Options
 from ..fitting.problem import build_problem
 from ..fitting.procedure import Procedure
-from ..fitting.result import Fit
+from ..fitting.result.fit import Fit
 from ..io.writing import PathLike
 from ..models import Model
 from ..procedures.registry import as_procedure
@@ -144,8 +144,8 @@ def fit(
     )
     recipe = build_recipe(problem, procedure, options, spec)
     with host_loop(recipe, checkpoint, progress) as loop:
-        if recipe.method.traits.selects:  # A lasso would not fail on a NaN gradient, but leave every term out.
-            refuse_faulty_energy(recipe.problem, recipe.method.traits.estimator)
+        if recipe.procedure.traits.selects:  # A lasso would not fail on a NaN gradient, but leave every term out.
+            refuse_faulty_energy(recipe.problem, recipe.procedure.traits.estimator)
         result, warnings = recipe.run(loop)
     for message in warnings:
         warn(message)

@@ -8,8 +8,8 @@ from ..data import Coding
 from ..errors import InputError, listing
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator, frozen_estimator
-from ..fitting.means import Frequencies
-from ..fitting.result import SAVED_FLOATS, SAVED_SCALARS, Fit, energies_of
+from ..fitting.result.fit import SAVED_FLOATS, SAVED_SCALARS, Fit, energies_of
+from ..fitting.result.means import Frequencies
 from ..inference.known import Known
 from ..inference.reference import Reference
 from ..io.container import Container, check_shapes, damage_reported

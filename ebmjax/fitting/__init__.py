@@ -3,6 +3,6 @@
 from ..engine.status import Status
 from ..results.estimates import Estimates
 from .pure_fit import Solution, solve
-from .result import Fit
+from .result.fit import Fit
 
 __all__ = ["Estimates", "Fit", "Solution", "Status", "solve"]

@@ -64,9 +64,9 @@ def _digest(recipe: Recipe) -> str:
     problem = recipe.problem
     options = recipe.options
     table = problem.table
-    fields = vars(recipe.method)
+    fields = vars(recipe.procedure)
     scalar_fields = {name: value for name, value in fields.items() if isinstance(value, int | float | str)}
-    procedure = (recipe.method.traits.settings, scalar_fields)
+    procedure = (recipe.procedure.traits.settings, scalar_fields)
     optimizer = optimizer_text(options.optimizer) if options.stochastic else options.optimizer
     solver = (optimizer, options.tol, options.covariance, options.batch_size, options.components, options.seed)
     digest = hashlib.sha256()
@@ -104,7 +104,7 @@ def _probe_value(recipe: Recipe) -> float:
     rows: Rows = jax.tree.map(lambda array: array[:_PROBED_ROWS], problem.rows.sample)
     theta = problem.cast(problem.theta + np.random.default_rng(0).normal(0, 0.1, problem.model.size))
     with precision(problem.dtype):
-        estimator = recipe.method.traits.estimator or NAMED["pl"]
+        estimator = recipe.procedure.traits.estimator or NAMED["pl"]
         return float(_total(Criterion(problem.model, estimator), theta, rows))
 
 

@@ -19,11 +19,11 @@ from ..estimators.estimator import is_likelihood, spelling_of
 from ..inference.choice import meat_for
 from ..inference.sandwich import Sandwich
 from ..keywords import Keyword
-from .diagnosis import Diagnosis, diagnose
-from .fit_errors import Debiasing
-from .fitted_problem import FittedProblem
+from .checks.diagnosis import Diagnosis, diagnose
+from .checks.fitted_problem import FittedProblem
 from .options import Options
 from .problem import Problem
+from .result.fit_errors import Debiasing
 from .starts import starting_points
 from .stochastic import minimise_by_minibatches
 

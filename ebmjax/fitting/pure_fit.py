@@ -26,11 +26,11 @@ from ..estimators.fast_hessians import hessian_work
 from ..estimators.row_function import Criterion
 from ..models import Model
 from ..runtime.programs import program
+from .checks.unidentified import gram_objective, singular_if_unidentified
 from .options import Options
 from .parameters import penalty
 from .plan import Task, choose_plan
 from .preconditioning import preconditioner_for
-from .unidentified import gram_objective, singular_if_unidentified
 
 # In float32, a gradient that is summed over many like rows can keep this many times its usual rounding error.
 _ROUNDING_SLACK = 300

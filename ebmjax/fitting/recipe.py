@@ -15,15 +15,15 @@ from ..keywords import Keyword
 from ..notes import Note, Remedy, Topic
 from ..runtime.devices import Processes, device_name
 from ..runtime.precision import precision
-from .fit_errors import FitErrors
-from .not_finite import refuse_faulty_energy
+from .checks.not_finite import refuse_faulty_energy
 from .options import Options
 from .parameters import describe
 from .problem import Problem
 from .procedure import Estimate, Procedure
 from .refitting.of_fit import choose_refitter
 from .refitting.refitter import Refitter, required_recipe
-from .result import Fit
+from .result.fit import Fit
+from .result.fit_errors import FitErrors
 
 _MOST_LISTED_STRENGTHS = 4  # A note gives only the range of more values of l2 than this.
 
@@ -33,13 +33,13 @@ class Recipe:
     """A problem, with the procedure and the options by which it is fitted.
 
     Attributes:
-        method: the procedure.
+        procedure: the way to fit, such as maximising one criterion.
         settings: how the table was read, as the result records it.
         estimator_warnings: what is known against the estimator for this model, such as that it is inconsistent.
     """
 
     problem: Problem
-    method: Procedure
+    procedure: Procedure
     options: Options
     settings: dict[str, Any]
     estimator_warnings: tuple[str, ...]
@@ -56,7 +56,7 @@ class Recipe:
         """The object that repeats the fit with other counts for its rows. `purpose` names the caller in errors."""
         in_memory = recipe_of(fit, purpose)
         table = in_memory.problem.table
-        if self.method.traits.cross_validates and table.dependence.clusters is None and table.counts.max() > 1:
+        if self.procedure.traits.cross_validates and table.dependence.clusters is None and table.counts.max() > 1:
             return choose_refitter(fit, in_memory.on(table.expanded(purpose)))  # folds need single observations
         return choose_refitter(fit, self)
 
@@ -67,16 +67,16 @@ class Recipe:
                 # A faster form derived from the energy must agree with it at the start and at the estimate. If it
                 # fails at the estimate, the plain energy is fitted from the start.
                 problem = self.problem.guarded_at(self.problem.theta)
-                estimate = self.method.run(problem, self.options, loop)
+                estimate = self.procedure.run(problem, self.options, loop)
                 guarded = problem.guarded_at(estimate.minimum.theta)
                 if guarded is not problem:
-                    estimate = self.method.run(guarded, self.options, loop)
+                    estimate = self.procedure.run(guarded, self.options, loop)
         except (InputError, np.linalg.LinAlgError):
             # Searching the energy for a NaN takes a compilation, so it waits until a fit has failed.
-            refuse_faulty_energy(self.problem, self.method.traits.estimator)
+            refuse_faulty_energy(self.problem, self.procedure.traits.estimator)
             raise
         if estimate.diagnosis.status == Status.STALLED:
-            refuse_faulty_energy(self.problem, self.method.traits.estimator)
+            refuse_faulty_energy(self.problem, self.procedure.traits.estimator)
         return replace(self, problem=guarded)._result(estimate, loop.checkpoint.was_resumed)
 
     def _result(self, estimate: Estimate, was_resumed: bool) -> tuple[Fit, list[str]]:
@@ -109,7 +109,7 @@ class Recipe:
             notes.append("Resumed from a checkpoint.")
 
         extras: dict[str, Any] = {
-            "estimator": self.method.traits.estimator,
+            "estimator": self.procedure.traits.estimator,
             "l1": np.zeros(len(problem.free)),
             "left_out": np.zeros_like(problem.free),
             "path": None,
@@ -143,7 +143,7 @@ class Recipe:
         problem = self.problem
         max_steps = self.options.max_steps
         settings = {
-            **self.method.traits.settings,
+            **self.procedure.traits.settings,
             "seed": int(problem.seed),
             "optimizer": minimum.optimizer,
             "tol": minimum.tol,
@@ -161,7 +161,7 @@ class Recipe:
         """The note on what the estimate assumes about missing cells, if any are summed out."""
         if not self.problem.table.has_missing_cells:
             return []
-        return [_AT_RANDOM if self.method.traits.is_likelihood else _COMPLETELY_AT_RANDOM]
+        return [_AT_RANDOM if self.procedure.traits.is_likelihood else _COMPLETELY_AT_RANDOM]
 
 
 def recipe_of(fit: Any, purpose: str) -> Recipe:

@@ -10,7 +10,7 @@ from ..analysis.networks.weights import is_signed
 from ..analysis.resampling.stability import stability_columns
 from ..errors import InputError
 from ..fitting import Estimates, Fit
-from ..fitting.result import follows_a_lasso
+from ..fitting.result.fit import follows_a_lasso
 from ..io.writing import PathLike
 from ..keywords import Keyword
 from ..models.builtin.pairwise import Pairwise

@@ -17,11 +17,11 @@ from ..errors import InputError, listing
 from ..estimators import neighborhoods
 from ..estimators.estimator import NAMED
 from ..estimators.row_function import Criterion
+from ..fitting.checks.unidentified import unidentified_directions
 from ..fitting.options import Options
 from ..fitting.parameters import points_near
 from ..fitting.problem import Problem
 from ..fitting.procedure import Estimate, Maximise, Procedure, Traits
-from ..fitting.unidentified import unidentified_directions
 from ..keywords import Keyword
 from ..models.untied import Untied
 from ..notes import Note, Remedy, Topic

@@ -7,8 +7,8 @@ import numpy as np
 from ...data.table import Table
 from ...errors import collected_warnings
 from ...fitting import Fit
-from ...fitting.means import remedy
 from ...fitting.recipe import recipe_of
+from ...fitting.result.means import remedy
 from ...keywords import Keyword
 from ...latent import ClassFit, LatentFit
 from ...latent.inference.recipe import latent_recipe

@@ -131,7 +131,7 @@ def _fit_each(recipe: Recipe, tables: dict[str, Table], progress: Progress) -> d
 
 
 def _is_penalised(recipe: Recipe) -> bool:
-    return recipe.method.traits.selects or bool(recipe.problem.ridge.any())
+    return recipe.procedure.traits.selects or bool(recipe.problem.ridge.any())
 
 
 def _with_penalty(recipe: Recipe, fits: dict[str, Fit]) -> tuple[Recipe, str] | None:
@@ -164,7 +164,7 @@ def _prefers_permutations(pooled: Fit, recipe: Recipe, tables: dict[str, Table])
         return True
     fewest_units = min(independent_units(table)[0] for table in tables.values())
     is_small = fewest_units < _UNITS_PER_PARAMETER * recipe.problem.free.sum()
-    is_quick = recipe.method.traits.is_one_minimum and not recipe.options.stochastic and pooled.errors.ready
+    is_quick = recipe.procedure.traits.is_one_minimum and not recipe.options.stochastic and pooled.errors.ready
     return bool(is_small and is_quick)
 
 

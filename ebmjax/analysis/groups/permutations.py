@@ -135,7 +135,7 @@ def _precisions(recipe: Recipe, counts: Iterable[np.ndarray], thetas: np.ndarray
     of one criterion is taken to be as precise as pseudolikelihood. A refit that failed gets NaN.
     """
     problem = recipe.problem
-    traits = recipe.method.traits
+    traits = recipe.procedure.traits
     free = problem.free
     ridge_curvature = 2 * problem.ridge[free]
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...fitting import Fit
-from ...fitting.fit_errors import FitErrors
 from ...fitting.recipe import Recipe
+from ...fitting.result.fit_errors import FitErrors
 from ...inference.known import Known
 from ...inference.reference import Reference
 from ...inference.survey import small_sample_factor, stratum_factors
@@ -55,7 +55,7 @@ def by_wald(fits: Sequence[Fit], recipe: Recipe, grouping: Grouping, terms: Term
 
 def _penalty_notes(recipe: Recipe) -> list[str]:
     notes = []
-    if recipe.method.traits.selects:
+    if recipe.procedure.traits.selects:
         notes.append(
             "The terms shown and tested are each group's debiased estimates. Each group's fit has its selected network."
         )

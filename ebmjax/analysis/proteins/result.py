@@ -10,8 +10,8 @@ import numpy as np
 from ...api.loading import restore_fit
 from ...errors import InputError, collected_warnings, listing, plural, warn
 from ...fitting import Fit
-from ...fitting.prediction import warn_of_missed_means
-from ...fitting.result import fit_contents
+from ...fitting.result.fit import fit_contents
+from ...fitting.result.prediction import warn_of_missed_means
 from ...io.alignment_formats import read_records
 from ...io.alignments import GAP, Alignment, match_columns, states
 from ...io.container import Container, check_shapes, damage_reported, write_container

@@ -7,7 +7,7 @@ import numpy as np
 from ...errors import InputError, warn
 from ...fitting import Fit
 from ...fitting.refitting.refitter import refitter_of
-from ...fitting.result import follows_a_lasso
+from ...fitting.result.fit import follows_a_lasso
 from ...inference.resampling_schemes import with_replacement
 from ...inference.survey import design_df
 from ...latent import LatentFit

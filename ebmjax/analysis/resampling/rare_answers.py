@@ -42,7 +42,7 @@ def refit_with_rare_answers(
     screened_rows = np.array([np.resize(answer.rows, _SCREENED_ROWS) for answer in answers])
     # A column with one answer left says nothing of its edges, unless a penalty sends them to zero.
     has_unpenalised_edges = (fit.recipe.problem.free_unpenalised & ~fit.model.definition.spared_by_penalty()).any()
-    takes_constant_columns = fit.recipe.method.traits.selects or not has_unpenalised_edges
+    takes_constant_columns = fit.recipe.procedure.traits.selects or not has_unpenalised_edges
     added_count = _ADDED_COUNT * refitter.table.observation_weight
     absent_by_resample: list[list[_Answer]] = []
 

@@ -15,7 +15,7 @@ from ..options import option
 from ..output import UNTRUSTWORTHY, check_outputs
 
 if TYPE_CHECKING:
-    from ...fitting.fit_errors import FitErrors
+    from ...fitting.result.fit_errors import FitErrors
 
 _ERRORS_NEED_FLAG = "With this many parameters, standard errors are computed only with --se."
 _CHOSEN_ERRORS_ONLY = "There are too many parameters for all standard errors. For chosen ones, use --errors."

@@ -37,7 +37,7 @@ def run(
     An incomplete row's score is blank, but a latent model sums out the missing cells.
     """
     file_keywords = parsing.file_keywords(locals())
-    from ...fitting.prediction import scores_with_error
+    from ...fitting.result.prediction import scores_with_error
     from ...io.files import read_new_rows
     from ...latent.results.base import latent_kind
     from ...latent.results.hmm_fit import sequence_cells

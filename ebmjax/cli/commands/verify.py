@@ -79,7 +79,7 @@ def _possible_rows(model: Any, theta: Any, y: Any, rng: Any) -> Any:
     """Uniformly random rows, or the model's own draws where it rules some out."""
     import numpy as np
 
-    from ...fitting.result import energies_of
+    from ...fitting.result.fit import energies_of
     from ...sampling import sample
 
     x = rng.integers(0, model.sizes, (_ROWS, len(model.sizes)))

@@ -15,8 +15,8 @@ from ...inference.sandwich import Sandwich
 from ...keywords import Keyword
 from ...notes import Remedy
 from ...runtime.precision import precision
-from ..fit_errors import FitErrors
-from ..result import Fit, follows_a_lasso
+from ..result.fit import Fit, follows_a_lasso
+from ..result.fit_errors import FitErrors
 from .on_device import reweighted_fits
 from .refitter import Refitter
 
@@ -31,7 +31,7 @@ _WIDEST_BATCH = 32
 
 def choose_refitter(fit: Fit, recipe: "Recipe") -> Refitter:
     """The quickest refitter that repeats the whole of the `recipe`, starting from this fit's estimate."""
-    if recipe.method.traits.is_one_minimum and not recipe.options.stochastic and fit.converged:
+    if recipe.procedure.traits.is_one_minimum and not recipe.options.stochastic and fit.converged:
         with precision(recipe.problem.dtype):
             if _sandwich(fit).fitted.is_affordable:
                 return _Reweighting(fit, recipe)
@@ -105,10 +105,10 @@ class _Rerunning(_FitRefitter):
 
     def __init__(self, fit: Fit, recipe: "Recipe") -> None:
         super().__init__(fit, recipe)
-        self._method = recipe.method
+        self._procedure = recipe.procedure
         self._options = recipe.options
         self._problem = recipe.problem.in_memory("Refitting")
-        if fit.converged and not self._method.traits.selects:
+        if fit.converged and not self._procedure.traits.selects:
             self._problem = self._problem.starting_at(np.array(fit.theta))
         self._source = _with_rows_as_clusters(self.table)
 
@@ -116,7 +116,7 @@ class _Rerunning(_FitRefitter):
         mesh = recipe.problem.mesh
         self._mesh = None if mesh is None or mesh.is_multi_process else mesh
         with precision(self.dtype):
-            batch_size = self._method.batch_size(self._problem, self._mesh)
+            batch_size = self._procedure.batch_size(self._problem, self._mesh)
             self._takes_batches = batch_size is not None
             self.width = batch_size or 1
             if self._takes_batches:
@@ -137,14 +137,16 @@ class _Rerunning(_FitRefitter):
         if not self._takes_batches:
             return None
         try:
-            return self._method.point_estimates(self._problem, [table for _, table in batch], self._options, self._mesh)
+            return self._procedure.point_estimates(
+                self._problem, [table for _, table in batch], self._options, self._mesh
+            )
         except InputError:  # one table must not spoil the others
             return None
 
     def _fit_alone(self, number: int, table: Table) -> tuple[np.ndarray, Status]:
         options = replace(self._options, seed=(self._options.seed + number + 1) % 2**31)
         try:
-            return self._method.point_estimates(self._problem, [table], options)[0]
+            return self._procedure.point_estimates(self._problem, [table], options)[0]
         except InputError:  # such as a criterion that is not finite on these rows
             return self._fit.theta, Status.STALLED
 

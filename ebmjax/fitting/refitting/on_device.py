@@ -19,8 +19,8 @@ from ...engine.status import Status
 from ...inference.jackknife import reference_from_sums, scaled_power_sums
 from ...inference.penalty_meat import penalty_meat
 from ...runtime.programs import program
+from ..checks.unidentified import singular_if_unidentified
 from ..plan import Task, choose_plan
-from ..unidentified import singular_if_unidentified
 
 
 class FitsWithErrors(NamedTuple):

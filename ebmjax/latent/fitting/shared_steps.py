@@ -11,7 +11,7 @@ import numpy as np
 from ...data.roles import parsed_na
 from ...data.table import Table
 from ...errors import InputError, warn
-from ...fitting.diagnosis import UNCHECKED
+from ...fitting.checks.diagnosis import UNCHECKED
 from ...inference.known import Known
 from ...keywords import Keyword
 from ...notes import Note, Remedy, Topic, about

@@ -12,7 +12,7 @@ import numpy as np
 from ...data import Coding
 from ...data.dependence import describe_errors
 from ...errors import InputError, listing, plural
-from ...fitting.prediction import encode
+from ...fitting.result.prediction import encode
 from ...io.container import write_container
 from ...io.writing import PathLike
 from ...keywords import Keyword

@@ -9,7 +9,7 @@ import numpy as np
 from ...data.identifiers import identifying_columns
 from ...data.roles import check_rows
 from ...errors import InputError, plural
-from ...fitting.prediction import decode, encode_features
+from ...fitting.result.prediction import decode, encode_features
 from ...io.files import read_new_rows
 from ...pandas_labels import is_pandas
 from ...results.estimates import Section, read_only

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import InputError
-from ...fitting.prediction import decode
+from ...fitting.result.prediction import decode
 from ...models import Model
 from ...models.copies import labelled
 from ...pandas_labels import is_pandas

@@ -10,7 +10,7 @@ from ...data.identifiers import identifying_columns
 from ...data.sequences import FittedReading, SequenceCells, read_cells
 from ...data.spec import TableSpec
 from ...errors import plural
-from ...fitting.prediction import decode
+from ...fitting.result.prediction import decode
 from ...io.files import read_sequences
 from ...results.estimates import Section
 from ...runtime.host import Seed, on_host

@@ -18,12 +18,12 @@ from ...engine.minimise import Minimum
 from ...engine.status import Status
 from ...errors import collected_warnings
 from ...estimators import Estimator
-from ...fitting.diagnosis import Diagnosis
-from ...fitting.fit_errors import FitErrors
-from ...fitting.fitted_problem import FittedProblem
+from ...fitting.checks.diagnosis import Diagnosis
+from ...fitting.checks.fitted_problem import FittedProblem
 from ...fitting.options import Options
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Maximise, judge_minimum
+from ...fitting.result.fit_errors import FitErrors
 from ...fitting.starts import Start
 from ...inference.choice import meat_for
 from ...inference.sandwich import Sandwich

@@ -14,8 +14,8 @@ from ...engine.objective import evaluate
 from ...engine.penalty import GroupNorm
 from ...engine.status import Status, ran_away
 from ...errors import InputError
-from ...fitting.diagnosis import Diagnosis, diagnose
-from ...fitting.fitted_problem import FittedProblem
+from ...fitting.checks.diagnosis import Diagnosis, diagnose
+from ...fitting.checks.fitted_problem import FittedProblem
 from ...fitting.options import Options
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate

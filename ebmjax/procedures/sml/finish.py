@@ -17,8 +17,8 @@ from ...engine.objective import Objective
 from ...engine.scores import host_meat
 from ...engine.status import Status
 from ...estimators.sampled_likelihood import SharedDraws, sampled_likelihood
-from ...fitting.diagnosis import diagnose
-from ...fitting.fitted_problem import FittedProblem
+from ...fitting.checks.diagnosis import diagnose
+from ...fitting.checks.fitted_problem import FittedProblem
 from ...inference.fitted import check_covariance_size
 from ...inference.meat import RowMeat
 from ...inference.sandwich import Sandwich

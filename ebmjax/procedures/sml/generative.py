@@ -10,8 +10,8 @@ import numpy as np
 
 from ...engine.loops import HostLoop
 from ...engine.status import Status
-from ...fitting.diagnosis import Diagnosis, judged
-from ...fitting.fitted_problem import FittedProblem
+from ...fitting.checks.diagnosis import Diagnosis, judged
+from ...fitting.checks.fitted_problem import FittedProblem
 from ...fitting.options import Options
 from ...fitting.preconditioning import CentredPreconditioner
 from ...fitting.problem import Problem

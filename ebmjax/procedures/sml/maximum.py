@@ -16,7 +16,7 @@ import numpy as np
 from ...engine.status import Status
 from ...errors import listing
 from ...estimators.estimator import NAMED
-from ...fitting.diagnosis import Diagnosis, diagnose
+from ...fitting.checks.diagnosis import Diagnosis, diagnose
 from ...fitting.options import Options
 from ...fitting.procedure import Estimate, Maximise
 from ...inference.sandwich import Sandwich

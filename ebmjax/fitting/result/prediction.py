@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..data import Coding
-from ..data.coding import coded_answers
-from ..data.columns import Sheet
-from ..data.covariates import read_features
-from ..data.missing import imputed
-from ..data.roles import apply_na, check_rows
-from ..data.selection import match_sites
-from ..engine.reduction import map_rows
-from ..errors import InputError, collected_warnings, unknown, warn
-from ..estimators import Estimator, conditionals, loss
-from ..estimators.row import Row
-from ..estimators.sampled_likelihood import minus_energy
-from ..io import read_table
-from ..io.files import read_new_rows
-from ..models import Model
-from ..pandas_labels import check_same_rows, covariate_values, in_order, is_pandas
-from ..runtime.precision import precision, working_dtype
-from ..sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
+from ...data import Coding
+from ...data.coding import coded_answers
+from ...data.columns import Sheet
+from ...data.covariates import read_features
+from ...data.missing import imputed
+from ...data.roles import apply_na, check_rows
+from ...data.selection import match_sites
+from ...engine.reduction import map_rows
+from ...errors import InputError, collected_warnings, unknown, warn
+from ...estimators import Estimator, conditionals, loss
+from ...estimators.row import Row
+from ...estimators.sampled_likelihood import minus_energy
+from ...io import read_table
+from ...io.files import read_new_rows
+from ...models import Model
+from ...pandas_labels import check_same_rows, covariate_values, in_order, is_pandas
+from ...runtime.precision import precision, working_dtype
+from ...sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means
 
 if TYPE_CHECKING:

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.factor import Factor, parameters_in
-from ..engine.minimise import Minimum
-from ..engine.objective import evaluate
-from ..engine.status import Status
-from ..errors import listing
-from ..estimators.estimator import is_named
-from ..keywords import Keyword
-from ..notes import Note, Remedy, Topic
-from ..runtime.precision import precision
+from ...engine.factor import Factor, parameters_in
+from ...engine.minimise import Minimum
+from ...engine.objective import evaluate
+from ...engine.status import Status
+from ...errors import listing
+from ...estimators.estimator import is_named
+from ...keywords import Keyword
+from ...notes import Note, Remedy, Topic
+from ...runtime.precision import precision
+from ..parameters import describe
+from ..problem import Problem
 from .fitted_problem import FittedProblem
-from .parameters import describe
-from .problem import Problem
 
 _STOPPED_EARLY = (Status.MAX_STEPS, Status.STALLED)
 # A solver that stopped early is still near the optimum if its squared decrement is under this many observation weights.

@@ -8,19 +8,19 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ..data.dependence import describe_errors
-from ..errors import InputError, plural
-from ..estimators.estimator import spelling_of
-from ..io.container import write_container
-from ..io.writing import PathLike
-from ..models import BUILT_IN, Model
-from ..models.copies import frozen_model
-from ..models.energy import Energy
-from ..notes import Topic, about, not_about, notes_to_save
-from ..results.estimates import Estimates, Layout, read_only
-from ..results.lasso_path import ARRAYS, Path
-from ..results.sections import network_sections
-from ..runtime.precision import precision, working_dtype
+from ...data.dependence import describe_errors
+from ...errors import InputError, plural
+from ...estimators.estimator import spelling_of
+from ...io.container import write_container
+from ...io.writing import PathLike
+from ...models import BUILT_IN, Model
+from ...models.copies import frozen_model
+from ...models.energy import Energy
+from ...notes import Topic, about, not_about, notes_to_save
+from ...results.estimates import Estimates, Layout, read_only
+from ...results.lasso_path import ARRAYS, Path
+from ...results.sections import network_sections
+from ...runtime.precision import precision, working_dtype
 from .fit_errors import ConvertedErrors, FitErrors
 from .means import Frequencies
 from .prediction import FittedModel

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data import Coding
-from ..data.table import Table
-from ..keywords import Keyword
+from ...data import Coding
+from ...data.table import Table
+from ...keywords import Keyword
 
 # The number of draws that are made for the check.
 DRAWS = 1000

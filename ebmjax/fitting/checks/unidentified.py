@@ -11,17 +11,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..engine.factor import Factor
-from ..engine.minimise import Minimum
-from ..engine.objective import Objective, RowFunction, objective_hessian
-from ..engine.rows import Source
-from ..engine.scale import Scale
-from ..engine.status import Status
-from ..estimators import Estimator, neighborhoods
-from ..estimators.neighborhoods import Neighborhood
-from ..estimators.row_function import Criterion
-from .preconditioning import GRAM
-from .problem import Problem
+from ...engine.factor import Factor
+from ...engine.minimise import Minimum
+from ...engine.objective import Objective, RowFunction, objective_hessian
+from ...engine.rows import Source
+from ...engine.scale import Scale
+from ...engine.status import Status
+from ...estimators import Estimator, neighborhoods
+from ...estimators.neighborhoods import Neighborhood
+from ...estimators.row_function import Criterion
+from ..preconditioning import GRAM
+from ..problem import Problem
 
 
 def local_neighborhood(m: RowFunction) -> Neighborhood:

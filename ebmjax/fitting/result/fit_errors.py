@@ -7,17 +7,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..engine.sizes import check_covariance_size
-from ..engine.status import Status
-from ..errors import listing, warn
-from ..inference.contrasts import contrast_errors, is_on_a_ridge, solved_on_a_ridge, solved_without_hessian
-from ..inference.known import Known, StandardErrors, blanked
-from ..inference.meat import Meat, RowMeat
-from ..inference.reference import Reference
-from ..inference.sandwich import Sandwich
-from ..limits import limits
-from .diagnosis import Diagnosis, diagnose
-from .fitted_problem import FittedProblem
+from ...engine.sizes import check_covariance_size
+from ...engine.status import Status
+from ...errors import listing, warn
+from ...inference.contrasts import contrast_errors, is_on_a_ridge, solved_on_a_ridge, solved_without_hessian
+from ...inference.known import Known, StandardErrors, blanked
+from ...inference.meat import Meat, RowMeat
+from ...inference.reference import Reference
+from ...inference.sandwich import Sandwich
+from ...limits import limits
+from ..checks.diagnosis import Diagnosis, diagnose
+from ..checks.fitted_problem import FittedProblem
 
 # Conjugate gradients solve one contrast in about the time that this many columns of the Hessian take.
 _COLUMNS_PER_CONTRAST = 500

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.factor import stays_on_device
-from ..engine.minimise import Minimum
-from ..engine.objective import Objective
-from ..engine.scale import Scale
-from ..engine.sizes import hessian_is_affordable
-from ..estimators import Estimator
-from ..inference.fitted import FittedObjective
-from ..runtime.precision import precision
-from .problem import Problem
+from ...engine.factor import stays_on_device
+from ...engine.minimise import Minimum
+from ...engine.objective import Objective
+from ...engine.scale import Scale
+from ...engine.sizes import hessian_is_affordable
+from ...estimators import Estimator
+from ...inference.fitted import FittedObjective
+from ...runtime.precision import precision
+from ..problem import Problem
 from .unidentified import local_neighborhood, unidentified_directions
 
 

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..engine.objective import evaluate
-from ..errors import InputError
-from ..estimators import Estimator
-from ..estimators.estimator import NAMED
-from ..keywords import Keyword
-from ..models.energy import Energy
-from ..runtime.precision import precision
-from ..sampling.enumeration import all_states
-from .parameters import describe
-from .problem import Problem
+from ...engine.objective import evaluate
+from ...errors import InputError
+from ...estimators import Estimator
+from ...estimators.estimator import NAMED
+from ...keywords import Keyword
+from ...models.energy import Energy
+from ...runtime.precision import precision
+from ...sampling.enumeration import all_states
+from ..parameters import describe
+from ..problem import Problem
 
 # The most cells in the rows' neighbors that are searched, and in the model's other states. It also bounds the entries
 # in a batch of gradients.

@@ -1,0 +1,1 @@
+"""`Fit`, the result of `fit`, with its standard errors, predictions and draws."""
