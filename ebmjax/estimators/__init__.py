@@ -1,4 +1,4 @@
-"""Neighborhoods, transfers, the ratio and the criterion."""
+"""Estimators. Each compares a row with its neighboring states, and scores the comparison by a transfer function."""
 
 from . import neighborhoods
 from .estimator import Estimator, composite, contrastive, power

@@ -24,7 +24,7 @@ from .row_function import Criterion
 def frozen_criterion(model: Model, estimator: Estimator, rows: Row, theta: Array | None = None) -> Criterion:
     """The criterion for these rows, checked, with the user's functions as they are now.
 
-    A derived shortcut is compared with the energy at θ, if that is given.
+    If θ is given, any faster formula that the library derived from the energy is checked against the energy there.
     """
     y = None if rows.y is None else rows.y[0]
     model = frozen_model(model, y)

@@ -84,9 +84,8 @@ def composite(blocks: Any = None, *, graph: Any = None, labels: Sequence[str] | 
     """
     if blocks is not None and graph is not None:
         raise InputError("Give composite either blocks or a graph, not both.")
-    return contrastive(
-        neighborhoods.pairs(graph, labels) if blocks is None else neighborhoods.blocks(blocks), "composite"
-    )
+    neighborhood = neighborhoods.pairs(graph, labels) if blocks is None else neighborhoods.blocks(blocks)
+    return contrastive(neighborhood, "composite")
 
 
 def power(alpha: float) -> Estimator:
@@ -149,7 +148,7 @@ def is_likelihood(estimator: Estimator) -> bool:
 
 
 def frozen_for(estimator: Estimator, model: Model, y: Any) -> "Estimator":
-    """The frozen estimator. Raises `InputError` if it does not suit this frozen model. `y` is one row of y."""
+    """The `frozen_estimator`, or an `InputError` if it does not suit this frozen model. `y` is one row of y."""
     frozen = frozen_estimator(estimator, model.sizes)
     frozen.neighborhood.check(model, y)
     count = frozen.neighborhood.count(model.sizes)
@@ -159,7 +158,7 @@ def frozen_for(estimator: Estimator, model: Model, y: Any) -> "Estimator":
 
 
 def frozen_estimator(estimator: Estimator, sizes: tuple[int, ...]) -> "Estimator":
-    """The estimator with snapshots in place of any functions of the user's."""
+    """The estimator with the user's functions recorded as they are now, so that later changes cannot affect a fit."""
     neighborhood = estimator.neighborhood.frozen(sizes)
     transfer = estimator.transfer._frozen()
     if neighborhood is estimator.neighborhood and transfer is estimator.transfer:

@@ -1,4 +1,4 @@
-"""A model and an estimator as the engine's per-row function."""
+"""One row's term of an estimator's criterion under a model, in the form that the solvers sum and differentiate."""
 
 from dataclasses import dataclass, field
 from typing import Any

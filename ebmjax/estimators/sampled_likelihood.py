@@ -32,7 +32,8 @@ def sampled_likelihood(
 ) -> tuple[RowFunction, Rows]:
     """The per-row log-likelihood and the rows that it takes.
 
-    `draws` is [K, D], or [rows, K, D] for a conditional model. `tilts` are the logarithms of the draws' weights.
+    `draws` is [K, D], or [rows, K, D] for a conditional model. `tilts` are the logarithms of the draws' importance
+    weights.
     """
     if model.conditional:
         place = np.arange(len(rows.weight)).clip(max=len(draws) - 1)

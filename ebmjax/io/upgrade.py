@@ -30,6 +30,8 @@ def upgrade(saved: Container) -> Container:
             saved = _with_reference(saved)
         if saved.meta["kind"] == "contacts":
             saved = _with_held_out_sequences(saved)
+        if saved.meta["kind"] == "hmm":
+            saved = _with_shares_of_states(saved)
         return saved
 
 
@@ -51,6 +53,16 @@ def _with_reference(saved: Container) -> Container:
     reference = {name: np.full(saved.arrays["theta"].shape, value) for name, value in _NORMAL_REFERENCE.items()}
     settings = saved.meta["settings"] | {"caveats": [_NO_REFERENCE]}
     return saved._replace(meta=saved.meta | {"settings": settings}, arrays=saved.arrays | reference)
+
+
+def _with_shares_of_states(saved: Container) -> Container:
+    """Give NaN as the share of each hidden state of an HMM that was saved without those shares."""
+    if "shares" in saved.meta["settings"]:
+        return saved
+    states = saved.meta["graph"]["hidden"]["h1"]
+    initial_probabilities = saved.arrays["theta"][:states]
+    settings = saved.meta["settings"] | {"shares": [np.nan] * len(initial_probabilities)}
+    return saved._replace(meta=saved.meta | {"settings": settings})
 
 
 def _with_held_out_sequences(saved: Container) -> Container:

@@ -11,7 +11,6 @@ from ..io.writing import PathLike
 from ..latent import ClassFit, HMMFit
 from ..latent.inference.recipe import latent_recipe
 from ..latent.results.class_fit import shown_answers
-from ..latent.results.classification import class_titles
 from ..latent.results.hmm_fit import decoded_paths
 from .canvas import canvas, label
 
@@ -50,7 +49,7 @@ def _titles_with_shares(result: ClassFit | HMMFit) -> list[str]:
     """The title of each class or state, with its share of the population where that is known."""
     return [
         title if math.isnan(share) else f"{title} ({share:.0%})"
-        for title, share in zip(class_titles(result), result.shares, strict=True)
+        for title, share in zip(result.titles, result.shares, strict=True)
     ]
 
 

@@ -65,7 +65,10 @@ def forbids_states(model: Model, theta: Array, y: Any) -> Array:
 
 
 def stepping_stones(query: Query, draws: Draws, cases: int) -> list[Weighted]:
-    """Each case's tempered chains as importance samples. Z is the product of its ratios between adjacent rungs."""
+    """The tempered chains of each of the `cases`, or distinct rows of y, as importance samples.
+
+    Z is the product of the ratios of the partition functions at adjacent temperatures.
+    """
     record = draws.record
     log_ratios = record.log_ratios.astype(float).reshape(cases, -1, record.log_ratios.shape[1])
     largest = log_ratios.max(axis=1, keepdims=True)

@@ -1,8 +1,8 @@
 """Gibbs chains, plain or tempered, as pure functions.
 
-`_sweep_loop` is the loop over the sweeps of every chain whose distribution is fixed. A plain chain is a tempered one
-with a single rung. `advance` runs the loop and keeps only the last states, and `run_chains` also keeps draws and the
-statistics that show whether the chains have mixed.
+`_sweep_loop` is the loop over the sweeps of every chain whose distribution is fixed. A tempered chain has a state at
+each of several temperatures, or *rungs*, and a plain chain has a single rung. `advance` runs the loop and keeps only
+the last states. `run_chains` also keeps draws, and the statistics that show whether the chains have mixed.
 """
 
 from collections.abc import Callable

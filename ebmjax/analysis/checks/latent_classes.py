@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _SIGNIFICANCE = 0.01  # the level of the test by G², and of all the bivariate residuals together
 _ROWS_PER_PATTERN = 5  # with fewer rows for each possible pattern, G² is not χ²
 _SHOWN_PAIRS = 5
-_MOST_LOG_PATTERNS = 700  # whose exponential is still a float
+_MOST_LOG_PATTERNS = 700  # the log of the number of patterns is capped here, so that the number fits a float
 
 
 class ClassCheck(FitCheck):
@@ -80,7 +80,8 @@ def check_classes(
 def _faults(fit: ClassFit, check: ClassCheck) -> tuple[str, ...]:
     """A note on the way in which the classes do not fit, if there is one."""
     one_more = Keyword("k", len(fit.shares) + 1)
-    if dependent := _dependent_pairs(fit, check):
+    dependent = _dependent_pairs(fit, check)
+    if dependent:
         finding = (
             "Some items still depend on each other within the classes: the bivariate residuals of "
             f"{listing(dependent, _SHOWN_PAIRS)} are too large for chance."

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 KINDS = ("mean", "pair", "sum", "run")
-# A frequency misfits if it is off by more than this many standard errors.
+# A frequency counts as a misfit if it is off by more than this many standard errors.
 MISFIT_Z = 4
 
 

@@ -71,8 +71,9 @@ def compare_groups(
     with Progress(options.get("progress")) as display:
         recipe = pooled.recipe.on(grouping.table)
         fits = _fit_each(recipe, tables, display)
-        if may_permute and (rescue := _with_penalty(recipe, fits)):
-            recipe, note = rescue
+        penalised = _with_penalty(recipe, fits) if may_permute else None
+        if penalised:
+            recipe, note = penalised
             notes.append(note)
             fits = _fit_each(recipe, tables, display)
         if test is None:

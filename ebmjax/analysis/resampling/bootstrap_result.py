@@ -33,7 +33,9 @@ class Resamples(NamedTuple):
 
     Attributes:
         further: the refits' estimates, with the field of each answer that a resample lacks moved further out.
-        penalty_noise, on_boundary: as a `Refitter` gives them.
+        penalty_noise: noise to add to each refit before percentiles are taken, which widens them under a ridge
+            penalty. It is 0 if there is none.
+        on_boundary: a mask of a latent fit's probabilities that are at 0 or 1.
         df: the degrees of freedom of the design that was resampled.
     """
 

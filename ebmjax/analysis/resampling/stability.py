@@ -103,7 +103,8 @@ def stability(
     notes = list(chosen.warnings)
     if not refits.converged.all():
         notes.append(Note(f"Subsamples that failed, and count as unstable: {refits.failures()}.", refitter.remedy))
-    if lacking := int(np.isinf(values).any(axis=1).sum()):
+    lacking = int(np.isinf(values).any(axis=1).sum())
+    if lacking:
         notes.append(f"{lacking:,} subsamples lack a rare answer that this statistic needs, and count as unstable.")
     for warning in chosen.warnings:
         warn(warning)

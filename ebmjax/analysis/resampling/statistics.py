@@ -1,4 +1,4 @@
-"""The statistic that a bootstrap or a case-dropping computes from each refit."""
+"""The statistic that `bootstrap` or `stability` computes from each refit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -192,8 +192,7 @@ def _show(result: Any, table: Any, arguments: Mapping[str, Any]) -> None:
     """Print a latent fit, or a selection and its best fit. Run the analyses and write the files that were asked for."""
     from ... import plot
     from ...io.writing import write_csv
-    from ...latent import Selection
-    from ...latent.results.base import latent_kind
+    from ...latent import GraphFit, Selection
 
     view = View(full=arguments.get("full", False))
     best: Any = result.best if isinstance(result, Selection) else result
@@ -206,7 +205,7 @@ def _show(result: Any, table: Any, arguments: Mapping[str, Any]) -> None:
             fit.save(path)
         if path := arguments["states"]:
             write_csv(path, *_states(fit, table))
-        if latent_kind(fit) != "graph" and len(fit.shares) > 1:
+        if not isinstance(fit, GraphFit) and len(fit.shares) > 1:
             _add_classification(fit, printout)
         reported = fit
         if isinstance(result, Selection):
@@ -242,12 +241,12 @@ def _add_classification(fit: Any, printout: Printout) -> None:
 
 
 def _record(fit: Any, errors: Any) -> dict[str, Any]:
-    from ...latent.results.base import latent_kind
+    from ...latent import HMMFit
 
     parameters = {"name": fit.names, "estimate": fit.theta, "se": errors, "boundary": fit.boundary.tolist()}
     return {
         **{name: getattr(fit, name) for name in ("status", "n", "log_likelihood", "size", "aic", "bic", "device")},
-        "hidden": dict(fit.graph.hidden) if latent_kind(fit) != "hmm" else {"state": len(fit.initial)},
+        "hidden": {"state": len(fit.initial)} if isinstance(fit, HMMFit) else dict(fit.graph.hidden),
         "coding": dict(fit.coding),
         "notes": fit.notes,
         "starts": [run._asdict() for run in fit.starts],
@@ -258,11 +257,11 @@ def _record(fit: Any, errors: Any) -> dict[str, Any]:
 
 def _states(fit: Any, table: Any) -> tuple[list[str], Any]:
     """The header and the rows of `--states`. Ids and times come last, after the columns whose places never change."""
-    from ...latent.results.base import latent_kind
+    from ...latent import GraphFit, HMMFit
 
-    if latent_kind(fit) == "graph":
+    if isinstance(fit, GraphFit):
         frame = fit.predict(table)
-    elif latent_kind(fit) == "hmm":
+    elif isinstance(fit, HMMFit):
         frame = _hmm_states(fit, table)
     else:
         frame = fit.posterior_table(table)

@@ -32,7 +32,7 @@ def run(
     tempering: Annotated[bool | None, option("Temper the chains. Default: if plain ones do not mix.")] = None,
 ) -> None:
     """Draw rows from a saved fit, and print them as CSV. From a sequence family's, draw sequences as FASTA."""
-    from ...latent.results.base import latent_kind
+    from ...latent import GraphFit, HMMFit, LatentFit
 
     fit = lookup.load_fit(saved, model, accepts_family=True)
     chains = parsing.without_none(init=init, tempering=tempering)
@@ -43,22 +43,24 @@ def run(
             chains["sweeps"] = sweeps
         _print_sequences(fit, n or _DEFAULT_DRAWS, {"method": method, "seed": seed, **chains}, as_json)
         return
-    kind = latent_kind(fit)
-    if (kind == "hmm") != (length is not None):
+    is_latent = isinstance(fit, LatentFit)
+    is_hmm = isinstance(fit, HMMFit)
+    is_undirected_graph = isinstance(fit, GraphFit) and not fit.graph.directed
+    if is_hmm != (length is not None):
         raise InputError(
             "--length gives the steps in a sequence. A hidden Markov model needs it, and no other takes it."
         )
     settings: dict[str, Any] = {"method": method, "sweeps": sweeps}
-    if kind is None:
+    if not is_latent:
         if fit.model.conditional and features is None:
             raise InputError("This model is conditional. Give a table of its features with --features FILE.")
         settings |= {"y": features, "clamp": _clamped_labels(clamp or [], list(fit.coding)) or None, **chains}
     elif clamp or features is not None or chains:
         raise InputError("A latent model's rows are drawn whole, without --clamp, --features, --init or --tempering.")
-    elif kind != "graph" or fit.graph.directed:
+    elif not is_undirected_graph:
         if method not in ("auto", "exact"):
             raise InputError(f"This model's draws are always exact. Leave out --method {method}.")
-        settings = {"length": length} if kind == "hmm" else {}
+        settings = {"length": length} if is_hmm else {}
     if n is None and features is None and init is None:
         n = max(round(fit.n), 1) if math.isfinite(fit.n) else _DEFAULT_DRAWS
     with using_saved_fit(fit) as notes:

@@ -39,23 +39,24 @@ def run(
     file_keywords = parsing.file_keywords(locals())
     from ...fitting.result.prediction import scores_with_error
     from ...io.files import read_new_rows
-    from ...latent.results.base import latent_kind
+    from ...latent import HMMFit, LatentFit
     from ...latent.results.hmm_fit import sequence_cells
 
     fit = lookup.load_fit(saved, model)
-    latent = latent_kind(fit)
-    if latent and kind not in (None, "likelihood"):
+    is_latent = isinstance(fit, LatentFit)
+    is_hmm = isinstance(fit, HMMFit)
+    if is_latent and kind not in (None, "likelihood"):
         raise InputError("A latent model scores rows by their likelihood. Leave out --kind.")
-    kind = kind or ("likelihood" if latent else "pseudolikelihood")
-    table = read_new_rows(file, fit.coding, **file_keywords, ragged=latent == "hmm")
+    kind = kind or ("likelihood" if is_latent else "pseudolikelihood")
+    table = read_new_rows(file, fit.coding, **file_keywords, ragged=is_hmm)
     with using_saved_fit(fit) as notes:
-        if latent:
+        if is_latent:
             values = fit.score(table)
             error = 0.0
         else:
             values, error = scores_with_error(fit, table, None, kind, {})
         scores = [json_number(value) for value in values]
-        notes.remarks += sequence_cells(fit, table).notes if latent == "hmm" else table.notes
+        notes.remarks += sequence_cells(fit, table).notes if is_hmm else table.notes
         if blank := scores.count(None):
             notes.remarks.append(f"No score for {plural(blank, 'row')} with missing cells.")
         if error:

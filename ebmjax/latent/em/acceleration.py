@@ -2,6 +2,8 @@
 
 `normalised` and `extrapolated` take NumPy or JAX arrays. `accelerated` is the whole iteration in NumPy, for the small
 tables that the method of moments fits.
+
+θ holds probabilities, followed by any unconstrained parameters. A *block* is a set of probabilities that sum to 1.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,7 +33,7 @@ class Iterate(NamedTuple):
 def normalised(theta: Vector, block: np.ndarray) -> Vector:
     """θ with its first `len(block)` entries scaled to probabilities.
 
-    `block` gives the number of the distribution that each entry belongs to. A block of zeros becomes uniform.
+    `block` gives the number of the block that each of these entries belongs to. A block of zeros becomes uniform.
     """
     xp: Any = theta.__array_namespace__()
     p = xp.maximum(theta[: len(block)], xp.finfo(theta.dtype).tiny)
@@ -47,13 +49,19 @@ def extrapolated(theta: Vector, following: Vector, second: Vector, count: int, m
     influence on α as they have on the likelihood.
     """
     xp: Any = theta.__array_namespace__()
-    a, b, c = (xp.concatenate([xp.sqrt(point[:count]), point[count:]]) for point in (theta, following, second))
-    r = b - a
-    v = c - 2 * b + a
-    length = xp.minimum(xp.maximum(xp.sqrt(r @ r) / xp.maximum(xp.sqrt(v @ v), TINY), 1), max_length)
-    trial = a + 2 * length * r + length**2 * v
-    # EM is slow to raise a probability that was wrongly sent to zero.
-    return xp.concatenate([xp.maximum(trial[:count], c[:count] / 10) ** 2, trial[count:]]), length
+
+    def with_roots(point: Vector) -> Vector:
+        return xp.concatenate([xp.sqrt(point[:count]), point[count:]])
+
+    start, middle, end = map(with_roots, (theta, following, second))
+    r = middle - start
+    v = end - 2 * middle + start
+    ratio = xp.sqrt(r @ r) / xp.maximum(xp.sqrt(v @ v), TINY)
+    length = xp.minimum(xp.maximum(ratio, 1), max_length)
+    trial = start + 2 * length * r + length**2 * v
+    # EM is slow to raise a probability that was wrongly sent to zero, so none falls below 1% of its last iterate.
+    probabilities = xp.maximum(trial[:count], end[:count] / 10) ** 2
+    return xp.concatenate([probabilities, trial[count:]]), length
 
 
 def accelerated(step: Step, theta: np.ndarray, block: np.ndarray) -> Iterator[Iterate]:

@@ -1,4 +1,4 @@
-"""A graph's tables as flat vectors."""
+"""The layout of a graph's tables of probabilities and log-potentials in flat vectors."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ class Parameters:
     Attributes:
         keys: the distinct tables, in their order among the cells.
         index: for each table, the positions of its entries among the cells, in the table's shape.
-        block: for each probability, the number of its row. The probabilities of one row sum to 1.
+        block: for each probability, the number of its block. A block is one row of a table, and sums to 1.
         contrasts: the sparse matrix that maps the contrasts to the log-potentials.
         size: the length of θ.
     """
@@ -38,8 +38,8 @@ class Parameters:
         from scipy.sparse import block_diag, coo_array
 
         self.graph = graph
-        conditional = [key for key in graph._copies if graph._is_conditional(key)]
-        potentials = [key for key in graph._copies if not graph._is_conditional(key)]
+        conditional = [key for key in graph._tied_groups if graph._is_conditional(key)]
+        potentials = [key for key in graph._tied_groups if not graph._is_conditional(key)]
         self.keys = conditional + potentials
 
         positions = {}
@@ -48,9 +48,12 @@ class Parameters:
             shape = graph.shape(key)
             positions[key] = np.arange(start, start + math.prod(shape), dtype=np.int32).reshape(shape)
             start += math.prod(shape)
-        self.index = {key: positions[owner] for key, owner in graph._owners.items()}
+        self.index = {key: positions[owner] for key, owner in graph._first_tied.items()}
 
-        row_lengths = [shape[-1] for shape in map(graph.shape, conditional) for _ in range(math.prod(shape[:-1]))]
+        row_lengths = []
+        for key in conditional:
+            *parent_sizes, size = graph.shape(key)
+            row_lengths += [size] * math.prod(parent_sizes)
         self.block = np.repeat(np.arange(len(row_lengths), dtype=np.int32), row_lengths)
         matrices = [coo_array(reduce(np.kron, map(_contrasts, graph.shape(key)))) for key in potentials]
         self.contrasts = coo_array(block_diag(matrices) if matrices else (0, 0))
@@ -109,11 +112,12 @@ class Parameters:
     def relabelled(self, cells: np.ndarray, orders: Mapping[str, np.ndarray]) -> np.ndarray:
         """The cells once the states of some variables are put in new orders."""
 
-        def turned(key: Key) -> np.ndarray:
+        def reordered_positions(key: Key) -> np.ndarray:
             axes = (orders.get(v, range(self.graph.sizes[v])) for v in self.graph.scopes[key])
             return self.index[key][np.ix_(*axes)].ravel()
 
-        return cells[np.concatenate([turned(key) for key in self.keys])]
+        return cells[np.concatenate([reordered_positions(key) for key in self.keys])]
 
 
+# The layout of a graph's tables. Equal graphs share one.
 parameters = lru_cache(maxsize=32)(Parameters)

@@ -1,7 +1,8 @@
 """Latent classes whose shares depend on covariates, by a multinomial logit (Dayton and Macready 1988).
 
-The coefficients take the place of an undirected graph's contrasts, so the same EM and the same sandwich serve. In θ the
-coefficients are those of standardised covariates. In the cells, which users see, they are in the table's own units.
+The coefficients take the place of an undirected graph's contrasts, so EM and the standard errors need no special case.
+In θ, the coefficients are those of standardised covariates. In the *cells*, which are the estimates that users see,
+they are in the covariates' original units.
 """
 
 from collections.abc import Mapping
@@ -36,7 +37,7 @@ def class_priors(coefficients: Any, y: Any) -> Any:
 class RegressionParameters(Parameters):
     """The layout of a class regression: the items' tables, and then the coefficients.
 
-    `to_units` maps one class's coefficients from standardised covariates to the table's own units.
+    `to_units` maps one class's coefficients from standardised covariates to the covariates' original units.
     """
 
     def __init__(self, graph: Graph, to_units: np.ndarray) -> None:
@@ -50,6 +51,7 @@ class RegressionParameters(Parameters):
         self.size = len(self.block) + self.contrasts.shape[1]
 
     def coefficients(self, theta: Any) -> Any:
+        """Each later class's intercept and slopes against class 0, [k − 1, 1 + F]."""
         return theta[len(self.block) :].reshape(self._classes - 1, -1)
 
     def relabelled(self, cells: np.ndarray, orders: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -102,8 +104,8 @@ class RegressionLikelihood(Likelihood):
         def kernel(chunk: Rows) -> Array:
             p = jnp.exp(self.priors(z, chunk.data))[:, 1:]
             design = jnp.pad(chunk.data[:, -self.features :], [(0, 0), (1, 0)], constant_values=1)
-            spread = p[:, :, None] * (np.eye(p.shape[1], dtype=p.dtype) - p[:, None])
-            return jnp.einsum("n,nab,nf,ng->afbg", chunk.weight, spread, design, design)
+            covariance = p[:, :, None] * (np.eye(p.shape[1], dtype=p.dtype) - p[:, None])
+            return jnp.einsum("n,nab,nf,ng->afbg", chunk.weight, covariance, design, design)
 
         size = self.layout.contrasts.shape[1]
         return rows.reduce(kernel).reshape(size, size) / rows.mass
@@ -112,8 +114,9 @@ class RegressionLikelihood(Likelihood):
         ((_, _, index),) = self.layout.leaf_index.values()
         return Shared(z[index], self.layout.coefficients(z))
 
-    def __call__(self, shared: Shared, x: Array, nudges: Any = None, best: bool = False) -> Array:
+    def __call__(self, shared: Shared, x: Array, offsets: Any = None, maximise: bool = False) -> Array:
         ((column, state, _),) = self.layout.leaf_index.values()
         evidence = (x[column] == state).astype(shared.emissions.dtype) @ shared.emissions
-        joint = class_priors(shared.tables, x[-self.features :]) + evidence + (nudges[0] if nudges else 0)
-        return joint.max() if best else jax.nn.logsumexp(joint)
+        offset = offsets[0] if offsets else 0
+        joint = class_priors(shared.tables, x[-self.features :]) + evidence + offset
+        return joint.max() if maximise else jax.nn.logsumexp(joint)

@@ -1,4 +1,8 @@
-"""Runs EM on one table from many starts, in batches."""
+"""Runs EM on one table from many starts, in batches.
+
+θ holds probabilities, in *blocks* that each sum to 1, followed by the contrasts of any log-potentials. A *pass* is one
+evaluation of the log-likelihood and its gradient over all rows. *Work* is about how many numbers are computed.
+"""
 
 import sys
 from functools import partial
@@ -17,23 +21,23 @@ from ...runtime.precision import working_dtype
 from ...runtime.programs import program
 from ...runtime.progress import Progress
 from .likelihoods import ChainLikelihood, Likelihood
-from .solver import EMSolver, Point, State, advance, natural
+from .solver import EMSolver, Point, State, advance, natural_parameters
 
-_FREE_WORK = 2**12  # A pass over this many numbers takes less time than calling its program does.
-_PARALLEL_ROW_WORK = (
-    2**23
-)  # A row cannot be cut into chunks, so above this work one core runs at a time, to save memory.
+# A pass with this much work takes less time than calling its compiled program does.
+_FREE_WORK = 2**12
+# One row cannot be cut into chunks. So if a row takes more work than this, batches run one at a time, to save memory.
+_PARALLEL_ROW_WORK = 2**23
 
-# A run goes back to the host after a stride of steps. If it has ended, it then gives up its place in its batch.
+# A stride is the steps that a batch takes in one compiled call. After it, the runs that have ended leave their batch.
 _STRIDE = 32  # the most steps in a stride
-_UNBATCHED_STRIDE = 1024  # the same, for a batch of one run
+_UNBATCHED_STRIDE = 1024  # the most steps in a stride of a batch that holds one run
 _STRIDE_BATCHES = 256  # A stride takes no longer than one step of this many full batches, or else is a single step.
 
 _total = program(total)
 
 
 class _Rounds(NamedTuple):
-    """Many runs on the host. One of these `steps` is a round, in which every unfinished run takes one stride."""
+    """The states of many runs. `steps` counts the rounds, in each of which every unfinished run takes one stride."""
 
     states: State
     steps: int
@@ -52,19 +56,22 @@ def smoothed(theta: np.ndarray, block: np.ndarray, uniform: float = 0.01) -> np.
 def batch_limits(likelihood: Likelihood) -> tuple[int, int]:
     """The most runs in a batch, and the most numbers that one pass of several runs may hold in memory.
 
-    A CPU gains only while a batch fits its cache, and runs a forward recursion fastest alone. A batch is always
-    filled, and a GPU may decompose the potentials' Hessians one after another, so their batches are narrow there too.
+    Batching helps a CPU only while a batch fits in its cache, and does not help an HMM's forward recursion at all. A
+    GPU may decompose an undirected graph's Hessians one after another, even for the padding of a batch. So that graph's
+    batches are narrow on a GPU too.
     """
     if jax.default_backend() != "cpu":
-        return 256 if likelihood.graph.directed else 8, 2**24
-    return 1 if isinstance(likelihood, ChainLikelihood) else 8, 2**19
+        most_runs = 256 if likelihood.graph.directed else 8
+        return most_runs, 2**24
+    most_runs = 1 if isinstance(likelihood, ChainLikelihood) else 8
+    return most_runs, 2**19
 
 
 class EM:
-    """EM on one table's distinct rows, which are on the host. Use it in the working precision's scope.
+    """EM on one table's distinct rows, given as NumPy arrays. Use it within `precision(dtype)`.
 
-    `run` and `evaluate` use one compiled program, whatever the number of starts. Tables with the same `row_capacity`
-    share it.
+    `run` and `evaluate` use one compiled program, whatever the number of starts. The rows are padded to `row_capacity`,
+    so tables with the same capacity share that program.
     """
 
     def __init__(self, likelihood: Likelihood, rows: Rows, progress: Progress, row_capacity: int = 0) -> None:
@@ -92,13 +99,13 @@ class EM:
         return self.pass_work(padded=padded) + contrasts * (contrasts + self.likelihood.work(0)) + 16 * layout.size
 
     def run(self, starts: np.ndarray, tol: float, max_steps: int | np.ndarray, alone: bool = False) -> State:
-        """Where EM ends from each of the starts [S, P].
+        """The state in which EM ends from each of the starts [S, P].
 
         Each round makes new batches of the unfinished runs, so a slow run holds up no other. The batches share a CPU's
         cores.
 
         Args:
-            tol: the gain in log-likelihood per row, over a cycle, below which a run has converged.
+            tol: a run has converged when a cycle of three steps gains less than this in log-likelihood per row.
             max_steps: a number, or one for each start.
             alone: use a program for batches of one run. It is quicker for a single run that is repeated many times.
         """
@@ -106,9 +113,12 @@ class EM:
         solver = EMSolver(self.likelihood, np.asarray(tol, self.dtype), self.pseudo_counts.astype(self.dtype))
         step_limits = np.broadcast_to(np.minimum(max_steps, 2**30), len(starts)).astype(np.int32)
         most_runs, most_work = batch_limits(self.likelihood)
-        width = int(np.clip(most_work // self.step_work(padded=True), 1, 1 if alone else most_runs))
+        if alone:
+            most_runs = 1
+        width = int(np.clip(most_work // self.step_work(padded=True), 1, most_runs))
         affordable_steps = _STRIDE_BATCHES * most_work // (width * self.step_work())
-        stride = np.int32(np.clip(affordable_steps, 1, _STRIDE if width > 1 else _UNBATCHED_STRIDE))
+        longest_stride = _STRIDE if width > 1 else _UNBATCHED_STRIDE
+        stride = np.int32(np.clip(affordable_steps, 1, longest_stride))
         # The potentials' M-step calls LAPACK, which must not run in two programs at once. Two very long rows at
         # once would take too much memory.
         row_work = self.likelihood.work(self.host_rows.data.shape[1])
@@ -136,11 +146,11 @@ class EM:
         return states._replace(point=jax.tree.map(partial(np.asarray, dtype=float), states.point))
 
     def log_likelihood(self, theta: np.ndarray) -> float:
-        """The log-likelihood alone, by a program that is quicker to compile where EM will not run."""
-        return float(_total(self.likelihood, natural(theta, len(self.block), self.dtype), self.rows))
+        """The log-likelihood at θ. This compiles sooner than `evaluate`, so it suits a fit that will not run EM."""
+        return float(_total(self.likelihood, natural_parameters(theta, len(self.block), self.dtype), self.rows))
 
     def evaluate(self, theta: np.ndarray) -> Point:
-        """One plain step from θ, which is [P] or [S, P]."""
+        """The log-likelihood, the expected counts and EM's next iterate at θ, which is [P] or [S, P]."""
         point = self.run(np.atleast_2d(theta), 0, 1).point
         return point if theta.ndim == 2 else jax.tree.map(itemgetter(0), point)
 

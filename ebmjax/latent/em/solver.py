@@ -1,4 +1,7 @@
-"""EM on the whole likelihood, as a pure solver. `em.py` runs it from many starts."""
+"""EM with Varadhan and Roland's squared extrapolation, as a pure solver. `runs.py` runs it from many starts.
+
+A *cycle* takes two plain steps of EM, extrapolates along them, and takes one more plain step from the point reached.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -20,8 +23,8 @@ from .likelihoods import Likelihood
 
 Tree = TypeVar("Tree")
 
-# A probability can be too small to move the likelihood, and still be rising. Such a probability is revived: it is
-# lifted, and the run goes on.
+# A probability can be too small to move the likelihood, and still be rising. Such a probability is *revived*: it is
+# set to a larger value, and the run goes on.
 _NEGLIGIBLE_PROBABILITY = 1e-7
 _RISING_FACTOR = 1.001
 _REVIVED_PROBABILITY = 1e-5
@@ -55,7 +58,7 @@ class Point(NamedTuple):
 
 
 class State(NamedTuple):
-    """One run of EM, or with a leading axis many. Its arrays are JAX's in the solver, and NumPy's on the host.
+    """The state of one run of EM, or of many with a leading axis. Its arrays may be JAX's or NumPy's.
 
     Attributes:
         point: the last accepted point.
@@ -66,7 +69,7 @@ class State(NamedTuple):
         length: the length of the last extrapolation.
         max_length: the limit on the next extrapolation's length.
         quiet_cycles: the cycles in a row that gained no more than the tolerance.
-        revivals: how often probabilities near zero have been lifted.
+        revivals: how often probabilities near zero have been raised, because they were still rising.
     """
 
     point: Point
@@ -86,7 +89,7 @@ class State(NamedTuple):
         return self.status == Status.RUNNING.value
 
 
-def natural(theta: Vector, count: int, dtype: Any) -> Vector:
+def natural_parameters(theta: Vector, count: int, dtype: Any) -> Vector:
     """The natural parameters: θ with its first `count` entries, which are probabilities, as logarithms."""
     xp: Any = theta.__array_namespace__()
     return xp.concatenate([xp.log(xp.maximum(theta[:count], TINY)), theta[count:]]).astype(dtype)
@@ -134,8 +137,8 @@ class EMSolver:
         """One plain step of EM. The E-step is the log-likelihood's gradient in the log-probabilities."""
         block = self.likelihood.layout.block
         count = len(block)
-        z = natural(theta, count, theta.dtype)  # the natural parameters
-        # A subsample runs the whole table's program, and skips its padding by whole chunks. So the chunks are short.
+        z = natural_parameters(theta, count, theta.dtype)
+        # A sample of the rows is padded to the whole table's size. Short chunks let it skip most of that padding.
         chunk = 2**11 if jax.default_backend() == "cpu" else 2**16
         value, gradient = rows.reduce(partial(total_and_gradient, self.likelihood, z), chunk=chunk)
         counts = gradient[:count] + self.pseudo_counts
@@ -154,7 +157,7 @@ class EMSolver:
         )
 
     def step(self, rows: Source, state: State, max_steps: Any) -> State:
-        """Evaluate the pending θ, judge it, and choose the next. A run ends only on a point that it accepts."""
+        """Evaluate the pending θ, accept or reject it, and choose the next θ. A run ends only on an accepted point."""
         block = self.likelihood.layout.block
         old = state.point
         new = self.evaluate(rows, state.pending)

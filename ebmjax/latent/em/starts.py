@@ -1,4 +1,4 @@
-"""EM's starts: how many to draw, how to draw them, and which to finish."""
+"""EM's starting points: how many to draw, how to draw them, and which runs to continue to full precision."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,20 +15,20 @@ MAX_STEPS = 20_000
 # EM stops once a cycle of three steps gains less than this in log-likelihood, for each row.
 _ROUGH_GAIN = 1e-7  # while starts are compared
 _SAMPLE_GAIN = 1e-5  # while they are compared on a sample
-_FINAL_GAIN = 1e-12
-_ROUGH_STEPS = 600
-_SAMPLE_ROWS = 4096  # on which the starts for a large table are compared
-_FEWEST_FINISHED = 3  # runs that go on to full precision, if they are within reach of the best
-_REACH = 5.0  # in log-likelihood
-_SAME_OPTIMUM = 0.01  # in log-likelihood
+_FINAL_GAIN = 1e-12  # for the runs that are continued to full precision
+_ROUGH_STEPS = 600  # the most steps from each start while starts are compared
+_SAMPLE_ROWS = 4096  # the size of the sample on which the starts for a large table are compared
+_FEWEST_FINISHED = 3  # At least this many runs are continued, if their log-likelihoods are near the best.
+_NEAR_BEST = 5.0  # the difference in log-likelihood within which a run is near the best
+_SAME_OPTIMUM = 0.01  # the difference in log-likelihood within which two runs have reached the same optimum
 
 _MOST_DEFAULT_STARTS = 200
-_DEFAULT_WORK = 2**23  # numbers in one step of all the default starts
-_CHAIN_COST = 5  # how many times longer a number takes in a forward recursion, which a CPU does not batch
+_DEFAULT_WORK = 2**23  # One step of all the default starts computes about this many numbers.
+_CHAIN_COST = 5  # An HMM's forward recursion is this many times slower for each number, since a CPU does not batch it.
 
 
 class Start(NamedTuple):
-    """One run of EM. Its log-likelihood is on all rows. Only the most promising are `finished` to full precision."""
+    """One run of EM, with its log-likelihood on all rows. Only the best runs are `finished` to full precision."""
 
     label: str
     log_likelihood: float
@@ -36,7 +36,7 @@ class Start(NamedTuple):
     finished: bool
 
 
-class Best(NamedTuple):
+class BestRun(NamedTuple):
     """Where the best run of EM ended, how many runs `reached` that optimum, and a record of all the runs."""
 
     theta: np.ndarray
@@ -60,7 +60,10 @@ def start_count(em: EM, starts: int) -> int:
 
 
 def random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray:
-    """A θ with Dirichlet(1) rows and small contrasts. A root is uniform, so that each of its states gets some rows."""
+    """A θ with Dirichlet(1) conditional distributions, and small contrasts for any log-potentials.
+
+    A variable without parents is uniform, so that each of its states gets some of the rows.
+    """
     layout = likelihood.layout
     theta = np.concatenate([rng.exponential(size=len(layout.block)), rng.normal(0, 0.2, layout.contrasts.shape[1])])
     for key, index in layout.index.items():
@@ -69,8 +72,8 @@ def random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray
     return normalised(theta, layout.block)
 
 
-def best_of(em: EM, starts: Mapping[str, np.ndarray], seed: int, max_steps: int) -> Best:
-    """Run every start roughly, on a sample if the table is large, and finish the best few on all rows."""
+def best_of(em: EM, starts: Mapping[str, np.ndarray], seed: int, max_steps: int) -> BestRun:
+    """Run every start to a loose tolerance, on a sample if the table is large, and finish the best on all rows."""
     labels = list(starts)
     rough_em = _on_a_sample(em, seed) if len(starts) > 1 else em
     is_sampled = rough_em is not em
@@ -87,7 +90,7 @@ def best_of(em: EM, starts: Mapping[str, np.ndarray], seed: int, max_steps: int)
         theta = np.array([smoothed(first.point.theta[i], em.block, 1e-3) for i in chosen])
     else:
         chosen = ranked[: max(_FEWEST_FINISHED, len(starts) // 10)]
-        chosen = chosen[values[chosen] >= values.max() - _REACH]
+        chosen = chosen[values[chosen] >= values.max() - _NEAR_BEST]
         theta = first.point.theta[chosen]
     last = em.run(theta, _FINAL_GAIN, min(max_steps, 2**30) - first.steps[chosen])
     values[chosen] = _lowest_if_failed(last.point.value)
@@ -99,10 +102,11 @@ def best_of(em: EM, starts: Mapping[str, np.ndarray], seed: int, max_steps: int)
     best = chosen[winner]
     at_best = values > values[best] - _SAME_OPTIMUM
     # An unfinished run has also reached the best optimum if, on the first stage's rows, it ended where the best did.
-    slack = _SAME_OPTIMUM + (10 if is_sampled else 100) * rough_gain * rough_em.n
+    remaining_cycles = 10 if is_sampled else 100  # an unfinished run may fall short by this many cycles' gains
+    slack = _SAME_OPTIMUM + remaining_cycles * rough_gain * rough_em.n
     level = rough_values[best] if is_sampled else values[best]
     at_best |= ~finished & (level - slack < rough_values) & (rough_values < level + slack)
-    return Best(
+    return BestRun(
         theta=last.point.theta[winner],
         log_likelihood=float(values[best]),
         steps=int(steps[best]),

@@ -1,7 +1,11 @@
-"""The moment start for latent classes: the items are dealt into three views, whose joint table is decomposed.
+"""A starting point for latent classes by the method of moments.
 
-A *block* is a few items merged into one variable, with a state for each combination of their answers. A view is one of
-a few blocks, chosen at random, together with that block's state. So a view's table is its blocks' tables side by side.
+The items are split at random into three groups, or *views*, which are independent given the class. A tensor
+decomposition of the views' joint table then gives the classes' shares and profiles.
+
+Within a view, a *block* is a few items merged into one variable, with a state for each combination of their answers.
+The view's value is one of its blocks, chosen at random, together with that block's state. So a view's table is its
+blocks' tables side by side.
 """
 
 import math
@@ -37,6 +41,7 @@ def moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[str
     if not groupings:
         return None, no_start(f"{k} classes", f"the items cannot form three views of {k} states")
 
+    # Each scope holds the items of three blocks, one from each view.
     scopes = [a + b + c for grouping in groupings for a, b, c in product(*grouping)]
     moments = count_moments(em.host_rows.data, em.host_rows.weight.astype(float), sizes, scopes)
     groupings = [views for views in groupings if all(moments[a + b + c].n for a, b, c in product(*views))]
@@ -55,15 +60,17 @@ def moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[str
         )
         theta = _theta_of(decompose(joint, k, seed=seed), grouping, layout)
         starts.append(em.evaluate(smoothed(theta, layout.block)).following)
-    return max(starts, key=lambda theta: em.evaluate(theta).value), weak_start(f"{k} classes", min(1.0, *p_values))
+    best_start = max(starts, key=lambda theta: em.evaluate(theta).value)
+    return best_start, weak_start(f"{k} classes", min(1.0, *p_values))
 
 
 def _states(items: Sequence[int], sizes: Sequence[int]) -> int:
+    """The number of combinations of these items' answers."""
     return math.prod(sizes[item] for item in items)
 
 
 def _random_grouping(sizes: Sequence[int], k: int, rng: np.random.Generator) -> Grouping | None:
-    """The items dealt at random into three views, or None if a view's first block has fewer than k states."""
+    """The items split at random into three views, or None if a view's first block has fewer than k states."""
     dealt: list[list[int]] = [[], [], []]
     for item in sorted(rng.permutation(len(sizes)), key=lambda item: -min(sizes[item], k)):
         smallest_view = min(dealt, key=lambda items: _states(items[:64], sizes))
@@ -75,7 +82,7 @@ def _random_grouping(sizes: Sequence[int], k: int, rng: np.random.Generator) -> 
 
 
 def _blocks(items: Sequence[int], sizes: Sequence[int], k: int) -> list[Block]:
-    """One view's items, merged into blocks. The first block grows until it has k states, and some items may be left."""
+    """One view's items, merged into blocks. The first block has k states if it can. Some items may be left out."""
     blocks: list[Block] = [()]
     for item in items:
         states = _states(blocks[-1], sizes)
@@ -93,7 +100,7 @@ def _table_of_blocks(blocks: Sequence[Block], moments: Mapping[Block, Moment], s
 
 
 def _theta_of(decomposition: Decomposition, grouping: Grouping, layout: Parameters) -> np.ndarray:
-    """The shares, and each item's table as a margin of its block's. An item in no view has a uniform table."""
+    """θ from a decomposition. Each item's table is a margin of its block's, or uniform if it is in no block."""
     (hidden,) = layout.graph.hidden
     names = list(layout.graph.observed)
     sizes = list(layout.graph.observed.values())

@@ -31,6 +31,7 @@ from .shared_steps import (
 )
 
 _STARTS = AtLeast(30)
+_MOST_PROBABILITIES = 2**20
 
 
 @on_host()
@@ -61,7 +62,8 @@ def fit_classes(
     `ebmjax.fit`, but rows with missing cells are used. The others are those of `fit_graph`.
 
     With covariates `y`, the classes' shares are a multinomial logit in them, fitted together with the classes, and the
-    result is a `ClassRegression`. `id` names a column that is no item, and that `posterior_table` keeps.
+    result is a `ClassRegression`. `id` names a column of identifiers, which is not fitted and which `posterior_table`
+    keeps.
 
     If `starts` is left out, there are at least 30 random starts, and up to 200 where the table and model are small.
 
@@ -89,7 +91,7 @@ def fit_classes(
             small_sample=small_sample,
         )
         table = build_table(sheet, spec, ModelNeeds(most_levels=64, partial=True))
-        standardising = _standardising(table)
+        covariate_moments = _means_and_deviations(table)
         table.raise_warnings()
         items = dict(zip(table.coding, table.coding.sizes, strict=True))
         hidden = "class"
@@ -97,16 +99,16 @@ def fit_classes(
             hidden += "_"
 
         def fit(count: int) -> ClassFit:
-            if count * sum(items.values()) > 2**20:
+            if count * sum(items.values()) > _MOST_PROBABILITIES:
                 raise InputError(f"{count} classes of these items have over 2^20 probabilities. Use fewer.")
             graph = Graph({hidden: count}, items, [(hidden, item) for item in items])
             em = em_on(Likelihood(graph), table, display)
             start, start_notes = moment_start(em, count, seed)
             kind: type[ClassFit] = ClassFit
             settings: dict[str, Any] = {"id": identifiers}
-            if standardising and count > 1:
+            if covariate_moments and count > 1:
                 kind = ClassRegression
-                regression = RegressionLikelihood.of(graph, *standardising)
+                regression = RegressionLikelihood.of(graph, *covariate_moments)
                 em = em_on(regression, table, display)
                 start = None if start is None else _with_zero_slopes(start, graph, regression)
                 settings |= {"features": _feature_names(table, y, regression.features), "covariates": table.covariates}
@@ -132,7 +134,7 @@ def _feature_names(table: Table, y: Any, count: int) -> list[str]:
     return [f"y{number}" for number in range(count)]
 
 
-def _standardising(table: Table) -> tuple[np.ndarray, np.ndarray] | None:
+def _means_and_deviations(table: Table) -> tuple[np.ndarray, np.ndarray] | None:
     """The covariates' means and standard deviations, if there are any."""
     if table.y is None:
         return None
@@ -149,8 +151,9 @@ def _standardising(table: Table) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def _with_zero_slopes(theta: np.ndarray, graph: Graph, regression: RegressionLikelihood) -> np.ndarray:
-    """The θ of the class regression that equals plain classes with this θ."""
+    """The θ of a class regression whose slopes are zero, from the θ of classes without covariates."""
     tables = Likelihood(graph).layout.tables(theta)
-    log_shares = np.log(tables[next(iter(graph.hidden))].clip(1e-3))
+    (hidden,) = graph.hidden
+    log_shares = np.log(tables[hidden].clip(1e-3))
     coefficients = np.pad(log_shares[1:, None] - log_shares[0], [(0, 0), (0, regression.features)])
     return np.concatenate([*(tables[item].ravel() for item in regression.layout.keys), coefficients.ravel()])

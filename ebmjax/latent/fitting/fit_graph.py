@@ -1,4 +1,4 @@
-"""`fit_graph`: any graph, by moments and then EM."""
+"""`fit_graph`, which fits any latent graph by the method of moments and then by EM."""
 
 import math
 from typing import Any
@@ -28,7 +28,8 @@ from ..results.base import MOST_ROW_WORK
 from ..results.graph_fit import GraphFit
 from .shared_steps import EMOptions, fit_by_em, table_attributes, with_warnings_raised, working_scope
 
-_MOST_VARIABLES_UNASKED = 64  # EM is slow to compile for more variables than this, not counting the leaves
+# By default EM runs only for up to this many variables, not counting the leaves, since it is slow to compile for more.
+_MOST_VARIABLES_FOR_EM = 64
 
 
 @on_host()
@@ -51,7 +52,7 @@ def fit_graph(
     seed: Seed = 0,
     progress: bool | None = None,
 ) -> GraphFit:
-    """Fit a latent graph by moments, and polish that by EM where exact inference is tractable.
+    """Fit a latent graph by the method of moments, and refine that estimate by EM where exact inference is tractable.
 
     A graph that moments cannot identify is refused: see `plan`. The keywords about the table are those of `ebmjax.fit`,
     but rows with missing cells are used.
@@ -62,8 +63,9 @@ def fit_graph(
         marginals: `composite` (the default for a table) or `pseudoinverse`, as for `hidden_marginal`.
         estimator: for an undirected graph, `ml`, `pl` or `auto`, as for `plan`.
         moments: False leaves the moments out, and runs EM from random starts alone.
-        polish: whether to run EM. By default, for up to 64 variables that are not leaves, if a pass is quick.
-        starts: how many random starts EM gets besides the moment start.
+        polish: whether to run EM. By default it runs if at most 64 variables are not leaves, and a pass over the
+            rows is quick.
+        starts: how many random starts EM gets, besides the start at the moment estimate.
         max_steps: the most EM steps from one start, by default 20,000.
 
     >>> from ebmjax import latent
@@ -119,7 +121,7 @@ def fit_graph(
         notes = [*table.notes, *recovery.notes]
         start = likelihood.layout.theta(recovery.tables)
         log_likelihood = math.nan
-        if polish or (is_tractable and len(graph._core) <= _MOST_VARIABLES_UNASKED):
+        if polish or (is_tractable and len(graph._core) <= _MOST_VARIABLES_FOR_EM):
             em = em_on(likelihood, table, display)
             if polish or (polish is None and em.pass_work() <= limits().em_work):
                 attributes["gap"] = float(recovery.gap)
@@ -143,7 +145,7 @@ def _check_exact_moments(graph: Graph, moments: ExactMoments, needs_em: bool) ->
 def _needs_of(graph: Graph) -> ModelNeeds:
     """What a graph asks of its table: a column for each observed variable, with one coding where tables are tied."""
     names = list(graph.observed)
-    alike = [[i for i, name in enumerate(names) if name in variables] for variables in graph._alike]
+    alike = [[i for i, name in enumerate(names) if name in variables] for variables in graph._tied_variables]
     return ModelNeeds(sizes=list(graph.observed.values()), labels=names, partial=True, alike=alike)
 
 

@@ -30,7 +30,7 @@ from .shared_steps import (
     working_scope,
 )
 
-_MOST_CELLS = 2**22
+_MOST_CELLS = 2**22  # in the joint table of three consecutive symbols
 _STARTS = AtLeast(10)
 
 
@@ -96,8 +96,9 @@ def _random_start(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarra
 def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[str]]:
     """The moment estimate of θ, if there is one, and notes on it.
 
-    Three consecutive symbols are three views of the middle step's state, and the middle view's table is the emission.
-    All such runs are pooled, which needs no stationarity.
+    Three consecutive symbols are independent given the middle step's state. So a tensor decomposition of their joint
+    table gives the middle symbol's distribution in each state, which is the emission table. All such triples are
+    pooled, which needs no stationarity.
     """
     if k == 1:
         return None, []
@@ -113,7 +114,8 @@ def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[st
     if not triples.n:
         return None, no_start(f"{k} states", "no sequence has three steps in a row")
 
-    emission = stochastic(decompose(triples.table, k, seed=seed).tables[2], 1e-9)
+    _, _, middle_table = decompose(triples.table, k, seed=seed).tables
+    emission = stochastic(middle_table, 1e-9)
     has_first_step = x[:, 0] >= 0
     first_symbols = np.bincount(x[has_first_step, 0], weight[has_first_step], symbols) + 1e-9
     tol = 1e-2 / math.sqrt(triples.n)
@@ -127,10 +129,10 @@ def _moment_start(em: EM, k: int, seed: int) -> tuple[np.ndarray | None, list[st
 
 def _consecutive_moments(x: np.ndarray, weight: np.ndarray, symbols: int) -> tuple[Moment, Moment]:
     """The joint frequencies of two consecutive symbols, and of three with the middle one on the last axis."""
-    # All the sequences go end to end, with two missing steps after each, so that no run spans two sequences.
+    # All the sequences go end to end, with two missing steps after each, so that no triple spans two sequences.
     spans = sequence_lengths(x) + 2
     padded = np.pad(x, [(0, 0), (0, 2)], constant_values=-1)
     steps = np.append(padded[np.arange(padded.shape[1]) < spans[:, None]], [-1, -1])
-    runs = np.lib.stride_tricks.sliding_window_view(steps, 3)
-    moments = count_moments(runs, np.repeat(weight, spans).astype(float), [symbols] * 3, [(0, 2, 1), (0, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(steps, 3)
+    moments = count_moments(windows, np.repeat(weight, spans).astype(float), [symbols] * 3, [(0, 2, 1), (0, 1)])
     return moments[0, 1], moments[0, 2, 1]

@@ -23,7 +23,7 @@ from ...runtime.threads import one_blas_thread
 from ...sampling.query import check_counts
 from ..em.likelihoods import Likelihood
 from ..em.runs import EM, smoothed
-from ..em.starts import MAX_STEPS, Best, best_of, random_start, start_count
+from ..em.starts import MAX_STEPS, BestRun, best_of, random_start, start_count
 from ..graphs.distribution import Tables
 from ..graphs.graph import Graph
 from ..inference.recipe import LatentRecipe
@@ -36,6 +36,7 @@ from ..results.selection import Selection
 Fitted = TypeVar("Fitted", bound=LatentFit)
 MOST_STATES = 256
 _IDENTICAL_STATES = 1e-3  # two states are identical if all their tables differ by less than this
+_MOST_SQUARED_DECREMENT = 0.01  # a converged fit is within about a tenth of a standard error of the maximum
 _UNREACHED_COUNT = 1e-6  # a row of probabilities with fewer expected observations than this has no data
 
 
@@ -78,14 +79,14 @@ def state_counts(k: Any) -> list[int]:
 
 
 def fit_each_k(k: Any, fit: Callable[[int], Fitted]) -> Any:
-    """For one k, its fit, with warnings of any faults. For several, a `Selection`, whose table shows the faults."""
+    """The fit for one k, with its warnings raised, or for several k a `Selection`, whose table shows each status."""
     if isinstance(k, Iterable) and getattr(k, "ndim", None) != 0:
         return Selection(fits={count: fit(count) for count in sorted(set(state_counts(k)))})
     return with_warnings_raised(fit(state_counts(k)[0]))
 
 
 def with_warnings_raised(result: Fitted) -> Fitted:
-    """Warn if the fit did not converge or lacks some errors, and return it."""
+    """Warn if the fit did not converge or lacks some standard errors, and return the fit."""
     for note in about(result.notes, Topic.NO_VARIATION):
         warn(note)
     if not result.converged:
@@ -103,16 +104,17 @@ def table_attributes(table: Table, na: Any, seed: int, **more_settings: Any) -> 
         **table.dependence.settings(),
         **more_settings,
     }
-    return {"coding": table.coding, "n": int(table.n) if table.n.is_integer() else table.n, "_settings": settings}
+    n = int(table.n) if table.n.is_integer() else table.n
+    return {"coding": table.coding, "n": n, "_settings": settings}
 
 
 def no_start(states: str, cause: str) -> list[str]:
-    """The note that there is no moment start for these `states`, such as `3 classes`."""
+    """The note that the method of moments gives EM no start for these `states`, such as `3 classes`."""
     return [f"Moments cannot identify {states} here, since {cause}. EM ran from random starts alone."]
 
 
 def weak_start(states: str, p: float) -> list[str]:
-    """A note on the moment start, if the rank check's p-value does not confirm these `states`."""
+    """A note that the moment estimate is a weak start, if the p-value of `rank_test` does not confirm the `states`."""
     if p > RANK_TEST_LEVEL:
         finding = f"The rank check cannot confirm {states} (p = {p:.2g})"
         return [f"{finding}, so the moment start is weak, and the random starts matter."]
@@ -165,29 +167,32 @@ def fit_by_em(
 def _starting_points(em: EM, moment_start: np.ndarray | None, options: EMOptions) -> dict[str, np.ndarray]:
     """EM's starts, by their labels. Without a moment start there is at least one random start."""
     starts = {} if moment_start is None else {"moments": smoothed(moment_start, em.block)}
-    for number in range(max(start_count(em, options.starts), 0 if starts else 1)):
+    fewest_random = 0 if starts else 1
+    for number in range(max(start_count(em, options.starts), fewest_random)):
         rng = np.random.default_rng([options.seed, number])
         starts[f"random {number + 1}"] = options.random_start(em.likelihood, rng)
     return starts
 
 
 def _status(
-    graph: Graph, tables: Tables, best: Best, errors: LatentErrors, observation_weight: float
+    graph: Graph, tables: Tables, best: BestRun, errors: LatentErrors, observation_weight: float
 ) -> tuple[str, str]:
     """The status of EM's best run, before any search for flat directions, and the note that explains it."""
     identical = _identical_states(graph, tables)
     if identical:
         finding = f"the hidden states {identical} are identical, so the data support fewer than were asked for"
         return "singular", f"Singular: {finding}. Use fewer."
-    # EM can crawl, so its own stopping rule is checked against the Newton decrement where that is cheap.
+    # EM's steps can be tiny far from the maximum, so its stopping rule is checked by the Newton decrement if cheap.
     can_check = best.converged and errors.ready and not errors.undetermined.any()
-    if not best.converged or (can_check and errors.decrement**2 > 0.01 * observation_weight):
+    stopped_short = can_check and errors.decrement**2 > _MOST_SQUARED_DECREMENT * observation_weight
+    if not best.converged or stopped_short:
         finding = f"Not converged after {best.steps:,} EM steps, so no standard errors are given."
         return "max_steps", Note(finding, Remedy("Raise {}.", Keyword("max_steps")))
     return "converged", UNCHECKED
 
 
-def _notes_on_optimum(best: Best, errors: LatentErrors) -> Iterator[str]:
+def _notes_on_optimum(best: BestRun, errors: LatentErrors) -> Iterator[str]:
+    """Notes on an optimum that one start alone reached, on boundary estimates, and on errors that assume the model."""
     if len(best.starts) > 2 and best.reached == 1:
         finding = f"Only one of {len(best.starts)} starts reached this log-likelihood, so a higher one may exist."
         yield Note(finding, Remedy("Raise {}.", Keyword("starts")))
@@ -217,7 +222,10 @@ def _with_unreached_rows_uniform(em: EM, theta: np.ndarray, observation_weight: 
 
 
 def _largest_first(em: EM, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """θ with its states in order from the commonest to the rarest, and their shares. Their profiles break ties."""
+    """θ with its hidden states in order from the commonest to the rarest, and those states' shares.
+
+    States with equal shares are ordered by the probabilities of their answers.
+    """
     layout = em.likelihood.layout
     visits = em.likelihood.visits(theta, em.evaluate(theta).counts, em.host_rows)
     shares = visits / visits.sum()
@@ -227,13 +235,13 @@ def _largest_first(em: EM, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _identical_states(graph: Graph, tables: Tables) -> str:
-    """Words for two hidden states that have the same effect on everything, or an empty string if there are none.
+    """Text such as `0 and 2` for two hidden states that imply the same distributions, or else an empty string.
 
     Hidden variables that share their labels, because their tables are tied, are judged together.
     """
     first_of_group: dict[frozenset[str], str] = {}
     for hidden in reversed(list(graph.hidden)):
-        alike = next((variables for variables in graph._alike if hidden in variables), {hidden})
+        alike = next((variables for variables in graph._tied_variables if hidden in variables), {hidden})
         first_of_group[frozenset(alike)] = hidden
     for group, hidden in first_of_group.items():
         effects = [

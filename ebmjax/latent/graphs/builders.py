@@ -1,4 +1,7 @@
-"""The usual graphs. Hidden variables have k states and observed ones d. The leaves of `h1` are `x1a`, `x1b`…"""
+"""Builders of common latent graphs, in which each hidden variable has k states and each observed variable has d.
+
+A *leaf* is an observed variable whose only neighbor is hidden. The leaves of `h1` are named `x1a`, `x1b`…
+"""
 
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
@@ -9,9 +12,11 @@ from ...errors import InputError
 from ...sampling.query import check_counts
 from .graph import Graph
 
+_MOST_VARIABLES = 2**18
+
 
 def _check_size(variables: int) -> None:
-    if variables > 2**18:
+    if variables > _MOST_VARIABLES:
         raise InputError(
             f"That graph would have {variables:,} variables, and the limit is 2^18. Use fewer steps, nodes or leaves."
         )
@@ -60,13 +65,18 @@ def grid(n: int, k: int, d: int, *, leaves: int = 2, directed: bool = False, tie
     if tied and directed:
         raise InputError("A directed grid's tables differ in shape, so tie them yourself, by with_ties.")
     sites = [(i, j) for i in range(1, n + 1) for j in range(1, n + 1)]
-    edges = [(f"{i}_{j}", f"{a}_{b}") for i, j in sites for a, b in [(i, j + 1), (i + 1, j)] if max(a, b) <= n]
+    edges = []
+    for i, j in sites:
+        if j < n:
+            edges.append((f"{i}_{j}", f"{i}_{j + 1}"))
+        if i < n:
+            edges.append((f"{i}_{j}", f"{i + 1}_{j}"))
     graph = _with_leaves(k, d, {f"{i}_{j}": leaves for i, j in sites}, edges, directed)
     return graph.with_ties([graph.edges[: len(edges)], graph.leaves.keys()]) if tied else graph
 
 
 def hmm(k: int, d: int, length: int) -> Graph:
-    """A chain h1 → h2 → … with one leaf `x1`, `x2`… a step, and tied transitions and emissions."""
+    """A hidden Markov model h1 → h2 → …, which emits `x1`, `x2`… All steps share their transitions and emissions."""
     check_counts(length=length)
     _check_size(2 * int(length))
     states = [f"h{step + 1}" for step in range(length)]

@@ -1,4 +1,7 @@
-"""A graph with its tables: random ones, draws, exact marginals, and an undirected one as an ordinary model."""
+"""The distribution that a graph's tables define: draws from it, its exact marginals, and its form as a Potts model.
+
+A table holds either conditional probabilities or log-potentials. `random_tables` makes tables for simulations.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,13 +28,13 @@ _MOST_CELLS = 2**27  # in all the tables that one exact marginal builds
 
 
 def checked_tables(graph: Graph, tables: Mapping[Any, Any]) -> Tables:
-    """A user's tables as checked arrays, one for every table of the graph. Of tied tables, the user need give one."""
+    """A user's tables as checked arrays, one for every table of the graph. One of a set of tied tables is enough."""
     if not isinstance(tables, Mapping):
-        raise InputError(f"tables must map each of {listing(graph._copies)} to an array.")
+        raise InputError(f"tables must map each of {listing(graph._tied_groups)} to an array.")
     for key in tables.keys() - graph.scopes.keys():
         raise unknown("table", key, map(str, graph.scopes))
     result: Tables = {}
-    for owner, copies in graph._copies.items():
+    for owner, copies in graph._tied_groups.items():
         try:
             given = [np.asarray(tables[key], float) for key in copies if key in tables]
         except (TypeError, ValueError):
@@ -53,25 +56,26 @@ def checked_tables(graph: Graph, tables: Mapping[Any, Any]) -> Tables:
 
 
 def centred(table: np.ndarray) -> np.ndarray:
-    """The log-potential less its means, so that it sums to zero along each axis."""
+    """A table of log-potentials less its means, so that it sums to zero along each axis."""
     for axis in range(table.ndim):
         table = table - table.mean(axis=axis, keepdims=True)
     return table
 
 
 def random_tables(graph: Graph, seed: Seed = 0) -> Tables:
-    """Tables with a clear signal, for simulations.
+    """Random tables for simulations, in which neighboring variables depend clearly on each other.
 
-    A child copies one of its parents with probability 0.6, and is otherwise drawn from a Dirichlet(1) row. A leaf has a
-    symbol for each state, different ones if it has enough. Roots are Dirichlet(10). Fields are within ±0.2, and an edge
-    favors equal states: for two states its coupling of ±1 spins is from 0.3 to 0.6.
+    A child copies one of its parents with probability 0.6, and is otherwise drawn from a Dirichlet(1) distribution. A
+    leaf has a favored symbol for each state of its parent, and these symbols differ if it has enough. A root's
+    probabilities are Dirichlet(10). In an undirected graph the fields are within ±0.2, and each edge favors equal
+    states. For two states, coded as ±1 spins, an edge's coupling is between 0.3 and 0.6.
     """
     seed = as_seed(seed)
     check_counts(seed=seed)
     graph = as_graph(graph)
     rng = np.random.default_rng(seed)
     tables: Tables = {}
-    for key, copies in graph._copies.items():
+    for key, copies in graph._tied_groups.items():
         draw = _random_probabilities if graph._is_conditional(key) else _random_potential
         tables |= dict.fromkeys(copies, draw(graph, key, rng))
     return tables
@@ -94,7 +98,7 @@ def _random_probabilities(graph: Graph, key: Key, rng: np.random.Generator) -> n
 
 
 def as_potts(graph: Graph, tables: Tables, names: Sequence[str]) -> tuple[Potts, Any]:
-    """A Potts model of some of an undirected graph's variables, and the parameters that equal the tables among them."""
+    """A Potts model of these variables of an undirected graph, and its parameters, from the tables that join them."""
     site = {name: i for i, name in enumerate(names)}
     fields = [np.zeros(graph.sizes[name]) for name in names]
     couplings = {}
@@ -105,7 +109,7 @@ def as_potts(graph: Graph, tables: Tables, names: Sequence[str]) -> tuple[Potts,
         if len(scope) == 1:
             fields[site[scope[0]]] += table
             continue
-        # In the reference gauge, a table's first column and first row belong to the two fields.
+        # A Potts coupling is 0 at either variable's first state, so the table's first column and row go to the fields.
         i, j = (site[name] for name in scope)
         fields[i] += table[:, 0]
         fields[j] += table[0]
@@ -116,16 +120,17 @@ def as_potts(graph: Graph, tables: Tables, names: Sequence[str]) -> tuple[Potts,
     return model, model.unflatten(np.concatenate(flat))
 
 
-def _draw(rng: np.random.Generator, rows: np.ndarray) -> Any:
-    """A state from each row of probabilities."""
-    return np.sum(rng.random((len(rows), 1)) >= rows[:, :-1].cumsum(axis=1), axis=1, dtype=np.int16)
+def draw_states(rng: np.random.Generator, probabilities: np.ndarray) -> Any:
+    """A state drawn from each row of probabilities [N, q]."""
+    uniforms = rng.random((len(probabilities), 1))
+    return np.sum(uniforms >= probabilities[:, :-1].cumsum(axis=1), axis=1, dtype=np.int16)
 
 
 @on_host()
 def sample(
     graph: Graph, tables: Mapping[Any, Any], n: int, *, seed: Seed = 0, hidden: bool = False, **options: Any
 ) -> "pd.DataFrame":
-    """n rows of the observed variables' states, and with `hidden` of the hidden ones too.
+    """Draw n rows of the observed variables' states. If `hidden` is True, the hidden variables get columns too.
 
     The `options` go to `ebmjax.sample`, which draws the log-linear part of an undirected graph.
 
@@ -146,10 +151,12 @@ def sample(
         model, params = as_potts(graph, tables, list(graph._core))
         draws = sampling.sample(model, params, n, seed=seed, **options)
         states = dict(zip(graph._core, draws.T.astype(np.int16), strict=True))
-    for v in nx.topological_sort(graph._network) if graph.directed else graph.leaves:
-        rows = tables[v][tuple(states[parent] for parent in graph.scopes[v][:-1])]
-        states[v] = _draw(rng, np.broadcast_to(rows, (n, graph.sizes[v])))
-    return pd.DataFrame({v: states[v] for v in (graph.sizes if hidden else graph.observed)})
+    for name in nx.topological_sort(graph._network) if graph.directed else graph.leaves:
+        parents = graph.scopes[name][:-1]
+        probabilities = tables[name][tuple(states[parent] for parent in parents)]
+        states[name] = draw_states(rng, np.broadcast_to(probabilities, (n, graph.sizes[name])))
+    columns = graph.sizes if hidden else graph.observed
+    return pd.DataFrame({name: states[name] for name in columns})
 
 
 def marginal(graph: Graph, tables: Mapping[Any, Any], names: Iterable[str]) -> np.ndarray:
@@ -161,7 +168,9 @@ def marginal(graph: Graph, tables: Mapping[Any, Any], names: Iterable[str]) -> n
     (2, 3)
     """
     graph = as_graph(graph)
-    keep = [graph._known(name) for name in ([names] if isinstance(names, str) else names)]
+    if isinstance(names, str):
+        names = [names]
+    keep = [graph._checked_name(name) for name in names]
     if not keep or len(set(keep)) < len(keep):
         raise InputError(f"names must list one or more different variables; got {keep!r}.")
     return ExactMoments(graph, checked_tables(graph, tables)).joint(keep)
@@ -191,7 +200,8 @@ class ExactMoments:
         order, cells = elimination_order((scope for scope, _ in factors), graph.sizes, keep)
         if cells + math.prod(graph.sizes[v] for v in keep) > _MOST_CELLS:
             raise InputError(f"The exact marginal of {listing(keep)} takes over 2^27 cells on this graph. Sample it.")
-        joint = product(eliminate(factors, order, np.max)[0], keep)
+        remaining_factors, _ = eliminate(factors, order, np.max)
+        joint = product(remaining_factors, keep)
         return joint / joint.sum()
 
 

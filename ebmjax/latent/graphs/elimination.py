@@ -50,9 +50,9 @@ def product(factors: Sequence[Factor], scope: Sequence[str]) -> Any:
 
 
 def eliminate(
-    factors: Sequence[Factor], order: Sequence[str], scale: Callable[[Any], Any], best: bool = False
+    factors: Sequence[Factor], order: Sequence[str], scale: Callable[[Any], Any], maximise: bool = False
 ) -> tuple[list[Factor], list[Any]]:
-    """Sum out the variables in this order, or with `best` maximise over them.
+    """Sum out the variables in this order, or take the maximum over them if `maximise` is True.
 
     Each new table is divided by `scale(table)`, so that long products do not underflow. The result is the remaining
     factors and those divisors. Once no factor remains, the product of the divisors is the whole sum.
@@ -64,7 +64,7 @@ def eliminate(
         factors = [factor for factor in factors if variable not in factor[0]]
         neighbors = tuple(dict.fromkeys(name for scope, _ in involved for name in scope if name != variable))
         joint = product(involved, (variable, *neighbors))
-        table = joint.max(axis=0) if best else joint.sum(axis=0)
+        table = joint.max(axis=0) if maximise else joint.sum(axis=0)
         divisors.append(scale(table) if neighbors else table)
         if neighbors:
             factors.append((neighbors, table / divisors[-1]))

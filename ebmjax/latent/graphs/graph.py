@@ -17,7 +17,7 @@ from ...errors import InputError, listing, unknown
 from ...io.writing import PathLike
 
 MOST_CELLS = 2**22  # in any one table
-Key = str | tuple[str, str]  # a table's name: a variable, or an undirected edge
+Key = str | tuple[str, str]  # the name of a table of probabilities or log-potentials: a variable, or an undirected edge
 
 
 @jax.tree_util.register_static
@@ -52,29 +52,34 @@ class Graph:
         self.observed = _sizes(observed, "observed")
         self.directed = directed
         self.sizes = MappingProxyType({**self.hidden, **self.observed})
-        if both := self.hidden.keys() & self.observed.keys():
+        both = self.hidden.keys() & self.observed.keys()
+        if both:
             raise InputError(f"{listing(sorted(both))} cannot be both hidden and observed.")
         groups = [_items(group, "Each entry of tied") for group in _items(tied, "tied")]
-        groups = [[self._known(key) if isinstance(key, str) else self._pair(key) for key in group] for group in groups]
-        # An undirected edge runs the way that it is tied, so that the tied tables' axes match.
-        turned = set() if directed else {key[::-1] for group in groups for key in group if isinstance(key, tuple)}
-        pairs = [self._pair(edge) for edge in _items(edges, "edges")]
-        self.edges = tuple((b, a) if (a, b) in turned else (a, b) for a, b in pairs)
+        groups = [list(map(self._variable_or_edge, group)) for group in groups]
+        # An undirected edge takes the direction in which `tied` names it, so that the tied tables' axes match.
+        tied_edges = {key for group in groups for key in group if isinstance(key, tuple)}
+        to_reverse = set() if directed else {edge[::-1] for edge in tied_edges}
+        pairs = [self._checked_edge(edge) for edge in _items(edges, "edges")]
+        self.edges = tuple((b, a) if (a, b) in to_reverse else (a, b) for a, b in pairs)
         self._check_edges()
         self.tied = tuple(tuple(dict.fromkeys(map(self._table_of, group))) for group in groups if group)
         self._check_tables()
         self._key = repr(self._settings)
 
-    def _known(self, name: Any) -> str:
+    def _variable_or_edge(self, key: Any) -> Key:
+        return self._checked_name(key) if isinstance(key, str) else self._checked_edge(key)
+
+    def _checked_name(self, name: Any) -> str:
         if not isinstance(name, str) or name not in self.sizes:
             raise unknown("variable", name, self.sizes)
         return name
 
-    def _pair(self, edge: Any) -> tuple[str, str]:
+    def _checked_edge(self, edge: Any) -> tuple[str, str]:
         ends = _items(edge, "An edge")
         if len(ends) != 2 or ends[0] == ends[1]:
             raise InputError(f"An edge must join two different variables; got {edge!r}.")
-        return self._known(ends[0]), self._known(ends[1])
+        return self._checked_name(ends[0]), self._checked_name(ends[1])
 
     def _check_edges(self) -> None:
         for ends, count in Counter(map(frozenset, self.edges)).items():
@@ -101,7 +106,7 @@ class Graph:
         for key, count in Counter(key for group in self.tied for key in group).items():
             if count > 1:
                 raise InputError(f"tied names {key!r} in two lists. Merge them.")
-        for key, owner in self._owners.items():
+        for key, owner in self._first_tied.items():
             if self.shape(key) != self.shape(owner) or self._is_conditional(key) != self._is_conditional(owner):
                 raise InputError(
                     f"The tables of {owner!r} {self.shape(owner)} and {key!r} {self.shape(key)} cannot be tied: they "
@@ -124,8 +129,9 @@ class Graph:
         return from_settings, (self._settings,)
 
     def __repr__(self) -> str:
+        kind = "directed" if self.directed else "undirected"
         counts = f"{len(self.hidden)} hidden and {len(self.observed)} observed variables, {self.size} parameters"
-        return f"<Graph: {'' if self.directed else 'un'}directed, {counts}>"
+        return f"<Graph: {kind}, {counts}>"
 
     @cached_property
     def _network(self) -> Any:
@@ -137,10 +143,14 @@ class Graph:
 
     @cached_property
     def leaves(self) -> Mapping[str, str]:
-        """Each leaf's hidden parent."""
-        pairs = [*self.edges, *(() if self.directed else (edge[::-1] for edge in self.edges))]
-        parent = {x: h for h, x in pairs if h in self.hidden and self._network.degree(x) == 1}
-        return MappingProxyType({x: parent[x] for x in self.observed if x in parent})
+        """Each leaf's hidden parent. A leaf is an observed variable whose only neighbor is hidden."""
+        pairs = list(self.edges)
+        if not self.directed:
+            pairs += [edge[::-1] for edge in self.edges]
+        parent_of = {
+            child: parent for parent, child in pairs if parent in self.hidden and self._network.degree(child) == 1
+        }
+        return MappingProxyType({name: parent_of[name] for name in self.observed if name in parent_of})
 
     @cached_property
     def _core(self) -> Any:
@@ -159,21 +169,21 @@ class Graph:
         return MappingProxyType(scopes | {x: (h, x) for x, h in self.leaves.items()})
 
     @cached_property
-    def _owners(self) -> Mapping[Key, Key]:
-        """For each table, the first of those that are tied to it."""
+    def _first_tied(self) -> Mapping[Key, Key]:
+        """For each table, the name of the first table in its tied group, or its own name if it is not tied."""
         first = {key: group[0] for group in self.tied for key in group}
         return MappingProxyType({key: first.get(key, key) for key in self.scopes})
 
     @cached_property
-    def _copies(self) -> dict[Key, list[Key]]:
+    def _tied_groups(self) -> dict[Key, list[Key]]:
         """Each distinct table's name, with the names of all the tables that are tied to it, itself included."""
         copies: dict[Key, list[Key]] = {}
-        for key, owner in self._owners.items():
+        for key, owner in self._first_tied.items():
             copies.setdefault(owner, []).append(key)
         return copies
 
     @cached_property
-    def _alike(self) -> list[set[str]]:
+    def _tied_variables(self) -> list[set[str]]:
         """Sets of variables whose states must correspond, because they are the same axis of tied tables."""
         links = nx.Graph()
         for group in self.tied:
@@ -196,7 +206,7 @@ class Graph:
     @property
     def size(self) -> int:
         """The number of free parameters."""
-        return sum(self._free_parameters(key) for key in self._copies)
+        return sum(self._free_parameters(key) for key in self._tied_groups)
 
     def _free_parameters(self, key: Key) -> int:
         shape = self.shape(key)
@@ -206,12 +216,14 @@ class Graph:
 
 
 def _items(values: Any, what: str) -> list[Any]:
+    """The values as a list. `what` names them in the error if they are not a collection."""
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"{what} must be a list; got {values!r}.")
     return list(values)
 
 
 def _sizes(variables: Any, kind: str) -> Mapping[str, int]:
+    """The checked numbers of states of the variables of one `kind`, which is `hidden` or `observed`."""
     if not isinstance(variables, Mapping) or not variables:
         raise InputError(f"{kind} must give each variable's number of states, such as {{'{kind[0]}1': 3}}.")
     least = 1 if kind == "hidden" else 2
@@ -229,7 +241,8 @@ def from_settings(settings: Mapping[str, Any]) -> Graph:
     keys = ["hidden", "observed", "edges", "directed", "tied"]
     for name in settings.keys() - keys:
         raise InputError(f"{unknown('key', name, keys)}")
-    if lacking := [name for name in keys[:3] if name not in settings]:
+    lacking = [name for name in ("hidden", "observed", "edges") if name not in settings]
+    if lacking:
         raise InputError(f"It lacks {listing(lacking)}. Put edges, directed and tied above [hidden] and [observed].")
     return Graph(**settings)
 

@@ -1,6 +1,10 @@
-"""A latent model in the logits of its probabilities, and the ridges that probabilities on the boundary can hide.
+"""Finds the parameters of a latent model that the data do not determine, even if some probabilities are at 0 or 1.
 
-θ holds probabilities and then any contrasts. `block` numbers the sets of probabilities that each sum to 1.
+θ holds probabilities, followed by the contrasts of any log-potentials. `block` numbers the sets of probabilities that
+each sum to 1. The *cells* are the entries of the model's tables, which users see.
+
+A *ridge* is a curve along which the likelihood is constant. Its direction is a null vector of J, the sum of the outer
+products of the rows' scores. The standard errors hold boundary probabilities fixed, and that can hide a ridge.
 """
 
 import math
@@ -16,17 +20,19 @@ from ...limits import limits
 from ..em.acceleration import normalised
 from ..em.likelihoods import Normalised
 from ..em.parameters import Parameters
-from ..em.runs import EM, natural, smoothed
+from ..em.runs import EM, smoothed
+from ..em.solver import natural_parameters
 
-_NO_PULL = 0.999  # a boundary cell that a step of EM shrinks by less than this factor is not held there by the data
-_LIFT = 1e-9  # far enough from 0 for a cell's score to keep its digits
+# The data do not hold a probability at 0 if a step of EM multiplies it by more than this.
+_LEAST_UNHELD_RATIO = 0.999
+_LIFT = 1e-9  # A probability of 0 is raised to this, so that its score is not lost in rounding.
 _INSIDE = 0.1  # the share of a uniform distribution that is mixed in, to move θ well inside the boundary
-_ROUNDING = {"float64": 1e-9, "float32": 1e-5}  # of J's entries, relative to its diagonal
+_ROUNDING = {"float64": 1e-9, "float32": 1e-5}  # the rounding error of J's entries, relative to its diagonal
 
 
 def in_logits(em: EM, theta: np.ndarray) -> tuple[Normalised, Any]:
     """A row's log-likelihood as a function of the logits and contrasts, and their values at θ."""
-    return Normalised(em.likelihood), jnp.asarray(natural(theta, len(em.block), em.dtype))
+    return Normalised(em.likelihood), jnp.asarray(natural_parameters(theta, len(em.block), em.dtype))
 
 
 def free_logits(theta: np.ndarray, block: np.ndarray) -> np.ndarray:
@@ -66,13 +72,15 @@ def never_identified(em: EM, theta: np.ndarray, sizes: list[int]) -> np.ndarray:
 def free_to_leave(em: EM, theta: np.ndarray, is_zero: np.ndarray) -> np.ndarray:
     """A mask of the cells on a ridge that ends on the boundary. `is_zero` marks the entries of θ that are 0.
 
-    EM may stop at such an end by chance. Nothing then pulls the cell towards 0, so it is freed and J is judged again.
+    EM may stop at such an end by chance. A step of EM then does not shrink the probability that is at 0. So each such
+    probability is treated as free, and J is searched again for null vectors.
     """
     lifted = normalised(np.where(is_zero, np.maximum(theta, _LIFT), theta), em.block)
-    is_not_held = is_zero & (em.evaluate(lifted).following > _NO_PULL * lifted)
+    is_not_held = is_zero & (em.evaluate(lifted).following > _LEAST_UNHELD_RATIO * lifted)
     if not is_not_held.any():
         return np.zeros(len(em.likelihood.layout.cells(theta)), bool)
-    return _on_a_ridge(em, lifted, em.rows, free_logits(theta, em.block) & (is_not_held | ~is_zero))
+    free = free_logits(theta, em.block) & (is_not_held | ~is_zero)
+    return _on_a_ridge(em, lifted, em.rows, free)
 
 
 def _on_a_ridge(em: EM, theta: np.ndarray, rows: Source, free: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
 """Confidence intervals for probabilities that hold near and on the boundary.
 
 A probability's estimate varies for two reasons. It would vary as a binomial share even if the hidden states were seen,
-and that part vanishes at 0 and 1. The rest comes from not seeing them, and does not. So the interval holds each p with
+and that part vanishes at 0 and 1. The rest comes from not seeing them, and does not vanish. So the interval
+holds each p with
 
     (p − estimate)² ≤ t²·(hidden_variance + p(1 − p)/trials),
 
-which is Wilson's where the states are certain, and the estimate ± t errors in a large sample.
+which is Wilson's interval if the states are certain, and the estimate ± t standard errors in a large sample.
 """
 
 from typing import NamedTuple
@@ -62,7 +63,10 @@ class IntervalBasis(NamedTuple):
 
 
 class SmoothedEM(EM):
-    """EM for the posterior mode under a weak Dirichlet prior: half an observation a cell, and at most two a block."""
+    """EM for the posterior mode under a weak Dirichlet prior.
+
+    The prior adds half an observation to each probability, but at most two observations to each distribution.
+    """
 
     def __init__(self, em: EM, observation_weight: float) -> None:
         vars(self).update(vars(em), progress=Progress(False))
@@ -72,7 +76,8 @@ class SmoothedEM(EM):
     def mode(self, theta: np.ndarray) -> np.ndarray:
         """The mode nearest to the estimate θ."""
         start = smoothed(theta, self.block, 1e-4)
-        return self.run(start[None], 1e-5 * self._observation_weight / self.n, 2000).point.theta[0]
+        tol = 1e-5 * self._observation_weight / self.n
+        return self.run(start[None], tol, max_steps=2000).point.theta[0]
 
     def prior_information(self, theta: np.ndarray) -> np.ndarray:
         """Minus the log-prior's Hessian in the logits and contrasts."""

@@ -20,7 +20,7 @@ _TIE = 1e-4
 
 
 class RatioTest(NamedTuple):
-    """Twice the gain in log-likelihood, its p-value, and its `draws` on tables from the smaller model."""
+    """The `statistic`, twice the gain in log-likelihood; its `p`; and its `draws` on tables from the smaller model."""
 
     statistic: float
     p: float

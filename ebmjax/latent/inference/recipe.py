@@ -17,8 +17,9 @@ from ...runtime.progress import Progress
 from ..em.likelihoods import ChainLikelihood, Likelihood, hidden_states
 from ..em.regression import RegressionLikelihood
 from ..em.runs import EM, em_on, smoothed
-from ..em.solver import natural
+from ..em.solver import natural_parameters
 from ..em.starts import best_of
+from ..graphs.distribution import draw_states
 from .refitter import LatentRefitter
 
 # The most steps of EM from each start on a simulated table.
@@ -46,7 +47,7 @@ class LatentRecipe:
         return type(None), ()
 
     def refitter(self, fit: Any, purpose: str) -> Refitter:
-        """What repeats the fit under other counts for its rows."""
+        """The object that repeats this fit under other counts for its rows, as the bootstrap needs."""
         return LatentRefitter(self, fit.boundary)
 
     def best_log_likelihood(self, table: Table, starts: int, rng: np.random.Generator) -> float:
@@ -80,7 +81,7 @@ class LatentRecipe:
         """The hidden state's probabilities given each row, [N, k], or at each step of each sequence, [N, T, k]."""
         em = self.em
         with precision(em.dtype):
-            log_parameters = natural(self.theta, len(em.block), em.dtype)
+            log_parameters = natural_parameters(self.theta, len(em.block), em.dtype)
             posteriors = jax.device_get(hidden_states(em.likelihood, log_parameters, x, False))
         return np.asarray(posteriors[0] if isinstance(posteriors, list) else posteriors, float)
 
@@ -112,11 +113,6 @@ class LatentRecipe:
         tables = likelihood.layout.tables(self.theta)
         answers = [draw_states(rng, tables[item][classes]) for item in likelihood.graph.observed]
         return np.column_stack(answers).astype(self.table.x.dtype)
-
-
-def draw_states(rng: np.random.Generator, probabilities: np.ndarray) -> np.ndarray:
-    """A state drawn from each row of probabilities."""
-    return np.sum(probabilities.cumsum(axis=1)[:, :-1] < rng.random((len(probabilities), 1)), axis=1)
 
 
 def latent_recipe(fit: Any, purpose: str) -> LatentRecipe:

@@ -1,4 +1,4 @@
-"""The refitter of latent classes and HMMs."""
+"""Fits latent classes or an HMM again on resamples of their table, for the bootstrap."""
 
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from ..em.starts import MAX_STEPS
 if TYPE_CHECKING:
     from .recipe import LatentRecipe
 
-# A refit stops when a cycle of EM gains less than this in log-likelihood for each row.
+# A refit stops when a cycle of three EM steps gains less than this in log-likelihood for each row.
 _TOLERANCE = 1e-10
 # A coefficient is unbounded if it moves the log-odds by more than this for one standard deviation of its covariate.
 _UNBOUNDED_LOG_ODDS = 15
@@ -48,7 +48,7 @@ class LatentRefitter(Refitter):
         return itemwise(self._fit_one)(batch)
 
     def _fit_one(self, weight: np.ndarray) -> tuple[np.ndarray, Status]:
-        """The tables' cells and the status, under these weights for the distinct rows."""
+        """The estimates and the status of one refit, under these weights for the distinct rows."""
         likelihood = self._em.likelihood
         weight = weight.astype(self.dtype)
         em = EM(likelihood, Rows(self._em.host_rows.data, weight, weight), Progress(False), self._em.row_capacity)

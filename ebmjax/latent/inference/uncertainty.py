@@ -1,8 +1,9 @@
-"""The standard errors and intervals of a latent model, and what H and J say about the point where EM stopped.
+"""The standard errors and intervals of a latent model, and the checks of the point where EM stopped.
 
-θ holds probabilities, in blocks that each sum to 1, and then any contrasts. The sandwich is taken in the logits of each
-block against its largest probability, and is mapped to the tables' cells by the delta method. A probability at 0 or 1
-is on the boundary, and is held there.
+The covariance is the sandwich H⁻¹JH⁻¹, where H is minus the log-likelihood's Hessian and J is the variance of its
+gradient. θ holds probabilities, in blocks that each sum to 1, followed by the contrasts of any log-potentials. The
+sandwich is taken in the logits of each block against its largest probability. The delta method maps it to the *cells*,
+which are the entries of the model's tables. A probability at 0 or 1 is on the boundary, and is held fixed there.
 """
 
 from collections.abc import Sequence
@@ -32,13 +33,12 @@ from ..em.runs import EM
 from .identifiability import cell_jacobian, free_logits, free_to_leave, in_logits, moving_cells, never_identified
 from .intervals import IntervalBasis, SmoothedEM
 
-_SEQUENCES_PER_PARAMETER = 5  # the fewest from which J is estimated
+_SEQUENCES_PER_PARAMETER = 5  # with fewer sequences than this for each parameter, H is used in place of J
 _AFFORDABLE_SIZE = 2000  # the most parameters whose errors are computed without being asked for
 _ZERO = 1e-3  # a probability under this, with fewer expected observations than this, is on the boundary
-# These two are by the fit's precision. The first is the least curvature of a direction that is not flat, as a share of
-# the information that the hidden states would give if they were seen. The second is the least variance that is not
-# rounding error, as a share of the inverse Hessian's.
+# For each precision, a direction is flat if it has less than this share of the complete-data information.
 _LEAST_INFORMATION = {"float64": 1e-7, "float32": 1e-4}
+# For each precision, a variance is only rounding error if it is less than this share of the inverse Hessian's.
 _LEAST_VARIANCE = {"float64": 1e-6, "float32": 1e-4}
 
 
@@ -84,7 +84,10 @@ class _FittedLikelihood(FittedObjective):
         return Scale(observation_weight=self.table.observation_weight, further_curvature=least_curvature)
 
     def unidentified_directions(self, min_curvature: np.ndarray) -> np.ndarray | None:
-        """The flat directions of independent rows' J. On a ridge, H is flat only at the very crest, but J anywhere."""
+        """The null vectors of J, as if the rows were independent.
+
+        If the model is not identified, H is singular only exactly at a maximum, but J is singular at every θ.
+        """
         if isinstance(self.meat, _ModelMeat):
             return None
         design = self.table.dependence
@@ -127,8 +130,8 @@ class LatentErrors(StandardErrors):
 
     Attributes:
         boundary: a mask of the cells that are probabilities at 0 or 1.
-        model_based: whether J is the model's. It is a sum over sequences, and so cannot be estimated where a few long
-            or heavy ones hold most of the steps.
+        model_based: whether J is replaced by H, which assumes that the model holds. An HMM's J is a sum over
+            sequences, and so cannot be estimated if a few long or heavily weighted sequences hold most of the steps.
     """
 
     def __init__(self, em: EM, theta: np.ndarray, names: Sequence[str], table: Table) -> None:
@@ -167,13 +170,15 @@ class LatentErrors(StandardErrors):
 
     @cached_property
     def undetermined(self) -> np.ndarray:
-        """A mask of the cells that move along a flat direction, including one that holding the boundary hides."""
+        """A mask of the cells that move along a flat direction, even one that fixing the boundary cells hides."""
         em = self._em
         fitted = self._fitted
         undetermined = moving_cells(em, self._sandwich.linear[:, fitted.free] @ fitted.factor.flat)
         if not self._is_zero.any():
             return undetermined
-        sizes = list(fitted.table.coding.sizes) * (fitted.table.x.shape[1] if self._is_chain else 1)
+        sizes = list(fitted.table.coding.sizes)
+        if self._is_chain:  # an HMM's one coding serves every step
+            sizes *= fitted.table.x.shape[1]
         with precision(em.dtype):
             undetermined |= never_identified(em, fitted.point, sizes)
             if isinstance(fitted.meat, RowMeat):
@@ -201,7 +206,7 @@ class LatentErrors(StandardErrors):
 
     @cached_property
     def interval_basis(self) -> IntervalBasis:
-        """The basis of the intervals, from the sandwich at a posterior mode, where no cell is on the boundary."""
+        """The arrays that give the intervals, from the sandwich at a posterior mode, which is off the boundary."""
         em = self._em
         layout = em.likelihood.layout
         table = self._fitted.table
@@ -216,14 +221,14 @@ class LatentErrors(StandardErrors):
             inverse = np.zeros_like(prior)
             if free.any():
                 min_curvature = at_mode.scale.min_curvature(at_mode.curvatures, em.dtype)[free]
-                inverse[np.ix_(free, free)] = Factor.of(
-                    at_mode.over_free(at_mode.hessian + prior), min_curvature
-                ).inverse
+                posterior_information = at_mode.over_free(at_mode.hessian + prior)
+                inverse[np.ix_(free, free)] = Factor.of(posterior_information, min_curvature).inverse
             bread = cell_jacobian(layout, mode) @ inverse
             reference = self._design_reference(at_mode, bread)
             weighting_effect = at_mode.weighting_effect
 
-        # J is noisy where few rows bear on a cell, and a design is seldom better than independent rows.
+        # The larger of two variances is used. The estimated J is noisy where few rows bear on a cell, and a survey
+        # design is seldom more precise than independent rows.
         by_design = reference.scale**2 * sandwich_variances(bread, at_mode.meat.matrix)
         by_model = sandwich_variances(bread, _ModelMeat(at_mode).matrix)
         variance = np.where(withheld, np.nan, np.maximum(by_design, by_model) + sandwich_variances(bread, prior))
@@ -251,7 +256,7 @@ class LatentErrors(StandardErrors):
         return (by_rows < _LEAST_VARIANCE[self._em.dtype.name] * by_model) & ~self.boundary & ~self.undetermined
 
     def _design_reference(self, fitted: _FittedLikelihood, bread: np.ndarray) -> Reference:
-        """The cells' small-sample reference. `bread` takes a score to the change that it makes in the cells."""
+        """The t distribution of each cell's z statistic. `bread` maps a score to its change in the cells."""
         table = fitted.table
         if table.dependence.clusters is not None or table.dependence.lags:
             # Only latent classes take such a design, and they have as many cells as logits.
@@ -261,7 +266,8 @@ class LatentErrors(StandardErrors):
         # With independent rows, the interval's own form allows for the skewness of a rare answer's count.
         if self.model_based or table.observation_weight < 1:
             return Reference.normal(len(bread))
-        df = np.full(len(bread), max(effective_sequences(self._em) - 1 if self._is_chain else design_df(table), 1))
+        shared_df = effective_sequences(self._em) - 1 if self._is_chain else design_df(table)
+        df = np.full(len(bread), max(shared_df, 1))
         return Reference.normal(len(bread))._replace(df_above=df, df_below=df)
 
 

@@ -26,10 +26,14 @@ def align(plan: Plan, estimates: Tables, weights: Mapping[Key, np.ndarray]) -> d
     probabilities of each conditional table's rows, since a row that seldom occurs says little.
     """
     graph = plan.graph
+    # Variables that share a leaf's table have matching states already. Each such family is searched as its leader.
     leader = plan._leaders
     tied_groups = [[key for key in group if key in plan._recoverable] for group in graph.tied]
     search_order, anchor = _search_order(graph, leader, tied_groups)
-    leaf_table = {parent: estimates[leaf] for leaf, parent in reversed(list(graph.leaves.items())) if leaf in estimates}
+    leaf_table: dict[str, np.ndarray] = {}  # the table of each hidden variable's first leaf that has an estimate
+    for leaf, parent in graph.leaves.items():
+        if leaf in estimates:
+            leaf_table.setdefault(parent, estimates[leaf])
 
     # The beam holds B candidates. Each variable that has been searched has an order of its states in each, [B, k].
     beam: dict[str, np.ndarray] = {}
@@ -43,7 +47,8 @@ def align(plan: Plan, estimates: Tables, weights: Mapping[Key, np.ndarray]) -> d
         for axis, variable in enumerate(graph.scopes[key]):
             size = graph.sizes[variable]
             orders = beam.get(leader.get(variable, _OBSERVED), np.arange(size)[None])
-            indices.append(orders.reshape(-1, *(size if other == axis else 1 for other in range(table.ndim))))
+            shape = [size if other == axis else 1 for other in range(table.ndim)]
+            indices.append(orders.reshape(-1, *shape))
         return np.broadcast_to(table, graph.shape(key))[tuple(indices)]
 
     def distance(key: Key, other: Key) -> np.ndarray:
@@ -71,7 +76,8 @@ def align(plan: Plan, estimates: Tables, weights: Mapping[Key, np.ndarray]) -> d
                 if is_searched and key not in counted:
                     counted.add(key)
                     cost += distance(key, first_of_group.setdefault(number, key))
-    return {hidden: beam[leader[hidden]][cost.argmin()] for hidden in leader if leader[hidden] in beam}
+    best = cost.argmin()
+    return {hidden: beam[leader[hidden]][best] for hidden in leader if leader[hidden] in beam}
 
 
 def _search_order(

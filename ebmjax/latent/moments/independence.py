@@ -9,14 +9,15 @@ import networkx as nx
 
 from ..graphs.graph import MOST_CELLS, Graph
 
-# A view is an observed variable, or several leaves of one parent that are merged to have enough states.
+# A view of a hidden variable is an observed variable that depends on it, and has at least as many states. Several
+# leaves of one parent may be merged into one view, to have enough states.
 View = tuple[str, ...]
 
 _MOST_CANDIDATES = 40  # views that are tried for each hidden variable
 
 
 class ViewFinder:
-    """Answers a plan's questions about one graph, and remembers the answers."""
+    """Finds one graph's conditional independences and its hidden variables' views, and caches them."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -49,6 +50,7 @@ class ViewFinder:
         return next((other for other in reversed(known) if self.are_independent(view, other, variable)), None)
 
     def _find_separation(self, a: str, b: str, given: str) -> bool:
+        """Whether the graph makes a and b independent given one variable."""
         network = self.graph._network
         if a == b or given in (a, b):
             return given in (a, b)

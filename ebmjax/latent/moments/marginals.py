@@ -1,4 +1,8 @@
-"""The joint distribution of hidden variables, from the joint table of their exclusive views."""
+"""The joint distribution of hidden variables, from the joint table of their exclusive views.
+
+An *exclusive view* of a hidden variable is an observed variable that depends on the other hidden variables only through
+that one.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
@@ -26,7 +30,7 @@ class HiddenMarginal(Result):
     """An estimate of Z, the hidden variables' joint distribution, with an axis for each.
 
     Attributes:
-        z: the estimate. A pseudoinverse's may be negative.
+        z: the estimate. By the pseudoinverse, it may have negative entries.
         gap: for `composite`, a bound on how far its mean log-likelihood is from the maximum.
         covariance: N·Var of the flat `z` for large N, with the views' tables taken as known and Z inside the simplex.
     """
@@ -48,7 +52,10 @@ class HiddenMarginal(Result):
             slopes = (views[:-1] - views[-1])[:, m > 0]
             basis = np.vstack([np.eye(len(z) - 1), -np.ones(len(z) - 1)])
             return basis @ np.linalg.inv(slopes / m[m > 0] @ slopes.T) @ basis.T
-        linear = _reduced(views)[0] if self.method == "reduced" else np.linalg.pinv(views) @ (np.eye(len(z)) - z)
+        if self.method == "reduced":
+            linear, _ = _reduced(views)
+        else:
+            linear = np.linalg.pinv(views) @ (np.eye(len(z)) - z)
         return linear.T @ (np.diag(m) - np.outer(m, m)) @ linear
 
 
@@ -71,7 +78,8 @@ def hidden_marginal(
 ) -> HiddenMarginal:
     """Estimate Z, the joint distribution of some hidden variables, from the joint table M of a view of each.
 
-    `tables` holds each view's P(x | h), [k, d].
+    A view is an observed variable x that depends on the hidden variables only through its own one, h. `tables` holds
+    each view's P(x | h), [k, d].
 
     `composite` maximises Σ M·log p on the simplex, which is convex, until its `gap` is under `tol`. `pseudoinverse`
     inverts each table along its axis and rescales to sum to 1. `reduced` is the pseudoinverse without the last symbol

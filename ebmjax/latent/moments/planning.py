@@ -1,8 +1,9 @@
 """The plan by which moments recover a graph's tables. It is made from the graph alone.
 
-A hidden variable is a *bottleneck* if three observed views are independent given it. A tensor decomposition then gives
-each view's table. A set of hidden variables has *exclusive views* if each has a view that depends on the set only
-through it. Those views' joint table then gives the joint distribution of the set.
+A *view* of a hidden variable is an observed variable that depends on it, and has at least as many states. A hidden
+variable is a *bottleneck* if three of its views are independent given it. A tensor decomposition then gives each view's
+conditional table. A set of hidden variables has *exclusive views* if each member has a view that depends on the set
+only through that member. Those views' joint table then gives the joint distribution of the set.
 """
 
 import math
@@ -90,8 +91,8 @@ class Plan:
                 self._families.append(list(leaf_of))
 
     def _plan_tables(self) -> None:
-        """Plan the recovery of each table. Of tied probabilities one copy is enough, but potentials need every copy."""
-        for copies in self.graph._copies.values():
+        """Plan the recovery of each table. Tied probabilities need only one copy, but tied potentials need all."""
+        for copies in self.graph._tied_groups.values():
             obstacles = [self._plan_table(key) for key in copies]
             if all(obstacles) or (any(obstacles) and not self.graph._is_conditional(copies[0])):
                 raise _refusal(next(filter(None, obstacles)))
@@ -210,10 +211,13 @@ def _text(views: Sequence[View]) -> str:
 
 
 def plan(graph: Any, estimator: str = "auto") -> Plan:
-    """Find the bottlenecks and exclusive views, or refuse with the variable at fault and the reason.
+    """The steps by which the method of moments will recover a graph's tables.
 
-    An undirected graph's `estimator` is `ml`, the supervised likelihood, or `pl`. `auto` takes `ml` for up to 4,096
-    states of the variables that are not leaves.
+    If moments cannot identify the graph, the error names the variable at fault and the reason.
+
+    An undirected graph's log-potentials are fitted to the recovered marginals, as if the hidden variables had been
+    observed. The `estimator` for that fit is `ml`, the likelihood, or `pl`, the pseudolikelihood. `auto` takes `ml` if
+    the variables that are not leaves have at most 4,096 joint states.
 
     >>> from ebmjax import latent
     >>> latent.plan(latent.bridge(3, 5))

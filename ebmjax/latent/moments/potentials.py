@@ -40,7 +40,7 @@ from .views import stochastic
 Marginals = Mapping[tuple[str, ...], np.ndarray]
 
 # The ridge on the squared contrasts, against the summed criterion. Without it, noisy marginals let a fit diverge.
-PENALTY = 1.5
+_RIDGE = 1.5
 _NEWTON_SIZE = 100  # the most contrasts that Newton's method fits. L-BFGS fits more.
 _MAX_STEPS = 2_000
 _MAX_TOTAL_WEIGHT = 1e6  # A larger sample, or a population, is scaled down to this many rows.
@@ -50,7 +50,7 @@ _CANCELLATION = 12  # Signed weights cancel, so a gradient has up to about this 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Contrasts:
-    """The row function: a Potts model's criterion, as a function of the graph's contrasts."""
+    """One row's criterion under a Potts model, as a function of the contrasts of the graph's log-potentials."""
 
     graph: Graph
     estimator: str
@@ -170,7 +170,7 @@ def fit_potentials(
     else:
         data, shares = _supervised_rows(graph, marginals)
     weight = (total_weight * shares).astype(dtype)
-    ridge = np.asarray(PENALTY * total_weight / n, dtype)
+    ridge = np.asarray(_RIDGE * total_weight / n, dtype)
     objective = jax.device_put(Objective(_row_function(graph, plan.estimator), Rows(data, weight, weight), ridge))
 
     scale = Scale(np.ones((), dtype), np.ones((), dtype))

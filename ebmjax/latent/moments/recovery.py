@@ -1,4 +1,8 @@
-"""Carrying out a plan: from moments to the views' tables, the hidden marginals, and then the graph's tables."""
+"""The method of moments, which carries out a `Plan`.
+
+A *view* of a hidden variable is an observed variable that depends on it. Tensor decompositions give the views'
+conditional tables. Those give the hidden variables' joint distributions, and these give the graph's tables.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -71,6 +75,7 @@ class Recovery:
         plan = self._plan
         yield from plan.bottlenecks.values()
         yield from plan.exclusive.values()
+        # Each of these pairs of a variable and a view needs P(view | variable), by way of a view whose table is known.
         wanted = [pair for group, views in plan.exclusive.items() for pair in zip(group, views, strict=True)]
         wanted += [(parent, (leaf,)) for leaf, parent in self._graph.leaves.items() if leaf in plan._recoverable]
         routes = [(variable, view, plan._known_views(variable)) for variable, view in wanted]
@@ -103,7 +108,7 @@ class Recovery:
         return moments
 
     def _decompose(self, seed: int) -> None:
-        """Find the tables of each bottleneck's three views, and then the leaf table that each family shares."""
+        """Find the tables of each decomposed variable's three views, and then the leaf tables that are shared."""
         plan = self._plan
         unconfirmed = set()
         unwhitened = []
@@ -205,7 +210,7 @@ class Recovery:
     def _pooled(self, estimates: Tables, weights: dict[Key, np.ndarray]) -> Tables:
         """The graph's tables, in which each row of a tied table is the weighted mean of that row's estimates."""
         tables = dict(estimates)
-        for keys in self._graph._copies.values():
+        for keys in self._graph._tied_groups.values():
             estimated = [key for key in keys if key in weights]
             if not estimated:
                 continue

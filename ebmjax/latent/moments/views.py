@@ -1,4 +1,7 @@
-"""Three views of one hidden variable: the rank check, and the tensor decomposition."""
+"""The test of a hidden variable's number of states, and the tensor decomposition that recovers its distribution.
+
+Both use its *views*, which are observed variables that are independent of each other given the hidden variable.
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise, permutations
@@ -12,10 +15,10 @@ from ...sampling.query import check_counts
 from ..em.acceleration import accelerated, normalised
 
 RANK_TEST_LEVEL = 0.01  # a p-value above this does not confirm that a table has rank k
-_POWER_STARTS = 20
-_POWER_STEPS = 50
-_EM_STEPS = 300
-_MOST_REFINED_CELLS = 2**15
+_POWER_STARTS = 20  # the random starts of the power method, for each eigenvector
+_POWER_STEPS = 50  # the steps from each of those starts
+_EM_STEPS = 300  # the most steps of EM that refine a decomposition
+_MOST_REFINED_CELLS = 2**15  # the decomposition of a larger table is not refined
 
 
 class RankTest(NamedTuple):
@@ -26,7 +29,7 @@ class RankTest(NamedTuple):
 
 
 class Decomposition(NamedTuple):
-    """A hidden variable h as three views show it.
+    """The distribution of a hidden variable h, and of three observed variables (its views) given h.
 
     Attributes:
         shares: P(h), [k].
@@ -51,9 +54,9 @@ def frequencies(table: Any, axes: int) -> np.ndarray:
 
 
 def rank_test(table: Any, k: int, n: float) -> RankTest:
-    """Whether two views' joint table, from n rows, has rank k or more. A p above 0.01 says that it may not.
+    """Test whether two variables' joint table, from n rows, has rank k or more. If p is above 0.01, it may not.
 
-    `table` is [d₁, d₂] shares. With s its canonical correlations from the k-th on, n·Σs² is χ² on
+    `table` holds [d₁, d₂] shares. With s its canonical correlations from the k-th on, n·Σs² is χ² on
     (d₁ − k + 1)(d₂ − k + 1) degrees of freedom.
 
     >>> rank_test([[0.25, 0.25], [0.25, 0.25]], 2, 1000).p
@@ -66,9 +69,11 @@ def rank_test(table: Any, k: int, n: float) -> RankTest:
     table = table[table.sum(axis=1) > 0][:, table.sum(axis=0) > 0]
     if min(table.shape) < k:
         return RankTest(0.0, 1.0)
-    values = np.linalg.svd(table / np.sqrt(np.outer(table.sum(axis=1), table.sum(axis=0))), compute_uv=False)[k - 1 :]
-    freedom = (table.shape[0] - k + 1) * (table.shape[1] - k + 1)
-    return RankTest(float(values[0]), float(chdtrc(freedom, n * values @ values)) if values[0] > 1e-12 else 1.0)
+    standardised = table / np.sqrt(np.outer(table.sum(axis=1), table.sum(axis=0)))
+    correlations = np.linalg.svd(standardised, compute_uv=False)[k - 1 :]
+    df = (table.shape[0] - k + 1) * (table.shape[1] - k + 1)
+    p = float(chdtrc(df, n * correlations @ correlations)) if correlations[0] > 1e-12 else 1.0
+    return RankTest(float(correlations[0]), p)
 
 
 def weakest_pair(table: np.ndarray, k: int, n: float) -> RankTest:
@@ -187,9 +192,9 @@ def _refined(table: np.ndarray, start: Decomposition) -> Decomposition:
 def decompose(table: Any, k: int, *, exact: bool = False, refine: bool = True, seed: Seed = 0) -> Decomposition:
     """P(h) and P(x | h) from the joint table of three views that are independent given h, by the tensor power method.
 
-    Each view takes a turn as the third, and the best fit is kept. Unless the table is `exact`, the result is clipped,
-    mixed with 1% of the uniform, and with `refine` improved by up to 300 EM steps. States come in order of falling
-    P(h).
+    The method treats one view differently from the other two. Each view is tried in that role, and the best fit is
+    kept. Unless the table is `exact`, the result is clipped to probabilities and mixed with 1% of the uniform
+    distribution. With `refine`, it is then improved by up to 300 EM steps. States come in order of falling P(h).
 
     >>> from ebmjax import latent
     >>> graph = latent.mixture(2, 3)

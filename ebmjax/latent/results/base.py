@@ -21,7 +21,7 @@ from ...results.estimates import Estimates, Layout, Section, check_level, read_o
 from ...runtime.precision import precision, working_dtype
 from ..em.likelihoods import Likelihood, row_scores
 from ..em.parameters import parameters
-from ..em.solver import natural
+from ..em.solver import natural_parameters
 from ..em.starts import Start
 from ..graphs.distribution import Tables
 from ..graphs.graph import Graph
@@ -31,20 +31,22 @@ from ..inference.uncertainty import LatentErrors
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_ROW_WORK = 2**20
+MOST_ROW_WORK = 2**20  # Exact inference counts as intractable if it computes more numbers than this for one row.
 
 
 class LatentFit(Estimates):
-    """What all fitted latent models have. Hidden states are numbered from 0.
+    """The base class of fitted latent classes, hidden Markov models and graphs. Hidden states are numbered from 0.
 
     Attributes:
-        names, theta, se, cov: the tables' cells, flat and aligned, with each tied table once.
-        boundary: which of them are probabilities at 0 or 1. These have an interval, but no standard error.
-        log_likelihood, aic, bic: over all rows. They are NaN where the likelihood is intractable. BIC's sample size is
-            the rows, or an HMM's observed steps.
+        names, theta, se, cov: the names, estimates, standard errors and covariance of the model's probabilities and
+            log-potentials, in one flat order. Tables that are tied appear once.
+        boundary: a mask of the estimates that are probabilities at 0 or 1. These have an interval, but no standard
+            error.
+        log_likelihood, aic, bic: the log-likelihood of all rows, and its information criteria. They are NaN where the
+            likelihood is intractable. BIC's sample size is the number of rows, or of an HMM's observed steps.
         size: the number of free parameters.
         starts: each run of EM, with its log-likelihood.
-        starts_at_best: how many of them reached the best one. It is None without EM, or if a file does not record it.
+        starts_at_best: how many runs reached the best optimum. It is None without EM, or if a file does not record it.
         status: `converged`, `max_steps` or `singular`, which includes identical hidden states.
         graph, n, coding, notes: the model, the rows used, each column's labels, and remarks on the fit.
         device: the device on which the fit ran.
@@ -59,8 +61,9 @@ class LatentFit(Estimates):
     coding: Coding
     _settings: dict[str, Any]
     _saved_intervals: IntervalBasis | None = None  # of a loaded or copied fit
-    _scientific: Any = False
-    _kind: ClassVar[str]
+    _scientific: Any = False  # a mask of the estimates that a summary may print in scientific notation
+    _kind: ClassVar[str]  # the kind of result, as a saved file names it
+    _row_noun: ClassVar[str] = "row"
     _likelihood: ClassVar[type[Likelihood]] = Likelihood
 
     @cached_property
@@ -93,6 +96,7 @@ class LatentFit(Estimates):
 
     @property
     def _observations(self) -> float:
+        """The sample size of BIC: the number of rows, or of an HMM's observed steps."""
         return self._settings.get("steps", self.n)
 
     @cached_property
@@ -111,10 +115,12 @@ class LatentFit(Estimates):
     @cached_property
     def se(self) -> np.ndarray:
         """The standard errors, computed on first use. They are NaN without EM."""
-        return read_only(np.sqrt(self.errors.variances.clip(0)) if self.starts else np.full(len(self.theta), np.nan))
+        if not self.starts:
+            return read_only(np.full(len(self.theta), np.nan))
+        return read_only(np.sqrt(self.errors.variances.clip(0)))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
-        """Confidence intervals, [P, 2]. A probability's lies within 0 and 1, and one on the boundary has one too."""
+        """Confidence intervals, [P, 2]. Every probability has an interval within [0, 1], even on the boundary."""
         check_level(level)
         return self._interval_basis().limits(self.theta, level)
 
@@ -123,13 +129,14 @@ class LatentFit(Estimates):
             return self.errors.interval_basis
         if self._saved_intervals is not None:
             return self._saved_intervals
-        # Only the errors are known, if even those. No row of probabilities has more trials than the whole table.
+        # At most the standard errors are known. Each probability is taken to rest on all the observations.
         is_probability = np.arange(len(self.theta)) < len(parameters(self.graph).block)
         trials = np.where(is_probability, self._observations, np.inf)
-        return IntervalBasis(self.theta, self.se**2, trials, *np.full((2, len(trials)), np.inf))
+        infinite_df = np.full(len(trials), np.inf)
+        return IntervalBasis(self.theta, self.se**2, trials, infinite_df, infinite_df)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy holds no rows, so it keeps the basis of its intervals if that is known or cheap."""
+        """A copy holds no rows, so it keeps the arrays that its intervals need, if those are known or cheap."""
         if isinstance(self.errors, LatentErrors) and self.errors.ready:
             return vars(self) | {"_saved_intervals": self.errors.interval_basis}
         return vars(self)
@@ -152,7 +159,7 @@ class LatentFit(Estimates):
         yield from ()
 
     def to_frame(self, level: float = 0.95, *, se: bool = True) -> "pd.DataFrame":
-        """A row per cell, indexed by name: `estimate`, `se`, `lower`, `upper` and `boundary`."""
+        """A DataFrame with a row for each parameter, by name: `estimate`, `se`, `lower`, `upper` and `boundary`."""
         return super().to_frame(level, se=se).assign(boundary=self.boundary)
 
     def _title(self) -> str:
@@ -161,10 +168,11 @@ class LatentFit(Estimates):
     @property
     def heading(self) -> tuple[str, ...]:  # type: ignore[override]
         status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
-        rows = "exact moments" if math.isinf(self.n) else plural(self.n, "sequence" if self._kind == "hmm" else "row")
+        rows = "exact moments" if math.isinf(self.n) else plural(self.n, self._row_noun)
         lines = [f"{self._title()}: {status}", f"{rows}, {plural(self.size, 'free parameter')}"]
-        if (errors := describe_errors(self._settings)) != describe_errors({}):
-            lines[1] += f"; {errors}"
+        kind_of_errors = describe_errors(self._settings)
+        if kind_of_errors != describe_errors({}):
+            lines[1] += f"; {kind_of_errors}"
         if math.isfinite(self.log_likelihood):
             lines.append(f"Log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}")
         if len(self.starts) > 1 and self.starts_at_best is not None:
@@ -178,9 +186,9 @@ class LatentFit(Estimates):
         return tuple(lines)
 
     def checked(self) -> Self:
-        """This fit once its Hessian is formed, with the status and the notes that follow from it."""
-        is_unchecked = bool(about(self.notes, Topic.UNCHECKED_HESSIAN))
-        if not is_unchecked or not isinstance(errors := self.errors, LatentErrors):
+        """This fit after a check of its Hessian for flat directions, with the status and the notes that follow."""
+        errors = self.errors
+        if not about(self.notes, Topic.UNCHECKED_HESSIAN) or not isinstance(errors, LatentErrors):
             return self
         notes = (*not_about(self.notes, Topic.UNCHECKED_HESSIAN), *errors.faults())
         status = "singular" if errors.undetermined.any() else self.status
@@ -190,22 +198,23 @@ class LatentFit(Estimates):
         """A table's labels as this fit's states, and −1 where a cell is missing."""
         return encode(self.coding, self._settings, data)
 
-    def _parameters(self) -> tuple[Likelihood, np.ndarray]:
-        """The likelihood of new rows, and its θ."""
+    def _likelihood_and_theta(self) -> tuple[Likelihood, np.ndarray]:
+        """The likelihood function for new rows, and the estimate in the form that it takes."""
         likelihood = self._likelihood(self.graph)
         return likelihood, likelihood.layout.theta(self.tables)
 
     def _infer(self, function: Any, x: np.ndarray, **options: Any) -> Any:
         """Apply `row_scores` or `hidden_states` to the coded rows x, at the estimate."""
-        likelihood, theta = self._parameters()
+        likelihood, theta = self._likelihood_and_theta()
         dtype = working_dtype(None)
         if likelihood.work(1) > MOST_ROW_WORK:
             raise InputError("Exact inference on this graph takes over 2^20 cells a row, so it is not available.")
         with precision(dtype):
-            z = natural(theta, len(likelihood.layout.block), dtype)
+            z = natural_parameters(theta, len(likelihood.layout.block), dtype)
             return jax.device_get(function(likelihood, z, x, **options))
 
     def _saved_settings(self) -> dict[str, Any]:
+        """The settings that a saved file holds. A subclass may add to them."""
         return self._settings
 
     def score(self, data: Any) -> np.ndarray:
@@ -240,8 +249,3 @@ def _write(fit: LatentFit, path: PathLike, covariance: bool) -> None:
     if covariance:
         arrays |= {"cov": fit.cov, "intervals": np.array(fit._interval_basis())}
     write_container(path, fit._kind, meta, arrays)
-
-
-def latent_kind(result: Any) -> str | None:
-    """A latent fit's kind, such as `hmm`, as its saved file names it. It is None for any other result."""
-    return result._kind if isinstance(result, LatentFit) else None

@@ -18,7 +18,7 @@ from ..em.likelihoods import Likelihood, hidden_states, row_scores
 from ..em.parameters import parameters
 from ..em.regression import RegressionLikelihood, class_priors
 from ..graphs.distribution import Tables, sample
-from .classification import Classified, class_titles
+from .classification import Classified
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,10 +33,10 @@ class ClassFit(Classified):
     """
 
     _kind = "classes"
-    _noun = "class"
+    _state_noun = "class"
 
     def _title(self) -> str:
-        return "1 latent class" if self._count == 1 else f"{self._count} latent classes"
+        return "1 latent class" if self._k == 1 else f"{self._k} latent classes"
 
     @property
     def _index(self) -> dict[Any, np.ndarray]:
@@ -52,23 +52,25 @@ class ClassFit(Classified):
         return {item: self.tables[item] for item in self.coding}
 
     def profile_table(self, *, se: bool = False) -> "pd.DataFrame":
-        """P(level | class), with a row for each item and level and a column for each class; or with `se` its errors."""
+        """P(level | class), with a row for each item and level, and a column for each class.
+
+        With `se`, the table holds the standard errors instead.
+        """
         import pandas as pd
 
         answers = [(item, level) for item, levels in self.coding.items() for level in levels]
         places = np.hstack([self._index[item] for item in self.coding]).T
-        return self._matrix_of(
-            se, places, pd.MultiIndex.from_tuples(answers, names=["item", "level"]), class_titles(self)
-        )
+        index = pd.MultiIndex.from_tuples(answers, names=["item", "level"])
+        return self._frame_at(se, places, index, self.titles)
 
     def _sections(self) -> Iterator[Section]:
         labels, places = shown_answers(self)
         places = np.vstack([self._index[next(iter(self.graph.hidden))], places])
-        yield Section("Each class's share and answers", places, labels=(["share", *labels], class_titles(self)))
+        yield Section("Each class's share and answers", places, labels=(["share", *labels], self.titles))
 
     def posteriors(self, data: Any) -> np.ndarray:
         """P(class | the row), [N, k]."""
-        return self._infer(hidden_states, self.encode(data), best=False)[0]
+        return self._infer(hidden_states, self.encode(data), maximise=False)[0]
 
     def predict(self, data: Any) -> np.ndarray:
         """Each row's most probable class, [N]."""
@@ -82,9 +84,10 @@ class ClassFit(Classified):
         import pandas as pd
 
         sheet = read_new_rows(data, self.coding)
-        p = self.posteriors(sheet, **covariates)
-        frame = pd.DataFrame(p, sheet.index, [f"p{number}" for number in range(self._count)])
-        frame.insert(0, "class", pd.array(np.where(np.isnan(p[:, 0]), np.nan, p.argmax(axis=1)), "Int64"))
+        posteriors = self.posteriors(sheet, **covariates)
+        frame = pd.DataFrame(posteriors, sheet.index, [f"p{number}" for number in range(self._k)])
+        classes = np.where(np.isnan(posteriors[:, 0]), np.nan, posteriors.argmax(axis=1))
+        frame.insert(0, "class", pd.array(classes, "Int64"))
         used = self.coding if self._settings["named"] else sheet.names
         for name, cells in identifying_columns(sheet, used, self._settings.get("id", ())).items():
             frame.insert(frame.shape[1], f"{name}_" if name in frame else name, cells)
@@ -114,17 +117,17 @@ class ClassRegression(ClassFit):
         return tuple(self._settings["features"])
 
     @cached_property
-    def _in_units(self) -> RegressionLikelihood:
-        """The likelihood for covariates in the table's own units, in which the coefficients are reported."""
+    def _in_original_units(self) -> RegressionLikelihood:
+        """The likelihood for covariates in their original units, in which the coefficients are reported."""
         return RegressionLikelihood.of(self.graph, np.zeros(len(self.features)), np.ones(len(self.features)))
 
     @property
     def _index(self) -> dict[Any, np.ndarray]:
-        return self._in_units.layout.index
+        return self._in_original_units.layout.index
 
     @property
     def _is_coefficient(self) -> np.ndarray:
-        return np.arange(len(self.theta)) >= len(self._in_units.layout.block)
+        return np.arange(len(self.theta)) >= len(self._in_original_units.layout.block)
 
     @property
     def _scientific(self) -> np.ndarray:
@@ -134,12 +137,12 @@ class ClassRegression(ClassFit):
     def names(self) -> tuple[str, ...]:  # type: ignore[override]
         (hidden,) = self.graph.hidden
         terms = ["(intercept)", *self.features]
-        coefficients = (f"{hidden}={number}~{term}" for number in range(1, self._count) for term in terms)
-        return *self._in_units.layout.names(self.coding), *coefficients
+        coefficients = (f"{hidden}={number}~{term}" for number in range(1, self._k) for term in terms)
+        return *self._in_original_units.layout.names(self.coding), *coefficients
 
     @property
     def size(self) -> int:
-        return self.graph.size + (self._count - 1) * len(self.features)
+        return self.graph.size + (self._k - 1) * len(self.features)
 
     @cached_property
     def tables(self) -> Tables:
@@ -149,7 +152,7 @@ class ClassRegression(ClassFit):
 
     @property
     def coefficients(self) -> np.ndarray:
-        return self._in_units.layout.coefficients(self.theta)
+        return self._in_original_units.layout.coefficients(self.theta)
 
     def _title(self) -> str:
         return f"{super()._title()}, regressed on {plural(len(self.features), 'covariate')}"
@@ -170,15 +173,16 @@ class ClassRegression(ClassFit):
     def _sections(self) -> Iterator[Section]:
         yield Section("Log-odds of each class against class 0", np.flatnonzero(self._is_coefficient))
         labels, places = shown_answers(self)
-        titles = [f"{title}: {share:.1%}" for title, share in zip(class_titles(self), self.shares, strict=True)]
+        titles = [f"{title}: {share:.1%}" for title, share in zip(self.titles, self.shares, strict=True)]
         yield Section("Each class's answers", places, labels=(labels, titles))
 
-    def _parameters(self) -> tuple[Likelihood, np.ndarray]:
-        return self._in_units, np.array(self.theta)
+    def _likelihood_and_theta(self) -> tuple[Likelihood, np.ndarray]:
+        return self._in_original_units, np.array(self.theta)
 
-    def _y(self, y: Any) -> np.ndarray:
+    def _covariates(self, y: Any) -> np.ndarray:
         """Covariates [N, F], from numbers in the order of `features`, or from a table that names them."""
-        if not isinstance(y, list | tuple) and not (hasattr(y, "ndim") and not hasattr(y, "columns")):
+        is_array = hasattr(y, "ndim") and not hasattr(y, "columns")
+        if not is_array and not isinstance(y, list | tuple):
             return encode_features(self.features, self._settings, y).astype(float)
         try:
             values = np.asarray(y, float).reshape(len(y), -1)
@@ -195,26 +199,26 @@ class ClassRegression(ClassFit):
         for labelled in y.values() if isinstance(y, Mapping) else [y]:
             if is_pandas(labelled):
                 check_rows(sheet, labelled, labelled.shape, "y")
-        y = self._y(sheet if y is None else y)
+        y = self._covariates(sheet if y is None else y)
         if len(y) != len(x):
             raise InputError(f"y has {plural(len(y), 'row')}, but the table has {len(x):,}.")
-        values = self._infer(function, self._in_units.data(x, np.nan_to_num(y)), **options)
+        values = self._infer(function, self._in_original_units.data(x, np.nan_to_num(y)), **options)
         values = np.array(values[0] if isinstance(values, list) else values, float)
         values[np.isnan(y).any(axis=1)] = np.nan
         return values
 
     def priors(self, y: Any) -> np.ndarray:
         """P(class | the covariates alone), [N, k]."""
-        return np.exp(class_priors(self.coefficients, self._y(y)))
+        return np.exp(class_priors(self.coefficients, self._covariates(y)))
 
     def posteriors(self, data: Any, y: Any = None) -> np.ndarray:
         """P(class | the row's answers and covariates), [N, k]."""
-        return self._given_covariates(hidden_states, data, y, best=False)
+        return self._given_covariates(hidden_states, data, y, maximise=False)
 
     def predict(self, data: Any, y: Any = None) -> np.ndarray:
         """Each row's most probable class, [N], and −1 where it lacks a covariate."""
-        p = self.posteriors(data, y)
-        return np.where(np.isnan(p[:, 0]), -1, p.argmax(axis=1))
+        posteriors = self.posteriors(data, y)
+        return np.where(np.isnan(posteriors[:, 0]), -1, posteriors.argmax(axis=1))
 
     def score(self, data: Any, y: Any = None) -> np.ndarray:
         """Each row's log-likelihood given its covariates, [N], with its missing answers summed out."""
@@ -222,11 +226,15 @@ class ClassRegression(ClassFit):
 
 
 def shown_answers(fit: ClassFit) -> tuple[list[str], np.ndarray]:
-    """The answers that are shown, and their places in θ, [answers, k]. An item of two levels shows its second."""
-    shown = [
-        (f"{item} = {level}", fit._index[item][:, state])
-        for item, levels in fit.coding.items()
-        for state, level in enumerate(levels)
-        if state or len(levels) > 2
-    ]
-    return [label for label, _ in shown], np.array([places for _, places in shown])
+    """The labels of the answers that summaries and plots show, and their probabilities' places in θ, [answers, k].
+
+    An item with two levels shows only its second, since the first's probability follows from it.
+    """
+    labels = []
+    places = []
+    for item, levels in fit.coding.items():
+        first_shown = 0 if len(levels) > 2 else 1
+        for state in range(first_shown, len(levels)):
+            labels.append(f"{item} = {levels[state]}")
+            places.append(fit._index[item][:, state])
+    return labels, np.array(places)

@@ -26,9 +26,11 @@ class GraphFit(LatentFit):
     """A fitted `Graph`.
 
     Attributes:
-        tables: by variable, or by edge for an undirected graph's log-potentials, which sum to zero along each axis.
-        plan: how the moments were used.
-        gap: the largest bound on a composite likelihood's distance from its maximum, for one row.
+        tables: the estimated tables, by variable or by edge. An undirected graph's log-potentials sum to zero along
+            each axis.
+        plan: the steps by which the method of moments recovered the tables.
+        gap: how precisely the moment estimate was computed. Each hidden marginal maximises a composite likelihood, and
+            this is the largest bound on the shortfall from that maximum, per row.
         model, params: an undirected graph as an ordinary `Potts` model of all its variables, hidden ones first.
     """
 
@@ -54,9 +56,8 @@ class GraphFit(LatentFit):
         if self.graph.directed:
             raise InputError("A directed graph has conditional tables, and no energy. Use .tables.")
         model, params = as_potts(self.graph, self.tables, list(self.graph.sizes))
-        return labelled(
-            model, model.labels, [self.coding.get(v, range(q)) for v, q in self.graph.sizes.items()]
-        ), params
+        levels = [self.coding.get(name, range(size)) for name, size in self.graph.sizes.items()]
+        return labelled(model, model.labels, levels), params
 
     @property
     def model(self) -> Model:
@@ -68,13 +69,13 @@ class GraphFit(LatentFit):
 
     def posteriors(self, data: Any) -> dict[str, np.ndarray]:
         """P(state | the row) for each hidden variable, [N, k]."""
-        return dict(zip(self.graph.hidden, self._infer(hidden_states, self.encode(data), best=False), strict=True))
+        return dict(zip(self.graph.hidden, self._infer(hidden_states, self.encode(data), maximise=False), strict=True))
 
     def predict(self, data: Any) -> "pd.DataFrame":
         """The jointly most probable hidden states of each row. A DataFrame's rows keep their index."""
         import pandas as pd
 
-        indicators = self._infer(hidden_states, self.encode(data), best=True)
+        indicators = self._infer(hidden_states, self.encode(data), maximise=True)
         states = {name: each.argmax(axis=1) for name, each in zip(self.graph.hidden, indicators, strict=True)}
         return pd.DataFrame(states, index=data.index if is_pandas(data) else None)
 
@@ -82,10 +83,11 @@ class GraphFit(LatentFit):
     def sample(self, n: int, *, seed: Seed = 0, **options: Any) -> "pd.DataFrame":
         """Rows drawn from the fitted graph, as labels. The options are those of `latent.sample`."""
         states = sample(self.graph, self.tables, n, seed=seed, **options)
-        return decode({v: self.coding.get(v, range(self.graph.sizes[v])) for v in states}, states.to_numpy())
+        levels = {name: self.coding.get(name, range(self.graph.sizes[name])) for name in states}
+        return decode(levels, states.to_numpy())
 
     def relabelled(self, reference: Mapping[Any, Any]) -> Tables:
-        """The tables with each hidden variable's states renumbered to match others, such as a simulation's truth."""
+        """The tables with the hidden states renumbered to match the `reference` tables, such as the true ones."""
         from scipy.optimize import linear_sum_assignment
 
         graph = self.graph

@@ -20,7 +20,7 @@ from ..em.likelihoods import ChainLikelihood, hidden_states
 from ..em.parameters import parameters
 from ..graphs.builders import hmm
 from ..graphs.distribution import sample
-from .classification import Classified, class_titles
+from .classification import Classified
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,12 +35,13 @@ class HMMFit(Classified):
     """
 
     _kind = "hmm"
-    _noun = "state"
+    _row_noun = "sequence"
+    _state_noun = "state"
     _likelihood = ChainLikelihood
 
     @cached_property
     def names(self) -> tuple[str, ...]:  # type: ignore[override]
-        states = range(self._count)
+        states = range(self._k)
         initial = [f"first={state}" for state in states]
         transitions = [f"next={following}|state={state}" for state in states for following in states]
         emissions = [f"symbol={symbol}|state={state}" for state in states for symbol in self.symbols]
@@ -55,26 +56,33 @@ class HMMFit(Classified):
     symbols = property(lambda self: self.coding["symbol"])
 
     def transition_table(self, *, se: bool = False) -> "pd.DataFrame":
-        """P(next state | state), with a row for each state and a column for each next one; or with `se` its errors."""
-        frame = self._matrix_of(se, parameters(self.graph).index["h2"], class_titles(self), class_titles(self))
+        """P(next state | state), with a row for each state and a column for each next state.
+
+        With `se`, the table holds the standard errors instead.
+        """
+        frame = self._frame_at(se, parameters(self.graph).index["h2"], self.titles, self.titles)
         return frame.rename_axis(index="from", columns="to")
 
     def profile_table(self, *, se: bool = False) -> "pd.DataFrame":
-        """P(symbol | state), with a row for each symbol and a column for each state; or with `se` its errors."""
-        frame = self._matrix_of(se, parameters(self.graph).index["x1"].T, list(self.symbols), class_titles(self))
+        """P(symbol | state), with a row for each symbol and a column for each state.
+
+        With `se`, the table holds the standard errors instead.
+        """
+        frame = self._frame_at(se, parameters(self.graph).index["x1"].T, list(self.symbols), self.titles)
         return frame.rename_axis(index="symbol")
 
     def _sections(self) -> Iterator[Section]:
         index = parameters(self.graph).index
-        origins = [f"from {title}" for title in class_titles(self)]
+        origins = [f"from {title}" for title in self.titles]
         places = np.vstack([index["h1"], index["h2"]])
-        yield Section("The first state and the transitions", places, labels=(["first", *origins], class_titles(self)))
-        yield Section("Each state's symbols", index["x1"].T, labels=(list(map(str, self.symbols)), class_titles(self)))
+        yield Section("The first state and the transitions", places, labels=(["first", *origins], self.titles))
+        yield Section("Each state's symbols", index["x1"].T, labels=(list(map(str, self.symbols)), self.titles))
 
     def posterior_table(self, data: Any) -> "pd.DataFrame":
         """A row for each step: its `state` on the most probable path, the posteriors `p0`, `p1`…, and its id and time.
 
-        A long table keeps its rows and their order. Other data get the columns `sequence` and `step`, from 1.
+        A long table, which already has a row for each step, keeps its rows and their order. Other data get the columns
+        `sequence` and `step`, which count from 1.
         """
         import pandas as pd
 
@@ -90,7 +98,7 @@ class HMMFit(Classified):
         else:
             _, rows, sequence, position = cells.steps
             index = rows if cells.sheet.index is None else cells.sheet.index[rows]
-        frame = pd.DataFrame(posteriors[sequence, position], index, [f"p{number}" for number in range(self._count)])
+        frame = pd.DataFrame(posteriors[sequence, position], index, [f"p{number}" for number in range(self._k)])
         states = path[sequence, position]
         frame.insert(0, "state", pd.array(np.where(states < 0, np.nan, states), "Int64"))
         labels |= {name: np.array(column, object)[rows] for name, column in row_identifiers(cells).items()}
@@ -105,7 +113,7 @@ class HMMFit(Classified):
     def posteriors(self, data: Any) -> np.ndarray:
         """P(state | the whole sequence), [N, longest, k], and NaN after a sequence's last observed step."""
         x = self.encode(data)
-        return np.where(_is_within_sequence(x)[..., None], self._infer(hidden_states, x, best=False), np.nan)
+        return np.where(_is_within_sequence(x)[..., None], self._infer(hidden_states, x, maximise=False), np.nan)
 
     def predict(self, data: Any) -> np.ndarray:
         """Each sequence's most probable path, [N, longest], and −1 after its last observed step."""
@@ -123,7 +131,7 @@ class HMMFit(Classified):
 
 def decoded_paths(fit: HMMFit, x: np.ndarray) -> np.ndarray:
     """The most probable hidden states of the coded sequences x, and −1 past their ends."""
-    indicators = fit._infer(hidden_states, x, best=True)
+    indicators = fit._infer(hidden_states, x, maximise=True)
     return np.where(_is_within_sequence(x), indicators.argmax(axis=2), -1)
 
 
@@ -134,7 +142,8 @@ def _is_within_sequence(x: np.ndarray) -> np.ndarray:
 
 def sequence_cells(fit: HMMFit, data: Any) -> SequenceCells:
     """New sequences, read with the layout and the missing-value codes of the table that was fitted."""
-    fitted = FittedReading(fit.symbols, *(fit._settings.get(name, ()) for name in FittedReading._fields[1:]))
+    layout = (fit._settings.get(name, ()) for name in FittedReading._fields[1:])
+    fitted = FittedReading(fit.symbols, *layout)
     return read_cells(read_sequences(data), TableSpec(na=fit._settings["na"]), fitted)
 
 

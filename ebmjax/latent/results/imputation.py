@@ -9,13 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from ..inference.recipe import LatentRecipe, draw_states
+from ..graphs.distribution import draw_states
+from ..inference.recipe import LatentRecipe
 
 
 def completed_rows(recipe: LatentRecipe, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The answers of these rows of a class fit's table. Each row draws a class from its posterior, and then answers."""
+    """These rows of the table of fitted latent classes, with their missing answers drawn.
+
+    Each row draws a class from its posterior, and then draws its missing answers given that class.
+    """
     table = recipe.table
-    posteriors = recipe.memberships[1][table.unique_rows[1][rows]]
+    _, distinct_posteriors = recipe.memberships
+    distinct_number = table.unique_rows[1]
+    posteriors = distinct_posteriors[distinct_number[rows]]
     drawn = recipe.answers_of(draw_states(rng, posteriors), rng)
     return np.where(table.x[rows] < 0, drawn, table.x[rows])
 
@@ -24,15 +30,17 @@ def completed_sequences(
     tables: Mapping[Any, np.ndarray], x: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """An HMM's sequences [N, T] with every missing step drawn, and P(state | the steps before it), [N, T, k]."""
-    transition, emission = tables["h2"], tables["x1"]
+    transition = tables["h2"]
+    emission = tables["x1"]
     evidence = np.vstack([emission.T, np.ones(len(emission))])  # a missing step's −1 picks the row of ones
     is_missing = x < 0
     has_gap = np.asarray(is_missing.any(axis=0))
 
     # The backward recursion gives the likelihood of the later steps from each state.
     later = np.ones((*x.shape, len(emission)))
-    for step in range(x.shape[1] - 1, 0, -1) if has_gap.any() else ():
-        later[:, step - 1] = _normalised((evidence[x[:, step]] * later[:, step]) @ transition.T)
+    if has_gap.any():
+        for step in range(x.shape[1] - 1, 0, -1):
+            later[:, step - 1] = _normalised((evidence[x[:, step]] * later[:, step]) @ transition.T)
 
     x = x.copy()
     predicted = np.empty_like(later)

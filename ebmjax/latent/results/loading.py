@@ -37,16 +37,23 @@ def _mapping_of(is_valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 _is_labels = _list_of(str, int, float, bool)
 
-# What each setting must be if a file has it, and those that a file of each kind must have.
+
+def _is_shares(value: Any) -> bool:
+    """Whether the value is a list of probabilities that sum to 1, or of NaN for shares that are unknown."""
+    if not _list_of(int, float)(value):
+        return False
+    shares = np.array(value, float)
+    return bool(np.isnan(shares).all()) or _is_distribution(shares, np.zeros(len(shares), int))
+
+
+# The test that each setting must pass, if a file has it.
 _SETTINGS: dict[str, Callable[[Any], bool]] = {
     "na": lambda value: _is_labels(value) or _mapping_of(_is_labels)(value),
     "named": _is(bool),
     "device": _is(str),
     "entropy": _is(int, float),
     "steps": lambda value: _is(int, float)(value) and value > 0,
-    "shares": lambda value: (
-        _list_of(int, float)(value) and _is_distribution(np.array(value), np.zeros(len(value), int))
-    ),
+    "shares": _is_shares,
     "estimator": _is(str, type(None)),
     "covariates": lambda value: (
         value is None or _mapping_of(lambda levels: levels is None or _is_labels(levels))(value)
@@ -55,12 +62,15 @@ _SETTINGS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(["features", "id", "left_out", "identifiers", "marks"], _list_of(str)),
     **dict.fromkeys(["starts_at_best", "clusters", "strata", "lags"], _is(int, type(None))),
 }
+# The settings that every file must have, and those that a file of each kind must have.
 _ALWAYS_REQUIRED = ("na", "named", "device")
 _REQUIRED = {"class regression": ("features", "shares"), "hmm": ("steps",), "graph": ("estimator",)}
 
 
 def restore_latent(saved: Container) -> LatentFit:
-    meta, arrays = saved.meta, saved.arrays
+    """The fit that `LatentFit.save` wrote."""
+    meta = saved.meta
+    arrays = saved.arrays
     with damage_reported(saved.path):
         _check_settings(meta["kind"], meta["settings"])
         try:
@@ -94,7 +104,7 @@ def restore_latent(saved: Container) -> LatentFit:
             _saved_intervals=basis,
         )
         _check_agreement(result)
-        repr(result)  # which reads the status and the starts
+        repr(result)  # This fails now, and not at a later use, if the status or the starts are malformed.
         return result
 
 
@@ -108,13 +118,13 @@ def _check_settings(kind: str, settings: dict[str, Any]) -> None:
 
 
 def _check_agreement(fit: LatentFit) -> None:
-    """Refuse members that are each well formed, but do not describe one model."""
+    """Refuse a file whose parts are each well formed, but do not describe one model."""
     graph = fit.graph
     levels = {name: len(labels) for name, labels in fit.coding.items()}
     expected = {"symbol": graph.sizes["x1"]} if isinstance(fit, HMMFit) else dict(graph.observed)
     if levels != expected or len(fit.names) != len(fit.theta):
         raise ValueError("its coding does not fit its graph")
-    block = (fit._in_units.layout if isinstance(fit, ClassRegression) else parameters(graph)).block
+    block = (fit._in_original_units.layout if isinstance(fit, ClassRegression) else parameters(graph)).block
     if not np.isfinite(fit.theta).all() or not _is_distribution(fit.theta[: len(block)], block):
         raise ValueError("its tables are not probabilities")
     if "shares" in fit._settings and len(fit._settings["shares"]) != next(iter(graph.hidden.values())):

@@ -13,7 +13,8 @@ from ..inference.ratio_test import RatioTest, likelihood_ratio_test
 if TYPE_CHECKING:
     import pandas as pd
 
-_SMALL_SHARE = 0.05
+_SMALL_SHARE = 0.05  # a class or state with a smaller share gets a note
+# The title and the format of each column of the summary.
 _FORMATS = {
     "k": ("k", "d"),
     "log_likelihood": ("log-likelihood", ".4f"),
@@ -32,9 +33,9 @@ class Selection(Result):
     """Fits for several numbers of hidden states.
 
     Attributes:
-        fits: by k. `selection[k]` is the same.
+        fits: the fit for each k, which `selection[k]` also gives.
         best: the fit with the least BIC, which may be `singular`.
-        tests: by k, the tests of each fit against the one before it, once `tested`.
+        tests: for each k, the test of its fit against the one before it. It is empty, except in the result of `tested`.
     """
 
     fits: Mapping[int, Any]
