@@ -14,6 +14,7 @@ class Keyword:
     Attributes:
         name: the argument's name. It is empty if the message names the whole `function`.
         value: the value that the message advises, if any, in types that JSON can hold.
+        is_bare: whether Python shows the name alone, with no equals sign.
         function: the function that takes the keyword, where that may not be the one that the user called.
 
     >>> f"Add a penalty with {Keyword('l2', 1)}, or raise {Keyword('max_steps')}."
@@ -23,6 +24,7 @@ class Keyword:
     name: str
     value: Any = None
     function: str | None = None
+    is_bare: bool = False
 
     @classmethod
     def call(cls, function: str) -> Self:
@@ -33,10 +35,17 @@ class Keyword:
         return _spelling.get()(self)
 
 
+def keyword_name(name: str) -> str:
+    """A keyword as the subject of a sentence: `max_steps` in Python, and `--max-steps` in the command."""
+    return str(Keyword(name, is_bare=True))
+
+
 def python_spelling(keyword: Keyword) -> str:
     """The keyword as it is typed in a call."""
     if not keyword.name:
         return f"ebmjax.{keyword.function}()"
+    if keyword.is_bare:
+        return keyword.name
     value = "" if keyword.value is None else repr(keyword.value)
     argument = f"{keyword.name}={value}"
     return argument if keyword.function is None else f"{keyword.function}'s {argument}"

@@ -50,6 +50,8 @@ class FlagSpelling:
             command = getattr(command, "commands", {}).get(word, command)
         if flags := as_flags(keyword, command):
             return flags
+        if keyword.is_bare:
+            return keyword.name
         if command.name in _COMMANDS_AFTER_FIT and (flags := as_flags(keyword, self._root.commands["fit"])):
             return f"{flags} (in ebmjax fit)"
         return f"{python_spelling(keyword)} (in Python)"

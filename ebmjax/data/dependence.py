@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, plural
-from ..keywords import Keyword
+from ..keywords import Keyword, keyword_name
 from ..notes import Note, Remedy, Topic
 
 MOST_LAGS = 10_000
@@ -135,9 +135,15 @@ def _stratified(given: Dependence, strata: np.ndarray, counts: np.ndarray, notes
 def _resolved_lags(given: Dependence, x: np.ndarray, counts: np.ndarray) -> int:
     lags: Any = given.lags
     if given.clusters is not None or given.strata is not None:
-        raise InputError("Give lags for one series in time order, or clusters for many independent series, not both.")
+        raise InputError(
+            f"Give {keyword_name('lags')} for one series in time order, or {keyword_name('clusters')} for many "
+            "independent series, not both."
+        )
     if (counts != 1).any():
-        raise InputError("lags needs one row per time step, but counts repeat rows. Write each step on its own row.")
+        raise InputError(
+            f"{keyword_name('lags')} needs one row per time step, but counts repeat rows. "
+            "Write each step on its own row."
+        )
     most_lags = min(len(x) // 2, MOST_LAGS)
     if isinstance(lags, str) and lags == "auto":
         # Andrews's (1991) bandwidth for Bartlett's kernel, for the most persistent series. It is infinite at ρ = 1.
@@ -145,7 +151,10 @@ def _resolved_lags(given: Dependence, x: np.ndarray, counts: np.ndarray) -> int:
         bandwidth = 1.1447 * (4 * rho**2 / (1 - rho**2) ** 2 * len(x)) ** (1 / 3)
         return min(math.ceil(bandwidth), most_lags)
     if isinstance(lags, bool) or not isinstance(lags, int | np.integer) or not 0 <= lags <= most_lags:
-        raise InputError(f'lags must be "auto" or a whole number from 0 to {most_lags:,} for this table; got {lags!r}.')
+        raise InputError(
+            f'{keyword_name("lags")} must be "auto" or a whole number from 0 to {most_lags:,} for this table; '
+            f"got {lags!r}."
+        )
     return int(lags)
 
 

@@ -84,7 +84,7 @@ class Problem(Parameters):
         if self.is_streamed:
             raise InputError(
                 f"{purpose} needs the table in memory, and this one is streamed. Fit it, or a part of it, without "
-                f"{Keyword.call('stream')}: read_table(…) loads it."
+                f"{Keyword.call('stream')}."
             )
         return self if self.mesh is None else replace(self, mesh=None)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, listing, plural, unknown
-from ..keywords import Keyword
+from ..keywords import Keyword, keyword_name
 from ..notes import Note, Remedy
 from .alignment_formats import read_records
 
@@ -199,7 +199,9 @@ def _resolved_alphabet(letters: np.ndarray, given: Any, notes: list[str]) -> str
         given = _guess_alphabet(letters, notes)
     alphabet = ALPHABETS.get(str(given).lower(), str(given).upper()).replace(".", GAP)  # plmc's gap may be a dot.
     if not re.fullmatch(r"[!-~]{2,64}", alphabet) or len(set(alphabet)) < len(alphabet):
-        raise InputError(f"alphabet must be protein, rna, dna, or 2 to 64 different letters; got {given!r}.")
+        raise InputError(
+            f"{keyword_name('alphabet')} must be protein, rna, dna, or 2 to 64 different letters; got {given!r}."
+        )
     has_gap = GAP in alphabet or (letters == _DASH).any()
     return GAP + alphabet.replace(GAP, "") if has_gap else alphabet
 

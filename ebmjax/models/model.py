@@ -48,6 +48,7 @@ class Model:
     first use. Each use takes the functions as they are then, with the current values of any variables that they read.
     A fit's `model` keeps them as they were when it was fitted.
 
+    >>> import jax.numpy as jnp
     >>> model = Model(lambda p, x: -x @ p["a"] - p["b"] * x.prod(), {"a": jnp.zeros(2), "b": 0.0}, sizes=[2, 2])
     >>> model.names
     ('a[0]', 'a[1]', 'b')

@@ -168,13 +168,16 @@ def _sampled(request: Query, method: str, chains: int, steps: int, seed: int, in
         check_chains(request, 2 * len(rows), f"Lower {Keyword('chains')}.", rungs=count_rungs(model.sizes))
         draws = tempered_draws(request, rows, sweeps=max(steps // 4, 50), thin=max(steps, 200), kept=1, seed=seed)
         if draws.fault and method == "tempering":
-            warn(f"The tempered chains have not mixed: {draws.fault}. The estimate may be too low. Raise steps.")
+            warn(
+                f"The tempered chains have not mixed: {draws.fault}. The estimate may be too low. "
+                f"Raise {Keyword('steps')}."
+            )
         if not draws.fault or method == "tempering":
             each_case = zip(distinct_rows, stepping_stones(request, draws, len(distinct_rows)), strict=True)
             estimates = [with_narrow_modes(request, row, samples, starts, rng) for row, samples in each_case]
             return for_each_row(estimates, "tempering")
     warn(
         f"In effect {effective_chains:.1f} of {chains} annealing chains carry the estimate, so it and its error are "
-        "likely too low. Raise steps.",
+        f"likely too low. Raise {Keyword('steps')}.",
     )
     return by_annealing

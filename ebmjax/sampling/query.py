@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from ..data.table import distinct_rows
 from ..errors import InputError, unknown
+from ..keywords import keyword_name
 from ..models.copies import frozen_model, guarded_model
 from ..models.energy import Energy
 from ..models.model import Model, check_model, expect_y
@@ -175,4 +176,4 @@ def check_counts(**counts: Any) -> None:
     for name, value in counts.items():
         least = 0 if name == "seed" else 1
         if not isinstance(value, int | np.integer) or not least <= value < _MAX_COUNT:
-            raise InputError(f"{name} must be a whole number from {least} to 2^31; got {value!r}.")
+            raise InputError(f"{keyword_name(name)} must be a whole number from {least} to 2^31; got {value!r}.")

@@ -14,7 +14,7 @@ from ...fitting import Fit
 from ...io.alignments import GAP, Alignment, read_alignment
 from ...io.content import read_text
 from ...io.writing import PathLike
-from ...keywords import Keyword
+from ...keywords import Keyword, keyword_name
 from ...models import Potts
 from ...notes import Topic, not_about
 from ...pandas_labels import without_labels
@@ -131,7 +131,7 @@ def _check_choices(estimator: str | SML, is_sml: bool, gaps: str, held_out: floa
             f"sml draws whole sequences, so a gap must be a state. Leave out {Keyword('gaps', 'ignore')}, or use pl."
         )
     if not (isinstance(held_out, int | float | np.number) and 0 <= held_out <= 0.5):
-        raise InputError(f"held_out is a share of the sequences, from 0 to 0.5; got {held_out!r}.")
+        raise InputError(f"{keyword_name('held_out')} is a share of the sequences, from 0 to 0.5; got {held_out!r}.")
 
 
 def _check_positive(name: str, value: Any, at_most: float = math.inf) -> None:

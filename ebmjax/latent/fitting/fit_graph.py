@@ -145,7 +145,8 @@ def _check_exact_moments(graph: Graph, moments: ExactMoments, needs_em: bool) ->
 def _needs_of(graph: Graph) -> ModelNeeds:
     """What a graph asks of its table: a column for each observed variable, with one coding where tables are tied."""
     names = list(graph.observed)
-    alike = [[i for i, name in enumerate(names) if name in variables] for variables in graph._tied_variables]
+    tied_columns = [[i for i, name in enumerate(names) if name in variables] for variables in graph._tied_variables]
+    alike = [columns for columns in tied_columns if columns]  # A set of hidden variables has no columns.
     return ModelNeeds(sizes=list(graph.observed.values()), labels=names, partial=True, alike=alike)
 
 

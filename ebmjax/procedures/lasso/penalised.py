@@ -17,7 +17,7 @@ from ...estimators.estimator import NAMED
 from ...fitting.options import Options
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Maximise, Procedure, Traits
-from ...keywords import Keyword
+from ...keywords import Keyword, keyword_name
 from ...notes import Note, Topic
 from ...results.lasso_path import Choice
 from ..nodewise import Nodewise, averaged_estimate, averaging_matrix
@@ -49,7 +49,7 @@ class Penalised(Procedure):
             name = inner.traits.settings["estimator"]
             raise InputError(f"A lasso needs an estimator or nodewise, and {name} is another procedure. Use pl.")
         if self._other_refit is not None and not isinstance(self._other_refit, Maximise | SML):
-            raise InputError(f"refit takes True, an estimator or sml; got {self.refit!r}.")
+            raise InputError(f"{keyword_name('refit')} takes True, an estimator or sml; got {self.refit!r}.")
         if self.rule not in ("and", "or"):
             raise unknown("rule", self.rule, ["and", "or"])
 

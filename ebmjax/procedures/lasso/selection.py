@@ -11,7 +11,7 @@ from ...fitting.options import Options
 from ...fitting.parameters import penalty
 from ...fitting.problem import Problem
 from ...fitting.procedure import Traits
-from ...keywords import Keyword
+from ...keywords import Keyword, keyword_name
 from ...notes import Note, Remedy
 from ...results.lasso_path import Choice
 from .criteria import EBIC, CrossValidation, PathCriterion
@@ -62,7 +62,7 @@ class Lasso(Penalised):
         if self.select is not None and self.select not in _CRITERIA:
             raise unknown("way to select called", self.select, _CRITERIA)
         if not (isinstance(self.gamma, int | float | np.number) and 0 <= self.gamma < math.inf):
-            raise InputError(f"gamma must be a number, at least 0, such as 0.25; got {self.gamma!r}.")
+            raise InputError(f"{keyword_name('gamma')} must be a number, at least 0, such as 0.25; got {self.gamma!r}.")
         for name, value in [("folds", self.folds), ("penalties", self.penalties)]:
             if not isinstance(value, int | np.integer) or not 2 <= value <= 1000:
                 raise InputError(f"{name} must be a whole number from 2 to 1,000; got {value!r}.")

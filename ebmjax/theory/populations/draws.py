@@ -31,7 +31,9 @@ _FALSE_ALARM_RATE = 1e-4  # of the test that a user's draws follow the model
 _MIN_DRAWS_FOR_R_HAT = 64  # in a group with fewer draws, even independent ones can have too large an R̂
 
 _MIX_LONGER = Remedy(
-    "Raise {}. asymptotics and compare also take tempering=True, for well-separated modes.", Keyword("sweeps")
+    "Raise {}. For well-separated modes, asymptotics and compare also take {}.",
+    Keyword("sweeps"),
+    Keyword("tempering", True),
 )
 
 
