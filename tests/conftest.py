@@ -13,13 +13,27 @@ from ebmjax.cli import run
 from ebmjax.limits import changed_limits
 from ebmjax.runtime.memory import release_programs
 
-# The tests' problems are tiny and each compiles its own programs, so compiling is nearly all of their time.
+# Most tests' problems are tiny, so compiling them would take far longer than running them. The others are `optimised`.
 jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version__.startswith("0.10."):  # later versions abort on these flags
     flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", flags)
 gc.set_threshold(200_000, 50, 1000)  # traces make many objects that live long
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the workers, which each have one core
+
+
+def pytest_configure(config):
+    """The workers, the quick and slow tests, and later runs share compiled programs. `--cache-clear` removes them."""
+    if hasattr(config, "cache"):
+        jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir("jax")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture(autouse=True)
+def _compiler_effort(request):
+    jax.config.update("jax_disable_most_optimizations", not request.node.get_closest_marker("optimised"))
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -43,6 +43,7 @@ def test_indicator_products_and_their_derivatives_have_the_accuracy_of_float32()
         assert np.linalg.norm(ours - exact) < 1e-6 * np.linalg.norm(exact)  # two terms would give about 3e-6
 
 
+@pytest.mark.slow_except("float32")
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_a_fit_and_its_errors_on_the_device_are_numpys(as_if_large, dtype):
     expected = ebm.fit("ising", X)
@@ -60,7 +61,7 @@ def test_a_fit_and_its_errors_on_the_device_are_numpys(as_if_large, dtype):
     assert (fit.H.dtype, fit.J.dtype, fit.cov.dtype) == (np.float64,) * 3
 
 
-@pytest.mark.slow_except("penalised")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "x", "options"),
     [
@@ -118,7 +119,7 @@ def test_compiler_options_reach_only_an_outermost_program_on_a_gpu(monkeypatch):
         double(3)
 
 
-@pytest.mark.slow_except("exact")
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 def test_tables_fitted_together_are_fitted_as_they_are_in_turn(monkeypatch, method):
     results = []

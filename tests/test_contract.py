@@ -33,7 +33,7 @@ PAIRINGS = [
 ]
 
 
-@pytest.mark.slow_except("ising", "potts", "crf", "rbm")
+@pytest.mark.slow_except("ising")
 @pytest.mark.parametrize("name", ZOO)
 def test_the_energy_is_as_its_names_say_and_every_shortcut_agrees(name, x64):
     case = ZOO[name]
@@ -60,7 +60,7 @@ def test_the_energy_is_as_its_names_say_and_every_shortcut_agrees(name, x64):
     assert model.site_energies is not None
 
 
-@pytest.mark.slow_except("ising-pl", "ordinal-pl", "crf-pl")
+@pytest.mark.slow_except("ising-pl")
 @pytest.mark.parametrize(("name", "estimator"), PAIRINGS)
 def test_the_exact_distribution_gives_back_the_parameters(name, estimator, tmp_path):
     case = ZOO[name]
@@ -78,7 +78,7 @@ def test_the_exact_distribution_gives_back_the_parameters(name, estimator, tmp_p
         assert loaded.summary() == result.summary()
 
 
-@pytest.mark.slow_except("rbm-pl")
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ebmjax.FitWarning")
 @pytest.mark.parametrize(("name", "estimator"), [("rbm", "pl"), ("rbm without fields", "ml"), ("full potts", "rm")])
 def test_where_parameters_are_not_identified_the_distribution_is(name, estimator, tmp_path):
@@ -99,6 +99,7 @@ def test_a_hamming_ball_is_inconsistent_by_the_known_amount():
     np.testing.assert_allclose(result.theta, [0.3071, -0.5989, 0.1155, 1.0217, -1.0217, 0.4833], atol=5e-5)
 
 
+@pytest.mark.slow
 def test_ratio_matching_on_a_set_of_three_is_inconsistent_by_the_known_amount():
     on_sites = ebm.Estimator(N.sites(), ebm.estimators.transfers.RATIO_MATCHING)
     with pytest.warns(ebm.FitWarning) as caught:
@@ -107,6 +108,7 @@ def test_ratio_matching_on_a_set_of_three_is_inconsistent_by_the_known_amount():
     np.testing.assert_allclose(result.marginals()[0], [2 / 3, 1 / 3, 0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_users_inconsistent_transfer_is_warned_of():
     x = oracle.draw_ising(2, 200)
     with pytest.warns(ebm.FitWarning, match="symmetric about"):

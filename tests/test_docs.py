@@ -16,7 +16,13 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.optimised] if page.name == "likert.md" else [])
+        for page in PAGES
+    ],
+)
 @pytest.mark.slow
 def test_python_blocks_run_and_their_fits_converge(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)

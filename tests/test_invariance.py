@@ -50,7 +50,7 @@ def test_counts_against_repeated_rows(estimator):
         assert numbers(counted) == pytest.approx(numbers(repeated), abs=1e-7)
 
 
-@pytest.mark.slow_except("pl")
+@pytest.mark.slow
 def test_a_constant_added_to_the_energy(estimator):
     ising = ebm.Ising(list("abcd"))
     shifted = ebm.Model(

@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 import networkx as nx
+import pytest
 
 import ebmjax as ebm
 from ebmjax.engine.solvers.base import Solver
@@ -143,6 +144,7 @@ def test_fitting_imports_no_built_in_model():
             assert name not in models and not imported.is_relative_to(ROOT / "models/builtin"), f"{path} imports {name}"
 
 
+@pytest.mark.slow
 def test_importing_is_lazy_and_changes_no_jax_setting():
     code = (
         "import sys, ebmjax; assert 'jax' not in sys.modules; import jax, optax; before = dict(jax.config.values); "

@@ -16,6 +16,7 @@ from ebmjax.sklearn import EnergyModel
 from tests import oracle
 
 
+@pytest.mark.slow
 def test_a_grid_search_over_a_pipeline():
     x = oracle.draw_ising(4, 300, spread=1)
     pipeline = make_pipeline(Binarizer(threshold=2.5), EnergyModel())

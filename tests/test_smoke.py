@@ -39,6 +39,7 @@ def test_the_command_gives_help_and_names_a_wrong_flag(cli):
     assert (outcome.code, "--estimator" in outcome.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_an_own_energy_is_fitted_by_minibatches():
     i, j = np.triu_indices(2, 1)
     model = ebm.Model(lambda theta, x: -theta[:2] @ x - theta[2:] @ (x[i] * x[j]), np.zeros(3), [2, 2])

@@ -20,6 +20,7 @@ def scaled_fields(scale, ones=jnp.ones, **options):
     return ebm.Model(lambda fields, x: -scale * fields @ x, ones(3), [2] * 3, **options)
 
 
+@pytest.mark.slow
 def test_a_model_is_built_and_solved_under_a_trace(x64):
     def first_field(scale):
         model = scaled_fields(scale)
@@ -78,6 +79,7 @@ def test_a_tracer_error_in_a_users_own_function_is_not_blamed_on_the_caller():
         ebm.fit(MODEL, X, ebm.Estimator(ebm.neighborhoods.flips(), lambda r: np.log(r)))
 
 
+@pytest.mark.slow
 def test_a_list_of_tracers_is_a_flat_vector():
     slope = jax.grad(lambda theta: ebm.criterion(MODEL, "pl", theta, X))
     np.testing.assert_allclose(slope(THETA.tolist()), slope(THETA), rtol=1e-5)

@@ -36,7 +36,7 @@ CELLS = {
 }
 
 
-@pytest.mark.slow_except("empty cells under l2=1", "one cluster with 80% of the rows")
+@pytest.mark.slow_except("empty cells under l2=1")
 @pytest.mark.parametrize("name", CELLS)
 def test_the_level_holds_and_little_is_withheld(name):
     found = rates(*CELLS[name])
@@ -51,6 +51,7 @@ def test_the_level_holds_for_empty_cells_under_a_lasso():
     assert found["alarm edge"].withheld < 0.8
 
 
+@pytest.mark.slow
 def test_the_tests_have_power():
     found = rates(partial(fits.ising, Chains(6, 0.4), Clusters(1500, 50, alike=0.1)), 20)
     found |= rates(partial(resamples.ising, Chains(5, 0.4), Rows(2000)), 3)

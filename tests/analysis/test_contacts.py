@@ -19,6 +19,7 @@ def family():
     return x, ["".join("-ACGU"[a] for a in row) for row in x]
 
 
+@pytest.mark.slow_except("ignore")
 @pytest.mark.parametrize("gaps", ["state", "ignore"])
 def test_the_objective_and_scores_are_plmcs(family, gaps):
     (x, sequences), q = family, 5 - (gaps == "ignore")
@@ -93,6 +94,7 @@ def true_contacts(path):
     return np.linalg.norm(points[:, None] - points, axis=2) < 8
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_1atza_matches_plmc_and_its_structure(shared):
     result = ebm.contacts(shared / "data" / "1atzA.fas", l2=16, progress=False)

@@ -35,6 +35,7 @@ def fitted():
     return ebm.contacts(FAMILY, estimator=ebm.SML(chains=256), held_out=0.2)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_draws_have_the_family_s_pairs_and_are_new(fitted, tmp_path):
     assert fitted.converged and np.isnan(fitted.fit.se).all()
@@ -108,6 +109,7 @@ def test_a_lasso_that_misses_its_means_warns_and_the_remedy_works(shared, tmp_pa
     np.testing.assert_allclose(mended.sample(20_000).mean(), table.mean(), atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_refit_by_the_likelihood_is_that_estimator_s_fit(tmp_path):
     x = oracle.draw_ising(4, 500)
     refitted = ebm.fit("ising", x, ebm.Lasso(select=None, refit="ml"), l1=20)
@@ -117,6 +119,7 @@ def test_a_refit_by_the_likelihood_is_that_estimator_s_fit(tmp_path):
     np.testing.assert_allclose(ebm.information_criteria(refitted), ebm.information_criteria(direct), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_sound_fit_to_cells_that_are_missing_at_random_is_not_accused():
     x = ebm.sample(ebm.Ising(2), [-1, -1, 3], 4000).astype(float)
     x[(x[:, 0] == 1) & (np.arange(4000) % 5 > 0), 1] = np.nan

@@ -73,6 +73,7 @@ def test_adhd_by_diagnosis(shared):
     assert "and 12 more" in result.notes[1]  # the rest of the 18 pairs with an empty cell
 
 
+@pytest.mark.slow_except("strata")
 @pytest.mark.parametrize("role", ["clusters", "strata"])
 def test_one_stray_row_does_not_freeze_the_permutations(parts, role):
     labels = np.arange(800) // (2 if role == "clusters" else 400)
@@ -83,6 +84,7 @@ def test_one_stray_row_does_not_freeze_the_permutations(parts, role):
     assert result.overall["edges"].p < 0.01
 
 
+@pytest.mark.slow
 def test_doubtful_labels_warn_and_the_advice_works(parts):
     x = np.vstack(parts)
     table = pd.DataFrame(x, columns=list("abc")).assign(arm=np.repeat([1, 2, -99], 400))

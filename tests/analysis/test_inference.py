@@ -53,6 +53,7 @@ def test_edges_are_corrected_as_by_statsmodels(fit):
     assert table.p_fdr.to_numpy() == pytest.approx(multipletests(table.p, method="fdr_bh")[1])
 
 
+@pytest.mark.slow
 def test_a_saturated_likelihood_has_the_plain_criteria(x):
     counts = np.bincount(2 * x[:, 0] + x[:, 1])
     value = counts @ np.log(counts / 600)

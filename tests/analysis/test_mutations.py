@@ -16,6 +16,7 @@ def result():
     return family(["mkLVaDE"] * 6 + ["..IVsDK"] * 3 + [".rLA.EE"] * 2)
 
 
+@pytest.mark.slow
 def test_a_scan_keeps_its_wild_type_stops_and_unmodelled_positions(result):
     change = np.diff(result.fit.score(np.array([list("LVDE"), list("IVDE")]), kind="likelihood")).item()
     with pytest.warns(ebm.FitWarning, match=r"NaN for 4 variants.*: L13\*, A15S, L13I:A15S, V14Ter"):

@@ -10,6 +10,7 @@ from ebmjax.runtime.progress import Progress
 from tests import likert
 
 
+@pytest.mark.slow_except("pl-4")
 @pytest.mark.parametrize("level", [1, 4])
 @pytest.mark.parametrize("estimator", ["pl", pytest.param(ebm.Lasso("nodewise"), marks=pytest.mark.slow)])
 def test_a_resample_without_an_answer_has_the_edges_of_a_fit_without_that_level(level, estimator):

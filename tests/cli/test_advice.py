@@ -303,6 +303,7 @@ def test_a_table_that_is_too_long_to_read_can_be_streamed(run, monkeypatch, set_
     assert code == 0 and ROWS in said
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_more_draws_lower_a_sweeps_monte_carlo_error(run):
     errors = []
@@ -331,6 +332,7 @@ def test_a_looser_tolerance_ends_a_fit_whose_fresh_chains_lag(tmp_path):
     assert loose.returncode == 0
 
 
+@pytest.mark.slow
 def test_each_message_that_names_a_flag_has_a_case():
     naming = [message for message in messages.in_package() if message.names_a_flag]
     assert len(naming) > 100

@@ -38,6 +38,7 @@ def test_verify(cli, own):
     assert failed.code == 3 and "FAILED" in failed.out and "stop_gradient" in failed.err
 
 
+@pytest.mark.slow
 def test_sweep_writes_and_resumes(cli, tmp_path):
     arguments = ("sweep", "--statistics", "bounds,trace", "--out", tmp_path / "a.csv")
     first, second = cli(*arguments, "--json"), cli(*arguments)
@@ -49,6 +50,7 @@ def test_sweep_writes_and_resumes(cli, tmp_path):
     assert json.loads(again.out)["estimators"][2]["beats"] == rm["beats"]
 
 
+@pytest.mark.slow
 def test_sweep_over_sample_sizes(cli, tmp_path):
     outcome = cli("sweep", "--estimators", "pl", "--rows", "20,2000", "--datasets", 100, "--out", tmp_path / "n.csv")
     frame = pd.read_csv(tmp_path / "n.csv")
@@ -56,6 +58,7 @@ def test_sweep_over_sample_sizes(cli, tmp_path):
     assert "coverage" in outcome.out and "failed" in outcome.err
 
 
+@pytest.mark.slow
 def test_sweep_of_a_selection(cli):
     outcome = cli("sweep", "--model", "ising", "--sites", 4, "--select", "ebic", "--rows", 300, "--datasets", 4)
     assert outcome.code == 0 and "lasso(nodewise)" in outcome.out and "sensitivity" in outcome.out

@@ -16,6 +16,7 @@ def path(tmp_path):
     return tmp_path / "study.csv"
 
 
+@pytest.mark.slow
 def test_a_whole_study(cli, path):
     design = ["--weights", "w", "--clusters", "school", "--strata", "arm"]
     questions = ["--wald", "couplings", "--corrected", "--criteria", "--centrality", "--check", "--bootstrap", 20]

@@ -80,6 +80,7 @@ def test_a_stray_word_among_scores_is_placed(word):
     assert scale(io.StringIO(text), na=word).n == 59
 
 
+@pytest.mark.slow
 def test_the_advice_on_one_image_works():
     rng = np.random.default_rng(0)
     image = np.kron(rng.integers(0, 2, (5, 20)), np.ones((2, 2), int)) ^ (rng.random((10, 40)) < 0.1)
@@ -100,6 +101,7 @@ def test_the_advice_on_one_image_works():
     assert ebm.fit(observed, image.ravel()[None, is_observed], covariance=False).converged
 
 
+@pytest.mark.slow_except("False-3")
 @pytest.mark.parametrize("padding", [-1, -100, 3])
 @pytest.mark.parametrize("every_state_occurs", [True, False])
 def test_the_advice_on_padded_labels_works(padding, every_state_occurs):

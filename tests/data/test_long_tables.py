@@ -18,6 +18,7 @@ LONG = pd.read_csv(FILES / "hmm_long.csv")
 STATES = (WIDE.fillna(0) - 1).astype(int).to_numpy()
 
 
+@pytest.mark.slow
 def test_a_long_table_and_traminers_padding_give_the_wide_tables_fit(cli, tmp_path):
     shuffled = LONG.sample(frac=1, random_state=0)
     shuffled.to_csv(tmp_path / "long.csv")

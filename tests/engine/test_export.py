@@ -19,6 +19,7 @@ def minimum_by(name, objective, theta, scale, basis):
     return minimise(objective, theta, (Stage(NAMED_SOLVERS[name](1e-3, scale), 5),), lambda _: basis).theta
 
 
+@pytest.mark.slow_except("tpu-float32")
 @pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float64"), ("cuda", "float32"), ("tpu", "float32")])
 def test_lowering(platform, dtype):
     x = oracle.draw_ising(3, 200)

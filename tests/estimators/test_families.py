@@ -57,6 +57,7 @@ def test_each_neighborhood_holds_the_states_that_it_should(neighborhood, sets):
     assert (abs(np.log(expected) + np.asarray(one)[:, None]).min(axis=1) < 1e-10).all()
 
 
+@pytest.mark.slow
 def test_a_chain_with_unequal_sites_has_the_derivatives_of_its_block():
     case, x = ZOO["ordinal on a graph"], oracle.states([3, 2, 4])
     for function in (ebm.scores, ebm.hessian):

@@ -28,7 +28,7 @@ BENT = ebm.Model(bent, THETA, SIZES)
 CONDITIONAL = ebm.Model(bent, THETA, SIZES, conditional=True)
 
 
-@pytest.mark.slow_except("pl-True", "rm-False", "ml-False")
+@pytest.mark.slow_except("rm-False")
 @pytest.mark.parametrize(("name", "conditional"), [*((name, False) for name in NAMES), ("ml", True), ("pl", True)])
 def test_every_quantity_equals_plain_numpy(name, conditional, x64):
     y = np.linspace(-1, 2, 6) if conditional else np.ones(6)
@@ -63,7 +63,7 @@ def by_hand(params, x):
     return jnp.where(jnp.arange(4) < jnp.array(SIZES)[:, None], energies, jnp.nan)  # padding must be ignored
 
 
-@pytest.mark.slow_except("sizes0-pl", "sizes1-rm")
+@pytest.mark.slow_except("sizes0-pl")
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("sizes", [[2] * 3, SIZES])
 def test_fast_paths_equal_the_plain_one_in_value_gradient_and_hessian(name, sizes, x64):
@@ -103,6 +103,7 @@ def test_energies_of_a_thousand_stay_finite(name, dtype, sizes):
                 assert results[0] == pytest.approx((-energies - logsumexp(-energies)).mean(), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_log_sigmoid_is_exact_to_rounding(x64):
     t = np.concatenate([np.linspace(-50, 50, 10_001), [-1e3, 700, 1e-20]])
     np.testing.assert_allclose(log_sigmoid(jnp.asarray(t)), log_expit(t), rtol=1e-15)

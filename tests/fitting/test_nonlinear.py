@@ -33,6 +33,7 @@ def rectified(b):
     return jnp.maximum(b, 0)
 
 
+@pytest.mark.slow_except("not finite beside the start")
 @pytest.mark.parametrize(
     ("coupling", "start", "estimate", "slope"),
     [
@@ -64,6 +65,7 @@ def test_a_penalised_nodewise_fit_looks_for_each_copy_on_both_sides_of_the_start
     np.testing.assert_allclose(result.theta, [np.log(1 / 4), np.log(1 / 4), -LOG_ODDS_RATIO], atol=0.01)
 
 
+@pytest.mark.slow
 def test_nodewise_holds_a_threshold_fixed_at_every_site():
     def energy(params, x):
         return -params["a"] @ x - params["b"] * (x.sum() > params["threshold"])
@@ -85,6 +87,7 @@ def test_a_nodewise_lasso_refuses_a_dependence_that_it_missed_and_its_advice_wor
     assert result.theta == pytest.approx(2, abs=0.01)
 
 
+@pytest.mark.slow
 def test_nodewise_keeps_its_sites_at_one_maximum():
     """From this start, the sites' own regressions end at opposite signs of b[2]."""
 
@@ -116,8 +119,8 @@ def test_copies_at_different_maxima_are_refused_and_the_advice_works():
     assert result.theta[2] ** 2 == pytest.approx(LOG_ODDS_RATIO, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
-@pytest.mark.slow_except("pl")
 @pytest.mark.parametrize("estimator", ["pl", "ml"])
 def test_a_forbidden_state_leaves_no_direction_idle(estimator):
     model = ebm.Model(lambda b, x: jnp.where(x.sum() == 2, jnp.inf, -jnp.exp(b) @ x), np.zeros(2), [2, 2])
@@ -128,11 +131,13 @@ def test_a_forbidden_state_leaves_no_direction_idle(estimator):
     np.testing.assert_allclose([result.theta, solution.theta], [np.log(np.log([2, 3]))] * 2, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_nodewise_does_not_blame_a_finite_energy():
     with pytest.raises(ebm.InputError, match=r"gradient in b is NaN.*where the energy is 0"):
         ebm.fit(two_sites(jnp.sqrt, 0.5), CELLS, "nodewise", init={"b": 0.0})
 
 
+@pytest.mark.slow
 def test_nodewise_is_singular_where_the_energy_stops_responding():
     with pytest.warns(ebm.FitWarning):
         result = ebm.fit(two_sites(jnp.square, 0.5), CELLS, "nodewise", counts=UNLIKE)
@@ -149,6 +154,7 @@ def test_so_is_solve(set_limits, has_hessian):
     assert statuses == [ebm.Status.CONVERGED, ebm.Status.SINGULAR]
 
 
+@pytest.mark.slow
 def test_simulate_counts_such_fits_as_failed():
     """The log odds ratio is 0.09 with an error of 0.2, so about a third of the tables put b at 0."""
     result = ebm.simulate(two_sites(jnp.square, 0.5), "pl", [0, 0, 0.3], 400, datasets=200)
@@ -156,7 +162,7 @@ def test_simulate_counts_such_fits_as_failed():
     assert np.nanmin(abs(result.theta[..., 2])) > 1e-3
 
 
-@pytest.mark.slow_except("square")
+@pytest.mark.slow
 @pytest.mark.parametrize("coupling", [jnp.square, jnp.sqrt], ids=["square", "root"])
 def test_a_path_is_refused_if_no_term_could_enter_and_its_advice_works(coupling):
     model = two_sites(coupling, 1.0)

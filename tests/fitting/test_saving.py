@@ -40,6 +40,7 @@ def test_withheld_errors_stay_withheld(tmp_path):
     assert (loaded.status, np.isnan(loaded.se).tolist()) == ("unbounded", [False, False, True])
 
 
+@pytest.mark.slow
 def test_a_users_model_is_passed_back_in(tmp_path):
     def model(sign=-1, size=2):
         return ebm.Model(lambda p, x, y: sign * y * x @ p[:2], np.zeros(size), [2, 2], conditional=True)

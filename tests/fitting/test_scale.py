@@ -34,6 +34,7 @@ def assert_same(one, other):
     assert one.cov == pytest.approx(other.cov, abs=1e-9, nan_ok=True)
 
 
+@pytest.mark.slow_except("nodewise")
 @pytest.mark.parametrize("estimator", ["pl", "nodewise"])
 def test_a_mapped_array_is_used_in_place(tmp_path, estimator):
     np.save(tmp_path / "x.npy", X)
@@ -45,6 +46,7 @@ def test_a_mapped_array_is_used_in_place(tmp_path, estimator):
         ebm.bootstrap(fit)
 
 
+@pytest.mark.slow_except("design1")
 @pytest.mark.parametrize("design", [{"clusters": "school", "counts": "n"}, {"lags": 3}])
 def test_text_in_parts_with_labels_blanks_and_roles(tmp_path, design):
     rng = np.random.default_rng(1)
@@ -92,7 +94,7 @@ def test_faults_in_a_stream_name_their_place(tmp_path):
         ebm.fit("ising", ebm.stream(X), counts=np.ones(1004))
 
 
-@pytest.mark.slow_except("lbfgs", "two stages", "lasso", "optax")
+@pytest.mark.slow_except("lbfgs")
 @pytest.mark.parametrize(
     "options",
     [
@@ -166,6 +168,7 @@ def test_a_checkpoint_belongs_to_one_fit(tmp_path):
     assert ebm.fit("ising", X, checkpoint=path).theta.tolist() == ebm.fit("ising", X).theta.tolist()
 
 
+@pytest.mark.slow_except("options1")
 @pytest.mark.parametrize(
     "options",
     [
@@ -185,6 +188,7 @@ def test_errors_without_the_hessian(set_limits, options):
     assert found.p == pytest.approx(expected.p, rel=0.01)  # without H, a unit's leverage is its share of the rows
 
 
+@pytest.mark.slow
 def test_a_contrast_that_the_data_leave_open_has_no_error(set_limits):
     model = ebm.Model(lambda p, x: -(p[0] + p[1]) * x[0] - p[2] * x[1], np.zeros(3), [2, 2])
     set_limits(affordable_hessian_parameters=0, covariance_parameters=0)
@@ -209,7 +213,7 @@ def test_what_cannot_fit_in_memory_is_refused(monkeypatch):
         check_covariance_size(10_000)
 
 
-@pytest.mark.slow_except("*-pl")
+@pytest.mark.slow_except("rochdale-pl")
 @pytest.mark.parametrize("estimator", ["pl", "rm", "ml"])
 @pytest.mark.parametrize("name", ["rochdale", "lsat7", "adhd"])
 def test_float32_is_within_a_hundredth_of_an_error(shared, name, estimator):

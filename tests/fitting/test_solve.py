@@ -33,6 +33,7 @@ def without_hessian(set_limits):
     jax.clear_caches()
 
 
+@pytest.mark.slow_except("pl")
 @pytest.mark.parametrize("estimator", ["pl", "rm"])
 def test_a_mapped_solve_equals_separate_fits(estimator):
     tables = X[np.random.default_rng(0).integers(len(X), size=(3, len(X)))]
@@ -52,6 +53,7 @@ def test_every_model_recovers_its_population(name):
     np.testing.assert_allclose(found.theta, case.theta, atol=1e-7)
 
 
+@pytest.mark.slow_except("model1-rm")
 @pytest.mark.parametrize(("model", "estimator"), [(ISING, "ml"), (ISING, "rm"), (NONLINEAR, "pl")])
 def test_the_derivative_in_the_counts_gives_the_sandwich(model, estimator):
     rows, counts = np.unique(X, axis=0, return_counts=True)
@@ -66,6 +68,7 @@ def test_weights_and_a_ridge_are_those_of_fit():
     np.testing.assert_allclose(found.theta, ebm.fit(ISING, X, weights=weights, l2=2.0).theta, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_first_and_second_derivatives_of_a_log_odds_ratio():
     """The coupling of two sites is log(n₀₀·n₁₁ / (n₀₁·n₁₀))."""
     model, counts, signs = ebm.Ising(2), np.array([40.0, 10, 20, 30]), np.array([1, -1, -1, 1])
@@ -87,6 +90,7 @@ ARGUMENTS = {
 }
 
 
+@pytest.mark.slow_except("weights")
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_derivatives_match_finite_differences(name):
     def size(a):
@@ -98,6 +102,7 @@ def test_derivatives_match_finite_differences(name):
     np.testing.assert_allclose(with_slope(0.5)[1], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_failed_member_spoils_no_other():
     model = ebm.Ising(2)
     counts = np.array([[40.0, 10, 10, 40], [40, 0, 10, 40], [40, -1, 10, 40], [1, np.nan, 1, 1], [0, 0, 0, 0]])
@@ -112,6 +117,7 @@ def test_a_failed_member_spoils_no_other():
     assert np.isnan(jax.grad(lambda extra: solutions(extra).theta[1, 2])(0.0))
 
 
+@pytest.mark.slow
 def test_each_failure_has_its_status():
     twice = ebm.Model(lambda p, x: -(p[0] + p[1]) * x[0], np.zeros(2), [2])
     assert ebm.solve(twice, "pl", twice.params, [[0], [1], [1]]).status == ebm.Status.SINGULAR
@@ -143,6 +149,7 @@ def test_bad_arguments_are_named(options, message):
         ebm.solve(ISING, "pl", ISING.params, X, **options)
 
 
+@pytest.mark.slow
 def test_conjugate_gradients_give_the_same_estimate_and_derivative(without_hessian):
     rows, counts = np.unique(X, axis=0, return_counts=True)
     fit = ebm.fit(ISING, X, estimator="rm", optimizer="newton")
@@ -167,6 +174,7 @@ def test_conjugate_gradients_serve_each_kind_of_model(name, without_hessian):
     )
 
 
+@pytest.mark.slow
 def test_conjugate_gradients_notice_flat_directions(without_hessian):
     twice, pair = ebm.Model(lambda p, x: -(p[0] + p[1]) * x[0], np.zeros(2), [2]), ebm.Ising(2)
     assert ebm.solve(twice, "pl", twice.params, [[0], [1], [1]]).status == ebm.Status.SINGULAR
@@ -189,6 +197,7 @@ def test_lbfgs_leads_to_the_same_estimate_and_statuses(without_hessian, set_limi
     assert ebm.solve(twice, "pl", twice.params, x[:, :1]).status == ebm.Status.SINGULAR
 
 
+@pytest.mark.slow
 def test_it_follows_float32():
     with jax.enable_x64(False):
         found = ebm.solve(ISING, "pl", ISING.params, X)
@@ -197,6 +206,7 @@ def test_it_follows_float32():
     np.testing.assert_allclose(np.asarray(found.theta), fit.theta, atol=1e-3 * fit.se.min())
 
 
+@pytest.mark.slow
 def test_rounding_in_float32_is_no_failure():
     fields = ebm.Model(lambda theta, x: -theta @ x, np.zeros(3), [2] * 3)
     tables = np.random.default_rng(0).random((20, 5000, 3)) < 0.4
@@ -207,6 +217,7 @@ def test_rounding_in_float32_is_no_failure():
     np.testing.assert_allclose(found.theta, np.log(shares / (1 - shares)), atol=5e-4)
 
 
+@pytest.mark.slow
 def test_the_values_in_an_omitted_row_do_not_matter():
     y, counts = np.vstack([[99999], FEATURE[1:]]), np.arange(len(X)) > 0
     found = ebm.solve(CRF, "pl", CRF.params, X, y, counts)

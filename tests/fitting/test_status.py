@@ -71,6 +71,7 @@ def test_a_rare_cell_is_not_separation(counts):
     assert result.theta[2] == pytest.approx(np.log(counts) @ [1, -1, -1, 1], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_unbounded_exactly_when_a_linear_program_finds_separation():
     seen = set()
     for seed in range(150):
@@ -179,6 +180,7 @@ def test_max_steps_covers_the_steps_after_a_change_of_scale():
     assert ebm.fit(model, table, counts=[400, 500], max_steps=needed).converged
 
 
+@pytest.mark.slow
 def test_raising_max_steps_lets_newton_finish_after_lbfgs(set_limits):
     set_limits(newton_steps=0, cheap_hessian_work=0)
     table = BASE.mask(np.eye(*BASE.shape, dtype=bool))  # With missing cells, no Hessian then counts as cheap.
@@ -217,6 +219,7 @@ def test_an_identified_function_of_an_unidentified_model_has_its_errors():
         ebm.wald(low_rank, "u[0]")
 
 
+@pytest.mark.slow
 def test_only_the_sum_of_two_copies_of_a_parameter_is_tested():
     twice, once = (
         failed(ebm.Model(lambda t, x: -t.sum() * x[0], np.zeros(2), [2]), BASE[["a"]]),

@@ -66,13 +66,14 @@ def test_a_lasso_on_a_few_rows_says_where_its_errors_come_from():
     assert "errors from the rows and from neighboring sites of the debiased" in selected.summary()
 
 
-@pytest.mark.slow_except("2")
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [2, 5, 9])
 def test_intervals_from_a_few_rows_that_differ_cover(rows):
     found = rates(partial(procedures.few_rows, rows, 0.5), 40)
     assert found["cover"].share >= 0.9 and found["cover"].withheld == 0
 
 
+@pytest.mark.slow
 def test_a_users_energy_gets_the_same_errors():
     own, built_in = ebm.fit(alike_model(SIDE, 2), IMAGES[:1], "rm"), ebm.fit(LATTICE, IMAGES[:1], "rm")
     np.testing.assert_allclose([2 * own.theta[1], 2 * own.se[1]], [built_in.theta[1], built_in.se[1]], rtol=1e-6)
@@ -140,6 +141,7 @@ def test_one_row_is_not_resampled(function):
         function(ebm.fit(LATTICE, IMAGES[:1]))
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:No standard error.*small image")
 def test_intervals_from_small_images_cover():

@@ -16,7 +16,8 @@ CASES = [
 ]
 
 
-@pytest.mark.slow_except("rochdale-*")
+@pytest.mark.optimised
+@pytest.mark.slow_except("rochdale-rochdale-rm")
 @pytest.mark.parametrize(("table", "reference", "estimator"), CASES)
 def test_estimates_and_errors_from_python_and_the_command_line(table, reference, estimator, shared, cli):
     path, counts = shared / "data" / f"{table}.csv", "count" if table == "rochdale" else None
@@ -46,6 +47,7 @@ def test_float32_is_within_a_hundredth_of_an_error(shared):
     np.testing.assert_allclose(result.se, expected["pl_se"], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_two_empty_cells_in_spikes15(shared):
     with pytest.warns(ebm.FitWarning, match="no row has"):
         result = ebm.fit("ising", shared / "data" / "spikes15.csv.gz")
@@ -65,6 +67,7 @@ def test_ordinal_in_float32_is_within_a_hundredth_of_an_error(shared):
     np.testing.assert_allclose(fit.se, expected["pl_se"], rtol=0.01)
 
 
+@pytest.mark.slow
 def test_ordinal_matches_dmrfit(shared):
     expected = pd.read_csv(shared / "reference" / "wenchuan_ordinal.csv", index_col=0)
     found = ebm.fit("ordinal", pd.read_csv(shared / "data" / "wenchuan.csv").dropna().iloc[:, :8]).to_frame()

@@ -93,6 +93,7 @@ def test_one_large_cluster_warns_and_the_advice_works():
     assert evened.reference.df_above.min() > 10
 
 
+@pytest.mark.slow
 def test_an_answer_too_rare_for_the_clusters_warns_and_the_advice_works():
     rng, cluster = np.random.default_rng(0), np.arange(2000) // 50
     table = pd.DataFrame({"vote": rng.choice(3, 2000, p=[0.5, 0.44, 0.06]), "sex": rng.integers(2, size=2000)})

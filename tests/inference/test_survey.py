@@ -64,6 +64,7 @@ def test_a_dropped_row_keeps_its_place_in_time(regression):
     assert fit.cov == pytest.approx(bread @ scores.T @ kernel @ scores @ bread, rel=1e-7)
 
 
+@pytest.mark.slow_except("pl")
 @pytest.mark.parametrize("estimator", ["pl", "ml", "nodewise"])
 def test_copies_under_one_cluster_add_nothing(estimator):
     x = oracle.draw_ising(3, 50)
@@ -93,6 +94,7 @@ def test_weights_and_clusters_follow_dropped_rows():
     assert fit.cov == pytest.approx(same.cov, rel=1e-7)
 
 
+@pytest.mark.slow
 def test_latent_classes_take_clusters():
     rng = np.random.default_rng(0)
     x = (rng.random((300, 5)) < np.where(rng.random((300, 1)) < 0.6, 0.2, 0.8)).astype(int)

@@ -153,6 +153,7 @@ def test_minus_99_is_named_by_every_model(run, answers, command, flags):
     assert "-99" not in notes
 
 
+@pytest.mark.slow
 def test_minus_99_is_a_warning_in_python_unless_it_is_declared(answers):
     with pytest.warns(ebm.FitWarning, match="na=-99") as caught:
         ebm.fit("potts", answers, l2=1, columns=["q1", "q2"])
@@ -281,6 +282,7 @@ def test_a_name_may_recur_among_columns_that_are_not_used(run):
         assert "Duplicate column name 'Other', at columns 3, 4" in run(text, *flags)[1]
 
 
+@pytest.mark.slow_except("ising")
 @pytest.mark.parametrize("model", ["ising", "potts"])
 def test_labels_that_differ_in_case(run, model):
     text = "region,owns\n" + lines(lambda i, a, b: f"{'South' if a else 'North' if i % 9 else 'north'},{word(b)}")
@@ -299,6 +301,7 @@ def test_declared_genotypes_stay_apart():
 RASTER = np.random.default_rng(0).integers(0, 2, (3, 40))
 
 
+@pytest.mark.slow
 def test_a_raster_with_neurons_as_rows_is_hinted_at(run):
     text = pd.DataFrame(RASTER).to_csv(index=False, header=False)
     assert "may be transposed. If each row is a variable, use --transpose" in run(text, "--no-se")[1]

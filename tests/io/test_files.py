@@ -152,6 +152,7 @@ def test_bad_files(content, message):
         table(content, counts="n" if content[:3] == "a;n" else None)
 
 
+@pytest.mark.slow
 def test_damaged_files_give_a_table_or_a_named_error():
     rng, outcomes = np.random.default_rng(0), set()
     sources = [form.encode() if isinstance(form, str) else form for form in FORMS.values()]

@@ -68,6 +68,7 @@ def test_every_format_gives_the_true_states(seed, is_binary, tmp_path):
         assert not table.warnings
 
 
+@pytest.mark.slow_except("ising")
 @pytest.mark.parametrize("model", ["ising", "ordinal"])
 def test_every_format_gives_the_same_fit_and_scores(model, tmp_path):
     x, sources = write_survey(0, model == "ising", tmp_path)

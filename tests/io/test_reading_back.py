@@ -62,6 +62,7 @@ def survey(tmp_path):
     return tmp_path / "survey.csv"
 
 
+@pytest.mark.slow
 def test_score_takes_what_sample_prints(cli, survey, tmp_path):
     assert cli("fit", survey, "--out", tmp_path / "fit").code == 0
     (tmp_path / "drawn.csv").write_text(cli("sample", tmp_path / "fit", "-n", 9).out, "utf-8")
@@ -70,6 +71,7 @@ def test_score_takes_what_sample_prints(cli, survey, tmp_path):
     assert scores == pytest.approx(fit.score(fit.sample(9, seed=0)))
 
 
+@pytest.mark.slow_except("edges.graphml")
 @pytest.mark.parametrize("name", ["edges.csv", "edges.graphml"])
 def test_the_edges_that_a_lasso_kept_serve_as_a_graph(cli, survey, tmp_path, name):
     sparse = json.loads(cli("fit", survey, "--l1", 10, "--edges", tmp_path / name, "--json").out)["parameters"]

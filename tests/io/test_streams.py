@@ -31,6 +31,7 @@ def test_errors_from_an_overwritten_file_are_refused(tmp_path, errors, other):
     assert fit.se == pytest.approx(errors, rel=1e-4)
 
 
+@pytest.mark.slow_except("pl")
 @pytest.mark.parametrize("estimator", ["pl", "nodewise"])
 def test_errors_from_an_array_changed_in_place_are_refused_unless_they_were_read_before(estimator):
     x = X.copy()

@@ -104,6 +104,7 @@ def test_the_memory_of_a_step_hardly_grows_with_the_table():
     assert program.memory_analysis().temp_size_in_bytes < 2**25  # the posteriors alone would take 2^27.6
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_an_accelerators_wide_batches_give_the_same_chains(monkeypatch):
     em = em_for(CHAIN, latent.sample(latent.hmm(2, 3, 10), TRUTH, 60).to_numpy())
@@ -116,7 +117,7 @@ def test_an_accelerators_wide_batches_give_the_same_chains(monkeypatch):
     np.testing.assert_allclose(wide.point.value, narrow.point.value, atol=1e-5)
 
 
-@pytest.mark.slow_except("classes")
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["classes", "hmm", "undirected"])
 def test_a_gpus_batches_and_compiler_options_give_the_same_fit(monkeypatch, answers, kind):
     sequences = latent.sample(latent.hmm(2, 3, 10), TRUTH, 60)
@@ -147,6 +148,7 @@ def test_default_starts_grow_where_they_are_cheap():
     assert count(items, (316, 24), 30) == 30
 
 
+@pytest.mark.slow
 def test_a_fit_says_how_many_starts_reached_its_optimum(answers, tmp_path):
     result, again, few = (latent.fit_classes(answers, 3, **more) for more in ({}, {}, {"starts": 30}))
     assert len(result.starts) == 201 and len(few.starts) == 31 and result.starts == again.starts
@@ -172,7 +174,7 @@ def test_starts_compared_on_a_sample_are_counted_as_if_all_were_finished():
     assert sum(run.finished for run in best.starts) == 1 < best.reached == np.sum(values > values.max() - 0.01) < 4
 
 
-@pytest.mark.slow_except("1")
+@pytest.mark.slow
 @pytest.mark.parametrize("long_ones", [1, 0])
 def test_short_sequences_lose_their_padding_and_nothing_else(set_limits, long_ones):
     rng = np.random.default_rng(0)

@@ -59,6 +59,7 @@ def test_likelihood_posteriors_and_sandwich_equal_plain_numpy(gappy):
     assert result.n == 600 and abs(w @ scores).max() < 1e-2 and result.conf_int().min() > 0
 
 
+@pytest.mark.slow
 def test_free_parameters_leave_out_padding_and_a_range_of_k_is_compared():
     graph = latent.Graph({"h": 2}, dict(zip("abcd", [2, 2, 2, 4], strict=True)), [("h", x) for x in "abcd"])
     result = latent.fit_classes(latent.sample(graph, latent.random_tables(graph), 2000), range(1, 3), starts=2)
@@ -74,6 +75,7 @@ def test_identical_classes_are_flagged():
     assert result.status == "singular" and np.isnan(result.se[:2]).all()
 
 
+@pytest.mark.slow
 def test_a_large_table_compares_its_starts_on_a_sample():
     graph = latent.mixture(3, 4, leaves=12)
     truth = latent.random_tables(graph)
@@ -120,6 +122,7 @@ def chain():
     return truth, latent.sample(latent.hmm(2, 3, 15), truth, 200).to_numpy()
 
 
+@pytest.mark.slow
 def test_an_absorbing_chain_is_recovered(chain):
     truth, x = chain
     result = latent.fit_hmm(x, 2, starts=0)
@@ -127,6 +130,7 @@ def test_an_absorbing_chain_is_recovered(chain):
     np.testing.assert_allclose(result.emission[::-1], truth["x1"], atol=0.04)
 
 
+@pytest.mark.slow
 def test_ragged_sequences_against_enumeration(chain, tmp_path, cli):
     sequences = [["abc"[a] for a in row[: 1 + i % 6]] for i, row in enumerate(chain[1][:, 2:])]
     sequences[5][2] = sequences[11][0] = None
@@ -147,6 +151,7 @@ def test_ragged_sequences_against_enumeration(chain, tmp_path, cli):
     np.testing.assert_array_equal(pd.read_csv(tmp_path / "p.csv").fillna(-1), paths)
 
 
+@pytest.mark.slow
 def test_one_long_sequence_gets_model_based_errors():
     graph = latent.hmm(2, 3, 3000)
     truth = {"h1": [0.5, 0.5], "h2": [[0.95, 0.05], [0.2, 0.8]], "x1": [[0.8, 0.15, 0.05], [0.1, 0.2, 0.7]]}

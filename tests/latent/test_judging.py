@@ -68,6 +68,7 @@ def test_the_ratio_test(choice):
         latent.fit_classes(PATTERNS, [1, 2], counts=COUNTS, weights=1 + np.arange(16), starts=3).tested()
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_ratio_test_keeps_its_level_on_small_tables():
     p = []
@@ -78,6 +79,7 @@ def test_the_ratio_test_keeps_its_level_on_small_tables():
     assert np.mean(np.array(p) <= 0.1) < 0.2 and 0.42 < np.mean(p) < 0.63
 
 
+@pytest.mark.slow
 def test_the_bootstrap_aligns_classes_of_equal_size():
     x = (np.random.default_rng(0).random((400, 4)) < np.repeat(YES, 200, axis=0)) * 1
     fit = latent.fit_classes(x, 2, starts=3)
@@ -90,6 +92,7 @@ def test_the_bootstrap_aligns_classes_of_equal_size():
     )
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_bootstraps_intervals_cover_in_small_samples():
     covered = []
@@ -103,6 +106,7 @@ def test_the_bootstraps_intervals_cover_in_small_samples():
     assert np.mean(covered) > 0.91
 
 
+@pytest.mark.slow
 def test_an_hmm_is_checked_resampled_and_tabulated(chain):
     assert ebm.check_fit(chain).passed
     np.testing.assert_allclose(ebm.bootstrap(chain, resamples=60).se, chain.se, rtol=0.4)
@@ -123,6 +127,7 @@ def test_an_hmm_fails_its_check_on_spells_of_one_length():
     assert "run of" in check.faults[0]
 
 
+@pytest.mark.slow
 def test_states_keep_each_rows_id_and_time(cli, tmp_path):
     table = drawn(60)[ITEMS].assign(respondent=[f"{i:03}" for i in range(60)], wave=2, code="p")
     table.to_csv(path := tmp_path / "t.csv", index=False)
@@ -165,6 +170,7 @@ def test_the_check_passes_true_models(items, chances, rows):
     assert failed <= 2
 
 
+@pytest.mark.slow
 def test_the_ratio_test_needs_the_same_covariates():
     rows = PATTERNS.repeat(COUNTS, axis=0)
     regressed = latent.fit_classes(rows, 2, y=np.arange(216) % 2, starts=3)

@@ -80,7 +80,7 @@ def test_exact_moments_give_a_directed_graphs_tables(name):
     assert exact_error(graph, truth=truth) < 1e-8
 
 
-@pytest.mark.slow_except("pl")
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ["ml", "pl"])
 def test_exact_moments_give_an_undirected_graphs_tables(estimator):
     assert exact_error(latent.grid(3, 2, 3), estimator=estimator) < 1e-6
@@ -97,6 +97,7 @@ def test_a_shared_coupling_survives_separate_decompositions():
     assert abs(abs(result.tables["h1_1", "h1_2"][0, 0]) - 0.4) < 0.03
 
 
+@pytest.mark.slow
 def test_an_undirected_fit_is_an_ordinary_model():
     graph = latent.bridge(2, 3, directed=False)
     truth = latent.random_tables(graph)

@@ -42,7 +42,7 @@ def fit():
     return latent.fit_classes(TABLE, 2, y=Y, columns=ITEMS, starts=3)
 
 
-@pytest.mark.slow_except("design1")
+@pytest.mark.slow
 @pytest.mark.parametrize("design", [{}, {"clusters": np.arange(300) // 4, "weights": 1 + np.arange(300) % 3}])
 def test_the_estimate_and_its_sandwich_match_numpy(design):
     fit = latent.fit_classes(TABLE, 2, y=Y, columns=ITEMS, starts=3, **design)

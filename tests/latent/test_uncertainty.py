@@ -103,6 +103,7 @@ def test_clusters_that_are_copies_of_one_give_no_errors():
     assert np.isnan(result.se).all() and np.isnan(result.conf_int()).all() and "No variation" in warnings[-1]
 
 
+@pytest.mark.slow
 def test_intervals_and_tests_hold_when_one_cluster_holds_half_of_the_rows():
     trial = partial(calibration.clustered_rows, 600, 40, 0, calibration.EVEN, calibration.PLAIN, largest=0.5)
     rates = mean_coverage(trial, 20)

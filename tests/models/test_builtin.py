@@ -39,6 +39,7 @@ def test_a_graph_equals_fixing_the_other_couplings_even_when_a_column_is_left_ou
     )
 
 
+@pytest.mark.slow
 def test_labels_name_the_parameters_and_come_back_in_draws():
     table = pd.DataFrame({"pet": ["cat", "dog", "fish"] * 2, "flat": ["no"] * 3 + ["yes"] * 3})
     result = ebm.fit("potts", table, counts=[10, 30, 5, 20, 4, 50])
@@ -64,6 +65,7 @@ def test_each_empty_cell_of_a_potts_table_is_lowered_alone():
         assert (cell.states, (energies - energies.min()).tolist()) == (tuple(state), [i == k for i in range(12)])
 
 
+@pytest.mark.slow
 def test_a_crf_is_indifferent_to_the_scales_of_its_features_and_predicts_by_name():
     case, y = ZOO["crf"], RNG.normal(0, [1, 20], (500, 2))
     x = ebm.sample(case.model, case.params, y=y)
@@ -85,6 +87,7 @@ def test_hidden_activations():
     np.testing.assert_allclose(model.hidden_probabilities(params, [[1, 0, 0, 1]]), [expected], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_kpairwise_matches_the_counts_seen_and_rules_out_those_beyond():
     x = oracle.draw_ising(7, 3000, spread=0.2)
     x = x[np.isin(x.sum(axis=1), [1, 2, 3, 4, 5])]

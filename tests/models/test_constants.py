@@ -46,6 +46,7 @@ def test_a_mask_is_held_and_the_fit_is_the_stacked_logistic_regression(path_fit)
     assert any(note.startswith("1 leaf of params is held constant: edges.") for note in path_fit.notes)
 
 
+@pytest.mark.slow
 def test_a_constant_comes_back_from_every_result(path_fit, tmp_path):
     model = path_fit.model
     path_fit.save(tmp_path / "path.ebm")
@@ -59,6 +60,7 @@ def test_a_constant_comes_back_from_every_result(path_fit, tmp_path):
         ebm.load(tmp_path / "path.ebm", ebm.Model(path_energy, PATH | {"edges": ~EDGES}, [2] * 3))
 
 
+@pytest.mark.slow
 def test_a_file_in_which_a_constant_was_fitted_opens_whole(tmp_path):
     fit = ebm.fit(ebm.Model(path_energy, PATH, [2] * 3, trainable=True), X, l2=0.1)
     fit.save(tmp_path / "all.ebm")
@@ -248,6 +250,7 @@ def test_a_fitted_network_is_the_distribution_that_was_fitted(network):
     np.testing.assert_array_equal(model.flatten(fit.params), fit.theta)  # which refuses a constant that has changed
 
 
+@pytest.mark.slow
 def test_a_whole_layer_can_be_held_under_an_optax_optimiser():
     params = {"body": eqx.nn.Linear(3, 3, key=KEY), "dropout": eqx.nn.Dropout(inference=True), "head": np.zeros(3)}
 

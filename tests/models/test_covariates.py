@@ -100,6 +100,7 @@ def test_the_weights_intervals_cover_in_small_samples():
     assert 0.93 < np.mean((bounds[..., 0] < truth) & (truth < bounds[..., 1])) < 0.98
 
 
+@pytest.mark.slow
 def test_a_pandas_y_is_read_as_the_same_column_by_name():
     table = likert.table().assign(band=np.arange(400) % 3)
     items, levels = table[list("abc")], {"band": [0, 1, 2]}

@@ -68,6 +68,7 @@ def test_an_array_changed_in_place_changes_the_next_fit_and_not_the_last(energy_
     assert first.model == model == second.model != first.model
 
 
+@pytest.mark.slow
 def test_later_uses_of_a_fit_have_the_energy_that_was_fitted(monkeypatch, tmp_path):
     model = ebm.Model(reads_a_global, np.zeros(1), [2], multilinear=True)
     fit = fit_one_site(model)
@@ -141,6 +142,7 @@ def test_a_derivative_rule_that_would_read_a_new_value_is_refused():
         _ = fit.se
 
 
+@pytest.mark.slow_except("procedure1")
 @pytest.mark.parametrize("procedure", [lambda estimator: estimator, partial(ebm.Lasso, select=None)])
 def test_a_transfer_is_taken_as_it_is_at_each_fit(procedure):
     def transfer(t):  # greatest where the mean of t is the target
@@ -156,6 +158,7 @@ def test_a_transfer_is_taken_as_it_is_at_each_fit(procedure):
     assert estimator == fits[1].estimator != fits[0].estimator
 
 
+@pytest.mark.slow
 def test_a_neighborhood_is_taken_as_it_is_at_each_use():
     flips = np.eye(2)[:1]
     own = neighborhoods.custom(lambda x: (abs(x - flips)[:, None], jnp.ones((len(flips), 1), bool)))
@@ -186,7 +189,7 @@ def test_a_captured_variable_can_be_differentiated():
     assert jax.grad(criterion)(2.0) == pytest.approx(0.75)
 
 
-@pytest.mark.slow_except("False")
+@pytest.mark.slow
 @pytest.mark.parametrize("jit_first", [False, True])
 def test_features_may_index_with_numpy_arrays(jit_first):
     i, j = np.triu_indices(5, 1)

@@ -118,7 +118,7 @@ def chain_features(x):
 CHAIN = ebm.Ising(24, graph=[(i, i + 1) for i in range(23)])
 
 
-@pytest.mark.slow_except("pl")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"estimator": "rm", "dtype": "float32"}, {"missing": "marginalize"}],
@@ -132,7 +132,7 @@ def test_a_log_linear_fit_equals_the_built_in_one(options):
     np.testing.assert_allclose([own.theta, own.se], [built_in.theta, built_in.se], atol=tolerance)
 
 
-@pytest.mark.slow_except("inf-drop")
+@pytest.mark.slow
 @pytest.mark.parametrize(("penalty", "missing"), [(np.inf, "drop"), (1e30, "marginalize")])
 def test_a_hard_constraint_is_fitted_as_without_a_shortcut(penalty, missing):
     def energy(t, x):
@@ -211,6 +211,7 @@ def test_copies_keep_their_structure():
     assert own.structure == pickle.loads(pickle.dumps(own)).structure == copy.deepcopy(own).structure
 
 
+@pytest.mark.slow
 def test_a_conditional_network_is_derived_on_first_use(x64):
     import equinox
 
@@ -225,6 +226,7 @@ def test_a_conditional_network_is_derived_on_first_use(x64):
     assert "functions of 4 sums" in derived.structure
 
 
+@pytest.mark.slow
 def test_a_convolution_gives_local_terms(x64):
     from flax import linen
 
@@ -248,6 +250,7 @@ def test_a_changed_constant_is_derived_again(x64):
     assert ebm.criterion(model, "pl", 1.0, X) == pytest.approx(before)
 
 
+@pytest.mark.slow
 def test_a_slow_fit_points_to_the_structure_and_its_advice_works():
     x = X.reshape(-1, 100)
     slow = ebm.fit(ebm.Model(lambda t, x: t * jnp.sort(x).sum(), 0.0, [2] * 100), x)

@@ -54,6 +54,7 @@ def test_a_sound_shortcut_is_kept_through_a_fit():
     assert fit.theta == pytest.approx([logit(X.mean())])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
 def test_a_shortcut_that_is_wrong_at_the_estimate_gives_way_to_the_plain_fit(spoil, dtype):
     spoil(wrong_far_from_the_start)

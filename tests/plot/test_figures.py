@@ -42,6 +42,7 @@ def test_names_are_never_math(table, kind, tmp_path):
         assert (tmp_path / f"figure.{kind}").stat().st_size > 2000
 
 
+@pytest.mark.slow
 def test_the_report_is_self_contained_and_escapes_names(table, tmp_path):
     fit = ebm.fit("ising", table, ebm.Lasso())
     more = [ebm.bootstrap(fit, resamples=3), ebm.stability(fit, fractions=[0.1, 0.2], resamples=2)]

@@ -92,6 +92,7 @@ def test_a_failed_check_heads_the_report(tmp_path):
     assert page.index("<h1") < page.index("The check of the fit failed.") < page.index("<h2")
 
 
+@pytest.mark.slow
 def test_profiles_have_the_items_along_one_axis():
     table = scales(SHORT).iloc[:, ::3]
     fit = latent.fit_classes(table, 2, starts=1)
@@ -102,6 +103,7 @@ def test_profiles_have_the_items_along_one_axis():
     np.testing.assert_allclose(heights, fit.profile_table()["class 1"])
 
 
+@pytest.mark.slow
 def test_an_hmms_figures_show_its_transitions_and_paths():
     rows = [[0] * 9 + [1] * 6, [1] * 5 + [0] * 7, [0] * 15, [0, 0, 0, 1, 0, 0, 0, 0, 1, 1, 1, 0, 1, 1, 1]]
     fit = latent.fit_hmm(rows, 2)

@@ -103,7 +103,7 @@ def test_a_bootstrap_calls_its_percentiles_the_spread_of_the_estimate(fit):
     assert "spread" in ebm.plot.intervals(draws).axes[0].get_xlabel()
 
 
-@pytest.mark.slow_except("ordinal")
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ordinal", "potts"])
 def test_a_lasso_keeps_the_covariates_unless_it_is_told_otherwise(model):
     table, options = likert.table(), {"y": ["age", "region"]}

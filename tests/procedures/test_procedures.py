@@ -15,6 +15,7 @@ from tests.zoo import ZOO, Y
 X = oracle.draw_ising(4, 2000)
 
 
+@pytest.mark.slow_except("by design")
 @pytest.mark.parametrize("model", [ebm.Ising(4), ebm.Boltzmann(4, 2)], ids=["by design", "by search"])
 def test_nodewise_is_the_mean_of_logistic_regressions_with_their_joint_sandwich(model):
     theta, influence = np.zeros(10), np.zeros((2000, 10))
@@ -37,6 +38,7 @@ def test_nodewise_withholds_an_error_if_either_copy_has_none():
     assert np.isnan(result.se).tolist() == [False, False, True]
 
 
+@pytest.mark.slow_except("pl-None")
 @pytest.mark.parametrize(("name", "components"), [("pl", None), ("rm", 2)])
 def test_minibatches_come_within_their_tolerance_of_the_optimum(name, components):
     options = {"counts": 1 + 3 * X[:, 0], "l2": 30, "fixed": {"x0:x1": 0.25}}
@@ -78,6 +80,7 @@ def test_sml_reaches_ml_on_ordinal_items_that_are_missing_at_random():
     assert found["alarm over half an error from ml"] == (0, 0, 0)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_sml_does_not_converge_where_its_chains_are_too_few_for_the_rows():
     """With one parameter, the moments can match by chance while the chains' noise is many standard errors."""
@@ -89,6 +92,7 @@ def test_sml_does_not_converge_where_its_chains_are_too_few_for_the_rows():
     assert enough.converged and abs(enough.theta[0]) < enough.se[0] / 2
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_sml_moves_from_pl_to_match_the_moments_of_a_model_that_is_wrong():
     x = np.repeat(oracle.states([2] * 5), np.where(oracle.states([2] * 5).sum(axis=1) % 5, 20, 4000), axis=0)
@@ -119,6 +123,7 @@ def test_the_non_local_search_finds_both_modes():
     assert ml < non_local < pl / 2
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_sml_tempers_chains_that_stay_in_their_modes():
     model = ebm.Ising(16, tied=True)
@@ -129,6 +134,7 @@ def test_sml_tempers_chains_that_stay_in_their_modes():
     np.testing.assert_allclose(result.se, exact.se, rtol=0.25)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_sml_says_when_even_tempered_chains_do_not_mix():
     model = ebm.Model(lambda p, x: -p * x.sum() - 60 * (x == 1).all(), 0.0, [2] * 30, derive=False)
@@ -154,6 +160,7 @@ def test_an_optimiser_that_asks_for_the_loss():
     np.testing.assert_allclose(result.theta, oracle.ising_pl(X)[0], atol=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ebmjax.FitWarning")
 def test_sml_goes_on_from_a_checkpoint_when_its_steps_are_raised(tmp_path):
     def fitted(max_steps, **options):

@@ -146,7 +146,7 @@ class InFours(ebm.Lasso):
         return 4
 
 
-@pytest.mark.slow_except("cpu-refit", "gpu-shrunken")
+@pytest.mark.slow_except("cpu-refit")
 @pytest.mark.filterwarnings("ignore::ebmjax.FitWarning")
 @pytest.mark.parametrize(
     "lasso", [InFours("nodewise"), InFours("nodewise", rule="or", refit=True)], ids=["shrunken", "refit"]
@@ -165,6 +165,7 @@ def test_resamples_in_a_batch_are_fitted_as_they_are_alone(backend, lasso):
         assert not alone.converged or draw[edges] == pytest.approx(alone.theta[edges], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_table_that_raises_does_not_spoil_its_batch():
     fit = ebm.fit("ising", answers(200)[:, :3], NODEWISE)
     expected = ebm.bootstrap(fit, resamples=12).draws

@@ -64,6 +64,7 @@ def test_selection_finds_the_chain_and_a_refit_is_the_fit_on_it(chain, estimator
     assert again.path.to_frame().equals(fit.path.to_frame())
 
 
+@pytest.mark.slow
 def test_a_potts_edge_is_kept_or_dropped_whole():
     rng = np.random.default_rng(0)
     x = rng.integers(0, 3, (800, 3))

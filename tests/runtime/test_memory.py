@@ -43,6 +43,7 @@ def test_a_system_without_control_groups_has_no_such_limit(tmp_path):
     assert cgroup_limits(tmp_path / "absent", tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
 def test_a_wide_table_is_refused_by_the_address_space_that_is_left(tmp_path):
     """Its arrays need 1.8 GB, which is under the limit, but not beside what JAX has taken."""

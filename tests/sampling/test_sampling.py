@@ -28,6 +28,7 @@ def test_draws_agree_with_enumeration(name, method):
     assert agrees(ebm.sample(case.model, case.params, 20_000, y=y, clamp={1: 1}, method=method), x[held], p[held])
 
 
+@pytest.mark.slow_except("exact")
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 def test_each_row_has_its_own_y_and_clamp(method):
     case, clamps = ZOO["crf"], np.array([[-1, -1, -1], [1, -1, -1], [-1, 0, 1]])
@@ -64,6 +65,7 @@ def two_modes(d, strength):
     return model, model.unflatten([-strength * (d - 1) / 2, strength])
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_chains_that_do_not_mix_warn_unless_tempering_mends_it():
     with pytest.warns(ebm.FitWarning, match="not mixed.*tempering=True"):
@@ -84,6 +86,7 @@ def test_chains_from_the_corners_warn_but_give_no_draws():
     assert x.sum(axis=1).max() < 55
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The Gibbs chains have not mixed")
 def test_chains_start_where_the_user_says():
     model, params = two_modes(30, 0.5)
@@ -127,6 +130,7 @@ def test_log_z_and_entropy_exactly_and_by_annealing(name):
         assert abs(annealed.value - truth) < 4 * annealed.error < 0.5
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_annealed_errors_are_calibrated_on_a_large_rbm():
     model = ebm.RBM(40, 6)
@@ -157,6 +161,7 @@ def test_bad_questions(options, message):
         ebm.sample(ZOO["ising"].model, ZOO["ising"].params, **options)
 
 
+@pytest.mark.slow
 def test_one_stuck_case_among_many_warns():
     model = ebm.Model(lambda p, x, y: -p * y * (2 * x - 1).sum() ** 2, 1.0, [2] * 12, conditional=True)
     with pytest.warns(ebm.FitWarning, match="not mixed"):

@@ -59,7 +59,8 @@ def agrees(model, params, y, clamp, draws):
     return chisquare(counts[expected > 0], expected[expected > 0]).pvalue > 1e-3
 
 
-@pytest.mark.slow_except("sparse Potts-False", "own dense, binary-False")
+@pytest.mark.optimised
+@pytest.mark.slow_except("sparse Potts-False")
 @pytest.mark.parametrize("tempering", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", CASES)
 def test_sweeps_agree_with_enumeration(name, tempering):
@@ -89,6 +90,7 @@ def test_skipping_to_the_next_change_is_the_same_sweep(set_limits):
     assert (skipping == ebm.gibbs_step(model, theta, key, x)).all() and (skipping != x).any()
 
 
+@pytest.mark.slow
 def test_an_accelerator_s_products_give_the_same_sweep(monkeypatch):
     model, key = ebm.Potts(SIZES), jax.random.key(0)
     theta, x = np.random.default_rng(0).normal(size=model.size), jnp.zeros(20, int)

@@ -34,6 +34,7 @@ def test_kaufman_s_formula_itself():
     assert kaufman(4, 0.3) == pytest.approx(logsumexp(0.3 * bonds(oracle.states([2] * 16), 4)))
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 @pytest.mark.parametrize("coupling", [0.3, 0.44, 0.6])
 def test_a_lattice_has_kaufman_s_energy_and_both_signs(coupling):
@@ -46,6 +47,7 @@ def test_a_lattice_has_kaufman_s_energy_and_both_signs(coupling):
         assert abs(of_chains.mean() - truth) < 3.3 * of_chains.std(ddof=1) / 4
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_sample_and_log_z_temper_a_cold_lattice():
     model, theta = lattice(8, 0.6)
@@ -77,6 +79,7 @@ def test_a_mode_that_tempering_cannot_find_is_reported():
         ebm.sample(model, 60.0, 10, sweeps=20)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_log_z_turns_to_tempering_where_annealing_fails_and_its_errors_are_calibrated():
     for seed in range(4):
@@ -95,6 +98,7 @@ def test_tempered_chains_that_fail_still_give_draws_of_their_own():
     assert x[:, 0].all()
 
 
+@pytest.mark.slow
 def test_tempering_keeps_to_a_hard_constraint():
     def hard_core(p, x):
         return -p * x.sum() + jnp.where(x[1:] * x[:-1] > 0, jnp.inf, 0).sum()

@@ -44,7 +44,7 @@ def rows_for(model):
     return x, np.tile(Y, (2, 1)) if model.conditional else None
 
 
-@pytest.mark.slow_except("rbm-*")
+@pytest.mark.slow_except("rbm-rm")
 @pytest.mark.parametrize(("name", "estimator"), list(pairings()))
 def test_the_closed_form_equals_autodiff(name, estimator):
     case = ZOO[name]
@@ -94,7 +94,7 @@ def test_a_set_too_large_to_list_is_refused():
         ebm.check_derivatives(model := ebm.Ising(17), "ml", model.params, np.zeros(17))
 
 
-@pytest.mark.slow_except("rbm-*", "potts-pl")
+@pytest.mark.slow_except("rbm-rm")
 @pytest.mark.parametrize(
     ("name", "estimator"), [("rbm", "ml"), ("rbm", "rm"), ("potts", "pl"), ("potts", "rm"), ("crf", "ml")]
 )

@@ -63,6 +63,7 @@ def test_an_inconsistent_estimator_gets_its_limit_and_bias():
         ebm.compare(ebm.Ising(3), BALL, "pl", theta)
 
 
+@pytest.mark.slow
 def test_the_printed_sign_of_gsm_has_no_limit():
     printed = ebm.Estimator(ebm.neighborhoods.flips(), lambda r: (r / (1 - r)) ** -2 - 2 * r / (1 - r))
     with pytest.warns(ebm.FitWarning):
@@ -70,6 +71,7 @@ def test_the_printed_sign_of_gsm_has_no_limit():
     assert found.status != "ok" and found.log_det == np.inf and np.isnan(found.sigma).all()
 
 
+@pytest.mark.slow
 def test_a_truth_outside_the_model():
     theta, sigma = oracle.ising_pl(oracle.states([2] * 4), TRUTH)
     found, closest = (ebm.asymptotics(ebm.Ising(4), name, truth=TRUTH.reshape([2] * 4)) for name in ("pl", "ml"))
@@ -107,7 +109,7 @@ def test_impossible_states_have_no_weight():
     assert ebm.sweep(model, "ml", [[0.0]]).log_det[0, 0] == pytest.approx(np.log(9 / 2))
 
 
-@pytest.mark.slow_except("ising-rm")
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "estimator"), [("ising", "ml"), ("ising", "rm"), ("crf", "ml")])
 def test_sampling_agrees_with_enumeration_within_its_error(name, estimator):
     case, y = ZOO[name], Y if name == "crf" else None
@@ -153,12 +155,13 @@ def test_bad_arguments_are_named(options, message):
         ebm.asymptotics(ebm.Ising(2), "pl", **{"params": np.zeros(3), **options})
 
 
-@pytest.mark.slow_except("exact")
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 def test_an_estimator_that_shrinks_towards_the_truth_is_still_inconsistent(method):
     assert ebm.asymptotics(ebm.Ising(4), BALL, np.zeros(10), method=method, draws=2**12).status == "inconsistent"
 
 
+@pytest.mark.slow
 def test_a_bias_too_small_for_the_draws_to_show_is_still_reported():
     model, params = ebm.Ising(2), [0.2, -0.1, 0.3]
     tilted = ebm.Estimator(ebm.neighborhoods.flips(), lambda r: jnp.log(r) + 0.01 * r)
@@ -185,6 +188,7 @@ def test_a_singular_result_from_draws_does_not_claim_to_have_no_error():
     assert np.isfinite(found.sigma[2, 2]) and np.isnan([found.sigma_error[2, 2], found.log_det_error]).all()
 
 
+@pytest.mark.slow
 def test_chains_that_have_not_mixed_are_not_ok_and_nothing_is_ranked_by_them():
     model = ebm.Ising(6)
     two_modes = np.r_[np.full(6, -5.0), np.full(15, 2.0)]

@@ -20,6 +20,7 @@ def test_the_likelihoods_is_the_inverse_information():
     np.testing.assert_allclose(ebm.population_covariance(ISING.model, "ml", ISING.params), np.linalg.inv(information))
 
 
+@pytest.mark.slow_except("crf-pl")
 @pytest.mark.parametrize(("name", "estimator"), [("potts", "rm"), ("crf", "pl"), ("crf", "ml")])
 def test_it_equals_asymptotics(name, estimator):
     case, y = ZOO[name], Y if name == "crf" else None
@@ -27,6 +28,7 @@ def test_it_equals_asymptotics(name, estimator):
     np.testing.assert_allclose(ebm.population_covariance(case.model, estimator, case.theta, y), expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_its_log_determinant_matches_finite_differences():
     def log_det(point):
         return jnp.linalg.slogdet(ebm.population_covariance(ISING.model, ebm.power(point[-1]), point[:-1]))[1]

@@ -17,6 +17,7 @@ def z_scores(sampled, exact):
     return (sampled.log_det - exact.log_det) / sampled.log_det_error
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 @pytest.mark.parametrize(("fixed", "estimators"), [(None, ["pl", "rm"]), ("field", ["ml", "mpf", BY_EDGES])])
 def test_sampled_sweeps_of_a_lattice_agree_with_exact_ones(fixed, estimators):

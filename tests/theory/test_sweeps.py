@@ -38,6 +38,7 @@ def test_the_proofs_step_fails_for_a_sixth_of_the_models():
     assert all(result.holds for result in results)
 
 
+@pytest.mark.slow
 def test_statuses_keep_a_biased_estimator_from_ranking_first():
     upside_down = ebm.Estimator(ebm.neighborhoods.flips(), lambda r: (1 - r) ** 2)
     thetas = [[0.5, -0.5, 0, 1, -1, 0.5], [0] * 6, [-60, 0, 0, 0, 0, 0]]
@@ -47,6 +48,7 @@ def test_statuses_keep_a_biased_estimator_from_ranking_first():
     assert result.log_det[0].argmin() == 2 and "inconsistent" in result.summary()
 
 
+@pytest.mark.slow_except("rbm")
 @pytest.mark.parametrize("name", ["crf", "rbm"])
 def test_a_batched_pytree_gives_what_asymptotics_does(name):
     case, y = ZOO[name], Y if name == "crf" else None
@@ -106,7 +108,7 @@ def test_bad_sweeps_are_named(thetas, options, message):
         ebm.sweep(MACHINE, "pl", thetas, **options)
 
 
-@pytest.mark.slow_except("true")
+@pytest.mark.slow
 @pytest.mark.parametrize("truth", [None, np.random.default_rng(2).dirichlet([1.5] * 16)], ids=["true", "misspecified"])
 def test_finite_sample_variances_agree_with_sigma(truth):
     case = ZOO["ising"]
@@ -120,6 +122,7 @@ def test_finite_sample_variances_agree_with_sigma(truth):
         np.testing.assert_allclose([result.target[0], *result.sigma[0]], [theta, *sigma], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_simulated_fits_are_those_of_fit_and_failures_are_counted():
     case, n = ZOO["ising"], 25
     result, (x, p) = ebm.simulate(case.model, "pl", case.params, n, datasets=40, seed=5), case.distribution()
@@ -134,7 +137,7 @@ def test_simulated_fits_are_those_of_fit_and_failures_are_counted():
     assert not ebm.simulate(case.model, "pl", case.params, n, datasets=40, seed=5, l2={"*": 0.1}).failed.any()
 
 
-@pytest.mark.slow_except("exact")
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 def test_a_conditional_model_is_simulated(method):
     case = ZOO["crf"]
@@ -148,6 +151,7 @@ def test_each_model_of_a_sweep_has_its_own_impossible_states():
     np.testing.assert_allclose(np.exp(result.log_det[:, 0]), [9 / 2, (1 + np.e) ** 2 / np.e / 2])
 
 
+@pytest.mark.slow
 def test_there_is_no_best_where_a_covariance_could_not_be_computed():
     model = ebm.Ising(4)
     thetas = np.random.default_rng(0).normal(0, 1, (100, model.size)) * np.repeat([1, 15], [1, 99])[:, None]
@@ -161,6 +165,7 @@ def test_there_is_no_best_where_a_covariance_could_not_be_computed():
     assert (ok[:, 1] != ok[:, 2]).any() and [best is not None for best in rivals.best] == ok[:, 1:].all(axis=1).tolist()
 
 
+@pytest.mark.slow
 def test_power_is_that_of_a_normal_test_of_a_log_odds_ratio():
     """With two sites the coupling is a 2 × 2 table's log odds ratio, whose variance is Σ 1/(n·p) over the cells."""
     n, coupling = 1000, 0.3

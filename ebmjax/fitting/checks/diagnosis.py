@@ -185,7 +185,11 @@ def _unbounded_notes(problem: Problem, names: str) -> tuple[Note, ...]:
     separation = Note(_UNBOUNDED.format(names), remedy)
     if not problem.empty_cells:
         return (separation,)
-    caution = "A single l2 leaves the fields unpenalised, so it would not help." if has_absent_state else ""
+    caution: Remedy | str = ""
+    if has_absent_state:
+        caution = Remedy(
+            "A single {} leaves the fields unpenalised, so it would not help.", Keyword("l2", is_bare=True)
+        )
     facts = listing(_empty_cells_in_words(problem), 6, "; ")
     return separation, Note(f"In the data, {facts}.", caution, topic=Topic.EMPTY_CELLS)
 
