@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
+from ebmjax.theory import estimator_choice
 from ebmjax.theory.estimator_choice import recommendation
 from tests import oracle
 from tests.zoo import ZOO, Y
@@ -210,3 +211,19 @@ def test_nothing_is_recommended_over_an_estimator_whose_covariance_is_unknown():
     recommended, advice = recommendation({label: trials[label] for label in ("pl", "rm")}, "pl", consistent=trials)
     assert recommended is None and "could not be computed for pl" in advice
     assert recommendation(trials, "ml", consistent=trials)[0] == "ml"
+
+
+@pytest.mark.slow
+def test_efficiency_reports_an_estimator_whose_covariance_fails(monkeypatch):
+    computed = estimator_choice.asymptotics_in
+
+    def failing_for_pl(rows, estimator, name, fixed):
+        if name == "pl":
+            raise ebm.InputError("Its derivatives are not finite.")
+        return computed(rows, estimator, name, fixed)
+
+    monkeypatch.setattr(estimator_choice, "asymptotics_in", failing_for_pl)
+    table = {"data": oracle.states([2] * 3), "counts": [40, 10, 12, 9, 8, 11, 13, 45]}
+    result = ebm.efficiency("ising", estimators=["pl", "rm"], **table)
+    assert result.recommended is None and "could not be computed for pl" in result.advice
+    assert ebm.efficiency("ising", estimators=["pl", "ml"], **table).recommended == "ml"
