@@ -21,6 +21,11 @@ from tests import likert, oracle
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MODULES = ["", ".analysis", ".estimators.neighborhoods", ".latent", ".plot", ".sklearn", ".theory"]
+# Members by which the packages talk to each other. The manual does not show them, so they may change.
+INTERNAL = {"definition", "column_rules", "for_table", "default_shape"}  # of models
+INTERNAL |= {"traits", "run", "point_estimates", "batch_size"}  # of procedures
+INTERNAL |= {"errors", "recipe", "checked", "heading", "layout", "to_dict", "titles", "frequencies"}  # of results
+INTERNAL |= {"compared_with", "subject"}
 OWN = ebm.Model(lambda p, x: -x @ p["a"] - p["b"] * x.prod(), {"a": jnp.zeros(3), "b": 0.0}, [2] * 3)
 
 
@@ -45,7 +50,7 @@ def public():
             members = {key for base in bases for key in [*vars(base), *inspect.get_annotations(base)] if key[0] != "_"}
             if path.endswith("EnergyModel"):  # scikit-learn adds methods that vary with its version
                 members = {key for key in members if not key.startswith("set_")}
-            yield from ((f"{path}.{key}", getattr(item, key, None)) for key in sorted(members))
+            yield from ((f"{path}.{key}", getattr(item, key, None)) for key in sorted(members - INTERNAL))
 
 
 def commands(command, path):
