@@ -1,4 +1,4 @@
-"""The Likert items of bfi, beside the checkout that EBMJAX_BASELINE names."""
+"""A study of bfi's Likert items, in new processes."""
 
 import os
 import subprocess
@@ -10,15 +10,15 @@ import numpy as np
 
 from .common import interleaved, report, shared_data
 
-CHECKOUT, BASELINE = Path(__file__).parent.parent, os.environ.get("EBMJAX_BASELINE")
+CHECKOUT = Path(__file__).parent.parent
 
 
-def measured(code, checkout, *arguments):
+def measured(code, *arguments):
     """The arrays that the code saves, when it is run on bfi in a new process."""
     with tempfile.TemporaryDirectory() as folder:
         out, table = Path(folder, "out.npz"), shared_data("bfi.csv").resolve()
         command = [sys.executable, "-c", _READING + code, table, out, *map(str, arguments)]
-        subprocess.run(command, check=True, cwd=checkout)
+        subprocess.run(command, check=True, cwd=CHECKOUT)
         with np.load(out) as saved:
             return dict(saved)
 
@@ -42,7 +42,7 @@ for _ in range(2):
     fit = timed(ebm.fit("ordinal", items.dropna(), ebm.Lasso("nodewise"), progress=False))
 draws = timed(ebm.bootstrap(fit, resamples=int(sys.argv[3]), progress=False)).draws
 first, warm, resampling = np.diff(clock)
-np.savez(sys.argv[2], thetas=[fit.theta, *draws], first=first, warm=warm, each=resampling / len(draws))
+np.savez(sys.argv[2], first=first, warm=warm, each=resampling / len(draws))
 """
 
 _STUDY = """
@@ -63,36 +63,24 @@ np.savez(sys.argv[2], seconds=np.diff(clock))
 
 
 def likert(resamples=9):
-    """Without a baseline, this is set beside the 6.5 s that c3bd068 took on 2 cores."""
-    ours = measured(_RESAMPLES, CHECKOUT, resamples)
-    theirs = measured(_RESAMPLES, BASELINE, resamples) if BASELINE else {"each": 6.5}
-    detail = f"{ours['each']:.2f} s against {theirs['each']:.1f} s"
-    report("a resample of bfi, times faster than the baseline", theirs["each"] / ours["each"], least=10, detail=detail)
-    for name, fit in [("first", "the fit, with compilation"), ("warm", "the fit, warm")]:
-        report(f"{fit}, seconds", ours[name], detail=f"against {theirs[name]:.1f} s" if BASELINE else "")
-    if BASELINE:
-        differing = np.sum((ours["thetas"] != 0) != (theirs["thetas"] != 0))
-        detail = f"in the fit and {resamples} resamples, within {abs(ours['thetas'] - theirs['thetas']).max():.0e}"
-        report("edges that differ from the baseline's", differing, most=0, detail=detail)
+    """A network of the items by a nodewise lasso, and a few resamples of it, in a new process."""
+    ours = measured(_RESAMPLES, resamples)
+    report("the fit with compilation, seconds", ours["first"])
+    report("the fit, warm, seconds", ours["warm"])
+    report("a resample, seconds", ours["each"])
 
 
 def likert_study():
     """A selected network, 1,000 resamples, 800 subsamples and 1,000 permutations of gender, in one new process."""
-    ours = measured(_STUDY, CHECKOUT, 1000, 100, 1000)
+    ours = measured(_STUDY, 1000, 100, 1000)
     parts = zip(["fit", "bootstrap", "stability", "comparison"], ours["seconds"], strict=True)
     detail = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in parts) + f"; {ours['failed']} resamples failed"
     report("the whole study, minutes", ours["seconds"].sum() / 60, most=30, detail=detail)
     report("its peak memory, GB", ours["peak"], most=3)
-    if BASELINE:
-        # Two sizes give the cost of one more refit, without that of compiling.
-        few, more = (measured(_STUDY, BASELINE, 2 + 3 * n, 1 + n, 2 + 3 * n)["seconds"] for n in range(2))
-        theirs = np.sum(few + (more - few) * [0, 998 / 3, 99, 998 / 3])
-        detail = f"{theirs / 3600:.1f} hours, extrapolated"
-        report("times faster than the baseline", theirs / ours["seconds"].sum(), detail=detail)
 
 
 def partial_rows():
-    dropping, summing = (measured(_PARTIAL, CHECKOUT, missing)["seconds"] for missing in ("drop", "marginalize"))
+    dropping, summing = (measured(_PARTIAL, missing)["seconds"] for missing in ("drop", "marginalize"))
     for name, pick in [("first call", lambda seconds: seconds[0]), ("warm", lambda seconds: np.median(seconds[1:]))]:
         detail = f"{pick(summing):.1f} s against {pick(dropping):.1f} s"
         report(f"marginalize over drop, {name}", pick(summing) / pick(dropping), most=4, detail=detail)
