@@ -36,6 +36,8 @@ _SAVE_INTERVAL = 1.0
 _INTERVAL_PER_SAVE_TIME = 20
 _HASHED_CELLS = 2**22  # the cells of an array that are hashed at a time, since it may be memory-mapped
 _PROBED_ROWS = 16
+# Raise this whenever the arrays in a solver's state change, so that an older checkpoint is refused and not misread.
+_STATE_LAYOUT = 2
 
 _total = program(total)
 
@@ -70,7 +72,8 @@ def _digest(recipe: Recipe) -> str:
     optimizer = optimizer_text(options.optimizer) if options.stochastic else options.optimizer
     solver = (optimizer, options.tol, options.covariance, options.batch_size, options.components, options.seed)
     digest = hashlib.sha256()
-    digest.update(repr((__version__, procedure, solver, problem.dtype, problem.model.sizes, table.ignoring)).encode())
+    release = (__version__, _STATE_LAYOUT)
+    digest.update(repr((release, procedure, solver, problem.dtype, problem.model.sizes, table.ignoring)).encode())
 
     rows = (table.x, table.y, table.counts, table.weights)
     # The design decides a lasso's folds.
