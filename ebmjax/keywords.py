@@ -14,8 +14,8 @@ class Keyword:
     Attributes:
         name: the argument's name. It is empty if the message names the whole `function`.
         value: the value that the message advises, if any, in types that JSON can hold.
-        is_bare: whether Python shows the name alone, with no equals sign.
         function: the function that takes the keyword, where that may not be the one that the user called.
+        is_bare: whether Python shows the name alone, with no equals sign.
 
     >>> f"Add a penalty with {Keyword('l2', 1)}, or raise {Keyword('max_steps')}."
     'Add a penalty with l2=1, or raise max_steps=.'

@@ -37,7 +37,8 @@ class Held(NamedTuple):
 class EmptyCell(NamedTuple):
     """A combination of some sites' states that no row has.
 
-    `direction` maps places in θ to the entries of a direction that lowers the probability of this cell alone.
+    `direction` is a sparse vector, as a mapping from an index of θ to its entry. Moving θ along it lowers the
+    probability of this cell alone.
     """
 
     sites: tuple[int, ...]
@@ -62,10 +63,10 @@ class Definition:
     """
 
     is_built_in = True  # False if the user wrote the energy
-    is_identifiable = True  # False if different θ always give the same distribution, as with an RBM's hidden units
+    is_identifiable = True  # False if several θ give one distribution, as reordering an RBM's hidden units does
     is_sitewise = False  # True if a site's conditional distribution identifies every parameter that it uses
     takes_blanks = False  # True if the state −1 adds nothing to the energy, and stands for no other state
-    known_to_be_linear: bool | None = None  # whether the energy is linear in θ; None if a trace must tell
+    known_to_be_linear: bool | None = None  # whether the energy is linear in θ; None to find that out by tracing
     # Where a pairwise model's fields and couplings lie in θ. Edge lists, figures and summaries of networks need it.
     places: Places | None = None
     settings: dict[str, Any]  # the arguments that rebuild a built-in model
@@ -113,7 +114,7 @@ class Definition:
         raise NotImplementedError
 
     def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
-        """The energies [D, max q] of x with each site set to each state. Each site's may be off by a constant.
+        """The energies [D, max q] of x with each site set to each state. A site's row may be off by a constant.
 
         It is called only if `has_site_energies`.
         """
@@ -146,7 +147,8 @@ class Definition:
     def block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
         """The change in energy, [C, M], when each block's `sites` [C, K] take each of its `states` [C, M, K].
 
-        Blocks are padded with −1. The result is None if nothing is faster than evaluating whole energies.
+        There are C blocks, each with up to K sites and M joint states, and shorter blocks are padded with −1. The
+        result is None if nothing is faster than evaluating whole energies.
         """
         return None
 
@@ -246,7 +248,7 @@ class Definition:
         """Raise `InputError` if the scores of the rows x [N, D] would be meaningless at the fitted θ."""
 
     def spared_by_penalty(self) -> np.ndarray:
-        """A mask [P] of the parameters that a single penalty strength leaves out. That is the leaf `fields`."""
+        """A mask [P] of the parameters that a single penalty strength leaves out: those in the array `fields`."""
         mask = np.zeros(self.size, bool)
         mask[self.layout.groups().get("fields", slice(0))] = True
         return mask
@@ -267,14 +269,15 @@ class Definition:
         """Linear maps to other parameterisations, by name. Each takes an array whose first axis is θ."""
         return {}
 
-    # Freezing and checking. A built-in model never changes, so only `UserDefinition` has much to do here.
+    # Freezing and checking. To freeze a user's function is to record it with the current values of the variables that
+    # it reads. A built-in model never changes, so only `UserDefinition` has much to do here.
 
     def frozen(self, y: Any) -> Self:
         """The definition with its functions as they are now. Raises `InputError` if they are unsound for this y."""
         return self
 
     def derived_shortcut(self, y: Any) -> "DerivedShortcut | None":
-        """The shortcut that was derived from the trace of the energy, if one is in use."""
+        """The fast way to compute site energies that was derived from the energy's code, if one is in use."""
         return None
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...data.building import build_table
+from ...data.cells import MOST_LEVELS
 from ...data.roles import as_list
 from ...data.spec import ModelNeeds, TableSpec
 from ...data.table import Table
@@ -90,7 +91,7 @@ def fit_classes(
             lags=lags,
             small_sample=small_sample,
         )
-        table = build_table(sheet, spec, ModelNeeds(most_levels=64, partial=True))
+        table = build_table(sheet, spec, ModelNeeds(most_levels=MOST_LEVELS, partial=True))
         covariate_moments = _means_and_deviations(table)
         table.raise_warnings()
         items = dict(zip(table.coding, table.coding.sizes, strict=True))
