@@ -4,10 +4,11 @@ The sum `a + b` of two neighborhoods has the components of both.
 """
 
 from .base import Neighborhood as Neighborhood
+from .chained import chains
 from .given import custom, sets
 from .listed import blocks, hamming_ball, pairs, transpositions
 from .single import flips, sites
-from .summed import chains, everything
+from .summed import everything
 
 __all__ = [
     "blocks",
