@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import io
+import math
 import os
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -34,6 +35,12 @@ def _compiler_effort(request):
     jax.config.update("jax_disable_most_optimizations", not request.node.get_closest_marker("optimised"))
     yield
     jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture(autouse=True)
+def _no_unasked_progress(monkeypatch):
+    """On a busy machine any call may last long enough to print its progress, among the output that a test reads."""
+    monkeypatch.setattr("ebmjax.runtime.progress._LOG_INTERVAL", math.inf)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -38,7 +38,7 @@ def solved_without_hessian(fitted: FittedObjective, matrix: np.ndarray) -> np.nd
         return Report(f"errors of contrast {number + 1} of {len(matrix)}, step {state.steps}", number / len(matrix))
 
     stride = agreed_stride(objective.rows.mesh)
-    with precision(dtype), Progress(None) as display:
+    with precision(dtype), Progress(fitted.progress) as display:
         preconditioner = fitted.preconditioner()
         advance = partial(conjugate.advance, objective, preconditioner, jax.device_put(fitted.working_theta))
         for number, contrast in enumerate(matrix.astype(dtype)):
@@ -83,7 +83,7 @@ def contrast_errors(
     is_solved = np.isfinite(solved).all(axis=1)
     solved = np.where(is_solved[:, None], solved, 0)
     penalty_cov = sandwich(solved, fitted.penalty_meat)
-    with precision(fitted.dtype):
+    with fitted.computing("the contrasts' errors"):
         # A row's criterion at θ̂ + Uᵀt has the score U·∇m at t = 0.
         along = conjugate.Along(fitted.objective.m, jax.device_put(fitted.working_theta), solved)
         scored = (along, np.zeros(len(matrix), fitted.dtype), fitted.objective.rows, fitted.table)

@@ -1,6 +1,8 @@
 """An objective at its minimum: the Hessian there, its inverse, and all else that a covariance needs from a fit."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +17,7 @@ from ..engine.sizes import check_covariance_size
 from ..estimators import Estimator
 from ..models import Model
 from ..runtime.precision import precision
+from ..runtime.progress import stage
 from .penalty_meat import penalty_meat
 from .survey import summing_matrix
 
@@ -38,6 +41,7 @@ class FittedObjective(ABC):
         is_affordable: whether H and J are cheap enough to form without being asked for.
         stays_on_device: whether H and J are kept on the accelerator.
         known_hessian: the Hessian at θ̂, if the solver formed it.
+        progress: False if the fit was told to show no progress. Its errors, whenever they are read, then show none.
     """
 
     objective: Objective
@@ -53,6 +57,7 @@ class FittedObjective(ABC):
     is_affordable: bool = False
     stays_on_device: bool = False
     known_hessian: np.ndarray | None = None
+    progress: bool | None = None
 
     @property
     @abstractmethod
@@ -75,6 +80,12 @@ class FittedObjective(ABC):
         """Refuse to compute if what was fitted has changed since, as a streamed file can."""
         self.table.check_unchanged()
 
+    @contextmanager
+    def computing(self, subject: str) -> Iterator[None]:
+        """A scope in which to compute a part of the errors. It has the fit's precision, and shows progress."""
+        with precision(self.dtype), stage(f"computing {subject}", self.progress):
+            yield
+
     @property
     def free_count(self) -> int:
         """The number of estimated parameters."""
@@ -92,9 +103,9 @@ class FittedObjective(ABC):
             return self.known_hessian
         check_covariance_size(len(self.theta))
         self.check_unchanged()
-        with precision(self.dtype):
+        with self.computing("the Hessian"):
             hessian = objective_hessian(self.objective, self.working_theta)
-        return hessian if self.stays_on_device else np.asarray(hessian, float)
+            return hessian if self.stays_on_device else np.asarray(hessian, float)
 
     @cached_property
     def curvatures(self) -> np.ndarray:
@@ -107,9 +118,10 @@ class FittedObjective(ABC):
         if not self.free.any():
             return Factor(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0))
         min_curvature = self.scale.min_curvature(self.curvatures, self.dtype)[self.free]
-        with precision(self.dtype):
+        with self.computing("the flat directions"):
             unidentified = self.unidentified_directions(min_curvature)
-        return Factor.of(self.over_free(self.hessian), min_curvature, unidentified)
+        with stage("inverting the Hessian", self.progress):
+            return Factor.of(self.over_free(self.hessian), min_curvature, unidentified)
 
     @cached_property
     def stored_inverse(self) -> Matrix:
@@ -134,7 +146,7 @@ class FittedObjective(ABC):
         if not self.ridge.any():
             return np.zeros(len(self.free))
         self.check_unchanged()
-        with precision(self.dtype):
+        with self.computing("the penalty's part of the errors"):
             return np.asarray(penalty_meat(self.objective, self.working_theta, self.logit_scale_at_estimate()), float)
 
     def summed_scores(self, group_of_row: np.ndarray, groups: int) -> np.ndarray:
@@ -145,7 +157,7 @@ class FittedObjective(ABC):
         self.check_unchanged()
         table = self.table
         summing = summing_matrix(table, group_of_row, table.counts * table.weights, groups)
-        with precision(self.dtype):
+        with self.computing("the scores"):
             return summed_scores(self.objective.m, self.working_theta, self.objective.rows.as_numpy(), summing)
 
     def over_free(self, matrix: Matrix) -> Matrix:

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..engine.factor import Matrix, where_stored
 from ..engine.scores import device_meat
-from ..runtime.precision import precision
 from .fitted import FittedObjective
 from .jackknife import jackknife_reference
 from .reference import Reference
@@ -74,14 +73,14 @@ class Meat(ABC):
     def matrix(self) -> Matrix:
         """The result of `compute`."""
         self.fitted.check_unchanged()
-        with precision(self.fitted.dtype):
+        with self.fitted.computing("the scores' covariance"):
             return self.compute()
 
     @cached_property
     def reference(self) -> Reference:
         """The result of `compute_reference`."""
         self.fitted.check_unchanged()
-        with precision(self.fitted.dtype):
+        with self.fitted.computing("the intervals"):
             return self.compute_reference()
 
     @property

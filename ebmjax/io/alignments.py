@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import InputError, listing, plural, unknown
 from ..keywords import Keyword, keyword_name
 from ..notes import Note, Remedy
+from ..runtime.progress import with_progress
 from .alignment_formats import read_records
 
 GAP = "-"
@@ -54,6 +55,7 @@ class Alignment:
         return f"<Alignment: {plural(len(self.x), 'sequence')} of {plural(self.x.shape[1], 'column')}>"
 
 
+@with_progress
 def read_alignment(
     source: Any, *, focus: str | None = None, alphabet: str | None = None, other_letters: str = "drop"
 ) -> Alignment:

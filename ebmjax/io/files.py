@@ -17,6 +17,7 @@ from ..data.roles import as_list
 from ..data.sequences import check_padded_size
 from ..errors import InputError, plural
 from ..keywords import Keyword
+from ..runtime.progress import with_progress
 from .content import NPY_SIGNATURE, decode, read_bytes
 from .delimited import Record, split_records
 from .headers import Hints
@@ -25,6 +26,7 @@ from .records import from_body, from_records
 from .workbooks import ZIP_SIGNATURE, read_workbook
 
 
+@with_progress
 def read_table(
     source: Any,
     *,

@@ -18,6 +18,7 @@ import numpy as np
 from ..data.columns import Sheet
 from ..errors import InputError, NoRowsError, listing
 from ..limits import limits
+from ..runtime.progress import with_progress
 from .content import NPY_SIGNATURE, open_unpacked
 from .files import read_further, read_table
 
@@ -86,6 +87,7 @@ class Stream:
         return slice(0, count) if self.is_local else slice(count * rank // size, count * (rank + 1) // size)
 
 
+@with_progress
 def stream(
     source: Any,
     *,

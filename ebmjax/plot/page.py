@@ -25,6 +25,7 @@ from ..fitting import Fit
 from ..io.writing import PathLike, atomic_writer, check_writable
 from ..latent import ClassFit, ClassRegression, HMMFit, Selection
 from ..latent.results.selection import selection_columns
+from ..runtime.progress import with_progress
 from ..version import __version__
 from . import latent, networks, nodes, studies
 from .markup import HEAD, collapsible_table, figure, frame_table, note_list, table, tag
@@ -32,6 +33,7 @@ from .markup import HEAD, collapsible_table, figure, frame_table, note_list, tab
 _MOST_VARIABLES_WITH_CENTRALITY = 200
 
 
+@with_progress
 def report(
     result: Any,
     path: PathLike,

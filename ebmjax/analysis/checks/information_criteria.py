@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import InputError
 from ...estimators import transfers
 from ...fitting import Fit
+from ...runtime.progress import with_progress
 
 
 class InformationCriteria(NamedTuple):
@@ -19,6 +20,7 @@ class InformationCriteria(NamedTuple):
     bic: float
 
 
+@with_progress
 def information_criteria(fit: Fit) -> InformationCriteria:
     """−2ℓ + 2·df (Varin and Vidoni) and −2ℓ + log(n)·df (Gao and Song), with df = tr(−H⁻¹J).
 

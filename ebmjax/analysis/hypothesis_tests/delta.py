@@ -11,9 +11,11 @@ from ...errors import InputError, listing
 from ...fitting import Estimates, Fit
 from ...models.tracing.calling import call_detached
 from ...runtime.precision import precision, working_dtype
+from ...runtime.progress import with_progress
 from .contrasts import caveats, check_estimates, contrast_errors, named_places
 
 
+@with_progress
 def delta(fit: Estimates, function: Callable[[Any], Any], *, by_name: bool = False) -> Estimates:
     """A JAX function of the parameters, with the covariance G·cov·Gᵀ from its Jacobian G.
 

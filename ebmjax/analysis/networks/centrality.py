@@ -7,6 +7,7 @@ import numpy as np
 
 from ...errors import warn
 from ...fitting import Fit
+from ...runtime.progress import with_progress
 from .node_groups import node_groups
 from .weights import answer_shares, pairwise, scale_warnings, weight_matrix
 
@@ -17,6 +18,7 @@ CENTRALITIES = ("strength", "expected_influence", "closeness", "betweenness")
 BRIDGES = ("bridge_strength", "bridge_expected_influence")
 
 
+@with_progress
 def centrality(fit: Fit, *, standardised: bool | None = None, groups: Any = None) -> "pd.DataFrame":
     """A row per variable, with four measures of how connected it is. `bootstrap` gives their uncertainty.
 

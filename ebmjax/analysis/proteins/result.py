@@ -18,6 +18,7 @@ from ...io.container import Container, check_shapes, damage_reported, write_cont
 from ...io.writing import PathLike, atomic_writer
 from ...results.estimates import Result, read_only
 from ...runtime.host import on_host
+from ...runtime.progress import with_progress
 from ...sampling import sample
 from ...sampling.query import check_counts
 from .family_check import FamilyCheck, check_family
@@ -232,6 +233,7 @@ class Contacts(Result):
         x = x.clip(0)  # the fit read letters outside the alphabet as gaps
         return check_family(x, self.counts[is_read], self.held_out[is_read], drawn, len(self.alphabet), notes)
 
+    @with_progress
     def score_sequences(self, sequences: Any) -> "pd.Series":
         """log P(sequence) − log P(the focus, or else the consensus), by name.
 
@@ -245,6 +247,7 @@ class Contacts(Result):
         scores = self._changes_in_log_probability(*self._states_of_variants(letters), names)
         return pd.Series(scores, pd.Index(names, name="name"), name="score")
 
+    @with_progress
     def score_mutations(self, mutations: Any = None) -> "pd.Series":
         """The change in log P from the focus, or else the consensus, for mutations such as `A12G` or `A12G:L40V`.
 

@@ -13,6 +13,7 @@ from ...inference.reference import Reference
 from ...latent import LatentFit
 from ...results.estimates import Layout, Section, check_level, read_only
 from ...results.sections import network_sections
+from ...runtime.progress import with_progress
 from ..networks.weights import pairwise
 from .percentiles import Percentiles, denoised_norms
 from .statistics import Statistic, as_statistic
@@ -102,6 +103,7 @@ class Bootstrap(Estimates):
         check_level(level)
         return self._percentiles.interval(level)
 
+    @with_progress
     def of(
         self, statistic: Any, *, by_name: bool = False, standardised: bool | None = None, groups: Any = None
     ) -> "Bootstrap":

@@ -13,6 +13,7 @@ from ...engine.sizes import hessian_is_affordable
 from ...estimators import Estimator
 from ...inference.fitted import FittedObjective
 from ...runtime.precision import precision
+from ...runtime.progress import inherited_progress
 from ..problem import Problem
 from .unidentified import local_neighborhood, unidentified_directions
 
@@ -39,6 +40,7 @@ class FittedProblem(FittedObjective):
         self.ridge = problem.ridge
         self.dtype = problem.dtype
         self.seed = problem.seed
+        self.progress = inherited_progress()
         self.components = 1 if estimator is None else estimator.neighborhood.count(problem.model.sizes)
         self.stays_on_device = problem.mesh is None and stays_on_device(problem.model.size)
 

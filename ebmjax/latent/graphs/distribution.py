@@ -15,6 +15,7 @@ from ... import sampling
 from ...errors import InputError, listing, unknown
 from ...models import Potts
 from ...runtime.host import Seed, as_seed, on_host
+from ...runtime.progress import with_progress
 from ...sampling.draws import check_draws
 from ...sampling.query import check_counts
 from .elimination import eliminate, elimination_order, product
@@ -159,6 +160,7 @@ def sample(
     return pd.DataFrame({name: states[name] for name in columns})
 
 
+@with_progress
 def marginal(graph: Graph, tables: Mapping[Any, Any], names: Iterable[str]) -> np.ndarray:
     """The exact joint distribution of some variables, hidden or observed, with an axis for each.
 
@@ -205,6 +207,7 @@ class ExactMoments:
         return joint / joint.sum()
 
 
+@with_progress
 def exact_moments(graph: Graph, tables: Mapping[Any, Any]) -> ExactMoments:
     """The moments of infinitely many rows, which `fit_graph` takes in place of a table."""
     graph = as_graph(graph)

@@ -66,6 +66,7 @@ class _FittedLikelihood(FittedObjective):
         self.ridge = np.zeros(len(point))
         self.table = table
         self.dtype = em.dtype
+        self.progress = None if em.progress.is_enabled else False
         self.is_affordable = (
             len(point) <= _AFFORDABLE_SIZE and em.pass_work() * len(point) <= limits().latent_hessian_work
         )

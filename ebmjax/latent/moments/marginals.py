@@ -12,6 +12,7 @@ import numpy as np
 
 from ...errors import InputError, unknown
 from ...results.estimates import Result
+from ...runtime.progress import with_progress
 from ..em.acceleration import accelerated, normalised
 from .views import frequencies, stochastic
 
@@ -73,6 +74,7 @@ def _reduced(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return linear, np.eye(len(views))[-1] - views[-1] @ linear
 
 
+@with_progress
 def hidden_marginal(
     table: Any, tables: Sequence[Any], method: str = "composite", *, tol: float = 1e-9
 ) -> HiddenMarginal:

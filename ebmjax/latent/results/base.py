@@ -19,6 +19,7 @@ from ...keywords import Keyword
 from ...notes import Topic, about, not_about, notes_to_save
 from ...results.estimates import Estimates, Layout, Section, check_level, read_only
 from ...runtime.precision import precision, working_dtype
+from ...runtime.progress import with_progress
 from ..em.likelihoods import Likelihood, row_scores
 from ..em.parameters import parameters
 from ..em.solver import natural_parameters
@@ -217,6 +218,7 @@ class LatentFit(Estimates):
         """The settings that a saved file holds. A subclass may add to them."""
         return self._settings
 
+    @with_progress
     def score(self, data: Any) -> np.ndarray:
         """Each row's log-likelihood, [N], with its missing cells summed out."""
         return np.asarray(self._infer(row_scores, self.encode(data)), float)

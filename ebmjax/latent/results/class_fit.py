@@ -14,6 +14,7 @@ from ...io.files import read_new_rows
 from ...pandas_labels import is_pandas
 from ...results.estimates import Section, read_only
 from ...runtime.host import Seed, on_host
+from ...runtime.progress import with_progress
 from ..em.likelihoods import Likelihood, hidden_states, row_scores
 from ..em.parameters import parameters
 from ..em.regression import RegressionLikelihood, class_priors
@@ -68,6 +69,7 @@ class ClassFit(Classified):
         places = np.vstack([self._index[next(iter(self.graph.hidden))], places])
         yield Section("Each class's share and answers", places, labels=(["share", *labels], self.titles))
 
+    @with_progress
     def posteriors(self, data: Any) -> np.ndarray:
         """P(class | the row), [N, k]."""
         return self._infer(hidden_states, self.encode(data), maximise=False)[0]
@@ -211,6 +213,7 @@ class ClassRegression(ClassFit):
         """P(class | the covariates alone), [N, k]."""
         return np.exp(class_priors(self.coefficients, self._covariates(y)))
 
+    @with_progress
     def posteriors(self, data: Any, y: Any = None) -> np.ndarray:
         """P(class | the row's answers and covariates), [N, k]."""
         return self._given_covariates(hidden_states, data, y, maximise=False)
@@ -220,6 +223,7 @@ class ClassRegression(ClassFit):
         posteriors = self.posteriors(data, y)
         return np.where(np.isnan(posteriors[:, 0]), -1, posteriors.argmax(axis=1))
 
+    @with_progress
     def score(self, data: Any, y: Any = None) -> np.ndarray:
         """Each row's log-likelihood given its covariates, [N], with its missing answers summed out."""
         return self._given_covariates(row_scores, data, y)

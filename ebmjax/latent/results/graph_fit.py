@@ -12,6 +12,7 @@ from ...models import Model
 from ...models.copies import labelled
 from ...pandas_labels import is_pandas
 from ...runtime.host import Seed, on_host
+from ...runtime.progress import with_progress
 from ..em.likelihoods import hidden_states
 from ..graphs.distribution import Tables, as_potts, centred, checked_tables, sample
 from ..graphs.graph import Key
@@ -67,6 +68,7 @@ class GraphFit(LatentFit):
     def params(self) -> Any:
         return self._potts[1]
 
+    @with_progress
     def posteriors(self, data: Any) -> dict[str, np.ndarray]:
         """P(state | the row) for each hidden variable, [N, k]."""
         return dict(zip(self.graph.hidden, self._infer(hidden_states, self.encode(data), maximise=False), strict=True))

@@ -14,6 +14,7 @@ from ...fitting.result.prediction import decode
 from ...io.files import read_sequences
 from ...results.estimates import Section
 from ...runtime.host import Seed, on_host
+from ...runtime.progress import with_progress
 from ...sampling.draws import check_draws
 from ...sampling.query import check_counts
 from ..em.likelihoods import ChainLikelihood, hidden_states
@@ -110,11 +111,13 @@ class HMMFit(Classified):
         """Sequences as this fit's symbol numbers, [N, longest], and −1 where missing or ended."""
         return sequence_cells(self, data).states(self.coding)
 
+    @with_progress
     def posteriors(self, data: Any) -> np.ndarray:
         """P(state | the whole sequence), [N, longest, k], and NaN after a sequence's last observed step."""
         x = self.encode(data)
         return np.where(_is_within_sequence(x)[..., None], self._infer(hidden_states, x, maximise=False), np.nan)
 
+    @with_progress
     def predict(self, data: Any) -> np.ndarray:
         """Each sequence's most probable path, [N, longest], and −1 after its last observed step."""
         return decoded_paths(self, self.encode(data))
