@@ -74,7 +74,8 @@ def fit(
             `nonlocal` or `sml`, or a `NonLocal` or `SML` with other settings; or a `Lasso`, which selects a graph.
         model_options: for a model given by name, its constructor's other arguments, such as `{"hidden": 8}`.
         y: what a conditional model is conditioned on: an array with a row per row, or column names. With `ordinal` or
-            `potts` these are covariates. A column of text, or one that has `levels`, becomes indicators.
+            `potts` these are covariates. A column of text, or one that has `levels`, becomes indicators. For your own
+            energy, it may also be a dict, a tuple or another pytree of such arrays.
         counts: how often each row occurs, possibly fractional: numbers or a column name.
         weights: sampling weights, as numbers or a column name. They are rescaled to mean 1.
         clusters: a label per row, or a column name. Rows with the same label may depend on each other.

@@ -14,9 +14,11 @@ from ..inference.known import Known
 from ..inference.reference import Reference
 from ..io.container import Container, check_shapes, damage_reported
 from ..models import BUILT_IN, Model
-from ..models.copies import frozen_model, labelled, with_parameters
+from ..models.copies import frozen_model, labelled, with_definition, with_parameters
+from ..models.user_definition import UserDefinition
 from ..notes import saved_notes
 from ..results.lasso_path import ARRAYS, Path
+from ..runtime.packed_y import YLayout
 
 # The relative and absolute tolerance between a model's energies and the saved ones, which may come from float32.
 _ENERGY_TOLERANCE = 1e-4
@@ -113,6 +115,8 @@ def _users_model(saved: Container, model: Model | None) -> Model:
 
     arrays = saved.arrays
     y = arrays.get("check_y")
+    if "y_layout" in described and isinstance(model.definition, UserDefinition):
+        model = with_definition(model, model.definition.with_y_layout(YLayout.from_saved(described["y_layout"])))
     if model.conditional == (y is not None):
         model = frozen_model(model, y)
         energies = energies_of(model, arrays["theta"], arrays["check_x"], y)

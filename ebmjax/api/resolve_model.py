@@ -21,7 +21,9 @@ from ..models.builtin.base import BuiltIn, TableShape
 from ..models.builtin.graphs import edge_list
 from ..models.copies import frozen_model, labelled
 from ..models.model import expect_y
+from ..pandas_labels import check_same_rows
 from ..runtime.devices import Processes
+from ..runtime.packed_y import is_pytree, labelled_leaf, packed
 
 # The arguments of a built-in model's constructor that the table supplies.
 _FROM_TABLE = {"d", "sizes", "features"}
@@ -50,6 +52,7 @@ def model_and_table(
             f"{Keyword('model_options')} is for a model given by name. Pass them to the model's constructor."
         )
     else:
+        model, spec = _with_packed_y(model, data, spec)
         needs = ModelNeeds(sizes=model.sizes, labels=model.labels, ordered=model.column_rules.is_ordered)
         table = _coded_table(data, spec, needs, processes)
     table.raise_warnings()
@@ -61,6 +64,15 @@ def model_and_table(
     is_by_position = not table.named and list(table.coding) == [f"x{i}" for i in range(len(model.sizes))]
     labels = None if is_by_position else list(table.coding)
     return labelled(model, labels, list(table.coding.values()), table.features), table
+
+
+def _with_packed_y(model: Model, data: Any, spec: TableSpec) -> tuple[Model, TableSpec]:
+    """The model and the table's keywords, with one array in place of a y that is a pytree."""
+    if not is_pytree(spec.y):
+        return model, spec
+    check_same_rows(data=data, y=labelled_leaf(spec.y))
+    model, y = packed(model, spec.y)
+    return model, replace(spec, y=y)
 
 
 def built_in(name: str, options: Mapping[str, Any]) -> type[BuiltIn]:

@@ -23,6 +23,7 @@ from ..engine.scores import meat
 from ..errors import InputError
 from ..models.energy import Energy
 from ..models.model import Model
+from ..runtime.packed_y import with_y_packed
 from ..runtime.programs import program
 from .arguments import checked_arguments, checked_sample, frozen_criterion
 from .estimator import Estimator, as_estimator
@@ -164,6 +165,7 @@ def loss(
     return _for_each_row(partial(_loss, key=key, components=components), model, estimator, params, x, y)
 
 
+@with_y_packed
 def _for_each_row(
     function: Callable[[Criterion, Array, Row], Array],
     model: Model,
@@ -186,6 +188,7 @@ def _for_each_row(
     return result[0] if single else result
 
 
+@with_y_packed
 def _over_rows(
     function: Callable[[Criterion, Array, Rows], Array],
     model: Model,

@@ -25,6 +25,7 @@ from ..estimators.arguments import checked_sample
 from ..estimators.fast_hessians import hessian_work
 from ..estimators.row_function import Criterion
 from ..models import Model
+from ..runtime.packed_y import with_y_packed
 from ..runtime.programs import program
 from .checks.unidentified import gram_objective, singular_if_unidentified
 from .options import Options
@@ -71,6 +72,7 @@ class Solution:
         return self.status == Status.CONVERGED
 
 
+@with_y_packed
 def solve(
     model: Model,
     estimator: Estimator | str,

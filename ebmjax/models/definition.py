@@ -13,6 +13,7 @@ from jax import Array
 from ..data import Coding
 from ..data.table import Table
 from ..errors import InputError, listing
+from ..runtime.packed_y import YLayout
 from .conditionals import Colours, Tables
 from .layout import Layout
 from .places import Places
@@ -73,6 +74,8 @@ class Definition:
     given_names: tuple[str, ...] | None = None  # the user's own names for the parameters
     levels: Sequence[Sequence[Any]] | None = None
     feature_names: tuple[str, ...] | None = None
+    takes_pytree_y = False  # True if y may be a pytree of arrays
+    y_layout: YLayout | None = None  # how such a y is packed into the one array that every method here takes
     snapshots: tuple[Snapshot, ...] = ()  # the traces of the user's functions, once they are frozen
 
     def __init__(

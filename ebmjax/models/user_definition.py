@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from ..runtime.packed_y import Unpacking, YLayout
 from .conditionals import Colours, Tables
 from .definition import Definition, distinct_names, type_of_row
 from .layout import Layout
@@ -58,6 +59,8 @@ class UserDefinition(Definition):
         self._derives = derive
         # Frozen copies share this dictionary. The shortcut that was used last comes last.
         self._shortcuts: dict[tuple[Snapshot, Hashable], DerivedShortcut] = {}
+        # Copies share these too. A snapshot is used again only for the very function that it was taken of.
+        self._unpacking: dict[tuple[str, YLayout], Unpacking] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A trace cannot be pickled, so an unpickled definition derives its shortcut again."""
@@ -75,12 +78,30 @@ class UserDefinition(Definition):
             functions = {"energy": self.energy_function, "site_energies": self._site_energies_function}
             definition = copy.copy(self)
             definition.snapshots = tuple(
-                snapshot_of(self._for_tracing(), function, name, y)
+                snapshot_of(self._for_tracing(), self._taking_packed_y(function, name), name, y)
                 for name, function in functions.items()
                 if function is not None
             )
         definition.check_once("energy", partial(check_energy, definition), y)
         return definition
+
+    @property
+    def takes_pytree_y(self) -> bool:  # type: ignore[override]
+        """A definition that was frozen with y as one array keeps to that."""
+        return self.conditional and (self.y_layout is not None or not self.snapshots)
+
+    def with_y_layout(self, y_layout: YLayout) -> Self:
+        """The definition for a y that is packed in this way. One that has a layout already keeps it."""
+        if self.y_layout is not None:
+            return self
+        definition = copy.copy(self)
+        definition.y_layout = y_layout
+        return definition
+
+    def _taking_packed_y(self, function: Callable[..., Array], name: str) -> Callable[..., Array]:
+        if self.y_layout is None:
+            return function
+        return self._unpacking.setdefault((name, self.y_layout), Unpacking(function, self.y_layout))
 
     def with_parameters(self, names: Sequence[str]) -> Self:
         """The definition in which the constants that `names` mentions are parameters. Any such copy is not frozen."""

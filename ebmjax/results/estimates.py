@@ -69,11 +69,13 @@ class Layout(NamedTuple):
         sections: the parts of its summary, if one list of all the parameters would be hard to read.
         marks: the words that some parameters show in place of an error, by their indices.
         scientific: whether a parameter with a tiny error is written with an exponent; one value, or a mask.
+        leaves: the shape of each array of parameters by its name, in flat order, if each should get only one line.
     """
 
     sections: tuple[Section, ...]
     marks: Mapping[int, str]
     scientific: Any = True
+    leaves: Mapping[str, tuple[int, ...]] | None = None
 
 
 class Estimates(Result):
@@ -164,8 +166,9 @@ class Estimates(Result):
     def summary(self, level: float = 0.95, *, se: bool | None = None, notes: bool = True, full: bool = False) -> str:
         """The result as text. A costly covariance is left out, unless it is known already or `se` is True.
 
-        A large network leads with its notes and its edges, and tables of fields or probabilities are matrices. `full`
-        lists every parameter with its interval instead.
+        A large network leads with its notes and its edges, and tables of fields or probabilities are matrices. Any
+        other model of 1,000 parameters or more gets a line for each array. `full` lists every parameter with its
+        interval instead.
         """
         shows_errors = self.errors.ready if se is None else se
         columns = self.to_dict(level, se=shows_errors)
@@ -174,6 +177,10 @@ class Estimates(Result):
         if notes and se is None and not shows_errors:
             remarks.append("Standard errors have not been computed: use .se or summary(se=True).")
         heading = list(map(printable, self.heading))
+        if layout.leaves and not full:
+            table = _lines_by_leaf(layout.leaves, columns)
+            return with_notes([*heading, "", *table, f"{Keyword('full', True)} lists every parameter."], remarks)
+
         cells = self._as_text(columns, level, layout)
         if full or not layout.sections:
             return with_notes([*heading, "", *aligned(cells)], remarks)
@@ -233,6 +240,28 @@ class Estimates(Result):
             for place in np.flatnonzero(self.left_out).tolist():
                 estimates[place + 1] = "left out"
         return [["parameter", *map(printable, self.names)], *cells]
+
+
+def _lines_by_leaf(shapes: Mapping[str, tuple[int, ...]], columns: Mapping[str, np.ndarray]) -> list[str]:
+    """A line for each array of parameters: its shape, the spread of its entries, and their median error."""
+    shapes = {name: shape for name, shape in shapes.items() if math.prod(shape)}
+    starts = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1]
+    estimates = np.split(columns["estimate"], starts)
+    statistics: dict[str, Any] = {"mean": np.mean, "sd": np.std, "least": np.min, "greatest": np.max}
+    values = {title: list(map(statistic, estimates)) for title, statistic in statistics.items()}
+    if "se" in columns:
+        known = [se[~np.isnan(se)] for se in np.split(columns["se"], starts)]
+        values["median se"] = [np.median(se) if se.size else np.nan for se in known]
+    return aligned(
+        [
+            ["parameters", *map(printable, shapes)],
+            ["shape", *(" × ".join(map(str, shape)) or "1" for shape in shapes.values())],
+            *(
+                [title, *(cell(title, value, 0 < abs(value) < _TINY_ERROR) for value in column)]
+                for title, column in values.items()
+            ),
+        ]
+    )
 
 
 def taken_as_zero(result: Estimates) -> np.ndarray:

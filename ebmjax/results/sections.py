@@ -10,6 +10,7 @@ from ..models import Model
 from .estimates import Section
 
 LONG = 100  # the number of parameters from which a summary has sections
+MANY = 1000  # the number of parameters from which any other summary has a line for each array, and not each entry
 
 
 def network_sections(

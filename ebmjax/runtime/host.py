@@ -10,6 +10,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from ..errors import InputError
 from ..pandas_labels import with_labels_aligned
+from .packed_y import with_y_packed
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -41,16 +42,16 @@ def is_under_trace() -> bool:
 def on_host(pure: str | None = None) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Decorate a public function that needs concrete values.
 
-    The decorated function converts a JAX key that is given as its `seed` to an integer, and puts pandas arguments in
-    the model's order. Under `jit`, `vmap` or `grad` it raises an `InputError` that says so, in place of JAX's error
-    about a tracer.
+    The decorated function converts a JAX key that is given as its `seed` to an integer, puts pandas arguments in
+    the model's order, and packs a y that is a pytree. Under `jit`, `vmap` or `grad` it raises an `InputError` that says
+    so, in place of JAX's error about a tracer.
 
     Args:
         pure: the name of the function that the error should recommend, because it can be traced.
     """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        aligned = with_labels_aligned(function)
+        aligned = with_y_packed(with_labels_aligned(function))
 
         @wraps(function)
         def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:

@@ -17,6 +17,7 @@ from ..models import Model
 from ..models.copies import frozen_model
 from ..models.energy import Energy
 from ..pandas_labels import with_labels_aligned
+from ..runtime.packed_y import with_y_packed
 from ..runtime.programs import program
 from .ladder import swapped
 from .sweeps import sweeper
@@ -25,6 +26,7 @@ from .sweeps import sweeper
 _RECORDED_ENERGIES = 24
 
 
+@with_y_packed
 @with_labels_aligned
 def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, clamped: Any = None) -> Array:
     """One sweep over the sites of one row x [D], each drawn given the others. It is pure: `vmap` it over chains.

@@ -14,6 +14,7 @@ from ..models import Model
 from ..models.copies import frozen_model
 from ..models.model import expect_y
 from ..pandas_labels import with_labels_aligned
+from ..runtime.packed_y import with_y_packed
 from ..runtime.programs import program
 from .gibbs import Chains, Run, random_states, run_chains
 from .ladder import count_rungs, retuned
@@ -41,6 +42,7 @@ class Tempered(NamedTuple):
     swap_rates: Array
 
 
+@partial(with_y_packed, is_one_row=True)
 @with_labels_aligned
 def temper(
     model: Model,

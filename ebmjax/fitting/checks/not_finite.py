@@ -72,7 +72,9 @@ def _energy_fault(problem: Problem, theta: np.ndarray) -> str | None:
     noun = "row with states" if is_row[first] else "state"
     place = f"{noun} {np.array2string(x[first], threshold=20)}"
     if y is not None:
-        place += f" and y = {np.array2string(y[first], threshold=20, precision=4)}"
+        layout = problem.model.definition.y_layout
+        with np.printoptions(threshold=20, precision=4):
+            place += f" and y = {y[first] if layout is None else layout.unpack(y[first])}"
     if not has_energy[first]:
         return (
             f"The energy is {_nan_or_infinite(energies[first])} at the starting parameters for the {place}. Check the "

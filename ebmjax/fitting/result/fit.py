@@ -19,7 +19,7 @@ from ...models.energy import Energy
 from ...notes import Topic, about, not_about, notes_to_save
 from ...results.estimates import Estimates, Layout, read_only
 from ...results.lasso_path import ARRAYS, Path
-from ...results.sections import network_sections
+from ...results.sections import MANY, network_sections
 from ...runtime.precision import precision, working_dtype
 from .fit_errors import ConvertedErrors, FitErrors
 from .means import Frequencies
@@ -138,8 +138,11 @@ class Fit(Estimates, FittedModel):
         return words
 
     def layout(self, se: bool) -> Layout:
-        sections = network_sections(self.model, self.coding, self.theta, self.left_out)
-        return super().layout(se)._replace(sections=tuple(sections))
+        sections = tuple(network_sections(self.model, self.coding, self.theta, self.left_out))
+        layout = self.model.definition.layout
+        is_by_leaf = not sections and self.model.size >= MANY
+        leaves = dict(zip(layout.paths, layout.shapes, strict=True)) if is_by_leaf else None
+        return super().layout(se)._replace(sections=sections, leaves=leaves)
 
     def checked(self) -> Self:
         """This fit, with a status and notes that rest on its Hessian. A large fit forms that only when asked to."""
@@ -213,6 +216,8 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         arrays |= {"check_x": x, "check_energies": energies_of(model, fit.theta, x, y)}
         if y is not None:
             arrays["check_y"] = y
+        if model.definition.y_layout is not None:
+            described["y_layout"] = model.definition.y_layout.leaves
     meta = {
         "model": {**described, "features": model.features},
         "named_estimator": fit.estimator is not None and spelling_of(fit.estimator) is not None,

@@ -24,6 +24,7 @@ from ...io import read_table
 from ...io.files import read_new_rows
 from ...models import Model
 from ...pandas_labels import check_same_rows, covariate_values, in_order, is_pandas
+from ...runtime.packed_y import labelled_leaf, packed
 from ...runtime.precision import precision, working_dtype
 from ...sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means
@@ -83,7 +84,7 @@ def decode(coding: Mapping[str, Any], x: Any) -> "pd.DataFrame":
 
 def _with_row_labels(answers: "pd.DataFrame", y: Any, clamp: Any) -> "pd.DataFrame":
     """The answers with the index of `y` or `clamp`, if that is a pandas object, so that pandas aligns their rows."""
-    for given in (y, clamp):
+    for given in (labelled_leaf(y), clamp):
         if is_pandas(given) and len(given) == len(answers):
             return answers.set_axis(given.index)
     return answers
@@ -113,6 +114,7 @@ class FittedModel:
 
     def _y(self, y: Any, data: Any = None) -> np.ndarray | None:
         """y as an array. A table that has the fit's feature columns gives them by name."""
+        _, y = packed(self.model, y)
         y = y.toarray() if hasattr(y, "toarray") else y
         names = self.model.features
         covariates = self._settings.get("covariates") or ()
@@ -136,7 +138,7 @@ class FittedModel:
 
     def _query(self, function: Any, y: Any, clamp: Any, options: dict[str, Any]) -> Any:
         """Call a function of `sampling` on the fitted model, with `y` and `clamp` coded as the fit's table was."""
-        check_same_rows(y=y, clamp=clamp)
+        check_same_rows(y=labelled_leaf(y), clamp=clamp)
         y = self._y(y)
         if self.model.features and y is not None and y.ndim and y.dtype.kind == "f" and np.isnan(y).any():
             row, *feature = np.argwhere(np.isnan(y))[0]
@@ -155,7 +157,7 @@ class FittedModel:
         `init` is a table of rows at which chains start. A `FitWarning` says if the model misses its own table's means.
         """
         init = options.pop("init", None)
-        check_same_rows(y=y, init=init)
+        check_same_rows(y=labelled_leaf(y), init=init)
         starts = None if init is None else self.encode(init)
         x = self._query(sample, y, clamp, {"n": n, "init": starts, **options})
         warn_of_missed_means(self, x if clamp is None and init is None else None)
@@ -196,7 +198,7 @@ class FittedModel:
         given_y = y
         y = self._y(given_y, sheet)
         if y is not None:
-            for labelled in given_y.values() if isinstance(given_y, Mapping) else [given_y]:
+            for labelled in given_y.values() if isinstance(given_y, Mapping) else [labelled_leaf(given_y)]:
                 check_rows(sheet, labelled, y.shape, "y")
         is_complete = (x >= 0).all(axis=1)
         if y is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError
+from ...runtime.packed_y import YLayout, is_pytree
 from ..model import Model, site_sizes
 from ..tracing.calling import call_detached
 
@@ -21,7 +22,7 @@ class LogLinear(Model):
         sizes, names, labels, multilinear, derive: as for `Model`.
         site_features: a function like `features` that returns [D, max q, P]: the features with site i set to a. It is
             the fast path for features that are not multilinear.
-        y: any one row of y. It makes the model conditional, and the functions take `(x, y)`.
+        y: any one row of y, as an array or a pytree. It makes the model conditional, and the functions take `(x, y)`.
 
     >>> import jax.numpy as jnp
     >>> LogLinear(lambda x: jnp.array([x.sum(), x.prod()]), [2] * 3, names=["each", "all"], multilinear=True).names
@@ -41,7 +42,7 @@ class LogLinear(Model):
         derive: bool = True,
     ) -> None:
         sizes = site_sizes(sizes)
-        example_row = [np.zeros(len(sizes))] if y is None else [np.zeros(len(sizes)), np.asarray(y)]
+        example_row = [np.zeros(len(sizes))] if y is None else [np.zeros(len(sizes)), _as_arrays(y)]
         shape = getattr(jax.eval_shape(partial(call_detached, features), *example_row), "shape", None)
         if shape is None or len(shape) != 1:
             raise InputError(f"features must return one vector for one row, but it returned shape {shape}.")
@@ -60,3 +61,11 @@ class LogLinear(Model):
             labels=labels,
             derive=derive,
         )
+
+
+def _as_arrays(y: Any) -> Any:
+    """One row of y as the features will be given it."""
+    if not is_pytree(y):
+        return np.asarray(y)
+    layout = YLayout.of(y, is_one_row=True)
+    return layout.unpack(layout.pack(y, is_one_row=True))

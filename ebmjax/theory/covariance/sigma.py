@@ -18,6 +18,7 @@ from ...estimators.estimator import as_estimator
 from ...estimators.pure import nan_unless
 from ...estimators.row_function import Criterion
 from ...models.model import Model, check_model
+from ...runtime.packed_y import with_y_packed
 from ...runtime.programs import program
 from ...sampling.enumeration import MAX_ENUMERATED, all_states, count_text
 from ..populations.states import in_every_context, model_distribution
@@ -107,6 +108,7 @@ def identified_sigma(
     return sigma, null
 
 
+@with_y_packed
 def population_covariance(model: Model, estimator: Estimator | str, params: Any, y: Any = None) -> Array:
     """Σ = H⁻¹JH⁻¹ (Eq. 3.14), [P, P], by enumerating the states, when the model is true at `params`.
 

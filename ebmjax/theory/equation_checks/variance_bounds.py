@@ -14,6 +14,7 @@ from ...models import Model
 from ...pandas_labels import with_labels_aligned
 from ...results.estimates import Result
 from ...runtime.host import on_host
+from ...runtime.packed_y import with_y_packed
 from ...sampling.enumeration import all_states
 from ..comparison import TIE, Comparison, comparison, relative_eigenvalues
 from ..covariance.asymptotic import asymptotics_in
@@ -63,6 +64,7 @@ def _extremes(model: Model, params: Any, y: Any) -> tuple[Array, Array, Array, A
     return q_min, q_max, q_min * q_max, v_max
 
 
+@with_y_packed
 @with_labels_aligned
 def bound_coefficients(model: Model, params: Any, y: Any = None) -> Array:
     """[l, h] = [V_min²/q_max⁴, V_max²/q_min⁴] of Theorem 5.1. It is pure, so it can be a statistic of `sweep`."""
