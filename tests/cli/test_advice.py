@@ -24,6 +24,7 @@ class Case(NamedTuple):
 HMM, CLASSES, ORDINAL = "latent hmm -k 1", "latent classes --starts 3", "fit --model ordinal"
 MAGNET = "sweep --model @magnet.py:model --thetas @two_modes --estimators pl --method gibbs --draws-each 500"
 SMALL_RBM = "fit @binary --model rbm --hidden 1 --l2 1 --l2-fields 1 --no-se"
+LARGE_RBM = "fit @binary --model rbm --hidden 250 --l2 1 --l2-fields 1 --no-se"
 ROWS = f"{troubles.ROWS} rows"
 CASES = [
     # Levels and columns
@@ -93,6 +94,7 @@ CASES = [
     Case(f"{CLASSES} -k 2 @classes_flat --columns q0..q8 [--features age,note]", "the emptiest", "--features age"),
     # Fits that fail, and doubts about those that do not
     Case(f"{SMALL_RBM} [--select ebic]", "which hidden units never leave", "--l1 0.1"),
+    Case(LARGE_RBM, " lists every parameter.", "--full", "h249"),
     Case("fit @binary [--l2 10]", "if you expect such values", ""),
     Case("fit @binary [--tol -1]", "must be a positive number, not", "--tol 0.001"),
     Case("fit @binary [--max-steps -1]", "must be a whole number, at least 0", "--max-steps 50"),
