@@ -18,6 +18,7 @@ ROOT = Path(ebm.__file__).parent
 ORDER = [
     "errors keywords limits notes pandas_labels version",
     "runtime data",
+    "elimination",
     "io engine models",
     "sampling",
     "estimators",
