@@ -64,6 +64,8 @@ class Limits:
     product_advantage: int = 80
     # The energies of all of a row's single-site changes count as cheap if they cost at most this many whole energies.
     cheap_changes: int = 4
+    # The most cells in the tables of one pass of variable elimination. A 10 × 10 binary lattice has about 2**17.
+    elimination_cells: int = 2**24
     # The most models that one device takes at a time in an exact sweep. Its memory usually allows fewer.
     sweep_batch_models: int = 2**20
     # Sequences of another length get their own compiled program if that saves this many steps of padding in each pass.

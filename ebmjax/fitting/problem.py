@@ -21,7 +21,7 @@ from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion
 from ..keywords import Keyword
 from ..models import Model
-from ..models.copies import guarded_model, without_shortcut
+from ..models.copies import refutations, without_derived
 from ..models.definition import EmptyCell
 from ..models.regression import for_criterion
 from ..runtime.cost import PRODUCT_SPEEDUP
@@ -194,13 +194,12 @@ class Problem(Parameters):
 
     def guarded_at(self, theta: np.ndarray) -> "Problem":
         """This problem, or a copy that evaluates the plain energy if its derived faster form is wrong at θ."""
-        if not self.model.definition.may_derive_shortcut:
+        if not self.model.definition.needs_guard:
             return self
         rows = self.rows.sample.data
-        is_refuted = guarded_model(self.model, self.cast(theta), rows.x, rows.y, _GUARDED_ROWS) is not self.model
-        if any(Processes.of(self.mesh).gather(is_refuted)):
-            return replace(self, model=without_shortcut(self.model))
-        return self
+        refuted = refutations(self.model, self.cast(theta), rows.x, rows.y, _GUARDED_ROWS)
+        shortcut, graph = (any(Processes.of(self.mesh).gather(is_refuted)) for is_refuted in refuted)
+        return replace(self, model=without_derived(self.model, shortcut, graph)) if shortcut or graph else self
 
 
 def build_problem(

@@ -30,22 +30,39 @@ def frozen_model(model: Model, y: Any) -> Model:
 
 
 def guarded_model(model: Model, theta: Any, x: Any, y: Any, most_rows: int = 32) -> Model:
-    """The frozen model, or a copy without its derived shortcut if that disagrees with the energy at θ on these rows.
+    """The frozen model, or a copy without a derived shortcut or factor graph that disagrees with the energy at θ.
 
-    x [N, D] may be None, and y has a leading axis for the rows. The shortcut is evaluated in θ's dtype. Traced values
-    cannot be read, so with those the shortcut is only ever checked near the model's start.
+    x [N, D] may be None, and y has a leading axis for the rows. The derived forms are evaluated in θ's dtype. Traced
+    values cannot be read, so with those they are only ever checked near the model's start.
     """
-    if not model.definition.may_derive_shortcut or not all(map(_is_readable, (theta, x, y))):
-        return model
+    return without_derived(model, *refutations(model, theta, x, y, most_rows))
+
+
+def refutations(model: Model, theta: Any, x: Any, y: Any, most_rows: int) -> tuple[bool, bool]:
+    """Whether the derived shortcut, and whether the derived factor graph, is wrong at θ on these rows.
+
+    A graph is checked only once it has been asked for, so work that needs no exact sums does not pay for it.
+    """
+    definition = model.definition
+    if not definition.needs_guard or not all(map(_is_readable, (theta, x, y))):
+        return False, False
     theta, x, y = jax.device_get((theta, x, y))
-    shortcut = model.definition.derived_shortcut(None if y is None else y[0])
-    return model if shortcut is None or shortcut.is_confirmed_at(theta, x, y, most_rows) else without_shortcut(model)
+    first_y = None if y is None else y[0]
+    shortcut, graph = (
+        derived is not None and not derived.is_confirmed_at(theta, x, y, most_rows)
+        for derived in (definition.derived_shortcut(first_y), definition.derived_graph_in_use(first_y))
+    )
+    return shortcut, graph
 
 
-def without_shortcut(model: Model) -> Model:
-    """A copy of the frozen model that does not use its derived shortcut, because that was found to be wrong."""
+def without_derived(model: Model, shortcut: bool, graph: bool) -> Model:
+    """The frozen model without its derived `shortcut`, its derived factor `graph`, both or neither."""
+    if not (shortcut or graph):
+        return model
     definition = copy.copy(model.definition)
-    definition.snapshots = (definition.snapshots[0].refuted,)
+    snapshot, *others = definition.snapshots
+    snapshot = snapshot.refuted if shortcut else snapshot
+    definition.snapshots = (snapshot.with_refuted_graph if graph else snapshot, *others)
     return with_definition(model, definition)
 
 

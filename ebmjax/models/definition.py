@@ -15,6 +15,7 @@ from ..data.table import Table
 from ..errors import InputError, listing
 from ..runtime.packed_y import YLayout
 from .conditionals import Colours, Tables
+from .factors import Elimination, FactorGraph, plan_if_narrow
 from .layout import Layout
 from .places import Places
 from .tracing.checks import outside_traces
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from .model import Model
     from .regression import SiteRegressions
     from .shortcuts.derived import DerivedShortcut
+    from .shortcuts.derived_graph import DerivedGraph
 
 
 class Held(NamedTuple):
@@ -172,6 +174,18 @@ class Definition:
         """A model with the same partition function and fewer states, and its parameters, if there is one."""
         return None
 
+    def factor_graph(self, y: Any) -> FactorGraph | None:
+        """The energy as a sum of small tables, or None if no such form is known. Only the type of the row y matters."""
+        return None
+
+    def elimination(self, y: Any) -> Elimination | None:
+        """Exact sums by variable elimination, or None unless the energy has a factor graph that is narrow enough."""
+        graph = self.factor_graph(y)
+        if graph is None:
+            return None
+        plan = plan_if_narrow(graph.scopes, self.sizes)
+        return None if plan is None else Elimination(plan, graph)
+
     def is_linear(self, y: Any) -> bool:
         """True if the energy is known to be linear in θ, or if the trace of its gradient never reads θ."""
         if self.known_to_be_linear is not None:
@@ -286,6 +300,15 @@ class Definition:
     @property
     def may_derive_shortcut(self) -> bool:
         """False if it is clear, without deriving anything, that `derived_shortcut` is None."""
+        return False
+
+    def derived_graph_in_use(self, y: Any) -> "DerivedGraph | None":
+        """The factor graph that was derived from the energy's code, if it has been asked for. It derives nothing."""
+        return None
+
+    @property
+    def needs_guard(self) -> bool:
+        """False if it is clear that nothing derived from the energy's code must be compared with it."""
         return False
 
     def derived_tables(self) -> Any:

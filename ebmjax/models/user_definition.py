@@ -17,8 +17,10 @@ from jax import Array
 from ..runtime.packed_y import Unpacking, YLayout
 from .conditionals import Colours, Tables
 from .definition import Definition, distinct_names, type_of_row
+from .factors import Elimination, plan_if_narrow
 from .layout import Layout
 from .shortcuts.derived import DerivedShortcut, count_neighbors, is_worth_deriving
+from .shortcuts.derived_graph import DerivedGraph
 from .tracing.checks import check_energy, snapshot_of
 from .tracing.snapshot import Snapshot
 
@@ -59,12 +61,13 @@ class UserDefinition(Definition):
         self._derives = derive
         # Frozen copies share this dictionary. The shortcut that was used last comes last.
         self._shortcuts: dict[tuple[Snapshot, Hashable], DerivedShortcut] = {}
+        self._graphs: dict[tuple[str, Hashable], DerivedGraph | None] = {}  # the same, by the energy's digest
         # Copies share these too. A snapshot is used again only for the very function that it was taken of.
         self._unpacking: dict[tuple[str, YLayout], Unpacking] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A trace cannot be pickled, so an unpickled definition derives its shortcut again."""
-        return vars(self) | {"_shortcuts": {}}
+        return vars(self) | {"_shortcuts": {}, "_graphs": {}}
 
     def __copy__(self) -> Self:
         """A shallow copy shares the derived shortcuts, which `__getstate__` would drop."""
@@ -117,6 +120,7 @@ class UserDefinition(Definition):
         definition.key = object()
         definition.snapshots = ()
         definition._shortcuts = {}
+        definition._graphs = {}
         definition._passed_checks = set()
         return definition
 
@@ -159,6 +163,24 @@ class UserDefinition(Definition):
         shortcut = self._derive(y) if self.may_derive_shortcut else None
         return shortcut if shortcut and shortcut.is_used else None
 
+    def factor_graph(self, y: Any) -> DerivedGraph | None:
+        graph = self._unconfirmed_graph(y)
+        return graph if graph and graph.is_confirmed() else None
+
+    def elimination(self, y: Any) -> Elimination | None:
+        # To confirm a graph takes a compilation, which a wide one is not worth.
+        graph = self._unconfirmed_graph(y)
+        is_narrow = graph is not None and plan_if_narrow(graph.scopes, self.sizes) is not None
+        return super().elimination(y) if is_narrow else None
+
+    def derived_graph_in_use(self, y: Any) -> DerivedGraph | None:
+        graph = self._graphs.get((self.snapshots[0].digest, type_of_row(y)))
+        return self.factor_graph(y) if graph and graph.is_in_use else None
+
+    @property
+    def needs_guard(self) -> bool:
+        return self.may_derive_shortcut or any(graph and graph.is_in_use for graph in list(self._graphs.values()))
+
     def derivation_report(self) -> str | None:
         """Which shortcut is derived from the energy, or why none is. None if the user turned derivation off."""
         if not self._derives:
@@ -197,18 +219,33 @@ class UserDefinition(Definition):
 
     def _derive(self, y: Any) -> DerivedShortcut | None:
         """The frozen energy's shortcut, whether or not it is used. None if it is unwanted or could not be checked."""
-        if not self._derives:
-            return None
-        if self.layout.traced_start is not None or self.snapshots[0].reads_tracer:
+        if not self._can_derive:
             return None
         case = (self.snapshots[0], type_of_row(y))
-        shortcut = self._shortcuts.pop(case, None) or DerivedShortcut(self._for_tracing(), y)
-        self._shortcuts[case] = shortcut
-        for old_case in list(self._shortcuts)[:-_KEPT_SHORTCUTS]:
-            self._shortcuts.pop(old_case, None)
-        return shortcut
+        return _recall(self._shortcuts, case, lambda: DerivedShortcut(self._for_tracing(), y))
+
+    def _unconfirmed_graph(self, y: Any) -> DerivedGraph | None:
+        """The frozen energy's factor graph, whose tables may not yet have been compared with the energy."""
+        if not self._can_derive or self.snapshots[0].refutes_graph:
+            return None
+        case = (self.snapshots[0].digest, type_of_row(y))
+        return _recall(self._graphs, case, lambda: DerivedGraph.of(self._for_tracing(), y))
+
+    @property
+    def _can_derive(self) -> bool:
+        """False if the user turned derivation off, or if tracers keep what is derived from being checked."""
+        return self._derives and self.layout.traced_start is None and not self.snapshots[0].reads_tracer
 
     def _latest_shortcut(self) -> DerivedShortcut | None:
         """The shortcut that was used last. A frozen definition considers only those of its own snapshot."""
         cases = [case for case in list(self._shortcuts) if not self.snapshots or case[0] is self.snapshots[0]]
         return self._shortcuts.get(cases[-1]) if cases else None
+
+
+def _recall(latest: dict[Any, Any], case: Hashable, derive: Callable[[], Any]) -> Any:
+    """What was derived for this case, which is derived now if it is not among the few latest. It then comes last."""
+    derived = latest.pop(case, ...)
+    latest[case] = derived = derive() if derived is ... else derived
+    for old_case in list(latest)[:-_KEPT_SHORTCUTS]:
+        latest.pop(old_case, None)
+    return derived

@@ -70,6 +70,9 @@ class KPairwiseDefinition(BinaryDefinition):
     def sweep_structure(self, params: Any, x: Array, y: Any) -> None:
         """The count ties all sites together, so they are drawn one at a time."""
 
+    def factor_graph(self, y: Any) -> None:
+        """The count ties all sites together in one factor."""
+
     def parameter_names(self) -> Iterator[str]:
         yield from super().parameter_names()
         yield from (f"K={k}" for k in self.seen[_HELD_COUNTS:])

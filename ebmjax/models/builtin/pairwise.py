@@ -3,6 +3,7 @@
 Shapes use D sites, E edges, F covariates, S fields at a site, and A entries of the vector φ that codes a site's state.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -14,8 +15,10 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError, unknown
+from ...limits import limits
 from ..conditionals import Colours, Tables
 from ..definition import EmptyCell
+from ..factors import FactorGraph, PairwiseGraph
 from ..places import Places, numbered_entries
 from ..regression import Design, SiteRegressions
 from .base import BuiltIn, count_sites, zeros
@@ -213,6 +216,11 @@ class PairwiseDefinition(SiteRegressions):
         couplings = places.per_state(places.per_state(matrix).transpose(2, 3, 0, 1))
         padding = [(0, 0), (places.held, 0)]
         return Tables(jnp.pad(-fields, padding), jnp.pad(-couplings, [*padding, *padding]))
+
+    def factor_graph(self, y: Any) -> FactorGraph | None:
+        # To sum over the complete graph takes a table of all the sites' states. Any 64 sites already have too many.
+        is_too_dense = self.places.graph is None and math.prod(self.sizes[:64]) > limits().elimination_cells
+        return None if is_too_dense else PairwiseGraph(self.places, self._local_fields)
 
     def features(self, x: Any, y: Any) -> Any:
         xp = x.__array_namespace__()

@@ -108,7 +108,7 @@ class Comparison:
         """Compare at θ, on at most `most_rows` rows from all over the table x, y. If x is None, states are made up."""
         cells_per_case = len(self._sizes) * self._changes_per_case
         most_cases = int(np.clip(_START_ROWS * _MOST_CELLS // cells_per_case, 1, most_rows))
-        rows = _rows_to_compare([table for table in (x, y) if table is not None], most_cases)
+        rows = rows_to_compare([table for table in (x, y) if table is not None], most_cases)
         if x is None:
             rows = np.resize(rows, max(len(rows), _START_ROWS))
         x = spanning_rows(self._sizes, len(rows)) if x is None else x[rows]
@@ -159,7 +159,7 @@ def spanning_rows(sizes: Any, count: int) -> np.ndarray:
     return np.random.default_rng(0).binomial(np.array(sizes) - 1, np.linspace(0, 1, count)[:, None])
 
 
-def _rows_to_compare(tables: list[np.ndarray], count: int) -> np.ndarray:
+def rows_to_compare(tables: list[np.ndarray], count: int) -> np.ndarray:
     """The indices of at most `count` rows: those where a row's sum or a column is extreme, and others spread evenly."""
     length = len(tables[0]) if tables else 1
     if length <= count:

@@ -10,9 +10,9 @@ from jax import Array
 
 from ...limits import limits
 from ..conditionals import Colours, Tables
-from ..tracing.calling import is_traced
 from ..tracing.checks import describe_failure, example_y
 from ..tracing.snapshot import has_float64, in_clean_thread
+from .analyses import analysis_at_start, analysis_of
 from .comparison import Agreement, Comparison
 
 if TYPE_CHECKING:
@@ -90,14 +90,11 @@ class DerivedShortcut:
         """The derivation for arguments of these types, and the arguments as the inputs of its trace."""
         from ..structure.derivation import Derivation
 
-        arguments = (params, x, y) if self._definition.conditional else (params, x)
-        jaxpr = self._definition.snapshots[0].program(*arguments).jaxpr
-        if jaxpr not in self._derivations:
-            x_place = sum(map(is_traced, jax.tree.leaves(params)))
-            # A custom derivative is traced here for the first time, so that must be in the trace's own precision.
-            derive = partial(Derivation, jaxpr, x_place, self._definition.sizes)
-            self._derivations[jaxpr] = in_clean_thread(derive, wants_float64=jax.enable_x64.value)
-        return self._derivations[jaxpr], list(filter(is_traced, jax.tree.leaves(arguments)))
+        analysis, inputs = analysis_of(self._definition, params, x, y)
+        if analysis not in self._derivations:
+            derive = partial(Derivation, analysis, self._definition.sizes)
+            self._derivations[analysis] = in_clean_thread(derive, wants_float64=jax.enable_x64.value)
+        return self._derivations[analysis], inputs
 
     def site_energies(self, params: Any, x: Array, y: Any) -> Array:
         derivation, inputs = self._derivation(params, x, y)
@@ -135,18 +132,11 @@ def interaction_graph(definition: "Definition", y: Any) -> Any:
     """
     from scipy import sparse
 
-    from ..structure.analysis import Analysis
     from ..structure.rules import interactions
-    from ..structure.trace import MutationError, Trace
+    from ..structure.trace import MutationError
 
-    def energy(theta: Array, x: Array, y: Any) -> Array:
-        return definition.energy(definition.layout.unflatten(theta), x, y)
-
-    arguments = (definition.layout.start, np.zeros(len(definition.sizes)), y)
     try:
-        analysis = in_clean_thread(
-            lambda: Analysis(Trace(jax.make_jaxpr(energy)(*arguments)), 1, max(definition.sizes))
-        )
+        analysis = analysis_at_start(definition, y)
     except MutationError:
         return None
     supports = [analysis.varying[variable].support for variable in (analysis.x, *analysis.terms)]

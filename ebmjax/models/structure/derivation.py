@@ -26,7 +26,7 @@ from .rules import (
 )
 from .supports import Support, width
 from .terms import Terms
-from .trace import Trace, Variable
+from .trace import Variable
 
 # The most states of all sites together, D·q, for which a table of all their pairs is built.
 _MOST_INDICATORS = 8192
@@ -37,16 +37,16 @@ _MOST_RECOLOURED = 2**26
 
 
 class Derivation:
-    """The rules for one traced energy, whose inputs are the parameters' leaves, then x at `x_place`, then y.
+    """The rules for one traced energy, whose inputs are the parameters' leaves, then x, then y.
 
     Attributes:
         descriptions: a phrase for each kind of term that has a shortcut.
         obstacles: the names of the operations that leave other terms without a shortcut.
     """
 
-    def __init__(self, closed_jaxpr: Any, x_place: int, sizes: tuple[int, ...]) -> None:
+    def __init__(self, analysis: Analysis, sizes: tuple[int, ...]) -> None:
         self._sizes = sizes
-        self._analysis = Analysis(Trace(closed_jaxpr), x_place, max(sizes))
+        self._analysis = analysis
         self._tabulating: list[SiteTables | PairTables | QuadraticForms] = []
         self._by_row: list[LocalTerms | FunctionsOfSums | EachNeighbor] = []
         self.descriptions: list[str] = []

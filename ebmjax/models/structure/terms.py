@@ -59,6 +59,10 @@ class Terms:
         # The weights are applied before joining. Joined weights would have derivatives of 0, and 0·∞ is NaN.
         return self.joined([self._weights.applied(term, value) for term, value in zip(terms, values, strict=True)])
 
+    def constant(self) -> Array:
+        """The part of the energy that is in none of its terms."""
+        return self._weights.constant().astype(self.dtype)
+
     def entries(self, terms: Sequence[Variable], x: Any) -> Array:
         """What each entry of these terms adds to the energy at the states x, as one vector."""
         return self.weighted(terms, self.at(terms, x))

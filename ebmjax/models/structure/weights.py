@@ -52,6 +52,7 @@ class Weights:
             for place, is_used in used_coefficients.items():
                 if not analysis.maskable.isdisjoint(analysis.combining[place[0]].outvars):
                     coefficients[place] = jnp.where(is_used, coefficients[place], 1)
+        self._coefficients = coefficients
         self._slopes = dict(zip(analysis.terms, jax.grad(self._energy)(terms, coefficients), strict=True))
 
     def _energy(self, terms: list[Array], coefficients: Mapping[_Place, Any]) -> Array:
@@ -63,6 +64,11 @@ class Weights:
             ]
             values.update(zip(equation.outvars, on_reals(equation, operands), strict=True))
         return values[self._analysis.energy]
+
+    def constant(self) -> Array:
+        """The energy where all terms are 0."""
+        dtype = self._analysis.x.aval.dtype
+        return self._energy([jnp.zeros(term.aval.shape, dtype) for term in self._analysis.terms], self._coefficients)
 
     def applied(self, term: Variable, value: Array) -> Array:
         """What each entry of the term adds to the energy, when it has this value."""

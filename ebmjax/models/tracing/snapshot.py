@@ -87,9 +87,11 @@ class Snapshot:
 
     Attributes:
         digest: a hash of the program, of its constants and of its callbacks' results.
+        analyses: what `analysis_of` has found in the function's programs.
     """
 
     refutes_shortcut = False  # whether the shortcut derived from this energy was found to be wrong
+    refutes_graph = False  # the same, for its factor graph
 
     def __init__(
         self, function: Callable[..., Any], example: tuple[Any, ...], role: str, probes: Callable[[], Arguments]
@@ -98,6 +100,7 @@ class Snapshot:
         program = Program.of(function, *example)
         self.function = function
         self.digest = fingerprint(program.jaxpr)
+        self.analyses: dict[Hashable, Any] = {}
         self._example = example
         self._role = role
         self._jax_version = jax.__version__
@@ -166,8 +169,18 @@ class Snapshot:
     @cached_property
     def refuted(self) -> "Snapshot":
         """A copy that marks the derived shortcut as wrong. It is another key for compiled programs."""
+        return self._marked(refutes_shortcut=True)
+
+    @cached_property
+    def with_refuted_graph(self) -> "Snapshot":
+        """A copy that marks the derived factor graph as wrong."""
+        return self._marked(refutes_graph=True)
+
+    def _marked(self, **marks: bool) -> "Snapshot":
         duplicate = object.__new__(Snapshot)
-        vars(duplicate).update(vars(self), refutes_shortcut=True)
+        vars(duplicate).update(vars(self), **marks)
+        for cached_copy in ("refuted", "with_refuted_graph"):
+            vars(duplicate).pop(cached_copy, None)
         return duplicate
 
     def check_callbacks(self) -> None:
@@ -196,4 +209,4 @@ class Snapshot:
 
     def __getstate__(self) -> dict[str, Any]:
         """A program cannot be pickled, so the copy traces the function again, and checks that it is the same."""
-        return vars(self) | {"_programs": {}, "_probe": None}
+        return vars(self) | {"_programs": {}, "_probe": None, "analyses": {}}

@@ -1,0 +1,139 @@
+"""A model's factor graph gives its energy at every state, however the energy is written."""
+
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from scipy.special import logsumexp
+
+import ebmjax as ebm
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+LENGTH, TAGS, WORDS = 5, 3, 4
+START = {"emit": np.zeros((WORDS, TAGS)), "trans": np.zeros((TAGS, TAGS))}
+SENTENCE = np.array([2, 0, 3, 1, -1])  # −1 is padding
+CHAIN = [[t, t + 1] for t in range(LENGTH - 1)]
+
+
+def all_states(sizes):
+    return np.array(list(product(*map(range, sizes))), float)
+
+
+def assert_gives_the_energy(model, y=None):
+    """The tables sum to the energy at every state, and so give the gradient of log Z. Returns the graph."""
+    definition = model.definition.frozen(y)
+    graph = definition.factor_graph(y)
+    assert graph is not None
+    theta = np.random.default_rng(1).normal(size=model.size)
+    states = all_states(model.sizes)
+
+    def energies_and_gradient(energy):
+        energies, pull_back = jax.vjp(lambda t: jax.vmap(lambda x: energy(model.unflatten(t), x, y))(states), theta)
+        return energies, pull_back(jax.nn.softmax(-energies))[0]
+
+    got, expected = jax.jit(lambda: (energies_and_gradient(graph.energy), energies_and_gradient(definition.energy)))()
+    np.testing.assert_allclose(got[0], expected[0], atol=1e-12)
+    np.testing.assert_allclose(got[1], expected[1], atol=1e-12, equal_nan=False)
+    return graph
+
+
+def masked(p, x, y):
+    return -(p["emit"][y, x] * (y >= 0)).sum() - (p["trans"][x[:-1], x[1:]] * (y[1:] >= 0)).sum()
+
+
+def selected(p, x, y):
+    steps = p["emit"][y[1:], x[1:]] + p["trans"][x[:-1], x[1:]]
+    return -p["emit"][y[0], x[0]] - jnp.where(y[1:] >= 0, steps, 0).sum()
+
+
+def looped(p, x, y):
+    energy = -p["emit"][y[0], x[0]]
+    for t in range(1, LENGTH):
+        energy -= (y[t] >= 0) * (p["emit"][y[t], x[t]] + p["trans"][x[t - 1], x[t]])
+    return energy
+
+
+def mapped(p, x, y):
+    def step(before, tag, word):
+        return lax.cond(word >= 0, lambda: p["emit"][word][tag] + p["trans"][before, tag], lambda: 0.0)
+
+    return -p["emit"][y[0], x[0]] - jax.vmap(step)(x[:-1], x[1:], y[1:]).sum()
+
+
+SPELLINGS = [masked, selected, looped, mapped]
+
+
+def tagger(spelling, **options):
+    def energy(p, x, y):
+        return spelling(p, x.astype(int), y.astype(int))
+
+    return ebm.Model(energy, START, [TAGS] * LENGTH, conditional=True, **options)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_each_spelling_of_a_tagger_gives_a_chain(spelling):
+    graph = assert_gives_the_energy(tagger(spelling), SENTENCE)
+    assert graph.scopes[-1].tolist() == CHAIN
+
+
+def ring(p, x):
+    s = 2 * x - 1
+    return -(p[:5] * s * jnp.roll(s, 1)).sum() - p[5] * s.sum() + jnp.sin(p[6])
+
+
+def triples(p, x):
+    padded = jnp.pad(x, 1)
+    return jnp.tanh(p[0] * padded[:-2] + p[1] * padded[1:-1] - p[2] * padded[2:] + p[3]).sum() + p[4] * x[0] * x[4]
+
+
+def repeated_and_reversed_edges(p, x):
+    first, second = np.array([[0, 1, 3, 2, 4, 2], [1, 0, 1, 2, 0, 0]])
+    return p[:9].reshape(3, 3)[x[first].astype(int), x[second].astype(int)].sum()
+
+
+def forbidden_rises(p, x):
+    return jnp.where(x[1:] > x[:-1] + 1, jnp.inf, p[:4] * x[1:] * x[:-1]).sum()
+
+
+@pytest.mark.parametrize("energy", [ring, triples, repeated_and_reversed_edges, forbidden_rises])
+def test_tables_sum_to_the_energy_on_sites_of_unequal_sizes(energy):
+    assert_gives_the_energy(ebm.Model(energy, np.zeros(9), [2, 3, 3, 2, 3]))
+
+
+EDGES = [(0, 1), (1, 2), (0, 3)]
+BUILT_IN = {
+    "ising": lambda: ebm.Ising(4, graph=EDGES, tied=True),
+    "dense": lambda: ebm.Ising(4),
+    "no edges": lambda: ebm.Ising(3, graph=[]),
+    "crf": lambda: ebm.CRF(4, 2, graph=EDGES),
+    "potts": lambda: ebm.Potts([2, 4, 3, 3], graph=EDGES, features=2),
+    "full gauge": lambda: ebm.Potts([3] * 4, graph=EDGES, gauge="full", tied="couplings"),
+    "ordinal": lambda: ebm.Ordinal([2, 4, 3, 3], graph=EDGES, features=2),
+}
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_models_give_their_tables(name):
+    model = BUILT_IN[name]()
+    assert_gives_the_energy(model, np.array([0.5, -2.0]) if model.conditional else None)
+
+
+def test_models_without_a_narrow_graph_have_no_elimination():
+    assert ebm.Ising(3000).definition.factor_graph(None) is None
+    assert ebm.KPairwise(4).definition.factor_graph(None) is None
+    assert tagger(masked, derive=False).definition.frozen(SENTENCE).factor_graph(SENTENCE) is None
+    for energy in (lambda p, x: jnp.tanh(p * x.sum()), lambda p, x: p * (x[:, None] == x).sum()):
+        assert ebm.Model(energy, 0.0, [2] * 40).definition.frozen(None).elimination(None) is None
+
+
+def test_elimination_gives_log_z():
+    model = tagger(masked)
+    params = model.unflatten(np.random.default_rng(0).normal(size=model.size))
+    energies = [masked(params, x.astype(int), SENTENCE) for x in all_states(model.sizes)]
+    definition = model.definition.frozen(SENTENCE)
+    log_z = jax.jit(lambda params, y: definition.elimination(y).log_sum(params, y))(params, SENTENCE)
+    assert log_z == pytest.approx(logsumexp(-np.array(energies)), abs=1e-12)
