@@ -37,8 +37,11 @@ class Ratio(NamedTuple):
         if isinstance(mask, np.ndarray) and mask.all() and differences.shape[-1] == 1:
             return cls.from_log_odds(differences[:, 0])
         active = jnp.any(mask, axis=-1)
-        logits = jnp.where(mask, -differences, jnp.where(active[:, None], -jnp.inf, 0))
-        return cls.from_log_odds(-jax.nn.logsumexp(logits, axis=-1), active)
+        logits = jnp.where(mask, -differences, -jnp.inf)
+        # If every other member is padding or is forbidden, their log-sum would have a NaN gradient.
+        is_alone = jnp.all(logits == -jnp.inf, axis=-1)
+        log_odds = -jax.nn.logsumexp(jnp.where(is_alone[:, None], 0, logits), axis=-1)
+        return cls.from_log_odds(jnp.where(is_alone & active, jnp.inf, log_odds), active)
 
     @classmethod
     def joined(cls, parts: Sequence["Ratio"], components: Any) -> "Ratio":

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from ..engine import factor
+from ..engine.components import map_components
 from ..engine.objective import score_function, total, total_hessian
 from ..engine.reduction import map_rows
 from ..engine.rows import Rows
@@ -228,14 +229,15 @@ def _log_odds(m: Criterion, theta: Array, rows: Row) -> Array:
 
 @program
 def _conditionals(m: Criterion, theta: Array, rows: Row) -> Array:
-    sizes = np.array(m.model.sizes)
+    return map_rows(lambda row: map_components(_site_conditionals, (m.model, theta), row, len(m.model.sizes)), rows)
 
-    def one(row: Row) -> Array:
-        energies = Energy.at(m.model, theta, row.y).one_site_energies()
-        each = jax.vmap(partial(energies, row.x.astype(theta.dtype)))(jnp.arange(len(sizes)))
-        return jax.nn.softmax(-each, where=np.arange(sizes.max()) < sizes[:, None])
 
-    return map_rows(one, rows)
+def _site_conditionals(shared: tuple[Model, Array], row: Row, sites: Any) -> Array:
+    model, theta = shared
+    sites = jnp.arange(len(model.sizes))[sites]
+    energies = Energy.at(model, theta, row.y).one_site_energies()
+    each = jax.vmap(partial(energies, row.x.astype(theta.dtype)))(sites)
+    return jax.nn.softmax(-each, where=np.arange(max(model.sizes)) < jnp.asarray(model.sizes)[sites, None])
 
 
 @program

@@ -13,6 +13,8 @@ class Row(NamedTuple):
         weights: a weight for each of the C components, if some of them do not count.
         context: the number of this row's y among the table's distinct values of y.
         missing_sites: the sites [K] that were not observed, padded with −1. x is 0 at those sites.
+        changes: for some neighborhoods, the tabulated `Changes` of an energy that is linear in θ. They belong to this
+            x and y, and take the place of the energy.
     """
 
     x: Any
@@ -20,6 +22,7 @@ class Row(NamedTuple):
     weights: Any = None
     context: Any = None
     missing_sites: Any = None
+    changes: tuple[Any, ...] = ()
 
 
 class Shared(NamedTuple):

@@ -1,20 +1,24 @@
 """One row's term of an estimator's criterion under a model, in the form that the solvers sum and differentiate."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..engine.components import map_components
 from ..engine.rows import Source
 from ..models import Model
 from ..sampling.enumeration import exact_log_partition
+from .changes import tabulated_as
 from .equations import summed_transfers
 from .estimator import Estimator
 from .fast_hessians import fast_hessian
 from .log_ratio import Ratio
 from .marginal import Marginal, marginal_ratio, observed_energy
+from .neighborhoods.base import Neighborhood, Union
 from .neighborhoods.summed import Everything
 from .row import Row, Shared
 
@@ -43,17 +47,15 @@ class Criterion:
     def ratio(self, shared: Shared, row: Row, components: Any = slice(None)) -> Ratio:
         """R for the chosen components of one row, with its missing sites summed out."""
         neighborhood = self.estimator.neighborhood
+        if not isinstance(neighborhood, Everything):
+            return _local_ratio(self.model, neighborhood, shared.theta, row, components)
         x = row.x.astype(shared.theta.dtype)
         energy = observed_energy(self.model, shared.theta, row)
-        if isinstance(neighborhood, Everything):
-            if shared.log_sums is None:
-                log_sum = exact_log_partition(self.model, shared.theta, row.y)
-            else:
-                log_sum = shared.log_sums if row.context is None else shared.log_sums[row.context]
-            return neighborhood.from_log_sum(energy, x, log_sum)
-        if isinstance(energy, Marginal):
-            return marginal_ratio(neighborhood, energy, x, components)
-        return neighborhood.ratio(energy, x, components)
+        if shared.log_sums is None:
+            log_sum = exact_log_partition(self.model, shared.theta, row.y)
+        else:
+            log_sum = shared.log_sums if row.context is None else shared.log_sums[row.context]
+        return neighborhood.from_log_sum(energy, x, log_sum)
 
     def __call__(self, shared: Shared, row: Row) -> Array:
         return summed_transfers(self.estimator.transfer, self.ratio(shared, row), row.weights)
@@ -64,7 +66,9 @@ class Criterion:
         if components is None or components >= count:
             return self(shared, row) / count
         chosen = lax.top_k(jax.random.uniform(key, (count,), jnp.float32), components)[1]
-        return self.estimator.transfer(self.ratio(shared, row, chosen), chosen).mean()
+        transfer = partial(self.estimator.transfer, components=chosen)
+        weights = None if row.weights is None else row.weights[chosen]
+        return summed_transfers(transfer, self.ratio(shared, row, chosen), weights) / components
 
     @property
     def is_local(self) -> bool:
@@ -74,6 +78,30 @@ class Criterion:
     def hessian(self, theta: Array, rows: Source) -> Array | None:
         """The Hessian summed over the rows, by a faster route than `jax.hessian`, or None if there is none."""
         return fast_hessian(self, theta, rows)
+
+
+def _local_ratio(model: Model, neighborhood: Neighborhood, theta: Array, row: Row, components: Any) -> Ratio:
+    """R from the row's tabulated changes if it has them, and otherwise from the energy, in chunks of components."""
+    if isinstance(neighborhood, Union):
+        both = (neighborhood.first, neighborhood.second)
+        return Ratio.joined([_local_ratio(model, part, theta, row, slice(None)) for part in both], components)
+    for changes in row.changes:
+        if changes.neighborhood == tabulated_as(neighborhood):
+            return changes.ratio(neighborhood, model.sizes, theta, components)
+    states = Row(row.x, row.y, missing_sites=row.missing_sites)
+    count = neighborhood.count(model.sizes)
+    return map_components(_ratio_from_energy, (model, neighborhood, theta), states, count, components)
+
+
+def _ratio_from_energy(shared: tuple[Model, Neighborhood, Array], row: Row, components: Any) -> Ratio:
+    model, neighborhood, theta = shared
+    x = row.x.astype(theta.dtype)
+    energy = observed_energy(model, theta, row)
+    if isinstance(energy, Marginal):
+        ratio = marginal_ratio(neighborhood, energy, x, components)
+    else:
+        ratio = neighborhood.ratio(energy, x, components)
+    return ratio._replace(active=jnp.broadcast_to(ratio.active, ratio.log_r.shape))
 
 
 @jax.tree_util.register_dataclass

@@ -142,7 +142,7 @@ class Transpositions(Neighborhood):
 
     def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
         i, j = pick(self._pairs(len(sizes)), components).T[..., None]
-        place = np.arange(len(sizes))
+        place = jnp.arange(len(sizes))
         return jnp.where(place == i, x[j], jnp.where(place == j, x[i], x))[:, None], x[i] != x[j]
 
 

@@ -35,7 +35,7 @@ class SiteChanges(Neighborhood):
 
     def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
         site, states, mask = self._changes(sizes, x, components)
-        return jnp.where(np.arange(len(sizes)) == site[:, None, None], states[..., None].astype(x.dtype), x), mask
+        return jnp.where(jnp.arange(len(sizes)) == site[:, None, None], states[..., None].astype(x.dtype), x), mask
 
     def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
         if not energy.has_site_energies:

@@ -7,11 +7,12 @@ All three come from the model and the data, whatever the estimator: from how sin
 
 from ...models import Model
 from .centred import CentredPreconditioner, DevicePreconditioner, prepares_on_device
-from .general import DEFAULT_RANK, GRAM, Preconditioner, power_sums
+from .general import DEFAULT_RANK, GRAM, LARGE_SAMPLE, Preconditioner, power_sums
 
 __all__ = [
     "DEFAULT_RANK",
     "GRAM",
+    "LARGE_SAMPLE",
     "CentredPreconditioner",
     "DevicePreconditioner",
     "Preconditioner",

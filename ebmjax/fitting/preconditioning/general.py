@@ -28,8 +28,10 @@ _MOST_DIRECTION_NUMBERS = 2**24
 _LEAST_EIGENVALUE = 0.01
 # The numbers of rows that the scales are measured on. Scores are slow for a user's energy that is evaluated through
 # tables of fields and couplings derived from it, so such an energy gets the small sample.
-_LARGE_SAMPLE = 2048
+LARGE_SAMPLE = 2048
 _SMALL_SAMPLE = 256
+# Either sample has fewer rows if they would have more single-site changes in all than this.
+_MOST_SIGNS = 2**24
 # The Gram matrix is taken on at least the small sample, and on more rows while they hold at most this many cells.
 _GRAM_CELLS = 2**15
 
@@ -41,7 +43,7 @@ class Preconditioner:
     It computes in NumPy if its rows are NumPy arrays, and otherwise in JAX, where it may be traced.
 
     Attributes:
-        rows: complete rows that stand for the table.
+        rows: complete rows that stand for the table, with their single-site changes if those are tabulated.
         theta: the point at which the derivatives are taken, [P].
         ridge, free: each parameter's `l2`, and whether it is estimated.
         row_capacity: the most distinct rows that a table of this shape can have.
@@ -144,11 +146,12 @@ class Preconditioner:
         With random signs, the first is Σ_c (∇t_c)² on average.
         """
         signed_sum = Criterion(self.model, Estimator(neighborhoods.flips(), Transfer.from_log_odds(_identity)))
-        count = _SMALL_SAMPLE if self.model.definition.derived_tables() else _LARGE_SAMPLE
-        sample = self._sample(count)
+        count = _SMALL_SAMPLE if self.model.definition.derived_tables() else LARGE_SAMPLE
         changes = sum(size - 1 for size in self.model.sizes)
+        count = int(np.clip(_MOST_SIGNS // changes, 1, count))
+        sample = self._sample(count)
         signs = np.random.default_rng(0).choice([-1, 1], (len(sample.weight), changes))
-        data = Row(sample.data.x, sample.data.y, signs.astype(self.theta.dtype))
+        data = Row(sample.data.x, sample.data.y, signs.astype(self.theta.dtype), changes=sample.data.changes)
         rows = self._packed(sample._replace(data=data), count)
         means = self._xp.asarray(power_sums(signed_sum, self.theta, rows, (2, 0.125, 0.25)), float)
         return self._xp.where(self._xp.isfinite(means).all(axis=0), means, 0)
