@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from .custom_derivatives import has_entrywise_derivatives
+from .expansion import multiplied_out, without_zeros
 from .magnitudes import Magnitudes
 from .operations import SELECTIONS, is_linear, is_product_of_two, may_leave_out
 from .rounding import Rounding
+from .sparse_matrices import without_sparse_matrices
 from .supports import Support, supports_of_results, width
 from .trace import Equation, Trace, Variable
+from .zeros import Zeros
 
 
 class Dependence(NamedTuple):
@@ -32,6 +34,7 @@ class Analysis:
     """The dependence of an energy's values on x, proved from the equations without trying any x or θ.
 
     Attributes:
+        trace: the energy's trace, rewritten to have the finest terms. It has the inputs of the one that was given.
         varying: the `Dependence` of each value that depends on x.
         terms: the varying values of which the energy is an affine function, whose weights do not depend on x.
         combining: the equations of that affine function.
@@ -40,13 +43,20 @@ class Analysis:
 
     def __init__(self, trace: Trace, x_place: int, states: int) -> None:
         """x is the trace's input number `x_place`, and no site has more than `states` states."""
-        self.trace = trace
         self.x = trace.inputs[x_place]
-        (self.energy,) = trace.outputs
         (self.sites,) = self.x.aval.shape
+        self.zeros = Zeros(without_sparse_matrices(trace))
+        self._analyse(without_zeros(self.zeros, self.x), states)
+        if (finer := multiplied_out(self)) is not self.trace:
+            self._analyse(finer, states)
+
+    def _analyse(self, trace: Trace, states: int) -> None:
+        self.trace = trace
+        if self.zeros.trace is not trace:
+            self.zeros = Zeros(trace)
+        (self.energy,) = trace.outputs
         self.magnitudes = Magnitudes(trace, self.x, states - 1)
         self.varying = {self.x: Dependence(sparse.eye_array(self.sites, dtype=bool, format="csr"), 1)}
-        self._depending_on_inputs = trace.reading(trace.inputs)
         for equation in trace.equations:
             self._follow(equation)
         self.rounding = Rounding(trace, self.varying, {})
@@ -68,7 +78,7 @@ class Analysis:
         else:
             order = math.inf
         operands = [self._support(operand) for operand in equation.invars]
-        supports = supports_of_results(equation, operands, partial(self._constant, equation))
+        supports = supports_of_results(equation, operands, self.zeros)
         is_listed = any(support is not None for support in supports)
         if is_listed and not has_entrywise_derivatives(self.trace, equation):
             supports = [None] * len(supports)
@@ -82,11 +92,6 @@ class Analysis:
         if variable in self.varying:
             return self.varying[variable].support
         return sparse.csr_array((variable.aval.size, self.sites), dtype=bool)
-
-    def _constant(self, equation: Equation, place: int) -> Any:
-        """The value of the equation's operand at this place, or None if it depends on any input."""
-        operand = equation.invars[place]
-        return None if operand in self._depending_on_inputs else self.trace.evaluate([operand], {})[0]
 
     def _split(self) -> tuple[list[Variable], list[Equation]]:
         """The terms and the combining equations, found by going back from the energy through linear equations."""

@@ -39,6 +39,10 @@ class Magnitudes:
         dtype = variable.aval.dtype
         return bool(jnp.issubdtype(dtype, jnp.integer)) and self._bounds[variable] > jnp.iinfo(dtype).max
 
+    def may_be_infinite(self, variable: Variable) -> bool:
+        """Whether the variable holds floats that an infinite constant goes into."""
+        return is_float(variable) and not math.isfinite(self._bounds[variable])
+
     def is_exact(self, variable: Variable) -> bool:
         """Whether the variable is computed without rounding, in whatever order its sums are taken."""
         dtype = variable.aval.dtype

@@ -47,8 +47,10 @@ _STEPS = _names(
     "eq ne lt le gt ge and or xor not sign floor ceil round rem atan2 atan2pi "
     "shift_left shift_right_logical shift_right_arithmetic"
 )
+# These entrywise operations give zero wherever their first operand is zero.
+_KEEP_ZEROS = _names("neg abs sign square sqrt div tanh sinh sin expm1 log1p stop_gradient convert_element_type")
 _WITH_CUSTOM_DERIVATIVE = _names("custom_jvp_call custom_vjp_call")
-_KEEP_WHOLE = MOVES | PRODUCTS | _SUMS | _names("abs max min square iota convert_element_type")
+_KEEP_WHOLE = MOVES | PRODUCTS | _SUMS | _names("abs max min square iota convert_element_type scatter-add")
 
 # The places of the operands that choose among the others' entries.
 _CHOOSERS = {
@@ -79,6 +81,26 @@ def is_plain_number(variable: Variable) -> bool:
 def is_wide_integer(variable: Variable) -> bool:
     """Whether the variable holds signed integers of at least 32 bits."""
     return bool(jnp.issubdtype(variable.aval.dtype, jnp.signedinteger)) and variable.aval.dtype.itemsize >= 4
+
+
+def is_summable(variable: Variable) -> bool:
+    """Whether the variable's type is wide enough for its sums to be taken in another order."""
+    return is_wide_integer(variable) or (is_float(variable) and variable.aval.dtype.itemsize >= 4)
+
+
+def rearranges(equation: Equation) -> bool:
+    """Whether each entry of the result is a copy of an operand's entry, which indices or a condition may choose."""
+    return equation.primitive.name in MOVES or equation.primitive.name == "select_n"
+
+
+def keeps_zeros(equation: Equation) -> bool:
+    """Whether the equation is entrywise, and gives zero wherever its first operand is zero."""
+    name = equation.primitive.name
+    return name in _KEEP_ZEROS or (name == "integer_pow" and equation.params["y"] > 0)
+
+
+def has_inner_equations(equation: Equation) -> bool:
+    return any(True for _ in jaxprs_in_params(equation.params))
 
 
 def has_custom_derivative(equation: Equation) -> bool:
@@ -146,7 +168,7 @@ def is_linear(equation: Equation, varying: Collection[Variable]) -> bool:
         return len(places) == 1
     if name == "div":
         return places == [0] and is_float(result)
-    return name in MOVES or name in _SUMS or (name == "scatter-add" and is_float(result))
+    return name in MOVES or name in _SUMS or name == "scatter-add"
 
 
 def may_leave_out(equation: Equation) -> bool:
@@ -177,5 +199,7 @@ def on_reals(equation: Equation, operands: Sequence[Any]) -> list[Array]:
         # Where that promise is broken a gather clamps its index and a scatter drops it. Their transposes must too.
         is_gather = equation.primitive.name == "gather"
         params["mode"] = lax.GatherScatterMode.CLIP if is_gather else lax.GatherScatterMode.FILL_OR_DROP
+    if equation.primitive.name == "scatter-add":  # its own addition is traced for the original type
+        return [lax.scatter_add(*operands[:3], dimension_numbers=params["dimension_numbers"], mode=params["mode"])]
     results = equation.primitive.bind(*operands, **params)
     return results if equation.primitive.multiple_results else [results]

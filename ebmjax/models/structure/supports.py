@@ -5,35 +5,30 @@ site that an entry does not really read, but never leaves one out.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from scipy import sparse
 
-from ..tracing.snapshot import has_float64
+from .indices import (
+    Shape,
+    apply_to_integers,
+    broadcast_along,
+    flat_indices,
+    offsets_along,
+    origins,
+    scatter_targets,
+    window_entries,
+)
 from .operations import MOVES, REDUCTIONS, chooser_places, is_entrywise
 from .trace import Equation
+from .zeros import Zeros
 
 Support = Any
-Shape = tuple[int, ...]
 
-_MOST_SITES = 32  # The longest support that is listed for one entry.
+MOST_SITES = 32  # The longest support that is listed for one entry.
 _MOST_LISTED = 2**25  # The most sites that are listed for all the entries of one value.
-
-# Binding a primitive compiles it, which would be slow for an energy that takes hundreds of slices in a Python loop.
-_IN_NUMPY: dict[str, Callable[..., np.ndarray]] = {
-    "squeeze": lambda shape, a, **_: a.reshape(shape),
-    "transpose": lambda _, a, permutation: a.transpose(permutation),
-    "broadcast_in_dim": lambda out, a, broadcast_dimensions, **_: _broadcast_along(a, out, broadcast_dimensions),
-    "concatenate": lambda _, *arrays, dimension: np.concatenate(arrays, dimension),
-    "slice": lambda _, a, start_indices, limit_indices, strides: a[
-        tuple(map(slice, start_indices, limit_indices, strides or [1] * a.ndim))
-    ],
-}
 
 
 class _TooManyError(Exception):
@@ -54,13 +49,8 @@ def end_sites(support: Support) -> tuple[np.ndarray, np.ndarray]:
     return first.astype(np.int32), last.astype(np.int32)
 
 
-def supports_of_results(
-    equation: Equation, supports: Sequence[Support], constant: Callable[[int], Any]
-) -> list[Support]:
-    """The supports of the equation's results, given the `supports` of its operands.
-
-    `constant(place)` gives the value of the operand at that place, or None if it can vary.
-    """
+def supports_of_results(equation: Equation, supports: Sequence[Support], zeros: Zeros) -> list[Support]:
+    """The supports of the equation's results, given the `supports` of its operands."""
     unknown = [None] * len(equation.outvars)
     if any(support is None for support in supports):
         return unknown
@@ -69,36 +59,27 @@ def supports_of_results(
         if is_entrywise(equation):
             results = [_entrywise_support(equation, supports, result.aval.shape) for result in equation.outvars]
         elif name in MOVES:
-            results = _rearranged_supports(equation, supports, constant)
+            results = _rearranged_supports(equation, supports, zeros)
         elif name in REDUCTIONS:
             results = [_merged_support(supports[0], equation.invars[0].aval.shape, equation.params["axes"])]
         elif name == "dot_general":
             results = [_product_support(equation, supports)]
         elif name == "conv_general_dilated":
-            results = [_convolution_support(equation, supports)]
+            results = [_convolution_support(equation, supports, zeros)]
+        elif name == "scatter-add":
+            results = [_scattered_support(equation, supports, zeros)]
         else:
             results = unknown
     except _TooManyError:
         return unknown
-    return [support if width(support) <= _MOST_SITES else None for support in results]
-
-
-def _flat_indices(shape: Shape) -> np.ndarray:
-    """An array of this shape that holds each entry's flat index."""
-    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
-
-
-def _broadcast_along(array: np.ndarray, shape: Shape, axes: Sequence[int]) -> np.ndarray:
-    """The array broadcast to `shape`, in which the array's axes become the `axes`."""
-    others = [axis for axis in range(len(shape)) if axis not in axes]
-    return np.broadcast_to(np.expand_dims(array.transpose(np.argsort(axes)), others), shape)
+    return [support if width(support) <= MOST_SITES else None for support in results]
 
 
 def _copied_support(support: Support, entries: np.ndarray) -> Support:
     """The support of a value whose entries are copies of the `entries` of a value with this support."""
     if not support.nnz:
         return sparse.csr_array((entries.size, support.shape[1]), dtype=bool)
-    if width(support) > _MOST_SITES or entries.size * width(support) > _MOST_LISTED:
+    if width(support) > MOST_SITES or entries.size * width(support) > _MOST_LISTED:
         raise _TooManyError
     return support[entries.ravel()]
 
@@ -106,60 +87,45 @@ def _copied_support(support: Support, entries: np.ndarray) -> Support:
 def _merged_support(support: Support, shape: Shape, axes: Sequence[int]) -> Support:
     """The support of a value that combines the entries along these axes of a value of this `shape`."""
     kept = [axis for axis in range(len(shape)) if axis not in axes]
-    groups = _flat_indices(tuple(shape[axis] for axis in kept))
+    groups = flat_indices(tuple(shape[axis] for axis in kept))
     listed = support.tocoo()
-    rows = _broadcast_along(groups, shape, kept).ravel()[listed.row]
+    rows = broadcast_along(groups, shape, kept).ravel()[listed.row]
     return sparse.csr_array((listed.data, (rows, listed.col)), (groups.size, support.shape[1]))
 
 
 def _entrywise_support(equation: Equation, supports: Sequence[Support], shape: Shape) -> Support:
     """The support of an entrywise operation's result, which has this shape."""
     parts = [
-        _copied_support(support, np.broadcast_to(_flat_indices(operand.aval.shape), shape))
+        _copied_support(support, np.broadcast_to(flat_indices(operand.aval.shape), shape))
         for operand, support in zip(equation.invars, supports, strict=True)
         if support.nnz
     ]
     return sum(parts, sparse.csr_array((math.prod(shape), supports[0].shape[1]), dtype=bool))
 
 
-def _rearranged_supports(
-    equation: Equation, supports: Sequence[Support], constant: Callable[[int], Any]
-) -> list[Support]:
-    """The supports after an operation that only rearranges entries.
-
-    The operation is applied to arrays that number the operands' entries from 1. A result of 0 comes from no entry.
-    """
-    choosers = chooser_places(equation)
-    if equation.primitive.name in ("gather", "dynamic_slice") and not supports[0].nnz:
+def _rearranged_supports(equation: Equation, supports: Sequence[Support], zeros: Zeros) -> list[Support]:
+    """The supports after an operation that only rearranges entries."""
+    is_lookup = equation.primitive.name in ("gather", "dynamic_slice")
+    if is_lookup and not supports[0].nnz:
         return [_index_support(equation, supports)]
-    indices = {place: constant(place) for place in choosers}
-    if any(index is None for index in indices.values()):
-        return (
-            [_lookup_support(equation, supports)] if equation.primitive.name in ("gather", "dynamic_slice") else [None]
-        )
-    operands = []
-    listed = [sparse.csr_array((1, supports[0].shape[1]), dtype=bool)]
-    count = 1
-    for place, (operand, support) in enumerate(zip(equation.invars, supports, strict=True)):
-        operands.append(indices[place] if place in choosers else count + _flat_indices(operand.aval.shape))
-        listed.append(support)
-        count += support.shape[0]
-    joined = sparse.vstack(listed, format="csr")
-    return [_copied_support(joined, numbers) for numbers in _apply_to_integers(equation, operands)]
+    numbered = origins(equation, zeros.constant)
+    if numbered is None:
+        return [_lookup_support(equation, supports) if is_lookup else None]
+    copied = [support for place, support in enumerate(supports) if place not in chooser_places(equation)]
+    joined = sparse.vstack([sparse.csr_array((1, supports[0].shape[1]), dtype=bool), *copied], format="csr")
+    return [_copied_support(joined, numbers) for numbers in numbered]
 
 
-def _apply_to_integers(equation: Equation, operands: Sequence[Any]) -> list[np.ndarray]:
-    """The results of a rearranging operation on arrays of integers. An index that is out of bounds gives 0."""
-    name = equation.primitive.name
-    params = equation.params
-    if name in _IN_NUMPY:
-        return [_IN_NUMPY[name](equation.outvars[0].aval.shape, *operands, **params)]
-    if name == "reshape" and params["dimensions"] is None:
-        return [operands[0].reshape(params["new_sizes"])]
-    if name == "gather":
-        params = {**params, "fill_value": 0}
-    results = equation.primitive.bind(*operands, **params)
-    return [np.asarray(result) for result in (results if equation.primitive.multiple_results else [results])]
+def _scattered_support(equation: Equation, supports: Sequence[Support], zeros: Zeros) -> Support:
+    """The support of a `scatter-add`, each entry of which also depends on the updates that are sent to it."""
+    indices = zeros.constant(equation.invars[1])
+    if indices is None:
+        return None
+    updates = supports[2].tocoo()
+    targets = scatter_targets(equation, indices)[updates.row]
+    is_sent = targets >= 0
+    arrivals = (updates.data[is_sent], (targets[is_sent], updates.col[is_sent]))
+    return supports[0] + sparse.csr_array(arrivals, supports[0].shape)
 
 
 def _index_support(equation: Equation, supports: Sequence[Support]) -> Support:
@@ -171,7 +137,7 @@ def _index_support(equation: Equation, supports: Sequence[Support]) -> Support:
     of_each_index = _merged_support(supports[1], index_shape, [len(index_shape) - 1])
     offsets = equation.params["dimension_numbers"].offset_dims
     axes = [axis for axis in range(len(shape)) if axis not in offsets]
-    return _copied_support(of_each_index, _broadcast_along(_flat_indices(index_shape[:-1]), shape, axes))
+    return _copied_support(of_each_index, broadcast_along(flat_indices(index_shape[:-1]), shape, axes))
 
 
 def _lookup_support(equation: Equation, supports: Sequence[Support]) -> Support:
@@ -180,8 +146,8 @@ def _lookup_support(equation: Equation, supports: Sequence[Support]) -> Support:
     is_gather = equation.primitive.name == "gather"
     axes = equation.params["dimension_numbers"].start_index_map if is_gather else range(table.ndim)
     kept = [axis for axis in range(table.ndim) if axis not in axes]
-    lines = _broadcast_along(_flat_indices(tuple(table.shape[axis] for axis in kept)), table.shape, kept)
-    (chosen,) = _apply_to_integers(equation, [lines, *(np.zeros(index.shape, index.dtype) for index in indices)])
+    lines = broadcast_along(flat_indices(tuple(table.shape[axis] for axis in kept)), table.shape, kept)
+    (chosen,) = apply_to_integers(equation, [lines, *(np.zeros(index.shape, index.dtype) for index in indices)])
     return _copied_support(_merged_support(supports[0], table.shape, axes), chosen) + _index_support(equation, supports)
 
 
@@ -196,30 +162,32 @@ def _product_support(equation: Equation, supports: Sequence[Support]) -> Support
         free = [axis for axis in kept if axis not in batch]
         places = [list(batch).index(axis) if axis in batch else first_free_place + free.index(axis) for axis in kept]
         first_free_place += len(free)
-        entries = _broadcast_along(_flat_indices(tuple(operand.aval.shape[axis] for axis in kept)), shape, places)
+        entries = broadcast_along(flat_indices(tuple(operand.aval.shape[axis] for axis in kept)), shape, places)
         parts.append(_copied_support(_merged_support(support, operand.aval.shape, summed), entries))
     return parts[0] + parts[1]
 
 
-def _convolution_support(equation: Equation, supports: Sequence[Support]) -> Support:
-    """The support of a convolution, each entry of which depends on every channel of the pixels in its window."""
-    params = equation.params
-    image, kernel = (operand.aval.shape for operand in equation.invars)
-    image_axes, kernel_axes, result_axes = params["dimension_numbers"]
-    window = [kernel[axis] for axis in kernel_axes[2:]]
-    if supports[1].nnz or params["batch_group_count"] != 1 or math.prod(window) > _MOST_SITES:
+def _convolution_support(equation: Equation, supports: Sequence[Support], zeros: Zeros) -> Support:
+    """The support of a convolution. An entry depends on every channel of the pixels in its window.
+
+    A place in the window is left out if the kernel is zero there for all channels.
+    """
+    image, kernel = equation.invars
+    image_axes, kernel_axes, result_axes = equation.params["dimension_numbers"]
+    mask = zeros.nonzero(kernel)
+    window = math.prod(kernel.aval.shape[axis] for axis in kernel_axes[2:])
+    is_used = np.ones(window, bool) if mask is None else mask.transpose(kernel_axes).reshape(-1, window).any(axis=0)
+    shape = equation.outvars[0].aval.shape
+    places = [axis for axis in range(len(shape)) if axis != result_axes[1]]
+    first_channel = offsets_along(shape, places)
+    if supports[1].nnz or equation.params["batch_group_count"] != 1 or is_used.sum() > MOST_SITES:
         return None
-    pixels = _merged_support(supports[0], image, [image_axes[1]])
-    numbers = 1 + _flat_indices(tuple(1 if axis == image_axes[1] else size for axis, size in enumerate(image)))
-    # A kernel with a single 1 picks the pixel at one place in each window, and gives 0 for padding.
-    picks = np.eye(math.prod(window)).reshape(-1, 1, *window)
-    geometry = [params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")]
-    with jax.enable_x64(has_float64()):
-        numbered_image = jnp.asarray(numbers.transpose(image_axes), float)
-        picked = np.asarray(lax.conv_general_dilated(numbered_image, jnp.asarray(picks), *geometry))
-    padded = sparse.vstack([sparse.csr_array((1, pixels.shape[1]), dtype=bool), pixels], format="csr")
-    windows = _merged_support(_copied_support(padded, np.rint(picked).astype(int)), picked.shape, [1])
-    entries = _flat_indices((picked.shape[0], *picked.shape[2:]))
-    return _copied_support(
-        windows, _broadcast_along(entries, equation.outvars[0].aval.shape, [result_axes[0], *result_axes[2:]])
-    )
+    in_image, _ = window_entries(equation, first_channel, channels=1)
+    pixel_axes = [axis for axis in range(len(shape)) if axis != image_axes[1]]
+    pixel_shape = tuple(image.aval.shape[axis] for axis in pixel_axes)
+    pixel_of_entry = broadcast_along(flat_indices(pixel_shape), image.aval.shape, pixel_axes)
+    entries, in_window = np.nonzero((in_image >= 0) & is_used)
+    pixels = _merged_support(supports[0], image.aval.shape, [image_axes[1]])
+    read = _copied_support(pixels, pixel_of_entry.flat[in_image[entries, in_window]]).tocoo()
+    windows = sparse.csr_array((read.data, (entries[read.row], read.col)), (len(first_channel), pixels.shape[1]))
+    return _copied_support(windows, broadcast_along(flat_indices(tuple(shape[axis] for axis in places)), shape, places))
