@@ -17,6 +17,7 @@ class Topic(StrEnum):
     FEW_DATA = auto()
     INCONSISTENT_ESTIMATOR = auto()
     LASSO_SELECTION = auto()
+    MASK = auto()
     NO_VARIATION = auto()
     PARTIAL_ROWS = auto()
     RARE_ANSWERS_IN_CLUSTERS = auto()

@@ -141,13 +141,13 @@ def with_labels_aligned(function: Callable[Arguments, Result]) -> Callable[Argum
 
 
 def _as_arrays(given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of a call that are pandas objects, as arrays, by their names."""
+    """The arguments of a call that are pandas objects or masked arrays, as plain arrays, by their names."""
     model = given["model"]
     labelled = {name: value for name, value in given.items() if is_pandas(value)}
     is_one_row = "x" in labelled and labelled["x"].ndim == 1
     if not is_one_row:
         check_same_rows(**{name: value for name, value in labelled.items() if _has_rows(name, value)})
-    arrays = {}
+    arrays = {name: _unmasked(name, value) for name, value in given.items() if isinstance(value, np.ma.MaskedArray)}
     for name, value in labelled.items():
         if name in _STATES:
             arrays[name] = site_states(model, value, name)
@@ -160,6 +160,17 @@ def _as_arrays(given: dict[str, Any]) -> dict[str, Any]:
         elif name == "truth":
             arrays[name] = without_labels(value, name)
     return arrays
+
+
+def _unmasked(name: str, values: np.ma.MaskedArray) -> np.ndarray:
+    """A masked array's values. A masked site of `clamp` is free, and any other masked value is refused."""
+    if not np.ma.is_masked(values):
+        return values.data
+    if name != "clamp":
+        raise InputError(
+            f"{name} has masked entries, and every entry is needed here. Fill them, as {name}.filled(0) does."
+        )
+    return np.where(np.ma.getmaskarray(values), np.int16(-1), values.data)
 
 
 def _has_rows(name: str, value: Any) -> bool:

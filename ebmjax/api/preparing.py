@@ -1,10 +1,12 @@
 """The steps of `fit` between reading the table and running the procedure."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
 
+from ..data.images import MASK
 from ..data.roles import parsed_na
 from ..data.spec import TableSpec
 from ..data.table import Table
@@ -12,13 +14,16 @@ from ..engine.sizes import check_covariance_size, check_fit_size
 from ..errors import InputError, warn
 from ..estimators.consistency import inconsistency_notes
 from ..estimators.estimator import NAMED, frozen_for
+from ..fitting.checks.forbidden import check_infinite_parameters
 from ..fitting.options import Options
 from ..fitting.problem import Problem
 from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe
+from ..fitting.skipped_sites import with_skipped_sites
 from ..inference.choice import check_one_row
 from ..keywords import Keyword
 from ..models import Model
+from ..notes import Topic, about
 from ..procedures.lasso.penalised import Penalised
 from ..procedures.nodewise import without_advice_to_marginalize
 from ..procedures.registry import with_estimator
@@ -79,9 +84,15 @@ def build_recipe(problem: Problem, procedure: Procedure, options: Options, spec:
     if problem.l1 is not None and not isinstance(procedure, Penalised):
         procedure = Penalised(procedure)
 
+    # Summing out one row's cells would make distant sites interact, so only a likelihood does that.
+    if table.skipping or (table.is_one_row and table.has_missing_cells and not procedure.traits.is_likelihood):
+        neighborhood = procedure.estimator.neighborhood if isinstance(procedure, Maximise) else None
+        table = with_skipped_sites(table, model, neighborhood)
+        problem = replace(problem, table=table)
     if table.is_one_row:
         check_one_row(table, int(problem.free.sum()), isinstance(procedure, Maximise))
     model.definition.check_fit(table.examples, problem.free_unpenalised)
+    check_infinite_parameters(problem)
     for message in estimator_warnings:
         warn(message)
     return Recipe(problem, procedure, options, _table_settings(table, spec), tuple(estimator_warnings))
@@ -89,13 +100,18 @@ def build_recipe(problem: Problem, procedure: Procedure, options: Options, spec:
 
 def _table_settings(table: Table, spec: TableSpec) -> dict[str, Any]:
     """How the table was read, which a fit records so that it can read new rows in the same way."""
+    na = parsed_na(spec.na)
+    if about(table.notes, Topic.MASK):
+        na = na | {"*": [*na.get("*", []), MASK]} if isinstance(na, dict) else [*na, MASK]
     settings = {
-        "missing": spec.missing,
+        "missing": "skip" if table.skipping else spec.missing,
         "weighted": spec.weights is not None,
         "named": table.named,
         "scalar_y": table.y is not None and table.y.ndim == 1,
-        "na": parsed_na(spec.na),
+        "na": na,
     }
+    if table.skipping:
+        settings["used_sites"] = int(table.used_sites.sum())
     if table.covariates:
         settings["covariates"] = table.covariates
     return settings

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ..data.building import build_table
+from ..data.images import check_not_one_image
 from ..data.plausibility import suggesting_transposition
 from ..data.spec import ModelNeeds, TableSpec
 from ..data.table import Table
@@ -42,9 +45,15 @@ def model_and_table(
     if isinstance(model, str):
         kind = built_in(model, options or {})
         rules = kind.column_rules
-        needs = ModelNeeds(most_levels=rules.most_levels, ordered=rules.is_ordered, keeps_declared=rules.keeps_declared)
-        table = _coded_table(data, spec, needs, processes)
-        model = _model_for(table, kind, dict(options or {}))
+        options = dict(options or {})
+        needs = ModelNeeds(
+            most_levels=rules.most_levels,
+            ordered=rules.is_ordered,
+            keeps_declared=rules.keeps_declared,
+            is_tied=options.get("tied") is True and spec.y is None,  # Each site has its own weights on y.
+        )
+        table = _coded_table(data, spec, needs, processes, options.get("graph"))
+        model = _model_for(table, kind, options)
     elif not isinstance(model, Model):
         raise InputError(f'fit takes the model first, as in fit("ising", table); got a {type(model).__name__}.')
     elif options:
@@ -94,15 +103,36 @@ def built_in(name: str, options: Mapping[str, Any]) -> type[BuiltIn]:
     return kind
 
 
-def _coded_table(data: Any, spec: TableSpec, needs: ModelNeeds, processes: Processes | None) -> Table:
+def _coded_table(
+    data: Any, spec: TableSpec, needs: ModelNeeds, processes: Processes | None, graph: Any = None
+) -> Table:
     if processes is not None and is_large(data):
         return build_streamed_table(stream(data), spec, needs, processes)
     sheet = read_table(data)
-    # Only a `Model` that the user built can have the shared parameters that a single row needs.
-    if len(sheet) == 1 and needs.sizes is not None and processes is not None:
+    if graph is not None:
+        check_not_one_image(len(sheet), len(sheet.columns), _count_nodes(graph), "graph")
+    elif needs.is_tied and len(sheet.columns) == 1:
+        check_not_one_image(len(sheet), 1, len(sheet), "tied model")
+    # A single row needs shared parameters, which a tied model has and a `Model` of the user's may have.
+    if len(sheet) == 1 and (needs.is_tied or needs.sizes is not None) and processes is not None:
         needs = replace(needs, fewest_rows=1)
     with suggesting_transposition(sheet):
         return build_table(sheet, spec, needs)
+
+
+def _count_nodes(graph: Any) -> int:
+    """The nodes of a NetworkX graph, an adjacency matrix or a list of pairs. It is 0 for anything else."""
+    if hasattr(graph, "number_of_nodes"):
+        return int(graph.number_of_nodes())
+    shape = getattr(graph, "shape", ())
+    if len(shape) == 2 and shape[0] == shape[1]:
+        return int(shape[0])
+    if not isinstance(graph, list | tuple | np.ndarray):
+        return 0
+    try:
+        return len({node for edge in graph for node in edge})
+    except TypeError:  # `edge_list` will say what is wrong with it.
+        return 0
 
 
 def _model_for(table: Table, kind: type[BuiltIn], options: dict[str, Any]) -> Model:

@@ -87,7 +87,9 @@ def _flags_and_values(keyword: Keyword, command: str) -> list[tuple[str, Any]]:
     if not isinstance(value, Mapping):
         return [(flag, [value] if name == "na" and isinstance(value, str) else value)]  # A label may hold a comma.
     if name == "model_options":
-        return [(flag_of(option), item) for option, item in value.items()]
+        return [
+            (flag_of(option), "both" if option == "tied" and item is True else item) for option, item in value.items()
+        ]
     if name == "l2":
         return [(_FLAGS_OF_PENALTIES.get(pattern, ""), strength) for pattern, strength in value.items()]
     by_column = {column: items if isinstance(items, list | tuple) else [items] for column, items in value.items()}

@@ -4,20 +4,22 @@ Each step appends to `notes` whatever it decided for the user.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError, listing, plural
 from ..keywords import Keyword
-from .cells import Level
+from .cells import Level, is_number
 from .coding import Coding, coded_states, declared_levels, levels_for_sizes, observed_levels, respelled, scale_levels
 from .columns import Column, Sheet, pooled
 from .covariates import Covariates, covariate_notes, find_covariates, lacks_covariates, read_features
 from .dependence import Dependence, checked_dependence
 from .identifiers import without_identifiers
+from .images import FEW_ROWS, FEWEST_CELLS, may_be_images, with_shared_levels
 from .labels import alphabetical_note, yes_first_note
-from .missing import rows_with_answers, rows_with_covariates, usable_rows
+from .missing import IncompleteRowsError, rows_with_answers, rows_with_covariates, usable_rows
 from .plausibility import ShapeError, missing_code_warnings, spelling_warnings, stray_labels, transposition_hint
 from .roles import apply_na, as_list, read_amounts, read_groups
 from .selection import (
@@ -30,9 +32,6 @@ from .selection import (
 )
 from .spec import ModelNeeds, TableSpec
 from .table import Table, weights_with_mean_one
-
-# A single unnamed row with at least this many cells is more likely an image than a mistake about the header.
-_FEWEST_CELLS_OF_IMAGE = 10
 
 
 class TableInput(NamedTuple):
@@ -58,6 +57,7 @@ class Variables(NamedTuple):
     columns: list[Column]
     offered: tuple[str, ...]  # their names, with those of the constant and empty columns that were left out
     declared: dict[str, list[Level]]  # by column, the levels that the user gave, or that a group of sites shares
+    shared: list[Level] | None = None  # the levels of all the columns, if the rows are images or the like
 
 
 def build_table(sheet: Sheet, spec: TableSpec, needs: ModelNeeds, *, is_excerpt: bool = False) -> Table:
@@ -73,7 +73,15 @@ def build_table(sheet: Sheet, spec: TableSpec, needs: ModelNeeds, *, is_excerpt:
     source = TableInput(sheet, spec, needs, is_excerpt, counts, weights, lacks_covariates(sheet, spec.y, spec.levels))
 
     variables = choose_columns(source, notes)
-    keep = choose_rows(source, variables, notes)
+    try:
+        keep = choose_rows(source, variables, notes)
+    except IncompleteRowsError:
+        if len(sheet) > FEW_ROWS or not may_be_images(variables.columns, needs):
+            raise
+        # A few images can do without whole rows.
+        spec = replace(spec, missing="skip", max_missing=None)
+        source = source._replace(spec=spec)
+        keep = choose_rows(source, variables, notes)
     rows = _row_index(keep)
     covariates = find_covariates(sheet, spec.y, spec.levels, rows)
     y, features = read_features(sheet, spec.y, covariates, rows)
@@ -98,6 +106,7 @@ def build_table(sheet: Sheet, spec: TableSpec, needs: ModelNeeds, *, is_excerpt:
         dependence=dependence,
         kept=None if keep.all() else np.flatnonzero(keep),
         ignoring=spec.missing == "ignore",
+        skipping=spec.missing == "skip" and bool(x.min() < 0),
         warnings=tuple(warnings),
         covariates=covariates if any(covariates.values()) else None,
     )
@@ -118,7 +127,10 @@ def choose_columns(source: TableInput, notes: list[str]) -> Variables:
 
     declared = _levels_by_column(sheet, columns, source.spec)
     columns = answers_only(columns, needs.level_limits(len(columns)), needs.ordered, declared, notes)
-    if needs.sizes is None:
+    shared = None
+    if not declared and not needs.partial and not source.is_excerpt:
+        columns, shared = with_shared_levels(columns, needs, notes)
+    if needs.sizes is None and not _keeps_all_columns(needs, columns, declared, shared):
         columns = varying_columns(columns, rows, "", notes, spared=declared if needs.keeps_declared else ())
     sheet.check_distinct(columns)
     if needs.sizes is not None and not declared:
@@ -129,15 +141,20 @@ def choose_columns(source: TableInput, notes: list[str]) -> Variables:
     if needs.sizes:
         for group in needs.alike:
             declared |= _shared_levels([columns[site] for site in group], needs.sizes[group[0]], declared)
-    return Variables(columns, offered, declared)
+    return Variables(columns, offered, declared, shared)
+
+
+def _keeps_all_columns(
+    needs: ModelNeeds, columns: Sequence[Column], declared: Mapping[str, list[Level]], shared: list[Level] | None
+) -> bool:
+    """True if the sites are tied and all their levels are known. A constant column is then as good as any other."""
+    return needs.is_tied and (shared is not None or all(column.name in declared for column in columns))
 
 
 def choose_rows(source: TableInput, variables: Variables, notes: list[str]) -> np.ndarray:
     """A mask of the rows to fit: those with a count, a weight, their covariates, and few enough missing cells."""
     needs = source.needs
     columns = variables.columns
-    if len(source.sheet) == needs.fewest_rows == 1:
-        _check_row_is_complete(columns)
     if needs.partial or source.is_excerpt:
         has_answer = np.any([column.codes >= 0 for column in columns], axis=0)
         keep = rows_with_answers(has_answer, source.weighted, source.counts, notes)
@@ -157,7 +174,8 @@ def code_levels(
     if needs.sizes is not None:
         levels = _levels_of_sites(variables, needs.sizes, source.weighted, needs.ordered)
     else:
-        if keep.sum() < source.weighted.sum():
+        keeps_all = _keeps_all_columns(needs, variables.columns, declared, variables.shared)
+        if keep.sum() < source.weighted.sum() and not keeps_all:
             where = " in the complete rows" if source.spec.missing == "drop" else " in the rows used"
             spared = declared if needs.keeps_declared else ()
             variables = variables._replace(
@@ -172,8 +190,13 @@ def code_levels(
             raise InputError(
                 f"{Keyword('levels')} gives {column.name!r} {count} levels, but the model has {most_levels} for it."
             )
-        if needs.ordered and column.name not in declared:
+        if needs.ordered and column.name not in declared and variables.shared is None:
             check_order(source.sheet, column, column_levels, notes)
+    if needs.ordered and variables.shared is not None:
+        # An error would point to the first word among the levels, so the column that is checked must have it.
+        first_word = next((level for level in variables.shared if not is_number(level)), None)
+        column = next((column for column in columns if first_word in column.values), columns[0])
+        check_order(source.sheet, column, variables.shared, notes)
     return variables, levels
 
 
@@ -190,6 +213,8 @@ def check_table(
     undeclared = [column for column in variables.columns if column.name not in variables.declared]
     inferred_columns = [column for column in undeclared if not column.declared]
     inferred = {column.name: levels[column.name] for column in inferred_columns}
+    if inferred and variables.shared is not None:
+        inferred = {"all columns": variables.shared}
     # A file's value labels fix an order, but do not say that each of them is an answer.
     labelled = {column.name: levels[column.name] for column in undeclared if column.stored}
     warnings = missing_code_warnings(inferred | labelled, sheet) + spelling_warnings(inferred)
@@ -204,7 +229,7 @@ def check_table(
     if not source.needs.partial:  # A latent model's parameters are probabilities, which have no signs to reverse.
         notes += alphabetical_note(inferred)
         notes += yes_first_note({column.name: levels[column.name] for column in undeclared})
-    if source.needs.sizes is None and not source.is_excerpt:
+    if source.needs.sizes is None and not source.needs.is_tied and not source.is_excerpt:
         hint = transposition_hint(sheet, source.counts[source.weighted].sum())
         if hint and any(column.named for column in variables.columns):
             notes.append(hint)  # A wide table whose columns have names is probably meant, so it gets no warning.
@@ -237,24 +262,16 @@ def _check_row_count(source: TableInput, columns: Sequence[Column], notes: list[
     needs = source.needs
     if weightless := np.sum(source.weights == 0):
         notes.append(f"Left out {plural(weightless, 'row')} of weight 0.")
-    looks_like_image = len(source.sheet) == 1 and len(columns) >= _FEWEST_CELLS_OF_IMAGE and not columns[0].named
+    looks_like_image = len(source.sheet) == 1 and len(columns) >= FEWEST_CELLS and not columns[0].named
     if looks_like_image and needs.fewest_rows > 1 and needs.sizes is None:
         raise ShapeError(
-            f"The table has only one row, of {len(columns):,} cells. If it is one image or network, pass a model whose "
-            f"sites share their parameters, such as Ising({len(columns)}, graph=…, tied=True), and not a model's name. "
+            f"The table has only one row, of {len(columns):,} cells. If it is one image or network, its sites must "
+            f"share their parameters: give {Keyword('model_options', {'tied': True})}, with the graph of its sites. "
             "If each cell is an observation, give each its own row."
         )
     if source.weighted.sum() < needs.fewest_rows:
         rows = "only one row" if source.weighted.any() else "no rows"
         raise InputError(f"The table has {rows} to fit. It needs at least two.")
-
-
-def _check_row_is_complete(columns: Sequence[Column]) -> None:
-    if blank := [repr(column.name) for column in columns if column.codes[0] < 0]:
-        raise ShapeError(
-            f"The table has only one row, and its cells {listing(blank, 3)} are missing. One row must be complete. "
-            "Make a model of the observed sites alone, such as one on their subgraph, and pass only their cells."
-        )
 
 
 def _levels_by_column(sheet: Sheet, columns: Sequence[Column], spec: TableSpec) -> dict[str, list[Level]]:
@@ -291,6 +308,8 @@ def _levels_in_rows(variables: Variables, mask: np.ndarray, ordered: bool) -> li
     """Each variable's declared levels, or else the levels that it has in the masked rows."""
     columns = variables.columns
     rows = _row_index(mask)
+    if variables.shared is not None:
+        return [variables.shared] * len(columns)
     observed = scale_levels(columns, rows) if ordered else [observed_levels(column, rows) for column in columns]
     return [variables.declared.get(column.name) or levels for column, levels in zip(columns, observed, strict=True)]
 
@@ -298,6 +317,8 @@ def _levels_in_rows(variables: Variables, mask: np.ndarray, ordered: bool) -> li
 def _levels_of_sites(variables: Variables, sizes: Sequence[int], mask: np.ndarray, ordered: bool) -> list[list[Level]]:
     """Each variable's declared levels, or else levels for as many states as its site has in an existing model."""
     columns = variables.columns
+    if variables.shared is not None:
+        return [variables.shared] * len(columns)
     sites = [site for site, column in enumerate(columns) if column.name not in variables.declared]
     inferred = levels_for_sizes([columns[i] for i in sites], [sizes[i] for i in sites], _row_index(mask), ordered)
     by_site = dict(zip(sites, inferred, strict=True))

@@ -28,7 +28,7 @@ def column_of(cells: Any) -> Column:
         raise InputError(f"A column must hold one value per row, but one has shape {array.shape}.")
     if array.dtype.kind in _NUMERIC_KINDS and array.size:
         return _from_numbers(array)
-    listed = array.tolist()
+    listed = [None if cell is np.ma.masked else cell for cell in array.tolist()]
     try:
         code_of = {cell: code for code, cell in enumerate(dict.fromkeys(listed))}
     except TypeError:
@@ -38,7 +38,10 @@ def column_of(cells: Any) -> Column:
 
 def _as_array(data: Any) -> np.ndarray:
     """The data as an array. A list's cells keep their own types, where NumPy would turn 1 and "a" both into text."""
-    return np.asanyarray(data, object if isinstance(data, list | tuple) else None)
+    if not isinstance(data, list | tuple):
+        return np.asanyarray(data)
+    # NumPy would drop the masks of a list's items, and show what they hide.
+    return np.asanyarray([item.tolist() if isinstance(item, np.ma.MaskedArray) else item for item in data], object)
 
 
 def _from_categorical(categorical: Any) -> Column:

@@ -17,7 +17,12 @@ from .spec import TableSpec
 # A completion is one joint state of a row's missing cells. Summing the cells out visits every completion.
 DEFAULT_COMPLETIONS = 2**8
 MOST_COMPLETIONS = 2**16
-_TREATMENTS = ("drop", "marginalize", "ignore")
+_SITES_OF_IMAGE = 100  # From this many columns, a remedy considers that the rows may be images.
+_TREATMENTS = ("drop", "marginalize", "skip", "ignore")
+
+
+class IncompleteRowsError(InputError):
+    """Under two rows are complete enough to be used whole."""
 
 
 def rows_with_answers(
@@ -56,7 +61,7 @@ def _most_missing_cells(spec: TableSpec, states: int, sites: int) -> int:
         raise unknown("way to treat missing cells called", spec.missing, _TREATMENTS)
     if spec.max_missing is None:
         default = max(_cells_within(DEFAULT_COMPLETIONS, states), 1)
-        return {"drop": 0, "marginalize": min(default, sites - 1), "ignore": sites - 1}[spec.missing]
+        return {"drop": 0, "marginalize": min(default, sites - 1)}.get(spec.missing, sites - 1)
     if spec.missing != "marginalize":
         raise InputError(f"{Keyword('max_missing')} applies only with {Keyword('missing', 'marginalize')}.")
     limit = _cells_within(MOST_COMPLETIONS, states)
@@ -86,7 +91,7 @@ def usable_rows(
         is_missing["y"] = lacks_y
         has_y = candidates & ~lacks_y
     keep = has_y & (missing_cells <= most_missing)
-    partial_rows = 0 if spec.missing == "drop" else counts[keep & (missing_cells > 0)].sum()
+    partial_rows = 0 if spec.missing in ("drop", "skip") else counts[keep & (missing_cells > 0)].sum()
     if partial_rows:
         treatment = "ignored" if spec.missing == "ignore" else "summed out"
         finding = f"Missing cells were {treatment} in {plural(partial_rows, 'row')}."
@@ -96,10 +101,10 @@ def usable_rows(
 
     emptiest = _emptiest_columns({name: counts[mask & candidates].sum() for name, mask in is_missing.items()})
     remedy = _remedy_for_dropped(missing_cells[has_y & ~keep], states, len(columns), spec.missing)
-    if keep.sum() < 2:
+    if keep.sum() < (1 if spec.missing == "skip" else 2):
         subject = "Only one row is" if keep.any() else "No row is"
         complete = "complete enough" if most_missing else "complete"
-        raise InputError(
+        raise IncompleteRowsError(
             f"{subject} {complete}. Most cells are missing in {emptiest}; leave such columns out with "
             f"{Keyword('ignore')}. {remedy}".rstrip()
         )
@@ -121,9 +126,16 @@ def _emptiest_columns(missing_counts: dict[str, float]) -> str:
 
 
 def _remedy_for_dropped(missing_cells: np.ndarray, states: int, sites: int, treatment: str) -> Remedy | str:
-    """How to use the dropped rows, which lack these numbers of cells. It is empty if none could be summed out."""
+    """How to use the dropped rows, which lack these numbers of cells. It is empty if there is no way."""
     completions = float(states) ** missing_cells.clip(max=32)  # Larger powers are past the limit, and could overflow.
     can_be_used = (missing_cells < sites) & (completions <= MOST_COMPLETIONS)
+    if sites >= _SITES_OF_IMAGE and treatment != "skip" and (missing_cells < sites).any():
+        skip = Keyword("missing", "skip")
+        if not can_be_used.any():
+            return Remedy("If each site has few neighbors, as in an image, give {}.", skip)
+        if treatment == "drop":
+            template = "To use partial rows, give {}, or {} if each site has few neighbors, as in an image."
+            return Remedy(template, Keyword("missing", "marginalize"), skip)
     if not can_be_used.any():
         return ""
     if treatment == "drop":

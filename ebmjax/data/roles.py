@@ -79,6 +79,8 @@ def read_numbers(sheet: Sheet, name: str) -> np.ndarray:
 def aligned_numbers(sheet: Sheet, values: Any, role: str) -> np.ndarray:
     """A role's values as an array of float64 or int64, once they are found to have a row for each of the sheet's."""
     try:
+        if np.ma.is_masked(values):
+            values = values.astype(float).filled(np.nan)
         array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
         if array.dtype == object and hasattr(values, "iloc"):
             array = values.to_numpy(float, na_value=np.nan)

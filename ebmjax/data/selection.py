@@ -13,6 +13,7 @@ from .checkboxes import checkbox_advice
 from .coding import describe_level, observed_levels, undecided_midpoint, without_non_answers
 from .columns import Column, Sheet
 from .identifiers import role_hint
+from .images import FEWEST_CELLS, check_not_one_image
 from .labels import merging_hint, missing_codes, na_hint
 from .plausibility import ShapeError
 
@@ -84,11 +85,8 @@ def match_sites(columns: Sequence[Column], count: int, labels: Sequence[str] | N
         return [by_name[printable(tidy(label))] for label in labels]
     if len(columns) == count:
         return list(columns)
-    if columns and len(columns) * len(columns[0].codes) == count and not has_names:
-        raise ShapeError(
-            f"The model has {count:,} sites, and the table has as many cells, in {len(columns[0].codes):,} rows. A row "
-            "is one observation, so give an image or the like as one row: x.reshape(1, -1), or one line of a file."
-        )
+    if columns and (count >= FEWEST_CELLS or not has_names):
+        check_not_one_image(len(columns[0].codes), len(columns), count, "model")
     names = listing((column.name for column in columns), 20)
     raise InputError(
         f"The model has {count} sites, but the table has {len(columns)} columns: {names}. Choose them with "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,9 @@ class Table:
         dependence: the clusters, the strata or the order in time.
         kept: each row's number in the source, or None if no row was dropped.
         ignoring: True if a missing cell is neither predicted nor a predictor. Otherwise it is summed out.
+        skipping: True if a site counts only where it and all its neighbors are observed. Nothing is then summed out.
+        interactions: if `skipping`, the sparse matrix [D, D] of the sites that share a term of the model's energy, or
+            None if all may.
         warnings: the notes that a fit should also raise as warnings.
         covariates: the columns that y was made from, with their levels, if any of them holds categories.
     """
@@ -52,6 +56,8 @@ class Table:
     dependence: Dependence = Dependence()  # noqa: RUF009 (immutable)
     kept: np.ndarray | None = None
     ignoring: bool = False
+    skipping: bool = False
+    interactions: Any = None
     warnings: tuple[str, ...] = ()
     covariates: Covariates | None = None
 
@@ -63,12 +69,22 @@ class Table:
     @cached_property
     def has_missing_cells(self) -> bool:
         """True if some cells are missing and must be summed out."""
-        return not self.ignoring and bool(self.x.min() < 0)
+        return not self.ignoring and not self.skipping and bool(self.x.min() < 0)
+
+    @cached_property
+    def used_sites(self) -> np.ndarray:
+        """A mask [N, D] of the sites that are observed, and if `skipping`, whose neighbors are all observed too."""
+        is_missing = self.x < 0
+        if not self.skipping:
+            return ~is_missing
+        if self.interactions is None:
+            return np.broadcast_to(~is_missing.any(axis=1, keepdims=True), self.x.shape)
+        return ~is_missing & (self.interactions @ is_missing.T.astype(np.float32) == 0).T
 
     @property
     def is_one_row(self) -> bool:
         """True if the table is a single observation, such as one image."""
-        return self.length == len(self.x) == 1
+        return len(self.x) == 1 and (self.length == 1 or self.skipping)
 
     @property
     def effective_n(self) -> float:
@@ -115,6 +131,8 @@ class Table:
     def imputed_sample(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
         """Rows as `merged` gives them, in memory and with missing cells imputed, for a solver's start and scaling."""
         x, y, weight, squared_weight = self.merged()
+        if self.skipping:  # No used site depends on these cells, and 0 is the state least likely to be forbidden.
+            x = x.clip(0)
         return imputed(x) if self.has_missing_cells else x, y, weight, squared_weight
 
     def lacks(self, cells: Sequence[tuple[Sequence[int], Sequence[int]]]) -> np.ndarray:

@@ -15,6 +15,7 @@ from ..engine.rows import Rows
 from ..errors import InputError
 from ..models.copies import frozen_model, guarded_model
 from ..models.model import Model, check_model, expect_y
+from ..models.offsets import finite
 from ..pandas_labels import with_labels_aligned
 from .estimator import Estimator, as_estimator, frozen_for
 from .row import Row
@@ -37,7 +38,7 @@ def flat_parameters(model: Model, params: Any) -> Array:
     """θ as a JAX vector of floats, from the pytree or the flat vector."""
     check_model(model)
     theta = jnp.asarray(model.flatten(params))
-    return theta if jnp.issubdtype(theta.dtype, jnp.floating) else theta.astype(float)
+    return finite(theta) if jnp.issubdtype(theta.dtype, jnp.floating) else theta.astype(float)
 
 
 @with_labels_aligned

@@ -30,6 +30,7 @@ class Parameters:
         free: a mask of the parameters that are estimated.
         ridge: each parameter's `l2`.
         l1: each parameter's `l1`, or None if there is no lasso.
+        infinite: a mask of the parameters that are fixed at ±∞, if any are. `theta` holds their finite stand-ins.
     """
 
     theta: np.ndarray
@@ -37,6 +38,7 @@ class Parameters:
     free: np.ndarray
     ridge: np.ndarray
     l1: np.ndarray | None = None
+    infinite: np.ndarray | None = None
 
     @property
     def free_unpenalised(self) -> np.ndarray:
@@ -47,6 +49,10 @@ class Parameters:
     def with_given(self, theta: np.ndarray) -> np.ndarray:
         """This θ, with each `given` entry replaced by its given value."""
         return np.where(self.given, self.theta, theta) if self.given.any() else theta
+
+    def with_infinities(self, theta: np.ndarray) -> np.ndarray:
+        """This θ as a result shows it, with ±∞ in place of each stand-in."""
+        return theta if self.infinite is None else np.where(self.infinite, np.copysign(np.inf, self.theta), theta)
 
     def starting_at(self, theta: np.ndarray) -> Self:
         """A copy whose solvers start at exactly this θ."""
@@ -59,7 +65,10 @@ class Parameters:
 
 
 def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The starting θ, a mask of the entries that the user set, and a mask of the entries that may move."""
+    """The starting θ, a mask of the entries that the user set, and a mask of the entries that may move.
+
+    An entry that may not move may be infinite.
+    """
     theta = model.definition.layout.start.copy()
     given = np.zeros(model.size, bool)
     free = np.ones(model.size, bool)
@@ -86,6 +95,11 @@ def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.
         raise InputError(
             f"{Keyword('fixed')} holds every parameter, so there is nothing to fit. Use criterion() to evaluate."
         )
+    if (is_stuck := np.isinf(theta) & free).any():
+        raise InputError(
+            f"In init, {describe(model, is_stuck)} is infinite, and no solver could move it. Give a finite start, or "
+            f"hold it with {Keyword('fixed')}."
+        )
     return theta, given | ~free, free
 
 
@@ -111,7 +125,7 @@ def penalty(model: Model, strength: Any, argument: str) -> np.ndarray:
 
 
 def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, np.ndarray]]:
-    """The slices of θ that the keyword `argument` sets, each with its flat and finite values."""
+    """The slices of θ that the keyword `argument` sets, each with its flat values. A penalty must be finite."""
     for span, name, value in _named_spans(model, given, argument):
         if is_pandas(value):
             value = parameter_values(value, model.names[span], f"In {argument}, {name}")
@@ -120,8 +134,9 @@ def _entries(model: Model, given: Any, argument: str) -> Iterator[tuple[slice, n
         if not is_traced:
             array = np.asarray(array)
         size = span.stop - span.start
-        is_finite = array.dtype.kind in "biuf" and (is_traced or np.isfinite(array).all())
-        if not is_finite or (array.ndim and array.size != size):
+        is_faulty = np.isnan if argument in ("init", "fixed") else lambda values: ~np.isfinite(values)
+        are_numbers = array.dtype.kind in "biuf" and (is_traced or not is_faulty(array).any())
+        if not are_numbers or (array.ndim and array.size != size):
             raise InputError(
                 f"In {argument}, {name} needs {size} finite numbers, or one for all; got {array.dtype} of shape "
                 f"{array.shape}. Give a pytree like model.params, a flat vector, or a mapping by name."

@@ -105,6 +105,7 @@ def solve(
     """
     Options(tol=tol, max_steps=max_steps)  # Check them here, since `_solve` sees only tracers.
     m, start, rows, valid = checked_sample(model, estimator, params, x, y, counts, weights)
+    valid &= jnp.isfinite(model.flatten(params)).all()  # No parameter is held here, so none can be infinite.
     ridge = jnp.asarray(penalty(model, l2, "l2"), start.dtype)
     with jax.default_matmul_precision("highest"):
         least_count = 1 if counts is None else jnp.asarray(counts, start.dtype).min(initial=1, where=rows.weight > 0)

@@ -117,7 +117,7 @@ class Recipe:
         }
         result = Fit(
             model=problem.model,
-            theta=minimum.theta,
+            theta=problem.with_infinities(minimum.theta),
             status=estimate.diagnosis.status.name.lower(),
             notes=tuple(notes),
             n=int(table.n) if table.n.is_integer() else table.n,

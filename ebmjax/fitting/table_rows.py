@@ -11,7 +11,9 @@ from ..data.streamed import StreamedTable
 from ..data.table import Table, distinct_rows
 from ..engine.rows import Parts, Rows, Source
 from ..engine.sources import HostShares
+from ..estimators.neighborhoods import Neighborhood
 from ..estimators.row import Row
+from ..estimators.used_components import used_components
 from ..limits import limits
 from ..models import Model
 from ..runtime.precision import precision
@@ -61,10 +63,20 @@ class TableRows:
     @cached_property
     def source(self) -> Source:
         """All the rows, as a criterion is summed over them."""
+        assert not self.table.skipping, "which components count depends on the neighborhood; see `source_for`"
         if self._is_streamed:
             x, y, weight, weight2 = self.table.merged()
             return self._placed(Rows(Row(x, y), weight, weight2))
         return self._source_of(self.sample)
+
+    def source_for(self, neighborhood: Neighborhood) -> Source:
+        """The `source` for a criterion of this neighborhood. Components that change a skipped site have no weight."""
+        if not self.table.skipping:
+            return self.source
+        used_sites = self.table.used_sites[self.table.unique_rows[0]]
+        weights = used_components(neighborhood, self.model.sizes, used_sites)
+        assert weights is not None, "a fit that skips sites is refused unless its components' sites are known"
+        return self._source_of(self.sample._replace(data=self.sample.data._replace(weights=weights)))
 
     @cached_property
     def source_with_contexts(self) -> tuple[Source, np.ndarray | None]:
@@ -85,7 +97,7 @@ class TableRows:
     @cached_property
     def sample_on_device(self) -> Rows:
         """The `sample` on the default device. It is the `source` itself where the two have the same rows."""
-        if self.mesh is None and not self._is_streamed and not self.table.has_missing_cells:
+        if self.mesh is None and not (self._is_streamed or self.table.has_missing_cells or self.table.skipping):
             return self.source.as_rows()
         with precision(self.dtype):
             return self.sample.packed(steps=_LARGE_MODEL_STEPS)

@@ -1,16 +1,15 @@
 """Which kind of standard error a fit gets."""
 
+from ..data.images import FEW_ROWS
 from ..data.streamed import StreamedTable
 from ..data.table import Table
 from ..errors import InputError, plural
 from ..estimators.consistency import is_consistent
 from ..estimators.neighborhoods.single import SiteChanges
-from .few_rows import DrawnMeat, NoMeat, RowAndDrawnMeat, RowAndSiteMeat, SiteMeat
+from .few_rows import SITES_PER_PARAMETER, DrawnMeat, NoMeat, RowAndDrawnMeat, RowAndSiteMeat, SiteMeat
 from .fitted import FittedObjective
 from .meat import Meat, RowMeat
 
-FEW_ROWS = 9  # the most rows whose errors may also come from the model
-_SITES_PER_PARAMETER = 10  # the fewest sites, over all the rows, for errors from the model
 _FEWEST_PATCHES = 20  # the fewest disjoint sets of a site and its neighbors, for errors from neighboring sites
 _FEWEST_SITES = 50  # the fewest sites in each of several rows, for errors from draws
 
@@ -41,24 +40,31 @@ def check_one_row(table: Table, free_count: int, has_smooth_criterion: bool) -> 
     if not has_smooth_criterion or not _has_few_plain_rows(table):
         raise InputError(
             "The table has only one row. That can be fitted by an estimator such as pl, with no lasso, counts, "
-            "design or missing cells. Leave those out, or give more rows."
+            "design or ignored cells. Leave those out, or give more rows."
+        )
+    if table.skipping and not _has_enough_sites(table, free_count) and table.x.size >= SITES_PER_PARAMETER * free_count:
+        raise InputError(
+            f"Only {table.used_sites.sum():,} of the row's {table.x.size:,} sites are observed with all their "
+            f"neighbors. One row needs {SITES_PER_PARAMETER} such sites for each of the model's "
+            f"{plural(free_count, 'free parameter')}. Give more rows, or a model with fewer parameters or neighbors. "
+            "If the missing sites do not exist, remove their edges from the graph."
         )
     if not _has_enough_sites(table, free_count):
         raise InputError(
             f"The table has only one row, of {plural(table.x.size, 'site')}, and the model has "
-            f"{plural(free_count, 'free parameter')}. One row needs {_SITES_PER_PARAMETER} sites for each. Share "
+            f"{plural(free_count, 'free parameter')}. One row needs {SITES_PER_PARAMETER} sites for each. Share "
             "parameters among the sites (tied=True), or give more rows."
         )
 
 
 def _has_few_plain_rows(table: Table) -> bool:
-    """True for at most `FEW_ROWS` complete rows, with no counts, weights or design."""
+    """True for at most `FEW_ROWS` rows with no counts, weights or design, whose missing cells are skipped."""
     if isinstance(table, StreamedTable) or len(table.x) > FEW_ROWS:
         return False
     if not table.dependence.independent or table.dependence.small_sample:
         return False
-    return bool((table.counts == 1).all() and (table.weights == 1).all() and table.x.min() >= 0)
+    return bool((table.counts == 1).all() and (table.weights == 1).all() and (table.skipping or table.x.min() >= 0))
 
 
 def _has_enough_sites(table: Table, free_count: int) -> bool:
-    return table.x.size >= _SITES_PER_PARAMETER * free_count
+    return bool(table.used_sites.sum() >= SITES_PER_PARAMETER * free_count)

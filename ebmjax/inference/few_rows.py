@@ -20,7 +20,7 @@ from jax import Array
 
 from ..engine.objective import score_function
 from ..engine.reduction import map_rows
-from ..errors import warn
+from ..errors import plural, warn
 from ..estimators.neighborhoods.single import SiteChanges
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion, Terms
@@ -33,6 +33,7 @@ from .fitted import FittedObjective
 from .meat import Meat, RowMeat
 from .reference import Reference
 
+SITES_PER_PARAMETER = 10  # the fewest sites, over all the rows, for errors from the model
 _CHAINS = 32  # shared among the rows
 _FEWEST_CHAINS_PER_ROW = 8
 _DRAWS_PER_CHAIN = 8
@@ -58,16 +59,19 @@ class SiteMeat(Meat):
     @cached_property
     def interactions(self) -> Any:
         """The sparse matrix [D, D] of the sites that share a term of the energy, or None if most sites do."""
-        y = self.fitted.table.y
-        return interaction_graph(self.fitted.model.definition, None if y is None else y[0])
+        table = self.fitted.table
+        if table.skipping:
+            return table.interactions
+        return interaction_graph(self.fitted.model.definition, None if table.y is None else table.y[0])
 
     @property
     def patches(self) -> float:
-        """Into how many sets of a site and its neighbors the table could be cut."""
+        """Into how many sets of a site and its neighbors the table's used sites could be cut."""
         if self.interactions is None:
             return 0
-        sites = self.interactions.shape[0]
-        return len(self.fitted.table.x) * sites**2 / max(self.interactions.nnz, 1)
+        is_used = self.fitted.table.used_sites.T.astype(float)
+        used_pairs = np.sum(is_used * (self.interactions @ is_used))
+        return float(is_used.sum() ** 2 / max(used_pairs, 1))
 
     @cached_property
     def _site_scores(self) -> np.ndarray:
@@ -81,7 +85,12 @@ class SiteMeat(Meat):
         for number, row_scores in enumerate(scores):
             row = jax.tree.map(itemgetter(number), rows)
             np.add.at(row_scores, site_of_component, np.asarray(_component_scores(m, fitted.working_theta, row)))
-        return scores
+        return np.where(fitted.table.used_sites[..., None], scores, 0)
+
+    @property
+    def _is_informative(self) -> np.ndarray:
+        """A mask [N, D] of the sites that have a score. A skipped site has none, nor has one whose state is forced."""
+        return np.asarray(self._site_scores[..., self.fitted.free].any(axis=-1))
 
     def compute(self) -> np.ndarray:
         return np.sum([scores.T @ (self.interactions @ scores) for scores in self._site_scores], axis=0)
@@ -89,7 +98,18 @@ class SiteMeat(Meat):
     def compute_reference(self) -> Reference:
         """Student's t with Satterthwaite's degrees of freedom, as each variance is a sum with a term for each site."""
         influences = self._site_scores @ self.fitted.inverse
-        return _satterthwaite(np.concatenate([of_row * (self.interactions @ of_row) for of_row in influences]))
+        terms = np.stack([of_row * (self.interactions @ of_row) for of_row in influences])
+        return _satterthwaite(terms[self._is_informative])
+
+    def is_usable(self) -> bool:
+        sites = int(self._is_informative.sum())
+        is_enough = sites >= SITES_PER_PARAMETER * self.fitted.free_count
+        if not is_enough:
+            warn(
+                f"No standard errors: the model forces the states of all but {plural(sites, 'site')}, and one row "
+                f"needs {SITES_PER_PARAMETER} free sites for each parameter. Give more rows, or fewer parameters."
+            )
+        return is_enough
 
 
 class _Draws(NamedTuple):
@@ -100,7 +120,8 @@ class _Draws(NamedTuple):
 class DrawnMeat(Meat):
     """J from rows drawn at the estimate.
 
-    The chains start at the table's own rows. If the model is true those are draws already, and need no burn-in.
+    The chains start at the table's own rows. If the model is true those are draws already, and need no burn-in. Skipped
+    sites keep their states, so that the others are drawn given the observed cells around them.
     """
 
     description = "errors from draws"
@@ -115,16 +136,18 @@ class DrawnMeat(Meat):
         """The scores of the drawn rows, and whether those rows resemble the table's."""
         fitted = self.fitted
         fitted.check_unchanged()
-        x = fitted.table.x
+        x = fitted.table.x.clip(0)
         theta = fitted.working_theta
         row_of_chain = np.repeat(np.arange(len(x)), max(_CHAINS // len(x), _FEWEST_CHAINS_PER_ROW))
         length = 1 + _DRAWS_PER_CHAIN  # with the start
         with precision(fitted.dtype):
             y = None if fitted.table.y is None else _table_rows(fitted).y[row_of_chain]
-            chains = Chains.at(x[row_of_chain].astype(fitted.dtype), y)
+            clamped = ~fitted.table.used_sites[row_of_chain] if fitted.table.skipping else None
+            weights = _table_rows(fitted).weights[row_of_chain] if fitted.table.skipping else None
+            chains = Chains.at(x[row_of_chain].astype(fitted.dtype), y, clamped)
             drawn = run_chains(fitted.model, theta, jax.random.key(fitted.seed), chains, 1, 1, _DRAWS_PER_CHAIN).draws
             states = np.concatenate([x[row_of_chain, None], drawn], axis=1).reshape(-1, x.shape[1])
-            rows = Row(states, None if y is None else np.repeat(y, length, axis=0))
+            rows = Row(states, *jax.tree.map(lambda array: np.repeat(array, length, axis=0), (y, weights)))
             m = replace(_criterion(fitted), contexts=None)
             scores, energies = jax.device_get(_scores_and_energies(m, theta, rows))
 

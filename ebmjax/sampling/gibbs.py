@@ -16,6 +16,7 @@ from jax import Array, lax
 from ..models import Model
 from ..models.copies import frozen_model
 from ..models.energy import Energy
+from ..models.offsets import finite
 from ..pandas_labels import with_labels_aligned
 from ..runtime.packed_y import with_y_packed
 from ..runtime.programs import program
@@ -38,7 +39,7 @@ def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, 
     >>> ebm.gibbs_step(model, model.unflatten([30.0, -30.0, 0.0]), jax.random.key(0), jnp.array([0, 1])).tolist()
     [1, 0]
     """
-    theta = jnp.asarray(model.flatten(params))
+    theta = finite(jnp.asarray(model.flatten(params)))
     x = jnp.asarray(x)
     y = None if y is None else jnp.asarray(y)
     sweep = sweeper(frozen_model(model, y), theta, y, clamped)

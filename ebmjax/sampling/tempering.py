@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..models import Model
 from ..models.copies import frozen_model
 from ..models.model import expect_y
+from ..models.offsets import finite
 from ..pandas_labels import with_labels_aligned
 from ..runtime.packed_y import with_y_packed
 from ..runtime.programs import program
@@ -79,7 +80,7 @@ def temper(
     clamp = None if clamp is None else jnp.asarray(clamp)
     if clamp is not None:
         chex.assert_shape(clamp, (len(model.sizes),))
-    theta = jnp.asarray(model.flatten(params))
+    theta = finite(jnp.asarray(model.flatten(params)))
     return run_tempered(frozen_model(model, y), theta, key, y, clamp, sweeps, thin, chains, draws, rungs)
 
 

@@ -9,6 +9,7 @@ from ..errors import InputError, listing
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator, spelling_of
 from ..models.model import Model, check_model
+from ..models.offsets import finite
 from ..procedures.lasso.penalised import Penalised
 
 
@@ -28,13 +29,13 @@ def parameter_columns(names: Sequence[str], columns: Sequence[Any], table_name: 
 
 
 def flat_theta(model: Model, params: Any) -> np.ndarray:
-    """θ as a finite float64 vector, from the model's pytree or from a flat vector."""
+    """θ as a finite float64 vector, from the model's pytree or from a flat vector. An infinity gets its stand-in."""
     check_model(model)
     theta = np.asarray(model.flatten(params))
     is_numeric = theta.dtype.kind in "biufV"  # NumPy gives bfloat16 the kind V
-    if not is_numeric or not np.isfinite(theta.astype(float)).all():
+    if not is_numeric or np.isnan(theta.astype(float)).any():
         raise InputError("The parameters must be finite numbers.")
-    return theta.astype(float)
+    return np.asarray(finite(theta.astype(float)))
 
 
 def label_of(estimator: Any) -> str:

@@ -80,7 +80,7 @@ def efficiency(
             except InputError as error:
                 notes.append(f"Efficiencies were not computed. {error}")
             notes += about(truth.notes, Topic.RIDGE)[:1]
-            if table.has_missing_cells or not table.dependence.independent:
+            if table.x.min() < 0 or not table.dependence.independent:
                 notes.append("The efficiencies are for complete, independent rows, which this table's are not.")
     consistent = [label for label, estimator in chosen.items() if is_consistent(estimator, built.sizes)]
     recommended, advice = recommendation(trials, reference, consistent)

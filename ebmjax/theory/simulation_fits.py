@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ..api import fit
+from ..data.images import FEW_ROWS
 from ..engine.batches import itemwise
 from ..engine.objective import Objective
 from ..engine.rows import Rows
@@ -18,7 +19,6 @@ from ..estimators import Estimator
 from ..fitting.preconditioning import preconditioner_for
 from ..fitting.procedure import Procedure
 from ..fitting.refitting.on_device import fit_tables
-from ..inference.choice import FEW_ROWS
 from ..models.model import Model
 from .covariance.asymptotic import asymptotics_in
 from .populations.distributions import Population

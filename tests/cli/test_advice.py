@@ -25,6 +25,7 @@ HMM, CLASSES, ORDINAL = "latent hmm -k 1", "latent classes --starts 3", "fit --m
 MAGNET = "sweep --model @magnet.py:model --thetas @two_modes --estimators pl --method gibbs --draws-each 500"
 SMALL_RBM = "fit @binary --model rbm --hidden 1 --l2 1 --l2-fields 1 --no-se"
 LARGE_RBM = "fit @binary --model rbm --hidden 250 --l2 1 --l2-fields 1 --no-se"
+TIED = "fit --graph @strip --tied both"
 ROWS = f"{troubles.ROWS} rows"
 CASES = [
     # Levels and columns
@@ -82,6 +83,14 @@ CASES = [
     Case("fit @wide_gaps --missing marginalize [--max-missing 1]", "To use more, give", "--max-missing 2", ROWS),
     Case("fit @no_whole_row", "Most cells are missing in", "--ignore a", "200 rows"),
     Case("fit @no_whole_row --stream", "Leave out the columns with most blanks", "--ignore a", "200 rows"),
+    # Images
+    Case("fit @image --graph @strip", "If it is one image or network", "--tied both", "1 row, 200 variables"),
+    Case(f"{TIED} @image_nines", "Tied sites share their levels", "--na 9", "Used 170 of 200 sites"),
+    Case(f"{TIED} @image_minus", "Read -1 as missing", "--na -1", "Used 170 of 200 sites"),
+    Case(f"{TIED} @image_minus --model potts", "may be a state or a mask", "--na -1", "Used 170 of 200 sites"),
+    Case(f"{TIED} @image_gaps [--estimator sml]", "can only be skipped", "--estimator pl", "Used 170 of 200 sites"),
+    Case(f"{TIED} @images_gaps", "If each site has few neighbors", "--missing skip", "of 2,400 sites"),
+    Case(f"{TIED} @images_gap", "if each site has few neighbors", "--missing skip", "Used 2,398 of 2,400 sites"),
     # Covariates
     Case("fit @sexes --model crf --features sex", "compared with sex = f", "--levels sex=m,f", "a~sex=f"),
     Case("fit @sexes --columns a,b --model @own.py:model [--features sex]", "takes no y or features", ""),
@@ -236,6 +245,8 @@ ELSEWHERE = {
             "Check that the energy is smooth",
             "Hold some fixed with",
             "holds every parameter",
+            "no solver could move it",
+            "float32 would lose the",
             "shares no parameter name",
             "The processes have different tables",
             "exact moments have none",

@@ -66,6 +66,14 @@ def two_subfamilies():
     return "".join(f">s{i}\n{''.join(row)}\n" for i, row in enumerate(np.array(list("ACGU"))[rows]))
 
 
+def images(rows=1, high=2, hidden=None):
+    """Strips of 200 cells, with every 20th cell `hidden` if that is given."""
+    cells = noise(rows, 200, high=high).astype(object)
+    if hidden is not None:
+        cells[:, 1::20] = hidden
+    return pd.DataFrame(cells).add_prefix("x")
+
+
 def text(frame, **options):
     return frame.to_csv(index=False, **options)
 
@@ -108,6 +116,13 @@ FILES = {
     "gaps": lambda: changed(binary(), "a", range(0, ROWS, 9), None),
     "wide_gaps": lambda: changed(changed(binary(), "a", range(0, ROWS, 9), None), "b", range(0, ROWS, 6), None),
     "no_whole_row": lambda: changed(changed(binary(), "a", range(0, ROWS, 2), None), "b", range(1, ROWS, 2), None),
+    "image": lambda: text(images(), header=False),
+    "image_nines": lambda: images(hidden=9),
+    "image_minus": lambda: images(hidden=-1),
+    "image_gaps": lambda: images(hidden=""),
+    "images_gaps": lambda: images(12).mask(noise(12, 200, high=5, seed=1) == 0),
+    "images_gap": lambda: changed(images(12), "x0", [0], None),
+    "strip": lambda: "".join(f"x{site},x{site + 1}\n" for site in range(199)),
     "boxes": lambda: binary().assign(c=binary().c.map({1: "ticked"})),
     "twins": lambda: pd.concat([binary(), binary().c.rename("x"), binary().b.rename("x")], axis=1),
     "copy": lambda: binary().assign(c=binary().a),

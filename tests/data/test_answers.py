@@ -90,13 +90,13 @@ def test_the_advice_on_one_image_works():
         with pytest.raises(ebm.InputError) as refusal:
             ebm.fit(lattice, wrong)
         assert f"x.reshape{advice}" in str(refusal.value) and "transpose" not in str(refusal.value)
-    with pytest.raises(ebm.InputError, match=r"Ising\(400, graph=…, tied=True\).*own row.$"):
-        ebm.fit("ising", image.reshape(1, -1), model_options=options)
-    assert ebm.fit(lattice, image.reshape(1, -1), covariance=False).converged
+    with pytest.raises(ebm.InputError, match=r"'tied': True.*own row.$"):
+        ebm.fit("ising", image.reshape(1, -1), model_options={"graph": options["graph"]})
+    assert ebm.fit("ising", image.reshape(1, -1), model_options=options, covariance=False).converged
 
     is_observed = np.arange(400) >= 40
     with pytest.raises(ebm.InputError, match=r"on their subgraph, and pass only their cells.$"):
-        ebm.fit(lattice, np.where(is_observed, image.ravel(), np.nan)[None], missing="marginalize")
+        ebm.fit(ebm.Ising(400, tied=True), np.where(is_observed, image.ravel(), np.nan)[None], missing="marginalize")
     observed = ebm.Ising(360, graph=nx.grid_2d_graph(9, 40), tied=True)
     assert ebm.fit(observed, image.ravel()[None, is_observed], covariance=False).converged
 

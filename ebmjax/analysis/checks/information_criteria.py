@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import InputError
 from ...estimators import transfers
 from ...fitting import Fit
+from ...models.offsets import finite
 from ...runtime.progress import with_progress
 
 
@@ -26,7 +27,7 @@ def information_criteria(fit: Fit) -> InformationCriteria:
 
     They compare models that were fitted to the same rows by the same estimator, whose transfer must be the logarithm.
     Under `pl` an edge is in two conditionals, so it counts about twice. Where the errors come from neighboring sites,
-    as for one image, n counts the sites.
+    as for one image, n counts the sites that were used.
     """
     if not isinstance(fit, Fit) or fit.estimator is None or getattr(fit.estimator, "transfer", None) != transfers.LOG:
         raise InputError("Information criteria need a fit by a composite likelihood: pl, ml, composite or contrastive.")
@@ -37,12 +38,13 @@ def information_criteria(fit: Fit) -> InformationCriteria:
     block = np.ix_(is_estimated, is_estimated)
     components = fit.estimator.neighborhood.count(fit.model.sizes)
     df = float(np.trace(np.linalg.solve(-fit.H[block], fit.J[block])) * components)
-    n = fit.n * len(fit.coding) if "errors" in fit.settings else fit.n
+    n = fit.settings.get("used_sites", fit.n * len(fit.coding)) if "errors" in fit.settings else fit.n
     return InformationCriteria(log_likelihood, df, 2 * df - 2 * log_likelihood, math.log(n) * df - 2 * log_likelihood)
 
 
 def _penalty(fit: Fit) -> float:
     """The ridge and group lasso penalties at the estimate, which the fit's `objective` includes."""
     groups = fit.model.definition.lasso_groups()
-    norms = np.sqrt(np.bincount(groups, (fit.theta * (fit.l1 > 0)) ** 2))[groups]
-    return fit.l2 @ fit.theta**2 + fit.l1 @ (fit.theta**2 / np.where(norms > 0, norms, 1))
+    squares = finite(fit.theta) ** 2
+    norms = np.sqrt(np.bincount(groups, squares * (fit.l1 > 0)))[groups]
+    return fit.l2 @ squares + fit.l1 @ (squares / np.where(norms > 0, norms, 1))

@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import InputError, listing, unknown
 from ...fitting import Estimates, Fit
 from ...inference.known import Known
+from ...models.offsets import linear_map
 from ...notes import Topic, about
 from ...pandas_labels import in_order, is_pandas
 from ...results.estimates import taken_as_zero
@@ -47,7 +48,7 @@ def contrasts(fit: Estimates, hypothesis: Any) -> Estimates:
     if lacks_error.any():
         notes.append(f"No standard error for {listing(np.array(names)[lacks_error])}: the fit does not determine it.")
     return Estimates(
-        theta=matrix @ fit.theta,
+        theta=linear_map(matrix, fit.theta),
         notes=tuple(notes),
         names=tuple(names),
         heading=("Contrasts", *fit.heading[:2]),

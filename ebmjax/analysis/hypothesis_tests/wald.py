@@ -7,6 +7,7 @@ import numpy as np
 
 from ...errors import InputError, listing
 from ...fitting import Estimates
+from ...models.offsets import linear_map
 from ...pandas_labels import has_labels, in_order, is_pandas, without_labels
 from .contrasts import caveats, check_estimates, contrast_errors, contrast_matrix, contrast_name
 from .joint import HypothesisTest, joint_test
@@ -36,7 +37,9 @@ def wald(fit: Estimates, hypothesis: Any, value: Any = 0) -> HypothesisTest:
     is_numeric = np.asarray(value).dtype.kind in "iuf"
     if np.size(value) not in (1, len(matrix)) or not is_numeric or not np.isfinite(value).all():
         raise InputError(f"value must be one finite number, or one for each of the {len(matrix)} restrictions.")
-    differences = matrix @ (fit.theta + fit.errors.shift) - np.ravel(value)
+    differences = linear_map(matrix, fit.theta + fit.errors.shift) - np.ravel(value)
+    if not np.isfinite(differences).all() and np.isinf(fit.theta).any():
+        raise InputError("The hypothesis involves a parameter that is fixed at infinity. Test the others alone.")
     independent = _independent_rows(matrix, differences)
     errors = contrast_errors(fit, matrix[independent])
     rows_without_errors = matrix[independent[np.isnan(errors.variances)]]

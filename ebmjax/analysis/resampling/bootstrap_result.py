@@ -143,7 +143,7 @@ def summarise(fit: Fit | LatentFit, resamples: Resamples, statistic: Statistic) 
         interval_draws = np.where(resamples.on_boundary, np.nan, interval_draws)
         errors = errors_of_draws(interval_draws, resamples.df)
         notes.append(_BOUNDARY)
-    notes += _unbounded_notes(statistic, draws)
+    notes += _unbounded_notes(statistic, draws, estimate)
     denoised = None
     if statistic.is_norm:
         denoised = denoised_norms(pairwise(fit), fit.theta, noisy_thetas, statistic)
@@ -170,9 +170,9 @@ def summarise(fit: Fit | LatentFit, resamples: Resamples, statistic: Statistic) 
     )
 
 
-def _unbounded_notes(statistic: Statistic, draws: np.ndarray) -> list[str]:
-    """A note on the values that are infinite in some resamples, if there are any."""
-    is_unbounded = np.isinf(draws)
+def _unbounded_notes(statistic: Statistic, draws: np.ndarray, estimate: np.ndarray) -> list[str]:
+    """A note on the values that are infinite in some resamples but not in the fit, if there are any."""
+    is_unbounded = np.isinf(draws) & ~np.isinf(estimate)
     if not is_unbounded.any():
         return []
     names = listing(np.array(statistic.names)[is_unbounded.any(axis=0)])

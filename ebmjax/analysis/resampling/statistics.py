@@ -61,8 +61,9 @@ class Statistic:
     def limits(self, thetas: np.ndarray, further: np.ndarray) -> np.ndarray:
         """The values [B, K], with ±∞ for those that go on changing as an absent answer's field moves `further` out."""
         values = self(thetas)
-        rows = np.flatnonzero((abs(further - thetas) > 0).any(axis=1))
-        change = self(further[rows]) - values[rows]
+        with np.errstate(invalid="ignore"):  # A parameter may be fixed at infinity.
+            rows = np.flatnonzero((abs(further - thetas) > 0).any(axis=1))
+            change = self(further[rows]) - values[rows]
         has_no_limit = abs(change) > _LIMIT_TOLERANCE * (1 + abs(values[rows]))
         values[rows] = np.where(has_no_limit, np.copysign(np.inf, change), values[rows])
         return values

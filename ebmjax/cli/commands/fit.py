@@ -58,7 +58,9 @@ def run(
     small_sample: options.SmallSample = False,
     na: options.Na = None,
     levels: options.Levels = None,
-    missing: Annotated[str, typer.Option(help="For incomplete rows: drop or marginalize.", metavar="HOW")] = "drop",
+    missing: Annotated[
+        str, typer.Option(help="For incomplete rows: drop, marginalize or skip.", metavar="HOW")
+    ] = "drop",
     max_missing: Annotated[int | None, option("The most cells to sum out of a row. Default: 8 if binary.", "N")] = None,
     header: options.Header = None,
     delimiter: options.Delimiter = None,

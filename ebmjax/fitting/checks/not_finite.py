@@ -76,9 +76,14 @@ def _energy_fault(problem: Problem, theta: np.ndarray) -> str | None:
         with np.printoptions(threshold=20, precision=4):
             place += f" and y = {y[first] if layout is None else layout.unpack(y[first])}"
     if not has_energy[first]:
+        cause = (
+            "An energy of +inf forbids a state, so no row may have one, also with 0 in its missing cells."
+            if energies[first] > 0
+            else "Note that 0·inf is NaN, so forbid a state with jnp.where(is_forbidden, jnp.inf, 0)."
+        )
         return (
-            f"The energy is {_nan_or_infinite(energies[first])} at the starting parameters for the {place}. Check the "
-            f"energy, or give another {Keyword('init')}."
+            f"The energy is {_nan_or_infinite(energies[first])} at the starting parameters for the {place}. {cause} "
+            f"Check the energy, or give another {Keyword('init')}."
         )
     is_faulty = ~np.isfinite(gradient)
     kind = _nan_or_infinite(gradient[is_faulty][0])

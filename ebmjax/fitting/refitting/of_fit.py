@@ -13,6 +13,7 @@ from ...engine.status import Status
 from ...errors import InputError
 from ...inference.sandwich import Sandwich
 from ...keywords import Keyword
+from ...models.offsets import finite
 from ...notes import Remedy
 from ...runtime.precision import precision
 from ..result.fit import Fit, follows_a_lasso
@@ -109,7 +110,7 @@ class _Rerunning(_FitRefitter):
         self._options = recipe.options
         self._problem = recipe.problem.in_memory("Refitting")
         if fit.converged and not self._procedure.traits.selects:
-            self._problem = self._problem.starting_at(np.array(fit.theta))
+            self._problem = self._problem.starting_at(finite(fit.theta))
         self._source = _with_rows_as_clusters(self.table)
 
         # The fit's devices share out the tables of each batch. On one device, each batch gets a thread.
@@ -130,7 +131,7 @@ class _Rerunning(_FitRefitter):
     def fit_batch(self, batch: list[tuple[int, Table]]) -> tuple[Any, Any]:
         points = self._fit_together(batch) or [self._fit_alone(number, table) for number, table in batch]
         thetas, statuses = zip(*points, strict=True)
-        return thetas, statuses
+        return self._problem.with_infinities(np.array(thetas)), statuses
 
     def _fit_together(self, batch: list[tuple[int, Table]]) -> list[tuple[np.ndarray, Status]] | None:
         """Each table's estimate and status, or None if the tables must be fitted one at a time."""

@@ -16,6 +16,7 @@ from ...io.writing import PathLike
 from ...models import BUILT_IN, Model
 from ...models.copies import frozen_model
 from ...models.energy import Energy
+from ...models.offsets import finite
 from ...notes import Topic, about, not_about, notes_to_save
 from ...results.estimates import Estimates, Layout, read_only
 from ...results.lasso_path import ARRAYS, Path
@@ -187,7 +188,7 @@ def energies_of(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.nd
     """The model's energy at θ for each row of x, under one row of y, [N]."""
     model = frozen_model(model, y)
     with precision(working_dtype(None)):
-        params = model.unflatten(jax.numpy.asarray(theta))
+        params = model.unflatten(jax.numpy.asarray(finite(theta)))
         y = None if y is None else jax.numpy.asarray(y)
         return np.asarray(jax.vmap(Energy(model, params, y))(jax.numpy.asarray(x, float)), float)
 

@@ -23,10 +23,13 @@ from ...estimators.sampled_likelihood import minus_energy
 from ...io import read_table
 from ...io.files import read_new_rows
 from ...models import Model
+from ...models.copies import frozen_model
+from ...models.offsets import finite
 from ...pandas_labels import check_same_rows, covariate_values, in_order, is_pandas
 from ...runtime.packed_y import labelled_leaf, packed
 from ...runtime.precision import precision, working_dtype
 from ...sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
+from ..checks.forbidden import refuse_forbidden_rows
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means
 
 if TYPE_CHECKING:
@@ -261,7 +264,7 @@ def scores_with_error(
     def likelihood(x: np.ndarray, y: Any) -> Any:
         log_z = log_partition(model, params, y=y, **with_known_rows(fit, options, x))
         errors.append(float(np.max(log_z.error)))
-        return map_rows(partial(minus_energy, model, jnp.asarray(fit.theta)), Row(x, y)) - log_z.value
+        return map_rows(partial(minus_energy, model, jnp.asarray(finite(fit.theta))), Row(x, y)) - log_z.value
 
     kinds = {
         "pseudolikelihood": lambda x, y: -len(model.sizes) * loss(model, "pl", params, x, y),
@@ -275,6 +278,8 @@ def scores_with_error(
 
     def scores(x: np.ndarray, y: Any) -> Any:
         model.definition.check_scorable(fit.theta, fit.coding, x)
+        if np.isinf(fit.theta).any():
+            refuse_forbidden_rows(frozen_model(model, None if y is None else y[0]), fit.theta, x, y)
         return kinds[kind](x, y)
 
     return fit._per_row(scores, data, y), max(errors)
