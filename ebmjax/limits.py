@@ -66,6 +66,9 @@ class Limits:
     cheap_changes: int = 4
     # The most cells in the tables of one pass of variable elimination. A 10 × 10 binary lattice has about 2**17.
     elimination_cells: int = 2**24
+    # Draws, marginals and the like are enumerated without seeking a narrow graph if the states to be listed have at
+    # most this many cells in all. Listing them takes about as long as compiling an elimination.
+    listed_cells: int = 2**25
     # The most models that one device takes at a time in an exact sweep. Its memory usually allows fewer.
     sweep_batch_models: int = 2**20
     # Sequences of another length get their own compiled program if that saves this many steps of padding in each pass.

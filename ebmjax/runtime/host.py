@@ -11,6 +11,7 @@ from jax.extend.core import get_opaque_trace_state
 from ..errors import InputError
 from ..pandas_labels import with_labels_aligned
 from .packed_y import with_y_packed
+from .progress import with_progress
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -43,15 +44,15 @@ def on_host(pure: str | None = None) -> Callable[[Callable[Arguments, Result]], 
     """Decorate a public function that needs concrete values.
 
     The decorated function converts a JAX key that is given as its `seed` to an integer, puts pandas arguments in
-    the model's order, and packs a y that is a pytree. Under `jit`, `vmap` or `grad` it raises an `InputError` that says
-    so, in place of JAX's error about a tracer.
+    the model's order, packs a y that is a pytree, and shows progress if it runs for long. Under `jit`, `vmap` or `grad`
+    it raises an `InputError` that says so, in place of JAX's error about a tracer.
 
     Args:
         pure: the name of the function that the error should recommend, because it can be traced.
     """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        aligned = with_y_packed(with_labels_aligned(function))
+        aligned = with_progress(with_y_packed(with_labels_aligned(function)))
 
         @wraps(function)
         def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:

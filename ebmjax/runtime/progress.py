@@ -101,6 +101,20 @@ def stage(text: str, enabled: bool | None = None) -> Iterator[Progress]:
         yield progress
 
 
+@contextmanager
+def counted(text: str, cases: int) -> Iterator[Iterator[int]]:
+    """A `stage` that gives the numbers of these many cases, and shows how many of them the caller has finished."""
+
+    def numbers(progress: Progress) -> Iterator[int]:
+        for done in range(cases):
+            if cases > 1:
+                progress.update(f"{text}: {done:,} of {cases:,} cases", done / cases)
+            yield done
+
+    with stage(text) as progress:
+        yield numbers(progress)
+
+
 def with_progress(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run a public function within a `Progress` that bears its name, and that obeys the keyword `progress`."""
     takes_keyword = "progress" in signature(function).parameters

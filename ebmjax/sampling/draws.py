@@ -1,9 +1,10 @@
-"""Draws, marginals and the most probable state: by enumeration where the free sites allow, and otherwise by Gibbs.
+"""Draws, marginals and the most probable state: exact where the free sites allow, and otherwise by Gibbs.
 
 These functions all take `y`, the rows of covariates of a conditional model, and `clamp`, the sites whose states are
 given. `clamp` is a mapping from site (name or number) to state, or an array [D] or [N, D] with −1 at the free sites.
-`method` is `auto`, `exact` or `gibbs`. Gibbs chains burn in for `sweeps` sweeps, are tempered as `sample` describes,
-and raise a `FitWarning` if they have not mixed.
+`method` is `auto`, `exact` or `gibbs`. Exact answers need few states or a narrow graph. Gibbs chains burn in for
+`sweeps` sweeps, are tempered as `sample` describes, and raise a `FitWarning` if they have not mixed.
+`progress` is as for `fit`.
 """
 
 import math
@@ -22,6 +23,7 @@ from ..models.energy import Energy
 from ..runtime.host import Seed, on_host
 from ..runtime.memory import check_memory
 from ..runtime.programs import program
+from .exact import exact_sums
 from .query import Query, check_counts, query, starting_states
 from .runs import TEMPERED_PAIRS, Draws, mixed_draws
 
@@ -35,11 +37,6 @@ _DESCENT_STARTS = 1024
 _MIN_DESCENT_STARTS = 16
 _MAX_DESCENT_SWEEPS = 100
 _IN_BATCHES = "Draw in batches with different seeds."
-
-
-def _probabilities(logits: np.ndarray) -> np.ndarray:
-    mass = np.exp(logits - logits.max())
-    return mass / mass.sum()
 
 
 def check_draws(n: int, sites: int) -> None:
@@ -64,6 +61,7 @@ def sample(
     init: Any = None,
     chains: int = 1024,
     tempering: bool | None = None,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """n draws of states, [n, D]. Where `y` or `clamp` has several rows, there is one draw for each.
 
@@ -93,17 +91,11 @@ def sample(
             if method == "exact":
                 raise InputError("init and tempering are for Gibbs chains. Leave them out, or use the method 'gibbs'.")
             method = "gibbs" if method == "auto" else method
-        if not request.is_exact(method, "gibbs"):
-            tempering = tempering if init is None else bool(tempering)
-            return _gibbs_sample(request, n, sweeps, thin, seed, init, chains, tempering).astype(int)
-        rng = np.random.default_rng(seed)
-        x = np.broadcast_to(request.clamp, (n, len(model.sizes))).astype(int, order="C")
-        for rows, free, logits in request.enumerated():
-            rows = np.arange(n) if cases == 1 else rows
-            if free.size:
-                picks = rng.choice(logits.size, len(rows), p=_probabilities(logits).ravel())
-                x[np.ix_(rows, free)] = np.transpose(np.unravel_index(picks, logits.shape))
-        return x
+        exact = exact_sums(request, method, ("gibbs",), 2 * sweeps * n / len(request.cases()[0]))
+        if exact is not None:
+            return exact.draws(np.arange(n) % cases, np.random.default_rng(seed))
+        tempering = tempering if init is None else bool(tempering)
+        return _gibbs_sample(request, n, sweeps, thin, seed, init, chains, tempering).astype(int)
 
 
 def _gibbs_sample(
@@ -166,6 +158,7 @@ def marginals(
     method: str = "auto",
     sweeps: int = 500,
     tempering: bool | None = None,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """P(x_i = a | the clamped sites, y): [D, max q], or [N, D, max q] where `y` or `clamp` has rows.
 
@@ -176,17 +169,12 @@ def marginals(
     """
     check_counts(sweeps=sweeps, seed=seed)
     with query(model, params, y, clamp) as request:
-        states = np.arange(max(model.sizes))
-        if request.is_exact(method, "gibbs"):
-            result = (request.clamp[..., None] == states).astype(float)
-            for rows, free, logits in request.enumerated():
-                p = _probabilities(logits)
-                for site in free:
-                    result[rows, site, : len(p)] = p.reshape(len(p), -1).sum(axis=1)
-                    p = p.sum(axis=0)
+        exact = exact_sums(request, method, ("gibbs",), 4 * sweeps)
+        if exact is not None:
+            result = exact.marginals()
         else:
             draws = _successive_states(request, sweeps, seed, tempering)
-            result = np.stack([(draws == a).mean(axis=1) for a in states], axis=-1)
+            result = np.stack([(draws == a).mean(axis=1) for a in range(max(model.sizes))], axis=-1)
         return result[0] if request.single else result
 
 
@@ -201,10 +189,13 @@ def most_probable(
     method: str = "auto",
     sweeps: int = 200,
     tempering: bool | None = None,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """The state of lowest energy given the clamped sites and y: [D], or [N, D] where `y` or `clamp` has rows.
 
-    Where the states are too many to list, it is the best that greedy descent reaches from Gibbs draws, with a warning.
+    On a chain it is Viterbi's path. A site on which the energy does not depend, such as a padded position, gets its
+    first state. If no exact method applies, it is the best that greedy descent reaches from Gibbs draws, with a
+    warning.
 
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(2)
@@ -213,19 +204,18 @@ def most_probable(
     """
     check_counts(sweeps=sweeps, seed=seed)
     with query(model, params, y, clamp) as request:
-        x = request.clamp.astype(int)
-        if request.is_exact(method, "gibbs"):
-            for rows, free, logits in request.enumerated():
-                x[np.ix_(rows, free)] = np.unravel_index(logits.argmax(), logits.shape)
+        exact = exact_sums(request, method, ("gibbs",), 4 * sweeps)
+        if exact is not None:
+            x = exact.most_probable()
         else:
             warn("The states were searched, not listed: a better one may exist.")
             draws = _successive_states(request, sweeps, seed, tempering)
-            starts_per_row = max(_MIN_DESCENT_STARTS, _DESCENT_STARTS // len(x))
+            starts_per_row = max(_MIN_DESCENT_STARTS, _DESCENT_STARTS // len(draws))
             starts = draws[:, np.random.default_rng(seed).permutation(draws.shape[1])[:starts_per_row]]
             minima, energies = jax.vmap(partial(descend, request.model, request.theta))(
                 starts, request.y, request.clamp >= 0
             )
-            x = np.asarray(minima, int)[range(len(x)), np.argmin(energies, axis=1)]
+            x = np.asarray(minima, int)[range(len(draws)), np.argmin(energies, axis=1)]
         return x[0] if request.single else x
 
 

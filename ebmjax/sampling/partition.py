@@ -1,5 +1,6 @@
 """The log partition function and the entropy: exact where possible, and otherwise by annealing or tempering."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,16 @@ from ..errors import InputError, warn
 from ..keywords import Keyword
 from ..models import Model
 from ..runtime.host import Seed, on_host
+from ..runtime.progress import counted
 from .annealing import Estimate, annealed_chains, forbids_states, stepping_stones, with_narrow_modes
+from .exact import exact_sums
+from .exact.base import check_energy
 from .ladder import count_rungs
 from .query import Query, check_chains, check_counts, query, starting_states
 from .runs import can_temper, tempered_draws
 
 _SAMPLING_METHODS = ("ais", "tempering")
 _MAX_STARTS = 4096  # the most states of `init` that are considered as starts in the search for narrow modes
-_LEAST_LOGIT = -800  # its exponential is 0 in float64, and unlike −∞ it gives no NaN when multiplied by 0
 # Annealing is trusted if its effective sample size is at least this share of the chains, and at least this count.
 _MIN_EFFECTIVE_SHARE = 0.1
 _MIN_EFFECTIVE_CHAINS = 10
@@ -46,12 +49,13 @@ def log_partition(
     steps: int = 1000,
     seed: Seed = 0,
     init: Any = None,
+    progress: bool | None = None,
 ) -> Approximation:
     """log Z = log Σ_x exp(−E(x)).
 
-    `method` is `exact`, for up to 2^24 states (for an RBM, of its smaller layer); `ais`, which anneals `chains` chains
-    from the uniform distribution in `steps` Gibbs sweeps; `tempering`, which runs an eighth as many tempered chains for
-    `steps` sweeps after their burn-in; or `auto`, which tries them in that order.
+    `method` is `exact`, for a narrow graph or for up to 2^24 states (for an RBM, of its smaller layer); `ais`, which
+    anneals `chains` chains from the uniform distribution in `steps` Gibbs sweeps; `tempering`, which runs an eighth as
+    many tempered chains for `steps` sweeps after their burn-in; or `auto`, which tries them in that order.
 
     Both sampling methods can miss a narrow mode. So such modes are sought from the states `init` [N, D], such as the
     rows of a table, and from the states in which all sites agree, and their mass is estimated separately. The error
@@ -68,8 +72,11 @@ def log_partition(
             params = model.unflatten(request.theta)
             smallest, params = request.model.definition.smaller_equivalent(params) or (request.model, params)
             with query(smallest, params, y, None) as smaller:
-                if smaller.is_exact(method, *_SAMPLING_METHODS):
-                    return _exact(smaller).log_z
+                exact = exact_sums(smaller, method, _SAMPLING_METHODS, math.inf)
+                if exact is not None:
+                    log_sums = exact.log_sums()
+                    check_energy(np.isfinite(log_sums).all())
+                    return _approximation(request, log_sums, np.zeros_like(log_sums), "exact")
         return _sampled(request, method, chains, steps, seed, init).log_z
 
 
@@ -84,6 +91,7 @@ def entropy(
     steps: int = 1000,
     seed: Seed = 0,
     init: Any = None,
+    progress: bool | None = None,
 ) -> Approximation:
     """−Σ_x P(x) log P(x) = log Z + E[E], in nats. The arguments are those of `log_partition`.
 
@@ -93,8 +101,10 @@ def entropy(
     2.0
     """
     with query(model, params, y, None) as request:
-        if request.is_exact(method, *_SAMPLING_METHODS):
-            return _exact(request).entropy
+        exact = exact_sums(request, method, _SAMPLING_METHODS, math.inf)
+        if exact is not None:
+            entropies = exact.entropies()
+            return _approximation(request, entropies, np.zeros_like(entropies), "exact")
         return _sampled(request, method, chains, steps, seed, init).entropy
 
 
@@ -105,27 +115,11 @@ class _Approximations(NamedTuple):
     entropy: Approximation
 
 
-def _approximations(request: Query, values: np.ndarray, errors: np.ndarray, method: str) -> _Approximations:
-    """The results for the user, from each row's log Z and entropy, [N, 2], and their errors."""
-
-    def column(index: int) -> Approximation:
-        if request.single:
-            return Approximation(float(values[0, index]), float(errors[0, index]), method)
-        return Approximation(values[:, index], errors[:, index], method)
-
-    return _Approximations(column(0), column(1))
-
-
-def _exact(request: Query) -> _Approximations:
-    """log Z and the entropy by enumeration."""
-    values = np.zeros((len(request.clamp), 2))
-    for rows, _, logits in request.enumerated():
-        largest = logits.max()
-        shifted = np.maximum(logits - largest, _LEAST_LOGIT)
-        mass = np.exp(shifted)
-        values[rows, 0] = largest + np.log(mass.sum())
-        values[rows, 1] = np.log(mass.sum()) - np.vdot(mass, shifted) / mass.sum()
-    return _approximations(request, values, np.zeros_like(values), "exact")
+def _approximation(request: Query, values: np.ndarray, errors: np.ndarray, method: str) -> Approximation:
+    """The result for the user, from each row's value and error, [N]."""
+    if request.single:
+        return Approximation(float(values[0]), float(errors[0]), method)
+    return Approximation(values, errors, method)
 
 
 def _sampled(request: Query, method: str, chains: int, steps: int, seed: int, init: Any) -> _Approximations:
@@ -143,14 +137,17 @@ def _sampled(request: Query, method: str, chains: int, steps: int, seed: int, in
     def for_each_row(estimates: list[Estimate], method_used: str) -> _Approximations:
         values = np.array([estimate.values for estimate in estimates])
         errors = np.array([estimate.errors for estimate in estimates])
-        return _approximations(request, values[case_of_row], errors[case_of_row], method_used)
+        log_z = _approximation(request, values[case_of_row, 0], errors[case_of_row, 0], method_used)
+        entropy = _approximation(request, values[case_of_row, 1], errors[case_of_row, 1], method_used)
+        return _Approximations(log_z, entropy)
 
     if method != "tempering":
         check_chains(request, chains, f"Lower {Keyword('chains')}, and raise {Keyword('steps')} instead.")
         estimates = []
-        for case, row in enumerate(distinct_rows):
-            samples = annealed_chains(request, row, case, chains, steps, seed)
-            estimates.append(with_narrow_modes(request, row, samples, starts, rng))
+        with counted("annealing", len(distinct_rows)) as cases:
+            for case in cases:
+                samples = annealed_chains(request, distinct_rows[case], case, chains, steps, seed)
+                estimates.append(with_narrow_modes(request, distinct_rows[case], samples, starts, rng))
         effective_chains = np.min([estimate.effective_chains for estimate in estimates])
         by_annealing = for_each_row(estimates, "ais")
         if effective_chains >= max(_MIN_EFFECTIVE_SHARE * chains, _MIN_EFFECTIVE_CHAINS):

@@ -1,29 +1,21 @@
 """The validated arguments of a sampling function: a model, its parameters, and each row's clamped sites and y."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from ..data.table import distinct_rows
 from ..errors import InputError, unknown
 from ..keywords import keyword_name
 from ..models.copies import frozen_model, guarded_model
-from ..models.energy import Energy
 from ..models.model import Model, check_model, expect_y
 from ..runtime.memory import check_memory
 from ..runtime.precision import precision, working_dtype
-from ..runtime.programs import program
-from .enumeration import MAX_ENUMERATED, count_text, state_blocks
 
-_MAX_AUTOMATIC_STATES = 2**26  # the method `auto` enumerates at most this many states, summed over the distinct cases
 _MAX_COUNT = 2**31  # counts and seeds reach compiled programs as 32-bit integers
 
 # The memory that a Gibbs chain takes at its peak.
@@ -54,49 +46,11 @@ class Query:
 
     def cases(self) -> tuple[np.ndarray, np.ndarray]:
         """The first row of each distinct case, and each row's case."""
+        return self._cases
+
+    @cached_property
+    def _cases(self) -> tuple[np.ndarray, np.ndarray]:
         return distinct_rows(self.clamp) if self.y is None else distinct_rows(self.clamp, self.y)
-
-    def is_exact(self, method: str, *sampling_methods: str) -> bool:
-        """Whether to enumerate the states, given the user's choice among `auto`, `exact` and the `sampling_methods`."""
-        methods = ["auto", "exact", *sampling_methods]
-        if method not in methods:
-            raise unknown("method", method, methods)
-        free_sizes = np.where(self.clamp[self.cases()[0]] < 0, self.model.sizes, 1)
-        bits = np.log2(free_sizes).sum(axis=1)
-        can_enumerate = bits.max() <= math.log2(MAX_ENUMERATED) + 1e-9
-        if method == "exact" and not can_enumerate:
-            raise InputError(
-                f"There are {count_text(free_sizes[bits.argmax()].tolist())} states, and at most 2^24 can be "
-                f"enumerated. Use the method {sampling_methods[0]!r}."
-            )
-        if method == "auto":
-            return bool(can_enumerate and np.exp2(bits).sum() <= _MAX_AUTOMATIC_STATES)
-        return method == "exact"
-
-    def enumerated(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each distinct case: its rows, its free sites, and −E over their states, with an axis per free site."""
-        first, case = self.cases()
-        rows_of_case = np.split(np.argsort(case, kind="stable"), np.cumsum(np.bincount(case))[:-1])
-        for row, rows in zip(first, rows_of_case, strict=True):
-            free = np.flatnonzero(self.clamp[row] < 0)
-            sizes = tuple(self.model.sizes[i] for i in free)
-            y = self.y_at(row)
-            logits = np.asarray(_logits(self.model, sizes or (1,), self.theta, self.clamp[row], free, y), float)
-            if not np.isfinite(logits.max()):
-                raise InputError("The energy is NaN, or no state is possible, at these parameters.")
-            yield rows, free, logits.reshape(sizes)
-
-
-@partial(program, static_argnames="sizes")
-def _logits(model: Model, sizes: tuple[int, ...], theta: Array, clamp: Array, free: Array, y: Any) -> Array:
-    """−E at every state of the `free` sites, which have these `sizes`, [blocks, states in a block]."""
-    count, states = state_blocks(sizes, theta.dtype)
-
-    def block(number: Array) -> Array:
-        x = jnp.maximum(clamp, 0) + states(number)[:, : len(free)] @ jax.nn.one_hot(free, len(clamp), dtype=theta.dtype)
-        return -jax.vmap(Energy.at(model, theta, y))(x.astype(theta.dtype))
-
-    return lax.map(block, jnp.arange(count, dtype=jnp.int32))
 
 
 @contextmanager

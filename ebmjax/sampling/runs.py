@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from ..errors import InputError
+from ..runtime.progress import stage
 from .gibbs import Chains, Record, Run, run_chains
 from .ladder import count_rungs, retuned
 from .mixing import MAX_R_HAT, MIN_RENEWED, PROBE_PAIRS, least_renewed, opposite_pairs, r_hat
@@ -128,7 +129,8 @@ def tempered_draws(
     keys = iter(jax.random.split(jax.random.key(seed), len(TUNING_SWEEPS) + _MAX_BURN_INS + 1))
 
     def run(chains: Chains, sweeps: int, thin: int = 0) -> Run:
-        return run_chains(query.model, query.theta, next(keys), chains, sweeps, thin, kept)
+        with stage(f"running {2 * len(rows):,} tempered chains, {'drawing' if thin else 'burning in'}"):
+            return jax.block_until_ready(run_chains(query.model, query.theta, next(keys), chains, sweeps, thin, kept))
 
     chains = starts.chains
     for length in TUNING_SWEEPS.tolist():
@@ -173,7 +175,8 @@ def mixed_draws(
     tempered_kept = rows_per_tempered_pair * kept
     plain = None
     if not tempering:
-        plain = plain_draws(query, rows, sweeps, thin, kept, seed, init)
+        with stage(f"running {2 * len(rows):,} Gibbs chains"):
+            plain = plain_draws(query, rows, sweeps, thin, kept, seed, init)
         if not plain.fault or tempering is False:
             return plain
         most_sweeps = _MAX_BURN_INS * sweeps + tempered_kept * thin // _THINNING_RATIO

@@ -65,6 +65,12 @@ def _order(ratios: np.ndarray) -> str:
     return "worse" if is_ever_worse else "equal"
 
 
+def _deviations(result: Asymptotics) -> np.ndarray:
+    """How far each of the jackknife's replicates lies from the result. An exact result has one row of zeros."""
+    estimates = np.append(np.log(result.sigma.diagonal()[result._free]), result.log_det)
+    return result._replicates - estimates if len(result._replicates) else np.zeros((1, len(estimates)))
+
+
 def comparison(first: Asymptotics, second: Asymptotics) -> Comparison:
     """The comparison of two estimators' results, which must come from the same population."""
     for result in (first, second):
@@ -77,7 +83,7 @@ def comparison(first: Asymptotics, second: Asymptotics) -> Comparison:
     # The log ratios of the variances and then of the determinants, in the order of the jackknife's replicates.
     log_ratios = np.append(np.log(first_sigma.diagonal() / second_sigma.diagonal()), first.log_det - second.log_det)
     with np.errstate(invalid="ignore"):
-        deviations = first._replicates - second._replicates - log_ratios
+        deviations = _deviations(first) - _deviations(second)
     errors = jackknife_error(deviations.sum(axis=0), (deviations**2).sum(axis=0))
     efficiency = np.full(len(free), np.nan)
     efficiency[free] = np.exp(-log_ratios[:-1])
@@ -91,7 +97,7 @@ def comparison(first: Asymptotics, second: Asymptotics) -> Comparison:
         overall_efficiency=float(np.exp(-log_ratios[-1] / free.sum())),
         eigenvalues=np.linalg.eigvalsh(first_sigma - second_sigma),
         ratios=ratios,
-        order=_order(ratios) if first.exact else "undetermined",
+        order=_order(ratios) if first.exact and second.exact else "undetermined",
         log_det_difference_error=float(errors[-1]),
         efficiency_error=efficiency_error,
     )

@@ -49,7 +49,8 @@ def test_a_lattice_has_kaufman_s_energy_and_both_signs(coupling):
 
 @pytest.mark.optimised
 @pytest.mark.slow
-def test_sample_and_log_z_temper_a_cold_lattice():
+def test_sample_and_log_z_temper_a_cold_lattice(set_limits):
+    set_limits(elimination_cells=0)
     model, theta = lattice(8, 0.6)
     x = ebm.sample(model, theta, 4000)
     assert bonds(x, 8).mean() == pytest.approx((kaufman(8, 0.60001) - kaufman(8, 0.59999)) / 2e-5, abs=0.6)
@@ -81,7 +82,8 @@ def test_a_mode_that_tempering_cannot_find_is_reported():
 
 @pytest.mark.optimised
 @pytest.mark.slow
-def test_log_z_turns_to_tempering_where_annealing_fails_and_its_errors_are_calibrated():
+def test_log_z_turns_to_tempering_where_annealing_fails_and_its_errors_are_calibrated(set_limits):
+    set_limits(elimination_cells=0)
     for seed in range(4):
         run = ebm.log_partition(*lattice(6, 1.2), steps=30, seed=seed)
         assert run.method == "tempering" and abs(run.value - (kaufman(6, 1.2) - 2 * 36 * 1.2)) < 3 * run.error

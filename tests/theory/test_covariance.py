@@ -132,7 +132,8 @@ def test_sampling_finds_an_inconsistent_limit_and_pairs_its_errors():
     assert drawn.order == "undetermined"
 
 
-def test_a_model_too_large_to_list_is_sampled():
+def test_a_model_too_large_to_list_is_sampled(set_limits):
+    set_limits(elimination_cells=0)
     model = ebm.Ising(30, graph=[], tied="fields")
     found = ebm.asymptotics(model, "ml", [0.0], draws=2**14)
     assert abs(found.sigma[0, 0] - 4 / 30) < 4 * found.sigma_error[0, 0] < 0.02

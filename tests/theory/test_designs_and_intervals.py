@@ -68,7 +68,7 @@ def test_simulate_counts_the_intervals_of_fit(estimator, options):
 def test_simulate_counts_the_intervals_of_fit_for_a_few_rows():
     model, truth = ebm.Ising(80, graph=nx.cycle_graph(80), tied=True), np.array([-0.5, 0.5])
     sizes, count = [1, 3, 9, 10], 3
-    result = ebm.simulate(model, "pl", truth, sizes, datasets=count, draws=1024, sweeps=10)
+    result = ebm.simulate(model, "pl", truth, sizes, datasets=count, method="gibbs", draws=1024, sweeps=10)
     with population(model, truth, method="gibbs", draws=1024, sweeps=10, tempering=False) as drawn:
         tables = [np.asarray(drawn.tables(rows, 0, np.arange(count)).data.x) for rows in sizes]
     with collected_warnings():

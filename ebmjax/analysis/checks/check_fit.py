@@ -33,7 +33,9 @@ _FIT_EACH_PAIR_OF_LEVELS = Remedy(
 
 
 @on_host()
-def check_fit(fit: Fit | LatentFit, *, draws: int | None = None, seed: Seed = 0, sweeps: int = 200) -> FitCheck:
+def check_fit(
+    fit: Fit | LatentFit, *, draws: int | None = None, seed: Seed = 0, sweeps: int = 200, progress: bool | None = None
+) -> FitCheck:
     """Compare a fit's table with `draws` rows from the fitted model.
 
     By default it draws ten rows for each of the table's, but at least 20,000 and at most 200,000. `sweeps` is passed to

@@ -12,6 +12,7 @@ from ...keywords import Keyword
 from ...models import Model
 from ...notes import Note, Remedy
 from ...runtime.host import Seed, on_host
+from ...runtime.progress import stage
 from ..arguments import label_of
 from ..populations.building import DRAWS, SWEEPS, population
 from ..populations.distributions import Drawn, Population
@@ -37,6 +38,7 @@ def asymptotics(
     sweeps: int = SWEEPS,
     seed: Seed = 0,
     tempering: bool | None = None,
+    progress: bool | None = None,
 ) -> Asymptotics:
     """An estimator's limit θ∞, with H, J and Σ there (Eq. 3.14). From N rows, Var(θ̂) ≈ Σ/N.
 
@@ -47,10 +49,11 @@ def asymptotics(
             probabilities with an axis per site, after one for the rows of y.
         y: for a conditional model, rows of y, each equally likely.
         fixed: parameters that are held and not estimated, as for `fit`.
-        method: `exact` enumerates up to 2^24 states, and `gibbs` samples. `auto` enumerates up to 2^22.
-        draws: for `gibbs`, the number of draws. Or your own draws from the model at `params`, in the order in which
+        method: `exact` enumerates up to 2^24 states, and `gibbs` samples. `auto` enumerates up to 2^22. Beyond that
+            it takes independent draws if the graph is narrow, and `ml`'s Σ is then exact. Otherwise it is `gibbs`.
+        draws: the number of draws, if any. Or your own draws from the model at `params`, in the order in which
             they were made: states [K, D], or [rows of y, K, D].
-        sweeps, seed, tempering: for `gibbs`, as for `sample`.
+        sweeps, seed, tempering, progress: as for `sample`.
 
     >>> import ebmjax as ebm
     >>> ebm.asymptotics(ebm.ThreeSiteMachine(), "pl", [2, 2, 2, -2, -2, -2])
@@ -69,16 +72,18 @@ def asymptotics_in(
     distribution: Population, estimator: Estimator, label: str, fixed: Any = None, with_errors: bool = True
 ) -> Asymptotics:
     """The result of `asymptotics`, within the scope of a `population`. Monte Carlo errors are NaN unless asked for."""
-    limit = find_limit(distribution, estimator, label, fixed)
+    with stage(f"the covariance of {label}"):
+        limit = find_limit(distribution, estimator, label, fixed)
     if limit.is_found:
-        findings = _findings_at(limit, distribution, label, with_errors)
+        with stage(f"the Monte Carlo errors of {label}"):
+            findings = _findings_at(limit, distribution, label, with_errors)
     else:
         note = _UNBOUNDED if limit.search_status == "unbounded" else _NOT_CONVERGED
         findings = _without_sigma(len(limit.free), limit.search_status, note.format(label))
     if distribution.unmixed:  # any other fault may be due to the draws
         findings = findings._replace(status="unmixed", notes=distribution.notes)
 
-    is_exact = not isinstance(distribution, Drawn)
+    is_exact = limit.is_exact
     size = len(limit.free)
     errors = findings.errors
     if errors is None:
@@ -97,6 +102,7 @@ def asymptotics_in(
         status=findings.status,
         null=findings.null,
         exact=is_exact,
+        method=distribution.origin if isinstance(distribution, Drawn) and not is_exact else "exact",
         theta_error=errors.theta,
         sigma_error=errors.sigma,
         log_det_error=errors.log_det,
@@ -133,8 +139,8 @@ def _findings_at(limit: Limit, distribution: Population, label: str, with_errors
         notes.append(_inconsistency_note(distribution, label, limit.bias))
     if covariance.status != SigmaStatus.OK:
         status = "singular"
-        notes.append(_singularity_note(distribution, label, np.isnan(sigma.diagonal())))
-    elif with_errors and isinstance(distribution, Drawn):
+        notes.append(_singularity_note(distribution, label, np.isnan(sigma.diagonal()), limit.is_exact))
+    elif with_errors and not limit.is_exact:
         errors = jackknife(
             limit.evaluate, limit.theta, limit.free, limit.moments, covariance, theta_is_estimated=not limit.is_truth
         )
@@ -162,7 +168,7 @@ def _inconsistency_note(distribution: Population, label: str, bias: np.ndarray) 
     )
 
 
-def _singularity_note(distribution: Population, label: str, unidentified: np.ndarray) -> Note:
+def _singularity_note(distribution: Population, label: str, unidentified: np.ndarray, is_exact: bool) -> Note:
     finding = (
         f"Singular: {label} does not determine {describe(distribution.model, unidentified)}, or too weakly to compute, "
         "so Σ is NaN for these."
@@ -170,7 +176,7 @@ def _singularity_note(distribution: Population, label: str, unidentified: np.nda
     advice = (
         "Hold some parameters fixed with {}, or use other neighborhoods. The flat directions are in the result's null."
     )
-    if isinstance(distribution, Drawn):
+    if not is_exact:
         advice += " With sampled states, too few draws can also do this."
     return Note(finding, Remedy(advice, Keyword("fixed")))
 

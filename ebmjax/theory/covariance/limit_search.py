@@ -18,6 +18,7 @@ from ...estimators.consistency import is_consistent
 from ...estimators.estimator import NAMED, is_likelihood
 from ...fitting.parameters import start_and_free
 from ..populations.distributions import Drawn, Enumerated, Population
+from .information import is_affordable, mean_likelihood_moments
 from .moments import Moments, likelihood_moments_from_runs, moments
 from .monte_carlo import ALL_GROUPS, Evaluator, is_inconsistent_on_draws
 from .sigma import SigmaStatus, covariance_of
@@ -36,6 +37,7 @@ class Limit(NamedTuple):
         is_truth: True if θ∞ is the true parameters, so that no search was needed.
         search_status: the status of the search's fit, and `converged` if there was none.
         evaluate: the function that gives the moments of some groups of draws, at θ∞ or near it.
+        is_exact: True if the moments owe nothing to draws.
     """
 
     theta: np.ndarray
@@ -45,6 +47,7 @@ class Limit(NamedTuple):
     search_status: str
     moments: Moments
     evaluate: Evaluator
+    is_exact: bool
 
     @property
     def is_found(self) -> bool:
@@ -57,8 +60,9 @@ def find_limit(distribution: Population, estimator: Estimator, label: str, fixed
     start, _, free = start_and_free(distribution.model, distribution.theta, fixed)
     theta = start.astype(distribution.dtype)
     if distribution.well_specified and np.all(theta == distribution.theta):
-        evaluate = _evaluator(distribution, estimator, at_truth=True)
-        at_truth = Limit(theta, np.zeros_like(theta), free, True, "converged", evaluate(theta, ALL_GROUPS), evaluate)
+        evaluate, is_exact = _evaluator(distribution, estimator, at_truth=True)
+        whole = evaluate(theta, ALL_GROUPS)
+        at_truth = Limit(theta, np.zeros_like(theta), free, True, "converged", whole, evaluate, is_exact)
         if not at_truth.moments.is_finite():
             raise InputError(
                 f"The derivatives of {label} are NaN or infinite at these parameters. Check the energy and the "
@@ -69,22 +73,36 @@ def find_limit(distribution: Population, estimator: Estimator, label: str, fixed
 
     theta, status = _maximiser(distribution, estimator, start, free)
     origin = distribution.theta
-    if origin is None and isinstance(distribution, Enumerated):
+    if origin is None and _has_likelihood(distribution):
         by_likelihood = (theta, status)
         if not is_likelihood(estimator):
             by_likelihood = _maximiser(distribution, NAMED["ml"], start, free)
         closest, closest_status = by_likelihood
         origin = closest if closest_status == "converged" else None
     bias = theta - (np.nan if origin is None else origin)
-    evaluate = _evaluator(distribution, estimator, at_truth=False)
-    return Limit(theta, bias, free, False, status, evaluate(theta, ALL_GROUPS), evaluate)
+    evaluate, is_exact = _evaluator(distribution, estimator, at_truth=False)
+    return Limit(theta, bias, free, False, status, evaluate(theta, ALL_GROUPS), evaluate, is_exact)
 
 
-def _evaluator(distribution: Population, estimator: Estimator, at_truth: bool) -> Evaluator:
-    """The estimator's moments as a function of θ and the groups. `at_truth` promises that θ is the true parameters."""
+def _has_likelihood(distribution: Population) -> bool:
+    """Whether the fitted model's log Z can be summed exactly."""
+    if isinstance(distribution, Enumerated):
+        return True
+    return distribution.model.definition.elimination(distribution.example_y) is not None
+
+
+def _evaluator(distribution: Population, estimator: Estimator, at_truth: bool) -> tuple[Evaluator, bool]:
+    """The estimator's moments as a function of θ and the groups, and whether they are exact.
+
+    `at_truth` promises that θ is the true parameters.
+    """
     if not isinstance(distribution, Drawn):
         m = distribution.criterion(estimator)
-        return lambda theta, _: jax.device_get(moments(m, theta, distribution.device_rows, at_truth))
+        return lambda theta, _: jax.device_get(moments(m, theta, distribution.device_rows, at_truth)), True
+    sampler = distribution.sampler
+    if at_truth and is_likelihood(estimator) and sampler is not None and is_affordable(sampler):
+        exact_moments = mean_likelihood_moments(sampler)
+        return lambda *_: exact_moments, True
 
     groups = distribution.groups()
     if at_truth and is_likelihood(estimator):  # its criterion would need Z
@@ -99,7 +117,7 @@ def _evaluator(distribution: Population, estimator: Estimator, at_truth: bool) -
             total = Moments(*map(np.add, total, jax.device_get(of_group(theta, groups[number]))))
         return total
 
-    return evaluate
+    return evaluate, False
 
 
 def _is_inconsistent(distribution: Population, estimator: Estimator, at_truth: Limit) -> bool:

@@ -17,7 +17,8 @@ class Asymptotics(Result):
             `log_det` is infinite. Draws that leave its error infinite count as `singular` too. `unmixed` says that the
             draws are not the model's, so no figure can be trusted.
         null: orthonormal columns [P, K] that span the directions in which H is singular.
-        exact: whether the states were enumerated.
+        exact: whether H and J are sums over all the states.
+        method: `exact`, or what stood in for the states: `independent draws`, `Gibbs draws` or `given draws`.
         theta_error, sigma_error, log_det_error: Monte Carlo errors, in root mean square. They are 0 if `exact`,
             and otherwise NaN unless `log_det` is finite.
         notes: an explanation of any status other than `ok`.
@@ -34,6 +35,7 @@ class Asymptotics(Result):
     status: str
     null: np.ndarray
     exact: bool
+    method: str
     theta_error: np.ndarray
     sigma_error: np.ndarray
     log_det_error: float

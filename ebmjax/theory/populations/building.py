@@ -18,10 +18,11 @@ from ...models.copies import frozen_model
 from ...runtime.memory import release_programs
 from ...runtime.threads import one_blas_thread
 from ...sampling.enumeration import MAX_ENUMERATED, all_states, count_text
+from ...sampling.exact import EnumeratedSums
 from ...sampling.query import Query, check_counts, query
 from ..arguments import flat_theta
 from .distributions import Drawn, Enumerated, Population
-from .draws import faults_of_given_draws, gibbs_rows, given_rows
+from .draws import drawn_rows, faults_of_given_draws, given_rows, independent_sampler
 from .states import in_every_context, weighted_states
 
 DRAWS = 2**16
@@ -61,11 +62,13 @@ def population(
         result: Population
         if has_given_draws:
             rows, run_length = given_rows(fitted, draws)
-            result = Drawn(*about_model, rows, (), fitted, SWEEPS, run_length)
+            result = Drawn(*about_model, rows, (), fitted, SWEEPS, run_length, "given draws")
             result = replace(result, notes=faults_of_given_draws(fitted, result.groups()))
         elif is_sampled(fitted, method, _MAX_AUTOMATIC_STATES) and isinstance(source, Query):
-            rows, run_length, notes = gibbs_rows(source, model.size, draws, sweeps, seed, tempering)
-            result = Drawn(*about_model, rows, notes, source, sweeps, run_length)
+            sampler = None if tempering else independent_sampler(source, method, sweeps)
+            rows, run_length, notes = drawn_rows(source, sampler, model.size, draws, sweeps, seed, tempering)
+            origin = "Gibbs draws" if sampler is None else "independent draws"
+            result = Drawn(*about_model, rows, notes, source, sweeps, run_length, origin, sampler)
         else:
             check_enumerable(fitted)
             logits, contexts, shares = _enumerate(fitted, source)
@@ -100,7 +103,8 @@ def check_enumerable(source: Query) -> None:
         each = "" if source.y is None else f" for each of {len(source.cases()[0]):,} distinct rows of y"
         raise InputError(
             f"There are {count_text(source.model.sizes)} states{each}: too many to enumerate, where the limit is 2^24. "
-            f"Use a smaller model; asymptotics, compare and sweep can sample, with {Keyword('method', 'gibbs')}."
+            f"Use a smaller model; asymptotics, compare and sweep can sample, with {Keyword('method', 'auto')}"
+            f" or {Keyword('method', 'gibbs')}."
         )
 
 
@@ -125,7 +129,8 @@ def state_rows(model: Model, contexts: np.ndarray | None) -> Row:
 def _enumerate(fitted: Query, source: Query | np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
     """The true logits [K, S], their contexts, and the contexts' shares [K]."""
     if isinstance(source, Query):
-        logits = np.stack([case_logits.ravel() for _, _, case_logits in source.enumerated()])
+        sums = EnumeratedSums(source)
+        logits = np.stack([sums.logits(case).ravel() for case in range(len(sums.first_rows))])
         return logits, *distinct_contexts(fitted)
     # A table of probabilities has a row for each row of y, even where two rows of y are equal.
     return source, fitted.y_at(np.arange(len(source))), np.full(len(source), 1 / len(source))

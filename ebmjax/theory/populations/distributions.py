@@ -15,6 +15,7 @@ from ...estimators.estimator import frozen_for
 from ...estimators.row import Row
 from ...estimators.row_function import Criterion
 from ...models import Model
+from ...sampling.exact import EliminatedSums
 from ...sampling.gibbs import independent_draws
 from ...sampling.query import Query
 
@@ -134,11 +135,15 @@ class Drawn(Population):
         source: the true model, its parameters and its rows of y.
         sweeps: the burn-in of the chains that give `tables`.
         run_length: the rows come in runs of this length, which share a y and are nearly independent.
+        origin: what the rows are, in words: `independent draws`, `Gibbs draws` or `given draws`.
+        sampler: the variable elimination that gives independent draws from the `source`, if its graph is narrow.
     """
 
     source: Query
     sweeps: int
     run_length: int
+    origin: str
+    sampler: EliminatedSums | None = None
 
     def groups(self) -> list[Rows]:
         """Each group's rows, with the weights that they have in the whole population."""
@@ -146,9 +151,14 @@ class Drawn(Population):
         return [jax.tree.map(itemgetter(slice(k * size, (k + 1) * size)), self.rows) for k in range(GROUPS)]
 
     def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
+        ones = np.ones((len(numbers), n), self.dtype)
         source = self.source
+        if self.sampler is not None:
+            generators = [np.random.default_rng([seed, n, number]) for number in numbers]
+            y_rows = np.stack([rng.integers(len(source.clamp), size=n) for rng in generators])
+            drawn = np.stack(list(map(self.sampler.draws, y_rows, generators)), dtype=np.int16, casting="unsafe")
+            return Rows(Row(drawn, source.y_at(y_rows)), ones, ones)
         x, y, is_finite = independent_draws(source.model, source.theta, source.y, seed, numbers, self.sweeps, n)
         if not is_finite:
             raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
-        ones = np.ones(x.shape[:2], self.dtype)
         return Rows(Row(x, y), ones, ones)

@@ -1,4 +1,4 @@
-"""The rows of a `Drawn` population: from our Gibbs chains, or from a user's sampler, whose draws are then checked."""
+"""The rows of a `Drawn` population: independent draws, our Gibbs chains', or a user's own, which are then checked."""
 
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from ...keywords import Keyword
 from ...models import Model
 from ...notes import Note, Remedy
 from ...runtime.programs import program
+from ...sampling.exact import EliminatedSums, eliminated_sums
 from ...sampling.mixing import MAX_R_HAT, r_hat
 from ...sampling.query import Query
 from ...sampling.runs import mixed_draws
@@ -52,10 +53,21 @@ def _equally_weighted(x: np.ndarray, y: Any, dtype: np.dtype) -> Rows:
     return Rows(Row(x, y), weight, weight)
 
 
-def gibbs_rows(
-    source: Query, parameters: int, draws: int, sweeps: int, seed: int, tempering: bool | None
+def independent_sampler(source: Query, method: str, sweeps: int) -> EliminatedSums | None:
+    """What gives independent draws in place of chains with this burn-in: variable elimination, if `auto` can use it."""
+    return eliminated_sums(source, _CHAINS_PER_Y * sweeps) if method == "auto" else None
+
+
+def drawn_rows(
+    source: Query,
+    sampler: EliminatedSums | None,
+    parameters: int,
+    draws: int,
+    sweeps: int,
+    seed: int,
+    tempering: bool | None,
 ) -> tuple[Rows, int, tuple[str, ...]]:
-    """At least `draws` Gibbs draws, for a model with this many parameters.
+    """At least `draws` draws for a model with this many parameters: from the `sampler`, or else from Gibbs chains.
 
     Returns:
         The `rows`, `run_length` and `notes` of a `Drawn`. A run holds one draw from each of the chains that share a y.
@@ -72,12 +84,17 @@ def gibbs_rows(
         rng = np.random.default_rng(seed)
         y_rows = rng.permutation(np.resize(rng.permutation(y_count), GROUPS * runs_per_group))
     kept = -(-draws // (len(y_rows) * run_length))
+    y_row_of_draw = np.repeat(y_rows, kept * run_length)
+    y = source.y_at(y_row_of_draw)
+    if sampler is not None:
+        x = sampler.draws(y_row_of_draw, np.random.default_rng([seed, 1])).astype(np.int16)
+        return _equally_weighted(x, y, source.theta.dtype), run_length, ()
     pairs = run_length // 2
     sampled = mixed_draws(
         source, np.repeat(y_rows, pairs), sweeps, _THIN, kept, seed, rows_per_tempered_pair=pairs, tempering=tempering
     )
     x = sampled.x.reshape(len(y_rows), run_length, kept, -1).swapaxes(1, 2).reshape(-1, len(source.model.sizes))
-    rows = _equally_weighted(x, source.y_at(np.repeat(y_rows, kept * run_length)), source.theta.dtype)
+    rows = _equally_weighted(x, y, source.theta.dtype)
     if not sampled.fault:
         return rows, run_length, ()
     finding = (

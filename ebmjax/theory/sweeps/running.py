@@ -24,6 +24,7 @@ from ...sampling.enumeration import MAX_ENUMERATED
 from ...sampling.query import check_counts, query
 from ..arguments import labelled_estimators, parameter_columns
 from ..populations.building import is_sampled
+from ..populations.draws import independent_sampler
 from .blocks import Batch, Block, Statistics, SweepPoint
 from .csv_file import SweepFile, headings
 from .exact import ExactBatch
@@ -60,8 +61,8 @@ def sweep(
         progress: whether to show progress on standard error. By default, once the sweep has taken a few seconds.
         fixed: names or a mask of the parameters that are known, at their values in `thetas`.
         method: `exact` enumerates up to 2^24 states, and `gibbs` draws from tempered chains. `auto` enumerates if it
-            can.
-        draws, sweeps, seed: for `gibbs`, the number of draws from each model, the burn-in and the seed.
+            can, and otherwise takes independent draws if the graph is narrow.
+        draws, sweeps, seed: the number of draws from each model, the burn-in and the seed.
 
     >>> import ebmjax as ebm
     >>> result = ebm.sweep(ebm.ThreeSiteMachine(), ["ml", "pl", "rm"], [[2, 2, 2, -2, -2, -2]])
@@ -88,7 +89,9 @@ def sweep(
         user_statistics = Statistics(source.model, list(chosen), functions, free, source.theta.dtype)
         batch_type: Callable[..., Batch] = ExactBatch
         if sampled:
-            batch_type = partial(SampledBatch, draws=draws, sweeps=sweeps, seed=seed)
+            batch_type = partial(
+                SampledBatch, sampler=independent_sampler(source, method, sweeps), draws=draws, sweeps=sweeps, seed=seed
+            )
         make_batch = partial(batch_type, source, chosen.values(), user_statistics, free)
         batch = make_batch(count, mesh)
         report = counter(scopes.enter_context(Progress(progress)), "sweep: {} models", count)

@@ -1,7 +1,8 @@
 """One batch of a sweep over models that are too large to enumerate.
 
 The device draws from tempered chains and sums each chain's moments. The host then finds Σ and its Monte Carlo error by
-the functions that `asymptotics` uses, with each chain as a group.
+the functions that `asymptotics` uses, with each chain as a group. On a narrow graph, independent draws take the place
+of the chains, and the likelihood's moments are exact.
 """
 
 import math
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ...engine.reduction import chunk_budget
+from ...engine.reduction import chunk_budget, sum_of_terms
 from ...engine.rows import Rows
 from ...estimators import Estimator
 from ...estimators.estimator import frozen_for, is_likelihood
@@ -22,9 +23,11 @@ from ...estimators.row import Row
 from ...estimators.row_function import Criterion
 from ...models import Model
 from ...runtime.devices import batch_split
+from ...sampling.exact import EliminatedSums, PlannedGraph
 from ...sampling.ladder import count_rungs
 from ...sampling.query import Query
 from ...sampling.tempering import run_tempered
+from ..covariance.information import is_affordable, likelihood_moments
 from ..covariance.moments import Moments, energy_gradients, moments
 from ..covariance.monte_carlo import ALL_GROUPS, is_inconsistent_on_draws, jackknife
 from ..covariance.sigma import SigmaStatus, covariance_of
@@ -45,7 +48,10 @@ class _Summary(NamedTuple):
 
 
 class SampledBatch:
-    """The `Batch` of a sampled sweep over `count` models. `draws`, `sweeps` and `seed` are as for `sweep`."""
+    """The `Batch` of a sampled sweep over `count` models. `draws`, `sweeps` and `seed` are as for `sweep`.
+
+    The `sampler` gives independent draws. If it is None, they come from tempered chains.
+    """
 
     def __init__(
         self,
@@ -56,6 +62,7 @@ class SampledBatch:
         count: int,
         mesh: Any,
         *,
+        sampler: EliminatedSums | None,
         draws: int,
         sweeps: int,
         seed: int,
@@ -74,7 +81,11 @@ class SampledBatch:
             for estimator in self._estimators
         )
         kept = max(-(-draws // (GROUPS * len(source.clamp))), 2)
-        self._arguments = jax.device_put((model, criteria, source.y, np.zeros((kept, 0)), sweeps))
+        graph = None if sampler is None else sampler.graph
+        information_graph = graph if sampler is not None and is_affordable(sampler) else None
+        self._arguments = jax.device_put(
+            (model, graph, information_graph, criteria, source.y, np.zeros((kept, 0)), sweeps)
+        )
 
         numbers_per_model = draws * len(model.sizes) + 4 * GROUPS * len(criteria) * model.size**2
         per_device = min(max(chunk_budget() // numbers_per_model, 1), _MAX_MODELS_PER_DEVICE)
@@ -123,31 +134,63 @@ class SampledBatch:
 
 
 def _sampled_moments(
-    model: Model, criteria: Any, y: Any, kept: Array, sweeps: Array, batch: tuple[Array, Array]
+    model: Model,
+    graph: PlannedGraph | None,
+    information_graph: PlannedGraph | None,
+    criteria: Any,
+    y: Any,
+    kept: Array,
+    sweeps: Array,
+    batch: tuple[Array, Array],
 ) -> tuple[Array, Moments]:
     """Whether each model's chains mixed, [B], and the moments of each group of its draws, [B, E, groups, …].
 
     `kept` is an empty array whose length is the number of draws from each chain, so that this number is static. `batch`
-    holds the models' parameters and seeds.
+    holds the models' parameters and seeds. `graph` gives independent draws, and `information_graph` the likelihood's
+    exact moments, unless they are None.
     """
     rungs = count_rungs(model.sizes)
     temper = partial(run_tempered, clamp=None, sweeps=sweeps, thin=_THIN, count=GROUPS, kept=len(kept), rungs=rungs)
 
-    def draw(theta: Array, seed: Array) -> tuple[Array, Array]:
-        keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), 1 if y is None else len(y))
-        tempered = jax.vmap(partial(temper, model, theta))(keys, y)
+    def keys_for_y(seed: Array) -> Array:
+        return jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), 1 if y is None else len(y))
+
+    def draw_by_tempering(theta: Array, seed: Array) -> tuple[Array, Array]:
+        tempered = jax.vmap(partial(temper, model, theta))(keys_for_y(seed), y)
         return tempered.mixed.all(), tempered.draws.swapaxes(0, 1)
+
+    def draw_independently(theta_and_seed: tuple[Array, Array]) -> tuple[Array, Array]:
+        theta, seed = theta_and_seed
+        assert graph is not None
+        x = lax.map(partial(_independent_groups, graph, theta, len(kept)), (keys_for_y(seed), y))
+        return x.min() >= 0, x.swapaxes(0, 1)
+
+    def of_likelihood(theta: Array, x: Array) -> Moments:
+        if information_graph is None:
+            return _likelihood_moments(model, theta, x, y)
+        return _exact_likelihood_moments(information_graph, theta, y)
 
     def of_one_model(theta_and_draws: tuple[Array, Array]) -> Moments:
         theta, x = theta_and_draws
-        each = [
-            _likelihood_moments(model, theta, x, y) if m is None else _group_moments(m, theta, x, y) for m in criteria
-        ]
+        each = [of_likelihood(theta, x) if m is None else _group_moments(m, theta, x, y) for m in criteria]
         return jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
 
     thetas, seeds = batch
-    mixed, x = jax.vmap(draw)(thetas, seeds)
+    mixed, x = jax.vmap(draw_by_tempering)(thetas, seeds) if graph is None else lax.map(draw_independently, batch)
     return mixed, lax.map(of_one_model, (thetas, x))
+
+
+def _independent_groups(graph: PlannedGraph, theta: Array, kept: int, key_and_y: tuple[Array, Any]) -> Array:
+    """Independent draws for one row of y, [groups, kept, D]."""
+    key, y = key_and_y
+    return graph.plan.draws(graph.tables(theta, y), key, GROUPS * kept).astype(jnp.int16).reshape(GROUPS, kept, -1)
+
+
+def _exact_likelihood_moments(graph: PlannedGraph, theta: Array, y: Any) -> Moments:
+    """The likelihood's exact moments, in equal shares for the groups."""
+    y_count = 1 if y is None else len(y)
+    total = sum_of_terms(lambda row: likelihood_moments(graph, theta, None if y is None else y[row]), y_count)
+    return jax.tree.map(lambda array: jnp.repeat(array[None] / (GROUPS * y_count), GROUPS, axis=0), total)
 
 
 def _group_rows(x: Array, y: Any, dtype: Any) -> Rows:
