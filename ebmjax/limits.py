@@ -54,6 +54,14 @@ class Limits:
     block_bytes: int = 2**22
     # The most rows in a chunk of a sum. The memory that a chunk takes usually sets a lower bound.
     chunk_rows: int = 2**30
+    # A row's components are taken in chunks of at most this many numbers. The device usually sets a lower bound.
+    row_numbers: int = 2**30
+    # The most changes of a linear energy's statistics that are tabulated: rows × neighbors × parameters.
+    tabulated_numbers: int = 2**25
+    # Those changes are tabulated only if that saves this much work, in nanoseconds on a CPU. It takes a compilation.
+    tabulation_saving: float = 1e9
+    # The most work, in nanoseconds on a CPU, of the draws behind one row's errors, unless they are asked for.
+    affordable_draws_work: float = 3e11
     # Compiled programs are dropped once this share of the memory maps that Linux allows a process is in use.
     memory_map_share: float = 0.5
     # A shortcut computes the energy's change at a row's neighbors without evaluating the whole energy at each. With

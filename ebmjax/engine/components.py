@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ..limits import limits
 from ..runtime.cost import PROBE_ROWS, measure
 from .reduction import chunk_budget
 
@@ -55,7 +56,7 @@ def _chunk_size(function: ComponentFunction, shared: Any, row: Any, count: int, 
         return measure(_on_rows.trace(function, shared, rows, components).jaxpr).memory
 
     whole = memory(None if is_all else count)
-    allowed = _ROW_SHARE * chunk_budget()
+    allowed = min(_ROW_SHARE * chunk_budget(), limits().row_numbers)
     while whole > 2 * allowed:
         size = max(int(count * allowed / whole), 1)
         allowed = memory(size)
