@@ -118,6 +118,18 @@ def _cliques(neighbors: Sequence[set[int]], sizes: list[int], order: list[int], 
     return Cliques(order, separators)
 
 
+def _band(cliques: Cliques, sizes: np.ndarray, most_cells: float) -> Cliques | None:
+    """The same order with every separator widened to the next w steps, or None if its tables are too large.
+
+    All steps are then alike, as those of a transfer matrix are, which can be faster than the smaller cliques.
+    """
+    count = len(sizes)
+    width = max(max(separator, default=step) - step for step, separator in enumerate(cliques.separators))
+    if width > _MOST_NEIGHBORS or count * int(sizes.max()) ** (width + 1) > most_cells:
+        return None
+    return Cliques(cliques.order, [set(range(step + 1, min(step + 1 + width, count))) for step in range(count)])
+
+
 def _orders(graph: sparse.csr_array, neighbors: list[set[int]], sizes: list[int], most: float) -> Iterator[list[int]]:
     """The orders worth trying. Sweeps suit lattices and strips, and greedy orders suit trees and irregular graphs."""
     yield list(range(len(sizes)))
@@ -156,3 +168,5 @@ def candidate_cliques(graph: sparse.csr_array, sizes: np.ndarray, most_cells: fl
             yield cliques
             if sum(map(len, cliques.separators)) == edges:  # no order does better than one that adds no edge
                 return
+            if (band := _band(cliques, sizes, most_cells)) is not None:
+                yield band

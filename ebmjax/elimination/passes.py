@@ -3,6 +3,7 @@
 All tables here are log-weights, which are −inf where a state is forbidden.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,17 +12,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .alignment import row_major_strides
-from .stages import Inflow, Stage
+from .alignment import row_major_strides, shape_in_parts
+from .stages import EliminationStage, Inflow
 
 Reduction = Callable[[Array], Array]
+
+# A sum over at most this many states is written out term by term, which XLA vectorises better than a reduction.
+_UNROLLED_STATES = 8
 
 
 def log_sum_exp(joint: Array) -> Array:
     """log Σ exp over axis 0. Where every term is −inf, so is the result, and all its derivatives are zero."""
-    largest = lax.stop_gradient(joint).max(axis=0)
+    is_unrolled = len(joint) <= _UNROLLED_STATES
+    constant = lax.stop_gradient(joint)
+    largest = functools.reduce(jnp.maximum, jnp.unstack(constant)) if is_unrolled else constant.max(axis=0)
     is_empty = largest == -jnp.inf
-    total = jnp.exp(joint - jnp.where(is_empty, 0, largest)).sum(axis=0)
+    shift = jnp.where(is_empty, 0, largest)
+    if is_unrolled:
+        total = sum(jnp.exp(term - shift) for term in jnp.unstack(joint))
+    else:
+        total = jnp.exp(joint - shift).sum(axis=0)
     return jnp.log(total + is_empty) + largest
 
 
@@ -48,23 +58,24 @@ def _received(inflow: Inflow, source: Array, step_count: int) -> Array:
     """The sum of the inflow's aligned tables at each step, [steps, *alignment.shape]."""
     aligned = jax.vmap(inflow.alignment)(_take(source, inflow.rows), inflow.alignment.offsets)
     if _is_range(inflow.steps):
-        return jnp.pad(aligned, [(int(inflow.steps[0]), step_count - 1 - int(inflow.steps[-1])), (0, 0), (0, 0)])
+        return jnp.pad(aligned, [(int(inflow.steps[0]), step_count - 1 - int(inflow.steps[-1])), *[(0, 0)] * 3])
     return jax.ops.segment_sum(aligned, inflow.steps, step_count)
 
 
-def _run_stage(stage: Stage, sources: list[Array], fields: Array, reduce: Reduction) -> tuple[Array, Array, Array]:
+def _run_stage(
+    stage: EliminationStage, sources: list[Array], fields: Array, reduce: Reduction
+) -> tuple[Array, Array, Array]:
     """Each step's level [steps], its message less that level [steps, M], and its clique's table [steps, Q, M].
 
     Taking the level out keeps messages near zero, and so keeps float32 exact on long chains. The level keeps its
     derivative, or the messages' derivatives would grow with the chain instead.
     """
-    # Tables of one site are kept apart from the cliques' tables, which rows that differ only in clamps can then share.
-    local = {1: _take(fields, stage.cliques[:, 0])[:, : stage.shape[0], None]}
+    # Tables of different shapes are added only inside the loop, where the sum is one clique and not all of them.
+    site_fields = _take(fields, stage.cliques[:, 0])[:, : stage.shape[0], None, None]
+    local = {site_fields.shape: site_fields}
     for inflow in stage.inflows:
         received = _received(inflow, sources[inflow.source], len(stage.cliques))
-        width = received.shape[2]
-        local[width] = local[width] + received if width in local else received
-    joint_shape = (stage.shape[0], int(np.prod(stage.shape[1:])))
+        local[received.shape] = local[received.shape] + received if received.shape in local else received
     has_branches = stage.depth > 1
     is_one_path = not has_branches and stage.moves.has_children[1:].all()
 
@@ -73,7 +84,8 @@ def _run_stage(stage: Stage, sources: list[Array], fields: Array, reduce: Reduct
         incoming = stack[move.slot if has_branches else 0]
         if not is_one_path:
             incoming = jnp.where(move.has_children, incoming, 0)
-        joint = jnp.broadcast_to(sum(tables.values(), incoming), joint_shape)
+        joint = jnp.broadcast_to(sum(tables.values(), incoming), shape_in_parts(stage.shape))
+        joint = joint.reshape(stage.shape[0], -1)
         message = reduce(joint)
         level = message.max()
         message = _without(message, level)
@@ -85,12 +97,12 @@ def _run_stage(stage: Stage, sources: list[Array], fields: Array, reduce: Reduct
         stack = lax.dynamic_update_index_in_dim(stack, _without(outgoing, sibling_level), move.parent_slot, 0)
         return stack, (level + sibling_level, message, joint)
 
-    empty = jnp.zeros_like(local[1], shape=(stage.depth, *stage.to_parent.shape))
+    empty = jnp.zeros_like(site_fields, shape=(stage.depth, *stage.to_parent.shape))
     return lax.scan(step, empty, (local, stage.moves, stage.to_parent.offsets))[1]
 
 
 def forward(
-    stages: Sequence[Stage], tables: Sequence[Array], fields: Array, reduce: Reduction
+    stages: Sequence[EliminationStage], tables: Sequence[Array], fields: Array, reduce: Reduction
 ) -> tuple[Array, list[Array]]:
     """Reduce over all states the sum of the flattened `tables` and of the sites' `fields` [D, Q].
 
@@ -108,7 +120,7 @@ def forward(
 
 
 def backward(
-    stages: Sequence[Stage], joints: Sequence[Array], count: int, choose: Callable[[Array, Array], Array]
+    stages: Sequence[EliminationStage], joints: Sequence[Array], count: int, choose: Callable[[Array, Array], Array]
 ) -> Array:
     """`count` configurations [count, D], whose sites are set in the reverse order of their elimination.
 

@@ -13,7 +13,9 @@ from jax import Array
 from ..runtime.programs import program
 from .ordering import candidate_cliques, interaction_graph
 from .passes import Reduction, backward, forward, log_sum_exp, maximum
-from .stages import EliminationTree, Stage
+from .stages import EliminationStage, EliminationTree
+
+_CLOSE = 4  # an order with this many times the cells of another is taken to be slower
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +29,7 @@ class EliminationPlan:
 
     scopes: tuple[np.ndarray, ...]
     sizes: np.ndarray
-    stages: tuple[Stage, ...]
+    stages: tuple[EliminationStage, ...]
 
     @property
     def cells(self) -> int:
@@ -129,10 +131,9 @@ def plan_elimination(scopes: Sequence[Any], sizes: Sequence[int], most_cells: fl
             raise ValueError(f"Each array of scopes must be [F, k], with sites from 0 to {len(sizes) - 1}.")
     merged = _by_arity(scopes)
     candidates = candidate_cliques(interaction_graph(merged, len(sizes)), site_sizes, most_cells)
-    trees = (EliminationTree(cliques, merged, site_sizes) for cliques in candidates)
-    tree = min(trees, key=EliminationTree.padded_cells, default=None)
-    # The estimate is at most a few times too high, and a layout far past the limit could itself exhaust the memory.
-    if tree is None or tree.padded_cells() > 4 * most_cells:
-        return None
-    plan = EliminationPlan(scopes, site_sizes, tree.stages())
-    return plan if plan.cells <= most_cells else None
+    trees = [EliminationTree(cliques, merged, site_sizes) for cliques in candidates]
+    # Only the trees that might be the cheapest are laid out.
+    cutoff = min([most_cells, *(_CLOSE * tree.padded_cells() for tree in trees)])
+    plans = [EliminationPlan(scopes, site_sizes, tree.stages()) for tree in trees if tree.padded_cells() <= cutoff]
+    affordable = [plan for plan in plans if plan.cells <= most_cells]
+    return min(affordable, key=lambda plan: sum(stage.cost for stage in plan.stages), default=None)

@@ -7,18 +7,19 @@ factor of that stage.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from .alignment import Alignment
+from .alignment import Alignment, parts_touched
 from .ordering import Cliques
 
 _MOST_STAGES = 5
-_STAGE_CELLS = 2**16
+_GATHER_COST = 1  # the extra cost of a cell that is gathered, in cells
+_STAGE_CELLS = 2**17
 _LEAST_SAVING = 0.2  # the share of all cells that one more stage must save
 
 
@@ -49,7 +50,7 @@ class StackMoves(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class EliminationStage:
     """One loop over steps.
 
     Attributes:
@@ -73,9 +74,15 @@ class Stage:
     @property
     def cells(self) -> int:
         """The cells of every step's clique and stack, and of every aligned table."""
-        step_cells = math.prod(self.shape) + (self.depth - 1) * math.prod(self.to_parent.shape)
-        inflow_cells = sum(len(inflow.rows) * math.prod(inflow.alignment.shape) for inflow in self.inflows)
+        step_cells = math.prod(self.shape) + (self.depth - 1) * self.to_parent.cells
+        inflow_cells = sum(len(inflow.rows) * inflow.alignment.cells for inflow in self.inflows)
         return len(self.cliques) * step_cells + inflow_cells
+
+    @property
+    def cost(self) -> int:
+        """Its cells, plus an allowance for gathering messages and for being compiled. Orders are compared by it."""
+        gathered_cells = len(self.cliques) * self.to_parent.cells * (self.to_parent.shared_axes is None)
+        return self.cells + _GATHER_COST * gathered_cells + _STAGE_CELLS
 
 
 class EliminationTree:
@@ -90,19 +97,15 @@ class EliminationTree:
         # A factor joins the step that eliminates the first of its sites.
         step_of = np.argsort(cliques.order)
         self.owners = [step_of[scope].min(axis=1) for scope in scopes]
-        self.table_counts = np.ones(len(sizes))
-        for scope, owners in zip(scopes, self.owners, strict=True):
-            if scope.shape[1] > 1:
-                self.table_counts += np.bincount(owners, minlength=len(sizes))
         self.runs = self._divide()
 
     def padded_cells(self) -> float:
-        """About the cells of all the stages, found without laying them out."""
+        """The cells of all the padded cliques, which are found without laying out the stages."""
         return sum(self._prefix_cells(run)[-1] for run in self.runs)
 
     def _prefix_cells(self, steps: np.ndarray) -> np.ndarray:
         """The cells of a stage of the first 1, 2, … of these steps."""
-        return np.maximum.accumulate(self.shapes[steps]).prod(axis=1, dtype=float) * self.table_counts[steps].cumsum()
+        return np.maximum.accumulate(self.shapes[steps]).prod(axis=1, dtype=float) * np.arange(1, len(steps) + 1)
 
     def _divide(self) -> list[np.ndarray]:
         """The steps of each stage. Subtrees of small cliques come first, and cuts are made where they save the most."""
@@ -125,7 +128,7 @@ class EliminationTree:
             cuts = sorted([*cuts, int(savings.argmax())])
         return [np.sort(steps[start:stop]) for start, stop in pairwise(cuts)]
 
-    def stages(self) -> tuple[Stage, ...]:
+    def stages(self) -> tuple[EliminationStage, ...]:
         """The stages, in the order in which they run."""
         sources = [
             _Source(scope, owners, (self.most_states,) * scope.shape[1])
@@ -139,17 +142,17 @@ class EliminationTree:
             cliques = self.cliques[steps, :rank]
             place = np.full(len(self.parents) + 1, -1, np.int32)  # the last entry serves a root's parent, which is −1
             place[steps] = np.arange(len(steps))
-            inflows = []
-            for number, source in enumerate(sources):
-                rows = np.flatnonzero(place[source.owners] >= 0).astype(np.int32)
-                if len(rows):
-                    targets = place[source.owners[rows]]
-                    alignment = Alignment.of(_axes(source.scopes[rows], cliques[targets]), source.shape, shape)
-                    inflows.append(Inflow(number, rows, targets, alignment))
+            inflows = [
+                inflow
+                for number, source in enumerate(sources)
+                for inflow in source.inflows(number, place, cliques, shape)
+            ]
             messages = _Source(cliques[:, 1:], self.parents[steps], shape[1:])
             parents = place[messages.owners]
             axes = np.where(parents[:, None] >= 0, _axes(messages.scopes, cliques[parents]), -1)
-            stages.append(Stage(shape, cliques, tuple(inflows), moves, Alignment.of(axes, messages.shape, shape)))
+            stages.append(
+                EliminationStage(shape, cliques, tuple(inflows), moves, Alignment.of(axes, messages.shape, shape))
+            )
             sources.append(messages)
         return tuple(stages)
 
@@ -160,6 +163,19 @@ class _Source(NamedTuple):
     scopes: np.ndarray
     owners: np.ndarray
     shape: tuple[int, ...]
+
+    def inflows(self, number: int, place: np.ndarray, cliques: np.ndarray, shape: tuple[int, ...]) -> Iterator[Inflow]:
+        """Its tables that join one stage, grouped by the parts of the `cliques` that they touch.
+
+        `number` is this source's, `place` gives each step's row in the stage or −1, and `shape` is the stage's.
+        """
+        rows = np.flatnonzero(place[self.owners] >= 0).astype(np.int32)
+        steps = place[self.owners[rows]]
+        axes = _axes(self.scopes[rows], cliques[steps])
+        groups = parts_touched(axes, len(shape)) @ [1, 2, 4]
+        for group in np.unique(groups):
+            members = groups == group
+            yield Inflow(number, rows[members], steps[members], Alignment.of(axes[members], self.shape, shape))
 
 
 def _clique_sites(cliques: Cliques, sizes: np.ndarray) -> np.ndarray:
