@@ -62,7 +62,7 @@ class Ising(Pairwise):
 
     Args:
         d: the number of sites, or their names.
-        graph: the pairs that are coupled, as a list or a NetworkX graph. By default all are.
+        graph: the pairs that are coupled, as a list, a NetworkX graph or an adjacency matrix. By default all are.
         tied: share one value among all `"fields"`, all `"couplings"`, or with True each of them.
 
     >>> Ising(["a", "b", "c"]).names
