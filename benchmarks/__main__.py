@@ -23,7 +23,7 @@ BENCHMARKS = {
     **dict.fromkeys(["protein", "plmc", "dhfr", "contrast", "streaming"], "scale"),
     **dict.fromkeys(["rna", "chorismate", "mutants", "adabmdca", "sweeps"], "generative"),
     "device": "accelerator",
-    **dict.fromkeys(["image_coverage", "network_coverage", "large_image"], "images"),
+    **dict.fromkeys(["image_coverage", "masked_coverage", "network_coverage", "large_image"], "images"),
     **dict.fromkeys(["structure", "own_ising", "blocks"], "structure"),
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
     **dict.fromkeys(["grid", "hmm", "classes", "starts", "ragged"], "latent_speed"),

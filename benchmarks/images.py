@@ -8,7 +8,7 @@ import numpy as np
 import ebmjax as ebm
 
 from .common import peak_gb, report
-from .structure import lattice_energy
+from .structure import lattice_energy, torus
 
 
 def draw_images(count, side, fields, coupling, seed=0, sweeps=200):
@@ -46,6 +46,24 @@ def image_coverage(count=200):
         detail = f"by parameter {covered.round(1).tolist()}; {np.sum(~known)} of {count} without errors"
         limits = {"least": 93, "most": 97} if side == 48 else {"least": 92}
         report(f"{side} × {side}, {len(fields)} states, % covered", covered.mean(), **limits, detail=detail)
+
+
+def masked_coverage(count=200, side=20):
+    """Intervals from one small image, of which a tenth is missing at random, or all that lies outside a disc."""
+    model = ebm.Ising(side**2, graph=torus(side), tied=True)
+    truth = np.array([0.1 - 4 * 0.5, 2 * 0.5])  # `draw_images` counts alike neighbors, and the model counts pairs of 1s
+    images = draw_images(count, side, [0, 0.1], 0.5, sweeps=100)
+    masks = {
+        "scattered holes": np.random.default_rng(1).random(images.shape) < 0.1,
+        "a disc": np.hypot(*(np.indices((side, side)) - (side - 1) / 2)).ravel() >= side / 2,
+    }
+    for name, is_hidden in masks.items():
+        with warnings.catch_warnings(action="ignore"):
+            bounds = np.array([ebm.fit(model, x[None]).conf_int() for x in np.where(is_hidden, np.nan, images)])
+        known = np.isfinite(bounds).all(axis=(1, 2))
+        covered = 100 * ((bounds[known, :, 0] < truth) & (truth < bounds[known, :, 1])).mean(axis=0)
+        detail = f"by parameter {covered.round(1).tolist()}; {np.sum(~known)} of {count} without errors"
+        report(f"{side} × {side} with {name}, % covered", covered.mean(), least=92, detail=detail)
 
 
 def triangle_model(nodes, **options):

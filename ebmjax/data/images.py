@@ -52,6 +52,8 @@ def with_shared_levels(
     levels = _levels_between(columns, needs.ordered)
     if size is not None:
         are_states = set(levels) <= set(range(size)) and all(map(is_number, levels))
+        if len(levels) > size and len(columns[0].codes) == 1 and all(map(is_number, levels)):
+            raise _level_count_error(levels, size)
         return columns, levels if len(levels) == size and not are_states else None
     if 2 <= len(levels) <= needs.most_levels:
         return columns, levels
@@ -100,10 +102,9 @@ def _level_count_error(levels: list[Level], most_levels: int) -> InputError:
         return ShapeError("Every cell is missing, so there is nothing to fit.")
     if len(levels) == 1:
         return ShapeError(f"Every observed cell is {labels}, so there is nothing to fit: a variable needs two levels.")
-    other_model = f" If they are all states, use {Keyword('model', 'potts')}." if most_levels == 2 else ""
     return ShapeError(
         f"Tied sites share their levels. Between them the cells hold {len(levels):,} ({labels}), but the model allows "
-        f"{most_levels}. If one means missing, give it in {Keyword('na')}.{other_model}"
+        f"{most_levels}. If one means missing, give it in {Keyword('na')}. If all are states, use a model with more."
     )
 
 

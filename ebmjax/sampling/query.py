@@ -13,6 +13,7 @@ from ..errors import InputError, unknown
 from ..keywords import keyword_name
 from ..models.copies import frozen_model, guarded_model
 from ..models.model import Model, check_model, expect_y
+from ..models.offsets import finite
 from ..runtime.memory import check_memory
 from ..runtime.precision import precision, working_dtype
 
@@ -58,10 +59,10 @@ def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
     """Validate the arguments and give their `Query`. Within the scope, JAX computes in the host layer's precision."""
     check_model(model)
     dtype = working_dtype(None)
-    theta = np.asarray(model.flatten(params), dtype)
+    theta = finite(np.asarray(model.flatten(params), dtype))
     states = _clamp_states(model, clamp)
     if not np.isfinite(theta).all():
-        raise InputError("The parameters must be finite.")
+        raise InputError("The parameters must be finite, or infinite to forbid states, but some are NaN.")
     expect_y(model, y)
     single = y is None and states.ndim == 1
     states = np.atleast_2d(states)

@@ -1,5 +1,6 @@
 """Parameters that are fixed at ±∞, and infinite offsets in an energy, which forbid or force ties."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -39,6 +40,8 @@ def test_a_fit_with_an_infinite_parameter_is_used_like_any_other(allowed, tmp_pa
     draws = ebm.sample(MODEL, fit.params, 200)
     assert not draws[:, BANNED].any() and draws[:, ~BANNED].mean() == pytest.approx(SHARE, abs=0.02)
     np.testing.assert_allclose(fit.score(TIES[None]), allowed.score(TIES[None, ~BANNED]))
+    gradient = jax.jit(jax.grad(lambda params: ebm.loss(MODEL, "pl", params, TIES[None]).sum()))(fit.params)
+    np.testing.assert_allclose(gradient, 0, atol=1e-6)
     assert ebm.wald(fit, "edges").p == pytest.approx(allowed.to_frame()["p"].iloc[0])
     np.testing.assert_allclose(ebm.contrasts(fit, "edges").theta, allowed.theta)
     assert ebm.information_criteria(fit).aic == pytest.approx(ebm.information_criteria(allowed).aic)
@@ -61,15 +64,8 @@ def test_a_structural_zero_in_a_table_has_the_closed_form_estimate():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "offset",
-    [
-        lambda x: jnp.where(BANNED & (x > 0), -jnp.inf, 0).sum(),
-        lambda x: jnp.where(x > 0, np.where(BANNED, -np.inf, 0), 0).sum(),
-    ],
-)
-def test_an_offset_may_be_written_in_the_energy(allowed, offset):
-    model = ebm.Model(lambda edges, x: -edges * x.sum() - offset(x), 0.0, [2] * 90)
+def test_an_offset_may_be_written_in_the_energy(allowed):
+    model = ebm.Model(lambda edges, x: -jnp.where(x > 0, jnp.where(BANNED, -jnp.inf, edges), 0).sum(), 0.0, [2] * 90)
     fit = ebm.fit(model, TIES[None])
     np.testing.assert_allclose(fit.conf_int(), allowed.conf_int(), atol=1e-7)
     assert not fit.sample(50).to_numpy()[:, BANNED].any()

@@ -3,6 +3,7 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import expit, logit
 
 import ebmjax as ebm
@@ -51,6 +52,36 @@ def test_sites_count_if_all_their_neighbors_are_observed(hidden, tmp_path):
     assert criteria.bic + 2 * criteria.log_likelihood == pytest.approx(np.log(count) * criteria.df)
 
 
+def intervals_by_hand(rows):
+    """Each row's own 95% intervals, [N, 2, 2], with Satterthwaite's degrees of freedom over the sites that are used."""
+    x = rows.reshape(-1, SIDE, SIDE)
+    is_used = np.isfinite(x + around(x))
+    z = np.nan_to_num(np.stack([np.ones(x.shape), around(x)], axis=-1)) * is_used[..., None]
+    theta = np.zeros((len(x), 2))
+    for _ in range(8):
+        p = expit(np.einsum("nabk,nk->nab", z, theta))
+        bread = np.linalg.inv(np.einsum("nabk,nabl->nkl", z * (p * (1 - p))[..., None], z))
+        influences = ((np.nan_to_num(x) - p)[..., None] * z) @ bread[:, None]
+        theta += influences.sum(axis=(1, 2))
+    terms = influences * (influences + around(influences))
+    variances = terms.sum(axis=(1, 2))
+    df = 2 * variances**2 / ((terms**2).sum(axis=(1, 2)) - variances**2 / is_used.sum(axis=(1, 2))[:, None])
+    half = stats.t.ppf(0.975, df.clip(1)) * np.sqrt(variances.clip(0))
+    return np.stack([theta - half, theta + half], axis=-1)
+
+
+@pytest.mark.slow
+def test_intervals_from_small_images_with_missing_cells_cover():
+    images = draw_images(600, SIDE, [0, 0.1], 0.5, sweeps=30)
+    truth = np.array([0.1 - 4 * 0.5, 2 * 0.5])
+    for is_hidden in (np.random.default_rng(1).random(images.shape) < 0.1, OUTSIDE):
+        x = np.where(is_hidden, np.nan, images)
+        bounds = intervals_by_hand(x)
+        np.testing.assert_allclose([ebm.fit(LATTICE, row[None]).conf_int() for row in x[:2]], bounds[:2], atol=1e-6)
+        covered = ((bounds[..., 0] < truth) & (truth < bounds[..., 1])).mean(axis=0)
+        assert ((covered >= 0.93) & (covered < 0.98)).all()
+
+
 MASKED = np.ma.array(np.where(HOLES[:1], 1 - IMAGE, IMAGE), mask=HOLES[:1])  # It hides the wrong states.
 
 
@@ -87,6 +118,7 @@ def test_other_functions_do_not_read_what_a_mask_hides():
     np.testing.assert_allclose(ebm.marginals(ebm.Ising(2), np.zeros(3), clamp=clamp), [[0, 1], [0.5, 0.5]])
 
 
+@pytest.mark.slow
 def test_sites_without_edges_are_absent_and_leave_their_neighbors_in_use():
     graph = nx.Graph([edge for edge in OPTIONS["graph"] if not OUTSIDE[list(edge)].any()])
     fit = ebm.fit("ising", np.where(OUTSIDE, np.nan, IMAGE), model_options={"graph": graph, "tied": True})
@@ -134,7 +166,7 @@ def test_independent_ties_are_fitted_from_those_that_are_observed():
 @pytest.mark.parametrize(
     ("model", "x", "options", "message"),
     [
-        (LATTICE, np.where(np.arange(400) < 50, IMAGE, np.nan), {}, "no site or block has all|Only .* of the row's"),
+        (LATTICE, MASKED.filled(255), {}, r"hold 3 \(0, 1, 255\).*na="),
         (LATTICE, np.where(np.arange(400) < 55, IMAGE, np.nan), {}, "Only 15 of the row's 400 sites"),
         (ebm.Ising(400, tied=True), MASKED, {}, "no site or block has all its neighbors observed"),
         (LATTICE, MASKED, {"l1": 1}, "no lasso"),

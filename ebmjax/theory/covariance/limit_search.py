@@ -17,6 +17,7 @@ from ...estimators import Estimator
 from ...estimators.consistency import is_consistent
 from ...estimators.estimator import NAMED, is_likelihood
 from ...fitting.parameters import start_and_free
+from ...models.offsets import finite
 from ..populations.distributions import Drawn, Enumerated, Population
 from .information import is_affordable, mean_likelihood_moments
 from .moments import Moments, likelihood_moments_from_runs, moments
@@ -58,6 +59,7 @@ class Limit(NamedTuple):
 def find_limit(distribution: Population, estimator: Estimator, label: str, fixed: Any) -> Limit:
     """The estimator's limit in this population. `fixed` is as for `fit`, and `label` names the estimator in errors."""
     start, _, free = start_and_free(distribution.model, distribution.theta, fixed)
+    start = finite(start)
     theta = start.astype(distribution.dtype)
     if distribution.well_specified and np.all(theta == distribution.theta):
         evaluate, is_exact = _evaluator(distribution, estimator, at_truth=True)
