@@ -74,6 +74,10 @@ class Limits:
     cheap_changes: int = 4
     # The most cells in the tables of one pass of variable elimination. A 10 × 10 binary lattice has about 2**17.
     elimination_cells: int = 2**24
+    # A likelihood's log Z is enumerated without seeking a narrow graph if the model has at most this many states.
+    enumerated_states: int = 2**14
+    # A row's missing cells are summed out without seeking a narrow graph if they have at most this many joint states.
+    listed_completions: int = 2**8
     # Draws, marginals and the like are enumerated without seeking a narrow graph if the states to be listed have at
     # most this many cells in all. Listing them takes about as long as compiling an elimination.
     listed_cells: int = 2**25

@@ -19,6 +19,7 @@ class Topic(StrEnum):
     LASSO_SELECTION = auto()
     MASK = auto()
     NO_VARIATION = auto()
+    PADDING = auto()
     PARTIAL_ROWS = auto()
     RARE_ANSWERS_IN_CLUSTERS = auto()
     RIDGE = auto()

@@ -43,7 +43,7 @@ def fit(
     ignore: Any = None,
     na: Any = None,
     levels: Any = None,
-    missing: str = "drop",
+    missing: str = "auto",
     max_missing: int | None = None,
     l2: Any = None,
     l1: Any = None,
@@ -89,7 +89,9 @@ def fit(
             A `crf` then keeps a label that is constant in these rows.
         missing: `drop` leaves out incomplete rows, and counts them. `marginalize` sums out their missing cells.
             `ignore`, for `pl` on a Potts model in the full gauge, takes them as neither targets nor predictors.
-        max_missing: with `marginalize`, rows that lack more cells are dropped. By default 8 for binary columns.
+            `auto` is `marginalize` for padded sequences and for `ml` on a large narrow graph, and otherwise `drop`.
+        max_missing: with `marginalize`, rows that lack more cells are dropped. By default 8 for binary columns, and any
+            number on a narrow graph.
         l2: adds l2·‖θ‖² to −Σ_rows Σ_components g. A number covers all parameters but a built-in model's fields; a
             mapping gives a strength per name, of a parameter or of a whole leaf.
         l1: adds l1·Σ|θ|, and is given like `l2`. It gives exact zeros. A Potts edge's table counts by its norm.
@@ -126,7 +128,7 @@ def fit(
 
     processes = Processes.of(mesh)
     with processes.watched():
-        frozen, table = model_and_table(model, model_options, data, spec, processes)
+        frozen, table = model_and_table(model, model_options, data, spec, processes, procedure.traits.estimator)
     check_sizes(frozen, options, dtype)
 
     if hasattr(init, "consensus"):  # A protein's `Contacts` holds the fit to start from.

@@ -34,7 +34,7 @@ _ROWS_PER_DEVICE = 1024
 
 
 def check_neighborhood(model: Any, procedure: Procedure) -> None:
-    """Refuse a sum over too many states. Given a `Model` and not a name, it can do so before the table is read."""
+    """Refuse a neighborhood that does not suit the sites of a given `Model`, before the table is read."""
     estimator = procedure.traits.estimator
     if isinstance(model, Model) and estimator:
         estimator.neighborhood.count(model.sizes)
@@ -84,6 +84,11 @@ def build_recipe(problem: Problem, procedure: Procedure, options: Options, spec:
     if problem.l1 is not None and not isinstance(procedure, Penalised):
         procedure = Penalised(procedure)
 
+    # A lasso scores its fits by pseudolikelihood unless they are by the likelihood, and may refit by another estimator.
+    traits = procedure.traits
+    if traits.estimator and not traits.refits_by_another and (traits.is_likelihood or not traits.selects):
+        problem = problem.suited_to(traits.estimator)
+
     # Summing out one row's cells would make distant sites interact, so only a likelihood does that.
     if table.skipping or (table.is_one_row and table.has_missing_cells and not procedure.traits.is_likelihood):
         neighborhood = procedure.estimator.neighborhood if isinstance(procedure, Maximise) else None
@@ -101,10 +106,13 @@ def build_recipe(problem: Problem, procedure: Procedure, options: Options, spec:
 def _table_settings(table: Table, spec: TableSpec) -> dict[str, Any]:
     """How the table was read, which a fit records so that it can read new rows in the same way."""
     na = parsed_na(spec.na)
-    if about(table.notes, Topic.MASK):
+    if about(table.notes, Topic.MASK) or about(table.notes, Topic.PADDING):
         na = na | {"*": [*na.get("*", []), MASK]} if isinstance(na, dict) else [*na, MASK]
+    missing = spec.missing
+    if missing == "auto":
+        missing = "marginalize" if table.has_missing_cells else "drop"
     settings = {
-        "missing": "skip" if table.skipping else spec.missing,
+        "missing": "skip" if table.skipping else missing,
         "weighted": spec.weights is not None,
         "named": table.named,
         "scalar_y": table.y is not None and table.y.ndim == 1,

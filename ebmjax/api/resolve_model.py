@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..data.plausibility import suggesting_transposition
 from ..data.spec import ModelNeeds, TableSpec
 from ..data.table import Table
 from ..errors import InputError, unknown
+from ..estimators.estimator import Estimator, is_likelihood
 from ..io import read_table
 from ..io.edge_lists import read_graph
 from ..io.stream_coding import build_streamed_table
@@ -27,13 +29,19 @@ from ..models.model import expect_y
 from ..pandas_labels import check_same_rows
 from ..runtime.devices import Processes
 from ..runtime.packed_y import is_pytree, labelled_leaf, packed
+from .missing_cells import with_usable_rows
 
 # The arguments of a built-in model's constructor that the table supplies.
 _FROM_TABLE = {"d", "sizes", "features"}
 
 
 def model_and_table(
-    model: Any, options: Mapping[str, Any] | None, data: Any, spec: TableSpec, processes: Processes | None = None
+    model: Any,
+    options: Mapping[str, Any] | None,
+    data: Any,
+    spec: TableSpec,
+    processes: Processes | None = None,
+    estimator: Estimator | None = None,
 ) -> tuple[Model, Table]:
     """The model, frozen and labelled by the table's columns, and the coded table.
 
@@ -41,7 +49,28 @@ def model_and_table(
         options: the `model_options` of a model that is given by name.
         processes: the processes that fit the table together. Only `fit` passes them, and only then may the table be
             streamed or be a single row.
+        estimator: the fit's one estimator, if it has one. It bears on which rows with missing cells can be used.
     """
+    is_streamed = processes is not None and is_large(data)
+    may_be_narrow = not is_streamed and (isinstance(model, Model) or (options or {}).get("graph") is not None)
+    if isinstance(model, Model):
+        model, spec = _with_packed_y(model, data, spec)
+    # The table may be built twice, but is read only once.
+    build = partial(_built, model, options, read_table(data) if may_be_narrow else data, processes)
+    frozen, table = with_usable_rows(build, spec, may_be_narrow, estimator is not None and is_likelihood(estimator))
+    table.raise_warnings()
+    return frozen, table
+
+
+def _built(
+    model: Any,
+    options: Mapping[str, Any] | None,
+    data: Any,
+    processes: Processes | None,
+    spec: TableSpec,
+    takes_any_missing: bool,
+) -> tuple[Model, Table]:
+    """The model and its table, for one treatment of the missing cells."""
     if isinstance(model, str):
         kind = built_in(model, options or {})
         rules = kind.column_rules
@@ -50,6 +79,7 @@ def model_and_table(
             most_levels=rules.most_levels,
             ordered=rules.is_ordered,
             keeps_declared=rules.keeps_declared,
+            takes_any_missing=takes_any_missing,
             is_tied=options.get("tied") is True and spec.y is None,  # Each site has its own weights on y.
         )
         table = _coded_table(data, spec, needs, processes, options.get("graph"))
@@ -61,10 +91,9 @@ def model_and_table(
             f"{Keyword('model_options')} is for a model given by name. Pass them to the model's constructor."
         )
     else:
-        model, spec = _with_packed_y(model, data, spec)
-        needs = ModelNeeds(sizes=model.sizes, labels=model.labels, ordered=model.column_rules.is_ordered)
+        ordered = model.column_rules.is_ordered
+        needs = ModelNeeds(sizes=model.sizes, labels=model.labels, ordered=ordered, takes_any_missing=takes_any_missing)
         table = _coded_table(data, spec, needs, processes)
-    table.raise_warnings()
 
     expect_y(model, table.y)
     model = frozen_model(model, None if table.y is None else table.y[0])

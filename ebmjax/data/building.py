@@ -20,12 +20,12 @@ from .identifiers import without_identifiers
 from .images import FEW_ROWS, FEWEST_CELLS, may_be_images, with_shared_levels
 from .labels import alphabetical_note, yes_first_note
 from .missing import IncompleteRowsError, rows_with_answers, rows_with_covariates, usable_rows
+from .padding import padded_y_warnings, without_padding
 from .plausibility import ShapeError, missing_code_warnings, spelling_warnings, stray_labels, transposition_hint
-from .roles import apply_na, as_list, read_amounts, read_groups
+from .roles import apply_na, as_list, column_names, read_amounts, read_groups
 from .selection import (
     answers_only,
     check_level_count,
-    check_not_padded,
     check_order,
     match_sites,
     varying_columns,
@@ -134,7 +134,7 @@ def choose_columns(source: TableInput, notes: list[str]) -> Variables:
         columns = varying_columns(columns, rows, "", notes, spared=declared if needs.keeps_declared else ())
     sheet.check_distinct(columns)
     if needs.sizes is not None and not declared:
-        check_not_padded(sheet, columns, needs.sizes)
+        columns = without_padding(sheet, columns, needs.sizes, notes)
     columns = [respelled(column, declared[column.name]) if column.name in declared else column for column in columns]
     for column, most_levels in zip(columns, needs.level_limits(len(columns)), strict=True):
         check_level_count(sheet, column, rows, most_levels)
@@ -162,7 +162,9 @@ def choose_rows(source: TableInput, variables: Variables, notes: list[str]) -> n
             return keep
         return rows_with_covariates(keep, source.lacks_y, source.counts, notes)
     sizes = needs.sizes or list(map(len, _levels_in_rows(variables, source.weighted, needs.ordered)))
-    return usable_rows(columns, max(sizes), source.lacks_y, source.weighted, source.counts, source.spec, notes)
+    return usable_rows(
+        columns, max(sizes), source.lacks_y, source.weighted, source.counts, source.spec, notes, needs.takes_any_missing
+    )
 
 
 def code_levels(
@@ -221,6 +223,8 @@ def check_table(
 
     covariate_warnings, remarks = covariate_notes(sheet, source.spec.y, covariates, source.spec.levels)
     warnings += covariate_warnings
+    if source.needs.sizes is not None and source.lacks_y is not None and not column_names(source.spec.y):
+        warnings += padded_y_warnings(variables.columns, source.lacks_y)
     notes += remarks
     if not source.is_excerpt:
         stray_warnings, remarks = stray_labels(sheet, inferred_columns, source.counts * keep)

@@ -55,20 +55,21 @@ def _cells_within(completions: int, states: int) -> int:
     return int(math.log(completions, max(states, 2)) + 1e-9)  # Rounding must not turn an exact power into one less.
 
 
-def _most_missing_cells(spec: TableSpec, states: int, sites: int) -> int:
+def _most_missing_cells(spec: TableSpec, states: int, sites: int, takes_any: bool) -> int:
     """The most cells that a row may lack and still be used. A row must always have one cell."""
     if spec.missing not in _TREATMENTS:
-        raise unknown("way to treat missing cells called", spec.missing, _TREATMENTS)
+        raise unknown("way to treat missing cells called", spec.missing, ("auto", *_TREATMENTS))
     if spec.max_missing is None:
-        default = max(_cells_within(DEFAULT_COMPLETIONS, states), 1)
+        default = sites if takes_any else max(_cells_within(DEFAULT_COMPLETIONS, states), 1)
         return {"drop": 0, "marginalize": min(default, sites - 1)}.get(spec.missing, sites - 1)
     if spec.missing != "marginalize":
         raise InputError(f"{Keyword('max_missing')} applies only with {Keyword('missing', 'marginalize')}.")
-    limit = _cells_within(MOST_COMPLETIONS, states)
+    limit = sites if takes_any else _cells_within(MOST_COMPLETIONS, states)
     if not isinstance(spec.max_missing, int | np.integer) or not 0 <= min(spec.max_missing, sites - 1) <= limit:
         raise InputError(
             f"{Keyword('max_missing')} must be a whole number from 0 to {limit} for columns of {states} levels, since "
-            f"a row's missing cells may have at most 2^16 joint states; got {spec.max_missing!r}."
+            "a row's missing cells may have at most 2^16 joint states unless the model's graph is narrow; got "
+            f"{spec.max_missing!r}."
         )
     return min(int(spec.max_missing), sites - 1)
 
@@ -81,9 +82,10 @@ def usable_rows(
     counts: np.ndarray,
     spec: TableSpec,
     notes: list[str],
+    takes_any_missing: bool = False,
 ) -> np.ndarray:
     """A mask of the candidates that have their y and lack few enough cells. No column has more than `states` states."""
-    most_missing = _most_missing_cells(spec, states, len(columns))
+    most_missing = _most_missing_cells(spec, states, len(columns), takes_any_missing)
     is_missing = {repr(column.name): column.codes < 0 for column in columns if column.codes.min() < 0}
     missing_cells = sum(is_missing.values(), np.zeros(len(candidates), np.int32))
     has_y = candidates

@@ -15,7 +15,6 @@ from .columns import Column, Sheet
 from .identifiers import role_hint
 from .images import FEWEST_CELLS, check_not_one_image
 from .labels import merging_hint, missing_codes, na_hint
-from .plausibility import ShapeError
 
 
 def check_level_count(sheet: Sheet, column: Column, rows: Any, most_levels: int) -> None:
@@ -45,31 +44,6 @@ def check_level_count(sheet: Sheet, column: Column, rows: Any, most_levels: int)
         f"{most_levels}. The rarest is {describe_level(sheet, column, rarest)}. {' '.join(filter(None, remedies))} "
         f"To leave the column out, use {Keyword('ignore')}."
     )
-
-
-def check_not_padded(sheet: Sheet, columns: Sequence[Column], sizes: Sequence[int]) -> None:
-    """Refuse sequences of a given model's states 0…q−1 that are padded to one length with another number, such as −1.
-
-    The padding would be coded as a state, and would shift the real states of some columns.
-    """
-    non_states: set[Level] = set()
-    for column, size in zip(columns, sizes, strict=True):
-        non_states |= set(column.values) - set(range(size))
-    padding = non_states.pop() if len(non_states) == 1 else None
-    if not isinstance(padding, int):
-        return
-    padded = [column for column in columns if padding in column.values]
-    are_the_last_columns = 2 <= len(padded) < len(columns) and padded[0] is columns[-len(padded)]
-    if not are_the_last_columns:
-        return
-    is_padding = np.array([column.codes == column.values.index(padding) for column in padded])
-    if (is_padding[:-1] <= is_padding[1:]).all():  # Once it starts in a row, it runs to the row's end.
-        first = describe_level(sheet, padded[0], padded[0].values.index(padding))
-        raise ShapeError(
-            f"The rows look padded with {padding}, which is none of the model's states: column {padded[0].name!r} has "
-            f"{first}. Pad with 0 instead, and pass a mask in y by which the energy leaves out the padded sites. If "
-            f"{padding} is a level, give all the levels with {Keyword('levels')}."
-        )
 
 
 def match_sites(columns: Sequence[Column], count: int, labels: Sequence[str] | None) -> list[Column]:

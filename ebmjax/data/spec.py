@@ -55,6 +55,7 @@ class ModelNeeds:
         ordered: True if the order of a column's levels matters, as it does on an ordinal scale.
         keeps_declared: True if a constant column is kept when the user has declared its levels.
         partial: True if the model takes any missing cells, so that a row is dropped only if all its cells are missing.
+        takes_any_missing: True if missing cells that are to be summed out may have any number of joint states.
         fewest_rows: the fewest rows that can be fitted. One is enough for a model whose sites share parameters.
         is_tied: True if a model is yet to be built whose sites all share their parameters. No column is then left out.
         alike: groups of sites, by number. The sites of a group share one coding.
@@ -66,6 +67,7 @@ class ModelNeeds:
     ordered: bool = False
     keeps_declared: bool = False
     partial: bool = False
+    takes_any_missing: bool = False
     fewest_rows: int = 2
     is_tied: bool = False
     alike: Sequence[Sequence[int]] = ()

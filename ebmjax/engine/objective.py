@@ -21,7 +21,7 @@ from .rows import Rows, Source
 #   hessian(params, rows): a faster route to the summed Hessian, or None where it has none.
 RowFunction = Callable[[Any, Any], Array]
 
-_COLUMNS_AT_ONCE = 32  # the most columns of a Hessian that autodiff computes in one pass over the rows
+COLUMNS_AT_ONCE = 32  # the most columns of a Hessian that autodiff computes in one pass over the rows
 
 
 def prepared(m: RowFunction) -> Callable[[Any], Any]:
@@ -65,10 +65,12 @@ def gradient_cost(m: RowFunction, params: Any, rows: Source) -> Cost:
     return measure(_unchunked_gradient.trace(m, params, probe(rows.shapes())).jaxpr)
 
 
-def hessian_products(m: RowFunction, params: Any, rows: Source, vectors: Array) -> Array:
+def hessian_products(
+    m: RowFunction, params: Any, rows: Source, vectors: Array, most_columns: int = COLUMNS_AT_ONCE
+) -> Array:
     """(Σ weight·∇²m)·v for each of the flat vectors [K, P]. This is `jax.hessian`, a few columns at a time."""
     theta, unravel = ravel_pytree(params)
-    batch_count = math.ceil(len(vectors) / _COLUMNS_AT_ONCE)
+    batch_count = math.ceil(len(vectors) / most_columns)
     batch_size = math.ceil(len(vectors) / batch_count)
 
     def gradient(theta: Array) -> Array:
@@ -84,10 +86,10 @@ def total_hessian(m: RowFunction, params: Any, rows: Source) -> Array:
     return autodiff_hessian(m, params, rows) if hessian is None else hessian
 
 
-def autodiff_hessian(m: RowFunction, params: Any, rows: Source) -> Array:
+def autodiff_hessian(m: RowFunction, params: Any, rows: Source, most_columns: int = COLUMNS_AT_ONCE) -> Array:
     """Σ weight·∇²m by autodiff alone, [P, P]."""
     theta = ravel_pytree(params)[0]
-    hessian = hessian_products(m, params, rows, jnp.eye(theta.size, dtype=theta.dtype))
+    hessian = hessian_products(m, params, rows, jnp.eye(theta.size, dtype=theta.dtype), most_columns)
     return (hessian + hessian.T) / 2
 
 

@@ -29,9 +29,10 @@ def frozen_criterion(model: Model, estimator: Estimator, rows: Row, theta: Array
     """
     y = None if rows.y is None else rows.y[0]
     model = frozen_model(model, y)
+    estimator = frozen_for(estimator, model, y)  # This asks for any factor graph, which the guard then checks.
     if theta is not None:
         model = guarded_model(model, theta, rows.x, rows.y)
-    return Criterion(model, frozen_for(estimator, model, y))
+    return Criterion(model, estimator)
 
 
 def flat_parameters(model: Model, params: Any) -> Array:

@@ -2,15 +2,19 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..models import Model
 from ..models.energy import Energy
-from ..models.marginal import Marginal
+from ..models.factors import Elimination
+from ..models.marginal import Marginal, narrow_elimination
 from . import equations
 from .log_ratio import Ratio
 from .neighborhoods.base import Neighborhood, Union, pick
+from .neighborhoods.chained import Chains
 from .neighborhoods.single import SiteChanges
 from .row import Row
 
@@ -34,5 +38,20 @@ def marginal_ratio(neighborhood: Neighborhood, energy: Marginal, x: Array, compo
     if isinstance(neighborhood, SiteChanges):
         ratio = neighborhood.ratio(energy, x, components)
         return ratio._replace(active=~energy.missing[pick(neighborhood.shifts(energy.sizes)[0], components)])
+    if isinstance(neighborhood, Chains) and (elimination := narrow_elimination(energy.model, energy.y)):
+        return _ratio_by_elimination(elimination, neighborhood, energy, x, components)
     others, mask = neighborhood.members(energy.sizes, x, components)
     return equations.ratio(energy, x, others, mask & ~jnp.any(energy.missing & (others != x), axis=-1))
+
+
+def _ratio_by_elimination(
+    elimination: Elimination, neighborhood: Chains, energy: Marginal, x: Array, components: Any
+) -> Ratio:
+    """R for each chain: the sum over the missing sites, as a share of the sum over those and the chain's sites."""
+    in_chain = pick(np.stack([np.isin(np.arange(len(x)), chain) for chain in neighborhood.chains]), components)
+    clamp = energy.clamp(x)
+    clamps = jnp.vstack([clamp, jnp.where(in_chain, -1, clamp)])
+    log_sums = jax.vmap(lambda held: elimination.log_sum(energy.params, energy.y, held))(clamps)
+    has_observed_site = jnp.any(in_chain & ~energy.missing, axis=1)
+    log_r = jnp.where(has_observed_site, log_sums[0] - log_sums[1:], -1)  # Any value serves where it is not counted.
+    return Ratio.from_log_r(log_r)._replace(active=has_observed_site)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from ..engine.components import map_components
 from ..engine.rows import Source
 from ..models import Model
-from ..sampling.enumeration import exact_log_partition
+from ..sampling.enumeration import exact_log_partition, shared_log_partition
 from .changes import tabulated_as
 from .equations import summed_transfers
 from .estimator import Estimator
@@ -39,9 +39,9 @@ class Criterion:
         """θ, with the work that all rows share. Only maximum likelihood has any, which is log Z."""
         if isinstance(self.estimator.neighborhood, Everything):
             if not self.model.conditional:
-                return Shared(theta, exact_log_partition(self.model, theta, None))
+                return Shared(theta, shared_log_partition(self.model, theta, None))
             if self.contexts is not None:
-                return Shared(theta, lax.map(lambda y: exact_log_partition(self.model, theta, y), self.contexts))
+                return Shared(theta, lax.map(lambda y: shared_log_partition(self.model, theta, y), self.contexts))
         return Shared(theta, None)
 
     def ratio(self, shared: Shared, row: Row, components: Any = slice(None)) -> Ratio:
@@ -75,8 +75,8 @@ class Criterion:
         """Whether a row's term involves only its neighbors, and no sum over all states."""
         return not isinstance(self.estimator.neighborhood, Everything)
 
-    def hessian(self, theta: Array, rows: Source) -> Array | None:
-        """The Hessian summed over the rows, by a faster route than `jax.hessian`, or None if there is none."""
+    def hessian(self, theta: Array, rows: Source) -> Array:
+        """The Hessian summed over the rows, by a faster route than `jax.hessian` if there is one."""
         return fast_hessian(self, theta, rows)
 
 

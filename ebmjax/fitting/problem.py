@@ -17,17 +17,21 @@ from ..engine.scale import Scale
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.fast_hessians import hessian_work
+from ..estimators.neighborhoods.chained import Chains
 from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion
+from ..estimators.transfers import is_logarithm
 from ..keywords import Keyword
 from ..models import Model
 from ..models.copies import refutations, without_derived
 from ..models.definition import EmptyCell
+from ..models.offsets import finite
 from ..models.regression import for_criterion
 from ..runtime.cost import PRODUCT_SPEEDUP
 from ..runtime.devices import Processes, on_device
 from ..runtime.precision import precision
 from ..runtime.threads import one_blas_thread
+from ..sampling.enumeration import elimination_for_log_partition
 from .parameters import Parameters, penalty, start_and_free
 from .preconditioning import DEFAULT_RANK, DevicePreconditioner, Preconditioner, preconditioner_for, prepares_on_device
 from .table_rows import TableRows
@@ -56,6 +60,7 @@ class Problem(Parameters):
         mesh: the devices that share the rows, or None for the default device alone.
         grouped: whether rows that lack different numbers of cells may have different shapes.
         logit_scale: if given, it replaces the one that is measured at the start. See `rescaled`.
+        sums_whole_rows: whether the criterion sums over whole chains or graphs, and takes no single-site changes.
     """
 
     model: Model
@@ -65,6 +70,18 @@ class Problem(Parameters):
     mesh: Mesh | None = None
     grouped: bool = True
     logit_scale: np.ndarray | None = None
+    sums_whole_rows: bool = False
+
+    def suited_to(self, estimator: Estimator) -> "Problem":
+        """The problem for a procedure that uses no estimator but this one."""
+        neighborhood = estimator.neighborhood
+        if isinstance(neighborhood, Everything):
+            y = None if self.table.y is None else self.table.y[0]
+            is_summed = elimination_for_log_partition(self.model, y) is not None
+        else:
+            is_summed = isinstance(neighborhood, Chains)
+        # Any other transfer starts from the pseudolikelihood estimate.
+        return replace(self, sums_whole_rows=True) if is_summed and is_logarithm(estimator.transfer) else self
 
     def cast(self, values: Any) -> Any:
         """The values as a NumPy array in the working precision."""
@@ -93,7 +110,7 @@ class Problem(Parameters):
         if isinstance(estimator.neighborhood, Everything):
             source, contexts = self.rows.source_with_contexts
         else:
-            source = self.rows.source
+            source = self.rows.source_for(estimator.neighborhood)
             contexts = None
         criterion = Criterion(for_criterion(self.model, self.dtype), estimator, contexts)
         return on_device(Objective(criterion, source, *self._ridge_and_free))
@@ -114,9 +131,8 @@ class Problem(Parameters):
         for part in objective.rows.parts():
             cost = gradient_cost(objective.m, self.cast(self.theta), part)
             count = part.row_count() if self.table.has_missing_cells else self.rows.capacity
-            missing_sites = part.shapes().data.missing_sites
             of_gradient += cost.total(count)
-            of_hessian += hessian_work(objective.m, cost, count, 0 if missing_sites is None else missing_sites.shape[1])
+            of_hessian += hessian_work(objective.m, cost, count, part)
         return float(of_gradient), float(of_hessian)
 
     @cached_property
@@ -130,7 +146,7 @@ class Problem(Parameters):
         return preconditioner
 
     def _preconditioner_at(self, theta: np.ndarray) -> Preconditioner:
-        kind = preconditioner_for(self.model)
+        kind = preconditioner_for(self.model, self.sums_whole_rows)
         return kind(self.model, self.rows.sample, self.cast(theta), self.ridge, self.free, self.rows.capacity)
 
     @property
@@ -145,7 +161,7 @@ class Problem(Parameters):
 
     def basis(self, theta: np.ndarray, rank: int = DEFAULT_RANK) -> Any:
         """The linear map from a solver's variables to θ, which suits the points near this θ."""
-        if self.is_linear:
+        if self.has_linear_model:
             return self.preconditioner.constant_basis
         return jax.device_put(self._preconditioner_at(theta).basis(rank))
 
@@ -197,7 +213,9 @@ class Problem(Parameters):
         if not self.model.definition.needs_guard:
             return self
         rows = self.rows.sample.data
-        refuted = refutations(self.model, self.cast(theta), rows.x, rows.y, _GUARDED_ROWS)
+        # The search for a nonlinear energy's unidentified directions takes single-site changes under any criterion.
+        uses_shortcut = not (self.sums_whole_rows and self.has_linear_model)
+        refuted = refutations(self.model, self.cast(theta), rows.x, rows.y, _GUARDED_ROWS, uses_shortcut)
         shortcut, graph = (any(Processes.of(self.mesh).gather(is_refuted)) for is_refuted in refuted)
         return replace(self, model=without_derived(self.model, shortcut, graph)) if shortcut or graph else self
 
@@ -227,7 +245,8 @@ def build_problem(
     problem = Problem(
         model=model,
         table=table,
-        theta=theta,
+        theta=finite(theta),
+        infinite=np.isinf(theta) if np.isinf(theta).any() else None,
         given=given,
         free=free,
         ridge=ridge,

@@ -16,12 +16,16 @@ from ..estimators.row import Row
 from ..estimators.used_components import used_components
 from ..limits import limits
 from ..models import Model
+from ..models.marginal import cost_in_energies, elimination_for_missing
 from ..runtime.precision import precision
+from ..sampling.enumeration import elimination_for_log_partition
 
 # Rows are padded to join the next part if that costs fewer than this many extra energies.
 _MOST_PADDED_ENERGIES = 4096
 # The most numbers in the gradients of log Z at all the distinct values of y.
 _MOST_CONTEXT_NUMBERS = 2**24
+# Elimination is faster on a batch of rows than on each y in turn, unless a y has this many rows on average.
+_ROWS_PER_ELIMINATED_CONTEXT = 4
 # The rows of a large model are padded by at most 1/`_LARGE_MODEL_STEPS` of the next power of two.
 _LARGE_MODEL_STEPS = 64
 
@@ -89,7 +93,8 @@ class TableRows:
             return self.source, None
         first_rows, context = distinct_rows(y)
         slots = 1 << (len(first_rows) - 1).bit_length()  # A round number lets similar tables share a program.
-        if slots > len(y) or slots * self.model.size > _MOST_CONTEXT_NUMBERS:
+        rows_per_slot = _ROWS_PER_ELIMINATED_CONTEXT if elimination_for_log_partition(self.model, y[0]) else 1
+        if slots * rows_per_slot > len(y) or slots * self.model.size > _MOST_CONTEXT_NUMBERS:
             return self.source, None
         rows = self.sample._replace(data=self.sample.data._replace(context=context))
         return self._source_of(rows), y[np.resize(first_rows, slots)]
@@ -103,6 +108,20 @@ class TableRows:
             return self.sample.packed(steps=_LARGE_MODEL_STEPS)
 
     @property
+    def eliminates_missing_cells(self) -> bool:
+        """Whether elimination sums out the missing cells of some rows."""
+        return self.table.has_missing_cells and self._elimination_cost < math.inf
+
+    @cached_property
+    def _elimination_cost(self) -> float:
+        """The cost in energies of eliminating the emptiest row's missing cells. It is infinite if they are listed."""
+        y = self.sample.data.y
+        most_missing = int((self.table.x < 0).sum(axis=1).max())
+        with precision(self.dtype):
+            elimination = elimination_for_missing(self.model, None if y is None else y[0], most_missing)
+        return math.inf if elimination is None else cost_in_energies(elimination)
+
+    @property
     def _is_streamed(self) -> bool:
         return isinstance(self.table, StreamedTable)
 
@@ -111,7 +130,7 @@ class TableRows:
         if not self.table.has_missing_cells:
             return self._placed(rows, self.capacity)
         is_missing = self.table.x[self.table.unique_rows[0]] < 0
-        parts = _parts_by_missing_count(rows, is_missing, max(self.model.sizes), self.grouped)
+        parts = _parts_by_missing_count(rows, is_missing, max(self.model.sizes), self._elimination_cost, self.grouped)
         return Parts.of([self._placed(part) for part in parts])
 
     def _placed(self, rows: Rows, capacity: int = 0) -> Source:
@@ -124,20 +143,26 @@ class TableRows:
             return rows.packed(capacity)
 
 
-def _parts_by_missing_count(rows: Rows, is_missing: np.ndarray, states: int, grouped: bool) -> list[Rows]:
+def _parts_by_missing_count(
+    rows: Rows, is_missing: np.ndarray, states: int, elimination_cost: float, grouped: bool
+) -> list[Rows]:
     """Split rows, which are in order of their number of missing cells, into a part for each such number.
 
-    Each part is compiled on its own, so a small one joins the next. Unless `grouped`, all of them do.
+    Each part is compiled on its own, so a small one joins the next. Unless `grouped`, all of them do. No row costs more
+    energies than `elimination_cost`, so the emptiest rows all share one part.
     """
     missing_counts = is_missing.sum(axis=1)
     widths = np.unique(missing_counts).tolist()
+    energies = {width: min(states**width, elimination_cost) for width in widths}
+    # Where most rows take an elimination anyway, the others may as well, and one program serves them all.
+    is_grouped = grouped and energies[int(missing_counts[len(missing_counts) // 2])] < elimination_cost
     parts = []
     start = 0
     for width, next_width in zip(widths, [*widths[1:], None], strict=True):
         stop = int(np.searchsorted(missing_counts, width, "right"))
         if next_width is not None:
-            padded_energies = (stop - start) * (states**next_width - states**width)
-            if not grouped or (width > 0 and padded_energies < _MOST_PADDED_ENERGIES):
+            padded_energies = (stop - start) * (energies[next_width] - energies[width])
+            if not is_grouped or (width > 0 and padded_energies < _MOST_PADDED_ENERGIES):
                 continue
         part = rows.sliced(start, stop)
         parts.append(_with_missing_sites(part, is_missing[start:stop], width) if width else part)

@@ -38,7 +38,9 @@ def guarded_model(model: Model, theta: Any, x: Any, y: Any, most_rows: int = 32)
     return without_derived(model, *refutations(model, theta, x, y, most_rows))
 
 
-def refutations(model: Model, theta: Any, x: Any, y: Any, most_rows: int) -> tuple[bool, bool]:
+def refutations(
+    model: Model, theta: Any, x: Any, y: Any, most_rows: int, uses_shortcut: bool = True
+) -> tuple[bool, bool]:
     """Whether the derived shortcut, and whether the derived factor graph, is wrong at θ on these rows.
 
     A graph is checked only once it has been asked for, so work that needs no exact sums does not pay for it.
@@ -48,9 +50,10 @@ def refutations(model: Model, theta: Any, x: Any, y: Any, most_rows: int) -> tup
         return False, False
     theta, x, y = jax.device_get((theta, x, y))
     first_y = None if y is None else y[0]
+    derived_shortcut = definition.derived_shortcut(first_y) if uses_shortcut else None
     shortcut, graph = (
         derived is not None and not derived.is_confirmed_at(theta, x, y, most_rows)
-        for derived in (definition.derived_shortcut(first_y), definition.derived_graph_in_use(first_y))
+        for derived in (derived_shortcut, definition.derived_graph_in_use(first_y))
     )
     return shortcut, graph
 

@@ -1,13 +1,53 @@
-"""An energy with some of its sites summed out."""
+"""An energy with some of its sites summed out: by listing their states if those are few, or else by elimination."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..data.missing import MOST_COMPLETIONS
+from ..errors import InputError
+from ..keywords import Keyword
+from ..limits import limits
 from .energy import Energy
+from .factors import Elimination
+from .model import Model
+
+_STATES_PER_CELL = 4  # A graph is narrow if the model has at least this many states for each cell of its elimination.
+
+
+def narrow_elimination(model: Model, y: Any) -> Elimination | None:
+    """The frozen model's elimination, if it takes far less work than listing the states. `y` is one row of y."""
+    elimination = model.definition.elimination(y)
+    if elimination is None or elimination.plan.cells * _STATES_PER_CELL > math.prod(model.sizes[:64]):
+        return None
+    return elimination
+
+
+def cost_in_energies(elimination: Elimination) -> float:
+    """About how many evaluations of the energy take as long as one pass of the elimination."""
+    return elimination.plan.cells / len(elimination.plan.sizes)
+
+
+def elimination_for_missing(model: Model, y: Any, missing_count: int) -> Elimination | None:
+    """The elimination that sums out this many of a row's sites, or None if their joint states are to be listed."""
+    completions = max(model.sizes) ** missing_count
+    if completions <= limits().listed_completions:
+        return None
+    elimination = narrow_elimination(model, y)
+    if completions <= MOST_COMPLETIONS:
+        return elimination if elimination and cost_in_energies(elimination) < completions else None
+    if elimination is None:
+        raise InputError(
+            f"A row lacks {missing_count:,} cells, whose joint states are too many to list, and no narrow graph of the "
+            f"model was found to sum them over. Leave such rows out with a lower {Keyword('max_missing')}."
+        )
+    return elimination
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -19,10 +59,19 @@ class Marginal(Energy):
 
     absent: Array
 
+    @cached_property
+    def elimination(self) -> Elimination | None:
+        """The elimination that sums the absent sites out, or None if their states are listed."""
+        return elimination_for_missing(self.model, self.y, len(self.absent))
+
+    def clamp(self, x: Array) -> Array:
+        """The states [D] of x as integers, with −1 at the absent sites."""
+        return jnp.where(self.missing, -1, x.astype(jnp.int32))
+
     @property
     def missing(self) -> Array:
         """The absent sites as a mask, [D]."""
-        return jnp.any(self.absent[:, None] == np.arange(len(self.sizes), dtype=np.int32), axis=0)
+        return jnp.zeros(len(self.sizes) + 1, bool).at[self.absent].set(True)[:-1]  # The last entry takes the padding.
 
     def completed(self, x: Array) -> tuple[Array, Array]:
         """Each way to fill in the row's absent sites, [qᴷ, D], and its energy, which is infinite for padding."""
@@ -34,12 +83,14 @@ class Marginal(Energy):
         return rows, jnp.where(is_real, jax.vmap(super().__call__)(rows), jnp.inf)
 
     def __call__(self, x: Array) -> Array:
+        if self.elimination is not None:
+            return -self.elimination.log_sum(self.params, self.y, self.clamp(x))
         return -jax.nn.logsumexp(-self.completed(x)[1])
 
     @property
     def has_site_energies(self) -> bool:
         """Derived site energies are not used, since they lose all their digits at an impossible completion."""
-        return self.model.site_energies is not None
+        return self.model.site_energies is not None and self.elimination is None
 
     def site_energies(self, x: Array) -> Array:
         rows, energies = self.completed(x)

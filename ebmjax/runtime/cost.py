@@ -57,8 +57,10 @@ def _operations(jaxpr: Any, repeats: int) -> Iterator[tuple[int, int]]:
         inner_jaxprs = list(_inner_jaxprs(eqn))
         for inner in inner_jaxprs:
             yield from _operations(inner, repeats * eqn.params.get("length", 1))
+        size = sum(math.prod(getattr(output.aval, "shape", ())) for output in eqn.outvars)
+        if eqn.primitive.name == "scan":  # It keeps every step's results, whose work was counted in its body.
+            yield size, 0
         if not inner_jaxprs:
-            size = sum(math.prod(getattr(output.aval, "shape", ())) for output in eqn.outvars)
             depth = PRODUCT_SPEEDUP
             if eqn.primitive.name == "dot_general":
                 (contracted, _), _ = eqn.params["dimension_numbers"]

@@ -1,4 +1,4 @@
-"""The exact log partition function, summed over all states in bounded memory."""
+"""The exact log partition function: by variable elimination where that is faster, and otherwise by enumeration."""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..errors import InputError
+from ..keywords import Keyword
+from ..limits import limits
 from ..models import Model
 from ..models.energy import Energy
+from ..models.factors import Elimination
+from ..models.marginal import narrow_elimination
 
 MAX_ENUMERATED = 2**24
+_USUAL_CONTEXTS = 64  # A conditional model is taken to need a log Z for this many values of y.
 _BLOCK_STATES = 2**10  # the most states whose energies are held at once
 
 
@@ -78,23 +84,64 @@ def _is_real(y: Any) -> bool:
     return y is not None and jnp.issubdtype(y.dtype, jnp.floating)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def exact_log_partition(model: Model, theta: Array, y: Any) -> Array:
-    """log Σ_x exp(−E(x, y)) for a flat θ and one row of y.
+def elimination_for_log_partition(model: Model, y: Any) -> Elimination | None:
+    """The elimination by which a frozen model's log Z is summed, or None. `y` is one row of y.
 
-    Its gradient is summed in the same pass and then reused, so a row's score costs P operations, not another pass.
+    A model with few states is enumerated, since finding its graph would take longer than it saves.
     """
-    return _sum_blocks(model, theta, y, False)[0]
+    states = math.prod(model.sizes[:64])  # Any more sites give too many states anyway.
+    if states * (_USUAL_CONTEXTS if model.conditional else 1) <= limits().enumerated_states:
+        return None
+    return narrow_elimination(model, y)
 
 
-@exact_log_partition.defjvp
-def _exact_log_partition_jvp(model: Model, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    value, gradients = _sum_blocks(model, *primals, True)  # type: ignore[call-arg]
+def check_exact_log_partition(model: Model, y: Any) -> None:
+    """Raise `InputError` unless the frozen model's log Z can be summed exactly."""
+    if math.prod(model.sizes[:64]) > MAX_ENUMERATED and elimination_for_log_partition(model, y) is None:
+        raise InputError(
+            f"Maximum likelihood (ml) sums over all states. This model has {count_text(model.sizes)}, and the limit is "
+            f"{MAX_ENUMERATED:,} (2^24), unless its energy is a sum of small terms on a narrow graph, such as a chain, "
+            f"a tree or a small lattice. Use pl, rm, mpf or gsm, which work at any size, or "
+            f"{Keyword('estimator', 'sml')}, which samples."
+        )
+
+
+def exact_log_partition(model: Model, theta: Array, y: Any) -> Array:
+    """log Σ_x exp(−E(x, y)) for a flat θ and one row of y."""
+    check_exact_log_partition(model, y)
+    elimination = elimination_for_log_partition(model, y)
+    if elimination is None:
+        return shared_log_partition(model, theta, y)
+    return elimination.log_sum(model.unflatten(theta), y)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def shared_log_partition(model: Model, theta: Array, y: Any) -> Array:
+    """`exact_log_partition`, for a log Z that many rows share.
+
+    Its gradient is summed along with it and then reused, so a row's score costs P operations, not another pass.
+    """
+    return _log_partition(model, theta, y, False)[0]
+
+
+@shared_log_partition.defjvp
+def _shared_log_partition_jvp(model: Model, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    value, gradients = _log_partition(model, *primals, True)  # type: ignore[call-arg]
     return value, sum(jnp.vdot(g, t) for g, t in zip(gradients, tangents, strict=False))  # type: ignore[return-value]
 
 
+def _log_partition(model: Model, theta: Array, y: Any, with_gradient: bool) -> tuple[Array, Any]:
+    """log Z and, if asked, its gradient in θ and y."""
+    check_exact_log_partition(model, y)
+    if elimination_for_log_partition(model, y) is None:
+        return _sum_blocks(model, theta, y, with_gradient)
+    if not with_gradient:
+        return exact_log_partition(model, theta, y), ()
+    return jax.value_and_grad(exact_log_partition, (1, 2) if _is_real(y) else (1,))(model, theta, y)
+
+
 def log_partition_hessian(model: Model, theta: Array, log_z: Array, gradient: Array) -> Array:
-    """∇² log Z = Cov(∇E) − E[∇²E] for a model without y, given log Z and its gradient.
+    """∇² log Z = Cov(∇E) − E[∇²E] by enumeration, for a model without y, given log Z and its gradient.
 
     For an energy that is linear in θ, this is one matrix product where `jax.hessian` takes P passes over the states.
     """

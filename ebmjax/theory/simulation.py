@@ -11,10 +11,11 @@ from ..engine.reduction import chunk_budget
 from ..engine.status import Status
 from ..errors import InputError, plural
 from ..estimators import Estimator
-from ..estimators.estimator import as_estimator
+from ..estimators.estimator import as_estimator, is_likelihood
 from ..fitting.parameters import penalty, start_and_free
 from ..fitting.procedure import Procedure
 from ..keywords import Keyword
+from ..models.copies import frozen_model
 from ..models.model import Model, check_model
 from ..notes import Note, Remedy
 from ..procedures.lasso.penalised import Penalised
@@ -22,6 +23,7 @@ from ..procedures.nodewise import Nodewise
 from ..results.estimates import check_level
 from ..runtime.host import Seed, on_host
 from ..runtime.progress import Progress
+from ..sampling.enumeration import check_exact_log_partition
 from ..sampling.query import check_counts
 from .arguments import labelled
 from .populations.building import population
@@ -131,6 +133,8 @@ def _check_possible(model: Model, methods: Iterable[Estimator | Procedure], fits
         estimator = method if isinstance(method, Estimator) else method.traits.estimator
         if estimator is not None:
             estimator.neighborhood.count(model.sizes)  # raises if the neighborhoods are too large for this model
+            if is_likelihood(estimator) and not model.conditional:
+                check_exact_log_partition(frozen_model(model, None), None)
         if options.get("truth") is not None and not isinstance(method, Estimator):
             raise InputError(
                 "Under a truth, nodewise and a lasso have no known target. Give the true model as the first argument, "

@@ -115,7 +115,13 @@ def test_the_advice_on_padded_labels_works(padding, every_state_occurs):
         return -jnp.sum(jnp.append(0, params)[x.astype(int)] * mask)
 
     model = ebm.Model(energy, np.zeros(2), [3] * 4, conditional=True, derive=False)
-    with pytest.raises(ebm.InputError, match=f"padded with {padding}.*Pad with 0 instead, and pass a mask in y"):
-        ebm.fit(model, pd.DataFrame(np.where(mask, x, padding)), y=mask)
+    padded = pd.DataFrame(np.where(mask, x, padding))
+    if padding != -1:
+        with pytest.raises(ebm.InputError, match=f"padded with {padding}.*If it is padding, use na="):
+            ebm.fit(model, padded, y=mask)
     counts = np.bincount(x[mask])
-    np.testing.assert_allclose(ebm.fit(model, x * mask, y=mask).theta, np.log(counts[1:] / counts[0]), atol=1e-6)
+    for fit in (
+        ebm.fit(model, x * mask, y=mask),
+        ebm.fit(model, padded, y=mask, na=None if padding == -1 else padding),
+    ):
+        np.testing.assert_allclose(fit.theta, np.log(counts[1:] / counts[0]), atol=1e-6)

@@ -59,8 +59,8 @@ def run(
     na: options.Na = None,
     levels: options.Levels = None,
     missing: Annotated[
-        str, typer.Option(help="For incomplete rows: drop, marginalize or skip.", metavar="HOW")
-    ] = "drop",
+        str, typer.Option(help="For incomplete rows: auto, drop, marginalize or skip.", metavar="HOW")
+    ] = "auto",
     max_missing: Annotated[int | None, option("The most cells to sum out of a row. Default: 8 if binary.", "N")] = None,
     header: options.Header = None,
     delimiter: options.Delimiter = None,

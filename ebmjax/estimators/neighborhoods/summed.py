@@ -1,14 +1,13 @@
 """The whole space as one neighborhood, whose members are summed without being listed."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from jax import Array
 
-from ...errors import InputError
+from ...models import Model
 from ...models.energy import Energy
-from ...sampling.enumeration import MAX_ENUMERATED, count_text, exact_log_partition
+from ...sampling.enumeration import check_exact_log_partition, exact_log_partition
 from ..log_ratio import Ratio
 from .base import Neighborhood
 from .chained import Chains
@@ -19,12 +18,10 @@ class Everything(Neighborhood):
     """One component that holds every state, so that R is the probability of x."""
 
     def count(self, sizes: tuple[int, ...]) -> int:
-        if math.prod(sizes) > MAX_ENUMERATED:
-            raise InputError(
-                f"Maximum likelihood (ml) sums over all states. This model has {count_text(sizes)}, and the limit is "
-                f"{MAX_ENUMERATED:,} (2^24). Use pl, rm, mpf or gsm, which work at any size."
-            )
         return 1
+
+    def check(self, model: Model, y: Any) -> None:
+        check_exact_log_partition(model, y)
 
     def pairs_only(self, sizes: tuple[int, ...]) -> bool:
         return sizes == (2,)
@@ -42,5 +39,5 @@ class Everything(Neighborhood):
 
 
 def everything() -> Neighborhood:
-    """One component: the whole space, of at most 2^24 states."""
+    """One component: the whole space. It needs a narrow graph, or at most 2^24 states."""
     return Everything()

@@ -1,5 +1,6 @@
 """A problem at the point where its solver stopped, as the diagnosis and the covariance read it."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -63,9 +64,13 @@ class FittedProblem(FittedObjective):
 
     def unidentified_directions(self, min_curvature: np.ndarray) -> np.ndarray | None:
         """The directions that change no log-odds. It is None for a linear energy, whose Hessian is flat along them."""
-        if self.problem.is_linear:
+        problem = self.problem
+        if problem.rows.eliminates_missing_cells or (problem.sums_whole_rows and problem.table.has_missing_cells):
+            # Each neighbor of a row would take an elimination. What filled rows cannot identify, partial ones cannot.
+            problem = replace(problem, table=replace(problem.table, x=problem.table.examples))
+        if problem.is_linear:
             return None
-        return unidentified_directions(self.problem, local_neighborhood(self.objective.m), self.theta, min_curvature)
+        return unidentified_directions(problem, local_neighborhood(self.objective.m), self.theta, min_curvature)
 
     def logit_scale_at_estimate(self) -> np.ndarray:
         return self.problem.logit_scale_at(self.working_theta)

@@ -100,10 +100,7 @@ class Preconditioner:
         total_weight = self.rows.weight.sum()
         scale = self.free / xp.sqrt(self.diagonal + 2 * self.ridge)
         rank = int(min(size, rank, max(_MOST_DIRECTION_NUMBERS // size, 1)))
-        gram = Criterion(self.model, Estimator(neighborhoods.flips(), GRAM))
-        count = max(_SMALL_SAMPLE, _GRAM_CELLS // len(self.model.sizes))
-        sample = self._sample(count)
-        sample = self._packed(sample._replace(data=sample.data._replace(weights=None)), count)
+        gram, sample = self._gram()
 
         def times_scaled_gram(vectors: np.ndarray) -> np.ndarray:
             products = _hessian_products(gram, self.theta, sample, (vectors * scale).astype(dtype))
@@ -128,6 +125,13 @@ class Preconditioner:
                 logit_scale = self.logit_scale.astype(self.theta.dtype)
                 basis = tabulated_basis(self.model, self.rows, self.ridge, self.free, logit_scale)
             return jax.device_put(basis or self.basis())
+
+    def _gram(self) -> tuple[RowFunction, Rows]:
+        """A row function and a sample of rows, whose summed Hessian is minus the Gram matrix of one row."""
+        count = max(_SMALL_SAMPLE, _GRAM_CELLS // len(self.model.sizes))
+        sample = self._sample(count)
+        sample = self._packed(sample._replace(data=sample.data._replace(weights=None)), count)
+        return Criterion(self.model, Estimator(neighborhoods.flips(), GRAM)), sample
 
     def _sample(self, count: int) -> Rows:
         """At most `count` random rows, whose weights sum to 1."""
