@@ -69,7 +69,7 @@ def fit(
         model: a `Model`, or a built-in one's name, which takes its sizes and labels from the table.
         data: a DataFrame, an array, a mapping of columns, a path, or anything else that `read_table` takes. A
             `stream`, or a memory-mapped array of over 2^24 cells, is never in memory whole. One row, such as an image,
-            will do for a `Model` whose sites share their parameters.
+            will do for a model whose sites share their parameters.
         estimator: `pl`, `ml`, `rm`, `gsm`, `mpf`, `composite` or an `Estimator`; or the procedure `nodewise`,
             `nonlocal` or `sml`, or a `NonLocal` or `SML` with other settings; or a `Lasso`, which selects a graph.
         model_options: for a model given by name, its constructor's other arguments, such as `{"hidden": 8}`.
@@ -88,6 +88,7 @@ def fit(
         levels: labels in the order of their states: a list for all columns, or a mapping from column to list.
             A `crf` then keeps a label that is constant in these rows.
         missing: `drop` leaves out incomplete rows, and counts them. `marginalize` sums out their missing cells.
+            `skip` uses the sites whose neighbors are all observed. One row gets that unasked, except under `ml`.
             `ignore`, for `pl` on a Potts model in the full gauge, takes them as neither targets nor predictors.
             `auto` is `marginalize` for padded sequences and for `ml` on a large narrow graph, and otherwise `drop`.
         max_missing: with `marginalize`, rows that lack more cells are dropped. By default 8 for binary columns, and any
@@ -96,6 +97,7 @@ def fit(
             mapping gives a strength per name, of a parameter or of a whole leaf.
         l1: adds l1·Σ|θ|, and is given like `l2`. It gives exact zeros. A Potts edge's table counts by its norm.
         fixed: parameters to hold: a mapping from name to value, or names or a boolean mask to hold at their start.
+            A value of −inf forbids the states that raise the parameter's statistic, and +inf forces them.
         init: the start: a pytree, a flat vector, a mapping by name or an earlier `Fit`.
         optimizer: `newton` or `lbfgs`. By default Newton where the Hessian is cheap, and otherwise L-BFGS, finished by
             Newton where the Hessian is affordable. Or any optax optimiser, which takes minibatches.

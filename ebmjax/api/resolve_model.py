@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -145,7 +146,9 @@ def _coded_table(
     # A single row needs shared parameters, which a tied model has and a `Model` of the user's may have.
     if len(sheet) == 1 and (needs.is_tied or needs.sizes is not None) and processes is not None:
         needs = replace(needs, fewest_rows=1)
-    with suggesting_transposition(sheet):
+    # Images are meant to be wide, so no error should suggest that they are transposed.
+    is_meant = needs.is_tied or len(sheet.columns) == len(needs.sizes or ())
+    with nullcontext() if is_meant else suggesting_transposition(sheet):
         return build_table(sheet, spec, needs)
 
 

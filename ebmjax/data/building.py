@@ -268,6 +268,11 @@ def _check_row_count(source: TableInput, columns: Sequence[Column], notes: list[
         notes.append(f"Left out {plural(weightless, 'row')} of weight 0.")
     looks_like_image = len(source.sheet) == 1 and len(columns) >= FEWEST_CELLS and not columns[0].named
     if looks_like_image and needs.fewest_rows > 1 and needs.sizes is None:
+        if source.spec.y is not None:
+            raise ShapeError(
+                "The table has only one row, and a built-in model gives each site its own weights on the covariates. "
+                "Write a conditional Model whose sites share them, or give more rows."
+            )
         raise ShapeError(
             f"The table has only one row, of {len(columns):,} cells. If it is one image or network, its sites must "
             f"share their parameters: give {Keyword('model_options', {'tied': True})}, with the graph of its sites. "

@@ -103,7 +103,11 @@ def usable_rows(
 
     emptiest = _emptiest_columns({name: counts[mask & candidates].sum() for name, mask in is_missing.items()})
     remedy = _remedy_for_dropped(missing_cells[has_y & ~keep], states, len(columns), spec.missing)
-    if keep.sum() < (1 if spec.missing == "skip" else 2):
+    if spec.missing == "skip" and not keep.any():
+        if not has_y.any():
+            raise InputError("Every row has a missing covariate. Fill those in: any number will do at a missing site.")
+        raise InputError("Every cell is missing, so there is nothing to fit.")
+    if spec.missing != "skip" and keep.sum() < 2:
         subject = "Only one row is" if keep.any() else "No row is"
         complete = "complete enough" if most_missing else "complete"
         raise IncompleteRowsError(
