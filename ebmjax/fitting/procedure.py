@@ -159,4 +159,5 @@ def judge_minimum(problem: Problem, estimator: Estimator, minimum: Minimum, opti
     form_hessian = options.covariance
     if form_hessian is None:
         form_hessian = fitted.is_affordable and minimum.status != Status.MAX_STEPS
-    return Estimate(minimum, Sandwich(fitted, meat_for(fitted)), diagnose(fitted, form_hessian))
+    meat = meat_for(fitted, at_any_cost=bool(options.covariance))
+    return Estimate(minimum, Sandwich(fitted, meat), diagnose(fitted, form_hessian))

@@ -6,7 +6,8 @@ from ..data.table import Table
 from ..errors import InputError, plural
 from ..estimators.consistency import is_consistent
 from ..estimators.neighborhoods.single import SiteChanges
-from .few_rows import SITES_PER_PARAMETER, DrawnMeat, NoMeat, RowAndDrawnMeat, RowAndSiteMeat, SiteMeat
+from ..limits import limits
+from .few_rows import SITES_PER_PARAMETER, DrawnMeat, NoMeat, RowAndDrawnMeat, RowAndSiteMeat, SiteMeat, UndrawnMeat
 from .fitted import FittedObjective
 from .meat import Meat, RowMeat
 
@@ -14,10 +15,10 @@ _FEWEST_PATCHES = 20  # the fewest disjoint sets of a site and its neighbors, fo
 _FEWEST_SITES = 50  # the fewest sites in each of several rows, for errors from draws
 
 
-def meat_for(fitted: FittedObjective) -> Meat:
+def meat_for(fitted: FittedObjective, at_any_cost: bool = False) -> Meat:
     """The fit's J: from the model for one row, from the model and the rows for a few, and otherwise from the rows.
 
-    It computes nothing that depends on θ̂.
+    It computes nothing that depends on θ̂. Draws that would take very long are made only `at_any_cost`.
     """
     table = fitted.table
     estimator = fitted.estimator
@@ -30,9 +31,12 @@ def meat_for(fitted: FittedObjective) -> Meat:
         by_sites = SiteMeat(fitted)
         if by_sites.patches >= _FEWEST_PATCHES:
             return by_sites if is_one_row else RowAndSiteMeat(by_sites)
-    if is_one_row:
-        return DrawnMeat(fitted)
-    return RowAndDrawnMeat(DrawnMeat(fitted)) if len(fitted.model.sizes) >= _FEWEST_SITES else RowMeat(fitted)
+    if not is_one_row and len(fitted.model.sizes) < _FEWEST_SITES:
+        return RowMeat(fitted)
+    by_draws = DrawnMeat(fitted)
+    if at_any_cost or by_draws.work <= limits().affordable_draws_work:
+        return by_draws if is_one_row else RowAndDrawnMeat(by_draws)
+    return UndrawnMeat(by_draws) if is_one_row else RowMeat(fitted)
 
 
 def check_one_row(table: Table, free_count: int, has_smooth_criterion: bool) -> None:

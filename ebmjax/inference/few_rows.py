@@ -25,10 +25,14 @@ from ..estimators.neighborhoods.single import SiteChanges
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion, Terms
 from ..estimators.sampled_likelihood import minus_energy
+from ..keywords import Keyword
 from ..models.shortcuts.derived import interaction_graph
+from ..runtime.cost import measure, probe
 from ..runtime.precision import precision
 from ..runtime.programs import program
-from ..sampling.gibbs import Chains, run_chains
+from ..runtime.progress import stage
+from ..sampling.gibbs import Chains, advance
+from ..sampling.sweeps import sweeper
 from .fitted import FittedObjective
 from .meat import Meat, RowMeat
 from .reference import Reference
@@ -40,6 +44,9 @@ _DRAWS_PER_CHAIN = 8
 _MOST_MEAN_SCORE = 0.4  # the draws' largest mean score, in standard deviations; it should be zero
 _MOST_ENERGY_CHANGE = 20  # the most that a chain's energy may drift, as a multiple of a usual sweep's change
 _LEAST_RELATIVE_VARIANCE = 1e-14  # A direction with under this share of the largest variance is not estimated.
+_DRAWING = "drawing rows for the standard errors"
+
+_advance = program(advance)
 
 
 class SiteMeat(Meat):
@@ -132,29 +139,53 @@ class DrawnMeat(Meat):
     is_cheap = True
 
     @cached_property
+    def _starts(self) -> Row:
+        """The row at which each chain starts."""
+        fitted = self.fitted
+        x = fitted.table.x.clip(0).astype(fitted.dtype)
+        row_of_chain = np.repeat(np.arange(len(x)), max(_CHAINS // len(x), _FEWEST_CHAINS_PER_ROW))
+        rows = _table_rows(fitted)
+        starts = Row(x, rows.y, rows.weights if fitted.table.skipping else None)
+        return jax.tree.map(itemgetter(row_of_chain), starts)
+
+    @cached_property
+    def work(self) -> float:
+        """About the work of all the sweeps and scores, in nanoseconds on a CPU."""
+        fitted = self.fitted
+        m = replace(_criterion(fitted), contexts=None)
+
+        def draw_and_score(theta: Array, row: Row) -> tuple[Array, Array]:
+            sweep = sweeper(fitted.model, theta, row.y, None)
+            return sweep(jax.random.key(0), row.x, None), score_function(m, theta)(row)
+
+        with precision(fitted.dtype):
+            traced = jax.make_jaxpr(jax.vmap(draw_and_score, (None, 0)))(fitted.working_theta, probe(self._starts))
+        return (1 + _DRAWS_PER_CHAIN) * measure(traced).total(len(self._starts.x))
+
+    @cached_property
     def draws(self) -> _Draws:
         """The scores of the drawn rows, and whether those rows resemble the table's."""
         fitted = self.fitted
         fitted.check_unchanged()
-        x = fitted.table.x.clip(0)
         theta = fitted.working_theta
-        row_of_chain = np.repeat(np.arange(len(x)), max(_CHAINS // len(x), _FEWEST_CHAINS_PER_ROW))
-        length = 1 + _DRAWS_PER_CHAIN  # with the start
-        with precision(fitted.dtype):
-            y = None if fitted.table.y is None else _table_rows(fitted).y[row_of_chain]
-            clamped = ~fitted.table.used_sites[row_of_chain] if fitted.table.skipping else None
-            weights = _table_rows(fitted).weights[row_of_chain] if fitted.table.skipping else None
-            chains = Chains.at(x[row_of_chain].astype(fitted.dtype), y, clamped)
-            drawn = run_chains(fitted.model, theta, jax.random.key(fitted.seed), chains, 1, 1, _DRAWS_PER_CHAIN).draws
-            states = np.concatenate([x[row_of_chain, None], drawn], axis=1).reshape(-1, x.shape[1])
-            rows = Row(states, *jax.tree.map(lambda array: np.repeat(array, length, axis=0), (y, weights)))
-            m = replace(_criterion(fitted), contexts=None)
-            scores, energies = jax.device_get(_scores_and_energies(m, theta, rows))
+        starts = self._starts
+        m = replace(_criterion(fitted), contexts=None)
+        chains_per_row = len(starts.x) // len(fitted.table.x)
+        clamped = np.repeat(~fitted.table.used_sites, chains_per_row, axis=0) if fitted.table.skipping else None
+        with precision(fitted.dtype), stage(_DRAWING, fitted.progress) as progress:
+            key = jax.random.key(fitted.seed)
+            results = [jax.device_get(_scores_and_energies(m, theta, starts))]
+            chains = _advance(fitted.model, theta, key, Chains.at(starts.x, starts.y, clamped), 1, 0)
+            for number in range(1, 1 + _DRAWS_PER_CHAIN):
+                progress.update(_DRAWING, number / (1 + _DRAWS_PER_CHAIN))
+                chains = _advance(fitted.model, theta, key, chains, 1, number)
+                drawn = starts._replace(x=np.asarray(chains.x)[:, 0])
+                results.append(jax.device_get(_scores_and_energies(m, theta, drawn)))
 
-        energies = energies.reshape(len(row_of_chain), length)
+        scores, energies = (np.stack(each, axis=1) for each in zip(*results, strict=True))
         usual_change = np.quantile(abs(np.diff(energies)), 0.75)
         has_strayed = abs(energies[:, -1] - energies[:, 0]) > _MOST_ENERGY_CHANGE * usual_change
-        scores = scores.reshape(len(row_of_chain), length, -1)[:, 1:].astype(float)
+        scores = scores[:, 1:].astype(float)
         is_off_centre = abs(scores.mean(axis=(0, 1))) > _MOST_MEAN_SCORE * scores.std(axis=(0, 1))
         return _Draws(scores, not has_strayed.any() and not is_off_centre.any())
 
@@ -255,6 +286,27 @@ class NoMeat(Meat):
         return np.full((len(self.fitted.theta),) * 2, np.nan)
 
     def is_usable(self) -> bool:
+        return False
+
+
+class UndrawnMeat(NoMeat):
+    """No errors for one row, since the draws of a `DrawnMeat` would take very long and were not asked for."""
+
+    def __init__(self, by_draws: DrawnMeat) -> None:
+        super().__init__(by_draws.fitted)
+        self._minutes = by_draws.work / 6e10
+
+    @property
+    def note(self) -> str:  # type: ignore[override]
+        return (
+            "No standard errors: with one row they come from rows drawn from the fit, which would take roughly "
+            f"{self._minutes:,.0f} minutes on a CPU, as each site of each draw costs a whole energy. To draw them "
+            f"anyway, fit with {Keyword('covariance', True)}. To draw them faster, give the model its site_energies or "
+            "site_features, or multilinear=True if the energy is linear in each site."
+        )
+
+    def is_usable(self) -> bool:
+        warn(self.note)
         return False
 
 

@@ -196,12 +196,14 @@ CASES = [
     Case("fit @wide --columns q0..q129 --l2 10 --estimator nodewise", "For chosen ones", "--errors q0:q1", "q0:q1"),
     Case("fit @wide --l2 10 [--se]", "which never forms it", "--errors q0:q1", "q0:q1"),
     Case("fit @sexes --by sex [--test wald]", "parameters for an overall Wald", "--test permutation", "a:b", "a test"),
+    Case(f"{TIED} @image --estimator composite", "To draw them anyway", "--se", "errors from draws", "draws unasked"),
     Case("latent graph @two_states @classes", "since it would be slow", "--polish", "converged", "EM unasked"),
 ]
 
 LOW_LIMITS = {
     "errors unasked": {"printed_error_parameters": 3},
     "a test": {"joint_test_parameters": 2},
+    "draws unasked": {"affordable_draws_work": 0},
     "EM unasked": {"em_work": 0},
 }
 

@@ -106,6 +106,17 @@ def test_the_florentine_marriages_have_the_published_estimate_and_errors_from_dr
     np.testing.assert_allclose(fit.se, np.sqrt(np.mean((scores @ bread) ** 2, axis=0)), rtol=0.15)
 
 
+def test_draws_that_would_take_hours_are_not_made_unasked(set_limits):
+    set_limits(affordable_draws_work=1e6)
+    x = draw_networks(1, 16, -1.0, 0.1)
+    fit = ebm.fit(triangle_model(16), x)
+    assert fit.converged
+    assert any("covariance=True" in note for note in fit.notes)
+    with pytest.warns(ebm.FitWarning, match="To draw them anyway"):
+        assert np.isnan(fit.se).all()
+    assert ebm.fit(fit.model, x, covariance=True).settings["errors"] == "errors from draws"
+
+
 @pytest.mark.slow
 def test_a_degenerate_network_model_gives_no_errors():
     cliques = nx.to_numpy_array(nx.relaxed_caveman_graph(5, 6, 0.25, seed=0))[np.triu_indices(30, 1)]
