@@ -111,6 +111,15 @@ def test_a_hub_and_an_island_keep_their_own_edges(x64):
     np.testing.assert_array_equal(sharing_a_term(analysed(energy, p, x)), star + np.eye(52))
 
 
+@pytest.mark.parametrize(("bend", "reach"), [(jnp.positive, 1), (jnp.tanh, 2)])
+def test_a_cropped_ring_is_a_chain(bend, reach, x64):
+    def energy(p, x):
+        return bend(p * x * (jnp.roll(x, 1) + jnp.roll(x, -1)))[1:-1].sum()
+
+    distance = abs(np.arange(12) - np.arange(12)[:, None])
+    np.testing.assert_array_equal(sharing_a_term(analysed(energy, *random_arguments(12))), distance <= reach)
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
 @pytest.mark.parametrize("outer", [lambda z, x: z * x[: len(z)], lambda z, x: jnp.tanh(z)], ids=["product", "tanh"])
 def test_a_convolution_of_any_geometry_depends_on_the_sites_that_its_derivative_shows(seed, outer, x64):

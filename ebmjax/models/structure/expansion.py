@@ -6,6 +6,7 @@
 Dense forms such as `x @ W @ x` stay as they are, since a matrix product is the fastest way to compute them.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
@@ -72,36 +73,57 @@ def _sparse_summands(zeros: Zeros, varying: Collection[Variable], equation: Equa
 
 def multiplied_out(analysis: "Analysis") -> Trace:
     """The trace with each term that is a product of sums multiplied out, if fewer sites then share a term."""
-    wide_terms = {term for term in analysis.terms if width(analysis.varying[term].support) > 2 and is_summable(term)}
+    # A selection that keeps most of a term, as cropping a border does, counts as the term itself.
+    candidates = {term: term for term in analysis.terms}
+    for equation in analysis.combining:
+        whole = equation.invars[0]
+        part = equation.outvars[0]
+        if equation.primitive.name in ("slice", "gather") and part.aval.size < whole.aval.size <= 2 * part.aval.size:
+            candidates[part] = whole
 
     def replace(equation: Equation, draft: Draft) -> Variable | None:
         (term,) = equation.outvars
-        listed = _expanded(analysis, term) if term in wide_terms else None
-        if listed is None or not _is_finer(analysis, term, listed):
+        if term not in candidates or width(analysis.varying[term].support) <= 2 or not is_summable(term):
             return None
-        return Gatherer(analysis.zeros, analysis.varying, draft).value(term, listed)
+        listed = _finest_form(analysis, term, _count_pairs(analysis.varying[candidates[term]].support))
+        return None if listed is None else Gatherer(analysis.zeros, analysis.varying, draft).value(term, listed)
 
     return rewritten(analysis.trace, replace)
 
 
-def _expanded(analysis: "Analysis", term: Variable) -> list[Products] | None:
-    """The term as a sum of products whose factors are no sums over sites. None if there would be too many."""
+def _finest_form(analysis: "Analysis", term: Variable, fewest: float) -> list[Products] | None:
+    """The term's own summands or its full expansion, if either joins under `fewest` pairs of sites, or else None.
+
+    An expansion that joins the same pairs, as that of a square does, would only cost time and digits.
+    """
     entries = np.arange(term.aval.size)
-    pending = [Products(entries, (Factor(term, entries),))]
+    whole = Products(entries, (Factor(term, entries),))
+    own_summands = _opened(analysis, term, whole, 0)
+    if own_summands is None:
+        return None
+    finest = None
+    for listed in (own_summands, _expanded(analysis, term, own_summands)):
+        if listed is not None and (count := _count_pairs(_support_of(analysis, listed))) < fewest:
+            finest = listed
+            fewest = count
+    return finest
+
+
+def _expanded(analysis: "Analysis", term: Variable, listed: Sequence[Products]) -> list[Products] | None:
+    """The same sum, as products whose factors are no sums over sites. None if there would be too many."""
+    pending = list(listed)
     finished: list[Products] = []
     while pending:
         products = pending.pop()
-        opened = next(
-            filter(None, (_opened(analysis, term, products, place) for place in range(len(products.factors)))), None
-        )
-        if opened is None:
-            finished.append(products)
+        for place in range(len(products.factors)):
+            if (opened := _opened(analysis, term, products, place)) is not None:
+                pending += opened
+                break
         else:
-            pending += [kind for kind in opened if len(kind.sums)]
+            finished.append(products)
         kinds = [*pending, *finished]
-        if len(kinds) > _MOST_KINDS or sum(len(kind.sums) for kind in kinds) > MOST_SUMMANDS:
-            return None
-        if len(products.factors) > MOST_SITES:
+        count = sum(len(kind.sums) for kind in kinds)
+        if len(kinds) > _MOST_KINDS or count > MOST_SUMMANDS or len(products.factors) > MOST_SITES:
             return None
     return finished
 
@@ -127,32 +149,26 @@ def _opened(analysis: "Analysis", term: Variable, products: Products, place: int
     for inner in listed:
         outer = others.at(inner.sums)
         opened.append(Products(outer.sums, outer.factors + inner.factors, outer.sign * inner.sign))
-    return opened or [products.at(np.arange(0))]
+    return opened
 
 
-def _is_finer(analysis: "Analysis", term: Variable, listed: Sequence[Products]) -> bool:
-    """Whether fewer pairs of sites share one of these products than share an entry of the term."""
-    supports = []
+def _support_of(analysis: "Analysis", listed: Sequence[Products]) -> Support:
+    """The support of all the products, or None if they are not local or cannot safely stand for their term."""
+    supports = [sparse.csr_array((0, analysis.sites), dtype=bool)]
     for products in listed:
-        # ∞·(a + b) is infinite where ∞·a + ∞·b may be NaN.
-        if any(analysis.magnitudes.may_be_infinite(factor.variable) for factor in products.factors):
-            return False
         support = sparse.csr_array((len(products.sums), analysis.sites), dtype=bool)
-        for factor in products.factors:
-            if factor.variable in analysis.varying:
-                whole = analysis.varying[factor.variable].support
-                if whole is None:
-                    return False
-                support = support + whole[factor.entries]
+        for variable, entries, _, _ in products.factors:
+            if analysis.magnitudes.may_be_infinite(variable):  # ∞·(a + b) is infinite where ∞·a + ∞·b may be NaN
+                return None
+            if variable in analysis.varying:
+                if analysis.varying[variable].support is None:
+                    return None
+                support = support + analysis.varying[variable].support[entries]
         supports.append(support)
-    before = analysis.varying[term].support
-    if not supports:
-        return True
-    after = sparse.vstack(supports, format="csr")
-    if width(after) > min(MOST_SITES, max(analysis.sites / 2, 2)):
-        return False
-    return before is None or _count_pairs(after) < _count_pairs(before)
+    joined = sparse.vstack(supports, format="csr")
+    return joined if width(joined) <= np.clip(analysis.sites / 2, 2, MOST_SITES) else None
 
 
-def _count_pairs(support: Support) -> int:
-    return int((support.T @ support).nnz)
+def _count_pairs(support: Support) -> float:
+    """The number of ordered pairs of sites on which some entry depends."""
+    return math.inf if support is None else (support.T @ support).nnz
