@@ -25,6 +25,7 @@ BENCHMARKS = {
     "device": "accelerator",
     **dict.fromkeys(["image_coverage", "masked_coverage", "network_coverage", "large_image"], "images"),
     **dict.fromkeys(["structure", "own_ising", "blocks"], "structure"),
+    **dict.fromkeys(["sparse_map", "large_sparse_map"], "sparse_maps"),
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
     **dict.fromkeys(["grid", "hmm", "classes", "starts", "ragged"], "latent_speed"),
     **dict.fromkeys(["moments", "restarts", "rank", "composite"], "latent_accuracy"),
