@@ -18,6 +18,7 @@ from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.fast_hessians import hessian_work
 from ..estimators.neighborhoods.chained import Chains
+from ..estimators.neighborhoods.single import Sites
 from ..estimators.neighborhoods.summed import Everything
 from ..estimators.row_function import Criterion
 from ..estimators.transfers import is_logarithm
@@ -33,8 +34,16 @@ from ..runtime.precision import precision
 from ..runtime.threads import one_blas_thread
 from ..sampling.enumeration import elimination_for_log_partition
 from .parameters import Parameters, penalty, start_and_free
-from .preconditioning import DEFAULT_RANK, DevicePreconditioner, Preconditioner, preconditioner_for, prepares_on_device
+from .preconditioning import (
+    DEFAULT_RANK,
+    LARGE_SAMPLE,
+    DevicePreconditioner,
+    Preconditioner,
+    preconditioner_for,
+    prepares_on_device,
+)
 from .table_rows import TableRows
+from .tabulation import Tabulation
 
 # A shortcut is a faster form of a user's energy, derived from its trace. The two are compared on this many rows.
 _GUARDED_ROWS = 128
@@ -61,6 +70,7 @@ class Problem(Parameters):
         grouped: whether rows that lack different numbers of cells may have different shapes.
         logit_scale: if given, it replaces the one that is measured at the start. See `rescaled`.
         sums_whole_rows: whether the criterion sums over whole chains or graphs, and takes no single-site changes.
+        tabulation: the changes of a linear energy's statistics. Variants with the same model and table share them.
     """
 
     model: Model
@@ -71,6 +81,11 @@ class Problem(Parameters):
     grouped: bool = True
     logit_scale: np.ndarray | None = None
     sums_whole_rows: bool = False
+    tabulation: Tabulation = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.tabulation is None or not self.tabulation.serves(self.rows):
+            object.__setattr__(self, "tabulation", Tabulation(self.rows))
 
     def suited_to(self, estimator: Estimator) -> "Problem":
         """The problem for a procedure that uses no estimator but this one."""
@@ -110,7 +125,7 @@ class Problem(Parameters):
         if isinstance(estimator.neighborhood, Everything):
             source, contexts = self.rows.source_with_contexts
         else:
-            source = self.rows.source_for(estimator.neighborhood)
+            source = self.rows.source_for(estimator.neighborhood, self.tabulation.of(estimator.neighborhood))
             contexts = None
         criterion = Criterion(for_criterion(self.model, self.dtype), estimator, contexts)
         return on_device(Objective(criterion, source, *self._ridge_and_free))
@@ -147,7 +162,12 @@ class Problem(Parameters):
 
     def _preconditioner_at(self, theta: np.ndarray) -> Preconditioner:
         kind = preconditioner_for(self.model, self.sums_whole_rows)
-        return kind(self.model, self.rows.sample, self.cast(theta), self.ridge, self.free, self.rows.capacity)
+        rows = self.rows.sample
+        # It reads only a sample of a long table, which does not repay tabulating all the rows.
+        is_repaid = len(rows.weight) <= LARGE_SAMPLE and not self.sums_whole_rows
+        if is_repaid or Sites() in self.tabulation.known:
+            rows = rows._replace(data=rows.data._replace(changes=self.tabulation.of(Sites())))
+        return kind(self.model, rows, self.cast(theta), self.ridge, self.free, self.rows.capacity)
 
     @property
     def start(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from ..data.streamed import StreamedTable
 from ..data.table import Table, distinct_rows
 from ..engine.rows import Parts, Rows, Source
 from ..engine.sources import HostShares
+from ..estimators.changes import Changes
 from ..estimators.neighborhoods import Neighborhood
 from ..estimators.row import Row
 from ..estimators.used_components import used_components
@@ -73,14 +74,20 @@ class TableRows:
             return self._placed(Rows(Row(x, y), weight, weight2))
         return self._source_of(self.sample)
 
-    def source_for(self, neighborhood: Neighborhood) -> Source:
-        """The `source` for a criterion of this neighborhood. Components that change a skipped site have no weight."""
-        if not self.table.skipping:
+    def source_for(self, neighborhood: Neighborhood, changes: tuple[Changes, ...] = ()) -> Source:
+        """The `source` for a criterion of this neighborhood, with any tabulated `changes` of the distinct rows.
+
+        Components that change a skipped site have no weight.
+        """
+        if not self.table.skipping and not changes:
             return self.source
-        used_sites = self.table.used_sites[self.table.unique_rows[0]]
-        weights = used_components(neighborhood, self.model.sizes, used_sites)
-        assert weights is not None, "a fit that skips sites is refused unless its components' sites are known"
-        return self._source_of(self.sample._replace(data=self.sample.data._replace(weights=weights)))
+        data = self.sample.data._replace(changes=changes)
+        if self.table.skipping:
+            used_sites = self.table.used_sites[self.table.unique_rows[0]]
+            weights = used_components(neighborhood, self.model.sizes, used_sites)
+            assert weights is not None, "a fit that skips sites is refused unless its components' sites are known"
+            data = data._replace(weights=weights)
+        return self._source_of(self.sample._replace(data=data))
 
     @cached_property
     def source_with_contexts(self) -> tuple[Source, np.ndarray | None]:
