@@ -78,7 +78,7 @@ def sample(
     >>> ebm.sample(model, model.unflatten([0.0, -30.0, 60.0]), 2, clamp={"a": 1}).tolist()
     [[1, 1], [1, 1]]
     """
-    with query(model, params, y, clamp) as request:
+    with query(model, params, y, clamp, guarded=False) as request:
         cases = len(request.clamp)
         init = None if init is None else starting_states(model, init, cases)
         if n is None:
@@ -95,7 +95,7 @@ def sample(
         if exact is not None:
             return exact.draws(np.arange(n) % cases, np.random.default_rng(seed))
         tempering = tempering if init is None else bool(tempering)
-        return _gibbs_sample(request, n, sweeps, thin, seed, init, chains, tempering).astype(int)
+        return _gibbs_sample(request.guarded(), n, sweeps, thin, seed, init, chains, tempering).astype(int)
 
 
 def _gibbs_sample(
@@ -168,12 +168,12 @@ def marginals(
     [[0.0, 1.0], [0.25, 0.75]]
     """
     check_counts(sweeps=sweeps, seed=seed)
-    with query(model, params, y, clamp) as request:
+    with query(model, params, y, clamp, guarded=False) as request:
         exact = exact_sums(request, method, ("gibbs",), 4 * sweeps)
         if exact is not None:
             result = exact.marginals()
         else:
-            draws = _successive_states(request, sweeps, seed, tempering)
+            draws = _successive_states(request.guarded(), sweeps, seed, tempering)
             result = np.stack([(draws == a).mean(axis=1) for a in range(max(model.sizes))], axis=-1)
         return result[0] if request.single else result
 
@@ -203,12 +203,13 @@ def most_probable(
     [1, 0]
     """
     check_counts(sweeps=sweeps, seed=seed)
-    with query(model, params, y, clamp) as request:
+    with query(model, params, y, clamp, guarded=False) as request:
         exact = exact_sums(request, method, ("gibbs",), 4 * sweeps)
         if exact is not None:
             x = exact.most_probable()
         else:
             warn("The states were searched, not listed: a better one may exist.")
+            request = request.guarded()
             draws = _successive_states(request, sweeps, seed, tempering)
             starts_per_row = max(_MIN_DESCENT_STARTS, _DESCENT_STARTS // len(draws))
             starts = draws[:, np.random.default_rng(seed).permutation(draws.shape[1])[:starts_per_row]]

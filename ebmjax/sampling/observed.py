@@ -17,7 +17,7 @@ def observed_log_sums(model: Model, params: Any, x: np.ndarray, y: Any) -> np.nd
 
     It is NaN for a row whose missing cells have too many joint states, unless the graph is narrow.
     """
-    with query(model, params, y, x) as request:
+    with query(model, params, y, x, guarded=False) as request:
         exact = exact_sums(request, "auto", (), math.inf)
         if exact is not None:
             return exact.log_sums()

@@ -67,17 +67,17 @@ def log_partition(
     >>> round(float(ebm.log_partition(model, model.params)), 4)
     2.0794
     """
-    with query(model, params, y, None) as request:
+    with query(model, params, y, None, guarded=False) as request:
         if method not in _SAMPLING_METHODS:
             params = model.unflatten(request.theta)
             smallest, params = request.model.definition.smaller_equivalent(params) or (request.model, params)
-            with query(smallest, params, y, None) as smaller:
+            with query(smallest, params, y, None, guarded=False) as smaller:
                 exact = exact_sums(smaller, method, _SAMPLING_METHODS, math.inf)
                 if exact is not None:
                     log_sums = exact.log_sums()
                     check_energy(np.isfinite(log_sums).all())
                     return _approximation(request, log_sums, np.zeros_like(log_sums), "exact")
-        return _sampled(request, method, chains, steps, seed, init).log_z
+        return _sampled(request.guarded(), method, chains, steps, seed, init).log_z
 
 
 @on_host()
@@ -100,12 +100,12 @@ def entropy(
     >>> round(float(ebm.entropy(model, model.params).value / np.log(2)), 4)  # in bits
     2.0
     """
-    with query(model, params, y, None) as request:
+    with query(model, params, y, None, guarded=False) as request:
         exact = exact_sums(request, method, _SAMPLING_METHODS, math.inf)
         if exact is not None:
             entropies = exact.entropies()
             return _approximation(request, entropies, np.zeros_like(entropies), "exact")
-        return _sampled(request, method, chains, steps, seed, init).entropy
+        return _sampled(request.guarded(), method, chains, steps, seed, init).entropy
 
 
 class _Approximations(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,13 @@ import numpy as np
 from ..data.table import distinct_rows
 from ..errors import InputError, unknown
 from ..keywords import keyword_name
-from ..models.copies import frozen_model, guarded_model
+from ..models.copies import frozen_model, refutations, without_derived
 from ..models.model import Model, check_model, expect_y
 from ..models.offsets import finite
 from ..runtime.memory import check_memory
 from ..runtime.precision import precision, working_dtype
 
+_GUARDED_ROWS = 32  # on which what was derived from an energy is compared with it
 _MAX_COUNT = 2**31  # counts and seeds reach compiled programs as 32-bit integers
 
 # The memory that a Gibbs chain takes at its peak.
@@ -45,6 +46,15 @@ class Query:
         """The y of one row or of an array of rows, or None if the model has no y."""
         return None if self.y is None else self.y[rows]
 
+    def guarded(self, uses_shortcut: bool = True) -> "Query":
+        """The query without any derived shortcut or factor graph that disagrees with the energy at θ.
+
+        Exact sums use no shortcut, so they are spared the seconds that deriving one takes.
+        """
+        y = self.y if self.model.conditional else None
+        refuted = refutations(self.model, self.theta, None, y, _GUARDED_ROWS, uses_shortcut)
+        return replace(self, model=without_derived(self.model, *refuted))
+
     def cases(self) -> tuple[np.ndarray, np.ndarray]:
         """The first row of each distinct case, and each row's case."""
         return self._cases
@@ -55,8 +65,11 @@ class Query:
 
 
 @contextmanager
-def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
-    """Validate the arguments and give their `Query`. Within the scope, JAX computes in the host layer's precision."""
+def query(model: Model, params: Any, y: Any, clamp: Any, *, guarded: bool = True) -> Iterator[Query]:
+    """Validate the arguments and give their `Query`. Within the scope, JAX computes in the host layer's precision.
+
+    A caller that passes `guarded=False` must call `Query.guarded` before it runs any chain or criterion.
+    """
     check_model(model)
     dtype = working_dtype(None)
     theta = finite(np.asarray(model.flatten(params), dtype))
@@ -78,7 +91,8 @@ def query(model: Model, params: Any, y: Any, clamp: Any) -> Iterator[Query]:
         states = np.broadcast_to(states, (count, states.shape[1]))
     with precision(dtype):
         frozen = frozen_model(model, None if y is None else y[0])
-        yield Query(guarded_model(frozen, theta, None, y), theta, states, y, single)
+        request = Query(frozen, theta, states, y, single)
+        yield request.guarded() if guarded else request
 
 
 def _clamp_states(model: Model, clamp: Any) -> np.ndarray:

@@ -210,7 +210,7 @@ def _notes_on_method(distribution: Population, reference: str, truth: Fit) -> li
     if not isinstance(distribution, Drawn):
         return [meaning]
     draws = len(distribution.rows.weight)
-    return [f"There are too many states to list, so efficiencies come from {draws:,} Gibbs draws.", meaning]
+    return [f"There are too many states to list, so efficiencies come from {draws:,} {distribution.origin}.", meaning]
 
 
 def recommendation(

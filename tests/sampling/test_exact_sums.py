@@ -90,6 +90,35 @@ def test_impossible_clamps_are_refused(eliminating):
             function(RING, PARAMS, y=Y[:1], clamp={4: 2, 5: 2}, method="exact")
 
 
+@pytest.mark.slow_except("False")
+@pytest.mark.parametrize("is_eliminated", [False, True])
+def test_an_incomplete_row_scores_the_likelihood_of_its_observed_cells(request, is_eliminated):
+    model = ebm.Ising(10, graph=[(site, site + 1) for site in range(9)])
+    x = np.random.default_rng(2).integers(0, 2, (200, 10))
+    fit = ebm.fit(model, x, "ml")
+    states = np.array(list(itertools.product([0, 1], repeat=10)))
+    logits = states @ fit.theta[:10] + states[:, 1:] * states[:, :-1] @ fit.theta[10:]
+    partial = np.where(np.arange(10) < np.array([[10], [2], [1], [0]]), x[:4], -1)
+    expected = [probabilities(logits)[((row < 0) | (row == states)).all(axis=1)].sum() for row in partial]
+    if is_eliminated:
+        request.getfixturevalue("eliminating")
+    table = np.where(partial < 0, np.nan, partial)
+    assert fit.score(table, kind="likelihood") == pytest.approx(np.log(expected), abs=1e-10)
+    assert fit.score(table[:2], kind="criterion") == pytest.approx(np.log(expected[:2]), abs=1e-10)
+    assert np.isnan(fit.score(table)).tolist() == [False, True, True, True]
+
+
+@pytest.mark.slow
+def test_a_wide_model_scores_only_the_rows_that_lack_few_cells():
+    x = np.random.default_rng(4).integers(0, 2, (50, 30))
+    fit = ebm.fit(ebm.Ising(30, tied=True), x)
+    table = np.tile(x[0].astype(float), (4, 1))
+    table[:3, 0] = [0, 1, np.nan]
+    table[3, 1:] = np.nan
+    scores = fit.score(table, kind="likelihood", steps=20)
+    assert scores[2] == pytest.approx(np.logaddexp(*scores[:2])) and np.isnan(scores[3])
+
+
 def test_small_models_are_enumerated_and_dense_ones_sampled():
     chain = ebm.Ising(16, graph=[(site, site + 1) for site in range(15)])
     assert isinstance(chosen(chain, chain.params), EnumeratedSums)

@@ -8,7 +8,7 @@ import typer
 from .. import lookup, options, parsing
 from ..output import UNTRUSTWORTHY, print_json, print_notes, rows_of
 
-Draws = Annotated[int, typer.Option(help="Gibbs draws, where the states are too many to list.", metavar="N")]
+Draws = Annotated[int, typer.Option(help="Draws, where the states are too many to list.", metavar="N")]
 
 
 def run(

@@ -34,7 +34,7 @@ def run(
 ) -> None:
     """Score each row of a table under a saved fit, and print CSV.
 
-    An incomplete row's score is blank, but a latent model sums out the missing cells.
+    A likelihood or a criterion sums out a row's missing cells, if it can. Otherwise that row's score is blank.
     """
     file_keywords = parsing.file_keywords(locals())
     from ...fitting.result.prediction import scores_with_error

@@ -42,7 +42,7 @@ def run(
     as_json: options.Json = False,
     fixed: Annotated[list[str] | None, option("Parameters that are known, and not estimated.", "A,B")] = None,
     method: Annotated[str, typer.Option(help="exact, gibbs or auto.", metavar="NAME")] = "exact",
-    draws_each: Annotated[int | None, option("With gibbs, the states to draw from each model.", "N")] = None,
+    draws_each: Annotated[int | None, option("If they are sampled, the states to draw from each model.", "N")] = None,
     sweeps: Annotated[int | None, option("With gibbs, the sweeps of burn-in.", "N")] = None,
 ) -> None:
     """Compare estimators' covariances over many models, or with --rows their errors on simulated tables."""

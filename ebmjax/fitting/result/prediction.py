@@ -28,12 +28,17 @@ from ...models.offsets import finite
 from ...pandas_labels import check_same_rows, covariate_values, in_order, is_pandas
 from ...runtime.packed_y import labelled_leaf, packed
 from ...runtime.precision import precision, working_dtype
+from ...runtime.progress import stage, with_progress
 from ...sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
+from ...sampling.observed import observed_log_sums
 from ..checks.forbidden import refuse_forbidden_rows
+from .incomplete_rows import observed_criteria
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_KINDS_OF_SCORE = ("pseudolikelihood", "likelihood", "criterion")
 
 
 def encode(coding: Coding, settings: Mapping[str, Any], data: Any) -> np.ndarray:
@@ -153,6 +158,7 @@ class FittedModel:
         """States [N, D] as a table of this fit's labels."""
         return decode(self.coding, in_order(x, list(self.coding), "x"))
 
+    @with_progress
     def sample(self, n: int | None = None, *, y: Any = None, clamp: Any = None, **options: Any) -> "pd.DataFrame":
         """Rows drawn from the fitted model, as labels. `options` are those of `ebmjax.sample`.
 
@@ -194,8 +200,8 @@ class FittedModel:
         """The fitted model's entropy, in nats. See `ebmjax.entropy`."""
         return entropy(self.model, self.params, y=self._y(y), **with_known_rows(self, options))
 
-    def _per_row(self, function: Any, data: Any, y: Any) -> np.ndarray:
-        """`function(x, y)` for each complete row of a table, and NaN for the other rows."""
+    def _per_row(self, function: Any, data: Any, y: Any, takes_incomplete: bool = False) -> np.ndarray:
+        """`function(x, y)` for each row of a table. It is NaN where y is missing, and by default where a cell is."""
         sheet = read_new_rows(data, self.coding)
         x = self.encode(sheet)
         given_y = y
@@ -203,26 +209,29 @@ class FittedModel:
         if y is not None:
             for labelled in given_y.values() if isinstance(given_y, Mapping) else [labelled_leaf(given_y)]:
                 check_rows(sheet, labelled, y.shape, "y")
-        is_complete = (x >= 0).all(axis=1)
+        is_usable = (x >= 0).all(axis=1) | takes_incomplete
         if y is not None:
-            is_complete &= ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
-        if not is_complete.any():
+            is_usable &= ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
+        if not is_usable.any():
             raise InputError("No row is complete, so there is nothing to compute.")
         with precision(working_dtype(None)):
-            values = np.asarray(function(x[is_complete], None if y is None else y[is_complete]), float)
+            values = np.asarray(function(x[is_usable], None if y is None else y[is_usable]), float)
         result = np.full((len(x), *values.shape[1:]), np.nan)
-        result[is_complete] = values
+        result[is_usable] = values
         return result
 
+    @with_progress
     def conditionals(self, data: Any, y: Any = None) -> np.ndarray:
         """P(x_i = state | the row's other sites), [N, D, max q]."""
         return self._per_row(partial(conditionals, self.model, self.params), data, y)
 
+    @with_progress
     def score(self, data: Any, y: Any = None, *, kind: str = "pseudolikelihood", **options: Any) -> np.ndarray:
-        """A score for each row of a table, [N], and NaN for an incomplete row. Higher is more probable.
+        """A score for each row of a table, [N]. Higher is more probable.
 
         `kind` is `pseudolikelihood`, Σ_i log P(x_i | rest) in nats; `likelihood`, log P(x) in nats, where `options` go
-        to `log_partition`; or `criterion`, the estimator's own m.
+        to `log_partition`; or `criterion`, the estimator's own m. The last two sum a row's missing cells out. If those
+        are too many, or the kind is `pseudolikelihood`, an incomplete row scores NaN.
         """
         return scores_with_error(self, data, y, kind, options)[0]
 
@@ -259,27 +268,43 @@ def scores_with_error(
     """The scores of `Fit.score`, [N], and their largest Monte Carlo error, which comes from log Z."""
     model = fit.model
     params = fit.params
-    errors = [0.0]
-
-    def likelihood(x: np.ndarray, y: Any) -> Any:
-        log_z = log_partition(model, params, y=y, **with_known_rows(fit, options, x))
-        errors.append(float(np.max(log_z.error)))
-        return map_rows(partial(minus_energy, model, jnp.asarray(finite(fit.theta))), Row(x, y)) - log_z.value
-
-    kinds = {
-        "pseudolikelihood": lambda x, y: -len(model.sizes) * loss(model, "pl", params, x, y),
-        "likelihood": likelihood,
-        "criterion": lambda x, y: -loss(model, fit.estimator or "", params, x, y),
-    }
-    if kind not in kinds:
-        raise unknown("kind of score", kind, kinds)
+    theta = finite(fit.theta)
+    if kind not in _KINDS_OF_SCORE:
+        raise unknown("kind of score", kind, _KINDS_OF_SCORE)
     if kind == "criterion" and fit.estimator is None:
         raise InputError("This fit has no criterion to score by. If it used your own estimator, pass that to load.")
+    errors = [0.0]
 
-    def scores(x: np.ndarray, y: Any) -> Any:
-        model.definition.check_scorable(fit.theta, fit.coding, x)
+    def of_complete_rows(x: np.ndarray, y: Any) -> Any:
         if np.isinf(fit.theta).any():
             refuse_forbidden_rows(frozen_model(model, None if y is None else y[0]), fit.theta, x, y)
-        return kinds[kind](x, y)
+        if kind == "likelihood":
+            return map_rows(partial(minus_energy, model, jnp.asarray(theta)), Row(x, y))
+        if kind == "criterion":
+            return -loss(model, fit.estimator or "", params, x, y)
+        return -len(model.sizes) * loss(model, "pl", params, x, y)
 
-    return fit._per_row(scores, data, y), max(errors)
+    def of_incomplete_rows(x: np.ndarray, y: Any) -> np.ndarray:
+        if kind == "likelihood":
+            return observed_log_sums(model, params, x, y)
+        assert fit.estimator is not None
+        return observed_criteria(model, fit.estimator, theta, x, y)
+
+    def scores(x: np.ndarray, y: Any) -> np.ndarray:
+        model.definition.check_scorable(fit.theta, fit.coding, x)
+        is_complete = (x >= 0).all(axis=1)
+        values = np.zeros(len(x))
+        for rows, function in [(is_complete, of_complete_rows), (~is_complete, of_incomplete_rows)]:
+            if rows.any():
+                values[rows] = function(x[rows], None if y is None else y[rows])
+        if kind != "likelihood":
+            return values
+        starts = x[is_complete] if is_complete.any() else None
+        log_z = log_partition(model, params, y=y, **with_known_rows(fit, options, starts))
+        errors.append(float(np.max(log_z.error)))
+        return values - log_z.value
+
+    # A fit that ignored or skipped its missing cells has another criterion for such rows than summing them out.
+    sums_out = kind == "likelihood" or (kind == "criterion" and fit._settings.get("missing") not in ("ignore", "skip"))
+    with stage(f"scoring by {kind}"):
+        return fit._per_row(scores, data, y, takes_incomplete=sums_out), max(errors)

@@ -6,8 +6,7 @@ import numpy as np
 
 from ...errors import InputError, unknown
 from ...limits import limits
-from ...models.copies import guarded_model
-from ...models.factors import plan_if_narrow
+from ...models.factors import FactorGraph, plan_if_narrow
 from ..enumeration import MAX_ENUMERATED, count_text
 from ..query import Query
 from .base import ExactSums
@@ -62,13 +61,13 @@ def eliminated_sums(query: Query, sweeps: float) -> EliminatedSums | None:
     If the whole graph will not do, the sites that every row clamps are cut out of it. That comes second, because each
     set of such sites needs its own plan and its own compilation.
     """
-    y = query.y if query.model.conditional else None
-    example_y = None if y is None else y[0]
-    if query.model.definition.factor_graph(example_y) is None:
+    is_held = (query.clamp >= 0).all(axis=0)
+    if _factor_graph(query, is_held.any()) is None:
         return None
     # The guard compares a derived graph with the energy only once the graph has been asked for.
-    model = guarded_model(query.model, query.theta, None, y)
-    graph = model.definition.factor_graph(example_y)
+    guarded = query.guarded(uses_shortcut=False)
+    model = guarded.model
+    graph = _factor_graph(guarded, is_held.any())
     if graph is None:
         return None
     cases = len(query.cases()[0])
@@ -76,8 +75,17 @@ def eliminated_sums(query: Query, sweeps: float) -> EliminatedSums | None:
     plan = plan_if_narrow(graph.scopes, model.sizes)
     if plan is not None and plan.cells <= most_cells:
         return EliminatedSums(query, PlannedGraph(model, plan))
-    is_held = (query.clamp >= 0).all(axis=0)
     plan = plan_if_narrow(scopes_without(graph.scopes, is_held), model.sizes) if is_held.any() else None
     if plan is not None and plan.cells <= most_cells:
         return EliminatedSums(query, PlannedGraph(model, plan, tuple(np.flatnonzero(is_held).tolist())))
     return None
+
+
+def _factor_graph(query: Query, may_be_wide: bool) -> FactorGraph | None:
+    """The model's factor graph. A wide one is left alone if it can be, since checking it takes a compilation."""
+    definition = query.model.definition
+    y = query.y_at(0) if query.model.conditional else None
+    if may_be_wide:
+        return definition.factor_graph(y)
+    elimination = definition.elimination(y)
+    return None if elimination is None else elimination.graph
