@@ -1,6 +1,7 @@
 """A table's rows as the engine reads them: merged, grouped by their missing cells, padded and put on the devices."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -81,13 +82,21 @@ class TableRows:
         """
         if not self.table.skipping and not changes:
             return self.source
-        data = self.sample.data._replace(changes=changes)
-        if self.table.skipping:
-            used_sites = self.table.used_sites[self.table.unique_rows[0]]
-            weights = used_components(neighborhood, self.model.sizes, used_sites)
-            assert weights is not None, "a fit that skips sites is refused unless its components' sites are known"
-            data = data._replace(weights=weights)
-        return self._source_of(self.sample._replace(data=data))
+        key = (neighborhood if self.table.skipping else None, *(each.neighborhood for each in changes))
+        if key not in self._sources:
+            data = self.sample.data._replace(changes=changes)
+            if self.table.skipping:
+                used_sites = self.table.used_sites[self.table.unique_rows[0]]
+                weights = used_components(neighborhood, self.model.sizes, used_sites)
+                assert weights is not None, "a fit that skips sites is refused unless its components' sites are known"
+                data = data._replace(weights=weights)
+            self._sources[key] = self._source_of(self.sample._replace(data=data))
+        return self._sources[key]
+
+    @cached_property
+    def _sources(self) -> dict[Hashable, Source]:
+        """The results of `source_for`. A sharded source's rows stay on the host only while it is kept here."""
+        return {}
 
     @cached_property
     def source_with_contexts(self) -> tuple[Source, np.ndarray | None]:
