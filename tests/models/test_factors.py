@@ -36,7 +36,7 @@ def assert_gives_the_energy(model, y=None):
         return energies, pull_back(jax.nn.softmax(-energies))[0]
 
     got, expected = jax.jit(lambda: (energies_and_gradient(graph.energy), energies_and_gradient(definition.energy)))()
-    np.testing.assert_allclose(got[0], expected[0], atol=1e-12)
+    np.testing.assert_allclose(got[0], expected[0], rtol=1e-13, atol=1e-12)
     np.testing.assert_allclose(got[1], expected[1], atol=1e-12, equal_nan=False)
     return graph
 
@@ -48,6 +48,21 @@ def masked(p, x, y):
 def selected(p, x, y):
     steps = p["emit"][y[1:], x[1:]] + p["trans"][x[:-1], x[1:]]
     return -p["emit"][y[0], x[0]] - jnp.where(y[1:] >= 0, steps, 0).sum()
+
+
+def forbidden_unless_padded(p, x, y):
+    steps = (p["trans"] + np.triu(np.full((TAGS, TAGS), -np.inf), 2))[x[:-1], x[1:]]
+    return -jnp.where(y[1:] >= 0, steps, 0).sum()
+
+
+def one_hot(p, x, y):
+    tags = jax.nn.one_hot(x, TAGS) * (y >= 0)[:, None]
+    return -jnp.vdot(p["emit"][y], tags) - jnp.einsum("ta,ab,tb->", tags[:-1], p["trans"], tags[1:])
+
+
+def one_hot_counts(p, x, y):
+    tags = jax.nn.one_hot(x, TAGS)
+    return -jnp.sum(jax.nn.one_hot(y, WORDS).T @ tags * p["emit"]) - jnp.sum(tags[:-1].T @ tags[1:] * p["trans"])
 
 
 def looped(p, x, y):
@@ -64,7 +79,42 @@ def mapped(p, x, y):
     return -p["emit"][y[0], x[0]] - jax.vmap(step)(x[:-1], x[1:], y[1:]).sum()
 
 
-SPELLINGS = [masked, selected, looped, mapped]
+def scanned(p, x, y):
+    def step(carry, token):
+        before, score = carry
+        tag, word = token
+        return (tag, jnp.where(word >= 0, score + p["trans"][before, tag] + p["emit"][word, tag], score)), score
+
+    return -lax.scan(step, (x[0], p["emit"][y[0], x[0]]), (x[1:], y[1:]))[0][1]
+
+
+def counted_loop(p, x, y):
+    def step(t, energy):
+        return energy - (y[t] >= 0) * (p["emit"][y[t], x[t]] + p["trans"][x[t - 1], x[t]])
+
+    return lax.fori_loop(1, LENGTH, step, -p["emit"][y[0], x[0]])
+
+
+def recurrent_emissions(p, x, y):
+    """One backward loop runs a recurrent network over the words, and scores the tags."""
+
+    def step(carry, token):
+        hidden, after = carry
+        tag, word = token
+        hidden = jnp.tanh(p["trans"] @ hidden + p["emit"][word])
+        return (hidden, tag), hidden[tag] + p["trans"][tag, after]
+
+    return -lax.scan(step, (jnp.ones(TAGS), 0), (x, y), reverse=True)[1] @ (y >= 0)
+
+
+def counts(p, x, y):
+    emitted = jnp.zeros((WORDS, TAGS)).at[y, x].add(y >= 0)
+    pairs = jnp.bincount(TAGS * x[:-1] + x[1:], length=TAGS**2).at[x[0]].add(2)
+    return -jnp.concatenate([emitted.ravel(), pairs]) @ jnp.concatenate([p["emit"].ravel(), p["trans"].ravel()])
+
+
+SPELLINGS = [masked, selected, forbidden_unless_padded, one_hot, one_hot_counts, looped, mapped, scanned]
+SPELLINGS += [counted_loop, recurrent_emissions, counts]
 
 
 def tagger(spelling, **options):
@@ -99,9 +149,51 @@ def forbidden_rises(p, x):
     return jnp.where(x[1:] > x[:-1] + 1, jnp.inf, p[:4] * x[1:] * x[:-1]).sum()
 
 
-@pytest.mark.parametrize("energy", [ring, triples, repeated_and_reversed_edges, forbidden_rises])
+def huge_penalty(p, x):
+    return 1e15 * (1 - (x[1:] >= x[:-1])).sum() + p[:5] @ x
+
+
+def embeddings_on_a_ring(p, x):
+    vectors = p.reshape(3, 3)[x.astype(int)]
+    return jnp.sum(vectors * jnp.tanh(jnp.roll(vectors, 2, axis=0)) * p[:3])
+
+
+def nested_loops(p, x):
+    grid = x[:4].reshape(2, 2)
+
+    def add_row(i, energy):
+        return lax.fori_loop(0, 2, lambda j, energy: energy + p[2 * i + j] * grid[i, j] * x[4], energy)
+
+    return lax.fori_loop(0, 2, add_row, p[5] ** 2)
+
+
+@pytest.mark.parametrize(
+    "energy",
+    [ring, triples, repeated_and_reversed_edges, forbidden_rises, huge_penalty, embeddings_on_a_ring, nested_loops],
+)
 def test_tables_sum_to_the_energy_on_sites_of_unequal_sizes(energy):
     assert_gives_the_energy(ebm.Model(energy, np.zeros(9), [2, 3, 3, 2, 3]))
+
+
+@pytest.mark.parametrize(
+    "scaled",
+    [
+        lambda p, cost, is_allowed: jnp.exp(p) * jnp.where(is_allowed, cost, jnp.inf),
+        lambda p, cost, is_allowed: -jnp.log(jnp.exp(-jnp.exp(p) * cost) * is_allowed),
+    ],
+    ids=["a weight on an infinite term", "the logarithm of zero"],
+)
+def test_forbidden_states_leave_the_gradient_finite(scaled):
+    """No made-up row of this long chain is possible, since no state may repeat."""
+    model = ebm.Model(lambda p, x: scaled(p, x[1:], x[1:] != x[:-1]).sum(), 0.0, [3] * 60)
+
+    def by_transfer_matrix(p):
+        step = (1 - np.eye(3)) * jnp.exp(-jnp.exp(p) * np.arange(3))
+        return jnp.log(jnp.linalg.matrix_power(step, 59).sum())
+
+    exact = model.definition.frozen(None).elimination(None)
+    got, expected = (jax.jit(jax.value_and_grad(log_z))(0.3) for log_z in (exact.log_sum, by_transfer_matrix))
+    np.testing.assert_allclose(got, expected, rtol=1e-12)
 
 
 EDGES = [(0, 1), (1, 2), (0, 3)]

@@ -49,6 +49,12 @@ def analysis_at_start(definition: "Definition", y: Any) -> "Analysis":
 
 def _analyse(jaxpr: Any, x_place: int, states: int) -> "Analysis":
     from ..structure.analysis import Analysis
+    from ..structure.counts import without_counts
+    from ..structure.loops import without_loops
     from ..structure.trace import Trace
 
-    return Analysis(Trace(jaxpr), x_place, states)
+    trace = Trace(jaxpr)
+    analysis = Analysis(without_loops(trace, [trace.inputs[x_place]]), x_place, states)
+    while (with_look_ups := without_counts(analysis, states)) is not None:
+        analysis = Analysis(with_look_ups, x_place, states)
+    return analysis

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..factors import FactorGraph
+from ..factors import Elimination, FactorGraph, plan_if_narrow
 from ..tracing.snapshot import has_float64, in_clean_thread
 from .comparison import rows_to_compare, spanning_rows
 
@@ -35,6 +35,7 @@ class GraphComparison:
         compiled = partial(jax.jit, static_argnums=0, compiler_options=_QUICK_COMPILATION)
         self._plain = compiled(partial(_energies, definition, definition.energy))
         self._tabulated = compiled(partial(_energies, definition, graph.energy))
+        self._allowed_rows = jax.jit(partial(_allowed_rows, definition, graph), compiler_options=_QUICK_COMPILATION)
 
     def near_start(self, y: Any, dtype: Any = np.float64) -> bool:
         """Compare on made-up rows, at random parameters near the model's start. `y` is one row of covariates."""
@@ -72,52 +73,75 @@ class GraphComparison:
         return rows
 
     def _compare(self, theta: np.ndarray, cases: list[tuple[np.ndarray, Any]], uses_x64: bool) -> bool | None:
-        """Whether the graph agrees with the energy, or None if the energy is NaN in every case.
-
-        The plain energy is evaluated in the widest precision, and the graph also in θ's type, with JAX's 64-bit types
-        enabled if `uses_x64`.
-        """
-        widest = np.dtype(np.float64 if has_float64() else np.float32)
-        weights = np.random.default_rng(0).uniform(0.5, 1, _ROWS_PER_CASE)
-
-        def evaluate(program: Any, dtype: np.dtype, x: np.ndarray, y: Any) -> Any:
-            arguments = jax.tree.map(partial(_with_float_type, dtype), (theta, x.astype(float), y, weights))
-            return jax.device_get(program(dtype == np.float64, *arguments))
+        """Whether the graph agrees with the energy, or None if the energy is NaN in every case."""
 
         def compare() -> bool | None:
             agrees = None
             for x, y in cases:
-                expected, expected_gradient = evaluate(self._plain, widest, x, y)
-                if np.isnan(expected).all():
+                energies, _ = _evaluate(self._plain, _widest(), theta, x, y)
+                if np.isnan(energies).all():
                     continue
-                energies, gradient = evaluate(self._tabulated, widest, x, y)
-                agrees = _are_same_energies(energies, expected) and _are_same_gradients(gradient, expected_gradient)
-                if agrees and theta.dtype.itemsize < widest.itemsize:
-                    with jax.enable_x64(uses_x64):
-                        agrees = _are_same_energies(evaluate(self._tabulated, theta.dtype, x, y)[0], expected)
+                agrees = self._agrees(theta, x, y, uses_x64)
+                is_finite = np.isfinite(energies)
+                # An impossible row says little, and may make the plain gradient NaN. Possible rows take its place.
+                if agrees and is_finite.any() and not is_finite.all():
+                    agrees = self._agrees(theta, np.resize(x[is_finite], x.shape), y, uses_x64)
+                elif agrees and not is_finite.any():
+                    drawn = np.asarray(self._allowed_rows(*_with_float_type(_widest(), theta, y)))
+                    agrees = bool((drawn < 0).any()) or self._agrees(theta, drawn, y, uses_x64)
                 if not agrees:
                     return False
             return agrees
 
         return in_clean_thread(compare)
 
+    def _agrees(self, theta: np.ndarray, x: np.ndarray, y: Any, uses_x64: bool) -> bool:
+        """Compare in the widest precision, and also in θ's type, with JAX's 64-bit types enabled if `uses_x64`."""
+        expected, expected_gradient = _evaluate(self._plain, _widest(), theta, x, y)
+        energies, gradient = _evaluate(self._tabulated, _widest(), theta, x, y)
+        if not (_are_same_energies(energies, expected) and _are_same_gradients(gradient, expected_gradient)):
+            return False
+        if theta.dtype == _widest():
+            return True
+        with jax.enable_x64(uses_x64):
+            return _are_same_energies(_evaluate(self._tabulated, theta.dtype, theta, x, y)[0], expected)
 
-def _with_float_type(dtype: np.dtype, array: np.ndarray) -> np.ndarray:
-    return array.astype(dtype) if jnp.issubdtype(array.dtype, jnp.floating) else array
+
+def _widest() -> np.dtype:
+    return np.dtype(np.float64 if has_float64() else np.float32)
+
+
+def _with_float_type(dtype: np.dtype, *arrays: Any) -> Any:
+    """The arrays, with those that hold floats in this dtype."""
+    return jax.tree.map(lambda a: a.astype(dtype) if jnp.issubdtype(a.dtype, jnp.floating) else a, arrays)
+
+
+def _evaluate(program: Any, dtype: np.dtype, theta: np.ndarray, x: np.ndarray, y: Any) -> Any:
+    """The results of a compiled `_energies` in this dtype, as NumPy arrays."""
+    return jax.device_get(program(dtype == np.float64, *_with_float_type(dtype, theta, x.astype(float), y)))
 
 
 def _energies(
-    definition: "Definition", energy: Any, with_gradient: bool, theta: Array, x: Array, y: Any, weights: Array
+    definition: "Definition", energy: Any, with_gradient: bool, theta: Array, x: Array, y: Any
 ) -> tuple[Array, Array]:
-    """The energies of the rows x, and the gradient of the weighted sum of those that are finite."""
+    """The energies of the rows x, and the gradient of a weighted sum of those that are finite."""
 
     def at(theta: Array) -> Array:
         return jax.vmap(lambda row: energy(definition.layout.unflatten(theta), row, y))(x).astype(theta.dtype)
 
     if not with_gradient:
         return at(theta), jnp.zeros(0)
+    weights = np.random.default_rng(0).uniform(0.5, 1, len(x))
     energies, pull_back = jax.vjp(at, theta)
     return energies, pull_back(jnp.where(jnp.isfinite(energies), weights, 0))[0]
+
+
+def _allowed_rows(definition: "Definition", graph: FactorGraph, theta: Array, y: Any) -> Array:
+    """Rows that are possible according to the graph. They hold −1 if there are none, or if the graph is too wide."""
+    plan = plan_if_narrow(graph.scopes, definition.sizes)
+    if plan is None:
+        return jnp.array(-1)
+    return Elimination(plan, graph).draws(definition.layout.unflatten(theta), y, jax.random.key(0), _ROWS_PER_CASE)
 
 
 def _are_same_energies(energies: np.ndarray, expected: np.ndarray) -> bool:

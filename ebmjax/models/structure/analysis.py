@@ -60,6 +60,7 @@ class Analysis:
         for equation in trace.equations:
             self._follow(equation)
         self.rounding = Rounding(trace, self.varying, {})
+        self._depending_on_inputs = trace.reading(trace.inputs)
         self.terms, self.combining = self._split()
         self.maskable: set[Variable] = set()
         for equation in reversed(self.combining):
@@ -105,9 +106,20 @@ class Analysis:
         return [variable for variable in reached if variable not in combined], combining[::-1]
 
     def _combines(self, equation: Equation) -> bool:
-        # A selection among terms of one or two sites is such a term itself, and then needs no mask for its weights.
-        is_mask = equation.primitive.name in SELECTIONS and width(self.varying[equation.outvars[0]].support) <= 2
-        return self._is_linear(equation) and not is_mask
+        return self._is_linear(equation) and not self._ends_small_term(equation)
+
+    def _ends_small_term(self, equation: Equation) -> bool:
+        """Whether a linear equation's result is a term of one or two sites that is better left whole."""
+        name = equation.primitive.name
+        support, order = self.varying[equation.outvars[0]]
+        if width(support) > 2:
+            return False
+        if name in ("add", "sub"):
+            # If 1e9·(1 − is_allowed) were split into a constant and a term, the two would cancel each other's digits.
+            return order == width(support) and not self._depending_on_inputs.issuperset(equation.invars)
+        # A selection needs no mask for its weights. But a condition on y, as a weight, leaves a term that rows share.
+        is_by_inputs = name == "select_n" and equation.invars[0] in self._depending_on_inputs
+        return name in SELECTIONS and not is_by_inputs
 
     def site_local_behind(self, sums: Sequence[Variable]) -> list[Variable]:
         """The site-local values of which these sums over sites are linear functions."""
