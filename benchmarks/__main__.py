@@ -28,6 +28,7 @@ BENCHMARKS = {
     **dict.fromkeys(["sparse_map", "large_sparse_map"], "sparse_maps"),
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
     **dict.fromkeys(["viterbi", "exact_lattice"], "queries"),
+    **dict.fromkeys(["chain_crf", "large_chain_crf"], "chain_crf"),
     **dict.fromkeys(["grid", "hmm", "classes", "starts", "ragged"], "latent_speed"),
     **dict.fromkeys(["moments", "restarts", "rank", "composite"], "latent_accuracy"),
 }

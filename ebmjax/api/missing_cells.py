@@ -45,7 +45,7 @@ def with_usable_rows(build: Builder, spec: TableSpec, may_be_narrow: bool, is_li
 
 
 def _sums_out_unasked(model: Model, table: Table, is_likelihood: bool) -> bool:
-    """True for padded sequences, and for a likelihood that is summed by elimination in any case."""
+    """True for padded sequences, and for a likelihood that has only one row or is summed by elimination anyway."""
     if about(table.notes, Topic.PADDING):
         return True
     if not table.has_missing_cells:
@@ -53,7 +53,8 @@ def _sums_out_unasked(model: Model, table: Table, is_likelihood: bool) -> bool:
     # A built-in model's rows that end in blanks are more likely questionnaires that were given up.
     if not model.definition.is_built_in and looks_padded(table.x < 0):
         return True
-    return is_likelihood and elimination_for_log_partition(model, None if table.y is None else table.y[0]) is not None
+    y = None if table.y is None else table.y[0]
+    return is_likelihood and (table.is_one_row or elimination_for_log_partition(model, y) is not None)
 
 
 def _takes_any_missing(model: Model, table: Table, is_likelihood: bool, has_users_cap: bool) -> bool:

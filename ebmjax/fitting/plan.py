@@ -50,8 +50,7 @@ class Task(NamedTuple):
         work: gives the work of one gradient and of one factored Hessian, in nanoseconds on a CPU. It needs a JAX
             trace, so it is called only if it decides something.
         free_count: how many parameters are free. Only minibatches need it.
-        is_linear: whether the energy is linear in θ and no missing cells are summed out. If so, one
-            preconditioner serves every θ.
+        is_linear: whether the energy is linear in θ. If so, one preconditioner serves every θ.
         has_one_optimum: whether the objective is known to be strictly convex, so that the data cannot be separated.
         has_missing_cells: whether missing cells are summed out.
         has_newton_basis: whether the preconditioner comes from nearly the true Hessian.
@@ -85,7 +84,7 @@ class Task(NamedTuple):
             scale=problem.scale,
             work=cache(partial(problem.work, objective)),
             free_count=int(np.count_nonzero(problem.free)),
-            is_linear=problem.is_linear,
+            is_linear=problem.has_linear_model,
             has_one_optimum=problem.has_one_optimum(objective.m),
             has_missing_cells=problem.table.has_missing_cells,
         )

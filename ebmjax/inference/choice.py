@@ -5,10 +5,12 @@ from ..data.streamed import StreamedTable
 from ..data.table import Table
 from ..errors import InputError, plural
 from ..estimators.consistency import is_consistent
+from ..estimators.estimator import is_likelihood
 from ..estimators.neighborhoods.single import SiteChanges
 from ..limits import limits
 from .few_rows import SITES_PER_PARAMETER, DrawnMeat, NoMeat, RowAndDrawnMeat, RowAndSiteMeat, SiteMeat, UndrawnMeat
 from .fitted import FittedObjective
+from .information import InformationMeat, RowAndInformationMeat
 from .meat import Meat, RowMeat
 
 _FEWEST_PATCHES = 20  # the fewest disjoint sets of a site and its neighbors, for errors from neighboring sites
@@ -25,6 +27,10 @@ def meat_for(fitted: FittedObjective, at_any_cost: bool = False) -> Meat:
     if estimator is None or not _has_few_plain_rows(table) or not _has_enough_sites(table, fitted.free_count):
         return RowMeat(fitted)
     is_one_row = len(table.x) == 1
+    if is_likelihood(estimator) and (is_one_row or len(fitted.model.sizes) >= _FEWEST_SITES):
+        return InformationMeat(fitted) if is_one_row else RowAndInformationMeat(InformationMeat(fitted))
+    if table.has_missing_cells:
+        return RowMeat(fitted)
     if not is_consistent(estimator, fitted.model.sizes):
         return NoMeat(fitted) if is_one_row else RowMeat(fitted)
     if isinstance(estimator.neighborhood, SiteChanges):
@@ -62,12 +68,12 @@ def check_one_row(table: Table, free_count: int, has_smooth_criterion: bool) -> 
 
 
 def _has_few_plain_rows(table: Table) -> bool:
-    """True for at most `FEW_ROWS` rows with no counts, weights or design, whose missing cells are skipped."""
+    """True for at most `FEW_ROWS` rows with no counts, weights or design, and no ignored cells."""
     if isinstance(table, StreamedTable) or len(table.x) > FEW_ROWS:
         return False
     if not table.dependence.independent or table.dependence.small_sample:
         return False
-    return bool((table.counts == 1).all() and (table.weights == 1).all() and (table.skipping or table.x.min() >= 0))
+    return bool((table.counts == 1).all() and (table.weights == 1).all() and not (table.ignoring and table.x.min() < 0))
 
 
 def _has_enough_sites(table: Table, free_count: int) -> bool:

@@ -100,11 +100,9 @@ class Preconditioner:
         total_weight = self.rows.weight.sum()
         scale = self.free / xp.sqrt(self.diagonal + 2 * self.ridge)
         rank = int(min(size, rank, max(_MOST_DIRECTION_NUMBERS // size, 1)))
-        gram, sample = self._gram()
 
         def times_scaled_gram(vectors: np.ndarray) -> np.ndarray:
-            products = _hessian_products(gram, self.theta, sample, (vectors * scale).astype(dtype))
-            return (2 * self.ridge * vectors * scale - xp.asarray(products, float) * total_weight) * scale
+            return (2 * self.ridge * vectors * scale + self._times_gram(vectors * scale) * total_weight) * scale
 
         vectors = np.random.default_rng(0).normal(size=(rank, size))
         if rank < size:
@@ -126,12 +124,17 @@ class Preconditioner:
                 basis = tabulated_basis(self.model, self.rows, self.ridge, self.free, logit_scale)
             return jax.device_put(basis or self.basis())
 
-    def _gram(self) -> tuple[RowFunction, Rows]:
-        """A row function and a sample of rows, whose summed Hessian is minus the Gram matrix of one row."""
+    def _times_gram(self, vectors: np.ndarray) -> np.ndarray:
+        """The products of the vectors [K, P] with the mean over the rows of the log-odds' Gram matrix."""
+        gram = Criterion(self.model, Estimator(neighborhoods.flips(), GRAM))
+        products = _hessian_products(gram, self.theta, self._gram_sample, vectors.astype(self.theta.dtype))
+        return -self._xp.asarray(products, float)
+
+    @cached_property
+    def _gram_sample(self) -> Rows:
         count = max(_SMALL_SAMPLE, _GRAM_CELLS // len(self.model.sizes))
         sample = self._sample(count)
-        sample = self._packed(sample._replace(data=sample.data._replace(weights=None)), count)
-        return Criterion(self.model, Estimator(neighborhoods.flips(), GRAM)), sample
+        return self._packed(sample._replace(data=sample.data._replace(weights=None)), count)
 
     def _sample(self, count: int) -> Rows:
         """At most `count` random rows, whose weights sum to 1."""
