@@ -42,7 +42,7 @@ def interaction_graph(scopes: Sequence[np.ndarray], count: int) -> sparse.csr_ar
     return graph + graph.T
 
 
-def neighbor_sets(graph: sparse.csr_array) -> list[set[int]]:
+def _neighbor_sets(graph: sparse.csr_array) -> list[set[int]]:
     """Each site's neighbors."""
     indices = graph.indices.tolist()
     return [set(indices[start:stop]) for start, stop in zip(graph.indptr[:-1], graph.indptr[1:], strict=True)]
@@ -161,7 +161,7 @@ def candidate_cliques(graph: sparse.csr_array, sizes: np.ndarray, most_cells: fl
         return
     if len(sizes) > 2 * _PATCH_SITES and _has_wide_patch(graph, sizes, most_cells):
         return
-    neighbors = neighbor_sets(graph)
+    neighbors = _neighbor_sets(graph)
     for order in _orders(graph, neighbors, sizes.tolist(), most_cells):
         cliques = _cliques(neighbors, sizes.tolist(), order, most_cells)
         if cliques is not None:

@@ -23,16 +23,15 @@ _UNROLLED_STATES = 8
 
 def log_sum_exp(joint: Array) -> Array:
     """log Σ exp over axis 0. Where every term is −inf, so is the result, and all its derivatives are zero."""
-    is_unrolled = len(joint) <= _UNROLLED_STATES
-    constant = lax.stop_gradient(joint)
-    largest = functools.reduce(jnp.maximum, jnp.unstack(constant)) if is_unrolled else constant.max(axis=0)
-    is_empty = largest == -jnp.inf
-    shift = jnp.where(is_empty, 0, largest)
-    if is_unrolled:
-        total = sum(jnp.exp(term - shift) for term in jnp.unstack(joint))
+    if len(joint) <= _UNROLLED_STATES:
+        # The derivative of `jnp.unstack` takes twice as long as that of a split.
+        terms = [term[0] for term in jnp.split(joint, len(joint))]
+        largest = functools.reduce(jnp.maximum, map(lax.stop_gradient, terms))
+        total = sum(jnp.exp(_without(term, largest)) for term in terms)
     else:
-        total = jnp.exp(joint - shift).sum(axis=0)
-    return jnp.log(total + is_empty) + largest
+        largest = lax.stop_gradient(joint).max(axis=0)
+        total = jnp.exp(_without(joint, largest)).sum(axis=0)
+    return jnp.log(total + (largest == -jnp.inf)) + largest
 
 
 def maximum(joint: Array) -> Array:

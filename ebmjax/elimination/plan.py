@@ -33,7 +33,7 @@ class EliminationPlan:
 
     @property
     def cells(self) -> int:
-        """The table entries that one pass writes, padding included. A gradient holds at most about twice as many."""
+        """The table entries that one pass writes, padding included. A gradient holds two to four times as many."""
         return sum(stage.cells for stage in self.stages)
 
     @property

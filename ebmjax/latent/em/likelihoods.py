@@ -17,11 +17,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ...elimination.named import eliminate, elimination_order
 from ...engine.reduction import map_rows
 from ...engine.rows import Rows, Source
 from ...limits import limits
 from ...runtime.programs import program
-from ..graphs.elimination import eliminate, elimination_order
 from ..graphs.graph import Graph
 from .parameters import Parameters, parameters
 

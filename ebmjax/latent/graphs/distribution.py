@@ -12,13 +12,13 @@ import networkx as nx
 import numpy as np
 
 from ... import sampling
+from ...elimination.named import eliminate, elimination_order, product
 from ...errors import InputError, listing, unknown
 from ...models import Potts
 from ...runtime.host import Seed, as_seed, on_host
 from ...runtime.progress import with_progress
 from ...sampling.draws import check_draws
 from ...sampling.query import check_counts
-from .elimination import eliminate, elimination_order, product
 from .graph import Graph, Key, as_graph
 
 if TYPE_CHECKING:

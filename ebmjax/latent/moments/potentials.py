@@ -16,6 +16,7 @@ import networkx as nx
 import numpy as np
 from jax import Array
 
+from ...elimination.named import product
 from ...engine.loops import HostLoop
 from ...engine.minimise import minimise
 from ...engine.objective import Objective
@@ -32,7 +33,6 @@ from ...runtime.progress import Progress
 from ...sampling.enumeration import all_states
 from ..em.parameters import parameters
 from ..graphs.distribution import Tables
-from ..graphs.elimination import product
 from ..graphs.graph import Graph
 from .planning import Plan
 from .views import stochastic

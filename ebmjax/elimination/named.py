@@ -1,11 +1,13 @@
-"""Variable elimination, in NumPy or JAX."""
+"""Variable elimination over a few named variables, one table at a time, in NumPy or JAX.
 
-import math
+It multiplies probabilities where a plan adds their logarithms, pads nothing, and can keep some variables. That suits
+the small tables of a latent graph. Under `jit`, its program grows with the graph.
+"""
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
-import networkx as nx
+from .ordering import greedy_order
 
 # A factor is its scope, which names some variables, and a table with an axis for each of them.
 Factor = tuple[tuple[str, ...], Any]
@@ -18,26 +20,15 @@ def elimination_order(
 
     The order is greedy: it always takes the variable whose elimination builds the smallest table.
     """
-    network = nx.Graph()
-    for scope in [*scopes, keep]:
-        network.add_nodes_from(scope)
-        network.add_edges_from(combinations(scope, 2))
-
-    def table_cells(variable: str) -> int:
-        return math.prod(sizes[name] for name in (variable, *network[variable]))
-
-    costs = {variable: table_cells(variable) for variable in network if variable not in keep}
-    order = []
-    total_cells = 0
-    while costs:
-        cheapest = min(costs, key=costs.__getitem__)
-        order.append(cheapest)
-        total_cells += costs.pop(cheapest)
-        neighbors = list(network[cheapest])
-        network.add_edges_from(combinations(neighbors, 2))
-        network.remove_node(cheapest)
-        costs |= {neighbor: table_cells(neighbor) for neighbor in neighbors if neighbor in costs}
-    return order, total_cells
+    all_scopes = [*scopes, keep]
+    names = list(dict.fromkeys(name for scope in all_scopes for name in scope))
+    numbers = {name: number for number, name in enumerate(names)}
+    neighbors: list[set[int]] = [set() for _ in names]
+    for scope in all_scopes:
+        for name in scope:
+            neighbors[numbers[name]].update(numbers[other] for other in scope if other != name)
+    order, cells = greedy_order(neighbors, [sizes[name] for name in names], keep={numbers[name] for name in keep})
+    return [names[number] for number in order], cells
 
 
 def product(factors: Sequence[Factor], scope: Sequence[str]) -> Any:
