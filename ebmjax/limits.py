@@ -67,6 +67,8 @@ class Limits:
     # A shortcut computes the energy's change at a row's neighbors without evaluating the whole energy at each. With
     # fewer neighbors than this, compiling one takes longer than it saves.
     shortcut_neighbors: int = 20
+    # A derived shortcut is taken only if it promises to be this many times as fast as whole energies.
+    shortcut_gain: float = 1.3
     # A Gibbs sweep by dense matrix products takes about as long as one over a colouring of the graph when each site
     # has D·q/`product_advantage` neighbors, for D sites with q states.
     product_advantage: int = 80

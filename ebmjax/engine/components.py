@@ -20,6 +20,8 @@ ComponentFunction = Callable[[Any, Any, Any], Any]
 
 # A row gets this share of the memory of a chunk of rows, since its derivatives take several times as much.
 _ROW_SHARE = 1 / 4
+# A row is taken whole up to this share. Chunks are evaluated twice for a gradient, and cannot read all sites at once.
+_UNCHUNKED_SHARE = 2
 # The chunks together may write this many times the numbers that all the components at once would.
 _MOST_REPETITION = 3
 
@@ -56,7 +58,11 @@ def _chunk_size(function: ComponentFunction, shared: Any, row: Any, count: int, 
         return measure(_on_rows.trace(function, shared, rows, components).jaxpr).memory
 
     whole = memory(None if is_all else count)
-    allowed = min(_ROW_SHARE * chunk_budget(), limits().row_numbers)
+    # Under a derivative, each chunk adds up a gradient as large as `shared`.
+    budget = chunk_budget(output=sum(leaf.size for leaf in jax.tree.leaves(shared)))
+    allowed = min(_ROW_SHARE * budget, limits().row_numbers)
+    if whole <= min(_UNCHUNKED_SHARE * budget, 2 * limits().row_numbers):
+        return count
     while whole > 2 * allowed:
         size = max(int(count * allowed / whole), 1)
         allowed = memory(size)

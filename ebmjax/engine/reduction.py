@@ -15,6 +15,8 @@ from ..runtime.memory import device_capacity
 
 # However little a kernel's trace shows, a row is taken to hold this many numbers.
 _LEAST_NUMBERS_PER_ROW = 2**11
+# The most numbers that the trace of a minibatch may show, if it is taken whole. XLA stores only a few of them.
+_MINIBATCH_NUMBERS = 2**28
 
 
 def chunk_budget(output: int = 0) -> int:
@@ -49,10 +51,16 @@ def chunk_size(kernel: Callable[[Any], Any], rows: Any, copies: int = 1, summed:
     return min(size, limits().chunk_rows, len(jax.tree.leaves(rows)[0]))
 
 
-def map_rows(function: Callable[[Any], Any], data: Any) -> Any:
-    """`vmap(function)(data)`, a chunk at a time."""
-    chunk = chunk_size(jax.vmap(function), data, summed=False)
-    if chunk == len(jax.tree.leaves(data)[0]):
+def map_rows(function: Callable[[Any], Any], data: Any, *, is_minibatch: bool = False) -> Any:
+    """`vmap(function)(data)`, a chunk at a time.
+
+    A gradient evaluates every chunk twice, so a minibatch is taken whole if it fits in memory with ease.
+    """
+    most_rows = chunk = chunk_size(jax.vmap(function), data, summed=False)
+    if is_minibatch:
+        budget = min(_MINIBATCH_NUMBERS, device_capacity() // (4 * 8))
+        most_rows = min(chunk * max(budget // chunk_budget(), 1), limits().chunk_rows)
+    if len(jax.tree.leaves(data)[0]) <= most_rows:
         return jax.vmap(function)(data)
     return lax.map(jax.checkpoint(function), data, batch_size=chunk)
 

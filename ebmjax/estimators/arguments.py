@@ -13,7 +13,7 @@ from jax import Array
 
 from ..engine.rows import Rows
 from ..errors import InputError
-from ..models.copies import frozen_model, guarded_model
+from ..models.copies import frozen_model, refutations, without_derived
 from ..models.model import Model, check_model, expect_y
 from ..models.offsets import finite
 from ..pandas_labels import with_labels_aligned
@@ -21,18 +21,39 @@ from .estimator import Estimator, as_estimator, frozen_for
 from .row import Row
 from .row_function import Criterion
 
+_GUARDED_ROWS = 32  # the most rows on which a derived formula is compared with the energy
 
-def frozen_criterion(model: Model, estimator: Estimator, rows: Row, theta: Array | None = None) -> Criterion:
+
+def frozen_criterion(
+    model: Model, estimator: Estimator, rows: Row, theta: Array | None = None, components: int | None = None
+) -> Criterion:
     """The criterion for these rows, checked, with the user's functions as they are now.
 
-    If θ is given, any faster formula that the library derived from the energy is checked against the energy there.
+    If θ is given, any faster formula that the library derived from the energy is checked against the energy there. A
+    shortcut is not checked if each row samples so few `components` that it would not be taken.
     """
     y = None if rows.y is None else rows.y[0]
     model = frozen_model(model, y)
     estimator = frozen_for(estimator, model, y)  # This asks for any factor graph, which the guard then checks.
-    if theta is not None:
-        model = guarded_model(model, theta, rows.x, rows.y)
-    return Criterion(model, estimator)
+    m = Criterion(model, estimator)
+    if theta is None:
+        return m
+    uses_shortcut = components is None or _samples_by_shortcut(m, theta, rows, components)
+    refuted = refutations(model, theta, rows.x, rows.y, _GUARDED_ROWS, uses_shortcut)
+    return Criterion(without_derived(model, *refuted), estimator)
+
+
+def _samples_by_shortcut(m: Criterion, theta: Array, rows: Row, components: int) -> bool:
+    """Whether a derived shortcut may serve this many components of each row. One row's trace shows that."""
+    if not m.model.definition.may_derive_shortcut or isinstance(theta, jax.core.Tracer):
+        return False
+
+    def one_row(theta: Array, rows: Row) -> Array:
+        row = jax.tree.map(lambda array: array[0], rows)
+        return m.sampled_mean(m.prepare(theta), row, jax.random.key(0), components=components, batch_size=len(rows.x))
+
+    jax.eval_shape(one_row, theta, rows)
+    return m.model.definition.has_taken_shortcut(None if rows.y is None else rows.y[0])
 
 
 def flat_parameters(model: Model, params: Any) -> Array:

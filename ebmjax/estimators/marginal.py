@@ -33,8 +33,9 @@ def marginal_ratio(neighborhood: Neighborhood, energy: Marginal, x: Array, compo
     consistent.
     """
     if isinstance(neighborhood, Union):
-        both = (neighborhood.first, neighborhood.second)
-        return Ratio.joined([marginal_ratio(part, energy, x, slice(None)) for part in both], components)
+        return neighborhood.joined(
+            lambda part, chosen: marginal_ratio(part, energy, x, chosen), energy.sizes, components
+        )
     if isinstance(neighborhood, SiteChanges):
         ratio = neighborhood.ratio(energy, x, components)
         return ratio._replace(active=~energy.missing[pick(neighborhood.shifts(energy.sizes)[0], components)])

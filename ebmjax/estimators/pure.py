@@ -163,7 +163,7 @@ def loss(
     """
     if components is not None and (key is None or components < 1):
         raise InputError("To sample components, give a positive number and a key: key=jax.random.key(0).")
-    return _for_each_row(partial(_loss, key=key, components=components), model, estimator, params, x, y)
+    return _for_each_row(partial(_loss, key=key, components=components), model, estimator, params, x, y, components)
 
 
 @with_y_packed
@@ -174,6 +174,7 @@ def _for_each_row(
     params: Any,
     x: Any,
     y: Any,
+    components: int | None = None,
 ) -> Array:
     """Check the arguments, and return `function(criterion, θ, rows)`, with NaN for any invalid row.
 
@@ -181,7 +182,7 @@ def _for_each_row(
     """
     estimator = as_estimator(estimator)
     theta, data, valid, single = checked_arguments(model, params, x, y)
-    m = frozen_criterion(model, estimator, data, theta)
+    m = frozen_criterion(model, estimator, data, theta, components)
     with jax.default_matmul_precision("highest"):
         result = function(m, theta, data)
     if valid is not None:
@@ -265,8 +266,6 @@ def _sandwich(m: Criterion, theta: Array, rows: Rows) -> Array:
 @partial(program, static_argnames="components")
 def _loss(m: Criterion, theta: Array, rows: Row, key: Array | None, components: int | None) -> Array:
     shared = m.prepare(theta)
-    count = _component_count(m)
-    if key is None:
-        return -map_rows(partial(m, shared), rows) / count
-    keyed = (rows, jax.random.split(key, len(rows.x)))
-    return -map_rows(lambda pair: m.sampled_mean(shared, pair[0], pair[1], components), keyed)
+    keys = None if key is None else jax.random.split(key, len(rows.x))
+    mean = partial(m.sampled_mean, shared, components=components, batch_size=len(rows.x))
+    return -map_rows(lambda pair: mean(*pair), (rows, keys), is_minibatch=True)

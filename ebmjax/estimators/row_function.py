@@ -1,6 +1,6 @@
 """One row's term of an estimator's criterion under a model, in the form that the solvers sum and differentiate."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from jax import Array, lax
 from ..engine.components import map_components
 from ..engine.rows import Source
 from ..models import Model
+from ..models.shortcuts.routes import USUAL_BATCH, Batch
 from ..sampling.enumeration import exact_log_partition, shared_log_partition
 from .changes import tabulated_as
 from .equations import summed_transfers
@@ -21,6 +22,7 @@ from .marginal import Marginal, marginal_ratio, observed_energy
 from .neighborhoods.base import Neighborhood, Union
 from .neighborhoods.summed import Everything
 from .row import Row, Shared
+from .subsets import random_subset
 
 
 @jax.tree_util.register_dataclass
@@ -44,11 +46,11 @@ class Criterion:
                 return Shared(theta, lax.map(lambda y: shared_log_partition(self.model, theta, y), self.contexts))
         return Shared(theta, None)
 
-    def ratio(self, shared: Shared, row: Row, components: Any = slice(None)) -> Ratio:
+    def ratio(self, shared: Shared, row: Row, components: Any = slice(None), batch: Batch = USUAL_BATCH) -> Ratio:
         """R for the chosen components of one row, with its missing sites summed out."""
         neighborhood = self.estimator.neighborhood
         if not isinstance(neighborhood, Everything):
-            return _local_ratio(self.model, neighborhood, shared.theta, row, components)
+            return _local_ratio(self.model, neighborhood, shared.theta, row, components, batch)
         x = row.x.astype(shared.theta.dtype)
         energy = observed_energy(self.model, shared.theta, row)
         if shared.log_sums is None:
@@ -60,15 +62,20 @@ class Criterion:
     def __call__(self, shared: Shared, row: Row) -> Array:
         return summed_transfers(self.estimator.transfer, self.ratio(shared, row), row.weights)
 
-    def sampled_mean(self, shared: Shared, row: Row, key: Array, components: int | None) -> Array:
-        """An unbiased estimate of the paper's m from that many components, drawn without replacement."""
+    def sampled_mean(self, shared: Shared, row: Row, key: Any, *, components: int | None, batch_size: int) -> Array:
+        """An unbiased estimate of the paper's m from that many components, drawn without replacement.
+
+        The row is one of `batch_size`, over which any work on θ alone is spread.
+        """
         count = self.estimator.neighborhood.count(self.model.sizes)
         if components is None or components >= count:
-            return self(shared, row) / count
-        chosen = lax.top_k(jax.random.uniform(key, (count,), jnp.float32), components)[1]
+            ratios = self.ratio(shared, row, batch=Batch(batch_size))
+            return summed_transfers(self.estimator.transfer, ratios, row.weights) / count
+        chosen = random_subset(key, count, components)
+        ratios = self.ratio(shared, row, chosen, Batch(batch_size, has_own_sites=True))
         transfer = partial(self.estimator.transfer, components=chosen)
         weights = None if row.weights is None else row.weights[chosen]
-        return summed_transfers(transfer, self.ratio(shared, row, chosen), weights) / components
+        return summed_transfers(transfer, ratios, weights) / components
 
     @property
     def is_local(self) -> bool:
@@ -80,23 +87,26 @@ class Criterion:
         return fast_hessian(self, theta, rows)
 
 
-def _local_ratio(model: Model, neighborhood: Neighborhood, theta: Array, row: Row, components: Any) -> Ratio:
+def _local_ratio(
+    model: Model, neighborhood: Neighborhood, theta: Array, row: Row, components: Any, batch: Batch
+) -> Ratio:
     """R from the row's tabulated changes if it has them, and otherwise from the energy, in chunks of components."""
     if isinstance(neighborhood, Union):
-        both = (neighborhood.first, neighborhood.second)
-        return Ratio.joined([_local_ratio(model, part, theta, row, slice(None)) for part in both], components)
+        return neighborhood.joined(
+            lambda part, chosen: _local_ratio(model, part, theta, row, chosen, batch), model.sizes, components
+        )
     for changes in row.changes:
         if changes.neighborhood == tabulated_as(neighborhood):
             return changes.ratio(neighborhood, model.sizes, theta, components)
     states = Row(row.x, row.y, missing_sites=row.missing_sites)
     count = neighborhood.count(model.sizes)
-    return map_components(_ratio_from_energy, (model, neighborhood, theta), states, count, components)
+    return map_components(_ratio_from_energy, (model, neighborhood, theta, batch), states, count, components)
 
 
-def _ratio_from_energy(shared: tuple[Model, Neighborhood, Array], row: Row, components: Any) -> Ratio:
-    model, neighborhood, theta = shared
+def _ratio_from_energy(shared: tuple[Model, Neighborhood, Array, Batch], row: Row, components: Any) -> Ratio:
+    model, neighborhood, theta, batch = shared
     x = row.x.astype(theta.dtype)
-    energy = observed_energy(model, theta, row)
+    energy = replace(observed_energy(model, theta, row), batch=batch)
     if isinstance(energy, Marginal):
         ratio = marginal_ratio(neighborhood, energy, x, components)
     else:

@@ -116,7 +116,8 @@ class Minibatches:
         draws = total_weight * jax.random.uniform(keys[0], (self.batch_size,), theta.dtype)
         chosen = jnp.searchsorted(self.cumulative_weights, draws)
         rows = jax.tree.map(lambda array: array[chosen], objective.rows.as_rows().data)
-        values = jax.vmap(partial(m.sampled_mean, m.prepare(theta), components=self.components))(rows, keys[1:])
+        mean = partial(m.sampled_mean, m.prepare(theta), components=self.components, batch_size=self.batch_size)
+        values = jax.vmap(mean)(rows, keys[1:])
         component_count = m.estimator.neighborhood.count(m.model.sizes)
         return jnp.sum(objective.ridge * theta**2) / (total_weight * component_count) - values.mean()
 

@@ -18,6 +18,7 @@ from .conditionals import Colours, Tables
 from .factors import Elimination, FactorGraph, plan_if_narrow
 from .layout import Layout
 from .places import Places
+from .shortcuts.routes import Route, by_all_sites, by_whole_energies
 from .tracing.checks import outside_traces
 from .tracing.jaxprs import is_reference
 from .tracing.snapshot import Snapshot
@@ -63,6 +64,7 @@ class Definition:
         labels, levels, feature_names: the names of the sites, of each site's states, and of y's columns. Each is None
             if it is unknown.
         key: definitions with equal keys and snapshots share compiled programs.
+        route_times: the estimates that `cheapest_route` has made so far.
     """
 
     is_built_in = True  # False if the user wrote the energy
@@ -96,6 +98,7 @@ class Definition:
         self.conditional = conditional
         self.layout = Layout(params, trainable)
         self.key: Any = object()
+        self.route_times: dict[Hashable, float] = {}
         self._passed_checks: set[Hashable] = set()
 
     def __init_subclass__(cls) -> None:
@@ -121,7 +124,7 @@ class Definition:
     def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         """The energies [D, max q] of x with each site set to each state. A site's row may be off by a constant.
 
-        It is called only if `has_site_energies`.
+        It is called only if one of the `routes` is that of all sites.
         """
         raise NotImplementedError
 
@@ -135,27 +138,16 @@ class Definition:
         """The site energies as the model's author wrote them, or None. Derived ones do not count."""
         return None if type(self).site_energies is Definition.site_energies else self.site_energies
 
-    def has_site_energies(self, y: Any) -> bool:
-        """Whether the model has site energies, either written or derived."""
-        return self.written_site_energies is not None or self.derived_shortcut(y) is not None
+    def routes(self, y: Any, block_size: int, may_derive: bool) -> list[Route]:
+        """The ways to compute the energy when blocks of `block_size` sites change, of which the fastest is taken.
 
-    def one_site_energies(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
-        """The function from x and a site's number to the energies [max q] of that site's states, up to a constant."""
-        highest_states = jnp.asarray(self.sizes) - 1
-
-        def energies(x: Array, site: Array) -> Array:
-            states = jnp.minimum(jnp.arange(max(self.sizes)), highest_states[site]).astype(x.dtype)
-            return jax.vmap(lambda state: self.energy(params, x.at[site].set(state), y))(states)
-
-        return energies
-
-    def block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
-        """The change in energy, [C, M], when each block's `sites` [C, K] take each of its `states` [C, M, K].
-
-        There are C blocks, each with up to K sites and M joint states, and shorter blocks are padded with −1. The
-        result is None if nothing is faster than evaluating whole energies.
+        A model adds a route if it can serve given sites at the cost of those sites alone. Routes that are derived from
+        a user's energy are offered only if `may_derive`.
         """
-        return None
+        routes = [by_whole_energies(self)]
+        if block_size == 1 and self.written_site_energies is not None:
+            routes.append(by_all_sites(self.site_energies))
+        return routes
 
     def sweep_structure(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
         """The structure that makes a Gibbs sweep fast, if there is any. x gives only the dtype of the states."""
@@ -296,6 +288,10 @@ class Definition:
     def derived_shortcut(self, y: Any) -> "DerivedShortcut | None":
         """The fast way to compute site energies that was derived from the energy's code, if one is in use."""
         return None
+
+    def has_taken_shortcut(self, y: Any) -> bool:
+        """Whether any work so far has chosen a derived route. Unlike `derived_shortcut`, it compiles no comparison."""
+        return False
 
     @property
     def may_derive_shortcut(self) -> bool:

@@ -9,15 +9,20 @@ from jax import Array
 
 from .conditionals import Colours, Tables
 from .model import Model
+from .shortcuts.routes import USUAL_BATCH, Batch, Request, Route, cheapest_route, one_site_energies
 
 
 @dataclass(frozen=True, eq=False)
 class Energy:
-    """A frozen model's energy at fixed parameters and one row of y. `Definition` describes each method in full."""
+    """A frozen model's energy at fixed parameters and one row of y. `Definition` describes each method in full.
+
+    `batch` says how many rows ask for changes together.
+    """
 
     model: Model
     params: Any
     y: Any = None
+    batch: Batch = USUAL_BATCH
 
     @classmethod
     def at(cls, model: Model, theta: Array, y: Any = None) -> Self:
@@ -31,10 +36,21 @@ class Energy:
     def __call__(self, x: Array) -> Array:
         return self.model.definition.energy(self.params, x, self.y)
 
-    @property
-    def has_site_energies(self) -> bool:
-        """Whether `site_energies` may be called."""
-        return self.model.definition.has_site_energies(self.y)
+    def route(self, x: Array, sites: Any, states: Array) -> Route:
+        """The fastest route to the energies of x with the blocks' `sites` [C, K] in their new `states` [C, M, K]."""
+        return cheapest_route(self.model.definition, self._request(x, sites, states))
+
+    def _request(self, x: Array, sites: Any, states: Array) -> Request:
+        batch = self.batch
+        if isinstance(sites, np.ndarray):
+            batch = Batch(batch.rows)
+        elif not batch.has_own_sites:  # They are a chunk of a row that is too large to share its work with others.
+            batch = Batch(rows=1)
+        return Request(self.params, self.y, x, sites, states, batch)
+
+    def changes(self, route: Route, x: Array, sites: Any, states: Array) -> Array:
+        """The change in energy, [C, M], when each block's sites take each of its new states."""
+        return route.prepare(self.params, self.y)(x, sites, states).changes
 
     def site_energies(self, x: Array) -> Array:
         """The energies [D, max q] of x with each site set to each state. Each site's may be off by a constant."""
@@ -42,11 +58,7 @@ class Energy:
 
     def one_site_energies(self) -> Callable[[Array, Array], Array]:
         """The function from x and a site to the energies [max q] of that site's states, up to a constant."""
-        return self.model.definition.one_site_energies(self.params, self.y)
-
-    def block_changes(self, x: Array, sites: np.ndarray, states: Array) -> Array | None:
-        """The change in energy, [C, M], when each block's sites take each of its states, if that has a shortcut."""
-        return self.model.definition.block_changes(self.params, x, self.y, sites, states)
+        return one_site_energies(self.model.definition, self.params, self.y, batch=USUAL_BATCH)
 
     def sweep_structure(self, x: Array) -> Tables | Colours | None:
         """The structure that makes a Gibbs sweep fast, if there is any. x gives only the dtype of the states."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from ..limits import limits
 from .energy import Energy
 from .factors import Elimination
 from .model import Model
+from .shortcuts.routes import WHOLE_ENERGIES, Route, by_whole_energies, cheapest_route, whole_energies
 
 _STATES_PER_CELL = 4  # A graph is narrow if the model has at least this many states for each cell of its elimination.
 
@@ -87,10 +88,19 @@ class Marginal(Energy):
             return -self.elimination.log_sum(self.params, self.y, self.clamp(x))
         return -jax.nn.logsumexp(-self.completed(x)[1])
 
-    @property
-    def has_site_energies(self) -> bool:
-        """Derived site energies are not used, since they lose all their digits at an impossible completion."""
-        return self.model.site_energies is not None and self.elimination is None
+    def route(self, x: Array, sites: Any, states: Array) -> Route:
+        """The route for each completion. Derived ones are not used, since they lose all digits at an impossible one."""
+        if self.elimination is not None or sites.shape[1] > 1:
+            return by_whole_energies(self.model.definition)
+        return cheapest_route(self.model.definition, self._request(x, sites, states), may_derive=False)
+
+    def changes(self, route: Route, x: Array, sites: Any, states: Array) -> Array:
+        if route.name == WHOLE_ENERGIES:
+            return whole_energies(self, x, sites, states).changes
+        rows, energies = self.completed(x)
+        changes = jax.vmap(partial(super().changes, route), (0, None, None))(rows, sites, states)
+        changes = jnp.where(self.missing[sites], 0, changes)
+        return jax.nn.logsumexp(-energies) - jax.nn.logsumexp(-energies[:, None, None] - changes, axis=0)
 
     def site_energies(self, x: Array) -> Array:
         rows, energies = self.completed(x)
@@ -99,6 +109,3 @@ class Marginal(Energy):
         of_completions = jnp.where((states < np.array(self.sizes)[:, None]) & ~self.missing[:, None], of_completions, 0)
         changes = of_completions - jnp.sum(of_completions * (x[:, None] == states), axis=2, keepdims=True)
         return -jax.nn.logsumexp(-energies[:, None, None] - changes, axis=0)
-
-    def block_changes(self, x: Array, sites: np.ndarray, states: Array) -> None:
-        """There is no shortcut, since summing sites out couples the energy's terms."""

@@ -11,6 +11,7 @@ from ..errors import InputError, listing
 from ..keywords import Keyword
 from ..pandas_labels import is_pandas, parameter_values
 from .definition import Definition
+from .shortcuts.routes import by_all_sites, describe_cost, row_cost
 from .user_definition import UserDefinition
 
 # Tables store the states as 16-bit integers.
@@ -155,15 +156,19 @@ class Model:
 
     @property
     def structure(self) -> str:
-        """Which shortcut gives the energy's single-site changes, or why none does.
+        """Which shortcut gives the energy's single-site changes, or why none does, and what a row's changes cost.
 
         >>> print(Model(lambda w, x: -x @ w @ x, np.zeros((30, 30)), sizes=[2] * 30).structure)
-        Derived from the energy: a quadratic form, by one matrix product.
+        Derived from the energy: a quadratic form, by one matrix product. A row costs about ... and 31 without it.
         """
         if self.site_energies is not None:
-            return "The model has its own site_energies."
+            if self.conditional:  # Its cost depends on y.
+                return "The model has its own site_energies."
+            definition = self.definition.frozen(None)
+            cost = row_cost(definition, by_all_sites(definition.site_energies), None)
+            return f"The model has its own site_energies. {describe_cost(self.sizes, cost)}"
         report = self.definition.derivation_report() if isinstance(self.definition, UserDefinition) else None
-        return report or "No shortcut was looked for. Every neighbor takes a whole energy."
+        return report or f"No shortcut was looked for. {describe_cost(self.sizes)}"
 
     def flatten(self, params: Any) -> Any:
         """The pytree as a vector [P]: a NumPy array, unless a leaf is a JAX array. A flat vector stays as it is.

@@ -12,6 +12,7 @@ from jax import Array
 from .definition import Definition
 from .model import Model
 from .regression import Design, SiteRegressions
+from .shortcuts.routes import Batch, Route, one_site_energies
 
 
 class Untied(Model):
@@ -68,11 +69,16 @@ class _UntiedDefinition(SiteRegressions):
             return super().site_energies(params, x, y)
 
         def of_site(theta: Array, site: Array) -> Array:
-            return self._tied.one_site_energies(self._tied.layout.unflatten(theta), y)(x, site)
+            tied_params = self._tied.layout.unflatten(theta)
+            return one_site_energies(self._tied, tied_params, y, batch=Batch(rows=1), may_derive=False)(x, site)
 
         thetas = jnp.tile(self._theta.astype(x.dtype), (len(self.sizes), 1))
         thetas = thetas.at[self._site.astype(np.int32), self._source.astype(np.int32)].set(params)
         return jax.vmap(of_site)(thetas, jnp.arange(len(self.sizes)))
+
+    def routes(self, y: Any, block_size: int, may_derive: bool) -> list[Route]:
+        """Whole energies cannot serve a single site, since they are those at the mean of the copies."""
+        return super().routes(y, block_size, may_derive)[-1:]
 
     def lasso_groups(self) -> np.ndarray:
         return self._site * self._tied.size + self._tied.lasso_groups()[self._source]

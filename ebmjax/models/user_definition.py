@@ -19,18 +19,19 @@ from .conditionals import Colours, Tables
 from .definition import Definition, distinct_names, type_of_row
 from .factors import Elimination, plan_if_narrow
 from .layout import Layout
-from .shortcuts.derived import DerivedShortcut, count_neighbors, is_worth_deriving
+from .shortcuts.derived import DerivedShortcut, is_worth_deriving
 from .shortcuts.derived_graph import DerivedGraph
+from .shortcuts.routes import Route, describe_cost, plain_row_cost
 from .tracing.checks import check_energy, snapshot_of
 from .tracing.snapshot import Snapshot
 
 # A derived shortcut holds traces of the energy, so only the latest few are kept.
 _KEPT_SHORTCUTS = 4
-# With fewer neighbors of a row than this, a fit without a shortcut is too quick to deserve a note.
-_SLOW_NEIGHBORS = 100
+# A fit deserves a note if a row costs more whole energies than this, and no shortcut saves most of them.
+_SLOW_ROW = 100
 _SLOW_NOTE = (
-    "Part of the energy has no shortcut, which makes fits slow. model.structure names the operation in the way: write "
-    "that term otherwise, or give site_energies."
+    f"Each row costs over {_SLOW_ROW} whole energies, which makes fits slow. model.structure says why: write the "
+    "costly term otherwise, or give site_energies."
 )
 
 
@@ -129,7 +130,7 @@ class UserDefinition(Definition):
 
     def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         if shortcut := self.derived_shortcut(y):
-            return shortcut.site_energies(self.layout.with_wrapped_constants(params), x, y)
+            return shortcut.site_energies(params, x, y)
         if self.is_multilinear:
             definition = self if self.snapshots else self.frozen(y)
             return definition.multilinear_site_energies(params, x, y)
@@ -139,25 +140,21 @@ class UserDefinition(Definition):
     def written_site_energies(self) -> Callable[..., Array] | None:
         return self.site_energies if self.is_multilinear else self._site_energies_function
 
-    def block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
-        shortcut = self.derived_shortcut(y)
-        return (
-            shortcut.block_changes(self.layout.with_wrapped_constants(params), x, y, sites, states)
-            if shortcut
-            else None
-        )
+    def routes(self, y: Any, block_size: int, may_derive: bool) -> list[Route]:
+        shortcut = self._derive(y) if may_derive and self.may_derive_shortcut else None
+        return super().routes(y, block_size, may_derive) + (shortcut.routes(block_size) if shortcut else [])
 
     def sweep_structure(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
         shortcut = self._derive(y)
-        return (
-            shortcut.sweep_structure(self.layout.with_wrapped_constants(params), x, y)
-            if shortcut and shortcut.is_used
-            else None
-        )
+        return shortcut.sweep_structure(params, x, y) if shortcut else None
 
     @property
     def may_derive_shortcut(self) -> bool:
         return self._derives and self.written_site_energies is None and is_worth_deriving(self.sizes)
+
+    def has_taken_shortcut(self, y: Any) -> bool:
+        shortcut = self._derive(y) if self.may_derive_shortcut else None
+        return shortcut is not None and shortcut.is_in_use
 
     def derived_shortcut(self, y: Any) -> DerivedShortcut | None:
         shortcut = self._derive(y) if self.may_derive_shortcut else None
@@ -189,7 +186,9 @@ class UserDefinition(Definition):
             latest = self._latest_shortcut()
             return latest.description if latest else "A shortcut is looked for once the model is used with its y."
         shortcut = self.frozen(None)._derive(None)
-        return shortcut.description if shortcut else "No shortcut is derived for an energy or a start that is traced."
+        if shortcut is None:
+            return f"No shortcut is derived for an energy or a start that is traced. {describe_cost(self.sizes)}"
+        return shortcut.description
 
     def spared_by_penalty(self) -> np.ndarray:
         """No parameter is spared, since nothing says which of the user's parameters are fields."""
@@ -200,7 +199,7 @@ class UserDefinition(Definition):
         shortcut = self._latest_shortcut()
         if shortcut is None or self.written_site_energies is not None:
             return notes
-        if (not shortcut.is_used or shortcut.obstacles) and count_neighbors(self.sizes) >= _SLOW_NEIGHBORS:
+        if shortcut.row_cost > max(_SLOW_ROW, plain_row_cost(self.sizes) / 4):
             notes.append(_SLOW_NOTE)
         return notes
 

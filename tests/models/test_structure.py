@@ -16,6 +16,11 @@ from tests.models.grammar import PARAMETERS, SITES, Grammar
 X = np.random.default_rng(0).integers(0, 2, (300, 24))
 
 
+@pytest.fixture(autouse=True)
+def _however_little_it_saves(set_limits):
+    set_limits(shortcut_gain=1e-6)
+
+
 @pytest.fixture
 def at_any_size(set_limits):
     set_limits(shortcut_neighbors=0)
@@ -108,7 +113,7 @@ def test_a_wrong_derivation_is_caught_by_the_comparison(monkeypatch):
     monkeypatch.setattr(derivation.Derivation, "site_energies", lambda self, inputs, x: self.tables(inputs).fields)
     model = ebm.Model(lambda w, x: x @ w @ x, np.zeros((24, 24)), [2] * 24)
     assert "could not be confirmed" in model.structure
-    assert not model.definition.frozen(None).has_site_energies(None)
+    assert model.definition.frozen(None).derived_shortcut(None) is None
 
 
 def chain_features(x):

@@ -18,6 +18,11 @@ def independent_sites():
     return ebm.Model(lambda t, x, y: -t * y * x.sum(), 0.0, [2] * 20, conditional=True)
 
 
+@pytest.fixture(autouse=True)
+def _however_little_it_saves(set_limits):
+    set_limits(shortcut_gain=1e-6)
+
+
 @pytest.fixture
 def spoil(monkeypatch):
     """Make every derived shortcut give `fault(energies, θ, y)` for its site energies."""

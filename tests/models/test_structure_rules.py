@@ -28,7 +28,7 @@ X = np.random.default_rng(0).integers(0, 2, (20, 24))
 def _unguarded(monkeypatch, set_limits):
     for method in ("near_start", "on_table"):
         monkeypatch.setattr(comparison.Comparison, method, lambda *arguments: comparison.Agreement(compared=1))
-    set_limits(shortcut_neighbors=0)
+    set_limits(shortcut_neighbors=0, shortcut_gain=1e-6)
 
 
 def compare_random_conditional_energy(seed, set_limits):

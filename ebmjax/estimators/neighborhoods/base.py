@@ -1,6 +1,6 @@
 """`Neighborhood`, whose ratio over listed members is the reference for every faster route."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,7 +97,24 @@ class Union(Neighborhood, holds_arrays=True):
         return others[components], mask[components]
 
     def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
-        return Ratio.joined([part.ratio(energy, x) for part in (self.first, self.second)], components)
+        return self.joined(lambda part, chosen: part.ratio(energy, x, chosen), energy.sizes, components)
+
+    def joined(self, ratio_of: Callable[[Neighborhood, Any], Ratio], sizes: tuple[int, ...], components: Any) -> Ratio:
+        """R for the chosen components, where `ratio_of(part, chosen)` gives it for some of one part's.
+
+        Neither part computes more components than were chosen.
+        """
+        parts = (self.first, self.second)
+        if isinstance(components, slice):
+            return Ratio.joined([ratio_of(part, slice(None)) for part in parts], components)
+        ratios = []
+        first_count = self.first.count(sizes)
+        for part, offset in zip(parts, (0, first_count), strict=True):
+            count = part.count(sizes)
+            chosen = jnp.clip(components - offset, 0, count - 1)
+            is_small = count <= len(components)
+            ratios.append(Ratio.joined([ratio_of(part, slice(None))], chosen) if is_small else ratio_of(part, chosen))
+        return Ratio.joined(ratios, jnp.arange(len(components)) + len(components) * (components >= first_count))
 
 
 def site_lists(groups: Iterable[Iterable[int]], function: str) -> tuple[tuple[int, ...], ...]:

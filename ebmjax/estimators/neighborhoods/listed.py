@@ -81,15 +81,12 @@ class Blocks(Shifted):
         return [(block, all_states([sizes[i] for i in block])[1:]) for block in self._groups(sizes)]
 
     def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
-        """R from the model's `block_changes` if it has them, and otherwise from whole energies."""
-        if isinstance(components, slice):
-            site, shift = (table[components] for table in self._padded_moves(energy.sizes))
-            moved = x[site][:, None] + shift.astype(x.dtype)
-            q = np.array(energy.sizes, x.dtype)[site][:, None]
-            changes = energy.block_changes(x, site, jnp.where(moved >= q, moved - q, moved))
-            if changes is not None:
-                return Ratio.from_energy_differences(changes, shift.any(axis=-1))
-        return super().ratio(energy, x, components)
+        """R by the model's fastest route for the chosen blocks."""
+        site, shift = (pick(table, components) for table in self._padded_moves(energy.sizes))
+        moved = x[site][:, None] + shift.astype(x.dtype)
+        q = pick(np.array(energy.sizes, x.dtype), site)[:, None]
+        blocks = (x, site, jnp.where(moved >= q, moved - q, moved))
+        return Ratio.from_energy_differences(energy.changes(energy.route(*blocks), *blocks), shift.any(axis=-1))
 
 
 @dataclass(frozen=True)
@@ -144,6 +141,14 @@ class Transpositions(Neighborhood):
         i, j = pick(self._pairs(len(sizes)), components).T[..., None]
         place = jnp.arange(len(sizes))
         return jnp.where(place == i, x[j], jnp.where(place == j, x[i], x))[:, None], x[i] != x[j]
+
+    def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
+        """R by the model's fastest route for the chosen pairs."""
+        site = pick(self._pairs(len(x)), components)
+        states = x[site]
+        blocks = (x, site, states[:, None, ::-1])
+        changes = energy.changes(energy.route(*blocks), *blocks)
+        return Ratio.from_energy_differences(changes, states[:, :1] != states[:, 1:])
 
 
 def blocks(groups: Iterable[Iterable[int]]) -> Neighborhood:

@@ -1,4 +1,4 @@
-"""Neighborhoods that change one site, which a model's `site_energies` make fast."""
+"""Neighborhoods that change one site."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ...models.energy import Energy
+from ...models.shortcuts.routes import ALL_SITES, at_sites
 from ..log_ratio import Ratio
 from .base import Neighborhood, pick
 
@@ -30,17 +31,25 @@ class SiteChanges(Neighborhood):
     def _changes(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Any, Array, Any]:
         """The chosen components' sites [C], their members' new states [C, M], and which members exist."""
         site, shift = self.shifts(sizes)
-        site, shift, q = (pick(a, components) for a in (site, shift, np.array(sizes)[site, None]))
-        return site, (x[site, None].astype(int) + shift) % q, shift < q
+        q = np.array(sizes)[site, None]
+        exists = shift < q
+        site, shift, q = (pick(table, components) for table in (site, shift, q))
+        states = at_sites(x, site)[:, None].astype(int) + shift
+        exists = np.ones(shift.shape, bool) if exists.all() else shift < q
+        return site, states % q, exists
 
     def members(self, sizes: tuple[int, ...], x: Array, components: Any) -> tuple[Array, Any]:
         site, states, mask = self._changes(sizes, x, components)
         return jnp.where(jnp.arange(len(sizes)) == site[:, None, None], states[..., None].astype(x.dtype), x), mask
 
     def ratio(self, energy: Energy, x: Array, components: Any = slice(None)) -> Ratio:
-        if not energy.has_site_energies:
-            return super().ratio(energy, x, components)
-        return self.from_site_energies(energy.sizes, energy.site_energies(x), x, components)
+        """R by the model's fastest route for the chosen components."""
+        site, states, exists = self._changes(energy.sizes, x, components)
+        blocks = (x, site[:, None], states[..., None])
+        route = energy.route(*blocks)
+        if route.name == ALL_SITES:
+            return self.from_site_energies(energy.sizes, energy.site_energies(x), x, components)
+        return Ratio.from_energy_differences(energy.changes(route, *blocks), exists)
 
     def from_site_energies(self, sizes: tuple[int, ...], energies: Array, x: Array, components: Any) -> Ratio:
         """R for the chosen components, from the energies [D, max q] of all single-site changes."""

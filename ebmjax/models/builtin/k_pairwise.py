@@ -1,6 +1,7 @@
 """The K-pairwise model: an Ising model with a potential for the number of active sites."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError, listing
+from ..shortcuts.routes import BlockEnergies, Evaluate, Route
 from .base import TableShape, count_sites, zeros
 from .ising import BinaryDefinition
 from .pairwise import Pairwise
@@ -59,13 +61,22 @@ class KPairwiseDefinition(BinaryDefinition):
         gain = x * (now - below) + (1 - x) * (above - now)
         return super().site_energies(params, x) - jnp.stack([jnp.zeros_like(gain), gain], axis=1)
 
-    def one_site_energies(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
-        ising = super().one_site_energies(params, y)
-        potential = jnp.asarray(self.potential(params))
-        return lambda x, i: ising(x, i) - potential[(x.sum() - x[i]).astype(int) + np.arange(2)]
+    def _pairwise_routes(self, block_size: int) -> list[Route]:
+        """The Ising model's routes, with the potential of each count added."""
 
-    def block_changes(self, *arguments: Any) -> None:
-        """The count ties all sites together, so whole energies are evaluated."""
+        def prepare(route: Route, params: Any, y: Any) -> Evaluate:
+            ising = route.prepare(params, y)
+            potential = jnp.asarray(self.potential(params))
+
+            def evaluate(x: Array, sites: Any, states: Array) -> BlockEnergies:
+                count = x.sum()
+                counts = count + jnp.where(sites[:, None] >= 0, states - x[sites][:, None], 0).sum(axis=-1)
+                present, changed = ising(x, sites, states)
+                return BlockEnergies(present - potential[count.astype(int)], changed - potential[counts.astype(int)])
+
+            return evaluate
+
+        return [Route(route.name, partial(prepare, route)) for route in super()._pairwise_routes(block_size)]
 
     def sweep_structure(self, params: Any, x: Array, y: Any) -> None:
         """The count ties all sites together, so they are drawn one at a time."""

@@ -5,7 +5,7 @@ Shapes use D sites, E edges, F covariates, S fields at a site, and A entries of 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -21,15 +21,15 @@ from ..definition import EmptyCell
 from ..factors import FactorGraph, PairwiseGraph
 from ..places import Places, numbered_entries
 from ..regression import Design, SiteRegressions
+from ..shortcuts.routes import GIVEN_SITES, Evaluate, Route
 from .base import BuiltIn, count_sites, zeros
 from .graphs import edge_list
+from .pairwise_changes import Conditionals, block_energies
 from .separation import empty_cells
 
 # From these sizes, of one site's φ and of all sites' together, a CPU gathers couplings faster than it multiplies them.
 _GATHERED_STATES = 12
 _GATHERED_FEATURES = 400
-# With fewer sites than this for each site of a block, evaluating whole energies is as fast as `block_changes`.
-_FEWEST_SITES_PER_BLOCK_SITE = 4
 # Where φ is one number, a CPU sweeps fewer sites than this as fast one at a time as it does with `Tables`.
 _FEWEST_SITES_FOR_TABLES = 256
 
@@ -163,13 +163,47 @@ class PairwiseDefinition(SiteRegressions):
         total, _ = jax.lax.scan(add, fields.ravel(), (matrix, x.astype(jnp.int32) - self.places.held))
         return self._with_held_states(-total.reshape(fields.shape))
 
-    def one_site_energies(self, params: Any, y: Any) -> Callable[[Array, Array], Array]:
-        if self.places.graph is not None:
-            of_group = self._group_energies(params, y, np.arange(len(self.sizes))[:, None])
-            return lambda x, site: of_group(x, site)[0]
-        fields = self._local_fields(params, y)
-        rows = self._coupling_rows(params)
-        return lambda x, site: self._with_held_states(-fields[site] - rows[site] @ self.places.phi(x).ravel())
+    def routes(self, y: Any, block_size: int, may_derive: bool) -> list[Route]:
+        return [*super().routes(y, block_size, may_derive), *self._pairwise_routes(block_size)]
+
+    def _pairwise_routes(self, block_size: int) -> list[Route]:
+        """The routes for the fields and the couplings. They differ in how they get the given sites' conditionals."""
+        methods = {
+            GIVEN_SITES: self._conditionals_by_rows if self.places.graph is None else self._conditionals_by_edges
+        }
+        if self.places.graph is None and self.places.phi_lengths.max() > 1:
+            methods["given sites, by lookups"] = self._conditionals_by_lookups
+        if block_size > 1:
+            methods["blocks from all sites"] = self._conditionals_from_all_sites
+
+        def prepare(method: Callable[[Any, Any], Conditionals], params: Any, y: Any) -> Evaluate:
+            return partial(block_energies, self.places, jnp.asarray(self.places.edge_tables(params)), method(params, y))
+
+        return [Route(name, partial(prepare, method)) for name, method in methods.items()]
+
+    def _conditionals_from_all_sites(self, params: Any, y: Any) -> Conditionals:
+        return lambda x, sites: PairwiseDefinition.site_energies(self, params, x, y)[sites]
+
+    def _conditionals_by_rows(self, params: Any, y: Any) -> Conditionals:
+        fields = jnp.asarray(self._local_fields(params, y))
+        rows = jnp.asarray(self._coupling_rows(params))
+        return lambda x, sites: self._with_held_states(-fields[sites] - rows[sites] @ self.places.phi(x).ravel())
+
+    def _conditionals_by_lookups(self, params: Any, y: Any) -> Conditionals:
+        """Of each table, only the row of the other site's state is read."""
+        fields = jnp.asarray(self._local_fields(params, y))
+        matrix = self.places.symmetric_matrix(jnp.asarray(self.places.edge_tables(params)))
+
+        def energies(x: Array, sites: Any) -> Array:
+            places = (np.arange(len(x)), x.astype(jnp.int32) - self.places.held, sites[:, None])
+            rows = matrix.at[places].get(mode="fill", fill_value=0, wrap_negative_indices=False)  # [n, D, S]
+            return self._with_held_states(-fields[sites] - rows.sum(axis=1))
+
+        return energies
+
+    def _conditionals_by_edges(self, params: Any, y: Any) -> Conditionals:
+        of_group = self._group_energies(params, y, np.arange(len(self.sizes))[:, None])
+        return lambda x, sites: jax.vmap(partial(of_group, x))(sites)[:, 0]
 
     def _group_energies(self, params: Any, y: Any, groups: np.ndarray) -> Callable[[Array, Array], Array]:
         """The function from x and a row number of `groups` [G, n] to those sites' energies [n, max q], on a graph."""
@@ -178,7 +212,7 @@ class PairwiseDefinition(SiteRegressions):
         padding = jnp.zeros((1, *tables.shape[1:]), tables.dtype)
         tables = jnp.concatenate([tables, tables.transpose(0, 2, 1), padding])
         couplings = self.places.per_state(tables[edges].transpose(0, 2, 1, 3))[groups]  # [G, n, S, neighbors, A]
-        fields = self._local_fields(params, y)[groups]
+        fields = jnp.asarray(self._local_fields(params, y)[groups])
         neighbors = jnp.asarray(far_ends[groups])
 
         def energies(x: Array, group: Array) -> Array:
@@ -186,23 +220,6 @@ class PairwiseDefinition(SiteRegressions):
             return self._with_held_states(-fields[group] - jnp.sum(couplings[group] * phi[:, None], (2, 3)))
 
         return energies
-
-    def block_changes(self, params: Any, x: Array, y: Any, sites: np.ndarray, states: Array) -> Array | None:
-        """The sum of each site's change on its own, and a correction for each edge within a block."""
-        places = self.places
-        if len(self.sizes) < _FEWEST_SITES_PER_BLOCK_SITE * sites.shape[1]:
-            return None
-        states = jnp.where(sites[:, None] >= 0, states, x[sites][:, None])
-        energies = self.site_energies(params, x, y)
-        energies = energies[:, 1:] - energies[:, :1] if places.held else energies
-        indicator_changes = places.indicators(states) - places.indicators(x)[sites][:, None]
-        single_changes = jnp.sum(indicator_changes * energies[sites][:, None], (2, 3))
-
-        block, edge, lower, higher = places.edges_within(sites)
-        moves = places.phi(states) - places.phi(x)[sites][:, None]  # [C, M, K, A]
-        tables = jnp.asarray(places.edge_tables(params))[edge]
-        products = moves[block, :, lower][..., None] * tables[:, None] * moves[block, :, higher][:, :, None]
-        return single_changes - jax.ops.segment_sum(jnp.sum(products, (2, 3)), block, len(sites))
 
     def sweep_structure(self, params: Any, x: Array, y: Any) -> Tables | Colours | None:
         places = self.places

@@ -1,6 +1,7 @@
 """The restricted Boltzmann machine."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from ...errors import InputError
 from ...pandas_labels import site_states
 from ..definition import Definition
 from ..model import Model
+from ..shortcuts.routes import GIVEN_SITES, BlockEnergies, Route
 from ..special import log_sigmoid
 from .base import BuiltIn, DefaultShape, count_sites, zeros
 
@@ -46,6 +48,19 @@ class RBMDefinition(Definition):
         sign = 1 - 2 * x
         change = log_sigmoid(-logits - sign[:, None] * params.weights).sum(axis=1) - log_sigmoid(-logits).sum()
         return jnp.stack([jnp.zeros_like(change), sign * change - self._fields(params)], axis=1)
+
+    def routes(self, y: Any, block_size: int, may_derive: bool) -> list[Route]:
+        given_sites = Route(GIVEN_SITES, lambda params, y: partial(self._block_energies, params))
+        return [*super().routes(y, block_size, may_derive), given_sites]
+
+    def _block_energies(self, params: RBMParams, x: Array, sites: Any, states: Array) -> BlockEnergies:
+        """The hidden units' inputs move by the rows of the weights that belong to the changed sites."""
+        moves = jnp.where(sites[:, None] >= 0, states.astype(x.dtype) - x[sites][:, None], 0)  # [C, M, K]
+        logits = jnp.asarray(x @ params.weights + params.offsets)
+        rows = [jnp.asarray(params.weights)[column] for column in sites.T]
+        moved = sum((moves[..., k, None] * row[:, None] for k, row in enumerate(rows)), logits)
+        gains = jnp.sum(moves * jnp.asarray(self._fields(params))[sites][:, None], axis=2)
+        return BlockEnergies(log_sigmoid(-logits).sum(), log_sigmoid(-moved).sum(axis=-1) - gains)
 
     def block_sweep(self, params: RBMParams) -> Callable[[Array, Array], Array]:
         """Draw all the hidden units given the sites, and then all the sites given the hidden units."""

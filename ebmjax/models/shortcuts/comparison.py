@@ -1,7 +1,7 @@
 """Check a shortcut against the plain energy.
 
-A change is the difference in energy between a row and the same row with one site in another state. A shortcut gives all
-of a row's changes at once. The plain energy gives each by evaluating the changed row, which is slow but surely right.
+A change is the difference in energy between a row and the same row with one site in another state. A shortcut gives
+many changes at once. The plain energy gives each by evaluating the changed row, which is slow but surely right.
 """
 
 import math
@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..tracing.snapshot import has_float64, in_clean_thread
+from .routes import Route
 
 if TYPE_CHECKING:
     from ..definition import Definition
@@ -69,21 +70,19 @@ class _Plain(NamedTuple):
 
 
 class Comparison:
-    """Compares the shortcut `site_energies(params, x, y)` with the model's plain energy.
+    """Compares a route to single-site changes with the model's plain energy.
 
     The plain energy is evaluated in float64 where the device has it, and the shortcut also in the parameters' own type.
     With `gradients`, the changes' gradients in the parameters are compared too, but only in float64. In float32,
     rounding could put the shortcut and the energy on different sides of a kink.
     """
 
-    def __init__(
-        self, definition: "Definition", site_energies: Callable[..., Array], *, gradients: bool, one_row_at_a_time: bool
-    ) -> None:
+    def __init__(self, definition: "Definition", route: Route, *, gradients: bool, one_row_at_a_time: bool) -> None:
         self._sizes = np.array(definition.sizes)
         self._start = definition.layout.start
         self._has_gradients = gradients and has_float64()
         self._plain = jax.jit(partial(_plain_changes, definition, self._has_gradients))
-        self._fast = jax.jit(partial(_fast_changes, definition, site_energies))
+        self._fast = jax.jit(partial(_fast_changes, definition, route))
         sites = len(self._sizes)
         self._changes_per_row = min(int(np.clip(_MOST_CELLS // sites, 8, _MOST_CHANGES)), self._sizes.sum() - sites)
         self._changes_per_case = min(self._changes_per_row, _CHANGES_PER_CASE)
@@ -206,13 +205,12 @@ def _plain_changes(definition: "Definition", with_gradients: bool, theta: Array,
 
 
 def _fast_changes(
-    definition: "Definition", site_energies: Callable[..., Array], theta: Array, batch: _Batch, weights: Array | None
+    definition: "Definition", route: Route, theta: Array, batch: _Batch, weights: Array | None
 ) -> tuple[Array, Array | None]:
     """The shortcut's changes, and the gradient of their sum times the weights, if there are any."""
 
     def of_row(params: Any, row: _Batch) -> Array:
-        energies = site_energies(params, row.x, row.y)
-        return energies[row.site, row.state] - energies[row.site, row.x[row.site].astype(int)]
+        return route.prepare(params, row.y)(row.x, row.site[:, None], row.state[:, None, None]).changes[:, 0]
 
     def changes_at(theta: Array) -> Array:
         return jax.vmap(partial(of_row, definition.layout.unflatten(theta)))(batch).astype(theta.dtype)

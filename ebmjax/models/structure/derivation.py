@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,17 +13,11 @@ from scipy import sparse
 from ...errors import listing
 from ...limits import limits
 from ..conditionals import Colours, Tables, colouring
+from ..shortcuts.routes import BlockEnergies, Evaluate, in_order_of_states, summed
 from .analysis import Analysis
-from .rules import (
-    EachNeighbor,
-    FunctionsOfSums,
-    LocalTerms,
-    PairTables,
-    QuadraticForms,
-    SiteTables,
-    interactions,
-)
+from .rules import EachNeighbor, FunctionsOfSums, LocalTerms, interactions
 from .supports import Support, width
+from .tables import PairTables, QuadraticForms, SiteTables, tabulated_block_energies, tabulated_site_energies
 from .terms import Terms
 from .trace import Variable
 
@@ -126,24 +119,16 @@ class Derivation:
             self._by_row.append(EachNeighbor(others))
 
     @property
-    def is_faster(self) -> bool:
-        """Whether the rules save much time. Terms of one site do not count, since they are cheap on any route."""
-        saving = [
-            rule for rule in (*self._tabulating, *self._by_row) if not isinstance(rule, SiteTables | EachNeighbor)
-        ]
-        return bool(saving) or (bool(self.descriptions) and not self.obstacles)
-
-    @property
     def is_tabulated(self) -> bool:
         """Whether `tables` are the whole energy."""
         return not self._by_row
 
     def description(self) -> str:
-        """The sentences that `Model.structure` shows."""
+        """What was derived, or why nothing was."""
         obstacles = listing(f"`{name}`" for name in dict.fromkeys(self.obstacles))
-        if not self.is_faster:
+        if not self.descriptions:
             reason = f"{obstacles} mixes many sites" if obstacles else "the energy does not read x"
-            return f"No shortcut was derived, since {reason}. Every neighbor takes a whole energy."
+            return f"No shortcut was derived, since {reason}."
         rest = f" Terms that pass through {obstacles} are evaluated at every neighbor." if obstacles else ""
         return f"Derived from the energy: {'; '.join(self.descriptions)}.{rest}"
 
@@ -163,75 +148,39 @@ class Derivation:
     def site_energies(self, inputs: Sequence[Any], x: Array) -> Array:
         """The energy with each site set to each state, [D, max q], up to a constant for each site."""
         energy = self._terms(inputs)
-        energies = _tabulated_site_energies(self._tables(energy), x)
+        energies = tabulated_site_energies(self._tables(energy), x)
         if self._by_row:
-            changes = sum(rule.changes(energy, x) for rule in self._by_row)
-            # The changes [D, q − 1] skip each site's present state, so those of higher states move up by one place.
-            states = jnp.arange(energy.states)
-            below = jnp.pad(changes, [(0, 0), (0, 1)])
-            above = jnp.pad(changes, [(0, 0), (1, 0)])
-            energies += jnp.where(states < x[:, None], below, jnp.where(states > x[:, None], above, 0))
+            energies += in_order_of_states(0, sum(rule.changes(energy, x) for rule in self._by_row), x)
         return energies
 
-    def block_changes(self, inputs: Sequence[Any], x: Array, sites: np.ndarray, states: Array) -> Array | None:
-        """`Definition.block_changes` if the energy consists of tables and local terms, and otherwise None."""
-        local = [rule for rule in self._by_row if isinstance(rule, LocalTerms)]
-        if len(local) < len(self._by_row):
-            return None
+    def at_given_sites(self, inputs: Sequence[Any]) -> Evaluate:
+        """The function that gives the energies of given blocks. `inputs` are the trace's, of which x is not read."""
         energy = self._terms(inputs)
         tables = self._tables(energy)
-        if tables.couplings is not None and sites.size * tables.couplings[0].size > _MOST_GATHERED:
-            return None
-        changes: list[Any] = [rule.block_changes(energy, x, sites, states) for rule in local]
-        if any(change is None for change in changes):
-            return None
-        return sum(changes, _tabulated_block_changes(tables, x, sites, states))
+        by_row = [rule.prepare(energy) for rule in self._by_row]
 
-    def sweep_structure(self, inputs: Sequence[Any]) -> Tables | Colours | None:
-        """The whole energy as `Tables` or as `Colours`, if it has one of those forms."""
+        def evaluate(x: Array, sites: Any, states: Array) -> BlockEnergies | None:
+            if tables.couplings is not None and sites.size * tables.couplings[0].size > _MOST_GATHERED:
+                return None
+            parts = [partial(tabulated_block_energies, tables), *by_row]
+            return summed([part(x, sites, states) for part in parts])
+
+        return evaluate
+
+    @property
+    def has_sweep(self) -> bool:
+        """Whether the energy consists of tables, or of fields and local terms."""
+        has_couplings = any(not isinstance(rule, SiteTables) for rule in self._tabulating)
+        return self.is_tabulated or (not has_couplings and [type(rule) for rule in self._by_row] == [LocalTerms])
+
+    def sweep_structure(self, inputs: Sequence[Any]) -> Tables | Colours:
+        """The whole energy as `Tables` or as `Colours`. It must have one of those forms."""
         energy = self._terms(inputs)
         tables = self._tables(energy)
-        if not self._by_row and tables.couplings is None:
+        if self._by_row:
+            (local,) = self._by_row
+            assert isinstance(local, LocalTerms)
+            return local.colours(energy, tables.fields)
+        if tables.couplings is None:
             return Colours(np.arange(len(self._sizes))[None], lambda x, group: tables.fields)
-        if not self._by_row:
-            return tables
-        first, *others = self._by_row
-        if isinstance(first, LocalTerms) and not others and tables.couplings is None:
-            return first.colours(energy, tables.fields)
-        return None
-
-
-def _tabulated_block_changes(tables: Tables, x: Array, sites: np.ndarray, states: Array) -> Array:
-    """The change in the tabulated terms, [C, M], when each block's `sites` [C, K] take each of its `states`.
-
-    No coupling is added and then subtracted, since a huge one would cancel the digits of the others.
-    """
-    fields, couplings = tables
-    x = x.astype(int)
-    is_site = sites >= 0
-    states = jnp.concatenate([x[sites][:, None], states.astype(int)], axis=1)
-    outside = fields[sites]
-    inside: Any = 0
-    if couplings is not None:
-        is_outside = (sites[..., None] != np.arange(len(x))).all(axis=1)
-        to_outside = jnp.where(is_outside[:, None, None, :, None], couplings[sites], 0)  # the same for all rows
-        outside += jnp.einsum("ckajb,jb->cka", to_outside, jax.nn.one_hot(x, fields.shape[1], dtype=couplings.dtype))
-        first, second = np.triu_indices(sites.shape[1], 1)
-        pairs = couplings[sites[:, None, first], states[..., first], sites[:, None, second], states[..., second]]
-        inside = jnp.where((is_site[:, first] & is_site[:, second])[:, None], pairs, 0).sum(axis=-1)
-    is_chosen = (states[..., None] == np.arange(fields.shape[1])) & is_site[:, None, :, None]
-    energies = inside + jnp.where(is_chosen, outside[:, None], 0).sum(axis=(2, 3))
-    return energies[:, 1:] - energies[:, :1]
-
-
-def _tabulated_site_energies(tables: Tables, x: Array) -> Array:
-    """The tabulated energy of each state of each site, [D, q], when the other sites are as in x."""
-    fields, couplings = tables
-    if couplings is None:
-        return fields
-    indicators = (x[:, None] == jnp.arange(fields.shape[-1])).astype(x.dtype).ravel()
-    couplings = couplings.reshape(*fields.shape, indicators.size)
-    if fields.shape[-1] == 2:  # only their difference matters, which halves the product
-        difference = (couplings[..., 1, :] - couplings[..., 0, :]) @ indicators
-        return fields + jnp.stack([jnp.zeros_like(difference), difference], axis=-1)
-    return fields + (couplings.reshape(-1, indicators.size) @ indicators).reshape(fields.shape)
+        return tables

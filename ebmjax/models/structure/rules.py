@@ -1,13 +1,12 @@
-"""The rules that give the single-site changes of a group of terms.
+"""The rules that work on each row, for the terms that `tables` cannot hold.
 
-`SiteTables`, `PairTables` and `QuadraticForms` turn terms that involve at most two sites at a time into `Tables`, once
-for all rows. The other rules work on each row. Their `changes(energy, x)` gives the change in their terms when each
-site takes each of its other states, [D, q − 1].
+A rule's `changes(energy, x)` gives the change in its terms when each site takes each of its other states, [D, q − 1].
+Its `prepare(energy)` gives the function that serves given blocks of sites, as a `Route` does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -16,104 +15,35 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from ..conditionals import Colours, Tables, colour_groups, colouring, members
+from ..conditionals import Colours, colour_groups, colouring, members
+from ..shortcuts.routes import (
+    BlockEnergies,
+    Evaluate,
+    changed_rows,
+    from_changed_rows,
+    in_order_of_states,
+    other_states,
+    picked_states,
+)
 from . import moved_sums
-from .operations import on_reals
-from .supports import Support, end_sites
+from .moved_sums import Moves
+from .supports import Support
 from .terms import Terms
 from .trace import Variable
-from .weights import entries_in_use
 
-# This stands for an infinite coupling. It forbids a state as surely, and fits in float32.
-_FORBIDDING = 1e30
 # The most pairs of blocks with an entry in common that are listed in order to colour the blocks.
 _MOST_CONFLICTS = 2**25
 
 
-def _tables_of(fields: Array, hessian: Array) -> Tables:
-    """The tables of the energy fields·z + ½·zᵀ·hessian·z, where z [D, q] holds the states' indicators.
-
-    An indicator equals its own square, so the diagonal joins the fields. Two states of one site never occur together,
-    so the rest of a site's own block is dropped.
-    """
-    within_site = jnp.eye(len(fields), dtype=bool)[:, None, :, None]
-    diagonal = hessian.reshape(fields.size, fields.size).diagonal().reshape(fields.shape)
-    return Tables(fields + diagonal / 2, jnp.where(within_site, 0, hessian))
+def _totals(entries: Array, at_x: Array) -> Array:
+    """The sums of the entries […, n], less the finite ones of those at x. Entries that stay then cost no digits."""
+    return jnp.sum(entries - jnp.where(jnp.isfinite(at_x), at_x, 0), axis=-1)
 
 
-class SiteTables:
-    """Terms whose entries each depend on one site. They are tabulated by setting all sites to each state in turn."""
-
-    def __init__(self, terms: Sequence[Variable], support: Support) -> None:
-        self.terms = terms
-        self.site, _ = end_sites(support)
-
-    def tables(self, energy: Terms) -> Tables:
-        values = jax.vmap(lambda state: energy.entries(self.terms, state), out_axes=1)(jnp.arange(energy.states))
-        return Tables(jax.ops.segment_sum(values, self.site, len(energy.sizes)))
-
-
-class PairTables:
-    """Terms whose entries each depend on two sites.
-
-    The numbers of two sites differ in some binary digit. Setting the sites that have that bit to a, and all others to
-    b, gives the entry's value at (a, b). So log₂(D)·q² evaluations tabulate all pairs.
-    """
-
-    def __init__(self, terms: Sequence[Variable], support: Support) -> None:
-        self.terms = terms
-        sites = support.shape[1]
-        self.bits = np.arange(sites.bit_length(), dtype=np.int32)[:, None]
-        one, other = end_sites(support)
-        self.bit = (((one ^ other) >> self.bits) & 1).argmax(axis=0).astype(np.int32)
-        is_in_order = (one >> self.bit) & 1 == 1
-        # Each entry's place in a [D, D] table, with the site that has the bit first. A constant entry lies past it.
-        self.pair = np.where(is_in_order, one * sites + other, other * sites + one)
-
-    def tables(self, energy: Terms) -> Tables:
-        sites = len(energy.sizes)
-        states = jnp.arange(energy.states)
-        has_bit = (np.arange(sites) >> self.bits) & 1 == 1
-
-        def at_pair(a: Array, b: Array) -> Array:
-            by_bit = jax.vmap(lambda is_a: energy.entries(self.terms, jnp.where(is_a, a, b)))(has_bit)
-            return jnp.where(self.bits == self.bit, by_bit, 0).sum(axis=0)
-
-        values = jax.vmap(jax.vmap(at_pair, (None, 0), 1), (0, None), 1)(states, states)  # [entries, q, q]
-        # An infinite coupling would make NaN of a product with indicators.
-        values = jnp.where(jnp.isinf(values), jnp.sign(values) * _FORBIDDING, values)
-        by_pair = jax.ops.segment_sum(values, self.pair, sites**2).reshape(sites, sites, len(states), len(states))
-        hessian = by_pair.transpose(0, 2, 1, 3) + by_pair.transpose(1, 3, 0, 2)
-        return _tables_of(jnp.zeros((sites, len(states)), energy.dtype), hessian)
-
-
-@dataclass
-class QuadraticForms:
-    """Terms that multiply two sums over sites. Their Hessian in those sums is constant, and gives the couplings."""
-
-    terms: Sequence[Variable]
-
-    def tables(self, energy: Terms) -> Tables:
-        analysis = energy.analysis
-        products = [analysis.trace.source[term] for term in self.terms]
-        operands = list(dict.fromkeys(operand for product in products for operand in product.invars))
-
-        def form(values: list[Array]) -> Array:
-            value_of = dict(zip(operands, values, strict=True))
-            results = [on_reals(product, [value_of[operand] for operand in product.invars])[0] for product in products]
-            return energy.weighted(self.terms, results).sum()
-
-        constants, shares = energy.shares(operands, lambda values: [value.astype(energy.dtype) for value in values])
-        if not analysis.maskable.isdisjoint(self.terms):
-            in_use = entries_in_use(form, constants)
-            constants = jax.tree.map(lambda mask, constant: jnp.where(mask, constant, 0), in_use, constants)
-            shares = jax.tree.map(lambda mask, share: jnp.where(mask, share, 0), in_use, shares)
-        slopes, hessian_product = jax.linearize(jax.grad(form), constants)
-        curvatures = jax.vmap(jax.vmap(hessian_product))(shares)
-        flat_shares, flat_curvatures = (jax.vmap(jax.vmap(energy.joined))(each) for each in (shares, curvatures))
-        return _tables_of(
-            flat_shares @ energy.joined(slopes), jnp.einsum("iak,jbk->iajb", flat_shares, flat_curvatures)
-        )
+def _afresh(terms: Sequence[Variable], energy: Terms, x: Array, sites: Any, states: Array) -> BlockEnergies:
+    """The terms' energies, by evaluating them at each changed row."""
+    entries = jax.vmap(partial(energy.entries, terms))(changed_rows(x, sites, states))
+    return from_changed_rows(_totals(entries, entries[-1]), states)
 
 
 class LocalTerms:
@@ -140,10 +70,33 @@ class LocalTerms:
             return energy.entry_changes(self.terms, jnp.where(self.colour == colour, states, x), at_x)
 
         all_changes = jax.vmap(jax.vmap(change, (None, 1), 1), (0, None))
-        changes = all_changes(jnp.arange(self.count), energy.other_states(x))  # [colours, entries, q − 1]
+        changes = all_changes(jnp.arange(self.count), other_states(x, energy.states))  # [colours, entries, q − 1]
         return jax.ops.segment_sum(changes.reshape(self.site_of_entry.size, -1), self.site_of_entry.ravel(), len(x))
 
-    def block_changes(self, energy: Terms, x: Array, sites: np.ndarray, states: Array) -> Array | None:
+    def prepare(self, energy: Terms) -> Evaluate:
+        def evaluate(x: Array, sites: Any, states: Array) -> BlockEnergies:
+            if sites.shape[1] == 1:
+                return self._at_single_sites(energy, x, sites[:, 0], states)
+            changes = self._by_coloured_blocks(energy, x, sites, states) if isinstance(sites, np.ndarray) else None
+            if changes is None:
+                return _afresh(self.terms, energy, x, sites, states)
+            return BlockEnergies(jnp.zeros((), changes.dtype), changes)
+
+        return evaluate
+
+    def _at_single_sites(self, energy: Terms, x: Array, sites: Any, states: Array) -> BlockEnergies:
+        """The energies by an evaluation for each new state, or for each colour if that takes fewer."""
+        if states.size > self.count * (energy.states - 1):
+            energies = in_order_of_states(0, self.changes(energy, x), x)
+            return picked_states(energies[sites], x, sites[:, None], states)
+        entries = jax.vmap(partial(energy.entries, self.terms))(changed_rows(x, sites[:, None], states))
+        # Only each site's own entries are read, so that a comparison with the energy also tests the supports.
+        own = jnp.asarray(self._entries_of_sites)[sites][:, None]
+        changed = jnp.take_along_axis(entries[:-1].reshape(*states.shape[:2], -1), own, axis=-1)
+        changed, present = (jnp.where(own >= 0, values, 0) for values in (changed, entries[-1][own]))
+        return BlockEnergies(_totals(present, present)[:, 0], _totals(changed, present))
+
+    def _by_coloured_blocks(self, energy: Terms, x: Array, sites: np.ndarray, states: Array) -> Array | None:
         """The change in the terms, [C, M], when each block's `sites` [C, K] take each of its `states`.
 
         The blocks are coloured as sites are. The result is None if that would take too long or save too little.
@@ -170,16 +123,15 @@ class LocalTerms:
         return jnp.where(entries[..., None] >= 0, changes[colour[:, None], entries], 0).sum(axis=1)
 
     @cached_property
-    def _groups(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sites of each group [G, n], and the entries that depend on each site [G, n, K], padded with −1."""
-        groups = colour_groups(self.colour)
+    def _entries_of_sites(self) -> np.ndarray:
+        """The entries that depend on each site, [D, n], padded with −1."""
         listed = self.support.tocoo()
-        entries = np.r_[listed.row, -1][members(listed.col, len(self.colour))]
-        return groups, entries[groups].astype(np.int32)
+        return np.r_[listed.row, -1][members(listed.col, len(self.colour))].astype(np.int32)
 
     def colours(self, energy: Terms, fields: Array) -> Colours:
         """The structure for a Gibbs sweep of an energy that consists of these terms and the `fields` [D, q]."""
-        groups, entries = self._groups
+        groups = colour_groups(self.colour)
+        entries = self._entries_of_sites[groups]
 
         def energies(x: Array, group: Array) -> Array:
             sites = jnp.asarray(groups)[group]
@@ -211,20 +163,46 @@ class FunctionsOfSums:
     sums: Sequence[Variable]
 
     def changes(self, energy: Terms, x: Array) -> Array:
+        return self._after_moves(energy)(Moves(x)).changes
+
+    def prepare(self, energy: Terms) -> Evaluate:
+        after_moves = self._after_moves(energy)
+        has_positive_shares = any(self._method(energy, total) is moved_sums.for_positive_shares for total in self.sums)
+
+        def evaluate(x: Array, sites: Any, states: Array) -> BlockEnergies:
+            if has_positive_shares and sites.shape[1] > 1:
+                return _afresh(self.terms, energy, x, sites, states)
+            return after_moves(Moves(x, sites, states))
+
+        return evaluate
+
+    @staticmethod
+    def _method(energy: Terms, total: Variable) -> Callable[[Array, Array, Moves], Array]:
+        """The cheapest of the `moved_sums` that is accurate for this sum."""
+        if energy.analysis.magnitudes.is_exact(total):
+            return moved_sums.by_subtraction
+        is_positive = energy.analysis.rounding.sign(total) >= 0
+        return moved_sums.for_positive_shares if is_positive else moved_sums.for_shares_of_any_sign
+
+    def _after_moves(self, energy: Terms) -> Callable[[Moves], BlockEnergies]:
+        constants, shares = energy.shares(self.sums, _subtractable)
+
         def entries(values: list[Array]) -> Array:
             given = {total: value.astype(total.aval.dtype) for total, value in zip(self.sums, values, strict=True)}
             return energy.weighted(self.terms, energy.evaluate(self.terms, given))
 
-        def moved(variable: Variable, total: Array, constant: Array, shares: Array) -> Array:
-            if energy.analysis.magnitudes.is_exact(variable):
-                return moved_sums.by_subtraction(total, shares, x)
-            if energy.analysis.rounding.sign(variable) >= 0:
-                return moved_sums.for_positive_shares(constant, shares, x)
-            return moved_sums.for_shares_of_any_sign(constant, shares, x)
+        def after_moves(moves: Moves) -> BlockEnergies:
+            at_x = _subtractable(energy.at(self.sums, moves.x))
+            moved = []
+            for total, value, constant, share in zip(self.sums, at_x, constants, shares, strict=True):
+                method = self._method(energy, total)
+                moved.append(method(value if method is moved_sums.by_subtraction else constant, share, moves))
+            shape = moved[0].shape[:2]
+            present = entries(at_x)
+            changed = jax.vmap(entries)([value.reshape(-1, *value.shape[2:]) for value in moved])
+            return BlockEnergies(_totals(present, present), _totals(changed, present).reshape(shape))
 
-        at_x = _subtractable(energy.at(self.sums, x))
-        neighbors = list(map(moved, self.sums, at_x, *energy.shares(self.sums, _subtractable)))
-        return jnp.sum(jax.vmap(jax.vmap(entries))(neighbors) - entries(at_x), axis=-1)
+        return after_moves
 
 
 def _subtractable(values: Sequence[Array]) -> list[Array]:
@@ -242,10 +220,8 @@ class EachNeighbor:
     terms: Sequence[Variable]
 
     def changes(self, energy: Terms, x: Array) -> Array:
-        sites = jnp.arange(len(x))
+        states = other_states(x, energy.states)[..., None]
+        return _afresh(self.terms, energy, x, np.arange(len(x))[:, None], states).changes
 
-        def change(site: Array, state: Array) -> Array:
-            changed = energy.entries(self.terms, jnp.where(sites == site, state, x))
-            return jnp.sum(changed - energy.entries(self.terms, x))
-
-        return jax.vmap(jax.vmap(change, (None, 0)))(sites, energy.other_states(x))
+    def prepare(self, energy: Terms) -> Evaluate:
+        return partial(_afresh, self.terms, energy)

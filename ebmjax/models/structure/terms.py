@@ -1,6 +1,8 @@
 """An energy's terms and their weights, at one value of the parameters and of y."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..conditionals import members
+from ..shortcuts.routes import at_sites
 from .analysis import Analysis
 from .supports import end_sites
 from .trace import Variable
@@ -81,22 +85,60 @@ class Terms:
         """
         count = len(self.sizes)
         local = self.analysis.site_local_behind(sums)
-        # The site of each entry of each site-local value. It is D for an entry that is constant.
-        sites = [end_sites(self.analysis.varying[value].support)[0].reshape(value.aval.shape) for value in local]
 
-        def alone(site: Any, state: Any) -> list[Array]:
-            values = self.evaluate(local, self._states(state))
-            kept = [
-                jnp.where((entry_site == site) | (entry_site == count), value, jnp.zeros_like(value))
-                for entry_site, value in zip(sites, values, strict=True)
-            ]
-            return as_numbers(self.evaluate(sums, dict(zip(local, kept, strict=True))))
+        def alone(wanted: Sequence[Variable], site: Any, state: Any) -> list[Array]:
+            kept = {}
+            for variable, value in zip(local, self.evaluate(local, self._states(state)), strict=True):
+                entry_site = self._sites_of_entries(variable)
+                kept[variable] = jnp.where((entry_site == site) | (entry_site == count), value, jnp.zeros_like(value))
+            return as_numbers(self.evaluate(wanted, kept))
 
-        constants = alone(count, 0)
-        with_one_site = jax.vmap(jax.vmap(alone, (None, 0)), (0, None))(jnp.arange(count), jnp.arange(self.states))
-        return constants, jax.tree.map(jnp.subtract, with_one_site, constants)
+        constants = dict(zip(sums, alone(sums, count, 0), strict=True))
+        shares = {total: as_numbers([self._shares_of_layer(total)])[0] for total in sums if self._is_layer(total)}
+        if others := [total for total in sums if total not in shares]:
+            of_states = jax.vmap(partial(alone, others), (None, 0))
+            with_one_site = jax.vmap(of_states, (0, None))(jnp.arange(count), jnp.arange(self.states))
+            shares |= {total: value - constants[total] for total, value in zip(others, with_one_site, strict=True)}
+        return [constants[total] for total in sums], [shares[total] for total in sums]
 
-    def other_states(self, x: Array) -> Array:
-        """The states that each site does not have, in order, [D, q − 1]."""
-        lowest = jnp.arange(self.states - 1, dtype=x.dtype)
-        return lowest + (lowest >= x[:, None])
+    def _sites_of_entries(self, local: Variable) -> np.ndarray:
+        """The site of each entry of a site-local value. It is D for an entry that is constant."""
+        return end_sites(self.analysis.varying[local].support)[0].reshape(local.aval.shape)
+
+    def _is_layer(self, total: Variable) -> bool:
+        """Whether the sum is a dense layer: all the entries of a site-local value, times weights of the same type."""
+        equation = self.analysis.trace.source.get(total)
+        if equation is None or equation.primitive.name != "dot_general" or self.analysis.is_site_local(total):
+            return False
+        contracted, (batch, _) = equation.params["dimension_numbers"]
+        varying = [operand for operand in equation.invars if operand in self.analysis.varying]
+        is_one_type = all(operand.aval.dtype == total.aval.dtype for operand in equation.invars)
+        if batch or len(varying) > 1 or not is_one_type or not jnp.issubdtype(total.aval.dtype, jnp.floating):
+            return False
+        inputs = varying[0].aval
+        summed_entries = math.prod(inputs.shape[axis] for axis in contracted[equation.invars.index(varying[0])])
+        return self.analysis.is_site_local(varying[0]) and summed_entries == inputs.size
+
+    def _shares_of_layer(self, total: Variable) -> Array:
+        """The shares of a dense layer, from each site's own rows of the weights. The general way takes D·q layers."""
+        equation = self.analysis.trace.source[total]
+        place = int(equation.invars[1] in self.analysis.varying)
+        inputs = equation.invars[place]
+        input_axes, weight_axes = (equation.params["dimension_numbers"][0][side] for side in (place, 1 - place))
+        leading = range(len(input_axes))
+
+        def inputs_at(state: Array) -> Array:
+            return jnp.moveaxis(self.at([inputs], state)[0], input_axes, leading).ravel()
+
+        values = jax.vmap(inputs_at, out_axes=1)(jnp.arange(self.states))
+        weights = jnp.moveaxis(self._held[equation.invars[1 - place]], weight_axes, leading).reshape(len(values), -1)
+        entry_sites = np.moveaxis(self._sites_of_entries(inputs), input_axes, leading).ravel()
+        varying = np.flatnonzero(entry_sites < len(self.sizes))
+        entries = np.r_[varying, -1][members(entry_sites[varying], len(self.sizes))]  # each site's, padded with −1
+
+        def by_site(table: Array) -> Array:
+            rows = at_sites(table, entries.ravel()).reshape(*entries.shape, -1)
+            return rows if entries.min() >= 0 else jnp.where(entries[..., None] >= 0, rows, 0)
+
+        shares = jnp.einsum("dea,deh->dah", by_site(values), by_site(weights))
+        return shares.reshape(len(self.sizes), self.states, *total.aval.shape)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..shortcuts.comparison import Comparison, spanning_rows
+from ..shortcuts.routes import by_all_sites
 from .snapshot import Snapshot, has_float64, in_clean_thread
 
 if TYPE_CHECKING:
@@ -112,7 +113,8 @@ def _check_shapes(definition: "Definition", y: Any) -> None:
 
 
 def _check_given_shortcut(definition: "UserDefinition", y: Any) -> None:
-    agreement = Comparison(definition, definition.site_energies, gradients=False, one_row_at_a_time=True).near_start(y)
+    route = by_all_sites(definition.site_energies)
+    agreement = Comparison(definition, route, gradients=False, one_row_at_a_time=True).near_start(y)
     if not agreement.compared:
         raise InputError("The energy is NaN or infinite near the starting parameters. Check it and the start.")
     if agreement.mismatch:

@@ -39,7 +39,24 @@ def constants_of(jaxpr: Any) -> list[Any]:
 
 def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
     """The jaxpr's outputs for these inputs."""
-    return jax.core.eval_jaxpr(unwrapped(jaxpr), constants_of(jaxpr), *inputs)
+    bare = unwrapped(jaxpr)
+    reordered = bare.replace(eqns=[_with_vector_first(equation) for equation in bare.eqns])
+    return jax.core.eval_jaxpr(reordered, constants_of(jaxpr), *inputs)
+
+
+def _with_vector_first(equation: Any) -> Any:
+    """The equation, with a product `matrix @ vector` turned into the equal `vector @ matrix.T`.
+
+    `vmap` then puts the rows first in the result. With the rows last, each layer of a network would be transposed.
+    """
+    if equation.primitive.name != "dot_general" or [min(v.aval.ndim, 2) for v in equation.invars] != [2, 1]:
+        return equation
+    contracted, batch = equation.params["dimension_numbers"]
+    precision = equation.params["precision"]
+    if not contracted[0] or not (precision is None or isinstance(precision, tuple)):
+        return equation
+    swapped = {"dimension_numbers": (contracted[::-1], batch), "precision": precision and precision[::-1]}
+    return equation.replace(invars=equation.invars[::-1], params=equation.params | swapped)
 
 
 def inner_jaxprs(equation: Any) -> list[Any]:

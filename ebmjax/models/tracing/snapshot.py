@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cached_property
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
@@ -29,7 +30,7 @@ def has_float64() -> bool:
 def in_clean_thread(work: Callable[[], Result], wants_float64: bool = True) -> Result:
     """Run `work()` on a new thread, and so outside any `jit` or mesh of the caller's, which JAX keeps per thread.
 
-    It runs in the device's widest precision if `wants_float64`, and otherwise in float32.
+    It runs in the device's widest precision if `wants_float64`, and otherwise in float32. The caller's `limits` hold.
     """
     x64 = wants_float64 and has_float64()
     device = jax.default_device.value
@@ -39,7 +40,7 @@ def in_clean_thread(work: Callable[[], Result], wants_float64: bool = True) -> R
             return work()
 
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(run).result()
+        return pool.submit(copy_context().run, run).result()
 
 
 def _signature(arguments: tuple[Any, ...]) -> Hashable:
