@@ -156,7 +156,7 @@ def _count_nodes(graph: Any) -> int:
     """The nodes of a NetworkX graph, an adjacency matrix or a list of pairs. It is 0 for anything else."""
     if hasattr(graph, "number_of_nodes"):
         return int(graph.number_of_nodes())
-    shape = getattr(graph, "shape", ())
+    shape: tuple[int, ...] = getattr(graph, "shape", ())
     if len(shape) == 2 and shape[0] == shape[1]:
         return int(shape[0])
     if not isinstance(graph, list | tuple | np.ndarray):

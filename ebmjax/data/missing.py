@@ -105,7 +105,7 @@ def usable_rows(
     remedy = _remedy_for_dropped(missing_cells[has_y & ~keep], states, len(columns), spec.missing)
     if spec.missing == "skip" and not keep.any():
         if not has_y.any():
-            raise InputError("Every row has a missing covariate. Fill those in: any number will do at a missing site.")
+            raise InputError("Every row has a missing covariate. Fill in the missing values, or leave it out.")
         raise InputError("Every cell is missing, so there is nothing to fit.")
     if spec.missing != "skip" and keep.sum() < 2:
         subject = "Only one row is" if keep.any() else "No row is"
