@@ -15,7 +15,7 @@ from ..data.table import Table
 from ..errors import InputError, listing
 from ..runtime.packed_y import YLayout
 from .conditionals import Colours, Tables
-from .factors import Elimination, FactorGraph, plan_if_narrow
+from .factors import Elimination, FactorGraph, describe_elimination, plan_if_narrow
 from .layout import Layout
 from .places import Places
 from .shortcuts.routes import Route, by_all_sites, by_whole_energies
@@ -177,6 +177,10 @@ class Definition:
             return None
         plan = plan_if_narrow(graph.scopes, self.sizes)
         return None if plan is None else Elimination(plan, graph)
+
+    def describe_sums(self) -> str | None:
+        """What `Model.structure` says of exact sums, if anything."""
+        return describe_elimination(self.elimination(None))
 
     def is_linear(self, y: Any) -> bool:
         """True if the energy is known to be linear in θ, or if the trace of its gradient never reads θ."""

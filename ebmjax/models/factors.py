@@ -89,6 +89,12 @@ class Elimination:
         return self.plan.draws(self.graph.tables(params, y), key, count, clamp)
 
 
+def describe_elimination(elimination: Elimination | None) -> str | None:
+    if elimination is None:
+        return None
+    return f"Sums over all states are exact, by variable elimination in {elimination.plan.cells:,} table entries."
+
+
 def plan_if_narrow(scopes: Scopes, sizes: tuple[int, ...]) -> EliminationPlan | None:
     """The plan for eliminating these factors' sites, or None if it would take too much work. Plans are cached."""
     contents = tuple((sites.shape, sites.astype(np.int32).tobytes()) for sites in scopes)

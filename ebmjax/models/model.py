@@ -158,9 +158,14 @@ class Model:
     def structure(self) -> str:
         """Which shortcut gives the energy's single-site changes, or why none does, and what a row's changes cost.
 
+        It also says so if the graph of the sites is narrow enough for exact sums, as that of a chain or a tree is.
+
         >>> print(Model(lambda w, x: -x @ w @ x, np.zeros((30, 30)), sizes=[2] * 30).structure)
         Derived from the energy: a quadratic form, by one matrix product. A row costs about ... and 31 without it.
         """
+        return " ".join(filter(None, [self._describe_changes(), self.definition.describe_sums()]))
+
+    def _describe_changes(self) -> str:
         if self.site_energies is not None:
             if self.conditional:  # Its cost depends on y.
                 return "The model has its own site_energies."

@@ -17,7 +17,7 @@ from jax import Array
 from ..runtime.packed_y import Unpacking, YLayout
 from .conditionals import Colours, Tables
 from .definition import Definition, distinct_names, type_of_row
-from .factors import Elimination, plan_if_narrow
+from .factors import Elimination, describe_elimination, plan_if_narrow
 from .layout import Layout
 from .shortcuts.derived import DerivedShortcut, is_worth_deriving
 from .shortcuts.derived_graph import DerivedGraph
@@ -32,6 +32,9 @@ _SLOW_ROW = 100
 _SLOW_NOTE = (
     f"Each row costs over {_SLOW_ROW} whole energies, which makes fits slow. model.structure says why: write the "
     "costly term otherwise, or give site_energies."
+)
+_UNUSED_GRAPH = (
+    "Variable elimination is not used, since the tables derived for it were too costly or disagreed with the energy."
 )
 
 
@@ -166,9 +169,19 @@ class UserDefinition(Definition):
 
     def elimination(self, y: Any) -> Elimination | None:
         # To confirm a graph takes a compilation, which a wide one is not worth.
-        graph = self._unconfirmed_graph(y)
-        is_narrow = graph is not None and plan_if_narrow(graph.scopes, self.sizes) is not None
-        return super().elimination(y) if is_narrow else None
+        return super().elimination(y) if self._has_narrow_graph(y) else None
+
+    def describe_sums(self) -> str | None:
+        if self.conditional and not self.snapshots:  # The type of y is known only from an earlier use.
+            latest = next(reversed(list(self._graphs.values())), None)
+            return latest.definition.describe_sums() if latest else None
+        definition = self if self.snapshots else self.frozen(None)
+        y = definition.snapshots[0].example[-1] if self.conditional else None
+        if definition.snapshots[0].refutes_graph or (
+            definition._has_narrow_graph(y) and not definition.factor_graph(y)
+        ):
+            return _UNUSED_GRAPH
+        return describe_elimination(definition.elimination(y))
 
     def derived_graph_in_use(self, y: Any) -> DerivedGraph | None:
         graph = self._graphs.get((self.snapshots[0].digest, type_of_row(y)))
@@ -229,6 +242,10 @@ class UserDefinition(Definition):
             return None
         case = (self.snapshots[0].digest, type_of_row(y))
         return _recall(self._graphs, case, lambda: DerivedGraph.of(self._for_tracing(), y))
+
+    def _has_narrow_graph(self, y: Any) -> bool:
+        graph = self._unconfirmed_graph(y)
+        return graph is not None and plan_if_narrow(graph.scopes, self.sizes) is not None
 
     @property
     def _can_derive(self) -> bool:

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from scipy.special import logsumexp
+from scipy.special import logit, logsumexp
 
 import ebmjax as ebm
+from ebmjax.models.structure.factorisation import Factorisation
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -124,6 +125,7 @@ def tagger(spelling, **options):
     return ebm.Model(energy, START, [TAGS] * LENGTH, conditional=True, **options)
 
 
+@pytest.mark.slow_except("masked", "scanned")
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_each_spelling_of_a_tagger_gives_a_chain(spelling):
     graph = assert_gives_the_energy(tagger(spelling), SENTENCE)
@@ -167,6 +169,7 @@ def nested_loops(p, x):
     return lax.fori_loop(0, 2, add_row, p[5] ** 2)
 
 
+@pytest.mark.slow_except("ring", "triples")
 @pytest.mark.parametrize(
     "energy",
     [ring, triples, repeated_and_reversed_edges, forbidden_rises, huge_penalty, embeddings_on_a_ring, nested_loops],
@@ -175,6 +178,7 @@ def test_tables_sum_to_the_energy_on_sites_of_unequal_sizes(energy):
     assert_gives_the_energy(ebm.Model(energy, np.zeros(9), [2, 3, 3, 2, 3]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scaled",
     [
@@ -208,6 +212,7 @@ BUILT_IN = {
 }
 
 
+@pytest.mark.slow_except("potts", "ordinal")
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_models_give_their_tables(name):
     model = BUILT_IN[name]()
@@ -229,3 +234,55 @@ def test_elimination_gives_log_z():
     definition = model.definition.frozen(SENTENCE)
     log_z = jax.jit(lambda params, y: definition.elimination(y).log_sum(params, y))(params, SENTENCE)
     assert log_z == pytest.approx(logsumexp(-np.array(energies)), abs=1e-12)
+    assert "Sums over all states are exact" in model.structure
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """Make every derived graph give `fault(constant, θ)` for its constant, which no change of a site would show."""
+    sound = Factorisation.tables
+
+    def install(fault):
+        def tables(self, inputs):
+            constant, *others = sound(self, inputs)
+            return fault(constant, inputs[0]), *others
+
+        monkeypatch.setattr(Factorisation, "tables", tables)
+
+    return install
+
+
+def independent_sites():
+    return ebm.Model(lambda t, x: -t * x.sum(), 0.0, [2] * 10)
+
+
+@pytest.mark.slow_except("value")
+@pytest.mark.parametrize(
+    "fault",
+    [lambda constant, t: constant + 1e-5, lambda constant, t: constant + t - lax.stop_gradient(t)],
+    ids=["value", "gradient"],
+)
+def test_a_wrong_graph_is_not_used(spoil, fault):
+    spoil(fault)
+    model = independent_sites()
+    assert model.definition.frozen(None).elimination(None) is None
+    assert "disagreed with the energy" in model.structure
+
+
+@pytest.mark.slow
+def test_a_graph_that_is_wrong_in_float32_is_used_only_in_float64(spoil):
+    spoil(lambda constant, t: constant + (constant.dtype == np.float32))
+    definition = independent_sites().definition.frozen(None)
+    assert definition.elimination(None) is not None
+    with jax.enable_x64(False):
+        assert definition.elimination(None) is None
+
+
+@pytest.mark.slow
+def test_a_graph_that_is_wrong_at_the_estimate_gives_way_to_enumeration(spoil, set_limits):
+    set_limits(enumerated_states=0)
+    spoil(lambda constant, t: constant + 0.1 * jnp.maximum(t - 2, 0))
+    x = (np.random.default_rng(0).random((200, 10)) < 0.97).astype(int)
+    fit = ebm.fit(independent_sites(), x, "ml")
+    assert fit.theta == pytest.approx([logit(x.mean())])
+    assert "Variable elimination is not used" in fit.model.structure

@@ -29,11 +29,12 @@ class DerivedGraph(FactorGraph):
     Its scopes cost no compilation. Its tables may be used only if `is_confirmed`, which compares them with the energy.
 
     Attributes:
+        definition: the frozen definition, with its constants wrapped.
         is_in_use: whether the graph has been confirmed for some caller, and so must be checked at that caller's θ.
     """
 
     def __init__(self, definition: "Definition", y: Any, analysis: "Analysis") -> None:
-        self._definition = definition
+        self.definition = definition
         self._example_y = y
         self._factorisations: dict[Analysis, Factorisation] = {}
         self._widest = self._factorisation(analysis)
@@ -55,13 +56,13 @@ class DerivedGraph(FactorGraph):
         from ..structure.factorisation import Factorisation
 
         if analysis not in self._factorisations:
-            self._factorisations[analysis] = Factorisation(analysis, self._definition.sizes)
+            self._factorisations[analysis] = Factorisation(analysis, self.definition.sizes)
         return self._factorisations[analysis]
 
     def tables(self, params: Any, y: Any = None) -> tuple[Array, ...]:
-        params = self._definition.layout.with_wrapped_constants(params)
+        params = self.definition.layout.with_wrapped_constants(params)
         dtype = jnp.result_type(*filter(is_traced, jax.tree.leaves(params)))
-        analysis, inputs = analysis_of(self._definition, params, np.zeros(len(self._definition.sizes), dtype), y)
+        analysis, inputs = analysis_of(self.definition, params, np.zeros(len(self.definition.sizes), dtype), y)
         factorisation = self._factorisation(analysis)
         scopes = factorisation.scopes
         if len(scopes) != len(self.scopes) or not all(map(np.array_equal, scopes, self.scopes)):
@@ -84,7 +85,7 @@ class DerivedGraph(FactorGraph):
 
     @cached_property
     def _comparison(self) -> GraphComparison:
-        return GraphComparison(self._definition, self)
+        return GraphComparison(self.definition, self)
 
     @cached_property
     def _is_confirmed_in_widest(self) -> bool:

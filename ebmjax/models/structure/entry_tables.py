@@ -82,7 +82,7 @@ class JointStates:
         # The weights come last. If only they depend on y, as a mask does, all rows then share the rest of the work.
         masks_and_weights = _masks_and_weights(energy, self._terms)
         for length, entries in self._entries.items():
-            is_used, weights = (_rows(each, entries)[:, *[None] * length] for each in masks_and_weights)
+            is_used, weights = (_rows(each, entries) for each in masks_and_weights)
             yield length, weighted_where(is_used, weights, self._in_order_of_sites(values, length))
 
     def _in_order_of_sites(self, values: Array, length: int) -> Array:
@@ -138,9 +138,9 @@ class InnerProducts:
             return [energy.joined([jnp.broadcast_to(value, self._term.aval.shape)]) for value in operands]
 
         first, second = jax.vmap(at, out_axes=1)(jnp.arange(energy.states))
-        is_used, weights = (each[:, None] for each in _masks_and_weights(energy, [self._term]))
+        is_used, weights = _masks_and_weights(energy, [self._term])
         first = weighted_where(is_used, weights, first)
-        second = jnp.where(is_used, second, 0)
+        second = jnp.where(is_used[:, None], second, 0)
         if self._is_reversed.any():
             first, second = jnp.where(self._is_reversed, second, first), jnp.where(self._is_reversed, first, second)
         by_pair = (len(self.sites[2]), -1, energy.states)

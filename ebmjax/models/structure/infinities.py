@@ -18,11 +18,16 @@ from .operations import is_float, singular_operand
 from .trace import Equation, Trace
 
 
-def weighted_where(is_used: Array, weights: Array, values: Array) -> Array:
-    """The values times their weights, with no derivative where they are not finite. Unused ones have a weight of 0."""
-    is_finite = jnp.isfinite(values)
-    finite_products = weights * jnp.where(is_finite, values, 0)
-    return jnp.where(is_finite | ~is_used, finite_products, lax.stop_gradient(weights * values))
+def weighted_where(is_used: Array, weights: Array, tables: Array) -> Array:
+    """The tables [n, …] times their weights [n], with no derivative where they are not finite.
+
+    A table that is not used has a weight of 0, and gives 0 whatever it holds.
+    """
+    is_finite = jnp.isfinite(tables)
+    # On a CPU, the gradient over many rows is ten times faster for this product than for a broadcast one.
+    finite_part = jnp.einsum("n,n...->n...", weights, jnp.where(is_finite, tables, 0), precision="highest")
+    is_used, weights = (each.reshape(-1, *[1] * (tables.ndim - 1)) for each in (is_used, weights))
+    return finite_part + lax.stop_gradient(jnp.where(is_finite | ~is_used, 0, weights * tables))
 
 
 def may_have_infinities(analysis: Analysis) -> bool:

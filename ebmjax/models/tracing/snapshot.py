@@ -138,6 +138,11 @@ class Snapshot:
         return earlier
 
     @property
+    def example(self) -> tuple[Any, ...]:
+        """The arguments on which the function was first traced."""
+        return self._example
+
+    @property
     def runs_in_float64(self) -> bool:
         """False if a callback would then return a type that JAX cannot take from it."""
         return can_return(self._callback_types)
