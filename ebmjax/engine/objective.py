@@ -7,21 +7,25 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from ..runtime.cost import Cost, measure, probe
 from ..runtime.programs import program
 from .penalty import GroupNorm
+from .reduction import chunk_budget
 from .rows import Rows, Source
 
 # `m(params, row) -> scalar` is one row's term. For an estimator's criterion it is the sum over the row's components,
 # not their mean. To be an argument of `jit` it must be a pytree, such as a `jax.tree_util.Partial`. It may also have
 #   prepare(params): work that all rows share. Its result is computed once, and passed to `m` in place of `params`.
 #   hessian(params, rows): a faster route to the summed Hessian, or None where it has none.
+#   is_local: whether it evaluates a row's neighbors, so that even one row may take much memory.
 RowFunction = Callable[[Any, Any], Array]
 
 COLUMNS_AT_ONCE = 32  # the most columns of a Hessian that autodiff computes in one pass over the rows
+_TANGENTS_SHARE = 4  # Those columns together may take this many times the memory of a chunk, for one row.
 
 
 def prepared(m: RowFunction) -> Callable[[Any], Any]:
@@ -65,12 +69,20 @@ def gradient_cost(m: RowFunction, params: Any, rows: Source) -> Cost:
     return measure(_unchunked_gradient.trace(m, params, probe(rows.shapes())).jaxpr)
 
 
+def tangents_at_once(m: RowFunction, params: Any, rows: Source) -> int:
+    """How many directions a forward-mode derivative may take together. Each repeats the memory of a whole row."""
+    if not getattr(m, "is_local", False):
+        return COLUMNS_AT_ONCE
+    memory = max(gradient_cost(m, params, part).memory for part in rows.parts())
+    return int(np.clip(_TANGENTS_SHARE * chunk_budget(output=1) / memory, 1, COLUMNS_AT_ONCE))
+
+
 def hessian_products(
     m: RowFunction, params: Any, rows: Source, vectors: Array, most_columns: int = COLUMNS_AT_ONCE
 ) -> Array:
     """(Σ weight·∇²m)·v for each of the flat vectors [K, P]. This is `jax.hessian`, a few columns at a time."""
     theta, unravel = ravel_pytree(params)
-    batch_count = math.ceil(len(vectors) / most_columns)
+    batch_count = math.ceil(len(vectors) / min(most_columns, tangents_at_once(m, params, rows)))
     batch_size = math.ceil(len(vectors) / batch_count)
 
     def gradient(theta: Array) -> Array:

@@ -15,11 +15,13 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from ..engine.objective import score_function
+from ..engine.objective import score_function, tangents_at_once
 from ..engine.reduction import map_rows
+from ..engine.rows import Rows
 from ..errors import plural, warn
 from ..estimators.neighborhoods.single import SiteChanges
 from ..estimators.row import Row
@@ -332,7 +334,13 @@ def _satterthwaite(terms: np.ndarray) -> Reference:
 def _component_scores(m: Criterion, theta: Array, row: Row) -> Array:
     """The score of each of a row's components, [C, P]."""
     terms = Terms(m, split=True)
-    return jax.jacfwd(lambda theta: terms(terms.prepare(theta), row))(theta)
+
+    def along(direction: Array) -> Array:
+        return jax.jvp(lambda theta: terms(terms.prepare(theta), row), (theta,), (direction,))[1]
+
+    rows = Rows.unweighted(jax.tree.map(itemgetter(None), row), theta.dtype)
+    batch_size = min(tangents_at_once(m, theta, rows), theta.size)
+    return lax.map(along, jnp.eye(theta.size, dtype=theta.dtype), batch_size=batch_size).T
 
 
 @program

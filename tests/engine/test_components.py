@@ -59,3 +59,16 @@ def test_a_long_row_takes_bounded_memory(function):
     compute = jax.jit(lambda params, x: getattr(ebm, function)(*arguments, params, x))
     compiled = compute.lower(model.params, np.zeros((2, 30_000), np.int8)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 1e8
+
+
+@pytest.mark.parametrize("sites", [1500, 6000])
+def test_the_hessian_of_a_long_row_takes_bounded_memory(sites):
+    """The shorter row is taken whole and the longer in chunks. Either is too large for 32 columns at once."""
+
+    def energy(params, x):
+        return jnp.tanh(jnp.tanh(x * params[0] + jnp.roll(x, 1)).reshape(-1, 30) @ params[1:]).sum()
+
+    model = ebm.Model(energy, np.ones(31), [2] * sites, derive=False)
+    compute = jax.jit(lambda params, x: ebm.hessian(model, "pl", params, x))
+    compiled = compute.lower(model.params, np.zeros((2, sites), np.int8)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 3e8

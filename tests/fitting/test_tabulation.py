@@ -84,6 +84,7 @@ def test_tabulated_changes_give_the_estimates_and_errors_of_the_energy(name):
     np.testing.assert_allclose(tabulated.cov, plain.cov, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_changes_are_not_tabulated_for_an_energy_that_only_seems_linear_or_where_they_do_not_fit(set_limits):
     set_limits(**ALWAYS)
 
