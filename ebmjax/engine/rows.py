@@ -21,7 +21,7 @@ Kernel = Callable[["Rows"], Any]
 
 # Short tables all get this length, and so share their compiled programs. Long rows, such as images, get a shorter one
 # that holds at most `_MOST_PADDED_NUMBERS`, since the padding of a chunk takes as long as its rows.
-_SHORTEST_LENGTH = 64
+SHORTEST_LENGTH = 64
 _MOST_PADDED_NUMBERS = 2**14
 # A part of `Parts` with few and costly rows is cut into at least this many chunks, so that most padding is skipped.
 _CHUNKS_OF_LATER_PART = 16
@@ -194,7 +194,7 @@ class Rows(_Arrays, Source):
         needed = max(count, row_capacity)
         power_of_two = 1 << (needed - 1).bit_length()
         numbers_per_row = sum(math.prod(array.shape[1:]) for array in jax.tree.leaves(self.data))
-        shortest = min(_SHORTEST_LENGTH, power_of_two_within(_MOST_PADDED_NUMBERS / max(numbers_per_row, 1)))
+        shortest = min(SHORTEST_LENGTH, power_of_two_within(_MOST_PADDED_NUMBERS / max(numbers_per_row, 1)))
         step = max(shortest if steps == 1 else 1, power_of_two // steps)
         length = -(-needed // step) * step
         return jax.device_put(self.padded(length)._replace(used=np.int32(count)))

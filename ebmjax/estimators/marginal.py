@@ -40,19 +40,20 @@ def marginal_ratio(neighborhood: Neighborhood, energy: Marginal, x: Array, compo
         ratio = neighborhood.ratio(energy, x, components)
         return ratio._replace(active=~energy.missing[pick(neighborhood.shifts(energy.sizes)[0], components)])
     if isinstance(neighborhood, Chains) and (elimination := narrow_elimination(energy.model, energy.y)):
-        return _ratio_by_elimination(elimination, neighborhood, energy, x, components)
+        in_chain = np.stack([np.isin(np.arange(len(x)), chain) for chain in neighborhood.chains])
+        return ratio_by_elimination(elimination, energy, x, pick(in_chain, components))
     others, mask = neighborhood.members(energy.sizes, x, components)
     return equations.ratio(energy, x, others, mask & ~jnp.any(energy.missing & (others != x), axis=-1))
 
 
-def _ratio_by_elimination(
-    elimination: Elimination, neighborhood: Chains, energy: Marginal, x: Array, components: Any
-) -> Ratio:
-    """R for each chain: the sum over the missing sites, as a share of the sum over those and the chain's sites."""
-    in_chain = pick(np.stack([np.isin(np.arange(len(x)), chain) for chain in neighborhood.chains]), components)
+def ratio_by_elimination(elimination: Elimination, energy: Marginal, x: Array, in_block: Any) -> Ratio:
+    """R for each block of sites, given as a mask [C, D]. All the sums are taken in one batch.
+
+    R is the sum over the missing sites, as a share of the sum over those and the block's sites.
+    """
     clamp = energy.clamp(x)
-    clamps = jnp.vstack([clamp, jnp.where(in_chain, -1, clamp)])
+    clamps = jnp.vstack([clamp, jnp.where(in_block, -1, clamp)])
     log_sums = jax.vmap(lambda held: elimination.log_sum(energy.params, energy.y, held))(clamps)
-    has_observed_site = jnp.any(in_chain & ~energy.missing, axis=1)
+    has_observed_site = jnp.any(in_block & ~energy.missing, axis=1)
     log_r = jnp.where(has_observed_site, log_sums[0] - log_sums[1:], -1)  # Any value serves where it is not counted.
     return Ratio.from_log_r(log_r)._replace(active=has_observed_site)

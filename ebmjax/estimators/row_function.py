@@ -18,7 +18,7 @@ from .equations import summed_transfers
 from .estimator import Estimator
 from .fast_hessians import fast_hessian
 from .log_ratio import Ratio
-from .marginal import Marginal, marginal_ratio, observed_energy
+from .marginal import Marginal, marginal_ratio, observed_energy, ratio_by_elimination
 from .neighborhoods.base import Neighborhood, Union
 from .neighborhoods.summed import Everything
 from .row import Row, Shared
@@ -53,6 +53,8 @@ class Criterion:
             return _local_ratio(self.model, neighborhood, shared.theta, row, components, batch)
         x = row.x.astype(shared.theta.dtype)
         energy = observed_energy(self.model, shared.theta, row)
+        if shared.log_sums is None and isinstance(energy, Marginal) and energy.elimination is not None:
+            return ratio_by_elimination(energy.elimination, energy, x, jnp.ones((1, len(x)), bool))
         if shared.log_sums is None:
             log_sum = exact_log_partition(self.model, shared.theta, row.y)
         else:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from ..data.streamed import StreamedTable
 from ..data.table import Table, distinct_rows
-from ..engine.rows import Parts, Rows, Source
+from ..engine.rows import SHORTEST_LENGTH, Parts, Rows, Source
 from ..engine.sources import HostShares
 from ..estimators.changes import Changes
 from ..estimators.neighborhoods import Neighborhood
@@ -28,6 +28,8 @@ _MOST_PADDED_ENERGIES = 4096
 _MOST_CONTEXT_NUMBERS = 2**24
 # Elimination is faster on a batch of rows than on each y in turn, unless a y has this many rows on average.
 _ROWS_PER_ELIMINATED_CONTEXT = 4
+# A row whose missing cells take the time of more energies than this is padded as a large model's rows are.
+_COSTLY_ROW_ENERGIES = 256
 # The rows of a large model are padded by at most 1/`_LARGE_MODEL_STEPS` of the next power of two.
 _LARGE_MODEL_STEPS = 64
 
@@ -109,8 +111,10 @@ class TableRows:
             return self.source, None
         first_rows, context = distinct_rows(y)
         slots = 1 << (len(first_rows) - 1).bit_length()  # A round number lets similar tables share a program.
-        rows_per_slot = _ROWS_PER_ELIMINATED_CONTEXT if elimination_for_log_partition(self.model, y[0]) else 1
-        if slots * rows_per_slot > len(y) or slots * self.model.size > _MOST_CONTEXT_NUMBERS:
+        most_slots = len(y)
+        if elimination_for_log_partition(self.model, y[0]):
+            most_slots = max(len(y), SHORTEST_LENGTH) // _ROWS_PER_ELIMINATED_CONTEXT
+        if slots > most_slots or slots * self.model.size > _MOST_CONTEXT_NUMBERS:
             return self.source, None
         rows = self.sample._replace(data=self.sample.data._replace(context=context))
         return self._source_of(rows), y[np.resize(first_rows, slots)]
@@ -153,8 +157,9 @@ class TableRows:
         with precision(self.dtype):
             if self.mesh is not None or self._is_streamed:
                 return HostShares(rows, self.dtype, self.mesh, may_stream=self._is_streamed).source()
-            # Padding lets tables of about one length share a program. For a large model it costs more than it saves.
-            if self.model.size >= limits().large_model_parameters:
+            # Padding lets tables of about one length share a program. For costly rows it costs more than it saves.
+            has_costly_rows = self.eliminates_missing_cells and self._elimination_cost > _COSTLY_ROW_ENERGIES
+            if has_costly_rows or self.model.size >= limits().large_model_parameters:
                 return rows.packed(steps=_LARGE_MODEL_STEPS)
             return rows.packed(capacity)
 

@@ -63,6 +63,8 @@ def efficiency(
     """
     chosen = labelled_estimators(estimators)
     data = read_table(data)
+    if options.get("missing", "auto") == "auto":  # Every estimator must be given the same rows.
+        options["missing"] = "drop"
     built, table = model_and_table(model, options.get("model_options"), data, TableSpec.from_keywords(options))
     notes = list(table.notes)
     with collected_warnings(), Progress(options.get("progress")) as display:

@@ -99,7 +99,7 @@ def _faults(fit: Fit, check: FitCheck) -> tuple[str, ...]:
         )
         # Even the likelihood matches only the products of an ordinal model's scores, and not each pair of levels.
         is_too_simple = kind == "ordinal" and not is_binary and not misfits[check.kinds == "mean"].any()
-        return (Note(finding, _FIT_EACH_PAIR_OF_LEVELS if is_too_simple else remedy(fit.settings)),)
+        return (Note(finding, _FIT_EACH_PAIR_OF_LEVELS if is_too_simple else remedy(fit.model, fit.settings)),)
     if misfits[check.kinds == "sum"].any():
         finding = (
             f"The sum scores are off by over {MISFIT_Z} errors, so the table has dependence that this model lacks."

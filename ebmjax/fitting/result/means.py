@@ -8,6 +8,8 @@ import numpy as np
 from ...data import Coding
 from ...data.table import Table
 from ...keywords import Keyword
+from ...models import Model
+from ...sampling.enumeration import elimination_for_log_partition
 
 # The number of draws that are made for the check.
 DRAWS = 1000
@@ -49,7 +51,9 @@ class Frequencies(NamedTuple):
         return cls(shares, np.where((table.x < 0).any(axis=0), 1e-9, rows))
 
 
-def missed_means(observed: Frequencies, draws: np.ndarray, coding: Coding, settings: Mapping[str, Any]) -> str:
+def missed_means(
+    observed: Frequencies, draws: np.ndarray, model: Model, coding: Coding, settings: Mapping[str, Any]
+) -> str:
     """What to tell the user if the draws' shares are unlike the table's, or else an empty string."""
     ones = np.ones(len(draws))
     drawn = Frequencies.of(draws, observed.shares.shape[1], ones, ones).shares
@@ -64,16 +68,19 @@ def missed_means(observed: Frequencies, draws: np.ndarray, coding: Coding, setti
     state = 1 if len(labels) == 2 else state
     return (
         f"This fit misses its own table's means: {name} = {labels[state]} in {drawn[site, state]:.0%} of its draws, "
-        f"and in {observed.shares[site, state]:.0%} of the rows. {remedy(settings)}"
+        f"and in {observed.shares[site, state]:.0%} of the rows. {remedy(model, settings)}"
     )
 
 
-def remedy(settings: Mapping[str, Any]) -> str:
-    """How to get a model that does reproduce its table, given a fit's settings."""
+def remedy(model: Model, settings: Mapping[str, Any]) -> str:
+    """How to get a model that does reproduce its table, given a fit's model and settings."""
     has_lasso = "refit" in settings
     is_shrunk_by_lasso = has_lasso and not settings["refit"]
     if settings["estimator"] in _LIKELIHOOD_SETTINGS and not is_shrunk_by_lasso:
         return "Give the model a field for each state, neither tied nor penalised, and see that the fit has converged."
+    is_narrow = not model.conditional and elimination_for_log_partition(model, None) is not None
+    likelihood = "ml" if is_narrow else "sml"
     if has_lasso:
-        return f"For a model to sample from, refit the lasso's graph by its likelihood: {Keyword('refit', 'sml')}."
-    return f"For a model to sample from, fit by the likelihood: {Keyword('estimator', 'sml')}."
+        refit = Keyword("refit", likelihood)
+        return f"For a model to sample from, refit the lasso's graph by its likelihood: {refit}."
+    return f"For a model to sample from, fit by the likelihood: {Keyword('estimator', likelihood)}."

@@ -257,7 +257,7 @@ def warn_of_missed_means(fit: FittedModel, x: np.ndarray | None) -> None:
     if not is_enough and sum(fit.model.sizes) > MOST_STATES:
         return
     draws = x if is_enough else fit._draws_for_means
-    message = None if draws is None else missed_means(fit.frequencies, draws, fit.coding, fit._settings)
+    message = None if draws is None else missed_means(fit.frequencies, draws, fit.model, fit.coding, fit._settings)
     if message:
         warn(message)
 
