@@ -26,6 +26,7 @@ BENCHMARKS = {
     **dict.fromkeys(["image_coverage", "masked_coverage", "network_coverage", "large_image"], "images"),
     **dict.fromkeys(["structure", "own_ising", "blocks"], "structure"),
     **dict.fromkeys(["sparse_map", "large_sparse_map"], "sparse_maps"),
+    **dict.fromkeys(["large_network", "long_row"], "long_rows"),
     "elimination": "elimination",
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
     **dict.fromkeys(["viterbi", "exact_lattice"], "queries"),
