@@ -74,8 +74,10 @@ class Limits:
     product_advantage: int = 80
     # The energies of all of a row's single-site changes count as cheap if they cost at most this many whole energies.
     cheap_changes: int = 4
-    # The most cells in the tables of one pass of variable elimination. A 10 × 10 binary lattice has about 2**17.
+    # The most cells in the tables of one pass of variable elimination. A 10 × 10 binary lattice has about 2**18.
     elimination_cells: int = 2**24
+    # To be worth compiling, a further loop of an elimination must save more cells than this.
+    stage_cells: int = 2**17
     # A likelihood's log Z is enumerated without seeking a narrow graph if the model has at most this many states.
     enumerated_states: int = 2**14
     # A row's missing cells are summed out without seeking a narrow graph if they have at most this many joint states.

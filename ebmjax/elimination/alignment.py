@@ -60,7 +60,7 @@ class Alignment:
     def of(cls, axes: np.ndarray, source: tuple[int, ...], clique: tuple[int, ...]) -> "Alignment":
         """From each table's `axes` [F, k] in a clique of this shape. An axis along which it is constant has −1."""
         parts = _parts(len(clique))
-        is_touched = parts_touched(axes, len(clique)).any(axis=0)
+        is_touched: Any = parts_touched(axes, len(clique)).any(axis=0).tolist()
         target = tuple(
             size if touched else 1 for part, touched in zip(parts, is_touched, strict=True) for size in clique[part]
         )

@@ -127,7 +127,7 @@ def backward(
     """
     states = jnp.zeros((sum(len(stage.cliques) for stage in stages), count), jnp.int32)
 
-    def step(states: Array, inputs: tuple[Array, Array, Array, Array]) -> tuple[Array, None]:
+    def step(states: Array, inputs: Any) -> tuple[Array, None]:
         site, separator, strides, joint = inputs
         cells = (states[separator] * strides[:, None]).sum(axis=0)
         return states.at[site].set(choose(site, joint[:, cells]).astype(jnp.int32)), None

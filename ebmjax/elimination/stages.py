@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..limits import limits
 from .alignment import Alignment, parts_touched
 from .ordering import Cliques
 
 _MOST_STAGES = 5
 _GATHER_COST = 1  # the extra cost of a cell that is gathered, in cells
-_STAGE_CELLS = 2**17
 _LEAST_SAVING = 0.2  # the share of all cells that one more stage must save
 
 
@@ -82,7 +82,7 @@ class EliminationStage:
     def cost(self) -> int:
         """Its cells, plus an allowance for gathering messages and for being compiled. Orders are compared by it."""
         gathered_cells = len(self.cliques) * self.to_parent.cells * (self.to_parent.shared_axes is None)
-        return self.cells + _GATHER_COST * gathered_cells + _STAGE_CELLS
+        return self.cells + _GATHER_COST * gathered_cells + limits().stage_cells
 
 
 class EliminationTree:
@@ -123,7 +123,7 @@ class EliminationTree:
                 after = self._prefix_cells(steps[start:stop][::-1])[::-1]
                 savings[start + 1 : stop] = before[-1] - before[:-1] - after[1:]
                 total_cells += before[-1]
-            if savings.max() <= max(_STAGE_CELLS, _LEAST_SAVING * total_cells):
+            if savings.max() <= max(limits().stage_cells, _LEAST_SAVING * total_cells):
                 break
             cuts = sorted([*cuts, int(savings.argmax())])
         return [np.sort(steps[start:stop]) for start, stop in pairwise(cuts)]

@@ -130,14 +130,14 @@ def test_a_regular_graph_equals_enumeration(name):
 
 
 @pytest.mark.slow
-def test_messages_cross_stages(monkeypatch):
-    monkeypatch.setattr("ebmjax.elimination.stages._STAGE_CELLS", 0)
+def test_messages_cross_stages(set_limits):
+    set_limits(stage_cells=0)
     plan = assert_equals_enumeration([2, 3, 2, 2, 4, 2, 3, 2, 2], [edges(nx.lollipop_graph(5, 4))], 0)
     assert len(plan.stages) > 2
 
 
-def test_draws_follow_the_distribution_and_are_independent(monkeypatch):
-    monkeypatch.setattr("ebmjax.elimination.stages._STAGE_CELLS", 0)
+def test_draws_follow_the_distribution_and_are_independent(set_limits):
+    set_limits(stage_cells=0)
     sizes = [2, 3, 2, 2, 3, 2]
     scopes = [np.array([[0, 1], [2, 1], [1, 3], [4, 3], [4, 1], [5, 3]])]
     tables = [table / 2 for table in random_tables(np.random.default_rng(0), sizes, scopes, 0.1)]

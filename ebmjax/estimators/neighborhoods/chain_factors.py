@@ -49,7 +49,8 @@ def chain_factors(
     for number, scope in enumerate(scopes):
         if not scope.size:
             continue
-        chains, factors = sum(places[axis_sites] for axis_sites in scope.T).T.tocsr().nonzero()
+        touches = sum((places[axis_sites] for axis_sites in scope.T[1:]), places[scope[:, 0]])
+        chains, factors = touches.T.tocsr().nonzero()
         if not len(factors):
             continue
         positions = np.column_stack([places[axis_sites, chains] - 1 for axis_sites in scope[factors].T])

@@ -64,7 +64,7 @@ class Chains(Neighborhood):
         def log_r(sites: Array, factors: Any) -> Array:
             if factors is None:
                 single, double = _potentials_of_shifts(energy, x, sites)
-                energy_at_x = 0
+                energy_at_x = jnp.zeros((), single.dtype)
             else:
                 single, double, energy_at_x = _potentials_of_factors(energy, x, sites, factors)
             exists = np.arange(single.shape[1]) < _chain_sizes(energy, sites)[:, None]
