@@ -114,8 +114,14 @@ def counts(p, x, y):
     return -jnp.concatenate([emitted.ravel(), pairs]) @ jnp.concatenate([p["emit"].ravel(), p["trans"].ravel()])
 
 
+def with_last_tag(p, x, y):
+    last = jnp.sum(y >= 0) - 1
+    ends = p["emit"][0, x[last]] + p["emit"][1, jnp.take(x, last - 1)] + jnp.sin(p["emit"][2, x[last + 9]])
+    return masked(p, x, y) - ends
+
+
 SPELLINGS = [masked, selected, forbidden_unless_padded, one_hot, one_hot_counts, looped, mapped, scanned]
-SPELLINGS += [counted_loop, recurrent_emissions, counts]
+SPELLINGS += [counted_loop, recurrent_emissions, counts, with_last_tag]
 
 
 def tagger(spelling, **options):
@@ -221,6 +227,8 @@ def test_built_in_models_give_their_tables(name):
 
 def test_models_without_a_narrow_graph_have_no_elimination():
     assert ebm.Ising(3000).definition.factor_graph(None) is None
+    dense = ebm.Model(lambda p, x: p * (x[:, None] == x).sum(), 0.0, [2] * 100)
+    assert dense.definition.frozen(None).factor_graph(None) is None
     assert ebm.KPairwise(4).definition.factor_graph(None) is None
     assert tagger(masked, derive=False).definition.frozen(SENTENCE).factor_graph(SENTENCE) is None
     for energy in (lambda p, x: jnp.tanh(p * x.sum()), lambda p, x: p * (x[:, None] == x).sum()):

@@ -51,10 +51,11 @@ def _analyse(jaxpr: Any, x_place: int, states: int) -> "Analysis":
     from ..structure.analysis import Analysis
     from ..structure.counts import without_counts
     from ..structure.loops import without_loops
+    from ..structure.picked_sites import with_picked_sites_masked
     from ..structure.trace import Trace
 
     trace = Trace(jaxpr)
     analysis = Analysis(without_loops(trace, [trace.inputs[x_place]]), x_place, states)
     while (with_look_ups := without_counts(analysis, states)) is not None:
         analysis = Analysis(with_look_ups, x_place, states)
-    return analysis
+    return with_picked_sites_masked(analysis, states)

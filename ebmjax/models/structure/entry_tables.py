@@ -1,7 +1,9 @@
 """The table of each entry of some terms, over the states of the sites that it reads."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,10 @@ from .rules import interactions
 from .supports import end_sites, width
 from .terms import Terms
 from .trace import Variable
+
+# A graph that needs more than these is dense, and to group its sites would take minutes.
+_MOST_COLOURS = 64
+_MOST_GROUPINGS = 64
 
 
 class JointStates:
@@ -45,9 +51,11 @@ class JointStates:
         }
 
     @cached_property
-    def _groupings(self) -> np.ndarray:
-        """The group of each site in each grouping, [G, D]. Some grouping separates the sites of each entry."""
+    def _groupings(self) -> Any:
+        """The group of each site in each grouping, [G, D], or None if it takes too many to serve every entry."""
         colour = colouring(interactions(self._support))
+        if colour.max() >= _MOST_COLOURS:
+            return None
         # Sites of one colour share no entry and can share a group, so only the entries' sets of colours matter.
         remaining = [
             colours
@@ -55,13 +63,15 @@ class JointStates:
             for colours in np.unique(np.sort(colour[sites]), axis=0).tolist()
         ]
         groupings = []
-        while remaining:
+        while remaining and len(groupings) < _MOST_GROUPINGS:
             group_of_colour, remaining = _separate(remaining, colour.max() + 1, self._width)
             groupings.append(group_of_colour[colour])
-        return np.array(groupings)
+        return None if remaining else np.array(groupings)
 
-    def count_values(self, states: int) -> int:
+    def count_values(self, states: int) -> float:
         """The most numbers that one array holds on the way to the tables."""
+        if self._groupings is None:
+            return math.inf
         largest = max(self._support.shape[0], _largest_behind(self._analysis, self._terms))
         return len(self._groupings) * states**self._width * largest
 
