@@ -14,7 +14,9 @@ from jax.scipy.signal import convolve2d
 
 import ebmjax as ebm
 from ebmjax.models.shortcuts.derived import interaction_graph
+from ebmjax.models.structure import gathering
 from ebmjax.models.structure.analysis import Analysis
+from ebmjax.models.structure.loops import without_loops
 from ebmjax.models.structure.trace import Trace
 
 SIDE = 12
@@ -60,6 +62,8 @@ SPELLINGS = {
     "table": lambda p, x: jnp.einsum("ia,ij,jb,ab", hot(x), A, hot(x), p[:9].reshape(3, 3)),
     "cross": lambda p, x: x @ convolve2d(x.reshape(SIDE, SIDE), CROSS, mode="same").ravel(),
     "masked rolls": by_rolling,
+    "scan": lambda p, x: lax.scan(lambda total, edge: (total + x[edge[0]] * x[edge[1]], None), 0.0, (FIRST, SECOND))[0],
+    "fori_loop": lambda p, x: lax.fori_loop(0, D, lambda k, total: total + x[k] * (jnp.asarray(A)[k] @ x), 0.0),
     "statistics": lambda p, x: jnp.stack([x.sum(), x @ A @ x, x[FIRST] @ x[SECOND]]) @ p[:3],
     "a term that is switched off": lambda p, x: x @ A @ x + 0 * jnp.sort(x) @ p,
 }
@@ -69,7 +73,8 @@ BY_ROWS = BCSR.fromdense(A.astype(np.float32))
 
 def analysed(energy, p, x):
     """The analysis, once its rewritten trace is seen to have the energy's own value and gradient."""
-    analysis = Analysis(Trace(jax.make_jaxpr(energy)(p, x)), 1, 3)
+    original = Trace(jax.make_jaxpr(energy)(p, x))
+    analysis = Analysis(without_loops(original, original.inputs[1:]), 1, 3)
     trace = analysis.trace
 
     def rewritten(*inputs):
@@ -187,6 +192,18 @@ def test_a_sparse_potts_model_with_covariates_has_the_ratios_of_the_plain_energy
     derived, plain = (ebm.Model(energy, p, sizes, conditional=True, derive=derive) for derive in (True, False))
     np.testing.assert_allclose(*(ebm.ratio(model, "pl", p, x, y) for model in (derived, plain)), atol=1e-5)
     assert "2 sites" in derived.structure or "two sites" in derived.structure
+
+
+@pytest.mark.slow
+def test_the_comparison_still_guards_an_energy_with_a_large_matrix(monkeypatch):
+    ring = np.roll(np.eye(1024), 1, axis=1)
+
+    def structure():
+        return ebm.Model(lambda p, x: p * (x @ ring @ x), 0.0, [2] * 1024).structure
+
+    assert "local terms of up to 2 sites" in structure()
+    monkeypatch.setattr(gathering, "_multiplied", lambda factors, dtype, first, *others: first / 2)
+    assert "could not be confirmed" in structure()
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..tracing.large_constants import jit_passing_constants
 from ..tracing.snapshot import has_float64, in_clean_thread
 from .routes import Route
 
@@ -26,6 +27,8 @@ _CASES_PER_BATCH = 8
 _CELLS_PER_BATCH = 2**18  # A batch has fewer cases if its rows would have more sites in all than this.
 _MOST_CHANGES = 512  # The most changes of one row that are compared.
 _MOST_CELLS = 2**21  # The most sites in all the compared neighbors of one row.
+_ENTRIES_PER_CELL = 32  # Reading this many entries of a captured matrix takes about as long as one site's terms do.
+_LARGE_CONSTANT = 2**20  # From this many entries, a captured array is not built into the plain energy's program.
 _START_ROWS = 12  # The number of made-up rows on which a shortcut is compared near the start.
 _AS_IF_INFINITE = 1e3  # A change this large leaves a state as improbable as an infinite change does.
 
@@ -81,10 +84,16 @@ class Comparison:
         self._sizes = np.array(definition.sizes)
         self._start = definition.layout.start
         self._has_gradients = gradients and has_float64()
-        self._plain = jax.jit(partial(_plain_changes, definition, self._has_gradients))
+        captured = max((snapshot.largest_constant for snapshot in definition.snapshots), default=0)
+        compiled: Any = jit_passing_constants if captured >= _LARGE_CONSTANT else jax.jit
+        self._plain = compiled(partial(_plain_changes, definition, self._has_gradients))
         self._fast = jax.jit(partial(_fast_changes, definition, route))
         sites = len(self._sizes)
-        self._changes_per_row = min(int(np.clip(_MOST_CELLS // sites, 8, _MOST_CHANGES)), self._sizes.sum() - sites)
+        # The plain energy reads all of a captured matrix for each change, so such a row counts as a longer one.
+        self._cells = max(sites, captured // _ENTRIES_PER_CELL)
+        self._changes_per_row = min(
+            int(np.clip(_MOST_CELLS // self._cells, 8, _MOST_CHANGES)), self._sizes.sum() - sites
+        )
         self._changes_per_case = min(self._changes_per_row, _CHANGES_PER_CASE)
         self._batch_size = 1 if one_row_at_a_time else int(np.clip(_CELLS_PER_BATCH // sites, 1, _CASES_PER_BATCH))
 
@@ -105,7 +114,7 @@ class Comparison:
 
     def on_table(self, theta: np.ndarray, x: Any, y: Any, most_rows: int) -> Agreement:
         """Compare at θ, on at most `most_rows` rows from all over the table x, y. If x is None, states are made up."""
-        cells_per_case = len(self._sizes) * self._changes_per_case
+        cells_per_case = self._cells * self._changes_per_case
         most_cases = int(np.clip(_START_ROWS * _MOST_CELLS // cells_per_case, 1, most_rows))
         rows = rows_to_compare([table for table in (x, y) if table is not None], most_cases)
         if x is None:

@@ -4,6 +4,7 @@ The site energies are the energies of a row with one site set to each of its sta
 neighbor takes D·(q − 1) evaluations, while most energies have a structure that gives them all for the price of a few.
 
     trace       flattens the energy's jaxpr into one list of equations.
+    expansion   rewrites it, so that a dot product is a sum of terms and a constant's zeros are no terms.
     analysis    proves which sites each value depends on, and splits the energy into terms.
     derivation  chooses one of the `rules` for each term.
     rules       evaluate parts of the user's own trace, at states that they choose.

@@ -45,17 +45,18 @@ class Analysis:
         """x is the trace's input number `x_place`, and no site has more than `states` states."""
         self.x = trace.inputs[x_place]
         (self.sites,) = self.x.aval.shape
+        self.states = states
         self.zeros = Zeros(without_sparse_matrices(trace))
-        self._analyse(without_zeros(self.zeros, self.x), states)
+        self._analyse(without_zeros(self.zeros, self.x))
         if (finer := multiplied_out(self)) is not self.trace:
-            self._analyse(finer, states)
+            self._analyse(finer)
 
-    def _analyse(self, trace: Trace, states: int) -> None:
+    def _analyse(self, trace: Trace) -> None:
         self.trace = trace
         if self.zeros.trace is not trace:
             self.zeros = Zeros(trace)
         (self.energy,) = trace.outputs
-        self.magnitudes = Magnitudes(trace, self.x, states - 1)
+        self.magnitudes = Magnitudes(trace, self.x, self.states - 1)
         self.varying = {self.x: Dependence(sparse.eye_array(self.sites, dtype=bool, format="csr"), 1)}
         for equation in trace.equations:
             self._follow(equation)

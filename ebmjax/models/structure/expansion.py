@@ -33,15 +33,15 @@ def without_zeros(zeros: Zeros, x: Variable) -> Trace:
     """The trace with its sparse sums and matrix products computed from the entries that are not zero."""
     varying = zeros.trace.reading([x])
 
-    def replace(equation: Equation, draft: Draft) -> Variable | None:
-        (result,) = equation.outvars
-        if result not in varying or not result.aval.size:
+    def replace(equation: Equation, draft: Draft) -> list[Variable] | None:
+        result, *others = equation.outvars
+        if others or result not in varying or not result.aval.size:
             return None
         gatherer = Gatherer(zeros, varying, draft)
         if (mask := zeros.nonzero(result)) is not None and not mask.any():
-            return gatherer.value(result, [])
+            return [gatherer.value(result, [])]
         listed = _sparse_summands(zeros, varying, equation)
-        return None if listed is None else gatherer.value(result, listed)
+        return None if listed is None else [gatherer.value(result, listed)]
 
     return rewritten(zeros.trace, replace)
 
@@ -81,12 +81,12 @@ def multiplied_out(analysis: "Analysis") -> Trace:
         if equation.primitive.name in ("slice", "gather") and part.aval.size < whole.aval.size <= 2 * part.aval.size:
             candidates[part] = whole
 
-    def replace(equation: Equation, draft: Draft) -> Variable | None:
-        (term,) = equation.outvars
-        if term not in candidates or width(analysis.varying[term].support) <= 2 or not is_summable(term):
+    def replace(equation: Equation, draft: Draft) -> list[Variable] | None:
+        term, *others = equation.outvars
+        if others or term not in candidates or width(analysis.varying[term].support) <= 2 or not is_summable(term):
             return None
         listed = _finest_form(analysis, term, _count_pairs(analysis.varying[candidates[term]].support))
-        return None if listed is None else Gatherer(analysis.zeros, analysis.varying, draft).value(term, listed)
+        return None if listed is None else [Gatherer(analysis.zeros, analysis.varying, draft).value(term, listed)]
 
     return rewritten(analysis.trace, replace)
 
@@ -111,6 +111,10 @@ def _finest_form(analysis: "Analysis", term: Variable, fewest: float) -> list[Pr
 
 def _expanded(analysis: "Analysis", term: Variable, listed: Sequence[Products]) -> list[Products] | None:
     """The same sum, as products whose factors are no sums over sites. None if there would be too many."""
+    most = MOST_SUMMANDS
+    if analysis.varying[term].order == 2:
+        # Indicators give up to q² products for each edge. With many states, one table of couplings may then cost less.
+        most = min(most, max(analysis.sites**2 * analysis.states // 4, MOST_SUMMANDS // analysis.states**2))
     pending = list(listed)
     finished: list[Products] = []
     while pending:
@@ -123,7 +127,7 @@ def _expanded(analysis: "Analysis", term: Variable, listed: Sequence[Products]) 
             finished.append(products)
         kinds = [*pending, *finished]
         count = sum(len(kind.sums) for kind in kinds)
-        if len(kinds) > _MOST_KINDS or count > MOST_SUMMANDS or len(products.factors) > MOST_SITES:
+        if len(kinds) > _MOST_KINDS or count > most or len(products.factors) > MOST_SITES:
             return None
     return finished
 

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from .analysis import Analysis
 from .operations import is_float, singular_operand
+from .rewriting import inlined
 from .trace import Equation, Trace
 
 
@@ -40,7 +41,7 @@ def may_have_infinities(analysis: Analysis) -> bool:
 
 def with_finite_derivatives(function: Callable[..., Array], *arguments: Any) -> Array:
     """`function(*arguments)`, in which no derivative passes through a product or a pole whose result is not finite."""
-    trace = Trace(jax.make_jaxpr(function)(*arguments)).inlining(_guarded_jaxpr)
+    trace = inlined(Trace(jax.make_jaxpr(function)(*arguments)), _guarded_jaxpr)
     return trace.evaluate(trace.outputs, dict(zip(trace.inputs, arguments, strict=True)))[0]
 
 

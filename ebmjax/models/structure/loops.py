@@ -13,12 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .rewriting import inlined
 from .trace import Equation, Trace, Variable
 
 
 def without_loops(trace: Trace, sources: Collection[Variable]) -> Trace:
     """The trace with each loop that reads these variables replaced, unless they enter a true recurrence in it."""
-    while (replaced := trace.inlining(partial(_all_steps_at_once, trace.reading(sources)))) is not trace:
+    while (replaced := inlined(trace, partial(_all_steps_at_once, trace.reading(sources)))) is not trace:
         trace = replaced  # which may bring an inner loop to the top
     return trace
 

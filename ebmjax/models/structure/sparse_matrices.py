@@ -3,20 +3,22 @@
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .rewriting import Draft, rewritten
-from .trace import Equation, Trace, Variable
+from .rewriting import inlined
+from .trace import Equation, Trace
 
 
 def without_sparse_matrices(trace: Trace) -> Trace:
     """The trace with each product of a `BCOO` or `BCSR` matrix and a dense array spelled out."""
-    return rewritten(trace, _replace)
+    return inlined(trace, _spelled_out)
 
 
-def _replace(equation: Equation, draft: Draft) -> Variable | None:
+def _spelled_out(equation: Equation) -> Any:
+    """A jaxpr for the equation if it is such a product, and otherwise None."""
     name = equation.primitive.name
     if name not in ("bcoo_dot_general", "bcsr_dot_general"):
         return None
@@ -24,14 +26,12 @@ def _replace(equation: Equation, draft: Draft) -> Variable | None:
     if batch or not summed or equation.invars[0].aval.ndim != 1:  # the matrix has batches, or dense blocks
         return None
     product = partial(_product, equation.params["lhs_spinfo"].shape, summed, dense_summed, equation.outvars[0].aval)
-    if name == "bcoo_dot_general":
-        return draft.apply(product, *equation.invars)
 
     def by_rows(values: Array, columns: Array, row_starts: Array, dense: Array) -> Array:
         rows = jnp.searchsorted(row_starts, jnp.arange(len(values)), side="right") - 1
         return product(values, jnp.stack([rows, columns], axis=1), dense)
 
-    return draft.apply(by_rows, *equation.invars)
+    return jax.make_jaxpr(product if name == "bcoo_dot_general" else by_rows)(*(v.aval for v in equation.invars))
 
 
 def _product(

@@ -1,7 +1,6 @@
 """An energy's jaxpr as one flat list of equations, of which any part can be evaluated."""
 
-import copy
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -39,31 +38,9 @@ class Trace:
         self.inputs: list[Variable] = [Var(variable.aval) for variable in jaxpr.invars]
         self.constants: dict[Variable, Any] = {}
         self.equations: list[Equation] = []
-        self._end_at(self._inline(jaxpr, self.inputs))
-
-    def _end_at(self, outputs: list[Variable]) -> None:
-        """Make these variables the outputs, and drop the equations that they do not need."""
-        self.outputs = outputs
-        self.equations = self.leading_to(outputs)
+        self.outputs = self._inline(jaxpr, self.inputs)
+        self.equations = self.leading_to(self.outputs)
         self.source = {result: equation for equation in self.equations for result in equation.outvars}
-
-    def inlining(self, replacement: Callable[[Equation], Any]) -> "Trace":
-        """A trace with the same inputs, in which each equation gives way to the jaxpr `replacement(equation)`.
-
-        An equation stays if its replacement is None. If all stay, the result is this very trace.
-        """
-        trace = copy.copy(self)
-        trace.constants = dict(self.constants)
-        trace.equations = []
-        renamed: dict[Variable, Variable] = {}
-        for equation in self.equations:
-            operands = [renamed.get(operand, operand) for operand in equation.invars]
-            if (jaxpr := replacement(equation)) is None:
-                trace.equations.append(equation.replace(invars=operands))
-            else:
-                renamed.update(zip(equation.outvars, trace._inline(jaxpr, operands), strict=True))
-        trace._end_at([renamed.get(output, output) for output in self.outputs])
-        return trace if renamed else self
 
     def _inline(self, jaxpr: Any, operands: Sequence[Variable]) -> list[Variable]:
         """Add a jaxpr's equations and return its results. The variables are new, since it may be called twice."""

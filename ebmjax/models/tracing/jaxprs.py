@@ -169,6 +169,13 @@ def numpy_constants(jaxpr: Any) -> list[np.ndarray]:
     return [constant for constant in constants if isinstance(constant, np.ndarray)]
 
 
+def largest_constant(jaxpr: Any) -> int:
+    """The number of entries in the largest array that the user's code brought into the jaxpr, at any depth."""
+    sizes = [variable.aval.size for variable in unwrapped(jaxpr).constvars]
+    sizes += [np.size(constant) for inner in _users_jits(jaxpr) for constant in inner.consts]
+    return max([*sizes, *(constant.size for constant in numpy_constants(jaxpr))], default=0)
+
+
 def release_constants(jaxpr: Any) -> None:
     """Give the user's jitted functions copies of their NumPy constants, in the traces that JAX keeps of them.
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import InputError
 from .calling import Program, is_traced
-from .jaxprs import fingerprint, inner_calls
+from .jaxprs import fingerprint, inner_calls, largest_constant
 from .python_callbacks import callback_result_types, can_return
 
 Result = TypeVar("Result")
@@ -171,6 +171,11 @@ class Snapshot:
     def reads_tracer(self) -> bool:
         """Whether the function captured a variable of the caller's own `jit`, `vmap` or `grad`."""
         return any(map(_reads_tracer, self._programs.values()))
+
+    @property
+    def largest_constant(self) -> int:
+        """The number of entries in the largest array that the function captured."""
+        return max((largest_constant(program.jaxpr) for program in list(self._programs.values())), default=0)
 
     @cached_property
     def refuted(self) -> "Snapshot":
