@@ -25,6 +25,7 @@ BENCHMARKS = {
     "device": "accelerator",
     **dict.fromkeys(["image_coverage", "masked_coverage", "network_coverage", "large_image"], "images"),
     **dict.fromkeys(["structure", "own_ising", "blocks"], "structure"),
+    **dict.fromkeys(["perceptron", "wide_perceptron", "convolution", "sampled_components"], "changes"),
     **dict.fromkeys(["sparse_map", "large_sparse_map"], "sparse_maps"),
     **dict.fromkeys(["large_network", "long_row"], "long_rows"),
     "elimination": "elimination",

@@ -214,10 +214,11 @@ def test_a_sampler_leaves_a_forbidden_state_by_any_route(set_limits):
 
     model = frozen_model(ebm.Model(energy, 1.0, [2] * 24), None)
     x = jnp.asarray(np.arange(24) < 4, float)
-    for route in model.definition.routes(None, 1, may_derive=True)[::2]:
-        present, changed = jax.jit(route.prepare(jnp.ones(()), None))(x, jnp.array([[0]]), jnp.zeros((1, 1, 1)))
-        assert np.isposinf(present).all()
-        assert np.isfinite(changed).all()
+    for gain in (1e-6, 1e6):
+        set_limits(shortcut_gain=gain)
+        off, on = jax.jit(Energy(model, jnp.ones(())).one_site_energies())(x, 0)
+        assert np.isfinite(off)
+        assert np.isposinf(on)
 
 
 @pytest.mark.parametrize(("count", "size"), [(6, 1), (6, 3), (6, 5), (19, 18)])
@@ -227,3 +228,10 @@ def test_all_subsets_of_components_are_equally_likely(count, size):
     subsets, frequencies = np.unique(drawn, axis=0, return_counts=True)
     assert subsets.tolist() == [list(subset) for subset in itertools.combinations(range(count), size)]
     assert stats.chisquare(frequencies).pvalue > 0.001
+
+
+def test_a_site_whose_other_states_are_all_forbidden_has_a_finite_gradient(set_limits):
+    set_limits(shortcut_gain=0)
+    model = ebm.Model(lambda t, x: t * x.sum() + jnp.where(x[0] > 0, jnp.inf, 0), 0.0, [3] * 12)
+    slope = jax.jit(jax.grad(lambda t: ebm.loss(model, "pl", t, np.zeros(12, int))))(0.0)
+    assert slope == pytest.approx(-11 / 12)  # Each of the other sites has the mean state 1.

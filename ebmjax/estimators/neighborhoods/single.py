@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from ...models.energy import Energy
-from ...models.shortcuts.routes import ALL_SITES, at_sites
+from ...models.shortcuts.blocks import at_sites
+from ...models.shortcuts.routes import ALL_SITES
 from ..log_ratio import Ratio
 from .base import Neighborhood, pick
 
@@ -83,10 +84,13 @@ class Sites(SiteChanges):
         if max(sizes) == 2:
             return super().from_site_energies(sizes, energies, x, components)
         states = np.arange(max(sizes))
-        energies = energies[components]
+        energies = energies[components].astype(jnp.promote_types(energies.dtype, x.dtype))
         is_observed = x[components, None] == states
         exists = pick(states < np.array(sizes)[:, None], components)
-        others = jax.nn.logsumexp(jnp.where(exists & ~is_observed, -energies, -jnp.inf), axis=1)
+        # If all the other states are forbidden, their log-sum would have a NaN gradient. A huge energy stands in.
+        huge = jnp.finfo(energies.dtype).max / 4
+        others = jax.nn.logsumexp(jnp.where(exists & ~is_observed, -jnp.minimum(energies, huge), -jnp.inf), axis=1)
+        others = jnp.where(others <= -huge, -jnp.inf, others)
         return Ratio.from_log_odds(-jnp.where(is_observed, energies, 0).sum(axis=1) - others)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError, listing
-from ..shortcuts.routes import BlockEnergies, Evaluate, Route
+from ..shortcuts.blocks import BlockEnergies
+from ..shortcuts.routes import Evaluate, Route
 from .base import TableShape, count_sites, zeros
 from .ising import BinaryDefinition
 from .pairwise import Pairwise

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..places import Places
-from ..shortcuts.routes import BlockEnergies, picked_states
+from ..shortcuts.blocks import BlockEnergies, picked_states
 
 # The function from x and some sites' numbers [n] to the energies [n, max q] of their states, given the other sites.
 Conditionals = Callable[[Array, Any], Array]

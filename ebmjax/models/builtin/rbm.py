@@ -13,7 +13,8 @@ from ...errors import InputError
 from ...pandas_labels import site_states
 from ..definition import Definition
 from ..model import Model
-from ..shortcuts.routes import GIVEN_SITES, BlockEnergies, Route
+from ..shortcuts.blocks import BlockEnergies
+from ..shortcuts.routes import GIVEN_SITES, Route
 from ..special import log_sigmoid
 from .base import BuiltIn, DefaultShape, count_sites, zeros
 

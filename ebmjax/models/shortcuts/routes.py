@@ -5,7 +5,7 @@ Estimators and samplers all ask in one way. They give a row x [D], the `sites` [
 A model offers some routes to the answer. Each is traced for the question at hand, and the fastest is taken.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +18,7 @@ from jax import Array
 from ...limits import limits
 from ...runtime.running_time import running_time
 from ..tracing.snapshot import in_clean_thread
+from .blocks import BlockEnergies, at_sites, changed_rows, from_changed_rows, picked_states
 
 if TYPE_CHECKING:
     from ..definition import Definition
@@ -26,28 +27,9 @@ WHOLE_ENERGIES = "whole energies"
 ALL_SITES = "all sites"  # `site_energies`, of which some are then picked
 GIVEN_SITES = "given sites"
 
-# Among this many states or fewer, a mask picks one faster than a gather does.
-_MOST_MASKED_STATES = 4
-
-
-class BlockEnergies(NamedTuple):
-    """The energy with each block as it is in x, [C] or [], and in its new states, [C, M].
-
-    Each block's energies may be off by a constant. They are kept apart so that a sampler can leave a state whose energy
-    is infinite.
-    """
-
-    present: Array
-    changed: Array
-
-    @property
-    def changes(self) -> Array:
-        """E(x′) − E(x), [C, M]."""
-        return self.changed - self.present[..., None]
-
 
 # The function from x, the sites and their new states to the energies. It returns None to decline too many sites.
-Evaluate = Callable[[Array, Any, Array], Any]
+Evaluate = Callable[[Array, Any, Any], Any]
 
 
 class Route(NamedTuple):
@@ -176,25 +158,6 @@ def example_x(definition: "Definition", params: Any) -> Array:
     return jnp.zeros(len(definition.sizes), jnp.result_type(float, *definition.layout.parameter_leaves(params)))
 
 
-def changed_rows(x: Array, sites: Any, states: Array) -> Array:
-    """x with each block in each of its states, and last of all x itself, [C·M + 1, D].
-
-    One flat batch takes a network half the time that x and a nested batch of its neighbors do.
-    """
-    block_size = sites.shape[1]
-    sites = jnp.pad(jnp.repeat(sites, states.shape[1], axis=0), [(0, 1), (0, 0)], constant_values=-1)
-    states = jnp.pad(states.reshape(-1, block_size), [(0, 1), (0, 0)]).astype(x.dtype)
-    rows = x
-    for k in range(block_size):
-        rows = jnp.where(jnp.arange(len(x)) == sites[:, k, None], states[:, k, None], rows)
-    return rows
-
-
-def from_changed_rows(energies: Array, states: Array) -> BlockEnergies:
-    """The blocks' energies, from those of the `changed_rows`."""
-    return BlockEnergies(energies[-1], energies[:-1].reshape(states.shape[:2]))
-
-
 def whole_energies(energy: Callable[[Array], Array], x: Array, sites: Any, states: Array) -> BlockEnergies:
     """The blocks' energies, by evaluating `energy` at each changed row."""
     return from_changed_rows(jax.vmap(energy)(changed_rows(x, sites, states)), states)
@@ -203,23 +166,6 @@ def whole_energies(energy: Callable[[Array], Array], x: Array, sites: Any, state
 def by_whole_energies(definition: "Definition") -> Route:
     """The plain route, which serves any energy."""
     return Route(WHOLE_ENERGIES, lambda params, y: partial(whole_energies, lambda x: definition.energy(params, x, y)))
-
-
-def at_sites(table: Array, sites: Any) -> Array:
-    """`table[sites]`, without a gather if those are all the sites in order."""
-    is_all = isinstance(sites, np.ndarray) and np.array_equal(sites, np.arange(len(table)))
-    return table if is_all else table[sites]
-
-
-def picked_states(energies: Array, x: Array, sites: Any, states: Array) -> BlockEnergies:
-    """The energies of blocks of one site, from those of all the states of their sites, [C, max q]."""
-
-    def at(states: Array) -> Array:
-        if energies.shape[1] > _MOST_MASKED_STATES:
-            return jnp.take_along_axis(energies, states[..., 0].astype(int), axis=1)
-        return jnp.where(states == np.arange(energies.shape[1]), energies[:, None], 0).sum(axis=-1)
-
-    return BlockEnergies(at(at_sites(x, sites[:, 0])[:, None, None])[:, 0], at(states))
 
 
 def by_all_sites(site_energies: Callable[[Any, Array, Any], Array]) -> Route:
@@ -231,41 +177,25 @@ def by_all_sites(site_energies: Callable[[Any, Array, Any], Array]) -> Route:
     return Route(ALL_SITES, lambda params, y: partial(evaluate, params, y))
 
 
-def summed(parts: Sequence[BlockEnergies]) -> BlockEnergies:
-    """The energies of a sum of terms, from those of each."""
-    return jax.tree.map(lambda first, *others: sum(others, first), *parts)
-
-
-def other_states(x: Array, count: int) -> Array:
-    """The states below `count` that each of these sites does not have, in order, […, count − 1]."""
-    lowest = jnp.arange(count - 1, dtype=x.dtype)
-    return lowest + (lowest >= x[..., None])
-
-
-def in_order_of_states(present: Any, others: Array, x: Array) -> Array:
-    """The values of all states, […, q], from that of the `present` state x […] and those of its `other_states`."""
-    states = jnp.arange(others.shape[-1] + 1)
-    leading = [(0, 0)] * (others.ndim - 1)
-    below = jnp.pad(others, [*leading, (0, 1)])
-    above = jnp.pad(others, [*leading, (1, 0)])
-    return jnp.where(states < x[..., None], below, jnp.where(states > x[..., None], above, present))
-
-
 def one_site_energies(
     definition: "Definition", params: Any, y: Any, *, batch: Batch, may_derive: bool = True
 ) -> Callable[[Array, Array], Array]:
     """The function from x and a site's number to the energies [max q] of that site's states, up to a constant.
 
-    It holds tables that are made from the parameters, so make it outside any loop over the sites.
+    Those of states that the site lacks mean nothing. The function holds tables that are made from the parameters,
+    so make it outside any loop over the sites.
     """
-    sizes = np.array(definition.sizes)
-    states = np.zeros((1, sizes.max() - 1, 1), int)
-    request = Request(params, y, example_x(definition, params), jnp.zeros((1, 1), int), states, batch)
-    evaluate = cheapest_route(definition, request, may_derive=may_derive).prepare(params, y)
+    states = np.arange(max(definition.sizes))
+    request = Request(params, y, example_x(definition, params), jnp.zeros((1, 1), int), states[None, 1:, None], batch)
+    # A route that was written for given sites serves one site best, and to time the others would slow the first call.
+    written = [route for route in definition.routes(y, 1, may_derive=False) if route.name == GIVEN_SITES]
+    route = written[0] if written else cheapest_route(definition, request, may_derive=may_derive)
+    evaluate = route.prepare(params, y)
 
     def energies(x: Array, site: Array) -> Array:
-        states = jnp.minimum(other_states(x[site], sizes.max()), jnp.asarray(sizes - 1, x.dtype)[site])
-        present, changed = evaluate(x, jnp.reshape(site, (1, 1)), states[None, :, None])
-        return in_order_of_states(present, changed[0], x[site])
+        if route.name != WHOLE_ENERGIES:
+            return evaluate(x, jnp.reshape(site, (1, 1)), states[None, :, None]).changed[0]
+        existing = jnp.minimum(states, jnp.asarray(definition.sizes)[site] - 1).astype(x.dtype)
+        return jax.vmap(lambda state: definition.energy(params, x.at[site].set(state), y))(existing)
 
     return energies

@@ -13,7 +13,8 @@ from scipy import sparse
 from ...errors import listing
 from ...limits import limits
 from ..conditionals import Colours, Tables, colouring
-from ..shortcuts.routes import BlockEnergies, Evaluate, in_order_of_states, summed
+from ..shortcuts.blocks import BlockEnergies, in_order_of_states, summed
+from ..shortcuts.routes import Evaluate
 from .analysis import Analysis
 from .rules import EachNeighbor, FunctionsOfSums, LocalTerms, interactions
 from .supports import Support, width

@@ -16,15 +16,15 @@ from jax import Array
 from scipy import sparse
 
 from ..conditionals import Colours, colour_groups, colouring, members
-from ..shortcuts.routes import (
+from ..shortcuts.blocks import (
     BlockEnergies,
-    Evaluate,
     changed_rows,
     from_changed_rows,
     in_order_of_states,
     other_states,
     picked_states,
 )
+from ..shortcuts.routes import Evaluate
 from . import moved_sums
 from .moved_sums import Moves
 from .supports import Support

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from ..conditionals import Tables
-from ..shortcuts.routes import BlockEnergies, picked_states
+from ..shortcuts.blocks import BlockEnergies, picked_states
 from .operations import on_reals
 from .supports import Support, end_sites
 from .terms import Terms

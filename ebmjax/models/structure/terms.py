@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from ..conditionals import members
-from ..shortcuts.routes import at_sites
+from ..shortcuts.blocks import at_sites
 from .analysis import Analysis
 from .supports import end_sites
 from .trace import Variable
