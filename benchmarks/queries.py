@@ -63,7 +63,10 @@ def _time_viterbi(params, words, most_seconds):
     expected, first_by_hand = _first_call(by_hand)
     warm, warm_by_hand = interleaved(5, ours, by_hand)
     what = "{:,} sequences of up to {} tags".format(*words.shape)
-    report(f"{what}, tags unlike Viterbi's", np.sum((predicted != expected) & (words >= 0)), most=0)
+    with jax.enable_x64(True):  # Two paths can tie where a word repeats, so their energies are compared.
+        energies = jax.jit(jax.vmap(_chain_energy, (None, 0, 0)))
+        gap = float(abs(energies(params, predicted, words) - energies(params, expected, words)).max())
+    report(f"{what}, largest gap in energy from Viterbi's path", gap, most=1e-10)
     report(f"{what}, first call, s", first, most=most_seconds, detail=f"By hand {first_by_hand:.2g} s.")
     report(f"{what}, warm, s", warm, detail=f"By hand {warm_by_hand:.2g} s.")
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.networks.node_groups import node_groups
-from ..runtime.host import Seed, as_seed
-from ..runtime.progress import with_progress
+from ..runtime.host import Seed, as_seed, on_host
 from .panels import panels, weight_matrices
 
 _MOST_IN_ONE_RING = 10  # variables; with more, each cluster gets a ring
@@ -21,7 +20,7 @@ _MOST_CURVED_EDGES = 800
 _MOST_NODES_WITH_CURVES = 100
 
 
-@with_progress
+@on_host()
 def layout(
     result: Any, seed: Seed = 0, *, groups: Any = None, standardised: bool = False
 ) -> dict[str, tuple[float, float]]:

@@ -65,7 +65,7 @@ def test_sample_and_score(cli, folder):
     assert len(json.loads(cli("sample", "fit", "--json").out)["rows"]) == 100
     pd.DataFrame({"b": [1, None], "=a": "no"}).to_csv("new.csv", index=False)
     scored = json.loads(cli("score", "fit", "new.csv", "--kind", "likelihood", "--json").out)
-    assert scored["scores"] == [pytest.approx(np.log(0.1)), None]
+    assert scored["scores"] == pytest.approx(np.log([0.1, 0.5]))
     header, first, second = cli("score", "fit", "new.csv").out.splitlines()
     assert (header, second) == ("row,log_pseudolikelihood_nats", "2,")
     assert float(first[2:]) == pytest.approx(np.log(10 / 50 * 10 / 40))

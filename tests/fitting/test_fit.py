@@ -180,7 +180,7 @@ def test_intervals_and_the_frame():
 def test_scoring_new_rows():
     result = ebm.fit("ising", 2 * PAIRS, "ml", counts=[40, 10, 20, 30])
     scores = result.score(pd.DataFrame({"other": [5, 5], "b": [0, None], "a": [2, 0]}), kind="likelihood")
-    np.testing.assert_allclose(scores, [np.log(0.2), np.nan])
+    np.testing.assert_allclose(scores, np.log([0.2, 0.5]))
     with pytest.raises(ebm.InputError, match="Column 'b' has the level 1"):
         result.score(pd.DataFrame({"a": [0, 2], "b": [2, 1]}))
 

@@ -78,3 +78,13 @@ def test_errors_that_are_read_later_follow_the_setting_of_their_fit(every_update
     assert (fit.se > 0).all()
     shown = capsys.readouterr().err
     assert shown == "" if setting is False else "computing the scores' covariance" in shown
+
+
+def test_a_score_counts_its_cases_unless_it_is_told_not_to(every_update, capsys):
+    y = [[0.0], [1.0], [2.0], [1.0]]
+    x = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    fit = ebm.fit(ebm.CRF(2, 1), x, y=y, l2=1, progress=False)
+    silent = fit.score(x, y, kind="likelihood", progress=False)
+    assert capsys.readouterr().err == ""
+    assert (fit.score(x, y, kind="likelihood") == silent).all()
+    assert "listing the states: 2 of 3 cases" in capsys.readouterr().err

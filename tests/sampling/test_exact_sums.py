@@ -84,6 +84,15 @@ def test_each_row_gets_its_own_independent_draw_from_its_own_distribution(elimin
         assert row == 2 or chisquare(np.bincount(bins, counts), np.bincount(bins, p) * counts.sum()).pvalue > 1e-3
 
 
+def test_sites_that_every_row_clamps_are_cut_out_of_a_graph_that_is_too_wide(eliminating, set_limits):
+    set_limits(elimination_cells=chosen(RING, PARAMS, Y).graph.plan.cells - 1)
+    clamp = np.array([[-1, 2, 3, -1, -1, 0], [1, 0, 1, -1, -1, 2], [-1, 1, 2, -1, 2, 1]])
+    assert chosen(RING, PARAMS, Y[:3], clamp).graph.held == (1, 2, 5)
+    p = probabilities(np.array(list(map(ring_logits, Y[:3], clamp))))
+    expected = np.einsum("ns,sda->nda", p, STATES[..., None] == np.arange(4))
+    assert ebm.marginals(RING, PARAMS, y=Y[:3], clamp=clamp) == pytest.approx(expected, abs=1e-10)
+
+
 def test_impossible_clamps_are_refused(eliminating):
     for function in (ebm.marginals, ebm.most_probable):
         with pytest.raises(ebm.InputError, match="no state is possible"):

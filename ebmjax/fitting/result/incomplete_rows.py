@@ -30,7 +30,7 @@ def observed_criteria(model: Model, estimator: Estimator, theta: np.ndarray, x: 
     y = y.astype(dtype) if y is not None and y.dtype.kind == "f" else y
     is_missing = x < 0
     rows = Row(np.maximum(x, 0), y)
-    m = frozen_criterion(model, estimator, rows, theta)
+    m = frozen_criterion(model, estimator, rows, jax.device_put(theta))
     missing_counts = is_missing.sum(axis=1)
     most_listed = max(np.log2(DEFAULT_COMPLETIONS) / np.log2(max(*model.sizes, 2)), 1)
     is_scored = missing_counts < len(model.sizes)

@@ -112,7 +112,7 @@ class EliminatedSums(ExactSums):
         query = self.query
         is_clamped = query.clamp[self.first_rows].max() >= 0
 
-        def answer(numbers: np.ndarray) -> Array:
+        def answer(numbers: np.ndarray) -> Any:
             clamp = query.clamp[rows[numbers]] if is_clamped else None
             cases = _Case(query.y_at(rows[numbers]), clamp, None if seeds is None else seeds[numbers])
             return _answer_batch(question, self.graph, query.theta, numbers, cases)

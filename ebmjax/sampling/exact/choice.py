@@ -61,13 +61,14 @@ def eliminated_sums(query: Query, sweeps: float) -> EliminatedSums | None:
     If the whole graph will not do, the sites that every row clamps are cut out of it. That comes second, because each
     set of such sites needs its own plan and its own compilation.
     """
-    is_held = (query.clamp >= 0).all(axis=0)
-    if _factor_graph(query, is_held.any()) is None:
+    is_held = query.clamp.min(axis=0) >= 0
+    has_held_sites = bool(is_held.any())
+    if _factor_graph(query, has_held_sites) is None:
         return None
     # The guard compares a derived graph with the energy only once the graph has been asked for.
     guarded = query.guarded(uses_shortcut=False)
     model = guarded.model
-    graph = _factor_graph(guarded, is_held.any())
+    graph = _factor_graph(guarded, has_held_sites)
     if graph is None:
         return None
     cases = len(query.cases()[0])
@@ -75,7 +76,7 @@ def eliminated_sums(query: Query, sweeps: float) -> EliminatedSums | None:
     plan = plan_if_narrow(graph.scopes, model.sizes)
     if plan is not None and plan.cells <= most_cells:
         return EliminatedSums(query, PlannedGraph(model, plan))
-    plan = plan_if_narrow(scopes_without(graph.scopes, is_held), model.sizes) if is_held.any() else None
+    plan = plan_if_narrow(scopes_without(graph.scopes, is_held), model.sizes) if has_held_sites else None
     if plan is not None and plan.cells <= most_cells:
         return EliminatedSums(query, PlannedGraph(model, plan, tuple(np.flatnonzero(is_held).tolist())))
     return None
