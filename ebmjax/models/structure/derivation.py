@@ -151,7 +151,8 @@ class Derivation:
         energy = self._terms(inputs)
         energies = tabulated_site_energies(self._tables(energy), x)
         if self._by_row:
-            energies += in_order_of_states(0, sum(rule.changes(energy, x) for rule in self._by_row), x)
+            changes = reduce(jnp.add, (rule.changes(energy, x) for rule in self._by_row))
+            energies += in_order_of_states(0, changes, x)
         return energies
 
     def at_given_sites(self, inputs: Sequence[Any]) -> Evaluate:
@@ -163,7 +164,7 @@ class Derivation:
         def evaluate(x: Array, sites: Any, states: Array) -> BlockEnergies | None:
             if tables.couplings is not None and sites.size * tables.couplings[0].size > _MOST_GATHERED:
                 return None
-            parts = [partial(tabulated_block_energies, tables), *by_row]
+            parts: list[Evaluate] = [partial(tabulated_block_energies, tables), *by_row]
             return summed([part(x, sites, states) for part in parts])
 
         return evaluate
