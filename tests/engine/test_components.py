@@ -72,3 +72,22 @@ def test_the_hessian_of_a_long_row_takes_bounded_memory(sites):
     compute = jax.jit(lambda params, x: ebm.hessian(model, "pl", params, x))
     compiled = compute.lower(model.params, np.zeros((2, sites), np.int8)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 3e8
+
+
+@pytest.mark.slow
+def test_a_shortcut_through_sums_is_right_in_bounded_memory(x64):
+    """Each site's share of a network's degrees would take 0.3 GB if all sites were evaluated at once."""
+    nodes = 80
+    first, second = np.triu_indices(nodes, 1)
+
+    def energy(theta, x):
+        a = jnp.zeros((nodes, nodes), x.dtype).at[first, second].set(x).at[second, first].set(x)
+        return theta[0] * jnp.cos(a.sum(axis=0)).sum()
+
+    model = ebm.Model(energy, np.ones(1), [2] * len(first))
+    x = np.random.default_rng(0).integers(0, 2, len(first))
+    compiled = jax.jit(lambda x: ebm.log_odds(model, "pl", model.params, x)).lower(x).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1.5e8
+    degrees = np.bincount(first, x, nodes) + np.bincount(second, x, nodes)
+    expected = sum(np.cos(degrees[node] + 1 - 2 * x) - np.cos(degrees[node]) for node in (first, second))
+    np.testing.assert_allclose(compiled(x), expected, atol=1e-10)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ..conditionals import members
 from ..shortcuts.blocks import at_sites
@@ -16,6 +16,9 @@ from .analysis import Analysis
 from .supports import end_sites
 from .trace import Variable
 from .weights import Weights
+
+# The most numbers that are computed at once for the shares of a sum.
+_MOST_SHARE_NUMBERS = 2**21
 
 Conversion = Callable[[Sequence[Array]], list[Array]]
 
@@ -95,15 +98,38 @@ class Terms:
 
         constants = dict(zip(sums, alone(sums, count, 0), strict=True))
         shares = {total: as_numbers([self._shares_of_layer(total)])[0] for total in sums if self._is_layer(total)}
+        shares |= {total: self._shares_of_plain_sum(total) for total in sums if self._is_plain_sum(total)}
         if others := [total for total in sums if total not in shares]:
             of_states = jax.vmap(partial(alone, others), (None, 0))
-            with_one_site = jax.vmap(of_states, (0, None))(jnp.arange(count), jnp.arange(self.states))
+            # Each site takes all the work of the sums, so all sites at once would need D × D memory.
+            equations = self.analysis.trace.leading_to(others, local)
+            values = [*local, *(result for equation in equations for result in equation.outvars)]
+            numbers = self.states * sum(value.aval.size for value in values)
+            with_one_site = _mapped_over_sites(lambda site: of_states(site, jnp.arange(self.states)), count, numbers)
             shares |= {total: value - constants[total] for total, value in zip(others, with_one_site, strict=True)}
         return [constants[total] for total in sums], [shares[total] for total in sums]
 
     def _sites_of_entries(self, local: Variable) -> np.ndarray:
         """The site of each entry of a site-local value. It is D for an entry that is constant."""
         return end_sites(self.analysis.varying[local].support)[0].reshape(local.aval.shape)
+
+    def _is_plain_sum(self, total: Variable) -> bool:
+        """Whether the sum adds up a site-local value along some axes, as the degrees of a network's nodes do."""
+        equation = self.analysis.trace.source.get(total)
+        is_sum = equation is not None and equation.primitive.name == "reduce_sum"
+        return is_sum and self.analysis.is_site_local(self.analysis.trace.source[total].invars[0])
+
+    def _shares_of_plain_sum(self, total: Variable) -> Array:
+        """The shares of a plain sum, by adding each entry to those of its own site. The general way takes D·q sums."""
+        equation = self.analysis.trace.source[total]
+        (summed,) = equation.invars
+        count = len(self.sizes)
+        targets = np.expand_dims(np.arange(total.aval.size).reshape(total.aval.shape), equation.params["axes"])
+        sites, targets = np.broadcast_arrays(self._sites_of_entries(summed), targets)
+        of_states = jax.vmap(lambda state: self.evaluate([summed], self._states(state))[0].ravel(), out_axes=1)
+        shares = jnp.zeros((count + 1, self.states, total.aval.size), total.aval.dtype)
+        shares = shares.at[sites.ravel(), :, targets.ravel()].add(of_states(jnp.arange(self.states)))
+        return shares[:count].reshape(count, self.states, *total.aval.shape)
 
     def _is_layer(self, total: Variable) -> bool:
         """Whether the sum is a dense layer: all the entries of a site-local value, times weights of the same type."""
@@ -142,3 +168,11 @@ class Terms:
 
         shares = jnp.einsum("dea,deh->dah", by_site(values), by_site(weights))
         return shares.reshape(len(self.sizes), self.states, *total.aval.shape)
+
+
+def _mapped_over_sites(function: Callable[[Array], Any], count: int, numbers_per_site: int) -> Any:
+    """`vmap(function)` over the sites' numbers, a batch at a time if they would take much memory."""
+    batch_size = max(_MOST_SHARE_NUMBERS // max(numbers_per_site, 1), 1)
+    if batch_size >= count:
+        return jax.vmap(function)(jnp.arange(count))
+    return lax.map(jax.checkpoint(function), jnp.arange(count), batch_size=batch_size)
