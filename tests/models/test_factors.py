@@ -69,7 +69,8 @@ def one_hot_counts(p, x, y):
 def looped(p, x, y):
     energy = -p["emit"][y[0], x[0]]
     for t in range(1, LENGTH):
-        energy -= (y[t] >= 0) * (p["emit"][y[t], x[t]] + p["trans"][x[t - 1], x[t]])
+        energy -= (y[t] >= 0) * p["emit"][y[t], x[t]]
+        energy -= lax.cond(y[t] >= 0, lambda t=t: p["trans"][x[t - 1], x[t]], lambda: 0.0)
     return energy
 
 

@@ -62,7 +62,7 @@ class JointStates:
             for sites in reversed(self.sites.values())
             for colours in np.unique(np.sort(colour[sites]), axis=0).tolist()
         ]
-        groupings = []
+        groupings: list[np.ndarray] = []
         while remaining and len(groupings) < _MOST_GROUPINGS:
             group_of_colour, remaining = _separate(remaining, colour.max() + 1, self._width)
             groupings.append(group_of_colour[colour])
@@ -83,7 +83,7 @@ class JointStates:
         def unweighted(x: Array) -> Array:
             return energy.joined(energy.at(self._terms, x))
 
-        def at(groups: Array, states: Array) -> Array:
+        def at(groups: Any, states: Any) -> Array:
             x = states[groups]
             return with_finite_derivatives(unweighted, x) if self._has_infinities else unweighted(x)
 

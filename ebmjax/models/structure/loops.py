@@ -2,7 +2,8 @@
 
 A `scan`, and so a `fori_loop` or a `lax.map`, can run all its steps at once if what it carries into each step is known.
 That is so for a running sum, and for a value that does not depend on its own past, such as the previous site's state.
-Any other recurrence remains a loop of its own, which does no harm if it never reads x.
+Any other recurrence remains a loop of its own, which does no harm if it never reads x. A `cond` becomes a
+selection, as it does inside such a loop.
 """
 
 from collections.abc import Collection, Sequence
@@ -25,16 +26,25 @@ def without_loops(trace: Trace, sources: Collection[Variable]) -> Trace:
 
 
 def _all_steps_at_once(varying: Collection[Variable], equation: Equation) -> Any:
-    """A jaxpr that gives the results of this equation without a loop over x, or None if there is none."""
-    if equation.primitive.name != "scan" or equation.outvars[0] not in varying or equation.effects:
+    """A jaxpr that gives the results of this equation without a loop or a branch, or None if there is none."""
+    if equation.primitive.name not in ("scan", "cond") or equation.outvars[0] not in varying or equation.effects:
         return None
+    avals = [operand.aval for operand in equation.invars]
     try:
+        if equation.primitive.name == "cond":
+            return jax.make_jaxpr(partial(_all_branches, equation))(*avals)
         loop = _Loop(equation)
         if not loop.length or loop.has_recurrence_in(varying):
             return None
-        return jax.make_jaxpr(loop.results)(*(operand.aval for operand in equation.invars))
+        return jax.make_jaxpr(loop.results)(*avals)
     except Exception:  # the body may hold anything, such as an operation that has no `vmap`, and the loop still serves
         return None
+
+
+def _all_branches(equation: Equation, branch: Array, *operands: Array) -> list[Array]:
+    """The results of a `cond` as a selection among those of its branches, which is what `vmap` makes of it."""
+    results = jax.vmap(lambda branch: equation.primitive.bind(branch, *operands, **equation.params))(branch[None])
+    return [result[0] for result in results]
 
 
 class _Loop:
