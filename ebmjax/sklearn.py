@@ -24,6 +24,7 @@ from .io import read_table
 from .models import RBM
 from .pandas_labels import check_same_rows
 from .runtime.host import Seed
+from .runtime.packed_y import is_pytree
 
 __all__ = ["EnergyModel"]
 
@@ -92,6 +93,8 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         """The table that is modelled, and the features that it is conditioned on, if any."""
         if self._conditional and y is None:
             raise InputError("This model is conditional: pass the features as X and the labels as y.")
+        if self._conditional and is_pytree(X):
+            raise InputError("scikit-learn needs X as one table. For a dict or a tuple of arrays, use ebmjax.fit.")
         return (y, X) if self._conditional else (X, None)
 
     def _result_for(self, X: Any) -> Fit:

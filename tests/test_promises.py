@@ -25,7 +25,7 @@ MODULES = ["", ".analysis", ".estimators.neighborhoods", ".latent", ".plot", ".s
 INTERNAL = {"definition", "column_rules", "for_table", "default_shape"}  # of models
 INTERNAL |= {"traits", "run", "point_estimates", "batch_size"}  # of procedures
 INTERNAL |= {"errors", "recipe", "checked", "heading", "layout", "to_dict", "titles", "frequencies"}  # of results
-INTERNAL |= {"compared_with", "subject"}
+INTERNAL |= {"compared_with", "subject", "unused_sites"}
 OWN = ebm.Model(lambda p, x: -x @ p["a"] - p["b"] * x.prod(), {"a": jnp.zeros(3), "b": 0.0}, [2] * 3)
 
 

@@ -53,6 +53,7 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             _settings=meta["settings"],
             errors=Known.from_arrays(arrays),
             frequencies=Frequencies(arrays["shares"], arrays["share_rows"]) if "shares" in arrays else None,
+            unused_sites=int(arrays.get("unused_sites", 0)),
             _example_y=arrays.get("check_y"),
             **{name: meta[name] for name in SAVED_SCALARS},
             **{name: float(arrays[name]) for name in SAVED_FLOATS},

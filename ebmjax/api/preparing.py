@@ -118,8 +118,6 @@ def _table_settings(table: Table, spec: TableSpec) -> dict[str, Any]:
         "scalar_y": table.y is not None and table.y.ndim == 1,
         "na": na,
     }
-    if table.skipping:
-        settings["used_sites"] = int(table.used_sites.sum())
     if table.covariates:
         settings["covariates"] = table.covariates
     return settings

@@ -109,6 +109,7 @@ def _with_packed_y(model: Model, data: Any, spec: TableSpec) -> tuple[Model, Tab
     """The model and the table's keywords, with one array in place of a y that is a pytree."""
     if not is_pytree(spec.y):
         return model, spec
+    expect_y(model, spec.y)
     check_same_rows(data=data, y=labelled_leaf(spec.y))
     model, y = packed(model, spec.y)
     return model, replace(spec, y=y)

@@ -10,12 +10,26 @@ from typing import Any
 import numpy as np
 
 STAND_IN = 10_000.0
+TOO_FAINT = (
+    f"The statistic of {{}} is too small to forbid a state, since ±{STAND_IN:,.0f} stands in for infinity. Scale it so "
+    "that a forbidden state changes it by about 1 or more."
+)
 
 
 def finite(theta: Any) -> Any:
     """θ, from NumPy or JAX, with ±`STAND_IN` in place of ±∞."""
     xp = theta.__array_namespace__()
     return xp.where(xp.isinf(theta), xp.clip(theta, -STAND_IN, STAND_IN), theta)
+
+
+def doubled(theta: np.ndarray) -> np.ndarray:
+    """θ with twice the usual stand-in in place of each infinity. At the limit that changes no probability."""
+    return np.where(np.isinf(theta), 2 * finite(theta), theta)
+
+
+def has_stand_in(theta: np.ndarray) -> np.ndarray:
+    """A mask of the entries of a finite θ that are large enough to stand in for infinity."""
+    return abs(theta) >= STAND_IN
 
 
 def linear_map(matrix: np.ndarray, theta: np.ndarray) -> np.ndarray:

@@ -81,12 +81,23 @@ def _arrays(y: Any, is_one_row: bool) -> dict[Leaf, Any]:
         array = _numbers(values, leaf.name)[None] if is_one_row else _numbers(values, leaf.name)
         if not array.ndim:
             raise InputError(f"{leaf.name} is one number. Give each array in y a leading axis for the rows.")
-        kind = "f" if jnp.issubdtype(array.dtype, jnp.floating) else "b" if array.dtype == bool else "i"
-        arrays[Leaf(leaf.path, array.shape[1:], kind)] = array
+        arrays[Leaf(leaf.path, array.shape[1:], _kind(values, array))] = array
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = listing(f"{leaf.name} has {plural(len(array), 'row')}" for leaf, array in arrays.items())
         raise InputError(f"Each array in y needs a row for each case, but {lengths}.")
     return arrays
+
+
+def _kind(values: Any, array: Any) -> str:
+    """A leaf's kind as it was given. Its `array` may have become floats only to hold NaN for missing values."""
+    if is_pandas(values):
+        dtypes = list(values.dtypes) if values.ndim == 2 else [values.dtype]
+    else:
+        dtypes = [values.dtype if np.ma.is_masked(values) else array.dtype]
+    kinds = {dtype.kind for dtype in dtypes}
+    if kinds == {"b"}:
+        return "b"
+    return "i" if kinds <= set("biu") or array.dtype.kind in "iu" else "f"
 
 
 def _numbers(values: Any, name: str) -> Any:
@@ -133,7 +144,7 @@ class YLayout:
                 f"This model was fitted with {self._names()}, but y has "
                 f"{listing(leaf.name for leaf, _ in given.values())}. Give it the same arrays."
             )
-        columns = []
+        columns: list[Any] = []
         for leaf in self.leaves:
             new, array = given[leaf.path]
             if new.shape != leaf.shape or "bif".index(new.kind) > "bif".index(leaf.kind):
@@ -142,7 +153,9 @@ class YLayout:
                     f"was fitted, but now has {new.shape} and {array.dtype}. Give it as it was."
                 )
             flat = array.reshape(len(array), math.prod(leaf.shape))
-            columns += divmod(flat.astype(int), _BASE) if leaf.kind == "i" else [flat]
+            columns += (
+                divmod(flat if flat.dtype.kind == "f" else flat.astype(int), _BASE) if leaf.kind == "i" else [flat]
+            )
         numpy: Any = jnp if any(isinstance(part, jax.core.Tracer) for part in columns) else np
         packed = numpy.concatenate([part.astype(float) for part in columns], axis=1)
         return packed[0] if is_one_row else packed
@@ -151,7 +164,7 @@ class YLayout:
         """The pytree of one packed row [F]."""
         ends = np.cumsum([leaf.columns for leaf in self.leaves])
         if row.shape != (ends[-1],):
-            raise InputError(f"This model was fitted with {self._names()}. Give y in the same form.")
+            raise self.form_error()
         values = []
         for leaf, end in zip(self.leaves, ends.tolist(), strict=True):
             part = row[end - leaf.columns : end]
@@ -160,6 +173,10 @@ class YLayout:
                 part = quotient * _BASE + remainder
             values.append((part != 0 if leaf.kind == "b" else part).reshape(leaf.shape))
         return self.structure.unflatten(values)
+
+    def form_error(self) -> InputError:
+        """The error for a y that is one array, whose columns cannot be matched to the leaves."""
+        return InputError(f"This model was fitted with {self._names()}. Give y in the same form.")
 
     def _names(self) -> str:
         return listing(leaf.name for leaf in self.leaves)
@@ -175,7 +192,7 @@ def _tree_of(leaves: Mapping[tuple[tuple[str, Any], ...], Any]) -> Any:
     }
     how = next(iter(leaves))[0][0]
     if how == "attribute":
-        return namedtuple("Y", children)(**children)  # type: ignore[misc]
+        return namedtuple("Y", children)(**children)
     return children if how == "key" else tuple(map(children.get, range(max(children) + 1)))
 
 
@@ -198,6 +215,17 @@ def packed(model: Any, y: Any, is_one_row: bool = False) -> tuple[Any, Any]:
     return model, model.definition.y_layout.pack(y, is_one_row)
 
 
+def taking_same_y(model: Any, other: Any) -> Any:
+    """The model, or a copy of it, that reads the packed rows of y that the `other` model reads."""
+    layout = other.definition.y_layout
+    if layout is not None and model.definition.takes_pytree_y:
+        model = copy.copy(model)
+        model.definition = model.definition.with_y_layout(layout)
+    if model.definition.y_layout != layout:
+        raise InputError("The two models must take y in the same form: the same arrays, shapes and types.")
+    return model
+
+
 def with_y_packed(function: Callable[Arguments, Result], is_one_row: bool = False) -> Callable[Arguments, Result]:
     """Wrap a function of a `model` and its `params`, so that a pytree y reaches it packed.
 
@@ -213,7 +241,7 @@ def with_y_packed(function: Callable[Arguments, Result], is_one_row: bool = Fals
         given: dict[str, Any] = by_position | keywords
         for name in ("population_y", "y"):
             if "model" in given and is_pytree(given.get(name)):
-                is_single = name == "y" and (is_one_row or np.ndim(given.get("x")) == 1)
+                is_single = name == "y" and (is_one_row or np.ndim(given.get("x", 0)) == 1)
                 check_same_rows(**_with_rows(given.get("x"), given[name]))
                 given["model"], given[name] = packed(given["model"], given[name], is_single)
         new_arguments: Any = [*(given[name] for name in by_position), *arguments[len(by_position) :]]

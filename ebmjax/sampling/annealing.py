@@ -3,6 +3,7 @@
 Each method gives importance samples whose mean weight estimates Z. `with_narrow_modes` turns them into an estimate.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from jax import Array, lax
 from ..engine.reduction import map_rows
 from ..models import Model
 from ..models.energy import Energy
+from ..models.offsets import has_stand_in
 from ..runtime.programs import program
 from .gibbs import random_states
 from .narrow_modes import Weighted, narrow_modes
@@ -21,6 +23,7 @@ from .query import Query
 from .runs import Draws
 from .sweeps import FORBIDDEN, sweeper
 
+_RARITY = 4  # About e^−4 of the annealed chains end at a state that an infinite parameter forbids.
 _TESTED_STATES = 4096  # if none of this many random states is forbidden, forbidden states hardly change log Z
 
 
@@ -35,16 +38,26 @@ class Estimate(NamedTuple):
 def annealed_chains(query: Query, row: int, case: int, chains: int, steps: int, seed: int) -> Weighted:
     """Annealed importance samples for one row of the query. Each `case` has its own stream of random numbers."""
     key = jax.random.fold_in(jax.random.key(seed), case)
-    log_weights, energies, x = jax.device_get(_anneal(query.model, query.theta, key, query.y_at(row), steps, chains))
+    # A stand-in for infinity would remove nearly all the chains at the first step. So they are annealed to a value that
+    # makes forbidden states merely rare, and then reweighted.
+    rare = math.log(sum(query.model.sizes)) + _RARITY
+    softened = np.where(has_stand_in(query.theta), query.theta.clip(-rare, rare), query.theta)
+    annealed = _anneal(query.model, query.theta, softened, key, query.y_at(row), steps, chains)
+    log_weights, energies, x = jax.device_get(annealed)
     log_state_count = np.log(query.model.sizes).sum()
     return Weighted(log_state_count + log_weights.astype(float), energies.astype(float), x.astype(np.int16))
 
 
 @partial(program, static_argnames="chains")
-def _anneal(model: Model, theta: Array, key: Array, y: Any, steps: Any, chains: int) -> tuple[Array, ...]:
-    """Raise β from 0 to 1 in equal steps, with a sweep at each. Return each chain's log weight, energy and state."""
-    energies = jax.vmap(Energy.at(model, theta, y))
-    sweep = jax.vmap(sweeper(model, theta, y, None), (0, 0, None))
+def _anneal(
+    model: Model, theta: Array, softened: Array, key: Array, y: Any, steps: Any, chains: int
+) -> tuple[Array, ...]:
+    """Raise β from 0 to 1 in equal steps, with a sweep at each. Return each chain's log weight, energy and state.
+
+    The chains follow the parameters `softened`, and their weights and energies are for θ.
+    """
+    energies = jax.vmap(Energy.at(model, softened, y))
+    sweep = jax.vmap(sweeper(model, softened, y, None), (0, 0, None))
 
     def cool(step: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         x, log_weights = carry
@@ -54,7 +67,8 @@ def _anneal(model: Model, theta: Array, key: Array, y: Any, steps: Any, chains: 
 
     x = random_states(jax.random.fold_in(key, steps), chains, model, theta.dtype)
     x, log_weights = lax.fori_loop(0, steps, cool, (x, jnp.zeros(chains, theta.dtype)))
-    return log_weights, energies(x), x
+    final_energies = jax.vmap(Energy.at(model, theta, y))(x)
+    return log_weights - jnp.where(jnp.isfinite(final_energies), final_energies - energies(x), 0), final_energies, x
 
 
 @program

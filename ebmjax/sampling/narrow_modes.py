@@ -41,7 +41,7 @@ def _energies(model: Model, theta: Array, y: Any, x: Array) -> Array:
     return map_rows(Energy.at(model, theta, y), x.astype(theta.dtype))
 
 
-def _energies_in_blocks(model: Model, theta: np.ndarray, y: Any, x: np.ndarray) -> np.ndarray:
+def energies_in_blocks(model: Model, theta: np.ndarray, y: Any, x: np.ndarray) -> np.ndarray:
     """The energies of the states [N, D], with infinity for a forbidden state.
 
     The states go to the device in blocks of one size, so that one compiled program serves any N.
@@ -74,7 +74,7 @@ def narrow_modes(
     products = _fitted_products(draws[is_apart, : -2 * _HELD_OUT_SWEEPS], model.sizes)
 
     def weighted(x: np.ndarray) -> Weighted:
-        energies = _energies_in_blocks(model, theta, y, x)
+        energies = energies_in_blocks(model, theta, y, x)
         return Weighted(-energies - _log_mixture(products, x), energies)
 
     blocks = [weighted(_drawn_from_mixture(products, rng)) for _ in range(_SAMPLED_BLOCKS)]
@@ -98,7 +98,7 @@ def _starts(model: Model, theta: np.ndarray, y: Any, rows: np.ndarray, rng: np.r
     sizes = np.array(model.sizes)
     corners = np.minimum(np.arange(sizes.max())[:, None], sizes - 1)
     candidates = np.concatenate([corners, rows])
-    energies = _energies_in_blocks(model, theta, y, candidates)
+    energies = energies_in_blocks(model, theta, y, candidates)
     by_energy = np.argsort(energies, kind="stable")[: np.isfinite(energies).sum()]
     is_corner = by_energy < len(corners)
     row_places = by_energy[~is_corner]

@@ -8,12 +8,14 @@ import numpy as np
 from ..errors import InputError, warn
 from ..keywords import Keyword
 from ..models import Model
+from ..models.offsets import doubled
 from ..runtime.host import Seed, on_host
 from ..runtime.progress import counted
 from .annealing import Estimate, annealed_chains, forbids_states, stepping_stones, with_narrow_modes
 from .exact import exact_sums
 from .exact.base import check_energy
 from .ladder import count_rungs
+from .narrow_modes import Weighted, energies_in_blocks
 from .query import Query, check_chains, check_counts, query, starting_states
 from .runs import can_temper, tempered_draws
 
@@ -62,22 +64,36 @@ def log_partition(
     cannot account for a mode that no chain found, so a `FitWarning` says when a few chains carry most of the weight, or
     tempered chains have not mixed.
 
+    Infinite parameters only say which states are allowed: their terms are left out of E.
+
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(3)
     >>> round(float(ebm.log_partition(model, model.params)), 4)
     2.0794
     """
     with query(model, params, y, None, guarded=False) as request:
-        if method not in _SAMPLING_METHODS:
-            params = model.unflatten(request.theta)
-            smallest, params = request.model.definition.smaller_equivalent(params) or (request.model, params)
-            with query(smallest, params, y, None, guarded=False) as smaller:
-                exact = exact_sums(smaller, method, _SAMPLING_METHODS, math.inf)
-                if exact is not None:
-                    log_sums = exact.log_sums()
-                    check_energy(np.isfinite(log_sums).all())
-                    return _approximation(request, log_sums, np.zeros_like(log_sums), "exact")
-        return _sampled(request.guarded(), method, chains, steps, seed, init).log_z
+        # The stand-ins for infinity add one amount to every allowed state's energy, and twice that if they are doubled.
+        given_theta = np.asarray(model.flatten(params), request.theta.dtype)
+        at_double = doubled(given_theta) if np.isinf(given_theta).any() else None
+        log_sums = None if method in _SAMPLING_METHODS else _exact_log_sums(request.model, request.theta, y, method)
+        if log_sums is None:
+            return _sampled(request.guarded(), method, chains, steps, seed, init, at_double).log_z
+        if at_double is not None:
+            log_sums = 2 * log_sums - _exact_log_sums(request.model, at_double, y, method)
+        return _approximation(request, log_sums, np.zeros_like(log_sums), "exact")
+
+
+def _exact_log_sums(model: Model, theta: np.ndarray, y: Any, method: str) -> Any:
+    """log Z for each row of y, [N], from the smallest equivalent model. It is None if no exact sum is within reach."""
+    params = model.unflatten(theta)
+    smallest, params = model.definition.smaller_equivalent(params) or (model, params)
+    with query(smallest, params, y, None, guarded=False) as request:
+        exact = exact_sums(request, method, _SAMPLING_METHODS, math.inf)
+        if exact is None:
+            return None
+        log_sums = exact.log_sums()
+    check_energy(np.isfinite(log_sums).all())
+    return log_sums
 
 
 @on_host()
@@ -122,10 +138,13 @@ def _approximation(request: Query, values: np.ndarray, errors: np.ndarray, metho
     return Approximation(values, errors, method)
 
 
-def _sampled(request: Query, method: str, chains: int, steps: int, seed: int, init: Any) -> _Approximations:
+def _sampled(
+    request: Query, method: str, chains: int, steps: int, seed: int, init: Any, at_double: np.ndarray | None = None
+) -> _Approximations:
     """log Z and the entropy by annealing or by tempering.
 
     Tempering is used if it is asked for, or if a few annealed chains carry most of the weight and tempered chains mix.
+    Given `at_double`, which is θ with its stand-ins for infinity doubled, log Z leaves their terms out.
     """
     check_counts(chains=chains, steps=steps, seed=seed)
     model = request.model
@@ -133,6 +152,16 @@ def _sampled(request: Query, method: str, chains: int, steps: int, seed: int, in
     rng = np.random.default_rng(seed)
     starts = np.zeros((0, len(model.sizes)), int) if init is None else starting_states(model, init)
     starts = starts[rng.permutation(len(starts))[:_MAX_STARTS]]
+
+    def estimate_for(row: int, samples: Weighted) -> Estimate:
+        estimate = with_narrow_modes(request, row, samples, starts, rng)
+        if at_double is None:
+            return estimate
+        x = samples.x.reshape(-1, len(model.sizes))
+        once, twice = (energies_in_blocks(model, theta, request.y_at(row), x) for theta in (request.theta, at_double))
+        is_finite = np.isfinite(once)
+        of_stand_ins = np.min(twice[is_finite] - once[is_finite], initial=np.inf)  # as it is in an allowed state
+        return estimate._replace(values=estimate.values + np.array([of_stand_ins, 0]))
 
     def for_each_row(estimates: list[Estimate], method_used: str) -> _Approximations:
         values = np.array([estimate.values for estimate in estimates])
@@ -147,7 +176,7 @@ def _sampled(request: Query, method: str, chains: int, steps: int, seed: int, in
         with counted("annealing", len(distinct_rows)) as cases:
             for case in cases:
                 samples = annealed_chains(request, distinct_rows[case], case, chains, steps, seed)
-                estimates.append(with_narrow_modes(request, distinct_rows[case], samples, starts, rng))
+                estimates.append(estimate_for(distinct_rows[case], samples))
         effective_chains = np.min([estimate.effective_chains for estimate in estimates])
         by_annealing = for_each_row(estimates, "ais")
         if effective_chains >= max(_MIN_EFFECTIVE_SHARE * chains, _MIN_EFFECTIVE_CHAINS):
@@ -171,7 +200,7 @@ def _sampled(request: Query, method: str, chains: int, steps: int, seed: int, in
             )
         if not draws.fault or method == "tempering":
             each_case = zip(distinct_rows, stepping_stones(request, draws, len(distinct_rows)), strict=True)
-            estimates = [with_narrow_modes(request, row, samples, starts, rng) for row, samples in each_case]
+            estimates = [estimate_for(row, samples) for row, samples in each_case]
             return for_each_row(estimates, "tempering")
     warn(
         f"In effect {effective_chains:.1f} of {chains} annealing chains carry the estimate, so it and its error are "

@@ -16,6 +16,7 @@ from ..models.model import Model, check_model, expect_y
 from ..models.offsets import finite
 from ..runtime.memory import check_memory
 from ..runtime.precision import precision, working_dtype
+from .faint_statistics import check_statistics_forbid
 
 _GUARDED_ROWS = 32  # on which what was derived from an energy is compared with it
 _MAX_COUNT = 2**31  # counts and seeds reach compiled programs as 32-bit integers
@@ -72,7 +73,8 @@ def query(model: Model, params: Any, y: Any, clamp: Any, *, guarded: bool = True
     """
     check_model(model)
     dtype = working_dtype(None)
-    theta = finite(np.asarray(model.flatten(params), dtype))
+    given_theta = np.asarray(model.flatten(params), dtype)
+    theta = finite(given_theta)
     states = _clamp_states(model, clamp)
     if not np.isfinite(theta).all():
         raise InputError("The parameters must be finite, or infinite to forbid states, but some are NaN.")
@@ -91,6 +93,7 @@ def query(model: Model, params: Any, y: Any, clamp: Any, *, guarded: bool = True
         states = np.broadcast_to(states, (count, states.shape[1]))
     with precision(dtype):
         frozen = frozen_model(model, None if y is None else y[0])
+        check_statistics_forbid(frozen, given_theta, None if y is None else y[0])
         request = Query(frozen, theta, states, y, single)
         yield request.guarded() if guarded else request
 

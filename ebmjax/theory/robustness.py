@@ -26,7 +26,7 @@ class Influence(Result):
     """How far a little contamination at each of some rows moves θ∞.
 
     Attributes:
-        x, y: the rows, [N, D] and [N, …] or None.
+        x, y: the rows, [N, D] and [N, …] or None. A y that was given as a pytree is one here.
         values: the influence function −H⁻¹∇m, [N, P]. A share ε of rows at x moves θ∞ by ε times this.
         sensitivity: the gross-error sensitivity: the largest Euclidean length of a row of `values`.
         standardized: the largest length in the metric of Σ⁻¹, which does not depend on how θ is scaled.
@@ -36,7 +36,7 @@ class Influence(Result):
     """
 
     x: np.ndarray
-    y: np.ndarray | None
+    y: Any
     values: np.ndarray
     sensitivity: float
     standardized: float
@@ -85,6 +85,8 @@ def influence(
         if not np.isfinite(limit.log_det):
             raise InputError(f"There is no influence function. {limit.notes[-1]}")
         all_scores = np.asarray(scores(model, chosen, model.unflatten(limit.theta), x, y), float)
+        if model.definition.y_layout is not None:
+            y = jax.device_get(jax.vmap(model.definition.y_layout.unpack)(y))
     free = limit._free
     both_free = np.ix_(free, free)
     free_scores = all_scores[:, free]

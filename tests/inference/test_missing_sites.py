@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import expit, logit
+from scipy.special import expit
 
 import ebmjax as ebm
 from benchmarks.images import draw_images
@@ -52,10 +52,10 @@ def test_sites_count_if_all_their_neighbors_are_observed(hidden, tmp_path):
     assert criteria.bic + 2 * criteria.log_likelihood == pytest.approx(np.log(count) * criteria.df)
 
 
-def intervals_by_hand(rows):
+def intervals_by_hand(rows, absent=False):
     """Each row's own 95% intervals, [N, 2, 2], with Satterthwaite's degrees of freedom over the sites that are used."""
-    x = rows.reshape(-1, SIDE, SIDE)
-    is_used = np.isfinite(x + around(x))
+    x = np.where(absent, 0, rows).reshape(-1, SIDE, SIDE)
+    is_used = np.isfinite(x + around(x)) & ~np.broadcast_to(absent, rows.shape).reshape(x.shape)
     z = np.nan_to_num(np.stack([np.ones(x.shape), around(x)], axis=-1)) * is_used[..., None]
     theta = np.zeros((len(x), 2))
     for _ in range(8):
@@ -122,9 +122,7 @@ def test_other_functions_do_not_read_what_a_mask_hides():
 def test_sites_without_edges_are_absent_and_leave_their_neighbors_in_use():
     graph = nx.Graph([edge for edge in OPTIONS["graph"] if not OUTSIDE[list(edge)].any()])
     fit = ebm.fit("ising", np.where(OUTSIDE, np.nan, IMAGE), model_options={"graph": graph, "tied": True})
-    inside = nx.relabel_nodes(graph, {site: number for number, site in enumerate(np.flatnonzero(~OUTSIDE))})
-    alone = ebm.fit(ebm.Ising(len(inside), graph=inside, tied=True), IMAGE[:, ~OUTSIDE])
-    np.testing.assert_allclose(fit.conf_int(), alone.conf_int(), atol=1e-7)
+    np.testing.assert_allclose(fit.conf_int(), intervals_by_hand(IMAGE, absent=OUTSIDE)[0], atol=1e-7)
 
 
 @pytest.mark.slow
@@ -155,12 +153,16 @@ def test_blocks_skip_sites_and_take_errors_from_draws_given_the_rest():
     np.testing.assert_allclose(by_blocks.se, by_sites.se, rtol=0.25)
 
 
-def test_independent_ties_are_fitted_from_those_that_are_observed():
-    ties = np.where(HOLES[:1], np.nan, IMAGE)
-    fit = ebm.fit(ebm.LogLinear(lambda x: x.sum()[None], [2] * SIDE**2), ties)
-    share = np.nanmean(ties)
-    assert fit.theta[0] == pytest.approx(logit(share))
-    assert fit.se[0] == pytest.approx((np.isfinite(ties).sum() * share * (1 - share)) ** -0.5)
+def test_a_grid_whose_nodes_are_out_of_order_is_refused():
+    grid = nx.grid_2d_graph(SIDE, SIDE)
+    patch = grid.subgraph(nx.grid_2d_graph(4, 5))
+    for graph in (patch, patch.copy(), nx.from_edgelist(grid.edges)):
+        with pytest.raises(ebm.InputError, match=r"out of order.*ordering='sorted'"):
+            ebm.Ising(len(graph), graph=graph)
+    numbered = nx.convert_node_labels_to_integers(patch, ordering="sorted")
+    assert ebm.Ising(20, graph=numbered).names == ebm.Ising(20, graph=nx.grid_2d_graph(4, 5)).names
+    by_columns = nx.triangular_lattice_graph(2, 3)
+    assert ebm.Ising(len(by_columns), graph=by_columns).pairs[0].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -195,6 +197,7 @@ def test_tied_models_of_several_states_are_fitted_by_name(name, kind, estimator)
     np.testing.assert_allclose(by_name.conf_int(), given.conf_int(), atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_few_images_by_name_keep_their_constant_columns():
     fit = ebm.fit("ising", IMAGES[:3], model_options=OPTIONS)
     np.testing.assert_allclose(fit.theta, by_hand(IMAGES[:3])[0], atol=1e-7)

@@ -102,6 +102,7 @@ def test_a_sparse_y_is_the_dense_one():
         (Y | {"words": [[0], [1, 2]]}, "pad sequences"),
         (Y | {"words": 1}, "is one number"),
         (Y["words"], "in the same form"),
+        (np.zeros((ROWS, 9)), "in the same form"),  # as wide as a packed row
     ],
 )
 def test_another_tree_is_refused(fit, y, message):
@@ -116,3 +117,27 @@ def test_pandas_leaves_must_have_the_rows_of_the_table(fit):
     with pytest.raises(ebm.InputError, match="row labels"):
         fit.score(pd.DataFrame(X), y)
     assert fit.predict(y).index.equals(y["words"].index)
+
+
+def test_integers_with_missing_values_stay_integers(fit):
+    is_missing = np.eye(ROWS, 2, dtype=bool)
+    expected = np.where(is_missing.any(axis=1), np.nan, fit.score(X, Y))
+    for words in (np.ma.array(Y["words"], mask=is_missing), pd.DataFrame(Y["words"], dtype="Int64").mask(is_missing)):
+        assert YLayout.of(Y | {"words": words}) == YLayout.of(Y)
+        np.testing.assert_allclose(fit.score(X, Y | {"words": words}), expected)
+
+
+@pytest.mark.slow
+def test_theory_takes_and_returns_the_tree(fit):
+    y = rows_of(Y, slice(20))
+    limit = ebm.asymptotics(MODEL, "pl", truth=(MODEL, fit.theta), y=y)
+    np.testing.assert_allclose(limit.theta, fit.theta, atol=1e-6)
+    influence = ebm.influence(MODEL, "pl", fit.theta, X[:20], y, population_y=y)
+    jax.tree.map(np.testing.assert_array_equal, influence.y, y)
+
+
+def test_scikit_learn_refuses_a_tree():
+    from ebmjax.sklearn import EnergyModel
+
+    with pytest.raises(ebm.InputError, match="X as one table"):
+        EnergyModel(MODEL).fit(Y, X)

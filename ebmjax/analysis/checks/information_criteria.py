@@ -27,7 +27,7 @@ def information_criteria(fit: Fit) -> InformationCriteria:
 
     They compare models that were fitted to the same rows by the same estimator, whose transfer must be the logarithm.
     Under `pl` an edge is in two conditionals, so it counts about twice. Where the errors come from neighboring sites,
-    as for one image, n counts the sites that were used.
+    as for one image, n counts the sites, less those that are missing, skipped or forced to their states.
     """
     if not isinstance(fit, Fit) or fit.estimator is None or getattr(fit.estimator, "transfer", None) != transfers.LOG:
         raise InputError("Information criteria need a fit by a composite likelihood: pl, ml, composite or contrastive.")
@@ -38,7 +38,7 @@ def information_criteria(fit: Fit) -> InformationCriteria:
     block = np.ix_(is_estimated, is_estimated)
     components = fit.estimator.neighborhood.count(fit.model.sizes)
     df = float(np.trace(np.linalg.solve(-fit.H[block], fit.J[block])) * components)
-    n = fit.settings.get("used_sites", fit.n * len(fit.coding)) if "errors" in fit.settings else fit.n
+    n = fit.n * len(fit.coding) - fit.unused_sites if "errors" in fit.settings else fit.n
     return InformationCriteria(log_likelihood, df, 2 * df - 2 * log_likelihood, math.log(n) * df - 2 * log_likelihood)
 
 

@@ -19,7 +19,7 @@ from ...estimators.row_function import Criterion
 from ...keywords import Keyword
 from ...models import Model
 from ...models.energy import Energy
-from ...models.offsets import STAND_IN, finite
+from ...models.offsets import TOO_FAINT, doubled, finite
 from ...runtime.precision import precision
 from ...runtime.programs import program
 from ..parameters import describe
@@ -46,20 +46,17 @@ def check_infinite_parameters(problem: Problem) -> None:
         penalties = refuse_forbidden_rows(model, infinite_theta, table.x[rows], y, table.positions[rows])
         objective = problem.objective(NAMED["pl"])
         value = float(evaluate(objective, theta)[0])
-        doubled = float(evaluate(objective, _doubled(infinite_theta))[0])
+        at_double = float(evaluate(objective, doubled(infinite_theta))[0])
 
-    if doubled - value > _LEAST_PENALTY * table.observation_weight * table.weights.min() + 1e-4 * abs(value):
+    if at_double - value > _LEAST_PENALTY * table.observation_weight * table.weights.min() + 1e-4 * abs(value):
         raise InputError(f"Some row has a state that is forbidden by {_at_infinity(names)} {_REMEDY}")
     if problem.dtype != np.float64 and (abs(penalties) > _LEAST_PENALTY).any():
         raise InputError(
             f"The statistic of {names}, which is fixed at infinity, is not 0 in the rows, and float32 would lose the "
             f"rest of their energy beside it. Use {Keyword('dtype', 'float64')}."
         )
-    if abs(doubled - value) > _TOLERANCE[problem.dtype.name] * abs(value):
-        raise InputError(
-            f"The statistic of {names} is too small to forbid a state, since ±{STAND_IN:,.0f} stands in for infinity. "
-            "Scale it so that a forbidden state changes it by about 1 or more."
-        )
+    if abs(at_double - value) > _TOLERANCE[problem.dtype.name] * abs(value):
+        raise InputError(TOO_FAINT.format(names))
 
 
 def refuse_forbidden_rows(model: Model, theta: np.ndarray, x: np.ndarray, y: Any, numbers: Any = None) -> np.ndarray:
@@ -71,7 +68,7 @@ def refuse_forbidden_rows(model: Model, theta: np.ndarray, x: np.ndarray, y: Any
     is_infinite = np.isinf(theta)
     if not is_infinite.any() or not len(x):
         return np.zeros(len(x))
-    penalties, least, gains, sites = jax.device_get(_penalties(model, finite(theta), _doubled(theta), Row(x, y)))
+    penalties, least, gains, sites = jax.device_get(_penalties(model, finite(theta), doubled(theta), Row(x, y)))
     is_local = gains > _LEAST_PENALTY
     is_forbidden = is_local | (penalties - least > _LEAST_PENALTY + 1e-4 * abs(least))
     if not is_forbidden.any():
@@ -84,11 +81,6 @@ def refuse_forbidden_rows(model: Model, theta: np.ndarray, x: np.ndarray, y: Any
     cause = _at_infinity(describe(model, is_infinite))
     place = "A row" if numbers is None else f"Row {numbers[row]:,}"
     raise InputError(f"{place} has {state} that is forbidden by {cause} {_REMEDY}")
-
-
-def _doubled(theta: np.ndarray) -> np.ndarray:
-    """θ with twice the usual stand-in in place of each infinity."""
-    return np.where(np.isinf(theta), 2 * finite(theta), theta)
 
 
 @program

@@ -9,7 +9,9 @@ import jax
 import numpy as np
 
 from ...data.dependence import describe_errors
+from ...data.images import FEW_ROWS
 from ...errors import InputError, plural
+from ...estimators import conditionals
 from ...estimators.estimator import spelling_of
 from ...io.container import write_container
 from ...io.writing import PathLike
@@ -53,6 +55,7 @@ class Fit(Estimates, FittedModel):
         path: what a `Lasso` tried, or None.
         steps, evaluations, decrement: the solver's work, and the Newton decrement at its end.
         frequencies: the internal record of how often each state occurs in the table. It is None if that is not known.
+        unused_sites: the internal count, for an image or a few, of the sites that are missing, skipped or forced.
         device: where it ran, such as `cpu` or `4 × NVIDIA H100`.
         settings: the estimator's name, the optimizer, `tol`, `dtype` and how the table was read.
         recipe: the library's own record of the table and the procedure, from which it refits. A loaded or copied fit
@@ -82,9 +85,19 @@ class Fit(Estimates, FittedModel):
             return None
         return Frequencies.of_table(problem.table, max(self.model.sizes))
 
+    @cached_property
+    def unused_sites(self) -> int:
+        if self.recipe is None or "errors" not in self.settings or self.n > FEW_ROWS:
+            return 0
+        table = self.recipe.problem.table
+        with precision(working_dtype(None)):
+            probabilities = np.asarray(conditionals(self.model, self.params, table.x.clip(0), table.y))
+        is_forced = (probabilities > 0).sum(axis=-1) == 1
+        return int(table.counts @ (is_forced | ~table.used_sites).sum(axis=1))
+
     def __getstate__(self) -> dict[str, Any]:
-        """The state for a copy or a pickle. That holds no rows, so their frequencies are computed now."""
-        return vars(self) | {"frequencies": self.frequencies}
+        """The state for a copy or a pickle. That holds no rows, so what comes from them is computed now."""
+        return vars(self) | {"frequencies": self.frequencies, "unused_sites": self.unused_sites}
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -203,6 +216,8 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         arrays |= {f"path_{name}": getattr(fit.path, name) for name in ARRAYS}
     if fit.frequencies is not None:
         arrays |= {"shares": fit.frequencies.shares, "share_rows": fit.frequencies.rows}
+    if fit.unused_sites:
+        arrays["unused_sites"] = np.asarray(fit.unused_sites)
     if covariance:
         arrays |= fit.errors.arrays()
     described: dict[str, Any]

@@ -26,7 +26,7 @@ from ...models import Model
 from ...models.copies import frozen_model
 from ...models.offsets import finite
 from ...pandas_labels import check_same_rows, covariate_values, in_order, is_pandas
-from ...runtime.packed_y import labelled_leaf, packed
+from ...runtime.packed_y import is_pytree, labelled_leaf, packed
 from ...runtime.precision import precision, working_dtype
 from ...runtime.progress import stage, with_progress
 from ...sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
@@ -122,6 +122,9 @@ class FittedModel:
 
     def _y(self, y: Any, data: Any = None) -> np.ndarray | None:
         """y as an array. A table that has the fit's feature columns gives them by name."""
+        layout = self.model.definition.y_layout
+        if layout is not None and y is not None and not is_pytree(y):
+            raise layout.form_error()
         _, y = packed(self.model, y)
         y = y.toarray() if hasattr(y, "toarray") else y
         names = self.model.features
@@ -300,7 +303,8 @@ def scores_with_error(
         if kind != "likelihood":
             return values
         starts = x[is_complete] if is_complete.any() else None
-        log_z = log_partition(model, params, y=y, **with_known_rows(fit, options, starts))
+        # The rows' energies include the stand-ins for any infinite parameters, so log Z must too.
+        log_z = log_partition(model, model.unflatten(theta), y=y, **with_known_rows(fit, options, starts))
         errors.append(float(np.max(log_z.error)))
         return values - log_z.value
 

@@ -14,7 +14,7 @@ def edge_list(graph: Any, count: int | None, labels: Sequence[str] | None = None
 
     The graph is a NetworkX graph, a list of pairs, a fit's `edges`, or an adjacency matrix. Nodes are the sites' labels
     or their numbers. Those of a NetworkX graph or a labelled matrix may also be neither text nor numbers, as a grid's
-    coordinates are, and are then the sites in the graph's own order.
+    coordinates are, and are then the sites in the graph's own order. A grid's cells must be in row or column order.
     """
     if {"source", "target"} <= set(getattr(graph, "columns", ())):
         graph = graph[graph["weight"] != 0] if "weight" in graph.columns else graph
@@ -57,6 +57,7 @@ def _site_of_each(
     if are_numbers and min(nodes) >= 0 and (count is None or max(nodes) < count):
         return {node: node for node in nodes}
     if are_coordinates and count in (None, len(nodes)):
+        _check_grid_order(nodes)
         return {node: i for i, node in enumerate(nodes)}
     unknown_nodes = [
         node for node in nodes if str(node) not in site_of_label and not (are_numbers and 0 <= node < (count or 0))
@@ -65,4 +66,21 @@ def _site_of_each(
     raise InputError(
         f"The graph's nodes {listing(map(repr, unknown_nodes), 5)} are not sites. Use the sites' names"
         f"{examples} or their numbers, counted from 0."
+    )
+
+
+def _check_grid_order(nodes: list[Any]) -> None:
+    """Refuse a grid's cells that are listed neither row by row nor column by column.
+
+    NetworkX's `subgraph` and `from_edgelist` leave such an order by accident, which the columns would not follow.
+    """
+    are_cells = all(
+        isinstance(node, tuple) and all(isinstance(index, int | np.integer) for index in node) for node in nodes
+    )
+    if not are_cells or nodes in (sorted(nodes), sorted(nodes, key=lambda node: node[::-1])):
+        return
+    raise InputError(
+        f"The graph lists its nodes out of order ({listing(map(repr, nodes), 5)}), as NetworkX's subgraph may, so it "
+        "is not clear which column each is. If the columns go row by row, as those of image[mask] do, pass "
+        "nx.convert_node_labels_to_integers(graph, ordering='sorted'). If they follow graph.nodes, leave out ordering."
     )

@@ -16,6 +16,7 @@ from ...keywords import Keyword
 from ...models import Model
 from ...models.copies import frozen_model
 from ...runtime.memory import release_programs
+from ...runtime.packed_y import taking_same_y
 from ...runtime.threads import one_blas_thread
 from ...sampling.enumeration import MAX_ENUMERATED, all_states, count_text
 from ...sampling.exact import EnumeratedSums
@@ -156,6 +157,8 @@ def _true_model(fitted: Query, true_model: Model, true_params: Any) -> Query:
         raise InputError(
             f"The truth's sites are {listing(true_model.labels)}, but the model's are {listing(model.labels)}."
         )
+    if true_model.conditional:
+        true_model = taking_same_y(true_model, model)
     frozen = frozen_model(true_model, fitted.y_at(0) if true_model.conditional else None)
     return replace(fitted, model=frozen, theta=flat_theta(frozen, true_params).astype(fitted.theta.dtype))
 
