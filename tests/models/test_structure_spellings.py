@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import networkx as nx
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from jax import lax
 from jax.experimental.sparse import BCOO, BCSR
 from jax.scipy.signal import convolve2d
@@ -208,6 +207,8 @@ def test_the_comparison_still_guards_an_energy_with_a_large_matrix(monkeypatch):
 
 @pytest.mark.slow
 def test_spellings_and_the_built_in_model_give_the_estimate_and_errors_of_a_logistic_regression():
+    import statsmodels.api as sm  # `make newest` collects this file without it
+
     z = np.random.default_rng(0).integers(0, 2, D)
     design = sm.add_constant(A @ z)
     logit = sm.Logit(z, design).fit(disp=0)
@@ -219,3 +220,5 @@ def test_spellings_and_the_built_in_model_give_the_estimate_and_errors_of_a_logi
     ]
     for fit in map(ebm.fit, models, itertools.repeat(z[None])):
         np.testing.assert_allclose([fit.theta, fit.se], [logit.params, errors], atol=1e-6)
+        # Random signs that were this image's own bits made the scale grow as D, and a large map look singular.
+        assert fit.recipe.problem.scale.logit_scale[0] < 4 * SIDE

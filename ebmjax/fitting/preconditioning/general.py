@@ -32,6 +32,8 @@ LARGE_SAMPLE = 2048
 _SMALL_SAMPLE = 256
 # Either sample has fewer rows if they would have more single-site changes in all than this.
 _MOST_SIGNS = 2**24
+# No user is likely to simulate with this seed. Signs that equalled an image's own bits would not cancel.
+_SIGN_SEED = 0x51_6E5
 # The Gram matrix is taken on at least the small sample, and on more rows while they hold at most this many cells.
 _GRAM_CELLS = 2**15
 
@@ -157,7 +159,7 @@ class Preconditioner:
         changes = sum(size - 1 for size in self.model.sizes)
         count = int(np.clip(_MOST_SIGNS // changes, 1, count))
         sample = self._sample(count)
-        signs = np.random.default_rng(0).choice([-1, 1], (len(sample.weight), changes))
+        signs = np.random.default_rng(_SIGN_SEED).choice([-1, 1], (len(sample.weight), changes))
         data = Row(sample.data.x, sample.data.y, signs.astype(self.theta.dtype), changes=sample.data.changes)
         rows = self._packed(sample._replace(data=data), count)
         means = self._xp.asarray(power_sums(signed_sum, self.theta, rows, (2, 0.125, 0.25)), float)

@@ -200,6 +200,8 @@ def on_reals(equation: Equation, operands: Sequence[Any]) -> list[Array]:
         is_gather = equation.primitive.name == "gather"
         params["mode"] = lax.GatherScatterMode.CLIP if is_gather else lax.GatherScatterMode.FILL_OR_DROP
     if equation.primitive.name == "scatter-add":  # its own addition is traced for the original type
-        return [lax.scatter_add(*operands[:3], dimension_numbers=params["dimension_numbers"], mode=params["mode"])]
+        return [
+            lax.scatter_add(operands[0], operands[1], operands[2], params["dimension_numbers"], mode=params["mode"])
+        ]
     results = equation.primitive.bind(*operands, **params)
     return results if equation.primitive.multiple_results else [results]
