@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from operator import itemgetter
+from typing import Any
 
 import jax
 import numpy as np
@@ -74,7 +75,7 @@ class Tabulation:
         states = self._states()
         if not model.definition.is_linear(jax.tree.map(itemgetter(0), states.y)):
             return None
-        theta = np.zeros(model.size, self.rows.dtype)
+        theta: Any = np.zeros(model.size, self.rows.dtype)
         count = neighborhood.count(model.sizes)
         most_numbers = min(limits().tabulated_numbers, _MEMORY_SHARE * device_capacity() / theta.itemsize)
         if self.rows.capacity * count * model.size > most_numbers:

@@ -8,10 +8,12 @@ from ..estimators.consistency import is_consistent
 from ..estimators.estimator import is_likelihood
 from ..estimators.neighborhoods.single import SiteChanges
 from ..limits import limits
-from .few_rows import SITES_PER_PARAMETER, DrawnMeat, NoMeat, RowAndDrawnMeat, RowAndSiteMeat, SiteMeat, UndrawnMeat
+from .drawn import DrawnMeat, UndrawnMeat
+from .few_rows import SITES_PER_PARAMETER, RowAndDrawnMeat, RowAndSiteMeat, SiteMeat
 from .fitted import FittedObjective
 from .information import InformationMeat, RowAndInformationMeat
 from .meat import Meat, RowMeat
+from .model_meat import NoMeat
 
 _FEWEST_PATCHES = 20  # the fewest disjoint sets of a site and its neighbors, for errors from neighboring sites
 _FEWEST_SITES = 50  # the fewest sites in each of several rows, for errors from draws

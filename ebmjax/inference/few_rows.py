@@ -4,51 +4,35 @@ If the model is true, a site's score has mean zero given all other sites. It is 
 any site that it does not interact with, so J = Σ s_i s_jᵀ over the pairs that interact, and over i = j
 (Comets and Janžura, 1998).
 
-Where most sites interact, as in a network with triangles, J is the covariance of the scores of rows drawn from the fit.
+Where most sites interact, as in a network with triangles, J comes from rows drawn from the fit; see `drawn.py`.
 
 Both assume the model. Several rows may differ by more than it allows, so the variation between them counts too.
 """
 
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.objective import score_function, tangents_at_once
-from ..engine.reduction import map_rows
+from ..engine.objective import tangents_at_once
 from ..engine.rows import Rows
 from ..errors import plural, warn
 from ..estimators.neighborhoods.single import SiteChanges
 from ..estimators.row import Row
 from ..estimators.row_function import Criterion, Terms
-from ..estimators.sampled_likelihood import minus_energy
-from ..keywords import Keyword
 from ..models.shortcuts.derived import interaction_graph
-from ..runtime.cost import measure, probe
-from ..runtime.precision import precision
 from ..runtime.programs import program
-from ..runtime.progress import stage
-from ..sampling.gibbs import Chains, advance
-from ..sampling.sweeps import sweeper
-from .fitted import FittedObjective
+from .drawn import DrawnMeat
 from .meat import Meat, RowMeat
+from .model_meat import criterion_of, satterthwaite, table_rows
 from .reference import Reference
 
 SITES_PER_PARAMETER = 10  # the fewest sites, over all the rows, for errors from the model
-_CHAINS = 32  # shared among the rows
-_FEWEST_CHAINS_PER_ROW = 8
-_DRAWS_PER_CHAIN = 8
-_MOST_MEAN_SCORE = 0.4  # the draws' largest mean score, in standard deviations; it should be zero
-_MOST_ENERGY_CHANGE = 20  # the most that a chain's energy may drift, as a multiple of a usual sweep's change
 _LEAST_RELATIVE_VARIANCE = 1e-14  # A direction with under this share of the largest variance is not estimated.
-_DRAWING = "drawing rows for the standard errors"
-
-_advance = program(advance)
 
 
 class SiteMeat(Meat):
@@ -86,10 +70,10 @@ class SiteMeat(Meat):
     def _site_scores(self) -> np.ndarray:
         """The score of each site of each row, [N, D, P]."""
         fitted = self.fitted
-        m = _criterion(fitted)
+        m = criterion_of(fitted)
         assert isinstance(m.estimator.neighborhood, SiteChanges)
         site_of_component, _ = m.estimator.neighborhood.shifts(fitted.model.sizes)
-        rows = _table_rows(fitted)
+        rows = table_rows(fitted)
         scores = np.zeros((*fitted.table.x.shape, len(fitted.theta)))
         for number, row_scores in enumerate(scores):
             row = jax.tree.map(itemgetter(number), rows)
@@ -108,7 +92,7 @@ class SiteMeat(Meat):
         """Student's t with Satterthwaite's degrees of freedom, as each variance is a sum with a term for each site."""
         influences = self._site_scores @ self.fitted.inverse
         terms = np.stack([of_row * (self.interactions @ of_row) for of_row in influences])
-        return _satterthwaite(terms[self._is_informative])
+        return satterthwaite(terms[self._is_informative])
 
     def is_usable(self) -> bool:
         sites = int(self._is_informative.sum())
@@ -119,94 +103,6 @@ class SiteMeat(Meat):
                 f"needs {SITES_PER_PARAMETER} free sites for each parameter. Give more rows, or fewer parameters."
             )
         return is_enough
-
-
-class _Draws(NamedTuple):
-    scores: np.ndarray  # [chains, draws, P]
-    resemble_table: bool  # whether the chains stayed like the rows at which they started
-
-
-class DrawnMeat(Meat):
-    """J from rows drawn at the estimate.
-
-    The chains start at the table's own rows. If the model is true those are draws already, and need no burn-in. Skipped
-    sites keep their states, so that the others are drawn given the observed cells around them.
-    """
-
-    description = "errors from draws"
-    note = (
-        "With one row, the errors come from the scores of rows drawn from the fit, by chains that start at yours. They "
-        "assume that the model is true."
-    )
-    is_cheap = True
-
-    @cached_property
-    def _starts(self) -> Row:
-        """The row at which each chain starts."""
-        fitted = self.fitted
-        x = fitted.table.x.clip(0).astype(fitted.dtype)
-        row_of_chain = np.repeat(np.arange(len(x)), max(_CHAINS // len(x), _FEWEST_CHAINS_PER_ROW))
-        rows = _table_rows(fitted)
-        starts = Row(x, rows.y, rows.weights if fitted.table.skipping else None)
-        return jax.tree.map(itemgetter(row_of_chain), starts)
-
-    @cached_property
-    def work(self) -> float:
-        """About the work of all the sweeps and scores, in nanoseconds on a CPU."""
-        fitted = self.fitted
-        m = replace(_criterion(fitted), contexts=None)
-
-        def draw_and_score(theta: Array, row: Row) -> tuple[Array, Array]:
-            sweep = sweeper(fitted.model, theta, row.y, None)
-            return sweep(jax.random.key(0), row.x, None), score_function(m, theta)(row)
-
-        with precision(fitted.dtype):
-            traced = jax.make_jaxpr(jax.vmap(draw_and_score, (None, 0)))(fitted.working_theta, probe(self._starts))
-        return (1 + _DRAWS_PER_CHAIN) * measure(traced).total(len(self._starts.x))
-
-    @cached_property
-    def draws(self) -> _Draws:
-        """The scores of the drawn rows, and whether those rows resemble the table's."""
-        fitted = self.fitted
-        fitted.check_unchanged()
-        theta = fitted.working_theta
-        starts = self._starts
-        m = replace(_criterion(fitted), contexts=None)
-        chains_per_row = len(starts.x) // len(fitted.table.x)
-        clamped = np.repeat(~fitted.table.used_sites, chains_per_row, axis=0) if fitted.table.skipping else None
-        with precision(fitted.dtype), stage(_DRAWING, fitted.progress) as progress:
-            key = jax.random.key(fitted.seed)
-            results = [jax.device_get(_scores_and_energies(m, theta, starts))]
-            chains = _advance(fitted.model, theta, key, Chains.at(starts.x, starts.y, clamped), 1, 0)
-            for number in range(1, 1 + _DRAWS_PER_CHAIN):
-                progress.update(_DRAWING, number / (1 + _DRAWS_PER_CHAIN))
-                chains = _advance(fitted.model, theta, key, chains, 1, number)
-                drawn = starts._replace(x=np.asarray(chains.x)[:, 0])
-                results.append(jax.device_get(_scores_and_energies(m, theta, drawn)))
-
-        scores, energies = (np.stack(each, axis=1) for each in zip(*results, strict=True))
-        usual_change = np.quantile(abs(np.diff(energies)), 0.75)
-        has_strayed = abs(energies[:, -1] - energies[:, 0]) > _MOST_ENERGY_CHANGE * usual_change
-        scores = scores[:, 1:].astype(float)
-        is_off_centre = abs(scores.mean(axis=(0, 1))) > _MOST_MEAN_SCORE * scores.std(axis=(0, 1))
-        return _Draws(scores, not has_strayed.any() and not is_off_centre.any())
-
-    def compute(self) -> np.ndarray:
-        scores = self.draws.scores.reshape(-1, len(self.fitted.theta))
-        return len(self.fitted.table.x) * scores.T @ scores / len(scores)
-
-    def compute_reference(self) -> Reference:
-        """Student's t, for the noise in J. The chains give independent estimates of each variance."""
-        return _satterthwaite(np.mean((self.draws.scores @ self.fitted.inverse) ** 2, axis=1))
-
-    def is_usable(self) -> bool:
-        if not self.draws.resemble_table:
-            warn(
-                "No standard errors: rows drawn from this fit soon become quite unlike yours, so the model is "
-                "degenerate here. For a network, let each further triangle or star count less, as geometrically "
-                "weighted terms do."
-            )
-        return self.draws.resemble_table
 
 
 class RowAndModelMeat(Meat):
@@ -275,61 +171,6 @@ class RowAndDrawnMeat(RowAndModelMeat):
         return super().model_matrix() if self.by_model.draws.resemble_table else np.zeros_like(self.fitted.inverse)
 
 
-class NoMeat(Meat):
-    """No errors at all. One row gives no estimate of J if the estimator's score need not have mean zero."""
-
-    description = "no standard errors"
-    note = (
-        "One row gives standard errors only for an estimator that is known to be consistent, such as pl, rm, mpf or "
-        "composite. Use one of those."
-    )
-
-    def compute(self) -> np.ndarray:
-        return np.full((len(self.fitted.theta),) * 2, np.nan)
-
-    def is_usable(self) -> bool:
-        return False
-
-
-class UndrawnMeat(NoMeat):
-    """No errors for one row, since the draws of a `DrawnMeat` would take very long and were not asked for."""
-
-    def __init__(self, by_draws: DrawnMeat) -> None:
-        super().__init__(by_draws.fitted)
-        self._minutes = by_draws.work / 6e10
-
-    @property
-    def note(self) -> str:  # type: ignore[override]
-        return (
-            "No standard errors: with one row they come from rows drawn from the fit, which would take roughly "
-            f"{self._minutes:,.0f} minutes on a CPU, as each site of each draw costs a whole energy. To draw them "
-            f"anyway, fit with {Keyword('covariance', True)}. To draw them faster, give the model its site_energies or "
-            "site_features, or multilinear=True if the energy is linear in each site."
-        )
-
-    def is_usable(self) -> bool:
-        warn(self.note)
-        return False
-
-
-def _criterion(fitted: FittedObjective) -> Criterion:
-    assert isinstance(fitted.objective.m, Criterion)
-    return fitted.objective.m
-
-
-def _table_rows(fitted: FittedObjective) -> Row:
-    """The objective's rows in the table's order. The objective itself holds equal rows only once."""
-    (distinct,) = fitted.objective.rows.numpy_parts()
-    _, place_of_row = fitted.table.unique_rows
-    return jax.tree.map(itemgetter(place_of_row), distinct.data)
-
-
-def _satterthwaite(terms: np.ndarray) -> Reference:
-    """Student's t for variances that are each the sum or the mean of K independent `terms`, [K, P]."""
-    df = (2 * len(terms) * terms.mean(axis=0) ** 2 / terms.var(axis=0).clip(1e-200)).clip(1)
-    return Reference.normal(len(df))._replace(df_above=df, df_below=df)
-
-
 @program
 def _component_scores(m: Criterion, theta: Array, row: Row) -> Array:
     """The score of each of a row's components, [C, P]."""
@@ -341,8 +182,3 @@ def _component_scores(m: Criterion, theta: Array, row: Row) -> Array:
     rows = Rows.unweighted(jax.tree.map(itemgetter(None), row), theta.dtype)
     batch_size = min(tangents_at_once(m, theta, rows), theta.size)
     return lax.map(along, jnp.eye(theta.size, dtype=theta.dtype), batch_size=batch_size).T
-
-
-@program
-def _scores_and_energies(m: Criterion, theta: Array, rows: Row) -> tuple[Array, Array]:
-    return map_rows(score_function(m, theta), rows), -map_rows(partial(minus_energy, m.model, theta), rows)
