@@ -90,9 +90,11 @@ def compare(rows, vocabulary, repeats):
 
     expected, hand_first = first_call(by_hand)
     fit, first = first_call(by_ml)
-    warm, hand_warm = interleaved(repeats, by_ml, by_hand)
     report("largest difference between the estimates", abs(fit.theta - expected).max(), most=0.02)
-    detail = f"{first:.1f} s against {hand_first:.1f} s; warm {warm:.1f} s against {hand_warm:.1f} s"
+    detail = f"{first:.1f} s against {hand_first:.1f} s"
+    if repeats:
+        warm, hand_warm = interleaved(repeats, by_ml, by_hand)
+        detail += f"; warm {warm:.1f} s against {hand_warm:.1f} s"
     report("time of the first fit over the forward algorithm's", first / hand_first, most=3, detail=detail)
 
     predicted, first = first_call(lambda: fit.predict(new_words).to_numpy())
@@ -111,4 +113,4 @@ def chain_crf():
 
 
 def large_chain_crf():
-    compare(rows=5000, vocabulary=5000, repeats=1)
+    compare(rows=5000, vocabulary=5000, repeats=0)  # Compilation is a tenth of a fit of this size.

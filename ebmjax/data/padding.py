@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import plural
 from ..keywords import Keyword
-from ..notes import Note, Remedy, Topic
+from ..notes import Note, Topic
 from .cells import Level
 from .coding import describe_level
 from .columns import Column, Sheet
@@ -78,8 +78,10 @@ def padded_y_warnings(columns: Sequence[Column], lacks_y: np.ndarray) -> list[st
     is_short = is_missing.any(axis=1)
     if not (looks_padded(is_missing) and lacks_y[is_short].all()):
         return []
-    finding = f"All {plural(is_short.sum(), 'padded row')} were dropped, since y is missing in them."
-    return [Note(finding, Remedy("Pad {} with a number, such as 0, that the energy leaves out.", Keyword("y")))]
+    return [
+        f"All {plural(is_short.sum(), 'padded row')} were dropped, since y is missing in them. Pad {Keyword('y')} with "
+        "a number, such as 0, that the energy leaves out."
+    ]
 
 
 def _cells_with(column: Column, value: Level) -> np.ndarray:

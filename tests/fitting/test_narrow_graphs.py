@@ -8,6 +8,7 @@ import pytest
 
 import ebmjax as ebm
 from ebmjax.limits import changed_limits
+from ebmjax.models.marginal import elimination_for_missing
 
 TAGS, LENGTH, WORDS = 3, 18, 4
 SIDE = 10
@@ -105,7 +106,7 @@ def tied_energy(params, x):
     return -params[0] * x.sum() - params[1] * ((image[1:] * image[:-1]).sum() + (image[:, 1:] * image[:, :-1]).sum())
 
 
-@pytest.mark.slow_except("built_in")
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["built_in", "own_with_holes"])
 def test_one_image_has_the_inverse_information_for_its_covariance(case):
     rng = np.random.default_rng(0)
@@ -125,6 +126,7 @@ def test_one_image_has_the_inverse_information_for_its_covariance(case):
     assert "information" in fit.settings["errors"]
 
 
+@pytest.mark.slow
 def test_elimination_gives_the_hessian_of_enumeration():
     tags, words = sentences(5, length=6)
     theta = np.random.default_rng(1).normal(size=WORDS * TAGS + TAGS**2)
@@ -143,6 +145,12 @@ def test_a_wide_graph_is_refused_by_ml():
     tags, words = sentences()
     with pytest.raises(ebm.InputError, match=r"2\^24.*narrow graph.*sml"):
         ebm.fit(chain_model(wide_energy), tags.clip(0), "ml", y=words)
+
+
+def test_too_many_missing_cells_are_refused_on_a_wide_graph():
+    assert elimination_for_missing(ebm.Ising(40), None, 16) is None
+    with pytest.raises(ebm.InputError, match=r"lacks 17 cells.*max_missing"):
+        elimination_for_missing(ebm.Ising(40), None, 17)
 
 
 @pytest.mark.parametrize("cause", ["wide graph", "NaN in y"])
