@@ -39,7 +39,7 @@ def padding_of(columns: Sequence[Column], sizes: Sequence[int]) -> int | None:
     if sum(has_padding) >= 2 and (is_padding[:, :-1] <= is_padding[:, 1:]).all():
         return padding
     # A less regular pattern may be chance, so it counts only if −1 could not be one of the levels.
-    fits_as_level = all(len(columns[site].values) == sizes[site] for site in np.flatnonzero(has_padding))
+    fits_as_level = all(len(columns[site].values) == sizes[site] for site in np.flatnonzero(has_padding).tolist())
     return padding if padding == PADDING and not fits_as_level and looks_padded(is_padding) else None
 
 
