@@ -196,7 +196,8 @@ def _tree_of(leaves: Mapping[tuple[tuple[str, Any], ...], Any]) -> Any:
     return children if how == "key" else tuple(map(children.get, range(max(children) + 1)))
 
 
-class Unpacking(NamedTuple):
+@dataclass(frozen=True)
+class Unpacking:
     """A user's function of (params, x, y), as a function of a packed row of y."""
 
     function: Callable[..., Any]
