@@ -30,7 +30,8 @@ def check_level_count(sheet: Sheet, column: Column, rows: Any, most_levels: int)
     remedies = [role_hint(column)]
     if len(levels) <= 2 * most_levels:
         remedies.append(merging_hint(column.name, levels))
-    if suspects := missing_codes(levels):
+    has_states_and_minus_one = levels == list(range(-1, most_levels))
+    if suspects := [-1] if has_states_and_minus_one else missing_codes(levels):
         remedies.append(f"If {listing(map(repr, suspects), separator=' or ')} means missing, use {na_hint(*suspects)}.")
     elif len(levels) == most_levels + 1:
         remedies.append(f"If that level means missing, use {na_hint(column.values[rarest])}.")

@@ -245,7 +245,9 @@ class UserDefinition(Definition):
 
     def _has_narrow_graph(self, y: Any) -> bool:
         graph = self._unconfirmed_graph(y)
-        return graph is not None and plan_if_narrow(graph.scopes, self.sizes) is not None
+        if graph is None or graph.scopes[-1].shape[1] == len(self.sizes) > 2:  # One table of all states saves nothing.
+            return False
+        return plan_if_narrow(graph.scopes, self.sizes) is not None
 
     @property
     def _can_derive(self) -> bool:

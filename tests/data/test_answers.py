@@ -101,6 +101,12 @@ def test_the_advice_on_one_image_works():
     assert ebm.fit(observed, image.ravel()[None, is_observed], covariance=False).converged
 
 
+def test_scattered_minus_ones_are_suspected_before_a_rarer_state():
+    x = np.random.default_rng(0).choice([-1, 0, 1, 2], (80, 4), p=[0.3, 0.1, 0.3, 0.3])
+    with pytest.raises(ebm.InputError, match="If -1 means missing, use na=-1"):
+        ebm.fit(ebm.Model(lambda weight, x: weight * x.sum(), 0.0, [3] * 4), x)
+
+
 @pytest.mark.slow_except("False-3")
 @pytest.mark.parametrize("padding", [-1, -100, 3])
 @pytest.mark.parametrize("every_state_occurs", [True, False])

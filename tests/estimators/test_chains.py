@@ -62,6 +62,16 @@ def test_a_chain_passes_over_forbidden_transitions():
     assert np.isfinite(ebm.scores(model, chains, PARAMS, x, Y[:1])).all()
 
 
+@pytest.mark.parametrize("penalty", [np.inf, 1e30])
+def test_forbidden_transitions_are_refused_without_a_factor_graph(penalty):
+    def constrained(weight, x):
+        return weight * x.sum() + jnp.where((x[:-1] == 0) & (x[1:] == 2), penalty, 0).sum()
+
+    model = ebm.Model(constrained, 0.0, [3] * 4, derive=False)
+    with pytest.raises(ebm.InputError, match="forbids some states"):
+        ebm.loss(model, ebm.contrastive(ebm.neighborhoods.chains([range(4)])), 0.5, np.zeros((1, 4), int))
+
+
 @pytest.mark.parametrize("held", [0, 1])
 def test_the_work_of_a_chain_grows_with_its_length_and_not_its_square(held):
     def work(length):

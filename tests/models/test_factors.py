@@ -56,6 +56,12 @@ def forbidden_unless_padded(p, x, y):
     return -jnp.where(y[1:] >= 0, steps, 0).sum()
 
 
+def forbidden_as_a_whole(p, x, y):
+    is_forbidden = ((x[:-1] == 0) & (x[1:] == 2) & (y[1:] >= 0)).any() | (x[0] == 2)
+    score = jnp.where(is_forbidden, -jnp.inf, -masked(p, x, y))
+    return jnp.where(jnp.all(x[:-1] + x[1:] < 4) & ~jnp.any(x[1:] - x[:-1] == -2), -score, jnp.inf)
+
+
 def one_hot(p, x, y):
     tags = jax.nn.one_hot(x, TAGS) * (y >= 0)[:, None]
     return -jnp.vdot(p["emit"][y], tags) - jnp.einsum("ta,ab,tb->", tags[:-1], p["trans"], tags[1:])
@@ -122,7 +128,7 @@ def with_last_tag(p, x, y):
 
 
 SPELLINGS = [masked, selected, forbidden_unless_padded, one_hot, one_hot_counts, looped, mapped, scanned]
-SPELLINGS += [counted_loop, recurrent_emissions, counts, with_last_tag]
+SPELLINGS += [counted_loop, recurrent_emissions, counts, with_last_tag, forbidden_as_a_whole]
 
 
 def tagger(spelling, **options):
@@ -234,6 +240,11 @@ def test_models_without_a_narrow_graph_have_no_elimination():
     assert tagger(masked, derive=False).definition.frozen(SENTENCE).factor_graph(SENTENCE) is None
     for energy in (lambda p, x: jnp.tanh(p * x.sum()), lambda p, x: p * (x[:, None] == x).sum()):
         assert ebm.Model(energy, 0.0, [2] * 40).definition.frozen(None).elimination(None) is None
+
+
+def test_one_table_of_all_the_sites_is_not_narrow():
+    model = ebm.Model(lambda p, x: p * (x[1:] == x[:-1]).sum() - jnp.all(x == 2), 0.0, [3] * 11)
+    assert "variable elimination" not in model.structure.lower()
 
 
 def test_elimination_gives_log_z():

@@ -22,6 +22,7 @@ from .chain_factors import ChainFactors, chain_factors
 from .listed import MAX_MEMBERS, Blocks
 
 _TRIALS_PER_CHAIN = 8  # random changes on which a chain's structure is checked
+_LARGEST_CHANGE = 1e6  # A float32 difference of energies this large has no decimals left.
 
 
 @dataclass(frozen=True)
@@ -92,18 +93,25 @@ class Chains(Neighborhood):
         energy = Energy.at(model, jnp.asarray(model.definition.layout.start + 0.3 * rng.normal(size=model.size)), y)
         place = np.arange(sites.shape[1])
 
-        def mismatch(x: Array, chain: Array, shift: Array) -> Array:
+        def faults(x: Array, chain: Array, shift: Array) -> tuple[Array, Array]:
             single, double = _potentials_of_shifts(energy, x, chain)
             other = (x + shift @ jax.nn.one_hot(chain, len(x))) % sizes
             change = energy(other) - energy(x)
             error = change - single[place, shift].sum() - double[place[:-1], shift[:-1], shift[1:]].sum()
-            return abs(error) > tolerance * (1 + abs(single).sum())
+            is_lost = ~(abs(double).max() < _LARGEST_CHANGE) & ~jnp.isnan(energy(x))
+            return abs(error) > tolerance * (1 + abs(single).sum()), is_lost
 
         chain = np.tile(sites, (_TRIALS_PER_CHAIN, 1))
         x = rng.integers(0, sizes, (len(chain), len(sizes))).astype(float)
         shift = rng.integers(0, sizes[chain]) * (chain >= 0)
         shift[: len(sites)] = sites >= 0  # every site at once shows any pair that interacts
-        wrong = jax.jit(lambda *trials: jax.lax.map(lambda trial: mismatch(*trial), trials))(x, chain, shift)
+        wrong, is_lost = jax.jit(lambda *trials: jax.lax.map(lambda trial: faults(*trial), trials))(x, chain, shift)
+        if is_lost.any():
+            raise InputError(
+                "This energy forbids some states, by an infinite or huge value. No factor graph was derived from it, "
+                "so its chains would be summed from differences of whole energies, which such a value swamps. Write "
+                "the energy as a sum of small terms and leave derive=True, or use blocks."
+            )
         if wrong.any():
             raise InputError(
                 f"In this model, sites of the chain {self.chains[int(wrong.argmax()) % len(sites)]} interact that are "

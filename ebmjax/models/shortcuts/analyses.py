@@ -49,6 +49,7 @@ def analysis_at_start(definition: "Definition", y: Any) -> "Analysis":
 
 def _analyse(jaxpr: Any, x_place: int, states: int) -> "Analysis":
     from ..structure.analysis import Analysis
+    from ..structure.constraints import with_constraints_split
     from ..structure.counts import without_counts
     from ..structure.loops import without_loops
     from ..structure.picked_sites import with_picked_sites_masked
@@ -56,6 +57,8 @@ def _analyse(jaxpr: Any, x_place: int, states: int) -> "Analysis":
 
     trace = Trace(jaxpr)
     analysis = Analysis(without_loops(trace, [trace.inputs[x_place]]), x_place, states)
+    while (with_sums := with_constraints_split(analysis)) is not analysis.trace:
+        analysis = Analysis(with_sums, x_place, states)
     while (with_look_ups := without_counts(analysis, states)) is not None:
         analysis = Analysis(with_look_ups, x_place, states)
     return with_picked_sites_masked(analysis, states)

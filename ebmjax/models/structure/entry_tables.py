@@ -23,6 +23,7 @@ from .trace import Variable
 # A graph that needs more than these is dense, and to group its sites would take minutes.
 _MOST_COLOURS = 64
 _MOST_GROUPINGS = 64
+_MOST_CONSTANT_STATES = 2**10
 
 
 class JointStates:
@@ -78,7 +79,9 @@ class JointStates:
     def tables(self, energy: Terms) -> Iterator[tuple[int, Array]]:
         """For each number of sites j, what each of those entries adds to the energy, [n, q, …, q]."""
         shape = (energy.states,) * self._width
-        joint_states = np.indices(shape or (1,), np.int32).reshape(max(self._width, 1), -1).T
+        # The compiler would evaluate the terms at constant states by itself, which takes seconds if those are many.
+        indices: Any = np.indices if math.prod(shape) <= _MOST_CONSTANT_STATES else jnp.indices
+        joint_states = indices(shape or (1,), np.int32).reshape(max(self._width, 1), -1).T
 
         def unweighted(x: Array) -> Array:
             return energy.joined(energy.at(self._terms, x))
