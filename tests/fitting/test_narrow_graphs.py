@@ -171,3 +171,18 @@ def test_a_questionnaire_that_is_given_up_is_not_taken_for_padding():
     x = np.random.default_rng(0).integers(0, 2, (60, 4)).astype(float)
     x[:10, 2:] = np.nan
     assert ebm.fit(ebm.Ising(4), x).n == 50
+
+
+@pytest.mark.slow
+def test_missing_cells_beside_forbidden_transitions_leave_a_nonlinear_model_identified():
+    """Most random fillings of these rows are forbidden, and the energy is linear in exp(θ) but not in θ."""
+
+    def energy(weight, x):
+        return -weight * (x == 2).sum() + jnp.where(x[1:] == x[:-1], jnp.inf, 0).sum()
+
+    linear = ebm.Model(energy, 0.0, [3] * 40)
+    x = np.where(np.random.default_rng(0).random((30, 40)) < 0.3, np.nan, ebm.sample(linear, 1.0, 30))
+    expected = ebm.fit(linear, x, "ml")
+    fit = ebm.fit(ebm.Model(lambda theta, x: energy(jnp.exp(theta), x), 0.0, [3] * 40), x, "ml")
+    np.testing.assert_allclose(np.exp(fit.theta), expected.theta, rtol=1e-6)
+    np.testing.assert_allclose(fit.se, expected.se / expected.theta, rtol=1e-5)

@@ -16,7 +16,7 @@ from ...inference.fitted import FittedObjective
 from ...runtime.precision import precision
 from ...runtime.progress import inherited_progress
 from ..problem import Problem
-from .unidentified import local_neighborhood, unidentified_directions
+from .unidentified import local_neighborhood, possible_rows, unidentified_directions
 
 
 class FittedProblem(FittedObjective):
@@ -67,7 +67,9 @@ class FittedProblem(FittedObjective):
         problem = self.problem
         if problem.rows.eliminates_missing_cells or (problem.sums_whole_rows and problem.table.has_missing_cells):
             # Each neighbor of a row would take an elimination. What filled rows cannot identify, partial ones cannot.
-            problem = replace(problem, table=replace(problem.table, x=problem.table.examples))
+            if problem.has_linear_model:
+                return None
+            problem = replace(problem, table=replace(problem.table, x=possible_rows(problem, self.theta)))
         if problem.is_linear:
             return None
         return unidentified_directions(problem, local_neighborhood(self.objective.m), self.theta, min_curvature)

@@ -10,16 +10,24 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from ...engine.factor import Factor
 from ...engine.minimise import Minimum
 from ...engine.objective import Objective, RowFunction, objective_hessian
+from ...engine.reduction import map_rows
 from ...engine.rows import Source
 from ...engine.scale import Scale
 from ...engine.status import Status
 from ...estimators import Estimator, neighborhoods
 from ...estimators.neighborhoods import Neighborhood
+from ...estimators.row import Row
 from ...estimators.row_function import Criterion
+from ...models import Model
+from ...models.energy import Energy
+from ...models.marginal import narrow_elimination
+from ...runtime.precision import precision
+from ...runtime.programs import program
 from ..preconditioning import GRAM
 from ..problem import Problem
 
@@ -27,6 +35,39 @@ from ..problem import Problem
 def local_neighborhood(m: RowFunction) -> Neighborhood:
     """The neighborhood whose log-odds are examined: the estimator's own, or single sites for a likelihood."""
     return m.estimator.neighborhood if isinstance(m, Criterion) and m.is_local else neighborhoods.flips()
+
+
+def possible_rows(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """The table's rows with their missing cells imputed, but never in a way that the energy forbids.
+
+    A forbidden row has no log-odds, so on a narrow graph its cells take their most probable states instead.
+    """
+    model = problem.model
+    table = problem.table
+    x = table.examples.copy()
+    with precision(problem.dtype):
+        theta = problem.cast(theta)
+        y = table.y if table.y is None or table.y.dtype.kind != "f" else table.y.astype(problem.dtype)
+        rows = np.flatnonzero(~np.isfinite(_energies(model, theta, Row(x, y))))
+        if rows.size and narrow_elimination(model, None if y is None else y[0]):
+            best = np.asarray(_most_probable(model, theta, Row(table.x[rows], None if y is None else y[rows])))
+            x[rows] = np.where(best >= 0, best, x[rows])
+    return x
+
+
+@program
+def _energies(model: Model, theta: Array, rows: Row) -> Array:
+    return map_rows(lambda row: Energy.at(model, theta, row.y)(row.x.astype(theta.dtype)), rows)
+
+
+@program
+def _most_probable(model: Model, theta: Array, rows: Row) -> Array:
+    def completed(row: Row) -> Array:
+        elimination = narrow_elimination(model, row.y)
+        assert elimination is not None
+        return elimination.most_probable(model.unflatten(theta), row.y, row.x)
+
+    return map_rows(completed, rows)
 
 
 def unidentified_directions(
