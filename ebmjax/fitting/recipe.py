@@ -95,6 +95,8 @@ class Recipe:
             warnings, notes_on_errors = sample_notes(table, int(problem.free.sum()))
         with precision(problem.dtype):
             notes_on_model = problem.model.definition.notes()
+            if not (problem.tabulation.is_in_use or problem.sums_whole_rows):
+                notes_on_model += problem.model.definition.notes_on_speed()
         notes = [
             *table.notes,
             *self._missing_note(),

@@ -47,6 +47,11 @@ class Tabulation:
     rows: TableRows
     known: dict[Neighborhood, Changes | None] = field(default_factory=dict)
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether the changes of any neighborhood have been tabulated."""
+        return any(changes is not None for changes in self.known.values())
+
     def serves(self, rows: TableRows) -> bool:
         """Whether these are the same rows under the same energy, wherever they are placed."""
         return rows.table is self.rows.table and rows.model is self.rows.model and rows.dtype == self.rows.dtype

@@ -20,7 +20,7 @@ from .layout import Layout
 from .places import Places
 from .shortcuts.routes import Route, by_all_sites, by_whole_energies
 from .tracing.checks import outside_traces
-from .tracing.jaxprs import is_reference
+from .tracing.jaxprs import dependent_outputs
 from .tracing.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -187,11 +187,7 @@ class Definition:
         if self.known_to_be_linear is not None:
             return self.known_to_be_linear
         jaxpr = self._gradient_jaxpr(y)
-        depends_on_theta = {id(jaxpr.invars[0])}
-        for equation in jaxpr.eqns:
-            if any(id(variable) in depends_on_theta for variable in equation.invars):
-                depends_on_theta.update(map(id, [*equation.outvars, *filter(is_reference, equation.invars)]))
-        return id(jaxpr.outvars[0]) not in depends_on_theta
+        return not dependent_outputs(jaxpr, [place == 0 for place in range(len(jaxpr.invars))])[0]
 
     def uses_lapack(self, y: Any) -> bool:
         """Whether the energy factors a matrix. Two batches of such calls at once can hang a CPU."""
@@ -276,6 +272,10 @@ class Definition:
 
     def notes(self) -> list[str]:
         """The remarks that every fit of this model should carry."""
+        return []
+
+    def notes_on_speed(self) -> list[str]:
+        """The remarks for a fit that evaluates the energy's single-site changes at every step."""
         return []
 
     def conversions(self) -> dict[str, Callable[[np.ndarray], np.ndarray]]:

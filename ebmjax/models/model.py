@@ -167,10 +167,11 @@ class Model:
 
     def _describe_changes(self) -> str:
         if self.site_energies is not None:
-            if self.conditional:  # Its cost depends on y.
-                return "The model has its own site_energies."
-            definition = self.definition.frozen(None)
-            cost = row_cost(definition, by_all_sites(definition.site_energies), None)
+            if self.conditional and not self.definition.snapshots:
+                return "The model has its own site_energies. Their cost depends on y: see fit.model.structure."
+            y = self.definition.snapshots[0].example[-1] if self.conditional else None
+            definition = self.definition.frozen(y)
+            cost = row_cost(definition, by_all_sites(definition.site_energies), y)
             return f"The model has its own site_energies. {describe_cost(self.sizes, cost)}"
         report = self.definition.derivation_report() if isinstance(self.definition, UserDefinition) else None
         return report or f"No shortcut was looked for. {describe_cost(self.sizes)}"

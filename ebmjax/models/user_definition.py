@@ -208,13 +208,13 @@ class UserDefinition(Definition):
         return np.zeros(self.size, bool)
 
     def notes(self) -> list[str]:
-        notes = [self.layout.constants_note()] if self.layout.constants else []
+        return [self.layout.constants_note()] if self.layout.constants else []
+
+    def notes_on_speed(self) -> list[str]:
         shortcut = self._latest_shortcut()
         if shortcut is None or self.written_site_energies is not None:
-            return notes
-        if shortcut.row_cost > max(_SLOW_ROW, plain_row_cost(self.sizes) / 4):
-            notes.append(_SLOW_NOTE)
-        return notes
+            return []
+        return [_SLOW_NOTE] if shortcut.row_cost > max(_SLOW_ROW, plain_row_cost(self.sizes) / 4) else []
 
     def _call_snapshot(self, number: int, params: Any, x: Array, y: Any) -> Array:
         """Call the frozen energy (number 0) or the frozen site energies (number 1)."""

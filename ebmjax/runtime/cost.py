@@ -66,6 +66,21 @@ def _operations(jaxpr: Any, repeats: int) -> Iterator[tuple[int, int]]:
                 (contracted, _), _ = eqn.params["dimension_numbers"]
                 depth = max(depth, math.prod(eqn.invars[0].aval.shape[axis] for axis in contracted))
             yield size, size * depth * repeats
+            if products := sparse_products(eqn):  # They are gathered and stored before they are summed.
+                yield products, products * PRODUCT_SPEEDUP * repeats
+
+
+def sparse_products(eqn: Any) -> int:
+    """The multiply-adds of a product with a `BCOO` or `BCSR` matrix, and 0 for any other operation."""
+    index_axes = {"bcoo_dot_general": 2, "bcsr_dot_general": 1}.get(eqn.primitive.name)
+    if index_axes is None:
+        return 0
+    values, indices = (operand.aval for operand in eqn.invars[:2])
+    batch_axes = indices.ndim - index_axes
+    shape = eqn.params["lhs_spinfo"].shape
+    (contracted, _), _ = eqn.params["dimension_numbers"]
+    if_dense = math.prod(eqn.outvars[0].aval.shape) * math.prod(shape[axis] for axis in contracted)
+    return if_dense * math.prod(values.shape[batch_axes:]) // max(math.prod(shape[batch_axes:]), 1)
 
 
 def _inner_jaxprs(eqn: Any) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from jax.extend.core import Literal, jaxprs_in_params
 
-from .cost import PRODUCT_SPEEDUP
+from .cost import PRODUCT_SPEEDUP, sparse_products
 
 # Nanoseconds on a CPU for each number that an operation reads or writes, whichever are more.
 _ARITHMETIC = 0.25
@@ -48,6 +48,8 @@ def _time_of(equation: Any) -> float:
     if name.startswith("scatter"):
         _, indices, updates = map(_size, equation.invars)
         return _PER_INDEX * indices + _PER_MOVED_NUMBER * updates + _ARITHMETIC * written
+    if products := sparse_products(equation):  # Each is gathered, and then scattered.
+        return 2 * _PER_MOVED_NUMBER * products + _ARITHMETIC * written
     if bodies:
         return equation.params.get("length", 1) * sum(map(running_time, bodies))
     numbers = max([written, *map(_size, equation.invars)])

@@ -41,6 +41,40 @@ def test_a_network_is_a_logistic_regression_on_its_change_statistics():
     np.testing.assert_allclose(fit.theta, sm.Logit(x, statistics).fit(disp=0).params, atol=1e-7)
 
 
+@pytest.mark.slow
+def test_a_tabulated_fit_is_not_said_to_be_slow(set_limits):
+    set_limits(**ALWAYS)
+    x = np.random.default_rng(0).integers(0, 2, (20, 100))
+    fit = ebm.fit(ebm.Model(lambda t, x: t * jnp.sort(x).sum(), 0.0, [2] * 100), x)
+    assert is_tabulated(fit)
+    assert "101 whole energies" in fit.model.structure
+    assert not any("slow" in note for note in fit.notes)
+
+
+MASKED = {
+    "where": (True, lambda p, x: jnp.where(x.sum() > 2, jnp.inf, p @ x)),
+    "masked terms": (True, lambda p, x: jnp.where(x > 0, p, 0).sum()),
+    "cond": (True, lambda p, x: jax.lax.cond(x.sum() > 2, lambda: 2 * p.sum(), lambda: p @ x)),
+    "jit": (True, jax.jit(lambda p, x: p @ jnp.sin(x))),
+    "loop": (True, lambda p, x: jax.lax.fori_loop(0, 3, lambda k, total: total + p[k] * x[k] * x[k + 1], x[0])),
+    "a product in a loop": (False, lambda p, x: jax.lax.fori_loop(0, 3, lambda k, total: total * p[k], x[0])),
+    "a square of an earlier step": (
+        False,
+        lambda p, x: jax.lax.scan(lambda past, now: ((past[1], now), past[0] ** 2), (x[0], x[1]), p)[1].sum(),
+    ),
+    "a mask of the parameters": (False, lambda p, x: jnp.where(p > 0, p, 0) @ x),
+    "a branch by the parameters": (False, lambda p, x: jax.lax.cond(p[0] > 0, lambda: p.sum(), lambda: p @ x)),
+    "a square in one branch": (False, lambda p, x: jax.lax.cond(x[0] > 0, lambda: p @ p, lambda: p @ x)),
+    "a jitted square": (False, jax.jit(lambda p, x: jnp.where(x[0] > 0, (p @ x) ** 2, 0))),
+}
+
+
+@pytest.mark.parametrize("name", MASKED)
+def test_a_mask_or_a_call_does_not_hide_that_an_energy_is_linear(name):
+    is_linear, energy = MASKED[name]
+    assert ebm.Model(energy, np.zeros(4), [2] * 4).definition.frozen(None).is_linear(None) == is_linear
+
+
 def energy_with_offset(params, x, y):
     """It is linear in its parameters, reads y, and forbids the states whose first two sites sum to 3."""
     offset = jnp.where(x[0] + x[1] == 3, jnp.inf, jnp.sin(x.sum()))

@@ -109,6 +109,15 @@ def test_hints_win_and_small_models_take_the_plain_path():
     assert "not used" in ebm.Model(pairs, np.zeros((4, 4)), [2] * 4).structure
 
 
+@pytest.mark.slow
+def test_a_conditional_model_states_the_cost_of_its_own_site_energies_once_it_knows_y():
+    model = ebm.Model(lambda w, x, y: y @ w @ x, np.zeros((2, 24)), [2] * 24, conditional=True, multilinear=True)
+    assert "see fit.model.structure" in model.structure
+    rng = np.random.default_rng(0)
+    fit = ebm.fit(model, rng.integers(0, 2, (100, 24)), y=rng.normal(size=(100, 2)), covariance=False)
+    assert "and 25 without it" in fit.model.structure
+
+
 def test_a_wrong_derivation_is_caught_by_the_comparison(monkeypatch):
     monkeypatch.setattr(derivation.Derivation, "site_energies", lambda self, inputs, x: self.tables(inputs).fields)
     model = ebm.Model(lambda w, x: x @ w @ x, np.zeros((24, 24)), [2] * 24)
@@ -256,7 +265,8 @@ def test_a_changed_constant_is_derived_again(x64):
 
 
 @pytest.mark.slow
-def test_a_slow_fit_points_to_the_structure_and_its_advice_works():
+def test_a_slow_fit_points_to_the_structure_and_its_advice_works(set_limits):
+    set_limits(tabulation_saving=np.inf)
     x = X.reshape(-1, 100)
     slow = ebm.fit(ebm.Model(lambda t, x: t * jnp.sort(x).sum(), 0.0, [2] * 100), x)
     assert any("model.structure" in note for note in slow.notes)

@@ -1,6 +1,7 @@
 """One model has the same terms, estimate and errors, however its energy is spelled."""
 
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from ebmjax.models.structure import gathering
 from ebmjax.models.structure.analysis import Analysis
 from ebmjax.models.structure.loops import without_loops
 from ebmjax.models.structure.trace import Trace
+from ebmjax.runtime.cost import measure, probe
 
 SIDE = 12
 D = SIDE**2
@@ -222,3 +224,12 @@ def test_spellings_and_the_built_in_model_give_the_estimate_and_errors_of_a_logi
         np.testing.assert_allclose([fit.theta, fit.se], [logit.params, errors], atol=1e-6)
         # Random signs that were this image's own bits made the scale grow as D, and a large map look singular.
         assert fit.recipe.problem.scale.logit_scale[0] < 4 * SIDE
+
+
+@pytest.mark.parametrize("kind", [BCOO, BCSR])
+def test_a_sparse_product_costs_its_stored_entries(kind):
+    matrix = kind.fromdense(A.astype(np.float32))
+    traced = jax.make_jaxpr(jax.vmap(lambda x: matrix @ x))(probe(np.zeros((1, D), np.float32)))
+    assert A.sum() <= measure(traced).memory <= 2 * A.sum()
+    structure = ebm.Model(lambda p, x: p * x @ (matrix @ x), 0.0, [2] * D).structure
+    assert int(re.search(r"costs about (\d+)", structure)[1]) < 10

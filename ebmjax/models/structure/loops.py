@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..tracing.jaxprs import carry_places
 from .rewriting import inlined
 from .trace import Equation, Trace, Variable
 
@@ -55,16 +56,11 @@ class _Loop:
         self._equation = equation
         body = Trace(equation.params["jaxpr"])
         self._body = body = without_loops(body, body.inputs)  # a running sum may pass through an inner loop
-
-        def count_unstacked(outer: Sequence[Variable], inner: Sequence[Variable]) -> int:
-            return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
-
-        carry_count = count_unstacked(equation.outvars, body.outputs)
-        end = count_unstacked(equation.invars, body.inputs)
-        self._constants = body.inputs[: end - carry_count]
-        self._sequences = body.inputs[end:]
+        carries = carry_places(equation)
+        self._constants = body.inputs[: carries.start]
+        self._sequences = body.inputs[carries.stop :]
         # For each carry, the variable that it becomes in the next step.
-        self._next = dict(zip(body.inputs[end - carry_count : end], body.outputs[:carry_count], strict=True))
+        self._next = dict(zip(body.inputs[carries], body.outputs, strict=False))
         self._readers = {variable: body.reading([variable]) for variable in body.inputs}
         self._sources = {carry: self._inputs_behind(carry) for carry in self._next}
 

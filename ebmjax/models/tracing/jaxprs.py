@@ -7,6 +7,7 @@ JAX 0.10 keeps a jaxpr's constants in a wrapper around it, and later versions ke
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,47 @@ def inner_jaxprs(equation: Any) -> list[Any]:
 def _hidden_params(value: Any) -> dict[str, Any]:
     """JAX 0.12 makes some operations, such as `custom_root`, into objects that hold their own parameters."""
     return value.params if hasattr(value, "expand") else {}
+
+
+def dependent_outputs(jaxpr: Any, is_marked: Sequence[bool]) -> list[bool]:
+    """Whether each of the jaxpr's outputs may depend on the marked inputs."""
+    dependent = {id(variable) for variable, marked in zip(jaxpr.invars, is_marked, strict=True) if marked}
+    for equation in jaxpr.eqns:
+        operands = [id(variable) in dependent for variable in equation.invars]
+        if any(operands):
+            results = compress(equation.outvars, _dependent_results(equation, operands))
+            dependent.update(map(id, [*results, *filter(is_reference, equation.invars)]))
+    return [id(variable) in dependent for variable in jaxpr.outvars]
+
+
+def _dependent_results(equation: Any, is_marked: list[bool]) -> list[bool]:
+    """The same for an equation. The marked operands of a call, as of `jnp.where`, may reach only some results."""
+    name = equation.primitive.name
+    if name == "jit" and not equation.effects:
+        return dependent_outputs(equation.params["jaxpr"], is_marked)
+    if name == "cond" and not equation.effects and not is_marked[0]:
+        by_branch = [dependent_outputs(branch, is_marked[1:]) for branch in equation.params["branches"]]
+        return [any(same) for same in zip(*by_branch, strict=True)]
+    if name == "scan" and not equation.effects:
+        carries = carry_places(equation)
+        while True:  # A carry that one step makes dependent is marked for the next.
+            results = dependent_outputs(equation.params["jaxpr"], is_marked)
+            carried = [before or after for before, after in zip(is_marked[carries], results, strict=False)]
+            if carried == is_marked[carries]:
+                return carried + results[len(carried) :]
+            is_marked = [*is_marked[: carries.start], *carried, *is_marked[carries.stop :]]
+    return [True] * len(equation.outvars)
+
+
+def carry_places(scan: Any) -> slice:
+    """Where a `scan`'s carries lie among its operands: after the constants, and before the sequences."""
+
+    def count_unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+    body = scan.params["jaxpr"]
+    end = count_unstacked(scan.invars, body.invars)
+    return slice(end - count_unstacked(scan.outvars, body.outvars), end)
 
 
 def with_copied_constants(part: Any) -> Any:
