@@ -306,3 +306,12 @@ def test_a_graph_that_is_wrong_at_the_estimate_gives_way_to_enumeration(spoil, s
     fit = ebm.fit(independent_sites(), x, "ml")
     assert fit.theta == pytest.approx([logit(x.mean())])
     assert "Variable elimination is not used" in fit.model.structure
+
+
+@pytest.mark.slow
+def test_a_device_without_float64_sums_a_chain_exactly(monkeypatch):
+    model = ebm.Model(lambda p, x: p * (x[1:] == x[:-1]).sum(), 0.0, [3] * 200)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    with jax.enable_x64(False):
+        log_z = ebm.log_partition(model, 0.3, method="exact").value
+    assert log_z == pytest.approx(np.log(3) + 199 * np.log(2 + np.exp(-0.3)), rel=1e-6)

@@ -37,8 +37,12 @@ class GraphComparison:
         self._tabulated = compiled(partial(_energies, definition, graph.energy))
         self._allowed_rows = jax.jit(partial(_allowed_rows, definition, graph), compiler_options=_QUICK_COMPILATION)
 
-    def near_start(self, y: Any, dtype: Any = np.float64) -> bool:
-        """Compare on made-up rows, at random parameters near the model's start. `y` is one row of covariates."""
+    def near_start(self, y: Any, dtype: Any = None) -> bool:
+        """Compare on made-up rows, at random parameters near the model's start. `y` is one row of covariates.
+
+        The `dtype` is by default the widest that the device has.
+        """
+        dtype = _widest() if dtype is None else dtype
         rng = np.random.default_rng(0)
         cases = [(self._made_up_rows(rng), y) for _ in range(_START_CASES)]
         for spread in (0.5, 0.05, 0.005):  # a large perturbation may leave the energy's domain
