@@ -24,6 +24,7 @@ from ..runtime.host import Seed, on_host
 from ..runtime.memory import check_memory
 from ..runtime.programs import program
 from .exact import exact_sums
+from .forbidden_clamps import refuse_forbidden_clamps
 from .query import Query, check_counts, query, starting_states
 from .runs import TEMPERED_PAIRS, Draws, mixed_draws
 
@@ -91,6 +92,7 @@ def sample(
             if method == "exact":
                 raise InputError("init and tempering are for Gibbs chains. Leave them out, or use the method 'gibbs'.")
             method = "gibbs" if method == "auto" else method
+        refuse_forbidden_clamps(request)
         exact = exact_sums(request, method, ("gibbs",), 2 * sweeps * n / len(request.cases()[0]))
         if exact is not None:
             return exact.draws(np.arange(n) % cases, np.random.default_rng(seed))
@@ -169,6 +171,7 @@ def marginals(
     """
     check_counts(sweeps=sweeps, seed=seed)
     with query(model, params, y, clamp, guarded=False) as request:
+        refuse_forbidden_clamps(request)
         exact = exact_sums(request, method, ("gibbs",), 4 * sweeps)
         if exact is not None:
             result = exact.marginals()
@@ -204,6 +207,7 @@ def most_probable(
     """
     check_counts(sweeps=sweeps, seed=seed)
     with query(model, params, y, clamp, guarded=False) as request:
+        refuse_forbidden_clamps(request)
         exact = exact_sums(request, method, ("gibbs",), 4 * sweeps)
         if exact is not None:
             x = exact.most_probable()

@@ -9,6 +9,7 @@ import numpy as np
 from ..data.missing import MOST_COMPLETIONS
 from ..models import Model
 from .exact import EnumeratedSums, exact_sums
+from .forbidden_clamps import forbidden_rows
 from .query import query
 
 
@@ -20,7 +21,7 @@ def observed_log_sums(model: Model, params: Any, x: np.ndarray, y: Any) -> np.nd
     with query(model, params, y, x, guarded=False) as request:
         exact = exact_sums(request, "auto", (), math.inf)
         if exact is not None:
-            return exact.log_sums()
+            return np.where(forbidden_rows(request), -np.inf, exact.log_sums())
         values = np.full(len(x), np.nan)
         can_list = np.log2(np.where(x < 0, model.sizes, 1)).sum(axis=1) <= math.log2(MOST_COMPLETIONS) + 1e-9
         if can_list.any():

@@ -8,7 +8,6 @@ import numpy as np
 from ..errors import InputError, warn
 from ..keywords import Keyword
 from ..models import Model
-from ..models.offsets import doubled
 from ..runtime.host import Seed, on_host
 from ..runtime.progress import counted
 from .annealing import Estimate, annealed_chains, forbids_states, stepping_stones, with_narrow_modes
@@ -73,8 +72,7 @@ def log_partition(
     """
     with query(model, params, y, None, guarded=False) as request:
         # The stand-ins for infinity add one amount to every allowed state's energy, and twice that if they are doubled.
-        given_theta = np.asarray(model.flatten(params), request.theta.dtype)
-        at_double = doubled(given_theta) if np.isinf(given_theta).any() else None
+        at_double = request.at_double
         log_sums = None if method in _SAMPLING_METHODS else _exact_log_sums(request.model, request.theta, y, method)
         if log_sums is None:
             return _sampled(request.guarded(), method, chains, steps, seed, init, at_double).log_z

@@ -13,7 +13,7 @@ from ..errors import InputError, unknown
 from ..keywords import keyword_name
 from ..models.copies import frozen_model, refutations, without_derived
 from ..models.model import Model, check_model, expect_y
-from ..models.offsets import finite
+from ..models.offsets import doubled, finite
 from ..runtime.memory import check_memory
 from ..runtime.precision import precision, working_dtype
 from .faint_statistics import check_statistics_forbid
@@ -35,6 +35,7 @@ class Query:
         clamp: the states of the clamped sites, and −1 at the free sites, [N, D].
         y: the rows of y, [N, …], or None.
         single: True if the user gave no rows. N is then 1, and results have no axis for the rows.
+        at_double: θ with twice its stand-ins for infinity, or None if no parameter is infinite.
     """
 
     model: Model
@@ -42,6 +43,7 @@ class Query:
     clamp: np.ndarray
     y: np.ndarray | None
     single: bool
+    at_double: np.ndarray | None = None
 
     def y_at(self, rows: Any) -> Any:
         """The y of one row or of an array of rows, or None if the model has no y."""
@@ -94,7 +96,7 @@ def query(model: Model, params: Any, y: Any, clamp: Any, *, guarded: bool = True
     with precision(dtype):
         frozen = frozen_model(model, None if y is None else y[0])
         check_statistics_forbid(frozen, given_theta, None if y is None else y[0])
-        request = Query(frozen, theta, states, y, single)
+        request = Query(frozen, theta, states, y, single, doubled(given_theta) if np.isinf(given_theta).any() else None)
         yield request.guarded() if guarded else request
 
 
