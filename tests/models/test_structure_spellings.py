@@ -37,6 +37,10 @@ def by_rolling(p, x):
     return (image * (jnp.roll(image, 1, 0) * IS_INSIDE[:, None] + jnp.roll(image, 1, 1) * IS_INSIDE)).sum()
 
 
+def box_filter(image, box):
+    return lax.reduce_window(image, 0.0, lax.add, box, (1, 1), "SAME")
+
+
 SPELLINGS = {
     "x[i] @ x[j]": lambda p, x: x[FIRST] @ x[SECOND],
     "x @ A @ x": lambda p, x: x @ A @ x,
@@ -62,6 +66,7 @@ SPELLINGS = {
     "Gram matrix": lambda p, x: (A * (hot(x) @ hot(x).T)).sum(),
     "table": lambda p, x: jnp.einsum("ia,ij,jb,ab", hot(x), A, hot(x), p[:9].reshape(3, 3)),
     "cross": lambda p, x: x @ convolve2d(x.reshape(SIDE, SIDE), CROSS, mode="same").ravel(),
+    "box filters": lambda p, x: x @ sum(box_filter(x.reshape(SIDE, SIDE), box) for box in [(3, 1), (1, 3)]).ravel(),
     "masked rolls": by_rolling,
     "scan": lambda p, x: lax.scan(lambda total, edge: (total + x[edge[0]] * x[edge[1]], None), 0.0, (FIRST, SECOND))[0],
     "fori_loop": lambda p, x: lax.fori_loop(0, D, lambda k, total: total + x[k] * (jnp.asarray(A)[k] @ x), 0.0),
@@ -233,3 +238,13 @@ def test_a_sparse_product_costs_its_stored_entries(kind):
     assert A.sum() <= measure(traced).memory <= 2 * A.sum()
     structure = ebm.Model(lambda p, x: p * x @ (matrix @ x), 0.0, [2] * D).structure
     assert int(re.search(r"costs about (\d+)", structure)[1]) < 10
+
+
+def test_a_window_with_strides_gaps_and_uneven_padding_keeps_its_value():
+    def pooled(p, x):
+        sums = lax.reduce_window(x.reshape(SIDE, SIDE), 0.0, lax.add, (2, 3), (3, 2), [(1, 0), (2, 1)], (2, 1), (1, 2))
+        return jnp.sin(sums.ravel() * p[: sums.size]).sum()
+
+    rng = np.random.default_rng(0)
+    analysis = analysed(pooled, rng.normal(size=D), rng.integers(0, 3, D) * 1.0)
+    assert not any(equation.primitive.name == "reduce_window_sum" for equation in analysis.trace.equations)

@@ -15,6 +15,7 @@ from .rounding import Rounding
 from .sparse_matrices import without_sparse_matrices
 from .supports import Support, supports_of_results, width
 from .trace import Equation, Trace, Variable
+from .windows import without_windows
 from .zeros import Zeros
 
 
@@ -46,7 +47,7 @@ class Analysis:
         self.x = trace.inputs[x_place]
         (self.sites,) = self.x.aval.shape
         self.states = states
-        self.zeros = Zeros(without_sparse_matrices(trace))
+        self.zeros = Zeros(without_windows(without_sparse_matrices(trace)))
         self._analyse(without_zeros(self.zeros, self.x))
         if (finer := multiplied_out(self)) is not self.trace:
             self._analyse(finer)

@@ -35,7 +35,10 @@ def with_constraints_split(analysis: Analysis) -> Trace:
         for value, case in zip((False, True), cases, strict=True):
             if case in reading_inputs or not np.isinf(trace.evaluate([case], {})[0]):
                 continue
-            conditions, values = zip(*_causes(analysis, condition, value), strict=True)
+            causes = _causes(analysis, condition, value)
+            if causes == [(condition, value)] and cases[not value] not in analysis.varying:
+                return None  # It is a single penalty already, and to split it again would never end.
+            conditions, values = zip(*causes, strict=True)
             return [draft.apply(partial(_with_penalties, values), cases[not value], case, *conditions)]
         return None
 
