@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..models import Model
 from ..models.marginal import cost_in_energies, narrow_elimination
 from ..notes import Topic, about
+from ..runtime.precision import precision, working_dtype
 from ..sampling.enumeration import elimination_for_log_partition
 
 # Builds the frozen model and its table. The second argument says that a row may lack any number of cells.
@@ -34,10 +35,11 @@ def with_usable_rows(build: Builder, spec: TableSpec, may_be_narrow: bool, is_li
     if table.kept is None and table.x.min() >= 0 and spec.max_missing is None:
         return model, table
 
-    if is_automatic and not _sums_out_unasked(model, table, is_likelihood):
-        return build(usual_spec, False)
-    if _takes_any_missing(model, table, is_likelihood, has_users_cap=spec.max_missing is not None):
-        return model, table
+    with precision(working_dtype(None)):  # A derived graph is checked anew in each precision in which it is asked for.
+        if is_automatic and not _sums_out_unasked(model, table, is_likelihood):
+            return build(usual_spec, False)
+        if _takes_any_missing(model, table, is_likelihood, has_users_cap=spec.max_missing is not None):
+            return model, table
     model, table = build(summing_spec, False)
     if is_automatic:  # To drop the shortest sequences would bias the fit, and nobody asked for that.
         table = replace(table, warnings=(*table.warnings, *about(table.notes, Topic.DROPPED_ROWS)))
