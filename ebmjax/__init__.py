@@ -11,7 +11,7 @@ from .version import __version__ as __version__
 if TYPE_CHECKING:
     import os
 
-    from . import analysis, latent, plot, theory
+    from . import analysis, kernels, latent, plot, theory
     from .analysis import (
         Lasso,
         adjust,
@@ -132,6 +132,7 @@ __all__ = [
     "hessian",
     "influence",
     "information_criteria",
+    "kernels",
     "latent",
     "load",
     "log_odds",
@@ -170,6 +171,7 @@ _HOMES = [
     "io",
     "models",
     "sampling",
+    "kernels",
     "estimators",
     "fitting",
     "api",

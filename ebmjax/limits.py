@@ -74,6 +74,12 @@ class Limits:
     product_advantage: int = 80
     # The energies of all of a row's single-site changes count as cheap if they cost at most this many whole energies.
     cheap_changes: int = 4
+    # The default kernel is Gibbs, without any costs being estimated, if the sites have at most this many states in all.
+    gibbs_states: int = 48
+    # It is also Gibbs if a sweep of one chain has at most this work, in nanoseconds on a CPU.
+    cheap_sweep_work: float = 5e4
+    # Otherwise it is Langevin if a sweep of that is this many times as fast.
+    langevin_gain: float = 2
     # The most cells in the tables of one pass of variable elimination. A 10 × 10 binary lattice has about 2**18.
     elimination_cells: int = 2**24
     # To be worth compiling, a further loop of an elimination must save more cells than this.

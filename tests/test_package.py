@@ -21,7 +21,7 @@ ORDER = [
     "elimination",
     "io engine models",
     "sampling",
-    "estimators",
+    "kernels estimators",
     "inference",
     "results",
     "fitting",

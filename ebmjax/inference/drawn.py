@@ -20,7 +20,7 @@ from ..runtime.cost import measure, probe
 from ..runtime.precision import precision
 from ..runtime.programs import program
 from ..runtime.progress import stage
-from ..sampling.gibbs import Chains, advance
+from ..sampling.chains import Chains, advance
 from ..sampling.sweeps import sweeper
 from .meat import Meat
 from .model_meat import NoMeat, criterion_of, satterthwaite, table_rows

@@ -1,7 +1,7 @@
-"""Exact draws, Gibbs sampling, tempering and the log partition function."""
+"""Exact draws, Markov chains, tempering and the log partition function."""
 
 from .draws import marginals, most_probable, sample
-from .gibbs import gibbs_step
+from .kernels import gibbs_step
 from .partition import Approximation, entropy, log_partition
 from .tempering import Tempered, temper
 

@@ -17,7 +17,7 @@ from ..models import Model
 from ..models.energy import Energy
 from ..models.offsets import has_stand_in
 from ..runtime.programs import program
-from .gibbs import random_states
+from .chains import random_states
 from .narrow_modes import Weighted, narrow_modes
 from .query import Query
 from .runs import Draws

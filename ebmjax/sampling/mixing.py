@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .gibbs import Record
+from .chains import Record
 
 MAX_R_HAT = 1.1  # the largest R̂ of chains that count as mixed
 MIN_RENEWED = 0.9  # the least share of a tempered chain's states that must have visited β = 0

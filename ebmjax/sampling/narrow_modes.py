@@ -15,7 +15,7 @@ from ..engine.reduction import map_rows
 from ..models import Model
 from ..models.energy import Energy
 from ..runtime.programs import program
-from .gibbs import Chains, run_chains
+from .chains import Chains, run_chains
 from .sweeps import FORBIDDEN
 
 _CHAINS = 128

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..runtime.progress import stage
-from .gibbs import Chains, Record, Run, run_chains
+from .chains import Chains, Record, Run, run_chains
 from .ladder import count_rungs, retuned
 from .mixing import MAX_R_HAT, MIN_RENEWED, PROBE_PAIRS, least_renewed, opposite_pairs, r_hat
 from .query import Query, check_chains

@@ -25,23 +25,25 @@ _BLOCK = 8  # the sites of a dense graph that share one matrix product
 _MAX_TRIANGLE = 64  # the most states of a site whose running sum is taken as a matrix product
 
 
-def sweeper(model: Model, theta: Array, y: Any, clamped: Any) -> Sweep:
+def sweeper(model: Model, theta: Array, y: Any, clamped: Any, base: Any = None) -> Sweep:
     """The sweep under exp(−β·E). Sites where `clamped` [D] is True keep their states, and None clamps none.
 
+    With the energies `base` [D, max q] of independent sites, it is under exp(−β·E − (1 − β)·Σ_i base[i, x_i]).
     It holds tables that are made from θ, so make it outside any loop over sweeps.
     """
     energy = Energy.at(model, theta, y)
     sizes = np.array(model.sizes)
     x = jnp.zeros(len(sizes), theta.dtype)
     clamped = None if clamped is None else jnp.asarray(clamped)
+    base = None if base is None else jnp.asarray(base)
     structure = energy.sweep_structure(x) if len(sizes) >= _FEWEST_SITES else None
     if isinstance(structure, Colours):
-        return partial(_by_colours, structure, sizes, clamped)
+        return partial(_by_colours, structure, sizes, clamped, base)
     if isinstance(structure, Tables):
-        return _by_blocks(structure, sizes, clamped)
+        return _by_blocks(structure, sizes, clamped, base)
     if len(sizes) >= _FEWEST_SITES and _has_cheap_changes(energy, x):
-        return partial(_by_changes, energy.site_energies, sizes, clamped)
-    by_sites = partial(_by_sites, energy.one_site_energies(), sizes, clamped)
+        return partial(_by_changes, energy.site_energies, sizes, clamped, base)
+    by_sites = partial(_by_sites, energy.one_site_energies(), sizes, clamped, base)
 
     def sweep(key: Array, x: Array, beta: Any) -> Array:
         if energy.block_sweep is None or beta is not None:
@@ -56,13 +58,16 @@ def _noise(key: Array, count: int, states: int) -> Array:
     return (jax.random.logistic if states == 2 else jax.random.uniform)(key, (count,), jnp.float32)
 
 
-def _drawn(energies: Array, noise: Array, sizes: Any, beta: Any) -> Array:
-    """Draw each site's state by inverting its conditional CDF, given its energies […, max q] and its `_noise`."""
+def _drawn(energies: Array, noise: Array, sizes: Any, beta: Any, base: Any, sites: Any) -> Array:
+    """Draw the states of these sites by inverting their CDFs, given their energies […, max q] and their `_noise`."""
     states = energies.shape[-1]
     if states == 2:
         energies = energies[..., 1] - energies[..., 0]
     if beta is not None:  # a forbidden state stays so at every temperature
         energies = jnp.where(abs(energies) < FORBIDDEN, jnp.asarray(beta, energies.dtype) * energies, energies)
+    if beta is not None and base is not None:
+        base = base[sites, 1] - base[sites, 0] if states == 2 else base[sites]
+        energies += ((1 - beta) * base).astype(energies.dtype)
     if states == 2:
         return (energies.astype(noise.dtype) < noise).astype(jnp.int32)
     energies = jnp.where(np.arange(states) < jnp.asarray(sizes)[..., None], energies, jnp.inf)
@@ -80,12 +85,12 @@ def _unless_clamped(clamped: Any, sites: Any, old: Array, new_states: Array) -> 
     return new_states if clamped is None else jnp.where(clamped[sites], old, new_states)
 
 
-def _by_sites(conditional: Any, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:
+def _by_sites(conditional: Any, sizes: np.ndarray, clamped: Any, base: Any, key: Array, x: Array, beta: Any) -> Array:
     """A sweep for any energy, which draws one site after another."""
     noise = _noise(key, len(x), sizes.max())
 
     def update(i: Array, x: Array) -> Array:
-        state = _drawn(conditional(x, i), noise[i], jnp.asarray(sizes)[i], beta)
+        state = _drawn(conditional(x, i), noise[i], jnp.asarray(sizes)[i], beta, base, i)
         return x.at[i].set(_unless_clamped(clamped, i, x[i], state))
 
     return lax.fori_loop(0, len(x), update, x)
@@ -100,21 +105,25 @@ def _has_cheap_changes(energy: Energy, x: Array) -> bool:
     return changes <= limits().cheap_changes * whole
 
 
-def _by_changes(site_energies: Any, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:
+def _by_changes(
+    site_energies: Any, sizes: np.ndarray, clamped: Any, base: Any, key: Array, x: Array, beta: Any
+) -> Array:
     """The same sweep as `_by_sites`, but it skips to the next site that changes. In a sparse network few do."""
     noise = _noise(key, len(x), sizes.max())
     sites = jnp.arange(len(x), dtype=jnp.int32)
 
     def next_change(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         done, x = carry
-        drawn = _unless_clamped(clamped, slice(None), x, _drawn(site_energies(x), noise, sizes, beta))
+        drawn = _unless_clamped(
+            clamped, slice(None), x, _drawn(site_energies(x), noise, sizes, beta, base, slice(None))
+        )
         site = jnp.min(jnp.where((drawn != x) & (sites >= done), sites, len(x)))
         return site + 1, jnp.where(sites == site, drawn, x)
 
     return lax.while_loop(lambda carry: carry[0] < len(x), next_change, (jnp.int32(0), x))[1]
 
 
-def _by_colours(colours: Colours, sizes: np.ndarray, clamped: Any, key: Array, x: Array, beta: Any) -> Array:
+def _by_colours(colours: Colours, sizes: np.ndarray, clamped: Any, base: Any, key: Array, x: Array, beta: Any) -> Array:
     """A sweep for a sparse graph, which draws all sites of one colour at once. They are not neighbors."""
     groups = colours.groups
     group_of, place = np.zeros((2, len(x)), np.int32)
@@ -123,7 +132,8 @@ def _by_colours(colours: Colours, sizes: np.ndarray, clamped: Any, key: Array, x
     noise = _noise(key, groups.size, sizes.max()).reshape(groups.shape)
 
     def update(group: Array, x: Array) -> Array:
-        states = _drawn(colours.energies(x, group), noise[group], jnp.asarray(sizes[groups])[group], beta)
+        sites = jnp.asarray(groups)[group]
+        states = _drawn(colours.energies(x, group), noise[group], jnp.asarray(sizes[groups])[group], beta, base, sites)
         return jnp.where(group_of == group, _unless_clamped(clamped, slice(None), x, _take(states, place)), x)
 
     return lax.fori_loop(0, len(groups), update, x)
@@ -134,7 +144,7 @@ def _take(table: Array, rows: Any) -> Array:
     return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any) -> Sweep:
+def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any, base: Any) -> Sweep:
     """A sweep for a dense graph, with one large product for each block of sites and small corrections within it."""
     count, states = tables.fields.shape
     blocks = -(-count // _BLOCK)
@@ -148,6 +158,7 @@ def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any) -> Sweep:
     fields = fields.reshape(blocks, _BLOCK * width)
     padded_sizes = jnp.asarray(np.pad(sizes, padding, constant_values=states))
     clamped = None if clamped is None else jnp.pad(clamped, padding)
+    base = None if base is None else jnp.pad(base, [padding, (0, 0)])
 
     # A site must see the new states of the sites before it in its block, so the large product leaves those out.
     by_block = couplings.reshape(blocks, _BLOCK, states, blocks, _BLOCK, width).transpose(3, 0, 1, 2, 4, 5)
@@ -165,7 +176,8 @@ def _by_blocks(tables: Tables, sizes: np.ndarray, clamped: Any) -> Sweep:
                 for j, state in enumerate(new_states):
                     site_energies += _row(within[block][j, :, i], state)
                 site = block * _BLOCK + i
-                state = _drawn(jnp.pad(site_energies, (states - width, 0)), noise[site], padded_sizes[site], beta)
+                site_energies = jnp.pad(site_energies, (states - width, 0))
+                state = _drawn(site_energies, noise[site], padded_sizes[site], beta, base, site)
                 new_states.append(_unless_clamped(clamped, site, x[site], state))
             return lax.dynamic_update_slice_in_dim(x, jnp.stack(new_states), block * _BLOCK, 0)
 

@@ -17,7 +17,7 @@ from ..models.offsets import finite
 from ..pandas_labels import with_labels_aligned
 from ..runtime.packed_y import with_y_packed
 from ..runtime.programs import program
-from .gibbs import Chains, Run, random_states, run_chains
+from .chains import Chains, Run, random_states, run_chains
 from .ladder import count_rungs, retuned
 from .mixing import MAX_R_HAT, MIN_RENEWED, PROBE_PAIRS, least_renewed, opposite_pairs, r_hat
 

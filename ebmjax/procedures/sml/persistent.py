@@ -21,7 +21,7 @@ from ...fitting.problem import Problem
 from ...limits import limits
 from ...models import Model
 from ...runtime.programs import program
-from ...sampling.gibbs import Chains, advance
+from ...sampling.chains import Chains, advance
 
 _STRIDE = 10  # steps between returns to the host
 _BURN_IN_STRIDE = 50  # sweeps between returns to the host

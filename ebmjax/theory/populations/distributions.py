@@ -15,8 +15,8 @@ from ...estimators.estimator import frozen_for
 from ...estimators.row import Row
 from ...estimators.row_function import Criterion
 from ...models import Model
+from ...sampling.chains import independent_draws
 from ...sampling.exact import EliminatedSums
-from ...sampling.gibbs import independent_draws
 from ...sampling.query import Query
 
 GROUPS = 16  # draws come in this many independent groups, whose spread gives their Monte Carlo errors

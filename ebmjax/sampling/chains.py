@@ -1,4 +1,4 @@
-"""Gibbs chains, plain or tempered, as pure functions.
+"""Markov chains under any kernel, plain or tempered, as pure functions.
 
 `_sweep_loop` is the loop over the sweeps of every chain whose distribution is fixed. A tempered chain has a state at
 each of several temperatures, or *rungs*, and a plain chain has a single rung. `advance` runs the loop and keeps only
@@ -14,36 +14,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..models import Model
-from ..models.copies import frozen_model
 from ..models.energy import Energy
-from ..models.offsets import finite
-from ..pandas_labels import with_labels_aligned
-from ..runtime.packed_y import with_y_packed
 from ..runtime.programs import program
+from .kernels import GIBBS, Kernel, Target
 from .ladder import swapped
-from .sweeps import sweeper
+from .sweeps import FORBIDDEN
 
 # A plain chain's energy is recorded only about this many times, since an energy can cost more than a sweep.
 _RECORDED_ENERGIES = 24
-
-
-@with_y_packed
-@with_labels_aligned
-def gibbs_step(model: Model, params: Any, key: Array, x: Any, y: Any = None, *, clamped: Any = None) -> Array:
-    """One sweep over the sites of one row x [D], each drawn given the others. It is pure: `vmap` it over chains.
-
-    Sites where the boolean `clamped` [D] is True keep their states. The result has the dtype of x.
-
-    >>> import ebmjax as ebm
-    >>> model = ebm.Ising(2)
-    >>> ebm.gibbs_step(model, model.unflatten([30.0, -30.0, 0.0]), jax.random.key(0), jnp.array([0, 1])).tolist()
-    [1, 0]
-    """
-    theta = finite(jnp.asarray(model.flatten(params)))
-    x = jnp.asarray(x)
-    y = None if y is None else jnp.asarray(y)
-    sweep = sweeper(frozen_model(model, y), theta, y, clamped)
-    return sweep(key, x.astype(theta.dtype), None).astype(x.dtype)
 
 
 class Chains(NamedTuple):
@@ -55,6 +33,8 @@ class Chains(NamedTuple):
         y: a row of y for each chain, or None.
         clamped: a mask of the sites that keep their states, [B, D], or None.
         betas: the rungs' inverse temperatures, [R], or None for plain chains.
+        kernel: moves the chains. It comes from `choose_kernel`, and has no leaves.
+        tuning: the kernel's tuning for each rung of each chain, [B, R, …], or None. It stays on its rung in a swap.
     """
 
     x: Any
@@ -62,16 +42,22 @@ class Chains(NamedTuple):
     y: Any = None
     clamped: Any = None
     betas: Any = None
+    kernel: Kernel = GIBBS
+    tuning: Any = None
 
     @classmethod
-    def at(cls, x: Any, y: Any = None, clamped: Any = None, rungs: int = 1) -> Self:
+    def at(cls, x: Any, y: Any = None, clamped: Any = None, rungs: int = 1, kernel: Kernel = GIBBS) -> Self:
         """Chains with all their rungs at the states x [B, D], and with temperatures that are yet to be tuned."""
         xp = x.__array_namespace__()
         betas = None if rungs == 1 else xp.linspace(0, 1, rungs, dtype=x.dtype) ** 2
-        return cls(xp.repeat(x[:, None], rungs, axis=1), xp.zeros((len(x), rungs), bool), y, clamped, betas)
+        x = xp.repeat(x[:, None], rungs, axis=1)
+        tuning = None if kernel == GIBBS else jax.vmap(jax.vmap(kernel.init))(x)
+        return cls(x, xp.zeros((len(x), rungs), bool), y, clamped, betas, kernel, tuning)
 
-
-_CHAIN_AXES = Chains(x=0, renewed=0, y=0, clamped=0, betas=None)
+    def pooled(self) -> Self:
+        """The chains with each rung's tuning averaged over them, so that it hardly depends on one chain's states."""
+        tuning = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf.mean(axis=0), leaf.shape), self.tuning)
+        return self._replace(tuning=tuning)
 
 
 class _Step(NamedTuple):
@@ -91,6 +77,17 @@ def _rung_energies(model: Model, theta: Array, chain: Chains) -> Array:
     return jax.vmap(Energy.at(model, theta, chain.y))(chain.x).astype(theta.dtype)
 
 
+def _with_hottest_redrawn(model: Model, theta: Array, key: Array, chain: Chains) -> Chains:
+    """One chain with a uniform draw on its rung at β = 0, unless that draw is forbidden.
+
+    A state that has visited that rung counts as renewed. A Gibbs sweep renews it there, but another kernel may not.
+    """
+    x = random_states(key, 1, model, chain.x.dtype)[0]
+    x = x if chain.clamped is None else jnp.where(chain.clamped, chain.x[0], x)
+    is_allowed = Energy.at(model, theta, chain.y)(x) < FORBIDDEN
+    return chain._replace(x=chain.x.at[0].set(jnp.where(is_allowed, x, chain.x[0])))
+
+
 def _sweep_loop(
     model: Model,
     theta: Array,
@@ -98,23 +95,32 @@ def _sweep_loop(
     chains: Chains,
     first: Any,
     stop: Any,
+    tuning_stop: Any,
     observe: Callable[[Array, _Step, Any], Any] = lambda number, step, observations: observations,
     no_observations: Any = (),
 ) -> tuple[Chains, Any]:
     """Run every chain through the sweeps numbered from `first` up to `stop`. Return the chains and their observations.
 
+    The kernel tunes itself in the sweeps before `tuning_stop`.
     After each sweep of a chain, `observe(number, step, observations)` updates that chain's observations.
     """
 
-    def run_one(chain_key: Array, start: Chains) -> tuple[Array, Array, Any]:
-        sweep = sweeper(model, theta, start.y, start.clamped)
+    def run_one(chain_key: Array, start: Chains) -> tuple[Array, Array, Any, Any]:
+        sweep = start.kernel.prepare(Target(model, theta, start.y, start.clamped))
+
+        def swept(number: Array, chain: Chains, x: Array, tuning: Any) -> Chains:
+            tuning = jax.tree.map(partial(jnp.where, number < tuning_stop), tuning, chain.tuning)
+            return chain._replace(x=x, tuning=tuning)
 
         def take_step(number: Array, chain: Chains) -> _Step:
             step_key = jax.random.fold_in(chain_key, number)
             if chain.betas is None:
-                return _Step(chain._replace(x=sweep(step_key, chain.x[0], None)[None]), None, jnp.zeros(0, theta.dtype))
+                x, tuning = sweep(step_key, chain.x[0], jax.tree.map(lambda leaf: leaf[0], chain.tuning), None)
+                return _Step(swept(number, chain, x[None], tuning), None, jnp.zeros(0, theta.dtype))
             keys = jax.random.split(step_key, len(chain.x) + 1)
-            chain = chain._replace(x=jax.vmap(sweep)(keys[1:], chain.x, chain.betas))
+            chain = swept(number, chain, *jax.vmap(sweep)(keys[1:], chain.x, chain.tuning, chain.betas))
+            if chain.kernel != GIBBS:
+                chain = _with_hottest_redrawn(model, theta, jax.random.fold_in(step_key, len(keys)), chain)
             energies = _rung_energies(model, theta, chain)
             order, refusals = swapped(keys[0], number % 2, chain.betas, energies)
             chain = chain._replace(x=chain.x[order], renewed=chain.renewed.at[0].set(True)[order])
@@ -126,15 +132,21 @@ def _sweep_loop(
             return step.chain, observe(number, step, observations)
 
         chain, observations = lax.fori_loop(first, stop, step_and_observe, (start, no_observations))
-        return chain.x, chain.renewed, observations
+        return chain.x, chain.renewed, chain.tuning, observations
 
-    x, renewed, observations = jax.vmap(run_one, (0, _CHAIN_AXES))(jax.random.split(key, len(chains.x)), chains)
-    return chains._replace(x=x, renewed=renewed), observations
+    axes = Chains(x=0, renewed=0, y=0, clamped=0, betas=None, kernel=chains.kernel, tuning=0)
+    x, renewed, tuning, observations = jax.vmap(run_one, (0, axes))(jax.random.split(key, len(chains.x)), chains)
+    return chains._replace(x=x, renewed=renewed, tuning=tuning), observations
 
 
-def advance(model: Model, theta: Array, key: Array, chains: Chains, sweeps: Any, done: Any = 0) -> Chains:
-    """The chains after `sweeps` more sweeps. `done` counts the earlier ones, so that even and odd swaps alternate."""
-    return _sweep_loop(model, theta, key, chains, done, done + sweeps)[0]
+def advance(
+    model: Model, theta: Array, key: Array, chains: Chains, sweeps: Any, done: Any = 0, tuning_sweeps: Any = 0
+) -> Chains:
+    """The chains after `sweeps` more sweeps, in the first `tuning_sweeps` of which the kernel tunes itself.
+
+    `done` counts the earlier sweeps, so that even and odd swaps alternate.
+    """
+    return _sweep_loop(model, theta, key, chains, done, done + sweeps, done + tuning_sweeps)[0]
 
 
 class Record(NamedTuple):
@@ -195,7 +207,10 @@ class Run(NamedTuple):
 
 @partial(program, static_argnames="kept")
 def run_chains(model: Model, theta: Array, key: Array, chains: Chains, sweeps: Any, thin: Any, kept: int) -> Run:
-    """Run `sweeps` sweeps of burn-in, then keep `kept` draws `thin` sweeps apart. If `thin` is 0, only burn in."""
+    """Run `sweeps` sweeps of burn-in, then keep `kept` draws `thin` sweeps apart. If `thin` is 0, only burn in.
+
+    The kernel tunes itself in the first half of the burn-in, which the record leaves out.
+    """
     rungs, sites = chains.x.shape[1:]
     total = sweeps + kept * thin
     energy_stride = 1 if rungs > 1 else jnp.maximum((total - sweeps // 2) // _RECORDED_ENERGIES, 1)
@@ -215,7 +230,7 @@ def run_chains(model: Model, theta: Array, key: Array, chains: Chains, sweeps: A
         return lax.dynamic_update_index_in_dim(draws, step.chain.x[-1].astype(jnp.int16), place, 0), record
 
     no_observations = (jnp.zeros((kept, sites), jnp.int16), Record.empty(sites, rungs, theta.dtype))
-    chains, (draws, record) = _sweep_loop(model, theta, key, chains, 0, total, observe, no_observations)
+    chains, (draws, record) = _sweep_loop(model, theta, key, chains, 0, total, sweeps // 2, observe, no_observations)
     return Run(chains, draws, record)
 
 
