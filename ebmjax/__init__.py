@@ -48,6 +48,8 @@ if TYPE_CHECKING:
         ratio,
         sandwich,
         scores,
+        sml_chains,
+        sml_loss,
     )
     from .fitting import Estimates, Fit, Solution, Status, solve
     from .io import Alignment, read_alignment, read_table, stream
@@ -153,6 +155,8 @@ __all__ = [
     "sandwich",
     "scores",
     "simulate",
+    "sml_chains",
+    "sml_loss",
     "solve",
     "stability",
     "stochastic_variance",

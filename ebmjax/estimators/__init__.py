@@ -2,6 +2,7 @@
 
 from . import neighborhoods
 from .estimator import Estimator, composite, contrastive, power
+from .persistent_chains import sml_chains, sml_loss
 from .pure import conditionals, criterion, hessian, log_odds, loss, ratio, sandwich, scores
 from .transfers import Transfer
 
@@ -20,4 +21,6 @@ __all__ = [
     "ratio",
     "sandwich",
     "scores",
+    "sml_chains",
+    "sml_loss",
 ]
