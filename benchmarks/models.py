@@ -7,7 +7,6 @@ import warnings
 import numpy as np
 
 import ebmjax as ebm
-from ebmjax.fitting.result.prediction import scores_with_error
 
 from .common import peak_gb, report, shared_data
 
@@ -204,8 +203,8 @@ def neural():
         least=0,
         detail=f"± {gain.std() / len(gain) ** 0.5:.2f}",
     )
-    a, a_error = scores_with_error(network, test, None, "likelihood", {"steps": 2000})
-    b, b_error = scores_with_error(pairwise, test, None, "likelihood", {"steps": 2000})
+    a = network.score(test, kind="likelihood")
+    b = pairwise.score(test, kind="likelihood")
     detail = f"{a.mean():.2f} against {b.mean():.2f}; ± {np.std(a - b) / len(a) ** 0.5:.2f} by rows, "
-    detail += f"± {np.hypot(a_error, b_error):.2f} by log Z"
+    detail += f"± {np.hypot(a.error, b.error):.2f} by log Z"
     report("digits, neural by rm less Ising, log-likelihood a row", np.mean(a - b), least=0, detail=detail)

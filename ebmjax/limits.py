@@ -62,6 +62,8 @@ class Limits:
     tabulation_saving: float = 1e9
     # The most work, in nanoseconds on a CPU, of the draws behind one row's errors, unless they are asked for.
     affordable_draws_work: float = 3e11
+    # The most work, in nanoseconds on a CPU, of the longest annealing run for log Z, unless the user gives `steps`.
+    annealing_work: float = 5e10
     # Compiled programs are dropped once this share of the memory maps that Linux allows a process is in use.
     memory_map_share: float = 0.5
     # A shortcut computes the energy's change at a row's neighbors without evaluating the whole energy at each. With

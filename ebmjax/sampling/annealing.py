@@ -1,10 +1,13 @@
-"""Monte Carlo estimates of log Z along a path of temperatures: annealed importance sampling, and stepping stones.
+"""Annealed chains (Neal 2001): forwards from independent sites to the model, and in reverse from the model to them.
 
-Each method gives importance samples whose mean weight estimates Z. `with_narrow_modes` turns them into an estimate.
+At the inverse temperature β the chains follow exp(−β·E(x))·base(x)^(1−β), where base is the distribution of the
+independent sites. In either direction a chain's log weight is the sum of |Δβ|·(−E(x) − log base(x)) along its way.
 """
 
 import math
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -12,125 +15,173 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..engine.reduction import map_rows
+from ..errors import InputError
+from ..keywords import Keyword
 from ..models import Model
 from ..models.energy import Energy
 from ..models.offsets import has_stand_in
 from ..runtime.programs import program
-from .chains import random_states
-from .narrow_modes import Weighted, narrow_modes
+from .kernels import Kernel, Target
+from .narrow_modes import Weighted, drawn_from_mixture, energies_in_blocks
 from .query import Query
-from .runs import Draws
-from .sweeps import FORBIDDEN, sweeper
 
 _RARITY = 4  # About e^−4 of the annealed chains end at a state that an infinite parameter forbids.
-_TESTED_STATES = 4096  # if none of this many random states is forbidden, forbidden states hardly change log Z
+_FORBIDDING_PENALTY = 10  # a state is forbidden if the stand-ins for infinity raise its energy by this much
+_TUNING_CHAINS = 16  # A chain that tuned its own kernel would have a biased weight, so these others tune it.
+_STEPS_PER_BURN_IN_SWEEP = 8
+# If the energy forbids some states, the independent sites are drawn until this many are allowed, or this many in all.
+_ENOUGH_ALLOWED = 2**15
+_MOST_DRAWS = 2**19
 
 
-class Estimate(NamedTuple):
-    """The `values` of log Z and the entropy, [2], their standard `errors`, and the chains' effective sample size."""
+class _Chains(NamedTuple):
+    """The states [B, D], their log weights [B], and the tuning that all the chains share."""
 
-    values: np.ndarray
-    errors: np.ndarray
-    effective_chains: float
-
-
-def annealed_chains(query: Query, row: int, case: int, chains: int, steps: int, seed: int) -> Weighted:
-    """Annealed importance samples for one row of the query. Each `case` has its own stream of random numbers."""
-    key = jax.random.fold_in(jax.random.key(seed), case)
-    # A stand-in for infinity would remove nearly all the chains at the first step. So they are annealed to a value that
-    # makes forbidden states merely rare, and then reweighted.
-    rare = math.log(sum(query.model.sizes)) + _RARITY
-    softened = np.where(has_stand_in(query.theta), query.theta.clip(-rare, rare), query.theta)
-    annealed = _anneal(query.model, query.theta, softened, key, query.y_at(row), steps, chains)
-    log_weights, energies, x = jax.device_get(annealed)
-    log_state_count = np.log(query.model.sizes).sum()
-    return Weighted(log_state_count + log_weights.astype(float), energies.astype(float), x.astype(np.int16))
+    x: Any
+    log_weights: Any
+    tuning: Any
 
 
-@partial(program, static_argnames="chains")
-def _anneal(
-    model: Model, theta: Array, softened: Array, key: Array, y: Any, steps: Any, chains: int
-) -> tuple[Array, ...]:
-    """Raise β from 0 to 1 in equal steps, with a sweep at each. Return each chain's log weight, energy and state.
+class Starts(NamedTuple):
+    """Allowed draws `x` of the independent sites, the log of the share that are allowed, and that log's `error`."""
 
-    The chains follow the parameters `softened`, and their weights and energies are for θ.
+    x: np.ndarray
+    log_share: float
+    error: float
+
+
+@dataclass(frozen=True)
+class Annealer:
+    """Runs the chains of one row of a query.
+
+    Attributes:
+        shares: the probabilities of the independent sites' states, [D, max q].
+        sweeps_per_visit: how many sweeps run before Python regains control.
+        report: it is told the number of sweeps after each such visit.
     """
-    energies = jax.vmap(Energy.at(model, softened, y))
-    sweep = jax.vmap(sweeper(model, softened, y, None), (0, 0, None))
 
-    def cool(step: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, log_weights = carry
-        keys = jax.random.split(jax.random.fold_in(key, step), chains)
-        beta = ((step + 1) / steps).astype(x.dtype)
-        return sweep(keys, x, beta), log_weights - energies(x) / steps
+    query: Query
+    row: int
+    kernel: Kernel
+    shares: np.ndarray
+    rng: np.random.Generator
+    sweeps_per_visit: int
+    report: Callable[[int], None]
 
-    x = random_states(jax.random.fold_in(key, steps), chains, model, theta.dtype)
-    x, log_weights = lax.fori_loop(0, steps, cool, (x, jnp.zeros(chains, theta.dtype)))
-    final_energies = jax.vmap(Energy.at(model, theta, y))(x)
-    return log_weights - jnp.where(jnp.isfinite(final_energies), final_energies - energies(x), 0), final_energies, x
+    def energies(self, x: np.ndarray, theta: np.ndarray | None = None) -> np.ndarray:
+        """The energies of the states [N, D], at the query's θ unless another is given."""
+        theta = self.query.theta if theta is None else theta
+        return energies_in_blocks(self.query.model, theta, self.query.y_at(self.row), x)
+
+    def starts(self, chains: int) -> Starts:
+        """Starts for the forward chains. A forbidden state is so at every β, so the path begins at the allowed ones."""
+        allowed: list[np.ndarray] = []
+        drawn = count = 0
+        while count < chains or (count < drawn and count < _ENOUGH_ALLOWED):
+            if count < drawn and drawn >= max(_MOST_DRAWS, chains):
+                break
+            x = drawn_from_mixture(self.shares[None], self.rng)
+            allowed.append(x[np.isfinite(self.energies(x))])
+            drawn += len(x)
+            count += len(allowed[-1])
+        if not count:
+            raise InputError(
+                f"The energy is infinite or NaN at all of {drawn:,} states with independent sites, so annealing cannot "
+                f"start. Give allowed rows as {Keyword('init')}, or forbid states by infinite parameters instead."
+            )
+        x = np.resize(np.concatenate(allowed), (chains, len(self.shares)))
+        return Starts(x, math.log(count / drawn), math.sqrt(1 / count - 1 / drawn))
+
+    def forward(self, starts: Starts, steps: int) -> Weighted:
+        """Importance samples of the model, whose mean weight estimates Z."""
+        _, x, log_weights = self._run(starts.x, 0.0, steps)
+        return self._weighted(x, log_weights + starts.log_share)
+
+    def reverse(self, rows: np.ndarray, starts: Starts, steps: int) -> Weighted:
+        """The weights of chains that return from these allowed rows, with their states after a burn-in at the model."""
+        x, _, log_weights = self._run(rows, 1.0, steps)
+        return self._weighted(x, log_weights + starts.log_share)
+
+    @cached_property
+    def _softened(self) -> np.ndarray:
+        """θ with values that make forbidden states merely rare, in place of its stand-ins for infinity.
+
+        A stand-in would remove nearly all the chains at the first step. So they follow this, and are then reweighted.
+        """
+        theta = self.query.theta
+        rare = math.log(sum(self.query.model.sizes)) + _RARITY
+        return np.where(has_stand_in(theta), theta.clip(-rare, rare), theta)
+
+    def _weighted(self, x: np.ndarray, log_weights: np.ndarray) -> Weighted:
+        """The chains with their weights under θ, given their states x at the model's end of the path."""
+        energies = self.energies(x)
+        is_allowed = np.isfinite(energies)
+        if np.isnan(log_weights[is_allowed]).any() or not is_allowed.any():
+            raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
+        if has_stand_in(self.query.theta).any():
+            penalties = energies - np.where(is_allowed, self.energies(x, self._softened), 0)
+            log_weights = log_weights - penalties
+            is_allowed &= penalties < penalties.min() + _FORBIDDING_PENALTY
+        return Weighted(np.where(is_allowed, log_weights, -np.inf), energies, x)
+
+    def _run(self, x: np.ndarray, first_beta: float, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Burn in at one end of the path, and go to the other. Return the states at both ends, and the log weights."""
+        dtype = self.query.theta.dtype
+        kept = slice(len(x))
+        tuning = self.kernel.init(jnp.asarray(x[0], dtype))
+        if jax.tree.leaves(tuning):
+            x = np.concatenate([x, x[self.rng.integers(len(x), size=_TUNING_CHAINS)]])
+        base = -np.log(np.where(self.shares > 0, self.shares, 1)).astype(dtype)
+        target = (self.query.model, self.kernel, self._softened, self.query.y_at(self.row), base)
+        log_weights = np.zeros(len(x))
+
+        def advance(x: Any, tuning: Any, sweeps: int, beta_step: float) -> tuple[np.ndarray, Any]:
+            key = jax.random.key(self.rng.integers(2**31))
+            for first in range(0, sweeps, self.sweeps_per_visit):
+                stop = min(first + self.sweeps_per_visit, sweeps)
+                chains = _Chains(x, np.zeros(len(x), dtype), tuning)
+                x, gained, tuning = jax.device_get(_anneal(*target, key, chains, first_beta, beta_step, first, stop))
+                log_weights[:] += gained
+                self.report(stop - first)
+            return x, tuning
+
+        burnt_in, tuning = advance(x.astype(dtype), jax.device_get(tuning), burn_in_sweeps(steps), 0.0)
+        last, _ = advance(burnt_in, tuning, steps, (1 - 2 * first_beta) / steps)
+        return burnt_in[kept].astype(np.int16), last[kept].astype(np.int16), log_weights[kept]
+
+
+def burn_in_sweeps(steps: int) -> int:
+    """The sweeps before β first changes. They tune the kernel, and bring rows closer to being draws of the model."""
+    return -(-steps // _STEPS_PER_BURN_IN_SWEEP)
 
 
 @program
-def forbids_states(model: Model, theta: Array, y: Any) -> Array:
-    """Whether the energy is infinite at enough states to matter in log Z. Stepping stones would then be wrong."""
-    x = random_states(jax.random.key(0), _TESTED_STATES, model, theta.dtype)
-    return (map_rows(Energy.at(model, theta, y), x) >= FORBIDDEN).any()
+def _anneal(
+    model: Model,
+    kernel: Kernel,
+    theta: Array,
+    y: Any,
+    base: Array,
+    key: Array,
+    chains: _Chains,
+    first_beta: Any,
+    beta_step: Any,
+    first: Any,
+    stop: Any,
+) -> _Chains:
+    """Take the steps numbered from `first` up to `stop`. Each adds to the weights, changes β, and sweeps."""
+    energy = Energy.at(model, theta, y)
+    sweep = jax.vmap(kernel.prepare(Target(model, theta, y, base=base)), (0, 0, None, None))
 
+    def log_ratio(x: Array) -> Array:
+        is_state = x[:, None] == jnp.arange(base.shape[1], dtype=x.dtype)
+        return jnp.where(is_state, base, 0).sum() - energy(x)
 
-def stepping_stones(query: Query, draws: Draws, cases: int) -> list[Weighted]:
-    """The tempered chains of each of the `cases`, or distinct rows of y, as importance samples.
+    def step(number: Array, chains: _Chains) -> _Chains:
+        log_weights = chains.log_weights + (abs(beta_step) * jax.vmap(log_ratio)(chains.x)).astype(theta.dtype)
+        beta = jnp.clip(first_beta + (number + 1) * beta_step, 0, 1).astype(theta.dtype)
+        keys = jax.random.split(jax.random.fold_in(key, number), len(chains.x))
+        x, tunings = sweep(keys, chains.x, chains.tuning, beta)
+        return _Chains(x, log_weights, jax.tree.map(lambda leaf: leaf[-_TUNING_CHAINS:].mean(axis=0), tunings))
 
-    Z is the product of the ratios of the partition functions at adjacent temperatures.
-    """
-    record = draws.record
-    log_ratios = record.log_ratios.astype(float).reshape(cases, -1, record.log_ratios.shape[1])
-    largest = log_ratios.max(axis=1, keepdims=True)
-    ratios = np.exp(log_ratios - largest)
-    mean_ratios = ratios.mean(axis=1, keepdims=True)
-    log_z = np.log(query.model.sizes).sum() + np.sum(largest + np.log(mean_ratios), axis=(1, 2))
-    # A chain's weight is Z times its influence on that product, so the weights' spread gives the error.
-    influences = np.sum(ratios / mean_ratios - 1, axis=2)
-    log_weights = log_z[:, None] + influences - np.log(np.exp(influences).mean(axis=1, keepdims=True))
-    energies = record.mean[:, -1].astype(float).reshape(cases, -1)
-    return list(map(Weighted, log_weights, energies, draws.x.reshape(*energies.shape, -1)))
-
-
-def with_narrow_modes(
-    query: Query, row: int, chains: Weighted, starts: np.ndarray, rng: np.random.Generator
-) -> Estimate:
-    """The estimate from these chains, together with a separate estimate for the modes that they seldom reach."""
-    from scipy.special import logsumexp
-
-    modes = narrow_modes(query.model, query.theta, query.y_at(row), starts, chains.x, rng)
-    if modes is None:
-        return _estimate([chains])
-    in_modes, is_in_a_mode = modes
-    elsewhere = chains._replace(log_weights=np.where(is_in_a_mode, -np.inf, chains.log_weights))
-    whole = _estimate([elsewhere, in_modes])
-    # A mode that holds less than one chain's share may lack a chain by chance, and is then counted twice.
-    log_mass_of_modes = logsumexp(in_modes.log_weights) - np.log(len(in_modes.log_weights))
-    log_mass_of_one_chain = logsumexp(elsewhere.log_weights) - 2 * np.log(len(is_in_a_mode))
-    log_z = whole.values[0]
-    errors = np.hypot(whole.errors, np.exp(min(log_mass_of_modes, log_mass_of_one_chain) - log_z))
-    # If a few chains carry the weight of the other states, that part may be far too low, however small it looks.
-    rest = whole if is_in_a_mode.all() else _estimate([elsewhere])
-    return Estimate(whole.values, errors, min(whole.effective_chains, rest.effective_chains))
-
-
-def _estimate(parts: list[Weighted]) -> Estimate:
-    """The estimate from independent samples of disjoint parts of the state space, whose mean weights add up to Z."""
-    largest = np.max([part.log_weights.max() for part in parts])
-    shares = [np.exp(part.log_weights - largest) / len(part.log_weights) for part in parts]
-    total = sum(share.sum() for share in shares)
-    shares = [share / total for share in shares]
-    energies = [np.where(share > 0, part.energies, 0) for share, part in zip(shares, parts, strict=True)]
-    mean_energy = sum(share @ energy for share, energy in zip(shares, energies, strict=True))
-    # By the delta method, from each sample's influence on log Z and on the entropy.
-    variances = sum(
-        np.var([share, share * (1 + energy - mean_energy)], axis=1) * len(share) ** 2 / max(len(share) - 1, 1)
-        for share, energy in zip(shares, energies, strict=True)
-    )
-    log_z = largest + np.log(total)
-    effective_chains = 1 / sum(share @ share for share in shares)
-    return Estimate(np.array([log_z, log_z + mean_energy]), np.sqrt(variances), effective_chains)
+    return lax.fori_loop(first, stop, step, chains)

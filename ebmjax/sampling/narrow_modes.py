@@ -1,10 +1,11 @@
-"""The part of Z that lies in modes which annealing from the uniform distribution seldom or never reaches.
+"""The part of Z that lies in modes which annealing from independent sites seldom or never reaches.
 
-Plain Gibbs chains start at given rows and at the corners, the states in which all sites have the same value. A chain
+Plain chains start at given rows and at the corners, the states in which all sites have the same value. A chain
 that stays apart from the annealed chains has found such a mode. A product distribution, with independent sites, is
 fitted to each such chain's states. Importance sampling from the mixture of these distributions gives the modes' mass.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,8 @@ from ..models import Model
 from ..models.energy import Energy
 from ..runtime.programs import program
 from .chains import Chains, run_chains
+from .kernels import Kernel
+from .query import Query
 from .sweeps import FORBIDDEN
 
 _CHAINS = 128
@@ -36,6 +39,13 @@ class Weighted(NamedTuple):
     x: Any = None
 
 
+class Modes(NamedTuple):
+    """Importance `samples` of some narrow modes, and the function that says which states [N, D] they `contain`."""
+
+    samples: Weighted
+    contain: Callable[[np.ndarray], np.ndarray]
+
+
 @program
 def _energies(model: Model, theta: Array, y: Any, x: Array) -> Array:
     return map_rows(Energy.at(model, theta, y), x.astype(theta.dtype))
@@ -52,19 +62,20 @@ def energies_in_blocks(model: Model, theta: np.ndarray, y: Any, x: np.ndarray) -
 
 
 def narrow_modes(
-    model: Model, theta: np.ndarray, y: Any, rows: np.ndarray, annealed: np.ndarray, rng: np.random.Generator
-) -> tuple[Weighted, np.ndarray] | None:
+    query: Query, row: int, kernel: Kernel, rows: np.ndarray, annealed: np.ndarray, rng: np.random.Generator
+) -> Modes | None:
     """Search from the corners and from the states `rows` for modes that the `annealed` states seldom reach.
 
-    Returns:
-        Importance samples of those modes, and a mask of the annealed states that lie in them. None if there are no such
-        modes.
+    `row` is the row of the query. The result is None if there are no such modes.
     """
+    model = query.model
+    theta = query.theta
+    y = query.y_at(row)
     starts = _starts(model, theta, y, rows, rng)
     if not len(starts):
         return None
     each_y = None if y is None else np.broadcast_to(y, (len(starts), *np.shape(y)))
-    chains = Chains.at(starts.astype(theta.dtype), each_y)
+    chains = Chains.at(starts.astype(theta.dtype), each_y, kernel=kernel)
     key = jax.random.key(rng.integers(2**31))
     draws = np.asarray(run_chains(model, theta, key, chains, _BURN_IN_SWEEPS, 1, _KEPT_SWEEPS).draws)
     is_apart = _stays_apart(draws, annealed, model.sizes)
@@ -77,7 +88,7 @@ def narrow_modes(
         energies = energies_in_blocks(model, theta, y, x)
         return Weighted(-energies - _log_mixture(products, x), energies)
 
-    blocks = [weighted(_drawn_from_mixture(products, rng)) for _ in range(_SAMPLED_BLOCKS)]
+    blocks = [weighted(drawn_from_mixture(products, rng)) for _ in range(_SAMPLED_BLOCKS)]
     log_weights = np.concatenate([block.log_weights for block in blocks])
     # The modes are defined as the states whose weight is at most a limit. A state with a larger weight is drawn too
     # seldom for its mass to be estimated here, or lies in no mode.
@@ -87,20 +98,23 @@ def narrow_modes(
     if not np.isfinite(log_weights.max()):
         return None
     samples = Weighted(log_weights, np.concatenate([block.energies for block in blocks]))
-    return samples, weighted(annealed).log_weights <= limit
+    return Modes(samples, lambda x: weighted(x).log_weights <= limit)
+
+
+def corners(sizes: tuple[int, ...]) -> np.ndarray:
+    """The states [max q, D] in which all sites have the same state, or their last if they have too few."""
+    return np.minimum(np.arange(max(sizes))[:, None], np.array(sizes) - 1)
 
 
 def _starts(model: Model, theta: np.ndarray, y: Any, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The chains' starting states, [chains, D]: the corners, the rows of least energy, and then random rows.
 
-    At a corner all sites have the same state, or their last if they have too few. Forbidden states are left out.
+    Forbidden states are left out.
     """
-    sizes = np.array(model.sizes)
-    corners = np.minimum(np.arange(sizes.max())[:, None], sizes - 1)
-    candidates = np.concatenate([corners, rows])
+    candidates = np.concatenate([corners(model.sizes), rows])
     energies = energies_in_blocks(model, theta, y, candidates)
     by_energy = np.argsort(energies, kind="stable")[: np.isfinite(energies).sum()]
-    is_corner = by_energy < len(corners)
+    is_corner = by_energy < max(model.sizes)
     row_places = by_energy[~is_corner]
     first_of_each_energy = np.unique(energies[row_places], return_index=True)[1]
     places = [
@@ -108,7 +122,7 @@ def _starts(model: Model, theta: np.ndarray, y: Any, rows: np.ndarray, rng: np.r
         row_places[first_of_each_energy][: _CHAINS // 8],
         rng.permutation(row_places),
     ]
-    return candidates[np.resize(np.concatenate(places), _CHAINS)] if len(by_energy) else corners[:0]
+    return candidates[np.resize(np.concatenate(places), _CHAINS)] if len(by_energy) else candidates[:0]
 
 
 def _stays_apart(draws: np.ndarray, annealed: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
@@ -157,7 +171,7 @@ def _log_mixture(products: np.ndarray, x: np.ndarray) -> np.ndarray:
     return logsumexp(_log_densities(_log_probabilities(products), x), axis=1) - np.log(len(products))
 
 
-def _drawn_from_mixture(products: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def drawn_from_mixture(products: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A block of states drawn from the equal mixture of the product distributions."""
     chosen = rng.integers(len(products), size=_BLOCK)
     cumulative = products.cumsum(axis=2)

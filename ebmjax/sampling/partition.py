@@ -5,38 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, warn
 from ..keywords import Keyword
 from ..models import Model
 from ..runtime.host import Seed, on_host
-from ..runtime.progress import counted
-from .annealing import Estimate, annealed_chains, forbids_states, stepping_stones, with_narrow_modes
+from .approximation import Approximation
+from .bounds import Estimate, from_below
 from .exact import exact_sums
 from .exact.base import check_energy
-from .ladder import count_rungs
-from .narrow_modes import Weighted, energies_in_blocks
-from .query import Query, check_chains, check_counts, query, starting_states
-from .runs import can_temper, tempered_draws
+from .kernels import Kernel, check_kernel, choose_kernel
+from .known_rows import KnownRows
+from .lengthening import annealed_cases, judge
+from .narrow_modes import Weighted, energies_in_blocks, narrow_modes
+from .query import Query, check_chains, check_counts, query
+from .stepping_stones import tempered_samples
 
 _SAMPLING_METHODS = ("ais", "tempering")
-_MAX_STARTS = 4096  # the most states of `init` that are considered as starts in the search for narrow modes
-# Annealing is trusted if its effective sample size is at least this share of the chains, and at least this count.
-_MIN_EFFECTIVE_SHARE = 0.1
-_MIN_EFFECTIVE_CHAINS = 10
-
-
-class Approximation(NamedTuple):
-    """A `value` in nats and its Monte Carlo standard `error`, which is 0 when `method` is `exact`.
-
-    For a conditional model both have an entry per row of y.
-    """
-
-    value: Any
-    error: Any
-    method: str
-
-    def __float__(self) -> float:
-        return float(self.value)
+_TEMPERING_STEPS = 1000
 
 
 @on_host()
@@ -47,21 +31,26 @@ def log_partition(
     y: Any = None,
     method: str = "auto",
     chains: int = 256,
-    steps: int = 1000,
+    steps: int | None = None,
     seed: Seed = 0,
     init: Any = None,
+    kernel: Kernel | None = None,
     progress: bool | None = None,
 ) -> Approximation:
-    """log Z = log Σ_x exp(−E(x)).
+    """log Z = log Σ_x exp(−E(x)), with its standard `error`, and between the bounds `lower` and `upper`.
 
     `method` is `exact`, for a narrow graph or for up to 2^24 states (for an RBM, of its smaller layer); `ais`, which
-    anneals `chains` chains from the uniform distribution in `steps` Gibbs sweeps; `tempering`, which runs an eighth as
-    many tempered chains for `steps` sweeps after their burn-in; or `auto`, which tries them in that order.
+    anneals; `auto`, which is exact if it can be and otherwise anneals; or `tempering`, which runs an eighth as many
+    tempered chains for `steps` sweeps after their burn-in, and gives no upper bound.
 
-    Both sampling methods can miss a narrow mode. So such modes are sought from the states `init` [N, D], such as the
-    rows of a table, and from the states in which all sites agree, and their mass is estimated separately. The error
-    cannot account for a mode that no chain found, so a `FitWarning` says when a few chains carry most of the weight, or
-    tempered chains have not mixed.
+    Annealing takes `chains` chains forwards from the independent sites of the rows `init` [N, D], with one sweep of the
+    `kernel` at each of `steps` temperatures. They give the estimate and the lower bound. As many go in reverse from the
+    rows. They give the upper bound, which treats the rows as drawn from the model, and is infinite without rows. For a
+    conditional model, give a row for each row of y. Unless `steps` is given, it grows until the bounds are within 0.2
+    nats, or the work reaches a few minutes. A `FitWarning` says if they stay apart, or cross.
+
+    Both sampling methods can miss a narrow mode. So such modes are sought from the rows, and from the states in which
+    all sites agree, and their mass is estimated separately. Nothing can account for a mode that no chain found.
 
     Infinite parameters only say which states are allowed: their terms are left out of E.
 
@@ -70,15 +59,16 @@ def log_partition(
     >>> round(float(ebm.log_partition(model, model.params)), 4)
     2.0794
     """
+    check_kernel(kernel)
     with query(model, params, y, None, guarded=False) as request:
         # The stand-ins for infinity add one amount to every allowed state's energy, and twice that if they are doubled.
         at_double = request.at_double
         log_sums = None if method in _SAMPLING_METHODS else _exact_log_sums(request.model, request.theta, y, method)
         if log_sums is None:
-            return _sampled(request.guarded(), method, chains, steps, seed, init, at_double).log_z
+            return _sampled(request.guarded(), method, chains, steps, seed, init, kernel).log_z
         if at_double is not None:
             log_sums = 2 * log_sums - _exact_log_sums(request.model, at_double, y, method)
-        return _approximation(request, log_sums, np.zeros_like(log_sums), "exact")
+        return _exact(request, log_sums)
 
 
 def _exact_log_sums(model: Model, theta: np.ndarray, y: Any, method: str) -> Any:
@@ -102,24 +92,33 @@ def entropy(
     y: Any = None,
     method: str = "auto",
     chains: int = 256,
-    steps: int = 1000,
+    steps: int | None = None,
     seed: Seed = 0,
     init: Any = None,
+    kernel: Kernel | None = None,
     progress: bool | None = None,
 ) -> Approximation:
     """−Σ_x P(x) log P(x) = log Z + E[E], in nats. The arguments are those of `log_partition`.
+
+    A sampled entropy has an `error`, but no bounds.
 
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(2)
     >>> round(float(ebm.entropy(model, model.params).value / np.log(2)), 4)  # in bits
     2.0
     """
+    check_kernel(kernel)
     with query(model, params, y, None, guarded=False) as request:
         exact = exact_sums(request, method, _SAMPLING_METHODS, math.inf)
         if exact is not None:
-            entropies = exact.entropies()
-            return _approximation(request, entropies, np.zeros_like(entropies), "exact")
-        return _sampled(request.guarded(), method, chains, steps, seed, init).entropy
+            return _exact(request, exact.entropies())
+        return _sampled(request.guarded(), method, chains, steps, seed, init, kernel).entropy
+
+
+def _exact(request: Query, values: np.ndarray) -> Approximation:
+    """The result for the user, from each row's exact value, [N]."""
+    value: Any = float(values[0]) if request.single else values
+    return Approximation(value, 0.0 if request.single else np.zeros_like(values), "exact", value, value)
 
 
 class _Approximations(NamedTuple):
@@ -129,79 +128,52 @@ class _Approximations(NamedTuple):
     entropy: Approximation
 
 
-def _approximation(request: Query, values: np.ndarray, errors: np.ndarray, method: str) -> Approximation:
-    """The result for the user, from each row's value and error, [N]."""
-    if request.single:
-        return Approximation(float(values[0]), float(errors[0]), method)
-    return Approximation(values, errors, method)
-
-
 def _sampled(
-    request: Query, method: str, chains: int, steps: int, seed: int, init: Any, at_double: np.ndarray | None = None
+    request: Query, method: str, chains: int, steps: int | None, seed: int, init: Any, kernel: Kernel | None
 ) -> _Approximations:
-    """log Z and the entropy by annealing or by tempering.
-
-    Tempering is used if it is asked for, or if a few annealed chains carry most of the weight and tempered chains mix.
-    Given `at_double`, which is θ with its stand-ins for infinity doubled, log Z leaves their terms out.
-    """
-    check_counts(chains=chains, steps=steps, seed=seed)
-    model = request.model
+    """log Z and the entropy by tempering, if that is the method, and otherwise by annealing."""
+    check_counts(chains=chains, steps=1 if steps is None else steps, seed=seed)
     distinct_rows, case_of_row = request.cases()
-    rng = np.random.default_rng(seed)
-    starts = np.zeros((0, len(model.sizes)), int) if init is None else starting_states(model, init)
-    starts = starts[rng.permutation(len(starts))[:_MAX_STARTS]]
-
-    def estimate_for(row: int, samples: Weighted) -> Estimate:
-        estimate = with_narrow_modes(request, row, samples, starts, rng)
-        if at_double is None:
-            return estimate
-        x = samples.x.reshape(-1, len(model.sizes))
-        once, twice = (energies_in_blocks(model, theta, request.y_at(row), x) for theta in (request.theta, at_double))
-        is_finite = np.isfinite(once)
-        of_stand_ins = np.min(twice[is_finite] - once[is_finite], initial=np.inf)  # as it is in an allowed state
-        return estimate._replace(values=estimate.values + np.array([of_stand_ins, 0]))
-
-    def for_each_row(estimates: list[Estimate], method_used: str) -> _Approximations:
-        values = np.array([estimate.values for estimate in estimates])
-        errors = np.array([estimate.errors for estimate in estimates])
-        log_z = _approximation(request, values[case_of_row, 0], errors[case_of_row, 0], method_used)
-        entropy = _approximation(request, values[case_of_row, 1], errors[case_of_row, 1], method_used)
-        return _Approximations(log_z, entropy)
-
-    if method != "tempering":
+    known = KnownRows.of(request, init)
+    kernel = choose_kernel(request.model, kernel, request.y_at(0))
+    if method == "tempering":
+        samples = tempered_samples(request, kernel, chains, steps or _TEMPERING_STEPS, seed)
+        rng = np.random.default_rng(seed)
+        estimates = [
+            from_below(chains_of_row, narrow_modes(request, row, kernel, known.some(rng), chains_of_row.x, rng))
+            for row, chains_of_row in zip(distinct_rows, samples, strict=True)
+        ]
+        note = "Tempering gives no upper bound on log Z."
+    else:
+        method = "ais"
         check_chains(request, chains, f"Lower {Keyword('chains')}, and raise {Keyword('steps')} instead.")
-        estimates = []
-        with counted("annealing", len(distinct_rows)) as cases:
-            for case in cases:
-                samples = annealed_chains(request, distinct_rows[case], case, chains, steps, seed)
-                estimates.append(estimate_for(distinct_rows[case], samples))
-        effective_chains = np.min([estimate.effective_chains for estimate in estimates])
-        by_annealing = for_each_row(estimates, "ais")
-        if effective_chains >= max(_MIN_EFFECTIVE_SHARE * chains, _MIN_EFFECTIVE_CHAINS):
-            return by_annealing
+        cases = annealed_cases(request, known, kernel, chains, steps, seed)
+        note = judge(cases, chose_steps=steps is not None)
+        samples = [case.samples for case in cases]
+        estimates = [case.estimate if case.has_rows else case.estimate._replace(upper=math.inf) for case in cases]
+    if request.at_double is not None:
+        estimates = [_without_stand_ins(request, *each) for each in zip(distinct_rows, samples, estimates, strict=True)]
 
-    pairs = max(chains // 16, 4)  # an eighth as many chains as annealing has
-    may_temper = method == "tempering" or (
-        method == "auto" and can_temper(request, pairs * len(distinct_rows), 4 * steps)
+    def for_each_row(numbers: Any) -> Any:
+        return float(numbers[0]) if request.single else np.array(numbers)[case_of_row]
+
+    log_z, entropy = map(for_each_row, np.transpose([estimate.values for estimate in estimates]))
+    log_z_error, entropy_error = map(for_each_row, np.transpose([estimate.errors for estimate in estimates]))
+    lower = for_each_row([estimate.lower for estimate in estimates])
+    upper = for_each_row([estimate.upper for estimate in estimates])
+    unbounded = for_each_row([math.inf] * len(estimates))
+    return _Approximations(
+        Approximation(log_z, log_z_error, method, lower, upper, note),
+        Approximation(entropy, entropy_error, method, -unbounded, unbounded, "A sampled entropy has no bounds."),
     )
-    if may_temper and any(forbids_states(model, request.theta, request.y_at(row)) for row in distinct_rows):
-        if method == "tempering":
-            raise InputError("Tempering cannot count the states that this energy forbids. Use the method 'ais'.")
-    elif may_temper:
-        rows = np.repeat(distinct_rows, pairs)
-        check_chains(request, 2 * len(rows), f"Lower {Keyword('chains')}.", rungs=count_rungs(model.sizes))
-        draws = tempered_draws(request, rows, sweeps=max(steps // 4, 50), thin=max(steps, 200), kept=1, seed=seed)
-        if draws.fault and method == "tempering":
-            warn(
-                f"The tempered chains have not mixed: {draws.fault}. The estimate may be too low. "
-                f"Raise {Keyword('steps')}."
-            )
-        if not draws.fault or method == "tempering":
-            each_case = zip(distinct_rows, stepping_stones(request, draws, len(distinct_rows)), strict=True)
-            estimates = [estimate_for(row, samples) for row, samples in each_case]
-            return for_each_row(estimates, "tempering")
-    warn(
-        f"In effect {effective_chains:.1f} of {chains} annealing chains carry the estimate, so it and its error are "
-        f"likely too low. Raise {Keyword('steps')}.",
+
+
+def _without_stand_ins(request: Query, row: int, samples: Weighted, estimate: Estimate) -> Estimate:
+    """The estimate without the amount that the stand-ins for infinity add to every allowed state's energy."""
+    assert request.at_double is not None
+    y = request.y_at(row)
+    once, twice = (
+        energies_in_blocks(request.model, theta, y, samples.x) for theta in (request.theta, request.at_double)
     )
-    return by_annealing
+    is_finite = np.isfinite(once)
+    return estimate.shifted(np.min(twice[is_finite] - once[is_finite], initial=np.inf))

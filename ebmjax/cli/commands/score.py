@@ -34,10 +34,11 @@ def run(
 ) -> None:
     """Score each row of a table under a saved fit, and print CSV.
 
-    A likelihood or a criterion sums out a row's missing cells, if it can. Otherwise that row's score is blank.
+    A likelihood or a criterion sums out a row's missing cells, if it can. Otherwise that row's score is blank. If
+    log Z is annealed, two more columns give each likelihood's lower and upper bound.
     """
     file_keywords = parsing.file_keywords(locals())
-    from ...fitting.result.prediction import scores_with_error
+    from ...fitting.result.scores import LikelihoodScores
     from ...io.files import read_new_rows
     from ...latent import HMMFit, LatentFit
     from ...latent.results.hmm_fit import sequence_cells
@@ -50,20 +51,26 @@ def run(
     kind = kind or ("likelihood" if is_latent else "pseudolikelihood")
     table = read_new_rows(file, fit.coding, **file_keywords, ragged=is_hmm)
     with using_saved_fit(fit) as notes:
-        if is_latent:
-            values = fit.score(table)
-            error = 0.0
-        else:
-            values, error = scores_with_error(fit, table, None, kind, {})
+        values = fit.score(table) if is_latent else fit.score(table, kind=kind)
         scores = [json_number(value) for value in values]
         notes.remarks += sequence_cells(fit, table).notes if is_hmm else table.notes
         if blank := scores.count(None):
             notes.remarks.append(f"No score for {plural(blank, 'row')} with missing cells.")
-        if error:
+        error = 0.0
+        lower = upper = scores
+        columns = {_UNITS[kind]: scores}
+        if isinstance(values, LikelihoodScores) and values.note:
+            error = values.error
+            lower = [json_number(value) for value in values.lower]
+            upper = [json_number(value) for value in values.upper]
+            columns |= {"lower": lower, "upper": upper}
             notes.remarks.append(
                 f"log Z is from annealed sampling, which gives each score an error of about {error:.2g} nats."
             )
+            if values.note not in notes.all():  # Bounds that cross have already drawn it as a warning.
+                notes.remarks.append(values.note)
         if as_json:
-            print_json({"kind": kind, "units": _UNITS[kind], "error": error, "scores": scores, "notes": notes.all()})
+            record = {"kind": kind, "units": _UNITS[kind], "error": error, "scores": scores}
+            print_json(record | {"lower": lower, "upper": upper, "notes": notes.all()})
         else:
-            print_csv(["row", _UNITS[kind]], enumerate(scores, 1))
+            print_csv(["row", *columns], zip(range(1, len(scores) + 1), *columns.values(), strict=True))

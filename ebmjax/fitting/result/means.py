@@ -16,6 +16,8 @@ DRAWS = 1000
 # If a model's sites have more states than this in total, no draws are made just for the check.
 MOST_STATES = 2**13
 
+# A table is taken to have this many rows if all its columns have missing cells, since their number is then unknown.
+_FEWEST_COUNTED_ROWS = 20
 # A smaller difference between two shares does not matter, however precise it is.
 _LEAST_DIFFERENCE = 0.02
 # The check fails if any share's z statistic reaches `_LARGEST_Z`, or if the root mean square of each site's largest z
@@ -32,6 +34,11 @@ class Frequencies(NamedTuple):
 
     shares: np.ndarray
     rows: np.ndarray
+
+    @property
+    def counts(self) -> np.ndarray:
+        """About how often each state occurs, [D, max q]. Columns with missing cells count as having all the rows."""
+        return self.shares * max(self.rows.max(), _FEWEST_COUNTED_ROWS)
 
     @classmethod
     def of(cls, x: np.ndarray, states: int, weight: np.ndarray, weight2: np.ndarray) -> "Frequencies":

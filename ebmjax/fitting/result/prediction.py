@@ -30,10 +30,12 @@ from ...runtime.packed_y import is_pytree, labelled_leaf, packed
 from ...runtime.precision import precision, working_dtype
 from ...runtime.progress import stage, with_progress
 from ...sampling import Approximation, entropy, log_partition, marginals, most_probable, sample
+from ...sampling.known_rows import KnownRows, matching_rows_of_y
 from ...sampling.observed import observed_log_sums
 from ..checks.forbidden import refuse_forbidden_rows
 from .incomplete_rows import observed_criteria
 from .means import DRAWS, MOST_STATES, Frequencies, missed_means
+from .scores import LikelihoodScores
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -196,12 +198,14 @@ class FittedModel:
         return _with_row_labels(self.decode(self._query(most_probable, y, clamp, options)), y, clamp)
 
     def log_partition(self, y: Any = None, **options: Any) -> Approximation:
-        """log Z of the fitted model. Its modes are sought from the fit's rows too. See `ebmjax.log_partition`."""
-        return log_partition(self.model, self.params, y=self._y(y), **with_known_rows(self, options))
+        """log Z of the fitted model. The fit's own rows are added to `init`. See `ebmjax.log_partition`."""
+        y = self._y(y)
+        return log_partition(self.model, self.params, y=y, **_with_known_rows(self, options, y))
 
     def entropy(self, y: Any = None, **options: Any) -> Approximation:
         """The fitted model's entropy, in nats. See `ebmjax.entropy`."""
-        return entropy(self.model, self.params, y=self._y(y), **with_known_rows(self, options))
+        y = self._y(y)
+        return entropy(self.model, self.params, y=y, **_with_known_rows(self, options, y))
 
     def _per_row(self, function: Any, data: Any, y: Any, takes_incomplete: bool = False) -> np.ndarray:
         """`function(x, y)` for each row of a table. It is NaN where y is missing, and by default where a cell is."""
@@ -235,18 +239,32 @@ class FittedModel:
         `kind` is `pseudolikelihood`, Σ_i log P(x_i | rest) in nats; `likelihood`, log P(x) in nats, where `options` go
         to `log_partition`; or `criterion`, the estimator's own m. The last two sum a row's missing cells out. If those
         are too many, or the kind is `pseudolikelihood`, an incomplete row scores NaN.
+
+        An array of likelihoods also has `lower` and `upper`, the scores at the bounds on log Z, of which `lower` is the
+        cautious one. Its `note` says what they assume, and its `error` is the largest standard error of a score.
         """
-        return scores_with_error(self, data, y, kind, options)[0]
+        return _scores(self, data, y, kind, options)
 
 
-def with_known_rows(fit: FittedModel, options: dict[str, Any], scored: np.ndarray | None = None) -> dict[str, Any]:
-    """The options for `log_partition`, with the `scored` and the fitted rows added to `init` as starts for modes."""
-    rows = [] if scored is None else [scored]
-    if options.get("init") is not None:
-        rows.append(imputed(fit.encode(options["init"])))
+def _with_known_rows(
+    fit: FittedModel, options: dict[str, Any], y: Any, scored: np.ndarray | None = None
+) -> dict[str, Any]:
+    """The options for `log_partition`, with the fitted rows and the complete `scored` rows added to `init`."""
+    no_rows = np.zeros((0, len(fit.model.sizes)), np.int16)
+    given = no_rows if options.get("init") is None else imputed(fit.encode(options["init"]))
+    parts = [(given, np.ones(len(given)), matching_rows_of_y(len(given), y))]
+    if scored is not None:
+        complete = np.flatnonzero((scored >= 0).all(axis=1))
+        parts.append((scored[complete], np.ones(len(complete)), complete))
     if fit.recipe is not None:
-        rows.append(fit.recipe.problem.table.examples)
-    return options | {"init": np.concatenate(rows) if rows else None}
+        problem = fit.recipe.problem
+        table = problem.table
+        weights = table.imputed_sample()[2] if problem.is_streamed else table.counts * table.weights
+        parts.append((table.examples, weights, np.full(len(weights), -1)))  # They were observed under other rows of y.
+    x, weights, y_rows = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    return options | {
+        "init": KnownRows(x, weights, y_rows, None if fit.frequencies is None else fit.frequencies.counts)
+    }
 
 
 def warn_of_missed_means(fit: FittedModel, x: np.ndarray | None) -> None:
@@ -265,10 +283,8 @@ def warn_of_missed_means(fit: FittedModel, x: np.ndarray | None) -> None:
         warn(message)
 
 
-def scores_with_error(
-    fit: FittedModel, data: Any, y: Any, kind: str, options: dict[str, Any]
-) -> tuple[np.ndarray, float]:
-    """The scores of `Fit.score`, [N], and their largest Monte Carlo error, which comes from log Z."""
+def _scores(fit: FittedModel, data: Any, y: Any, kind: str, options: dict[str, Any]) -> np.ndarray:
+    """The scores of `Fit.score`, [N]."""
     model = fit.model
     params = fit.params
     theta = finite(fit.theta)
@@ -276,7 +292,7 @@ def scores_with_error(
         raise unknown("kind of score", kind, _KINDS_OF_SCORE)
     if kind == "criterion" and fit.estimator is None:
         raise InputError("This fit has no criterion to score by. If it used your own estimator, pass that to load.")
-    errors = [0.0]
+    log_partitions: list[Approximation] = []
 
     def of_complete_rows(x: np.ndarray, y: Any) -> Any:
         if np.isinf(fit.theta).any():
@@ -302,13 +318,20 @@ def scores_with_error(
                 values[rows] = function(x[rows], None if y is None else y[rows])
         if kind != "likelihood":
             return values
-        starts = x[is_complete] if is_complete.any() else None
         # The rows' energies include the stand-ins for any infinite parameters, so log Z must too.
-        log_z = log_partition(model, model.unflatten(theta), y=y, **with_known_rows(fit, options, starts))
-        errors.append(float(np.max(log_z.error)))
-        return values - log_z.value
+        log_z = log_partition(model, model.unflatten(theta), y=y, **_with_known_rows(fit, options, y, x))
+        log_partitions.append(log_z)
+        # An impossible row is so whatever log Z is.
+        is_possible = values > -np.inf
+        ends = (log_z.value, log_z.upper, log_z.lower)
+        return np.column_stack([values - np.where(is_possible, end, 0) for end in ends])
 
     # A fit that ignored or skipped its missing cells has another criterion for such rows than summing them out.
     sums_out = kind == "likelihood" or (kind == "criterion" and fit._settings.get("missing") not in ("ignore", "skip"))
     with stage(f"scoring by {kind}"):
-        return fit._per_row(scores, data, y, takes_incomplete=sums_out), max(errors)
+        per_row = fit._per_row(scores, data, y, takes_incomplete=sums_out)
+    if kind != "likelihood":
+        return per_row
+    (log_z,) = log_partitions
+    values, lower, upper = per_row.T.copy()
+    return LikelihoodScores.of(values, lower, upper, float(np.max(log_z.error)), log_z.note)
