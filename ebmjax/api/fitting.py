@@ -1,6 +1,6 @@
 """`fit`: from a model and a table to a result."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,15 @@ from ..runtime.devices import Processes, find_mesh
 from ..runtime.host import Seed, on_host
 from ..runtime.memory import release_programs
 from ..runtime.precision import working_dtype
-from .preparing import build_recipe, check_neighborhood, check_sizes, mesh_for_rows, table_for_procedure
+from .preparing import (
+    build_recipe,
+    check_minibatch_keywords,
+    check_neighborhood,
+    check_sizes,
+    mesh_for_rows,
+    split_for_validation,
+    table_for_procedure,
+)
 from .resolve_model import model_and_table
 
 
@@ -52,6 +60,8 @@ def fit(
     optimizer: Any = None,
     batch_size: int | None = None,
     components: int | None = None,
+    validation: Any = None,
+    callback: Callable[[int, Any, dict[str, float]], Any] | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
     covariance: bool | None = None,
@@ -63,7 +73,8 @@ def fit(
 ) -> Fit:
     """Fit a model to a table by maximising an estimator's criterion, with sandwich standard errors.
 
-    A fit that ends without a trustworthy optimum is still returned, with its `status` and a `FitWarning`.
+    A fit that ends without a trustworthy optimum is still returned, with its `status` and a `FitWarning`. A
+    minibatch fit of a neural network, or with `validation`, seeks no optimum and raises no such warning.
 
     Args:
         model: a `Model`, or a built-in one's name, which takes its sizes and labels from the table.
@@ -103,6 +114,11 @@ def fit(
             Newton where the Hessian is affordable. Or any optax optimiser, which takes minibatches.
         batch_size: the rows in a minibatch, by default 128.
         components: how many of each row's components a minibatch takes, by default all.
+        validation: for a minibatch fit, held-out rows with the table's columns; or the pair `(rows, y)`; or the share
+            of the rows to hold out, in whole clusters if there are any. The fit stops once their score ceases to rise,
+            and returns the best running average of its iterates, with no standard errors.
+        callback: for a minibatch fit, `callback(step, params, scores)` is called at each step of `Fit.history`, with
+            the running average and a dict of its `training` and any `validation` score. It returns True to stop.
         tol: the Newton decrement at which to stop: about the distance from the optimum, in standard errors. By default
             1e-7, or 0.01 for a large model; in float32, at least what rounding allows.
         max_steps: by default 200 for Newton, 2,000 for L-BFGS, 10,000 for optax and up to 51,100 for `sml`.
@@ -122,7 +138,8 @@ def fit(
     """
     spec = TableSpec.from_keywords(locals())
     procedure = as_procedure(estimator)
-    options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed)
+    options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed, callback)
+    check_minibatch_keywords(procedure, options, validation)
     dtype = working_dtype(np.float32 if dtype is None and options.stochastic else dtype)
     check_neighborhood(model, procedure)
     mesh = find_mesh(devices)
@@ -132,12 +149,14 @@ def fit(
     with processes.watched():
         frozen, table = model_and_table(model, model_options, data, spec, processes, procedure.traits.estimator)
     check_sizes(frozen, options, dtype)
+    table, held_out = split_for_validation(frozen, table, validation, spec, seed)
 
     if hasattr(init, "consensus"):  # A protein's `Contacts` holds the fit to start from.
         init = getattr(init, "fit", init)
     problem = build_problem(
         frozen,
         table_for_procedure(table, frozen, procedure),
+        validation=held_out,
         dtype=dtype,
         init=init,
         fixed=fixed,

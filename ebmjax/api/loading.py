@@ -9,6 +9,7 @@ from ..errors import InputError, listing
 from ..estimators import Estimator
 from ..estimators.estimator import as_estimator, frozen_estimator
 from ..fitting.result.fit import SAVED_FLOATS, SAVED_SCALARS, Fit, energies_of
+from ..fitting.result.history import COLUMNS
 from ..fitting.result.means import Frequencies
 from ..inference.known import Known
 from ..inference.reference import Reference
@@ -55,6 +56,7 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             frequencies=Frequencies(arrays["shares"], arrays["share_rows"]) if "shares" in arrays else None,
             unused_sites=int(arrays.get("unused_sites", 0)),
             _example_y=arrays.get("check_y"),
+            _history=arrays.get("history"),
             **{name: meta[name] for name in SAVED_SCALARS},
             **{name: float(arrays[name]) for name in SAVED_FLOATS},
         )
@@ -71,9 +73,11 @@ def _lasso_path(saved: Container) -> Path | None:
 
 def _check_arrays(arrays: dict[str, np.ndarray], model: Model) -> None:
     """Raise `ValueError` if an array that the file holds does not have the model's shape."""
-    vectors = ["theta", "l2", "l1", "fixed", "left_out", "shift", *Reference._fields]
+    vectors = ["theta", "l2", "l1", "fixed", "left_out", "shift", "withheld", *Reference._fields]
     check_shapes(map(arrays.get, vectors), (model.size,))
     check_shapes(map(arrays.get, ["cov", "H", "J", "working"]), (model.size, model.size))
+    if "history" in arrays:
+        check_shapes([arrays["history"]], (max(len(arrays["history"]), 1), len(COLUMNS)))
     check_shapes([arrays.get("shares")], (len(model.sizes), max(model.sizes)))
     check_shapes([arrays.get("share_rows")], (len(model.sizes),))
 

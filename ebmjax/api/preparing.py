@@ -20,6 +20,7 @@ from ..fitting.problem import Problem
 from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe
 from ..fitting.skipped_sites import with_skipped_sites
+from ..fitting.validation import training_and_validation
 from ..inference.choice import check_one_row
 from ..keywords import Keyword
 from ..models import Model
@@ -38,6 +39,36 @@ def check_neighborhood(model: Any, procedure: Procedure) -> None:
     estimator = procedure.traits.estimator
     if isinstance(model, Model) and estimator:
         estimator.neighborhood.count(model.sizes)
+
+
+def check_minibatch_keywords(procedure: Procedure, options: Options, validation: Any) -> None:
+    """Refuse the keywords of a minibatch fit where they do not apply, and those that validation rows make void."""
+    keywords = {"validation": validation, "callback": options.callback, "batch_size": options.batch_size}
+    given = [name for name, value in keywords.items() if value is not None]
+    has_own_optimizer = procedure.traits.takes_minibatches
+    needing_optimizer = ([] if has_own_optimizer else given) + ([] if options.components is None else ["components"])
+    for name in given:
+        if name != "batch_size" and not (has_own_optimizer or isinstance(procedure, Maximise)):
+            raise InputError(
+                f"{Keyword(name)} is for one criterion by minibatches, or for sml, and not for "
+                f"{procedure.traits.settings['estimator']}. Leave it out."
+            )
+    if needing_optimizer and not options.stochastic:
+        raise InputError(f"{Keyword(needing_optimizer[0])} needs a stochastic optimizer, such as optax.adam(0.01).")
+    if validation is not None and (options.tol is not None or options.covariance):
+        raise InputError(
+            f"With {Keyword('validation')} a fit stops before the optimum, so it has no tolerance and no standard "
+            f"errors. Leave out {Keyword('covariance' if options.covariance else 'tol')}, or the validation rows."
+        )
+
+
+def split_for_validation(
+    model: Model, table: Table, validation: Any, spec: TableSpec, seed: int
+) -> tuple[Table, Table | None]:
+    """The rows to train on and those to stop on, for `fit`'s argument `validation`."""
+    if validation is None:
+        return table, None
+    return training_and_validation(model, table, validation, spec, _table_settings(table, spec), seed)
 
 
 def check_sizes(model: Model, options: Options, dtype: np.dtype) -> None:

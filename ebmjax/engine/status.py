@@ -11,7 +11,8 @@ class Status(IntEnum):
     """How a solver ended. `fit` gives these names in lower case, and `solve` their numbers.
 
     `UNBOUNDED`: there is no finite optimum. `SINGULAR`: there are many. `INVALID`: a traced argument has a value that
-    would be an `InputError` if it could be inspected.
+    would be an `InputError` if it could be inspected. `STOPPED_EARLY`: validation rows or a callback ended a minibatch
+    fit, which sought no optimum.
     """
 
     RUNNING = 0
@@ -21,6 +22,7 @@ class Status(IntEnum):
     UNBOUNDED = 4
     SINGULAR = 5
     INVALID = 6
+    STOPPED_EARLY = 7
 
 
 def ran_away(value: Any, first_value: Any, total_weight: Any) -> Any:

@@ -1,6 +1,7 @@
 """The keywords of `fit` that control its solver."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ class Options:
     batch_size: int | None = None
     components: int | None = None
     seed: int = 0
+    callback: Callable[[int, Any, dict[str, float]], Any] | None = None
 
     @property
     def stochastic(self) -> bool:
@@ -39,10 +41,10 @@ class Options:
         minibatch = {"batch_size": self.batch_size, "components": self.components}
         given = {name: count for name, count in minibatch.items() if count is not None}
         check_counts(seed=self.seed, **given)
-        if given and not self.stochastic:
+        if not (self.callback is None or callable(self.callback)):
             raise InputError(
-                f"{Keyword('batch_size')} and {Keyword('components')} need a stochastic optimizer, such as "
-                "optax.adam(0.01)."
+                f"{Keyword('callback')} must be a function of the step, the parameters and the scores, not a "
+                f"{type(self.callback).__name__}."
             )
         is_sound_tol = isinstance(self.tol, int | float | np.number) and 0 < self.tol < math.inf
         if not (is_sound_tol or isinstance(self.tol, None | jax.Array)):

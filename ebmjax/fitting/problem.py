@@ -65,6 +65,7 @@ class Problem(Parameters):
     `start`, the `scale` and the `basis`.
 
     Attributes:
+        validation: held-out rows under the table's coding, on which a minibatch fit stops early, or None.
         dtype: the working precision.
         mesh: the devices that share the rows, or None for the default device alone.
         grouped: whether rows that lack different numbers of cells may have different shapes.
@@ -75,6 +76,7 @@ class Problem(Parameters):
 
     model: Model
     table: Table
+    validation: Table | None = None
     dtype: np.dtype
     seed: int = 0
     mesh: Mesh | None = None
@@ -245,6 +247,7 @@ def build_problem(
     table: Table,
     *,
     dtype: np.dtype,
+    validation: Table | None = None,
     init: Any = None,
     fixed: Any = None,
     l2: Any = None,
@@ -265,6 +268,7 @@ def build_problem(
     problem = Problem(
         model=model,
         table=table,
+        validation=validation,
         theta=finite(theta),
         infinite=np.isinf(theta) if np.isinf(theta).any() else None,
         given=given,

@@ -1,9 +1,8 @@
 """`Procedure`, the interface of every way to fit, and `Maximise`, the plain one."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,41 +10,18 @@ from jax.sharding import Mesh
 
 from ..data.table import Table
 from ..engine.loops import HostLoop
-from ..engine.minimise import Minimum
 from ..engine.status import Status
 from ..errors import InputError
 from ..estimators import Estimator
 from ..estimators.estimator import is_likelihood, spelling_of
-from ..inference.choice import meat_for
-from ..inference.sandwich import Sandwich
 from ..keywords import Keyword
-from .checks.diagnosis import Diagnosis, diagnose
-from .checks.fitted_problem import FittedProblem
+from .estimate import Estimate, judge_minimum
+from .minibatch_fit import minibatch_estimate
 from .options import Options
 from .problem import Problem
-from .result.fit_errors import Debiasing
 from .starts import starting_points
-from .stochastic import minimise_by_minibatches
 
 _MAX_RESCALINGS = 2  # how often a fit may start again, with its scale measured where it stopped
-
-
-class Estimate(NamedTuple):
-    """What a procedure found.
-
-    Attributes:
-        minimum: θ̂, and how the solver reached it.
-        covariance: the covariance of θ̂, which may be computed only when it is first read.
-        diagnosis: the fit's status, with the notes that explain it.
-        extras: further attributes of the `Fit`, by name.
-        debiasing: after a lasso, the second fit whose errors the result reports.
-    """
-
-    minimum: Minimum
-    covariance: Sandwich[FittedProblem]
-    diagnosis: Diagnosis
-    extras: Mapping[str, Any] = MappingProxyType({})
-    debiasing: Debiasing | None = None
 
 
 class Traits(NamedTuple):
@@ -62,6 +38,7 @@ class Traits(NamedTuple):
             A resample then only reweights the objective's rows.
         cross_validates: whether it splits the rows into folds, as a lasso may to choose its penalty.
         refits_by_another: whether it selects the terms by one estimator, and estimates them by another.
+        takes_minibatches: whether it takes minibatches with no `optimizer` given, by one of its own choice.
     """
 
     settings: dict[str, Any]
@@ -73,6 +50,7 @@ class Traits(NamedTuple):
     is_one_minimum: bool = False
     cross_validates: bool = False
     refits_by_another: bool = False
+    takes_minibatches: bool = False
 
 
 class Procedure:
@@ -120,8 +98,7 @@ class Maximise(Procedure):
         estimator = self.estimator
         if options.stochastic:
             problem = replace(problem.in_memory("A minibatch optimizer"), grouped=False)
-            minimum = minimise_by_minibatches(problem, estimator, options, loop)
-            return judge_minimum(problem, estimator, minimum, options)
+            return minibatch_estimate(problem, estimator, options, loop)
 
         steps = 0
         evaluations = 0
@@ -151,13 +128,3 @@ class Maximise(Procedure):
             "Check that the neighborhood lists only states that exist, the transfer, and the energy at neighboring "
             f"states; or start elsewhere with {Keyword('init')}."
         )
-
-
-def judge_minimum(problem: Problem, estimator: Estimator, minimum: Minimum, options: Options) -> Estimate:
-    """A minimum of the estimator's objective, with its sandwich and its diagnosis."""
-    fitted = FittedProblem(problem, minimum, estimator)
-    form_hessian = options.covariance
-    if form_hessian is None:
-        form_hessian = fitted.is_affordable and minimum.status != Status.MAX_STEPS
-    meat = meat_for(fitted, at_any_cost=bool(options.covariance))
-    return Estimate(minimum, Sandwich(fitted, meat), diagnose(fitted, form_hessian))

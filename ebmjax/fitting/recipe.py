@@ -10,16 +10,18 @@ from ..engine.loops import HostLoop
 from ..engine.minimise import Minimum
 from ..engine.status import Status
 from ..errors import InputError
+from ..inference.known import Withheld
 from ..inference.survey import sample_notes
 from ..keywords import Keyword
 from ..notes import Note, Remedy, Topic
 from ..runtime.devices import Processes, device_name
 from ..runtime.precision import precision
 from .checks.not_finite import refuse_faulty_energy
+from .estimate import Estimate
 from .options import Options
 from .parameters import describe
 from .problem import Problem
-from .procedure import Estimate, Procedure
+from .procedure import Procedure
 from .refitting.of_fit import choose_refitter
 from .refitting.refitter import Refitter, required_recipe
 from .result.fit import Fit
@@ -77,7 +79,8 @@ class Recipe:
             raise
         if estimate.diagnosis.status == Status.STALLED:
             refuse_faulty_energy(self.problem, self.procedure.traits.estimator)
-        return replace(self, problem=guarded)._result(estimate, loop.checkpoint.was_resumed)
+        options = replace(self.options, callback=None)  # Refits are not shown to the user's callback.
+        return replace(self, problem=guarded, options=options)._result(estimate, loop.checkpoint.was_resumed)
 
     def _result(self, estimate: Estimate, was_resumed: bool) -> tuple[Fit, list[str]]:
         """The estimate as a `Fit` with all its notes, and the messages to raise as warnings."""
@@ -85,12 +88,13 @@ class Recipe:
         table = problem.table
         minimum = estimate.minimum
         errors = FitErrors(estimate.covariance, estimate.diagnosis, estimate.debiasing)
+        seeks_optimum = estimate.diagnosis.seeks_optimum
         if Processes.of(problem.mesh).size > 1 and errors.ready:
             errors.arrays()  # Every process must take part, so the covariance cannot wait until one of them reads it.
 
         warnings: list[str] = []
         notes_on_errors = [errors.meat.note]
-        if not errors.meat.description:
+        if seeks_optimum and not errors.meat.description:
             # After a lasso too this counts every free parameter, since the errors span all the candidates.
             warnings, notes_on_errors = sample_notes(table, int(problem.free.sum()))
         with precision(problem.dtype):
@@ -131,12 +135,12 @@ class Recipe:
             evaluations=minimum.evaluations,
             decrement=minimum.decrement,
             _settings=self._recorded_settings(minimum, errors),
-            errors=errors,
+            errors=errors if seeks_optimum else Withheld(problem.free),
             _example_y=None if table.y is None else table.y[0],
             recipe=self,
             **extras,
         )
-        if not result.converged:
+        if seeks_optimum and not result.converged:
             warnings.append(" ".join(estimate.diagnosis.notes))
         return result, warnings
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.factor import sandwich
+from ..engine.sizes import check_covariance_size
 from ..errors import InputError
 from .reference import Reference
 
@@ -135,6 +136,8 @@ class Known(StandardErrors):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Known":
         """The errors whose `arrays` are among these."""
+        if "withheld" in arrays:
+            return Withheld(arrays["withheld"].astype(bool))
         if "cov" not in arrays:
             return cls()
         reference = Reference(*(arrays[name] for name in Reference._fields))
@@ -198,6 +201,28 @@ class Known(StandardErrors):
     def _check_saved(self) -> None:
         if not self.ready:
             raise InputError("This fit was saved without its covariance. Refit, and use save(path, covariance=True).")
+
+
+class Withheld(Known):
+    """No error for any estimate of this mask, since the fit sought no optimum. A file keeps only the mask."""
+
+    def __init__(self, unknown: np.ndarray) -> None:
+        super().__init__(root=np.where(unknown, np.nan, 0)[None])
+        self._unknown = unknown
+
+    @cached_property
+    def cov(self) -> np.ndarray:
+        check_covariance_size(len(self._unknown))
+        return blanked(np.zeros((len(self._unknown),) * 2), self._unknown)
+
+    def of_parameters(self, places: np.ndarray) -> Known:
+        return Withheld(self._unknown[places])
+
+    def hessian_or_meat(self, name: str) -> np.ndarray | None:
+        raise InputError(f"This fit sought no optimum, so it has no {name} and no standard errors. See its notes.")
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"withheld": self._unknown}
 
 
 def blanked(cov: np.ndarray, unknown: Any) -> np.ndarray:

@@ -18,8 +18,8 @@ from ..parameters import describe
 from ..problem import Problem
 from .fitted_problem import FittedProblem
 
-_STOPPED_EARLY = (Status.MAX_STEPS, Status.STALLED)
-# A solver that stopped early is still near the optimum if its squared decrement is under this many observation weights.
+_UNFINISHED = (Status.MAX_STEPS, Status.STALLED)
+# An unfinished solver is still near the optimum if its squared decrement is under this many observation weights.
 _NEAR_OPTIMUM = 1e-3
 # A parameter counts as diverging if its entry in a diverging step is over this share of the step's largest entry.
 _LEAST_SHARE_OF_STEP = 0.01
@@ -33,12 +33,15 @@ class Diagnosis(NamedTuple):
         withheld: a mask [P] of the parameters that get no standard error.
         notes: the reasons for a status other than `CONVERGED`, with their remedies.
         covers_hessian: whether the Hessian was searched for flat directions. If not, that is done with the errors.
+        seeks_optimum: False if the fit only took steps, as a network's does. It then has no errors, and raises no
+            warning for not having converged.
     """
 
     status: Status
     withheld: np.ndarray
     notes: tuple[str, ...] = ()
     covers_hessian: bool = False
+    seeks_optimum: bool = True
 
 
 def diagnose(fitted: FittedProblem, form_hessian: bool) -> Diagnosis:
@@ -67,7 +70,7 @@ def judged(fitted: FittedProblem, minimum: Minimum, factor: Factor | None, trust
     """
     problem = fitted.problem
     has_small_decrement = minimum.decrement**2 < _NEAR_OPTIMUM * problem.table.observation_weight
-    is_near = minimum.status not in _STOPPED_EARLY or has_small_decrement
+    is_near = minimum.status not in _UNFINISHED or has_small_decrement
     status, at_fault = _by_curvature(fitted, minimum, factor if is_near else None)
     # With a Hessian, empty cells only explain a failure near the optimum. Without one, they are the only evidence.
     consult_cells = factor is None or (is_near and status != Status.CONVERGED)
@@ -78,8 +81,8 @@ def judged(fitted: FittedProblem, minimum: Minimum, factor: Factor | None, trust
     if status == Status.CONVERGED:
         is_unchecked = factor is None and not problem.has_one_optimum(fitted.objective.m)
         return Diagnosis(status, at_fault, (UNCHECKED,) if is_unchecked else ())
-    if status in _STOPPED_EARLY:
-        return Diagnosis(status, problem.free, (_stopped_early_note(problem, minimum, status, at_fault),))
+    if status in _UNFINISHED:
+        return Diagnosis(status, problem.free, (_unfinished_note(problem, minimum, status, at_fault),))
     names = describe(problem.model, at_fault)
     notes = _unbounded_notes(problem, names) if status == Status.UNBOUNDED else (_singular_note(names),)
     # The other parameters' errors rest on the Hessian's flat directions having been found and set aside.
@@ -148,7 +151,7 @@ def _names_of_largest(problem: Problem, sizes: np.ndarray) -> str:
     return listing(problem.model.definition.parameter_name(place) for place in largest)
 
 
-def _stopped_early_note(problem: Problem, minimum: Minimum, status: Status, at_fault: np.ndarray) -> Note:
+def _unfinished_note(problem: Problem, minimum: Minimum, status: Status, at_fault: np.ndarray) -> Note:
     if at_fault.any():
         names = describe(problem.model, at_fault)
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from ...data.images import FEW_ROWS
 from ...errors import InputError, plural
 from ...estimators import conditionals
 from ...estimators.estimator import spelling_of
+from ...inference.known import Withheld
 from ...io.container import write_container
 from ...io.writing import PathLike
 from ...models import BUILT_IN, Model
@@ -25,8 +26,12 @@ from ...results.lasso_path import ARRAYS, Path
 from ...results.sections import MANY, network_sections
 from ...runtime.precision import precision, working_dtype
 from .fit_errors import ConvertedErrors, FitErrors
+from .history import history_frame
 from .means import Frequencies
 from .prediction import FittedModel
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SAVED_SCALARS = ("status", "n", "steps", "evaluations")
 SAVED_FLOATS = ("objective", "decrement")  # kept as arrays, since JSON has no infinity
@@ -44,12 +49,12 @@ class Fit(Estimates, FittedModel):
             with a penalty's own variance added to J. After a lasso they are taken at `theta`, and `cov` at `debiased`.
         debiased: after a lasso, the estimate that `se`, `cov`, the p-values and the intervals belong to.
         reference: the scaled t distribution behind each p-value and interval.
-        status: `converged`, `max_steps`, `stalled`, `unbounded` or `singular`.
+        status: `converged`, `stopped_early`, `max_steps`, `stalled`, `unbounded` or `singular`.
         notes: what was left out, penalised or found wrong.
         n: the rows used, counts included.
         coding: each column's labels, in the order of their states.
         model, estimator: as fitted. The estimator is None after a procedure, or if your own was not passed to `load`.
-        objective: the minimised −Σ_rows Σ_components g + penalty. It is NaN for `sml`.
+        objective: the minimised −Σ_rows Σ_components g + penalty. It is NaN for `sml`, and if no optimum was sought.
         l2, l1, fixed, left_out: per parameter, the penalties' strengths, whether it was held, and whether a lasso set
             it to zero.
         path: what a `Lasso` tried, or None.
@@ -74,6 +79,7 @@ class Fit(Estimates, FittedModel):
     evaluations: int
     decrement: float
     _example_y: np.ndarray | None  # one row of y, for a conditional model
+    _history: np.ndarray | None = None
     recipe: Any = None
 
     @cached_property
@@ -116,6 +122,14 @@ class Fit(Estimates, FittedModel):
         return self.status == "converged"
 
     @property
+    def history(self) -> "pd.DataFrame | None":
+        """A minibatch fit's learning curve, with the columns `step`, `training` and `validation`. Other fits give None.
+
+        A score is the mean over rows of the criterion m, or of pseudolikelihood's for `sml`. Higher is better.
+        """
+        return None if self._history is None else history_frame(self._history)
+
+    @property
     def H(self) -> np.ndarray:
         return self._hessian_or_meat("H")
 
@@ -132,7 +146,7 @@ class Fit(Estimates, FittedModel):
     @property
     def heading(self) -> tuple[str, ...]:  # type: ignore[override]
         name = type(self.model).__name__ if type(self.model) is not Model else "Custom"
-        status = self.status if self.converged else f"{self.status.upper()}, no trustworthy optimum"
+        status = self.status if ended_as_asked(self) else f"{self.status.upper()}, no trustworthy optimum"
         sizes = [plural(self.n, "row"), plural(len(self.coding), "variable"), plural(self.model.size, "parameter")]
         return (
             f"{name} model by {self.settings['estimator']}: {status}",
@@ -142,6 +156,8 @@ class Fit(Estimates, FittedModel):
         )
 
     def _errors_in_words(self) -> str:
+        if isinstance(self.errors, Withheld):
+            return "no standard errors"
         words = describe_errors(self.settings)
         if self.l2.any() or self.l1.any():
             words = f"penalised, with {words}"
@@ -218,7 +234,9 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         arrays |= {"shares": fit.frequencies.shares, "share_rows": fit.frequencies.rows}
     if fit.unused_sites:
         arrays["unused_sites"] = np.asarray(fit.unused_sites)
-    if covariance:
+    if fit._history is not None:
+        arrays["history"] = fit._history
+    if covariance or isinstance(fit.errors, Withheld):
         arrays |= fit.errors.arrays()
     described: dict[str, Any]
     kind = getattr(model, "kind", "")
@@ -243,6 +261,11 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
         **{name: getattr(fit, name) for name in SAVED_SCALARS},
     }
     return meta, arrays
+
+
+def ended_as_asked(result: Any) -> bool:
+    """Whether a result converged, or is a fit that validation rows or a callback stopped early."""
+    return bool(result.converged) or result.status == "stopped_early"
 
 
 def follows_a_lasso(fit: Any) -> bool:

@@ -20,9 +20,10 @@ from ...errors import collected_warnings
 from ...estimators import Estimator
 from ...fitting.checks.diagnosis import Diagnosis
 from ...fitting.checks.fitted_problem import FittedProblem
+from ...fitting.estimate import Estimate, judge_minimum
 from ...fitting.options import Options
 from ...fitting.problem import Problem
-from ...fitting.procedure import Estimate, Maximise, judge_minimum
+from ...fitting.procedure import Maximise
 from ...fitting.result.fit_errors import FitErrors
 from ...fitting.starts import Start
 from ...inference.choice import meat_for
