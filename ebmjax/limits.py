@@ -82,6 +82,8 @@ class Limits:
     cheap_sweep_work: float = 5e4
     # Otherwise it is Langevin if a sweep of that is this many times as fast.
     langevin_gain: float = 2
+    # If the default Langevin chains do not mix, Gibbs chains take their place if they have at most this work.
+    affordable_gibbs_work: float = 1e11
     # The most cells in the tables of one pass of variable elimination. A 10 × 10 binary lattice has about 2**18.
     elimination_cells: int = 2**24
     # To be worth compiling, a further loop of an elimination must save more cells than this.

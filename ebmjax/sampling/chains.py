@@ -241,7 +241,7 @@ def random_states(key: Array, count: int, model: Model, dtype: Any) -> Array:
 
 @partial(program, static_argnames="n")
 def independent_draws(
-    model: Model, theta: Array, y: Any, seed: int, numbers: Array, sweeps: int, n: int
+    model: Model, kernel: Kernel, theta: Array, y: Any, seed: int, numbers: Array, sweeps: int, n: int
 ) -> tuple[Array, Any, Array]:
     """A table of n independent rows for each of the B `numbers`. A table depends only on n, the seed and its number.
 
@@ -255,8 +255,8 @@ def independent_draws(
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), n), number)
         start_key, y_key, sweep_key = jax.random.split(key, 3)
         table_y = None if y is None else jax.random.choice(y_key, y, (n,))
-        chains = Chains.at(random_states(start_key, n, model, theta.dtype), table_y)
-        x = advance(model, theta, sweep_key, chains, sweeps).x[:, 0]
+        chains = Chains.at(random_states(start_key, n, model, theta.dtype), table_y, kernel=kernel)
+        x = advance(model, theta, sweep_key, chains, sweeps, tuning_sweeps=sweeps // 2).x[:, 0]
         energies = jax.vmap(lambda x, y: Energy.at(model, theta, y)(x))(x, table_y)
         return x.astype(jnp.int16), table_y, jnp.isfinite(energies).all()
 

@@ -1,10 +1,10 @@
-"""Draws, marginals and the most probable state: exact where the free sites allow, and otherwise by Gibbs.
+"""Draws, marginals and the most probable state: exact where the free sites allow, and otherwise by chains.
 
 These functions all take `y`, the rows of covariates of a conditional model, and `clamp`, the sites whose states are
 given. `clamp` is a mapping from site (name or number) to state, or an array [D] or [N, D] with −1 at the free sites.
-`method` is `auto`, `exact` or `gibbs`. Exact answers need few states or a narrow graph. Gibbs chains burn in for
-`sweeps` sweeps, are tempered as `sample` describes, and raise a `FitWarning` if they have not mixed.
-`progress` is as for `fit`.
+`method` is `auto`, `exact` or `gibbs`, which runs Markov chains under any `kernel`. Exact answers need few states or a
+narrow graph. Chains burn in for `sweeps` sweeps, are tempered as `sample` describes, and raise a `FitWarning` if they
+have not mixed. `progress` is as for `fit`.
 """
 
 import math
@@ -25,7 +25,8 @@ from ..runtime.memory import check_memory
 from ..runtime.programs import program
 from .exact import exact_sums
 from .forbidden_clamps import refuse_forbidden_clamps
-from .query import Query, check_counts, query, starting_states
+from .kernels import Kernel
+from .query import Query, check_counts, method_with, query, starting_states
 from .runs import TEMPERED_PAIRS, Draws, mixed_draws
 
 _MAX_CELLS = 2**31
@@ -62,24 +63,27 @@ def sample(
     init: Any = None,
     chains: int = 1024,
     tempering: bool | None = None,
+    kernel: Kernel | None = None,
     progress: bool | None = None,
 ) -> np.ndarray:
     """n draws of states, [n, D]. Where `y` or `clamp` has several rows, there is one draw for each.
 
-    Exact draws are independent. Gibbs draws come from up to about `chains` chains, `thin` sweeps apart within each.
+    Exact draws are independent. Other draws come from up to about `chains` chains, `thin` sweeps apart within each.
 
     Args:
-        init: states [D] or [N, D] at which Gibbs chains start, in place of random ones. Draw k then comes from a chain
+        init: states [D] or [N, D] at which chains start, in place of random ones. Draw k then comes from a chain
             that started at row k modulo N, and by default there is one draw for each row.
         tempering: whether to temper the chains. By default they are if plain chains from random starts do not mix,
             and the model is not too large.
+        kernel: one of `ebmjax.kernels`, or your own. To give one asks for chains. The default is chosen by cost.
 
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(["a", "b"])
     >>> ebm.sample(model, model.unflatten([0.0, -30.0, 60.0]), 2, clamp={"a": 1}).tolist()
     [[1, 1], [1, 1]]
     """
-    with query(model, params, y, clamp, guarded=False) as request:
+    method = method_with(kernel, method)
+    with query(model, params, y, clamp, guarded=False, kernel=kernel) as request:
         cases = len(request.clamp)
         init = None if init is None else starting_states(model, init, cases)
         if n is None:
@@ -97,13 +101,13 @@ def sample(
         if exact is not None:
             return exact.draws(np.arange(n) % cases, np.random.default_rng(seed))
         tempering = tempering if init is None else bool(tempering)
-        return _gibbs_sample(request.guarded(), n, sweeps, thin, seed, init, chains, tempering).astype(int)
+        return _sample_by_chains(request.guarded(), n, sweeps, thin, seed, init, chains, tempering).astype(int)
 
 
-def _gibbs_sample(
+def _sample_by_chains(
     request: Query, n: int, sweeps: int, thin: int, seed: int, init: Any, chains: int, tempering: bool | None
 ) -> np.ndarray:
-    """The n draws of `sample` from Gibbs chains, [n, D]."""
+    """The n draws of `sample` from Markov chains, [n, D]."""
     sites = len(request.model.sizes)
     if len(request.clamp) > 1:
         # Each row has a pair of chains. The first gives its draw, and the second only serves to check the mixing.
@@ -134,8 +138,8 @@ def _states_or_warning(draws: Draws) -> np.ndarray:
     """The states of these draws. It also warns if the chains have not mixed."""
     if draws.fault:
         warn(
-            f"The Gibbs chains have not mixed: {draws.fault}. The draws may depend on their starts. Raise "
-            f"{Keyword('sweeps')}, and for a model with well-separated modes add {Keyword('tempering', True)}."
+            f"The {draws.kernel.name} chains have not mixed: {draws.fault}. The draws may depend on their starts. "
+            f"Raise {Keyword('sweeps')}, and for a model with well-separated modes add {Keyword('tempering', True)}."
         )
     return draws.x
 
@@ -160,6 +164,7 @@ def marginals(
     method: str = "auto",
     sweeps: int = 500,
     tempering: bool | None = None,
+    kernel: Kernel | None = None,
     progress: bool | None = None,
 ) -> np.ndarray:
     """P(x_i = a | the clamped sites, y): [D, max q], or [N, D, max q] where `y` or `clamp` has rows.
@@ -170,7 +175,8 @@ def marginals(
     [[0.0, 1.0], [0.25, 0.75]]
     """
     check_counts(sweeps=sweeps, seed=seed)
-    with query(model, params, y, clamp, guarded=False) as request:
+    method = method_with(kernel, method)
+    with query(model, params, y, clamp, guarded=False, kernel=kernel) as request:
         refuse_forbidden_clamps(request)
         exact = exact_sums(request, method, ("gibbs",), 4 * sweeps)
         if exact is not None:
@@ -192,12 +198,13 @@ def most_probable(
     method: str = "auto",
     sweeps: int = 200,
     tempering: bool | None = None,
+    kernel: Kernel | None = None,
     progress: bool | None = None,
 ) -> np.ndarray:
     """The state of lowest energy given the clamped sites and y: [D], or [N, D] where `y` or `clamp` has rows.
 
     On a chain it is Viterbi's path. A site on which the energy does not depend, such as a padded position, gets its
-    first state. If no exact method applies, it is the best that greedy descent reaches from Gibbs draws, with a
+    first state. If no exact method applies, it is the best that greedy descent reaches from chains' draws, with a
     warning.
 
     >>> import ebmjax as ebm
@@ -206,7 +213,8 @@ def most_probable(
     [1, 0]
     """
     check_counts(sweeps=sweeps, seed=seed)
-    with query(model, params, y, clamp, guarded=False) as request:
+    method = method_with(kernel, method)
+    with query(model, params, y, clamp, guarded=False, kernel=kernel) as request:
         refuse_forbidden_clamps(request)
         exact = exact_sums(request, method, ("gibbs",), 4 * sweeps)
         if exact is not None:

@@ -17,11 +17,12 @@ from ..models.offsets import doubled, finite
 from ..runtime.memory import check_memory
 from ..runtime.precision import precision, working_dtype
 from .faint_statistics import check_statistics_forbid
+from .kernels import Kernel, check_kernel, choose_kernel
 
 _GUARDED_ROWS = 32  # on which what was derived from an energy is compared with it
 _MAX_COUNT = 2**31  # counts and seeds reach compiled programs as 32-bit integers
 
-# The memory that a Gibbs chain takes at its peak.
+# The memory that a chain takes at its peak.
 _BYTES_PER_CHAIN = 256
 _BYTES_PER_STATE = 48
 _BYTES_PER_KEPT_CELL = 8
@@ -36,6 +37,7 @@ class Query:
         y: the rows of y, [N, …], or None.
         single: True if the user gave no rows. N is then 1, and results have no axis for the rows.
         at_double: θ with twice its stand-ins for infinity, or None if no parameter is infinite.
+        given_kernel: the user's kernel, or None for the default.
     """
 
     model: Model
@@ -44,6 +46,12 @@ class Query:
     y: np.ndarray | None
     single: bool
     at_double: np.ndarray | None = None
+    given_kernel: Kernel | None = None
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        """The frozen kernel that moves this query's chains."""
+        return choose_kernel(self.model, self.given_kernel, self.y_at(0) if self.model.conditional else None)
 
     def y_at(self, rows: Any) -> Any:
         """The y of one row or of an array of rows, or None if the model has no y."""
@@ -68,12 +76,15 @@ class Query:
 
 
 @contextmanager
-def query(model: Model, params: Any, y: Any, clamp: Any, *, guarded: bool = True) -> Iterator[Query]:
+def query(
+    model: Model, params: Any, y: Any, clamp: Any, *, guarded: bool = True, kernel: Kernel | None = None
+) -> Iterator[Query]:
     """Validate the arguments and give their `Query`. Within the scope, JAX computes in the host layer's precision.
 
     A caller that passes `guarded=False` must call `Query.guarded` before it runs any chain or criterion.
     """
     check_model(model)
+    check_kernel(kernel)
     dtype = working_dtype(None)
     given_theta = np.asarray(model.flatten(params), dtype)
     theta = finite(given_theta)
@@ -96,7 +107,8 @@ def query(model: Model, params: Any, y: Any, clamp: Any, *, guarded: bool = True
     with precision(dtype):
         frozen = frozen_model(model, None if y is None else y[0])
         check_statistics_forbid(frozen, given_theta, None if y is None else y[0])
-        request = Query(frozen, theta, states, y, single, doubled(given_theta) if np.isinf(given_theta).any() else None)
+        at_double = doubled(given_theta) if np.isinf(given_theta).any() else None
+        request = Query(frozen, theta, states, y, single, at_double, kernel)
         yield request.guarded() if guarded else request
 
 
@@ -131,6 +143,13 @@ def starting_states(model: Model, init: Any, cases: int = 1) -> np.ndarray:
     if cases > 1 and len(states) not in (1, cases):
         raise InputError(f"init has {len(states)} rows, but y or clamp has {cases}. Give one start, or one for each.")
     return states.astype(int)
+
+
+def method_with(kernel: Kernel | None, method: str) -> str:
+    """The user's `method`, except that a given kernel asks for chains."""
+    if kernel is not None and method == "exact":
+        raise InputError("A kernel moves Markov chains, which the method 'exact' does not run. Use the method 'gibbs'.")
+    return "gibbs" if kernel is not None and method == "auto" else method
 
 
 def check_chains(query: Query, chains: int, remedy: str, kept: int = 0, rungs: int = 1) -> None:

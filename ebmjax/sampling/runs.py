@@ -1,13 +1,17 @@
-"""Gibbs chains for a query, run from the host: plain chains first, and tempered ones if the plain ones do not mix."""
+"""Markov chains for a query, run from the host: plain chains first, and tempered ones if the plain ones do not mix."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ..errors import InputError
+from ..limits import limits
 from ..runtime.progress import stage
 from .chains import Chains, Record, Run, run_chains
+from .kernels import GIBBS, Kernel, sweep_time
 from .ladder import count_rungs, retuned
 from .mixing import MAX_R_HAT, MIN_RENEWED, PROBE_PAIRS, least_renewed, opposite_pairs, r_hat
 from .query import Query, check_chains
@@ -31,12 +35,14 @@ class Draws(NamedTuple):
         fault: a clause that says how the chains failed to mix. It is empty if they mixed.
         record: the statistics of the chains that gave the draws.
         betas: the inverse temperatures, if the chains were tempered.
+        kernel: the kernel that moved the chains.
     """
 
     x: np.ndarray
     fault: str
     record: Record
     betas: np.ndarray | None = None
+    kernel: Kernel = GIBBS
 
 
 class _Starts(NamedTuple):
@@ -75,24 +81,34 @@ def _starts(query: Query, rows: np.ndarray, seed: int, init: np.ndarray | None, 
     x = np.where(clamp < 0, np.concatenate([x, probes]), clamp).astype(query.theta.dtype)
     clamped = clamp >= 0 if clamp.max() >= 0 else None
     kinds = np.unique(np.concatenate([case, -1 - case[probed]]), return_inverse=True)[1]
-    return _Starts(Chains.at(x, query.y_at(row_of_chain), clamped, rungs), kinds, 2 * len(rows))
+    return _Starts(Chains.at(x, query.y_at(row_of_chain), clamped, rungs, query.kernel), kinds, 2 * len(rows))
 
 
 def _checked_draws(run: Run, starts: _Starts) -> Draws:
     """A run's draws on the host, without the probes, and with any failure to mix."""
     draws, record, betas = jax.device_get((run.draws, run.record, run.chains.betas))
-    if np.isnan(record.mean).any():
+    kernel = starts.chains.kernel
+    drawing = slice(starts.drawing_chains)
+    if np.isnan(record.mean[:, :-1]).any():
+        raise InputError(
+            f"The kernel {kernel.name} changed a clamped site, or gave a site a state that it lacks. Its step must "
+            "keep the sites in target.clamped as they are, and return whole numbers from 0 to below target.sizes."
+        )
+    # A kernel that keeps to a constraint may be unable to leave a corner that the constraint forbids.
+    if np.isnan(record.mean if kernel == GIBBS else record.mean[drawing]).any():
         raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
-    largest_r_hat = r_hat(record.mean, record.variance, starts.kinds)
+    is_finite = np.isfinite(record.mean).all()
+    largest_r_hat = r_hat(record.mean, record.variance, starts.kinds) if is_finite else np.nan
     renewed = 1.0 if betas is None else least_renewed(record, starts.kinds)
     fault = ""
-    if largest_r_hat > MAX_R_HAT:
+    if not is_finite:
+        fault = "some that only check the others have not left the forbidden states"
+    elif largest_r_hat > MAX_R_HAT:
         fault = f"R̂ is {largest_r_hat:.3g}, and should be under {MAX_R_HAT}"
     elif renewed < MIN_RENEWED:
         fault = f"only {renewed:.0%} of the tempered states have visited the highest temperature"
-    drawing = slice(starts.drawing_chains)
     x = draws[drawing].reshape(-1, 2, *draws.shape[1:])
-    return Draws(x, fault, Record(*(statistic[drawing] for statistic in record)), betas)
+    return Draws(x, fault, Record(*(statistic[drawing] for statistic in record)), betas, kernel)
 
 
 def plain_draws(
@@ -175,8 +191,8 @@ def mixed_draws(
     tempered_kept = rows_per_tempered_pair * kept
     plain = None
     if not tempering:
-        with stage(f"running {2 * len(rows):,} Gibbs chains"):
-            plain = plain_draws(query, rows, sweeps, thin, kept, seed, init)
+        plain = _plain_draws_by_any_kernel(query, rows, sweeps, thin, kept, seed, init)
+        query = replace(query, given_kernel=plain.kernel)
         if not plain.fault or tempering is False:
             return plain
         most_sweeps = _MAX_BURN_INS * sweeps + tempered_kept * thin // _THINNING_RATIO
@@ -191,6 +207,30 @@ def mixed_draws(
         return plain._replace(fault=f"{plain.fault}; tempering did not mend it")
     x = tempered.x.reshape(-1, 2, rows_per_tempered_pair, kept, tempered.x.shape[-1]).swapaxes(1, 2)
     return tempered._replace(x=x.reshape(len(rows), 2, kept, -1))
+
+
+def _plain_draws_by_any_kernel(
+    query: Query, rows: np.ndarray, sweeps: int, thin: int, kept: int, seed: int, init: Any
+) -> Draws:
+    """`plain_draws`, by Gibbs after all if the default kernel fails and Gibbs is affordable.
+
+    The default is chosen by its cost alone, and a gradient can be cheap and yet a poor guide.
+    """
+
+    def run(query: Query) -> Draws:
+        with stage(f"running {2 * len(rows):,} {query.kernel.name} chains"):
+            return plain_draws(query, rows, sweeps, thin, kept, seed, init)
+
+    if query.given_kernel is not None or query.kernel == GIBBS:
+        return run(query)
+    y = query.y_at(0) if query.model.conditional else None
+    if 2 * len(rows) * (sweeps + kept * thin) * sweep_time(query.model, GIBBS, y) > limits().affordable_gibbs_work:
+        return run(query)
+    with suppress(InputError):  # Gibbs may find the allowed states, and otherwise raises the same error.
+        draws = run(query)
+        if not draws.fault:
+            return draws
+    return run(replace(query, given_kernel=GIBBS))
 
 
 def can_temper(query: Query, pairs: int, sweeps: int) -> bool:

@@ -41,7 +41,7 @@ def sweeper(model: Model, theta: Array, y: Any, clamped: Any, base: Any = None) 
         return partial(_by_colours, structure, sizes, clamped, base)
     if isinstance(structure, Tables):
         return _by_blocks(structure, sizes, clamped, base)
-    if len(sizes) >= _FEWEST_SITES and _has_cheap_changes(energy, x):
+    if len(sizes) >= _FEWEST_SITES and has_cheap_changes(energy, x):
         return partial(_by_changes, energy.site_energies, sizes, clamped, base)
     by_sites = partial(_by_sites, energy.one_site_energies(), sizes, clamped, base)
 
@@ -96,7 +96,7 @@ def _by_sites(conditional: Any, sizes: np.ndarray, clamped: Any, base: Any, key:
     return lax.fori_loop(0, len(x), update, x)
 
 
-def _has_cheap_changes(energy: Energy, x: Array) -> bool:
+def has_cheap_changes(energy: Energy, x: Array) -> bool:
     """Whether the user's shortcut gives all single-site changes for the price of a few energies."""
     if energy.model.site_energies is None or energy.model.definition.is_built_in:
         return False

@@ -18,6 +18,7 @@ from ..pandas_labels import with_labels_aligned
 from ..runtime.packed_y import with_y_packed
 from ..runtime.programs import program
 from .chains import Chains, Run, random_states, run_chains
+from .kernels import Kernel, choose_kernel
 from .ladder import count_rungs, retuned
 from .mixing import MAX_R_HAT, MIN_RENEWED, PROBE_PAIRS, least_renewed, opposite_pairs, r_hat
 
@@ -57,12 +58,13 @@ def temper(
     sweeps: Any = 1000,
     thin: Any = 2,
     rungs: int | None = None,
+    kernel: Kernel | None = None,
 ) -> Tempered:
-    """Draws by parallel tempering, for a model whose modes plain Gibbs chains cannot leave. It is pure.
+    """Draws by parallel tempering, for a model whose modes plain chains cannot leave. It is pure.
 
     Each of the `chains` has a state at each of `rungs` temperatures, which are tuned first. After `sweeps` sweeps of
     burn-in, it gives `draws` draws `thin` sweeps apart. `y` is one row of y. `clamp` [D] holds the states of clamped
-    sites, and −1 at the others.
+    sites, and −1 at the others. The `kernel` moves the state at each temperature, and is as for `sample`.
 
     >>> import ebmjax as ebm
     >>> model = ebm.Ising(12, tied=True)  # with one mode at all zeros, and one at all ones
@@ -81,12 +83,16 @@ def temper(
     if clamp is not None:
         chex.assert_shape(clamp, (len(model.sizes),))
     theta = finite(jnp.asarray(model.flatten(params)))
-    return run_tempered(frozen_model(model, y), theta, key, y, clamp, sweeps, thin, chains, draws, rungs)
+    model = frozen_model(model, y)
+    return run_tempered(
+        model, choose_kernel(model, kernel, y), theta, key, y, clamp, sweeps, thin, chains, draws, rungs
+    )
 
 
 @partial(program, static_argnames=("count", "kept", "rungs"))
 def run_tempered(
     model: Model,
+    kernel: Kernel,
     theta: Array,
     key: Array,
     y: Any,
@@ -97,7 +103,7 @@ def run_tempered(
     kept: int,
     rungs: int,
 ) -> Tempered:
-    """The compiled body of `temper`, for a frozen model. It keeps `kept` draws from each of `count` chains.
+    """The compiled body of `temper`, for a frozen model and kernel. It keeps `kept` draws from each of `count` chains.
 
     A few more chains start with every site in its first state or its last. They only serve the diagnostics.
     """
@@ -107,7 +113,7 @@ def run_tempered(
     x = opposite_pairs(jnp.where(kinds[:, None] == 0, starts, 0), model.sizes)
     y, clamp = jax.tree.map(lambda row: jnp.repeat(row[None], len(x), axis=0), (y, clamp))
     x = x if clamp is None else jnp.where(clamp < 0, x, clamp.astype(x.dtype))
-    chains = Chains.at(x, y, None if clamp is None else clamp >= 0, rungs)
+    chains = Chains.at(x, y, None if clamp is None else clamp >= 0, rungs, kernel)
 
     # Tuning, the burn-in and the draws are stages of one loop, which compiles the chains once.
     lengths = jnp.concatenate([TUNING_SWEEPS, jnp.stack([sweeps - sweeps // 4, sweeps // 4])])

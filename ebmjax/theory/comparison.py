@@ -115,7 +115,7 @@ def compare(
 ) -> Comparison:
     """Which of two estimators is more efficient, and by how much. The options are those of `asymptotics`.
 
-    An estimator that is inconsistent or singular is refused, and so are Gibbs chains that have not mixed. Under a
+    An estimator that is inconsistent or singular is refused, and so are chains that have not mixed. Under a
     `truth` outside the model, each Σ is about its own estimator's θ∞, so look at their `bias` too.
 
     >>> import ebmjax as ebm

@@ -21,6 +21,7 @@ from ..models import Model
 from ..notes import Topic, about
 from ..runtime.host import on_host
 from ..runtime.progress import Progress
+from ..sampling.kernels import Kernel, check_kernel
 from .arguments import labelled_estimators
 from .comparison import Comparison, comparison
 from .covariance.asymptotic import asymptotics_in
@@ -49,12 +50,13 @@ def efficiency(
     *,
     draws: int = DRAWS,
     sweeps: int = SWEEPS,
+    kernel: Kernel | None = None,
     **options: Any,
 ) -> Efficiency:
     """Fit a table by each estimator, and compare their efficiencies with `ml`'s, taking the fitted model as the truth.
 
     That model is `ml`'s fit, or else `pl`'s, or else the first that converged. Where the states are too many to list,
-    `draws` and `sweeps` are as for `asymptotics`, and `ml` is still the yardstick. The options are those of `fit`.
+    `draws`, `sweeps` and `kernel` are as for `asymptotics`, and `ml` is still the yardstick. The options are `fit`'s.
 
     >>> import ebmjax as ebm
     >>> result = ebm.efficiency("ising", ebm.rochdale(), ["ml", "pl"], counts="count")
@@ -62,6 +64,7 @@ def efficiency(
     ('ml', 0.99)
     """
     chosen = labelled_estimators(estimators)
+    check_kernel(kernel)
     data = read_table(data)
     if options.get("missing", "auto") == "auto":  # Every estimator must be given the same rows.
         options["missing"] = "drop"
@@ -73,7 +76,7 @@ def efficiency(
         if reference is not None:
             truth = trials[reference].fit
             assert truth is not None
-            sampling = {"draws": draws, "sweeps": sweeps, "seed": options.get("seed", 0)}
+            sampling = {"draws": draws, "sweeps": sweeps, "seed": options.get("seed", 0), "kernel": kernel}
             y = None if table.y is None else _equally_likely_y(table)
             try:
                 with population(truth.model, truth.params, y=y, method="auto", **sampling) as distribution:

@@ -20,6 +20,7 @@ from ..estimators.transfers import series_transfer
 from ..models import Model
 from ..runtime.host import Seed, on_host
 from ..runtime.programs import program
+from ..sampling.kernels import Kernel
 from ..sampling.query import check_counts
 from .covariance.asymptotic import asymptotics_in
 from .covariance.moments import ScoreSums, score_sums
@@ -48,13 +49,14 @@ def design_transfer(
     draws: int = DRAWS,
     sweeps: int = SWEEPS,
     seed: Seed = 0,
+    kernel: Kernel | None = None,
 ) -> Estimator:
     """The consistent estimator on these neighborhoods, by default `flips()`, with the least log det Σ at `params`.
 
     On pairs, g is consistent when w = R·g′(R) is positive and symmetric about ½. So log w is a smooth series in
     the squared log-odds with `terms` coefficients, and is optimised from w = 1, the logarithm. On larger sets only the
     logarithm is consistent, and it is returned. The result is consistent at any parameters, and only most efficient at
-    these. The keywords from `y` on are those of `asymptotics`. Of Gibbs draws, half design the transfer, and it is kept
+    these. The keywords from `y` on are those of `asymptotics`. Of any draws, half design the transfer, and it is kept
     only if the other half show that it beats the logarithm.
 
     >>> import ebmjax as ebm
@@ -64,7 +66,8 @@ def design_transfer(
     """
     check_counts(terms=terms)
     logarithm = contrastive(neighborhoods.flips() if neighborhood is None else neighborhood, "designed")
-    with population(model, params, y=y, method=method, draws=draws, sweeps=sweeps, seed=seed) as distribution:
+    sampling: dict[str, Any] = {"method": method, "draws": draws, "sweeps": sweeps, "seed": seed, "kernel": kernel}
+    with population(model, params, y=y, **sampling) as distribution:
         if distribution.unmixed:
             raise InputError(f"No transfer can be designed from these draws. {distribution.notes[-1]}")
         start = asymptotics_in(distribution, logarithm, "the log transfer", with_errors=False)

@@ -13,8 +13,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from ...errors import InputError
 from ...models import Model
 from ...models.energy import Energy
 from ..sweeps import FORBIDDEN
@@ -51,6 +53,11 @@ class Target:
         """β·E(x) + (1 − β)·Σ_i base[i, x_i], for states x [D] as floats. A forbidden state stays so at every β."""
         return self.tempered(Energy.at(self.model, self.theta, self.y)(x), x)
 
+    def can_reach(self, x: Array, new: Array) -> Array:
+        """Whether every site has one of its own states in `new`, and every clamped site the state that it has in x."""
+        is_valid = (new >= 0) & (new < jnp.asarray(self.sizes, new.dtype)) & (new == jnp.floor(new))
+        return (is_valid if self.clamped is None else is_valid & (~jnp.asarray(self.clamped) | (new == x))).all()
+
     def tempered(self, model_energy: Array, x: Array) -> Array:
         """`energy(x)`, given the model's own energy at x."""
         energy = jnp.asarray(model_energy, x.dtype)
@@ -70,6 +77,11 @@ class Kernel:
     Both must be pure JAX functions, which run under `jit` and `vmap`. The states x [D] are floats.
     """
 
+    @property
+    def name(self) -> str:
+        """What messages call the kernel."""
+        return type(self).__name__
+
     def init(self, x: Array) -> Any:
         """The first tuning of a chain that starts at x: a pytree of floats, or None if there is nothing to tune."""
         return None
@@ -85,6 +97,13 @@ class Kernel:
     def prepare(self, target: Target) -> Sweep:
         """The sweep for this target at any β. It may hold tables made from θ, so call this outside a loop of sweeps."""
         return lambda key, x, tuning, beta: self.step(key, x, tuning, replace(target, beta=beta))
+
+
+def checked_steps(steps: Any) -> int:
+    """The user's number of proposals in a sweep."""
+    if not isinstance(steps, int | np.integer) or steps < 1:
+        raise InputError(f"A kernel's steps must be a whole number from 1; got {steps!r}.")
+    return int(steps)
 
 
 def acceptance_probability(energy: Array, proposed_energy: Array, log_ratio: Array) -> Array:

@@ -69,7 +69,7 @@ def _has_gradient(model: Model, y: Any) -> bool:
     """Whether the slopes depend on the states. Otherwise they know nothing of how the sites interact."""
 
     def slopes(theta: Any, y: Any, x: Any) -> Any:
-        return energy_and_slopes(Energy.at(model, theta, y))(x)[1]
+        return energy_and_slopes(Energy.at(model, theta, y), x)(x)[1]
 
     def reads_x(jaxpr: Any) -> float:
         return dependent_outputs(jaxpr, [variable is jaxpr.invars[-1] for variable in jaxpr.invars])[0]

@@ -24,6 +24,11 @@ class FrozenKernel(Kernel):
     digests: tuple[str, str]
     frozen_init: Snapshot = field(compare=False)
     frozen_step: Snapshot = field(compare=False)
+    original_name: str
+
+    @property
+    def name(self) -> str:
+        return self.original_name
 
     def init(self, x: Array) -> Any:
         return self.frozen_init(x)
@@ -35,7 +40,9 @@ class FrozenKernel(Kernel):
         beta = jnp.asarray(1 if target.beta is None else target.beta, x.dtype)
         base = jnp.zeros((sites, max(target.sizes)), x.dtype) if target.base is None else target.base
         seed = jax.random.bits(key, (2,), jnp.uint32)
-        return self.frozen_step(target.model, target.theta, target.y, clamped, beta, base, seed, x, tuning)
+        new, tuning = self.frozen_step(target.model, target.theta, target.y, clamped, beta, base, seed, x, tuning)
+        # A pure function cannot raise, so a chain that has made an impossible move holds NaN from then on.
+        return jnp.where(target.can_reach(x, new) & ~jnp.isnan(x).any(), new, jnp.nan), tuning
 
 
 def frozen_kernel(kernel: Kernel, model: Model, y: Any) -> FrozenKernel:
@@ -47,7 +54,7 @@ def frozen_kernel(kernel: Kernel, model: Model, y: Any) -> FrozenKernel:
     base = np.zeros((len(x), max(model.sizes)), dtype)
     tuning = jax.tree.map(lambda leaf: np.zeros(leaf.shape, dtype), jax.eval_shape(frozen_init, x))
     frozen_step = Snapshot.of(partial(_step, kernel), (*target, base, np.zeros(2, np.uint32), x, tuning), "kernel")
-    return FrozenKernel((frozen_init.digest, frozen_step.digest), frozen_init, frozen_step)
+    return FrozenKernel((frozen_init.digest, frozen_step.digest), frozen_init, frozen_step, kernel.name)
 
 
 def _init(kernel: Kernel, x: Array) -> Any:
@@ -61,7 +68,7 @@ def _step(kernel: Kernel, *arguments: Any) -> tuple[Array, Any]:
     shapes, expected = jax.tree.map(jnp.shape, (result, (x, tuning)))
     if shapes != expected:
         raise InputError(
-            f"{type(kernel).__name__}.step must return the new states and the new tuning, in the shapes in which it "
+            f"{kernel.name}.step must return the new states and the new tuning, in the shapes in which it "
             f"got them: {expected}, and not {shapes}."
         )
     return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), result, (x, tuning))

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from ...models.energy import Energy
-from ..query import check_counts
-from .base import Kernel, Target, acceptance_probability
+from ..sweeps import FORBIDDEN
+from .base import Kernel, Target, acceptance_probability, checked_steps
 from .slopes import energy_and_slopes
 
 _ACCEPTANCE = 0.6  # the share of the proposals that tuning aims to accept
@@ -43,13 +43,17 @@ class Langevin(Kernel):
         return jnp.asarray(math.log(len(x)) / 2, x.dtype)
 
     def step(self, key: Array, x: Array, tuning: Array, target: Target) -> tuple[Array, Array]:
-        evaluate = energy_and_slopes(Energy.at(target.model, target.theta, target.y))
+        evaluate = energy_and_slopes(Energy.at(target.model, target.theta, target.y), x)
 
         def move(point: _Point, step_key: Array) -> tuple[_Point, Array]:
             # One call makes all of a step's random numbers, which compiles much sooner than three.
             noise = jax.random.uniform(step_key, (len(x) + 2,), x.dtype)
             penalty = tuning.astype(x.dtype) + _JITTER * (2 * noise[-1] - 1)
-            proposal = _point(target, evaluate, _proposed(point, penalty, noise[:-2]))
+            states = _proposed(point, penalty, noise[:-2])
+            # No gradient leads out of a forbidden start. A random share of its sites take their first state, since most
+            # constraints allow that.
+            is_reset = (point.energy >= FORBIDDEN) & _is_free(target) & (noise[:-2] > noise[-2])
+            proposal = _point(target, evaluate, jnp.where(is_reset, 0, states))
             log_ratio = _log_proposal(proposal, point.x, penalty) - _log_proposal(point, proposal.x, penalty)
             probability = acceptance_probability(point.energy, proposal.energy, log_ratio.sum())
             return jax.tree.map(
@@ -72,8 +76,7 @@ def langevin(steps: int = 10) -> Kernel:
     >>> langevin()
     Langevin(steps=10)
     """
-    check_counts(steps=steps)
-    return Langevin(int(steps))
+    return Langevin(checked_steps(steps))
 
 
 def _point(target: Target, evaluate: Any, x: Array) -> _Point:
@@ -83,7 +86,7 @@ def _point(target: Target, evaluate: Any, x: Array) -> _Point:
     if target.beta is not None:
         beta = jnp.asarray(target.beta, x.dtype)
         slopes = beta * slopes if target.base is None else beta * slopes + (1 - beta) * target.base.astype(x.dtype)
-    is_free = jnp.ones(len(x), bool) if target.clamped is None else ~jnp.asarray(target.clamped)
+    is_free = _is_free(target)
     if slopes.shape[1] == 2:
         gains = (1 - 2 * x) * (slopes[:, 0] - slopes[:, 1])
         is_possible = is_free
@@ -93,6 +96,10 @@ def _point(target: Target, evaluate: Any, x: Array) -> _Point:
         is_possible = is_free[:, None] & ~is_state & (np.arange(slopes.shape[1]) < np.array(target.sizes)[:, None])
     gains = jnp.where(jnp.isnan(gains), 0, gains).clip(-_LARGEST_GAIN, _LARGEST_GAIN)
     return _Point(x, target.tempered(model_energy, x), jnp.where(is_possible, gains, -jnp.inf))
+
+
+def _is_free(target: Target) -> Array:
+    return jnp.ones(len(target.sizes), bool) if target.clamped is None else ~jnp.asarray(target.clamped)
 
 
 def _indicators(x: Array, states: int) -> Array:

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ...errors import InputError
-from ..query import check_counts
-from .base import Kernel, Target, acceptance_probability
+from .base import Kernel, Target, acceptance_probability, checked_steps
 
 Propose = Callable[[Array, Array], tuple[Array, Any]]
 
@@ -23,17 +22,12 @@ class Metropolis(Kernel):
     steps: int | None = None
 
     def step(self, key: Array, x: Array, tuning: Any, target: Target) -> tuple[Array, Any]:
-        sizes = jnp.asarray(target.sizes, x.dtype)
-
         def move(carry: tuple[Array, Array], randomness: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
             x, energy = carry
             proposal_key, uniform = randomness
             proposal, log_ratio = _checked_proposal(self.propose(proposal_key, x), x)
-            is_valid = (proposal >= 0) & (proposal < sizes) & (proposal == jnp.floor(proposal))
-            if target.clamped is not None:
-                is_valid &= ~target.clamped | (proposal == x)
             # To undo only the invalid part of a proposal would change its ratio, so the whole of it is refused.
-            proposal = jnp.where(is_valid.all(), proposal, x)
+            proposal = jnp.where(target.can_reach(x, proposal), proposal, x)
             proposed_energy = target.energy(proposal)
             is_accepted = uniform < acceptance_probability(energy, proposed_energy, log_ratio)
             return (jnp.where(is_accepted, proposal, x), jnp.where(is_accepted, proposed_energy, energy)), None
@@ -59,9 +53,7 @@ def metropolis(propose: Propose, steps: int | None = None) -> Kernel:
     """
     if not callable(propose):
         raise InputError(f"propose must be a function of (key, x), not {type(propose).__name__}.")
-    if steps is not None:
-        check_counts(steps=steps)
-    return Metropolis(propose, steps)
+    return Metropolis(propose, None if steps is None else checked_steps(steps))
 
 
 def _checked_proposal(result: Any, x: Array) -> tuple[Array, Array]:

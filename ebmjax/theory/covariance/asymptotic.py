@@ -13,6 +13,7 @@ from ...models import Model
 from ...notes import Note, Remedy
 from ...runtime.host import Seed, on_host
 from ...runtime.progress import stage
+from ...sampling.kernels import Kernel
 from ..arguments import label_of
 from ..populations.building import DRAWS, SWEEPS, population
 from ..populations.distributions import Drawn, Population
@@ -38,6 +39,7 @@ def asymptotics(
     sweeps: int = SWEEPS,
     seed: Seed = 0,
     tempering: bool | None = None,
+    kernel: Kernel | None = None,
     progress: bool | None = None,
 ) -> Asymptotics:
     """An estimator's limit θ∞, with H, J and Σ there (Eq. 3.14). From N rows, Var(θ̂) ≈ Σ/N.
@@ -53,7 +55,7 @@ def asymptotics(
             it takes independent draws if the graph is narrow, and `ml`'s Σ is then exact. Otherwise it is `gibbs`.
         draws: the number of draws, if any. Or your own draws from the model at `params`, in the order in which
             they were made: states [K, D], or [rows of y, K, D].
-        sweeps, seed, tempering, progress: as for `sample`.
+        sweeps, seed, tempering, kernel, progress: as for `sample`.
 
     >>> import ebmjax as ebm
     >>> ebm.asymptotics(ebm.ThreeSiteMachine(), "pl", [2, 2, 2, -2, -2, -2])
@@ -61,7 +63,7 @@ def asymptotics(
     """
     chosen = as_estimator(estimator)
     sampling = {"method": method, "draws": draws, "sweeps": sweeps, "seed": seed, "tempering": tempering}
-    with population(model, params, truth=truth, y=y, **sampling) as distribution:
+    with population(model, params, truth=truth, y=y, kernel=kernel, **sampling) as distribution:
         result = asymptotics_in(distribution, chosen, label_of(estimator), fixed)
     if result.status not in ("ok", "inconsistent", "unmixed"):  # the population has already warned of unmixed draws
         warn(result.notes[-1])

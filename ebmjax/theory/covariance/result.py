@@ -18,7 +18,8 @@ class Asymptotics(Result):
             draws are not the model's, so no figure can be trusted.
         null: orthonormal columns [P, K] that span the directions in which H is singular.
         exact: whether H and J are sums over all the states.
-        method: `exact`, or what stood in for the states: `independent draws`, `Gibbs draws` or `given draws`.
+        method: `exact`, or what stood in for the states: `independent draws`, `given draws`, or a kernel's,
+            such as `Gibbs draws`.
         theta_error, sigma_error, log_det_error: Monte Carlo errors, in root mean square. They are 0 if `exact`,
             and otherwise NaN unless `log_det` is finite.
         notes: an explanation of any status other than `ok`.

@@ -20,7 +20,8 @@ from ...runtime.packed_y import taking_same_y
 from ...runtime.threads import one_blas_thread
 from ...sampling.enumeration import MAX_ENUMERATED, all_states, count_text
 from ...sampling.exact import EnumeratedSums
-from ...sampling.query import Query, check_counts, query
+from ...sampling.kernels import Kernel
+from ...sampling.query import Query, check_counts, method_with, query
 from ..arguments import flat_theta
 from .distributions import Drawn, Enumerated, Population
 from .draws import drawn_rows, faults_of_given_draws, given_rows, independent_sampler
@@ -45,19 +46,21 @@ def population(
     sweeps: int = SWEEPS,
     seed: int = 0,
     tempering: bool | None = None,
+    kernel: Kernel | None = None,
 ) -> Iterator[Population]:
     """The population that these arguments of `asymptotics` describe. In the scope, JAX has the host's precision."""
     has_given_draws = np.ndim(draws) > 0
     check_counts(draws=1 if has_given_draws else draws, sweeps=sweeps, seed=seed)
-    if has_given_draws and (truth is not None or method == "exact"):
-        raise InputError("Your own draws stand for the model at params. Leave out truth and method='exact'.")
+    if has_given_draws and (truth is not None or method == "exact" or kernel is not None):
+        raise InputError("Your own draws stand for the model at params. Leave out truth, kernel and method='exact'.")
+    method = method_with(kernel, method)
     if params is None and truth is None:
         raise InputError("Give the true parameters, such as fit.params.")
     theta = flat_theta(model, getattr(model, "params", None) if params is None else params)
     check_covariance_size(model.size)
     release_programs()
     threads = one_blas_thread() if model.size < _THREADED_PARAMETERS else nullcontext()
-    with query(model, model.unflatten(theta), y, None) as fitted, threads:
+    with query(model, model.unflatten(theta), y, None, kernel=kernel) as fitted, threads:
         source = fitted if truth is None else _true_distribution(fitted, truth)
         about_model = (fitted.model, None if params is None else fitted.theta, truth is None)
         result: Population
@@ -67,8 +70,9 @@ def population(
             result = replace(result, notes=faults_of_given_draws(fitted, result.groups()))
         elif is_sampled(fitted, method, _MAX_AUTOMATIC_STATES) and isinstance(source, Query):
             sampler = None if tempering else independent_sampler(source, method, sweeps)
-            rows, run_length, notes = drawn_rows(source, sampler, model.size, draws, sweeps, seed, tempering)
-            origin = "Gibbs draws" if sampler is None else "independent draws"
+            rows, run_length, notes, kernel = drawn_rows(source, sampler, model.size, draws, sweeps, seed, tempering)
+            origin = "independent draws" if kernel is None else f"{kernel.name} draws"
+            source = replace(source, given_kernel=kernel)
             result = Drawn(*about_model, rows, notes, source, sweeps, run_length, origin, sampler)
         else:
             check_enumerable(fitted)

@@ -132,10 +132,10 @@ class Drawn(Population):
     """A population whose rows are equally weighted draws, in `GROUPS` independent groups of successive rows.
 
     Attributes:
-        source: the true model, its parameters and its rows of y.
+        source: the true model, its parameters, its rows of y and its kernel.
         sweeps: the burn-in of the chains that give `tables`.
         run_length: the rows come in runs of this length, which share a y and are nearly independent.
-        origin: what the rows are, in words: `independent draws`, `Gibbs draws` or `given draws`.
+        origin: what the rows are, in words: `independent draws`, `given draws`, or a kernel's, as `Gibbs draws`.
         sampler: the variable elimination that gives independent draws from the `source`, if its graph is narrow.
     """
 
@@ -158,7 +158,9 @@ class Drawn(Population):
             y_rows = np.stack([rng.integers(len(source.clamp), size=n) for rng in generators])
             drawn = np.stack(list(map(self.sampler.draws, y_rows, generators)), dtype=np.int16, casting="unsafe")
             return Rows(Row(drawn, source.y_at(y_rows)), ones, ones)
-        x, y, is_finite = independent_draws(source.model, source.theta, source.y, seed, numbers, self.sweeps, n)
+        x, y, is_finite = independent_draws(
+            source.model, source.kernel, source.theta, source.y, seed, numbers, self.sweeps, n
+        )
         if not is_finite:
             raise InputError("The energy is NaN or infinite at a sampled state. Check it and the parameters.")
         return Rows(Row(x, y), ones, ones)

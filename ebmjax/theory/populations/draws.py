@@ -1,4 +1,4 @@
-"""The rows of a `Drawn` population: independent draws, our Gibbs chains', or a user's own, which are then checked."""
+"""The rows of a `Drawn` population: independent draws, our own chains', or a user's own, which are then checked."""
 
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from ...models import Model
 from ...notes import Note, Remedy
 from ...runtime.programs import program
 from ...sampling.exact import EliminatedSums, eliminated_sums
+from ...sampling.kernels import Kernel
 from ...sampling.mixing import MAX_R_HAT, r_hat
 from ...sampling.query import Query
 from ...sampling.runs import mixed_draws
@@ -26,7 +27,7 @@ from .distributions import GROUPS
 
 _MIN_DRAWS_PER_PARAMETER = 20
 _THIN = 10  # the sweeps between one chain's draws
-_GROUP_CHAINS = 64  # the fewest Gibbs chains in a group, and the longest run of a user's draws
+_GROUP_CHAINS = 64  # the fewest chains in a group, and the longest run of a user's draws
 _CHAINS_PER_Y = 8  # in a run, where there are several rows of y
 _FALSE_ALARM_RATE = 1e-4  # of the test that a user's draws follow the model
 _MIN_DRAWS_FOR_R_HAT = 64  # in a group with fewer draws, even independent ones can have too large an R̂
@@ -66,11 +67,12 @@ def drawn_rows(
     sweeps: int,
     seed: int,
     tempering: bool | None,
-) -> tuple[Rows, int, tuple[str, ...]]:
-    """At least `draws` draws for a model with this many parameters: from the `sampler`, or else from Gibbs chains.
+) -> tuple[Rows, int, tuple[str, ...], Kernel | None]:
+    """At least `draws` draws for a model with this many parameters: from the `sampler`, or else from Markov chains.
 
     Returns:
-        The `rows`, `run_length` and `notes` of a `Drawn`. A run holds one draw from each of the chains that share a y.
+        The `rows`, `run_length` and `notes` of a `Drawn`, and the kernel of any chains. A run holds one draw from each
+        of the chains that share a y.
     """
     check_enough_draws(draws, parameters)
     y_count = len(source.clamp)
@@ -88,7 +90,7 @@ def drawn_rows(
     y = source.y_at(y_row_of_draw)
     if sampler is not None:
         x = sampler.draws(y_row_of_draw, np.random.default_rng([seed, 1])).astype(np.int16)
-        return _equally_weighted(x, y, source.theta.dtype), run_length, ()
+        return _equally_weighted(x, y, source.theta.dtype), run_length, (), None
     pairs = run_length // 2
     sampled = mixed_draws(
         source, np.repeat(y_rows, pairs), sweeps, _THIN, kept, seed, rows_per_tempered_pair=pairs, tempering=tempering
@@ -96,12 +98,12 @@ def drawn_rows(
     x = sampled.x.reshape(len(y_rows), run_length, kept, -1).swapaxes(1, 2).reshape(-1, len(source.model.sizes))
     rows = _equally_weighted(x, y, source.theta.dtype)
     if not sampled.fault:
-        return rows, run_length, ()
+        return rows, run_length, (), sampled.kernel
     finding = (
-        f"The Gibbs chains have not mixed ({sampled.fault}), so the draws are not the model's and the Monte Carlo "
-        "errors are too small."
+        f"The {sampled.kernel.name} chains have not mixed ({sampled.fault}), so the draws are not the model's and the "
+        "Monte Carlo errors are too small."
     )
-    return rows, run_length, (Note(finding, _MIX_LONGER),)
+    return rows, run_length, (Note(finding, _MIX_LONGER),), sampled.kernel
 
 
 def given_rows(source: Query, draws: Any) -> tuple[Rows, int]:

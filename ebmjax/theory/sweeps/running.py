@@ -21,7 +21,8 @@ from ...runtime.host import Seed, on_host
 from ...runtime.memory import release_programs
 from ...runtime.progress import Progress
 from ...sampling.enumeration import MAX_ENUMERATED
-from ...sampling.query import check_counts, query
+from ...sampling.kernels import Kernel
+from ...sampling.query import check_counts, method_with, query
 from ..arguments import labelled_estimators, parameter_columns
 from ..populations.building import is_sampled
 from ..populations.draws import independent_sampler
@@ -48,6 +49,7 @@ def sweep(
     draws: int = 2**14,
     sweeps: int = 2000,
     seed: Seed = 0,
+    kernel: Kernel | None = None,
 ) -> Sweep:
     """log det Σ for each estimator at each of M true parameter vectors, a batch at a time.
 
@@ -63,6 +65,7 @@ def sweep(
         method: `exact` enumerates up to 2^24 states, and `gibbs` draws from tempered chains. `auto` enumerates if it
             can, and otherwise takes independent draws if the graph is narrow.
         draws, sweeps, seed: the number of draws from each model, the burn-in and the seed.
+        kernel: moves the tempered chains, as for `sample`.
 
     >>> import ebmjax as ebm
     >>> result = ebm.sweep(ebm.ThreeSiteMachine(), ["ml", "pl", "rm"], [[2, 2, 2, -2, -2, -2]])
@@ -78,13 +81,14 @@ def sweep(
         raise InputError("In a sweep, fixed takes names or a mask. Put the values in thetas.")
     free = start_and_free(model, None, fixed)[2]
     check_counts(draws=draws, sweeps=sweeps, seed=seed)
+    method = method_with(kernel, method)
     check_covariance_size(model.size)
     release_programs()
     count = len(thetas)
     mesh = find_mesh(devices)
     processes = Processes.of(mesh)
     with ExitStack() as scopes:
-        source = scopes.enter_context(query(model, thetas[0], y, None))
+        source = scopes.enter_context(query(model, thetas[0], y, None, kernel=kernel))
         sampled = is_sampled(source, method, MAX_ENUMERATED)
         user_statistics = Statistics(source.model, list(chosen), functions, free, source.theta.dtype)
         batch_type: Callable[..., Batch] = ExactBatch

@@ -24,6 +24,7 @@ from ...estimators.row_function import Criterion
 from ...models import Model
 from ...runtime.devices import batch_split
 from ...sampling.exact import EliminatedSums, PlannedGraph
+from ...sampling.kernels import Kernel
 from ...sampling.ladder import count_rungs
 from ...sampling.query import Query
 from ...sampling.tempering import run_tempered
@@ -83,8 +84,9 @@ class SampledBatch:
         kept = max(-(-draws // (GROUPS * len(source.clamp))), 2)
         graph = None if sampler is None else sampler.graph
         information_graph = graph if sampler is not None and is_affordable(sampler) else None
+        kernel = source.kernel if sampler is None else None
         self._arguments = jax.device_put(
-            (model, graph, information_graph, criteria, source.y, np.zeros((kept, 0)), sweeps)
+            (model, kernel, graph, information_graph, criteria, source.y, np.zeros((kept, 0)), sweeps)
         )
 
         numbers_per_model = draws * len(model.sizes) + 4 * GROUPS * len(criteria) * model.size**2
@@ -135,6 +137,7 @@ class SampledBatch:
 
 def _sampled_moments(
     model: Model,
+    kernel: Kernel | None,
     graph: PlannedGraph | None,
     information_graph: PlannedGraph | None,
     criteria: Any,
@@ -156,7 +159,7 @@ def _sampled_moments(
         return jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), 1 if y is None else len(y))
 
     def draw_by_tempering(theta: Array, seed: Array) -> tuple[Array, Array]:
-        tempered = jax.vmap(partial(temper, model, theta))(keys_for_y(seed), y)
+        tempered = jax.vmap(partial(temper, model, kernel, theta))(keys_for_y(seed), y)
         return tempered.mixed.all(), tempered.draws.swapaxes(0, 1)
 
     def draw_independently(theta_and_seed: tuple[Array, Array]) -> tuple[Array, Array]:
