@@ -33,7 +33,8 @@ class EnergyModel(TransformerMixin, BaseEstimator):
     """A model of the rows of X; or, if it is conditional like `crf`, of the labels y given the features X.
 
     The arguments are `ebmjax.fit`'s, and `options` holds its other keywords. After `fit`, `result_` is the `Fit`.
-    `score` is the mean log pseudolikelihood of a row, which compares across estimators and penalties.
+    `score` is the mean log pseudolikelihood of a row, which compares across estimators and penalties. Among the
+    `options`, a conditional model's `validation` rows are the pair `(X, y)`.
 
     >>> import ebmjax as ebm
     >>> table = ebm.rochdale()
@@ -132,6 +133,8 @@ class EnergyModel(TransformerMixin, BaseEstimator):
         settings = {name: getattr(self, name) for name in ("l2", "l1", "missing", "levels", "model_options", "seed")}
         settings |= {"y": features, "weights": weights, "counts": counts, "clusters": clusters}
         settings |= dict(self.options or {})
+        if self._conditional and isinstance(settings.get("validation"), tuple):
+            settings["validation"] = settings["validation"][::-1]  # `fit` takes the labels first.
         if self._conditional and isinstance(self.model, str) and settings["levels"] is None:
             settings["levels"] = _shared_levels(apply_na(read_table(data), settings.get("na")))
         self.result_: Fit = fit(self.model, data, self.estimator, **settings)

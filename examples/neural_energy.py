@@ -3,8 +3,6 @@
 ebmjax depends on neither library: `pip install flax equinox` to run this.
 """
 
-import warnings
-
 import equinox as eqx
 import flax.linen as nn
 import jax
@@ -30,8 +28,8 @@ scores["Ising"] = log_likelihood(ising.model, ising.params)
 # An Equinox module is itself the pytree of parameters.
 network = eqx.nn.MLP(3, "scalar", width_size=16, depth=1, activation=jax.nn.tanh, key=key)
 model = ebm.Model(lambda network, x: network(2 * x - 1), network, sizes=[2] * 3)
-with warnings.catch_warnings(action="ignore", category=ebm.FitWarning):  # a network's weights are not identifiable
-    result = ebm.fit(model, x, "rm", optimizer=optax.adam(0.02), batch_size=64, max_steps=750, covariance=False)
+# A tenth of the rows is held out, and the fit stops once their score ceases to rise.
+result = ebm.fit(model, x, "rm", optimizer=optax.adam(0.02), batch_size=64, validation=0.1)
 scores["Equinox, by fit"] = log_likelihood(model, result.params)
 
 # A Flax module is applied to its variables.

@@ -50,8 +50,8 @@ def check_minibatch_keywords(procedure: Procedure, options: Options, validation:
     for name in given:
         if name != "batch_size" and not (has_own_optimizer or isinstance(procedure, Maximise)):
             raise InputError(
-                f"{Keyword(name)} is for one criterion by minibatches, or for sml, and not for "
-                f"{procedure.traits.settings['estimator']}. Leave it out."
+                f"{Keyword(name)} is for one criterion by minibatches, or for sml. A lasso, nodewise and "
+                "nonlocal take several fits, so leave it out."
             )
     if needing_optimizer and not options.stochastic:
         raise InputError(f"{Keyword(needing_optimizer[0])} needs a stochastic optimizer, such as optax.adam(0.01).")

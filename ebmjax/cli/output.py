@@ -139,12 +139,15 @@ class UsageNotes:
 def using_saved_fit(fit: Any) -> Iterator[UsageNotes]:
     """Gather notes while a saved fit is used, and print them at the end.
 
-    The command then exits as `UNTRUSTWORTHY` if there was a warning, or if the fit did not converge.
+    The command then exits as `UNTRUSTWORTHY` if there was a warning, or if the fit failed. To stop early is no failure.
     """
-    remarks = [] if fit.converged else [f"This fit ended as {fit.status}, so results from it are not trustworthy."]
+    from ..fitting.result.fit import ended_as_asked
+
+    is_sound = ended_as_asked(fit)
+    remarks = [] if is_sound else [f"This fit ended as {fit.status}, so results from it are not trustworthy."]
     with collected_warnings() as warnings:
         notes = UsageNotes(remarks, warnings)
         yield notes
     print_notes(notes.all())
-    if warnings or not fit.converged:
+    if warnings or not is_sound:
         raise typer.Exit(UNTRUSTWORTHY)

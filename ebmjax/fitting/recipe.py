@@ -93,7 +93,7 @@ class Recipe:
             errors.arrays()  # Every process must take part, so the covariance cannot wait until one of them reads it.
 
         warnings: list[str] = []
-        notes_on_errors = [errors.meat.note]
+        notes_on_errors = [errors.meat.note] if seeks_optimum else []
         if seeks_optimum and not errors.meat.description:
             # After a lasso too this counts every free parameter, since the errors span all the candidates.
             warnings, notes_on_errors = sample_notes(table, int(problem.free.sum()))
@@ -108,7 +108,7 @@ class Recipe:
             *self.estimator_warnings,
             *warnings,
             *notes_on_errors,
-            *_penalty_note(problem),
+            *_penalty_note(problem, has_errors=seeks_optimum),
             *estimate.diagnosis.notes,
         ]
         if was_resumed:
@@ -181,7 +181,7 @@ def recipe_of(fit: Any, purpose: str) -> Recipe:
     return replace(recipe, problem=recipe.problem.in_memory(purpose))
 
 
-def _penalty_note(problem: Problem) -> list[str]:
+def _penalty_note(problem: Problem, has_errors: bool) -> list[str]:
     """The note that says which parameters have a ridge penalty, if any do."""
     ridge = problem.ridge
     # Sorting millions of strengths would be slow, and neighboring parameters seldom differ in theirs.
@@ -193,6 +193,8 @@ def _penalty_note(problem: Problem) -> list[str]:
         what = f"l2 from {strengths[0]:g} to {strengths[-1]:g} on {describe(problem.model, ridge > 0)}"
     else:
         what = "; ".join(f"l2 = {l2:g} on {describe(problem.model, ridge == l2)}" for l2 in strengths)
+    if not has_errors:
+        return [Note(f"Penalised: {what}.", topic=Topic.RIDGE)]
     two_prior_deviations = 2 / np.sqrt(2 * strengths[-1])
     finding = (
         f"Penalised: {what}. The errors take it as a normal prior. Where the data are few, intervals may lie "

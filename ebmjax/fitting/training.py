@@ -12,7 +12,7 @@ from ..engine.loops import HostLoop, Report, device_loop
 from ..engine.minimise import Minimum
 from ..engine.objective import Objective
 from ..engine.status import Status
-from ..errors import InputError
+from ..errors import InputError, plural
 from ..estimators import Estimator
 from ..inference.meat import RowMeat
 from ..inference.sandwich import Sandwich
@@ -234,13 +234,13 @@ class Training:
             return Status.STOPPED_EARLY, Note(f"Stopped early by the callback, at step {steps:,}. {estimate}")
         if self.problem.validation is None:
             remedy = Remedy("To stop before it overfits, give {}.", Keyword("validation", 0.1))
-            finding = f"The network took all its {steps:,} steps, with no check of convergence. {estimate}"
+            finding = f"The network took its {plural(steps, 'step')}, with no check of convergence. {estimate}"
             return Status.MAX_STEPS, Note(finding, remedy)
         if _is_out_of_patience(history):
             finding = f"Stopped early at step {steps:,}, since the validation score had ceased to rise. {estimate}"
             advice = "Training brought no gain on the start, so try another learning rate." if best_step == 0 else ""
             return Status.STOPPED_EARLY, Note(finding, advice)
-        finding = f"The {steps:,} steps ran out while the validation score might still have risen. {estimate}"
+        finding = f"The steps ran out at {steps:,}, while the validation score might still have risen. {estimate}"
         return Status.MAX_STEPS, Note(finding, Remedy("To train for longer, raise {}.", Keyword("max_steps")))
 
 

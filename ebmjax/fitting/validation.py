@@ -114,7 +114,7 @@ class _NewRows(FittedModel):
             weights=weights_with_mean_one(weights[rows], counts[rows]),
             length=len(x),
             dependence=Dependence(),
-            kept=None,
+            kept=rows,
         )
         note = f"Validated on {held_out.n:,.10g} other rows."
         if not is_usable.all():

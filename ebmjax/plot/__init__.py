@@ -3,6 +3,7 @@
 from .contacts import contact_map, family_check
 from .latent import profiles, sequences, transitions
 from .layouts import layout
+from .learning import learning_curve
 from .networks import heatmap, network
 from .nodes import centrality
 from .page import report
@@ -16,6 +17,7 @@ __all__ = [
     "heatmap",
     "intervals",
     "layout",
+    "learning_curve",
     "network",
     "profiles",
     "report",

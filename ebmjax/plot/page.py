@@ -22,12 +22,14 @@ from ..analysis.networks.node_groups import node_groups
 from ..analysis.networks.weights import scale_warnings
 from ..errors import InputError, warn
 from ..fitting import Fit
+from ..fitting.result.fit import ended_as_asked
+from ..inference.known import Withheld
 from ..io.writing import PathLike, atomic_writer, check_writable
 from ..latent import ClassFit, ClassRegression, HMMFit, Selection
 from ..latent.results.selection import selection_columns
 from ..runtime.progress import with_progress
 from ..version import __version__
-from . import latent, networks, nodes, studies
+from . import latent, learning, networks, nodes, studies
 from .markup import HEAD, collapsible_table, figure, frame_table, note_list, table, tag
 
 _MOST_VARIABLES_WITH_CENTRALITY = 200
@@ -72,7 +74,7 @@ def _sections(result: Any, more: Sequence[Any], groups: Any, standardised: bool 
 
     heading = result.heading
     yield tag("title", heading[0]) + "</head><body>"
-    yield tag("h1", heading[0], None if result.converged else "failed")
+    yield tag("h1", heading[0], None if ended_as_asked(result) else "failed")
     yield tag("p", heading[1], "lead")
     for name, check in checks.items():
         if isinstance(check, FitCheck) and not check.passed:
@@ -121,7 +123,7 @@ def _bootstrap_of(fit: Fit, results: Sequence[Any]) -> Bootstrap | None:
 
 
 def _estimate_sections(result: Any, fits: dict[str, Fit]) -> Iterator[str]:
-    with_errors = all(fit.errors.ready for fit in fits.values())
+    with_errors = all(fit.errors.ready and not isinstance(fit.errors, Withheld) for fit in fits.values())
     yield "<h2>Estimates</h2>"
     if with_errors:
         yield figure(studies.intervals, result, "Estimates with their sandwich intervals.")
@@ -133,6 +135,9 @@ def _estimate_sections(result: Any, fits: dict[str, Fit]) -> Iterator[str]:
         if fit.path is not None:
             yield tag("h2", f"Selection {name}")
             yield figure(studies.selection_path, fit, "The lasso path, and the choice along it.")
+        if fit.history is not None:
+            yield tag("h2", f"Training {name}")
+            yield figure(learning.learning_curve, fit, "The learning curve.")
 
 
 def _latent_sections(fit: ClassFit | HMMFit) -> Iterator[str]:

@@ -11,6 +11,7 @@ from ..analysis.groups.result import titled_fits
 from ..analysis.networks.weights import answer_shares, is_signed, pairwise, scale_warnings, weight_matrix
 from ..errors import InputError, warn
 from ..fitting import Fit
+from ..fitting.result.fit import ended_as_asked
 from .canvas import label
 
 _MOST_NODES = 500
@@ -35,7 +36,7 @@ def panels(result: Any) -> dict[str, Fit]:
 
 
 def _panel_title(name: object, fit: Fit) -> str:
-    return label(name) if fit.converged else f"{label(name)} {fit.status.upper()}"
+    return label(name) if ended_as_asked(fit) else f"{label(name)} {fit.status.upper()}"
 
 
 def weight_matrices(fits: dict[str, Fit], scale: float | None, standardised: bool | None) -> tuple[np.ndarray, float]:
@@ -59,7 +60,7 @@ def weight_matrices(fits: dict[str, Fit], scale: float | None, standardised: boo
 
 def _meaningful_estimates(fit: Fit) -> np.ndarray:
     """θ, with NaN for each parameter of a failed fit that has no standard error and that no lasso set to zero."""
-    if fit.converged:
+    if ended_as_asked(fit):
         return fit.theta
     lacks_error = np.isnan(fit.se) if fit.errors.ready else np.ones(len(fit.theta), bool)
     return np.where(lacks_error & ~fit.left_out, np.nan, fit.theta)

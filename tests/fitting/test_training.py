@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import ebmjax as ebm
+from ebmjax.cli.output import using_saved_fit
 from ebmjax.estimators.estimator import NAMED
 from ebmjax.fitting.networks import is_network
 from ebmjax.fitting.preconditioning import Preconditioner
@@ -76,6 +77,7 @@ def test_an_early_stopped_fit_has_no_errors_and_says_why(stopped):
         _ = stopped.H
     with pytest.raises(ebm.InputError, match="stopped_early"):
         ebm.bootstrap(stopped)
+    assert all(stopped.notes)
 
 
 def test_the_status_and_the_history_are_saved(stopped, tmp_path):
@@ -83,6 +85,32 @@ def test_the_status_and_the_history_are_saved(stopped, tmp_path):
     for copy in (ebm.load(tmp_path / "fit.ebm"), pickle.loads(pickle.dumps(stopped))):
         pd.testing.assert_frame_equal(copy.history, stopped.history)
         assert copy.summary() == stopped.summary()
+
+
+@pytest.mark.slow
+def test_an_early_stopped_fit_is_drawn_and_used_as_a_sound_one(stopped, tmp_path):
+    training, validation, mark = ebm.plot.learning_curve(stopped).axes[0].lines
+    history = stopped.history
+    np.testing.assert_array_equal(training.get_xydata(), history[["step", "training"]])
+    np.testing.assert_array_equal(validation.get_xydata(), history[["step", "validation"]])
+    assert mark.get_xdata()[0] == history.step[history.validation.idxmax()]
+    with pytest.raises(ebm.InputError, match="a fit by minibatches"):
+        ebm.plot.learning_curve(history)
+
+    ebm.plot.report(stopped, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "The learning curve." in page
+    assert 'class="failed"' not in page
+    with using_saved_fit(stopped) as notes:  # It would exit with code 3 after a fit that failed.
+        assert not notes.all()
+
+
+@pytest.mark.slow
+def test_scikit_learn_takes_validation_rows_in_its_own_order():
+    options = {"optimizer": ADAM, "validation": (HELD_OUT[:, 3:], HELD_OUT[:, :3])}
+    model = pytest.importorskip("ebmjax.sklearn").EnergyModel("crf", options=options).fit(X[:, 3:], X[:, :3])
+    assert model.result_.status == "stopped_early"
+    assert model.score(*options["validation"]) == pytest.approx(3 * model.result_.history.validation.max(), abs=1e-4)
 
 
 def test_a_fit_that_the_callback_stopped_resumes_to_the_same_numbers(stopped, tmp_path):
@@ -112,6 +140,8 @@ def test_a_fit_to_the_optimum_has_a_history_and_a_callback_too():
     assert fit.history.training.iloc[-1] == pytest.approx(mean_log_conditional(fit, ROWS), abs=0.01)
     assert ebm.fit("ising", ROWS, optimizer=ADAM, callback=stop_at_once).steps == 25
     assert ebm.fit("ising", ROWS).history is None
+    with pytest.raises(ebm.InputError, match="tests each group's optimum"):
+        ebm.compare_groups("ising", ROWS, np.arange(430) % 2, optimizer=ADAM, callback=stop_at_once)
 
 
 @pytest.mark.slow
@@ -212,7 +242,7 @@ def test_a_small_budget_scores_fixed_rows_and_components(problem_of):
         ({"optimizer": None, "validation": 0.1}, "validation= needs a stochastic optimizer"),
         ({"optimizer": "lbfgs", "callback": print}, "callback= needs a stochastic optimizer"),
         ({"optimizer": None, "batch_size": 8}, "batch_size= needs a stochastic optimizer"),
-        ({"estimator": "nodewise", "validation": 0.1}, "not for nodewise"),
+        ({"estimator": "nodewise", "validation": 0.1}, "take several fits"),
         ({"callback": "print"}, "must be a function"),
         ({"validation": 0.1, "tol": 1}, "Leave out tol"),
         ({"validation": 0.1, "covariance": True}, "Leave out covariance"),
@@ -226,3 +256,13 @@ def test_a_small_budget_scores_fixed_rows_and_components(problem_of):
 def test_arguments_that_do_not_apply_are_refused(options, message):
     with pytest.raises(ebm.InputError, match=message):
         ebm.fit("ising", X, **{"optimizer": ADAM} | options)
+
+
+@pytest.mark.slow
+def test_a_forbidden_validation_row_is_refused():
+    allowed = ROWS[ROWS[:, 0] * ROWS[:, 1] == 0]
+    with pytest.raises(ebm.InputError, match=r"In the validation rows: Row .* forbidden"):
+        ebm.fit("ising", allowed, optimizer=ADAM, fixed={"x0:x1": -np.inf}, validation=ROWS)
+    model = ebm.Model(lambda p, x: jnp.where(x[0] * x[1], jnp.inf, -x @ p), np.zeros(6), [2] * 6)
+    with pytest.raises(ebm.InputError, match="score of the validation rows is NaN or infinite"):
+        ebm.fit(model, allowed, optimizer=ADAM, validation=ROWS)

@@ -12,6 +12,7 @@ from ...engine.loops import HostLoop
 from ...errors import InputError, collected_warnings, plural, unknown, warn
 from ...fitting import Fit
 from ...fitting.recipe import Recipe
+from ...inference.known import Withheld
 from ...inference.survey import independent_units
 from ...io import read_table
 from ...keywords import Keyword
@@ -66,6 +67,11 @@ def compare_groups(
     if options.get("checkpoint") is not None:
         raise InputError("A checkpoint is for a single fit, so compare_groups takes none.")
     pooled, grouping, notes, warnings = _fit_pooled(model, data, by, estimator, options)
+    if isinstance(pooled.errors, Withheld):
+        raise InputError(
+            "compare_groups tests each group's optimum, and a minibatch fit that stops early or trains a network seeks "
+            "none. Fit each group on its own, and compare their scores."
+        )
     tables = grouping.tables()
     may_permute = test != "wald" and grouping.is_permutable
     with Progress(options.get("progress")) as display:

@@ -3,6 +3,7 @@
 Both compare the stand-in with twice itself. At the limit that would change no probability.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -57,6 +58,11 @@ def check_infinite_parameters(problem: Problem) -> None:
         )
     if abs(at_double - value) > _TOLERANCE[problem.dtype.name] * abs(value):
         raise InputError(TOO_FAINT.format(names))
+    if problem.validation is not None:
+        try:
+            check_infinite_parameters(replace(problem, table=problem.validation, validation=None))
+        except InputError as error:
+            raise InputError(f"In the validation rows: {error}") from None
 
 
 def refuse_forbidden_rows(model: Model, theta: np.ndarray, x: np.ndarray, y: Any, numbers: Any = None) -> np.ndarray:

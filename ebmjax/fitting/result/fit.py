@@ -264,8 +264,8 @@ def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, 
 
 
 def ended_as_asked(result: Any) -> bool:
-    """Whether a result converged, or is a fit that validation rows or a callback stopped early."""
-    return bool(result.converged) or result.status == "stopped_early"
+    """Whether a result converged, or is a minibatch fit that sought no optimum, as one that stops early does."""
+    return bool(result.converged) or (isinstance(result, Fit) and isinstance(result.errors, Withheld))
 
 
 def follows_a_lasso(fit: Any) -> bool:
