@@ -29,6 +29,7 @@ BENCHMARKS = {
     **dict.fromkeys(["sparse_map", "large_sparse_map"], "sparse_maps"),
     **dict.fromkeys(["large_network", "long_row"], "long_rows"),
     "elimination": "elimination",
+    "kernels": "kernels",
     **dict.fromkeys(["bounds_coverage", "neural_annealing"], "bounds"),
     **dict.fromkeys(["sweep", "simulate", "exact"], "laboratory"),
     **dict.fromkeys(["viterbi", "exact_lattice"], "queries"),

@@ -20,11 +20,12 @@ from ebmjax.io.container import FORMAT_VERSION
 from tests import likert, oracle
 
 FIXTURES = Path(__file__).parent / "fixtures"
-MODULES = ["", ".analysis", ".estimators.neighborhoods", ".latent", ".plot", ".sklearn", ".theory"]
+MODULES = ["", ".analysis", ".estimators.neighborhoods", ".kernels", ".latent", ".plot", ".sklearn", ".theory"]
 # Members by which the packages talk to each other. The manual does not show them, so they may change.
 INTERNAL = {"definition", "column_rules", "for_table", "default_shape"}  # of models
 INTERNAL |= {"traits", "run", "point_estimates", "batch_size"}  # of procedures
 INTERNAL |= {"errors", "recipe", "checked", "heading", "layout", "to_dict", "titles", "frequencies"}  # of results
+INTERNAL |= {"prepare", "can_reach", "tempered"}  # of kernels and their targets
 INTERNAL |= {"compared_with", "subject", "unused_sites"}
 OWN = ebm.Model(lambda p, x: -x @ p["a"] - p["b"] * x.prod(), {"a": jnp.zeros(3), "b": 0.0}, [2] * 3)
 

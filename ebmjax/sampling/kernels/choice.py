@@ -59,10 +59,21 @@ def sweep_time(model: Model, kernel: Kernel, y: Any = None) -> float:
 def _favours_langevin(model: Model, y: Any) -> bool:
     if model.definition.is_built_in or sum(model.sizes) <= limits().gibbs_states:
         return False
+    if _has_sweep_structure(model, y):
+        return False
     gibbs_time = sweep_time(model, GIBBS, y)
     if gibbs_time <= limits().cheap_sweep_work or not _has_gradient(model, y):
         return False
     return gibbs_time > limits().langevin_gain * sweep_time(model, Langevin(), y)
+
+
+def _has_sweep_structure(model: Model, y: Any) -> bool:
+    """Whether Gibbs draws many sites at once. Its sweep then costs about one gradient, and is slow to trace."""
+
+    def outputs(theta: Any, y: Any, x: Any) -> Any:
+        return None if Energy.at(model, theta, y).sweep_structure(x) is None else x
+
+    return bool(_estimate(model, y, "sweep structure", outputs, lambda jaxpr: len(jaxpr.outvars)))
 
 
 def _has_gradient(model: Model, y: Any) -> bool:
