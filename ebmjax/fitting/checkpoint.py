@@ -69,7 +69,10 @@ def _digest(recipe: Recipe) -> str:
     fields = vars(recipe.procedure)
     scalar_fields = {name: value for name, value in fields.items() if isinstance(value, int | float | str)}
     procedure = (recipe.procedure.traits.settings, scalar_fields)
-    optimizer = optimizer_text(options.optimizer) if options.stochastic else options.optimizer
+    optimizer = options.optimizer
+    if options.stochastic:  # An optimiser with a mask or labels takes only the model's own pytree.
+        params = problem.model.definition.layout.unflatten(np.zeros(problem.model.size, np.float32), static=False)
+        optimizer = optimizer_text(optimizer, params)
     solver = (optimizer, options.tol, options.covariance, options.batch_size, options.components, options.seed)
     digest = hashlib.sha256()
     release = (__version__, _STATE_LAYOUT)
@@ -90,15 +93,15 @@ def _digest(recipe: Recipe) -> str:
     return digest.hexdigest()
 
 
-def optimizer_text(optimizer: Any) -> str:
+def optimizer_text(optimizer: Any, params: Any = 1.0) -> str:
     """The traced program of an optax optimiser, as text. It holds the rates and schedules, so it tells two apart."""
     import optax
 
     def update(x: Any) -> Any:
-        extras = {"value": x, "grad": x, "value_fn": lambda x: x}
+        extras = {"value": np.float32(1), "grad": x, "value_fn": lambda x: jax.tree.leaves(x)[0].sum()}
         return optax.with_extra_args_support(optimizer).update(x, optimizer.init(x), x, **extras)
 
-    traced = jax.make_jaxpr(update)(np.float32(1))
+    traced = jax.make_jaxpr(update)(params)
     return re.sub(r"0x[0-9a-f]+", "", f"{traced}{traced.consts}")  # Memory addresses differ from run to run.
 
 

@@ -105,11 +105,13 @@ class Minibatches:
         """The solver for a problem. A row's loss is the mean of that many `terms`, and `l2` goes with their sum."""
         cumulative_weights = np.cumsum(rows.weight, dtype=float)
         ridge = problem.ridge / (cumulative_weights[-1] * terms)
-        arrays = jax.device_put((rows.data, problem.cast(cumulative_weights), problem.cast(ridge), problem.free))
         return cls(
-            problem.model,
-            loss,
-            *arrays,
+            model=problem.model,
+            loss=loss,
+            rows=jax.device_put(rows.data),
+            cumulative_weights=jax.device_put(problem.cast(cumulative_weights)),
+            ridge=jax.device_put(problem.cast(ridge)),
+            free=jax.device_put(problem.free),
             key=jax.random.key(options.seed),
             optimizer=options.optimizer,
             batch_size=options.batch_size or _DEFAULT_BATCH_SIZE,

@@ -212,7 +212,7 @@ class Training:
             theta = np.where(self.problem.free, np.asarray(solver.average, float), self.problem.theta)
             params = self.problem.model.unflatten(self.problem.with_infinities(theta))
             answer = self._callback(step, params, dict(zip(COLUMNS[1:], scores, strict=False)))
-        is_stopped = isinstance(answer, bool | np.bool_ | jax.Array) and bool(answer)
+        is_stopped = answer is True or (getattr(answer, "dtype", None) == np.dtype(bool) and bool(answer))
         return TrainingState(solver._replace(loss_sum=self.problem.cast(0)), history, best, is_stopped)
 
     def _report(self, state: TrainingState) -> Report:

@@ -134,8 +134,8 @@ class _NewRows(FittedModel):
         sheet = read_new_rows(data, self.coding)
         x = self.encode(sheet)
         y = None if like is None else self._y(given_y, sheet)
-        if like is not None and np.shape(y) != (len(x), *like.shape[1:]):
-            raise InputError(f"y must have the shape {(len(x), *like.shape[1:])}, like the table's, not {np.shape(y)}.")
+        if like is not None and y is not None and y.shape != (len(x), *like.shape[1:]):
+            raise InputError(f"y must have the shape {(len(x), *like.shape[1:])}, like the table's, not {y.shape}.")
         counts, weights = (
             read_amounts(sheet, name if isinstance(name, str) and name in sheet.names else None, role)
             for role, name in [("counts", spec.counts), ("weights", spec.weights)]

@@ -150,7 +150,8 @@ def test_a_network_gets_no_hessian_no_preconditioner_and_no_warning(monkeypatch,
     monkeypatch.delattr(Preconditioner, "_mean_powers")
     monkeypatch.delattr(Problem, "work")
     model = perceptron()
-    fit = ebm.fit(model, ROWS, optimizer=ADAM, max_steps=200, validation=validation)
+    optimizer = optax.adamw(0.02, mask={"hidden": True, "out": False})
+    fit = ebm.fit(model, ROWS, optimizer=optimizer, max_steps=200, validation=validation, checkpoint=tmp_path / "state")
     assert fit.status == "max_steps"
     assert fit.history.training.iloc[-1] > -0.62  # Independent sites score −0.69.
     assert "no standard errors" in fit.summary()
