@@ -4,6 +4,7 @@ from ..procedures.lasso.selection import Lasso
 from .checks.check_fit import check_fit
 from .checks.information_criteria import InformationCriteria, information_criteria
 from .checks.latent_classes import ClassCheck
+from .checks.one_row import RowCheck
 from .checks.result import FitCheck
 from .exports import export
 from .groups.compare import compare_groups
@@ -32,6 +33,7 @@ __all__ = [
     "HypothesisTest",
     "InformationCriteria",
     "Lasso",
+    "RowCheck",
     "Stability",
     "adjust",
     "bootstrap",

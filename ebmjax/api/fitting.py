@@ -16,11 +16,12 @@ from ..fitting.procedure import Procedure
 from ..fitting.result.fit import Fit
 from ..io.writing import PathLike
 from ..models import Model
-from ..procedures.registry import as_procedure
+from ..procedures.registry import as_procedure, with_kernel
 from ..runtime.devices import Processes, find_mesh
 from ..runtime.host import Seed, on_host
 from ..runtime.memory import release_programs
 from ..runtime.precision import working_dtype
+from ..sampling.kernels import Kernel
 from .preparing import (
     build_recipe,
     check_minibatch_keywords,
@@ -65,6 +66,7 @@ def fit(
     tol: float | None = None,
     max_steps: int | None = None,
     covariance: bool | None = None,
+    kernel: Kernel | None = None,
     dtype: Any = None,
     seed: Seed = 0,
     devices: Any = None,
@@ -99,7 +101,7 @@ def fit(
         levels: labels in the order of their states: a list for all columns, or a mapping from column to list.
             A `crf` then keeps a label that is constant in these rows.
         missing: `drop` leaves out incomplete rows, and counts them. `marginalize` sums out their missing cells.
-            `skip` uses the sites whose neighbors are all observed. One row gets that unasked, except under `ml`.
+            `skip` uses the sites whose neighbors are all observed. One row gets that unasked, but for a likelihood.
             `ignore`, for `pl` on a Potts model in the full gauge, takes them as neither targets nor predictors.
             `auto` is `marginalize` for padded sequences and for `ml` on a large narrow graph, and otherwise `drop`.
         max_missing: with `marginalize`, rows that lack more cells are dropped. By default 8 for binary columns, and any
@@ -124,6 +126,7 @@ def fit(
         max_steps: by default 200 for Newton, 2,000 for L-BFGS, 10,000 for optax and up to 51,100 for `sml`.
         covariance: True forms the Hessian now, whatever it costs, so that `status` covers singularity. False leaves a
             costly one until standard errors are asked for.
+        kernel: one of `ebmjax.kernels`, to move the chains of `sml`, or those behind one row's errors from draws.
         dtype: `float64` (the default, except on a TPU or with an optax optimiser) or `float32`.
         seed: the seed of minibatches, chains, searches and an RBM's start.
         devices: the devices that share the rows: a list, or a count of local ones. By default all, if each would get
@@ -137,8 +140,8 @@ def fit(
     ('converged', ('a', 'b', 'a:b'), [-1.3863, -1.3863, 2.7726])
     """
     spec = TableSpec.from_keywords(locals())
-    procedure = as_procedure(estimator)
-    options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed, callback)
+    procedure = with_kernel(as_procedure(estimator), kernel)
+    options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed, callback, kernel=kernel)
     check_minibatch_keywords(procedure, options, validation)
     dtype = working_dtype(np.float32 if dtype is None and options.stochastic else dtype)
     check_neighborhood(model, procedure)

@@ -19,7 +19,7 @@ from ..fitting.options import Options
 from ..fitting.problem import Problem
 from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe
-from ..fitting.skipped_sites import with_skipped_sites
+from ..fitting.skipped_sites import by_observed_sites, with_drawn_cells, with_skipped_sites
 from ..fitting.validation import training_and_validation
 from ..inference.choice import check_one_row
 from ..keywords import Keyword
@@ -121,14 +121,18 @@ def build_recipe(problem: Problem, procedure: Procedure, options: Options, spec:
         problem = problem.suited_to(traits.estimator)
 
     # Summing out one row's cells would make distant sites interact, so only a likelihood does that.
-    if table.skipping or (table.is_one_row and table.has_missing_cells and not procedure.traits.is_likelihood):
+    is_drawn = table.is_one_row and traits.draws_one_row and spec.missing != "skip"
+    if is_drawn and (table.skipping or table.has_missing_cells):
+        table = with_drawn_cells(table)
+        problem = replace(problem, table=table)
+    elif table.skipping or (table.is_one_row and table.has_missing_cells and not procedure.traits.is_likelihood):
         neighborhood = procedure.estimator.neighborhood if isinstance(procedure, Maximise) else None
         table = with_skipped_sites(table, model, neighborhood)
         problem = replace(problem, table=table)
     if table.is_one_row:
-        check_one_row(table, int(problem.free.sum()), isinstance(procedure, Maximise))
+        check_one_row(table, int(problem.free.sum()), isinstance(procedure, Maximise) or traits.draws_one_row)
     model.definition.check_fit(table.examples, problem.free_unpenalised)
-    check_infinite_parameters(problem)
+    check_infinite_parameters(by_observed_sites(problem) if is_drawn else problem)
     for message in estimator_warnings:
         warn(message)
     return Recipe(problem, procedure, options, _table_settings(table, spec), tuple(estimator_warnings))
@@ -140,7 +144,7 @@ def _table_settings(table: Table, spec: TableSpec) -> dict[str, Any]:
     if about(table.notes, Topic.MASK) or about(table.notes, Topic.PADDING):
         na = na | {"*": [*na.get("*", []), MASK]} if isinstance(na, dict) else [*na, MASK]
     missing = spec.missing
-    if missing == "auto":
+    if missing == "auto" or table.has_missing_cells:
         missing = "marginalize" if table.has_missing_cells else "drop"
     settings = {
         "missing": "skip" if table.skipping else missing,

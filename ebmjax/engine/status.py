@@ -13,6 +13,8 @@ class Status(IntEnum):
     `UNBOUNDED`: there is no finite optimum. `SINGULAR`: there are many. `INVALID`: a traced argument has a value that
     would be an `InputError` if it could be inspected. `STOPPED_EARLY`: validation rows or a callback ended a minibatch
     fit, which sought no optimum.
+
+    `DEGENERATE`: a model of one image or network puts its probability on states quite unlike it.
     """
 
     RUNNING = 0
@@ -23,6 +25,7 @@ class Status(IntEnum):
     SINGULAR = 5
     INVALID = 6
     STOPPED_EARLY = 7
+    DEGENERATE = 8
 
 
 def ran_away(value: Any, first_value: Any, total_weight: Any) -> Any:

@@ -40,5 +40,5 @@ def judge_minimum(problem: Problem, estimator: Estimator, minimum: Minimum, opti
     form_hessian = options.covariance
     if form_hessian is None:
         form_hessian = fitted.is_affordable and minimum.status != Status.MAX_STEPS
-    meat = meat_for(fitted, at_any_cost=bool(options.covariance))
+    meat = meat_for(fitted, at_any_cost=bool(options.covariance), kernel=options.kernel)
     return Estimate(minimum, Sandwich(fitted, meat), diagnose(fitted, form_hessian))

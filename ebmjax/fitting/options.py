@@ -11,6 +11,7 @@ import numpy as np
 from ..engine.solvers import NAMED_SOLVERS
 from ..errors import InputError, unknown
 from ..keywords import Keyword
+from ..sampling.kernels import Kernel, check_kernel
 from ..sampling.query import check_counts
 
 
@@ -29,6 +30,7 @@ class Options:
     components: int | None = None
     seed: int = 0
     callback: Callable[[int, Any, dict[str, float]], Any] | None = None
+    kernel: Kernel | None = None
 
     @property
     def stochastic(self) -> bool:
@@ -36,6 +38,7 @@ class Options:
         return hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")
 
     def __post_init__(self) -> None:
+        check_kernel(self.kernel)
         if not self.stochastic and self.optimizer not in (None, *NAMED_SOLVERS):
             raise unknown("optimizer", self.optimizer, [*NAMED_SOLVERS, "any optax optimiser"])
         minibatch = {"batch_size": self.batch_size, "components": self.components}

@@ -33,6 +33,7 @@ class Traits(NamedTuple):
         is_likelihood: whether its estimate is the maximum likelihood estimate.
         shares_rows: whether it reads the rows only through `Source.reduce`, so that several devices can share them.
         takes_partial_rows: whether it can sum out the missing cells of a row.
+        draws_one_row: whether it fits one row by draws, and so can sum out any number of that row's missing cells.
         selects: whether it chooses which parameters are zero, as a lasso does.
         is_one_minimum: whether its estimate is the minimum of one smooth objective, or a linear map of that minimum.
             A resample then only reweights the objective's rows.
@@ -46,6 +47,7 @@ class Traits(NamedTuple):
     is_likelihood: bool = False
     shares_rows: bool = True
     takes_partial_rows: bool = True
+    draws_one_row: bool = False
     selects: bool = False
     is_one_minimum: bool = False
     cross_validates: bool = False

@@ -17,6 +17,7 @@ from ..keywords import Keyword
 from ..models import Model
 from ..models.shortcuts.derived import interaction_graph
 from ..notes import Note, Topic, not_about
+from .problem import Problem
 
 SUBGRAPH_REMEDY = (
     "If the missing sites do not exist, make a model of the others alone, such as one on their subgraph, and pass only "
@@ -32,7 +33,8 @@ def with_skipped_sites(table: Table, model: Model, neighborhood: Neighborhood | 
     if neighborhood is None or used_components(neighborhood, model.sizes, table.x[:1] >= 0) is None:
         raise InputError(
             f"The missing cells here can only be skipped, with their neighbors ({Keyword('missing', 'skip')}). That "
-            f"needs an estimator of sites or blocks, and no lasso. Use {Keyword('estimator', 'pl')}."
+            f"needs an estimator of sites or blocks, and no lasso. Use {Keyword('estimator', 'pl')}. For one row, sml "
+            "draws the missing cells instead, unless it is told to skip them."
         )
     interactions = interaction_graph(model.definition, None if table.y is None else table.y[0])
     table = replace(table, skipping=True, interactions=interactions)
@@ -43,8 +45,8 @@ def with_skipped_sites(table: Table, model: Model, neighborhood: Neighborhood | 
     if not rows.size:
         raise InputError(
             f"With {missing}, no site or block has all its neighbors observed, so none can be fitted. That is usual "
-            f"where most sites interact, as in a network with triangles. Leave out the nodes or columns that have the "
-            f"missing cells. {SUBGRAPH_REMEDY}"
+            f"where most sites interact, as in a network with triangles. Fit one such row by sml, which draws its "
+            f"missing cells, or leave out the nodes or columns that have them. {SUBGRAPH_REMEDY}"
         )
     used = table.counts @ table.used_sites.sum(axis=1)
     finding = (
@@ -57,3 +59,25 @@ def with_skipped_sites(table: Table, model: Model, neighborhood: Neighborhood | 
         table = table.take(rows, table.counts[rows])
     notes = not_about(table.notes, Topic.PARTIAL_ROWS)
     return replace(table, notes=(*notes, Note(finding, topic=Topic.PARTIAL_ROWS)))
+
+
+def with_drawn_cells(table: Table) -> Table:
+    """One row whose missing cells a likelihood will draw, however many there are, with a note that counts them."""
+    finding = (
+        f"The likelihood is that of the observed cells. It sums out {plural(np.sum(table.x < 0), 'missing cell')}."
+    )
+    notes = (*not_about(table.notes, Topic.PARTIAL_ROWS), Note(finding, topic=Topic.PARTIAL_ROWS))
+    return replace(table, skipping=False, length=1, notes=notes)
+
+
+def by_observed_sites(problem: Problem) -> Problem:
+    """The problem in which every observed site counts, given neighbors whose missing cells are in state 0.
+
+    Its estimates are not consistent. But it is cheap, and serves for a start, for scales and for checks.
+    """
+    from scipy.sparse import identity
+
+    if not problem.table.has_missing_cells:
+        return problem
+    interactions = identity(len(problem.model.sizes), format="csr")
+    return replace(problem, table=replace(problem.table, skipping=True, interactions=interactions))

@@ -168,7 +168,10 @@ class RowAndDrawnMeat(RowAndModelMeat):
 
     def model_matrix(self) -> np.ndarray:
         """The J of the draws, or zero if they do not resemble the table's rows and so say nothing about them."""
-        return super().model_matrix() if self.by_model.draws.resemble_table else np.zeros_like(self.fitted.inverse)
+        draws = self.by_model.draws
+        return (
+            super().model_matrix() if draws.resemble_table and draws.are_apart else np.zeros_like(self.fitted.inverse)
+        )
 
 
 @program

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..analysis import Bootstrap, FitCheck, GroupComparison, Stability, check_fit
+from ..analysis import Bootstrap, FitCheck, GroupComparison, RowCheck, Stability, check_fit
 from ..analysis.groups.result import titled_fits
 from ..analysis.networks.weights import is_signed
 from ..analysis.resampling.stability import stability_columns
@@ -25,6 +25,9 @@ _CHOSEN_COLOR = "#d95f02"
 _MOST_PATH_LINES = 2000
 _MOST_INTERVALS = 400
 _STABLE_CORRELATION = 0.7  # the one that defines the stability coefficient
+
+_MOST_STATISTICS = 100  # in the figure of one row's check
+_FURTHEST_Z = 10
 
 
 def _values_to_draw(result: Estimates) -> tuple[np.ndarray, str]:
@@ -162,14 +165,33 @@ def _draw_path_scores(ax: Any, lasso_path: Path, x: np.ndarray) -> None:
 
 
 def fit_check(result: Any, path: PathLike | None = None) -> "Figure":
-    """Observed against simulated means, pair frequencies and sum scores, from a fit or its `check_fit`."""
+    """Observed against simulated means, pair frequencies and sum scores, from a fit or its `check_fit`.
+
+    For one image or network, it shows each statistic against the range of the draws.
+    """
     check = result if isinstance(result, FitCheck) else check_fit(result)
+    if isinstance(check, RowCheck):
+        with canvas(6.5, 1.4 + 0.2 * min(len(check.names), _MOST_STATISTICS), path) as figure:
+            _draw_statistics(figure.subplots(), check)
+        return figure
     with canvas(9.5, 3.3, path) as figure:
         means, pairs, sums = figure.subplots(1, 3, width_ratios=[1, 1, 1.3])
         _draw_moments(means, check, "mean", "Means")
         _draw_moments(pairs, check, "pair", "Pair frequencies")
         _draw_distribution(sums, check)
     return figure
+
+
+def _draw_statistics(ax: Any, check: RowCheck) -> None:
+    """Draw one row's statistics, or those that fit worst, in standard deviations from the draws' means."""
+    shown = np.sort(np.argsort(-abs(check.z), kind="stable")[:_MOST_STATISTICS])
+    lower, upper = ((ends - check.simulated)[shown] / check.se[shown] for ends in (check.lower, check.upper))
+    places = np.arange(len(shown))
+    ax.hlines(places, lower, upper, color="0.78", linewidth=6, label="95% of the draws")
+    ax.scatter(check.z[shown].clip(-_FURTHEST_Z, _FURTHEST_Z), places, 16, POSITIVE, zorder=3, label="observed")
+    ax.set_yticks(places, [check.names[place] for place in shown])
+    ax.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"standard deviations from the draws' mean, up to {_FURTHEST_Z}")
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
 def _draw_moments(ax: Any, check: FitCheck, kind: str, title: str) -> None:

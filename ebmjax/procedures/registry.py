@@ -6,6 +6,7 @@ from typing import Any
 from ..errors import unknown
 from ..estimators.estimator import NAMED, Estimator, as_estimator
 from ..fitting.procedure import Maximise, Procedure
+from ..sampling.kernels import Kernel
 from .nodewise import Nodewise
 from .nonlocal_sets import NonLocal
 from .sml.procedure import SML
@@ -20,6 +21,13 @@ def as_procedure(estimator: Any) -> Procedure:
             raise unknown("estimator", estimator, [*NAMED, *_PROCEDURES])
         estimator = _PROCEDURES.get(estimator.lower(), estimator)
     return estimator if isinstance(estimator, Procedure) else Maximise(as_estimator(estimator))
+
+
+def with_kernel(procedure: Procedure, kernel: Kernel | None) -> Procedure:
+    """The procedure with the kernel that was given to `fit`, if it is `sml` and has none of its own."""
+    if kernel is not None and isinstance(procedure, SML) and procedure.kernel is None:
+        return replace(procedure, kernel=kernel)
+    return procedure
 
 
 def with_estimator(method: Any, estimator: Estimator) -> Procedure:

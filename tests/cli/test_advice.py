@@ -226,6 +226,8 @@ ELSEWHERE = {
     "With a penalty, such as": "the case for `Without a penalty the fit to`, whose remedy is the same",
     "A moment estimate has no standard errors": "the case for `since it would be slow`",
     "the model has not equilibrated": "no case: only a long run of sml stalls",
+    "Hold some fixed with {}, or add": "procedures/test_one_row.py",
+    "Raise {}, or use another kernel": "procedures/test_one_row.py",
     "The path would hold over": "no case: it takes over a million parameters",
     "so their states are unclear": "data/test_table.py",
     "The rows look padded": "data/test_answers.py",

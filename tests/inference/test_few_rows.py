@@ -136,7 +136,7 @@ def test_blocks_of_one_image_take_errors_from_draws():
     [
         ("ising", {}, "only one row"),
         (ebm.Ising(SIDE**2, graph=torus(SIDE), tied="couplings"), {}, "257 free parameters.*tied=True"),
-        (LATTICE, {"estimator": "sml"}, "such as pl"),
+        (LATTICE, {"estimator": "nodewise"}, "such as pl, or by sml"),
         (LATTICE, {"l1": 1}, "no lasso"),
         (LATTICE, {"counts": [5]}, "counts"),
     ],
@@ -146,10 +146,9 @@ def test_what_one_row_cannot_fit_is_refused(model, options, message):
         ebm.fit(model, IMAGES[:1], **options)
 
 
-@pytest.mark.parametrize("function", [ebm.bootstrap, ebm.check_fit])
-def test_one_row_is_not_resampled(function):
+def test_one_row_is_not_resampled():
     with pytest.raises(ebm.InputError, match="needs several rows"):
-        function(ebm.fit(LATTICE, IMAGES[:1]))
+        ebm.bootstrap(ebm.fit(LATTICE, IMAGES[:1]))
 
 
 @pytest.mark.optimised

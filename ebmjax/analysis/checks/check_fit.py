@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from ...data.table import Table
-from ...errors import collected_warnings
+from ...errors import InputError, collected_warnings
 from ...fitting import Fit
 from ...fitting.recipe import recipe_of
+from ...fitting.refitting.refitter import required_recipe
 from ...fitting.result.means import remedy
 from ...keywords import Keyword
 from ...latent import ClassFit, LatentFit
@@ -15,11 +16,14 @@ from ...latent.inference.recipe import latent_recipe
 from ...notes import Note, Remedy
 from ...runtime.host import Seed, on_host
 from ...sampling import sample
+from ...sampling.kernels import Kernel
 from ...sampling.query import check_counts
 from .frequencies import compared_frequencies, representative_rows
 from .hmm import check_hmm
 from .latent_classes import check_classes
+from .one_row import check_one_row
 from .result import MISFIT_Z, FitCheck
+from .statistics import Statistics, check_statistics, misfit_notes, with_mean_statistics
 
 # The check fails if more than this share of the means and pair frequencies misfit.
 _TOLERATED_MISFITS = 0.02
@@ -34,13 +38,24 @@ _FIT_EACH_PAIR_OF_LEVELS = Remedy(
 
 @on_host()
 def check_fit(
-    fit: Fit | LatentFit, *, draws: int | None = None, seed: Seed = 0, sweeps: int = 200, progress: bool | None = None
+    fit: Fit | LatentFit,
+    *,
+    statistics: Statistics | None = None,
+    draws: int | None = None,
+    seed: Seed = 0,
+    sweeps: int = 200,
+    kernel: Kernel | None = None,
+    progress: bool | None = None,
 ) -> FitCheck:
     """Compare a fit's table with `draws` rows from the fitted model.
 
     By default it draws ten rows for each of the table's, but at least 20,000 and at most 200,000. `sweeps` is passed to
     `sample`. The sum scores are the sharpest test, since a pairwise model does not fit them directly. Latent classes
     give a `ClassCheck`, with G² and bivariate residuals. An HMM's sharpest test is the lengths of runs.
+
+    One image or network gives a `RowCheck`, against 512 draws from chains that start at it. `statistics` maps names to
+    further functions of one row's states, which get a NumPy array of integers and give a number or a vector. For a
+    table, their means are compared. `kernel` moves the chains, and is by default the one that the fit was given.
 
     Missing cells are drawn from the fit, given the observed ones, so the check holds when they are missing at random.
 
@@ -49,8 +64,22 @@ def check_fit(
     >>> check.to_frame().kind.value_counts().to_dict()
     {'pair': 28, 'sum': 9, 'mean': 8}
     """
+    check_statistics(statistics)
+    if isinstance(fit, Fit):
+        fit_recipe = required_recipe(fit, "check_fit")
+        problem = fit_recipe.problem
+        kernel = kernel or getattr(fit_recipe.procedure, "kernel", None) or fit_recipe.options.kernel
+        if not problem.is_streamed and problem.table.is_one_row:
+            fit.model.definition.check_callbacks()
+            return check_one_row(
+                fit, problem, statistics or {}, kernel, draws, seed, sweeps, _caveats(fit, problem.table)
+            )
     if not isinstance(fit, LatentFit):
-        return _check_by_sampling(fit, draws, seed, sweeps)
+        return _check_by_sampling(fit, statistics, draws, seed, sweeps, kernel)
+    if statistics or kernel:
+        raise InputError(
+            "check_fit takes statistics and a kernel only for a result of fit, and not for a latent model."
+        )
     recipe = latent_recipe(fit, "check_fit")
     check_counts(seed=seed)
     rng = np.random.default_rng(seed)
@@ -60,19 +89,27 @@ def check_fit(
     return check_hmm(recipe, draws, rng, caveats)
 
 
-def _check_by_sampling(fit: Fit, draws: int | None, seed: int, sweeps: int) -> FitCheck:
+def _check_by_sampling(
+    fit: Fit, statistics: Statistics | None, draws: int | None, seed: int, sweeps: int, kernel: Kernel | None
+) -> FitCheck:
     table = recipe_of(fit, "check_fit").problem.table
     rows = representative_rows(table, draws)
     cases: dict[str, Any] = {"n": len(rows)} if table.y is None else {"y": table.y[rows]}
 
+    chains: dict[str, Any] = {"sweeps": sweeps, "kernel": kernel}
+
     def complete(partial_rows: np.ndarray) -> np.ndarray:
         y = None if table.y is None else table.y[partial_rows]
-        return sample(fit.model, fit.params, y=y, clamp=table.x[partial_rows], seed=(seed + 1) % 2**31, sweeps=sweeps)
+        return sample(fit.model, fit.params, y=y, clamp=table.x[partial_rows], seed=(seed + 1) % 2**31, **chains)
 
     with collected_warnings() as sampling_warnings:
-        drawn = sample(fit.model, fit.params, **cases, seed=seed, sweeps=sweeps)
+        drawn = sample(fit.model, fit.params, **cases, seed=seed, **chains)
         figures = compared_frequencies(table, drawn, complete)
-    faults = _faults(fit, FitCheck(**figures))
+        faults = _faults(fit, FitCheck(**figures))
+        if statistics:
+            figures = with_mean_statistics(figures, statistics, table, drawn, complete)
+    check = FitCheck(**figures)
+    faults += misfit_notes(check.names, (check.kinds == "statistic") & (abs(check.z) > MISFIT_Z))
     return FitCheck(**figures, notes=(*sampling_warnings, *faults, *_caveats(fit, table)), faults=faults)
 
 

@@ -22,7 +22,7 @@ class FitCheck(Result):
         names, kinds: each frequency's name and kind. A `mean` is the share of a state other than a column's first, a
             `pair` is the share of two such states together, and a `sum` is the share of one total of the states. For an
             HMM they are the shares of each symbol, of each pair of consecutive symbols, and of the `run`s of one symbol
-            that have each length.
+            that have each length. A `statistic` is the mean of one that you named.
         observed, simulated: the shares in the table, with its weights, and in the draws. A missing cell counts as
             drawn from the fit, given the rest of its row. For an HMM, `simulated` holds the shares that it predicts for
             each next step.
@@ -75,8 +75,17 @@ class FitCheck(Result):
         title = f"Check of the fit, against {self.compared_with}"
         if not self.passed:
             title += ": FAILED"
-        lines = [title, "", *aligned(list(zip(*rows, strict=True))), *self._further_lines()]
+        lines = [title, "", *aligned(list(zip(*rows, strict=True))), *self._statistic_lines(), *self._further_lines()]
         return with_notes(lines, self.notes if notes else ())
+
+    def _statistic_lines(self) -> list[str]:
+        """A table with a line for each of the model's terms and the user's statistics, if there are any."""
+        columns = {name: getattr(self, name) for name in ("observed", "simulated", "se", "z")}
+        rows = [
+            [printable(self.names[place]), *(cell(name, float(values[place])) for name, values in columns.items())]
+            for place in np.flatnonzero(~np.isin(self.kinds, KINDS))
+        ]
+        return ["", *aligned(list(zip(["statistic", *columns], *rows, strict=True)))] if rows else []
 
     def _further_lines(self) -> list[str]:
         """The lines that a subclass adds to the summary."""
