@@ -50,7 +50,7 @@ def frozen_kernel(kernel: Kernel, model: Model, y: Any) -> FrozenKernel:
     dtype = np.float64 if has_float64() else np.float32
     x = np.zeros(len(model.sizes), dtype)
     frozen_init = Snapshot.of(partial(_init, kernel), (x,), "kernel")
-    target = (model, np.zeros(model.size, dtype), example_y(y), x > 0, np.ones((), dtype))
+    target = (model, np.zeros(model.size, dtype), example_y(y), np.zeros(len(x), bool), np.ones((), dtype))
     base = np.zeros((len(x), max(model.sizes)), dtype)
     tuning = jax.tree.map(lambda leaf: np.zeros(leaf.shape, dtype), jax.eval_shape(frozen_init, x))
     frozen_step = Snapshot.of(partial(_step, kernel), (*target, base, np.zeros(2, np.uint32), x, tuning), "kernel")
