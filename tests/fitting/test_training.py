@@ -99,6 +99,7 @@ def test_an_early_stopped_fit_is_drawn_and_used_as_a_sound_one(stopped, tmp_path
 
     ebm.plot.report(stopped, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
+    assert "trustworthy" not in page
     assert "The learning curve." in page
     assert 'class="failed"' not in page
     with using_saved_fit(stopped) as notes:  # It would exit with code 3 after a fit that failed.

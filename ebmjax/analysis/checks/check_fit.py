@@ -9,6 +9,7 @@ from ...errors import InputError, collected_warnings
 from ...fitting import Fit
 from ...fitting.recipe import recipe_of
 from ...fitting.refitting.refitter import required_recipe
+from ...fitting.result.fit import ended_as_asked
 from ...fitting.result.means import remedy
 from ...keywords import Keyword
 from ...latent import ClassFit, LatentFit
@@ -116,7 +117,7 @@ def _check_by_sampling(
 def _caveats(fit: Fit | LatentFit, table: Table) -> list[str]:
     """Notes on why the check itself may mislead."""
     notes = []
-    if not fit.converged:
+    if not ended_as_asked(fit):
         notes.append(f"This fit ended as {fit.status}, so draws from it are not trustworthy.")
     if table.dependence.clusters is not None or table.dependence.lags:
         notes.append("The check takes the rows as independent, so here it overstates any misfit.")
