@@ -28,6 +28,7 @@ BENCHMARKS = {
     **dict.fromkeys(["perceptron", "wide_perceptron", "convolution", "sampled_components"], "changes"),
     **dict.fromkeys(["sparse_map", "large_sparse_map"], "sparse_maps"),
     **dict.fromkeys(["large_network", "long_row"], "long_rows"),
+    **dict.fromkeys(["density", "sml_step"], "density"),
     "elimination": "elimination",
     "kernels": "kernels",
     **dict.fromkeys(["bounds_coverage", "neural_annealing"], "bounds"),

@@ -8,13 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.loops import HostLoop
 from ...engine.status import Status
 from ...fitting.checks.diagnosis import Diagnosis, judged
 from ...fitting.checks.fitted_problem import FittedProblem
-from ...fitting.options import Options
 from ...fitting.preconditioning import CentredPreconditioner
-from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate
 from ...inference.meat import RowMeat
 from ...inference.sandwich import Sandwich
@@ -24,7 +21,7 @@ from ...notes import Note, Remedy
 from .basis import DampedVariables
 from .mismatch import AllMomentsTogether
 from .persistent import Sampler, Window
-from .training import BURN_IN, Check, Settings, Training, unfinished_note
+from .training import BURN_IN, Check, Training, unfinished_note
 
 _SHORTEST_WINDOW = 50  # steps
 _PERSISTENT_SHARE = 0.65  # of the tolerance, which the persistent chains must reach before fresh ones are tried
@@ -39,8 +36,9 @@ class GenerativeTraining(Training):
     default_max_steps = 3000
     fewest_sweeps = 16  # with fewer, a protein family's draws drift over thousands of sweeps
 
-    def __init__(self, settings: Settings, problem: Problem, options: Options, loop: HostLoop) -> None:
-        super().__init__(settings, problem, options, loop)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        problem = self.problem
         self.measure_mismatch = AllMomentsTogether(problem)
         self._best: Check | None = None
         self._damped = None

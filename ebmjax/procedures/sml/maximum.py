@@ -10,9 +10,11 @@ The last step is then taken. The third test is left out for a model that is too 
 """
 
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
+from ...engine.loops import HostLoop
 from ...engine.status import Status
 from ...errors import listing
 from ...estimators.estimator import NAMED
@@ -27,24 +29,21 @@ from .finish import Finish, newton_finish, sampled_sandwich
 from .training import Check, Training, unfinished_note
 
 _MOST_NEWTON_PARAMETERS = 6000  # beyond this, forming H would take far longer than the fit
-_START_CHECK_STEPS = 10
 
 
 def maximum_likelihood_estimate(training: Training) -> Estimate:
     """Train until the three tests pass, or until more steps cannot help."""
     problem = training.problem
-    # Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
-    pl = None
-    if problem.model.definition.is_identifiable and not training.has_one_optimum:
-        pl = Maximise(NAMED["pl"]).run(problem, Options(), training.loop)
-    failed_pl = pl if pl is not None and pl.diagnosis.status in (Status.UNBOUNDED, Status.SINGULAR) else None
-    takes_newton_step = problem.model.size <= _MOST_NEWTON_PARAMETERS and failed_pl is None
+    failed_pl = cache(partial(_failed_pseudolikelihood, training))
 
-    for check in training.checks(_start(training, pl)):
+    def takes_newton_step() -> bool:
+        return problem.model.size <= _MOST_NEWTON_PARAMETERS and failed_pl() is None
+
+    for check in training.checks(problem.start.astype(float)):
         finish = None
         if not check.is_conclusive:
             continue
-        if check.mixing_fault or not takes_newton_step:
+        if check.mixing_fault or not takes_newton_step():
             break
         finish = newton_finish(training, check)
         if not finish.needs_more_training(training):
@@ -54,20 +53,22 @@ def maximum_likelihood_estimate(training: Training) -> Estimate:
 
     if finish is None:
         # With no Newton step to remove it, the mismatch that is left widens the errors.
-        inflation = 1 if takes_newton_step else 1 + check.mismatch.distance**2
-        return _estimate_by_moments(training, check, inflation, failed_pl)
+        inflation = 1 if takes_newton_step() else 1 + check.mismatch.distance**2
+        return _estimate_by_moments(training, check, inflation, failed_pl())
     return _estimate_by_newton_step(training, finish)
 
 
-def _start(training: Training, pl: Estimate | None) -> np.ndarray:
-    """The user's start, or else whichever of independent sites and the `pl` estimate draws rows more like the data."""
+def _failed_pseudolikelihood(training: Training) -> Estimate | None:
+    """The `pl` fit, if it has no finite, unique optimum. It is not needed until the steps are over.
+
+    Whatever separates the likelihood separates pseudolikelihood too, and sampling alone could not tell.
+    """
     problem = training.problem
-    usual_start = problem.start.astype(float)
-    if pl is None or problem.given[problem.free].any():
-        return usual_start
-    sweeps = training.settings.sweeps
-    checks = [training.check_moments(theta, sweeps, _START_CHECK_STEPS) for theta in (pl.minimum.theta, usual_start)]
-    return min(checks, key=lambda check: check.mismatch.distance).theta
+    if training.has_one_optimum or not problem.model.definition.is_identifiable:
+        return None
+    # A longer run would make this fit at another point, so no checkpoint holds it.
+    pl = Maximise(NAMED["pl"]).run(problem, Options(), HostLoop(training.loop.progress))
+    return pl if pl.diagnosis.status in (Status.UNBOUNDED, Status.SINGULAR) else None
 
 
 def _estimate_by_newton_step(training: Training, finish: Finish) -> Estimate:
@@ -132,7 +133,7 @@ def _check_notes(check: Check) -> list[str]:
         f"{abs(z).max():.2g}."
     ]
     if check.sampler.is_tempered:
-        notes.append("Plain Gibbs chains do not mix at these parameters, so the chains were tempered.")
+        notes.append("Plain chains do not mix at these parameters, so the chains were tempered.")
     return notes
 
 

@@ -1,4 +1,8 @@
-"""The persistent Gibbs chains of `sml`, and the stochastic gradient steps that their moments give."""
+"""The chains of `sml`'s checks, and its preconditioned steps on all the rows.
+
+A step follows the gradient of `sml_loss`, summed over the table. The rows' and the chains' parts are taken apart, since
+the rows' part is constant for an energy that is linear in θ.
+"""
 
 import math
 from functools import partial
@@ -22,6 +26,7 @@ from ...limits import limits
 from ...models import Model
 from ...runtime.programs import program
 from ...sampling.chains import Chains, advance
+from ...sampling.kernels import Kernel
 
 _STRIDE = 10  # steps between returns to the host
 _BURN_IN_STRIDE = 50  # sweeps between returns to the host
@@ -95,9 +100,10 @@ class Learner:
     """
 
     def __init__(
-        self, problem: Problem, chain_count: int, fewest_sweeps: int, most_sweeps: int, loop: HostLoop
+        self, problem: Problem, kernel: Kernel, chain_count: int, fewest_sweeps: int, most_sweeps: int, loop: HostLoop
     ) -> None:
         self.problem = problem
+        self.kernel = kernel
         self.chain_count = chain_count
         self.fewest_sweeps = fewest_sweeps
         self.most_sweeps = most_sweeps
@@ -123,7 +129,8 @@ class Learner:
             y = y[rows]
             weight = weight[rows] * len(x) / len(rows)
         starts = x[rows] if at_data else self._rng.integers(0, problem.model.sizes, x[rows].shape)
-        chains = Chains.at(problem.cast(starts), y, None, 1 if betas is None else len(betas))._replace(betas=betas)
+        rungs = 1 if betas is None else len(betas)
+        chains = Chains.at(problem.cast(starts), y, None, rungs, self.kernel)._replace(betas=betas)
         return Sampler(chains, problem.cast(weight), jax.random.key(self._rng.integers(2**31)), 0, sweeps)
 
     def run(self, sampler: Sampler, theta: Any, basis: Any, rate: float, length: int) -> Window:
@@ -191,18 +198,18 @@ class Learner:
         sampler = sampler._replace(sweeps=3 * sampler.sweeps)  # thinning, so that the draws are nearly independent
         rounds = []
         for _ in range(math.ceil(wanted / chain_count)):
-            sampler = _sweep(problem.model, problem.cast(theta), sampler)
+            sampler = _sweep(problem.model, problem.cast(theta), sampler, False)
             rounds.append(np.asarray(sampler.chains.x, problem.rows.sample.data.x.dtype)[:, -1])
         states = np.concatenate(rounds)
         return states.reshape(-1, rows, sites).swapaxes(0, 1) if problem.model.conditional else states
 
     def burn_in(self, sampler: Sampler, theta: np.ndarray, sweeps: int) -> Sampler:
-        """The chains after so many sweeps at θ."""
+        """The chains after so many sweeps at θ, during which their kernel tunes itself."""
         theta = self.problem.cast(theta)
         strides = math.ceil(sweeps / _BURN_IN_STRIDE)
         for length in np.diff(np.linspace(0, sweeps, strides + 1).astype(int)).tolist():
             self.loop.progress.update(f"sml, step {self.steps}, running fresh chains")
-            swept = _sweep(self.problem.model, theta, sampler._replace(sweeps=length))
+            swept = _sweep(self.problem.model, theta, sampler._replace(sweeps=length), True)
             sampler = swept._replace(done=int(swept.done) % 2, sweeps=sampler.sweeps)
         return sampler
 
@@ -214,10 +221,11 @@ def _data_moments(data: Objective, theta: Array) -> Array:
 
 
 @program
-def _sweep(model: Model, theta: Array, sampler: Sampler) -> Sampler:
-    """The chains after the sweeps of one step."""
+def _sweep(model: Model, theta: Array, sampler: Sampler, is_tuning: Any) -> Sampler:
+    """The chains after the sweeps of one step. Unless their kernel `is_tuning`, they leave the model invariant."""
     next_key, key = jax.random.split(sampler.key)
-    chains = advance(model, theta, key, sampler.chains, sampler.sweeps, sampler.done)
+    chains = advance(model, theta, key, sampler.chains, sampler.sweeps, sampler.done, is_tuning * sampler.sweeps)
+    chains = chains.pooled()
     return sampler._replace(chains=chains, key=next_key, done=sampler.done + sampler.sweeps)
 
 
@@ -252,7 +260,7 @@ def _take_steps(
 
     def step(_: Array, carry: tuple[Sampler, Array, Array]) -> tuple[Sampler, Array, Array]:
         sampler, theta, sums = carry
-        sampler = _sweep(model, theta, sampler)
+        sampler = _sweep(model, theta, sampler, rate > 0)
         draws = Rows(Row(sampler.chains.x[:, -1], sampler.chains.y), sampler.weight, sampler.weight)
         moments = _data_moments(data, theta) if constant_moments is None else constant_moments
         gradient = moments - total_and_gradient(data.m, theta, draws)[1]

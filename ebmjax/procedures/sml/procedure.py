@@ -1,58 +1,132 @@
-"""`sml`: stochastic maximum likelihood, with persistent Gibbs chains and averaged iterates."""
+"""`sml`: stochastic maximum likelihood, with persistent chains and averaged iterates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 from ...engine.loops import HostLoop
 from ...errors import InputError
+from ...estimators.persistent_chains import check_restart
 from ...fitting.options import Options
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Procedure, Traits
+from ...fitting.training import Training as MinibatchTraining
+from ...fitting.training import is_trained_without_checks
 from ...keywords import Keyword
 from ...limits import limits
+from ...sampling.kernels import Kernel, check_kernel, choose_kernel
 from ...sampling.query import check_counts
 from .generative import GenerativeTraining, generative_estimate
 from .maximum import maximum_likelihood_estimate
-from .training import Settings, Training
+from .minibatches import ChainLoss, minibatch_training, with_rows_held_out
+from .training import Settings, StoppedByCallback, Training
+
+_CHAINS = 1024
+_MINIBATCH_CHAINS = 256
+_MINIBATCH_SWEEPS = 2
+_RESTART = 0.02
 
 
 @dataclass(frozen=True)
 class SML(Procedure):
     """Stochastic maximum likelihood. `fit(…, "sml")` uses the defaults.
 
-    Each step sweeps `chains` persistent chains at least `sweeps` times, and more while they mix slowly. It then moves
-    by up to `rate` of a preconditioned Newton step, along the difference of the data's and the chains' moments.
-    Iterates are averaged over growing windows, and fresh chains from random starts judge that average. Once they match
-    the data's moments, they give a last Newton step. The fit has converged when that leaves each parameter within `tol`
-    (by default 0.5) standard errors of the likelihood's maximum. Chains that do not mix are tempered. The errors come
-    from sampled moments, and include the chains' noise.
+    Each step moves persistent chains, and follows the gradient of `sml_loss`: the difference of the data's and the
+    chains' moments. The steps are preconditioned ones on all the rows. They are an optax optimiser's on minibatches,
+    by default Adam's, if the energy is a neural network or `fit` has an `optimizer`, a `batch_size`, `validation` or a
+    `callback`.
+
+    A network, or a fit with `validation`, seeks no maximum and has no errors. Any other fit averages its iterates over
+    growing windows, and fresh chains from random starts judge that average. Once they match the data's moments, they
+    give a last Newton step. The fit has converged when that leaves each parameter within `tol` (by default 0.5)
+    standard errors of the likelihood's maximum. Chains that do not mix are tempered. The errors come from sampled
+    moments, and include the chains' noise.
 
     With over 15,000 parameters and fewer rows, as for a sequence family, it gives a model to sample from and no errors.
     `tol` is then 1 by default.
+
+    Args:
+        chains: by default 1,024, and 256 for minibatch steps. With y, each distinct row has chains of its own.
+        sweeps: the kernel's sweeps in a step: by default 2 for minibatch steps. Other steps make at least 1, and more
+            while the chains mix slowly.
+        rate: the largest share of a Newton step that a preconditioned step takes.
+        kernel: one of `ebmjax.kernels`. By default it is chosen by its cost.
+        restart: each chain's probability of starting again at a row, in each minibatch step. By default 0.02, or 0 if
+            the fit seeks the maximum.
     """
 
-    chains: int = 1024
-    sweeps: int = 1
+    chains: int | None = None
+    sweeps: int | None = None
     rate: float = 0.1
+    _: KW_ONLY
+    kernel: Kernel | None = None
+    restart: float | None = None
     name = "sml"
 
     def __post_init__(self) -> None:
-        check_counts(chains=self.chains, sweeps=self.sweeps)
+        counts = {"chains": self.chains, "sweeps": self.sweeps}
+        check_counts(**{name: count for name, count in counts.items() if count is not None})
         if not 0 < self.rate <= 1:
             raise InputError(f"rate is a fraction of a Newton step, above 0 and at most 1; got {self.rate!r}.")
+        check_kernel(self.kernel)
+        if self.restart is not None:
+            check_restart(self.restart)
 
     @property
     def traits(self) -> Traits:
-        return Traits({"estimator": self.name}, is_likelihood=True, shares_rows=False)
+        settings = {"estimator": self.name} | ({} if self.kernel is None else {"kernel": self.kernel.name})
+        return Traits(settings, is_likelihood=True, shares_rows=False, takes_minibatches=True)
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
-        if options.optimizer is not None:
-            raise InputError(
-                f"sml has its own steps, so it takes no optimizer. Leave out {Keyword('optimizer')}, and tune it with "
-                "SML's chains and rate."
-            )
+        _check_options(options)
         problem = replace(problem.in_memory("sml"), grouped=False)
-        settings = Settings(self.chains, self.sweeps, self.rate)
+        y = problem.rows.sample.data.y
+        kernel = choose_kernel(problem.model, self.kernel, None if y is None else y[0])
+        if is_trained_without_checks(problem, options):
+            return self._unchecked_estimate(problem, options, loop, kernel)
+        return self._checked_estimate(problem, options, loop, kernel)
+
+    def _unchecked_estimate(self, problem: Problem, options: Options, loop: HostLoop, kernel: Kernel) -> Estimate:
+        """A fit that seeks no maximum. If the user chose neither the optimiser nor when to stop, it holds out rows."""
+        notes: tuple[str, ...] = ()
+        if problem.validation is None and not options.stochastic and options.max_steps is None:
+            problem, notes = with_rows_held_out(problem)
+        estimate = self._minibatches(problem, options, loop, kernel, _RESTART).estimate()
+        return estimate._replace(diagnosis=estimate.diagnosis._replace(notes=(*notes, *estimate.diagnosis.notes)))
+
+    def _checked_estimate(self, problem: Problem, options: Options, loop: HostLoop, kernel: Kernel) -> Estimate:
+        """A fit whose steps go on until fresh chains are satisfied."""
+        settings = Settings(self.chains or _CHAINS, self.sweeps or 1, self.rate, kernel)
         has_few_rows = problem.free.sum() > max(problem.table.n, limits().covariance_parameters)
-        if has_few_rows:
-            return generative_estimate(GenerativeTraining(settings, problem, options, loop))
-        return maximum_likelihood_estimate(Training(settings, problem, options, loop))
+
+        def estimate_by(minibatches: MinibatchTraining | None) -> Estimate:
+            if has_few_rows:
+                return generative_estimate(GenerativeTraining(settings, problem, options, loop, minibatches))
+            return maximum_likelihood_estimate(Training(settings, problem, options, loop, minibatches))
+
+        if not (options.stochastic or options.batch_size or options.callback):
+            if self.restart:
+                raise InputError(
+                    f"Only minibatch steps start chains again. Leave out SML's restart, or give {Keyword('optimizer')}."
+                )
+            return estimate_by(None)
+        minibatches = self._minibatches(problem, options, loop, kernel, usual_restart=0)
+        try:
+            return estimate_by(minibatches)._replace(extras={"_history": minibatches.history()})
+        except StoppedByCallback:
+            return minibatches.estimate()
+
+    def _minibatches(
+        self, problem: Problem, options: Options, loop: HostLoop, kernel: Kernel, usual_restart: float
+    ) -> MinibatchTraining:
+        restart = usual_restart if self.restart is None else float(self.restart)
+        loss = ChainLoss(problem.model, self.sweeps or _MINIBATCH_SWEEPS, restart)
+        return minibatch_training(problem, options, loop, kernel, self.chains or _MINIBATCH_CHAINS, loss)
+
+
+def _check_options(options: Options) -> None:
+    if options.optimizer is not None and not options.stochastic:
+        raise InputError(
+            f"sml has its own steps, or takes an optax optimiser's. Leave out {Keyword('optimizer')}, and tune it with "
+            "SML's chains and rate."
+        )
+    if options.components is not None:
+        raise InputError(f"sml compares whole rows, so it has no components. Leave out {Keyword('components')}.")

@@ -1,5 +1,7 @@
 """The training of `sml`: windows of stochastic gradient steps, and checks of their average θ by fresh chains.
 
+The steps are preconditioned ones on all the rows (`persistent.py`), or an optax optimiser's (`minibatches.py`).
+
 Persistent chains understate the error in the moments, since θ keeps moving to make up for their lag. So only fresh
 chains, from random starts, can show that the model's moments match the data's.
 """
@@ -16,9 +18,11 @@ from ...engine.status import Status
 from ...fitting.options import Options
 from ...fitting.problem import Problem
 from ...fitting.stochastic import windows
+from ...fitting.training import Training as MinibatchTraining
 from ...keywords import Keyword
 from ...limits import limits
 from ...notes import Note, Remedy
+from ...sampling.kernels import Kernel
 from ...sampling.query import Query
 from ...sampling.runs import Draws, plain_draws, tempered_draws
 from .basis import natural_variables
@@ -31,11 +35,16 @@ _FIRST_WINDOW = 100  # steps
 
 
 class Settings(NamedTuple):
-    """The user's settings, which `SML` describes."""
+    """The user's settings, which `SML` describes, with their defaults filled in and the kernel chosen."""
 
     chains: int
     sweeps: int
     rate: float
+    kernel: Kernel
+
+
+class StoppedByCallback(Exception):
+    """The user's callback ended the minibatch steps, so no check is wanted."""
 
 
 class Check(NamedTuple):
@@ -59,6 +68,7 @@ class Training:
     """The schedule of one fit's steps and checks.
 
     Attributes:
+        minibatches: the optax steps that take the place of preconditioned ones, if any do.
         tol: the mismatch that is allowed, in standard errors.
         whitening: the variables for steps that are nearly Newton's, if any are known. A caller may supply better ones.
         has_one_optimum: whether the table shows that the likelihood has one finite maximum.
@@ -70,7 +80,15 @@ class Training:
     fewest_sweeps = 1
     most_sweeps = 32
 
-    def __init__(self, settings: Settings, problem: Problem, options: Options, loop: HostLoop) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        problem: Problem,
+        options: Options,
+        loop: HostLoop,
+        minibatches: MinibatchTraining | None = None,
+    ) -> None:
+        self.minibatches = minibatches
         self.settings = settings
         self.problem = problem
         self.options = options
@@ -79,6 +97,7 @@ class Training:
         self.max_steps = self.default_max_steps if options.max_steps is None else max(options.max_steps, 1)
         self.learner = Learner(
             problem,
+            settings.kernel,
             chain_count=settings.chains,
             fewest_sweeps=self.fewest_sweeps * settings.sweeps,
             most_sweeps=self.most_sweeps * settings.sweeps,
@@ -96,7 +115,7 @@ class Training:
         lengths = self.window_lengths()
         earlier_checks = 0
         for number, length in enumerate(lengths, 1):
-            window = self.learner.run(sampler, theta, self.step_basis(theta), self.rate(length), length)
+            window = self.take_window(sampler, theta, length)
             sampler = window.sampler
             theta = window.last_theta
             if self.is_too_early_to_check(window) and not self.mixes_slowly(sampler):
@@ -108,6 +127,18 @@ class Training:
             check, sampler = self.check_mixing(check, sampler, earlier_checks)
             earlier_checks += 1
             yield check
+
+    def take_window(self, sampler: Sampler, theta: np.ndarray, length: int) -> Window:
+        """Take `length` steps from θ. After minibatch steps, the sampler gives the gradient at their average."""
+        if self.minibatches is None:
+            return self.learner.run(sampler, theta, self.step_basis(theta), self.rate(length), length)
+        average = self.minibatches.run_window(length)
+        if self.minibatches.is_stopped:
+            raise StoppedByCallback
+        self.learner.steps = int(self.minibatches.state.steps)
+        sampler = self.learner.burn_in(sampler, average, BURN_IN)
+        window = self.learner.run(sampler, average, self.step_basis(average), 0, math.ceil(length / 2))
+        return window._replace(mean_theta=average)
 
     def window_lengths(self) -> list[int]:
         """The number of steps in each window."""
@@ -181,7 +212,7 @@ class Training:
         if y is not None:
             y = np.random.default_rng(seed).choice(y, pairs)
         nothing_clamped = np.full((pairs, len(model.sizes)), -1)
-        query = Query(model, self.problem.cast(theta), nothing_clamped, y, False)
+        query = Query(model, self.problem.cast(theta), nothing_clamped, y, False, given_kernel=self.settings.kernel)
         return draw(query, np.arange(pairs), sweeps * self.settings.sweeps, 1, 1, seed)
 
     def minimum(self, check: Check, has_converged: bool) -> Minimum:
@@ -197,7 +228,7 @@ class Training:
             status=Status.CONVERGED if has_converged else Status.MAX_STEPS,
             runaway=False,
             hessian=None,
-            optimizer="sml",
+            optimizer="sml" if self.minibatches is None else "optax",
             steps=self.learner.steps,
             evaluations=self.learner.steps,
             tol=self.tol,
