@@ -24,6 +24,7 @@ BENCHMARKS = {
     **dict.fromkeys(["rna", "chorismate", "mutants", "adabmdca", "sweeps"], "generative"),
     "device": "accelerator",
     **dict.fromkeys(["image_coverage", "masked_coverage", "network_coverage", "large_image"], "images"),
+    **dict.fromkeys(["karate", "likelihood_coverage"], "one_network"),
     **dict.fromkeys(["structure", "own_ising", "blocks"], "structure"),
     **dict.fromkeys(["perceptron", "wide_perceptron", "convolution", "sampled_components"], "changes"),
     **dict.fromkeys(["sparse_map", "large_sparse_map"], "sparse_maps"),

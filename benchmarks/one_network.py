@@ -141,9 +141,10 @@ def likelihood_coverage(count=200, nodes=16):
         weights[accepts] = new_weights[accepts]
 
     model = ebm.LogLinear(lambda x: shared_partner_terms(x, nodes), [2] * dyads)
+    procedure = ebm.SML(kernel=ebm.kernels.langevin())  # A network this small would get Gibbs, which is slower.
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
-        fits = [ebm.fit(model, x[None], "sml", seed=seed, progress=False) for seed, x in enumerate(networks)]
+        fits = [ebm.fit(model, x[None], procedure, seed=seed, progress=False) for seed, x in enumerate(networks)]
     bounds = np.array([fit.conf_int() for fit in fits if fit.converged])
     covered = 100 * ((bounds[..., 0] < truth) & (truth < bounds[..., 1])).mean(axis=0)
     detail = f"by parameter {covered.round(1).tolist()}; statuses {dict(Counter(fit.status for fit in fits))}; "

@@ -17,6 +17,7 @@ from ...sampling.query import check_counts
 from .generative import GenerativeTraining, generative_estimate
 from .maximum import maximum_likelihood_estimate
 from .minibatches import ChainLoss, minibatch_training, with_rows_held_out
+from .one_row import one_row_estimate
 from .training import Settings, StoppedByCallback, Training
 
 _CHAINS = 1024
@@ -42,6 +43,8 @@ class SML(Procedure):
 
     With over 15,000 parameters and fewer rows, as for a sequence family, it gives a model to sample from and no errors.
     `tol` is then 1 by default.
+
+    One image or network takes Newton steps instead, with 32 chains that start at it and a `tol` of 0.15.
 
     Args:
         chains: by default 1,024, and 256 for minibatch steps. With y, each distinct row has chains of its own.
@@ -73,9 +76,11 @@ class SML(Procedure):
     @property
     def traits(self) -> Traits:
         settings = {"estimator": self.name} | ({} if self.kernel is None else {"kernel": self.kernel.name})
-        return Traits(settings, is_likelihood=True, shares_rows=False, takes_minibatches=True)
+        return Traits(settings, is_likelihood=True, shares_rows=False, takes_minibatches=True, draws_one_row=True)
 
     def run(self, problem: Problem, options: Options, loop: HostLoop) -> Estimate:
+        if problem.table.is_one_row:
+            return one_row_estimate(problem, options, loop, self.kernel, self.chains, self.sweeps)
         _check_options(options)
         problem = replace(problem.in_memory("sml"), grouped=False)
         y = problem.rows.sample.data.y

@@ -41,7 +41,8 @@ def one_row_estimate(
 ) -> Estimate:
     """The maximum likelihood estimate from one row. The last three arguments are the settings of `SML`."""
     chains = chains or CHAINS
-    if options.optimizer is not None or options.batch_size or options.callback or problem.validation is not None:
+    given = (options.optimizer, options.batch_size, options.components, options.callback, problem.validation)
+    if any(each is not None for each in given):
         raise InputError(
             "sml fits one row by Newton's method, so it takes no optimizer, minibatches, validation or callback."
         )

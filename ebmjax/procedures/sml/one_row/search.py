@@ -104,6 +104,8 @@ class Search:
         while True:
             self._extend(run, length)
             free, held, history = run.after_burn_in()
+            if self._held is not None and length >= _FEWEST_SWEEPS and not np.ptp(history[..., 1], axis=0).any():
+                self._refuse_fixed_total(free)
             likelihood = self._likelihood(run.theta, free, held)
             slope = likelihood.slope()
             is_split = have_split(history)
@@ -164,6 +166,14 @@ class Search:
         newton = self.newton_step(maximum)
         noise_of_variances = maximum.variances.std(axis=0, ddof=1) / np.sqrt(len(maximum.variances))
         return newton.is_precise(tol) and bool(np.all(noise_of_variances / (2 * newton.se**2) <= tol / 4))
+
+    def _refuse_fixed_total(self, statistics: np.ndarray) -> None:
+        """Refuse chains that move but keep the total of their states, which the missing cells' start would then set."""
+        if np.ptp(statistics, axis=0).any():
+            raise InputError(
+                "The chains keep the total of the states, but this row's total is unknown, since it has missing cells. "
+                "Use a kernel that can change the total, or fill those cells in."
+            )
 
     def _largest_change(self, step: np.ndarray) -> float:
         return float(abs(step * self._logit_scale).max())
