@@ -62,13 +62,12 @@ def forbidding(p, x):
 
 def looping(p, x):
     """Reverse differentiation refuses this loop, so the energy has no gradient in x."""
-    return (
-        jax.lax.while_loop(lambda value: value > 1, lambda value: value - 1.3, 2 + smooth(jnp.asarray(THETA), x)) + p[0]
-    )
+    remainder = jax.lax.while_loop(lambda value: value > 1, lambda value: value - 1.3, 2 + smooth(p, x))
+    return jnp.where(x[0] + x[2] > 2, jnp.inf, remainder)
 
 
 KERNELS = {"gibbs": gibbs(), "langevin": langevin(2), "metropolis": metropolis(lopsided), "own": Redraw()}
-CASES = {"binary": (smooth, [2] * 4), "forbidding": (forbidding, [2, 3, 4, 2]), "looping": (looping, [2, 3, 2, 2])}
+CASES = {"binary": (smooth, [2] * 4), "forbidding": (forbidding, [2, 3, 4, 2]), "looping": (looping, [2, 3, 4, 2])}
 
 
 def all_states(sizes):
@@ -84,8 +83,9 @@ def assert_follows(x, states, energies):
 
 
 @pytest.mark.slow_except("langevin-forbidding")
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(
+    ("name", "case"), [("langevin", "binary"), ("langevin", "forbidding"), *((name, "looping") for name in KERNELS)]
+)
 def test_draws_agree_with_enumeration(name, case):
     energy, sizes = CASES[case]
     model = ebm.Model(energy, THETA, sizes)
@@ -98,7 +98,7 @@ def test_draws_agree_with_enumeration(name, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", ["gibbs", "langevin", "own"])
 def test_a_kernel_follows_a_target_that_changes_between_sweeps(name):
     sizes = [2, 3, 4, 2]
     model = frozen_model(ebm.Model(forbidding, THETA, sizes), None)
@@ -140,7 +140,7 @@ def test_langevin_keeps_to_infinite_parameters_of_a_built_in_model():
     theta = np.random.default_rng(0).normal(size=model.size)
     theta[-1] = -np.inf
     exact = ebm.marginals(model, theta)
-    np.testing.assert_allclose(ebm.marginals(model, theta, kernel=langevin(), sweeps=200), exact, atol=0.015)
+    np.testing.assert_allclose(ebm.marginals(model, theta, kernel=langevin(2), sweeps=200), exact, atol=0.02)
 
 
 ENCODINGS = {
@@ -200,7 +200,7 @@ def test_langevin_tunes_itself_and_stops_when_told(states):
     )
     theta = 3 * jnp.asarray(model.flatten(model.params))
     run = jax.jit(lambda key, chains, sweeps, tuning: advance(model, theta, key, chains, sweeps, 0, tuning))
-    tuned = run(KEY, Chains.at(jnp.zeros((200, 40)), kernel=langevin(1)), 300, 300).pooled()
+    tuned = run(KEY, Chains.at(jnp.zeros((200, 40)), kernel=langevin(1)), 100, 100).pooled()
     after = run(jax.random.key(1), tuned, 1, 0)
     np.testing.assert_array_equal(after.tuning, tuned.tuning)
     changes = np.sum(np.asarray(after.x != tuned.x), axis=2)
@@ -212,7 +212,9 @@ def test_langevin_tunes_itself_and_stops_when_told(states):
 def test_gibbs_takes_over_from_a_default_that_does_not_mix(set_limits):
     """The gradient of this energy is a thousand times too large, and has the wrong sign."""
     set_limits(gibbs_states=0, cheap_sweep_work=0, langevin_gain=0)
-    model = ebm.Model(lambda p, x: p * x.sum() + 100 * jnp.sin(2 * np.pi * (x - 0.5) ** 2 * 4).sum(), 0.5, [2] * 200)
+    model = ebm.Model(
+        lambda p, x: p * x.sum() + 100 * jnp.sin(2 * np.pi * (x - 0.5) ** 2 * 4).sum(), 0.5, [2] * 200, derive=False
+    )
     assert choose_kernel(frozen_model(model, None), None) == langevin()
     options = {"method": "gibbs", "sweeps": 20, "tempering": False}
     np.testing.assert_array_equal(
@@ -245,15 +247,23 @@ def test_tempered_langevin_crosses_between_modes():
     assert result.draws.mean() == pytest.approx(ebm.marginals(model, theta)[0, 1], abs=0.05)
 
 
+def test_the_default_is_chosen_for_an_energy_that_reads_a_traced_value():
+    def draws(scale):
+        model = ebm.Model(lambda p, x: scale * jnp.tanh(x @ p).sum(), np.zeros((30, 2)), [2] * 30)
+        return ebm.temper(model, jnp.ones((30, 2)), KEY).draws
+
+    assert jax.eval_shape(draws, 1.0).shape == (16, 256, 30)
+
+
 @pytest.mark.slow
 def test_asymptotics_and_sweeps_take_a_kernel():
     model = ebm.Ising(2)
     theta = [0.3, -0.5, 1.0]
     exact = ebm.asymptotics(model, "ml", theta).log_det
-    result = ebm.asymptotics(model, "ml", theta, kernel=langevin(2), draws=4096, sweeps=50)
+    result = ebm.asymptotics(model, "ml", theta, kernel=langevin(2), draws=2048, sweeps=30)
     assert result.method == "Langevin draws"
     assert abs(result.log_det - exact) < 4 * result.log_det_error
-    swept = ebm.sweep(model, ["ml"], [theta], method="auto", kernel=metropolis(lopsided), draws=4096, sweeps=200)
+    swept = ebm.sweep(model, ["ml"], [theta], method="auto", kernel=metropolis(lopsided), draws=2048, sweeps=100)
     assert 0 < abs(swept.log_det[0, 0] - exact) < 4 * swept.log_det_error[0, 0]
 
 

@@ -53,7 +53,8 @@ def sweep_time(model: Model, kernel: Kernel, y: Any = None) -> float:
         keys = jax.random.split(jax.random.key(0), _CHAINS)
         return jax.vmap(lambda key, x: sweep(key, x, kernel.init(x), None))(keys, jnp.tile(x, (_CHAINS, 1)))
 
-    return _estimate(model, y, kernel, sweep_all, running_time) / _CHAINS
+    subject = kernel.digests if isinstance(kernel, FrozenKernel) else kernel  # The model must not keep a user's code.
+    return _estimate(model, y, subject, sweep_all, running_time) / _CHAINS
 
 
 def _favours_langevin(model: Model, y: Any) -> bool:
