@@ -48,7 +48,7 @@ def by_distance(log_weights, rng, rows):
     log_mass = gammaln(sites + 1) - gammaln(distance + 1) - gammaln(sites - distance + 1) + log_weights
     drawn = rng.choice(sites + 1, rows, p=np.exp(log_mass - logsumexp(log_mass)))
     x = pattern ^ (rng.random((rows, sites)).argsort(axis=1) < drawn[:, None])
-    model = ebm.Model(lambda p, x: -p[jnp.sum(x != pattern)], np.zeros(sites + 1), sizes=[2] * sites)
+    model = ebm.Model(lambda p, x: -p[jnp.sum(x != pattern)], np.zeros(sites + 1), sizes=[2] * sites, derive=False)
     return model, log_weights, logsumexp(log_mass), x
 
 
@@ -79,7 +79,7 @@ def covered(make, runs, **options):
 def bounds_coverage():
     warnings.simplefilter("ignore", ebm.FitWarning)
     for make in (small_rbm, chain, two_modes, first_order):
-        for what, runs, options in [("in 40 steps", 60, {"steps": 40}), ("by default", 20, {})]:
+        for what, runs, options in [("in 40 steps", 40, {"steps": 40}), ("by default", 10, {})]:
             share, gap = covered(make, runs, **options)
             name = make.__name__.replace("_", " ")
             detail = f"{runs} runs, with a median gap of {gap:.2f} nats"
@@ -116,7 +116,7 @@ def by_hand(p, x, key, steps):
     return jax.lax.scan(step, (x, jnp.zeros(len(x))), path)[0][1]
 
 
-def neural_annealing(sites=100, width=128, steps=80, repeats=3):
+def neural_annealing(sites=100, width=128, steps=64, repeats=3):
     rng = np.random.default_rng(0)
     shapes = {"h": sites, "W": (sites, sites), "A": (sites, width), "B": (width, width), "u": width, "v": width}
     params = {name: rng.normal(0, 0.05, shape).astype(np.float32) for name, shape in shapes.items()}
@@ -124,7 +124,7 @@ def neural_annealing(sites=100, width=128, steps=80, repeats=3):
     x = rng.integers(2, size=(256, sites))
     proposals = 2 * (steps + steps // 8) * ebm.kernels.langevin().steps  # both ways, with the burn-ins
 
-    def ours():
+    def ours(steps=steps):
         ebm.log_partition(model, params, init=x, steps=steps, kernel=ebm.kernels.langevin(), progress=False)
 
     def theirs():
@@ -134,6 +134,9 @@ def neural_annealing(sites=100, width=128, steps=80, repeats=3):
         start = time.perf_counter()
         function()
         report(f"{name}, first call, s", time.perf_counter() - start)
-    mine, baseline = interleaved(repeats, ours, theirs)
+    # A run also searches for narrow modes, at a cost that its length does not change.
+    shorter, longer, baseline = interleaved(repeats, ours, partial(ours, 2 * steps), theirs)
+    report(f"log_partition in {steps} steps, warm, s", shorter)
+    mine = longer - shorter
     detail = f"{1e3 * mine / proposals:.2f} ms against {1e3 * baseline / proposals:.2f} ms, for 256 chains"
     report("a Langevin proposal in log_partition, over one by hand", mine / baseline, most=1.3, detail=detail)

@@ -62,7 +62,6 @@ class Annealer:
 
     query: Query
     row: int
-    kernel: Kernel
     shares: np.ndarray
     rng: np.random.Generator
     sweeps_per_visit: int
@@ -128,11 +127,11 @@ class Annealer:
         """Burn in at one end of the path, and go to the other. Return the states at both ends, and the log weights."""
         dtype = self.query.theta.dtype
         kept = slice(len(x))
-        tuning = self.kernel.init(jnp.asarray(x[0], dtype))
+        tuning = self.query.kernel.init(jnp.asarray(x[0], dtype))
         if jax.tree.leaves(tuning):
             x = np.concatenate([x, x[self.rng.integers(len(x), size=_TUNING_CHAINS)]])
         base = -np.log(np.where(self.shares > 0, self.shares, 1)).astype(dtype)
-        target = (self.query.model, self.kernel, self._softened, self.query.y_at(self.row), base)
+        target = (self.query.model, self.query.kernel, self._softened, self.query.y_at(self.row), base)
         log_weights = np.zeros(len(x))
 
         def advance(x: Any, tuning: Any, sweeps: int, beta_step: float) -> tuple[np.ndarray, Any]:

@@ -21,6 +21,7 @@ from .narrow_modes import Modes, Weighted
 _LEVEL = 0.99
 # With fewer than this share of the reverse chains outside the narrow modes, their count bounds the mass there.
 _FEW_OUTSIDE = 0.1
+_NOTABLE_SHARE = 0.01  # of Z
 # Up to this many nats between the estimate and the reverse chains' mean can be put down to Jensen's inequality.
 _MOST_JENSEN_GAP = 1
 
@@ -67,32 +68,57 @@ def from_below(chains: Weighted, modes: Modes | None, shared_error: float = 0) -
 
 
 def from_both_sides(
-    forward: Weighted, reverse: Weighted, modes: Modes | None, shared_error: float, rows: np.ndarray | None
+    forward: Weighted, reverse: Weighted, modes: Modes | None, shared_error: float, origins: np.ndarray, has_rows: bool
 ) -> Estimate:
     """The estimate between both bounds. `reverse` holds the states at which the reverse chains left the model.
 
-    `rows` numbers the row from which each of them started. If it is None they did not start from rows: `upper` then
+    `origins` numbers the state from which each of them started. A negative number is a corner, whose chains are
+    *probes*: they are no draws of the model, but can show a phase that the other chains missed. Without rows, `upper`
     only says how far the two directions agree, and the bounds cannot cross.
     """
     estimate = from_below(forward, modes, shared_error)
     log_z = estimate.values[0]
-    is_allowed = np.isfinite(reverse.log_weights)
-    origins = np.arange(len(is_allowed)) if rows is None else rows
-    reverse = Weighted(*(part[is_allowed] for part in reverse))
-    at_least, at_most = _reverse_range(forward, reverse, origins[is_allowed], modes, shared_error)
     forward_upper = 2 * log_z - estimate.lower
-    if rows is not None and at_most < estimate.lower:
-        errors = np.hypot(estimate.errors, log_z - at_most)
-        return Estimate(estimate.values, errors, at_most, forward_upper, has_crossed=True)
+
+    def range_from(is_chosen: np.ndarray) -> _Range:
+        is_chosen = is_chosen & np.isfinite(reverse.log_weights)
+        if not is_chosen.any():
+            return _Range(-math.inf, math.inf, math.nan)
+        chosen = Weighted(*(part[is_chosen] for part in reverse))
+        return _Range(
+            *_reverse_range(forward, chosen, abs(origins[is_chosen]), modes, shared_error), chosen.energies.mean()
+        )
+
+    largest = of_draws = range_from(origins >= 0)
+    # A probe's weight also grows with the depth of a trap that has no mass. So where rows show what matters, probes
+    # count only if the narrow modes have mass, since those may then be parts of a broader phase.
+    modes_matter = modes is not None and _log_mean(modes.samples.log_weights) > log_z + math.log(_NOTABLE_SHARE)
+    if modes_matter or not has_rows:
+        for corner in np.unique(origins[origins < 0]):
+            of_probes = range_from(origins == corner)
+            if of_probes.at_least > max(largest.at_most, forward_upper):
+                largest = of_probes
 
     # Across a first-order transition the forward chains can all miss a phase, and yet agree with each other. The
     # reverse chains then show more mass than their noise explains, and the errors must count it.
     errors = estimate.errors
-    if at_least > log_z:
+    if largest.at_least > log_z:
+        missed = largest.at_least - log_z
         mean_energy = estimate.values[1] - log_z
-        missed = at_least - log_z
-        errors = np.hypot(errors, [missed, missed + abs(reverse.energies.mean() - mean_energy)])
-    return Estimate(estimate.values, errors, estimate.lower, max(at_most, forward_upper))
+        errors = np.hypot(errors, [missed, missed + abs(largest.mean_energy - mean_energy)])
+    upper = max(largest.at_most, forward_upper)
+    if has_rows and of_draws.at_most < estimate.lower:
+        errors = np.hypot(errors, log_z - of_draws.at_most)
+        return Estimate(estimate.values, errors, of_draws.at_most, upper, has_crossed=True)
+    return Estimate(estimate.values, errors, estimate.lower, upper)
+
+
+class _Range(NamedTuple):
+    """What some reverse chains say of log Z, and the mean energy of the states at which they left the model."""
+
+    at_least: float
+    at_most: float
+    mean_energy: float
 
 
 def _reverse_range(

@@ -14,7 +14,7 @@ from ..limits import limits
 from ..runtime.progress import Progress, stage
 from .annealing import Annealer, burn_in_sweeps
 from .bounds import Estimate, from_both_sides
-from .kernels import Kernel, sweep_time
+from .kernels import sweep_time
 from .known_rows import KnownRows
 from .narrow_modes import Weighted, corners, narrow_modes
 from .query import Query
@@ -22,11 +22,13 @@ from .query import Query
 _MET = 0.2  # the nats between bounds that have met
 _AIM = 0.16  # A longer run aims for this gap, so that one more is seldom needed.
 _WIDE = 1.0  # the gap that draws a warning even if the user chose the number of steps
-_FIRST_STEPS = 500
 _FEWEST_STEPS = 50  # of the first run, however slow a sweep is
 _MOST_STEPS = 2**16
 _LEAST_GROWTH = 2
 _MOST_GROWTH = 8
+_FEWEST_ROWS_TO_CROSS = 10  # Fewer rows may all lie in a light mode by chance, and then support no upper bound.
+_CHAINS_PER_PROBE = 8
+_PROBED_CORNERS = 4
 _ACCELERATOR_SPEEDUP = 30
 _VISIT_WORK = 3e8  # the nanoseconds of sweeps between two updates of the progress
 _WORK_PER_STATE = 25  # A sweep takes at least this many nanoseconds for each state of each site.
@@ -69,34 +71,30 @@ def _meeting_gap(chains: int) -> float:
     return max(_MET, 4 / chains)
 
 
-def _lengths(query: Query, kernel: Kernel, chains: int, steps: int | None) -> _Lengths:
+def _lengths(query: Query, chains: int, steps: int | None) -> _Lengths:
     """The lengths that the work allows. It is estimated and not timed, so that a seed always gives one result."""
     model = query.model
-    step_work = chains * (sweep_time(model, kernel, query.y_at(0)) + _WORK_PER_STATE * sum(model.sizes))
+    step_work = chains * (sweep_time(model, query.kernel, query.y_at(0)) + _WORK_PER_STATE * sum(model.sizes))
     if jax.default_backend() != "cpu":
         step_work /= _ACCELERATOR_SPEEDUP
     visit = math.ceil(_VISIT_WORK / step_work)
     if steps is not None:
         return _Lengths(steps, steps, visit)
     affordable = int(limits().annealing_work / (2 * step_work * len(query.cases()[0])))
-    first = min(max(affordable // _MOST_GROWTH, _FEWEST_STEPS), _FIRST_STEPS)
+    first = min(max(affordable // _MOST_GROWTH, _FEWEST_STEPS), limits().first_annealing_steps)
     return _Lengths(first, min(max(affordable, first), _MOST_STEPS), visit)
 
 
-def annealed_cases(
-    query: Query, known: KnownRows, kernel: Kernel, chains: int, steps: int | None, seed: int
-) -> list[Case]:
+def annealed_cases(query: Query, known: KnownRows, chains: int, steps: int | None, seed: int) -> list[Case]:
     """The result for each distinct row of y. If `steps` is None, each is annealed for as long as it needs."""
     distinct_rows = query.cases()[0]
-    lengths = _lengths(query, kernel, chains, steps)
+    lengths = _lengths(query, chains, steps)
     shares = known.independent_sites(query)
     cases = []
     with stage("annealing") as progress:
         for case, row in enumerate(distinct_rows):
             meter = _Meter(progress, case, len(distinct_rows))
-            annealer = Annealer(
-                query, row, kernel, shares, np.random.default_rng([seed, case]), lengths.visit, meter.add
-            )
+            annealer = Annealer(query, row, shares, np.random.default_rng([seed, case]), lengths.visit, meter.add)
             cases.append(_until_bounds_meet(annealer, known, case, chains, lengths, meter.begin))
     return cases
 
@@ -115,15 +113,19 @@ def _until_bounds_meet(
         starts = annealer.starts(chains)
         forward = annealer.forward(starts, steps)
         rows = _rows_to_return_from(annealer, known.x, weights, chains)
-        reverse_starts = _starts_without_rows(annealer, forward) if rows is None else known.x[rows]
+        reverse_starts, origins = _reverse_starts(annealer, known.x, rows, forward)
         reverse = annealer.reverse(reverse_starts, starts, steps)
-        modes = narrow_modes(query, annealer.row, annealer.kernel, searched, forward.x, rng)
-        estimate = from_both_sides(forward, reverse, modes, starts.error, rows)
+        modes = narrow_modes(query, annealer.row, searched, forward.x, rng)
+        has_rows = rows is not None
+        estimate = from_both_sides(forward, reverse, modes, starts.error, origins, has_rows)
+        if estimate.has_crossed and max(weights.sum(), np.count_nonzero(weights)) < _FEWEST_ROWS_TO_CROSS:
+            has_rows = False
+            estimate = from_both_sides(forward, reverse, modes, starts.error, origins, has_rows)
         # Bounds that have crossed twice are not short of steps: the rows are unlike the model.
         stays_crossed = estimate.has_crossed and before is not None and before.has_crossed
         longer = None if stays_crossed else lengths.after(steps, estimate.gap, chains)
         if longer is None:
-            return Case(estimate, steps, rows is not None, forward)
+            return Case(estimate, steps, has_rows, forward)
         steps = longer
         before = estimate
 
@@ -137,18 +139,29 @@ def _rows_to_return_from(annealer: Annealer, x: np.ndarray, weights: np.ndarray,
     return np.resize(rows, chains) if len(rows) else None
 
 
-def _starts_without_rows(annealer: Annealer, forward: Weighted) -> np.ndarray:
-    """Starts for reverse chains that only check the forward ones: half at those chains' ends, and half at the corners.
+def _reverse_starts(
+    annealer: Annealer, x: np.ndarray, rows: np.ndarray | None, forward: Weighted
+) -> tuple[np.ndarray, np.ndarray]:
+    """The reverse chains' first states, and their origins as `from_both_sides` takes them.
 
-    An ordered phase that the forward chains missed usually holds a corner.
+    They start at those rows of x, or without any at the forward chains' ends. A few start at the corners of least
+    energy instead, since an ordered phase that the forward chains missed usually holds a corner.
     """
-    weights = np.exp(forward.log_weights - forward.log_weights.max())
-    x = forward.x[annealer.rng.choice(len(weights), len(weights), p=weights / weights.sum())]
+    chains = len(forward.x)
+    if rows is None:
+        weights = np.exp(forward.log_weights - forward.log_weights.max())
+        starts = forward.x[annealer.rng.choice(chains, chains, p=weights / weights.sum())]
+    else:
+        starts = x[rows]
+    origins = np.arange(chains) if rows is None else rows.copy()
     all_corners = corners(annealer.query.model.sizes)
-    allowed_corners = all_corners[np.isfinite(annealer.energies(all_corners))]
-    if len(allowed_corners):
-        x[1::2] = np.resize(allowed_corners, x[1::2].shape)
-    return x
+    energies = annealer.energies(all_corners)
+    probed = np.argsort(energies)[: min(np.isfinite(energies).sum(), _PROBED_CORNERS)]
+    if len(probed):
+        corner_of_probe = np.resize(probed, chains // _CHAINS_PER_PROBE)
+        starts[: len(corner_of_probe)] = all_corners[corner_of_probe]
+        origins[: len(corner_of_probe)] = -1 - corner_of_probe
+    return starts, origins
 
 
 class _Meter:
@@ -191,7 +204,7 @@ def judge(cases: list[Case], chose_steps: bool) -> str:
         if max(crossed) > _MET:
             warn(note)
     elif not all(case.has_rows for case in cases):
-        note = f"log Z has no upper bound without rows to anneal back from. Give them as {Keyword('init')}."
+        note = f"log Z has no upper bound without typical rows to anneal back from. Give them as {Keyword('init')}."
     else:
         note = (
             "The upper bound on log Z treats the rows as drawn from the model. It fails if the model has a mode far "

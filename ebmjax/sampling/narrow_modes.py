@@ -17,7 +17,6 @@ from ..models import Model
 from ..models.energy import Energy
 from ..runtime.programs import program
 from .chains import Chains, run_chains
-from .kernels import Kernel
 from .query import Query
 from .sweeps import FORBIDDEN
 
@@ -62,7 +61,7 @@ def energies_in_blocks(model: Model, theta: np.ndarray, y: Any, x: np.ndarray) -
 
 
 def narrow_modes(
-    query: Query, row: int, kernel: Kernel, rows: np.ndarray, annealed: np.ndarray, rng: np.random.Generator
+    query: Query, row: int, rows: np.ndarray, annealed: np.ndarray, rng: np.random.Generator
 ) -> Modes | None:
     """Search from the corners and from the states `rows` for modes that the `annealed` states seldom reach.
 
@@ -75,7 +74,7 @@ def narrow_modes(
     if not len(starts):
         return None
     each_y = None if y is None else np.broadcast_to(y, (len(starts), *np.shape(y)))
-    chains = Chains.at(starts.astype(theta.dtype), each_y, kernel=kernel)
+    chains = Chains.at(starts.astype(theta.dtype), each_y, kernel=query.kernel)
     key = jax.random.key(rng.integers(2**31))
     draws = np.asarray(run_chains(model, theta, key, chains, _BURN_IN_SWEEPS, 1, _KEPT_SWEEPS).draws)
     is_apart = _stays_apart(draws, annealed, model.sizes)

@@ -12,7 +12,7 @@ from .approximation import Approximation
 from .bounds import Estimate, from_below
 from .exact import exact_sums
 from .exact.base import check_energy
-from .kernels import Kernel, check_kernel, choose_kernel
+from .kernels import Kernel
 from .known_rows import KnownRows
 from .lengthening import annealed_cases, judge
 from .narrow_modes import Weighted, energies_in_blocks, narrow_modes
@@ -59,13 +59,12 @@ def log_partition(
     >>> round(float(ebm.log_partition(model, model.params)), 4)
     2.0794
     """
-    check_kernel(kernel)
-    with query(model, params, y, None, guarded=False) as request:
+    with query(model, params, y, None, guarded=False, kernel=kernel) as request:
         # The stand-ins for infinity add one amount to every allowed state's energy, and twice that if they are doubled.
         at_double = request.at_double
         log_sums = None if method in _SAMPLING_METHODS else _exact_log_sums(request.model, request.theta, y, method)
         if log_sums is None:
-            return _sampled(request.guarded(), method, chains, steps, seed, init, kernel).log_z
+            return _sampled(request.guarded(), method, chains, steps, seed, init).log_z
         if at_double is not None:
             log_sums = 2 * log_sums - _exact_log_sums(request.model, at_double, y, method)
         return _exact(request, log_sums)
@@ -107,12 +106,11 @@ def entropy(
     >>> round(float(ebm.entropy(model, model.params).value / np.log(2)), 4)  # in bits
     2.0
     """
-    check_kernel(kernel)
-    with query(model, params, y, None, guarded=False) as request:
+    with query(model, params, y, None, guarded=False, kernel=kernel) as request:
         exact = exact_sums(request, method, _SAMPLING_METHODS, math.inf)
         if exact is not None:
             return _exact(request, exact.entropies())
-        return _sampled(request.guarded(), method, chains, steps, seed, init, kernel).entropy
+        return _sampled(request.guarded(), method, chains, steps, seed, init).entropy
 
 
 def _exact(request: Query, values: np.ndarray) -> Approximation:
@@ -128,26 +126,23 @@ class _Approximations(NamedTuple):
     entropy: Approximation
 
 
-def _sampled(
-    request: Query, method: str, chains: int, steps: int | None, seed: int, init: Any, kernel: Kernel | None
-) -> _Approximations:
+def _sampled(request: Query, method: str, chains: int, steps: int | None, seed: int, init: Any) -> _Approximations:
     """log Z and the entropy by tempering, if that is the method, and otherwise by annealing."""
     check_counts(chains=chains, steps=1 if steps is None else steps, seed=seed)
     distinct_rows, case_of_row = request.cases()
     known = KnownRows.of(request, init)
-    kernel = choose_kernel(request.model, kernel, request.y_at(0))
     if method == "tempering":
-        samples = tempered_samples(request, kernel, chains, steps or _TEMPERING_STEPS, seed)
+        samples = tempered_samples(request, chains, steps or _TEMPERING_STEPS, seed)
         rng = np.random.default_rng(seed)
         estimates = [
-            from_below(chains_of_row, narrow_modes(request, row, kernel, known.some(rng), chains_of_row.x, rng))
+            from_below(chains_of_row, narrow_modes(request, row, known.some(rng), chains_of_row.x, rng))
             for row, chains_of_row in zip(distinct_rows, samples, strict=True)
         ]
         note = "Tempering gives no upper bound on log Z."
     else:
         method = "ais"
         check_chains(request, chains, f"Lower {Keyword('chains')}, and raise {Keyword('steps')} instead.")
-        cases = annealed_cases(request, known, kernel, chains, steps, seed)
+        cases = annealed_cases(request, known, chains, steps, seed)
         note = judge(cases, chose_steps=steps is not None)
         samples = [case.samples for case in cases]
         estimates = [case.estimate if case.has_rows else case.estimate._replace(upper=math.inf) for case in cases]

@@ -13,7 +13,6 @@ from ..models import Model
 from ..models.energy import Energy
 from ..runtime.programs import program
 from .chains import random_states
-from .kernels import Kernel
 from .ladder import count_rungs
 from .narrow_modes import Weighted
 from .query import Query, check_chains
@@ -23,7 +22,7 @@ from .sweeps import FORBIDDEN
 _TESTED_STATES = 4096  # if none of this many random states is forbidden, forbidden states hardly change log Z
 
 
-def tempered_samples(query: Query, kernel: Kernel, chains: int, steps: int, seed: int) -> list[Weighted]:
+def tempered_samples(query: Query, chains: int, steps: int, seed: int) -> list[Weighted]:
     """Importance samples for each distinct row of y, from an eighth as many tempered chains as `chains`."""
     distinct_rows = query.cases()[0]
     if any(_forbids_states(query.model, query.theta, query.y_at(row)) for row in distinct_rows):

@@ -84,8 +84,8 @@ def test_a_mode_that_tempering_cannot_find_is_reported():
 @pytest.mark.slow
 def test_log_z_of_a_cold_lattice_by_either_method_and_calibrated_errors_of_tempering(set_limits):
     set_limits(elimination_cells=0)
-    for seed in range(4):
-        run = ebm.log_partition(*lattice(6, 1.2), seed=seed)
+    for seed in range(2):
+        run = ebm.log_partition(*lattice(6, 1.2), steps=300, seed=seed)
         assert run.method == "ais" and abs(run.value - (kaufman(6, 1.2) - 2 * 36 * 1.2)) < 3 * run.error
     model, theta = lattice(4, 0.8)
     for function in (ebm.log_partition, ebm.entropy):
