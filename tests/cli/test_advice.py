@@ -216,7 +216,7 @@ ELSEWHERE = {
     "fewer would fail": "the case of a fit to a copied column follows the same advice",
     "For a model to sample from": "cli/test_use.py",
     "a lasso needs its strength": "procedures/test_selection.py",
-    " chains have not mixed: ": "sampling/test_sampling.py and theory/test_covariance.py",
+    " chains have not mixed": "sampling/test_sampling.py and theory/test_covariance.py",
     **dict.fromkeys(
         ["must be from 1 to", "may be at most", "Fit a hidden Markov", "selection_path draws"], "no advice"
     ),
