@@ -64,7 +64,7 @@ def with_skipped_sites(table: Table, model: Model, neighborhood: Neighborhood | 
 def with_drawn_cells(table: Table) -> Table:
     """One row whose missing cells a likelihood will draw, however many there are, with a note that counts them."""
     finding = (
-        f"The likelihood is that of the observed cells. It sums out {plural(np.sum(table.x < 0), 'missing cell')}."
+        f"The likelihood is that of the observed cells. It sums out {plural(int((table.x < 0).sum()), 'missing cell')}."
     )
     notes = (*not_about(table.notes, Topic.PARTIAL_ROWS), Note(finding, topic=Topic.PARTIAL_ROWS))
     return replace(table, skipping=False, length=1, notes=notes)
