@@ -215,6 +215,8 @@ ELSEWHERE = {
     "The classes do not reproduce": "the case of dependent items follows the same advice",
     "fewer would fail": "the case of a fit to a copied column follows the same advice",
     "For a model to sample from": "cli/test_use.py",
+    "Give allowed rows as": "sampling/test_bounds.py; score has no flag for it",
+    "without typical rows to anneal": "sampling/test_bounds.py; score has no flag for it",
     "a lasso needs its strength": "procedures/test_selection.py",
     " chains have not mixed": "sampling/test_sampling.py and theory/test_covariance.py",
     **dict.fromkeys(
