@@ -15,6 +15,7 @@ from ..engine.scale import Scale
 from ..engine.scores import summed_scores
 from ..engine.sizes import check_covariance_size
 from ..estimators import Estimator
+from ..estimators.estimator import is_likelihood
 from ..models import Model
 from ..runtime.precision import precision
 from ..runtime.progress import stage
@@ -145,6 +146,9 @@ class FittedObjective(ABC):
         """What the ridge adds to the diagonal of J, [P]."""
         if not self.ridge.any():
             return np.zeros(len(self.free))
+        if self.table.is_one_row and self.estimator is not None and is_likelihood(self.estimator):
+            # The ridge is only a prior. A whole image is too large a row for it to stand in for one that is lacking.
+            return np.where(self.free, 2 * self.ridge, 0)
         self.check_unchanged()
         with self.computing("the penalty's part of the errors"):
             return np.asarray(penalty_meat(self.objective, self.working_theta, self.logit_scale_at_estimate()), float)

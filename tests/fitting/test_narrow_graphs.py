@@ -186,3 +186,10 @@ def test_missing_cells_beside_forbidden_transitions_leave_a_nonlinear_model_iden
     fit = ebm.fit(ebm.Model(lambda theta, x: energy(jnp.exp(theta), x), 0.0, [3] * 40), x, "ml")
     np.testing.assert_allclose(np.exp(fit.theta), expected.theta, rtol=1e-6)
     np.testing.assert_allclose(fit.se, expected.se / expected.theta, rtol=1e-5)
+
+
+def test_a_ridge_adds_its_curvature_to_one_rows_information():
+    x = (np.random.default_rng(0).random((1, 60)) < 0.2) * 1
+    fit = ebm.fit(ebm.LogLinear(lambda x: x.sum()[None], [2] * 60), x, "ml", l2=2)
+    share = 1 / (1 + np.exp(-fit.theta))
+    np.testing.assert_allclose(fit.se, (60 * share * (1 - share) + 2 * 2) ** -0.5, rtol=1e-6)
