@@ -43,14 +43,14 @@ class ChainLoss:
     sweeps: int = field(metadata={"static": True})
     restart: float = field(metadata={"static": True})
 
-    def __call__(self, theta: Array, batch: Row, chains: PersistentChains, key: Array) -> tuple[Array, Any]:
+    def __call__(self, theta: Array, batch: Row, state: PersistentChains, key: Array) -> tuple[Array, Any]:
         if batch.y is None:
-            return contrast_with_chains(self.model, theta, batch, chains, key, self.sweeps, self.restart)
-        of_batch = chains._replace(x=chains.x[batch.context], y=batch.y)
+            return contrast_with_chains(self.model, theta, batch, state, key, self.sweeps, self.restart)
+        of_batch = state._replace(x=state.x[batch.context], y=batch.y)
         loss, moved = contrast_with_chains(self.model, theta, batch, of_batch, key, self.sweeps, self.restart)
         # A row that was drawn twice keeps one of its chains. Writing both might mix their states.
-        numbers, first = jnp.unique(batch.context, return_index=True, size=len(batch.x), fill_value=len(chains.x))
-        return loss, moved._replace(x=chains.x.at[numbers].set(moved.x[first], mode="drop"), y=None)
+        numbers, first = jnp.unique(batch.context, return_index=True, size=len(batch.x), fill_value=len(state.x))
+        return loss, moved._replace(x=state.x.at[numbers].set(moved.x[first], mode="drop"), y=None)
 
 
 def minibatch_training(
