@@ -109,7 +109,8 @@ def test_efficiency_when_nothing_works(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_efficiency_beyond_enumeration_still_measures_against_ml():
+def test_efficiency_beyond_enumeration_still_measures_against_ml(set_limits):
+    set_limits(elimination_cells=0)
     x = np.random.default_rng(0).integers(2, size=(500, 26))
     result = ebm.efficiency("ising", x, ["ml", "pl"], model_options={"graph": [], "tied": True})
     row = result.to_frame().loc["pl"]

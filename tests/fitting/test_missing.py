@@ -86,8 +86,8 @@ def test_drop_points_to_marginalize_and_the_cap_counts_its_rows():
     assert "marginalize" in dropped.notes[0]
     capped = ebm.fit(chain, x, missing="marginalize", max_missing=1)
     assert f"dropped {np.sum(lacking > 1)} with more than 1 missing cell" in " ".join(capped.notes)
-    with pytest.raises(ebm.InputError, match="from 0 to 16"):
-        ebm.fit(chain, x, missing="marginalize", max_missing=17)
+    with pytest.raises(ebm.InputError, match="from 0 to 16"):  # A chain has no such cap, but a dense graph does.
+        ebm.fit(ebm.Ising(20), x, missing="marginalize", max_missing=17)
     with pytest.raises(ebm.InputError, match="Use estimator='pl'"):
         ebm.fit(chain, x, "nodewise", missing="marginalize")
 

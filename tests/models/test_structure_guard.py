@@ -64,7 +64,8 @@ def test_a_sound_shortcut_is_kept_through_a_fit():
 def test_a_shortcut_that_is_wrong_at_the_estimate_gives_way_to_the_plain_fit(spoil, dtype):
     spoil(wrong_far_from_the_start)
     model = independent_sites()
-    fit = ebm.fit(model, X, y=ONES, dtype=dtype)
+    # In float32, the rounding of these 8,000 terms is about as large as the default tolerance.
+    fit = ebm.fit(model, X, y=ONES, dtype=dtype, tol=1e-4 if dtype == "float32" else None)
     p = X.mean()
     error = X.sum(axis=1).std() / np.sqrt(len(X)) / (20 * p * (1 - p))
     assert "disagreed with the energy" in fit.model.structure

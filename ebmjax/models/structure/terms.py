@@ -98,7 +98,8 @@ class Terms:
 
         constants = dict(zip(sums, alone(sums, count, 0), strict=True))
         shares = {total: as_numbers([self._shares_of_layer(total)])[0] for total in sums if self._is_layer(total)}
-        shares |= {total: self._shares_of_plain_sum(total) for total in sums if self._is_plain_sum(total)}
+        for total in filter(self._is_plain_sum, sums):
+            (shares[total],) = as_numbers([self._shares_of_plain_sum(total)])
         if others := [total for total in sums if total not in shares]:
             of_states = jax.vmap(partial(alone, others), (None, 0))
             # Each site takes all the work of the sums, so all sites at once would need D × D memory.
