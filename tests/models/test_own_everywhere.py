@@ -48,6 +48,8 @@ CALLS = {
     "sandwich": lambda m, p: ebm.sandwich(m, "rm", p, X),
     "scores": lambda m, p: ebm.scores(m, "rm", p, X),
     "simulate": lambda m, p: ebm.simulate(m, ["pl"], p, 500, datasets=5).theta,
+    "sml_chains": lambda m, p: ebm.sml_chains(m, X).x,
+    "sml_loss": lambda m, p: ebm.sml_loss(m, p, X, ebm.sml_chains(m, X), jax.random.key(0))[0],
     "solve": lambda m, p: ebm.solve(m, "pl", p, X).theta,
     "stochastic_variance": lambda m, p: ebm.stochastic_variance(m, p).sigma["sml"],
     "sweep": lambda m, p: ebm.sweep(m, ["pl"], THETA[None]).log_det,
