@@ -88,7 +88,12 @@ CASES = [
     Case(f"{TIED} @image_nines", "Tied sites share their levels", "--na 9", "Used 170 of 200 sites"),
     Case(f"{TIED} @image_minus", "Read -1 as missing", "--na -1", "Used 170 of 200 sites"),
     Case(f"{TIED} @image_minus --model potts", "may be a state or a mask", "--na -1", "Used 170 of 200 sites"),
-    Case(f"{TIED} @image_gaps [--estimator sml]", "can only be skipped", "--estimator pl", "Used 170 of 200 sites"),
+    Case(
+        f"{TIED} @image_gaps --missing skip [--estimator sml]",
+        "can only be skipped",
+        "--estimator pl",
+        "Used 170 of 200 sites",
+    ),
     Case(f"{TIED} @images_gaps", "If each site has few neighbors", "--missing skip", "of 2,400 sites"),
     Case(f"{TIED} @images_gap", "if each site has few neighbors", "--missing skip", "Used 2,398 of 2,400 sites"),
     # Covariates
