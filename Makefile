@@ -35,7 +35,8 @@ newest:
 		--requirements pyproject.toml equinox flax 'pytest>=8' pytest-timeout pytest-xdist; \
 	"$$bin/python" -c 'import jax, platform; print("JAX", jax.__version__, "on Python", platform.python_version())'; \
 	"$$bin/python" -m pytest -q -p no:cacheprovider -n 2 --dist loadfile -m "not slow" \
-		tests/models/test_structure*.py tests/models/test_stale.py tests/models/test_callbacks.py
+		tests/models/test_structure*.py tests/models/test_factors.py tests/sampling/test_kernels.py \
+		tests/models/test_stale.py tests/models/test_callbacks.py
 
 wheel:
 	@set -e; scratch="$$(mktemp -d)"; trap 'rm -rf "$$scratch"' EXIT; rm -rf build; \
