@@ -147,15 +147,13 @@ class YLayout:
         columns: list[Any] = []
         for leaf in self.leaves:
             new, array = given[leaf.path]
-            if new.shape != leaf.shape or "bif".index(new.kind) > "bif".index(leaf.kind):
+            if new.shape != leaf.shape or not np.can_cast(_TYPES[new.kind], _TYPES[leaf.kind]):
                 raise InputError(
                     f"A row of {leaf.name} had shape {leaf.shape} and type {_TYPES[leaf.kind].__name__} when the model "
                     f"was fitted, but now has {new.shape} and {array.dtype}. Give it as it was."
                 )
             flat = array.reshape(len(array), math.prod(leaf.shape))
-            columns += (
-                divmod(flat if flat.dtype.kind == "f" else flat.astype(int), _BASE) if leaf.kind == "i" else [flat]
-            )
+            columns += _quotients_and_remainders(flat) if leaf.kind == "i" else [flat]
         numpy: Any = jnp if any(isinstance(part, jax.core.Tracer) for part in columns) else np
         packed = numpy.concatenate([part.astype(float) for part in columns], axis=1)
         return packed[0] if is_one_row else packed
@@ -180,6 +178,13 @@ class YLayout:
 
     def _names(self) -> str:
         return listing(leaf.name for leaf in self.leaves)
+
+
+def _quotients_and_remainders(integers: Any) -> tuple[Any, Any]:
+    """Integers split by `_BASE`. They are held as floats if some are missing, and then the NaNs must stay."""
+    if integers.dtype.kind != "f":
+        integers = integers.astype(int)
+    return divmod(integers, _BASE)
 
 
 def _tree_of(leaves: Mapping[tuple[tuple[str, Any], ...], Any]) -> Any:
