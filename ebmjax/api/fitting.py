@@ -30,6 +30,7 @@ from .preparing import (
     mesh_for_rows,
     split_for_validation,
     table_for_procedure,
+    with_training_defaults,
 )
 from .resolve_model import model_and_table
 
@@ -127,7 +128,8 @@ def fit(
         covariance: True forms the Hessian now, whatever it costs, so that `status` covers singularity. False leaves a
             costly one until standard errors are asked for.
         kernel: one of `ebmjax.kernels`, to move the chains of `sml`, or those behind one row's errors from draws.
-        dtype: `float64` (the default, except on a TPU or with an optax optimiser) or `float32`.
+        dtype: `float64` or `float32`. The default is `float64`, except on a TPU, with an optax optimiser, and for
+            `sml` on a neural network or with `validation`.
         seed: the seed of minibatches, chains, searches and an RBM's start.
         devices: the devices that share the rows: a list, or a count of local ones. By default all, if each would get
             1,024 rows. After `jax.distributed.initialize`, that is every process's, and each must make the same call.
@@ -143,6 +145,7 @@ def fit(
     procedure = with_kernel(as_procedure(estimator), kernel)
     options = Options(optimizer, tol, max_steps, covariance, batch_size, components, seed, callback, kernel=kernel)
     check_minibatch_keywords(procedure, options, validation)
+    is_dtype_given = dtype is not None
     dtype = working_dtype(np.float32 if dtype is None and options.stochastic else dtype)
     check_neighborhood(model, procedure)
     mesh = find_mesh(devices)
@@ -169,6 +172,8 @@ def fit(
         mesh=mesh_for_rows(mesh, table, procedure, options, is_users_choice=devices is not None),
         is_made_for_table=isinstance(model, str),
     )
+    if procedure.traits.takes_minibatches and not options.stochastic:
+        problem = with_training_defaults(problem, options, spec, is_dtype_given)
     recipe = build_recipe(problem, procedure, options, spec)
     with host_loop(recipe, checkpoint, progress) as loop:
         if recipe.procedure.traits.selects:  # A lasso would not fail on a NaN gradient, but leave every term out.

@@ -1,5 +1,6 @@
 """The steps of `fit` between reading the table and running the procedure."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from ..fitting.problem import Problem
 from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe
 from ..fitting.skipped_sites import by_observed_sites, with_drawn_cells, with_skipped_sites
+from ..fitting.training import is_trained_without_checks
 from ..fitting.validation import training_and_validation
 from ..inference.choice import check_one_row
 from ..keywords import Keyword
@@ -29,9 +31,12 @@ from ..procedures.lasso.penalised import Penalised
 from ..procedures.nodewise import without_advice_to_marginalize
 from ..procedures.registry import with_estimator
 from ..runtime.devices import Processes
+from ..runtime.precision import precision
 
 # By default, devices share the rows only if each would get at least this many.
 _ROWS_PER_DEVICE = 1024
+_DEFAULT_VALIDATION = 0.1
+_FEWEST_ROWS_TO_SPLIT = 100  # With fewer, the held-out rows' score would be mostly noise.
 
 
 def check_neighborhood(model: Any, procedure: Procedure) -> None:
@@ -69,6 +74,27 @@ def split_for_validation(
     if validation is None:
         return table, None
     return training_and_validation(model, table, validation, spec, _table_settings(table, spec), seed)
+
+
+def with_training_defaults(problem: Problem, options: Options, spec: TableSpec, is_dtype_given: bool) -> Problem:
+    """The problem for a procedure that chooses its own optimiser, as `sml` does.
+
+    If it will seek no optimum, it works in float32 as under any optax optimiser. If it has no validation rows either,
+    it holds out some to stop on, provided that the table can spare them.
+    """
+    table = problem.table
+    if table.is_one_row or problem.is_streamed:
+        return problem
+    with precision(problem.dtype):
+        if not is_trained_without_checks(problem, options):
+            return problem
+    if not is_dtype_given:
+        problem = replace(problem, dtype=np.dtype(np.float32))
+    if problem.validation is None and table.n / table.observation_weight >= _FEWEST_ROWS_TO_SPLIT:
+        with suppress(InputError):  # There may be too few clusters.
+            kept, held_out = split_for_validation(problem.model, table, _DEFAULT_VALIDATION, spec, problem.seed)
+            return replace(problem, table=kept, validation=held_out)
+    return problem
 
 
 def check_sizes(model: Model, options: Options, dtype: np.dtype) -> None:

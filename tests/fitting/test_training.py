@@ -181,6 +181,17 @@ def test_a_network_is_known_by_its_hidden_layer(problem_of, energy, expected):
     assert is_network(problem_of(model, X)) == expected
 
 
+def test_a_network_by_sml_holds_out_rows_unless_it_is_given_an_optimizer(problem_of):
+    """A fit whose steps ran out advises more of them, and must still stop early when that advice is followed."""
+    for options in [{}, {"max_steps": 20_000}]:
+        problem = ebm.fit(perceptron(), ROWS, "sml", **options)
+        assert (problem.table.n, problem.validation.n, problem.dtype) == (387, 43, np.float32)
+    assert ebm.fit(perceptron(), ROWS, "sml", dtype="float64").dtype == np.float64
+    assert ebm.fit(perceptron(), X, "sml").validation is None
+    assert ebm.fit("ising", ROWS, "sml").validation is None
+    assert problem_of(perceptron(), ROWS, estimator="sml").validation is None
+
+
 def test_a_share_holds_out_observations_whole_clusters_or_the_last_rows(problem_of):
     counted = problem_of("ising", X, counts=np.full(30, 100), validation=0.2)
     assert (counted.table.n, counted.validation.n) == (2400, 600)

@@ -38,6 +38,7 @@ def test_a_network_starts_at_once_and_stops_on_rows_that_it_holds_out(monkeypatc
     fit = ebm.fit(NETWORK, PARITY, ebm.SML(64))
     assert fit.status == "stopped_early" and np.isnan(fit.se).all()
     assert "Held out for validation: 150 of 1,500 rows" in " ".join(fit.notes)
+    assert fit.n == fit.recipe.problem.table.n == 1350
     log_probabilities = jax.nn.log_softmax(-jax.vmap(NETWORK.energy, (None, 0))(fit.params, STATES))
     assert log_probabilities[PARITY @ [4, 2, 1]].mean() > -1.74
 

@@ -1,6 +1,5 @@
 """`sml` by an optax optimiser: `sml_loss` as the loss of the minibatch solver."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -10,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...data.spec import TableSpec
 from ...engine.loops import HostLoop
-from ...errors import InputError
 from ...estimators.estimator import NAMED
 from ...estimators.persistent_chains import PersistentChains, chains_at, contrast_with_chains
 from ...estimators.row import Row
@@ -20,14 +17,11 @@ from ...fitting.options import Options
 from ...fitting.problem import Problem
 from ...fitting.stochastic import Minibatches
 from ...fitting.training import Training
-from ...fitting.validation import training_and_validation
 from ...models import Model
 from ...sampling.kernels import Kernel
 
 _BATCH_SIZE = 256
 _LEARNING_RATE = 1e-3
-_VALIDATION_SHARE = 0.1
-_FEWEST_ROWS_TO_SPLIT = 100  # with fewer, the held-out rows' score would be mostly noise
 
 
 @jax.tree_util.register_dataclass
@@ -77,15 +71,3 @@ def _default_optimizer() -> Any:
     import optax
 
     return optax.adam(_LEARNING_RATE)
-
-
-def with_rows_held_out(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
-    """The problem with a share of its rows as validation rows, if it can spare them, and the note that says so."""
-    table = problem.table
-    if table.n / table.observation_weight >= _FEWEST_ROWS_TO_SPLIT:
-        with suppress(InputError):  # There may be too few clusters.
-            kept, held_out = training_and_validation(
-                problem.model, table, _VALIDATION_SHARE, TableSpec(), {}, problem.seed
-            )
-            return replace(problem, table=kept, validation=held_out), kept.notes[len(table.notes) :]
-    return problem, ()

@@ -16,7 +16,7 @@ from ...sampling.kernels import Kernel, check_kernel, choose_kernel
 from ...sampling.query import check_counts
 from .generative import GenerativeTraining, generative_estimate
 from .maximum import maximum_likelihood_estimate
-from .minibatches import ChainLoss, minibatch_training, with_rows_held_out
+from .minibatches import ChainLoss, minibatch_training
 from .one_row import one_row_estimate
 from .training import Settings, StoppedByCallback, Training
 
@@ -86,16 +86,8 @@ class SML(Procedure):
         y = problem.rows.sample.data.y
         kernel = choose_kernel(problem.model, self.kernel, None if y is None else y[0])
         if is_trained_without_checks(problem, options):
-            return self._unchecked_estimate(problem, options, loop, kernel)
+            return self._minibatches(problem, options, loop, kernel, _RESTART).estimate()
         return self._checked_estimate(problem, options, loop, kernel)
-
-    def _unchecked_estimate(self, problem: Problem, options: Options, loop: HostLoop, kernel: Kernel) -> Estimate:
-        """A fit that seeks no maximum. If the user chose neither the optimiser nor when to stop, it holds out rows."""
-        notes: tuple[str, ...] = ()
-        if problem.validation is None and not options.stochastic and options.max_steps is None:
-            problem, notes = with_rows_held_out(problem)
-        estimate = self._minibatches(problem, options, loop, kernel, _RESTART).estimate()
-        return estimate._replace(diagnosis=estimate.diagnosis._replace(notes=(*notes, *estimate.diagnosis.notes)))
 
     def _checked_estimate(self, problem: Problem, options: Options, loop: HostLoop, kernel: Kernel) -> Estimate:
         """A fit whose steps go on until fresh chains are satisfied."""
