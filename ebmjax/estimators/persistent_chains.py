@@ -11,42 +11,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
+from ..engine.objective import total_and_gradient
 from ..engine.reduction import map_rows
+from ..engine.rows import Rows, Source
 from ..errors import InputError
 from ..models import Model
 from ..models.copies import frozen_model, guarded_model
 from ..runtime.packed_y import packed, with_y_packed
 from ..runtime.programs import program
-from ..sampling.chains import Chains, advance
 from ..sampling.kernels import GIBBS, Kernel, choose_kernel
+from ..sampling.persistent import PersistentChains, advanced
 from ..sampling.query import check_counts
 from .arguments import checked_arguments
 from .pure import nan_unless
 from .row import Row
 from .sampled_likelihood import minus_energy
-
-
-class PersistentChains(NamedTuple):
-    """The chains that `sml_loss` carries from one call to the next. They are a pytree, so they can pass through `jit`.
-
-    Attributes:
-        x: the states of the B chains, as floats [B, D].
-        y: the row of y on which each chain is conditioned, or None.
-        kernel: what moves the chains. It has no leaves.
-        tuning: the kernel's tuning, which all the chains share.
-    """
-
-    x: Any
-    y: Any
-    kernel: Kernel
-    tuning: Any
-
-
-def chains_at(x: Array, y: Any, kernel: Kernel) -> PersistentChains:
-    """Chains at the states x [B, D], which are floats, under a kernel from `choose_kernel`."""
-    tuning = jax.tree.map(lambda leaf: leaf.mean(axis=0), jax.vmap(kernel.init)(x))
-    return PersistentChains(x, y, kernel, tuning)
 
 
 def sml_chains(model: Model, x: Any, kernel: Kernel | None = None, *, y: Any = None) -> PersistentChains:
@@ -61,7 +42,7 @@ def sml_chains(model: Model, x: Any, kernel: Kernel | None = None, *, y: Any = N
     first_y = None if rows.y is None else rows.y[0]
     kernel = choose_kernel(frozen_model(model, first_y), kernel, first_y)
     states = rows.x.astype(theta.dtype)
-    return chains_at(states if valid is None else nan_unless(valid[:, None], states), rows.y, kernel)
+    return PersistentChains.at(states if valid is None else nan_unless(valid[:, None], states), rows.y, kernel)
 
 
 @with_y_packed
@@ -145,23 +126,61 @@ def _checked_chains(
     if is_new or kernel is not None:
         kernel = choose_kernel(model, kernel, None if rows.y is None else rows.y[0])
         if is_new or kernel != chains.kernel:
-            return chains_at(jnp.asarray(states, theta.dtype), rows.y if is_new else chains.y, kernel), is_valid
+            chains = PersistentChains.at(jnp.asarray(states, theta.dtype), rows.y if is_new else chains.y, kernel)
     return chains, is_valid
 
 
+class AllRows(NamedTuple):
+    """Weighted rows that are summed in chunks, which the loss takes in place of a minibatch.
+
+    Attributes:
+        chain_weights: the weights of the chains that they are compared with, which repeat if there are more chains.
+        moments: the rows' `mean_moments`, if those do not depend on θ.
+    """
+
+    source: Source
+    chain_weights: Any = None
+    moments: Any = None
+
+    def drawn(self, chains: PersistentChains) -> Rows:
+        """The chains' states as weighted rows."""
+        weight = jnp.resize(self.chain_weights, len(chains.x))
+        return Rows(Row(chains.x, chains.y), weight, weight)
+
+
+@program
+def mean_moments(model: Model, theta: Array, rows: Source) -> Array:
+    """The weighted mean of −∇E over the rows, [P]."""
+    return total_and_gradient(Partial(minus_energy, model), theta, rows)[1] / rows.mass
+
+
 def contrast_with_chains(
-    model: Model, theta: Array, rows: Row, chains: PersistentChains, key: Array, sweeps: Any, restart: Any
+    model: Model,
+    theta: Array,
+    rows: Row | AllRows,
+    chains: PersistentChains,
+    key: Array,
+    sweeps: Any,
+    restart: Any,
+    is_tuning: Any = True,
 ) -> tuple[Array, PersistentChains]:
     """`sml_loss` for a frozen model and checked arguments. The rows may have missing sites, which are summed out."""
     restart_key, sweep_key = jax.random.split(key)
-    start = _restarted(restart_key, chains._replace(x=chains.x.astype(theta.dtype)), rows, restart)
-    end = _advanced(model, lax.stop_gradient(theta), sweep_key, lax.stop_gradient(start), sweeps)
-
-    def mean_energy(rows: Row) -> Array:
-        return -map_rows(partial(minus_energy, model, theta), rows, is_minibatch=True).mean()
-
-    loss = mean_energy(rows) - mean_energy(Row(end.x, rows.y))
+    start = chains._replace(rungs=chains.rungs.astype(theta.dtype))
+    if isinstance(rows, Row):
+        start = _restarted(restart_key, start, rows, restart)
+    end = advanced(model, lax.stop_gradient(theta), sweep_key, lax.stop_gradient(start), sweeps, is_tuning)
+    drawn = Row(end.x, end.y) if isinstance(rows, Row) else AllRows(rows.drawn(end))
+    loss = _mean_energy(model, theta, rows) - _mean_energy(model, theta, drawn)
     return loss, jax.tree.map(lambda new, old: new.astype(old.dtype), end, chains)  # as a `scan` needs them
+
+
+def _mean_energy(model: Model, theta: Array, rows: Row | AllRows) -> Array:
+    """The rows' mean energy. A sum in chunks has no reverse derivative, so its tangent at θ stands in for it."""
+    if isinstance(rows, Row):
+        return -map_rows(partial(minus_energy, model, theta), rows, is_minibatch=True).mean()
+    moments = mean_moments(model, lax.stop_gradient(theta), rows.source) if rows.moments is None else rows.moments
+    return -moments @ theta
 
 
 _compiled_loss = program(contrast_with_chains)
@@ -179,20 +198,5 @@ def _restarted(key: Array, chains: PersistentChains, rows: Row, probability: Any
         restarts |= (chains.y != rows.y.astype(chains.y.dtype)).reshape(count, -1).any(axis=1)
     if rows.missing_sites is not None:
         restarts &= (rows.missing_sites[chosen] < 0).all(axis=1)
-    x = jnp.where(restarts[:, None], rows.x[chosen].astype(chains.x.dtype), chains.x)
-    return chains._replace(x=x, y=rows.y)
-
-
-def _advanced(model: Model, theta: Array, key: Array, chains: PersistentChains, sweeps: Any) -> PersistentChains:
-    """The chains after so many sweeps. Their tuning is averaged after each, so that no chain's own states set it."""
-
-    def sweep(number: Array, chains: PersistentChains) -> PersistentChains:
-        start = Chains.at(chains.x, chains.y, kernel=chains.kernel)
-        tuning = jax.tree.map(lambda shared, each: jnp.full_like(each, shared), chains.tuning, start.tuning)
-        end = advance(model, theta, jax.random.fold_in(key, number), start._replace(tuning=tuning), 1, tuning_sweeps=1)
-        pooled = jax.tree.map(lambda each, shared: each.mean((0, 1)).astype(shared.dtype), end.tuning, chains.tuning)
-        return chains._replace(x=end.x[:, 0], tuning=pooled)
-
-    if chains.kernel == GIBBS:  # It has no tuning, and its tables are better made once.
-        return chains._replace(x=advance(model, theta, key, Chains.at(chains.x, chains.y), sweeps).x[:, 0])
-    return lax.fori_loop(0, sweeps, sweep, chains)
+    rungs = jnp.where(restarts[:, None, None], rows.x[chosen, None].astype(chains.x.dtype), chains.rungs)
+    return chains._replace(rungs=rungs, y=rows.y)

@@ -1,6 +1,6 @@
-"""Steps of any optax optimiser on minibatches of rows, for any pure loss. `training.py` runs them from the host."""
+"""Steps of any optimiser on minibatches of rows, for any pure loss. `training.py` runs them from the host."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -51,12 +51,59 @@ class CriterionLoss:
         return -jax.vmap(mean)(batch, jax.random.split(key, batch_size)).mean(), state
 
 
+class Point(NamedTuple):
+    """What a step has found at θ: the penalised loss as a `function` of θ, its `value` and its `gradient` [P]."""
+
+    theta: Array
+    function: Callable[[Array], Array]
+    value: Array
+    gradient: Array
+    loss_state: Any
+
+
+class Optimizer(Protocol):
+    """The rule that turns a gradient into a change of the flat θ. It is a pytree."""
+
+    def init(self, solver: "Minibatches", theta: np.ndarray) -> Any:
+        """Its memory before the first step."""
+
+    def update(self, solver: "Minibatches", point: Point, memory: Any) -> tuple[Array, Any]:
+        """The change in θ, [P], and its memory for the next step."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Optax:
+    """An optax optimiser as an `Optimizer`. It sees the model's pytree, so it can treat each leaf in its own way."""
+
+    transformation: Any = field(metadata={"static": True})
+
+    def init(self, solver: "Minibatches", theta: np.ndarray) -> Any:
+        return self.transformation.init(solver.model.definition.layout.unflatten(jnp.asarray(theta), static=False))
+
+    def update(self, solver: "Minibatches", point: Point, memory: Any) -> tuple[Array, Any]:
+        import optax
+
+        model = solver.model
+        as_tree = partial(model.definition.layout.unflatten, static=False)
+        gradient = as_tree(point.gradient)
+        updates, memory = optax.with_extra_args_support(self.transformation).update(
+            gradient,
+            memory,
+            as_tree(point.theta),
+            value=point.value,
+            grad=gradient,
+            value_fn=lambda params: point.function(model.flatten(params)),
+        )
+        return model.flatten(updates), memory
+
+
 class MinibatchState(NamedTuple):
     """The state of `Minibatches`.
 
     Attributes:
         theta: the last iterate, [P].
-        memory: the optax optimiser's state.
+        memory: the optimiser's state.
         loss_state: the loss's own state.
         average: the running average of the iterates, which forgets all but about the last fifth of them, [P].
         origin: θ at the start of the current window.
@@ -64,6 +111,7 @@ class MinibatchState(NamedTuple):
         loss_sum: the sum of the minibatches' losses, since the host last set it to zero.
         steps: the steps of all windows so far.
         running: whether θ is still finite.
+        gradient_sum: the sum of the penalised loss's gradients, [P], since the host set it to zero, if it ever did.
     """
 
     theta: Any
@@ -75,12 +123,13 @@ class MinibatchState(NamedTuple):
     loss_sum: Any
     steps: Any
     running: Any
+    gradient_sum: Any = None
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Minibatches:
-    """An optax optimiser on a loss of random minibatches plus a ridge penalty, as a pure `init` and `step`.
+    """An optimiser on a loss of random minibatches plus a ridge penalty, as a pure `init` and `step`.
 
     Attributes:
         rows: the rows from which minibatches are drawn, with a leading axis [N].
@@ -88,17 +137,18 @@ class Minibatches:
         ridge: the penalty's strength on the scale of the loss, [P].
         free: whether each parameter may move, [P].
         key: seeds the draws of all the steps.
+        batch_size: the rows in a minibatch. If it is None, each step gives the loss `rows` as they are.
     """
 
     model: Model
     loss: Loss
-    rows: Row
+    rows: Any
     cumulative_weights: Any
     ridge: Any
     free: Any
     key: Array
-    optimizer: Any = field(metadata={"static": True})
-    batch_size: int = field(metadata={"static": True})
+    optimizer: Optimizer
+    batch_size: int | None = field(metadata={"static": True})
 
     @classmethod
     def of(cls, problem: Problem, loss: Loss, rows: Rows, options: Options, terms: int = 1) -> "Minibatches":
@@ -113,7 +163,7 @@ class Minibatches:
             ridge=jax.device_put(problem.cast(ridge)),
             free=jax.device_put(problem.free),
             key=jax.random.key(options.seed),
-            optimizer=options.optimizer,
+            optimizer=Optax(options.optimizer),
             batch_size=options.batch_size or _DEFAULT_BATCH_SIZE,
         )
 
@@ -121,7 +171,7 @@ class Minibatches:
         """The state before the first step. θ is in the working precision."""
         return MinibatchState(
             theta=theta,
-            memory=self.optimizer.init(self.model.definition.layout.unflatten(jnp.asarray(theta), static=False)),
+            memory=self.optimizer.init(self, theta),
             loss_state=loss_state,
             average=theta,
             origin=theta,
@@ -132,8 +182,6 @@ class Minibatches:
         )
 
     def step(self, state: MinibatchState) -> MinibatchState:
-        import optax
-
         dtype = state.theta.dtype
         batch_key, loss_key = jax.random.split(jax.random.fold_in(self.key, state.steps))
         batch = self._batch(batch_key)
@@ -142,19 +190,11 @@ class Minibatches:
             loss, loss_state = self.loss(theta, batch, state.loss_state, loss_key)
             return loss + jnp.sum(self.ridge * theta**2), (loss, loss_state)
 
-        (value, (loss, loss_state)), flat_gradient = jax.value_and_grad(penalised, has_aux=True)(state.theta)
-        # The optimiser sees the model's pytree, so that it can treat each leaf in its own way.
-        as_tree = partial(self.model.definition.layout.unflatten, static=False)
-        gradient = as_tree(jnp.where(self.free, flat_gradient, 0))
-        updates, memory = optax.with_extra_args_support(self.optimizer).update(
-            gradient,
-            state.memory,
-            as_tree(state.theta),
-            value=value,
-            grad=gradient,
-            value_fn=lambda params: penalised(self.model.flatten(params))[0],
-        )
-        theta = state.theta + jnp.where(self.free, self.model.flatten(updates), 0).astype(dtype)
+        (value, (loss, loss_state)), gradient = jax.value_and_grad(penalised, has_aux=True)(state.theta)
+        gradient = jnp.where(self.free, gradient, 0)
+        point = Point(state.theta, lambda theta: penalised(theta)[0], value, gradient, loss_state)
+        change, memory = self.optimizer.update(self, point, state.memory)
+        theta = state.theta + jnp.where(self.free, change, 0).astype(dtype)
 
         share_of_latest = (_STEPS_PER_LAG - 1) / (state.steps.astype(dtype) + _STEPS_PER_LAG - 1)
         displacements = state.displacements + (theta - state.origin)
@@ -168,10 +208,13 @@ class Minibatches:
             loss_sum=state.loss_sum + loss.astype(dtype),
             steps=state.steps + 1,
             running=jnp.isfinite(displacements).all(),
+            gradient_sum=None if state.gradient_sum is None else state.gradient_sum + gradient,
         )
 
-    def _batch(self, key: Array) -> Row:
+    def _batch(self, key: Array) -> Any:
         """Rows drawn with replacement, in proportion to their weights."""
+        if self.batch_size is None:
+            return self.rows
         total_weight = self.cumulative_weights[-1]
         draws = total_weight * jax.random.uniform(key, (self.batch_size,), total_weight.dtype)
         chosen = jnp.searchsorted(self.cumulative_weights, draws)

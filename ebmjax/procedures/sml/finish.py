@@ -5,10 +5,10 @@ of ordinal items are, θ can be several standard errors off while every moment i
 the distance in the parameters themselves. If it is short, taking it leaves only the chains' own noise.
 """
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from ...engine.factor import Matrix
@@ -23,9 +23,10 @@ from ...inference.fitted import check_covariance_size
 from ...inference.meat import RowMeat
 from ...inference.sandwich import Sandwich
 from ...runtime.precision import precision
-from .persistent import Sampler
+from ...sampling.persistent import PersistentChains
+from .learner import BURN_IN, Learner
+from .search import Check, Search
 from .tilting import matching_tilts
-from .training import BURN_IN, Check, Training
 
 _MOST_NEWTON_STEPS = 4
 _SETS_OF_DRAWS = 3  # that may each lack a rare feature, before training goes on
@@ -36,6 +37,13 @@ _RISK = 0.02  # the chance that the chains' noise leaves any parameter more than
 _LONGEST_STEP = 4  # times `tol` standard errors
 _LONGEST_CHANGE = 0.5  # in log-odds
 _SLIGHT_CHANGE = 0.1  # in log-odds; the standard error of a rare feature changes by about this share
+# How many states are drawn for H and J.
+_FEWEST_DRAWS = 2**15
+_MOST_DRAWS = 2**18
+_MOST_DRAWN_CELLS = 2**27
+_DRAWS_PER_ROW = 4
+_DRAWS_PER_ROW_WITH_Y = 64
+_THINNING = 3  # steps between the draws, so that they are nearly independent
 
 
 class NewtonStep(NamedTuple):
@@ -104,24 +112,24 @@ class Finish(NamedTuple):
     sandwich: Sandwich
     newton: NewtonStep | None
 
-    def has_converged(self, training: Training) -> bool:
+    def has_converged(self, search: Search) -> bool:
         if self.newton is None:
             # If the maximum is known to be unique, a flat direction only means that the draws lack a rare feature.
-            return not training.has_one_optimum
-        return self.newton.is_short(training.tol) and self.newton.is_precise(training.tol)
+            return not search.has_one_optimum
+        return self.newton.is_short(search.tol) and self.newton.is_precise(search.tol)
 
-    def needs_more_training(self, training: Training) -> bool:
+    def needs_more_training(self, search: Search) -> bool:
         """Whether the fit has not converged because θ is far off, and not because the chains are too noisy."""
         if self.newton is None:
-            return training.has_one_optimum
-        tol = training.tol
+            return search.has_one_optimum
+        tol = search.tol
         return not self.newton.is_short(tol) and (self.newton.is_precise(tol) or self.newton.is_surely_long(tol))
 
 
-def newton_finish(training: Training, check: Check) -> Finish:
+def newton_finish(search: Search, check: Check) -> Finish:
     """Find the Newton step from a passed check. If the errors would differ at its end, take it and find another."""
-    tol = training.tol
-    finish = _finish_at(training, check)
+    tol = search.tol
+    finish = _finish_at(search, check)
     for _ in range(_MOST_NEWTON_STEPS - 1):
         check, _, newton = finish
         if newton is None or not (newton.is_precise(tol) and newton.can_be_taken(tol)):
@@ -129,19 +137,18 @@ def newton_finish(training: Training, check: Check) -> Finish:
         if newton.is_short(tol) and not newton.changes_the_errors:
             break
         theta = check.theta + newton.cautious_step
-        sampler = training.learner.burn_in(check.sampler, theta, BURN_IN * check.sampler.sweeps)
-        finish = _finish_at(training, check._replace(theta=theta, sampler=sampler))
+        chains = search.learner.burn_in(check.chains, theta, BURN_IN * check.chains.sweeps)
+        finish = _finish_at(search, check._replace(theta=theta, chains=chains))
     return finish
 
 
-def _finish_at(training: Training, check: Check) -> Finish:
+def _finish_at(search: Search, check: Check) -> Finish:
     """The sandwich and the Newton step at the check's θ. If H is flat but cannot truly be, other draws are tried."""
-    minimum = training.minimum(check, has_converged=True)
-    for _ in range(_SETS_OF_DRAWS if training.has_one_optimum else 1):
-        sandwich = sampled_sandwich(training, check.sampler, minimum)
+    minimum = search.minimum(check, has_converged=True)
+    for _ in range(_SETS_OF_DRAWS if search.has_one_optimum else 1):
+        sandwich = sampled_sandwich(search, check.chains, minimum)
         if diagnose(sandwich.fitted, form_hessian=True).status == Status.CONVERGED:
-            return Finish(check, sandwich, _newton_step(training, check, minimum.theta, sandwich))
-        check = check._replace(sampler=check.sampler._replace(key=jax.random.fold_in(check.sampler.key, 1)))
+            return Finish(check, sandwich, _newton_step(search, check, minimum.theta, sandwich))
     return Finish(check, sandwich, None)
 
 
@@ -161,10 +168,10 @@ class _FittedLikelihood(FittedProblem):
             return float(self.objective.rows.mass) * covariance + np.diag(2 * self.ridge)
 
 
-def sampled_sandwich(training: Training, sampler: Sampler, minimum: Minimum, inflation: float = 1) -> Sandwich:
+def sampled_sandwich(search: Search, chains: PersistentChains, minimum: Minimum, inflation: float = 1) -> Sandwich:
     """The likelihood's sandwich, with H and the model's moments from draws at the minimum, times `inflation`."""
-    problem = training.problem
-    draws = training.learner.draws(sampler, minimum.theta)
+    problem = search.problem
+    draws = _draws(search.learner, chains, minimum.theta)
 
     def likelihood(tilts: np.ndarray) -> Objective:
         m, rows = sampled_likelihood(
@@ -179,27 +186,42 @@ def sampled_sandwich(training: Training, sampler: Sampler, minimum: Minimum, inf
     return Sandwich(fitted, RowMeat(fitted), inflation=inflation)
 
 
-def _newton_step(training: Training, check: Check, theta: np.ndarray, sandwich: Sandwich) -> NewtonStep:
+def _draws(learner: Learner, chains: PersistentChains, theta: np.ndarray) -> np.ndarray:
+    """States drawn at θ, for H and J. They are [K, D], or [rows, K, D] for a model with y."""
+    problem = learner.problem
+    table = problem.rows.sample.data.x
+    if problem.model.conditional:
+        wanted = max(_DRAWS_PER_ROW_WITH_Y * len(table), _FEWEST_DRAWS)
+    else:
+        wanted = int(np.clip(_DRAWS_PER_ROW * problem.table.n, _FEWEST_DRAWS, _MOST_DRAWS))
+    wanted = min(wanted, _MOST_DRAWN_CELLS // table.shape[1])
+    rounds = []
+    for _ in range(math.ceil(wanted / len(chains.rungs))):
+        chains = learner.swept(chains, theta, _THINNING * chains.sweeps, is_tuning=False)
+        rounds.append(np.asarray(chains.rungs, table.dtype)[:, -1])
+    states = np.concatenate(rounds)
+    return states.reshape(-1, *table.shape).swapaxes(0, 1) if problem.model.conditional else states
+
+
+def _newton_step(search: Search, check: Check, theta: np.ndarray, sandwich: Sandwich) -> NewtonStep:
     """Run the chains at θ until the step is precise or is surely long, or for twice the steps that training may take.
 
     The Monte Carlo error comes from batch means. The batches grow, so that they come to outlast the autocorrelation.
     """
-    tol = training.tol
-    basis = training.step_basis(check.theta)
+    tol = search.tol
     has_error = (sandwich.variances > 0) & ~sandwich.unvarying
     se = np.sqrt(np.where(has_error, sandwich.variances, np.inf))
-    sampler = check.sampler
+    chains = check.chains
     batch_length = _FIRST_BATCH
     batches: list[np.ndarray] = []
     while True:
-        window = training.learner.run(sampler, theta, basis, rate=0, length=batch_length)
-        sampler = window.sampler
-        batches.append(sandwich.working @ window.mean_gradient)
+        chains, gradient = search.learner.measure(chains, theta, batch_length)
+        batches.append(sandwich.working @ gradient)
         if len(batches) < _FEWEST_BATCHES:
             continue
         noise = np.std(batches, axis=0, ddof=1) / np.sqrt(len(batches))
-        newton = NewtonStep(np.mean(batches, axis=0), noise, se, training.problem.scale.logit_scale)
-        is_out_of_steps = len(batches) * batch_length >= 2 * training.max_steps
+        newton = NewtonStep(np.mean(batches, axis=0), noise, se, search.problem.scale.logit_scale)
+        is_out_of_steps = len(batches) * batch_length >= 2 * search.max_steps
         if newton.is_precise(tol) or newton.is_surely_long(tol) or is_out_of_steps:
             return newton
         if len(batches) == _MOST_BATCHES:

@@ -4,13 +4,17 @@ The likelihood's maximum would fit the rows' noise, and split into modes that no
 independent sites, damps the steps of rare states, and stops once its moments are within the data's sampling error.
 """
 
-from typing import Any
+import math
 
 import numpy as np
+from jax.tree_util import Partial
 
+from ...engine.objective import Objective
 from ...engine.status import Status
+from ...estimators.sampled_likelihood import minus_energy
 from ...fitting.checks.diagnosis import Diagnosis, judged
 from ...fitting.checks.fitted_problem import FittedProblem
+from ...fitting.options import Options
 from ...fitting.preconditioning import CentredPreconditioner
 from ...fitting.procedure import Estimate
 from ...inference.meat import RowMeat
@@ -18,98 +22,80 @@ from ...inference.sandwich import Sandwich
 from ...keywords import Keyword
 from ...limits import limits
 from ...notes import Note, Remedy
-from .basis import DampedVariables
+from .learner import BURN_IN, Learner
 from .mismatch import AllMomentsTogether
-from .persistent import Sampler, Window
-from .training import BURN_IN, Check, Training, unfinished_note
+from .preconditioner import DampedVariables
 
+_TOL = 1.0
+_MAX_STEPS = 3000
+_SWEEPS = 16  # times the user's setting. With fewer, a protein family's draws drift over thousands of sweeps.
 _SHORTEST_WINDOW = 50  # steps
 _PERSISTENT_SHARE = 0.65  # of the tolerance, which the persistent chains must reach before fresh ones are tried
 _LARGEST_Z = 4  # times the tolerance
 _CHECK_STEPS = 5
 
 
-class GenerativeTraining(Training):
-    """The schedule of steps and checks for such a fit."""
+def generative_estimate(learner: Learner, options: Options) -> Estimate:
+    """Take windows of steps until fresh chains match the data, or until they have failed to too often."""
+    problem = learner.problem
+    tol = options.tol or _TOL
+    max_steps = _MAX_STEPS if options.max_steps is None else max(options.max_steps, 1)
+    measure_mismatch = AllMomentsTogether(problem)
+    damped = None
+    if isinstance(problem.preconditioner, CentredPreconditioner):
+        damped = DampedVariables(problem.preconditioner, problem.table.n)
 
-    default_tol = 1.0
-    default_max_steps = 3000
-    fewest_sweeps = 16  # with fewer, a protein family's draws drift over thousands of sweeps
+    _raise_sweeps(learner, _SWEEPS)
+    checks: list[tuple[float, np.ndarray]] = []  # the mismatch of fresh chains, and the θ at which they ran
+    while learner.steps < max_steps and len(checks) < limits().sml_checks:
+        # The windows grow slowly, so that the fit stops soon after it could.
+        length = min(max(_SHORTEST_WINDOW, learner.steps // 4), max_steps - learner.steps)
+        basis = damped.with_gain if damped else problem.basis(problem.cast(learner.theta))
+        theta, gradient = learner.learn(length, basis, min(1, math.sqrt(400 / length)) / 5)
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        problem = self.problem
-        self.measure_mismatch = AllMomentsTogether(problem)
-        self._best: Check | None = None
-        self._damped = None
-        if isinstance(problem.preconditioner, CentredPreconditioner):
-            self._damped = DampedVariables(problem.preconditioner, problem.table.n)
+        basis = damped.without_gain if damped else problem.basis(problem.cast(theta))
+        # A few strong couplings that are far off would hardly show in the distance, so the largest z counts too.
+        largest_z = damped.adapt(gradient) if damped else 0
+        has_lagging_moment = largest_z > _LARGEST_Z * tol and learner.steps < _MAX_STEPS / 3
+        if has_lagging_moment or measure_mismatch(theta, [gradient], basis).distance > _PERSISTENT_SHARE * tol:
+            if learner.steps < max_steps:
+                continue
+            learner.stop_checkpoints()
 
-    def window_lengths(self) -> list[int]:
-        """Windows that grow slowly, so that the fit stops soon after it could."""
-        lengths = []
-        done = 0
-        while done < self.max_steps:
-            lengths.append(min(max(_SHORTEST_WINDOW, done // 4), self.max_steps - done))
-            done += lengths[-1]
-        return lengths
-
-    def rate(self, length: int) -> float:
-        return super().rate(length) / 5
-
-    def basis(self, theta: Any) -> Any:
-        return super().basis(theta) if self._damped is None else self._damped.without_gain
-
-    def step_basis(self, theta: Any) -> Any:
-        return self.basis(theta) if self._damped is None else self._damped.with_gain
-
-    def is_too_early_to_check(self, window: Window) -> bool:
-        """A few strong couplings that are far off would hardly show in the distance, so the largest z counts too."""
-        largest_z = 0 if self._damped is None else self._damped.adapt(window.mean_gradient)
-        has_lagging_moment = largest_z > _LARGEST_Z * self.tol and self.learner.steps < self.default_max_steps / 3
-        return self.persistent_distance(window) > _PERSISTENT_SHARE * self.tol or has_lagging_moment
-
-    def mixes_slowly(self, sampler: Sampler) -> bool:
-        """Always False, since tempering a model of this size would take too long."""
-        return False
-
-    def check_moments(self, theta: np.ndarray, sweeps: int, length: int, betas: Any = None) -> Check:
-        """Compare the data's moments with those of two independent sets of fresh chains."""
-        learner = self.learner
-        basis = self.basis(theta)
-        burn_in = max(2 * BURN_IN, sweeps * length // 2)
-        samplers = [learner.burn_in(learner.new_sampler(burn_in // 40), theta, burn_in) for _ in range(2)]
-        runs = [learner.run(sampler, theta, self.step_basis(theta), 0, _CHECK_STEPS) for sampler in samplers]
-        return Check(theta, self.measure_mismatch(theta, [run.mean_gradient for run in runs], basis), runs[0].sampler)
-
-    def check_mixing(self, check: Check, sampler: Sampler, earlier_checks: int) -> tuple[Check, Sampler]:
-        """Take a failed check to mean that the persistent chains lag, and double their sweeps. Keep the best check."""
-        if check.mismatch.is_within(self.tol):
-            return check._replace(is_conclusive=True), sampler
-        self.learner.fewest_sweeps = 2 * sampler.sweeps
-        if self._best is None or check.mismatch.distance < self._best.mismatch.distance:
-            self._best = check
-        if earlier_checks + 1 >= limits().sml_checks:
-            return self._best._replace(mixing_fault=_lagging_note(), is_conclusive=True), sampler
-        return self._best, sampler._replace(sweeps=2 * sampler.sweeps)
-
-
-def generative_estimate(training: GenerativeTraining) -> Estimate:
-    """Train until fresh chains match the data, or until they have failed to too often."""
-    problem = training.problem
-    for check in training.checks(problem.start.astype(float)):
-        if check.is_conclusive:
+        gradients = [_fresh_gradient(learner, theta, length) for _ in range(2)]
+        checks.append((measure_mismatch(theta, gradients, basis).distance, theta))
+        if checks[-1][0] <= tol:
             break
-    minimum = training.minimum(check, check.mismatch.is_within(training.tol))
-    status = Status.STALLED if check.mixing_fault else minimum.status
+        _raise_sweeps(learner, 2)  # The persistent chains lag.
+
+    distance, theta = min(checks, key=lambda check: check[0])
+    return _estimate(learner, theta, distance, tol, is_stalled=distance > tol and len(checks) == limits().sml_checks)
+
+
+def _raise_sweeps(learner: Learner, factor: int) -> None:
+    learner.fewest_sweeps = factor * learner.chains.sweeps
+    learner.chains = learner.chains._replace(sweeps=learner.fewest_sweeps)
+
+
+def _fresh_gradient(learner: Learner, theta: np.ndarray, length: int) -> np.ndarray:
+    """The log-likelihood's gradient by fresh chains, which are burned in for half a window of this length."""
+    burn_in = max(2 * BURN_IN, learner.chains.sweeps * length // 2)
+    return learner.measure(learner.fresh_chains(theta, burn_in, burn_in // 40), theta, _CHECK_STEPS)[1]
+
+
+def _estimate(learner: Learner, theta: np.ndarray, distance: float, tol: float, is_stalled: bool) -> Estimate:
+    problem = learner.problem
+    minimum = learner.minimum(theta, distance, tol, has_converged=distance <= tol)
+    status = Status.STALLED if is_stalled else minimum.status
     notes = [
-        f"On fresh chains, the model's moments differ from the data's by {check.mismatch.distance:.2g} times the "
-        "data's sampling error. With more parameters than rows, the fit stops early. It is a model to sample from, "
-        "and has no standard errors."
+        f"On fresh chains, the model's moments differ from the data's by {distance:.2g} times the data's sampling "
+        "error. With more parameters than rows, the fit stops early. It is a model to sample from, and has no "
+        "standard errors."
     ]
     if status != Status.CONVERGED:
-        notes.append(check.mixing_fault or unfinished_note(minimum.steps))
-    fitted = FittedProblem(problem, minimum, None, training.learner.data)
+        notes.append(_lagging_note() if is_stalled else learner.unfinished_note())
+    energy = Objective(Partial(minus_energy, problem.model), learner.table.source, problem.ridge, problem.free)
+    fitted = FittedProblem(problem, minimum, None, energy)
     if problem.empty_cells:
         by_cells = judged(fitted, minimum, None, trust_empty_cells=True)
         status = by_cells.status

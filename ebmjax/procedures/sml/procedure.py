@@ -8,17 +8,16 @@ from ...estimators.persistent_chains import check_restart
 from ...fitting.options import Options
 from ...fitting.problem import Problem
 from ...fitting.procedure import Estimate, Procedure, Traits
-from ...fitting.training import Training as MinibatchTraining
-from ...fitting.training import is_trained_without_checks
+from ...fitting.training import Training, is_trained_without_checks
 from ...keywords import Keyword
 from ...limits import limits
 from ...sampling.kernels import Kernel, check_kernel, choose_kernel
 from ...sampling.query import check_counts
-from .generative import GenerativeTraining, generative_estimate
+from .generative import generative_estimate
+from .learner import Learner, Settings, StoppedByCallback
 from .maximum import maximum_likelihood_estimate
 from .minibatches import ChainLoss, minibatch_training
 from .one_row import one_row_estimate
-from .training import Settings, StoppedByCallback, Training
 
 _CHAINS = 1024
 _MINIBATCH_CHAINS = 256
@@ -90,30 +89,26 @@ class SML(Procedure):
         return self._checked_estimate(problem, options, loop, kernel)
 
     def _checked_estimate(self, problem: Problem, options: Options, loop: HostLoop, kernel: Kernel) -> Estimate:
-        """A fit whose steps go on until fresh chains are satisfied."""
-        settings = Settings(self.chains or _CHAINS, self.sweeps or 1, self.rate, kernel)
+        """A fit whose steps go on until fresh chains are satisfied. Too few rows show no maximum worth finding."""
         has_few_rows = problem.free.sum() > max(problem.table.n, limits().covariance_parameters)
-
-        def estimate_by(minibatches: MinibatchTraining | None) -> Estimate:
-            if has_few_rows:
-                return generative_estimate(GenerativeTraining(settings, problem, options, loop, minibatches))
-            return maximum_likelihood_estimate(Training(settings, problem, options, loop, minibatches))
-
+        estimate_by = generative_estimate if has_few_rows else maximum_likelihood_estimate
+        settings = Settings(self.chains or _CHAINS, self.sweeps or 1, self.rate, kernel)
         if not (options.stochastic or options.batch_size or options.callback):
             if self.restart:
                 raise InputError(
                     f"Only minibatch steps start chains again. Leave out SML's restart, or give {Keyword('optimizer')}."
                 )
-            return estimate_by(None)
+            return estimate_by(Learner(problem, settings, loop, None), options)
         minibatches = self._minibatches(problem, options, loop, kernel, usual_restart=0)
+        learner = Learner(problem, settings._replace(sweeps=self.sweeps or _MINIBATCH_SWEEPS), loop, minibatches)
         try:
-            return estimate_by(minibatches)._replace(extras={"_history": minibatches.history()})
+            return estimate_by(learner, options)._replace(extras={"_history": minibatches.history()})
         except StoppedByCallback:
             return minibatches.estimate()
 
     def _minibatches(
         self, problem: Problem, options: Options, loop: HostLoop, kernel: Kernel, usual_restart: float
-    ) -> MinibatchTraining:
+    ) -> Training:
         restart = usual_restart if self.restart is None else float(self.restart)
         loss = ChainLoss(problem.model, self.sweeps or _MINIBATCH_SWEEPS, restart)
         return minibatch_training(problem, options, loop, kernel, self.chains or _MINIBATCH_CHAINS, loss)

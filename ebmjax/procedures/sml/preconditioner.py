@@ -1,6 +1,6 @@
-"""The variables in which `sml` takes its steps. A basis is a linear map from such variables to θ."""
+"""`sml`'s own optimiser, and the variables in which it steps. A basis is a linear map from such variables to θ."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,16 +9,51 @@ import numpy as np
 from jax.tree_util import Partial
 
 from ...engine.scores import host_meat
-from ...engine.solvers.base import transposed
+from ...engine.solvers.base import preconditioned, transposed
 from ...estimators.sampled_likelihood import minus_energy
 from ...fitting.preconditioning import CentredPreconditioner
 from ...fitting.problem import Problem
+from ...fitting.stochastic import Minibatches, Point
+from ...limits import limits
 
+_CURVATURE_CHAINS = 128  # how many chains of a large model give the curvature along a step
 _MOST_WHITENED_PARAMETERS = 2000
 _DAMPING_ROWS = 100  # a state that occurs in fewer rows takes shorter steps
 _FEWEST_ROWS = 20  # a state that occurs in fewer rows counts less in a z score
 _LAGGING_Z = 3  # a moment lags if it is this many standard errors off
 _MOST_GAIN = 16
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Preconditioned:
+    """An `Optimizer` that takes the share `rate` of a step in a basis that whitens the summed loss of `n` rows.
+
+    Collective modes make the likelihood stiffer than the basis knows. So a step never passes the optimum on its line,
+    by the curvature that the chains show. At a rate of 0, only the chains move.
+    """
+
+    basis: Any
+    rate: Any
+    n: Any
+
+    def init(self, solver: Minibatches, theta: np.ndarray) -> None:
+        return None
+
+    def update(self, solver: Minibatches, point: Point, memory: None) -> tuple[jax.Array, None]:
+        return jax.lax.cond(self.rate > 0, lambda: self._step(solver, point), lambda: 0 * point.theta), None
+
+    def _step(self, solver: Minibatches, point: Point) -> jax.Array:
+        direction = -preconditioned(self.basis, solver.free, self.n * point.gradient)
+        drawn = solver.rows.drawn(point.loss_state)
+        if solver.model.size > limits().covariance_parameters:
+            drawn = drawn.sliced(0, _CURVATURE_CHAINS)
+        energies = jax.vmap(Partial(minus_energy, solver.model), (None, 0))
+        slopes = jax.jvp(lambda theta: energies(theta, drawn.data), (point.theta,), (direction,))[1]
+        shares = drawn.weight / drawn.mass
+        curvature = shares @ (slopes - shares @ slopes) ** 2 + 2 * jnp.sum(solver.ridge * direction**2)
+        to_optimum = -point.gradient @ direction / jnp.maximum(curvature, jnp.finfo(direction.dtype).tiny)
+        return jnp.minimum(self.rate, to_optimum) * direction
 
 
 class DampedVariables:
@@ -63,19 +98,19 @@ class NaturalVariables(NamedTuple):
     has_full_rank: bool
 
 
-def natural_variables(problem: Problem, feature_sums: jax.Array | None) -> NaturalVariables:
+def natural_variables(problem: Problem, feature_means: jax.Array | None) -> NaturalVariables:
     """The whitened variables of the table's features. There is no basis if those are too many, or depend on θ or y.
 
-    `feature_sums` [P] are the features' weighted sums over the rows, or None if the features depend on θ.
+    `feature_means` [P] are the features' weighted means over the rows, or None if the features depend on θ.
     """
-    if feature_sums is None or problem.model.conditional or problem.model.size > _MOST_WHITENED_PARAMETERS:
+    if feature_means is None or problem.model.conditional or problem.model.size > _MOST_WHITENED_PARAMETERS:
         return NaturalVariables(None, False)
     free = problem.free
     rows = problem.rows.sample._replace(weight2=problem.rows.sample.weight).packed(problem.rows.capacity)
-    total = np.asarray(feature_sums, float)
+    means = np.asarray(feature_means, float)
     products = host_meat(Partial(minus_energy, problem.model), jnp.asarray(problem.cast(problem.theta)), rows)
     one_row = problem.scale.observation_weight * problem.scale.logit_scale**2
-    curvature = products - np.outer(total, total) / problem.table.n + np.diag(one_row + 2 * problem.ridge)
+    curvature = products - problem.table.n * np.outer(means, means) + np.diag(one_row + 2 * problem.ridge)
     values, vectors = np.linalg.eigh(curvature[np.ix_(free, free)] / np.sqrt(np.outer(one_row[free], one_row[free])))
     basis = np.zeros((len(free), len(free)))
     basis[np.ix_(free, free)] = vectors / np.sqrt(np.outer(one_row[free], values.clip(1)))
