@@ -5,7 +5,6 @@ from enum import IntEnum
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 from ..models.energy import Energy
@@ -33,13 +32,20 @@ class _Depth(IntEnum):
 
 def is_network(problem: Problem) -> bool:
     """True for a user's energy that is nonlinear in θ, and either has a hidden layer or is large."""
-    model = problem.model
-    free_count = np.count_nonzero(problem.free)
-    is_users = isinstance(model.definition, UserDefinition)
-    if not is_users or free_count <= _FEWEST_LAYERED_WEIGHTS or problem.has_linear_model:
+    return _is_nonlinear_in_over(_FEWEST_WEIGHTS, problem) or has_hidden_layer(problem)
+
+
+def _is_nonlinear_in_over(count: int, problem: Problem) -> bool:
+    """True for a user's energy that has over `count` free parameters, and is not linear in them."""
+    is_users = isinstance(problem.model.definition, UserDefinition)
+    return is_users and int(problem.free.sum()) > count and not problem.has_linear_model
+
+
+def has_hidden_layer(problem: Problem) -> bool:
+    """True for a user's energy of more than a few weights, which multiplies hidden units by further weights."""
+    if not _is_nonlinear_in_over(_FEWEST_LAYERED_WEIGHTS, problem):
         return False
-    if free_count > _FEWEST_WEIGHTS:
-        return True
+    model = problem.model
     rows = problem.rows.sample.data
     y = None if rows.y is None else rows.y[0]
     trace = jax.make_jaxpr(lambda theta, x: Energy.at(model, theta, y)(x))

@@ -40,7 +40,7 @@ class Options:
     def __post_init__(self) -> None:
         check_kernel(self.kernel)
         if not self.stochastic and self.optimizer not in (None, *NAMED_SOLVERS):
-            raise unknown("optimizer", self.optimizer, [*NAMED_SOLVERS, "any optax optimiser"])
+            raise unknown("optimizer", self.optimizer, [*NAMED_SOLVERS, "an optax optimiser such as optax.adam(0.01)"])
         minibatch = {"batch_size": self.batch_size, "components": self.components}
         given = {name: count for name, count in minibatch.items() if count is not None}
         check_counts(seed=self.seed, **given)

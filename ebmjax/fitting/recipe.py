@@ -18,10 +18,11 @@ from ..runtime.devices import Processes, device_name
 from ..runtime.precision import precision
 from .checks.not_finite import refuse_faulty_energy
 from .estimate import Estimate
+from .networks import has_hidden_layer
 from .options import Options
 from .parameters import describe
 from .problem import Problem
-from .procedure import Procedure
+from .procedure import Maximise, Procedure
 from .refitting.of_fit import choose_refitter
 from .refitting.refitter import Refitter, required_recipe
 from .result.fit import Fit
@@ -101,6 +102,7 @@ class Recipe:
             notes_on_model = problem.model.definition.notes()
             if not (problem.tabulation.is_in_use or problem.sums_whole_rows):
                 notes_on_model += problem.model.definition.notes_on_speed()
+        notes_on_status, is_failure = self._notes_on_status(estimate)
         notes = [
             *table.notes,
             *self._missing_note(),
@@ -109,7 +111,7 @@ class Recipe:
             *warnings,
             *notes_on_errors,
             *_penalty_note(problem, has_errors=seeks_optimum),
-            *estimate.diagnosis.notes,
+            *notes_on_status,
         ]
         if was_resumed:
             notes.append("Resumed from a checkpoint.")
@@ -140,9 +142,27 @@ class Recipe:
             recipe=self,
             **extras,
         )
-        if seeks_optimum and not result.converged:
-            warnings.append(" ".join(estimate.diagnosis.notes))
+        if is_failure:
+            warnings.append(" ".join(notes_on_status))
         return result, warnings
+
+    def _notes_on_status(self, estimate: Estimate) -> tuple[tuple[str, ...], bool]:
+        """The notes that explain the status, and whether the fit failed to do what was asked of it.
+
+        A neural network is singular at any maximum. That is no failure, unless the user asked for its errors.
+        """
+        diagnosis = estimate.diagnosis
+        options = self.options
+        is_failure = diagnosis.seeks_optimum and diagnosis.status != Status.CONVERGED
+        if not is_failure or not isinstance(self.procedure, Maximise) or options.tol is not None or options.covariance:
+            return diagnosis.notes, is_failure
+        with precision(self.problem.dtype):
+            if self.problem.table.is_one_row or not has_hidden_layer(self.problem):
+                return diagnosis.notes, True
+        advice = Remedy(_STOP_EARLY, Keyword("validation", 0.1))
+        if diagnosis.status == Status.SINGULAR and estimate.minimum.steps > 0:  # With no step, the start was a saddle.
+            return (Note(_UNIDENTIFIED_WEIGHTS, advice),), False
+        return (*diagnosis.notes, Note("The energy is a neural network.", advice)), True
 
     def _recorded_settings(self, minimum: Minimum, errors: FitErrors) -> dict[str, Any]:
         """How the fit was made, as `Fit.settings` reports it."""
@@ -203,6 +223,10 @@ def _penalty_note(problem: Problem, has_errors: bool) -> list[str]:
     return [Note(finding, Remedy("Lower {} if you expect such values.", Keyword("l2")), topic=Topic.RIDGE)]
 
 
+_UNIDENTIFIED_WEIGHTS = (
+    "As for any neural network, other weights fit these rows equally well, so those concerned have no standard errors."
+)
+_STOP_EARLY = "To stop before it overfits, give an optimizer such as optax.adam(0.01), and {}."
 _AT_RANDOM = (
     "Maximum likelihood stays consistent if whether a cell is missing depends only on observed values (missing at "
     "random), so long as few rows are dropped."

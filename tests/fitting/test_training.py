@@ -39,6 +39,9 @@ def perceptron(width=8):
     return ebm.Model(lambda p, x: jnp.tanh((2 * x - 1) @ p["hidden"] + 0.5) @ p["out"], start, [2] * 6)
 
 
+NETWORK = perceptron()  # for the command line
+
+
 def stop_at_once(step, params, scores):
     return True
 
@@ -158,6 +161,29 @@ def test_a_network_gets_no_hessian_no_preconditioner_and_no_warning(monkeypatch,
     assert "no standard errors" in fit.summary()
     fit.save(tmp_path / "fit.ebm", covariance=True)
     assert np.isnan(ebm.load(tmp_path / "fit.ebm", model).se).all()
+
+
+@pytest.mark.slow
+def test_a_network_on_all_the_rows_warns_of_its_weights_only_if_asked_or_stuck():
+    start = {"hidden": np.random.default_rng(1).normal(size=(2, 8)), "out": np.full(8, 0.1)}
+    model = ebm.Model(lambda p, x: jnp.tanh(x @ p["hidden"] + 0.5) @ p["out"], start, [2] * 2)
+    x = ROWS[:, :2]
+    fit = ebm.fit(model, x)
+    assert fit.status == "singular" and "validation=0.1" in fit.notes[-1]
+    shares = np.bincount(x @ [2, 1]) / len(x)
+    np.testing.assert_allclose(np.exp(fit.score(x, kind="likelihood")), shares[x @ [2, 1]], rtol=1e-4)
+    with pytest.warns(ebm.FitWarning, match="Singular"):
+        ebm.fit(model, x, covariance=True)
+    with pytest.warns(ebm.FitWarning, match=r"Not converged.*neural network.*validation=0.1"):
+        ebm.fit(model, x, max_steps=1)
+
+
+@pytest.mark.slow
+def test_the_command_succeeds_when_a_network_ends_as_asked(cli, tmp_path):
+    np.savetxt(tmp_path / "rows.csv", ROWS, "%d", ",", header="a,b,c,d,e,f", comments="")
+    outcome = cli("fit", tmp_path / "rows.csv", f"--model={__file__}:NETWORK", "--estimator=sml", "--max-steps=1")
+    assert outcome.code == 0
+    assert "387 rows" in outcome.out
 
 
 @pytest.fixture

@@ -156,7 +156,9 @@ def run(
 
         result = compare_groups(chosen_model, table, by, **_given(arguments, "test", "permutations"), **keywords)
         show_groups(result, arguments, files, view)
-    if not result.converged:
+    from ...fitting.result.fit import ended_as_asked
+
+    if not ended_as_asked(result):
         raise typer.Exit(UNTRUSTWORTHY)
 
 

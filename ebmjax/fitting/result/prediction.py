@@ -291,7 +291,10 @@ def _scores(fit: FittedModel, data: Any, y: Any, kind: str, options: dict[str, A
     if kind not in _KINDS_OF_SCORE:
         raise unknown("kind of score", kind, _KINDS_OF_SCORE)
     if kind == "criterion" and fit.estimator is None:
-        raise InputError("This fit has no criterion to score by. If it used your own estimator, pass that to load.")
+        raise InputError(
+            "This fit has no criterion to score by, so score by pseudolikelihood or likelihood. If it used your own "
+            "estimator, pass that to load."
+        )
     log_partitions: list[Approximation] = []
 
     def of_complete_rows(x: np.ndarray, y: Any) -> Any:
