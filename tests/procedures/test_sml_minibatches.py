@@ -62,6 +62,17 @@ def test_an_optimiser_converges_only_once_fresh_chains_confirm_the_maximum():
 
 @pytest.mark.optimised
 @pytest.mark.slow
+def test_an_optimisers_chains_are_tempered_if_they_stay_in_their_modes():
+    model = ebm.Ising(16, tied=True)
+    x = ebm.sample(model, model.unflatten([-6.0, 0.8]), 200, seed=1)
+    fit = ebm.fit(model, x, ebm.SML(128), optimizer=optax.adam(0.002), init=[-6.0, 0.8])
+    assert fit.converged and "were tempered" in " ".join(fit.notes)
+    exact = ebm.fit(model, x, "ml").to_spins()
+    assert np.max(abs(fit.to_spins().theta - exact.theta) / exact.se) < 0.5
+
+
+@pytest.mark.optimised
+@pytest.mark.slow
 def test_a_conditional_model_with_missing_cells_keeps_a_chain_for_each_row():
     """The chains make one proposal a step, so contrastive divergence or a chain of another y would end elsewhere."""
     model = ebm.Model(lambda p, x, y: -p[0] * y * x.sum() - p[1] * x.prod(), np.zeros(2), [2] * 3, conditional=True)

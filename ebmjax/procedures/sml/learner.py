@@ -73,6 +73,7 @@ class Learner:
         self.most_sweeps = _MOST_SWEEPS * settings.sweeps
         self.steps = 0
         self.theta = problem.start
+        self._basis: Any = None  # that of the latest window
         self._rng = np.random.default_rng(problem.seed)
         if minibatches is None:
             chains = chains_at_rows(problem, settings.kernel, settings.chains, self._rng)
@@ -130,9 +131,8 @@ class Learner:
                 return Report(f"sml, step {self.steps}, checking on fresh chains")
             return Report(f"sml, step {self.steps + int(state.steps)}")
 
-        return self.loop.drive(
-            take_stride, _starting(solver.init(problem.cast(theta)), chains), length, report, _STRIDE
-        )
+        start = _starting(solver.init(problem.cast(theta)), chains)
+        return self.loop.drive(take_stride, start, length, report, _STRIDE)
 
     def _ending(self, end: MinibatchState, length: int) -> tuple[PersistentChains, np.ndarray]:
         """The chains after a window, and its mean gradient of the log-likelihood of the whole table."""
@@ -165,9 +165,8 @@ class Learner:
         count = self.settings.chains if betas is None else max(self.settings.chains // 4, 1)
         at_rows = chains_at_rows(problem, kernel, count, self._rng)
         states = problem.cast(self._rng.integers(0, problem.model.sizes, at_rows.x.shape))
-        return self.burn_in(
-            PersistentChains.at(states, at_rows.y, kernel, betas)._replace(sweeps=sweeps), theta, burn_in
-        )
+        chains = PersistentChains.at(states, at_rows.y, kernel, betas)._replace(sweeps=sweeps)
+        return self.burn_in(chains, theta, burn_in)
 
     def burn_in(self, chains: PersistentChains, theta: np.ndarray, sweeps: int) -> PersistentChains:
         """The chains after so many sweeps at θ, during which their kernel tunes itself."""
