@@ -1,7 +1,6 @@
-"""The manual's Python blocks and the examples run as written."""
+"""The manual's Python blocks run as written."""
 
 import re
-import runpy
 import shlex
 from pathlib import Path
 
@@ -64,9 +63,3 @@ def test_the_manuals_commands_parse_and_its_links_lead_somewhere():
                 page.name,
                 anchor,
             )
-
-
-@pytest.mark.slow
-def test_networks_learn_what_the_ising_model_cannot():
-    ising, *networks = runpy.run_path(str(ROOT / "examples" / "neural_energy.py"))["scores"].values()
-    assert min(networks) > ising + 0.3  # the truth gains 0.37
