@@ -63,7 +63,7 @@ class Limits:
     # The most work, in nanoseconds on a CPU, of the draws behind one row's errors, unless they are asked for.
     affordable_draws_work: float = 3e11
     # The most work, in nanoseconds on a CPU, of the longest annealing run for log Z, unless the user gives `steps`.
-    annealing_work: float = 1e11
+    annealing_work: float = 3e11
     # The steps of the first such run, if that work allows them.
     first_annealing_steps: int = 500
     # Compiled programs are dropped once this share of the memory maps that Linux allows a process is in use.
