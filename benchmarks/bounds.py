@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit, gammaln, logsumexp
 
 import ebmjax as ebm
+from ebmjax.limits import changed_limits, limits
 
 from .common import interleaved, report
 
@@ -64,6 +65,18 @@ def first_order(rng, rows, sites=24):
     return by_distance(sites * rng.uniform(0.62, 0.78) * overlap**3, rng, rows)
 
 
+def one_hot(rng, rows, groups=8, size=5, penalty=25):
+    """One-hot groups, which single flips cannot leave. The rows prefer other answers than the model does."""
+    fields = rng.normal(0, 2, (groups, size))
+    patterns = np.indices([2] * size).reshape(size, -1).T
+    ones = patterns.sum(axis=1)
+    log_z = logsumexp(fields @ patterns.T + penalty * ones * (2 - ones), axis=1).sum()
+    answers = np.argmax(-fields / 3 + rng.gumbel(size=(rows, groups, size)), axis=2)
+    couplings = -2 * penalty * np.kron(np.eye(groups), np.ones((size, size)))
+    theta = np.concatenate([fields.ravel() + penalty, couplings[np.triu_indices(groups * size, 1)]])
+    return ebm.Ising(groups * size), theta, log_z, np.eye(size, dtype=int)[answers].reshape(rows, -1)
+
+
 def covered(make, runs, **options):
     """The share of the runs whose bounds hold log Z, and the median gap between the bounds."""
     holds = []
@@ -78,9 +91,11 @@ def covered(make, runs, **options):
 
 def bounds_coverage():
     warnings.simplefilter("ignore", ebm.FitWarning)
-    for make in (small_rbm, chain, two_modes, first_order):
-        for what, runs, options in [("in 40 steps", 40, {"steps": 40}), ("by default", 10, {})]:
-            share, gap = covered(make, runs, **options)
+    for make in (small_rbm, chain, two_modes, first_order, one_hot):
+        for what, runs, options in [("in 40 steps", 40, {"steps": 40}), ("lengthening itself", 20, {"chains": 64})]:
+            # A fiftieth of the usual work, since near a transition every run would take all of it.
+            with changed_limits(annealing_work=limits().annealing_work / 50):
+                share, gap = covered(make, runs, **options)
             name = make.__name__.replace("_", " ")
             detail = f"{runs} runs, with a median gap of {gap:.2f} nats"
             report(f"{name}, {what}: share of bounds that hold log Z", share, least=0.95, detail=detail)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -14,7 +14,7 @@ from ..limits import limits
 from ..runtime.progress import Progress, stage
 from .annealing import Annealer, burn_in_sweeps
 from .bounds import Estimate, from_both_sides
-from .kernels import sweep_time
+from .kernels import sweep_time, with_one_hot_moves
 from .known_rows import KnownRows
 from .narrow_modes import Weighted, corners, narrow_modes
 from .query import Query
@@ -87,6 +87,9 @@ def _lengths(query: Query, chains: int, steps: int | None) -> _Lengths:
 
 def annealed_cases(query: Query, known: KnownRows, chains: int, steps: int | None, seed: int) -> list[Case]:
     """The result for each distinct row of y. If `steps` is None, each is annealed for as long as it needs."""
+    # The rows come from a fixed seed, so that every run on one table finds the same groups, and shares a program.
+    kernel = with_one_hot_moves(query.kernel, known.some(np.random.default_rng(0)), query.model.sizes)
+    query = replace(query, given_kernel=kernel)
     distinct_rows = query.cases()[0]
     lengths = _lengths(query, chains, steps)
     shares = known.independent_sites(query)
@@ -115,7 +118,7 @@ def _until_bounds_meet(
         rows = _rows_to_return_from(annealer, known.x, weights, chains)
         reverse_starts, origins = _reverse_starts(annealer, known.x, rows, forward)
         reverse = annealer.reverse(reverse_starts, starts, steps)
-        modes = narrow_modes(query, annealer.row, searched, forward.x, rng)
+        modes = narrow_modes(query, annealer.row, searched, forward.x, rng, probes=reverse.x[origins < 0])
         has_rows = rows is not None
         estimate = from_both_sides(forward, reverse, modes, starts.error, origins, has_rows)
         if estimate.has_crossed and max(weights.sum(), np.count_nonzero(weights)) < _FEWEST_ROWS_TO_CROSS:

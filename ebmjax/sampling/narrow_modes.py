@@ -61,11 +61,12 @@ def energies_in_blocks(model: Model, theta: np.ndarray, y: Any, x: np.ndarray) -
 
 
 def narrow_modes(
-    query: Query, row: int, rows: np.ndarray, annealed: np.ndarray, rng: np.random.Generator
+    query: Query, row: int, rows: np.ndarray, annealed: np.ndarray, rng: np.random.Generator, probes: Any = ()
 ) -> Modes | None:
     """Search from the corners and from the states `rows` for modes that the `annealed` states seldom reach.
 
-    `row` is the row of the query. The result is None if there are no such modes.
+    `row` is the row of the query. `probes` are states at which other chains from the corners came to rest, and each
+    also starts a chain. The result is None if there are no such modes.
     """
     model = query.model
     theta = query.theta
@@ -73,6 +74,8 @@ def narrow_modes(
     starts = _starts(model, theta, y, rows, rng)
     if not len(starts):
         return None
+    for place, state in enumerate(probes[: _CHAINS // 4], 1):
+        starts[-place] = state
     each_y = None if y is None else np.broadcast_to(y, (len(starts), *np.shape(y)))
     chains = Chains.at(starts.astype(theta.dtype), each_y, kernel=query.kernel)
     key = jax.random.key(rng.integers(2**31))

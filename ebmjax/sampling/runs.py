@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..limits import limits
 from ..runtime.progress import stage
 from .chains import Chains, Record, Run, run_chains
-from .kernels import GIBBS, Kernel, sweep_time
+from .kernels import GIBBS, Kernel, keeps_to_a_constraint, sweep_time
 from .ladder import count_rungs, retuned
 from .mixing import MAX_R_HAT, MIN_RENEWED, PROBE_PAIRS, least_renewed, opposite_pairs, r_hat
 from .query import Query, check_chains
@@ -121,7 +121,13 @@ def plain_draws(
     check_chains(query, 2 * len(rows), _ASK_FOR_FEWER, kept)
     starts = _starts(query, rows, seed, init)
     run = run_chains(query.model, query.theta, jax.random.key(seed), starts.chains, sweeps, thin, kept)
-    return _checked_draws(run, starts)
+    draws = _checked_draws(run, starts)
+    if not draws.fault or init is None or not draws.record.variance[:, :-1].any(axis=1).all():
+        return draws
+    if not keeps_to_a_constraint(query.model, query.kernel, query.theta, query.y_at(0)):
+        return draws
+    # The chains move, and draw given what the kernel keeps. A corner is then no trap, so the probes say nothing.
+    return _checked_draws(run._replace(record=draws.record), starts._replace(kinds=query.cases()[1][rows]))
 
 
 def tempered_draws(

@@ -78,6 +78,14 @@ def test_annealing_lengthens_itself_within_its_work_and_claims_no_upper_bound_wi
         assert holds(ebm.log_partition(model, params, method="ais", init=x, chains=64), log_z)
 
 
+@pytest.mark.optimised
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ebmjax.FitWarning")
+def test_the_bounds_hold_on_one_hot_groups_whose_rows_are_unlike_the_model():
+    share, gap = models.covered(models.one_hot, 2, chains=64, steps=300)
+    assert share == 1 and gap < 3
+
+
 def two_phases(p, x):
     """The last 40 sites bind in pairs, but only while nearly all of the first 30 are off."""
     return -p * (x[:30].sum() < 3) * (x[30::2] == x[31::2]).sum()

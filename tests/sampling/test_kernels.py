@@ -15,6 +15,7 @@ from ebmjax.models.copies import frozen_model
 from ebmjax.models.energy import Energy
 from ebmjax.sampling.chains import Chains, advance
 from ebmjax.sampling.kernels import choose_kernel
+from ebmjax.sampling.kernels.one_hot import WithOneHotMoves, one_hot_groups
 from ebmjax.sampling.kernels.slopes import energy_and_slopes
 
 KEY = jax.random.key(0)
@@ -95,6 +96,14 @@ def test_draws_agree_with_enumeration(name, case):
         model, THETA, 2048, clamp={3: 1}, chains=64, sweeps=40, thin=16, kernel=KERNELS[name], tempering=False
     )
     assert_follows(x, states, jax.vmap(energy, (None, 0))(THETA, states))
+
+
+@pytest.mark.slow
+def test_moves_within_one_hot_groups_agree_with_enumeration():
+    model = ebm.Model(smooth, THETA, [2] * 4)
+    kernel = WithOneHotMoves(gibbs(), ((0, 2, 3),))
+    x = ebm.sample(model, THETA, 2048, chains=64, sweeps=40, thin=4, kernel=kernel, tempering=False)
+    assert_follows(x, all_states([2] * 4), jax.vmap(smooth, (None, 0))(THETA, all_states([2] * 4)))
 
 
 @pytest.mark.slow
@@ -220,6 +229,37 @@ def test_gibbs_takes_over_from_a_default_that_does_not_mix(set_limits):
     np.testing.assert_array_equal(
         ebm.sample(model, 0.5, 32, **options), ebm.sample(model, 0.5, 32, kernel=gibbs(), **options)
     )
+
+
+@pytest.mark.slow
+def test_a_kernel_that_keeps_a_sum_draws_given_it_without_a_warning():
+    def swap(key, x):
+        pair = jax.random.randint(key, (2,), 0, len(x))
+        return x.at[pair].set(x[pair[::-1]]), 0.0
+
+    model = ebm.Model(smooth, THETA, [2] * 4)
+    x = ebm.sample(model, THETA, 1024, init=[1, 1, 0, 0], sweeps=60, kernel=metropolis(swap))
+    states = all_states([2] * 4)
+    states = states[states.sum(axis=1) == 2]
+    assert_follows(x, states, jax.vmap(smooth, (None, 0))(THETA, states))
+
+
+@pytest.mark.slow
+def test_a_kernel_that_is_only_trapped_at_a_corner_still_warns():
+    model = ebm.Model(lambda p, x: p * (x.sum() == 0), 0.0, [2] * 4)
+    with pytest.warns(ebm.FitWarning, match="have not mixed"):
+        ebm.sample(model, -30.0, 8, init=[1, 1, 1, 1], sweeps=4, kernel=metropolis(lopsided))
+
+
+def test_one_hot_groups_are_found_in_any_order_and_not_among_independent_sites():
+    rng = np.random.default_rng(0)
+    answers = [np.eye(size, dtype=int)[rng.choice(size, 300, p=softmax(-np.arange(size)))] for size in (2, 6, 4)]
+    x = np.hstack([*answers, rng.random((300, 20)) < np.linspace(0, 1, 20)])
+    expected = {(0, 1), (2, 3, 4, 5, 6, 7), (8, 9, 10, 11)}
+    assert set(one_hot_groups(x, (2,) * 32)) == expected
+    order = rng.permutation(32)
+    assert {tuple(sorted(order[list(group)])) for group in one_hot_groups(x[:, order], (2,) * 32)} == expected
+    assert one_hot_groups(x[:, 12:], (2,) * 20) == one_hot_groups(x[:10], (2,) * 32) == ()
 
 
 def test_a_kernel_that_does_not_move_is_caught():

@@ -2,9 +2,11 @@
 
 from .base import Kernel, Target
 from .choice import check_kernel, choose_kernel, sweep_time
+from .frozen import keeps_to_a_constraint
 from .gibbs import GIBBS, Gibbs, gibbs, gibbs_step
 from .langevin import Langevin, langevin
 from .metropolis import metropolis
+from .one_hot import with_one_hot_moves
 
 __all__ = [
     "GIBBS",
@@ -16,7 +18,9 @@ __all__ = [
     "choose_kernel",
     "gibbs",
     "gibbs_step",
+    "keeps_to_a_constraint",
     "langevin",
     "metropolis",
     "sweep_time",
+    "with_one_hot_moves",
 ]

@@ -19,6 +19,7 @@ from .base import Kernel, Target
 from .frozen import FrozenKernel, frozen_kernel
 from .gibbs import GIBBS, Gibbs
 from .langevin import Langevin
+from .one_hot import WithOneHotMoves
 from .slopes import energy_and_slopes
 
 _CHAINS = 64  # the work that chains share is spread over this many
@@ -33,7 +34,8 @@ def choose_kernel(model: Model, kernel: Kernel | None, y: Any = None) -> Kernel:
     if kernel is None:
         return Langevin() if _favours_langevin(model, y) else GIBBS
     check_kernel(kernel)
-    return kernel if type(kernel) in (Gibbs, Langevin, FrozenKernel) else frozen_kernel(kernel, model, y)
+    is_frozen = type(kernel) in (Gibbs, Langevin, FrozenKernel, WithOneHotMoves)
+    return kernel if is_frozen else frozen_kernel(kernel, model, y)
 
 
 def check_kernel(kernel: Any) -> None:
@@ -53,8 +55,14 @@ def sweep_time(model: Model, kernel: Kernel, y: Any = None) -> float:
         keys = jax.random.split(jax.random.key(0), _CHAINS)
         return jax.vmap(lambda key, x: sweep(key, x, kernel.init(x), None))(keys, jnp.tile(x, (_CHAINS, 1)))
 
-    subject = kernel.digests if isinstance(kernel, FrozenKernel) else kernel  # The model must not keep a user's code.
-    return _estimate(model, y, subject, sweep_all, running_time) / _CHAINS
+    return _estimate(model, y, _without_code(kernel), sweep_all, running_time) / _CHAINS
+
+
+def _without_code(kernel: Kernel) -> Any:
+    """What tells a frozen kernel from others. A model remembers it, and must not keep a user's code alive."""
+    if isinstance(kernel, WithOneHotMoves):
+        return _without_code(kernel.kernel), kernel.groups
+    return kernel.digests if isinstance(kernel, FrozenKernel) else kernel
 
 
 def _favours_langevin(model: Model, y: Any) -> bool:

@@ -13,7 +13,10 @@ from ...errors import InputError
 from ...models import Model
 from ...models.tracing.checks import example_y
 from ...models.tracing.snapshot import Snapshot, has_float64
+from ...runtime.programs import program
 from .base import Kernel, Target
+
+_TRIAL_SWEEPS = 256  # from each corner, to see whether a kernel can leave it
 
 
 @jax.tree_util.register_static
@@ -55,6 +58,25 @@ def frozen_kernel(kernel: Kernel, model: Model, y: Any) -> FrozenKernel:
     tuning = jax.tree.map(lambda leaf: np.zeros(leaf.shape, dtype), jax.eval_shape(frozen_init, x))
     frozen_step = Snapshot.of(partial(_step, kernel), (*target, base, np.zeros(2, np.uint32), x, tuning), "kernel")
     return FrozenKernel((frozen_init.digest, frozen_step.digest), frozen_init, frozen_step, kernel.name)
+
+
+def keeps_to_a_constraint(model: Model, kernel: Kernel, theta: np.ndarray, y: Any) -> bool:
+    """Whether a user's kernel cannot leave either corner even at β = 0, as one that keeps a sum or the degrees cannot.
+
+    At a corner, every site has its first state, or every site its last. y is one row of y.
+    """
+    return isinstance(kernel, FrozenKernel) and not _leaves_a_corner(model, kernel, theta, y)
+
+
+@program
+def _leaves_a_corner(model: Model, kernel: Kernel, theta: Array, y: Any) -> Array:
+    last_states = jnp.asarray(model.sizes, theta.dtype) - 1
+    corners = jnp.stack([0 * last_states, last_states]).repeat(_TRIAL_SWEEPS, axis=0)
+
+    def has_left(key: Array, x: Array) -> Array:
+        return (kernel.step(key, x, kernel.init(x), Target(model, theta, y, beta=0))[0] != x).any()
+
+    return jax.vmap(has_left)(jax.random.split(jax.random.key(0), len(corners)), corners).any()
 
 
 def _init(kernel: Kernel, x: Array) -> Any:
