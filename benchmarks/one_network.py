@@ -91,7 +91,8 @@ def karate():
     ties, statistics = karate_club()
     model = karate_model(statistics)
     fits = (lambda: ebm.fit(model, ties[None], "sml", progress=False), by_hand(ties, statistics))
-    for name, (ours, theirs) in {"first call": interleaved(1, *fits), "warm": interleaved(1, *fits)}.items():
+    times = {"first call": interleaved(1, *fits), "warm": interleaved(3, *fits)}
+    for name, (ours, theirs) in times.items():
         report(f"{name}, over hand-written", ours / theirs, most=2, detail=f"{ours:.1f} s and {theirs:.1f} s")
     for name, x, (theta, se) in [("whole", ties, ERGM), ("28 unobserved", with_unobserved(ties), ERGM_WITH_UNOBSERVED)]:
         fit = ebm.fit(model, x[None], "sml", progress=False)
@@ -99,20 +100,29 @@ def karate():
             f"{name}, errors from ergm", np.max(abs(fit.theta - theta) / se), most=0.3, detail=f"{fit.theta.round(2)}"
         )
         report(f"{name}, % off its errors", 100 * np.max(abs(fit.se / se - 1)), most=15, detail=f"{fit.se.round(2)}")
-    print(_time_in_r(ties))
+    if (times_in_r := _times_in_r(ties)) is not None:
+        for (name, (ours, _)), theirs in zip(times.items(), times_in_r, strict=True):
+            report(f"{name}, over R's ergm", ours / theirs, detail=f"{ours:.1f} s and {theirs:.1f} s")
 
 
-def _time_in_r(ties):
+def _times_in_r(ties):
+    """The first and the median warm time of ergm, by the Rscript on PATH. Like ours, it finds no log Z."""
     if not shutil.which("Rscript"):
-        return "R is not installed."
+        print("skipped: R's ergm, since no Rscript is on PATH")
+        return None
     clubs = ",".join(repr(club) for _, club in nx.karate_club_graph().nodes(data="club"))
     script = f"""
         library(ergm); a <- matrix(0, 34, 34); a[lower.tri(a)] <- c({",".join(map(str, ties.astype(int)))})
         g <- network(a + t(a), directed = FALSE); g %v% "club" <- c({clubs})
-        cat(system.time(ergm(g ~ edges + nodematch("club") + gwesp(0.5, fixed = TRUE)))[["elapsed"]])
+        terms <- g ~ edges + nodematch("club") + gwesp(0.5, fixed = TRUE); set.seed(0)
+        cat("", replicate(4, system.time(ergm(terms, eval.loglik = FALSE))[["elapsed"]]))
     """
     run = subprocess.run(["Rscript", "-"], input=script, capture_output=True, text=True)
-    return "R's ergm did not run." if run.returncode else f"R's ergm takes {run.stdout.split()[-1]} s."
+    if run.returncode:
+        print(f"skipped: R's ergm, which did not run: {run.stderr.strip()[-200:]}")
+        return None
+    first, *warm = map(float, run.stdout.split()[-4:])
+    return first, np.median(warm)
 
 
 def shared_partner_terms(x, nodes, xp=jnp):
@@ -127,7 +137,10 @@ def shared_partner_terms(x, nodes, xp=jnp):
 
 
 def likelihood_coverage(count=200, nodes=16):
-    """Intervals from each of many networks with shared partners, which are drawn by Gibbs sweeps in NumPy."""
+    """Intervals from each of many networks with shared partners, which are drawn by Gibbs sweeps in NumPy.
+
+    A fit that gives no interval counts as a miss.
+    """
     truth = np.array([-1.8, 0.4])
     dyads = nodes * (nodes - 1) // 2
     rng = np.random.default_rng(0)
@@ -141,12 +154,13 @@ def likelihood_coverage(count=200, nodes=16):
         weights[accepts] = new_weights[accepts]
 
     model = ebm.LogLinear(lambda x: shared_partner_terms(x, nodes), [2] * dyads)
-    procedure = ebm.SML(kernel=ebm.kernels.langevin())  # A network this small would get Gibbs, which is slower.
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
-        fits = [ebm.fit(model, x[None], procedure, seed=seed, progress=False) for seed, x in enumerate(networks)]
-    bounds = np.array([fit.conf_int() for fit in fits if fit.converged])
+        fits = [ebm.fit(model, x[None], "sml", seed=seed, progress=False) for seed, x in enumerate(networks)]
+    bounds = np.array([fit.conf_int() for fit in fits])
     covered = 100 * ((bounds[..., 0] < truth) & (truth < bounds[..., 1])).mean(axis=0)
-    detail = f"by parameter {covered.round(1).tolist()}; statuses {dict(Counter(fit.status for fit in fits))}; "
+    errors = np.sqrt(covered * (100 - covered) / count)
+    detail = f"by parameter {covered.round(1).tolist()} ± {errors.round(1).tolist()}; "
+    detail += f"statuses {dict(Counter(fit.status for fit in fits))}; "
     detail += f"{(time.perf_counter() - start) / count:.1f} s a fit"
     report(f"{nodes} nodes with shared partners, % covered", covered.min(), least=92, detail=detail)

@@ -64,9 +64,10 @@ class RowChains:
         if x.min() >= 0:
             return cls(model, kernel, key, starts, y, None), None
         is_observed = np.tile(x >= 0, (count, 1))
-        # A mask that clamps nothing lets both sets share one program.
+        # A mask that clamps nothing lets both sets share one program. They share their random numbers too, so that much
+        # of the noise cancels in the difference of each pair of chains.
         free = cls(model, kernel, key, starts, y, np.zeros_like(is_observed))
-        return free, cls(model, kernel, jax.random.fold_in(key, 1), starts, y, is_observed)
+        return free, cls(model, kernel, key, starts, y, is_observed)
 
     def advance(self, theta: np.ndarray, sweeps: int, *, tunes: bool = False) -> Draw:
         """Run every chain for this many sweeps, which may be 0. Draws are exact only while the kernel is not tuned."""

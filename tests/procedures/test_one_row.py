@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import networkx as nx
 import numpy as np
 import pytest
-from scipy.special import logit
+from scipy.optimize import brentq
+from scipy.special import logit, softmax
+from scipy.stats import binom
 
 import ebmjax as ebm
 from benchmarks import one_network
@@ -67,6 +69,12 @@ def test_chains_that_are_cut_short_give_no_errors():
     assert np.isnan(fit.se).all()
 
 
+def test_a_term_whose_cells_are_all_unobserved_is_named():
+    with pytest.warns(ebm.FitWarning, match="tell almost nothing about group[.]"):
+        fit = ebm.fit(GROUPS, np.where(IN_GROUP, np.nan, TIES)[None], "sml", max_steps=200)
+    assert np.isnan(fit.se).all()
+
+
 @pytest.mark.slow
 def test_offsets_and_penalties():
     ties = (HOLES * ~IN_GROUP)[None]
@@ -89,6 +97,28 @@ def test_a_small_lattice_agrees_with_the_exact_likelihood():
     assert_close(sampled.theta, sampled.se, exact.theta, exact.se)
 
 
+@pytest.mark.slow
+def test_a_second_phase_matters_only_if_its_statistics_differ():
+    def agreements(x):
+        ones = x.sum()
+        return jnp.stack([ones, (ones**2 + (60 - ones) ** 2) / 60])
+
+    model = ebm.LogLinear(agreements, [2] * 60, names=["field", "coupling"])
+    row = 1.0 * (np.arange(60) >= 2)[None]
+    fit = ebm.fit(model, row, "sml", fixed={"field": 0.0})
+    ones = np.arange(61)
+    values = (ones**2 + (60 - ones) ** 2) / 60
+
+    def probabilities(coupling):
+        return softmax(binom.logpmf(ones, 60, 0.5) + coupling * values)
+
+    exact = brentq(lambda coupling: probabilities(coupling) @ values - values[58], 0, 5)
+    assert_close(fit.theta[1], fit.se[1], exact, (probabilities(exact) @ (values - values[58]) ** 2) ** -0.5)
+    # Here the other phase has under 1% of the probability, and yet most of the variance of the field's statistic.
+    with pytest.warns(ebm.FitWarning, match="Degenerate.* field is [0-9] in some, and 58 in the row"):
+        ebm.fit(model, row, "sml", fixed={"coupling": exact - 0.05})
+
+
 @pytest.mark.optimised
 @pytest.mark.slow
 def test_the_karate_club_with_unobserved_ties_agrees_with_ergm():
@@ -109,6 +139,10 @@ def test_a_degenerate_model_is_named():
             fit = ebm.fit(model, ties[None], "sml", fixed=fixed)
         assert fit.status == "degenerate"
         assert np.isnan(fit.se[0])
+    # At this start the model is degenerate, but it is not at its maximum.
+    sparse = draw_networks(1, 20, -1.7, 0.1)
+    usual, from_afar = (ebm.fit(model, sparse, "sml", init=init) for init in (None, np.array([-3.0, 1.5])))
+    assert_close(from_afar.theta, from_afar.se, usual.theta, usual.se)
 
 
 @pytest.mark.slow
@@ -174,6 +208,8 @@ def test_one_row_is_checked_against_draws():
     assert len(ebm.plot.fit_check(check).axes[0].get_yticks()) == 6
     with pytest.raises(ebm.InputError, match="fix the number of bins"):
         ebm.check_fit(fit, statistics={"ties": np.flatnonzero}, sweeps=16)
+    with pytest.raises(ebm.InputError, match="'counts' must give a number or a vector of numbers; got dict"):
+        ebm.check_fit(fit, statistics={"counts": lambda x: {"ties": x.sum()}}, sweeps=16)
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ def evaluated(statistics: Statistics, *row_sets: np.ndarray) -> tuple[list[str],
     names = []
     columns = [np.zeros((len(first_rows), 0))]
     for name, function in statistics.items():
-        values = [np.asarray(function(x[row].astype(int)), float) for row in first_rows]
+        values = [_as_numbers(name, function(x[row].astype(int))) for row in first_rows]
         shapes = sorted({value.shape for value in values})
         if len(shapes) > 1 or len(shapes[0]) > 1:
             raise InputError(
@@ -44,6 +44,15 @@ def evaluated(statistics: Statistics, *row_sets: np.ndarray) -> tuple[list[str],
         columns.append(np.reshape(values, (len(first_rows), -1)))
     ends = np.cumsum([len(rows) for rows in row_sets])
     return names, np.split(np.hstack(columns)[pattern_of_row], ends[:-1])
+
+
+def _as_numbers(name: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The statistic {name!r} must give a number or a vector of numbers; got {type(value).__name__}."
+        ) from error
 
 
 def with_mean_statistics(

@@ -1,5 +1,6 @@
 """`sml` for one row: its start, its errors and its diagnosis."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -61,7 +62,10 @@ def one_row_estimate(
     free, held = RowChains.of_row(problem.model, kernel, problem.seed, row, problem.rows.sample.data.y, chains)
     problem = replace(problem, logit_scale=_logit_scale(problem, free))
     search = Search(problem, free, held, loop.progress)
-    ending = search.run(_start(problem, loop), max(sweeps or 0, _FIRST_SWEEPS), tol, max_sweeps)
+    for start in _starts(problem, loop):
+        ending = search.run(start, max(sweeps or 0, _FIRST_SWEEPS), tol, max_sweeps)
+        if ending.maximum is not None or search.sweeps >= max_sweeps:
+            break
     return _estimate(search, ending, tol)
 
 
@@ -89,13 +93,17 @@ def _logit_scale(problem: Problem, chains: RowChains) -> np.ndarray:
     return np.where(scale > 0, scale, problem.scale.logit_scale)
 
 
-def _start(problem: Problem, loop: HostLoop) -> np.ndarray:
-    """The user's start, or else a lightly penalised `pl` estimate."""
+def _starts(problem: Problem, loop: HostLoop) -> Iterator[np.ndarray]:
+    """The user's start, if any, and then a lightly penalised `pl` estimate.
+
+    A model can be degenerate at a poor start and not at its maximum, so a search that fails there is tried again.
+    """
     if problem.given[problem.free].any():
-        return problem.with_given(problem.start.astype(float))
+        yield problem.with_given(problem.start.astype(float))
     ridge = problem.ridge + _START_RIDGE * problem.free * np.asarray(problem.scale.logit_scale, float) ** 2
     theta = pseudolikelihood_estimate(replace(problem, ridge=ridge, logit_scale=None), Options(), loop)
-    return problem.with_given((problem.start if theta is None else theta).astype(float))
+    estimate = problem.start if theta is None else theta
+    yield np.where(problem.free, estimate, problem.start).astype(float)
 
 
 class _FittedRow(FittedProblem):
@@ -132,12 +140,13 @@ def _estimate(search: Search, ending: Ending, tol: float) -> Estimate:
             f"{search.newton_step(maximum).relative_noise.max():.2g} standard errors."
         )
         diagnosis = _diagnosis_at_maximum(search, maximum.factor, finding)
+    slope = ending.likelihood.slope()
     minimum = Minimum(
         theta=theta,
         value=np.nan,
-        gradient=-search.moved(np.zeros(size), ending.slope.gradient),
-        direction=search.moved(np.zeros(size), ending.slope.step),
-        decrement=np.sqrt(ending.slope.squared_decrement),
+        gradient=-search.moved(np.zeros(size), slope.gradient),
+        direction=search.moved(np.zeros(size), slope.step),
+        decrement=np.sqrt(slope.squared_decrement),
         status=diagnosis.status,
         runaway=False,
         hessian=hessian,
@@ -176,18 +185,35 @@ def _diagnosis_at_maximum(search: Search, factor: Factor, finding: str) -> Diagn
 
 
 def _failure_note(search: Search, ending: Ending) -> Note:
-    if ending.unlike_state is None:
+    problem = search.problem
+    if ending.modes is not None:
+        return _degeneracy_note(problem, ending.likelihood.observed, ending.modes)
+    finding = f"Not converged after {plural(search.sweeps, 'sweep')} at {plural(search.steps + 1, 'point')}"
+    is_hidden = np.zeros_like(problem.free)
+    is_hidden[problem.free] = ending.likelihood.hidden_parameters()
+    if is_hidden.any():
         return Note(
-            f"Not converged after {plural(search.sweeps, 'sweep')} at {plural(search.steps + 1, 'point')}: the chains "
-            "have not mixed, or their noise is still too large. The model may be nearly degenerate, or missing cells "
-            "may hide most of what a statistic tells. No standard errors are given.",
-            Remedy("Raise {}, or use another kernel.", Keyword("max_steps")),
+            f"{finding}: the observed cells tell almost nothing about {describe(problem.model, is_hidden)}. "
+            "No standard errors are given.",
+            Remedy("Hold some fixed with {}, or add a penalty with {}.", Keyword("fixed"), Keyword("l2", 1)),
         )
-    x = search.problem.table.x
-    averages = f"Their sites average {ending.unlike_state.mean():.3g}, and the row's {x[x >= 0].mean():.3g}."
     return Note(
-        "Degenerate: near the parameters that reproduce this row's statistics, the model puts its probability on "
-        f"states quite unlike the row. {averages} The values shown are not the likelihood's maximum, and have no "
+        f"{finding}: the chains have not mixed, or their noise is still too large. The model may be nearly degenerate, "
+        "or many cells may be missing. No standard errors are given.",
+        Remedy("Raise {}, or use another kernel.", Keyword("max_steps")),
+    )
+
+
+def _degeneracy_note(problem: Problem, observed: np.ndarray, modes: np.ndarray) -> Note:
+    """The note names the statistic in which one of the modes [B, K] is the most sites' changes away from the row."""
+    distances = abs(modes - observed) / np.asarray(problem.scale.logit_scale)[problem.free]
+    mode, statistic = np.unravel_index(distances.argmax(), distances.shape)
+    name = problem.model.definition.parameter_name(int(np.flatnonzero(problem.free)[statistic]))
+    return Note(
+        "Degenerate: near the parameters that reproduce this row's statistics, the model puts probability on states "
+        f"quite unlike the row. The statistic of {name} is {modes[mode, statistic]:,.4g} in some, and "
+        f"{observed[statistic]:,.4g} in the row. The values shown are not the likelihood's maximum, and have no "
         "standard errors.",
-        "For a network, let each further triangle or star count less, as geometrically weighted terms do.",
+        "For a network, let each further triangle or star count less, as geometrically weighted terms do. For an "
+        "image, fit by pl, or by ml if it is narrow.",
     )

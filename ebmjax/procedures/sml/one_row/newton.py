@@ -15,6 +15,7 @@ from ....engine.factor import Factor
 # as observed: a generous one while chains are short, and a small one in the last solve.
 _LEAST_OBSERVED_SHARE = 0.2
 _LEAST_OBSERVED_SHARE_AT_END = 0.02
+_HIDING_INFLATION = 15  # Missing cells hide a parameter if they multiply its variance by more than this.
 _FLAT_VARIANCE = 1e6  # A step takes a flat direction's variance as that of one site, which is this times the threshold.
 _MOST_ITERATIONS = 60
 _SOLVED = 1e-10  # a squared decrement
@@ -55,12 +56,14 @@ class SampledLikelihood(NamedTuple):
     """The penalised log-likelihood near θ [K].
 
     Attributes:
-        free: the statistics of free chains, [draws, chains, K].
+        observed: the row's statistics, or their mean over draws of its missing cells, [K].
+        free: the statistics of free chains, less those, [draws, chains, K].
         held: those of chains that hold the observed cells, in the same shape. A complete row's are all the same.
         min_curvature: the threshold of a flat direction, as a `Scale` gives it, [K].
     """
 
     theta: np.ndarray
+    observed: np.ndarray
     free: np.ndarray
     held: np.ndarray
     ridge: np.ndarray
@@ -102,6 +105,13 @@ class SampledLikelihood(NamedTuple):
         variances = free.chain_variances(factor.inverse) - held.chain_variances(factor.inverse)
         variances += 2 * self.ridge @ factor.inverse**2
         return Maximum(step, information, factor, _mean_square(gradients) / (len(gradients) - 1), variances)
+
+    def hidden_parameters(self) -> np.ndarray:
+        """A mask [K] of the parameters about which the missing cells hold nearly all of the information."""
+        free, held = (_mean_square(each - each.mean(axis=(0, 1))) for each in (self.free, self.held))
+        inverse, _ = self._inverse(free, held, 1 / _HIDING_INFLATION**2)
+        inverse_if_complete, _ = self._inverse(free, np.zeros_like(held), 1)
+        return np.asarray(inverse.diagonal() > _HIDING_INFLATION * inverse_if_complete.diagonal())
 
     def _inverse(self, free: np.ndarray, held: np.ndarray, least_share: float) -> tuple[np.ndarray, np.ndarray]:
         """A positive definite stand-in for the inverse information, and the free draws' flat directions."""

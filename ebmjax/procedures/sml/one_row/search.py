@@ -18,8 +18,8 @@ from ....fitting.problem import Problem
 from ....runtime.progress import Progress
 from ....sampling.from_rows import RowChains, have_mixed
 from ..finish import NewtonStep
-from .degeneracy import have_split, heavier_mode, summaries
-from .newton import Maximum, SampledLikelihood, Slope
+from .degeneracy import UsualMode, distant_modes, parted_chains
+from .newton import Maximum, SampledLikelihood
 
 _GROWTH = 1.5
 _BURN_IN = 0.25  # the share of a run that is left out, and in which the kernel is tuned
@@ -40,21 +40,21 @@ class Ending(NamedTuple):
 
     Attributes:
         theta: where the last chains ran, [P].
-        slope: the Newton step from there.
+        likelihood: the draws from there.
         maximum: the reweighted maximum, if the status is `CONVERGED`. It may have flat directions.
-        unlike_state: for a degenerate model, a state [D] in a mode that is unlike the observation.
+        modes: for a degenerate model, the statistics [B, K] of states, of which some are unlike the observation.
     """
 
     status: Status
     theta: np.ndarray
-    slope: Slope
+    likelihood: SampledLikelihood
     maximum: Maximum | None = None
-    unlike_state: np.ndarray | None = None
+    modes: np.ndarray | None = None
 
 
 @dataclass
 class _Run:
-    """The draws at one θ: the sweep at which each was made, its free and held statistics, and its summaries."""
+    """The draws at one θ: the sweep at which each was made, its free and held statistics, and its states' totals."""
 
     theta: np.ndarray
     sweeps: int = 0
@@ -95,20 +95,24 @@ class Search:
 
     def run(self, theta: np.ndarray, length: int, tol: float, max_sweeps: int) -> Ending:
         """Search from θ, with chains that first run for `length` sweeps."""
+        self._chains.x = self._row
         for chains in filter(None, [self._chains, self._held]):
             chains.tune(theta)
         short_step = _SHORT_STEP if self.problem.has_linear_model else _SHORT_NONLINEAR_STEP
         radius = _LONGEST_CHANGE
         move: _Move | None = None
+        last_step = self.steps + _MOST_STEPS
         run = _Run(theta)
         while True:
             self._extend(run, length)
-            free, held, history = run.after_burn_in()
-            if self._held is not None and length >= _FEWEST_SWEEPS and not np.ptp(history[..., 1], axis=0).any():
+            free, held, totals = run.after_burn_in()
+            keeps_total = not np.ptp(totals, axis=0).any()
+            if self._held is not None and length >= _FEWEST_SWEEPS and keeps_total:
                 self._refuse_fixed_total(free)
             likelihood = self._likelihood(run.theta, free, held)
             slope = likelihood.slope()
-            is_split = have_split(history)
+            modes = parted_chains(free, self._logit_scale)
+            is_split = modes is not None
             is_far = slope.squared_decrement > short_step + _NOISE_MARGIN * slope.noise
             has_overshot = (
                 move is not None
@@ -116,19 +120,20 @@ class Search:
                 and (is_split or (is_far and slope.gradient @ move.step < -_OVERSHOOT * move.gradient @ move.step))
             )
             if is_split and not has_overshot:
-                totals = self._chains.x.sum(axis=1)
-                furthest = abs(totals - self._row.sum(axis=1)).argmax()
-                return Ending(Status.DEGENERATE, run.theta, slope, unlike_state=self._chains.x[furthest])
+                return Ending(Status.DEGENERATE, run.theta, likelihood, modes=modes)
 
             if not (is_far or is_split) and length >= _FEWEST_SWEEPS and have_mixed(free) and have_mixed(held):
                 maximum = likelihood.maximum()
                 if maximum is not None and self._is_precise(maximum, tol):
-                    if (unlike_state := heavier_mode(self._chains, run.theta, history, length)) is not None:
-                        return Ending(Status.DEGENERATE, run.theta, slope, unlike_state=unlike_state)
-                    return Ending(Status.CONVERGED, run.theta, slope, maximum)
+                    if not keeps_total:  # If the kernel keeps it, the corners are outside the model's support.
+                        usual = UsualMode.of(free, self._logit_scale)
+                        modes = distant_modes(self._chains, run.theta, self.problem.free, usual, length)
+                    if modes is not None:
+                        return Ending(Status.DEGENERATE, run.theta, likelihood, modes=modes)
+                    return Ending(Status.CONVERGED, run.theta, likelihood, maximum)
                 is_far = maximum is None and slope.squared_decrement > _NOISE_MARGIN * slope.noise
-            if self.sweeps >= max_sweeps or self.steps >= _MOST_STEPS:
-                return Ending(Status.MAX_STEPS, run.theta, slope)
+            if self.sweeps >= max_sweeps or self.steps >= last_step:
+                return Ending(Status.MAX_STEPS, run.theta, likelihood)
 
             if move is not None and has_overshot:
                 move = move._replace(step=move.step / 3, retreats=move.retreats + 1)
@@ -193,7 +198,8 @@ class Search:
             tunes = run.sweeps <= _BURN_IN * length
             draw = self._chains.advance(run.theta, stride, tunes=tunes)
             held = self._observed if self._held is None else self._held.advance(run.theta, stride, tunes=tunes)
-            run.draws.append((run.sweeps, draw.statistics[:, is_free], held.statistics[:, is_free], summaries(draw)))
+            totals = draw.x.sum(axis=1, dtype=float)
+            run.draws.append((run.sweeps, draw.statistics[:, is_free], held.statistics[:, is_free], totals))
 
     def _likelihood(self, theta: np.ndarray, free: np.ndarray, held: np.ndarray) -> SampledLikelihood:
         if not (np.isfinite(free).all() and np.isfinite(held).all()):
@@ -208,5 +214,5 @@ class Search:
         is_free = self.problem.free
         min_curvature = self.min_curvature(covariance.diagonal())
         return SampledLikelihood(
-            theta[is_free], free - centre, held - centre, self.problem.ridge[is_free], min_curvature
+            theta[is_free], centre, free - centre, held - centre, self.problem.ridge[is_free], min_curvature
         )
