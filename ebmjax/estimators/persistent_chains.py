@@ -144,7 +144,7 @@ class AllRows(NamedTuple):
 
     def drawn(self, chains: PersistentChains) -> Rows:
         """The chains' states as weighted rows."""
-        weight = jnp.resize(self.chain_weights, len(chains.x))
+        weight = jnp.resize(self.chain_weights, (len(chains.x),))
         return Rows(Row(chains.x, chains.y), weight, weight)
 
 

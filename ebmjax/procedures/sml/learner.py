@@ -117,7 +117,8 @@ class Learner:
         problem = self.problem
         loss = ChainLoss(problem.model, is_tuning=rate > 0)
         optimizer = Preconditioned(self._basis, problem.cast(rate), problem.cast(problem.table.n))
-        solver = Minibatches(problem.model, loss, self.table, None, *self._ridge_and_free, self._key(), optimizer, None)
+        ridge, free = self._ridge_and_free
+        solver = Minibatches(problem.model, loss, self.table, None, ridge, free, self._key(), optimizer, None)
 
         def take_stride(state: MinibatchState, last_step: int) -> MinibatchState:
             end = _take_steps(solver, state, last_step)
