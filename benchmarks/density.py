@@ -37,7 +37,7 @@ BATCH = 256
 # It removes small couplings as a lasso does, but spares the very large ones of columns that exclude each other.
 SPARSITY = 6
 KNEE = 0.3
-DECAY = 30  # AdamW's weight decay on the hidden layers, for each site
+DECAY = 3000  # AdamW's weight decay on the hidden layers
 COMPONENTS = 16  # the sites of each row that a step of pl or rm compares
 BRIEF_ANNEALING = 300  # steps, for pl and rm. Fits by sml are annealed for as long as the default chooses.
 
@@ -65,8 +65,8 @@ def neural_model(rows):
     return ebm.Model(energy, jax.tree.map(np.float32, start), [2] * sites)
 
 
-def penalised_adam(rows, sites, terms):
-    """Adam for a table of so many `rows` and `sites`, whose loss is the mean of so many `terms` in each row."""
+def penalised_adam(rows, terms):
+    """Adam for a table of so many `rows`, whose loss is the mean of so many `terms` in each row."""
 
     def with_penalty(gradient, params):
         couplings = params["couplings"]
@@ -80,7 +80,7 @@ def penalised_adam(rows, sites, terms):
     optimizers = {
         "ising": optax.adam(1e-2),
         "bias": optax.adam(3e-3),
-        "weight": optax.adamw(3e-3, weight_decay=DECAY * sites / rows),
+        "weight": optax.adamw(3e-3, weight_decay=DECAY / rows),
     }
     return optax.chain(optax.stateless(with_penalty), optax.multi_transform(optimizers, roles))
 
@@ -95,9 +95,9 @@ def fitted(train, valid, estimator):
     rows, sites = train.shape
     # A row's loss under pl and rm is a mean over its sites, and under sml a sum.
     if estimator == "sml":
-        settings = {"optimizer": penalised_adam(rows, sites, terms=1)}
+        settings = {"optimizer": penalised_adam(rows, terms=1)}
     else:
-        settings = {"optimizer": penalised_adam(rows, sites, terms=sites), "components": COMPONENTS}
+        settings = {"optimizer": penalised_adam(rows, terms=sites), "components": COMPONENTS}
     model = neural_model(train)
     return ebm.fit(
         model, train, estimator, batch_size=BATCH, validation=valid, levels=[0, 1], progress=False, **settings
