@@ -11,7 +11,7 @@ from ...fitting.procedure import Estimate, Procedure, Traits
 from ...fitting.training import Training, is_trained_without_checks
 from ...keywords import Keyword
 from ...limits import limits
-from ...sampling.kernels import Kernel, check_kernel, choose_kernel
+from ...sampling.kernels import Kernel, check_kernel, choose_kernel, with_one_hot_moves
 from ...sampling.query import check_counts
 from .generative import generative_estimate
 from .learner import Learner, Settings, StoppedByCallback
@@ -85,6 +85,8 @@ class SML(Procedure):
         y = problem.rows.sample.data.y
         kernel = choose_kernel(problem.model, self.kernel, None if y is None else y[0])
         if is_trained_without_checks(problem, options):
+            if self.kernel is None:  # No check would find chains that are stuck in their answers, and temper them.
+                kernel = with_one_hot_moves(kernel, problem.rows.sample.data.x, problem.model.sizes)
             return self._minibatches(problem, options, loop, kernel, _RESTART).estimate()
         return self._checked_estimate(problem, options, loop, kernel)
 
