@@ -204,6 +204,13 @@ class Training:
                 f"The score of the {rows} rows is NaN or infinite at the starting parameters. Leave out any row whose "
                 f"energy is not finite, or start elsewhere with {Keyword('init')}."
             )
+        is_by_chains = not isinstance(self.solver.loss, CriterionLoss)
+        if step == 0 and is_by_chains and self.problem.validation is not None and scores[1] == 0:
+            raise InputError(
+                "The energy forbids every change of one site from the validation rows, so their pseudolikelihood is 1 "
+                f"whatever the parameters, and cannot tell when to stop. Leave out {Keyword('validation')}, and give "
+                f"{Keyword('optimizer')}."
+            )
         history = np.vstack([state.history, [step, *scores, math.nan][: len(COLUMNS)]])
         best = solver.average if best_row(history) == len(history) - 1 else state.best
 

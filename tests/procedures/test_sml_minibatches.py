@@ -101,3 +101,26 @@ def test_a_conditional_model_with_missing_cells_keeps_a_chain_for_each_row():
 def test_settings_that_do_not_apply_are_refused(settings, options, message):
     with pytest.raises(ebm.InputError, match=message):
         ebm.fit("ising", PARITY, ebm.SML(**settings), **options)
+
+
+@pytest.mark.slow
+def test_chains_change_answers_that_are_coded_as_one_hot_groups():
+    shares = np.array([0.4, 0.2, 0.1, 0.1, 0.1, 0.1])
+    answers = np.random.default_rng(0).choice(6, (3000, 2), p=shares)
+    rows = np.eye(6, dtype=int)[answers].reshape(3000, 12)
+
+    def energy(fields, x):
+        ones_in_group = x.reshape(2, 6).sum(axis=1)
+        return jnp.where((ones_in_group == 1).all(), -x @ fields, jnp.inf)
+
+    model = ebm.Model(energy, np.zeros(12), [2] * 12)
+    fit = ebm.fit(model, rows, "sml", optimizer=optax.adam(0.02), validation=0.1, max_steps=400)
+    np.testing.assert_allclose(jax.nn.softmax(fit.params.reshape(2, 6)), [shares, shares], atol=0.04)
+
+
+def test_validation_rows_that_no_single_flip_can_leave_are_refused():
+    model = ebm.Model(lambda fields, x: jnp.where(x.sum() == 2, -x @ fields, jnp.inf), np.zeros(3), [2] * 3)
+    rows = 1 - np.eye(3, dtype=int)[np.arange(60) % 3]
+    swaps = ebm.kernels.metropolis(lambda key, x: (jax.random.permutation(key, x), 0.0))
+    with pytest.raises(ebm.InputError, match="cannot tell when to stop"):
+        ebm.fit(model, rows, "sml", kernel=swaps, validation=0.2)

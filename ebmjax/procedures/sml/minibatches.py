@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import combinations
 from typing import Any
 
 import jax
@@ -11,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from ...engine.loops import HostLoop
-from ...estimators.estimator import NAMED
+from ...estimators import Estimator, neighborhoods
+from ...estimators.estimator import NAMED, contrastive
 from ...estimators.persistent_chains import AllRows, contrast_with_chains
 from ...estimators.row import Row
 from ...fitting.options import Options
@@ -19,7 +21,7 @@ from ...fitting.problem import Problem
 from ...fitting.stochastic import Minibatches
 from ...fitting.training import Training
 from ...models import Model
-from ...sampling.kernels import Kernel
+from ...sampling.kernels import Kernel, WithOneHotMoves
 from ...sampling.persistent import PersistentChains
 
 _BATCH_SIZE = 256
@@ -65,7 +67,7 @@ def chains_at_rows(problem: Problem, kernel: Kernel, count: int, rng: np.random.
 def minibatch_training(
     problem: Problem, options: Options, loop: HostLoop, kernel: Kernel, chain_count: int, loss: ChainLoss
 ) -> Training:
-    """The minibatch steps of a problem, from chains at its rows. Pseudolikelihood scores them, as it needs no log Z."""
+    """The minibatch steps of a problem, from chains at its rows."""
     optimizer = options.optimizer if options.stochastic else _default_optimizer()
     options = replace(options, optimizer=optimizer, batch_size=options.batch_size or _BATCH_SIZE)
     rows = problem.rows.source.as_rows()
@@ -74,7 +76,20 @@ def minibatch_training(
     chains = chains_at_rows(problem, kernel, chain_count, np.random.default_rng(problem.seed))
     solver = Minibatches.of(problem, loss, rows, options)
     start = solver.init(problem.cast(problem.start), chains._replace(y=None))  # A minibatch brings its own y.
-    return Training(problem, solver, start, scored_by=NAMED["pl"], options=options, loop=loop, label="sml")
+    return Training(
+        problem, solver, start, scored_by=_scoring_estimator(kernel), options=options, loop=loop, label="sml"
+    )
+
+
+def _scoring_estimator(kernel: Kernel) -> Estimator:
+    """Pseudolikelihood, which needs no log Z, with a block for each pair of sites within a one-hot group.
+
+    A single site is all but determined by the rest of its group, so single sites say nothing of which answer is likely.
+    """
+    if not isinstance(kernel, WithOneHotMoves):
+        return NAMED["pl"]
+    pairs = [pair for group in kernel.groups for pair in combinations(group, 2)]
+    return contrastive(neighborhoods.sites() + neighborhoods.blocks(pairs))
 
 
 @cache

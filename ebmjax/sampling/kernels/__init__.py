@@ -6,7 +6,7 @@ from .frozen import keeps_to_a_constraint
 from .gibbs import GIBBS, Gibbs, gibbs, gibbs_step
 from .langevin import Langevin, langevin
 from .metropolis import metropolis
-from .one_hot import with_one_hot_moves
+from .one_hot import WithOneHotMoves, with_one_hot_moves
 
 __all__ = [
     "GIBBS",
@@ -14,6 +14,7 @@ __all__ = [
     "Kernel",
     "Langevin",
     "Target",
+    "WithOneHotMoves",
     "check_kernel",
     "choose_kernel",
     "gibbs",
