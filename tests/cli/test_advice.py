@@ -181,6 +181,7 @@ CASES = [
     Case("contacts @rna_odd --check @out.png [--gaps ignore]", "--check compares whole sequences", "", "correlate"),
     Case("contacts @family_fit --check @out.png", "on a saved result needs --family", "--family @rna", "correlate"),
     Case("contacts @family_fit --sequences @rna --mutations all", "each print a table", "--json", "mutations"),
+    Case("contacts @family_fit --mutations all [--mutants @rna]", "--mutants prints its own table", "", "score"),
     # The laboratory
     Case("efficiency @copy --estimators pl,ml", " Add a penalty with ", "--l2 1", "Use "),
     Case("sweep --sites 3 --draws 4 [--fit @ising_fit]", "Give only one of --draws", "", "pl"),

@@ -23,13 +23,13 @@ from ...sampling import sample
 from ...sampling.query import check_counts
 from .family_check import FamilyCheck, check_family
 from .mutations import parse_mutation
+from .variant_scores import changes_in_log_probability
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SWEEPS = 1000
 _MOST_CHAINS = 2**14
-_MOST_GATHERED = 2**21  # couplings that are looked up at a time, in scoring sequences
 _IGNORED_GAP = -1  # in place of a state
 _UNKNOWN_LETTER = -2
 # The attributes that a saved file holds as arrays, and in its metadata.
@@ -125,20 +125,6 @@ class Contacts(Result):
         x = states(letters, self.alphabet).astype(int)
         return np.where(x < 0, _UNKNOWN_LETTER, x - (len(self.alphabet) - self.fit.model.sizes[0]))
 
-    def _log_weights(self, x: np.ndarray) -> np.ndarray:
-        """−E for rows of states. It skips ignored gaps, and gives NaN for a letter outside the alphabet."""
-        fields, tables = self._tables
-        i, j = np.triu_indices(x.shape[1], 1)
-        pairs = np.arange(len(i))
-        totals = np.sum(fields[np.arange(x.shape[1]), x], axis=1, where=x >= 0)
-        chunk_size = max(_MOST_GATHERED // len(pairs), 1)
-        for start in range(0, len(x), chunk_size):
-            chunk = slice(start, start + chunk_size)
-            a = x[chunk, i]
-            b = x[chunk, j]
-            totals[chunk] += np.sum(tables[pairs, a, b], axis=1, where=(a >= 0) & (b >= 0))
-        return np.where((x == _UNKNOWN_LETTER).any(axis=1), np.nan, totals)
-
     @cached_property
     def _reference(self) -> np.ndarray:
         """The states of the focus, or else of the consensus. A letter outside the alphabet is ignored like a gap."""
@@ -175,14 +161,14 @@ class Contacts(Result):
 
     def _changes_in_log_probability(self, x: np.ndarray, is_unmodelled: np.ndarray, names: list[str]) -> np.ndarray:
         """log P(row) − log P(reference) for each row of states. It is NaN, with a warning, where `is_unmodelled`."""
-        values = self._log_weights(np.vstack([self._reference, x]))
+        changes = changes_in_log_probability(*self._tables, self._reference, x)
         if is_unmodelled.any():
             examples = listing(compress(names, is_unmodelled), 5)
             warn(
                 f"The score is NaN for {plural(is_unmodelled.sum(), 'variant')} with a stop, a letter that the model "
                 f"lacks, or a change at a position that was not modelled: {examples}."
             )
-        return np.where(is_unmodelled, np.nan, values[1:] - values[0])
+        return np.where(is_unmodelled | (x == _UNKNOWN_LETTER).any(axis=1), np.nan, changes)
 
     @property
     def _letters(self) -> str:
@@ -263,7 +249,7 @@ class Contacts(Result):
             mutations = [f"{old}{at}{new}" for at, old in reference.items() for new in residues if new != old]
         mutations = [mutations] if isinstance(mutations, str) else list(map(str, mutations))
         state_of = self._states(np.arange(128))
-        x = np.tile(self._reference, (len(mutations), 1))
+        x = np.tile(self._reference.astype(np.int16), (len(mutations), 1))
         is_unmodelled = np.zeros(len(mutations), bool)
         for row, mutation in enumerate(mutations):
             changes = parse_mutation(mutation, reference, "focus" if self.focus else "consensus")

@@ -30,6 +30,7 @@ _FITTING_KEYWORDS = {
 _OPTIONS_FOR_SAVED_RESULTS = {
     "alignment",
     "mutations",
+    "mutants",
     "sequences",
     "as_json",
     "out",
@@ -65,6 +66,7 @@ def run(
     mutations: Annotated[
         list[str] | None, option("Print these changes' scores in place of the pairs'.", "A1G,…|all")
     ] = None,
+    mutants: Annotated[str | None, option("Print this table of mutants, with a column of their scores.", "CSV")] = None,
     sequences: Annotated[str | None, option("Print these sequences' scores in place of the pairs'.", "FILE")] = None,
     tol: options.Tol = None,
     max_steps: options.MaxSteps = None,
@@ -87,14 +89,17 @@ def run(
     """Fit a Potts model to a sequence family, and print each pair of columns' score in plmc's format."""
     check_outputs(
         {"out": out, "save-counts": save_counts, "plot": plot, "check": check, "checkpoint": checkpoint},
-        [alignment, counts, sequences, family],
+        [alignment, counts, mutants, sequences, family],
     )
     if mutations and sequences and not as_json:
         raise InputError("--mutations and --sequences each print a table. Give one of them, or add --json.")
+    if mutants is not None and (mutations or sequences or as_json):
+        raise InputError("--mutants prints its own table. Leave out --mutations, --sequences and --json.")
     from ...analysis import contacts
     from ...io.alignment_formats import read_records
     from ...io.alignments import read_alignment
     from ...io.container import is_container
+    from ...io.mutant_tables import read_mutant_table
 
     is_saved = is_container(alignment)
     if (family is not None) != (check is not None and is_saved):
@@ -105,6 +110,7 @@ def run(
         raise InputError("--check compares whole sequences, so a gap must be a state. Leave out --gaps.")
     writes_files = cluster.join(distributed)
     records = None if sequences is None else read_records(sequences)  # A fault in them is found before the fit.
+    table = None if mutants is None else read_mutant_table(mutants)
     natural_sequences: Any = family
     if is_saved:
         result = _load(context, alignment)
@@ -122,6 +128,8 @@ def run(
         is_on_disk = out is not None or is_saved
         if mutations:
             scores["mutations"] = result.score_mutations(None if mutations == ["all"] else parsing.split(mutations))
+        if table is not None:
+            scores["mutants"] = result.score_mutations(table.mutants)
         if records is not None:
             scores["sequences"] = result.score_sequences(records)
         if check is not None and writes_files:
@@ -133,7 +141,7 @@ def run(
         if not is_on_disk:  # The fit must not be lost to a full disk or a mistyped mutation.
             _show(result, {}, comparison, as_json)
         raise
-    _show(result, scores, comparison, as_json)
+    _show(result, scores, comparison, as_json, table)
     if not result.converged:
         raise typer.Exit(UNTRUSTWORTHY)
 
@@ -162,11 +170,13 @@ def _write(result: Any, out: str | None, counts: str | None, picture: str | None
         contact_map(result, picture)
 
 
-def _show(result: Any, scores: dict[str, Any], comparison: Any, as_json: bool) -> None:
+def _show(result: Any, scores: dict[str, Any], comparison: Any, as_json: bool, mutant_table: Any = None) -> None:
     """Print the scores of mutations or sequences if there are any, and otherwise those of the pairs of columns."""
     sequence_count = int((result.counts > 0).sum())
     if as_json:
         print_json(_record(result, sequence_count, scores, comparison))
+    elif mutant_table is not None:
+        print_csv(mutant_table.header_with_score(), mutant_table.rows_with(json_ready(scores["mutants"].tolist())))
     elif scores:
         (series,) = scores.values()
         print_csv([series.index.name, "score"], json_ready(list(series.items())))
