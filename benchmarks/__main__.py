@@ -13,7 +13,7 @@ BENCHMARKS = {
     "multilinear": "speed",
     "errors": "speed",
     "process": "speed",
-    **dict.fromkeys(["mapped", "implicit"], "pure"),
+    **dict.fromkeys(["mapped", "implicit", "component_weights"], "pure"),
     "coverage": "coverage",
     "calibration": "calibration",
     "baseline": "baseline",

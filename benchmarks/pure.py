@@ -1,8 +1,9 @@
-"""The pure `solve`, against `fit`."""
+"""The pure `solve`, against `fit`, and the gradient of Σ in an estimator."""
 
 import time
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import ebmjax as ebm
@@ -58,3 +59,29 @@ def implicit():
     report("time of a jitted solve over a warm fit's, at the same tolerance", solving / fitting, most=1.5)
     print(f"       solve {solving:.1f} s, with its gradient {differentiating:.1f} s ({first:.1f} s at first)")
     print(f"       fit {fitting:.1f} s; peak memory {peak_gb():.2f} GB")
+
+
+def component_weights():
+    """The 108 components are the sites and the edges of a 6 × 6 torus. The first call's time includes compilation."""
+    edges = [(6 * r + c, 6 * ((r + dr) % 6) + (c + dc) % 6) for r, c in np.ndindex(6, 6) for dr, dc in [(0, 1), (1, 0)]]
+    model = ebm.Ising(36, graph=edges, tied=True)
+    theta = np.array([-2.0, 1.0], np.float32)
+    draws = ebm.sample(model, theta, 4096, progress=False)
+    blocks = ebm.neighborhoods.blocks([[site] for site in range(36)] + edges)
+
+    def gradient_of(estimator_at):
+        def log_det(argument):
+            return jnp.linalg.slogdet(ebm.population_covariance(model, estimator_at(argument), theta, draws=draws))[1]
+
+        return jax.jit(jax.grad(log_det))
+
+    def scaled_log(log_r, scale):
+        return scale * log_r
+
+    by_weights = gradient_of(lambda weights: ebm.Estimator(blocks, jnp.log, weights=weights))
+    by_transfer = gradient_of(lambda scale: ebm.Estimator(blocks, ebm.Transfer(scaled_log, (scale,), "log_r")))
+    calls = (lambda: by_weights(jnp.ones(108)).block_until_ready(), lambda: by_transfer(1.0).block_until_ready())
+    first = interleaved(1, *calls)
+    warm = interleaved(5, *calls)
+    detail = f"{first[0]:.1f} s against {first[1]:.1f} s; warm {warm[0]:.2f} s against {warm[1]:.2f} s"
+    report("first gradient in 108 weights, over that in one transfer", first[0] / first[1], most=2, detail=detail)

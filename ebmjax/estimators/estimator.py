@@ -12,7 +12,7 @@ from ..errors import InputError, unknown
 from ..models import Model
 from . import neighborhoods, transfers
 from .neighborhoods import Neighborhood
-from .transfers import PerComponent, Transfer
+from .transfers import AnyTransfer, PerComponent, Transfer, Weighted, unweighted
 
 
 @jax.tree_util.register_dataclass
@@ -24,15 +24,16 @@ class Estimator:
         neighborhood: the sets N_c, from `ebmjax.neighborhoods`.
         transfer: g, as a function of R or a `Transfer`; or a list with one for each component.
         name: what results call it.
+        weights: a number for each component, [C], which may be traced. m is then the weighted mean of the terms.
 
     >>> ratio_matching = Estimator(neighborhoods.flips(), lambda r: -((1 - r) ** 2))
     """
 
     neighborhood: Neighborhood
-    transfer: Transfer | PerComponent
+    transfer: AnyTransfer
     name: str = field(metadata={"static": True})
 
-    def __init__(self, neighborhood: Neighborhood, transfer: Any, name: str = "custom") -> None:
+    def __init__(self, neighborhood: Neighborhood, transfer: Any, name: str = "custom", *, weights: Any = None) -> None:
         listed = transfer if isinstance(transfer, list | tuple) else [transfer]
         if not isinstance(neighborhood, Neighborhood) or not all(map(callable, listed)):
             raise InputError(
@@ -43,9 +44,17 @@ class Estimator:
             distinct = {id(g): g for g in listed}
             choice = tuple(map(list(distinct).index, map(id, listed)))
             transfer = PerComponent(tuple(map(_as_transfer, distinct.values())), choice)
+        if not isinstance(name, str):
+            raise InputError("An Estimator's third argument is its name. Give weights by their keyword: weights=….")
+        transfer = _as_transfer(transfer)
         object.__setattr__(self, "neighborhood", neighborhood)
-        object.__setattr__(self, "transfer", _as_transfer(transfer))
+        object.__setattr__(self, "transfer", transfer if weights is None else Weighted.of(transfer, weights))
         object.__setattr__(self, "name", name)
+
+    @property
+    def weights(self) -> Any:
+        """The components' weights [C], scaled to a mean of 1, or None if it has none."""
+        return self.transfer.weights if isinstance(self.transfer, Weighted) else None
 
     def __eq__(self, other: object) -> bool:
         """An estimator equals its frozen copies, but copies that hold different functions differ."""
@@ -62,7 +71,7 @@ class Estimator:
 def _as_transfer(transfer: Any) -> Any:
     if transfer is jnp.log or transfer is np.log:
         return transfers.LOG
-    return transfer if isinstance(transfer, Transfer | PerComponent) else Transfer(transfer)
+    return transfer if isinstance(transfer, AnyTransfer) else Transfer(transfer)
 
 
 def contrastive(neighborhood: Neighborhood, name: str = "contrastive") -> Estimator:
@@ -152,8 +161,11 @@ def frozen_for(estimator: Estimator, model: Model, y: Any) -> "Estimator":
     frozen = frozen_estimator(estimator, model.sizes)
     frozen.neighborhood.check(model, y)
     count = frozen.neighborhood.count(model.sizes)
-    if isinstance(estimator.transfer, PerComponent) and len(estimator.transfer.choice) != count:
-        raise InputError(f"There are {count} components but {len(estimator.transfer.choice)} transfers. Give one each.")
+    transfer = unweighted(estimator.transfer)
+    if isinstance(transfer, PerComponent) and len(transfer.choice) != count:
+        raise InputError(f"There are {count} components but {len(transfer.choice)} transfers. Give one each.")
+    if estimator.weights is not None and len(estimator.weights) != count:
+        raise InputError(f"There are {count} components but {len(estimator.weights)} weights. Give one each.")
     return frozen
 
 

@@ -104,6 +104,59 @@ class PerComponent:
         return total
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """A transfer whose term for each component is multiplied by that component's weight. The weights' mean is 1."""
+
+    transfer: Transfer | PerComponent
+    weights: Any
+
+    @classmethod
+    def of(cls, transfer: "AnyTransfer", weights: Any) -> "Weighted":
+        """The transfer with the user's weights. Faulty ones raise `InputError`, or become NaN if they are traced."""
+        if isinstance(transfer, Weighted):
+            raise InputError("This transfer has weights already. Multiply the two sets of weights, and give them once.")
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(weights))
+        weights = jnp.asarray(weights) if is_traced else np.asarray(weights)
+        if weights.ndim != 1 or weights.dtype.kind not in "biuf":
+            raise InputError(
+                f"An estimator's weights must be one number for each component, but they are {weights.dtype} of shape "
+                f"{weights.shape}."
+            )
+        is_allowed = (weights >= 0) & (weights < np.inf)
+        if is_traced:
+            return cls(transfer, jnp.where(is_allowed.all(), weights / weights.mean(), jnp.nan))
+        if not is_allowed.all():
+            component = np.argmin(is_allowed)
+            raise InputError(
+                f"Component {component} has the weight {weights[component]}, but it must be finite and at least 0."
+            )
+        if not weights.any():
+            raise InputError("All the components have the weight 0. Give at least one a positive weight.")
+        return cls(transfer, weights / weights.mean(dtype=float))
+
+    @property
+    def concave(self) -> bool:
+        return self.transfer.concave
+
+    def _frozen(self) -> "Weighted":
+        frozen = self.transfer._frozen()
+        return self if frozen is self.transfer else Weighted(frozen, self.weights)
+
+    def __call__(self, ratio: Ratio, components: Any = slice(None)) -> Array:
+        terms = self.transfer(ratio, components)
+        return jnp.asarray(self.weights, terms.dtype)[components] * terms
+
+
+AnyTransfer = Transfer | PerComponent | Weighted
+
+
+def unweighted(transfer: AnyTransfer) -> Transfer | PerComponent:
+    """The transfer without any weights on its components."""
+    return transfer.transfer if isinstance(transfer, Weighted) else transfer
+
+
 def _integral_of(slope: Callable[[Array, Any], Array], points: int) -> Any:
     """The transfer g(t, shape) with g(0) = 0 whose derivative in t is `slope`, by quadrature on that many points.
 
@@ -188,11 +241,11 @@ PROBABILITY_FLOW = Transfer.from_log_odds(_probability_flow, concave=True)
 FOR_PAIRS = (_ratio_matching, _score_matching, _probability_flow, power_transfer, series_transfer)
 
 
-def is_logarithm(transfer: Transfer | PerComponent) -> bool:
-    """Whether every component's transfer is known to be g = log R."""
+def is_logarithm(transfer: AnyTransfer) -> bool:
+    """Whether every component's transfer is known to be g = log R, with no weight."""
     return isinstance(transfer, Transfer) and transfer.function is LOG.function
 
 
-def is_for_pairs(transfer: Transfer | PerComponent) -> bool:
-    """Whether every component's transfer is one of `FOR_PAIRS`."""
+def is_for_pairs(transfer: AnyTransfer) -> bool:
+    """Whether every component's transfer is one of `FOR_PAIRS`, with no weight."""
     return isinstance(transfer, Transfer) and transfer.function in FOR_PAIRS

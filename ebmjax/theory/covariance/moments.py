@@ -165,14 +165,20 @@ def likelihood_moments_from_runs(model: Model, theta: Array, rows: Rows, run_len
 
     The rows come in runs of `run_length` independent draws that share a y, and each run is centred by its own mean.
     """
-    runs = jax.tree.map(lambda array: array.reshape(-1, run_length, *array.shape[1:]), rows.data)
+    runs, weights = jax.tree.map(
+        lambda array: array.reshape(-1, run_length, *array.shape[1:]), (rows.data, rows.weight)
+    )
+    run_weight = weights.mean(axis=1)
+    # Within a run the weights are equal, but their derivatives in θ need not be.
+    relative_weights = weights / jnp.where(run_weight > 0, run_weight, 1)[:, None]
 
     def kernel(chunk: Rows) -> tuple[Array, Array]:
-        gradients = jax.vmap(partial(energy_gradients, model, theta))(chunk.data)
-        weight = jnp.repeat(chunk.weight, run_length)
-        centred = (gradients - gradients.mean(axis=1, keepdims=True)).reshape(len(weight), -1)
+        draws, relative_weight = chunk.data
+        gradients = jax.vmap(partial(energy_gradients, model, theta))(draws)
+        weight = (chunk.weight[:, None] * relative_weight).ravel()
+        means = (relative_weight[..., None] * gradients).mean(axis=1, keepdims=True)
+        centred = (gradients - means).reshape(len(weight), -1)
         information = (weight[:, None] * centred).T @ centred * run_length / (run_length - 1)
         return information, weight @ gradients.reshape(len(weight), -1) ** 2
 
-    run_weight = rows.weight[::run_length]
-    return Moments.of_likelihood(*Rows(runs, run_weight, run_weight).reduce(kernel))
+    return Moments.of_likelihood(*Rows((runs, relative_weights), run_weight, run_weight).reduce(kernel))

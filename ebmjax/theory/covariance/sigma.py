@@ -2,6 +2,7 @@
 
 import math
 from enum import IntEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,16 +14,18 @@ from ...engine.factor import factor_each, log_determinants, parameters_in
 from ...errors import InputError
 from ...estimators import Estimator
 from ...estimators.arguments import checked_arguments, frozen_criterion
-from ...estimators.consistency import is_consistent
-from ...estimators.estimator import as_estimator
+from ...estimators.consistency import has_consistent_transfer, is_consistent
+from ...estimators.estimator import as_estimator, is_likelihood
 from ...estimators.pure import nan_unless
+from ...estimators.row import Row
 from ...estimators.row_function import Criterion
+from ...models.copies import frozen_model
 from ...models.model import Model, check_model
 from ...runtime.packed_y import with_y_packed
 from ...runtime.programs import program
 from ...sampling.enumeration import MAX_ENUMERATED, all_states, count_text
-from ..populations.states import in_every_context, model_distribution
-from .moments import Moments, moments
+from ..populations.states import drawn_distribution, in_every_context, model_distribution
+from .moments import Moments, likelihood_moments_from_runs, moments
 
 
 class SigmaStatus(IntEnum):
@@ -109,8 +112,13 @@ def identified_sigma(
 
 
 @with_y_packed
-def population_covariance(model: Model, estimator: Estimator | str, params: Any, y: Any = None) -> Array:
-    """Σ = H⁻¹JH⁻¹ (Eq. 3.14), [P, P], by enumerating the states, when the model is true at `params`.
+def population_covariance(
+    model: Model, estimator: Estimator | str, params: Any, y: Any = None, *, draws: Any = None
+) -> Array:
+    """Σ = H⁻¹JH⁻¹ (Eq. 3.14), [P, P], when the model is true at `params`.
+
+    The states are enumerated, unless you give `draws` [K, D] of the model at `params`. A conditional model takes K
+    draws for each row of y, as [len(y), K, D].
 
     An estimate from N rows has a variance of about Σ/N. For a conditional model, `y` holds rows that are equally
     likely. Σ is NaN where the estimator is inconsistent or the parameters are not identified; `asymptotics` says which.
@@ -124,12 +132,14 @@ def population_covariance(model: Model, estimator: Estimator | str, params: Any,
     estimator = as_estimator(estimator)
     if y is not None and not (np.ndim(y) and len(y)):
         raise InputError("y needs a leading axis for rows, even if there is only one.")
+    if draws is not None:
+        return _from_draws(model, estimator, params, y, draws)
     contexts = 1 if y is None else len(y)
     if math.prod(model.sizes) * contexts > MAX_ENUMERATED:
         each = "" if y is None else f" for each of {contexts:,} rows of y"
         raise InputError(
             f"There are {count_text(model.sizes)} states{each}: too many to enumerate, where the limit is 2^24. "
-            "Use asymptotics, which can sample."
+            "Give draws from the model, or use asymptotics, which can sample."
         )
     theta, example, _, _ = checked_arguments(model, params, np.zeros((contexts, len(model.sizes)), int), y)
     m = frozen_criterion(model, estimator, example)
@@ -148,3 +158,42 @@ def _sigma_or_nan(m: Criterion, theta: Array, states: Array) -> Array:
     is_proven = is_consistent(m.estimator, m.model.sizes)
     covariance = covariance_of(moments(m, theta, rows), test_consistency=not is_proven)
     return nan_unless(covariance.status == SigmaStatus.OK, covariance.sigma)
+
+
+def _from_draws(model: Model, estimator: Estimator, params: Any, y: Any, draws: Any) -> Array:
+    """`population_covariance` with the user's draws in place of all the states."""
+    sites = len(model.sizes)
+    shape = np.shape(draws)
+    leading = () if y is None else (len(y),)
+    if len(shape) < 2 or shape[:-2] != leading or shape[-1] != sites or shape[-2] < 2:
+        wanted = f"[K, {sites}]" if y is None else f"[{len(y)}, K, {sites}], with K for each row of y"
+        raise InputError(f"draws must be states of shape {wanted}, where K is at least 2, but their shape is {shape}.")
+    if y is not None:
+        draws = (draws if isinstance(draws, jax.Array) else np.asarray(draws)).reshape(-1, sites)
+        y = (jnp if isinstance(y, jax.Array) else np).repeat(y, shape[-2], axis=0)
+    theta, rows, valid, _ = checked_arguments(model, params, draws, y)
+    if is_likelihood(estimator):  # Its Σ needs no log Z, so it suits a model of any size.
+        m = Criterion(frozen_model(model, None if y is None else rows.y[0]), estimator)
+    else:
+        m = frozen_criterion(model, estimator, rows, theta)
+    if not m.estimator.neighborhood.partitions(model.sizes):
+        raise InputError(
+            "These neighborhoods are not known to partition the states, so the estimator may be inconsistent, and then "
+            "has no Σ. Use asymptotics, which tests that on its draws."
+        )
+    with jax.default_matmul_precision("highest"):
+        sigma = _drawn_sigma_or_nan(m, theta, rows, shape[-2])
+    return sigma if valid is None else nan_unless(valid.all(), sigma)
+
+
+@partial(program, static_argnames="draws_each")
+def _drawn_sigma_or_nan(m: Criterion, theta: Array, draws: Row, draws_each: int) -> Array:
+    """Draws cannot show a small bias, so consistency is judged from the transfer alone."""
+    sizes = m.model.sizes
+    rows = drawn_distribution(m.model, theta, draws, draws_each)
+    if is_likelihood(m.estimator):
+        covariance = covariance_of(likelihood_moments_from_runs(m.model, theta, rows, draws_each))
+    else:
+        covariance = covariance_of(moments(m, theta, rows))
+    is_unbiased = is_consistent(m.estimator, sizes) or has_consistent_transfer(m.estimator, sizes)
+    return nan_unless(is_unbiased & (covariance.status == SigmaStatus.OK), covariance.sigma)

@@ -169,8 +169,9 @@ def _with_derivatives(transfer: Transfer, argument: Array) -> tuple[Array, Array
 
 def transfer_derivatives(estimator: Estimator, r: np.ndarray, s: np.ndarray) -> np.ndarray:
     """g, g′ and g″ of each component at r = R and s = 1 − R, [3, C]. They are 0 where x is alone in its set."""
-    each_transfer = getattr(estimator.transfer, "transfers", [estimator.transfer])
-    choice = np.array(getattr(estimator.transfer, "choice", 0))
+    plain: Any = transfers.unweighted(estimator.transfer)
+    each_transfer = getattr(plain, "transfers", [plain])
+    choice = np.array(getattr(plain, "choice", 0))
     result = np.zeros((3, len(r)))
     for number, transfer in enumerate(each_transfer):
         is_used = (choice == number) & (s != 0)
@@ -188,4 +189,4 @@ def transfer_derivatives(estimator: Estimator, r: np.ndarray, s: np.ndarray) -> 
             if transfer.function in _BY_HAND:
                 derivatives = _BY_HAND[transfer.function](p, q, *map(float, transfer.args))
         result += np.where(is_used, [g, *derivatives], 0)
-    return result
+    return result if estimator.weights is None else result * estimator.weights

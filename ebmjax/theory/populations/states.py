@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ...engine.reduction import map_rows
 from ...engine.rows import Rows
@@ -48,3 +48,15 @@ def model_distribution(model: Model, theta: Array, rows: Row, shares: Any, *, re
     """The K·S rows, weighted by their probabilities under the model at θ. The arguments are `weighted_states`'s."""
     logits = map_rows(partial(minus_energy, model, theta), rows).reshape(len(shares), -1)
     return weighted_states(rows, logits, shares, theta.dtype, replace_impossible=replace_impossible)
+
+
+def drawn_distribution(model: Model, theta: Array, draws: Row, draws_each: int) -> Rows:
+    """Draws of the model at θ, in a run of `draws_each` for each context, as rows of equal weight.
+
+    The weights are importance weights for a θ that moves away, so a derivative in θ counts the change in the
+    distribution too. Normalising them within a run shrinks that derivative, and the factor below restores it.
+    """
+    logits = map_rows(partial(minus_energy, model, theta), draws).reshape(-1, draws_each)
+    log_weights = (logits - lax.stop_gradient(logits)) * draws_each / (draws_each - 1)
+    shares = np.full(len(logits), 1 / len(logits), theta.dtype)
+    return weighted_states(draws, log_weights, shares, theta.dtype, replace_impossible=False)
