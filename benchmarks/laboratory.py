@@ -3,6 +3,7 @@
 import itertools
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 
@@ -126,3 +127,18 @@ def exact():
     ours, by_hand = interleaved(9, run, lambda: ising_numpy(theta, 16))
     detail = f"{ours:.2f} s ({cold:.1f} s with compilation) against {by_hand:.2f} s"
     report("16 variables, times faster than NumPy", by_hand / ours, least=1, detail=detail)
+
+
+def many_models(models=100, datasets=100):
+    """The time of a fit in a study of Ising(8), over that at one model, which has a tenth as many tables in all."""
+    model = ebm.Ising(8)
+    thetas = np.random.default_rng(0).normal(0, 0.5, (models, model.size))
+    study = partial(ebm.simulate, model, ["pl", "rm", "mpf"], n=[200, 1000, 5000], progress=False)
+    calls = (lambda: study(thetas, datasets=datasets), lambda: study(thetas[0], datasets=models * datasets // 10))
+    study(thetas[:10], datasets=datasets)
+    memory_for_ten = peak_gb()
+    first = interleaved(1, *calls)
+    warm = interleaved(1, *calls)
+    detail = f"{warm[0]:.0f} s, against {warm[1]:.1f} s for a tenth; before that, {first[0]:.0f} s and {first[1]:.1f} s"
+    report("time a fit, over that at one model", warm[0] / (10 * warm[1]), most=1.3, detail=detail)
+    report("peak GB", peak_gb(), detail=f"{memory_for_ten:.2f} after ten models")

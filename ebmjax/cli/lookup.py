@@ -53,8 +53,8 @@ def find_estimators(values: list[str] | None, default: str) -> dict[str, Any]:
     estimators = {}
     for name, short_name in zip(names, short_names, strict=True):
         label = short_name if short_names.count(short_name) == 1 else name
-        # `nodewise` is a procedure and not an estimator, so it stays a name.
-        estimators[label] = name if name.lower() == "nodewise" else as_estimator(find_estimator(name))
+        # `nodewise` and `sml` are procedures and not estimators, so they stay names.
+        estimators[label] = name if name.lower() in ("nodewise", "sml") else as_estimator(find_estimator(name))
     return estimators
 
 

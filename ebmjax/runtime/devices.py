@@ -60,7 +60,8 @@ def replicated(tree: Any, mesh: Mesh | None) -> Any:
     if mesh is None:
         return jax.device_put(tree)
     same = NamedSharding(mesh, PartitionSpec())
-    return jax.tree.map(lambda a: jax.make_array_from_callback(a.shape, same, lambda _: a), jax.device_get(tree))
+    arrays = jax.tree.map(lambda a: a if hasattr(a, "shape") else np.asarray(a), jax.device_get(tree))
+    return jax.tree.map(lambda a: jax.make_array_from_callback(a.shape, same, lambda _: a), arrays)
 
 
 @cache

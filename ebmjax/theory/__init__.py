@@ -10,8 +10,9 @@ from .equation_checks.special_forms import long_form, well_specified_form
 from .equation_checks.variance_bounds import Bounds, bound_coefficients, bounds
 from .estimator_choice import efficiency
 from .robustness import Influence, influence
-from .simulation import simulate
-from .simulation_result import Simulation
+from .simulations.result import Simulation
+from .simulations.running import simulate
+from .simulations.study import Study
 from .stochastic_approximation import StochasticVariance, stochastic_variance
 from .sweeps.blocks import SweepPoint
 from .sweeps.result import Sweep
@@ -27,6 +28,7 @@ __all__ = [
     "Influence",
     "Simulation",
     "StochasticVariance",
+    "Study",
     "Sweep",
     "SweepPoint",
     "asymptotics",

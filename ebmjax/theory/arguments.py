@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from ..errors import InputError, listing
@@ -74,3 +75,36 @@ def labelled(estimators: Any) -> dict[str, Any]:
 def labelled_estimators(estimators: Any) -> dict[str, Estimator]:
     """`Estimator`s by label, from what `labelled` takes. A procedure, such as `sml`, is refused."""
     return {label: as_estimator(estimator) for label, estimator in labelled(estimators).items()}
+
+
+def theta_matrix(model: Model, thetas: Any) -> np.ndarray:
+    """The user's `thetas` as a finite matrix [M, P]. It is a copy, unless they are a read-only memory map."""
+    check_model(model)
+    layout = model.definition.layout
+    if hasattr(thetas, "columns"):
+        thetas = thetas[parameter_columns(model.names, list(thetas.columns), "thetas")]
+    if layout.constants and jax.tree.structure(thetas) == layout.treedef:
+        layout.check_stacked_constants(thetas)
+    try:
+        if jax.tree.structure(thetas) == layout.treedef and not hasattr(thetas, "shape"):
+            leaves = [np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(thetas)) if i not in layout.static]
+            is_shaped = [leaf.shape[1:] for leaf in leaves] == layout.shapes
+            thetas = np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves]) if is_shaped else np.zeros(0)
+        cannot_change = isinstance(thetas, np.memmap) and not thetas.flags.writeable
+        matrix = thetas if cannot_change else np.array(thetas, float)
+    except (TypeError, ValueError):
+        matrix = np.zeros(0)
+    if len(layout.shapes) == 1 and matrix.ndim and matrix.shape[1:] == layout.shapes[0]:  # the pytree is one array
+        matrix = matrix.reshape(len(matrix), model.size)
+    if matrix.ndim != 2 or matrix.shape[1] != model.size or not len(matrix):
+        got = f"; got shape {matrix.shape}" if matrix.size else ""
+        raise InputError(
+            f"thetas must be numbers of shape [M, {model.size}], with a row per model, or the model's pytree with a "
+            f"leading axis on every leaf{got}."
+        )
+    if not np.isfinite(matrix.sum()):  # a quick test, which needs no second matrix
+        not_finite = np.argwhere(~np.isfinite(matrix))
+        if not_finite.size:
+            row, column = not_finite[0]
+            raise InputError(f"Row {row} of thetas has a value that is not finite, for {model.names[column]}.")
+    return matrix

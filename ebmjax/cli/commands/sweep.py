@@ -1,6 +1,5 @@
 """`ebmjax sweep`, which compares estimators over many models, or on simulated tables."""
 
-import os
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -13,7 +12,6 @@ from ..output import print_json, print_notes, rows_of
 
 _DEFAULT_DRAWS = 1000
 _MOST_NUMBERS = 2**28  # in all the drawn parameter vectors together
-_SIMULATION_HEADER = b"n,estimator,name,"
 
 
 def run(
@@ -24,14 +22,16 @@ def run(
     features: options.FeatureCount = None,
     hidden: options.Hidden = None,
     order: options.Order = None,
-    draws: Annotated[int | None, option("How many parameter vectors to draw. Default: 1,000.", "N")] = None,
+    draws: Annotated[
+        int | None, option("How many parameter vectors to draw. Default: 1,000, or 1 with --rows.", "N")
+    ] = None,
     scale: Annotated[float, typer.Option(help="The drawn parameters' standard deviation.", metavar="X", min=0)] = 1.0,
     thetas: Annotated[str | None, option("Read the parameter vectors from a table, one a row.", "FILE")] = None,
     saved: Annotated[str | None, typer.Option("--fit", help="Take the model and θ from a fit.", metavar="FIT")] = None,
     statistics: Annotated[
         list[str] | None, option("More columns: trace, variances, eigenvalues, bounds.", "A,B")
     ] = None,
-    rows: Annotated[list[str] | None, option("Draw and fit tables of these sizes, at one θ.", "100,1000")] = None,
+    rows: Annotated[list[str] | None, option("Draw and fit tables of these sizes.", "100,1000")] = None,
     datasets: Annotated[int, typer.Option(help="With --rows, how many tables of each size.", metavar="N")] = 1000,
     l2: options.L2 = None,
     select: Annotated[str | None, option("With --rows, fit by a lasso chosen by ebic, cv or cv-1se.", "HOW")] = None,
@@ -53,13 +53,9 @@ def run(
         raise InputError("Give only one of --draws, --thetas and --fit.")
     if (rows and statistics) or ((l2 is not None or select) and not rows):
         raise InputError("--l2 and --select need --rows, and --statistics cannot go with it.")
-    if rows and (distributed or devices):
-        raise InputError("--rows runs on one device. Leave out --devices and --distributed.")
-    cluster.join(distributed)
+    arguments["writes_files"] = cluster.join(distributed)
     if out is not None:
         check_writable(out, sparing=[thetas, saved])
-        if rows:
-            _check_replaceable(out)
     chosen_estimators = lookup.find_estimators(estimators, "nodewise" if select else "ml,pl,rm")
     if select:
         from ...analysis import Lasso
@@ -119,24 +115,40 @@ def _sweep(
 def _simulate(
     model: Any, estimators: dict[str, Any], thetas: Any, keywords: dict[str, Any], arguments: Mapping[str, Any]
 ) -> None:
-    """Fit tables that are drawn at the one parameter vector, and print the estimators' errors."""
+    """Fit tables that are drawn at each parameter vector, and print the estimators' errors."""
     from ...io.writing import write_csv
     from ...theory import simulate
-    from ...theory.simulation_result import simulation_columns
+    from ...theory.simulations.csv_file import check_replaceable
+    from ...theory.simulations.result import simulation_columns
 
-    if len(thetas) > 1:
-        raise InputError(f"--rows takes one parameter vector, and there are {len(thetas):,}.")
     sizes = parsing.split(arguments["rows"])
     if not sizes or not all(size.strip().isdecimal() for size in sizes):
         raise InputError(f"--rows takes whole numbers, such as 100,1000; got {listing(arguments['rows'])}.")
     datasets = arguments["datasets"]
-    result = simulate(
-        model, estimators, thetas[0], list(map(int, sizes)), datasets=datasets, l2=arguments["l2"], **keywords
-    )
+    out = arguments["out"]
+    keywords |= {
+        "n": list(map(int, sizes)),
+        "datasets": datasets,
+        "l2": arguments["l2"],
+        "devices": arguments["devices"],
+    }
+    if len(thetas) > 1:
+        study = simulate(model, estimators, thetas, out=out, **keywords)
+        notes = [f"Resumed: {study.resumed:,} models were read from {out!r}."] if study.resumed else []
+        notes += study.notes
+        if arguments["as_json"]:
+            print_json({"datasets": datasets, "results": study.to_frame().to_dict("records"), "notes": notes})
+        else:
+            print(study.summary(notes=False), flush=True)
+        print_notes(notes)
+        return
+    if out is not None:
+        check_replaceable(out)
+    result = simulate(model, estimators, thetas[0], **keywords)
     columns = {name: column.tolist() for name, column in simulation_columns(result).items()}
     try:
-        if arguments["out"] is not None:
-            write_csv(arguments["out"], columns, zip(*columns.values(), strict=True))
+        if out is not None and arguments["writes_files"]:
+            write_csv(out, columns, zip(*columns.values(), strict=True))
     finally:  # The result is printed even if the file cannot be written.
         if arguments["as_json"]:
             print_json({"datasets": datasets, "results": rows_of(columns), "notes": result.notes})
@@ -153,16 +165,6 @@ def _read_thetas(path: str, names: tuple[str, ...]) -> Any:
 
     sheet = read_table(path)
     return read_features(sheet, parameter_columns(names, sheet.names, repr(path)))[0]
-
-
-def _check_replaceable(path: str) -> None:
-    """Refuse to write a simulation over any other file, which may hold the results of a long sweep."""
-    if not os.path.isfile(path):
-        return
-    with open(path, "rb") as file:
-        start = file.read(len(_SIMULATION_HEADER))
-    if not _SIMULATION_HEADER.startswith(start):
-        raise InputError(f"{path!r} holds something other than a simulation. Delete it, or choose another path.")
 
 
 def _statistics(names: list[str] | None, model: Any, labels: Any, y: Any) -> dict[str, Any]:

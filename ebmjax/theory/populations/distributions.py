@@ -22,7 +22,7 @@ from ...sampling.query import Query
 GROUPS = 16  # draws come in this many independent groups, whose spread gives their Monte Carlo errors
 
 # A table has room for the expected number of distinct states plus this many standard deviations of that number,
-# rounded up to a multiple of the step.
+# rounded up to a multiple of the step. Long tables have longer steps, so that a study's many models share programs.
 _CAPACITY_DEVIATIONS = 6
 _CAPACITY_STEP = 16
 
@@ -95,7 +95,8 @@ class Enumerated(Population):
         p = self.rows.weight.astype(float).clip(max=1 - 1e-12)
         p_seen = -np.expm1(n * np.log1p(-p))
         enough = p_seen.sum() + _CAPACITY_DEVIATIONS * math.sqrt(p_seen @ (1 - p_seen)) + 2
-        return min(n, len(p), _CAPACITY_STEP * math.ceil(enough / _CAPACITY_STEP))
+        step = max(_CAPACITY_STEP, 2 ** int(math.log2(enough)) // 8)
+        return min(n, len(p), step * math.ceil(enough / step))
 
     def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
         samples = [self._sample(n, np.random.default_rng([seed, n, number])) for number in numbers]

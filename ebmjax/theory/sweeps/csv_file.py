@@ -1,16 +1,11 @@
 """A sweep's CSV file, which grows as the sweep goes and from which it resumes."""
 
 import io
-import os
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
-from pathlib import Path
-from typing import Self
 
 import numpy as np
 
-from ...errors import InputError
-from ...io.writing import PathLike, check_writable, csv_line, write_whole
+from ...io.growing_file import GrowingFile
 from ..covariance.sigma import SigmaStatus
 from .blocks import STATUS_NAMES, Block
 
@@ -65,39 +60,11 @@ def _agrees(recomputed: Block, saved: Block, number: int) -> bool:
     return bool(np.all(values_agree & errors_agree))
 
 
-class SweepFile:
-    """A sweep's CSV file, which is open and locked within a `with` block.
+class SweepFile(GrowingFile):
+    """The file of `sweep`, with a line for each model.
 
     Numbers are written in full, so a resumed sweep ends with the same values as an unbroken one.
     """
-
-    def __init__(self, path: PathLike, columns: Sequence[str]) -> None:
-        check_writable(path)
-        self._path = str(path)
-        self._header = csv_line(columns).encode()
-
-    def __enter__(self) -> Self:
-        self._file = Path(self._path).expanduser().open("a+b", buffering=0)
-        if os.name == "posix":
-            import fcntl
-
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self._file.close()
-                raise InputError(f"Another sweep is writing {self._path!r}. Wait, or choose another path.") from None
-            except OSError:  # a file system without locks
-                pass
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._file.close()
-
-    def _not_this_sweep(self, reason: str) -> InputError:
-        return InputError(
-            f"{self._path!r} exists and is not the start of this sweep: {reason}. It was left as it is. Delete it, or "
-            "choose another path."
-        )
 
     def resume(self, thetas: np.ndarray, results: Block, recompute: Callable[[int], Block]) -> int:
         """Read the finished models into `results`, and return their count. A last line that was cut short is dropped.
@@ -105,22 +72,16 @@ class SweepFile:
         `recompute` gives the results of the one model that has a given number.
         """
         done = 0
-        with Path(self._path).expanduser().open("rb") as file:
-            opening = file.read(len(self._header))
-            if not self._header.startswith(opening):
-                raise self._not_this_sweep("its columns differ")
-            kept_bytes = len(opening) if opening == self._header else 0
-            while lines := [line for line in islice(file, _LINES_PER_READ) if line.endswith(b"\n")]:
-                self._read(lines, done, thetas, results)
-                done += len(lines)
-                kept_bytes += sum(map(len, lines))
+        kept_bytes = 0
+        for lines in self.saved_lines(_LINES_PER_READ):
+            self._read(lines, done, thetas, results)
+            done += len(lines)
+            kept_bytes += sum(map(len, lines))
         # The same names and parameters could still belong to another energy, transfer or statistic.
         for number in _models_to_recompute(results, done):
             if not _agrees(recompute(number), results, number):
-                raise self._not_this_sweep(f"line {number + 2} has other results")
-        self._file.truncate(kept_bytes)
-        if not kept_bytes:
-            self._write(self._header)
+                raise self.not_this_sweep(f"line {number + 2} has other results")
+        self.keep(kept_bytes)
         return done
 
     def _read(self, lines: list[bytes], start: int, thetas: np.ndarray, results: Block) -> None:
@@ -132,10 +93,10 @@ class SweepFile:
         try:
             table = np.loadtxt(io.BytesIO(text), delimiter=",", ndmin=2).reshape(len(lines), sum(widths))
         except ValueError:
-            raise self._not_this_sweep(f"a line from {start + 2} to {start + len(lines) + 1} is damaged") from None
+            raise self.not_this_sweep(f"a line from {start + 2} to {start + len(lines) + 1} is damaged") from None
         saved_thetas, *parts = np.split(table, np.cumsum(widths)[:-1], axis=1)
         if not np.array_equal(saved_thetas, thetas[start : start + len(lines)]):
-            raise self._not_this_sweep("it has other parameters, or more of them")
+            raise self.not_this_sweep("it has other parameters, or more of them")
         for target, source in zip(results.arrays(), parts, strict=True):
             target[start : start + len(lines)] = source
 
@@ -143,13 +104,4 @@ class SweepFile:
         """Write a line for each of these models."""
         log_det, codes, *others = block.arrays()
         cells = np.hstack([thetas.astype(float), log_det, np.array(STATUS_NAMES, object)[codes], *others]).tolist()
-        self._write("".join(",".join(map(str, row)) + "\n" for row in cells).encode())
-
-    def _write(self, data: bytes) -> None:
-        try:
-            write_whole(self._file, data)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write {self._path!r}: {error.strerror}. The finished rows are kept: run the same sweep again "
-                "to go on from them."
-            ) from None
+        self.write("".join(",".join(map(str, row)) + "\n" for row in cells).encode())

@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...estimators.estimator import is_likelihood
 from ...fitting.parameters import start_and_free
 from ...io.writing import PathLike
-from ...models.model import Model, check_model
+from ...models.model import Model
 from ...results.estimates import read_only
 from ...runtime.devices import Processes, device_name, find_mesh
 from ...runtime.host import Seed, on_host
@@ -23,7 +23,7 @@ from ...runtime.progress import Progress
 from ...sampling.enumeration import MAX_ENUMERATED
 from ...sampling.kernels import Kernel
 from ...sampling.query import check_counts, method_with, query
-from ..arguments import labelled_estimators, parameter_columns
+from ..arguments import labelled_estimators, theta_matrix
 from ..populations.building import is_sampled
 from ..populations.draws import independent_sampler
 from .blocks import Batch, Block, Statistics, SweepPoint
@@ -72,7 +72,7 @@ def sweep(
     >>> result.log_det.round(4).tolist(), result.best.tolist()
     ([[21.7184, 22.1267, 22.3612]], ['ml'])
     """
-    thetas = _theta_matrix(model, thetas)
+    thetas = theta_matrix(model, thetas)
     chosen = labelled_estimators(estimators)
     functions = statistics or {}
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
@@ -140,36 +140,3 @@ def sweep(
         _codes=results.codes,
         _is_likelihood=np.array([is_likelihood(estimator) for estimator in chosen.values()]),
     )
-
-
-def _theta_matrix(model: Model, thetas: Any) -> np.ndarray:
-    """The user's `thetas` as a finite matrix [M, P]. It is a copy, unless they are a read-only memory map."""
-    check_model(model)
-    layout = model.definition.layout
-    if hasattr(thetas, "columns"):
-        thetas = thetas[parameter_columns(model.names, list(thetas.columns), "thetas")]
-    if layout.constants and jax.tree.structure(thetas) == layout.treedef:
-        layout.check_stacked_constants(thetas)
-    try:
-        if jax.tree.structure(thetas) == layout.treedef and not hasattr(thetas, "shape"):
-            leaves = [np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(thetas)) if i not in layout.static]
-            is_shaped = [leaf.shape[1:] for leaf in leaves] == layout.shapes
-            thetas = np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves]) if is_shaped else np.zeros(0)
-        cannot_change = isinstance(thetas, np.memmap) and not thetas.flags.writeable
-        matrix = thetas if cannot_change else np.array(thetas, float)
-    except (TypeError, ValueError):
-        matrix = np.zeros(0)
-    if len(layout.shapes) == 1 and matrix.ndim and matrix.shape[1:] == layout.shapes[0]:  # the pytree is one array
-        matrix = matrix.reshape(len(matrix), model.size)
-    if matrix.ndim != 2 or matrix.shape[1] != model.size or not len(matrix):
-        got = f"; got shape {matrix.shape}" if matrix.size else ""
-        raise InputError(
-            f"thetas must be numbers of shape [M, {model.size}], with a row per model, or the model's pytree with a "
-            f"leading axis on every leaf{got}."
-        )
-    if not np.isfinite(matrix.sum()):  # a quick test, which needs no second matrix
-        not_finite = np.argwhere(~np.isfinite(matrix))
-        if not_finite.size:
-            row, column = not_finite[0]
-            raise InputError(f"Row {row} of thetas has a value that is not finite, for {model.names[column]}.")
-    return matrix

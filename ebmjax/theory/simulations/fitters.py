@@ -1,36 +1,41 @@
 """How `simulate` fits a batch of drawn tables: all on the device, or by calling `fit` on each."""
 
+import zlib
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from ..api import fit
-from ..data.images import FEW_ROWS
-from ..engine.batches import itemwise
-from ..engine.objective import Objective
-from ..engine.rows import Rows
-from ..engine.scale import Scale
-from ..engine.status import Status
-from ..errors import InputError, collected_warnings
-from ..estimators import Estimator
-from ..fitting.preconditioning import preconditioner_for
-from ..fitting.procedure import Procedure
-from ..fitting.refitting.on_device import fit_tables
-from ..models.model import Model
-from .covariance.asymptotic import asymptotics_in
-from .populations.distributions import Population
+from ...api import fit
+from ...data.images import FEW_ROWS
+from ...engine.batches import itemwise
+from ...engine.objective import Objective
+from ...engine.rows import Rows
+from ...engine.scale import Scale
+from ...engine.status import Status
+from ...errors import collected_warnings
+from ...estimators import Estimator
+from ...fitting.preconditioning import preconditioner_for
+from ...fitting.procedure import Procedure
+from ...fitting.refitting.on_device import FitsWithErrors, fit_tables
+from ...models.model import Model
+from ...procedures.sml.procedure import SML
+from ...runtime.devices import batch_split, replicated
+from ..covariance.asymptotic import asymptotics_in
+from ..populations.distributions import Population
 
 
 class FitSettings(NamedTuple):
-    """The keywords of `fit` that all of a study's fits share, and the `level` of their intervals."""
+    """The keywords of `fit` that all of a study's fits share, the `level` of their intervals, and their devices."""
 
     l2: Any
     fixed: Any
     seed: int
     level: float
+    mesh: Mesh | None
 
 
 class TableFits(NamedTuple):
@@ -42,9 +47,10 @@ class TableFits(NamedTuple):
     status: Any
 
     @classmethod
-    def zeros(cls, shape: tuple[int, ...], size: int) -> Self:
-        estimates = (*shape, size)
-        return cls(np.zeros(estimates), np.zeros(estimates), np.zeros((*estimates, 2)), np.zeros(shape, np.int8))
+    def failed(cls, shape: tuple[int, ...], size: int) -> Self:
+        """Fits that all ended as `SINGULAR`."""
+        unknown = np.full((*shape, size), np.nan)
+        return cls(unknown, unknown.copy(), np.stack([unknown] * 2, -1), np.full(shape, Status.SINGULAR, np.int8))
 
 
 class Fitter(NamedTuple):
@@ -59,7 +65,12 @@ class Fitter(NamedTuple):
     target: np.ndarray | None
     sigma: np.ndarray
     notes: tuple[str, ...]
-    fit: Callable[[Rows, int], TableFits]
+    fit: Callable[[Rows, int], TableFits] | None
+
+
+def seed_for(array: np.ndarray, seed: int) -> int:
+    """A seed that depends only on the array's values and the user's seed."""
+    return zlib.crc32((array.astype("<f8") + 0).tobytes(), seed) % 2**31  # Adding 0 turns −0 into 0.
 
 
 def fits_together() -> bool:
@@ -73,10 +84,13 @@ def fits_together() -> bool:
 def estimator_fitter(
     source: Population, estimator: Estimator, label: str, ridge: np.ndarray, settings: FitSettings
 ) -> Fitter:
-    """The fitter that takes Newton steps on the device, from the estimator's limit θ∞ in the population."""
+    """The fitter that takes Newton steps on the device, from the estimator's limit θ∞ in the population.
+
+    If the estimator has no Σ there, the fitter has no `fit`, and its last note says why.
+    """
     asymptotics = asymptotics_in(source, estimator, label, settings.fixed, with_errors=False)
     if not np.isfinite(asymptotics.log_det):
-        raise InputError(f"No table could be fitted. {asymptotics.notes[-1]}")
+        return Fitter(source.theta, asymptotics.sigma * np.nan, asymptotics.notes, None)
     model = source.model
     start = asymptotics.theta
     free = asymptotics._free
@@ -88,10 +102,19 @@ def estimator_fitter(
     def fit_batch(tables: Rows, n: int) -> TableFits:
         if n <= FEW_ROWS:  # `fit` may then take its errors from the model too, which a batch cannot do
             return _fit_each(model, tables, estimator, start, settings)
-        fits = jax.device_get(fit_tables(Objective(criterion, tables, ridge, free), start, scale, fits_together()))
+        if settings.mesh is None:
+            fits = jax.device_get(_fit_share(criterion, ridge, free, start, scale, tables))
+        else:
+            shared = replicated((criterion, ridge, free, start, scale), settings.mesh)
+            fits = jax.device_get(batch_split(_fit_share, settings.mesh)(shared, jax.device_get(tables)))
         return TableFits(fits.theta, np.sqrt(fits.variances.clip(0)), fits.intervals(n, settings.level), fits.status)
 
     return Fitter(source.theta if source.well_specified else start, asymptotics.sigma, asymptotics.notes, fit_batch)
+
+
+def _fit_share(criterion: Any, ridge: Any, free: Any, start: Any, scale: Scale, tables: Rows) -> FitsWithErrors:
+    """The fits of the tables that one device has."""
+    return fit_tables(Objective(criterion, tables, ridge, free), start, scale, fits_together())
 
 
 def procedure_fitter(source: Population, procedure: Procedure, settings: FitSettings) -> Fitter:
@@ -107,13 +130,16 @@ def procedure_fitter(source: Population, procedure: Procedure, settings: FitSett
 
 def _fit_each(model: Model, tables: Rows, method: Estimator | Procedure, init: Any, settings: FitSettings) -> TableFits:
     """Call `fit` on each of a batch of tables, whose weights are counts."""
-    keywords = {"init": init, "l2": settings.l2, "fixed": settings.fixed, "seed": settings.seed}
+    keywords = {"init": init, "l2": settings.l2, "fixed": settings.fixed, "devices": 1, "progress": False}
 
     def fit_one(table: Rows) -> TableFits:
         rows = np.repeat(np.arange(len(table.weight)), table.weight.astype(int))
         y = None if table.data.y is None else table.data.y[rows]
+        x = table.data.x[rows]
+        # Chains that all had one seed would give each table the same Monte Carlo error, which would look like a bias.
+        seed = seed_for(x, settings.seed) if isinstance(method, SML) else settings.seed
         with collected_warnings():
-            result = fit(model, table.data.x[rows], method, y=y, devices=1, progress=False, **keywords).checked()
+            result = fit(model, x, method, y=y, seed=seed, **keywords).checked()
             if result.converged:
                 return TableFits(result.theta, result.se, result.conf_int(settings.level), Status.CONVERGED)
         unknown = result.theta * np.nan

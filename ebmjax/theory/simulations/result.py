@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..engine.status import Status
-from ..errors import listing, plural, printable
-from ..results.estimates import Result, aligned, read_only, with_notes
+from ...engine.status import Status
+from ...errors import listing, plural, printable
+from ...results.estimates import Result, aligned, read_only, with_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,11 +27,12 @@ class Simulation(Result):
         failed: how many fits did not converge, [K, E].
         bias, variance, coverage: the mean of θ̂ − target, Var(θ̂), and the share of intervals that hold the target.
             Where a fit gives no interval, the estimate alone stands for it.
+        rmse: the root of the mean of (θ̂ − target)².
         power: the share of those intervals that exclude 0. Where the target is 0, that is the rate of false alarms.
         sensitivity, specificity: for a `Lasso`, the share of the true edges that it keeps, and of the absent ones that
             it leaves out, [K, E]. They are NaN for other estimators, and where there is no such edge.
-        bias_error, variance_error, coverage_error, power_error, sensitivity_error, specificity_error: their Monte Carlo
-            standard errors.
+        bias_error, variance_error, coverage_error, rmse_error, power_error, sensitivity_error, specificity_error: their
+            Monte Carlo standard errors.
     """
 
     n: np.ndarray
@@ -46,6 +47,7 @@ class Simulation(Result):
     notes: tuple[str, ...]
     _codes: np.ndarray  # each fit's `Status`
     _free: np.ndarray  # which parameters are estimated
+    _has_lasso: bool
     _selection: np.ndarray  # each table's sensitivity and specificity, [K, E, R, 2]
 
     @cached_property
@@ -72,7 +74,7 @@ class Simulation(Result):
 
     @cached_property
     def _summaries(self) -> np.ndarray:
-        """The bias, variance, coverage and power, each followed by its Monte Carlo error, [8, K, E, P]."""
+        """The bias, variance, coverage, power and RMSE, each followed by its Monte Carlo error, [10, K, E, P]."""
         target = self.target[:, None]
         deviations = self.theta - target
         count = self._converged_count[..., None, None]
@@ -81,16 +83,15 @@ class Simulation(Result):
         lower, upper = (np.where(np.isnan(end), self.theta, end) for end in np.moveaxis(self.intervals, -1, 0))
         coverage = self._mean_and_error((lower <= target) & (target <= upper))
         power = self._mean_and_error((lower < upper) & ((lower > 0) | (upper < 0)))
-        return read_only(np.array([*bias, *variance, *coverage, *power]))
+        mean_square, its_error = self._mean_and_error(deviations**2)
+        rmse = np.sqrt(mean_square)
+        rmse_error = its_error / np.where(rmse == 0, 1, 2 * rmse)
+        return read_only(np.array([*bias, *variance, *coverage, *power, rmse, rmse_error]))
 
     @cached_property
     def _rates(self) -> np.ndarray:
         """The means and then the Monte Carlo errors of the sensitivity and specificity, [2, K, E, 2]."""
         return read_only(np.array(self._mean_and_error(self._selection)))
-
-    @property
-    def _selects(self) -> bool:
-        return not np.isnan(self._selection).all()
 
     bias = property(lambda self: self._summaries[0])
     bias_error = property(lambda self: self._summaries[1])
@@ -100,6 +101,8 @@ class Simulation(Result):
     coverage_error = property(lambda self: self._summaries[5])
     power = property(lambda self: self._summaries[6])
     power_error = property(lambda self: self._summaries[7])
+    rmse = property(lambda self: self._summaries[8])
+    rmse_error = property(lambda self: self._summaries[9])
     sensitivity = property(lambda self: self._rates[0, ..., 0])
     sensitivity_error = property(lambda self: self._rates[1, ..., 0])
     specificity = property(lambda self: self._rates[0, ..., 1])
@@ -118,7 +121,7 @@ class Simulation(Result):
     def summary(self, *, notes: bool = True) -> str:
         """A line per size and estimator, averaged over the parameters. Power is over those whose target is not 0."""
         titles = ["estimator", "rows", "failed", "largest |bias|/sd", "N·Var/Σ", f"{self.level:.0%} coverage", "power"]
-        if self._selects:
+        if self._has_lasso:
             titles += ["sensitivity", "specificity"]
         rows = [titles]
         for e, k in np.ndindex(self.failed.T.shape):
@@ -141,7 +144,7 @@ class Simulation(Result):
                 (np.mean(self.coverage[k, e, free]), ".1%"),
                 (self.power[k, e, has_nonzero_target].sum() / has_nonzero_target.sum(), ".1%"),
             ]
-        if self._selects:
+        if self._has_lasso:
             figures += [(self.sensitivity[k, e], ".1%"), (self.specificity[k, e], ".1%")]
         return figures
 
@@ -167,6 +170,7 @@ def simulation_columns(result: Simulation) -> dict[str, np.ndarray]:
         "power": result.power,
         "power_error": result.power_error,
     }
-    if result._selects:
+    if result._has_lasso:
         columns |= {"sensitivity": result.sensitivity[..., None], "specificity": result.specificity[..., None]}
+    columns |= {"rmse": result.rmse, "rmse_error": result.rmse_error}
     return {title: np.broadcast_to(values, n.shape).ravel() for title, values in columns.items()}

@@ -1,0 +1,1 @@
+"""`simulate`: finite-sample studies, at one true parameter vector or at many."""

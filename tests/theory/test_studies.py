@@ -1,0 +1,96 @@
+"""`simulate` at a matrix of models: against single models, closed forms, and its own file."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import ebmjax as ebm
+
+pytestmark = pytest.mark.slow
+
+MODEL = ebm.Ising(["a", "b,c"])
+THETAS = np.array([[0.0, 0.0, 1.0], [0.5, -0.5, 0.0], [-1.0, 0.3, 0.6]])
+
+
+def study(thetas=THETAS, **keywords):
+    return ebm.simulate(MODEL, ["pl", "rm"], thetas, [150, 600], **{"datasets": 70, **keywords})
+
+
+def test_each_model_has_the_numbers_that_it_has_alone():
+    whole = study()
+    np.testing.assert_allclose(study(THETAS[[2, 0]]).rmse, whole.rmse[[2, 0]], rtol=1e-9)
+    assert study(THETAS[:1].tolist()).rmse.shape == (1, 2, 2, 3) and len(set(whole.seeds)) == 3
+    alone = study(THETAS[1], seed=int(whole.seeds[1]))
+    for name in ("bias", "variance_error", "rmse", "coverage", "power", "failed"):
+        np.testing.assert_allclose(getattr(whole, name)[1], getattr(alone, name), rtol=1e-9)
+    np.testing.assert_allclose(alone.rmse, np.sqrt(np.mean((alone.theta - THETAS[1]) ** 2, axis=2)))
+    assert "Medians over 3 models" in whole.summary()
+
+
+def test_the_rmse_and_its_error_are_those_of_a_log_odds():
+    fields = np.linspace(-1, 1, 60)
+    result = ebm.simulate(ebm.Ising(1), "pl", fields[:, None], 2000, datasets=200)
+    expected = 1 / np.sqrt(2000 * expit(fields) * expit(-fields))
+    z = (result.rmse.ravel() - expected) / result.rmse_error.ravel()
+    assert abs(z.mean()) < 0.5 and 0.7 < z.std() < 1.3
+
+
+@pytest.mark.parametrize("kept", [0.01, 0.2, 0.5, 1])
+def test_a_study_resumes_from_any_cut(tmp_path, kept):
+    path = tmp_path / "study.csv"
+    whole = study(out=path)
+    content = path.read_bytes()
+    pd.testing.assert_frame_equal(pd.read_csv(path), whole.to_frame(), check_dtype=False)
+    path.write_bytes(content[: int(kept * len(content))])
+    again = study(out=path)
+    assert again.resumed == {0.5: 1, 1: 3}.get(kept, 0) and path.read_bytes() == content
+    np.testing.assert_array_equal(again.rmse, whole.rmse)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"seed": 1},
+        {"l2": 1},
+        {"datasets": 71},
+        {"thetas": THETAS[:2]},
+        {"thetas": THETAS[[1, 0, 2]]},
+        {"thetas": THETAS[0]},
+    ],
+)
+def test_the_file_of_another_study_is_left_as_it_is(tmp_path, change):
+    path = tmp_path / "study.csv"
+    study(out=path)
+    content = path.read_bytes()
+    with pytest.raises(ebm.InputError, match="choose another path"):
+        study(out=path, **change)
+    assert path.read_bytes() == content
+
+
+def test_a_model_without_a_sigma_does_not_end_the_study():
+    model = ebm.Model(lambda p, x: -p[0] * x[0] - p[0] * p[1] * x[1], np.ones(2), [2, 2])
+    result = ebm.simulate(model, "pl", [[0.0, 1.0], [1.0, 1.0]], 2000, datasets=10)
+    assert result.failed.ravel().tolist() == [10, 0] and np.isnan(result.rmse[0]).all()
+    assert result.notes[0].startswith("Model 0: Singular")
+
+
+@pytest.mark.optimised
+def test_sml_finds_the_likelihoods_maximum_on_each_table():
+    result = ebm.simulate(MODEL, ["ml", "sml"], THETAS[0], 500, datasets=3)
+    assert np.max(abs(result.theta[0, 1] - result.theta[0, 0]) / result.se[0, 0]) < 0.5
+
+
+def test_the_command_gives_the_same_numbers_on_three_devices(cli):
+    flags = ["sweep", "--model", "ising", "--sites", "2", "--draws", "2", "--rows", "300", "--datasets", "20"]
+    flags += ["--estimators", "pl", "--json"]
+    environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
+    shared = subprocess.run([sys.executable, "-m", "ebmjax", *flags], env=environment, capture_output=True, check=True)
+    alone, shared = (pd.DataFrame(json.loads(text)["results"]) for text in (cli(*flags).out, shared.stdout))
+    assert alone.model.tolist() == [0, 0, 0, 1, 1, 1]
+    pd.testing.assert_frame_equal(alone, shared, rtol=1e-7)
