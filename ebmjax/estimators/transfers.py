@@ -15,6 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 from ..errors import InputError
 from ..models.special import log_sigmoid
 from ..models.tracing.snapshot import Snapshot
+from ..pandas_labels import without_labels
 from .log_ratio import Ratio
 
 
@@ -117,6 +118,7 @@ class Weighted:
         """The transfer with the user's weights. Faulty ones raise `InputError`, or become NaN if they are traced."""
         if isinstance(transfer, Weighted):
             raise InputError("This transfer has weights already. Multiply the two sets of weights, and give them once.")
+        weights = without_labels(weights, "weights")
         is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(weights))
         weights = jnp.asarray(weights) if is_traced else np.asarray(weights)
         if weights.ndim != 1 or weights.dtype.kind not in "biuf":
@@ -135,6 +137,16 @@ class Weighted:
         if not weights.any():
             raise InputError("All the components have the weight 0. Give at least one a positive weight.")
         return cls(transfer, weights / weights.mean(dtype=float))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Weighted) or self.transfer != other.transfer:
+            return False
+        if isinstance(self.weights, jax.core.Tracer) or isinstance(other.weights, jax.core.Tracer):
+            return self.weights is other.weights
+        return np.array_equal(self.weights, other.weights)
+
+    def __hash__(self) -> int:
+        return hash(np.shape(self.weights))
 
     @property
     def concave(self) -> bool:

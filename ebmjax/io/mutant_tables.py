@@ -1,17 +1,21 @@
 """A table of mutants, as ProteinGym writes them. Its cells stay text, so that it can be written back unchanged."""
 
+import io
 import re
 from collections import UserString
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import count, dropwhile, takewhile
 from typing import Any, NamedTuple
 
+from ..data.cells import tidy
 from ..errors import InputError, listing, plural
-from .content import read_text
-from .delimited import split_records
+from .content import decode, read_bytes
+from .delimited import Record, split_records
+from .workbooks import ZIP_SIGNATURE, read_workbook
 
 _MUTANT_HEADINGS = ("mutant", "mutants", "mutation", "mutations")
 _SCORE_HEADING = "ebmjax_score"
+_COMMENT_OR_BLANK = re.compile(r"#(?![,;\t])|\s*$")  # A lone # may head a column of row numbers.
 _NUMBER = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
 
 
@@ -34,27 +38,41 @@ class MutantTable(NamedTuple):
 
 
 def read_mutant_table(path: str) -> MutantTable:
-    """Read delimited text that has a header, and a column named `mutant`. Comments above the header are left out."""
-    text = read_text(path)
-    comments = re.match(r"(#.*\n)*", text)
-    records, _ = split_records(text, None, comments[0].count("\n") if comments else 0)
-    lines = [(line, cells) for line, cells in records if "".join(cells).strip()]
-    if len(lines) < 2:
-        raise InputError(f"{path!r} has no mutants. It needs a header, and then a line for each, such as A12G.")
-    (_, header), *body = lines
-    headings = [heading.strip().lower() for heading in header]
-    column = next((headings.index(heading) for heading in _MUTANT_HEADINGS if heading in headings), None)
-    if column is None:
+    """Read delimited text or a workbook. Its header is the first line with a cell named `mutant`."""
+    lines = [(line, cells) for line, cells in _records(path) if tidy("".join(cells))]
+    lines_from_header = list(dropwhile(lambda record: _mutant_column(record[1]) is None, lines))
+    if lines and not lines_from_header:
         raise InputError(
-            f"{path!r} has the columns {listing(map(repr, header))}. Give the name mutant to the one that holds "
-            "changes such as A12G."
+            f"{path!r} starts with {listing(map(repr, lines[0][1]))}. Give the name mutant to the column that holds "
+            "changes such as A12G, in a header above them."
         )
+    if len(lines_from_header) < 2:
+        raise InputError(f"{path!r} has no mutants. It needs a header, and then a line for each, such as A12G.")
+    (_, header), *body = lines_from_header
+    column = _mutant_column(header)
+    assert column is not None
     for line, cells in body:
         if len(cells) != len(header):
             raise InputError(
                 f"Line {line:,} of {path!r} has {plural(len(cells), 'cell')}, but its header has {len(header):,}. "
                 "Mend that line, and join a mutant's changes with colons."
             )
-        if not cells[column].strip():
+        if not tidy(cells[column]):
             raise InputError(f"Line {line:,} of {path!r} names no mutant. Write WT for the wild type.")
-    return MutantTable(header, [cells for _, cells in body], [cells[column] for _, cells in body])
+    return MutantTable(header, [cells for _, cells in body], [tidy(cells[column]) for _, cells in body])
+
+
+def _records(path: str) -> Iterator[Record]:
+    """The file's records. Comments at its top are skipped, since their commas and quotes are those of prose."""
+    content = read_bytes(path)
+    if content.startswith(ZIP_SIGNATURE):
+        return read_workbook(content, None, [])
+    text = decode(content, [])
+    comments = takewhile(_COMMENT_OR_BLANK.match, io.StringIO(text, newline=""))
+    return split_records(text, None, skip=len(list(comments)))[0]
+
+
+def _mutant_column(cells: list[str]) -> int | None:
+    """Which of the cells is the heading of the mutants, if any is."""
+    headings = [tidy(cell).lower() for cell in cells]
+    return next((headings.index(heading) for heading in _MUTANT_HEADINGS if heading in headings), None)

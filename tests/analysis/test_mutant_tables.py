@@ -4,6 +4,7 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ebmjax as ebm
@@ -59,6 +60,28 @@ def test_a_table_comes_back_with_one_column_more(cli, family, tmp_path, delimite
     assert (heading, of_stop) == ("ebmjax_score", "")
     np.testing.assert_allclose(np.array(scores, float), family[0].score_sequences(["GCGU", "GCGC", "GCGU"]))
     assert scored(cli, family, tmp_path, outcome.out.encode()).out.startswith(f"{','.join(written[0])},ebmjax_score_2")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "My scan,\n,\nmutant,n\nA1G,1\n",
+        '# A 5" plate\r\r# a;b;c\rmutant,n\rA1G,1\r',
+        "#,mutant\n1,A1G\n",
+        "Mutant\xa0\nA1G\u200b\n",
+        pd.DataFrame({"mutant": ["A1G"]}),
+    ],
+)
+def test_tables_as_people_save_them(cli, family, tmp_path, content):
+    file = io.BytesIO()
+    file.write(content.encode()) if isinstance(content, str) else content.to_excel(file)
+    _, row = csv.reader(io.StringIO(scored(cli, family, tmp_path, file.getvalue()).out))
+    assert float(row[-1]) == pytest.approx(family[0].score_sequences("GCGU").item())
+
+
+def test_the_command_says_why_a_score_is_blank(cli, family, tmp_path):
+    outcome = scored(cli, family, tmp_path, b"mutant\nA1G\nA99G\n")
+    assert outcome.out.endswith("A99G,\n") and "NaN for 1 variant" in outcome.err
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """An estimator's weights on its components, and Σ from draws, against plain NumPy and against enumeration."""
 
 import itertools
+import pickle
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit, softmax
@@ -51,6 +53,11 @@ def test_a_weighted_fit_is_the_one_by_hand(scale):
     np.testing.assert_allclose(fit.cov, sigma_by_hand(WEIGHTS, theta, counts / 400) / 400, rtol=0.01, atol=1e-4)
 
 
+def test_estimators_are_equal_if_their_weights_are():
+    assert weighted(WEIGHTS) == weighted(2 * WEIGHTS) == pickle.loads(pickle.dumps(weighted(WEIGHTS)))
+    assert weighted(WEIGHTS[::-1]) != weighted(WEIGHTS) != weighted(None)
+
+
 def test_sampled_components_keep_their_own_weights():
     rows = np.tile(STATES[5], (2000, 1))
     losses = ebm.loss(MODEL, weighted(WEIGHTS), TRUTH, rows, key=jax.random.key(0), components=1)
@@ -91,6 +98,19 @@ def test_a_conditional_models_draws_give_what_enumeration_does(estimator):
     np.testing.assert_allclose(drawn, exact, atol=0.005)
 
 
+@pytest.mark.slow
+def test_draws_read_y_by_its_labels():
+    rng = np.random.default_rng(0)
+    y = pd.DataFrame(rng.normal(size=(50, 2)) * [1, 5], columns=["a", "b"])
+    fit = ebm.fit("crf", rng.integers(2, size=(50, 2)), y=y)
+    draws = ebm.sample(fit.model, fit.theta, y=np.repeat(y.to_numpy(), 4, axis=0)).reshape(50, 4, 2)
+    by_position, by_label = (
+        ebm.population_covariance(fit.model, "pl", fit.theta, each, draws=draws)
+        for each in (y.to_numpy(), y[["b", "a"]])
+    )
+    np.testing.assert_allclose(by_label, by_position, equal_nan=False)
+
+
 def test_the_likelihood_of_a_model_too_large_to_enumerate():
     model = ebm.Model(lambda p, x: -p[0] * x.sum(), np.zeros(1), [2] * 40)
     draws = np.random.default_rng(0).integers(2, size=(4000, 40))
@@ -123,6 +143,7 @@ def test_the_closed_forms_hold_with_weights():
         ([1, np.nan, 1], "Component 1 has the weight nan"),
         ([0, 0, 0], "All the components"),
         (np.ones((3, 1)), "one number for each component"),
+        (pd.Series([1, 2, 3], ["x2", "x0", "x1"]), "pandas labels"),
         ([1, 2], "3 components but 2 weights"),
     ],
 )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...errors import InputError, plural
+from ...errors import InputError, collected_warnings, plural
 from .. import cluster, options, parsing
 from ..flags import flag_of
 from ..options import option
@@ -126,12 +126,13 @@ def run(
         if writes_files:
             _write(result, out, save_counts, plot)
         is_on_disk = out is not None or is_saved
-        if mutations:
-            scores["mutations"] = result.score_mutations(None if mutations == ["all"] else parsing.split(mutations))
-        if table is not None:
-            scores["mutants"] = result.score_mutations(table.mutants)
-        if records is not None:
-            scores["sequences"] = result.score_sequences(records)
+        with collected_warnings() as notes_on_scores:
+            if mutations:
+                scores["mutations"] = result.score_mutations(None if mutations == ["all"] else parsing.split(mutations))
+            if table is not None:
+                scores["mutants"] = result.score_mutations(table.mutants)
+            if records is not None:
+                scores["sequences"] = result.score_sequences(records)
         if check is not None and writes_files:
             from ...plot import family_check
 
@@ -142,6 +143,7 @@ def run(
             _show(result, {}, comparison, as_json)
         raise
     _show(result, scores, comparison, as_json, table)
+    print_notes(notes_on_scores)
     if not result.converged:
         raise typer.Exit(UNTRUSTWORTHY)
 

@@ -21,6 +21,7 @@ from ...estimators.row import Row
 from ...estimators.row_function import Criterion
 from ...models.copies import frozen_model
 from ...models.model import Model, check_model
+from ...pandas_labels import covariate_values
 from ...runtime.packed_y import with_y_packed
 from ...runtime.programs import program
 from ...sampling.enumeration import MAX_ENUMERATED, all_states, count_text
@@ -170,7 +171,7 @@ def _from_draws(model: Model, estimator: Estimator, params: Any, y: Any, draws: 
         raise InputError(f"draws must be states of shape {wanted}, where K is at least 2, but their shape is {shape}.")
     if y is not None:
         draws = (draws if isinstance(draws, jax.Array) else np.asarray(draws)).reshape(-1, sites)
-        y = (jnp if isinstance(y, jax.Array) else np).repeat(y, shape[-2], axis=0)
+        y = (jnp if isinstance(y, jax.Array) else np).repeat(covariate_values(model, y, "y"), shape[-2], axis=0)
     theta, rows, valid, _ = checked_arguments(model, params, draws, y)
     if is_likelihood(estimator):  # Its Σ needs no log Z, so it suits a model of any size.
         m = Criterion(frozen_model(model, None if y is None else rows.y[0]), estimator)
