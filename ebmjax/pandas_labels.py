@@ -153,10 +153,10 @@ def _as_arrays(given: dict[str, Any]) -> dict[str, Any]:
             arrays[name] = site_states(model, value, name)
         elif name in _COVARIATES:
             arrays[name] = covariate_values(model, value, name)
+        elif value.ndim == 2 and (name == "thetas" or (name == "params" and value.columns.isin(model.names).any())):
+            arrays[name] = in_order(value, model.names, name)  # a row for each model
         elif name == "params":
             arrays[name] = parameter_values(value, model.names, name)
-        elif name == "thetas" and value.ndim == 2:
-            arrays[name] = in_order(value, model.names, name)
         elif name == "truth":
             arrays[name] = without_labels(value, name)
     return arrays

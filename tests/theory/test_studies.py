@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,6 +72,30 @@ def test_the_file_of_another_study_is_left_as_it_is(tmp_path, change):
     with pytest.raises(ebm.InputError, match="choose another path"):
         study(out=path, **change)
     assert path.read_bytes() == content
+
+
+def test_a_last_model_without_results_does_not_hide_another_seed(tmp_path):
+    path = tmp_path / "study.csv"
+    thetas = np.array([THETAS[0], [60, 60, 60], THETAS[1]])
+    assert np.isnan(study(thetas[:2], out=path).rmse[1]).all()
+    with pytest.raises(ebm.InputError, match="model 0 has other results"):
+        study(thetas, out=path, seed=1)
+    assert study(thetas, out=path).resumed == 2
+
+
+def test_a_frame_of_parameters_is_read_by_its_columns():
+    frame = pd.DataFrame(THETAS, columns=MODEL.names).iloc[:, ::-1]
+    np.testing.assert_array_equal(study(frame).theta, THETAS)
+    with pytest.raises(ebm.InputError, match="lacks"):
+        study(frame.iloc[:, 1:])
+
+
+def test_a_fault_in_stacked_parameters_is_named_with_its_row():
+    thetas = THETAS.copy()
+    thetas[1, 2] = -np.inf
+    for stacked in (thetas, thetas.tolist(), jax.vmap(MODEL.unflatten)(thetas)):
+        with pytest.raises(ebm.InputError, match=r"Row 1 .* not finite"):
+            study(stacked)
 
 
 def test_a_model_without_a_sigma_does_not_end_the_study():

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import jax
 import numpy as np
 
 from ...engine.batches import counter
@@ -122,8 +123,19 @@ def _matrix_or_none(model: Model, params: Any) -> np.ndarray | None:
         try:
             return theta_matrix(model, params)
         except InputError as as_matrix:
-            raise (as_matrix if getattr(params, "ndim", 0) == 2 else as_one) from None
+            raise (as_matrix if _looks_stacked(model, params) else as_one) from None
     return None
+
+
+def _looks_stacked(model: Model, params: Any) -> bool:
+    """True if faulty parameters were probably meant for many models: a list of rows, or arrays with an extra axis."""
+    layout = model.definition.layout
+    if jax.tree.structure(params) == layout.treedef:
+        leaves = [leaf for place, leaf in enumerate(jax.tree.leaves(params)) if place not in layout.static]
+        return all(np.ndim(leaf) > len(shape) for leaf, shape in zip(leaves, layout.shapes, strict=True))
+    if isinstance(params, list):
+        return all(isinstance(row, list | tuple | np.ndarray | jax.Array) for row in params)
+    return bool(getattr(params, "ndim", 0) == 2)
 
 
 def _as_method(estimator: Any) -> Estimator | Procedure:

@@ -99,6 +99,10 @@ class Study(Result):
             (np.mean(self.variance[..., free] / self.asymptotic_variance[..., free], axis=-1), ".3f"),
             (np.mean(self.coverage[..., free], axis=-1), ".1%"),
         ]
+        for title in _OF_A_LASSO:
+            if title in self._titles:
+                rows[0].append(title)
+                figures.append((self._column(title)[..., 0], ".1%"))
         for e, k in np.ndindex(len(self.labels), len(self.n)):
             cells = [_median_text(values[:, k, e], spec) for values, spec in figures]
             rows.append([printable(self.labels[e]), f"{self.n[k]:,}", f"{self.failed[:, k, e].sum():,}", *cells])
@@ -156,9 +160,13 @@ def run_study(
                 raise file.not_this_sweep("it has other parameters")
             # The same names and parameters could still belong to another energy, seed, penalty or number of tables.
             alone = design._replace(settings=design.settings._replace(mesh=None))
-            for recomputed in run(alone, range(done)[-1:], lambda _: None):
-                if not np.allclose(recomputed, summaries[done - 1], rtol=1e-4, atol=1e-8, equal_nan=True):
-                    raise file.not_this_sweep(f"model {done - 1} has other results")
+            if done:
+                # A model whose fits all failed would hide that, so the last with the most results is run again.
+                known = np.isfinite(summaries[:done]).reshape(done, -1).sum(axis=1)
+                last = int(np.flatnonzero(known == known.max())[-1])
+                (recomputed,) = run(alone, range(last, last + 1), lambda _: None)
+                if not np.allclose(recomputed, summaries[last], rtol=1e-4, atol=1e-8, equal_nan=True):
+                    raise file.not_this_sweep(f"model {last} has other results")
             file.keep(size)
             return done, summaries
 
