@@ -39,6 +39,11 @@ def flat_theta(model: Model, params: Any) -> np.ndarray:
     return np.asarray(finite(theta.astype(float)))
 
 
+def gives_values(fixed: Any) -> bool:
+    """Whether `fixed` gives its parameters' values, and is not just their names or a mask."""
+    return isinstance(fixed, Mapping) and any(np.asarray(value).dtype != bool for value in jax.tree.leaves(fixed))
+
+
 def label_of(estimator: Any) -> str:
     """The name under which results show an estimator or a procedure."""
     if isinstance(estimator, Penalised):

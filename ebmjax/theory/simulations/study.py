@@ -1,12 +1,11 @@
 """A study: `simulate` at each of a matrix of true parameters. Only each model's summaries are kept."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from ...engine.batches import counter
@@ -16,6 +15,7 @@ from ...models.model import Model
 from ...results.estimates import Result, aligned, with_notes
 from ...runtime.devices import Processes
 from ...runtime.progress import Progress
+from ..arguments import gives_values
 from ..populations.building import population
 from .batches import Case, Design, failure_notes, simulations
 from .csv_file import StudyFile
@@ -156,7 +156,8 @@ def run_study(
                 return None
             file = scopes.enter_context(StudyFile(out, (design.sizes, list(design.methods), model.names), titles))
             done, size = file.read(summaries)
-            if not np.allclose(summaries[:done, ..., 0], thetas[:done, None, None], rtol=1e-6, atol=0):
+            saved_thetas = summaries[:done, ..., titles.index("target")]
+            if not np.allclose(saved_thetas, thetas[:done, None, None], rtol=1e-6, atol=0):
                 raise file.not_this_sweep("it has other parameters")
             # The same names and parameters could still belong to another energy, seed, penalty or number of tables.
             alone = design._replace(settings=design.settings._replace(mesh=None))
@@ -180,7 +181,7 @@ def run_study(
 
     failed = int(summaries[..., 0, titles.index("failed")].sum())
     of_models = [f"Model {number}: {note}" for note, number in islice(notes.items(), _MOST_NOTES)]
-    if (unmixed := np.flatnonzero(summaries[:, 0, 0, 0, -1])).size:
+    if (unmixed := np.flatnonzero(summaries[:, 0, 0, 0, titles.index("unmixed")])).size:
         of_models.append(
             f"The tables of the models {listing(unmixed)} are from chains that did not mix, so do not trust them."
         )
@@ -201,10 +202,9 @@ def run_study(
 
 
 def _check_study(shape: tuple[int, ...], design: Design, options: dict[str, Any]) -> None:
-    fixed = design.settings.fixed
     if options.get("truth") is not None:
         raise InputError("A matrix of parameters is a truth for each row. Leave out truth, or give one row at a time.")
-    if isinstance(fixed, Mapping) and not all(np.asarray(value).dtype == bool for value in jax.tree.leaves(fixed)):
+    if gives_values(design.settings.fixed):
         raise InputError("With a matrix of parameters, fixed takes names or a mask. Put the values in the matrix.")
     if math.prod(shape) > _MOST_SUMMARIES:
         raise InputError(

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from ...engine.batches import counter, map_batches
@@ -23,7 +22,7 @@ from ...runtime.progress import Progress
 from ...sampling.enumeration import MAX_ENUMERATED
 from ...sampling.kernels import Kernel
 from ...sampling.query import check_counts, method_with, query
-from ..arguments import labelled_estimators, theta_matrix
+from ..arguments import gives_values, labelled_estimators, theta_matrix
 from ..populations.building import is_sampled
 from ..populations.draws import independent_sampler
 from .blocks import Batch, Block, Statistics, SweepPoint
@@ -77,7 +76,7 @@ def sweep(
     functions = statistics or {}
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise InputError('statistics must map names to functions, as in {"trace": lambda m: m.sigma["pl"].trace()}.')
-    if isinstance(fixed, Mapping) and not all(np.asarray(value).dtype == bool for value in jax.tree.leaves(fixed)):
+    if gives_values(fixed):
         raise InputError("In a sweep, fixed takes names or a mask. Put the values in thetas.")
     free = start_and_free(model, None, fixed)[2]
     check_counts(draws=draws, sweeps=sweeps, seed=seed)
