@@ -49,7 +49,7 @@ class Fit(Estimates, FittedModel):
             with a penalty's own variance added to J. After a lasso they are taken at `theta`, and `cov` at `debiased`.
         debiased: after a lasso, the estimate that `se`, `cov`, the p-values and the intervals belong to.
         reference: the scaled t distribution behind each p-value and interval.
-        status: `converged`, `stopped_early`, `max_steps`, `stalled`, `unbounded` or `singular`.
+        status: `converged`, `stopped_early`, `max_steps`, `stalled`, `unbounded`, `singular` or `degenerate`.
         notes: what was left out, penalised or found wrong.
         n: the rows used, counts included.
         coding: each column's labels, in the order of their states.
