@@ -21,6 +21,7 @@ BENCHMARKS = {
     **dict.fromkeys(["designs", "groups", "selection", "bootstrap", "reselection"], "study"),
     **dict.fromkeys(["likert", "likert_study", "partial_rows"], "questionnaire"),
     **dict.fromkeys(["protein", "plmc", "dhfr", "contrast", "streaming"], "scale"),
+    **dict.fromkeys(["columns300", "columns500", "reweighting"], "scale"),
     **dict.fromkeys(["rna", "chorismate", "mutants", "adabmdca", "sweeps"], "generative"),
     "device": "accelerator",
     **dict.fromkeys(["image_coverage", "masked_coverage", "network_coverage", "large_image"], "images"),

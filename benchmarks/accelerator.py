@@ -6,15 +6,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import ebmjax as ebm
-from ebmjax.fitting import problem
 
-from .common import interleaved, ising100, report, shared_data
+from .common import interleaved, ising100, peak_gb, protein_family, report, shared_data
 
 
 def newton(x):
@@ -44,23 +43,22 @@ def checks(dtypes):
     report("log det Σ off its enumerated values", abs(found - [21.7184, 22.1267, 22.3612]).max(), most=0.01)
 
 
-def timed(what, work, warm_target=np.inf, first_target=np.inf, repeats=5):
-    """Report the first call and the median of later ones. Give the result and that median."""
+def timed(what, work, target=np.inf, first_target=np.inf, repeats=5):
+    """Report the first call and the median of later ones, and give the result."""
     start, result = time.perf_counter(), work()
-    report(f"{what}, first call, s", time.perf_counter() - start, most=first_target)
+    first = time.perf_counter() - start
     (warm,) = interleaved(repeats, work)
-    report(f"{what}, warm, s", warm, most=warm_target)
-    return result, warm
+    table_row(what, first, warm, target, first_target)
+    return result
 
 
-def over_products(what, fit, seconds, rows, features):
-    """The fit's time over that of its evaluations' two dense products alone, at the full precision of its dtype."""
-    with jax.enable_x64(fit.settings["dtype"] == "float64"), jax.default_matmul_precision("highest"):
-        z, w = (jax.random.normal(jax.random.key(0), (n, features)) for n in (rows, features))
-        products = jax.jit(lambda z, w: jnp.dot(z.T, z @ w), compiler_options={"xla_gpu_enable_triton_gemm": False})
-        (bare,) = interleaved(5, lambda: products(z, w).block_until_ready())
-    detail = f"{fit.evaluations} evaluations, and {1000 * bare:.1f} ms for the products of one"
-    report(f"{what}, over its bare products", seconds / (fit.evaluations * bare), detail=detail)
+def table_row(what, first, warm, target=np.inf, first_target=np.inf):
+    """Print one line of the table in docs/benchmarks.md."""
+    targets = [(warm, target, ""), (first, first_target, " at first")]
+    verdicts = [
+        f"{most:g} s{when}: {'met' if took <= most else 'missed'}" for took, most, when in targets if most < np.inf
+    ]
+    print(f"| {what} | {first:.1f} s | {warm:.{2 if warm < 10 else 1}f} s | {'; '.join(verdicts)} |", flush=True)
 
 
 def against_float64(what, single, double):
@@ -73,73 +71,68 @@ def against_float64(what, single, double):
     report(f"{what}, off float64's in standard errors", np.max(differences[worst] / errors), most=0.01)
 
 
+def scored(alignment, **options):
+    """The scores and the fit's evaluations. The result is let go, since it holds some of the device's memory."""
+    result = ebm.contacts(alignment, progress=False, **options)
+    assert result.converged, result.notes
+    return result.scores, result.fit.evaluations
+
+
 def dhfr():
-    def contacts(dtype="float32"):
-        result = ebm.contacts(shared_data("DHFR.a2m"), focus="DYR_ECOLI", l2=16, dtype=dtype, progress=False)
-        return result.scores, result
-
-    (_, result), warm = timed("contacts, DHFR", contacts, 0.4, 6)
-    over_products("contacts, DHFR", result.fit, warm, np.count_nonzero(result.counts), 21 * len(result.positions))
-    against_float64("contacts, DHFR", result.fit, contacts("float64")[1].fit)
-
-
-def host():
-    """The calling thread's processor time, which leaves out the device's work. A CPU takes an accelerator's route."""
-    problem.prepares_on_device = lambda model: True
-    alignment, seconds = ebm.read_alignment(shared_data("DHFR.a2m"), focus="DYR_ECOLI"), []
-    for _ in range(4):
-        start = time.thread_time()
-        assert np.isfinite(ebm.contacts(alignment, l2=16, dtype="float32", progress=False).scores).all()
-        seconds.append(time.thread_time() - start)
-    report("contacts, DHFR, the host's own work once the file is read, s", np.median(seconds[1:]))
+    contacts = partial(scored, shared_data("DHFR.a2m"), focus="DYR_ECOLI", l2=16)
+    scores, evaluations = timed("`contacts`, DHFR", contacts, 0.4, 6)
+    distance = abs(scores - contacts(dtype="float64")[0]).max() / scores.max()
+    report("DHFR's scores off float64's, over the top score", distance, most=0.01, detail=f"{evaluations} evaluations")
 
 
 def lactamase():
-    path = shared_data("BLAT_ECOLX.a2m")
-    command = [sys.executable, "-m", "ebmjax", "contacts", path, "--dtype", "float32"]
+    """The first process has no cache of compiled programs, and the later ones have."""
+    command = [sys.executable, "-m", "ebmjax", "contacts", shared_data("BLAT_ECOLX.a2m")]
     with tempfile.TemporaryDirectory() as cache:
-        for state, target in [("without", 10), ("with", 5)]:
-            start = time.perf_counter()
-            subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": cache}, check=True, capture_output=True)
-            report(f"ebmjax contacts, BLAT_ECOLX, {state} its cache, s", time.perf_counter() - start, most=target)
+        run = partial(subprocess.run, command, env=os.environ | {"XDG_CACHE_HOME": cache}, check=True)
+        timed("`ebmjax contacts`, BLAT_ECOLX, the whole process", partial(run, capture_output=True), 5, 10, repeats=3)
 
-    def contacts():
-        result = ebm.contacts(path, dtype="float32", progress=False)
-        return result.scores, result
 
-    (_, result), warm = timed("contacts, BLAT_ECOLX", contacts, 1)
-    over_products("contacts, BLAT_ECOLX", result.fit, warm, np.count_nonzero(result.counts), 21 * len(result.positions))
+def long_protein():
+    family = protein_family(20_000, 1200)
+    _, evaluations = timed("`contacts`, 1,200 columns of 20,000 sequences", partial(scored, family), repeats=1)
+    peak = jax.devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9
+    detail = f"{peak_gb():.1f} GB on the host; {evaluations} evaluations"
+    report("1,200 columns, peak GB on the device", peak, most=60, detail=detail)  # JAX takes 3/4 of a card's 80 GB
 
 
 def ising1000():
-    x, what = ising100(100_000, 1000, sweeps=2), "Ising, 1,000 × 100,000"
-    fit, warm = timed(what, lambda: ebm.fit("ising", x, dtype="float32", progress=False), 0.6)
-    over_products(what, fit, warm, *x.shape)
+    x, what = ising100(100_000, 1000, sweeps=2), "Ising, 1,000 variables and 100,000 rows, float32"
+    fit = timed(what, lambda: ebm.fit("ising", x, dtype="float32", progress=False), 0.6)
     against_float64(what, fit, ebm.fit("ising", x, progress=False))
 
 
 def errors():
     x = ising100()
-    timed("ising100 with its errors, float64", lambda: ebm.fit("ising", x, progress=False).se, 0.3)
-    fit, warm = timed("ising100 alone", lambda: ebm.fit("ising", x, progress=False))
-    over_products("ising100 alone", fit, warm, *x.shape)
-    timed("ising100 with its intervals", lambda: ebm.fit("ising", x, progress=False).conf_int(), repeats=1)
+    timed("ising100 with its 5,050 errors", lambda: ebm.fit("ising", x, progress=False).se, 0.3)
 
 
 def simulation():
     model, rng = ebm.Ising(30), np.random.default_rng(0)
     theta = rng.normal(0, 0.2, model.size)
-    what = "simulate, 1,000 tables of Ising(30) and 2,000 rows, float64"
-    result, _ = timed(what, lambda: ebm.simulate(model, "pl", theta, 2000, progress=False), 5, repeats=1)
+    what = "`simulate`, 1,000 tables of 30 variables and 2,000 rows"
+    result = timed(what, lambda: ebm.simulate(model, "pl", theta, 2000, progress=False), 5, repeats=1)
     report("Their coverage", result.coverage.mean(), least=0.93, most=0.97, detail=f"{result.failed.sum()} failed")
 
 
-def others():
-    long, small = np.tile(ising100(), (25, 1)), ising100(1000, 15)
-    timed("ising100 streamed, 500,000 rows", lambda: ebm.fit("ising", ebm.stream(long), progress=False), repeats=1)
-    timed("1,000 bootstrap fits", lambda: ebm.bootstrap(ebm.fit("ising", small), progress=False).se, repeats=1)
+def sweeps():
     machine, thetas = ebm.ThreeSiteMachine(), np.random.default_rng(0).normal(size=(1_000_000, 6))
-    timed("A sweep of a million models", lambda: ebm.sweep(machine, ["ml", "pl", "rm"], thetas, progress=False))
+    sweep = partial(ebm.sweep, machine, ["ml", "pl", "rm"], thetas, progress=False)
+    timed("`sweep`, a million three-site machines by three estimators", sweep, repeats=3)
+
+
+def generative():
+    path = shared_data("RF00379.fasta")
+    result = timed(
+        "`contacts` by `sml`, RF00379", lambda: ebm.contacts(path, estimator="sml", progress=False), repeats=1
+    )
+    correlation = result.check(path, 10_000, sweeps=2000, seed=1).correlations["two-point"]["draws"]
+    report("RF00379, r of fresh draws", correlation, least=0.95)
 
 
 def accuracy():
@@ -147,14 +140,24 @@ def accuracy():
     checks(["float32"] if jax.default_backend() == "tpu" else ["float64", "float32"])
 
 
-WORK = {work.__name__: work for work in (accuracy, dhfr, host, lactamase, ising1000, errors, simulation, others)}
+PARTS = (accuracy, dhfr, lactamase, long_protein, ising1000, errors, simulation, sweeps, generative)
+WORK = {part.__name__: part for part in PARTS}
 
 
 def device():
     """Each part has a process of its own, so that its first call finds nothing compiled and the device free."""
     backend = subprocess.check_output([sys.executable, "-c", "import jax; print(jax.default_backend())"], text=True)
-    for name in ["accuracy", "host"] if backend.strip() == "cpu" else WORK:
-        subprocess.run([sys.executable, "-m", __name__, name], check=True)
+    rows, failed = [], []
+    for name in ["accuracy"] if backend.strip() == "cpu" else WORK:
+        part = subprocess.run([sys.executable, "-m", __name__, name], stdout=subprocess.PIPE, text=True)
+        print(part.stdout, end="", flush=True)
+        rows += [line for line in part.stdout.splitlines() if line.startswith("|")]
+        if part.returncode:
+            failed.append(name)
+    if rows:
+        print("", "| Work | First call | Warm | Target |", "|---|---|---|---|", *rows, sep="\n")
+    if failed:
+        sys.exit(f"These did not run to their end: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -38,6 +38,14 @@ def report(what, value, *, least=-np.inf, most=np.inf, detail=""):
     print(f"{verdict:6} {what}: {value:.4g}{target}. {detail}".rstrip(), flush=True)
 
 
+def protein_family(sequences, columns):
+    """Each sequence takes half of its letters from one of 40 ancestors, and the rest at random."""
+    rng = np.random.default_rng(0)
+    inherited = rng.integers(1, 21, (40, columns), np.int8)[rng.integers(0, 40, sequences)]
+    x = np.where(rng.integers(0, 2, inherited.shape, bool), inherited, rng.integers(0, 21, inherited.shape, np.int8))
+    return [row.tobytes().decode() for row in np.frombuffer(b"-ACDEFGHIKLMNPQRSTVWY", np.uint8)[x]]
+
+
 def ising100(rows=20_000, d=100, seed=0, sweeps=60):
     """Each pair is coupled with probability 6/d by N(0, 0.8²). Rows are separate Gibbs chains of that many sweeps."""
     rng = np.random.default_rng(seed)

@@ -17,9 +17,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import ebmjax as ebm
+from ebmjax.analysis.proteins.sequence_weights import identity_weights
 from ebmjax.engine.objective import Objective
+from ebmjax.runtime.progress import Progress
 
-from .common import interleaved, ising100, peak_gb, report, shared_data
+from .common import interleaved, ising100, peak_gb, protein_family, report, shared_data
 
 
 def evaluation(fit):
@@ -44,7 +46,7 @@ def protein():
     report("1atzA, evaluations", result.fit.evaluations, most=30, detail=detail)
     report("1atzA, objective over plmc's, less 1", result.fit.objective / 91299.2 - 1, most=1e-4)
     report("1atzA, correlation with plmc's scores", agreement(result, "1atzA.fas"), least=0.999)
-    with jax.enable_x64(True):
+    with jax.enable_x64(result.fit.settings["dtype"] == "float64"):
         z = jnp.asarray(np.eye(21)[alignment.x].reshape(len(alignment.x), -1))
         w, dense = jnp.asarray(np.random.default_rng(0).normal(size=(1575, 1575))), jax.jit(lambda z, w: z.T @ (z @ w))
         dense(z, w)
@@ -79,6 +81,35 @@ def dhfr():
     report("DHFR, peak GB", peak_gb(), most=3, detail=f"{size:,} parameters")
     result = ebm.contacts(path, focus="DYR_ECOLI", gaps="ignore", l2=16, progress=False)
     report("DHFR, correlation with plmc's scores", agreement(result, "DHFR.a2m"), least=0.98)
+
+
+def long_protein(columns):
+    """A default fit of 1,000 sequences, and its scores."""
+    start = time.perf_counter()
+    result = ebm.contacts(protein_family(1000, columns), progress=False)
+    assert result.converged and np.isfinite(result.scores).all()
+    fit = result.fit
+    return fit.model.size, f"{fit.evaluations} evaluations in {time.perf_counter() - start:.0f} s"
+
+
+def columns300():
+    size, detail = long_protein(300)
+    report("300 columns, the process's peak bytes a parameter", 1e9 * peak_gb() / size, most=150, detail=detail)
+
+
+def columns500():
+    _, detail = long_protein(500)
+    report("500 columns, peak GB", peak_gb(), most=9, detail=detail)
+
+
+def reweighting():
+    """All the pairs' identities at once would take 40 GB."""
+    x, start = ebm.read_alignment(protein_family(100_000, 30)).x, time.perf_counter()
+    weights = identity_weights(x, 0.8, Progress(False))
+    expected = [1 / np.sum((x == row).sum(axis=1) >= 24) for row in x[::1000]]
+    assert weights[::1000].tolist() == expected
+    detail = f"{time.perf_counter() - start:.0f} s"
+    report("Reweighting 100,000 sequences of 30 columns, peak GB", peak_gb(), most=1, detail=detail)
 
 
 def contrast():

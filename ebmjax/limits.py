@@ -36,6 +36,10 @@ class Limits:
     sml_checks: int = 3
     # From this many parameters, an accelerator also computes the start and the preconditioner.
     large_model_parameters: int = 100_000
+    # On a CPU, a compiled program computes them from this many. NumPy would index every weight, in much more memory.
+    compiled_start_parameters: int = 2**21
+    # From this many parameters, L-BFGS in float32 keeps its history in bfloat16.
+    packed_history_parameters: int = 2**22
     # From this many parameters, a GPU inverts the Hessian. Below it, LAPACK finishes before a program could compile.
     device_inverse_parameters: int = 1000
     # The cells of an array that are read at a time.

@@ -154,7 +154,7 @@ def fit(
     processes = Processes.of(mesh)
     with processes.watched():
         frozen, table = model_and_table(model, model_options, data, spec, processes, procedure.traits.estimator)
-    check_sizes(frozen, options, dtype)
+    check_sizes(frozen, procedure, options, dtype, has_l1=l1 is not None)
     table, held_out = split_for_validation(frozen, table, validation, spec, seed)
 
     if hasattr(init, "consensus"):  # A protein's `Contacts` holds the fit to start from.

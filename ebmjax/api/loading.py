@@ -11,6 +11,7 @@ from ..estimators.estimator import as_estimator, frozen_estimator
 from ..fitting.result.fit import SAVED_FLOATS, SAVED_SCALARS, Fit, energies_of
 from ..fitting.result.history import COLUMNS
 from ..fitting.result.means import Frequencies
+from ..fitting.runs import Runs
 from ..inference.known import Known
 from ..inference.reference import Reference
 from ..io.container import Container, check_shapes, damage_reported
@@ -44,7 +45,7 @@ def restore_fit(saved: Container, model: Model | None, estimator: Estimator | No
             model=model,
             estimator=estimator,
             theta=arrays["theta"],
-            l2=arrays["l2"],
+            _l2=Runs.of(arrays["l2"]),
             l1=arrays.get("l1", np.zeros(model.size)),
             fixed=arrays["fixed"],
             left_out=arrays.get("left_out", np.zeros(model.size, bool)),

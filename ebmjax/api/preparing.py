@@ -17,6 +17,7 @@ from ..estimators.consistency import inconsistency_notes
 from ..estimators.estimator import NAMED, frozen_for
 from ..fitting.checks.forbidden import check_infinite_parameters
 from ..fitting.options import Options
+from ..fitting.preconditioning import prepares_on_device
 from ..fitting.problem import Problem
 from ..fitting.procedure import Maximise, Procedure
 from ..fitting.recipe import Recipe
@@ -97,9 +98,12 @@ def with_training_defaults(problem: Problem, options: Options, spec: TableSpec, 
     return problem
 
 
-def check_sizes(model: Model, options: Options, dtype: np.dtype) -> None:
+def check_sizes(model: Model, procedure: Procedure, options: Options, dtype: np.dtype, has_l1: bool) -> None:
     """Refuse a model whose solver would not fit in memory, or whose Hessian is asked for and would not."""
-    check_fit_size(model.size, dtype, len(model.sizes))
+    is_one_criterion = isinstance(procedure, Maximise) and not (options.stochastic or has_l1)
+    # Sites with different numbers of states are padded, and their parameters are found through arrays of places.
+    is_lean = is_one_criterion and prepares_on_device(model) and len(set(model.sizes)) == 1
+    check_fit_size(model.size, dtype, len(model.sizes), is_lean=is_lean)
     if options.optimizer == "newton" or options.covariance:
         check_covariance_size(model.size)
 

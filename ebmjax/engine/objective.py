@@ -139,7 +139,7 @@ class Objective:
         """The objective at θ, and its gradient [P], which is zero for fixed parameters."""
         criterion, criterion_gradient = total_and_gradient(self.m, theta, self.rows)
         value = jnp.sum(self.ridge * theta**2) - criterion
-        gradient = 2 * self.ridge * theta - criterion_gradient
+        gradient = 2 * (self.ridge * theta) - criterion_gradient
         if self.norm is not None:
             value += self.norm.terms(theta).sum()
             gradient += self.norm.gradient(theta)

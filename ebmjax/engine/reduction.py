@@ -23,7 +23,7 @@ def chunk_budget(output: int = 0) -> int:
     """How many numbers a chunk's intermediate results may hold: on a CPU about its cache, and at most 1/16 of memory.
 
     Each chunk also pays for adding up the `output` numbers of its result. A sum therefore gets larger chunks, and a
-    large sum larger ones still.
+    large sum larger ones still. The largest get a few times their own size, whatever the memory.
     """
     if jax.default_backend() != "cpu":
         usual = 2**29
@@ -31,7 +31,8 @@ def chunk_budget(output: int = 0) -> int:
         usual = min(max(2**25, 32 * output), 2**26)
     else:
         usual = 2**23
-    return min(usual, power_of_two_within(device_capacity() // (16 * 8)))  # A number takes up to 8 bytes.
+    within_memory = power_of_two_within(device_capacity() // (16 * 8))  # A number takes up to 8 bytes.
+    return max(min(usual, within_memory), 4 * output)
 
 
 def power_of_two_within(bound: float) -> int:

@@ -22,12 +22,12 @@ class Scale(NamedTuple):
         """The length of a step [P]: the most that any one of its entries moves the log-odds."""
         return abs(step * self.logit_scale).max()
 
-    def min_curvature(self, diagonal: Any, dtype: Any) -> Any:
+    def min_curvature(self, diagonal: Any, dtype: Any, step: Any = 1) -> Any:
         """The curvature of each parameter, [P], below which a direction counts as flat.
 
         It is the curvature that gives a standard error of 1,000 log-odds, plus the rounding error of a Hessian that
-        has this `diagonal`.
+        has this `diagonal`. With a `step` [P], each parameter is measured in units of its own entry.
         """
         rounding = 1e-11 if np.dtype(dtype).itemsize == 8 else 1e-5
-        of_large_error = 1e-6 * self.observation_weight * self.logit_scale**2
-        return of_large_error + rounding * abs(diagonal) + self.further_curvature
+        of_large_error = 1e-6 * self.observation_weight * (self.logit_scale * step) ** 2
+        return of_large_error + (rounding * abs(diagonal) + self.further_curvature) * step**2

@@ -15,6 +15,7 @@ _MATRICES_IN_SANDWICH = 7  # the most P × P matrices of float64 that are held a
 # The numbers that a fit holds for each parameter: in float64 on the host, and in the fit's dtype in the solver.
 _HOST_NUMBERS = 20
 _SOLVER_NUMBERS = 30
+_LEAN_HOST_NUMBERS = 3  # in place of `_HOST_NUMBERS`, if the device prepares the fit and L-BFGS is all of it
 _BYTES_PER_PAIR = 340  # for the name of a linked pair of sites, and its places in D × D arrays
 
 
@@ -39,11 +40,13 @@ def check_covariance_size(size: int) -> None:
     check_memory(_MATRICES_IN_SANDWICH * 8 * size**2, f"The covariance of {size:,} parameters", remedy)
 
 
-def check_fit_size(size: int, dtype: np.dtype, sites: int = 0) -> None:
+def check_fit_size(size: int, dtype: np.dtype, sites: int = 0, *, is_lean: bool = False) -> None:
     """Raise `InputError` if a fit of this many parameters would run out of memory.
 
-    Each linked pair of the `sites` takes further memory. In a dense Ising model, every coupling is such a pair.
+    Each linked pair of the `sites` takes further memory. In a dense Ising model, every coupling is such a pair. A lean
+    fit is a large pairwise model's by one criterion, such as a protein's.
     """
     pairs = min(size, math.comb(sites, 2))
-    needed = size * (_HOST_NUMBERS * 8 + _SOLVER_NUMBERS * dtype.itemsize) + pairs * _BYTES_PER_PAIR
-    check_memory(needed, f"A fit of {size:,} parameters", "Use fewer columns.")
+    on_host = size * 8 * (_LEAN_HOST_NUMBERS if is_lean else _HOST_NUMBERS) + pairs * _BYTES_PER_PAIR
+    on_device = size * _SOLVER_NUMBERS * dtype.itemsize
+    check_memory(on_host + on_device, f"A fit of {size:,} parameters", "Use fewer columns.", on_device)

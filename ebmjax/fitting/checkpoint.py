@@ -37,7 +37,7 @@ _INTERVAL_PER_SAVE_TIME = 20
 _HASHED_CELLS = 2**22  # the cells of an array that are hashed at a time, since it may be memory-mapped
 _PROBED_ROWS = 16
 # Raise this whenever the arrays in a solver's state change, so that an older checkpoint is refused and not misread.
-_STATE_LAYOUT = 3
+_STATE_LAYOUT = 4
 
 _total = program(total)
 
@@ -82,7 +82,7 @@ def _digest(recipe: Recipe) -> str:
     rows = [values for each in tables for values in (each.x, each.y, each.counts, each.weights)]
     # The design decides a lasso's folds.
     design = (table.dependence.clusters, table.dependence.strata, table.dependence.lags)
-    parameters = (problem.theta, problem.free, problem.ridge, problem.l1)
+    parameters = (problem.theta, problem.free, *problem.l2, problem.l1)
     for values in (*rows, *design, *parameters):
         if values is None:
             continue

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import jax
@@ -15,6 +16,7 @@ from ..models.constants import changed_constant, has_type, is_numeric
 from ..models.layout import as_array
 from ..pandas_labels import has_labels, is_pandas, parameter_values
 from ..results.parameter_names import carried_over, places
+from .runs import Runs
 
 # A message names at most this many parameters, and counts the rest.
 _MOST_NAMED = 12
@@ -28,7 +30,7 @@ class Parameters:
         theta: the user's `init` and `fixed` values, and for the other parameters the model's initial values.
         given: a mask of the values in `theta` from which a solver must start.
         free: a mask of the parameters that are estimated.
-        ridge: each parameter's `l2`.
+        l2: each parameter's `l2`. A large fit keeps only these runs, and never reads `ridge`.
         l1: each parameter's `l1`, or None if there is no lasso.
         infinite: a mask of the parameters that are fixed at ±∞, if any are. `theta` holds their finite stand-ins.
     """
@@ -36,14 +38,19 @@ class Parameters:
     theta: np.ndarray
     given: np.ndarray
     free: np.ndarray
-    ridge: np.ndarray
+    l2: Runs
     l1: np.ndarray | None = None
     infinite: np.ndarray | None = None
+
+    @cached_property
+    def ridge(self) -> np.ndarray:
+        """Each parameter's `l2`, as a vector."""
+        return self.l2.expanded()
 
     @property
     def free_unpenalised(self) -> np.ndarray:
         """A mask of the parameters that are estimated and have no penalty."""
-        mask = self.free & (self.ridge == 0)
+        mask = self.free & self.l2.equals(0)
         return mask if self.l1 is None else mask & (self.l1 == 0)
 
     def with_given(self, theta: np.ndarray) -> np.ndarray:
@@ -67,11 +74,14 @@ class Parameters:
 def start_and_free(model: Model, init: Any, fixed: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The starting θ, a mask of the entries that the user set, and a mask of the entries that may move.
 
-    An entry that may not move may be infinite.
+    An entry that may not move may be infinite. Do not change θ, which may be the model's own array.
     """
-    theta = model.definition.layout.start.copy()
+    theta = model.definition.layout.start
     given = np.zeros(model.size, bool)
     free = np.ones(model.size, bool)
+    if init is None and fixed is None:
+        return theta, given, free
+    theta = theta.copy()
 
     if hasattr(init, "theta") and "names" in dir(init):  # It is an earlier result, whose names may be slow to make.
         init = carried_over(model, init)

@@ -103,8 +103,12 @@ def default_tol(unit_tol: float, scale: Scale, total_weight: Any, size: int, dty
     tol = unit_tol * xp.sqrt(weight if is_on_device else float(weight))
     if dtype == np.float64:
         return tol
-    # Rounding θ to float32 alone leaves a decrement of about a tenth of this.
-    return xp.maximum(tol, 1e-6 * xp.sqrt(total_weight * size))
+    return xp.maximum(tol, least_float32_tol(total_weight, size))
+
+
+def least_float32_tol(total_weight: Any, size: int) -> Any:
+    """The least tolerance that float32 can reach. Rounding θ alone leaves a decrement of about a tenth of it."""
+    return 1e-6 * total_weight**0.5 * math.sqrt(size)
 
 
 def choose_plan(task: Task, options: Options = Options()) -> Plan:  # noqa: B008 (immutable)

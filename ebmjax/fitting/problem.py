@@ -37,11 +37,13 @@ from .parameters import Parameters, penalty, start_and_free
 from .preconditioning import (
     DEFAULT_RANK,
     LARGE_SAMPLE,
-    DevicePreconditioner,
     Preconditioner,
+    Prepared,
     preconditioner_for,
+    prepare_on_device,
     prepares_on_device,
 )
+from .runs import Runs
 from .table_rows import TableRows
 from .tabulation import Tabulation
 
@@ -136,7 +138,7 @@ class Problem(Parameters):
     def _ridge_and_free(self) -> tuple[jax.Array, jax.Array]:
         """`ridge` and `free` on the device. They are moved only once, since they may take hundreds of megabytes."""
         with precision(self.dtype):
-            return jax.device_put((self.cast(self.ridge), self.free))
+            return jax.device_put((self.l2.expanded(self.dtype), self.free))
 
     def work(self, objective: Objective) -> tuple[float, float]:
         """The work of one gradient and of one factored Hessian, in units of about a nanosecond on a CPU."""
@@ -155,12 +157,21 @@ class Problem(Parameters):
     @cached_property
     def preconditioner(self) -> Preconditioner:
         """The object that computes the start, the parameters' scales and the solver's change of variables."""
+        return self._preconditioner_at(self._model_start())
+
+    @cached_property
+    def _prepared(self) -> Preconditioner | Prepared:
+        """What a smooth solver needs of the `preconditioner`. One program on the device computes a large model's."""
+        if not prepares_on_device(self.model):
+            return self.preconditioner
+        theta = self.cast(self._model_start())
+        with precision(self.dtype):
+            rows = self.rows.sample_on_device
+            return prepare_on_device(self.model, theta, rows, *self._ridge_and_free, self.rows.capacity)
+
+    def _model_start(self) -> np.ndarray:
         sample = self.rows.sample
-        theta = self.with_given(self.model.definition.start(sample.data.x, sample.weight.astype(float), self.seed))
-        preconditioner = self._preconditioner_at(theta)
-        if prepares_on_device(self.model):
-            return DevicePreconditioner.of(preconditioner, self.rows.sample_on_device, *self._ridge_and_free)
-        return preconditioner
+        return self.with_given(self.model.definition.start(sample.data.x, sample.weight.astype(float), self.seed))
 
     def _preconditioner_at(self, theta: np.ndarray) -> Preconditioner:
         kind = preconditioner_for(self.model, self.sums_whole_rows)
@@ -174,17 +185,17 @@ class Problem(Parameters):
     @property
     def start(self) -> np.ndarray:
         """Where solvers begin: at the given values, and elsewhere at the preconditioner's. Do not change the array."""
-        return self.with_given(self.preconditioner.start)
+        return self.with_given(self._prepared.start)
 
     @cached_property
     def scale(self) -> Scale:
-        logit_scale = self.preconditioner.logit_scale if self.logit_scale is None else self.logit_scale
+        logit_scale = self._prepared.logit_scale if self.logit_scale is None else self.logit_scale
         return Scale(self.cast(logit_scale), self.cast(self.table.observation_weight))
 
     def basis(self, theta: np.ndarray, rank: int = DEFAULT_RANK) -> Any:
         """The linear map from a solver's variables to θ, which suits the points near this θ."""
         if self.has_linear_model:
-            return self.preconditioner.constant_basis
+            return self._prepared.constant_basis
         return jax.device_put(self._preconditioner_at(theta).basis(rank))
 
     def logit_scale_at(self, theta: np.ndarray) -> np.ndarray:
@@ -217,7 +228,7 @@ class Problem(Parameters):
     def has_one_optimum(self, m: Any) -> bool:
         """Whether the row function is a concave criterion, which a ridge on every free parameter makes strictly so."""
         is_concave = isinstance(m, Criterion) and m.estimator.transfer.concave
-        return is_concave and not (self.free & (self.ridge == 0)).any() and self.is_linear
+        return is_concave and not (self.free & self.l2.equals(0)).any() and self.is_linear
 
     @cached_property
     def empty_cells(self) -> list[EmptyCell]:
@@ -265,15 +276,16 @@ def build_problem(
     ridge = penalty(model, l2, "l2")
     ridge[~free] = 0
     lasso = None if l1 is None else penalty(model, l1, "l1") * free
+    infinite = np.isinf(theta) if fixed is not None and np.isinf(theta).any() else None
     problem = Problem(
         model=model,
         table=table,
         validation=validation,
-        theta=finite(theta),
-        infinite=np.isinf(theta) if np.isinf(theta).any() else None,
+        theta=theta if infinite is None else finite(theta),
+        infinite=infinite,
         given=given,
         free=free,
-        ridge=ridge,
+        l2=Runs.of(ridge),
         l1=lasso if lasso is not None and lasso.any() else None,
         dtype=dtype,
         seed=seed,

@@ -97,7 +97,7 @@ class Recipe:
         notes_on_errors = [errors.meat.note] if seeks_optimum else []
         if seeks_optimum and not errors.meat.description:
             # After a lasso too this counts every free parameter, since the errors span all the candidates.
-            warnings, notes_on_errors = sample_notes(table, int(problem.free.sum()))
+            warnings, notes_on_errors = sample_notes(table, int(np.count_nonzero(problem.free)))
         with precision(problem.dtype):
             notes_on_model = problem.model.definition.notes()
             if not (problem.tabulation.is_in_use or problem.sums_whole_rows):
@@ -119,7 +119,7 @@ class Recipe:
         extras: dict[str, Any] = {
             "estimator": self.procedure.traits.estimator,
             "l1": np.zeros(len(problem.free)),
-            "left_out": np.zeros_like(problem.free),
+            "left_out": np.zeros(len(problem.free), bool),
             "path": None,
             **estimate.extras,
         }
@@ -131,7 +131,7 @@ class Recipe:
             n=int(table.n) if table.n.is_integer() else table.n,
             coding=table.coding,
             objective=minimum.value,
-            l2=problem.ridge,
+            _l2=problem.l2,
             fixed=~problem.free,
             steps=minimum.steps,
             evaluations=minimum.evaluations,
@@ -203,16 +203,13 @@ def recipe_of(fit: Any, purpose: str) -> Recipe:
 
 def _penalty_note(problem: Problem, has_errors: bool) -> list[str]:
     """The note that says which parameters have a ridge penalty, if any do."""
-    ridge = problem.ridge
-    # Sorting millions of strengths would be slow, and neighboring parameters seldom differ in theirs.
-    run_ends = np.flatnonzero(ridge[1:] != ridge[:-1])
-    strengths = np.setdiff1d(np.append(ridge[run_ends], ridge[-1]), [0])
+    strengths = np.setdiff1d(problem.l2.values, [0])
     if not strengths.size:
         return []
     if len(strengths) > _MOST_LISTED_STRENGTHS:
-        what = f"l2 from {strengths[0]:g} to {strengths[-1]:g} on {describe(problem.model, ridge > 0)}"
+        what = f"l2 from {strengths[0]:g} to {strengths[-1]:g} on {describe(problem.model, ~problem.l2.equals(0))}"
     else:
-        what = "; ".join(f"l2 = {l2:g} on {describe(problem.model, ridge == l2)}" for l2 in strengths)
+        what = "; ".join(f"l2 = {l2:g} on {describe(problem.model, problem.l2.equals(l2))}" for l2 in strengths)
     if not has_errors:
         return [Note(f"Penalised: {what}.", topic=Topic.RIDGE)]
     two_prior_deviations = 2 / np.sqrt(2 * strengths[-1])

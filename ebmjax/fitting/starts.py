@@ -49,7 +49,8 @@ class Start(NamedTuple):
         theta = problem.cast(self.theta)
         minimum = minimise(self.objective, theta, self.plan, self.preconditioner, loop, self.estimator.name)
         # A fixed parameter keeps its exact value, which a fit in float32 has rounded.
-        return minimum._replace(theta=np.where(problem.free, minimum.theta, problem.theta))
+        np.copyto(minimum.theta, problem.theta, where=~problem.free)
+        return minimum
 
 
 def starting_points(problem: Problem, estimator: Estimator, options: Options, loop: HostLoop) -> Iterator[Start]:
@@ -58,7 +59,7 @@ def starting_points(problem: Problem, estimator: Estimator, options: Options, lo
     The user's `init` is the only start, if it sets any free parameter. Otherwise a criterion that may have several
     maxima starts from the pseudolikelihood estimate, and last from the model's own start.
     """
-    if problem.given[problem.free].any():
+    if (problem.given & problem.free).any():
         yield Start.at(problem.start, problem, estimator, options)
         return
     if not estimator.transfer.concave:

@@ -74,9 +74,11 @@ class Layout:
         # Under a trace the starting values are unknown, and zeros stand for them wherever real numbers are needed.
         is_traced = any(isinstance(leaf, jax.core.Tracer) for _, leaf in with_paths)
         self.traced_start = params if is_traced else None
-        known = [np.zeros(ends[-1])] if is_traced else [np.asarray(leaf, np.float64).ravel() for leaf in leaves]
-        self.start = np.concatenate(known)
-        for name, span in zip(self.paths, self.spans, strict=True):
+        self.start = np.zeros(ends[-1])
+        for name, span, leaf in zip(self.paths, self.spans, leaves, strict=True):
+            if is_traced or not np.asarray(leaf).any():  # Zeros that are never written take no memory.
+                continue
+            self.start[span] = np.asarray(leaf, np.float64).ravel()
             if not np.isfinite(self.start[span]).all():
                 raise InputError(f"The starting value of {name!r} is not finite.")
         for place in np.flatnonzero(integer_starts(params, trainable)).tolist():

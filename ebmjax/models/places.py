@@ -16,9 +16,14 @@ from jax import Array
 from .conditionals import colour_groups, colouring, members
 
 
+def index_dtype(count: int) -> type:
+    """The type of the places among this many entries. It is int32 where that will do, which suits both precisions."""
+    return np.int32 if count < 2**31 else np.int64
+
+
 def numbered_entries(mask: np.ndarray, tied: bool = False) -> np.ndarray:
     """Number the true entries of a mask in turn, and the others −1. If `tied`, every row has the first's numbers."""
-    numbers = (mask[:1] if tied else mask).cumsum(dtype=np.int32) - 1
+    numbers = (mask[:1] if tied else mask).cumsum(dtype=index_dtype(mask.size)) - 1
     return np.where(mask, numbers.reshape(-1, *mask.shape[1:]), -1)
 
 
@@ -92,7 +97,8 @@ class Places:
     @cached_property
     def edges(self) -> np.ndarray:
         """The places of each edge's table in θ, [E, A, A]."""
-        return np.where(self.tables >= 0, self.tables + self.fields.max() + 1, -1)
+        places = np.add(self.tables, self.field_count, dtype=index_dtype(self.field_count + self.coupling_count))
+        return np.where(self.tables >= 0, places, -1)
 
     @cached_property
     def incident_edges(self) -> tuple[np.ndarray, np.ndarray]:

@@ -62,11 +62,9 @@ class SiteRegressions(Definition):
         theta = self.layout.flatten(params)
         return theta[self.design.place] * self.design.coefficient.astype(theta.dtype)
 
-    def design_from(self, ones: Any, numbers: Any) -> Design:
-        """The design, read off the weights at θ = (1, 1, 1…) and at θ = (0, 1, 2…). It is in JAX if those are."""
-        # At θₖ = k, a weight is its coefficient times the number of its parameter.
-        coefficient = self.weights(ones)
-        return Design((self.weights(numbers) // coefficient.clip(1)).astype(np.int32), coefficient)
+    def weighted_sums(self, theta: Array, features: Array) -> Array:
+        """The weights at θ times any vector of features [K], which gives [D, S]."""
+        return self.weights(theta) @ features
 
     def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         weights = self.weights_of_params(params)

@@ -22,6 +22,7 @@ from ..fitting.options import Options
 from ..fitting.parameters import points_near
 from ..fitting.problem import Problem
 from ..fitting.procedure import Estimate, Maximise, Procedure, Traits
+from ..fitting.runs import Runs
 from ..keywords import Keyword
 from ..models.untied import Untied
 from ..notes import Note, Remedy, Topic
@@ -105,7 +106,7 @@ def _unidentified_copies(untied: Problem) -> np.ndarray:
 
     A nonlinear energy may be flat or undefined on one side of its start, so several points are tried.
     """
-    unpenalised = replace(untied, ridge=np.zeros_like(untied.ridge))
+    unpenalised = replace(untied, l2=Runs.of(np.zeros_like(untied.ridge)))
     unidentified = np.ones(untied.free.sum(), bool)
     for point in points_near(untied.theta):
         directions = unidentified_directions(
@@ -158,7 +159,7 @@ def untie(problem: Problem) -> Problem:
     site, source = site_parameter_pairs(problem)
     copies = {name: getattr(problem, name)[source] for name in ("theta", "given", "free")}
     copy_count = np.bincount(source)
-    copies["ridge"] = (problem.ridge / copy_count)[source]
+    copies["l2"] = Runs.of((problem.ridge / copy_count)[source])
     copies["l1"] = None if problem.l1 is None else (problem.l1 / copy_count)[source]
     untied = replace(problem, model=Untied(problem.model, site, source, problem.theta), **copies)
     if not untied.free_unpenalised[untied.free].all() and not problem.model.definition.is_sitewise:

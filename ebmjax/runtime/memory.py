@@ -81,13 +81,20 @@ def gigabytes(count: float) -> str:
     return f"{count / 1e9:,.1f} GB"
 
 
-def check_memory(needed: float, what: str, remedy: str) -> None:
-    """Refuse work that needs more bytes than there are. The message begins with `what` and ends with the `remedy`."""
-    capacity = min(host_capacity(), device_capacity())
-    if needed > capacity:
-        raise InputError(
-            f"{what} needs about {gigabytes(needed)} of memory, and there are {gigabytes(capacity)}. {remedy}"
-        )
+def check_memory(needed: float, what: str, remedy: str, on_device: float | None = None) -> None:
+    """Refuse work that needs more bytes than there are. The message begins with `what` and ends with the `remedy`.
+
+    If it is known that `on_device` of those bytes go to an accelerator, the host needs only the rest.
+    """
+    demands = [(needed, "memory", min(host_capacity(), device_capacity()))]
+    if on_device is not None and jax.default_backend() != "cpu":
+        needed -= on_device
+        demands = [(on_device, "the device's memory", device_capacity()), (needed, "memory", host_capacity())]
+    for demand, kind, capacity in demands:
+        if demand > capacity:
+            raise InputError(
+                f"{what} needs about {gigabytes(demand)} of {kind}, and there are {gigabytes(capacity)}. {remedy}"
+            )
     # A failed allocation crashes XLA, so the address space is checked with a margin.
     addresses = _ADDRESS_FACTOR * needed + min(needed, _ADDRESS_RESERVE)
     free = free_address_space()

@@ -66,7 +66,7 @@ def test_scores_of_mutations_and_sequences_are_log_probabilities(tmp_path):
 
 
 def test_the_memory_is_stated_before_anything_is_allocated():
-    with pytest.raises(ebm.InputError, match=r"1,165,9\d\d,\d+ parameters needs about 466.4 GB"):
+    with pytest.raises(ebm.InputError, match=r"1,165,9\d\d,\d+ parameters needs about 168.8 GB"):
         ebm.contacts(["MKLVE" * 460] * 3)
 
 

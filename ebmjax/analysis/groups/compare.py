@@ -12,6 +12,7 @@ from ...engine.loops import HostLoop
 from ...errors import InputError, collected_warnings, plural, unknown, warn
 from ...fitting import Fit
 from ...fitting.recipe import Recipe
+from ...fitting.runs import Runs
 from ...inference.known import Withheld
 from ...inference.survey import independent_units
 from ...io import read_table
@@ -162,7 +163,7 @@ def _with_penalty(recipe: Recipe, fits: dict[str, Fit]) -> tuple[Recipe, str] | 
         )
     ridge = np.where(is_field, np.maximum(problem.ridge, _FIELD_RIDGE), other_ridge) * problem.free
     causes = about(fits[title].notes, Topic.EMPTY_CELLS)
-    return replace(recipe, problem=replace(problem, ridge=ridge)), " ".join([note, *causes])
+    return replace(recipe, problem=replace(problem, l2=Runs.of(ridge))), " ".join([note, *causes])
 
 
 def _prefers_permutations(pooled: Fit, recipe: Recipe, tables: dict[str, Table]) -> bool:

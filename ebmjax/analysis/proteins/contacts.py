@@ -2,6 +2,7 @@
 
 import math
 import os
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...data.columns import Column, Sheet
 from ...engine.sizes import check_fit_size
 from ...errors import InputError, plural, unknown
 from ...fitting import Fit
+from ...fitting.plan import least_float32_tol
 from ...io.alignments import GAP, Alignment, read_alignment
 from ...io.content import read_text
 from ...io.writing import PathLike
@@ -27,6 +29,8 @@ from .sequence_weights import identity_weights
 
 # Nearly every alignment would get notes on these topics, so they say nothing and are left out.
 _USUAL_FOR_ALIGNMENTS = (Topic.RIDGE, Topic.PARTIAL_ROWS, Topic.FEW_DATA, Topic.SERIAL_DEPENDENCE, Topic.DROPPED_ROWS)
+# A `tol` gets float32 by default if it is at least this many times the least that float32 can reach.
+_TOL_MARGIN = 3
 
 
 @on_host()
@@ -64,7 +68,8 @@ def contacts(
         l2, l2_fields: plmc's λ_e and λ_h. By default `l2` is 0.2·(L − 1), or 0.1 for `sml`.
         tol: by default 0.005·√(L·Σw), which leaves the objective within about 1e-4 of its minimum. For `sml`, see
             `SML`.
-        max_steps, dtype, devices, checkpoint, progress, seed: as for `fit`. By default `sml` works in float32.
+        max_steps, dtype, devices, checkpoint, progress, seed: as for `fit`. The default `dtype` is float32, unless
+            `tol` needs float64.
         estimator: `pl`, or `sml`, or an `SML` with other settings.
         held_out: a random share of the sequences to leave out of the fit, for `Contacts.check`.
 
@@ -76,8 +81,6 @@ def contacts(
     is_sml = isinstance(estimator, SML) or estimator == "sml"
     _check_choices(estimator, is_sml, gaps, held_out)
     check_counts(seed=seed)
-    if is_sml and dtype is None:
-        dtype = np.float32
     if not isinstance(alignment, Alignment):
         alignment = read_alignment(alignment, focus=focus, alphabet=alphabet, other_letters=other_letters)
     elif focus or alphabet:
@@ -94,13 +97,17 @@ def contacts(
         raise InputError(
             f"The alignment has {plural(sequences, 'usable sequence')}. It needs two or more, and two letters."
         )
-    check_fit_size(length * states + math.comb(length, 2) * states**2, working_dtype(dtype))
+    size = length * states + math.comb(length, 2) * states**2
+    check_fit_size(size, working_dtype(np.float32 if dtype is None else dtype), length, is_lean=not is_sml)
 
     all_weights = _sequence_weights(alignment, counts, identity, progress)
     is_held_out = np.random.default_rng(seed).permutation(sequences) < int(held_out * sequences)
     weights = np.where(is_held_out, 0, all_weights)
     if tol is None and not is_sml:
         tol = 0.005 * math.sqrt(length * weights.sum())
+    needs_float64 = not is_sml and isinstance(tol, Real) and tol < _TOL_MARGIN * least_float32_tol(weights.sum(), size)
+    if dtype is None and not needs_float64:
+        dtype = np.float32
     potts_fit = fit(
         Potts(dict.fromkeys(map(str, alignment.positions), states), gauge="full"),
         _as_sheet(alignment, ignores_gaps),

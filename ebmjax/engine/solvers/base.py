@@ -204,8 +204,8 @@ class Solver:
         logit_change = scale.max_logit_change(proposal.direction)
         is_settled = (decrement < self.tol) & (logit_change < self.settled)
         # The squared decrement is the curvature along the step, times the step's squared length.
-        min_curvature = scale.min_curvature(proposal.hessian_diagonal, point.theta.dtype)
-        flat_limit = jnp.minimum(0.1 * jnp.max(min_curvature * proposal.direction**2), 1e-3 * scale.observation_weight)
+        min_curvature = scale.min_curvature(proposal.hessian_diagonal, point.theta.dtype, proposal.direction)
+        flat_limit = jnp.minimum(0.1 * jnp.max(min_curvature), 1e-3 * scale.observation_weight)
         is_flat = decrement**2 < flat_limit
         rules = [  # The first rule that holds decides.
             (~jnp.isfinite(point.value), Status.STALLED),

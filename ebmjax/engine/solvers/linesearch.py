@@ -6,8 +6,10 @@ in two places and needs a third for the start, and compiling those makes a first
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -22,7 +24,7 @@ _EXPANSION = 4  # Until a trial is too long, each is this many times as long as 
 class Point(NamedTuple):
     """θ [P], with the objective's value and gradient [P] there."""
 
-    theta: Array
+    theta: Any
     value: Array
     gradient: Array
 
@@ -31,7 +33,8 @@ class Search(NamedTuple):
     """The state of a line search. Lengths are multiples of the direction.
 
     Attributes:
-        point: the last trial that lowered the objective enough, or the start if none did.
+        point: the last trial that lowered the objective enough, or the start if none did. Until the search ends it
+            lacks its θ, which the length gives in no memory.
         length: the length of the step to `point`, and so 0 if no trial succeeded.
         trials: how often the objective was evaluated.
         next_length: the length to try next.
@@ -60,8 +63,7 @@ def search(
 
     def trial(state: Search) -> Search:
         length = jnp.minimum(state.next_length, max_length)
-        theta = start.theta + length * direction
-        point = Point(theta, *evaluate(theta))
+        point = Point(None, *evaluate(start.theta + length * direction))
         rise = point.value - start.value
         # The changes in value over this length that the slopes at the start and at the trial predict.
         rise_by_start = length * first_slope
@@ -79,11 +81,18 @@ def search(
         parabola_minimum = jnp.nan_to_num(rise_by_start / (2 * (rise_by_start - rise)))
         inside_bracket = jnp.where(low > 0, (low + high) / 2, length * jnp.clip(parabola_minimum, 0.1, 0.5))
         next_length = jnp.where(jnp.isinf(high), _EXPANSION * length, inside_bracket)
-        best = Point(*(jnp.where(is_lower, new, old) for new, old in zip(point, state.point, strict=True)))
+        best = jax.tree.map(partial(jnp.where, is_lower), point, state.point)
         return Search(best, low, state.trials + 1, next_length, high, done)
 
     zero = jnp.zeros_like(start.value)
     first = Search(
-        start, zero, trials=jnp.int32(0), next_length=zero + 1, too_long=zero + jnp.inf, done=jnp.bool_(False)
+        start._replace(theta=None),
+        zero,
+        trials=jnp.int32(0),
+        next_length=zero + 1,
+        too_long=zero + jnp.inf,
+        done=jnp.bool_(False),
     )
-    return lax.while_loop(lambda state: ~state.done & (state.trials < _MAX_TRIALS), trial, first)
+    last = lax.while_loop(lambda state: ~state.done & (state.trials < _MAX_TRIALS), trial, first)
+    theta = jnp.where(last.length > 0, start.theta + last.length * direction, start.theta)
+    return last._replace(point=last.point._replace(theta=theta))

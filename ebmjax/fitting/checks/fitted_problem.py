@@ -38,12 +38,15 @@ class FittedProblem(FittedObjective):
         self.model = problem.model
         self.table = problem.table
         self.free = problem.free
-        self.ridge = problem.ridge
         self.dtype = problem.dtype
         self.seed = problem.seed
         self.progress = inherited_progress()
         self.components = 1 if estimator is None else estimator.neighborhood.count(problem.model.sizes)
         self.stays_on_device = problem.mesh is None and stays_on_device(problem.model.size)
+
+    @property
+    def ridge(self) -> np.ndarray:  # type: ignore[override]
+        return self.problem.ridge
 
     @cached_property
     def objective(self) -> Objective:  # type: ignore[override]

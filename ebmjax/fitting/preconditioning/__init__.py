@@ -7,7 +7,7 @@ that has no other use for single-site changes.
 """
 
 from ...models import Model
-from .centred import CentredPreconditioner, DevicePreconditioner, prepares_on_device
+from .centred import CentredPreconditioner, Prepared, prepare_on_device, prepares_on_device
 from .general import DEFAULT_RANK, GRAM, LARGE_SAMPLE, Preconditioner, power_sums
 from .redrawn import RedrawnPreconditioner
 
@@ -16,10 +16,11 @@ __all__ = [
     "GRAM",
     "LARGE_SAMPLE",
     "CentredPreconditioner",
-    "DevicePreconditioner",
     "Preconditioner",
+    "Prepared",
     "power_sums",
     "preconditioner_for",
+    "prepare_on_device",
     "prepares_on_device",
 ]
 

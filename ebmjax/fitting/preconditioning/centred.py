@@ -4,10 +4,10 @@ There are D sites, with at most Q states, of which the last S have weights. Each
 those is the constant 1, whose weight is a field.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import add
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +20,8 @@ from ...engine.rows import Rows
 from ...estimators.row import Row
 from ...limits import limits
 from ...models import Model
-from ...models.regression import Design, SiteRegressions
+from ...models.regression import SiteRegressions
 from ...runtime.blocks import fold_blocks
-from ...runtime.precision import precision
 from ...runtime.programs import program
 from ...runtime.threads import one_blas_thread
 from .general import Preconditioner
@@ -77,48 +76,53 @@ class CentredPreconditioner(Preconditioner):
             baseline = log_shares.mean(axis=1, keepdims=True, where=is_state)
         log_odds = log_shares[:, -weighted_states:] - baseline
         uses = self._field_uses
-        return self._xp.where(uses > 0, self._sum_by_parameter(log_odds, field_design) / uses.clip(1), self.theta)
+        return self._xp.where(uses > 0, self._sum_over_fields(log_odds) / uses.clip(1), self.theta)
 
     @property
     def logit_scale(self) -> np.ndarray:
         """The mean extent of the features that each parameter multiplies, [P]."""
-        design = self._design
-        uses = self._sum_by_parameter(1.0, design)
-        total = self._sum_by_parameter(abs(design.coefficient) * self._statistics.extent, design)
+        uses = self._sum_over_weights(1.0)
+        total = self._sum_over_weights(abs(self._coefficients) * self._statistics.extent)
         return self._xp.where(uses > 0, total / uses.clip(1), 1)
 
     @cached_property
     def diagonal(self) -> np.ndarray:
         _, variance, extent, frequencies = self._statistics
-        design = self._design
-        p = frequencies[:, -design.place.shape[1] :, None]
+        p = frequencies[:, -self._coefficients.shape[1] :, None]
         # A feature varies at least as if half a row differed from the rest. The constant has a mean square of 1.
         variance = self._xp.maximum(variance, extent**2 / (2 * self.row_capacity))
         mean_square = self._xp.concatenate([np.ones(1), variance[1:]])
-        curvatures = design.coefficient**2 * (p * (1 - p) + self.damping) * (mean_square + self.damping)
-        return self._sum_by_parameter(curvatures, design) * self.rows.weight.sum()
+        curvatures = self._coefficients**2 * (p * (1 - p) + self.damping) * (mean_square + self.damping)
+        return self._sum_over_weights(curvatures) * self.rows.weight.sum()
 
     def shear(self, absorbing: Any) -> Partial:
         field_places, coefficient = self._regressions.field_design
-        share = (coefficient != 0) * (absorbing / self._field_uses.clip(1))[field_places]
+        share = (coefficient != 0) * _up_to_fields(self._regressions, absorbing / self._field_uses.clip(1))[
+            field_places
+        ]
         mean = self._statistics.mean
         is_varying = np.arange(len(mean)) > 0
-        return Partial(_centred, self._regressions, field_places, *self._cast(mean * is_varying, share))
+        return Partial(_centred, self._regressions, *self._cast(mean * is_varying, share))
 
     def basis(self, rank: int = 0) -> Partial:
         """The map that whitens the features, scales each parameter and centres the features. It ignores `rank`."""
         xp = self._xp
         diagonal = self.diagonal + 2 * self.ridge
-        norms = self._sum_by_parameter(self._design.coefficient**2, self._design)
-        scale = self.free / xp.sqrt(xp.where(diagonal > 0, diagonal, 1)) / xp.where(norms > 0, norms, 1)
-        basis = Partial(_whitened, self._regressions, self.shear(1.0), *self._cast(scale, self._whitening()))
+        scale = self.free / xp.sqrt(xp.where(diagonal > 0, diagonal, 1))
+        whitening = self._whitening()
+        if whitening is None:
+            basis = Partial(_scaled, self.shear(1.0), *self._cast(scale))
+        else:
+            norms = self._sum_over_weights(self._coefficients**2)
+            arrays = self._cast(scale / xp.where(norms > 0, norms, 1), whitening)
+            basis = Partial(_whitened, self._regressions, self.shear(1.0), *arrays)
         field_places, is_state = self._regressions.field_design
         has_tied_fields = np.bincount(field_places[is_state != 0]).max(initial=0) > 1
         if field_places.shape[1] < max(self.model.sizes) or has_tied_fields:
             return basis
-        site_ridge = (self.ridge[field_places] * is_state).max(axis=1, keepdims=True)
+        site_ridge = (_up_to_fields(self._regressions, self.ridge)[field_places] * is_state).max(axis=1, keepdims=True)
         level_scale = 1 / xp.sqrt(2 * site_ridge.clip(_LEAST_RIDGE))
-        return Partial(_levelled, basis, field_places, *self._cast(is_state, level_scale))
+        return Partial(_levelled, self._regressions, basis, *self._cast(is_state, level_scale))
 
     def _cast(self, *arrays: Any) -> list[Any]:
         return [array.astype(self.theta.dtype) for array in arrays]
@@ -136,9 +140,9 @@ class CentredPreconditioner(Preconditioner):
         def sums_and_extent(rows: Row, weight: Any) -> tuple[list[Any], Any]:
             z = self._features(rows)
             z -= origin
-            by_state = [xp.einsum("n,nd->d", weight, rows.x == state) for state in range(1, max(self.model.sizes))]
+            by_state = xp.einsum("n,nds->ds", weight, rows.x[..., None] == np.arange(1, max(self.model.sizes)))
             observed = weight.sum() if rows.weights is None else weight @ rows.weights
-            return [weight @ z, weight @ (z * z), xp.stack(by_state, axis=1), observed], abs(z).max(axis=0)
+            return [weight @ z, weight @ (z * z), by_state, observed], abs(z).max(axis=0)
 
         def combine(first: Any, second: Any) -> tuple[list[Any], Any]:
             return jax.tree.map(add, first[0], second[0]), xp.maximum(first[1], second[1])
@@ -155,45 +159,58 @@ class CentredPreconditioner(Preconditioner):
         return _Statistics(origin + mean, (mean_square - mean**2).clip(0), xp.where(extent > 0, extent, 1), frequencies)
 
     @cached_property
-    def _design(self) -> Design:
-        """Each regression weight's place in θ, and its coefficient.
-
-        Under JAX they are computed on the device, since the program would otherwise hold a constant of twice θ's size.
-        """
+    def _coefficients(self) -> Any:
+        """The multiple of its parameter that each regression weight is, [D, S, K]."""
         if self._xp is np:
-            return self._regressions.design
-        ones = jnp.ones(self.model.size, "int32")
-        numbers = jnp.arange(self.model.size, dtype="int32")
-        # The barrier keeps the compiler from folding it into a constant, which is slow.
-        return self._regressions.design_from(*lax.optimization_barrier((ones, numbers)))
+            return self._regressions.design.coefficient
+        # The barrier keeps the compiler from folding them into a constant of twice θ's size.
+        return self._regressions.weights(lax.optimization_barrier(jnp.ones_like(self.theta)))
 
-    def _sum_by_parameter(self, values: Any, design: Design) -> Any:
-        """For each parameter, the sum of the values over the design's weights that are multiples of it, [P]."""
-        places = design.place.ravel()
-        terms = ((design.coefficient != 0) * values).ravel()
+    def _sum_over_weights(self, values: Any) -> Any:
+        """For each parameter, the sum of the values [D, S, K] over the weights that are multiples of it, [P]."""
+        is_used = self._coefficients != 0
         if self._xp is np:
-            return np.bincount(places, terms, self.model.size)
-        return jnp.bincount(places, terms.astype(float), length=self.model.size)
+            return np.bincount(self._regressions.design.place.ravel(), (is_used * values).ravel(), self.model.size)
+        # The transpose of `weights` adds them up, each times its coefficient. It needs no array of places.
+        terms = jnp.where(is_used, values / self._coefficients, 0).astype(self.theta.dtype)
+        return jax.vjp(self._regressions.weights, self.theta)[1](terms)[0]
+
+    def _sum_over_fields(self, values: Any) -> Any:
+        """For each parameter, the sum of the values [D, S] over the fields that it is, [P]."""
+        places, coefficient = self._regressions.field_design
+        terms = ((coefficient != 0) * values).ravel()
+        if self._xp is np:
+            return np.bincount(places.ravel(), terms, self.model.size)
+        sums = jnp.bincount(places.ravel(), terms.astype(self.theta.dtype), length=int(places.max()) + 1)
+        return jnp.pad(sums, (0, self.model.size - len(sums)))
 
     @cached_property
     def _field_uses(self) -> Any:
         """For how many sites and states each parameter is the field, [P]."""
-        return self._sum_by_parameter(1.0, self._regressions.field_design)
+        return self._sum_over_fields(1.0)
 
-    def _whitening(self) -> np.ndarray:
-        """The inverse root of the features' correlations [K, K], or 1 where too few rows would make it noise."""
+    def _whitening(self) -> np.ndarray | None:
+        """The inverse root of the features' correlations [K, K], or None where too few rows would make it noise."""
         xp = self._xp
         mean, variance = self._statistics[:2]
         rows_needed = _ROWS_PER_FEATURE * len(mean)
         if self.damping or rows_needed > self.row_capacity:
-            return np.ones(())
+            return None
         sample = self._sample(max(_CORRELATION_ROWS, rows_needed))
-        z = self._features(sample.data) - mean
-        z *= xp.sqrt(sample.weight[:, None] / xp.where(variance > 0, variance, np.inf))
-        correlations = z.T @ z
+
+        def products(rows: Row, weight: Any) -> Any:
+            z = self._features(rows) - mean
+            z *= xp.sqrt(weight[:, None] / xp.where(variance > 0, variance, np.inf))
+            return z.T @ z
+
+        correlations = fold_blocks(products, add, sample.data, sample.weight, max(_CORRELATION_ROWS, len(mean)))
         correlations += xp.diag((1 - correlations.diagonal()).clip(0))
         values, vectors = xp.linalg.eigh(correlations)
         return vectors / xp.sqrt(values.clip(0) + _EIGENVALUE_FLOOR) @ vectors.T
+
+
+def _scaled(shear: Partial, scale: Array, variables: Array) -> Array:
+    return shear(scale * variables)
 
 
 def _whitened(regressions: SiteRegressions, shear: Partial, scale: Array, whitening: Array, variables: Array) -> Array:
@@ -202,67 +219,63 @@ def _whitened(regressions: SiteRegressions, shear: Partial, scale: Array, whiten
     return shear(scale * sum_by_parameter(jnp.dot(weights, whitening))[0])
 
 
-def _levelled(basis: Partial, field_places: Array, is_state: Array, level_scale: Array, variables: Array) -> Array:
+def _levelled(
+    regressions: SiteRegressions, basis: Partial, is_state: Array, level_scale: Array, variables: Array
+) -> Array:
     """The `basis`, with a separate scale for the mean of each site's fields.
 
     When every state has a field, adding a constant to them all changes only the penalty.
     """
     theta = basis(variables)
-    differences = (level_scale * variables[field_places] - theta[field_places]) * is_state
+    own_fields, fields = (
+        _up_to_fields(regressions, each)[regressions.field_design.place] for each in (variables, theta)
+    )
+    differences = (level_scale * own_fields - fields) * is_state
     change = differences.sum(axis=1, keepdims=True) / is_state.sum(axis=1, keepdims=True)
-    return theta.at[field_places].add(change * is_state)
+    return _added_to_fields(regressions, theta, change * is_state)
 
 
-def _centred(regressions: SiteRegressions, field_places: Array, mean: Array, share: Array, theta: Array) -> Array:
+def _centred(regressions: SiteRegressions, mean: Array, share: Array, theta: Array) -> Array:
     """Subtract from each field what its site's other weights add on average. `mean` is 0 for the constant feature."""
-    added = regressions.weights(theta) @ mean
-    return theta.at[field_places].subtract(share * added, mode="promise_in_bounds", wrap_negative_indices=False)
+    return _added_to_fields(regressions, theta, -share * regressions.weighted_sums(theta, mean))
+
+
+def _up_to_fields(regressions: SiteRegressions, vector: Any) -> Any:
+    """A vector [P] as far as the last field. int32 can index that, however many couplings follow."""
+    return vector[: int(regressions.field_design.place.max()) + 1]
+
+
+def _added_to_fields(regressions: SiteRegressions, theta: Array, changes: Array) -> Array:
+    """θ with the changes [D, S] added to its fields."""
+    fields = _up_to_fields(regressions, theta)
+    fields = fields.at[regressions.field_design.place].add(
+        changes, mode="promise_in_bounds", wrap_negative_indices=False
+    )
+    return jnp.concatenate([fields, theta[len(fields) :]])
 
 
 def prepares_on_device(model: Model) -> bool:
-    """Whether the model is so large that an accelerator compiles its preconditioner sooner than NumPy computes it."""
-    is_large = model.size >= limits().large_model_parameters
-    return is_large and model.definition.regressions is not None and jax.default_backend() != "cpu"
+    """Whether the model is so large that a compiled program computes its preconditioner sooner than NumPy does."""
+    is_on_cpu = jax.default_backend() == "cpu"
+    fewest = limits().compiled_start_parameters if is_on_cpu else limits().large_model_parameters
+    return model.size >= fewest and model.definition.regressions is not None
 
 
-@dataclass(frozen=True, eq=False)
-class DevicePreconditioner(CentredPreconditioner):
-    """One program on the device computes what a smooth solver needs. Anything else is computed on the host.
+class Prepared(NamedTuple):
+    """The members of a `Preconditioner` that a smooth solver reads."""
 
-    `on_device` holds the rows, `ridge` and `free` as they are on the device.
-    """
-
-    on_device: tuple[Any, ...] = ()
-
-    @classmethod
-    def of(cls, host: Preconditioner, rows: Rows, ridge: Array, free: Array) -> Self:
-        return cls(**{field.name: getattr(host, field.name) for field in fields(host)}, on_device=(rows, ridge, free))
-
-    @cached_property
-    def _prepared(self) -> "_Prepared":
-        with precision(self.theta.dtype):
-            return _prepare(self.model, self.theta, *self.on_device, row_capacity=self.row_capacity)
-
-    @cached_property
-    def start(self) -> np.ndarray:
-        return np.asarray(self._prepared.start)
-
-    @property
-    def logit_scale(self) -> np.ndarray:
-        return np.asarray(self._prepared.logit_scale)
-
-    @cached_property
-    def constant_basis(self) -> Partial:
-        return self._prepared.basis
-
-
-class _Prepared(NamedTuple):
     start: Any
     logit_scale: Any
-    basis: Partial
+    constant_basis: Partial
+
+
+def prepare_on_device(model: Model, theta: Any, rows: Rows, ridge: Array, free: Array, row_capacity: int) -> Prepared:
+    """The centred preconditioner by one program. Its basis stays on the device, and its vectors are NumPy's."""
+    start, logit_scale, basis = _prepare(model, theta, rows, ridge, free, row_capacity=row_capacity)
+    return Prepared(np.asarray(start), np.asarray(logit_scale), basis)
 
 
 @partial(program, static_argnames="row_capacity")
-def _prepare(model: Model, theta: Array, rows: Rows, ridge: Array, free: Array, row_capacity: int) -> Any:
+def _prepare(model: Model, theta: Array, rows: Rows, ridge: Array, free: Array, row_capacity: int) -> Prepared:
     centred = CentredPreconditioner(model, rows.bare(), theta, ridge, free, row_capacity)
-    return _Prepared(centred.start.astype(theta.dtype), centred.logit_scale.astype(theta.dtype), centred.basis())
+    return Prepared(centred.start.astype(theta.dtype), centred.logit_scale.astype(theta.dtype), centred.basis())

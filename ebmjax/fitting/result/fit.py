@@ -25,6 +25,7 @@ from ...results.estimates import Estimates, Layout, read_only
 from ...results.lasso_path import ARRAYS, Path
 from ...results.sections import MANY, network_sections
 from ...runtime.precision import precision, working_dtype
+from ..runs import Runs
 from .fit_errors import ConvertedErrors, FitErrors
 from .history import history_frame
 from .means import Frequencies
@@ -70,7 +71,7 @@ class Fit(Estimates, FittedModel):
     status: str
     n: int | float
     objective: float
-    l2: np.ndarray
+    _l2: Runs
     l1: np.ndarray
     fixed: np.ndarray
     left_out: np.ndarray
@@ -81,6 +82,10 @@ class Fit(Estimates, FittedModel):
     _example_y: np.ndarray | None  # one row of y, for a conditional model
     _history: np.ndarray | None = None
     recipe: Any = None
+
+    @cached_property
+    def l2(self) -> np.ndarray:
+        return read_only(self._l2.expanded())
 
     @cached_property
     def frequencies(self) -> Frequencies | None:
@@ -159,7 +164,7 @@ class Fit(Estimates, FittedModel):
         if isinstance(self.errors, Withheld):
             return "no standard errors"
         words = describe_errors(self.settings)
-        if self.l2.any() or self.l1.any():
+        if self._l2.values.any() or self.l1.any():
             words = f"penalised, with {words}"
         if self.errors.is_debiased:
             return f"{words} of the debiased estimates"
@@ -225,7 +230,8 @@ def energies_of(model: Model, theta: np.ndarray, x: np.ndarray, y: Any) -> np.nd
 def fit_contents(fit: Fit, covariance: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The text and the arrays of a saved fit. docs/files.md describes the format."""
     model = fit.model
-    arrays = {name: np.asarray(getattr(fit, name)) for name in ("theta", "l2", "fixed", *SAVED_FLOATS)}
+    arrays = {name: np.asarray(getattr(fit, name)) for name in ("theta", "fixed", *SAVED_FLOATS)}
+    arrays["l2"] = fit._l2.expanded()
     if fit.l1.any() or fit.left_out.any():
         arrays |= {"l1": fit.l1, "left_out": fit.left_out}
     if fit.path is not None:

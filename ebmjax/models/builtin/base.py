@@ -6,11 +6,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from ...errors import InputError
+from ...runtime.memory import gigabytes, host_capacity
 from ..definition import Definition
 from ..model import ColumnRules, Model
 
-# One vector of this many parameters takes a gigabyte.
-MAX_PARAMETERS = 2**27
+# Any use of a model holds a few vectors of its parameters, in float64.
+_BYTES_PER_PARAMETER = 32
 _DEFAULT_SITES = 4
 
 # The class behind each name that `fit`, the command and saved files accept.
@@ -128,7 +129,9 @@ def zeros(count: int) -> np.ndarray:
 
 
 def _check_parameter_count(count: int) -> None:
-    if count > MAX_PARAMETERS:
+    needed = _BYTES_PER_PARAMETER * count
+    if needed > host_capacity():
         raise InputError(
-            f"The model would have at least {count:,} parameters; the limit is {MAX_PARAMETERS:,}. Use fewer columns."
+            f"The model would have at least {count:,} parameters. They need {gigabytes(needed)} of memory, and there "
+            f"are {gigabytes(host_capacity())}. Use fewer columns."
         )

@@ -19,7 +19,7 @@ from ...limits import limits
 from ..conditionals import Colours, Tables
 from ..definition import EmptyCell
 from ..factors import FactorGraph, PairwiseGraph
-from ..places import Places, numbered_entries
+from ..places import Places, index_dtype, numbered_entries
 from ..regression import Design, SiteRegressions
 from ..shortcuts.routes import GIVEN_SITES, Evaluate, Route
 from .base import BuiltIn, count_sites, zeros
@@ -138,18 +138,32 @@ class PairwiseDefinition(SiteRegressions):
     def site_energies(self, params: Any, x: Array, y: Any = None) -> Array:
         places = self.places
         if places.graph is None:
-            is_phi_sparse = (
-                places.phi_lengths.max() >= _GATHERED_STATES and places.phi_lengths.sum() >= _GATHERED_FEATURES
-            )
-            if is_phi_sparse and jax.default_backend() == "cpu":
+            if self._has_large_tables and jax.default_backend() == "cpu":
                 return self._gathered_site_energies(params, x, y)
             return super().site_energies(params, x, y)
-        i, j = places.pairs.T
-        tables = places.edge_tables(params)
-        phi = places.phi(jnp.asarray(x))
-        from_neighbors = jnp.zeros_like(phi).at[i].add((tables * phi[j, None]).sum(2))
-        from_neighbors = from_neighbors.at[j].add((tables * phi[i, :, None]).sum(1))
-        return self._with_held_states(-self._local_fields(params, y) - places.per_state(from_neighbors))
+        from_neighbors = self._from_neighbors(params, places.phi(jnp.asarray(x)))
+        return self._with_held_states(-self._local_fields(params, y) - from_neighbors)
+
+    @property
+    def _has_large_tables(self) -> bool:
+        """Whether there are many sites with many states each, as in a protein."""
+        phi_lengths = self.places.phi_lengths
+        return bool(phi_lengths.max() >= _GATHERED_STATES and phi_lengths.sum() >= _GATHERED_FEATURES)
+
+    def _from_neighbors(self, params: Any, phi: Array) -> Array:
+        """Each state's couplings times the other sites' φ [D, A], summed edge by edge, which gives [D, S]."""
+        i, j = self.places.pairs.T
+        tables = self.places.edge_tables(params)
+        sums = jnp.zeros_like(phi).at[i].add((tables * phi[j, None]).sum(2))
+        return self.places.per_state(sums.at[j].add((tables * phi[i, :, None]).sum(1)))
+
+    def weighted_sums(self, theta: Array, features: Array) -> Array:
+        """Large tables are read where they lie, since the matrix of weights holds each of them twice."""
+        if not self._has_large_tables or self._feature_count:
+            return super().weighted_sums(theta, features)
+        params = self.layout.unflatten(theta)
+        phi = features[1:].reshape(len(self.sizes), -1)
+        return features[0] * self.places.site_fields(params) + self._from_neighbors(params, phi)
 
     def _gathered_site_energies(self, params: Any, x: Array, y: Any) -> Array:
         """`site_energies` by adding up one row of the couplings for each site. On proteins it is twice as fast."""
@@ -255,7 +269,10 @@ class PairwiseDefinition(SiteRegressions):
 
     @cached_property
     def design(self) -> Design:
-        return self.design_from(np.ones(self.size), np.arange(self.size, dtype=float))
+        # At θₖ = k, a weight is its coefficient times the number of its parameter.
+        coefficient = self.weights(np.ones(self.size))
+        places = self.weights(np.arange(self.size, dtype=float)) // coefficient.clip(1)
+        return Design(places.astype(index_dtype(self.size)), coefficient)
 
     @cached_property
     def field_design(self) -> Design:

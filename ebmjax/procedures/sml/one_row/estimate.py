@@ -17,6 +17,7 @@ from ....fitting.options import Options
 from ....fitting.parameters import describe
 from ....fitting.problem import Problem
 from ....fitting.procedure import Estimate
+from ....fitting.runs import Runs
 from ....fitting.skipped_sites import by_observed_sites
 from ....fitting.starts import pseudolikelihood_estimate
 from ....inference.information import SampledInformationMeat
@@ -101,7 +102,7 @@ def _starts(problem: Problem, loop: HostLoop) -> Iterator[np.ndarray]:
     if problem.given[problem.free].any():
         yield problem.with_given(problem.start.astype(float))
     ridge = problem.ridge + _START_RIDGE * problem.free * np.asarray(problem.scale.logit_scale, float) ** 2
-    theta = pseudolikelihood_estimate(replace(problem, ridge=ridge, logit_scale=None), Options(), loop)
+    theta = pseudolikelihood_estimate(replace(problem, l2=Runs.of(ridge), logit_scale=None), Options(), loop)
     estimate = problem.start if theta is None else theta
     yield np.where(problem.free, estimate, problem.start).astype(float)
 
