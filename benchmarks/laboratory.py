@@ -135,10 +135,14 @@ def many_models(models=100, datasets=100):
     thetas = np.random.default_rng(0).normal(0, 0.5, (models, model.size))
     study = partial(ebm.simulate, model, ["pl", "rm", "mpf"], n=[200, 1000, 5000], progress=False)
     calls = (lambda: study(thetas, datasets=datasets), lambda: study(thetas[0], datasets=models * datasets // 10))
-    study(thetas[:10], datasets=datasets)
+    (first_ten,) = interleaved(1, lambda: study(thetas[:10], datasets=datasets))
     memory_for_ten = peak_gb()
-    first = interleaved(1, *calls)
-    warm = interleaved(1, *calls)
-    detail = f"{warm[0]:.0f} s, against {warm[1]:.1f} s for a tenth; before that, {first[0]:.0f} s and {first[1]:.1f} s"
-    report("time a fit, over that at one model", warm[0] / (10 * warm[1]), most=1.3, detail=detail)
+    (first,) = interleaved(1, calls[0])
     report("peak GB", peak_gb(), detail=f"{memory_for_ten:.2f} after ten models")
+    (first_of_one,) = interleaved(1, calls[1])
+    warm, warm_of_one = interleaved(1, *calls)
+    detail = (
+        f"{warm:.0f} s, against {warm_of_one:.1f} s for a tenth. The first calls took {first_ten:.0f} s for ten "
+        f"models, then {first:.0f} s and {first_of_one:.0f} s"
+    )
+    report("time a fit, over that at one model", warm / (10 * warm_of_one), most=1.3, detail=detail)

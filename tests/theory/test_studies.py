@@ -12,6 +12,8 @@ import pytest
 from scipy.special import expit
 
 import ebmjax as ebm
+from ebmjax.fitting.refitting.on_device import fit_tables
+from ebmjax.theory.simulations import fitters
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +34,19 @@ def test_each_model_has_the_numbers_that_it_has_alone():
         np.testing.assert_allclose(getattr(whole, name)[1], getattr(alone, name), rtol=1e-9)
     np.testing.assert_allclose(alone.rmse, np.sqrt(np.mean((alone.theta - THETAS[1]) ** 2, axis=2)))
     assert "Medians over 3 models" in whole.summary()
+
+
+def test_models_with_few_and_with_many_likely_states_share_one_program(monkeypatch):
+    shapes = set()
+
+    def recording(objective, *arguments):
+        shapes.add(objective.rows.weight.shape)
+        return fit_tables(objective, *arguments)
+
+    monkeypatch.setattr(fitters, "fit_tables", recording)
+    chain = ebm.Ising(7, graph=[(i, i + 1) for i in range(6)], tied=True)
+    result = ebm.simulate(chain, "pl", [[0, 0], [-2, 0.5], [-2, 3]], [300, 900], datasets=4)
+    assert shapes == {(4, 128)} and not result.failed.any()
 
 
 def test_the_rmse_and_its_error_are_those_of_a_log_odds():

@@ -21,10 +21,10 @@ from ...sampling.query import Query
 
 GROUPS = 16  # draws come in this many independent groups, whose spread gives their Monte Carlo errors
 
-# A table has room for the expected number of distinct states plus this many standard deviations of that number,
-# rounded up to a multiple of the step. Long tables have longer steps, so that a study's many models share programs.
+# A table has room for the expected number of distinct states plus this many standard deviations of that number.
 _CAPACITY_DEVIATIONS = 6
 _CAPACITY_STEP = 16
+_LEAST_COARSE_CAPACITY = 256  # a shorter table would not save the time that its program takes to compile
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,18 @@ class Population:
         """The estimator's criterion m(θ, row) for this population's rows."""
         return Criterion(self.model, frozen_for(estimator, self.model, self.example_y))
 
-    def row_capacity(self, n: int) -> int:
-        """The padded length that `tables` nearly always gives a sample of n rows, so that one program fits them all."""
+    def row_capacity(self, n: int, coarse: bool) -> int:
+        """A round length that nearly always holds the distinct rows of a sample of n, so that one program fits all.
+
+        A `coarse` length has more padding, but is the same for most true parameters, which then share that program.
+        """
         return n
 
-    def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
-        """Samples of n rows, with a leading axis for the tables. Each depends only on n, the seed and its number."""
+    def tables(self, n: int, seed: int, numbers: np.ndarray, capacity: int = 0) -> Rows:
+        """Samples of n rows, with a leading axis for the tables. Each depends only on n, the seed and its number.
+
+        If equal rows are merged, the tables are padded to at least the `capacity`.
+        """
         raise NotImplementedError
 
 
@@ -91,26 +97,24 @@ class Enumerated(Population):
     def criterion(self, estimator: Estimator) -> Criterion:
         return replace(super().criterion(estimator), contexts=self.contexts)
 
-    def row_capacity(self, n: int) -> int:
+    def row_capacity(self, n: int, coarse: bool) -> int:
         p = self.rows.weight.astype(float).clip(max=1 - 1e-12)
         p_seen = -np.expm1(n * np.log1p(-p))
         enough = p_seen.sum() + _CAPACITY_DEVIATIONS * math.sqrt(p_seen @ (1 - p_seen)) + 2
-        step = max(_CAPACITY_STEP, 2 ** int(math.log2(enough)) // 8)
+        power_of_two = 2 ** int(math.log2(enough))
+        step = max(_LEAST_COARSE_CAPACITY, power_of_two) if coarse else max(_CAPACITY_STEP, power_of_two // 8)
         return min(n, len(p), step * math.ceil(enough / step))
 
-    def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
+    def tables(self, n: int, seed: int, numbers: np.ndarray, capacity: int = 0) -> Rows:
         samples = [self._sample(n, np.random.default_rng([seed, n, number])) for number in numbers]
-        if n not in self._row_capacities:
-            self._row_capacities[n] = self.row_capacity(n)
-        length = max(self._row_capacities[n], *(len(states) for states, _ in samples))
-        places = np.stack([states.take(np.arange(length), mode="clip") for states, _ in samples])
-        counts = np.stack([np.pad(counts, (0, length - len(counts))) for _, counts in samples]).astype(self.dtype)
+        shape = (len(samples), max(capacity, *(len(states) for states, _ in samples)))
+        places = np.empty(shape, int)
+        counts = np.zeros(shape, self.dtype)
+        for table, (states, state_counts) in enumerate(samples):
+            places[table] = states[-1]  # The padding is a state that occurs, where the criterion is finite.
+            places[table, : len(states)] = states
+            counts[table, : len(states)] = state_counts
         return Rows(jax.tree.map(itemgetter(places), self.rows.data), counts, counts)
-
-    @cached_property
-    def _row_capacities(self) -> dict[int, int]:
-        """The values of `row_capacity` so far, by n. Each takes a pass over all the states."""
-        return {}
 
     @cached_property
     def _probabilities(self) -> tuple[np.ndarray, np.ndarray]:
@@ -151,7 +155,7 @@ class Drawn(Population):
         size = len(self.rows.weight) // GROUPS
         return [jax.tree.map(itemgetter(slice(k * size, (k + 1) * size)), self.rows) for k in range(GROUPS)]
 
-    def tables(self, n: int, seed: int, numbers: np.ndarray) -> Rows:
+    def tables(self, n: int, seed: int, numbers: np.ndarray, capacity: int = 0) -> Rows:
         ones = np.ones((len(numbers), n), self.dtype)
         source = self.source
         if self.sampler is not None:

@@ -31,6 +31,7 @@ class Design(NamedTuple):
     free: np.ndarray
     ridge: np.ndarray
     settings: FitSettings
+    has_many_models: bool
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -61,12 +62,16 @@ class Case(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """`width` tables of one case, from the one numbered `first` on. The size is the design's with this `place`."""
+    """`width` tables of one case, from the one numbered `first` on. The size is the design's with this `place`.
+
+    The tables are padded to `capacity` rows.
+    """
 
     case: Case
     place: int
     first: int
     width: int
+    capacity: int
 
 
 def simulations(design: Design, cases: Iterable[Case], report: Callable[[int], None]) -> Iterator[Simulation]:
@@ -88,14 +93,14 @@ def simulations(design: Design, cases: Iterable[Case], report: Callable[[int], N
         n = design.sizes[batch.place]
         count = min(batch.width, design.datasets - batch.first)
         numbers = batch.first + np.arange(batch.width) % count  # A short last batch repeats its tables.
-        tables = batch.case.source.tables(n, batch.case.seed, numbers)
+        tables = batch.case.source.tables(n, batch.case.seed, numbers, batch.capacity)
         return [fitter.fit and fitter.fit(tables, n) for fitter in batch.case.fitters]
 
     to_run, to_store = tee(batch for case in chain([first_case], cases) for batch in _batches(design, case))
     results = map_batches(itemwise(draw_and_fit), to_run, serial=serial)
     fits = TableFits.failed(design.shape, source.model.size)
     done = 0
-    for (case, place, first, width), of_methods in zip(to_store, results, strict=True):
+    for (case, place, first, width, _), of_methods in zip(to_store, results, strict=True):
         count = min(width, design.datasets - first)
         for e, of_method in enumerate(of_methods):
             for whole, part in zip(fits, of_method or (), strict=False):
@@ -112,9 +117,10 @@ def _batches(design: Design, case: Case) -> Iterator[_Batch]:
     devices = 1 if mesh is None else mesh.size
     for place, n in enumerate(design.sizes):
         share = math.ceil(design.datasets / devices)
-        width = devices * _batch_width(case.source.row_capacity(n), case.source.model.size, share)
+        capacity = case.source.row_capacity(n, coarse=design.has_many_models)
+        width = devices * _batch_width(capacity, case.source.model.size, share)
         for first in range(0, design.datasets, width):
-            yield _Batch(case, place, first, width)
+            yield _Batch(case, place, first, width, capacity)
 
 
 def _batch_width(rows: int, parameters: int, datasets: int) -> int:

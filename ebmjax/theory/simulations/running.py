@@ -87,7 +87,7 @@ def simulate(
     free = start_and_free(model, None, fixed)[2]
     mesh = None if thetas is None and devices is None else find_mesh(devices)
     settings = FitSettings(l2, fixed, seed, level, mesh)
-    design = Design(methods, sizes, datasets, free, penalty(model, l2, "l2") * free, settings)
+    design = Design(methods, sizes, datasets, free, penalty(model, l2, "l2") * free, settings, thetas is not None)
     options = {"method": "auto", **options, "tempering": False}
     with Processes.of(mesh).watched(), Progress(progress) as display:
         if thetas is not None:
