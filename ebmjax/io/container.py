@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..version import __version__
 from .writing import PathLike, atomic_writer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MOST_EXPANSION = 1000  # The library compresses nothing, so a file that expands further is not its own.
 
 
