@@ -46,14 +46,14 @@ def attempts(folder):
             ("64", lambda: ebm.fit("crf", {"a": wide[:, 0], "b": wide[:, 1], "c": towns}, y="c"))
         ],
         "Parameters of a built-in model": [
-            ("134,217,728", lambda: ebm.Ising(10**6)),
-            ("134,217,728", lambda: ebm.Boltzmann(100, 10)),
+            ("499,999,500,000 parameters. They need", lambda: ebm.Ising(10**6)),
+            ("GB of memory", lambda: ebm.Boltzmann(100, 10)),
         ],
         "Parameters with a whole covariance": [("15,000", lambda: ebm.fit("ising", wide, covariance=True))],
         "Memory of a fit, a covariance, chains or draws": [
             ("GB of memory", lambda: ebm.fit("ising", wide[:, :170], covariance=True)),
             ("GB of memory", lambda: ebm.fit("ising", np.tile(wide[:20], 60))),
-            ("GB of memory", lambda: ebm.contacts(["MKLVE" * 60] * 3)),
+            ("GB of memory", lambda: ebm.contacts(["MKLVE" * 100] * 3)),
         ],
         "States that `ml`, or any exact sum, enumerates": [
             ("2^24", lambda: ebm.fit("ising", wide, "ml")),

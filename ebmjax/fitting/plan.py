@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -119,7 +120,18 @@ def choose_plan(task: Task, options: Options = Options()) -> Plan:  # noqa: B008
     | cheap          | Newton                                              |
     | affordable     | L-BFGS, finished by Newton                          |
     | costly         | L-BFGS. If traced, it is finished by Newton-CG      |
+
+    Long sums in float32 may round by more than the default tolerance allows for. So by default a solver that can get no
+    further has converged, if it is within `LOOSE_TOL`.
     """
+    plan = _stages(task, options)
+    if task.dtype == np.float64 or options.tol is not None:
+        return plan
+    enough = LOOSE_TOL * task.scale.observation_weight**0.5
+    return tuple(stage._replace(solver=replace(stage.solver, tol_if_stuck=enough)) for stage in plan)
+
+
+def _stages(task: Task, options: Options) -> Plan:
     if task.is_refit:
         return _refit_plan(task, options)
     if options.stochastic:

@@ -25,7 +25,11 @@ def program(
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        is_outermost_on_gpu = jax.default_backend() == "gpu" and not is_under_trace()
-        return (for_gpu if is_outermost_on_gpu else plain)(*arguments, **keywords)
+        return _chosen(plain, for_gpu)(*arguments, **keywords)
 
     return call
+
+
+def _chosen(plain: Callable[..., Any], for_gpu: Callable[..., Any]) -> Callable[..., Any]:
+    """The form of a program that suits this call. Only an outermost `jit` may have compiler options."""
+    return for_gpu if jax.default_backend() == "gpu" and not is_under_trace() else plain

@@ -193,3 +193,12 @@ def test_a_ridge_adds_its_curvature_to_one_rows_information():
     fit = ebm.fit(ebm.LogLinear(lambda x: x.sum()[None], [2] * 60), x, "ml", l2=2)
     share = 1 / (1 + np.exp(-fit.theta))
     np.testing.assert_allclose(fit.se, (60 * share * (1 - share) + 2 * 2) ** -0.5, rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_long_chain_converges_in_float32_despite_its_rounding():
+    model = ebm.Ising(200, graph=[(site, site + 1) for site in range(199)], tied=True)
+    for x in ebm.sample(model, [-0.5, 0.8], 200).reshape(4, 50, 200):
+        single, double = (ebm.fit(model, x, "ml", dtype=dtype) for dtype in ("float32", "float64"))
+        assert single.converged
+        assert (abs(single.theta - double.theta) < 0.01 * double.se).all()

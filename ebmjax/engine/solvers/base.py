@@ -124,6 +124,7 @@ class Solver:
         scale: the problem's scale.
         settled: the longest next step, in log-odds, that a converged point may have.
         basis: a preconditioner. `minimise` sets it, if `uses_basis` is true.
+        tol_if_stuck: a larger decrement that will do, once the solver can get no further.
         name: what `fit` takes as its `optimizer`, and records in its settings.
         patience: the solver has `STALLED` after this many steps in a row without progress.
         uses_basis: whether `propose` reads `basis`, which takes time to compute.
@@ -134,6 +135,7 @@ class Solver:
     scale: Scale = Scale()  # noqa: RUF009 (immutable)
     settled: Any = SHORT_STEP
     basis: Basis = jax.tree_util.Partial(_identity)  # noqa: RUF009 (immutable)
+    tol_if_stuck: Any = 0.0
 
     name: ClassVar[str]
     patience: ClassVar[int] = 50
@@ -202,7 +204,8 @@ class Solver:
         """The number of the `Status` that the stopping rules give this point."""
         scale = self.scale
         logit_change = scale.max_logit_change(proposal.direction)
-        is_settled = (decrement < self.tol) & (logit_change < self.settled)
+        is_close = (decrement < self.tol) | (is_stuck & (decrement < self.tol_if_stuck))
+        is_settled = is_close & (logit_change < self.settled)
         # The squared decrement is the curvature along the step, times the step's squared length.
         min_curvature = scale.min_curvature(proposal.hessian_diagonal, point.theta.dtype, proposal.direction)
         flat_limit = jnp.minimum(0.1 * jnp.max(min_curvature), 1e-3 * scale.observation_weight)

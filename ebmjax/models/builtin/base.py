@@ -12,6 +12,7 @@ from ..model import ColumnRules, Model
 
 # Any use of a model holds a few vectors of its parameters, in float64.
 _BYTES_PER_PARAMETER = 32
+_BYTES_PER_SITE = 200  # with its size and its name
 _DEFAULT_SITES = 4
 
 # The class behind each name that `fit`, the command and saved files accept.
@@ -115,7 +116,7 @@ class BuiltIn(Model):
 def count_sites(sites: Any, what: str = "sites") -> tuple[int, Sequence[str] | None]:
     """The number of sites and their labels, from either a number or a list of labels."""
     if isinstance(sites, int | np.integer) and sites >= 1:
-        _check_parameter_count(int(sites))
+        _check_parameter_count(int(sites), _BYTES_PER_SITE)
         return int(sites), None
     if isinstance(sites, str) or not hasattr(sites, "__len__") or not len(sites):
         raise InputError(f"Give the number of {what}, or a list of their names; got {sites!r}.")
@@ -128,8 +129,8 @@ def zeros(count: int) -> np.ndarray:
     return np.zeros(count)
 
 
-def _check_parameter_count(count: int) -> None:
-    needed = _BYTES_PER_PARAMETER * count
+def _check_parameter_count(count: int, bytes_each: int = _BYTES_PER_PARAMETER) -> None:
+    needed = bytes_each * count
     if needed > host_capacity():
         raise InputError(
             f"The model would have at least {count:,} parameters. They need {gigabytes(needed)} of memory, and there "
