@@ -34,7 +34,7 @@ BENCHMARKS = {
     "elimination": "elimination",
     "kernels": "kernels",
     **dict.fromkeys(["bounds_coverage", "neural_annealing"], "bounds"),
-    **dict.fromkeys(["sweep", "simulate", "many_models", "exact"], "laboratory"),
+    **dict.fromkeys(["sweep", "simulate", "many_models", "simulated_procedures", "exact"], "laboratory"),
     **dict.fromkeys(["viterbi", "exact_lattice"], "queries"),
     **dict.fromkeys(["chain_crf", "large_chain_crf"], "chain_crf"),
     **dict.fromkeys(["grid", "hmm", "classes", "starts", "ragged"], "latent_speed"),

@@ -146,3 +146,21 @@ def many_models(models=100, datasets=100):
         f"models, then {first:.0f} s and {first_of_one:.0f} s"
     )
     report("time a fit, over that at one model", warm / (10 * warm_of_one), most=1.3, detail=detail)
+
+
+def simulated_procedures(datasets=240):
+    """`simulate` by nodewise and by lassos, against a loop of `fit` with its intervals, on tables of Ising(8)."""
+    model, rng = ebm.Ising(8), np.random.default_rng(0)
+    theta = rng.normal(0, 0.8, model.size) * (rng.random(model.size) < 0.4)
+    tables = ebm.sample(model, model.unflatten(theta), datasets * 500).reshape(datasets, 500, 8)
+
+    def loop(procedure):
+        return [ebm.fit(model, x, procedure, progress=False).conf_int() for x in tables]
+
+    procedures = {"nodewise": "nodewise", "a nodewise lasso": ebm.Lasso("nodewise"), "a joint lasso": ebm.Lasso()}
+    for name, procedure in procedures.items():
+        run = partial(ebm.simulate, model, procedure, theta, 500, datasets=datasets, progress=False)
+        first = interleaved(1, run, partial(loop, procedure))
+        ours, looped = interleaved(3, run, partial(loop, procedure))
+        detail = f"{ours:.2f} s against {looped:.1f} s. The first calls took {first[0]:.1f} s and {first[1]:.1f} s"
+        report(f"{name}, times faster than a loop of fit", looped / ours, least=1, detail=detail)

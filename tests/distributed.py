@@ -27,8 +27,12 @@ def results(folder, devices):
     swept = ebm.sweep(ebm.ThreeSiteMachine(), ["pl"], thetas, devices=devices, out=f"{folder}/sweep.csv")
     network = ebm.fit("ising", x, ebm.Lasso("nodewise", penalties=6), tol=1e-9, devices=devices)
     reselected = ebm.bootstrap(network, resamples=30)
+    study = ebm.simulate(
+        ebm.Ising(2), "pl", thetas[:2, :3], 300, datasets=9, devices=devices, out=f"{folder}/study.csv"
+    )
     numbers = {name: [*fit.theta, *np.nan_to_num(fit.se)] for name, fit in fits.items()} | {
         "sweep": swept.log_det.ravel().tolist(),
+        "study": np.ravel([study.rmse, study.coverage]).tolist(),
         "reselected": reselected.draws.ravel().tolist(),
     }
     return numbers | {"device": fits["streamed"].device, "held": len(fits["streamed"].recipe.problem.table.x)}

@@ -62,6 +62,7 @@ def test_the_answers_are_one_devices(launch, alone, tmp_path, processes, devices
     for case, numbers in shared.items():
         assert numbers == pytest.approx(alone[case], abs=1e-8, rel=0), case
     assert len((tmp_path / "sweep.csv").read_text().splitlines()) == 78
+    assert len((tmp_path / "study.csv").read_text().splitlines()) == 7
 
 
 def wait_for(path, process):

@@ -64,11 +64,13 @@ def flat_parameters(model: Model, params: Any) -> Array:
 
 
 @with_labels_aligned
-def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array, Row, Array | None, bool]:
+def checked_arguments(
+    model: Model, params: Any, x: Any, y: Any, name: str = "x"
+) -> tuple[Array, Row, Array | None, bool]:
     """The checked arguments of a pure function.
 
     Returns θ; the rows, with a leading axis; a mask of the valid rows if x is traced, and otherwise None; and whether a
-    single row was given without that axis.
+    single row was given without that axis. Errors call x by the `name`.
     """
     theta = flat_parameters(model, params)
     traced = isinstance(x, jax.core.Tracer)
@@ -76,8 +78,8 @@ def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array,
     sizes = np.array(model.sizes)
     if x.ndim not in (1, 2) or x.shape[-1] != len(sizes) or not x.size or x.dtype.kind not in "biufV":
         raise InputError(
-            f"x must be numbers of shape [N, {len(sizes)}] or [{len(sizes)}], but it is {x.dtype} of shape {x.shape}. "
-            "To turn labels into states, use fit.encode(table)."
+            f"{name} must be numbers of shape [N, {len(sizes)}] or [{len(sizes)}], but it is {x.dtype} of shape "
+            f"{x.shape}. To turn labels into states, use fit.encode(table)."
         )
     expect_y(model, y)
     single = x.ndim == 1
@@ -94,7 +96,7 @@ def checked_arguments(model: Model, params: Any, x: Any, y: Any) -> tuple[Array,
     if not traced and not valid.all():
         row, site = np.argwhere(~valid)[0]
         raise InputError(
-            f"x[{row}, {site}] is {x[row, site]}, but that site's states are 0…{sizes[site] - 1}. "
+            f"{name}[{row}, {site}] is {x[row, site]}, but that site's states are 0…{sizes[site] - 1}. "
             "Recode it; ±1 spins become (s + 1) // 2."
         )
     return theta, Row(jnp.asarray(x), y), valid.all(axis=1) if traced else None, single

@@ -43,6 +43,11 @@ class Ratio(NamedTuple):
         log_odds = -jax.nn.logsumexp(jnp.where(is_alone[:, None], 0, logits), axis=-1)
         return cls.from_log_odds(jnp.where(is_alone & active, jnp.inf, log_odds), active)
 
+    def only(self, is_kept: Array) -> "Ratio":
+        """The ratio with the other components inactive, and near ½, where no transfer can leak a NaN gradient."""
+        log_r = jnp.where(is_kept, self.log_r, -0.7)
+        return Ratio(log_r, jnp.where(is_kept, self.log_odds, 0), is_kept & self.active)
+
     @classmethod
     def joined(cls, parts: Sequence["Ratio"], components: Any) -> "Ratio":
         """The chosen components of several neighborhoods' ratios, which are numbered in turn."""

@@ -98,10 +98,7 @@ class PerComponent:
         choice = jnp.asarray(self.choice)[components]
         total = jnp.zeros_like(ratio.log_r)
         for k, transfer in enumerate(self.transfers):
-            # The other components get a ratio near ½. This g might overflow on theirs, and leak a NaN gradient.
-            is_chosen = choice == k
-            log_r = jnp.where(is_chosen, ratio.log_r, -0.7)
-            total += transfer(Ratio(log_r, jnp.where(is_chosen, ratio.log_odds, 0), is_chosen & ratio.active))
+            total += transfer(ratio.only(choice == k))
         return total
 
 
@@ -157,8 +154,10 @@ class Weighted:
         return self if frozen is self.transfer else Weighted(frozen, self.weights)
 
     def __call__(self, ratio: Ratio, components: Any = slice(None)) -> Array:
-        terms = self.transfer(ratio, components)
-        return jnp.asarray(self.weights, terms.dtype)[components] * terms
+        weights = jnp.asarray(self.weights, ratio.log_r.dtype)[components]
+        # A term of weight 0 is left out if it overflows. Otherwise it stays, for the derivative in its weight.
+        is_finite = jnp.isfinite(self.transfer(jax.lax.stop_gradient(ratio), components))
+        return weights * self.transfer(ratio.only((weights != 0) | is_finite), components)
 
 
 AnyTransfer = Transfer | PerComponent | Weighted

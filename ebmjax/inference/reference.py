@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_MANY_QUANTILES = 1000  # from this many on, interpolating them is quicker
+_DEGREE = 24
+
 
 class Reference(NamedTuple):
     """For each estimate, (estimate − truth)/se is taken to be `scale` times Student's t.
@@ -25,10 +28,8 @@ class Reference(NamedTuple):
 
     def interval(self, estimates: np.ndarray, se: np.ndarray, level: float) -> np.ndarray:
         """The confidence intervals with this coverage, [P, 2]."""
-        from scipy.special import stdtrit
-
         tail = (1 - level) / 2
-        quantiles = np.column_stack([stdtrit(self.df_above, tail), -stdtrit(self.df_below, tail)])
+        quantiles = np.column_stack([t_quantiles(self.df_above, tail), -t_quantiles(self.df_below, tail)])
         return unshrunk(estimates[:, None] + (self.scale * se)[:, None] * quantiles, self.shrinkage)
 
     def df(self, z: np.ndarray) -> np.ndarray:
@@ -58,6 +59,20 @@ class Reference(NamedTuple):
         with np.errstate(divide="ignore"):
             df_above, df_below = np.reciprocal(inverse_dfs)
         return Reference(np.sqrt(squared_scale).clip(1), df_above, df_below, shrinkage)
+
+
+def t_quantiles(df: np.ndarray, tail: float) -> np.ndarray:
+    """The quantile of Student's t at `tail`, which is under ½, for each of these degrees of freedom.
+
+    Its logarithm is smooth in 1/df, so many are interpolated, if the series reaches ten digits.
+    """
+    from scipy.special import stdtrit
+
+    if len(df) >= _MANY_QUANTILES and not np.any(df < 2):
+        series = np.polynomial.Chebyshev.interpolate(lambda u: np.log(-stdtrit(1 / u, tail)), _DEGREE, [0, 0.5])
+        if np.all(np.abs(series.coef[-4:]) < 1e-11):
+            return -np.exp(series(1 / df))
+    return stdtrit(df, tail)
 
 
 def unshrunk(bounds: np.ndarray, shrinkage: np.ndarray) -> np.ndarray:

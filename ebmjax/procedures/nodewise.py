@@ -24,6 +24,7 @@ from ..fitting.problem import Problem
 from ..fitting.procedure import Estimate, Maximise, Procedure, Traits
 from ..fitting.runs import Runs
 from ..keywords import Keyword
+from ..models.model import Model
 from ..models.untied import Untied
 from ..notes import Note, Remedy, Topic
 from ..runtime.programs import program
@@ -38,9 +39,7 @@ def site_parameter_pairs(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     model = problem.model
     d = len(model.sizes)
     if model.definition.regressions is not None:
-        place, coefficient = model.definition.regressions.design
-        pair_numbers = np.arange(d)[:, None, None] * model.size + place
-        return np.divmod(np.unique(pair_numbers[coefficient != 0]), model.size)
+        return regression_pairs(model)
     if d * model.size > _MOST_COPIES:
         raise InputError(
             f"There are {d * model.size:,} site–parameter pairs to search, and the limit for nodewise and for EBIC is "
@@ -49,6 +48,14 @@ def site_parameter_pairs(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     used = _dependence_mask(problem, problem.theta)
     used[0] |= ~used.any(axis=0)  # a parameter that nothing uses keeps one copy, and is then found singular
     return np.nonzero(used)  # type: ignore[return-value]
+
+
+def regression_pairs(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """`site_parameter_pairs` for a model whose sites are regressions, where they do not depend on the table."""
+    assert model.definition.regressions is not None
+    place, coefficient = model.definition.regressions.design
+    pair_numbers = np.arange(len(model.sizes))[:, None, None] * model.size + place
+    return np.divmod(np.unique(pair_numbers[coefficient != 0]), model.size)
 
 
 def _dependence_mask(problem: Problem, theta: np.ndarray) -> np.ndarray:

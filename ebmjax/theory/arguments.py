@@ -83,7 +83,10 @@ def labelled_estimators(estimators: Any) -> dict[str, Estimator]:
 
 
 def theta_matrix(model: Model, thetas: Any) -> np.ndarray:
-    """The user's `thetas` as a finite matrix [M, P]. It is a copy, unless they are a read-only memory map."""
+    """The user's `thetas` as a finite matrix [M, P], in which an infinity has its stand-in.
+
+    It is a copy, unless they are a read-only memory map.
+    """
     check_model(model)
     layout = model.definition.layout
     if hasattr(thetas, "columns"):
@@ -91,8 +94,7 @@ def theta_matrix(model: Model, thetas: Any) -> np.ndarray:
     if layout.constants and jax.tree.structure(thetas) == layout.treedef:
         layout.check_stacked_constants(thetas)
     try:
-        if jax.tree.structure(thetas) == layout.treedef and not hasattr(thetas, "shape"):
-            leaves = [np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(thetas)) if i not in layout.static]
+        if (leaves := _pytree_leaves(model, thetas)) is not None:
             is_shaped = [leaf.shape[1:] for leaf in leaves] == layout.shapes
             thetas = np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves]) if is_shaped else np.zeros(0)
         cannot_change = isinstance(thetas, np.memmap) and not thetas.flags.writeable
@@ -107,9 +109,42 @@ def theta_matrix(model: Model, thetas: Any) -> np.ndarray:
             f"thetas must be numbers of shape [M, {model.size}], with a row per model, or the model's pytree with a "
             f"leading axis on every leaf{got}."
         )
-    if not np.isfinite(matrix.sum()):  # a quick test, which needs no second matrix
-        not_finite = np.argwhere(~np.isfinite(matrix))
-        if not_finite.size:
-            row, column = not_finite[0]
-            raise InputError(f"Row {row} of thetas has a value that is not finite, for {model.names[column]}.")
-    return matrix
+    with np.errstate(invalid="ignore"):
+        if np.isfinite(matrix.sum()):  # a quick test, which needs no second matrix
+            return matrix
+    if np.isnan(matrix).any():
+        row, column = np.argwhere(np.isnan(matrix))[0]
+        raise InputError(f"Row {row} of thetas has NaN for {model.names[column]}. Give a number there.")
+    return np.asarray(finite(np.asarray(matrix)))
+
+
+def _pytree_leaves(model: Model, params: Any) -> list[np.ndarray] | None:
+    """The arrays that hold parameters, or None if `params` is a bare array or is not laid out as the model's pytree."""
+    layout = model.definition.layout
+    if hasattr(params, "shape") or jax.tree.structure(params) != layout.treedef:
+        return None
+    return [np.asarray(leaf) for place, leaf in enumerate(jax.tree.leaves(params)) if place not in layout.static]
+
+
+def matrix_or_none(model: Model, params: Any) -> np.ndarray | None:
+    """The `theta_matrix` of `params`, or None if they are those of one model, or of none."""
+    if params is None:
+        return None
+    try:
+        flat_theta(model, params)
+    except InputError as as_one:
+        try:
+            return theta_matrix(model, params)
+        except InputError as as_matrix:
+            raise (as_matrix if _looks_stacked(model, params) else as_one) from None
+    return None
+
+
+def _looks_stacked(model: Model, params: Any) -> bool:
+    """True if faulty parameters were probably meant for many models: a list of rows, or arrays with an extra axis."""
+    shapes = model.definition.layout.shapes
+    if (leaves := _pytree_leaves(model, params)) is not None:
+        return all(leaf.ndim > len(shape) for leaf, shape in zip(leaves, shapes, strict=True))
+    if isinstance(params, list):
+        return all(isinstance(row, list | tuple | np.ndarray | jax.Array) for row in params)
+    return bool(getattr(params, "ndim", 0) > (len(shapes[0]) if len(shapes) == 1 else 1))

@@ -154,3 +154,25 @@ def test_faulty_weights_are_refused(weights, message):
 
 def test_a_faulty_traced_weight_gives_nan():
     assert np.isnan(jax.jit(lambda w: ebm.criterion(MODEL, weighted(w), TRUTH, STATES))(np.array([1.0, -0.5, 1.0])))
+
+
+def test_a_term_of_weight_zero_may_overflow_and_otherwise_has_its_derivative():
+    """Under mpf, the first site's term is −exp(−θ₀/2) where that site is 1, and the other two are −1."""
+
+    def flow(t):
+        return -jnp.exp(-t / 2)
+
+    def criterion(weights, field):
+        estimator = ebm.Estimator(FLIPS, ebm.Transfer.from_log_odds(flow), weights=weights)
+        return ebm.criterion(MODEL, estimator, jnp.zeros(6).at[0].set(field), np.array([1, 0, 0]))
+
+    weights = jnp.array([0.0, 1.0, 1.0])
+    both = jax.jit(jax.value_and_grad(criterion, argnums=(0, 1)))
+    value, (_, by_field) = both(weights, -2000.0)
+    assert (value, by_field) == (-1, 0)
+    assert both(weights, -2.0)[1][0][0] == pytest.approx((1 - np.e) / 2, rel=1e-5)
+
+
+def test_a_fault_in_the_draws_is_named_as_theirs():
+    with pytest.raises(ebm.InputError, match=r"draws\[1, 2\] is 2"):
+        ebm.population_covariance(MODEL, "pl", TRUTH, draws=[[0, 0, 0], [0, 0, 2]])

@@ -5,9 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import stdtrit
 
 import ebmjax as ebm
 from benchmarks.coverage import simulate
+from ebmjax.inference.reference import t_quantiles
 
 CASES = [
     (table, reference, estimator)
@@ -74,3 +76,10 @@ def test_ordinal_matches_dmrfit(shared):
     assert list(found.index) == list(expected.index)
     np.testing.assert_allclose(found["estimate"], expected["pl"], atol=1e-6, rtol=0)
     np.testing.assert_allclose(found["se"], expected["pl_se"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("tail", [0.4999, 0.25, 0.025, 1e-4, 1e-15])
+@pytest.mark.parametrize("least_df", [1, 2])
+def test_many_quantiles_of_t_are_those_of_scipy(tail, least_df):
+    df = np.append(np.geomspace(least_df, 1e9, 2000), [np.inf, np.nan])
+    np.testing.assert_allclose(t_quantiles(df, tail), stdtrit(df, tail), rtol=1e-9)

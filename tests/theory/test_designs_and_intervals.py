@@ -7,6 +7,7 @@ import pytest
 import ebmjax as ebm
 from ebmjax.errors import collected_warnings
 from ebmjax.theory.populations.building import population
+from ebmjax.theory.simulations import fitters
 
 TORUS = ebm.Ising(9, graph=nx.convert_node_labels_to_integers(nx.grid_2d_graph(3, 3, periodic=True)), tied=True)
 ORDERED = np.array([-2.8, 1.4])
@@ -75,3 +76,24 @@ def test_simulate_counts_the_intervals_of_fit_for_a_few_rows():
         intervals = [[ebm.fit(model, x, "pl").conf_int() for x in of_size] for of_size in tables]
     assert np.isfinite(intervals).all()
     np.testing.assert_allclose(result.intervals[:, 0], intervals, atol=5e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("procedure", ["nodewise", ebm.Lasso("nodewise", penalties=12)])
+def test_a_batch_of_a_procedure_leaves_only_its_hard_tables_to_fit(monkeypatch, procedure):
+    """With so few rows some tables are separated, and some lassos need more than one step to be debiased."""
+    model, truth, rows, count = ebm.Ising(3), np.array([-1.5, -1, 0, 3, 0, 0.5]), 30, 20
+    fitted_alone = []
+    monkeypatch.setattr(fitters, "fit", lambda *args, **keywords: fitted_alone.append(1) or ebm.fit(*args, **keywords))
+    result = ebm.simulate(model, procedure, truth, rows, datasets=count)
+    assert 0 < len(fitted_alone) < count / 2
+    with population(model, truth) as every:
+        tables = every.tables(rows, 0, np.arange(count))
+    for number, (x, counts) in enumerate(zip(tables.data.x, tables.weight, strict=True)):
+        with collected_warnings():
+            fit = ebm.fit(model, x.repeat(counts.astype(int), axis=0), procedure)
+            assert result.status[0, 0, number] == fit.status
+            if fit.converged:
+                np.testing.assert_allclose(result.theta[0, 0, number], fit.theta, atol=1e-4)
+                np.testing.assert_allclose(result.se[0, 0, number], fit.se, rtol=2e-3)
+                np.testing.assert_allclose(result.intervals[0, 0, number], fit.conf_int(), atol=1e-2)

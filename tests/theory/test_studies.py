@@ -107,9 +107,9 @@ def test_a_frame_of_parameters_is_read_by_its_columns():
 
 def test_a_fault_in_stacked_parameters_is_named_with_its_row():
     thetas = THETAS.copy()
-    thetas[1, 2] = -np.inf
+    thetas[1, 2] = np.nan
     for stacked in (thetas, thetas.tolist(), jax.vmap(MODEL.unflatten)(thetas)):
-        with pytest.raises(ebm.InputError, match=r"Row 1 .* not finite"):
+        with pytest.raises(ebm.InputError, match=r"Row 1 .* NaN"):
             study(stacked)
 
 
@@ -118,6 +118,19 @@ def test_a_model_without_a_sigma_does_not_end_the_study():
     result = ebm.simulate(model, "pl", [[0.0, 1.0], [1.0, 1.0]], 2000, datasets=10)
     assert result.failed.ravel().tolist() == [10, 0] and np.isnan(result.rmse[0]).all()
     assert result.notes[0].startswith("Model 0: Singular")
+    assert "no Σ at 1 model" in result.notes[1] and "separated" not in " ".join(result.notes)
+
+
+def test_a_matrix_takes_the_infinite_parameters_that_one_model_does():
+    thetas = np.array([[0.0, 0.5, -np.inf], [0.5, 0.0, np.inf]])
+    whole = ebm.simulate(MODEL, "pl", thetas[:1], 150, datasets=20, fixed=["a:b,c"])
+    alone = ebm.simulate(MODEL, "pl", thetas[0], 150, datasets=20, fixed=["a:b,c"], seed=int(whole.seeds[0]))
+    assert not whole.failed.any()
+    np.testing.assert_allclose(whole.rmse[0], alone.rmse, rtol=1e-9)
+    # The three states that are left have the odds 1 : 1 : √e, and det Σ is one over their probabilities' product.
+    p = np.exp([0, 0, 0.5]) / (2 + np.exp(0.5))
+    swept = ebm.sweep(MODEL, ["ml"], thetas, fixed=["a:b,c"])
+    assert swept.log_det[0, 0] == pytest.approx(-np.log(p).sum()) and swept.status[1, 0] == "singular"
 
 
 @pytest.mark.optimised

@@ -98,7 +98,7 @@ def test_an_interrupted_sweep_resumes_to_the_same_file(tmp_path, monkeypatch):
     [
         (np.zeros(6), {}, r"shape \[M, 6\]"),
         (np.zeros((0, 6)), {}, r"shape \[M, 6\]"),
-        ([[0] * 6, [0, 0, np.inf, 0, 0, 0]], {}, "Row 1 .* W3"),
+        ([[0] * 6, [0, 0, np.nan, 0, 0, 0]], {}, "Row 1 .* W3"),
         (DRAWS, {"statistics": {"a": lambda m: m.sigma["rm"]}}, "use the labels pl"),
         (DRAWS, {"statistics": {"a": lambda m: np.linalg.det(m.H["pl"])}}, "jax.numpy"),
     ],

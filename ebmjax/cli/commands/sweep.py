@@ -116,9 +116,8 @@ def _simulate(
     model: Any, estimators: dict[str, Any], thetas: Any, keywords: dict[str, Any], arguments: Mapping[str, Any]
 ) -> None:
     """Fit tables that are drawn at each parameter vector, and print the estimators' errors."""
-    from ...io.writing import write_csv
     from ...theory import simulate
-    from ...theory.simulations.csv_file import check_replaceable
+    from ...theory.simulations.csv_file import check_replaceable, write_simulation
     from ...theory.simulations.result import simulation_columns
 
     sizes = parsing.split(arguments["rows"])
@@ -145,12 +144,12 @@ def _simulate(
     if out is not None:
         check_replaceable(out)
     result = simulate(model, estimators, thetas[0], **keywords)
-    columns = {name: column.tolist() for name, column in simulation_columns(result).items()}
     try:
         if out is not None and arguments["writes_files"]:
-            write_csv(out, columns, zip(*columns.values(), strict=True))
+            write_simulation(out, result)
     finally:  # The result is printed even if the file cannot be written.
         if arguments["as_json"]:
+            columns = {name: column.tolist() for name, column in simulation_columns(result).items()}
             print_json({"datasets": datasets, "results": rows_of(columns), "notes": result.notes})
         else:
             print(result.summary(notes=False), flush=True)

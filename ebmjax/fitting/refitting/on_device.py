@@ -18,6 +18,7 @@ from ...engine.scores import meat
 from ...engine.status import Status
 from ...inference.jackknife import reference_from_sums, scaled_power_sums
 from ...inference.penalty_meat import penalty_meat
+from ...inference.reference import Reference
 from ...runtime.programs import program
 from ..checks.unidentified import singular_if_unidentified
 from ..plan import Task, choose_plan
@@ -32,6 +33,8 @@ class FitsWithErrors(NamedTuple):
         power_sums: the jackknife's sums over the rows, [B, 4, P], in units of each estimate's standard error.
         penalty_share: the share of each variance that is due to the penalty, [B, P].
         shrinkage: the share by which the ridge pulls each estimate towards zero, [B, P].
+        next_step: the Newton step from the point at which the errors were computed, [B, P].
+        combined_variances: the variances [B, K] of some linear combinations of θ̂, if any were asked for.
     """
 
     theta: Any
@@ -40,52 +43,73 @@ class FitsWithErrors(NamedTuple):
     power_sums: Any
     penalty_share: Any
     shrinkage: Any
+    next_step: Any
+    combined_variances: Any
 
-    def intervals(self, n: int, level: float) -> np.ndarray:
-        """The confidence intervals that a `Fit` gives, [B, P, 2], for tables of n independent rows."""
+    def reference(self, n: int) -> Reference:
+        """The reference distributions that a `Fit` has, for tables of n independent rows. Its arrays are [B·P]."""
         sums = np.asarray(self.power_sums, float).swapaxes(0, 1).reshape(4, -1)
         reference = reference_from_sums(sums, self.penalty_share.ravel(), max(n - 1, 1))
-        reference = reference._replace(shrinkage=self.shrinkage.ravel())
-        se = np.sqrt(self.variances.clip(0))
-        return reference.interval(self.theta.ravel(), se.ravel(), level).reshape(*self.theta.shape, 2)
+        return reference._replace(shrinkage=self.shrinkage.ravel())
 
 
-def _refitted(objective: Objective, start: Array, scale: Scale, inverse_hessian: Array | None = None) -> Minimum:
-    """The minimum from a start that is near it. It is `SINGULAR` if the Hessian there has a flat direction."""
+def _refitted(
+    objective: Objective, start: Array, scale: Scale, inverse_hessian: Array | None = None, one_step: Any = None
+) -> Minimum:
+    """The minimum from a start that is near it. It is `SINGULAR` if the Hessian there has a flat direction.
+
+    If `one_step` is true, the point after one Newton step counts as the minimum.
+    """
     task = Task(start.size, start.dtype, objective.rows.mass, scale, is_refit=True, inverse_hessian=inverse_hessian)
-    minimum = minimise(objective, start, choose_plan(task))
+    plan = choose_plan(task)
+    if one_step is None:
+        minimum = minimise(objective, start, plan)
+    else:
+        (newton,) = plan
+        minimum = minimise(objective, start, (newton._replace(max_steps=jnp.where(one_step, 1, newton.max_steps)),))
+        minimum = minimum.relabelled(Status.MAX_STEPS, Status.CONVERGED, one_step)
     return minimum.singular_if_flat(minimum.hessian, objective.free, scale)
 
 
 @partial(program, static_argnames="together")
-def fit_tables(objective: Objective, start: Array, scale: Scale, together: bool) -> FitsWithErrors:
-    """Newton's method from `start` on each table of an objective whose rows have a leading axis.
+def fit_tables(
+    objective: Objective, starts: Array, scale: Scale, one_step: Array, combinations: Array | None, together: bool
+) -> FitsWithErrors:
+    """Newton's method from `starts` [B, P] on each table of an objective whose rows have a leading axis.
 
-    If `together`, the tables are mapped by `vmap`, and all wait for the slowest. Otherwise they are fitted in turn.
+    Args:
+        one_step: whether to stop after one step, as the debiasing of a lasso first does.
+        combinations: a matrix [K, P], if the variances of its product with θ̂ are wanted.
+        together: whether the tables are mapped by `vmap`, so that all wait for the slowest, or are fitted in turn.
     """
 
-    def fit_table(rows: Source) -> FitsWithErrors:
+    def fit_table(table: tuple[Source, Array]) -> FitsWithErrors:
+        rows, start = table
         of_table = replace(objective, rows=rows)
-        minimum = singular_if_unidentified(_refitted(of_table, start, scale), of_table, scale)
+        minimum = singular_if_unidentified(_refitted(of_table, start, scale, one_step=one_step), of_table, scale)
         theta = minimum.theta
         converged = minimum.status == Status.CONVERGED
         nan_if_failed = jnp.where(converged, 0, jnp.nan).astype(start.dtype)
         free = jnp.broadcast_to(objective.free, start.shape)
         inverse = inverse_by_cholesky(minimum.hessian, free, only_if=converged)
         prior_meat = jnp.where(free, penalty_meat(of_table, theta, scale.logit_scale), 0)
-        whole_meat = meat(objective.m, theta, rows) + jnp.diag(prior_meat)
-        variances = sandwich_variances(inverse, jnp.where(free & free[:, None], whole_meat, 0))
+        whole_meat = jnp.where(free & free[:, None], meat(objective.m, theta, rows) + jnp.diag(prior_meat), 0)
+        variances = sandwich_variances(inverse, whole_meat)
+        combined = None if combinations is None else sandwich_variances(combinations @ inverse, whole_meat)
         nonzero_variances = jnp.where(variances > 0, variances, 1)
         return FitsWithErrors(
-            theta=theta + minimum.direction + nan_if_failed,
+            theta=theta + jnp.where(one_step, 0, minimum.direction) + nan_if_failed,
             variances=variances + nan_if_failed,
             status=minimum.status,
             power_sums=scaled_power_sums(objective.m, theta, rows, inverse, jnp.sqrt(nonzero_variances)),
             penalty_share=inverse**2 @ prior_meat / nonzero_variances,
             shrinkage=2 * objective.ridge * inverse.diagonal(),
+            next_step=minimum.direction,
+            combined_variances=None if combined is None else combined + nan_if_failed,
         )
 
-    return jax.vmap(fit_table)(objective.rows) if together else lax.map(fit_table, objective.rows)
+    tables = (objective.rows, starts)
+    return jax.vmap(fit_table)(tables) if together else lax.map(fit_table, tables)
 
 
 @program

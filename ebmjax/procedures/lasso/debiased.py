@@ -31,7 +31,7 @@ from ...inference.sandwich import Sandwich
 from ...limits import limits
 from ...runtime.precision import precision
 
-_SETTLED = 0.5  # the standard errors by which a second step may still move a term
+SETTLED_ERRORS = 0.5  # the standard errors by which a second step may still move a term
 
 
 class NewtonDebiasing:
@@ -65,7 +65,7 @@ class NewtonDebiasing:
             estimate = judge_minimum(problem, self._estimator, as_if_converged, Options(covariance=True))
             with collected_warnings():  # the fit's own errors raise them, if this estimate is kept
                 se = np.sqrt(FitErrors(estimate.covariance, estimate.diagnosis).variances)
-            if np.all(abs(stepped.direction) <= _SETTLED * se):
+            if np.all(abs(stepped.direction) <= SETTLED_ERRORS * se):
                 return estimate
             problem = replace(problem, theta=stepped.theta)
         return Maximise(self._estimator).run(problem, Options(), HostLoop())

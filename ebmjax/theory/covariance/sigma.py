@@ -172,7 +172,8 @@ def _from_draws(model: Model, estimator: Estimator, params: Any, y: Any, draws: 
     if y is not None:
         draws = (draws if isinstance(draws, jax.Array) else np.asarray(draws)).reshape(-1, sites)
         y = (jnp if isinstance(y, jax.Array) else np).repeat(covariate_values(model, y, "y"), shape[-2], axis=0)
-    theta, rows, valid, _ = checked_arguments(model, params, draws, y)
+    name = "draws" if y is None else f"draws.reshape(-1, {sites})"
+    theta, rows, valid, _ = checked_arguments(model, params, draws, y, name)
     if is_likelihood(estimator):  # Its Σ needs no log Z, so it suits a model of any size.
         m = Criterion(frozen_model(model, None if y is None else rows.y[0]), estimator)
     else:

@@ -18,7 +18,8 @@ from ...models.model import Model
 from ...notes import Note, Remedy
 from ...procedures.lasso.penalised import Penalised
 from ..populations.distributions import Enumerated, Population
-from .fitters import FitSettings, Fitter, TableFits, estimator_fitter, fits_together, procedure_fitter
+from .fitters import FitSettings, Fitter, TableFits, estimator_fitter, fits_together
+from .procedure_fitters import procedure_fitter
 from .result import Simulation
 
 
@@ -28,8 +29,6 @@ class Design(NamedTuple):
     methods: dict[str, Estimator | Procedure]
     sizes: list[int]
     datasets: int
-    free: np.ndarray
-    ridge: np.ndarray
     settings: FitSettings
     has_many_models: bool
 
@@ -45,7 +44,7 @@ class Design(NamedTuple):
         """The study at this population. Call it within that population's scope."""
         settings = self.settings._replace(seed=seed)
         fitters = [
-            estimator_fitter(source, method, label, self.ridge, settings)
+            estimator_fitter(source, method, label, settings)
             if isinstance(method, Estimator)
             else procedure_fitter(source, method, settings)
             for label, method in self.methods.items()
@@ -74,8 +73,10 @@ class _Batch(NamedTuple):
     capacity: int
 
 
-def simulations(design: Design, cases: Iterable[Case], report: Callable[[int], None]) -> Iterator[Simulation]:
-    """Each case's result, in order. Only a few cases are held at a time. `report` is told how many tables are done."""
+def simulations(
+    design: Design, cases: Iterable[Case], report: Callable[[int], None]
+) -> Iterator[tuple[Case, Simulation]]:
+    """Each case with its result, in order. Only a few are held at a time. `report` is told how many tables are done."""
     cases = iter(cases)
     first_case = next(cases, None)
     if first_case is None:
@@ -108,17 +109,18 @@ def simulations(design: Design, cases: Iterable[Case], report: Callable[[int], N
         done += count
         report(done)
         if (place + 1, first + count) == (len(design.sizes), design.datasets):
-            yield _result(design, case, fits)
+            yield case, _result(design, case, fits)
             fits = TableFits.failed(design.shape, source.model.size)
 
 
 def _batches(design: Design, case: Case) -> Iterator[_Batch]:
     mesh = design.settings.mesh
     devices = 1 if mesh is None else mesh.size
+    unknowns = max(fitter.unknowns for fitter in case.fitters)
     for place, n in enumerate(design.sizes):
         share = math.ceil(design.datasets / devices)
         capacity = case.source.row_capacity(n, coarse=design.has_many_models)
-        width = devices * _batch_width(capacity, case.source.model.size, share)
+        width = devices * _batch_width(capacity, unknowns, share)
         for first in range(0, design.datasets, width):
             yield _Batch(case, place, first, width, capacity)
 
@@ -135,10 +137,11 @@ def _batch_width(rows: int, parameters: int, datasets: int) -> int:
 
 def _result(design: Design, case: Case, fits: TableFits) -> Simulation:
     source, fitters, _ = case
+    free = design.settings.free
     selection = np.full((*design.shape, 2), np.nan)
     for e, method in enumerate(design.methods.values()):
         if isinstance(method, Penalised):
-            selection[:, e] = _selection_rates(source.model, design.free, fitters[e].target, fits.theta[:, e])
+            selection[:, e] = _selection_rates(source.model, free, fitters[e].target, fits.theta[:, e])
     failures = failure_notes(int(np.sum(fits.status != Status.CONVERGED)), fits.status.size)
     notes = [*source.notes, *(note for fitter in fitters for note in fitter.notes), *failures]
     return Simulation(
@@ -153,7 +156,7 @@ def _result(design: Design, case: Case, fits: TableFits) -> Simulation:
         level=design.settings.level,
         notes=tuple(dict.fromkeys(notes)),
         _codes=fits.status,
-        _free=design.free,
+        _free=free,
         _has_lasso=design.has_lasso,
         _selection=selection,
     )

@@ -8,7 +8,8 @@ import numpy as np
 
 from ...errors import InputError
 from ...io.growing_file import GrowingFile
-from ...io.writing import PathLike, check_writable, csv_line
+from ...io.writing import PathLike, check_writable, csv_line, write_csv
+from .result import Simulation, simulation_columns
 
 _HEADER_OF_ONE_MODEL = b"n,estimator,name,"
 
@@ -22,6 +23,12 @@ def check_replaceable(path: PathLike) -> None:
         start = file.read(len(_HEADER_OF_ONE_MODEL))
     if not _HEADER_OF_ONE_MODEL.startswith(start):
         raise InputError(f"{str(path)!r} holds something other than a simulation. Delete it, or choose another path.")
+
+
+def write_simulation(path: PathLike, result: Simulation) -> None:
+    """Write one model's summaries, with a line for each size, estimator and parameter."""
+    columns = simulation_columns(result)
+    write_csv(path, columns, zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
 class StudyFile(GrowingFile):

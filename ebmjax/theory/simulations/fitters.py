@@ -18,9 +18,11 @@ from ...engine.scale import Scale
 from ...engine.status import Status
 from ...errors import collected_warnings
 from ...estimators import Estimator
+from ...estimators.row_function import Criterion
 from ...fitting.preconditioning import preconditioner_for
 from ...fitting.procedure import Procedure
 from ...fitting.refitting.on_device import FitsWithErrors, fit_tables
+from ...inference.reference import Reference
 from ...models.model import Model
 from ...procedures.sml.procedure import SML
 from ...runtime.devices import batch_split, replicated
@@ -29,10 +31,15 @@ from ..populations.distributions import Population
 
 
 class FitSettings(NamedTuple):
-    """The keywords of `fit` that all of a study's fits share, the `level` of their intervals, and their devices."""
+    """The keywords of `fit` that all of a study's fits share, the `level` of their intervals, and their devices.
+
+    `ridge` and `free` are what `l2` and `fixed` come to for each parameter, [P].
+    """
 
     l2: Any
     fixed: Any
+    ridge: np.ndarray
+    free: np.ndarray
     seed: int
     level: float
     mesh: Mesh | None
@@ -52,6 +59,12 @@ class TableFits(NamedTuple):
         unknown = np.full((*shape, size), np.nan)
         return cls(unknown, unknown.copy(), np.stack([unknown] * 2, -1), np.full(shape, Status.SINGULAR, np.int8))
 
+    @classmethod
+    def of(cls, theta: Any, variances: Any, status: Any, reference: Reference, level: float) -> Self:
+        """The fits with these estimates and variances [B, P], and with intervals from a `reference` over all B·P."""
+        se = np.sqrt(variances.clip(0))
+        return cls(theta, se, reference.interval(theta.ravel(), se.ravel(), level).reshape(*theta.shape, 2), status)
+
 
 class Fitter(NamedTuple):
     """One estimator or procedure of a study.
@@ -60,12 +73,14 @@ class Fitter(NamedTuple):
         target: the parameters that it estimates, [P].
         sigma: its asymptotic covariance, [P, P], or NaN if that is not known.
         fit: the function from a batch of tables, and their number of rows, to their fits.
+        unknowns: how many parameters it solves for, which sets the memory that a table needs.
     """
 
     target: np.ndarray | None
     sigma: np.ndarray
     notes: tuple[str, ...]
     fit: Callable[[Rows, int], TableFits] | None
+    unknowns: int
 
 
 def seed_for(array: np.ndarray, seed: int) -> int:
@@ -81,54 +96,67 @@ def fits_together() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def estimator_fitter(
-    source: Population, estimator: Estimator, label: str, ridge: np.ndarray, settings: FitSettings
-) -> Fitter:
+class BatchNewton(NamedTuple):
+    """Newton's method with sandwich errors, for a batch of one population's tables. A `mesh` shares out the tables."""
+
+    criterion: Criterion
+    ridge: np.ndarray
+    free: np.ndarray
+    scale: Scale
+    mesh: Mesh | None
+
+    @classmethod
+    def near(
+        cls, theta: Any, source: Population, criterion: Criterion, ridge: Any, free: Any, mesh: Mesh | None
+    ) -> Self:
+        """The solver for fits that lie near θ. The parameters' scales are measured on the whole population."""
+        model = criterion.model
+        ridge = ridge.astype(source.dtype)
+        preconditioner = preconditioner_for(model)(model, source.rows, theta, ridge, free, len(source.rows.weight))
+        scale = Scale(preconditioner.logit_scale.astype(source.dtype), np.ones((), source.dtype))
+        return cls(criterion, ridge, free, scale, mesh)
+
+    def fit(self, tables: Rows, start: Any, *, one_step: bool = False, combinations: Any = None) -> FitsWithErrors:
+        """The tables' fits from one `start` [P], or from one each. The keywords are those of `fit_tables`."""
+        starts = np.broadcast_to(start, (len(tables.weight), len(self.free))).astype(self.ridge.dtype)
+        shared = (self.criterion, self.ridge, self.free, self.scale, np.bool_(one_step), combinations)
+        if self.mesh is None:
+            return jax.device_get(_fit_share(*shared, (tables, starts)))
+        fit_shares = batch_split(_fit_share, self.mesh)
+        return jax.device_get(fit_shares(replicated(shared, self.mesh), (jax.device_get(tables), starts)))
+
+
+def _fit_share(
+    criterion: Criterion, ridge: Any, free: Any, scale: Scale, one_step: Any, combinations: Any, share: Any
+) -> FitsWithErrors:
+    """The fits of the tables that one device has. Its `share` holds them and their starts."""
+    tables, starts = share
+    return fit_tables(Objective(criterion, tables, ridge, free), starts, scale, one_step, combinations, fits_together())
+
+
+def estimator_fitter(source: Population, estimator: Estimator, label: str, settings: FitSettings) -> Fitter:
     """The fitter that takes Newton steps on the device, from the estimator's limit θ∞ in the population.
 
     If the estimator has no Σ there, the fitter has no `fit`, and its last note says why.
     """
+    model = source.model
     asymptotics = asymptotics_in(source, estimator, label, settings.fixed, with_errors=False)
     if not np.isfinite(asymptotics.log_det):
-        return Fitter(source.theta, asymptotics.sigma * np.nan, asymptotics.notes, None)
-    model = source.model
+        return Fitter(source.theta, asymptotics.sigma * np.nan, asymptotics.notes, None, model.size)
     start = asymptotics.theta
-    free = asymptotics._free
-    ridge = ridge.astype(source.dtype)
-    preconditioner = preconditioner_for(model)(model, source.rows, start, ridge, free, len(source.rows.weight))
-    scale = Scale(preconditioner.logit_scale.astype(source.dtype), np.ones((), source.dtype))
-    criterion = source.criterion(estimator)
+    newton = BatchNewton.near(start, source, source.criterion(estimator), settings.ridge, settings.free, settings.mesh)
 
     def fit_batch(tables: Rows, n: int) -> TableFits:
         if n <= FEW_ROWS:  # `fit` may then take its errors from the model too, which a batch cannot do
-            return _fit_each(model, tables, estimator, start, settings)
-        if settings.mesh is None:
-            fits = jax.device_get(_fit_share(criterion, ridge, free, start, scale, tables))
-        else:
-            shared = replicated((criterion, ridge, free, start, scale), settings.mesh)
-            fits = jax.device_get(batch_split(_fit_share, settings.mesh)(shared, jax.device_get(tables)))
-        return TableFits(fits.theta, np.sqrt(fits.variances.clip(0)), fits.intervals(n, settings.level), fits.status)
+            return fit_each(model, tables, estimator, start, settings)
+        fits = newton.fit(tables, start)
+        return TableFits.of(fits.theta, fits.variances, fits.status, fits.reference(n), settings.level)
 
-    return Fitter(source.theta if source.well_specified else start, asymptotics.sigma, asymptotics.notes, fit_batch)
+    target = source.theta if source.well_specified else start
+    return Fitter(target, asymptotics.sigma, asymptotics.notes, fit_batch, model.size)
 
 
-def _fit_share(criterion: Any, ridge: Any, free: Any, start: Any, scale: Scale, tables: Rows) -> FitsWithErrors:
-    """The fits of the tables that one device has."""
-    return fit_tables(Objective(criterion, tables, ridge, free), start, scale, fits_together())
-
-
-def procedure_fitter(source: Population, procedure: Procedure, settings: FitSettings) -> Fitter:
-    """The fitter that calls `fit` on each table."""
-    model = source.model
-    init = None if settings.fixed is None else source.theta  # which holds a fixed parameter at its true value
-
-    def fit_batch(tables: Rows, n: int) -> TableFits:
-        return _fit_each(model, tables, procedure, init, settings)
-
-    return Fitter(source.theta, np.full((model.size, model.size), np.nan), (), fit_batch)
-
-
-def _fit_each(model: Model, tables: Rows, method: Estimator | Procedure, init: Any, settings: FitSettings) -> TableFits:
+def fit_each(model: Model, tables: Rows, method: Estimator | Procedure, init: Any, settings: FitSettings) -> TableFits:
     """Call `fit` on each of a batch of tables, whose weights are counts."""
     keywords = {"init": init, "l2": settings.l2, "fixed": settings.fixed, "devices": 1, "progress": False}
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import numpy as np
 
 from ...engine.batches import counter
@@ -13,7 +12,7 @@ from ...estimators import Estimator
 from ...estimators.estimator import as_estimator, is_likelihood
 from ...fitting.parameters import penalty, start_and_free
 from ...fitting.procedure import Procedure
-from ...io.writing import PathLike, write_csv
+from ...io.writing import PathLike
 from ...models.copies import frozen_model
 from ...models.model import Model, check_model
 from ...procedures.lasso.penalised import Penalised
@@ -25,13 +24,13 @@ from ...runtime.host import Seed, on_host
 from ...runtime.progress import Progress
 from ...sampling.enumeration import check_exact_log_partition
 from ...sampling.query import check_counts
-from ..arguments import flat_theta, labelled, theta_matrix
+from ..arguments import labelled, matrix_or_none
 from ..populations.building import population
 from .batches import Design, simulations
-from .csv_file import check_replaceable
+from .csv_file import check_replaceable, write_simulation
 from .fitters import FitSettings
-from .result import Simulation, simulation_columns
-from .study import run_study
+from .many_models import run_study
+from .result import Simulation
 
 _MOST_NUMBERS = 2**27  # in all the estimates together
 _MOST_PARAMETERS = 2_000
@@ -63,8 +62,8 @@ def simulate(
     criterion has several maxima it finds the nearest. `l2` and `fixed` are as for `fit`, and the other options
     (`truth`, `y`…) as for `asymptotics`. With a `truth`, `params` may be None.
 
-    It also takes `sml`, `nodewise` and a `Lasso`, but not with a `truth`. For those, and for tables of under 10 rows,
-    `fit` runs on each table in turn, which is slower.
+    It also takes `sml`, `nodewise` and a `Lasso`, but not with a `truth`. They give what `fit` would. Where they cannot
+    take a batch of tables, and for tables of under 10 rows, `fit` runs on each table in turn, which is slower.
 
     Args:
         out: a CSV file for the summaries. A matrix's file grows as the study goes, and the same call resumes from it.
@@ -83,11 +82,11 @@ def simulate(
         check_counts(n=size)
     shape = (len(sizes), len(methods), datasets)
     _check_possible(model, methods.values(), math.prod(shape), options)
-    thetas = _matrix_or_none(model, params)
+    thetas = matrix_or_none(model, params)
     free = start_and_free(model, None, fixed)[2]
     mesh = None if thetas is None and devices is None else find_mesh(devices)
-    settings = FitSettings(l2, fixed, seed, level, mesh)
-    design = Design(methods, sizes, datasets, free, penalty(model, l2, "l2") * free, settings, thetas is not None)
+    settings = FitSettings(l2, fixed, penalty(model, l2, "l2") * free, free, seed, level, mesh)
+    design = Design(methods, sizes, datasets, settings, thetas is not None)
     options = {"method": "auto", **options, "tempering": False}
     with Processes.of(mesh).watched(), Progress(progress) as display:
         if thetas is not None:
@@ -106,36 +105,11 @@ def _one_model(
         for fitter in case.fitters:
             if fitter.fit is None:
                 raise InputError(f"No table could be fitted. {fitter.notes[-1]}")
-        (result,) = simulations(design, [case], counter(display, "{} tables", len(design.sizes) * design.datasets))
+        report = counter(display, "{} tables", len(design.sizes) * design.datasets)
+        ((_, result),) = simulations(design, [case], report)
     if out is not None and not Processes.of(design.settings.mesh).rank:
-        columns = {name: column.tolist() for name, column in simulation_columns(result).items()}
-        write_csv(out, columns, zip(*columns.values(), strict=True))
+        write_simulation(out, result)
     return result
-
-
-def _matrix_or_none(model: Model, params: Any) -> np.ndarray | None:
-    """The true parameters as a matrix [M, P], or None if they are those of one model."""
-    if params is None:
-        return None
-    try:
-        flat_theta(model, params)
-    except InputError as as_one:
-        try:
-            return theta_matrix(model, params)
-        except InputError as as_matrix:
-            raise (as_matrix if _looks_stacked(model, params) else as_one) from None
-    return None
-
-
-def _looks_stacked(model: Model, params: Any) -> bool:
-    """True if faulty parameters were probably meant for many models: a list of rows, or arrays with an extra axis."""
-    layout = model.definition.layout
-    if jax.tree.structure(params) == layout.treedef:
-        leaves = [leaf for place, leaf in enumerate(jax.tree.leaves(params)) if place not in layout.static]
-        return all(np.ndim(leaf) > len(shape) for leaf, shape in zip(leaves, layout.shapes, strict=True))
-    if isinstance(params, list):
-        return all(isinstance(row, list | tuple | np.ndarray | jax.Array) for row in params)
-    return bool(getattr(params, "ndim", 0) == 2)
 
 
 def _as_method(estimator: Any) -> Estimator | Procedure:
