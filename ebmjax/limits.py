@@ -113,6 +113,8 @@ class Limits:
     em_work: float = 2e8
     # The most parameters that a Wald test of groups tests jointly.
     joint_test_parameters: int = 8_000
+    # The most parameters that the summary of a pairwise model lists without being asked.
+    listed_parameters: int = 2_000_000
     # The most parameters for which the command computes standard errors without being asked.
     printed_error_parameters: int = 6_000
 

@@ -15,6 +15,7 @@ from ..engine.sizes import check_covariance_size, check_fit_size
 from ..errors import InputError, warn
 from ..estimators.consistency import inconsistency_notes
 from ..estimators.estimator import NAMED, frozen_for
+from ..estimators.neighborhoods.single import Sites
 from ..fitting.checks.forbidden import check_infinite_parameters
 from ..fitting.options import Options
 from ..fitting.preconditioning import prepares_on_device
@@ -100,7 +101,8 @@ def with_training_defaults(problem: Problem, options: Options, spec: TableSpec, 
 
 def check_sizes(model: Model, procedure: Procedure, options: Options, dtype: np.dtype, has_l1: bool) -> None:
     """Refuse a model whose solver would not fit in memory, or whose Hessian is asked for and would not."""
-    is_one_criterion = isinstance(procedure, Maximise) and not (options.stochastic or has_l1)
+    is_by_sites = isinstance(procedure, Maximise) and isinstance(procedure.estimator.neighborhood, Sites)
+    is_one_criterion = is_by_sites and not (options.stochastic or has_l1)
     # Sites with different numbers of states are padded, and their parameters are found through arrays of places.
     is_lean = is_one_criterion and prepares_on_device(model) and len(set(model.sizes)) == 1
     check_fit_size(model.size, dtype, len(model.sizes), is_lean=is_lean)

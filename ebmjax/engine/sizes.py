@@ -16,6 +16,7 @@ _MATRICES_IN_SANDWICH = 7  # the most P × P matrices of float64 that are held a
 _HOST_NUMBERS = 20
 _SOLVER_NUMBERS = 30
 _LEAN_HOST_NUMBERS = 3  # in place of `_HOST_NUMBERS`, if the device prepares the fit and L-BFGS is all of it
+_NUMBERS_PER_CONTRAST = 4
 _BYTES_PER_PAIR = 340  # for the name of a linked pair of sites, and its places in D × D arrays
 
 
@@ -40,11 +41,19 @@ def check_covariance_size(size: int) -> None:
     check_memory(_MATRICES_IN_SANDWICH * 8 * size**2, f"The covariance of {size:,} parameters", remedy)
 
 
+def check_contrasts_size(size: int, count: int, dtype: np.dtype) -> None:
+    """Raise `InputError` if conjugate gradients for `count` contrasts would run out of memory, with their fit's."""
+    on_host = size * 8 * (_HOST_NUMBERS + _NUMBERS_PER_CONTRAST * (count - 1))
+    on_device = size * _SOLVER_NUMBERS * dtype.itemsize
+    remedy = "Ask for fewer at once." if count > 1 else "Use fewer columns."
+    check_memory(on_host + on_device, f"Solving for contrasts of {size:,} parameters", remedy, on_device)
+
+
 def check_fit_size(size: int, dtype: np.dtype, sites: int = 0, *, is_lean: bool = False) -> None:
     """Raise `InputError` if a fit of this many parameters would run out of memory.
 
     Each linked pair of the `sites` takes further memory. In a dense Ising model, every coupling is such a pair. A lean
-    fit is a large pairwise model's by one criterion, such as a protein's.
+    fit is a large pairwise model's by one criterion of single sites, such as a protein's.
     """
     pairs = min(size, math.comb(sites, 2))
     on_host = size * 8 * (_LEAN_HOST_NUMBERS if is_lean else _HOST_NUMBERS) + pairs * _BYTES_PER_PAIR

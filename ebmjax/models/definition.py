@@ -13,6 +13,7 @@ from jax import Array
 from ..data import Coding
 from ..data.table import Table
 from ..errors import InputError, listing
+from ..runtime.memory import check_memory
 from ..runtime.packed_y import YLayout
 from .conditionals import Colours, Tables
 from .factors import Elimination, FactorGraph, describe_elimination, plan_if_narrow
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from .regression import SiteRegressions
     from .shortcuts.derived import DerivedShortcut
     from .shortcuts.derived_graph import DerivedGraph
+
+# A parameter's name, with its estimate and its row of a DataFrame.
+_BYTES_PER_NAME = 140
 
 
 class Held(NamedTuple):
@@ -206,6 +210,8 @@ class Definition:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The user's names for the parameters, or else `parameter_names`."""
+        needed = _BYTES_PER_NAME * self.size
+        check_memory(needed, f"Naming {self.size:,} parameters", "Read their arrays from params.", on_device=0)
         return self.given_names or tuple(self.parameter_names())
 
     def parameter_name(self, place: int) -> str:

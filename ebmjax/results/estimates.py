@@ -12,12 +12,16 @@ from ..errors import InputError, printable
 from ..inference.known import StandardErrors
 from ..inference.reference import Reference
 from ..keywords import Keyword
+from ..runtime.memory import check_memory
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TINY_ERROR = 1e-3  # with a smaller standard error, four decimals would hide a parameter's digits
 _LARGE = 1e6  # a number of at least this size is written with an exponent
+# The memory that a listing takes for each parameter's line, and for each number in it.
+_BYTES_PER_LINE = 400
+_BYTES_PER_CELL = 100
 
 
 class Result:
@@ -167,8 +171,8 @@ class Estimates(Result):
         """The result as text. A costly covariance is left out, unless it is known already or `se` is True.
 
         A large network leads with its notes and its edges, and tables of fields or probabilities are matrices. Any
-        other model of 1,000 parameters or more gets a line for each array. `full` lists every parameter with its
-        interval instead.
+        other model of 1,000 parameters or more gets a line for each array, as does a network of millions. `full`
+        lists every parameter with its interval instead.
         """
         shows_errors = self.errors.ready if se is None else se
         columns = self.to_dict(level, se=shows_errors)
@@ -225,6 +229,9 @@ class Estimates(Result):
 
     def _as_text(self, columns: dict[str, np.ndarray], level: float, layout: Layout) -> list[list[str]]:
         """The parameters' names and then the `columns` as text, each under its title."""
+        size = len(self.theta)
+        needed = size * (_BYTES_PER_LINE + _BYTES_PER_CELL * len(columns))
+        check_memory(needed, f"A summary that lists {size:,} parameters", "Read their arrays instead.", on_device=0)
         titles = {"lower": f"{50 - 50 * level:g}%", "upper": f"{50 + 50 * level:g}%"}
         se = columns.get("se", np.ones(len(self.theta)))
         tiny = (se > 0) & (se < _TINY_ERROR) & layout.scientific

@@ -86,8 +86,11 @@ def check_memory(needed: float, what: str, remedy: str, on_device: float | None 
 
     If it is known that `on_device` of those bytes go to an accelerator, the host needs only the rest.
     """
-    demands = [(needed, "memory", min(host_capacity(), device_capacity()))]
-    if on_device is not None and jax.default_backend() != "cpu":
+    if on_device is None:
+        demands = [(needed, "memory", min(host_capacity(), device_capacity()))]
+    elif on_device == 0 or jax.default_backend() == "cpu":  # Work on the host alone must not start JAX's backend.
+        demands = [(needed, "memory", host_capacity())]
+    else:
         needed -= on_device
         demands = [(on_device, "the device's memory", device_capacity()), (needed, "memory", host_capacity())]
     for demand, kind, capacity in demands:

@@ -26,6 +26,9 @@ _MAX_COUNT = 2**31  # counts and seeds reach compiled programs as 32-bit integer
 _BYTES_PER_CHAIN = 256
 _BYTES_PER_STATE = 48
 _BYTES_PER_KEPT_CELL = 8
+# The chains of a dense pairwise model share tables of its couplings. These bytes a parameter include θ's own.
+_SHARED_BYTES = 115
+_SHARED_BYTES_ON_DEVICE = 90
 
 
 @dataclass(frozen=True)
@@ -154,6 +157,10 @@ def method_with(kernel: Kernel | None, method: str) -> str:
 
 def check_chains(query: Query, chains: int, remedy: str, kept: int = 0, rungs: int = 1) -> None:
     """Refuse chains that would not fit in memory, each with a state on that many rungs and `kept` draws."""
+    if query.model.definition.regressions is not None:
+        size = query.model.size
+        task = f"Sampling a model of {size:,} parameters"
+        check_memory(_SHARED_BYTES * size, task, "Use fewer columns.", _SHARED_BYTES_ON_DEVICE * size)
     sizes = query.model.sizes
     y_bytes = 0 if query.y is None else query.y[0].nbytes
     bytes_per_rung = _BYTES_PER_CHAIN + _BYTES_PER_STATE * sum(sizes) + y_bytes

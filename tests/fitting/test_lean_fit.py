@@ -14,6 +14,7 @@ from ebmjax.estimators.row import Row
 from ebmjax.estimators.row_function import Criterion
 from ebmjax.fitting.preconditioning import CentredPreconditioner
 from ebmjax.models.builtin import base
+from ebmjax.runtime import memory
 from ebmjax.runtime.memory import host_capacity
 
 LETTERS = "-ACDEFGHIKLMNPQRSTVWY"
@@ -60,6 +61,40 @@ def test_a_result_keeps_no_wide_vector_but_its_estimate(as_if_long):
     assert [each is fit.theta for each in wide if each.any()] == [True]
     assert {"design", "tables", "edges", "ridge"}.isdisjoint(name for holder in holders for name in vars(holder))
     assert fit.l2.tolist() == [0.01] * 420 + [4] * (fit.model.size - 420)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "l2_fields"), [(1e12, 0.01), (1, 1e4)])
+def test_the_default_fit_reaches_the_optimum_under_vast_counts_or_a_stiff_penalty_on_fields(count, l2_fields):
+    rng = np.random.default_rng(0)
+    x = rng.choice(4, (300, 6), p=[0.7, 0.2, 0.07, 0.03])
+    x[:200, 1] = x[:200, 0]
+    letters = ["".join("ACGU"[state] for state in row) for row in x]
+    options = {"alphabet": "ACGU", "counts": np.full(300, count), "l2": count, "l2_fields": l2_fields}
+    fit = ebm.contacts(letters, **options).fit
+    exact = ebm.contacts(letters, tol=1e-3 * count**0.5, dtype="float64", **options).fit
+    assert fit.converged
+    assert fit.objective == pytest.approx(exact.objective, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_what_a_result_has_no_memory_for_is_refused(as_if_long, set_limits, monkeypatch):
+    letters = family(200, 20)[1]
+    result = ebm.contacts(letters, l2=4, counts=np.ones(200), tol=1.0)
+    fit = result.fit
+    set_limits(listed_parameters=1000)
+    monkeypatch.setattr(memory, "host_capacity", lambda: 50 * fit.model.size)
+    assert len(fit.summary(notes=False).splitlines()) < 40
+    assert len(result.to_frame()) == 190
+    for start, call in {
+        "Naming": lambda: fit.to_frame(se=False),
+        "A summary that lists": lambda: fit.summary(full=True),
+        "Solving for contrasts": lambda: fit.errors.of_contrasts(np.eye(1, fit.model.size)),
+        "Sampling a model": lambda: result.sample(2),
+        "A check of 20 columns": lambda: result.check(letters, letters),
+    }.items():
+        with pytest.raises(ebm.InputError, match=f"{start}.* needs about"):
+            call()
 
 
 @pytest.mark.slow

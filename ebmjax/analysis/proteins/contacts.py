@@ -66,8 +66,8 @@ def contacts(
         identity: w_s is one over the number of sequences that match s in at least this share of the columns.
         counts: the w_s themselves, one for each record: numbers, or a file with one a line.
         l2, l2_fields: plmc's λ_e and λ_h. By default `l2` is 0.2·(L − 1), or 0.1 for `sml`.
-        tol: by default 0.005·√(L·Σw), which leaves the objective within about 1e-4 of its minimum. For `sml`, see
-            `SML`.
+        tol: by default 0.005·√(L·Σw), which usually leaves the objective within about 1e-4 of its minimum. Lower
+            it for a tiny `l2` or very unequal `counts`. For `sml`, see `SML`.
         max_steps, dtype, devices, checkpoint, progress, seed: as for `fit`. The default `dtype` is float32, unless
             `tol` needs float64.
         estimator: `pl`, or `sml`, or an `SML` with other settings.

@@ -9,6 +9,7 @@ from ...errors import InputError
 from ...keywords import Keyword
 from ...notes import Note, Remedy
 from ...results.estimates import Result, aligned, read_only, with_notes
+from ...runtime.memory import check_memory
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,6 +19,7 @@ ORDERS = ("one-point", "two-point", "three-point")
 _TRIPLES = 10_000
 _SHOWN_PAIRS = 20_000
 _CHUNK = 1024  # sequences
+_BYTES_PER_PAIR = 40  # for each entry of the matrix of all pairs of letters, with the fit's own arrays
 _POOR_CORRELATION = 0.85  # between the two-point statistics of the draws and of the family
 
 
@@ -154,6 +156,8 @@ def check_family(
     """
     if len(draws) < 2:
         raise InputError("A check needs two or more draws, and some thousands to be sharp.")
+    needed = _BYTES_PER_PAIR * (x.shape[1] * states) ** 2
+    check_memory(needed, f"A check of {x.shape[1]:,} columns", "Use fewer columns.", on_device=0)
     family = WeightedSequences(x[counts > 0], counts[counts > 0])
     sets = {"family": family, "draws": WeightedSequences(draws, np.ones(len(draws)))}
     if held_out.any():

@@ -109,19 +109,25 @@ class CentredPreconditioner(Preconditioner):
         xp = self._xp
         diagonal = self.diagonal + 2 * self.ridge
         scale = self.free / xp.sqrt(xp.where(diagonal > 0, diagonal, 1))
+        total_weight = self.rows.weight.sum()
+        # A field whose penalty outweighs its rows cannot move freely, so it absorbs only part of the features' means.
+        field_curvature = total_weight / max(self.model.sizes)
+        shear = self.shear(field_curvature / xp.maximum(field_curvature, 2 * self.ridge))
         whitening = self._whitening()
         if whitening is None:
-            basis = Partial(_scaled, self.shear(1.0), *self._cast(scale))
+            basis = Partial(_scaled, shear, *self._cast(scale))
         else:
             norms = self._sum_over_weights(self._coefficients**2)
             arrays = self._cast(scale / xp.where(norms > 0, norms, 1), whitening)
-            basis = Partial(_whitened, self._regressions, self.shear(1.0), *arrays)
+            basis = Partial(_whitened, self._regressions, shear, *arrays)
         field_places, is_state = self._regressions.field_design
         has_tied_fields = np.bincount(field_places[is_state != 0]).max(initial=0) > 1
         if field_places.shape[1] < max(self.model.sizes) or has_tied_fields:
             return basis
         site_ridge = (_up_to_fields(self._regressions, self.ridge)[field_places] * is_state).max(axis=1, keepdims=True)
-        level_scale = 1 / xp.sqrt(2 * site_ridge.clip(_LEAST_RIDGE))
+        # The gradient along a level is mostly the rounding error of a sum over the rows, which must not set a step.
+        rounding = 0.1 * np.finfo(self.theta.dtype).eps * total_weight
+        level_scale = 1 / xp.sqrt(2 * xp.maximum(site_ridge.clip(_LEAST_RIDGE), rounding))
         return Partial(_levelled, self._regressions, basis, *self._cast(is_state, level_scale))
 
     def _cast(self, *arrays: Any) -> list[Any]:

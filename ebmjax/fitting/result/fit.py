@@ -16,6 +16,7 @@ from ...estimators.estimator import spelling_of
 from ...inference.known import Withheld
 from ...io.container import write_container
 from ...io.writing import PathLike
+from ...limits import limits
 from ...models import BUILT_IN, Model
 from ...models.copies import frozen_model
 from ...models.energy import Energy
@@ -173,7 +174,8 @@ class Fit(Estimates, FittedModel):
         return words
 
     def layout(self, se: bool) -> Layout:
-        sections = tuple(network_sections(self.model, self.coding, self.theta, self.left_out))
+        is_listed = np.count_nonzero(~self.left_out) <= limits().listed_parameters
+        sections = tuple(network_sections(self.model, self.coding, self.theta, self.left_out)) if is_listed else ()
         layout = self.model.definition.layout
         is_by_leaf = not sections and self.model.size >= MANY
         leaves = dict(zip(layout.paths, layout.shapes, strict=True)) if is_by_leaf else None

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...engine.sizes import check_covariance_size
+from ...engine.sizes import check_contrasts_size, check_covariance_size
 from ...engine.status import Status
 from ...errors import listing, warn
 from ...inference.contrasts import contrast_errors, is_on_a_ridge, solved_on_a_ridge, solved_without_hessian
@@ -137,6 +137,7 @@ class FitErrors(StandardErrors):
             return super().of_contrasts(matrix)
         else:
             fitted.check_unchanged()
+            check_contrasts_size(size, len(matrix), np.dtype(fitted.dtype))
             solved = solved_without_hessian(fitted, np.where(unknown[:, None], 0, of_theta))
             solved[unknown] = np.nan
         cov, working, reference = contrast_errors(fitted, of_theta, solved)
