@@ -36,6 +36,17 @@ def test_each_model_has_the_numbers_that_it_has_alone():
     assert "Medians over 3 models" in whole.summary()
 
 
+def test_a_study_keeps_its_fits_only_if_asked(tmp_path):
+    kept = study(keep_fits=True)
+    assert len(kept.simulations) == 3 and study().simulations == ()
+    for theta, rmse, simulation in zip(THETAS, kept.rmse, kept.simulations, strict=True):
+        np.testing.assert_allclose(np.sqrt(np.nanmean((simulation.theta - theta) ** 2, axis=2)), rmse)
+    with pytest.raises(ebm.InputError, match="holds no fits"):
+        study(keep_fits=True, out=tmp_path / "study.csv")
+    with pytest.raises(ebm.InputError, match="Leave out keep_fits"):
+        study(keep_fits=True, datasets=5_000_000)
+
+
 def test_models_with_few_and_with_many_likely_states_share_one_program(monkeypatch):
     shapes = set()
 

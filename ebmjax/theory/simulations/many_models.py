@@ -22,7 +22,7 @@ from ..populations.distributions import Population
 from .batches import Case, Design, failure_notes, simulations
 from .csv_file import StudyFile
 from .fitters import seed_for
-from .result import simulation_columns
+from .result import Simulation, simulation_columns
 from .study import Study, summary_titles
 
 _MOST_SUMMARIES = 2**28  # numbers in all
@@ -31,7 +31,7 @@ _MOST_NOTES = 5  # about single models
 
 @dataclass(frozen=True)
 class _Models:
-    """A study's models, which are simulated when their summaries are asked for.
+    """A study's models, which are simulated when their results are asked for.
 
     Attributes:
         first: the population of model 0. The others share its frozen model.
@@ -46,8 +46,8 @@ class _Models:
     options: dict[str, Any]
     notes: dict[str, int] = field(default_factory=dict)
 
-    def summaries(self, numbers: range, report: Callable[[int], None]) -> Iterator[np.ndarray]:
-        """The summaries [K, E, P, T] of the models with these numbers, in turn."""
+    def results(self, numbers: range, report: Callable[[int], None]) -> Iterator[tuple[Simulation, np.ndarray]]:
+        """The fits and the summaries [K, E, P, T] of the models with these numbers, in turn."""
         titles = summary_titles(self.design.has_lasso)
         results = simulations(self.design, map(self._case, numbers), report)
         for number, (case, result) in zip(numbers, results, strict=True):
@@ -56,7 +56,8 @@ class _Models:
                     self.notes.setdefault(note, number)
             columns = simulation_columns(result)
             columns["unmixed"] = np.full(len(columns["n"]), case.source.unmixed)
-            yield np.stack([columns[title] for title in titles], axis=-1).reshape(*result.bias.shape, len(titles))
+            summaries = np.stack([columns[title] for title in titles], axis=-1)
+            yield result, summaries.reshape(*result.bias.shape, len(titles))
 
     def _case(self, number: int) -> Case:
         seed = self.seeds[number]
@@ -67,7 +68,13 @@ class _Models:
 
 
 def run_study(
-    model: Model, thetas: np.ndarray, design: Design, options: dict[str, Any], out: PathLike | None, display: Progress
+    model: Model,
+    thetas: np.ndarray,
+    design: Design,
+    options: dict[str, Any],
+    out: PathLike | None,
+    keep_fits: bool,
+    display: Progress,
 ) -> Study:
     """Simulate at each row of `thetas`, after any that the file `out` holds. `options` are those of `population`."""
     titles = summary_titles(design.has_lasso)
@@ -77,6 +84,7 @@ def run_study(
     seeds = [seed_for(theta, design.settings.seed) for theta in thetas]
     processes = Processes.of(design.settings.mesh)
     file = None
+    kept = []
 
     def resume() -> tuple[int, np.ndarray] | None:
         """On the first process, open the file and read the models that it holds."""
@@ -93,7 +101,9 @@ def run_study(
         resumed, summaries = processes.each(resume)[0] or (0, summaries)
         remaining = range(resumed, len(thetas))
         report = counter(display, "{} tables", len(remaining) * len(design.sizes) * design.datasets)
-        for number, of_model in zip(remaining, models.summaries(remaining, report), strict=True):
+        for number, (result, of_model) in zip(remaining, models.results(remaining, report), strict=True):
+            if keep_fits:
+                kept.append(result)
             summaries[number] = of_model
             if file:
                 file.append(number, of_model)
@@ -106,6 +116,7 @@ def run_study(
         datasets=design.datasets,
         level=design.settings.level,
         resumed=resumed,
+        simulations=tuple(kept),
         notes=_notes(models, dict(zip(titles, np.moveaxis(summaries, -1, 0), strict=True))),
         _free=design.settings.free,
         _titles=titles,
@@ -126,7 +137,7 @@ def _read_finished(file: StudyFile, models: _Models, summaries: np.ndarray) -> i
         known = np.isfinite(summaries[:done]).reshape(done, -1).sum(axis=1)
         last = int(np.flatnonzero(known == known.max())[-1])
         on_one_device = replace(models, design=design._replace(settings=design.settings._replace(mesh=None)))
-        (recomputed,) = on_one_device.summaries(range(last, last + 1), lambda _: None)
+        ((_, recomputed),) = on_one_device.results(range(last, last + 1), lambda _: None)
         if not np.allclose(recomputed, summaries[last], rtol=1e-4, atol=1e-8, equal_nan=True):
             raise file.not_this_sweep(f"model {last} has other results")
     file.keep(size)

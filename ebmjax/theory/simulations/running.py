@@ -51,6 +51,7 @@ def simulate(
     progress: bool | None = None,
     out: PathLike | None = None,
     devices: Any = None,
+    keep_fits: bool = False,
     **options: Any,
 ) -> Any:
     """Draw `datasets` tables of each size in n, and fit each by every estimator: bias, RMSE, coverage and power.
@@ -68,6 +69,7 @@ def simulate(
     Args:
         out: a CSV file for the summaries. A matrix's file grows as the study goes, and the same call resumes from it.
         devices: those that share each batch, as for `sweep`. By default that is all of them for a matrix, and else one.
+        keep_fits: whether a `Study` also keeps each model's fits, in `simulations`. Its file cannot hold them.
 
     >>> import ebmjax as ebm
     >>> result = ebm.simulate(ebm.Ising(2), "pl", [0, 0, 1], [200, 2000], datasets=400)
@@ -83,6 +85,8 @@ def simulate(
     shape = (len(sizes), len(methods), datasets)
     _check_possible(model, methods.values(), math.prod(shape), options)
     thetas = matrix_or_none(model, params)
+    if keep_fits and thetas is not None:
+        _check_fits_can_be_kept(len(thetas) * math.prod(shape) * model.size, out)
     free = start_and_free(model, None, fixed)[2]
     mesh = None if thetas is None and devices is None else find_mesh(devices)
     settings = FitSettings(l2, fixed, penalty(model, l2, "l2") * free, free, seed, level, mesh)
@@ -90,7 +94,7 @@ def simulate(
     options = {"method": "auto", **options, "tempering": False}
     with Processes.of(mesh).watched(), Progress(progress) as display:
         if thetas is not None:
-            return run_study(model, thetas, design, options, out, display)
+            return run_study(model, thetas, design, options, out, keep_fits, display)
         return _one_model(model, params, design, options, out, display)
 
 
@@ -118,6 +122,19 @@ def _as_method(estimator: Any) -> Estimator | Procedure:
         if isinstance(estimator, str) and estimator.lower() == procedure.name:
             return procedure()
     return estimator if isinstance(estimator, Nodewise | Penalised | SML) else as_estimator(estimator)
+
+
+def _check_fits_can_be_kept(estimates: int, out: PathLike | None) -> None:
+    if out is not None:
+        raise InputError(
+            "A study's file holds no fits, so one that resumed could not keep them. Leave out keep_fits, or leave out "
+            "out and save the result's to_frame()."
+        )
+    if estimates > _MOST_NUMBERS:
+        raise InputError(
+            f"That would keep {estimates:,} estimates, and the limit is 2^27. Leave out keep_fits, or split the models "
+            "among several calls."
+        )
 
 
 def _check_possible(model: Model, methods: Iterable[Estimator | Procedure], fits: int, options: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The result of `simulate` at a matrix of true parameters. Only each model's summaries are kept."""
+"""The result of `simulate` at a matrix of true parameters."""
 
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from ...errors import listing, plural, printable
 from ...results.estimates import Result, aligned, with_notes
+from .result import Simulation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +34,7 @@ class Study(Result):
         failed: how many fits did not converge, [M, K, E]. Where an estimator has no Σ, all of them count as failed.
         unmixed: whether each model's draws failed their check of mixing, [M].
         resumed: how many models were read from the file.
+        simulations: with `keep_fits`, each model's `Simulation`, which holds its fits. Otherwise it is empty.
     """
 
     n: np.ndarray
@@ -43,6 +45,7 @@ class Study(Result):
     datasets: int
     level: float
     resumed: int
+    simulations: tuple[Simulation, ...]
     notes: tuple[str, ...]
     _free: np.ndarray
     _titles: tuple[str, ...]
