@@ -129,3 +129,14 @@ def test_a_step_is_traced_for_more_parameters_than_int32_counts(monkeypatch):
     shapes = [((model.size,), "f"), ((model.size,), bool), ((64, 3200), "int8"), ((64,), "f")]
     state = jax.eval_shape(step, *(jax.ShapeDtypeStruct(*each) for each in shapes))
     assert state.direction.shape == state.memory.steps.shape[1:] == (model.size,)
+
+
+@pytest.mark.slow
+def test_a_deep_alignments_default_fit_settles_its_rare_letters():
+    rng = np.random.default_rng(0)
+    x = np.stack([rng.choice(5, 100_000, p=shares) for shares in rng.dirichlet(np.full(5, 0.15), 8)], axis=1)
+    x[:, 1::3] = np.where(rng.random((100_000, 3)) < 0.7, (x[:, ::3] + 3) % 5, x[:, 1::3])
+    rows, counts = np.unique(x, axis=0, return_counts=True)
+    letters = ["".join("-ACGU"[state] for state in row) for row in rows]
+    default, exact = (ebm.contacts(letters, counts=counts, tol=tol).score_mutations() for tol in (None, 1e-3))
+    assert abs(default - exact).max() < 1

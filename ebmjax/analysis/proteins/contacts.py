@@ -17,6 +17,7 @@ from ...io.alignments import GAP, Alignment, read_alignment
 from ...io.content import read_text
 from ...io.writing import PathLike
 from ...keywords import Keyword, keyword_name
+from ...limits import limits
 from ...models import Potts
 from ...notes import Topic, not_about
 from ...pandas_labels import without_labels
@@ -31,6 +32,9 @@ from .sequence_weights import identity_weights
 _USUAL_FOR_ALIGNMENTS = (Topic.RIDGE, Topic.PARTIAL_ROWS, Topic.FEW_DATA, Topic.SERIAL_DEPENDENCE, Topic.DROPPED_ROWS)
 # A `tol` gets float32 by default if it is at least this many times the least that float32 can reach.
 _TOL_MARGIN = 3
+# The default `tol` grows with the effective size, up to this one. A rare letter's field is no better known in a deeper
+# alignment, and a looser fit would leave it far off.
+_DEEPEST = 1500
 
 
 @on_host()
@@ -66,8 +70,8 @@ def contacts(
         identity: w_s is one over the number of sequences that match s in at least this share of the columns.
         counts: the w_s themselves, one for each record: numbers, or a file with one a line.
         l2, l2_fields: plmc's λ_e and λ_h. By default `l2` is 0.2·(L − 1), or 0.1 for `sml`.
-        tol: by default 0.005·√(L·Σw), which usually leaves the objective within about 1e-4 of its minimum. Lower
-            it for a tiny `l2` or very unequal `counts`. For `sml`, see `SML`.
+        tol: by default 0.005·√(L·min(Σw, 1500)), or for a long protein what float32 can reach. That usually
+            leaves the objective within 1e-4 of its minimum. For `sml`, see `SML`.
         max_steps, dtype, devices, checkpoint, progress, seed: as for `fit`. The default `dtype` is float32, unless
             `tol` needs float64.
         estimator: `pl`, or `sml`, or an `SML` with other settings.
@@ -103,9 +107,12 @@ def contacts(
     all_weights = _sequence_weights(alignment, counts, identity, progress)
     is_held_out = np.random.default_rng(seed).permutation(sequences) < int(held_out * sequences)
     weights = np.where(is_held_out, 0, all_weights)
+    least_in_float32 = _TOL_MARGIN * least_float32_tol(weights.sum(), size)
     if tol is None and not is_sml:
-        tol = 0.005 * math.sqrt(length * weights.sum())
-    needs_float64 = not is_sml and isinstance(tol, Real) and tol < _TOL_MARGIN * least_float32_tol(weights.sum(), size)
+        tol = 0.005 * math.sqrt(length * min(weights.sum(), _DEEPEST))
+        if size >= limits().packed_history_parameters:  # A long protein has no memory to spare for float64.
+            tol = max(tol, least_in_float32)
+    needs_float64 = not is_sml and isinstance(tol, Real) and tol < least_in_float32
     if dtype is None and not needs_float64:
         dtype = np.float32
     potts_fit = fit(
