@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _MANY_QUANTILES = 1000  # from this many on, interpolating them is quicker
-_DEGREE = 24
+_DEGREE = 24  # of the Chebyshev series that interpolates them
 
 
 class Reference(NamedTuple):
@@ -68,7 +68,8 @@ def t_quantiles(df: np.ndarray, tail: float) -> np.ndarray:
     """
     from scipy.special import stdtrit
 
-    if len(df) >= _MANY_QUANTILES and not np.any(df < 2):
+    df = np.asarray(df, float)  # With float32, SciPy would round the tail too.
+    if len(df) >= _MANY_QUANTILES and tail < 0.5 and not np.any(df < 2):
         series = np.polynomial.Chebyshev.interpolate(lambda u: np.log(-stdtrit(1 / u, tail)), _DEGREE, [0, 0.5])
         if np.all(np.abs(series.coef[-4:]) < 1e-11):
             return -np.exp(series(1 / df))

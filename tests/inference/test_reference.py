@@ -83,3 +83,5 @@ def test_ordinal_matches_dmrfit(shared):
 def test_many_quantiles_of_t_are_those_of_scipy(tail, least_df):
     df = np.append(np.geomspace(least_df, 1e9, 2000), [np.inf, np.nan])
     np.testing.assert_allclose(t_quantiles(df, tail), stdtrit(df, tail), rtol=1e-9)
+    rounded = df.astype(np.float32)
+    np.testing.assert_allclose(t_quantiles(rounded, tail), stdtrit(rounded.astype(float), tail), rtol=1e-6)

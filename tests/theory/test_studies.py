@@ -158,3 +158,15 @@ def test_the_command_gives_the_same_numbers_on_three_devices(cli):
     alone, shared = (pd.DataFrame(json.loads(text)["results"]) for text in (cli(*flags).out, shared.stdout))
     assert alone.model.tolist() == [0, 0, 0, 1, 1, 1]
     pd.testing.assert_frame_equal(alone, shared, rtol=1e-7)
+
+
+def test_a_lasso_that_never_keeps_a_weak_edge_gives_it_no_variance():
+    lasso = ebm.Lasso("nodewise", penalties=12, gamma=5)
+    thetas = [[0, 0, 0, 0.1, 3, 0], [0, 0, 0, 0.1, 0, 0]]
+    result = ebm.simulate(ebm.Ising(3), lasso, thetas, 400, datasets=6, keep_fits=True)
+    estimates = np.array([simulation.theta[0, 0] for simulation in result.simulations])
+    assert not estimates[..., 3].any()
+    assert not result.variance[..., 3].any()
+    np.testing.assert_allclose(result.variance[:, 0, 0], estimates.var(axis=1, ddof=1))
+    assert result.sensitivity.ravel().tolist() == [0.5, 0]
+    assert result.specificity.ravel().tolist() == [1, 1]

@@ -41,7 +41,7 @@ def procedure_fitter(source: Population, procedure: Procedure, settings: FitSett
     """The fitter that gives each table the estimates and the intervals that `fit` would."""
     model = source.model
     definition = model.definition
-    init = None if settings.fixed is None else source.theta  # which holds a fixed parameter at its true value
+    init = _init(source, settings)
     fit_together: Callable[[Rows, int], TableFits] | None = None
     unknowns = model.size
     if definition.is_sitewise and definition.known_to_be_linear and model.size <= _MOST_UNKNOWNS:
@@ -64,6 +64,11 @@ def procedure_fitter(source: Population, procedure: Procedure, settings: FitSett
         return fits
 
     return Fitter(source.theta, np.full((model.size, model.size), np.nan), (), fit_batch, unknowns)
+
+
+def _init(source: Population, settings: FitSettings) -> np.ndarray | None:
+    """The `init` of `fit`, which holds a parameter that `fixed` only names at its true value."""
+    return None if settings.fixed is None else source.theta
 
 
 def _start(source: Population, settings: FitSettings) -> np.ndarray:
@@ -126,7 +131,7 @@ def _lasso_estimates(
     options = Options(seed=settings.seed)
     with collected_warnings():
         model, pooled = model_and_table(source.model, None, rows.x, spec)
-        init = None if settings.fixed is None else source.theta
+        init = _init(source, settings)
         problem = build_problem(
             model, pooled, dtype=source.dtype, init=init, fixed=settings.fixed, l2=settings.l2, seed=settings.seed
         )

@@ -20,9 +20,9 @@ class Simulation(Result):
     Attributes:
         n, labels, names: the sizes, the estimators and the parameters.
         target: what is estimated, [E, P]: the true parameters, or under a `truth` each estimator's θ∞.
-        sigma: the asymptotic covariance, [E, P, P]. It is NaN for `nodewise` and a `Lasso`.
+        sigma: the asymptotic covariance, [E, P, P]. It is NaN for `sml`, `nodewise` and a `Lasso`.
         theta, se, status: each fit's estimates and errors, [K, E, R, P], and its status, [K, E, R]. A failed fit's
-            numbers are NaN, and so is the error of a parameter that a lasso left out.
+            numbers are NaN. After a lasso, so is the error of a term that the table cannot determine without it.
         intervals, level: each fit's `conf_int`, [K, E, R, P, 2], and their nominal coverage.
         failed: how many fits did not converge, [K, E].
         bias, variance, coverage: the mean of θ̂ − target, Var(θ̂), and the share of intervals that hold the target.
@@ -79,7 +79,10 @@ class Simulation(Result):
         deviations = self.theta - target
         count = self._converged_count[..., None, None]
         bias = self._mean_and_error(deviations)
-        variance = self._mean_and_error((deviations - bias[0][:, :, None]) ** 2 * count / (count - 1))
+        # Measured from the least estimate, equal estimates have a variance of exactly 0, with no rounding error.
+        shifted = self.theta - np.fmin.reduce(self.theta, axis=2, keepdims=True)
+        centred = shifted - self._mean_and_error(shifted)[0][:, :, None]
+        variance = self._mean_and_error(centred**2 * count / (count - 1))
         lower, upper = (np.where(np.isnan(end), self.theta, end) for end in np.moveaxis(self.intervals, -1, 0))
         coverage = self._mean_and_error((lower <= target) & (target <= upper))
         power = self._mean_and_error((lower < upper) & ((lower > 0) | (upper < 0)))

@@ -32,6 +32,7 @@ class Study(Result):
             error, such as `rmse_error`.
         asymptotic_variance: the diagonal of Σ over the size, [M, K, E, P].
         failed: how many fits did not converge, [M, K, E]. Where an estimator has no Σ, all of them count as failed.
+        sensitivity, specificity: as for a `Simulation`, [M, K, E]. They are NaN but for a `Lasso`.
         unmixed: whether each model's draws failed their check of mixing, [M].
         resumed: how many models were read from the file.
         simulations: with `keep_fits`, each model's `Simulation`, which holds its fits. Otherwise it is empty.
@@ -54,6 +55,9 @@ class Study(Result):
     def _column(self, title: str) -> np.ndarray:
         return self._summaries[..., self._titles.index(title)]
 
+    def _selection_rate(self, title: str) -> np.ndarray:
+        return self._column(title)[..., 0] if title in self._titles else np.full(self.failed.shape, np.nan)
+
     bias = property(lambda self: self._column("bias"))
     bias_error = property(lambda self: self._column("bias_error"))
     variance = property(lambda self: self._column("variance"))
@@ -66,6 +70,8 @@ class Study(Result):
     power_error = property(lambda self: self._column("power_error"))
     asymptotic_variance = property(lambda self: self._column("asymptotic_variance"))
     failed = property(lambda self: self._column("failed")[..., 0].astype(int))
+    sensitivity = property(lambda self: self._selection_rate("sensitivity"))
+    specificity = property(lambda self: self._selection_rate("specificity"))
     unmixed = property(lambda self: self._column("unmixed")[:, 0, 0, 0].astype(bool))
 
     def __repr__(self) -> str:
@@ -93,7 +99,7 @@ class Study(Result):
         for title in _OF_A_LASSO:
             if title in self._titles:
                 rows[0].append(title)
-                figures.append((self._column(title)[..., 0], ".1%"))
+                figures.append((self._selection_rate(title), ".1%"))
         for e, k in np.ndindex(len(self.labels), len(self.n)):
             cells = [_median_text(values[:, k, e], spec) for values, spec in figures]
             rows.append([printable(self.labels[e]), f"{self.n[k]:,}", f"{self.failed[:, k, e].sum():,}", *cells])
