@@ -181,4 +181,7 @@ class Places:
         else:
             upper = np.zeros(shape)
             upper[i, j] = tables
-        return upper.transpose(0, 2, 1, 3) + upper.transpose(1, 3, 0, 2)
+        # On a CPU, XLA takes several times the memory to add two transposes of four axes as one of a matrix.
+        upper = upper.transpose(0, 2, 1, 3)
+        matrix = upper.reshape(shape[0] * shape[2], -1)
+        return (matrix + matrix.T).reshape(upper.shape)
