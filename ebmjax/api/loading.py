@@ -73,7 +73,7 @@ def _lasso_path(saved: Container) -> Path | None:
 
 
 def _check_arrays(arrays: dict[str, np.ndarray], model: Model) -> None:
-    """Raise `ValueError` if an array that the file holds does not have the model's shape."""
+    """Raise `ValueError` if an array that the file holds does not have the model's shape, or cannot be right."""
     vectors = ["theta", "l2", "l1", "fixed", "left_out", "shift", "withheld", *Reference._fields]
     check_shapes(map(arrays.get, vectors), (model.size,))
     check_shapes(map(arrays.get, ["cov", "H", "J", "working"]), (model.size, model.size))
@@ -81,6 +81,8 @@ def _check_arrays(arrays: dict[str, np.ndarray], model: Model) -> None:
         check_shapes([arrays["history"]], (max(len(arrays["history"]), 1), len(COLUMNS)))
     check_shapes([arrays.get("shares")], (len(model.sizes), max(model.sizes)))
     check_shapes([arrays.get("share_rows")], (len(model.sizes),))
+    if np.any(arrays.get("scale", 1) <= 0):
+        raise ValueError("the scale of its intervals is not positive")
 
 
 def _check_labels(coding: Coding, model: Model) -> None:

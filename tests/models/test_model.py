@@ -72,7 +72,7 @@ def test_each_empty_cell_direction_lowers_that_cell_alone():
 
 
 def test_a_model_past_the_size_limit_is_refused_before_allocating():
-    with pytest.raises(ebm.InputError, match="limit"):
+    with pytest.raises(ebm.InputError, match="GB of memory"):
         ebm.Ising(10**6)
 
 
