@@ -84,14 +84,19 @@ def attempts(folder):
             ("2^28", lambda: ebm.stability(ebm.fit("ising", wide[:, :3]), resamples=10**8)),
             ("2^28", lambda: ebm.compare_groups("ising", wide[:, :2], wide[:, 2], l2=1, permutations=10**8)),
         ],
-        "Counted rows that a permutation test writes out": [
+        "Counted rows that are written out one by one": [
             (
                 "10 million",
                 lambda: ebm.compare_groups("ising", wide[:, :2], wide[:, 2], test="permutation", counts=[10**5] * 200),
             )
         ],
+        "Counted rows in `stability`": [
+            ("billion", lambda: ebm.stability(ebm.fit("ising", wide[:, :3], counts=[10**7] * 200)))
+        ],
         "Groups": [("50", lambda: ebm.compare_groups("ising", long, np.arange(len(long)) % 51))],
-        "States above the first, over all columns, in `check_fit`": [("2,000", lambda: ebm.check_fit(unlinked(2001)))],
+        "Levels of all the columns in `check_fit`, not counting each column's first": [
+            ("2,000", lambda: ebm.check_fit(unlinked(2001)))
+        ],
         "An HMM's symbols in `check_fit`": [("141", lambda: ebm.check_fit(latent.fit_hmm([list(range(142))] * 3, 1)))],
         "Variables in a network or heat map": [("500", lambda: ebm.plot.heatmap(unlinked(501)))],
         "Rows in a plot of intervals or centrality": [
@@ -116,7 +121,8 @@ def attempts(folder):
             ("2^27", lambda: ebm.simulate(small.model, "pl", small.params, 100, datasets=10**8)),
             ("2,000", lambda: at_zero(ebm.simulate, ebm.Ising(64), "pl", n=100)),
         ],
-        "`ebmjax sweep`": [
+        "`ebmjax sweep` and `ebmjax verify`": [
+            ("1,000", lambda: command("verify", "--model", "ising", "--sites", 1001)),
             ("1,000", lambda: command("sweep", "--model", "ising", "--sites", 1001)),
             ("44,739,242", lambda: command("sweep", "--draws", 10**8)),
         ],
@@ -124,7 +130,8 @@ def attempts(folder):
             ("2^27", lambda: at_zero(ebm.check_derivatives, ebm.Ising(200), "pl", x=wide)),
             ("too many states", lambda: at_zero(theory.influence, ebm.Ising(20), "pl")),
         ],
-        "The well-specified forms": [("4,096", lambda: at_zero(theory.well_specified_form, ebm.Ising(13), "pl"))],
+        "`theory.well_specified_form`": [("4,096", lambda: at_zero(theory.well_specified_form, ebm.Ising(13), "pl"))],
+        "The bounds of the paper's Theorem 5.1": [("24", lambda: at_zero(ebm.bounds, ebm.Ising(25)))],
         "`stochastic_variance`": [("2^22", lambda: at_zero(theory.stochastic_variance, ebm.Ising(16)))],
         "Latent classes, or an HMM's states": [
             ("256", lambda: latent.fit_classes(wide, 257)),
@@ -144,6 +151,15 @@ def attempts(folder):
         ],
         "One table of a latent graph": [
             ("2^22", lambda: latent.Graph({"h": 3000, "g": 3000}, {"x": 2}, [("h", "g"), ("g", "x")]))
+        ],
+        'An undirected latent graph\'s supervised likelihood, `estimator="ml"`': [
+            ("2^24", lambda: latent.fit_graph(latent.grid(5, 2, 2), wide[:, :50], estimator="ml"))
+        ],
+        "The covariance of a `hidden_marginal`": [
+            (
+                "4,096",
+                lambda: latent.hidden_marginal(np.ones((65, 65)), [np.eye(65)[:2]] * 2, "pseudoinverse").covariance,
+            )
         ],
         "Exact inference on a latent graph": [
             ("2^20", lambda: latent.fit_graph(dense, wide, moments=False)),
