@@ -96,10 +96,8 @@ class CentredPreconditioner(Preconditioner):
         return self._sum_over_weights(curvatures) * self.rows.weight.sum()
 
     def shear(self, absorbing: Any) -> Partial:
-        field_places, coefficient = self._regressions.field_design
-        share = (coefficient != 0) * _up_to_fields(self._regressions, absorbing / self._field_uses.clip(1))[
-            field_places
-        ]
+        is_field = self._regressions.field_design.coefficient != 0
+        share = is_field * _at_fields(self._regressions, absorbing / self._field_uses.clip(1))
         mean = self._statistics.mean
         is_varying = np.arange(len(mean)) > 0
         return Partial(_centred, self._regressions, *self._cast(mean * is_varying, share))
@@ -109,9 +107,8 @@ class CentredPreconditioner(Preconditioner):
         xp = self._xp
         diagonal = self.diagonal + 2 * self.ridge
         scale = self.free / xp.sqrt(xp.where(diagonal > 0, diagonal, 1))
-        total_weight = self.rows.weight.sum()
         # A field whose penalty outweighs its rows cannot move freely, so it absorbs only part of the features' means.
-        field_curvature = total_weight / max(self.model.sizes)
+        field_curvature = self.rows.weight.sum() / max(self.model.sizes)
         shear = self.shear(field_curvature / xp.maximum(field_curvature, 2 * self.ridge))
         whitening = self._whitening()
         if whitening is None:
@@ -120,13 +117,18 @@ class CentredPreconditioner(Preconditioner):
             norms = self._sum_over_weights(self._coefficients**2)
             arrays = self._cast(scale / xp.where(norms > 0, norms, 1), whitening)
             basis = Partial(_whitened, self._regressions, shear, *arrays)
+        return self._with_levels(basis)
+
+    def _with_levels(self, basis: Partial) -> Partial:
+        """The basis with a scale for each site's level, the mean of its fields, if every state has its own field."""
+        xp = self._xp
         field_places, is_state = self._regressions.field_design
         has_tied_fields = np.bincount(field_places[is_state != 0]).max(initial=0) > 1
         if field_places.shape[1] < max(self.model.sizes) or has_tied_fields:
             return basis
-        site_ridge = (_up_to_fields(self._regressions, self.ridge)[field_places] * is_state).max(axis=1, keepdims=True)
+        site_ridge = (_at_fields(self._regressions, self.ridge) * is_state).max(axis=1, keepdims=True)
         # The gradient along a level is mostly the rounding error of a sum over the rows, which must not set a step.
-        rounding = 0.1 * np.finfo(self.theta.dtype).eps * total_weight
+        rounding = 0.1 * np.finfo(self.theta.dtype).eps * self.rows.weight.sum()
         level_scale = 1 / xp.sqrt(2 * xp.maximum(site_ridge.clip(_LEAST_RIDGE), rounding))
         return Partial(_levelled, self._regressions, basis, *self._cast(is_state, level_scale))
 
@@ -187,7 +189,7 @@ class CentredPreconditioner(Preconditioner):
         terms = ((coefficient != 0) * values).ravel()
         if self._xp is np:
             return np.bincount(places.ravel(), terms, self.model.size)
-        sums = jnp.bincount(places.ravel(), terms.astype(self.theta.dtype), length=int(places.max()) + 1)
+        sums = jnp.bincount(places.ravel(), terms.astype(self.theta.dtype), length=_end_of_fields(self._regressions))
         return jnp.pad(sums, (0, self.model.size - len(sums)))
 
     @cached_property
@@ -216,6 +218,7 @@ class CentredPreconditioner(Preconditioner):
 
 
 def _scaled(shear: Partial, scale: Array, variables: Array) -> Array:
+    """Scale each variable, and then let the fields absorb the features' means."""
     return shear(scale * variables)
 
 
@@ -233,10 +236,7 @@ def _levelled(
     When every state has a field, adding a constant to them all changes only the penalty.
     """
     theta = basis(variables)
-    own_fields, fields = (
-        _up_to_fields(regressions, each)[regressions.field_design.place] for each in (variables, theta)
-    )
-    differences = (level_scale * own_fields - fields) * is_state
+    differences = (level_scale * _at_fields(regressions, variables) - _at_fields(regressions, theta)) * is_state
     change = differences.sum(axis=1, keepdims=True) / is_state.sum(axis=1, keepdims=True)
     return _added_to_fields(regressions, theta, change * is_state)
 
@@ -246,14 +246,19 @@ def _centred(regressions: SiteRegressions, mean: Array, share: Array, theta: Arr
     return _added_to_fields(regressions, theta, -share * regressions.weighted_sums(theta, mean))
 
 
-def _up_to_fields(regressions: SiteRegressions, vector: Any) -> Any:
-    """A vector [P] as far as the last field. int32 can index that, however many couplings follow."""
-    return vector[: int(regressions.field_design.place.max()) + 1]
+def _end_of_fields(regressions: SiteRegressions) -> int:
+    """The place in θ after the last field. int32 can index θ that far, however many couplings follow."""
+    return int(regressions.field_design.place.max()) + 1
+
+
+def _at_fields(regressions: SiteRegressions, vector: Any) -> Any:
+    """The entries of a vector [P] that belong to each site's fields, [D, S]."""
+    return vector[: _end_of_fields(regressions)][regressions.field_design.place]
 
 
 def _added_to_fields(regressions: SiteRegressions, theta: Array, changes: Array) -> Array:
     """θ with the changes [D, S] added to its fields."""
-    fields = _up_to_fields(regressions, theta)
+    fields = theta[: _end_of_fields(regressions)]
     fields = fields.at[regressions.field_design.place].add(
         changes, mode="promise_in_bounds", wrap_negative_indices=False
     )
@@ -268,7 +273,7 @@ def prepares_on_device(model: Model) -> bool:
 
 
 class Prepared(NamedTuple):
-    """The members of a `Preconditioner` that a smooth solver reads."""
+    """A fit's start [P], its parameters' logit scales [P], and its solver's basis, as a `Preconditioner` gives them."""
 
     start: Any
     logit_scale: Any
